@@ -1,0 +1,1 @@
+//! Reads the tensor table from a model file's header.

@@ -1,0 +1,56 @@
+//! Programs that the tasks need, installed once into a cache outside the repository.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use xshell::{Shell, cmd};
+
+/// `$FAULTSCOPE_DEV_CACHE`, else `faultscope-dev` in the user's cache folder. It is created.
+pub fn cache_dir() -> Result<PathBuf> {
+    let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let user_cache =
+        || variable("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
+    let dir = variable("FAULTSCOPE_DEV_CACHE")
+        .or_else(|| Some(user_cache()?.join("faultscope-dev")))
+        .context("there is no home folder; set FAULTSCOPE_DEV_CACHE to a folder for downloads")?;
+    Shell::new()?.create_dir(dir).map_err(Into::into)
+}
+
+/// Installs conda-forge packages in `<cache>/<name>` and returns that prefix.
+pub fn conda_env(name: &str, specs: &[&str]) -> Result<PathBuf> {
+    install_once(name, specs, |sh, prefix| {
+        cmd!(sh, "micromamba --version").quiet().read().with_context(|| {
+            format!("micromamba is needed to install {}; put it on PATH", specs.join(", "))
+        })?;
+        let verb = if prefix.join("conda-meta").is_dir() { "install" } else { "create" };
+        Ok(cmd!(sh, "micromamba {verb} -y -q -p {prefix} -c conda-forge {specs...}").run()?)
+    })
+}
+
+/// Installs Python packages in a virtual environment at `<cache>/<name>` and returns that prefix.
+pub fn python_env(name: &str, packages: &[&str]) -> Result<PathBuf> {
+    install_once(name, packages, |sh, prefix| {
+        cmd!(sh, "python3 -m venv --clear {prefix}")
+            .run()
+            .context("Python 3.11 or later is needed, with its venv module")?;
+        let pip = prefix.join("bin/pip");
+        Ok(cmd!(sh, "{pip} install --quiet --disable-pip-version-check {packages...}").run()?)
+    })
+}
+
+/// Environments cannot be renamed into place, so a stamp written last marks a finished one.
+fn install_once(
+    name: &str,
+    packages: &[&str],
+    install: impl FnOnce(&Shell, &Path) -> Result<()>,
+) -> Result<PathBuf> {
+    let sh = Shell::new()?;
+    let prefix = cache_dir()?.join(name);
+    let (stamp, wanted) = (prefix.join(".installed"), packages.join("\n"));
+    if sh.read_file(&stamp).ok().as_ref() != Some(&wanted) {
+        install(&sh, &prefix)?;
+        sh.write_file(stamp, wanted)?;
+    }
+    Ok(prefix)
+}

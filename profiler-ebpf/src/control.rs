@@ -1,0 +1,85 @@
+//! What faultscope tells the kernel programs while they run.
+//!
+//! It lives in one memory-mapped array, not in hash maps: while a `bpf()` call updates a map,
+//! the kernel skips tracing programs on that CPU, and events would go missing.
+
+use core::cell::UnsafeCell;
+
+pub const RING_BYTES: u32 = 4 << 20;
+pub const MAX_FILES: usize = 256;
+/// The kernel's `PID_MAX_LIMIT`.
+pub const MAX_PIDS: usize = 1 << 22;
+pub const MAX_SYSCALLS: usize = 512;
+/// Descriptors are watched modulo this; the tracer ignores the false matches.
+pub const DESCRIPTOR_SLOTS: usize = 1024;
+/// Matches a file by its inode number alone.
+pub const ANY_DEVICE: u64 = 0;
+
+/// Conditions on a system call's arguments.
+pub mod when {
+    pub const NEVER: u64 = 0;
+    pub const ALWAYS: u64 = 1;
+    /// The first argument is a watched descriptor.
+    pub const WATCHED_DESCRIPTOR: u64 = 2;
+    /// The first two arguments are an address range that may overlap a model.
+    pub const MODEL_RANGE: u64 = 4;
+    /// The arguments are mmap's, and it maps a file.
+    pub const MAPS_FILE: u64 = 8;
+}
+
+/// A number that the other side may change at any time. The BPF target has no atomic loads;
+/// aligned volatile accesses are what the kernel itself uses for this.
+#[repr(transparent)]
+pub struct Word(UnsafeCell<u64>);
+
+// SAFETY: a word is only ever read or written whole, by one instruction.
+unsafe impl Sync for Word {}
+
+impl Word {
+    #[inline(always)]
+    pub fn get(&self) -> u64 {
+        // SAFETY: the cell is valid and aligned.
+        unsafe { self.0.get().read_volatile() }
+    }
+
+    #[inline(always)]
+    pub fn set(&self, value: u64) {
+        // SAFETY: the cell is valid and aligned.
+        unsafe { self.0.get().write_volatile(value) }
+    }
+}
+
+#[repr(C)]
+pub struct SyscallRule {
+    pub report_when: Word,
+    /// When to hold the thread after a reported call succeeds.
+    pub hold_when: Word,
+}
+
+/// A file as the page-cache tracepoints name it.
+#[repr(C)]
+pub struct FileKey {
+    pub inode: Word,
+    pub device: Word,
+}
+
+#[repr(C)]
+pub struct Control {
+    /// The thread that resumes held threads. Nothing is held while this is 0.
+    pub tracer_tid: Word,
+    pub file_count: Word,
+    /// Every model mapping of every traced process lies between these addresses.
+    pub models_start: Word,
+    pub models_end: Word,
+    pub syscalls: [SyscallRule; MAX_SYSCALLS],
+    pub descriptors: [Word; DESCRIPTOR_SLOTS],
+    pub files: [FileKey; MAX_FILES],
+    /// One bit a traced process.
+    pub processes: [Word; MAX_PIDS / 64],
+}
+
+/// The word of [`Control::processes`] that holds `pid`, and its bit there.
+#[inline(always)]
+pub const fn process_bit(pid: u32) -> (usize, u64) {
+    ((pid as usize % MAX_PIDS) / 64, 1 << (pid % 64))
+}

@@ -1,0 +1,9 @@
+//! The one definition of what crosses between faultscope and its kernel programs.
+//!
+//! This crate is internal to faultscope: its items change with the programs that use them.
+
+#![no_std]
+#![doc(hidden)]
+
+pub mod control;
+pub mod records;

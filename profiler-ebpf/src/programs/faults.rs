@@ -1,0 +1,51 @@
+//! Times every fault of the traced threads, on the software perf events that all kernels have.
+
+use aya_ebpf::{macros::perf_event, programs::PerfEventContext};
+use faultscope_ebpf::records::{Fault, Header, flag, kind, loss};
+
+use crate::{
+    output::{emit_bulk, now_ns},
+    threads::{Current, Wait},
+};
+
+#[perf_event]
+fn fault_entry(context: PerfEventContext) -> Option<()> {
+    let thread = Current::get().state()?;
+    thread.fault_address = address(&context);
+    thread.fault = Wait::since(now_ns());
+    None
+}
+
+#[perf_event]
+fn major_fault_exit(context: PerfEventContext) {
+    finish(&context, flag::MAJOR);
+}
+
+#[perf_event]
+fn minor_fault_exit(context: PerfEventContext) {
+    finish(&context, 0);
+}
+
+#[inline(always)]
+fn finish(context: &PerfEventContext, flags: u16) {
+    let current = Current::get();
+    let header = Header { kind: kind::FAULT, flags, tid: current.tid, time_ns: now_ns() };
+    let mut record = Fault { header, start_ns: 0, address: address(context) };
+    if let Some(thread) = current.known_state() {
+        let (start_ns, slept) = thread.fault.finish();
+        if start_ns != 0 {
+            record.start_ns = start_ns;
+            record.header.flags |= slept;
+            // The exit's own address is rounded to a page on some arm64 kernels.
+            record.address = thread.fault_address;
+        }
+    }
+    emit_bulk(&record, loss::RING_FULL_FAULT);
+}
+
+#[inline(always)]
+fn address(context: &PerfEventContext) -> u64 {
+    // SAFETY: the kernel passes a valid context. The read is volatile so that it stays a direct
+    // load at a fixed offset, the only kind that the verifier allows there.
+    unsafe { (&raw const (*context.ctx).addr).read_volatile() }
+}

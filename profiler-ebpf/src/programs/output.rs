@@ -1,0 +1,71 @@
+//! Writing records, counting the ones that do not fit, and holding a thread for the tracer.
+
+use aya_ebpf::{
+    EbpfContext,
+    bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP},
+    helpers::generated::{bpf_ktime_get_ns, bpf_send_signal_thread},
+    macros::map,
+    maps::{PerCpuArray, RingBuf},
+};
+use faultscope_ebpf::{
+    control::{Control, RING_BYTES},
+    records::{flag, loss},
+};
+
+const SIGSTOP: u32 = 19;
+/// The tracer also drains on a timer, so most runs never pay for a wake-up.
+const WAKE_ABOVE_BYTES: u64 = RING_BYTES as u64 / 4;
+/// The rest is kept for calls: one lost mapping would misplace every later fault.
+const BULK_LIMIT_BYTES: u64 = RING_BYTES as u64 / 16 * 15;
+
+#[map]
+static RECORDS: RingBuf = RingBuf::with_byte_size(RING_BYTES, 0);
+#[map]
+static LOSSES: PerCpuArray<u64> = PerCpuArray::with_max_entries(loss::CAUSES, 0);
+
+#[inline(always)]
+pub fn now_ns() -> u64 {
+    // SAFETY: the helper takes no arguments.
+    unsafe { bpf_ktime_get_ns() }
+}
+
+#[inline(always)]
+pub fn count_loss(cause: u32) {
+    if let Some(count) = LOSSES.get_ptr_mut(cause) {
+        // SAFETY: the pointer is to this CPU's own counter.
+        unsafe { *count += 1 };
+    }
+}
+
+/// Writes a fault or a page-cache record.
+#[inline(always)]
+pub fn emit_bulk<T>(record: &T, cause: u32) {
+    let queued = RECORDS.query(BPF_RB_AVAIL_DATA.into());
+    // Only the record that crosses the mark wakes the tracer; the timer covers a missed crossing.
+    let crosses = queued.wrapping_sub(WAKE_ABOVE_BYTES) < 2 * size_of::<T>() as u64;
+    let wakeup = if crosses { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
+    if queued > BULK_LIMIT_BYTES || RECORDS.output::<T>(record, wakeup.into()).is_err() {
+        count_loss(cause);
+    }
+}
+
+/// The flag to set on a record whose thread should wait for the tracer.
+#[inline(always)]
+pub fn hold_flag(control: &Control, wanted: bool) -> u16 {
+    if wanted && control.tracer_tid.get() != 0 { flag::HELD } else { 0 }
+}
+
+/// Writes a call's record, then stops the thread before it runs on if `flags` ask for that.
+#[inline(always)]
+pub fn emit_call<T>(context: &impl EbpfContext, record: &T, flags: u16) {
+    if RECORDS.output::<T>(record, BPF_RB_NO_WAKEUP.into()).is_err() {
+        count_loss(loss::RING_FULL_CALL);
+    } else if flags & flag::HELD != 0 {
+        // SIGSTOP, because a thread can block any other signal. ptrace intercepts and drops it.
+        // SAFETY: the helper takes a plain number.
+        let error = unsafe { bpf_send_signal_thread(SIGSTOP) };
+        if error != 0 {
+            aya_log_ebpf::warn!(context, "a thread could not be held (error {})", error);
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! Who is running, and what each traced thread is in the middle of.
+
+use aya_ebpf::{
+    Global,
+    bindings::{BPF_NOEXIST, bpf_pidns_info},
+    helpers::{bpf_get_current_pid_tgid, generated::bpf_get_ns_current_pid_tgid},
+    macros::{map, raw_tracepoint},
+    maps::HashMap,
+    programs::RawTracePointContext,
+};
+use faultscope_ebpf::{
+    control::{Control, process_bit},
+    records::{flag, loss},
+};
+
+use crate::{control, output::count_loss};
+
+/// The tracer's pid namespace; 0 for the initial one, where every thread has a number.
+#[unsafe(no_mangle)]
+static PID_NAMESPACE_INODE: Global<u64> = Global::new(0);
+#[unsafe(no_mangle)]
+static PID_NAMESPACE_DEVICE: Global<u64> = Global::new(0);
+
+#[map]
+static THREADS: HashMap<u32, Thread> = HashMap::with_max_entries(4096, 0);
+
+/// A fault can happen inside a system call, so each has its own fields.
+#[repr(C)]
+pub struct Thread {
+    pub fault: Wait,
+    pub fault_address: u64,
+    pub call: Wait,
+    pub call_number: u64,
+    pub call_arguments: [u64; 6],
+    pub call_holds: u64,
+}
+
+#[repr(C)]
+pub struct Wait {
+    /// 0 when none is under way.
+    pub start_ns: u64,
+    slept: u64,
+}
+
+impl Wait {
+    const NONE: Self = Self::since(0);
+
+    #[inline(always)]
+    pub const fn since(start_ns: u64) -> Self {
+        Self { start_ns, slept: 0 }
+    }
+
+    /// Ends the wait, giving its start and its record flags.
+    #[inline(always)]
+    pub fn finish(&mut self) -> (u64, u16) {
+        let ended = core::mem::replace(self, Self::NONE);
+        (ended.start_ns, if ended.slept == 0 { 0 } else { flag::SLEPT })
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Current {
+    pub pid: u32,
+    pub tid: u32,
+}
+
+impl Current {
+    #[inline(always)]
+    pub fn get() -> Self {
+        let inode = PID_NAMESPACE_INODE.load();
+        if inode == 0 {
+            let ids = bpf_get_current_pid_tgid();
+            return Self { pid: (ids >> 32) as u32, tid: ids as u32 };
+        }
+        let mut ids = bpf_pidns_info { pid: 0, tgid: 0 };
+        let size = size_of::<bpf_pidns_info>() as u32;
+        // SAFETY: `ids` has the size given. The helper zeroes it for a thread in another namespace.
+        unsafe { bpf_get_ns_current_pid_tgid(PID_NAMESPACE_DEVICE.load(), inode, &mut ids, size) };
+        Self { pid: ids.tgid, tid: ids.pid }
+    }
+
+    #[inline(always)]
+    pub fn is_traced(self, control: &Control) -> bool {
+        let (word, bit) = process_bit(self.pid);
+        control.processes[word].get() & bit != 0
+    }
+
+    #[inline(always)]
+    pub fn known_state(self) -> Option<&'static mut Thread> {
+        // SAFETY: only this thread uses or removes its entry, and its programs do not nest.
+        THREADS.get_ptr_mut(self.tid).map(|thread| unsafe { &mut *thread })
+    }
+
+    #[inline(always)]
+    pub fn state(self) -> Option<&'static mut Thread> {
+        if let Some(thread) = self.known_state() {
+            return Some(thread);
+        }
+        let idle = Thread {
+            fault: Wait::NONE,
+            fault_address: 0,
+            call: Wait::NONE,
+            call_number: 0,
+            call_arguments: [0; 6],
+            call_holds: 0,
+        };
+        if THREADS.insert(self.tid, &idle, BPF_NOEXIST.into()).is_err() {
+            count_loss(loss::THREAD_TABLE_FULL);
+        }
+        self.known_state()
+    }
+}
+
+/// Tells a fault that blocked from one that was merely slow, which no latency threshold can.
+#[raw_tracepoint]
+fn sched_switch(context: RawTracePointContext) -> Option<()> {
+    let preempted = context.arg::<u64>(0) != 0;
+    let current = Current::get();
+    if !preempted && current.is_traced(control()?) {
+        let thread = current.known_state()?;
+        thread.fault.slept = 1;
+        thread.call.slept = 1;
+    }
+    None
+}
+
+#[raw_tracepoint]
+fn sched_process_exit(_: RawTracePointContext) -> Option<()> {
+    let control = control()?;
+    let current = Current::get();
+    if u64::from(current.tid) == control.tracer_tid.get() {
+        // A dying tracer's programs stay attached for a moment, and nobody would resume a hold.
+        control.tracer_tid.set(0);
+    } else if current.is_traced(control) {
+        THREADS.remove(current.tid).ok()?;
+    }
+    None
+}

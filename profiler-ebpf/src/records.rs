@@ -1,0 +1,92 @@
+//! What the kernel programs write to the ring buffer.
+
+/// Values of [`Header::kind`].
+pub mod kind {
+    pub const FAULT: u16 = 1;
+    pub const INSERTION: u16 = 2;
+    pub const EVICTION: u16 = 3;
+    pub const SYSCALL: u16 = 4;
+    pub const PROBE: u16 = 5;
+}
+
+/// Bits of [`Header::flags`].
+pub mod flag {
+    pub const MAJOR: u16 = 1;
+    /// The thread went to sleep, as opposed to being preempted, before it was done.
+    pub const SLEPT: u16 = 2;
+    /// The thread was sent SIGSTOP and waits for the tracer.
+    pub const HELD: u16 = 4;
+}
+
+/// Indices of the loss counters.
+pub mod loss {
+    pub const RING_FULL_FAULT: u32 = 0;
+    pub const RING_FULL_CACHE: u32 = 1;
+    pub const RING_FULL_CALL: u32 = 2;
+    pub const THREAD_TABLE_FULL: u32 = 3;
+    pub const CAUSES: u32 = 4;
+}
+
+/// `IntoBytes` does not derive for a struct with padding, which the verifier would reject as
+/// uninitialised stack.
+macro_rules! record {
+    ($item:item) => {
+        #[repr(C)]
+        #[derive(Clone, Copy)]
+        #[cfg_attr(not(target_arch = "bpf"), derive(zerocopy::FromBytes, zerocopy::IntoBytes))]
+        $item
+    };
+}
+
+record! {
+    pub struct Header {
+        pub kind: u16,
+        pub flags: u16,
+        /// In the tracer's pid namespace; 0 for a thread outside it.
+        pub tid: u32,
+        /// `CLOCK_MONOTONIC`, at the end of whatever the record describes.
+        pub time_ns: u64,
+    }
+}
+
+record! {
+    pub struct Fault {
+        pub header: Header,
+        /// 0 when the fault's entry was not seen.
+        pub start_ns: u64,
+        pub address: u64,
+    }
+}
+
+record! {
+    /// A folio that entered or left the page cache.
+    pub struct Folio {
+        pub header: Header,
+        pub page_index: u64,
+        pub pages: u32,
+        /// Index into [`Control::files`](crate::control::Control::files).
+        pub file: u32,
+    }
+}
+
+record! {
+    pub struct Syscall {
+        pub header: Header,
+        pub start_ns: u64,
+        pub number: u64,
+        pub arguments: [u64; 6],
+        pub result: i64,
+    }
+}
+
+record! {
+    /// The registers at a uprobe.
+    pub struct Probe {
+        pub header: Header,
+        pub address: u64,
+        pub stack_pointer: u64,
+        /// The return address on arm64; x86-64 keeps it on the stack.
+        pub link_register: u64,
+        pub arguments: [u64; 6],
+    }
+}

@@ -1,0 +1,128 @@
+//! Puts the report together from the two passes.
+
+use super::{
+    Access, FaultsWithoutEvent, File, Phase, Report, SCHEMA_VERSION, Total, Unmeasured,
+    ledger::{Books, FileUse},
+    outline::{Model, Outline},
+    rows::Rows,
+};
+use crate::trace::{PhaseSource, Rusage};
+
+const NO_END: &str = "the trace stops before its end record";
+
+pub fn report(outline: &Outline, books: &Books, damaged: bool) -> Report {
+    let rows = Rows { outline, books };
+    let members = outline.timeline.phases();
+    let phases = members.iter().enumerate().map(|(number, spans)| {
+        let first = &outline.timeline.spans[spans[0]];
+        Phase {
+            name: first.name.clone(),
+            start_ns: first.time.start,
+            row: rows.row(&books.phases[number..=number], spans),
+            spans: spans.iter().map(|&span| rows.span(span)).collect(),
+        }
+    });
+
+    let mut unmeasured = Unmeasured::default();
+    let outcome = outline.outcome.as_ref().ok_or(NO_END);
+    let exit_code = outcome.and_then(|end| end.exit_code.ok_or("the target was left running"));
+    let killed = outcome.and_then(|end| {
+        end.killed_for_memory.ok_or("the kernel's count of kills for memory could not be read")
+    });
+    let header = &outline.header;
+    Report {
+        schema_version: SCHEMA_VERSION,
+        backend: header.backend.clone(),
+        command: header.command.clone(),
+        attached_pid: header.attached_pid,
+        cold: header.cold,
+        memory_limit_bytes: header.memory_limit_bytes,
+        exit_code: unmeasured.note("exit_code", exit_code),
+        signal: outcome.ok().and_then(|end| end.signal),
+        killed_for_memory: unmeasured.note("killed_for_memory", killed),
+        complete: outcome.is_ok() && !damaged,
+        lost_events: outline.lost.values().fold(0, |sum, &count| count.saturating_add(sum)),
+        lost_events_by_cause: outline.lost.clone(),
+        phase_source: match outline.phase_source {
+            Some(PhaseSource::Markers) => "markers",
+            Some(PhaseSource::Uprobes) => "uprobes",
+            Some(PhaseSource::Output) => "output",
+            None => "none",
+        },
+        approximate: outline.phase_source == Some(PhaseSource::Output),
+        system: header.system.clone(),
+        files: outline.models.iter().zip(&books.files).map(file).collect(),
+        phases: phases.collect(),
+        total: total(&rows),
+        findings: Vec::new(),
+        warnings: outline.warnings.clone(),
+        unmeasured,
+    }
+}
+
+fn file((model, used): (&Model, &FileUse)) -> File {
+    let file = &model.file;
+    // Engines that map their weights still read the header.
+    let mostly_read = used.read_bytes + used.direct_bytes > file.size_bytes / 2;
+    let access = match used.first_read_span {
+        _ if model.was_mapped && !mostly_read => Ok(Access::Mmap),
+        Some(_) if used.direct_bytes > used.read_bytes => Ok(Access::Direct),
+        Some(_) => Ok(Access::Read),
+        None => Err("the target neither mapped nor read the file while it was traced"),
+    };
+    let cached = file.cached_bytes.ok_or("the kernel does not show this user what is cached");
+    let mut unmeasured = Unmeasured::default();
+    File {
+        path: file.path.clone(),
+        size_bytes: file.size_bytes,
+        access: unmeasured.note("access", access),
+        format: unmeasured.note("format", file.format.clone().ok_or("not a format that is known")),
+        filesystem: unmeasured
+            .note("filesystem", file.filesystem.clone().ok_or("its mount was not found")),
+        cached_at_start_bytes: unmeasured.note("cached_at_start_bytes", cached),
+        unmeasured,
+    }
+}
+
+fn total(rows: &Rows) -> Total {
+    let every_span: Vec<_> = (0..rows.books.spans.len()).collect();
+    let mut row = rows.row(&rows.books.phases, &every_span);
+    let rusage =
+        rows.outline.outcome.as_ref().ok_or(NO_END).and_then(|end| {
+            end.rusage.ok_or("the kernel's counters for the target could not be read")
+        });
+    let counts = &row.measures.counts;
+    let seen =
+        |model: Option<u64>, other: Option<u64>| other.map(|other| other + model.unwrap_or(0));
+    let seen = seen(counts.major_faults, row.other_major_faults)
+        .zip(seen(counts.minor_faults, row.other_minor_faults))
+        .ok_or("faults were not recorded");
+    let rest = rusage.and_then(|rusage| Ok(faults_without_event(&rusage, seen?, rows.books)));
+    let unmeasured = &mut row.measures.unmeasured;
+    Total {
+        rusage: unmeasured.note("rusage", rusage),
+        faults_without_event: unmeasured.note("faults_without_event", rest),
+        row,
+    }
+}
+
+fn faults_without_event(rusage: &Rusage, seen: (u64, u64), books: &Books) -> FaultsWithoutEvent {
+    let major = rusage.major_faults.wrapping_sub(seen.0) as i64;
+    let minor = rusage.minor_faults.wrapping_sub(seen.1) as i64;
+    let explanation = if major < 0 || minor < 0 {
+        "the kernel's count leaves out traced children that nobody waited for".to_owned()
+    } else if books.populating_calls > 0 {
+        format!(
+            "populate and mlock raise the kernel's count without a fault event ({} on the \
+             models); their time is in the stall and their bytes are in those loaded",
+            crate::units::count(books.populating_calls, "such call")
+        )
+    } else if books.files.iter().any(|file| file.direct_bytes > 0) {
+        "direct reads fault their buffers in without a fault event".to_owned()
+    } else {
+        "the kernel also counts the faults of starting a process and of populating other memory, \
+         which raise no event"
+            .to_owned()
+    };
+    FaultsWithoutEvent { major, minor, explanation }
+}

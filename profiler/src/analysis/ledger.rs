@@ -1,0 +1,401 @@
+//! The second pass: charges each event to its phase, step, file and tensor.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    ops::Range,
+};
+
+use rangemap::RangeSet;
+
+use super::{
+    latency::Buckets,
+    layout::length,
+    outline::Outline,
+    page_set::PageSet,
+    scan::{Run, RunFinder},
+    stall::StallClock,
+    tally::{Sums, Tally},
+    timeline::overlap,
+    working_set::Evidence,
+};
+use crate::trace::{Event, Extent, Fact, Fault, Sample, SampleKind, Wait, WaitKind, What};
+
+/// The sums of a whole trace.
+pub struct Books {
+    pub phases: Vec<PhaseBook>,
+    pub spans: Vec<SpanBook>,
+    pub files: Vec<FileUse>,
+    pub populating_calls: u64,
+    pub end_ns: u64,
+}
+
+#[derive(Default)]
+pub struct PhaseBook {
+    /// By model index; only those with events.
+    pub files: BTreeMap<usize, FileBook>,
+    pub buckets: Buckets,
+    pub other_major: u64,
+    pub other_minor: u64,
+    pub held_ns: u64,
+}
+
+pub struct FileBook {
+    pub whole: Tally,
+    pub regions: Vec<Tally>,
+    pub loaded: PageSet,
+}
+
+pub struct SpanBook {
+    phase: usize,
+    pub steps: Vec<Sums>,
+    /// By model index; only those with events or samples.
+    pub evidence: BTreeMap<usize, Evidence>,
+    pub has_boundary_sample: bool,
+}
+
+#[derive(Clone, Default)]
+pub struct FileUse {
+    pub read_bytes: u64,
+    pub direct_bytes: u64,
+    pub first_read_span: Option<usize>,
+}
+
+/// What is followed from span to span for one file.
+struct History {
+    /// Pages that have been in the page cache during the run.
+    held: PageSet,
+    read_directly: RangeSet<u64>,
+    runs: RunFinder,
+    runs_span: usize,
+}
+
+/// Where an event is charged.
+#[derive(Clone, Copy)]
+struct Account {
+    span: usize,
+    step: Option<usize>,
+    model: usize,
+}
+
+pub struct Ledger<'a> {
+    outline: &'a Outline,
+    books: Books,
+    histories: Vec<History>,
+    stalls: StallClock,
+    /// Samples follow the order of the facts, not their times.
+    sampled_span: usize,
+    mapped_at_boundary: HashMap<usize, PageSet>,
+}
+
+impl<'a> Ledger<'a> {
+    pub fn new(outline: &'a Outline) -> Self {
+        let mut spans: Vec<_> = (outline.timeline.spans.iter())
+            .map(|span| SpanBook {
+                phase: 0,
+                steps: vec![Sums::default(); span.steps.len()],
+                evidence: BTreeMap::new(),
+                has_boundary_sample: false,
+            })
+            .collect();
+        let mut phases = Vec::new();
+        for members in outline.timeline.phases() {
+            members.into_iter().for_each(|span| spans[span].phase = phases.len());
+            phases.push(PhaseBook::default());
+        }
+        let histories = outline.models.iter().map(|_| History {
+            held: PageSet::new(outline.page_size()),
+            read_directly: RangeSet::new(),
+            runs: RunFinder::new(outline.page_size()),
+            runs_span: 0,
+        });
+        let files = vec![FileUse::default(); outline.models.len()];
+        Self {
+            outline,
+            books: Books { phases, spans, files, populating_calls: 0, end_ns: 0 },
+            histories: histories.collect(),
+            stalls: StallClock::default(),
+            sampled_span: 0,
+            mapped_at_boundary: HashMap::new(),
+        }
+    }
+
+    pub fn add(&mut self, Event { time_ns, what }: Event) {
+        self.books.end_ns = self.books.end_ns.max(time_ns);
+        match what {
+            What::Fault(fault) => self.fault(time_ns, &fault),
+            What::Inserted(extent) => self.insertion(time_ns, &extent),
+            What::Evicted(extent) => self.eviction(time_ns, &extent),
+            What::Wait(wait) => self.wait(time_ns, &wait),
+            What::Fact(fact) => {
+                self.fact(time_ns, *fact);
+                None
+            }
+        };
+    }
+
+    pub fn close(mut self) -> Books {
+        (0..self.histories.len()).for_each(|model| self.finish_runs(model));
+        self.books
+    }
+
+    fn fault(&mut self, time_ns: u64, fault: &Fault) -> Option<()> {
+        let Some(place) = fault.place else {
+            let phase = self.phase(self.outline.timeline.span_at(time_ns));
+            *(if fault.major { &mut phase.other_major } else { &mut phase.other_minor }) += 1;
+            return None;
+        };
+        let (account, mut byte) =
+            self.locate(time_ns, &Extent { file: place.file, offset: place.offset, length: 1 })?;
+        // The last page is mapped whole, so an address can lie past the end of the file.
+        byte.start = byte.end.saturating_sub(1);
+        let sums = Sums {
+            major: fault.major.into(),
+            minor: (!fault.major).into(),
+            blocked_minor: (!fault.major && fault.blocked).into(),
+            ..Sums::default()
+        };
+        self.charge(account, &byte, |_| sums);
+        self.evidence(account.span, account.model).faulted.insert(&byte);
+        let latency_ns = fault.latency_ns?;
+        self.phase(account.span).buckets.record(latency_ns, fault.major);
+        if fault.major {
+            let layout = &self.outline.models[account.model].layout;
+            let book = self.file_book(account.span, account.model);
+            book.whole.major_latency.record(latency_ns);
+            for (region, _) in layout.split(&byte) {
+                book.regions[region].major_latency.record(latency_ns);
+            }
+        }
+        if fault.major || fault.blocked {
+            let start_ns = time_ns.saturating_sub(latency_ns);
+            self.histories[account.model].runs.blocking_fault(start_ns, byte.start);
+            self.stall(start_ns..time_ns, account.model, &byte);
+        }
+        None
+    }
+
+    fn insertion(&mut self, time_ns: u64, extent: &Extent) -> Option<()> {
+        let (account, bytes) = self.locate(time_ns, extent)?;
+        let page_size = self.outline.page_size();
+        let history = &mut self.histories[account.model];
+        let mut held = std::mem::replace(&mut history.held, PageSet::new(page_size));
+        self.load(time_ns, account, &bytes, |part| held.bytes_within(part));
+        held.insert(&bytes);
+        self.histories[account.model].held = held;
+        self.evidence(account.span, account.model).inserted.insert(&bytes);
+        None
+    }
+
+    fn eviction(&mut self, time_ns: u64, extent: &Extent) -> Option<()> {
+        let (account, bytes) = self.locate(time_ns, extent)?;
+        self.charge(account, &bytes, |part| Sums { evicted: length(part), ..Sums::default() });
+        self.histories[account.model].held.insert(&bytes);
+        self.evidence(account.span, account.model).evicted.insert(&bytes);
+        None
+    }
+
+    fn wait(&mut self, time_ns: u64, wait: &Wait) -> Option<()> {
+        let (account, bytes) = self.locate(time_ns, &wait.extent)?;
+        if bytes.is_empty() {
+            return None;
+        }
+        self.stall(time_ns.saturating_sub(wait.duration_ns)..time_ns, account.model, &bytes);
+        let file = &mut self.books.files[account.model];
+        match wait.kind {
+            WaitKind::Populate | WaitKind::Lock => {
+                self.books.populating_calls += 1;
+                self.evidence(account.span, account.model).faulted.insert(&bytes);
+                return None;
+            }
+            WaitKind::Read => file.read_bytes += length(&bytes),
+            WaitKind::DirectRead => file.direct_bytes += length(&bytes),
+        }
+        file.first_read_span.get_or_insert(account.span);
+        if wait.kind == WaitKind::DirectRead {
+            let mut before = std::mem::take(&mut self.histories[account.model].read_directly);
+            self.load(time_ns, account, &bytes, |part| {
+                before.overlapping(part).map(|read| overlap(read, part)).sum()
+            });
+            before.insert(bytes.clone());
+            self.histories[account.model].read_directly = before;
+        }
+        self.evidence(account.span, account.model).read.insert(bytes);
+        None
+    }
+
+    fn fact(&mut self, time_ns: u64, fact: Fact) {
+        match fact {
+            Fact::Phase { .. } => {
+                self.sampled_span = (self.sampled_span + 1).min(self.books.spans.len() - 1);
+                self.carry_mapped_pages();
+            }
+            Fact::Sample(sample) => self.sample(&sample),
+            Fact::Unsampled { file, reason } => {
+                if let Some(model) = self.outline.model_index(file) {
+                    self.evidence(self.sampled_span, model).unsampled = Some(reason);
+                }
+            }
+            Fact::Held { duration_ns } => {
+                let phase = self.phase(self.outline.timeline.span_at(time_ns));
+                phase.held_ns = phase.held_ns.saturating_add(duration_ns);
+            }
+            _ => {}
+        }
+    }
+
+    fn sample(&mut self, sample: &Sample) {
+        let page_size = self.outline.page_size();
+        if sample.kind != SampleKind::Interim {
+            self.mapped_at_boundary.clear();
+        }
+        for mapping in &sample.mappings {
+            let Some((account, bytes)) = self.locate(0, &mapping.extent) else { continue };
+            let layout = &self.outline.models[account.model].layout;
+            let mut pages = PageSet::new(page_size);
+            for &(first, count) in &mapping.mapped_pages {
+                let start = u64::from(first) * page_size;
+                pages.insert(&layout.clip(start..start + u64::from(count) * page_size));
+            }
+            if sample.kind != SampleKind::Baseline {
+                let referenced = mapping.referenced_bytes.min(length(&bytes));
+                let evidence = self.evidence(self.sampled_span, account.model);
+                evidence.mapped |= &pages;
+                evidence.referenced.push((bytes, referenced));
+                evidence.all_held &= sample.held;
+            }
+            if sample.kind != SampleKind::Interim {
+                let at_boundary = self.mapped_at_boundary.entry(account.model);
+                *at_boundary.or_insert_with(|| PageSet::new(page_size)) |= &pages;
+            }
+        }
+        match sample.kind {
+            SampleKind::Baseline => self.carry_mapped_pages(),
+            SampleKind::Boundary => self.books.spans[self.sampled_span].has_boundary_sample = true,
+            SampleKind::Interim => {}
+        }
+    }
+
+    fn carry_mapped_pages(&mut self) {
+        for (model, pages) in self.mapped_at_boundary.clone() {
+            self.evidence(self.sampled_span, model).mapped_at_start = pages;
+        }
+    }
+
+    fn load(
+        &mut self,
+        time_ns: u64,
+        account: Account,
+        bytes: &Range<u64>,
+        reloaded: impl Fn(&Range<u64>) -> u64,
+    ) {
+        if bytes.is_empty() {
+            return;
+        }
+        self.charge(account, bytes, |part| Sums {
+            loaded: length(part),
+            reloaded: reloaded(part),
+            ..Sums::default()
+        });
+        self.file_book(account.span, account.model).loaded.insert(bytes);
+        if self.histories[account.model].runs_span != account.span {
+            self.finish_runs(account.model);
+            self.histories[account.model].runs_span = account.span;
+        }
+        let ended = self.histories[account.model].runs.load(time_ns, bytes.clone());
+        self.charge_runs(account.model, ended);
+    }
+
+    fn finish_runs(&mut self, model: usize) {
+        let ended = self.histories[model].runs.finish();
+        self.charge_runs(model, ended);
+    }
+
+    fn charge_runs(&mut self, model: usize, runs: Vec<Run>) {
+        let layout = &self.outline.models[model].layout;
+        for run in runs {
+            let book = self.file_book(self.histories[model].runs_span, model);
+            book.whole.add_run(run.direction, run.bytes.iter().map(length).sum());
+            let mut by_region = BTreeMap::<usize, u64>::new();
+            for (region, part) in run.bytes.iter().flat_map(|bytes| layout.split(bytes)) {
+                *by_region.entry(region).or_default() += length(&part);
+            }
+            for (region, bytes) in by_region {
+                book.regions[region].add_run(run.direction, bytes);
+            }
+        }
+    }
+
+    /// Shares the wait's uncounted time among the spans and steps that it crosses, and among the
+    /// tensors in `bytes` by their size.
+    fn stall(&mut self, wait: Range<u64>, model: usize, bytes: &Range<u64>) {
+        let timeline = &self.outline.timeline;
+        for time in self.stalls.claim(wait) {
+            for span in timeline.span_at(time.start)..=timeline.span_at(time.end - 1) {
+                let stall_ns = u128::from(overlap(&timeline.spans[span].time, &time));
+                self.charge(Account { span, step: None, model }, bytes, |part| {
+                    let share =
+                        stall_ns * u128::from(length(part)) / u128::from(length(bytes).max(1));
+                    Sums { stall_ns: share as u64, ..Sums::default() }
+                });
+                for (step, stall_ns) in timeline.spans[span].steps_during(&time) {
+                    self.books.spans[span].steps[step].stall_ns += stall_ns;
+                }
+            }
+        }
+    }
+
+    fn charge(
+        &mut self,
+        account: Account,
+        bytes: &Range<u64>,
+        sums_of: impl Fn(&Range<u64>) -> Sums,
+    ) {
+        let whole = sums_of(bytes);
+        if let Some(step) = account.step {
+            self.books.spans[account.span].steps[step].add(&whole);
+        }
+        let layout = &self.outline.models[account.model].layout;
+        let book = self.file_book(account.span, account.model);
+        book.whole.sums.add(&whole);
+        for (region, part) in layout.split(bytes) {
+            book.regions[region].sums.add(&if part == *bytes { whole } else { sums_of(&part) });
+        }
+    }
+
+    fn locate(&self, time_ns: u64, extent: &Extent) -> Option<(Account, Range<u64>)> {
+        let model = self.outline.model_index(extent.file)?;
+        let span = self.outline.timeline.span_at(time_ns);
+        let step = self.outline.timeline.spans[span].step_at(time_ns);
+        Some((
+            Account { span, step, model },
+            self.outline.models[model].layout.clip(extent.range()),
+        ))
+    }
+
+    fn phase(&mut self, span: usize) -> &mut PhaseBook {
+        &mut self.books.phases[self.books.spans[span].phase]
+    }
+
+    fn file_book(&mut self, span: usize, model: usize) -> &mut FileBook {
+        let outline = self.outline;
+        self.phase(span).files.entry(model).or_insert_with(|| FileBook::new(outline, model))
+    }
+
+    fn evidence(&mut self, span: usize, model: usize) -> &mut Evidence {
+        let page_size = self.outline.page_size();
+        self.books.spans[span].evidence.entry(model).or_insert_with(|| Evidence::new(page_size))
+    }
+}
+
+impl FileBook {
+    pub fn new(outline: &Outline, model: usize) -> Self {
+        let regions = vec![Tally::default(); outline.models[model].layout.regions.len()];
+        Self { whole: Tally::default(), regions, loaded: PageSet::new(outline.page_size()) }
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        self.whole.merge(&other.whole);
+        self.regions.iter_mut().zip(&other.regions).for_each(|(mine, theirs)| mine.merge(theirs));
+        self.loaded |= &other.loaded;
+    }
+}

@@ -1,0 +1,36 @@
+//! Turns a trace into a [`Report`]. Nothing here touches the kernel or the model files.
+//!
+//! The first pass reads the facts alone, to learn the files and the timeline; the second charges
+//! every event to a phase, a step, a file and a tensor.
+
+mod assemble;
+#[cfg(test)]
+pub mod constructed;
+mod latency;
+mod layout;
+mod ledger;
+mod outline;
+mod page_set;
+mod result;
+mod rows;
+mod scan;
+mod stall;
+mod tally;
+#[cfg(test)]
+mod tests;
+mod timeline;
+mod working_set;
+
+use std::io::{BufRead, Seek};
+
+pub use result::*;
+
+use crate::trace::Reader;
+
+pub fn analyse(trace: &mut Reader<impl BufRead + Seek>) -> anyhow::Result<Report> {
+    let mut outline = outline::Outline::new(trace.header().clone());
+    trace.for_each_fact(|time_ns, fact| outline.add(time_ns, fact))?;
+    let mut ledger = ledger::Ledger::new(&outline);
+    trace.for_each_event(|event| ledger.add(event))?;
+    Ok(assemble::report(&outline, &ledger.close(), trace.is_damaged()))
+}

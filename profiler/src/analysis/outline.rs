@@ -1,0 +1,86 @@
+//! The first pass: everything that the facts alone tell.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::{layout::Layout, timeline::Timeline};
+use crate::trace::{Fact, FileId, Header, ModelFile, Outcome, PhaseSource};
+
+pub struct Model {
+    pub file: ModelFile,
+    pub layout: Layout,
+    pub was_mapped: bool,
+}
+
+pub struct Outline {
+    pub header: Header,
+    pub models: Vec<Model>,
+    model_indices: HashMap<FileId, usize>,
+    pub timeline: Timeline,
+    pub phase_source: Option<PhaseSource>,
+    pub gpu: Option<String>,
+    /// Reasons by JSON key.
+    pub unmeasured: HashMap<String, String>,
+    pub lost: BTreeMap<String, u64>,
+    pub warnings: Vec<String>,
+    pub outcome: Option<Outcome>,
+}
+
+impl Outline {
+    pub fn new(header: Header) -> Self {
+        Self {
+            header,
+            models: Vec::new(),
+            model_indices: HashMap::new(),
+            timeline: Timeline::new(),
+            phase_source: None,
+            gpu: None,
+            unmeasured: HashMap::new(),
+            lost: BTreeMap::new(),
+            warnings: Vec::new(),
+            outcome: None,
+        }
+    }
+
+    pub fn add(&mut self, time_ns: u64, fact: Fact) {
+        match fact {
+            Fact::File(file) => {
+                self.model_indices.insert(file.id, self.models.len());
+                self.models.push(Model { layout: Layout::of(&file), file, was_mapped: false });
+            }
+            Fact::Mapped(extent) => {
+                if let Some(index) = self.model_index(extent.file) {
+                    self.models[index].was_mapped = true;
+                }
+            }
+            Fact::Phase { name, source, tokens } => {
+                self.phase_source = Some(self.phase_source.map_or(source, |best| best.min(source)));
+                self.timeline.begin_span(time_ns, name, tokens);
+            }
+            Fact::Rename { name } => self.timeline.rename_span(name),
+            Fact::Step { tokens } => self.timeline.begin_step(time_ns, tokens),
+            Fact::StepEnd => drop(self.timeline.end_step(time_ns)),
+            Fact::GpuOpened { device } => self.gpu = Some(device),
+            Fact::Unmeasured { key, reason } => drop(self.unmeasured.insert(key, reason)),
+            Fact::Lost { cause, count } => {
+                let total = self.lost.entry(cause).or_default();
+                *total = total.saturating_add(count);
+            }
+            Fact::Warning { message } => self.warnings.push(message),
+            Fact::End(outcome) => self.outcome = Some(outcome),
+            Fact::Sample(_) | Fact::Unsampled { .. } | Fact::Held { .. } | Fact::Unknown => {}
+        }
+    }
+
+    /// `None` when the chunk that described the file is damaged.
+    pub fn model_index(&self, id: FileId) -> Option<usize> {
+        // Ids are indices unless a chunk is missing, and this runs for every event.
+        match self.models.get(id as usize) {
+            Some(model) if model.file.id == id => Some(id as usize),
+            _ => self.model_indices.get(&id).copied(),
+        }
+    }
+
+    pub fn page_size(&self) -> u64 {
+        self.header.system.page_size
+    }
+}

@@ -1,0 +1,71 @@
+//! A set of a file's pages that answers in bytes.
+
+use std::ops::{BitOrAssign, Range};
+
+use roaring::RoaringBitmap;
+
+#[derive(Clone, Debug)]
+pub struct PageSet {
+    pages: RoaringBitmap,
+    page_size: u64,
+}
+
+impl PageSet {
+    pub fn new(page_size: u64) -> Self {
+        Self { pages: RoaringBitmap::new(), page_size }
+    }
+
+    /// Adds every page that `bytes` touch.
+    pub fn insert(&mut self, bytes: &Range<u64>) {
+        if !bytes.is_empty() {
+            self.pages.insert_range(self.page(bytes.start)..=self.page(bytes.end - 1));
+        }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.pages.len() * self.page_size
+    }
+
+    pub fn bytes_not_in(&self, other: &Self) -> u64 {
+        self.pages.difference_len(&other.pages) * self.page_size
+    }
+
+    /// How many of `bytes` lie in pages of the set.
+    pub fn bytes_within(&self, bytes: &Range<u64>) -> u64 {
+        if bytes.is_empty() {
+            return 0;
+        }
+        let (first, last) = (self.page(bytes.start), self.page(bytes.end - 1));
+        let whole = self.pages.range_cardinality(first..=last) * self.page_size;
+        let outside = |page, bytes| if self.pages.contains(page) { bytes } else { 0 };
+        whole
+            - outside(first, bytes.start % self.page_size)
+            - outside(last, bytes.end.wrapping_neg() % self.page_size)
+    }
+
+    fn page(&self, offset: u64) -> u32 {
+        u32::try_from(offset / self.page_size).unwrap_or(u32::MAX)
+    }
+}
+
+impl BitOrAssign<&Self> for PageSet {
+    fn bitor_assign(&mut self, other: &Self) {
+        self.pages |= &other.pages;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn partial_pages_count_by_the_byte() {
+        let mut set = PageSet::new(100);
+        set.insert(&(150..301));
+        assert_eq!(set.bytes(), 300);
+        assert_eq!(set.bytes_within(&(0..1000)), 300);
+        assert_eq!(set.bytes_within(&(90..110)), 10);
+        assert_eq!(set.bytes_within(&(120..130)), 10);
+        assert_eq!(set.bytes_within(&(390..450)), 10);
+    }
+}

@@ -1,0 +1,239 @@
+//! The report. Serialised, it is the JSON contract: keys may be added, never changed or removed.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use crate::trace::{Rusage, System};
+
+pub const SCHEMA_VERSION: u32 = 1;
+
+/// Why each null beside it is null, by JSON key.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Unmeasured(pub BTreeMap<&'static str, String>);
+
+impl Unmeasured {
+    /// Gives the value, or notes why there is none.
+    pub fn note<T>(&mut self, key: &'static str, value: Result<T, &str>) -> Option<T> {
+        value.inspect_err(|&reason| drop(self.0.insert(key, reason.to_owned()))).ok()
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct Report {
+    pub schema_version: u32,
+    pub backend: String,
+    pub command: Vec<String>,
+    pub attached_pid: Option<u32>,
+    pub cold: bool,
+    pub memory_limit_bytes: Option<u64>,
+    pub exit_code: Option<i32>,
+    pub signal: Option<i32>,
+    pub killed_for_memory: Option<bool>,
+    pub complete: bool,
+    pub lost_events: u64,
+    pub lost_events_by_cause: BTreeMap<String, u64>,
+    pub phase_source: &'static str,
+    /// Whether the phase boundaries are late, and every per-phase figure with them.
+    pub approximate: bool,
+    pub system: System,
+    pub files: Vec<File>,
+    pub phases: Vec<Phase>,
+    pub total: Total,
+    pub findings: Vec<Finding>,
+    pub warnings: Vec<String>,
+    pub unmeasured: Unmeasured,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Finding {
+    pub id: &'static str,
+    pub message: String,
+    pub advice: String,
+}
+
+#[derive(Debug, Serialize)]
+pub struct File {
+    pub path: String,
+    pub size_bytes: u64,
+    pub access: Option<Access>,
+    pub format: Option<String>,
+    pub filesystem: Option<String>,
+    pub cached_at_start_bytes: Option<u64>,
+    pub unmeasured: Unmeasured,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Access {
+    Mmap,
+    Read,
+    Direct,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Phase {
+    pub name: String,
+    pub start_ns: u64,
+    #[serde(flatten)]
+    pub row: Row,
+    pub spans: Vec<Span>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Total {
+    #[serde(flatten)]
+    pub row: Row,
+    pub rusage: Option<Rusage>,
+    pub faults_without_event: Option<FaultsWithoutEvent>,
+}
+
+/// What a phase and the whole run both have.
+#[derive(Debug, Serialize)]
+pub struct Row {
+    pub duration_ns: u64,
+    pub steps: u64,
+    pub tokens: Option<u64>,
+    pub tokens_per_second: Option<f64>,
+    /// How long the profiler kept threads of the target waiting.
+    pub held_ns: u64,
+    #[serde(flatten)]
+    pub measures: Measures,
+    pub other_major_faults: Option<u64>,
+    pub other_minor_faults: Option<u64>,
+    pub latency_histogram: Option<Vec<LatencyBucket>>,
+    pub files: Vec<FileRow>,
+    pub tensors: Vec<TensorRow>,
+}
+
+/// The kernel's own count less the faults that were seen.
+#[derive(Debug, Serialize)]
+pub struct FaultsWithoutEvent {
+    pub major: i64,
+    pub minor: i64,
+    pub explanation: String,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Span {
+    pub start_ns: u64,
+    pub duration_ns: u64,
+    pub steps: Vec<Step>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Step {
+    pub start_ns: u64,
+    pub duration_ns: u64,
+    pub tokens: Option<u64>,
+    #[serde(flatten)]
+    pub counts: Counts,
+    pub unmeasured: Unmeasured,
+}
+
+#[derive(Debug, Serialize)]
+pub struct FileRow {
+    pub path: String,
+    #[serde(flatten)]
+    pub measures: Measures,
+}
+
+#[derive(Debug, Serialize)]
+pub struct TensorRow {
+    pub name: String,
+    /// An index into the report's `files`.
+    pub file: usize,
+    pub offset: u64,
+    pub size_bytes: u64,
+    #[serde(rename = "type")]
+    pub dtype: Option<String>,
+    pub layer: Option<u32>,
+    #[serde(flatten)]
+    pub measures: Measures,
+}
+
+/// The measures that add up.
+#[derive(Debug, Serialize)]
+pub struct Counts {
+    pub loaded_bytes: Option<u64>,
+    pub reloaded_bytes: Option<u64>,
+    pub evicted_bytes: Option<u64>,
+    pub major_faults: Option<u64>,
+    pub minor_faults: Option<u64>,
+    pub blocked_minor_faults: Option<u64>,
+    pub stall_ns: Option<u64>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Measures {
+    pub working_set_bytes: Option<u64>,
+    pub working_set_method: Option<WorkingSetMethod>,
+    #[serde(flatten)]
+    pub counts: Counts,
+    pub major_latency_ns: Option<Latency>,
+    pub sequential_share: Option<f64>,
+    pub pattern: Option<Pattern>,
+    pub scans: Option<Scans>,
+    pub energy_joules: Option<f64>,
+    pub unmeasured: Unmeasured,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct WorkingSetMethod {
+    pub method: &'static str,
+    pub bound: Bound,
+}
+
+/// In order of precedence when figures are added: a sum with a part missing is no upper bound.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Bound {
+    Exact,
+    Upper,
+    Lower,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Latency {
+    pub p50: u64,
+    pub p90: u64,
+    pub p99: u64,
+    pub max: u64,
+}
+
+/// Faults on the models that took at least `from_ns` and less than `below_ns`.
+#[derive(Debug, PartialEq, Serialize)]
+pub struct LatencyBucket {
+    pub from_ns: u64,
+    pub below_ns: u64,
+    pub major_faults: u64,
+    pub minor_faults: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Pattern {
+    Resident,
+    Sequential,
+    Loop,
+    Random,
+    Mixed,
+}
+
+#[derive(Debug, PartialEq, Serialize)]
+pub struct Scans {
+    pub runs: u64,
+    pub direction: Direction,
+    /// Bytes loaded over distinct bytes loaded.
+    pub passes: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Direction {
+    Forward,
+    Backward,
+    Mixed,
+    /// Too short or too scattered to have one.
+    None,
+}

@@ -1,0 +1,192 @@
+//! Groups a file's loads into runs, and names the pattern that they make.
+//!
+//! One fault makes the kernel load a whole window around it, in ascending order, even when access
+//! is random. So contiguity alone proves nothing: a run has a direction only once it is longer
+//! than a few windows, or has been driven by many faults.
+
+use std::ops::Range;
+
+use rangemap::RangeSet;
+
+use super::{Direction, Pattern, Scans, layout::length, tally::Tally};
+
+/// How many runs may grow at once: one a thread, and some for tensors used out of file order.
+const OPEN_RUNS: usize = 16;
+/// The kernel's default readahead. A run's faults show where it is larger.
+const MIN_WINDOW_BYTES: u64 = 128 << 10;
+const LONG_RUN_WINDOWS: u64 = 4;
+const LONG_RUN_FAULTS: u64 = 16;
+/// A run steps over holes, such as pages that stayed cached, of this many pages or a quarter of
+/// its length.
+const SMALL_HOLE_PAGES: u64 = 4;
+const LARGE_HOLE_BYTES: u64 = 8 << 20;
+/// The share of bytes that must agree on a direction.
+const MAJORITY: f64 = 0.7;
+/// Loading less than this share of the bytes in use is "next to nothing".
+const RESIDENT_SHARE: f64 = 0.02;
+const LOOP_PASSES: f64 = 1.5;
+
+pub struct Run {
+    pub bytes: RangeSet<u64>,
+    pub direction: Direction,
+}
+
+#[derive(Default)]
+struct OpenRun {
+    loaded: RangeSet<u64>,
+    hull: Range<u64>,
+    length: u64,
+    appended: u64,
+    prepended: u64,
+    faults: u64,
+    /// The most that one fault added.
+    window_bytes: u64,
+    /// The time of the first growth since the last fault, and the length before it.
+    growing_since: Option<(u64, u64)>,
+}
+
+pub struct RunFinder {
+    /// The most recently grown comes last.
+    open: Vec<OpenRun>,
+    small_hole_bytes: u64,
+    loaded: u64,
+}
+
+impl RunFinder {
+    pub fn new(page_size: u64) -> Self {
+        Self { open: Vec::new(), small_hole_bytes: SMALL_HOLE_PAGES * page_size, loaded: 0 }
+    }
+
+    /// Gives the runs that this load brings to an end.
+    pub fn load(&mut self, time_ns: u64, bytes: Range<u64>) -> Vec<Run> {
+        self.loaded += length(&bytes);
+        // A run that meets its own bytes again has been overtaken by the next pass.
+        let mut ended: Vec<_> = self.open.extract_if(.., |run| run.overlaps(&bytes)).collect();
+        let mut run = self.take_neighbour(&bytes).unwrap_or_else(|| OpenRun::at(bytes.start));
+        run.growing_since.get_or_insert((time_ns, run.length));
+        run.grow(bytes.clone());
+        if let Some(other) = self.take_neighbour(&bytes) {
+            run.absorb(other);
+        }
+        self.open.push(run);
+        if self.open.len() > OPEN_RUNS {
+            ended.push(self.open.remove(0));
+        }
+        ended.into_iter().map(|run| run.close(false)).collect()
+    }
+
+    pub fn blocking_fault(&mut self, start_ns: u64, offset: u64) {
+        if let Some(run) = self.open.iter_mut().rfind(|run| run.hull.contains(&offset)) {
+            run.faults += 1;
+            if let Some((since_ns, length)) = run.growing_since.take()
+                && since_ns >= start_ns
+            {
+                run.window_bytes = run.window_bytes.max(run.length - length);
+            }
+        }
+    }
+
+    pub fn finish(&mut self) -> Vec<Run> {
+        let loaded = std::mem::take(&mut self.loaded) as f64;
+        let open = std::mem::take(&mut self.open).into_iter();
+        open.map(|run| {
+            // A small file or a short phase has no room for a long run.
+            let is_nearly_all = run.length as f64 >= MAJORITY * loaded;
+            run.close(is_nearly_all)
+        })
+        .collect()
+    }
+
+    fn take_neighbour(&mut self, bytes: &Range<u64>) -> Option<OpenRun> {
+        let distance = |run: &OpenRun| {
+            bytes.start.saturating_sub(run.hull.end).max(run.hull.start.saturating_sub(bytes.end))
+        };
+        let reach =
+            |run: &OpenRun| (run.length / 4).min(LARGE_HOLE_BYTES).max(self.small_hole_bytes);
+        let near =
+            self.open.iter().enumerate().rev().filter(|(_, run)| distance(run) <= reach(run));
+        let (nearest, _) = near.min_by_key(|(_, run)| distance(run))?;
+        Some(self.open.remove(nearest))
+    }
+}
+
+impl OpenRun {
+    fn close(self, is_nearly_all: bool) -> Run {
+        let least_bytes = if self.faults >= LONG_RUN_FAULTS { 0 } else { MIN_WINDOW_BYTES };
+        let is_long =
+            is_nearly_all || self.length >= LONG_RUN_WINDOWS * self.window_bytes.max(least_bytes);
+        let grown = (self.appended + self.prepended) as f64;
+        let direction = match is_long {
+            true if self.appended as f64 >= MAJORITY * grown => Direction::Forward,
+            true if self.prepended as f64 >= MAJORITY * grown => Direction::Backward,
+            _ => Direction::None,
+        };
+        Run { bytes: self.loaded, direction }
+    }
+
+    fn at(offset: u64) -> Self {
+        Self { hull: offset..offset, ..Self::default() }
+    }
+
+    /// Direct reads of neighbouring tensors share a block, so one shared edge is no repeat.
+    fn overlaps(&self, bytes: &Range<u64>) -> bool {
+        let middle = bytes.start + length(bytes) / 2;
+        self.hull.contains(&middle) && self.loaded.contains(&middle)
+    }
+
+    fn grow(&mut self, bytes: Range<u64>) {
+        if self.length > 0 && bytes.start < self.hull.start {
+            self.prepended += length(&bytes);
+        } else if self.length > 0 && bytes.end > self.hull.end {
+            self.appended += length(&bytes);
+        }
+        self.length += length(&bytes);
+        self.cover(&bytes);
+        self.loaded.insert(bytes);
+    }
+
+    fn absorb(&mut self, mut other: Self) {
+        self.cover(&other.hull);
+        self.length += other.length;
+        self.appended += other.appended;
+        self.prepended += other.prepended;
+        self.faults += other.faults;
+        self.window_bytes = self.window_bytes.max(other.window_bytes);
+        if let Some((_, length)) = &mut self.growing_since {
+            *length += other.length;
+        }
+        if other.loaded.len() > self.loaded.len() {
+            std::mem::swap(&mut self.loaded, &mut other.loaded);
+        }
+        self.loaded.extend(other.loaded);
+    }
+
+    fn cover(&mut self, bytes: &Range<u64>) {
+        self.hull = self.hull.start.min(bytes.start)..self.hull.end.max(bytes.end);
+    }
+}
+
+/// `None` when nothing was loaded.
+pub fn scans(tally: &Tally, distinct_bytes: u64) -> Option<Scans> {
+    let loaded = Some(tally.sums.loaded).filter(|&loaded| loaded > 0)? as f64;
+    let (forward, backward) = (tally.forward_bytes as f64, tally.backward_bytes as f64);
+    let direction = match () {
+        () if forward >= MAJORITY * loaded => Direction::Forward,
+        () if backward >= MAJORITY * loaded => Direction::Backward,
+        () if forward + backward >= (1.0 - MAJORITY) * loaded => Direction::Mixed,
+        () => Direction::None,
+    };
+    let passes = (loaded / distinct_bytes.max(1) as f64).max(1.0);
+    Some(Scans { runs: tally.runs, direction, passes })
+}
+
+pub fn pattern(loaded_bytes: u64, bytes_in_use: u64, scans: Option<&Scans>) -> Pattern {
+    let Some(scans) = scans else { return Pattern::Resident };
+    match scans.direction {
+        _ if (loaded_bytes as f64) < RESIDENT_SHARE * bytes_in_use as f64 => Pattern::Resident,
+        Direction::None => Pattern::Random,
+        _ if scans.passes >= LOOP_PASSES => Pattern::Loop,
+        Direction::Forward => Pattern::Sequential,
+        Direction::Backward | Direction::Mixed => Pattern::Mixed,
+    }
+}

@@ -1,0 +1,54 @@
+//! The running sums behind one row of the report.
+
+use super::{Direction, latency::Percentiles};
+
+#[derive(Clone, Copy, Default)]
+pub struct Sums {
+    pub loaded: u64,
+    pub reloaded: u64,
+    pub evicted: u64,
+    pub major: u64,
+    pub minor: u64,
+    pub blocked_minor: u64,
+    pub stall_ns: u64,
+}
+
+impl Sums {
+    pub fn add(&mut self, other: &Self) {
+        self.loaded += other.loaded;
+        self.reloaded += other.reloaded;
+        self.evicted += other.evicted;
+        self.major += other.major;
+        self.minor += other.minor;
+        self.blocked_minor += other.blocked_minor;
+        self.stall_ns += other.stall_ns;
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Tally {
+    pub sums: Sums,
+    pub major_latency: Percentiles,
+    pub runs: u64,
+    pub forward_bytes: u64,
+    pub backward_bytes: u64,
+}
+
+impl Tally {
+    pub fn add_run(&mut self, direction: Direction, bytes: u64) {
+        self.runs += 1;
+        match direction {
+            Direction::Forward => self.forward_bytes += bytes,
+            Direction::Backward => self.backward_bytes += bytes,
+            Direction::Mixed | Direction::None => {}
+        }
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        self.sums.add(&other.sums);
+        self.major_latency.merge(&other.major_latency);
+        self.runs += other.runs;
+        self.forward_bytes += other.forward_bytes;
+        self.backward_bytes += other.backward_bytes;
+    }
+}

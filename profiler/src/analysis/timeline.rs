@@ -1,0 +1,99 @@
+//! Phases, their spans and their steps, in time.
+
+use std::{collections::HashMap, ops::Range};
+
+/// The end of whatever is still under way.
+pub const OPEN: u64 = u64::MAX;
+
+pub struct Span {
+    pub name: String,
+    pub time: Range<u64>,
+    /// Those given with the phase itself, not with its steps.
+    pub tokens: Option<u64>,
+    pub steps: Vec<Step>,
+}
+
+pub struct Step {
+    pub time: Range<u64>,
+    pub tokens: Option<u64>,
+}
+
+/// Spans follow one another without gaps from time 0; steps lie inside them, in order.
+pub struct Timeline {
+    pub spans: Vec<Span>,
+}
+
+impl Timeline {
+    pub fn new() -> Self {
+        let startup = Span { name: "startup".into(), time: 0..OPEN, tokens: None, steps: vec![] };
+        Self { spans: vec![startup] }
+    }
+
+    pub fn begin_span(&mut self, time_ns: u64, name: String, tokens: Option<u64>) {
+        let start = self.end_step(time_ns);
+        self.open_span().time.end = start;
+        self.spans.push(Span { name, time: start..OPEN, tokens, steps: Vec::new() });
+    }
+
+    pub fn rename_span(&mut self, name: String) {
+        self.open_span().name = name;
+    }
+
+    pub fn begin_step(&mut self, time_ns: u64, tokens: Option<u64>) {
+        let start = self.end_step(time_ns);
+        self.open_span().steps.push(Step { time: start..OPEN, tokens });
+    }
+
+    /// Gives the earliest time from `time_ns` on at which something new can begin.
+    pub fn end_step(&mut self, time_ns: u64) -> u64 {
+        let span = self.open_span();
+        let time_ns = time_ns.min(OPEN - 1).max(span.time.start);
+        let Some(step) = span.steps.last_mut() else { return time_ns };
+        if step.time.end == OPEN {
+            step.time.end = time_ns.max(step.time.start);
+        }
+        time_ns.max(step.time.end)
+    }
+
+    /// The index of the span that holds `time_ns`.
+    pub fn span_at(&self, time_ns: u64) -> usize {
+        self.spans.partition_point(|span| span.time.start <= time_ns) - 1
+    }
+
+    /// The indices of each phase's spans, in order of first appearance.
+    pub fn phases(&self) -> Vec<Vec<usize>> {
+        let mut numbers = HashMap::new();
+        let mut phases: Vec<Vec<usize>> = Vec::new();
+        for (index, span) in self.spans.iter().enumerate() {
+            let number = *numbers.entry(&span.name).or_insert(phases.len());
+            if number == phases.len() {
+                phases.push(Vec::new());
+            }
+            phases[number].push(index);
+        }
+        phases
+    }
+
+    fn open_span(&mut self) -> &mut Span {
+        self.spans.last_mut().expect("the timeline begins with a span")
+    }
+}
+
+impl Span {
+    /// The steps that overlap `time`, by index, each with the length of the overlap.
+    pub fn steps_during(&self, time: &Range<u64>) -> impl Iterator<Item = (usize, u64)> {
+        let first = self.steps.partition_point(|step| step.time.end <= time.start);
+        (first..)
+            .zip(&self.steps[first..])
+            .take_while(|(_, step)| step.time.start < time.end)
+            .map(|(index, step)| (index, overlap(&step.time, time)))
+    }
+
+    pub fn step_at(&self, time_ns: u64) -> Option<usize> {
+        self.steps_during(&(time_ns..time_ns.saturating_add(1))).next().map(|(index, _)| index)
+    }
+}
+
+pub fn overlap(a: &Range<u64>, b: &Range<u64>) -> u64 {
+    a.end.min(b.end).saturating_sub(a.start.max(b.start))
+}

@@ -1,0 +1,191 @@
+//! The distinct bytes of a model that a span used. A cached, mapped page raises no event, so this
+//! rests on samples of the page tables, and no one method is right everywhere.
+
+use std::ops::Range;
+
+use rangemap::RangeSet;
+
+use super::{Bound, WorkingSetMethod, layout::length, page_set::PageSet};
+
+/// An effect below this share of the figure does not change its method or bound.
+const NEGLIGIBLE: f64 = 0.01;
+
+/// Accessed bits, cleared at the span's start and counted at its end.
+const REFERENCED: &str = "referenced";
+/// Every page that was mapped at either end of the span, or came or went during it.
+const MAPPED_OR_LOADED: &str = "mapped-or-loaded";
+/// The ranges that read calls returned.
+const READ: &str = "read";
+
+#[derive(Clone, Copy, Debug)]
+pub struct Estimate {
+    pub bytes: u64,
+    pub method: WorkingSetMethod,
+    /// What to give instead where only a lower bound will do.
+    floor_bytes: u64,
+}
+
+impl Estimate {
+    pub const NOTHING: Self = Self::new(0, REFERENCED, Bound::Exact);
+
+    const fn new(bytes: u64, method: &'static str, bound: Bound) -> Self {
+        Self { bytes, method: WorkingSetMethod { method, bound }, floor_bytes: bytes }
+    }
+
+    fn with_part_missing(self) -> Self {
+        let method = if self.method.method == READ { READ } else { REFERENCED };
+        Self::new(self.floor_bytes, method, Bound::Lower)
+    }
+
+    /// The figure for a whole of which this is the known part; `unknown` says why there is a rest.
+    pub fn of_whole(self, unknown: Option<&str>) -> Result<Self, &str> {
+        match unknown {
+            None => Ok(self),
+            Some(reason) if self.floor_bytes == 0 => Err(reason),
+            Some(_) => Ok(self.with_part_missing()),
+        }
+    }
+
+    /// Of two sets with no byte in common. The larger names the method.
+    pub fn plus(self, other: Self) -> Self {
+        let larger = if other.bytes > self.bytes { other } else { self };
+        let bound = self.method.bound.max(other.method.bound);
+        let sum = Self::new(self.bytes + other.bytes, larger.method.method, bound);
+        let sum = Self { floor_bytes: self.floor_bytes + other.floor_bytes, ..sum };
+        if bound == Bound::Lower { sum.with_part_missing() } else { sum }
+    }
+}
+
+/// What one span shows of one file.
+pub struct Evidence {
+    pub mapped_at_start: PageSet,
+    /// In any of the span's samples.
+    pub mapped: PageSet,
+    /// Each sampled mapping's part of the file, and how many of its bytes were referenced.
+    pub referenced: Vec<(Range<u64>, u64)>,
+    /// By a fault of their own, or by populate or mlock.
+    pub faulted: PageSet,
+    pub inserted: PageSet,
+    pub evicted: PageSet,
+    pub read: RangeSet<u64>,
+    pub all_held: bool,
+    pub unsampled: Option<String>,
+}
+
+impl Evidence {
+    pub fn new(page_size: u64) -> Self {
+        let none = PageSet::new(page_size);
+        Self {
+            mapped_at_start: none.clone(),
+            mapped: none.clone(),
+            referenced: Vec::new(),
+            faulted: none.clone(),
+            inserted: none.clone(),
+            evicted: none,
+            read: RangeSet::new(),
+            all_held: true,
+            unsampled: None,
+        }
+    }
+
+    pub fn is_of_mapping(&self) -> bool {
+        !self.referenced.is_empty() || self.faulted.bytes() > 0
+    }
+
+    pub fn estimate(&self, file_size: u64) -> Estimate {
+        let mut estimate = if !self.is_of_mapping() {
+            Estimate::new(self.read.iter().map(length).sum(), READ, Bound::Exact)
+        } else if self.is_under_pressure() {
+            let upper = Estimate::new(self.superset().bytes(), MAPPED_OR_LOADED, Bound::Upper);
+            Estimate { floor_bytes: self.by_accessed_bits().bytes, ..upper }
+        } else {
+            let unmapped = |bytes| length(bytes) - self.mapped.bytes_within(bytes);
+            let only_read = Estimate::new(self.read.iter().map(unmapped).sum(), READ, Bound::Exact);
+            self.by_accessed_bits().plus(only_read)
+        };
+        estimate.bytes = estimate.bytes.min(file_size);
+        estimate.floor_bytes = estimate.floor_bytes.min(file_size);
+        estimate
+    }
+
+    /// Reclaim clears accessed bits and takes pages away, so they would count too few.
+    fn is_under_pressure(&self) -> bool {
+        self.evicted.bytes() as f64 > NEGLIGIBLE * self.referenced_bytes().0 as f64
+    }
+
+    /// Every page that the span can have used.
+    fn superset(&self) -> PageSet {
+        let mut pages = self.mapped.clone();
+        for more in [&self.mapped_at_start, &self.faulted, &self.inserted, &self.evicted] {
+            pages |= more;
+        }
+        self.read.iter().for_each(|bytes| pages.insert(bytes));
+        pages
+    }
+
+    fn by_accessed_bits(&self) -> Estimate {
+        let (referenced, overlapping) = self.referenced_bytes();
+        let bytes = referenced.max(self.faulted.bytes());
+        let matters = |effect: u64| effect as f64 > NEGLIGIBLE * bytes as f64;
+        let mut known = self.mapped_at_start.clone();
+        known |= &self.faulted;
+        let bound = if !self.all_held
+            // Pages that the target dropped from its page table took their bits with them.
+            || matters(known.bytes_not_in(&self.mapped))
+            || (overlapping && matters(self.mapped.bytes().saturating_sub(bytes)))
+        {
+            Bound::Lower
+        } else if matters(self.mapped.bytes_not_in(&known)) {
+            // The kernel maps a touched page's neighbours too, and marks them all as accessed.
+            Bound::Upper
+        } else {
+            Bound::Exact
+        };
+        Estimate::new(bytes, REFERENCED, bound)
+    }
+
+    /// Totals of overlapping mappings cannot be united, so only the largest counts. Also gives
+    /// whether any was left out.
+    fn referenced_bytes(&self) -> (u64, bool) {
+        let mut largest_first: Vec<_> = self.referenced.iter().collect();
+        largest_first.sort_by_key(|(_, bytes)| std::cmp::Reverse(*bytes));
+        let (mut counted, mut total, mut left_out) = (RangeSet::new(), 0, false);
+        for (range, bytes) in largest_first {
+            if *bytes == 0 || range.is_empty() {
+                continue;
+            }
+            if counted.overlaps(range) {
+                left_out = true;
+            } else {
+                counted.insert(range.clone());
+                total += bytes;
+            }
+        }
+        (total, left_out)
+    }
+}
+
+/// The working set of several spans in one file.
+pub fn merge(spans: &[&Evidence], file_size: u64) -> Estimate {
+    let used: Vec<_> = (spans.iter().map(|&span| (span, span.estimate(file_size))))
+        .filter(|(_, estimate)| estimate.bytes > 0)
+        .collect();
+    let Some(&(span, largest)) = used.iter().max_by_key(|(_, estimate)| estimate.bytes) else {
+        return Estimate::NOTHING;
+    };
+    if used.len() == 1 {
+        largest
+    } else if largest.method.method == REFERENCED {
+        // Totals cannot be united; the other two methods know their pages.
+        largest.with_part_missing()
+    } else if used.iter().all(|(span, _)| !span.is_of_mapping()) {
+        let read: RangeSet<u64> = used.iter().flat_map(|(span, _)| span.read.clone()).collect();
+        Estimate::new(read.iter().map(length).sum(), READ, Bound::Exact)
+    } else {
+        let mut pages = span.superset();
+        used.iter().for_each(|(span, _)| pages |= &span.superset());
+        let upper = Estimate::new(pages.bytes().min(file_size), MAPPED_OR_LOADED, Bound::Upper);
+        let floors = used.iter().map(|(_, estimate)| estimate.floor_bytes);
+        Estimate { floor_bytes: floors.max().unwrap_or(0), ..upper }
+    }
+}

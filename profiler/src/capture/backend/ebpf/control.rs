@@ -1,0 +1,87 @@
+//! The filters that the kernel programs apply, set through shared memory.
+
+use std::{
+    ops::Range,
+    os::fd::{AsFd, AsRawFd},
+    sync::atomic::{Ordering, fence},
+};
+
+use anyhow::{Result, bail};
+use aya::maps::Map;
+use faultscope_ebpf::control::{ANY_DEVICE, Control, DESCRIPTOR_SLOTS, MAX_FILES, process_bit};
+use memmap2::{MmapOptions, MmapRaw};
+
+use crate::{
+    capture::backend::{CacheKey, calls},
+    trace::FileId,
+};
+
+pub struct Filters {
+    memory: MmapRaw,
+    watched_descriptors: Vec<i32>,
+}
+
+impl Filters {
+    pub const MAX_FILES: usize = MAX_FILES;
+
+    pub(super) fn map(map: Map) -> Result<Self> {
+        let Map::Array(array) = map else { bail!("the control map is not an array") };
+        let memory =
+            MmapOptions::new().len(size_of::<Control>()).map_raw(array.fd().as_fd().as_raw_fd())?;
+        let filters = Self { memory, watched_descriptors: Vec::new() };
+        for &(number, report_when, hold_when) in calls::RULES {
+            let rule = &filters.control().syscalls[number as usize];
+            rule.report_when.set(report_when);
+            rule.hold_when.set(hold_when);
+        }
+        Ok(filters)
+    }
+
+    fn control(&self) -> &Control {
+        // SAFETY: the mapping is page-aligned and large enough, and `Control` is made of words for
+        // which any value is valid and which may change at any time.
+        unsafe { &*self.memory.as_ptr().cast() }
+    }
+
+    /// From now on threads are held for the calling thread, until it ends.
+    pub fn start_holding(&self) {
+        self.control().tracer_tid.set(nix::unistd::gettid().as_raw() as u64);
+    }
+
+    pub fn stop_holding(&self) {
+        self.control().tracer_tid.set(0);
+    }
+
+    pub fn watch_process(&self, pid: u32, watched: bool) {
+        let (word, bit) = process_bit(pid);
+        let word = &self.control().processes[word];
+        word.set(if watched { word.get() | bit } else { word.get() & !bit });
+    }
+
+    /// Files are added in the order of their ids.
+    pub fn watch_file(&self, id: FileId, key: CacheKey) {
+        let slot = &self.control().files[id as usize];
+        slot.inode.set(key.inode);
+        slot.device.set(key.device.map_or(ANY_DEVICE, u64::from));
+        fence(Ordering::Release);
+        self.control().file_count.set(u64::from(id) + 1);
+    }
+
+    pub fn watch_no_files(&self) {
+        self.control().file_count.set(0);
+    }
+
+    pub fn set_descriptors(&mut self, fds: impl Iterator<Item = i32>) {
+        let slots: Vec<_> = fds.map(|fd| fd % DESCRIPTOR_SLOTS as i32).collect();
+        // No slot that stays watched is ever cleared, since other threads run on meanwhile.
+        for slot in self.watched_descriptors.iter().chain(&slots) {
+            self.control().descriptors[*slot as usize].set(slots.contains(slot).into());
+        }
+        self.watched_descriptors = slots;
+    }
+
+    pub fn set_model_addresses(&self, addresses: Range<u64>) {
+        self.control().models_start.set(addresses.start);
+        self.control().models_end.set(addresses.end);
+    }
+}

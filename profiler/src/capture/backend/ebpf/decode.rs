@@ -1,0 +1,46 @@
+//! Ring-buffer records as observations.
+
+use faultscope_ebpf::records::{Fault, Folio, Header, Probe, Syscall, flag, kind};
+use zerocopy::FromBytes;
+
+use crate::capture::backend::{Observation, Registers, Seen, calls};
+
+pub fn observation(record: &[u8], page_size: u64) -> Option<Observation> {
+    let (header, _) = Header::read_from_prefix(record).ok()?;
+    Some(Observation {
+        time_ns: header.time_ns,
+        tid: header.tid,
+        slept: header.flags & flag::SLEPT != 0,
+        held: header.flags & flag::HELD != 0,
+        seen: seen(&header, record, page_size),
+    })
+}
+
+fn seen(header: &Header, record: &[u8], page_size: u64) -> Option<Seen> {
+    Some(match header.kind {
+        kind::FAULT => {
+            let Fault { start_ns, address, .. } = Fault::read_from_bytes(record).ok()?;
+            let major = header.flags & flag::MAJOR != 0;
+            Seen::Fault { start_ns: (start_ns != 0).then_some(start_ns), address, major }
+        }
+        kind::INSERTION | kind::EVICTION => {
+            let Folio { page_index, pages, file, .. } = Folio::read_from_bytes(record).ok()?;
+            let pages = page_index..page_index + u64::from(pages);
+            match header.kind {
+                kind::INSERTION => Seen::Inserted { file, pages },
+                _ => Seen::Evicted { file, pages },
+            }
+        }
+        kind::SYSCALL => {
+            let raw = Syscall::read_from_bytes(record).ok()?;
+            let call = calls::decode(raw.number, raw.arguments, raw.result, page_size)?;
+            Seen::Call { start_ns: raw.start_ns, call }
+        }
+        kind::PROBE => {
+            let Probe { address, stack_pointer, link_register, arguments, .. } =
+                Probe::read_from_bytes(record).ok()?;
+            Seen::Probe(Registers { address, stack_pointer, link_register, arguments })
+        }
+        _ => return None,
+    })
+}

@@ -1,0 +1,141 @@
+//! The eBPF back end: attaches the kernel programs and reads what they report.
+
+mod control;
+mod decode;
+mod programs;
+
+use std::{
+    collections::HashMap,
+    fs::File,
+    io,
+    os::fd::{AsFd, BorrowedFd},
+};
+
+use anyhow::{Context, Result};
+use aya::maps::{MapData, PerCpuArray, RingBuf};
+pub use control::Filters;
+use faultscope_ebpf::records::loss;
+use programs::Programs;
+
+use super::{
+    Observation, ProbeKind, Seen,
+    perf_event::{FaultEvent, PerfEvent},
+    tracefs::PageCacheEvents,
+};
+
+const LOSS_CAUSES: [(u32, &str); loss::CAUSES as usize] = [
+    (loss::RING_FULL_FAULT, "faults: ring buffer full"),
+    (loss::RING_FULL_CACHE, "page cache: ring buffer full"),
+    (loss::RING_FULL_CALL, "calls: ring buffer full"),
+    (loss::THREAD_TABLE_FULL, "too many threads"),
+];
+
+pub struct Ebpf {
+    pub filters: Filters,
+    pub page_cache_events: PageCacheEvents,
+    programs: Programs,
+    ring: RingBuf<MapData>,
+    losses: PerCpuArray<MapData, u64>,
+    _tracepoints: [PerfEvent; 2],
+    /// Entry, major exit and minor exit, by thread. They are not inherited: a thread born while
+    /// its parent was being attached to would have them twice, or not at all.
+    threads: HashMap<u32, [PerfEvent; 3]>,
+    /// The kernel's count of exits on the threads no longer watched.
+    faults_counted: u64,
+    faults_received: u64,
+    page_size: u64,
+}
+
+impl Ebpf {
+    pub fn check_privileges() -> Result<()> {
+        programs::check_privileges()
+    }
+
+    pub fn load() -> Result<Self> {
+        let events = PageCacheEvents::find()?;
+        let mut programs = Programs::load(&events.layout)
+            .context("this kernel does not take the eBPF programs; they need Linux 5.8 or later")?;
+        let attach = |id, name| PerfEvent::tracepoint(id)?.with_program(programs.fd(name));
+        let tracepoints = [
+            attach(events.insertion_id, "folio_inserted").context("cannot watch the page cache")?,
+            attach(events.eviction_id, "folio_evicted").context("cannot watch the page cache")?,
+        ];
+        Ok(Self {
+            filters: Filters::map(programs.take_map("CONTROL")?)?,
+            ring: programs.take_map("RECORDS")?.try_into()?,
+            losses: programs.take_map("LOSSES")?.try_into()?,
+            page_cache_events: events,
+            programs,
+            _tracepoints: tracepoints,
+            threads: HashMap::new(),
+            faults_counted: 0,
+            faults_received: 0,
+            page_size: procfs::page_size(),
+        })
+    }
+
+    /// Readable when the ring is filling up.
+    pub fn wakeup_fd(&self) -> BorrowedFd<'_> {
+        self.ring.as_fd()
+    }
+
+    pub fn watch_thread(&mut self, tid: u32) -> io::Result<()> {
+        let open = |event, name| {
+            PerfEvent::faults(event, tid)?.with_program(self.programs.fd(name))?.enabled()
+        };
+        let events = [
+            open(FaultEvent::Entry, "fault_entry")?,
+            open(FaultEvent::MajorExit, "major_fault_exit")?,
+            open(FaultEvent::MinorExit, "minor_fault_exit")?,
+        ];
+        self.threads.insert(tid, events);
+        Ok(())
+    }
+
+    pub fn forget_thread(&mut self, tid: u32) {
+        if let Some([_entry, major, minor]) = self.threads.remove(&tid) {
+            self.faults_counted += major.finish().unwrap_or(0) + minor.finish().unwrap_or(0);
+        }
+    }
+
+    /// The probe lasts as long as the result.
+    pub fn probe(
+        &self,
+        code: &File,
+        offset: u64,
+        pid: u32,
+        kind: ProbeKind,
+    ) -> io::Result<PerfEvent> {
+        let name = match kind {
+            ProbeKind::Hold => "probe_and_hold",
+            ProbeKind::Pass => "probe_and_pass",
+            ProbeKind::HoldIfUnmappingModel => "hold_before_unmap",
+        };
+        PerfEvent::uprobe(code, offset, pid)?.with_program(self.programs.fd(name))?.enabled()
+    }
+
+    /// The oldest observation not yet given.
+    pub fn next(&mut self) -> Option<Observation> {
+        loop {
+            if let Some(observation) = decode::observation(&self.ring.next()?, self.page_size) {
+                self.faults_received +=
+                    u64::from(matches!(observation.seen, Some(Seen::Fault { .. })));
+                return Some(observation);
+            }
+        }
+    }
+
+    /// Counts by cause. Every thread must be forgotten and the ring drained first.
+    pub fn losses(&mut self) -> Vec<(&'static str, u64)> {
+        self.programs.print_diagnostics();
+        let count = |cause| self.losses.get(&cause, 0).map_or(0, |per_cpu| per_cpu.iter().sum());
+        let mut losses = LOSS_CAUSES.map(|(cause, name)| (name, count(cause))).to_vec();
+        // The kernel skips a program, silently, while another one runs on that CPU.
+        let accounted = self.faults_received + count(loss::RING_FULL_FAULT);
+        losses.push(("faults: program skipped", self.faults_counted.saturating_sub(accounted)));
+        let skipped = ["folio_inserted", "folio_evicted"].map(|name| self.programs.skips(name));
+        losses.push(("page cache: program skipped", skipped.iter().sum()));
+        losses.retain(|&(_, count)| count > 0);
+        losses
+    }
+}

@@ -1,0 +1,205 @@
+//! A memory limit, as a cgroup below the one that faultscope runs in.
+
+use std::{
+    fs, io,
+    os::unix::process::CommandExt,
+    path::{Path, PathBuf},
+    process::{self, Command},
+};
+
+use anyhow::{Context, Result, anyhow, bail};
+
+use super::proc;
+
+const PREFIX: &str = "faultscope-";
+/// Set for the copy of faultscope that runs inside a systemd scope.
+pub const IN_SCOPE: &str = "FAULTSCOPE_IN_SCOPE";
+
+#[derive(Clone, Copy, PartialEq)]
+enum Version {
+    One,
+    Two,
+}
+
+/// A process's cgroup in the hierarchy that has the memory controller.
+#[derive(Clone)]
+pub struct Cgroup {
+    path: PathBuf,
+    version: Version,
+}
+
+impl Cgroup {
+    pub fn of(pid: u32) -> Option<Self> {
+        let memberships = proc::text(pid, "cgroup").ok()?;
+        let member_of = |controller: &str| {
+            memberships.lines().find_map(|line| {
+                let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
+                controllers.split(',').any(|name| name == controller).then_some(Path::new(path))
+            })
+        };
+        let (version, path) = match member_of("memory") {
+            Some(path) => (Version::One, path),
+            None => (Version::Two, member_of("")?),
+        };
+        proc::mounts(process::id()).into_iter().find_map(|mount| {
+            let is_hierarchy = match version {
+                Version::One => {
+                    mount.fs_type == "cgroup" && mount.super_options.contains_key("memory")
+                }
+                Version::Two => mount.fs_type == "cgroup2",
+            };
+            let inside = path.strip_prefix(&mount.root).ok().filter(|_| is_hierarchy)?;
+            Some(Self { path: mount.mount_point.join(inside), version })
+        })
+    }
+
+    /// How many processes in it the kernel has killed for memory.
+    pub fn oom_kills(&self) -> Option<u64> {
+        let file =
+            if self.version == Version::One { "memory.oom_control" } else { "memory.events" };
+        // The root of cgroup v2 has no such file, and holds the whole system.
+        let counters = self.read(file).or_else(|_| fs::read_to_string("/proc/vmstat")).ok()?;
+        counters.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok())
+    }
+
+    fn read(&self, file: &str) -> io::Result<String> {
+        fs::read_to_string(self.path.join(file))
+    }
+
+    fn write(&self, file: &str, value: impl ToString) -> io::Result<()> {
+        let mut file = fs::OpenOptions::new().write(true).open(self.path.join(file))?;
+        io::Write::write_all(&mut file, value.to_string().as_bytes())
+    }
+
+    fn lists(&self, file: &str, word: &str) -> bool {
+        self.read(file).is_ok_and(|words| words.split_whitespace().any(|listed| listed == word))
+    }
+
+    fn create_child(&self, suffix: &str) -> io::Result<Self> {
+        let path = self.path.join(format!("{PREFIX}{}{suffix}", process::id()));
+        fs::create_dir(&path)?;
+        Ok(Self { path, version: self.version })
+    }
+
+    /// Removes the empty cgroups of earlier runs that were killed.
+    pub fn remove_leftovers(&self) {
+        for entry in fs::read_dir(&self.path).into_iter().flatten().flatten() {
+            let name = entry.file_name();
+            let owner = name
+                .to_str()
+                .and_then(|name| name.strip_prefix(PREFIX)?.split('-').next()?.parse().ok());
+            if owner.is_some_and(|pid| pid == process::id() || !proc::path(pid, "").exists()) {
+                let _ = fs::remove_dir(entry.path());
+            }
+        }
+    }
+
+    /// Moves whatever still runs in it to `home`.
+    fn dissolve_into(&self, home: &Self) {
+        for pid in self.read("cgroup.procs").unwrap_or_default().lines() {
+            let _ = home.write("cgroup.procs", pid);
+        }
+        let _ = fs::remove_dir(&self.path);
+    }
+}
+
+pub struct MemoryLimit {
+    parent: Cgroup,
+    limited: Cgroup,
+    /// Where faultscope moved itself, because on cgroup v2 a parent may hold no process.
+    _aside: Option<Aside>,
+    home: Cgroup,
+}
+
+struct Aside {
+    parent: Cgroup,
+    leaf: Cgroup,
+}
+
+impl MemoryLimit {
+    /// May start faultscope again inside a systemd scope, and then does not return.
+    pub fn create(bytes: u64) -> Result<Self> {
+        let parent = Cgroup::of(process::id())
+            .context("--memory-limit needs the memory cgroup controller, which is not mounted")?;
+        let ready =
+            parent.version == Version::One || parent.lists("cgroup.subtree_control", "memory");
+        let aside = if ready { None } else { Some(Aside::step(&parent)?) };
+        let limited = parent.create_child("").map_err(|error| {
+            anyhow!(
+                "--memory-limit cannot make a cgroup in {}: {error}; run it with sudo",
+                parent.path.display()
+            )
+        })?;
+        let file =
+            if parent.version == Version::One { "memory.limit_in_bytes" } else { "memory.max" };
+        let home = aside.as_ref().map_or(&parent, |aside| &aside.leaf).clone();
+        let limit = Self { parent, limited, _aside: aside, home };
+        limit
+            .limited
+            .write(file, bytes)
+            .with_context(|| format!("--memory-limit cannot set {file}"))?;
+        Ok(limit)
+    }
+
+    pub fn admit(&self, pid: u32) -> Result<()> {
+        self.limited.write("cgroup.procs", pid).with_context(|| {
+            format!("cannot move the command into a cgroup in {}", self.parent.path.display())
+        })
+    }
+}
+
+impl Drop for MemoryLimit {
+    fn drop(&mut self) {
+        self.limited.dissolve_into(&self.home);
+    }
+}
+
+impl Aside {
+    fn step(parent: &Cgroup) -> Result<Self> {
+        let alone = parent.read("cgroup.procs").is_ok_and(|pids| pids.lines().count() == 1);
+        if !alone || !parent.lists("cgroup.controllers", "memory") {
+            return Err(restart_in_scope(parent));
+        }
+        let Ok(leaf) = parent.create_child("-profiler") else {
+            return Err(restart_in_scope(parent));
+        };
+        let aside = Self { parent: parent.clone(), leaf };
+        aside.leaf.write("cgroup.procs", process::id())?;
+        if let Err(error) = parent.write("cgroup.subtree_control", "+memory") {
+            bail!(
+                "--memory-limit cannot enable the memory controller in {}: {error}",
+                parent.path.display()
+            );
+        }
+        Ok(aside)
+    }
+}
+
+impl Drop for Aside {
+    fn drop(&mut self) {
+        let _ = self.parent.write("cgroup.subtree_control", "-memory");
+        self.leaf.dissolve_into(&self.parent);
+    }
+}
+
+/// Returns only when that is not possible, with what the user can do instead.
+fn restart_in_scope(parent: &Cgroup) -> anyhow::Error {
+    if Path::new("/run/systemd/system").exists()
+        && std::env::var_os(IN_SCOPE).is_none()
+        && let Ok(myself) = std::env::current_exe()
+    {
+        let _ = Command::new("systemd-run")
+            .args((!nix::unistd::geteuid().is_root()).then_some("--user"))
+            .args(["--scope", "--quiet", "--collect", "--property=Delegate=yes", "--"])
+            .arg(myself)
+            .args(std::env::args_os().skip(1))
+            .env(IN_SCOPE, "1")
+            .exec();
+    }
+    let path = parent.path.display();
+    anyhow!(
+        "--memory-limit cannot make a memory cgroup in {path}; start faultscope as the only process \
+         of a cgroup that lists `memory` in cgroup.controllers or, in the root cgroup, first run \
+         `echo +memory > {path}/cgroup.subtree_control`"
+    )
+}

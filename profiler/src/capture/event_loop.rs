@@ -1,0 +1,158 @@
+//! Waits on the ring, the target, markers, signals and timers, and hands each to the session.
+
+use std::{
+    collections::HashSet,
+    os::{
+        fd::{AsFd, BorrowedFd, OwnedFd},
+        unix::net::UnixListener,
+    },
+    time::Duration,
+};
+
+use anyhow::Result;
+use nix::{
+    sys::{
+        signal::{SigSet, Signal, kill},
+        signalfd::{SfdFlags, SignalFd},
+    },
+    unistd::Pid,
+};
+use tokio::{
+    io::{AsyncWriteExt, Interest, unix::AsyncFd},
+    sync::mpsc,
+    time::{Instant, MissedTickBehavior, interval, sleep_until},
+};
+
+use super::{
+    phases::{markers, tracker::Cue},
+    progress::Progress,
+    session::Session,
+};
+use crate::trace::PhaseSource;
+
+const DRAIN_EVERY: Duration = Duration::from_millis(100);
+/// At most this much of the run is lost if faultscope is killed.
+const FLUSH_EVERY: Duration = Duration::from_secs(1);
+/// Between asking the command to end and killing it.
+const GRACE: Duration = Duration::from_secs(5);
+
+/// The signals that the loop takes; every thread must block them.
+pub fn signals() -> SigSet {
+    SigSet::from_iter([
+        Signal::SIGCHLD,
+        Signal::SIGINT,
+        Signal::SIGQUIT,
+        Signal::SIGTERM,
+        Signal::SIGHUP,
+    ])
+}
+
+fn readiness(fd: BorrowedFd) -> Result<AsyncFd<OwnedFd>> {
+    let owned = fd.try_clone_to_owned()?;
+    // SAFETY: the descriptor is owned, so it stays open and the same for as long as the result.
+    Ok(unsafe { AsyncFd::register_with_interest(owned, Interest::READABLE) }?)
+}
+
+pub struct EventLoop<'a> {
+    pub session: &'a mut Session,
+    /// The command's process, or `None` when attached to a running one.
+    pub launched: Option<u32>,
+    pub markers: UnixListener,
+    pub output_phases: mpsc::UnboundedReceiver<String>,
+    pub duration: Option<Duration>,
+    pub progress: Option<Progress>,
+}
+
+impl EventLoop<'_> {
+    /// Runs until the target ends or, if attached, until told to stop. `on_start` is called once
+    /// the target is really running. Gives the phases that the output announced.
+    pub fn run(self, on_start: impl FnOnce() -> Result<()>) -> Result<HashSet<String>> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        runtime.block_on(self.wait(on_start))
+    }
+
+    async fn wait(self, on_start: impl FnOnce() -> Result<()>) -> Result<HashSet<String>> {
+        let Self { session, launched, markers, mut output_phases, duration, progress } = self;
+        let flags = SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC;
+        let signals = SignalFd::with_flags(&signals(), flags)?;
+        let signalled = readiness(signals.as_fd())?;
+        let ring = readiness(session.backend.wakeup_fd())?;
+        markers.set_nonblocking(true)?;
+        let listener = tokio::net::UnixListener::from_std(markers)?;
+        let (marker_sender, mut markers) = mpsc::channel(1);
+        let [mut drains, mut flushes] = [DRAIN_EVERY, FLUSH_EVERY].map(interval);
+        drains.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        flushes.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut deadline = duration
+            .and_then(|time| Instant::now().checked_add(time))
+            .map(|at| (at, Signal::SIGTERM));
+        let (mut on_start, mut announced) = (Some(on_start), HashSet::new());
+
+        loop {
+            if let Some(on_start) =
+                on_start.take_if(|_| launched.is_none() || session.root_has_execed)
+            {
+                on_start()?;
+            }
+            if session.root_end.is_some() {
+                return Ok(announced);
+            }
+            // A signal for the target, and whether it has had it already.
+            let mut request = None;
+            tokio::select! {
+                ready = signalled.readable() => {
+                    ready?.clear_ready();
+                    while let Some(info) = signals.read_signal()? {
+                        let signal = Signal::try_from(info.ssi_signo as i32)?;
+                        if signal != Signal::SIGCHLD {
+                            // The terminal signals the whole foreground group.
+                            request = Some((signal, info.ssi_code == libc::SI_KERNEL));
+                        }
+                    }
+                    session.reap();
+                }
+                ready = ring.readable() => {
+                    ready?.clear_ready();
+                    session.drain();
+                }
+                Ok((mut client, _)) = listener.accept() => {
+                    let pid = client.peer_cred().ok().and_then(|peer| peer.pid());
+                    if pid.is_some_and(|pid| session.traces(pid as u32)) {
+                        tokio::spawn(markers::serve(client, marker_sender.clone()));
+                    } else {
+                        let _ = client.write_all(b"error this process is not being traced\n").await;
+                    }
+                }
+                Some(markers::Marker { cue, done }) = markers.recv() => {
+                    session.outside_cue(PhaseSource::Markers, cue);
+                    drop(done);
+                }
+                Some(name) = output_phases.recv() => {
+                    announced.insert(name.clone());
+                    session.outside_cue(PhaseSource::Output, Cue::Enter { name });
+                }
+                _ = drains.tick() => {
+                    session.drain();
+                    if let Some(progress) = &progress {
+                        progress.show(session.tracker.phase(), session.recorder.totals);
+                    }
+                }
+                _ = flushes.tick() => session.recorder.flush(),
+                () = sleep_until(deadline.map_or_else(Instant::now, |(at, _)| at)), if deadline.is_some() => {
+                    request = deadline.take().map(|(_, signal)| (signal, false));
+                }
+            }
+            let Some((signal, delivered)) = request.filter(|_| session.root_end.is_none()) else {
+                continue;
+            };
+            let Some(pid) = launched else { return Ok(announced) };
+            if !delivered {
+                let _ = kill(Pid::from_raw(pid as i32), signal);
+            }
+            // Ctrl-C is the command's to interpret: an interactive engine uses it to interject.
+            if matches!(signal, Signal::SIGTERM | Signal::SIGHUP) {
+                deadline = Some((Instant::now() + GRACE, Signal::SIGKILL));
+            }
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! Records a trace: starts or attaches to the target, and writes down what the kernel reports.
+
+mod backend;
+mod cgroup;
+mod clock;
+mod event_loop;
+mod models;
+mod phases;
+mod plan;
+mod proc;
+mod progress;
+mod recorder;
+mod recording;
+mod sampler;
+mod session;
+mod target;
+mod user;
+
+use std::{ffi::OsString, path::PathBuf, time::Duration};
+
+pub use phases::{check_name, markers::send as send_marker, output::Rule, recipes::Recipe};
+pub use recording::record;
+pub use target::CannotRun;
+pub use user::Invoker;
+
+use crate::units::SizeOrShare;
+
+pub enum Target {
+    Command(Vec<OsString>),
+    Running(u32),
+}
+
+pub struct Request {
+    pub target: Target,
+    /// When empty, the models are found as the target opens them.
+    pub models: Vec<PathBuf>,
+    pub cold: bool,
+    pub memory_limit: Option<SizeOrShare>,
+    pub working_set: bool,
+    pub duration: Option<Duration>,
+    pub probes: Vec<Recipe>,
+    pub output_rules: Vec<Rule>,
+    pub progress: bool,
+    pub user: Option<Invoker>,
+}

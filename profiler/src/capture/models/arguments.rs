@@ -1,0 +1,74 @@
+//! The model files that can be known before the command starts.
+
+use std::{
+    collections::HashSet,
+    ffi::{OsStr, OsString},
+    fs,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+
+use super::{is_model, stat_key};
+
+/// A diffusers folder keeps its weights one level down.
+const FOLDER_DEPTH: usize = 2;
+/// What makes a folder among the command's arguments a model, rather than any folder.
+const MODEL_FOLDER_MARKS: [&str; 2] = ["config.json", "model_index.json"];
+
+/// The files that `--model` names: any file, the other parts of a split one, a folder's models.
+pub fn expand_named(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for path in paths {
+        let metadata = path.metadata().with_context(|| format!("--model {}", path.display()))?;
+        let found =
+            if metadata.is_dir() { in_folder(path, FOLDER_DEPTH) } else { with_parts(path) };
+        ensure!(
+            !found.is_empty(),
+            "--model {}: no model file is there; name the file",
+            path.display()
+        );
+        files.extend(found);
+    }
+    Ok(distinct(files))
+}
+
+/// The models among a command's arguments, given alone or as `--option=PATH`.
+pub fn in_command(command: &[OsString]) -> Vec<PathBuf> {
+    let candidates = command.iter().skip(1).flat_map(|argument| {
+        let value = argument.as_bytes().splitn(2, |&byte| byte == b'=').nth(1);
+        [argument.as_os_str()].into_iter().chain(value.map(OsStr::from_bytes)).map(Path::new)
+    });
+    let found = candidates.flat_map(|path| {
+        if path.is_dir() && MODEL_FOLDER_MARKS.iter().any(|mark| path.join(mark).is_file()) {
+            in_folder(path, FOLDER_DEPTH)
+        } else if is_model(path, path) {
+            with_parts(path)
+        } else {
+            Vec::new()
+        }
+    });
+    distinct(found.collect())
+}
+
+fn with_parts(path: &Path) -> Vec<PathBuf> {
+    faultscope_weights::split_siblings(path).into_iter().filter(|part| part.is_file()).collect()
+}
+
+fn in_folder(folder: &Path, depth: usize) -> Vec<PathBuf> {
+    let mut entries: Vec<_> =
+        fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    entries.sort();
+    let found = entries.into_iter().flat_map(|path| match path.is_dir() {
+        true if depth > 1 => in_folder(&path, depth - 1),
+        _ => Vec::from_iter(is_model(&path, &path).then_some(path)),
+    });
+    found.collect()
+}
+
+fn distinct(mut files: Vec<PathBuf>) -> Vec<PathBuf> {
+    let mut seen = HashSet::new();
+    files.retain(|path| path.metadata().is_ok_and(|metadata| seen.insert(stat_key(&metadata))));
+    files
+}

@@ -1,0 +1,155 @@
+//! The model files: finding them, describing them, and their place in the page cache.
+
+mod arguments;
+pub mod cache;
+mod header;
+mod identity;
+
+use std::{
+    collections::{HashMap, HashSet},
+    fs::{self, File, Metadata},
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+pub use arguments::{expand_named, in_command};
+pub use header::is_model;
+
+use super::{
+    backend::{CacheKey, Ebpf, Filters},
+    recorder::Recorder,
+};
+use crate::{
+    trace::{Fact, FileId, ModelFile},
+    units::Bytes,
+};
+
+/// Device and inode, as `stat` gives them.
+pub type StatKey = (u64, u64);
+
+pub fn stat_key(metadata: &Metadata) -> StatKey {
+    (metadata.dev(), metadata.ino())
+}
+
+struct Model {
+    /// Kept open so that its inode number cannot pass to another file.
+    _file: File,
+    path: PathBuf,
+    cache_key: CacheKey,
+}
+
+pub struct Models {
+    models: Vec<Model>,
+    ids: HashMap<StatKey, FileId>,
+    /// With size and modification time, since a file can become a model by being written.
+    others: HashSet<(StatKey, u64, i64, i64)>,
+    /// Whether any file that looks like a model counts, or only those that were named.
+    discover: bool,
+    evict: bool,
+}
+
+impl Models {
+    pub fn new(discover: bool, evict: bool) -> Self {
+        Self { models: Vec::new(), ids: HashMap::new(), others: HashSet::new(), discover, evict }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.models.is_empty()
+    }
+
+    /// The model that `link`, an entry of process `pid` under /proc, leads to.
+    pub fn recognise(
+        &mut self,
+        link: &Path,
+        pid: u32,
+        backend: &Ebpf,
+        recorder: &mut Recorder,
+    ) -> Option<FileId> {
+        let metadata = fs::metadata(link).ok().filter(Metadata::is_file)?;
+        let key = stat_key(&metadata);
+        if let Some(&id) = self.ids.get(&key) {
+            return Some(id);
+        }
+        if !self.discover
+            || !self.others.insert((key, metadata.len(), metadata.mtime(), metadata.mtime_nsec()))
+        {
+            return None;
+        }
+        let path = fs::read_link(link).unwrap_or_else(|_| link.to_owned());
+        if !is_model(link, &path) {
+            return None;
+        }
+        self.add(File::open(link).ok()?, path, pid, backend, recorder)
+    }
+
+    /// Starts watching a file as it is seen from process `pid`, before that loads any of it.
+    pub fn add(
+        &mut self,
+        file: File,
+        path: PathBuf,
+        pid: u32,
+        backend: &Ebpf,
+        recorder: &mut Recorder,
+    ) -> Option<FileId> {
+        let metadata = file.metadata().ok()?;
+        if let Some(&id) = self.ids.get(&stat_key(&metadata)) {
+            return Some(id);
+        }
+        if self.models.len() == Filters::MAX_FILES {
+            let limit = Filters::MAX_FILES;
+            recorder.warn(format!(
+                "only the first {limit} model files are traced; choose with --model"
+            ));
+            return None;
+        }
+        let (name, size_bytes) = (path.display().to_string(), metadata.len());
+        let (format, tensors) = header::read(&file, size_bytes);
+        let tensors = tensors.unwrap_or_else(|error| {
+            recorder.warn(format!(
+                "{name}: {error}, so it is reported by offset range; check that the file is whole"
+            ));
+            Vec::new()
+        });
+        if self.evict {
+            cache::evict(&file);
+        }
+        let identity = identity::find(&file, &metadata, pid, &backend.page_cache_events);
+        let cached_bytes = cache::cached_bytes(&file);
+        if let Some(stayed) = cached_bytes.filter(|&bytes| self.evict && bytes > size_bytes / 100) {
+            let why = match identity.filesystem.as_deref() {
+                Some("tmpfs" | "ramfs") => "it lives in memory; copy it to a disk",
+                _ => "another process has it mapped or locked; stop that process",
+            };
+            let stayed = Bytes(stayed);
+            recorder
+                .warn(format!("{name}: {stayed} stayed cached, so this run is not cold: {why}"));
+        }
+        self.check_identity(&name, identity.key, recorder);
+
+        let id = self.models.len() as FileId;
+        let (format, filesystem) = (format.map(str::to_owned), identity.filesystem);
+        let described =
+            ModelFile { id, path: name, size_bytes, format, filesystem, cached_bytes, tensors };
+        recorder.fact(Fact::File(described));
+        backend.filters.watch_file(id, identity.key);
+        self.ids.insert(stat_key(&metadata), id);
+        self.models.push(Model { _file: file, path, cache_key: identity.key });
+        Some(id)
+    }
+
+    fn check_identity(&self, name: &str, key: CacheKey, recorder: &mut Recorder) {
+        if key.device.is_none() {
+            recorder.warn(format!(
+                "{name}: the file behind it could not be identified, so its loads and evictions \
+                 are matched by inode number alone and may be wrong"
+            ));
+        }
+        if let Some(twin) = self.models.iter().find(|model| model.cache_key == key) {
+            recorder.warn(format!(
+                "{name}: the kernel gives it the same identity as {}, which is charged with the \
+                 loads and evictions of both",
+                twin.path.display()
+            ));
+        }
+    }
+}

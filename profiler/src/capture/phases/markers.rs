@@ -1,0 +1,185 @@
+//! The marker protocol: a program writes `phase NAME [tokens=N]` or `step [tokens=N]` to a Unix
+//! socket, and stands still until it is answered. See `docs/phases.md`.
+
+use std::{
+    env, fs,
+    io::{self, BufRead, BufReader, Write},
+    os::{
+        linux::net::SocketAddrExt,
+        unix::{
+            fs::FileTypeExt,
+            net::{SocketAddr, UnixListener, UnixStream},
+        },
+    },
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail};
+use nix::sys::stat::{Mode, umask};
+use tempfile::TempPath;
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt},
+    sync::{mpsc, oneshot},
+};
+
+use super::{check_name, tracker::Cue};
+use crate::capture::proc;
+
+pub const SOCKET_VARIABLE: &str = "FAULTSCOPE_SOCKET";
+const PREFIX: &str = "faultscope-";
+const SUFFIX: &str = ".sock";
+/// Tried after the usual temporary folder, which Android lacks and whose path may be too long.
+const OTHER_FOLDERS: [&str; 2] = ["/tmp", "/data/local/tmp"];
+const MAX_LINE_BYTES: u64 = 4096;
+
+pub struct Socket {
+    pub listener: UnixListener,
+    pub path: Option<TempPath>,
+}
+
+/// A cue whose sender waits until `done` is dropped.
+pub struct Marker {
+    pub cue: Cue,
+    pub done: oneshot::Sender<()>,
+}
+
+impl Socket {
+    /// Any user may connect, since the command can change user; the session checks who it is.
+    /// No other thread may be running.
+    pub fn for_command() -> Result<Self> {
+        let mut folders = [env::temp_dir()].into_iter().chain(OTHER_FOLDERS.map(PathBuf::from));
+        let usual_mask = umask(Mode::from_bits_truncate(0o111));
+        let bound = folders.find_map(|folder| {
+            remove_leftovers(&folder);
+            let mut names = tempfile::Builder::new();
+            names
+                .prefix(PREFIX)
+                .suffix(SUFFIX)
+                .make_in(folder, |path| UnixListener::bind(path))
+                .ok()
+        });
+        umask(usual_mask);
+        let (listener, path) = bound
+            .context("cannot make the marker socket; set TMPDIR to a writable folder")?
+            .into_parts();
+        Ok(Self { listener, path: Some(path) })
+    }
+
+    pub fn for_running(pid: u32) -> Result<Self> {
+        let listener = UnixListener::bind_addr(&abstract_address(pid)?).with_context(|| {
+            format!("another faultscope is attached to process {pid}; end that one first")
+        })?;
+        Ok(Self { listener, path: None })
+    }
+}
+
+fn abstract_address(pid: u32) -> io::Result<SocketAddr> {
+    SocketAddr::from_abstract_name(format!("{PREFIX}{pid}"))
+}
+
+/// Removes the sockets of earlier runs that were killed.
+fn remove_leftovers(folder: &Path) {
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        let name = entry.file_name();
+        let is_ours =
+            name.to_str().is_some_and(|name| name.starts_with(PREFIX) && name.ends_with(SUFFIX));
+        // A datagram socket cannot connect to a live one either, but is then told another reason.
+        let is_dead = || {
+            let probe = std::os::unix::net::UnixDatagram::unbound()
+                .and_then(|probe| probe.connect(entry.path()));
+            probe.is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
+        };
+        if is_ours && entry.file_type().is_ok_and(|kind| kind.is_socket()) && is_dead() {
+            let _ = fs::remove_file(entry.path());
+        }
+    }
+}
+
+/// Answers one client until it leaves. A client that stalls holds up only this task.
+pub async fn serve(stream: tokio::net::UnixStream, session: mpsc::Sender<Marker>) -> Option<()> {
+    let mut stream = tokio::io::BufReader::new(stream);
+    loop {
+        let mut line = Vec::new();
+        let length = (&mut stream).take(MAX_LINE_BYTES).read_until(b'\n', &mut line).await.ok()?;
+        if length == 0 {
+            return None;
+        }
+        if length as u64 == MAX_LINE_BYTES {
+            return stream.write_all(b"error the line is too long\n").await.ok();
+        }
+        let answer = match parse(&line) {
+            Ok(cue) => {
+                let (done, handled) = oneshot::channel();
+                session.send(Marker { cue, done }).await.ok()?;
+                let _ = handled.await;
+                "ok\n".to_owned()
+            }
+            Err(reason) => format!("error {reason}\n"),
+        };
+        stream.write_all(answer.as_bytes()).await.ok()?;
+    }
+}
+
+fn parse(line: &[u8]) -> Result<Cue, String> {
+    let line = str::from_utf8(line).map_err(|_| "the line is not UTF-8")?;
+    let mut words = line.trim_start_matches('\u{feff}').split_whitespace();
+    let name = match words.next().unwrap_or_default().to_ascii_lowercase().as_str() {
+        "phase" => Some(check_name(words.next().unwrap_or_default())?),
+        "step" => None,
+        _ => return Err("expected `phase NAME [tokens=N]` or `step [tokens=N]`".to_owned()),
+    };
+    let mut tokens = None;
+    for word in words {
+        let (key, value) =
+            word.split_once('=').ok_or("expected key=value; a phase name is one word")?;
+        if key.eq_ignore_ascii_case("tokens") {
+            tokens = Some(value.parse().map_err(|_| "tokens= takes a whole number")?);
+        }
+    }
+    Ok(name.map_or(Cue::Step { tokens }, |name| Cue::Begin { name, tokens }))
+}
+
+/// Sends one line to the faultscope that traces this process, if one does.
+pub fn send(line: &str) -> Result<()> {
+    let stream = match env::var_os(SOCKET_VARIABLE) {
+        Some(path) => UnixStream::connect(path).ok(),
+        None => proc::ancestry(std::process::id())
+            .find_map(|pid| UnixStream::connect_addr(&abstract_address(pid).ok()?).ok()),
+    };
+    let Some(mut stream) = stream else { return Ok(()) };
+    // A profiler that has just stopped must not break the script that it was tracing.
+    let mut answer = String::new();
+    let _ = stream.write_all(format!("{line}\n").as_bytes());
+    let _ = BufReader::new(stream).read_line(&mut answer);
+    match answer.strip_prefix("error ") {
+        Some(reason) => bail!("the marker was refused: {}", reason.trim_end()),
+        None => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lines_read_the_same_however_they_were_saved() {
+        let expected = Ok(Cue::Begin { name: "décode".into(), tokens: Some(3) });
+        for line in ["phase décode tokens=3\n", "\u{feff} PHASE\tdécode  x=y Tokens=3\r\n"] {
+            assert_eq!(parse(line.as_bytes()), expected);
+        }
+        assert_eq!(parse(b"step"), Ok(Cue::Step { tokens: None }));
+    }
+
+    #[test]
+    fn a_bad_line_names_its_fault() {
+        for (line, reason) in [
+            (&b"phase\n"[..], "one word"),
+            (b"phase two words\n", "one word"),
+            (b"phase \xff\n", "UTF-8"),
+            (b"step tokens=-1\n", "whole number"),
+            (b"\n", "expected `phase"),
+        ] {
+            assert!(parse(line).unwrap_err().contains(reason), "{line:?}");
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! Reading /proc. A thread id works wherever a process id does, also once the first thread is gone.
+//!
+//! File and task names there are arbitrary bytes, so text is made valid before it is parsed.
+
+use std::{
+    fs::{self, File},
+    io,
+    os::unix::fs::FileExt,
+    path::PathBuf,
+};
+
+use procfs::{
+    FromRead,
+    process::{MMapPath, MemoryMap, MemoryMaps, MountInfo},
+};
+
+pub fn path(tid: u32, entry: impl std::fmt::Display) -> PathBuf {
+    format!("/proc/{tid}/{entry}").into()
+}
+
+pub fn text(tid: u32, entry: impl std::fmt::Display) -> io::Result<String> {
+    Ok(String::from_utf8_lossy(&fs::read(path(tid, entry))?).into_owned())
+}
+
+/// The value of a `key: value` line.
+pub fn field<'a>(text: &'a str, key: &str) -> Option<&'a str> {
+    text.lines().find_map(|line| Some(line.strip_prefix(key)?.strip_prefix(':')?.trim()))
+}
+
+pub fn status_number(tid: u32, key: &str) -> Option<u32> {
+    field(&text(tid, "status").ok()?, key)?.split_whitespace().next()?.parse().ok()
+}
+
+/// The numbered entries of a folder such as `task` or `fd`.
+pub fn numbers<T: std::str::FromStr>(tid: u32, folder: &str) -> Vec<T> {
+    let entries = fs::read_dir(path(tid, folder)).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
+/// `entry` is `maps` or `smaps`.
+pub fn memory_maps(tid: u32, entry: &str) -> io::Result<Vec<MemoryMap>> {
+    Ok(MemoryMaps::from_read(text(tid, entry)?.as_bytes()).map_err(io::Error::other)?.0)
+}
+
+pub fn mounts(pid: u32) -> Vec<MountInfo> {
+    let text = text(pid, "mountinfo").unwrap_or_default();
+    text.lines().filter_map(|line| MountInfo::from_line(line).ok()).collect()
+}
+
+/// A path that opens a mapping's file. The first choice finds a deleted file too, but needs root.
+pub fn mapped_file(tid: u32, map: &MemoryMap) -> Option<PathBuf> {
+    let MMapPath::Path(name) = &map.pathname else { return None };
+    let by_address = path(tid, format_args!("map_files/{:x}-{:x}", map.address.0, map.address.1));
+    let by_name = || path(tid, "root").join(name.strip_prefix("/").unwrap_or(name));
+    Some(if by_address.exists() { by_address } else { by_name() })
+}
+
+pub fn read_memory<const N: usize>(tid: u32, address: u64) -> Option<[u8; N]> {
+    let mut bytes = [0; N];
+    File::open(path(tid, "mem")).ok()?.read_exact_at(&mut bytes, address).ok()?;
+    Some(bytes)
+}
+
+/// `pid`, its parent, and so on.
+pub fn ancestry(pid: u32) -> impl Iterator<Item = u32> {
+    std::iter::successors(Some(pid), |&pid| status_number(pid, "PPid").filter(|&parent| parent > 0))
+}

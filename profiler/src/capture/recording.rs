@@ -1,0 +1,167 @@
+//! One recording from start to end: the order in which things are set up and taken down.
+
+use std::{
+    fs::File,
+    os::unix::net::UnixListener,
+    thread::{self, JoinHandle},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result};
+use nix::sys::{
+    resource::{Resource, getrlimit, setrlimit},
+    signal::{SigHandler, SigmaskHow, Signal, signal},
+};
+
+use super::{
+    Request, Target,
+    backend::Ebpf,
+    cgroup::{Cgroup, MemoryLimit},
+    event_loop::{self, EventLoop},
+    models::Models,
+    phases::{markers::Socket, output::Relay, probes::Probes},
+    plan::Plan,
+    progress::Progress,
+    recorder::Recorder,
+    session::Session,
+    target::{Child, Launch, counters},
+};
+use crate::trace::Outcome;
+
+/// For the rest of the command's output, which a background job may keep open for good.
+const RELAY_PATIENCE: Duration = Duration::from_millis(500);
+
+pub struct Recorded {
+    pub outcome: Outcome,
+    /// The trace holds what was written before this.
+    pub write_error: Option<std::io::Error>,
+}
+
+/// Writes a trace to `file`, calling `on_start` once the target is really running. No other thread
+/// may be running. Interrupts stay blocked afterwards, so that the report is still written.
+pub fn record(
+    request: &Request,
+    file: File,
+    on_start: impl FnOnce() -> Result<()> + Send,
+) -> Result<Recorded> {
+    let plan = Plan::of(request)?;
+    Ebpf::check_privileges()?;
+    if let Some(own) = Cgroup::of(std::process::id()) {
+        own.remove_leftovers();
+    }
+    let limit = plan.memory_limit_bytes.map(MemoryLimit::create).transpose()?;
+    let signal_mask = event_loop::signals().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+    let (relay, outputs) =
+        (!request.output_rules.is_empty()).then(Relay::open).transpose()?.unzip();
+    let (socket, root, child) = match &request.target {
+        Target::Command(command) => {
+            let socket = Socket::for_command()?;
+            let (user, marker_socket) = (request.user.as_ref(), socket.path.as_deref());
+            let child = Launch { command, user, marker_socket, outputs, signal_mask }.fork()?;
+            (socket, child.pid, Some(child))
+        }
+        &Target::Running(pid) => (Socket::for_running(pid)?, pid, None),
+    };
+    prepare_own_process();
+    if let Some(limit) = &limit {
+        limit.admit(root)?;
+    }
+    let tracer = Tracer { request, plan, root, child, markers: socket.listener, relay };
+    // The kernel detaches every followed thread when their tracer ends, without stopping any.
+    let joined = thread::scope(|scope| scope.spawn(|| tracer.run(file, on_start)).join());
+    joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+/// After the fork, so that the command inherits none of it.
+fn prepare_own_process() {
+    // Each thread of the target takes three descriptors.
+    if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
+    }
+    // SAFETY: no handler is installed. Were SIGCHLD left ignored, stops would go unannounced.
+    let _ = unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) };
+}
+
+struct Tracer<'a> {
+    request: &'a Request,
+    plan: Plan,
+    root: u32,
+    child: Option<Child>,
+    markers: UnixListener,
+    relay: Option<Relay>,
+}
+
+impl Tracer<'_> {
+    fn run(self, file: File, on_start: impl FnOnce() -> Result<()>) -> Result<Recorded> {
+        let Self { request, plan, root, mut child, markers, relay } = self;
+        let backend = Ebpf::load()?;
+        let mut recorder =
+            Recorder::new(file, &plan.header()?).context("cannot write the trace")?;
+        let mut models = Models::new(plan.named_models.is_empty(), plan.evicts);
+        for (file, path) in plan.named_models {
+            models.add(file, path, std::process::id(), &backend, &mut recorder);
+        }
+        let probes = Probes::new(plan.recipes);
+        let mut session =
+            Session::new(root, backend, recorder, models, probes, request.working_set);
+        let (phase_sender, output_phases) = tokio::sync::mpsc::unbounded_channel();
+        let relays =
+            relay.map(|relay| relay.start(&request.output_rules, &phase_sender)).transpose()?;
+
+        let cgroup = Cgroup::of(root);
+        let oom_kills = || cgroup.as_ref()?.oom_kills();
+        let (kills_before, counters_before) = (oom_kills(), counters::of_running(root));
+        match &mut child {
+            Some(child) => session.follow_launched().and_then(|()| Ok(child.release()?))?,
+            None => session.follow_running()?,
+        }
+        let event_loop = EventLoop {
+            session: &mut session,
+            launched: child.as_ref().map(|child| child.pid),
+            markers,
+            output_phases,
+            duration: request.duration,
+            progress: request.progress.then(Progress::start),
+        };
+        let announced = event_loop.run(on_start)?;
+        if let Some(failure) =
+            child.as_mut().filter(|_| !session.root_has_execed).and_then(Child::failure)
+        {
+            return Err(failure.into());
+        }
+        for rule in request.output_rules.iter().filter(|rule| !announced.contains(rule.phase())) {
+            session
+                .recorder
+                .warn(format!("--phase-on {}: no line of the output matched", rule.phase()));
+        }
+
+        let status = session.root_end.map(|(status, _)| status);
+        let signal =
+            status.filter(|&status| libc::WIFSIGNALED(status)).map(|status| libc::WTERMSIG(status));
+        let exit_code =
+            signal.map(|signal| 128 + signal).or(status.map(|status| libc::WEXITSTATUS(status)));
+        let counters =
+            session.root_end.map(|(_, rusage)| rusage).or_else(|| counters::of_running(root));
+        // A shell that runs the engine reports the kill as its own exit code.
+        let was_killed = exit_code == Some(128 + libc::SIGKILL) || request.memory_limit.is_some();
+        let outcome = Outcome {
+            exit_code,
+            signal,
+            killed_for_memory: match was_killed {
+                true => oom_kills().zip(kills_before).map(|(after, before)| after > before),
+                false => Some(false),
+            },
+            rusage: counters.zip(counters_before).map(|(end, start)| counters::since(&start, &end)),
+        };
+        let write_error = session.finish(outcome.clone()).err();
+        wait_for(relays.unwrap_or_default());
+        Ok(Recorded { outcome, write_error })
+    }
+}
+
+fn wait_for(relays: Vec<JoinHandle<()>>) {
+    let deadline = Instant::now() + RELAY_PATIENCE;
+    while relays.iter().any(|relay| !relay.is_finished()) && Instant::now() < deadline {
+        thread::sleep(Duration::from_millis(1));
+    }
+}

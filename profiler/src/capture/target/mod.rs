@@ -1,0 +1,13 @@
+//! The traced processes: starting them, holding them, and what they have open and mapped.
+
+mod address_space;
+pub mod counters;
+mod descriptors;
+mod launch;
+mod lifeline;
+pub mod ptrace;
+
+pub use address_space::AddressSpace;
+pub use descriptors::{Descriptors, OpenModel};
+pub use launch::{CannotRun, Child, Launch};
+pub use lifeline::Lifeline;

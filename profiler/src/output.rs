@@ -1,0 +1,111 @@
+//! Output files. One replaces an earlier file only once there is something to put in its place,
+//! and never writes through a symbolic link.
+
+use std::{
+    fs::{self, File, OpenOptions, Permissions},
+    io::{self, Seek},
+    os::{
+        fd::AsFd,
+        unix::fs::{OpenOptionsExt, PermissionsExt},
+    },
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use tempfile::TempPath;
+
+pub struct Output {
+    path: PathBuf,
+    file: File,
+    destination: Destination,
+}
+
+enum Destination {
+    /// The file has this name beside its place until it is published.
+    Draft(TempPath),
+    Published,
+    /// A device or a pipe, to which the file is copied at the end.
+    Stream(File),
+}
+
+impl Output {
+    /// `-` is stdout.
+    pub fn create(path: &Path) -> Result<Self> {
+        let (file, destination) = open(path).with_context(|| cannot_write(path))?;
+        Ok(Self { path: path.to_owned(), file, destination })
+    }
+
+    /// For reading as well as writing.
+    pub fn file(&self) -> io::Result<File> {
+        self.file.try_clone()
+    }
+
+    /// Puts the file in its place, where it may go on growing.
+    pub fn publish(&mut self) -> Result<()> {
+        match std::mem::replace(&mut self.destination, Destination::Published) {
+            Destination::Draft(draft) => draft.persist(&self.path).map_err(|failed| failed.error),
+            other => Ok(self.destination = other),
+        }
+        .with_context(|| cannot_write(&self.path))
+    }
+
+    pub fn finish(mut self) -> Result<()> {
+        self.publish()?;
+        if let Destination::Stream(stream) = &mut self.destination {
+            self.file.rewind()?;
+            io::copy(&mut self.file, stream).with_context(|| cannot_write(&self.path))?;
+        }
+        Ok(())
+    }
+
+    /// Writes a whole file.
+    pub fn write(self, contents: impl FnOnce(&File) -> io::Result<()>) -> Result<()> {
+        contents(&self.file).with_context(|| cannot_write(&self.path))?;
+        self.finish()
+    }
+}
+
+pub fn cannot_write(path: &Path) -> String {
+    format!("cannot write {} (choose another path, or free some space)", path.display())
+}
+
+fn open(path: &Path) -> Result<(File, Destination)> {
+    let stream = |stream: File| Ok((tempfile::tempfile()?, Destination::Stream(stream)));
+    if path == Path::new("-") || path == Path::new("/dev/stdout") {
+        return stream(io::stdout().as_fd().try_clone_to_owned()?.into());
+    }
+    // These links are the system's own, and shells hand them out for `>(…)`.
+    if ["/dev/fd", "/dev/stderr", "/proc/self/fd"].iter().any(|links| path.starts_with(links)) {
+        return stream(OpenOptions::new().append(true).open(path)?);
+    }
+    if let Some(existing) = fs::symlink_metadata(path).ok().filter(|it| !it.is_symlink()) {
+        ensure!(!existing.is_dir(), "it is a folder");
+        let file = OpenOptions::new().write(true).custom_flags(libc::O_NOFOLLOW).open(path)?;
+        if !existing.is_file() {
+            return stream(file);
+        }
+        ensure!(!is_model(path), "it is a model file");
+    }
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
+    let mut names = tempfile::Builder::new();
+    names.prefix(".faultscope-").permissions(Permissions::from_mode(0o666));
+    // tempfile's own message would name the draft, which the user never chose.
+    let draft = names
+        .tempfile_in(folder.unwrap_or(".".as_ref()))
+        .map_err(|error| io::Error::from(error.kind()))?;
+    let (file, draft) = draft.into_parts();
+    Ok((file, Destination::Draft(draft)))
+}
+
+fn is_model(path: &Path) -> bool {
+    let mut head = Vec::new();
+    let read = File::open(path)
+        .and_then(|file| io::Read::read_to_end(&mut io::Read::take(file, 4096), &mut head));
+    read.is_ok() && faultscope_weights::Format::sniff(&head).is_some()
+}
+
+/// Whether two paths name one file, which need not exist yet.
+pub fn is_same_file(a: &Path, b: &Path) -> bool {
+    let resolve = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
+    resolve(a) == resolve(b) && !a.starts_with("/dev/null")
+}

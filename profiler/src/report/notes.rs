@@ -1,0 +1,94 @@
+//! The sentences around the tables: what was traced, and what a reader must know to trust it.
+
+use crate::{
+    analysis::{Access, File, Report},
+    units::{Bytes, count},
+};
+
+pub fn setting(report: &Report) -> String {
+    let mut parts = vec![
+        format!("{} on Linux {} {}", report.backend, report.system.kernel, report.system.arch),
+        match report.phase_source {
+            "none" => "no phases".to_owned(),
+            source => format!("phases from {source}"),
+        },
+    ];
+    parts.extend(report.cold.then(|| "cold".to_owned()));
+    parts.extend(report.memory_limit_bytes.map(|limit| format!("limit {}", Bytes(limit))));
+    parts.join(", ")
+}
+
+pub fn file(file: &File) -> String {
+    let access = match file.access {
+        Some(Access::Mmap) => "mapped",
+        Some(Access::Read) => "read, not mapped",
+        Some(Access::Direct) => "read with O_DIRECT, not mapped",
+        None => "not used",
+    };
+    format!("{}: {}, {access}", file.path, Bytes(file.size_bytes))
+}
+
+/// What went wrong, most serious first.
+pub fn warnings(report: &Report) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if report.killed_for_memory == Some(true) {
+        warnings.push(match report.memory_limit_bytes {
+            Some(limit) => format!(
+                "the command was killed for memory at the {} limit; raise --memory-limit, or \
+                 give the engine a shorter context",
+                Bytes(limit)
+            ),
+            None => "the command was killed for memory".to_owned(),
+        });
+    } else if let Some(signal) = report.signal {
+        warnings.push(format!("the command was ended by signal {signal}"));
+    }
+    if !report.complete {
+        warnings
+            .push("the trace is cut or damaged; the figures cover its whole chunks only".into());
+    }
+    for (cause, &lost) in &report.lost_events_by_cause {
+        warnings.push(format!("{} lost ({cause}); counts are too low", count(lost, "event")));
+    }
+    if report.approximate {
+        warnings
+            .push("phases read from the output begin late; their figures are approximate".into());
+    }
+    warnings.extend(report.warnings.iter().cloned());
+    warnings
+}
+
+/// Sets the faults seen against the kernel's own count.
+pub fn reconciliation(report: &Report) -> Option<String> {
+    let total = &report.total;
+    let (major, minor) = total.row.other_major_faults.zip(total.row.other_minor_faults)?;
+    let mut text = format!("Outside the models: {major} major and {minor} minor faults.");
+    if let Some((rusage, rest)) = total.rusage.zip(total.faults_without_event.as_ref()) {
+        let (major, minor) = (rusage.major_faults, rusage.minor_faults);
+        text += &format!(" The kernel counted {major} and {minor} in all");
+        if (rest.major, rest.minor) != (0, 0) {
+            let (major, minor, why) = (rest.major, rest.minor, &rest.explanation);
+            text += &format!(", {major:+} and {minor:+} against those seen: {why}");
+        }
+        text.push('.');
+    }
+    Some(text)
+}
+
+/// Why the table's missing working sets are missing.
+pub fn missing_working_sets(report: &Report) -> Vec<String> {
+    let mut phases_by_reason: Vec<(&str, Vec<&str>)> = Vec::new();
+    for phase in &report.phases {
+        let Some(reason) = phase.row.measures.unmeasured.0.get("working_set_bytes") else {
+            continue;
+        };
+        match phases_by_reason.iter_mut().find(|(known, _)| known == reason) {
+            Some((_, phases)) => phases.push(&phase.name),
+            None => phases_by_reason.push((reason, vec![&phase.name])),
+        }
+    }
+    let sentence = |(reason, phases): (_, Vec<_>)| {
+        format!("No working set for {}: {reason}.", phases.join(", "))
+    };
+    phases_by_reason.into_iter().map(sentence).collect()
+}

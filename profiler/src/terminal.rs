@@ -1,0 +1,35 @@
+//! Messages for people, and text from files made safe to show them.
+
+use std::{fmt::Display, io::Write, os::fd::AsFd};
+
+/// Escapes what could move the cursor, restyle the terminal or reorder a line.
+pub fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for character in text.chars() {
+        let reorders = matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if character.is_control() || reorders {
+            shown.extend(character.escape_default());
+        } else {
+            shown.push(character);
+        }
+    }
+    shown
+}
+
+/// One line on stderr. A closed stderr is no reason to stop.
+pub fn say(message: impl Display) {
+    let _ = writeln!(std::io::stderr(), "faultscope: {}", printable(&message.to_string()));
+}
+
+/// In columns; `None` when the stream is not a terminal.
+pub fn width(stream: impl AsFd) -> Option<usize> {
+    terminal_size::terminal_size_of(stream).map(|(width, _)| width.0.into())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn escape_codes_stay_text() {
+        assert_eq!(super::printable("é\x1b[2J\n\u{202e}"), "é\\u{1b}[2J\\n\\u{202e}");
+    }
+}

@@ -1,0 +1,69 @@
+//! The frame around the header and each batch of records: a mark, a length, a checksum and
+//! deflated data. The mark lets a reader find the next whole chunk after damage.
+
+use std::io::{self, BufRead, Read, Seek, SeekFrom, Write};
+
+const MARK: [u8; 4] = *b"\xfaCHK";
+const FRAME_BYTES: usize = 12;
+/// Far above what the writer makes, unless a tensor table has about half a million entries.
+pub const MAX_BYTES: usize = 64 << 20;
+/// Recording competes with the target for the CPU, so speed matters more than size.
+const DEFLATE_LEVEL: u8 = 1;
+
+pub enum Chunk {
+    Whole(Vec<u8>),
+    /// The reader now stands at the next mark, or at the end.
+    Damaged,
+    End,
+}
+
+pub fn write(out: &mut impl Write, data: &[u8]) -> io::Result<()> {
+    let deflated = miniz_oxide::deflate::compress_to_vec(data, DEFLATE_LEVEL);
+    let length = (deflated.len() as u32).to_le_bytes();
+    let checksum = crc32fast::hash(&deflated).to_le_bytes();
+    out.write_all(&[&MARK[..], &length, &checksum, &deflated].concat())
+}
+
+pub fn read(input: &mut (impl BufRead + Seek)) -> io::Result<Chunk> {
+    if input.fill_buf()?.is_empty() {
+        return Ok(Chunk::End);
+    }
+    let start = input.stream_position()?;
+    if let Some(data) = read_whole(input)? {
+        return Ok(Chunk::Whole(data));
+    }
+    input.seek(SeekFrom::Start(start + 1))?;
+    seek_mark(input)?;
+    Ok(Chunk::Damaged)
+}
+
+fn read_whole(input: &mut impl Read) -> io::Result<Option<Vec<u8>>> {
+    let frame = read_up_to(input, FRAME_BYTES)?;
+    let &[mark, length, checksum] = frame.as_chunks().0 else { return Ok(None) };
+    let length = u32::from_le_bytes(length) as usize;
+    if mark != MARK || length > MAX_BYTES {
+        return Ok(None);
+    }
+    let deflated = read_up_to(input, length)?;
+    if crc32fast::hash(&deflated).to_le_bytes() != checksum {
+        return Ok(None);
+    }
+    Ok(miniz_oxide::inflate::decompress_to_vec_with_limit(&deflated, MAX_BYTES).ok())
+}
+
+pub fn read_up_to(input: &mut impl Read, length: usize) -> io::Result<Vec<u8>> {
+    let mut data = Vec::new();
+    input.take(length as u64).read_to_end(&mut data)?;
+    Ok(data)
+}
+
+fn seek_mark(input: &mut (impl BufRead + Seek)) -> io::Result<()> {
+    let mut window = [0; 4];
+    for byte in input.by_ref().bytes() {
+        window = [window[1], window[2], window[3], byte?];
+        if window == MARK {
+            return input.seek_relative(-(MARK.len() as i64));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,90 @@
+//! The events that come by the million. Every back end writes these same ones.
+
+use std::ops::Range;
+
+use super::Fact;
+
+/// A model file's number within one trace.
+pub type FileId = u32;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Event {
+    /// Since the start of the trace. For something that took time, its end.
+    pub time_ns: u64,
+    pub what: What,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum What {
+    Fault(Fault),
+    Inserted(Extent),
+    Evicted(Extent),
+    Wait(Wait),
+    Fact(Box<Fact>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Fault {
+    pub tid: u32,
+    /// `None` when the fault's entry was not seen.
+    pub latency_ns: Option<u64>,
+    pub major: bool,
+    /// The thread slept or read model pages ahead.
+    pub blocked: bool,
+    /// `None` outside the model mappings.
+    pub place: Option<Place>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Place {
+    pub file: FileId,
+    pub offset: u64,
+}
+
+/// Bytes of a model file.
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct Extent {
+    pub file: FileId,
+    pub offset: u64,
+    pub length: u64,
+}
+
+impl Extent {
+    pub fn new(file: FileId, bytes: Range<u64>) -> Self {
+        Self { file, offset: bytes.start, length: bytes.end.saturating_sub(bytes.start) }
+    }
+
+    pub fn range(&self) -> Range<u64> {
+        self.offset..self.offset.saturating_add(self.length)
+    }
+}
+
+/// A system call that brought model data in without fault events.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Wait {
+    pub tid: u32,
+    pub kind: WaitKind,
+    pub duration_ns: u64,
+    /// The thread slept or read model pages from storage.
+    pub blocked: bool,
+    pub extent: Extent,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum WaitKind {
+    Populate,
+    Lock,
+    Read,
+    DirectRead,
+}
+
+impl WaitKind {
+    /// In the order of their numbers in the file.
+    pub const ALL: [Self; 4] = [Self::Populate, Self::Lock, Self::Read, Self::DirectRead];
+}
+
+impl From<Fact> for What {
+    fn from(fact: Fact) -> Self {
+        Self::Fact(Box::new(fact))
+    }
+}

@@ -1,0 +1,140 @@
+//! The rare events. They are stored as JSON, so a later release can add kinds and fields.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Extent, FileId};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "fact", rename_all = "snake_case")]
+pub enum Fact {
+    File(ModelFile),
+    /// A traced process mapped these bytes.
+    Mapped(Extent),
+    /// A span begins. It may be dated before events that are already written.
+    Phase {
+        name: String,
+        source: PhaseSource,
+        tokens: Option<u64>,
+    },
+    /// The open span turned out to be this phase.
+    Rename {
+        name: String,
+    },
+    Step {
+        tokens: Option<u64>,
+    },
+    StepEnd,
+    Sample(Sample),
+    /// Part of this file left a page table during the open span without being sampled.
+    Unsampled {
+        file: FileId,
+        reason: String,
+    },
+    /// A thread of the target waited this long for the profiler.
+    Held {
+        duration_ns: u64,
+    },
+    GpuOpened {
+        device: String,
+    },
+    /// This capture cannot give the measure with this JSON key.
+    Unmeasured {
+        key: String,
+        reason: String,
+    },
+    Lost {
+        cause: String,
+        count: u64,
+    },
+    Warning {
+        message: String,
+    },
+    End(Outcome),
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ModelFile {
+    pub id: FileId,
+    pub path: String,
+    pub size_bytes: u64,
+    pub format: Option<String>,
+    pub filesystem: Option<String>,
+    /// In the page cache when the file was first watched.
+    pub cached_bytes: Option<u64>,
+    /// Sorted by offset. Empty when the format has no table or the header is bad.
+    pub tensors: Vec<Tensor>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Tensor {
+    pub name: String,
+    pub offset: u64,
+    pub size: u64,
+    pub dtype: String,
+    pub shape: Vec<u64>,
+    pub layer: Option<u32>,
+}
+
+/// Most exact first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PhaseSource {
+    Markers,
+    Uprobes,
+    Output,
+}
+
+/// The page tables' view of the model mappings. It belongs to the span that was open when it was
+/// written, whatever its time.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sample {
+    pub kind: SampleKind,
+    /// Whether the target stood still meanwhile.
+    pub held: bool,
+    pub mappings: Vec<MappingSample>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SampleKind {
+    /// Of a process that was running already, before anything counts.
+    Baseline,
+    /// Of one process, before it unmaps a model or exits.
+    Interim,
+    /// Of every process, at the end of a span. Accessed bits are cleared after it.
+    Boundary,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MappingSample {
+    pub pid: u32,
+    pub extent: Extent,
+    /// Bytes whose accessed bit is set.
+    pub referenced_bytes: u64,
+    /// The file's pages that are present in the page table, as first page and count.
+    pub mapped_pages: Vec<(u32, u32)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Outcome {
+    /// 128 + N for signal N. `None` when the target was left running.
+    pub exit_code: Option<i32>,
+    pub signal: Option<i32>,
+    /// `None` when the kernel's count of such kills could not be read.
+    pub killed_for_memory: Option<bool>,
+    pub rusage: Option<Rusage>,
+}
+
+/// The kernel's own accounting of the target and the children that it waited for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Rusage {
+    pub major_faults: u64,
+    pub minor_faults: u64,
+    /// From storage, of all files. `None` on a kernel without I/O accounting.
+    pub read_bytes: Option<u64>,
+    pub max_rss_bytes: u64,
+    pub user_ns: u64,
+    pub system_ns: u64,
+}

@@ -1,0 +1,32 @@
+//! What is known before the command starts.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Header {
+    /// The release that recorded the trace.
+    pub faultscope: String,
+    pub backend: String,
+    pub command: Vec<String>,
+    pub attached_pid: Option<u32>,
+    pub system: System,
+    pub clock: Clock,
+    /// Whether the models were evicted before use.
+    pub cold: bool,
+    pub memory_limit_bytes: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct System {
+    pub kernel: String,
+    pub arch: String,
+    pub page_size: u64,
+}
+
+/// What three clocks read at time 0 of the trace. Event times advance with the first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Clock {
+    pub monotonic_ns: u64,
+    pub boottime_ns: u64,
+    pub realtime_ns: u64,
+}

@@ -1,0 +1,22 @@
+//! The facts that a capture records, and the file that holds them. See `docs/trace-format.md`.
+
+mod chunk;
+mod codec;
+mod event;
+mod fact;
+mod header;
+mod reader;
+#[cfg(test)]
+mod tests;
+mod writer;
+
+pub use event::{Event, Extent, Fault, FileId, Place, Wait, WaitKind, What};
+pub use fact::{
+    Fact, MappingSample, ModelFile, Outcome, PhaseSource, Rusage, Sample, SampleKind, Tensor,
+};
+pub use header::{Clock, Header, System};
+pub use reader::Reader;
+pub use writer::Writer;
+
+const MAGIC: &[u8; 8] = b"FAULTSCP";
+const FORMAT_VERSION: u32 = 1;

@@ -1,0 +1,136 @@
+use std::io::Cursor;
+
+use proptest::{prelude::*, test_runner::RngSeed};
+
+use super::*;
+use crate::analysis::constructed::header;
+
+fn eviction(number: u64) -> Event {
+    Event { time_ns: number, what: What::Evicted(Extent::new(0, number..number + 4096)) }
+}
+
+/// Gives the file, with one chunk an event, and the offset at which each chunk ends.
+fn one_chunk_each(events: &[Event]) -> (Vec<u8>, Vec<usize>) {
+    let file = |count: usize| {
+        let mut bytes = Vec::new();
+        let mut writer = Writer::new(&mut bytes, &header()).unwrap();
+        for event in &events[..count] {
+            writer.write(event).unwrap();
+            writer.flush().unwrap();
+        }
+        bytes
+    };
+    (file(events.len()), (0..=events.len()).map(|count| file(count).len()).collect())
+}
+
+fn read_all(bytes: &[u8]) -> anyhow::Result<(Vec<Event>, bool)> {
+    let mut reader = Reader::new(Cursor::new(bytes))?;
+    let mut events = Vec::new();
+    reader.for_each_event(|event| events.push(event))?;
+    Ok((events, reader.is_damaged()))
+}
+
+#[test]
+fn a_cut_file_yields_its_whole_chunks() {
+    let events: Vec<_> = (0..3).map(eviction).collect();
+    let (bytes, ends) = one_chunk_each(&events);
+    for cut in 0..bytes.len() {
+        match ends.iter().rposition(|&end| end <= cut) {
+            Some(whole) => assert_eq!(
+                read_all(&bytes[..cut]).unwrap(),
+                (events[..whole].to_vec(), ends[whole] != cut)
+            ),
+            None => assert!(read_all(&bytes[..cut]).is_err()),
+        }
+    }
+}
+
+#[test]
+fn any_flipped_byte_costs_only_its_chunk() {
+    let events: Vec<_> = (0..3).map(eviction).collect();
+    let (bytes, ends) = one_chunk_each(&events);
+    for position in 0..ends[2] {
+        let mut damaged = bytes.clone();
+        damaged[position] ^= 0x10;
+        let result = read_all(&damaged);
+        match ends.iter().rposition(|&end| end <= position) {
+            Some(lost) => {
+                let mut rest = events.clone();
+                rest.remove(lost);
+                assert_eq!(result.unwrap(), (rest, true));
+            }
+            None => assert!(result.is_err(), "header byte {position}"),
+        }
+    }
+}
+
+#[test]
+fn a_newer_version_is_refused_by_name() {
+    let (mut bytes, _) = one_chunk_each(&[]);
+    bytes[MAGIC.len()] = 7;
+    assert!(read_all(&bytes).unwrap_err().to_string().contains("format version 7"));
+}
+
+#[test]
+fn unknown_kinds_facts_and_fields_are_skipped() {
+    let (mut bytes, _) = one_chunk_each(&[]);
+    let fact = br#"{"fact":"from_the_future","size":3}"#;
+    let records =
+        [&[200, 3, 10, 1, 2][..], &[5, fact.len() as u8 + 1, 2], fact, &[3, 6, 2, 0, 2, 6, 9, 9]];
+    chunk::write(&mut bytes, &records.concat()).unwrap();
+    let expected = vec![
+        Event { time_ns: 6, what: Fact::Unknown.into() },
+        Event { time_ns: 7, what: What::Evicted(Extent::new(0, 0..4096)) },
+    ];
+    assert_eq!(read_all(&bytes).unwrap(), (expected, false));
+}
+
+fn any_event() -> impl Strategy<Value = Event> {
+    let bytes = || prop_oneof![0..1u64 << 50, (0..1u64 << 30).prop_map(|pages| pages << 12)];
+    let extent = || {
+        (0..4u32, bytes(), bytes()).prop_map(|(file, offset, length)| Extent {
+            file,
+            offset,
+            length,
+        })
+    };
+    let place = (0..4u32, bytes()).prop_map(|(file, offset)| Place { file, offset });
+    let what = prop_oneof![
+        (any::<(u32, Option<u64>, bool, bool)>(), proptest::option::of(place)).prop_map(
+            |((tid, latency_ns, major, blocked), place)| {
+                What::Fault(Fault { tid, latency_ns, major, blocked, place })
+            }
+        ),
+        extent().prop_map(What::Inserted),
+        extent().prop_map(What::Evicted),
+        (any::<(u32, u64, bool)>(), 0..4usize, extent()).prop_map(
+            |((tid, duration_ns, blocked), kind, extent)| {
+                What::Wait(Wait { tid, kind: WaitKind::ALL[kind], duration_ns, blocked, extent })
+            }
+        ),
+        ".*".prop_map(|name| Fact::Rename { name }.into()),
+    ];
+    (any::<u64>(), what).prop_map(|(time_ns, what)| Event { time_ns, what })
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+    #[test]
+    fn events_come_back_as_written(events in proptest::collection::vec(any_event(), 0..40)) {
+        let mut bytes = Vec::new();
+        let mut writer = Writer::new(&mut bytes, &header()).unwrap();
+        events.iter().for_each(|event| writer.write(event).unwrap());
+        writer.flush().unwrap();
+        prop_assert_eq!(read_all(&bytes).unwrap(), (events, false));
+    }
+
+    #[test]
+    fn any_events_give_a_report(events in proptest::collection::vec(any_event(), 0..40)) {
+        let mut run = crate::analysis::constructed::Run::with_file(1 << 30);
+        run.events.extend(events);
+        for phase in run.report().phases {
+            prop_assert!(phase.measures.stall_ns <= Some(phase.duration_ns));
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! `--pid`.
+
+use std::{
+    io::{BufRead, BufReader, Write},
+    process::{Child, Stdio},
+};
+
+use crate::support::*;
+
+fn server(scratch: &Scratch, actions: &str) -> Child {
+    start(scratch.command(program("known-access")).args(words(actions))).0
+}
+
+fn attach(scratch: &Scratch, pid: u32, options: &str) -> Child {
+    let tracer =
+        scratch.tracer(&format!("--pid {pid} {options}")).stderr(Stdio::piped()).spawn().unwrap();
+    wait_until("the trace appears", || scratch.path("faultscope.trace").exists());
+    tracer
+}
+
+#[test]
+fn a_running_server_is_measured_and_left_running() {
+    let scratch = Scratch::with_model(32);
+    let actions = "open:model populate say:ready wait scan:0:8 phase:request decode:5 scan:0:16 say:served wait exit:7";
+    let mut server = server(&scratch, actions);
+    let tracer = attach(&scratch, server.id(), "");
+    writeln!(server.stdin.as_mut().unwrap()).unwrap();
+    BufReader::new(server.stdout.as_mut().unwrap()).lines().next();
+    signal(tracer.id(), libc::SIGINT);
+    let report = scratch.report(&tracer.wait_with_output().unwrap());
+
+    assert_eq!((report.status, report.phase_names()), (Some(0), vec!["startup", "request"]));
+    assert_within(2.0, &report.phase("startup")["working_set_bytes"], 8 * MIB);
+    assert_within(2.0, &report.phase("request")["working_set_bytes"], 16 * MIB);
+    assert!(report.json["exit_code"].is_null() && report.json["complete"] == true);
+    assert_eq!(status_field(server.id(), "TracerPid").unwrap(), "0");
+    assert_eq!(server.wait().unwrap().code(), Some(7));
+}
+
+#[test]
+fn a_busy_engine_is_let_go_when_the_time_is_up() {
+    let scratch = Scratch::with_model(4);
+    let mut server = server(&scratch, "open:model populate say:ready decode-on");
+    let report =
+        scratch.traced(&mut scratch.tracer(&format!("--pid {} --duration 500ms", server.id())));
+    assert!(number(&report.phase("decode")["tokens"]) > 0);
+    assert!(status_field(server.id(), "State").unwrap().starts_with('R'));
+    server.kill().unwrap();
+    server.wait().unwrap();
+}
+
+#[test]
+fn a_pause_between_requests_is_idle_and_an_exit_ends_the_trace() {
+    let scratch = Scratch::with_model(4);
+    let mut server =
+        server(&scratch, "open:model map say:ready wait decode:1 sleep-ms:1200 decode:9 exit:3");
+    let tracer = attach(&scratch, server.id(), "");
+    server.wait().unwrap();
+    let report = scratch.report(&tracer.wait_with_output().unwrap());
+    assert_eq!(report.phase_names(), ["startup", "decode", "idle", "prefill"]);
+    assert!(number(&report.phase("idle")["duration_ns"]) >= 1_200_000_000);
+    assert_eq!((report.status, &report.json["exit_code"]), (Some(0), &3.into()));
+}

@@ -1,0 +1,85 @@
+//! Each mistake gets one line that names it, and costs nothing.
+
+use std::{fs, os::unix::process::CommandExt, process::Command};
+
+use crate::support::*;
+
+#[track_caller]
+fn assert_refused(command: &mut Command, status: i32, phrases: &[&str]) {
+    let output = command.output().unwrap();
+    let message = text(&output.stderr);
+    assert_eq!((output.status.code(), message.lines().count()), (Some(status), 1), "{message}");
+    assert!(phrases.iter().all(|phrase| message.contains(phrase)), "{message}");
+    assert_eq!(text(&output.stdout), "", "the command must not have run");
+}
+
+#[test]
+fn a_run_that_cannot_start_keeps_the_earlier_trace() {
+    let scratch = Scratch::with_model(2);
+    fs::write(scratch.path("faultscope.trace"), "earlier").unwrap();
+    let model = fs::read(scratch.path("model")).unwrap();
+    for (arguments, status, phrases) in [
+        ("-- no-such-command", 127, &["no-such-command", "not found"][..]),
+        ("-- ./model", 126, &["./model", "Permission denied"]),
+        ("-o missing/run.trace -- echo ran", 125, &["cannot write missing/run.trace"]),
+        ("--json /proc/run.json -- echo ran", 125, &["cannot write /proc/run.json"]),
+        ("-o . -- echo ran", 125, &["folder"]),
+        ("-o model -- echo ran", 125, &["model file"]),
+        ("--json faultscope.trace -- echo ran", 125, &["same file"]),
+        ("--model missing -- echo ran", 125, &["--model missing", "No such file"]),
+        ("--cold -- echo ran", 125, &["--cold", "--model"]),
+        ("--memory-limit 80% -- echo ran", 125, &["N%", "--model"]),
+        ("--memory-limit 80 -- echo ran", 125, &["80 B", "80%"]),
+        ("--pid 4194304", 125, &["no process 4194304"]),
+    ] {
+        assert_refused(&mut scratch.faultscope(&format!("trace {arguments}")), status, phrases);
+        assert_eq!(fs::read_to_string(scratch.path("faultscope.trace")).unwrap(), "earlier");
+        assert_eq!(fs::read_dir(scratch.path("")).unwrap().count(), 2, "{arguments}");
+    }
+    assert!(fs::read(scratch.path("model")).unwrap() == model);
+}
+
+#[test]
+fn ebpf_without_privileges_asks_for_sudo() {
+    let scratch = Scratch::new();
+    fs::copy(program("faultscope"), scratch.path("faultscope")).unwrap();
+    let mut command = scratch.command(scratch.path("faultscope"));
+    command.args(words("trace --backend ebpf -- echo ran")).uid(65534).gid(65534);
+    assert_refused(&mut command, 125, &["needs root", "sudo"]);
+}
+
+#[test]
+fn an_output_is_never_written_through_a_link() {
+    let scratch = Scratch::new();
+    let links = [("faultscope.trace", "precious"), ("run.json", "dear")];
+    for (output, target) in links {
+        fs::write(scratch.path(target), "kept").unwrap();
+        std::os::unix::fs::symlink(target, scratch.path(output)).unwrap();
+    }
+    scratch.trace("", "say:hello");
+    assert_eq!(
+        links.map(|(_, target)| fs::read_to_string(scratch.path(target)).unwrap()),
+        ["kept"; 2]
+    );
+}
+
+#[test]
+fn report_names_what_is_wrong_with_its_input() {
+    let scratch = Scratch::with_model(2);
+    assert_refused(
+        &mut scratch.faultscope("report model"),
+        2,
+        &["model", "not a faultscope trace"],
+    );
+    assert_refused(&mut scratch.faultscope("report missing"), 2, &["missing", "No such file"]);
+    assert_refused(&mut scratch.faultscope("report ."), 2, &["not a regular file"]);
+}
+
+#[test]
+fn names_from_files_stay_text_in_the_terminal() {
+    let scratch = Scratch::new();
+    write_gguf(&scratch.path("a\x1b[2Jb"), 2);
+    let report = scratch.trace("", "open:a\x1b[2Jb read phase:\x1b[31m");
+    assert!(!report.stderr.contains('\x1b') && report.stderr.contains(r"a\u{1b}[2Jb"));
+    assert_eq!(report.phase_names()[1], "\x1b[31m");
+}

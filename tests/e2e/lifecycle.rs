@@ -1,0 +1,159 @@
+//! How a run starts and ends, and what it leaves behind.
+
+use std::{
+    fs,
+    os::unix::fs::MetadataExt,
+    process::{Child, Stdio},
+    time::Duration,
+};
+
+use crate::support::*;
+
+const NOBODY: u32 = 65534;
+
+/// Traces a shell that prints its pid and then becomes the known-access program.
+fn launch(scratch: &Scratch, options: &str, actions: &str) -> (Child, u32) {
+    let mut tracer = scratch.tracer(&format!("{options} -- sh -c"));
+    tracer.arg(r#"echo $$; exec "$0" "$@""#).arg(program("known-access")).args(words(actions));
+    let (tracer, pid) = start(tracer.stderr(Stdio::piped()));
+    (tracer, pid.trim().parse().unwrap())
+}
+
+fn state(pid: u32) -> Option<char> {
+    status_field(pid, "State")?.chars().next()
+}
+
+#[test]
+fn the_command_keeps_its_streams_and_its_status() {
+    let scratch = Scratch::new();
+    fs::write(scratch.path("input"), "typed").unwrap();
+    for (script, status) in
+        [("cat; echo said >&2; exit 42", 42), ("cat; echo said >&2; kill -USR1 $$", 138)]
+    {
+        let input = fs::File::open(scratch.path("input")).unwrap();
+        let report =
+            scratch.report(&scratch.tracer("-- sh -c").arg(script).stdin(input).output().unwrap());
+        assert_eq!((report.status, &report.json["exit_code"]), (Some(status), &status.into()));
+        assert!(report.stdout == "typed" && report.stderr.starts_with("said\n"));
+    }
+}
+
+#[test]
+fn report_repeats_what_trace_printed() {
+    let scratch = Scratch::with_model(4);
+    let traced = scratch.trace("--cold --model model", "open:model map scan:0:4");
+    fs::remove_file(scratch.path("model")).unwrap();
+    let stdout = |arguments| scratch.faultscope(arguments).output().unwrap().stdout;
+    assert_eq!(text(&stdout("report faultscope.trace")), traced.stderr[1..]);
+    assert_eq!(
+        stdout("report faultscope.trace --format json"),
+        fs::read(scratch.path("run.json")).unwrap()
+    );
+}
+
+#[test]
+fn under_sudo_the_command_and_the_outputs_are_the_users() {
+    let scratch = Scratch::new();
+    fs::copy(program("faultscope"), scratch.path("faultscope")).unwrap();
+    let mut tracer = scratch.tracer("-- sh -c");
+    tracer.arg("./faultscope mark work; id -u; id -G; echo $USER");
+    tracer.env("SUDO_UID", NOBODY.to_string()).env("SUDO_GID", "100").env("SUDO_USER", "nobody");
+    let report = scratch.traced(&mut tracer);
+    assert_eq!(
+        (report.stdout.as_str(), report.phase_names()),
+        ("65534\n100\nnobody\n", vec!["startup", "work"])
+    );
+    for output in ["faultscope.trace", "run.json"] {
+        let metadata = scratch.path(output).metadata().unwrap();
+        assert_eq!((metadata.uid(), metadata.gid()), (NOBODY, 100));
+    }
+}
+
+#[test]
+fn a_command_killed_for_memory_still_has_its_report() {
+    let scratch = Scratch::with_model(8);
+    let (tracer, _) =
+        launch(&scratch, "--memory-limit 32M", "open:model populate phase:grow allocate:256");
+    let report = scratch.report(&tracer.wait_with_output().unwrap());
+    assert_eq!((report.status, &report.json["killed_for_memory"]), (Some(137), &true.into()));
+    assert_eq!(report.phase("startup")["loaded_bytes"], 8 * MIB);
+    assert!(report.stderr.contains("killed for memory at the 32 MiB limit"));
+}
+
+#[test]
+fn an_interrupt_or_the_duration_ends_the_command() {
+    let scratch = Scratch::new();
+    let (tracer, _) = launch(&scratch, "", "sleep-ms:60000");
+    signal(tracer.id(), libc::SIGINT);
+    assert_eq!(scratch.report(&tracer.wait_with_output().unwrap()).status, Some(130));
+    let (tracer, _) = launch(&scratch, "--duration 2s", "sleep-ms:60000");
+    let report = scratch.report(&tracer.wait_with_output().unwrap());
+    assert_eq!((report.status, &report.json["killed_for_memory"]), (Some(143), &false.into()));
+}
+
+#[test]
+fn job_control_still_stops_and_resumes_the_command() {
+    let scratch = Scratch::new();
+    let (mut tracer, pid) = launch(&scratch, "", "wait");
+    signal(pid, libc::SIGSTOP);
+    drop(tracer.stdin.take());
+    std::thread::sleep(Duration::from_millis(500));
+    wait_until("the command stops", || state(pid) == Some('t'));
+    signal(pid, libc::SIGCONT);
+    assert_eq!(scratch.report(&tracer.wait_with_output().unwrap()).status, Some(0));
+}
+
+#[test]
+fn a_background_job_is_let_go() {
+    let scratch = Scratch::new();
+    let report = scratch
+        .traced(scratch.tracer("-- sh -c").arg("sleep 60 >/dev/null 2>&1 & echo $!; sleep 0.2"));
+    let pid = report.stdout.trim().parse().unwrap();
+    wait_until("the job sleeps on", || state(pid) == Some('S'));
+    signal(pid, libc::SIGKILL);
+    assert!(report.warns_of("1 background job"));
+}
+
+#[test]
+fn a_killed_faultscope_never_leaves_the_target_stopped() {
+    let scratch = Scratch::with_model(4);
+    let mut cgroups = Vec::new();
+    for round in 0..12 {
+        // This target spends most of its time being held.
+        let (mut tracer, pid) = launch(&scratch, "--memory-limit 256M", "open:model map decode-on");
+        wait_until("the model is mapped", || {
+            fs::read_to_string(format!("/proc/{pid}/maps")).unwrap().contains("/model")
+        });
+        cgroups.extend(memory_cgroup(pid));
+        std::thread::sleep(Duration::from_millis(20 + round));
+        if round % 2 == 0 {
+            // Leaves a hold that faultscope has not yet picked up, which ptrace would deliver.
+            signal(tracer.id(), libc::SIGSTOP);
+            wait_until("the target is held", || state(pid) == Some('t'));
+        }
+        tracer.kill().unwrap();
+        tracer.wait().unwrap();
+        wait_until("the target runs", || state(pid) == Some('R'));
+        std::thread::sleep(Duration::from_millis(50));
+        assert_eq!(state(pid), Some('R'), "round {round}");
+        signal(pid, libc::SIGKILL);
+        wait_until("the target is gone", || matches!(state(pid), None | Some('Z')));
+    }
+    let cut = scratch.faultscope("report faultscope.trace").output().unwrap();
+    assert!(text(&cut.stdout).contains("cut or damaged"));
+
+    scratch.trace("", "say:next");
+    assert_eq!(cgroups.len(), 12);
+    assert!(cgroups.iter().all(|cgroup| !std::path::Path::new(cgroup).exists()));
+}
+
+/// The folder of a process's memory cgroup.
+fn memory_cgroup(pid: u32) -> Option<String> {
+    let lines = fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?;
+    let find = |mark, root| {
+        lines.lines().find_map(|line| Some(format!("{root}{}", line.split_once(mark)?.1)))
+    };
+    let folder =
+        find(":memory:", "/sys/fs/cgroup/memory").or_else(|| find("0::", "/sys/fs/cgroup"))?;
+    (folder.contains("faultscope-") && std::path::Path::new(&folder).exists()).then_some(folder)
+}

@@ -1,0 +1,13 @@
+//! Runs the faultscope binary on the real kernel. These need root, and fail without it.
+
+mod attaching;
+mod bad_input;
+mod counts;
+mod engines;
+mod filesystems;
+mod lifecycle;
+mod models;
+mod patterns;
+mod phases;
+mod support;
+mod working_set;

@@ -1,0 +1,103 @@
+//! The three sources of phases.
+
+use crate::support::*;
+
+#[test]
+fn markers_merge_spans_and_add_up_tokens() {
+    let actions = "open:model map no-readahead phase:decode step:1 scan:0:1 step:1 scan:1:2 \
+                   phase:idle phase:decode step:3";
+    let report = Scratch::with_model(4).trace("--cold --model model", actions);
+    assert_eq!(
+        (report.phase_names(), &report.json["phase_source"]),
+        (vec!["startup", "decode", "idle"], &"markers".into())
+    );
+    let decode = report.phase("decode");
+    assert_eq!(
+        (number(&decode["tokens"]), number(&decode["steps"]), items(&decode["spans"]).len()),
+        (5, 3, 2)
+    );
+    let steps =
+        items(&decode["spans"][0]["steps"]).iter().map(|step| number(&step["loaded_bytes"]));
+    assert_eq!(steps.collect::<Vec<_>>(), [MIB, 2 * MIB]);
+    let durations = items(&report.json["phases"]).iter().map(|phase| number(&phase["duration_ns"]));
+    assert_eq!(report.total()["duration_ns"], durations.sum::<u64>());
+}
+
+#[test]
+fn mark_serves_shell_scripts_traced_or_not() {
+    let scratch = Scratch::with_model(4);
+    let script =
+        r#"set -e; "$0" mark load --tokens 7; md5sum model; "$0" mark done; "$0" mark --step"#;
+    let report = scratch.traced(
+        scratch.tracer("--cold --model model -- sh -c").arg(script).arg(program("faultscope")),
+    );
+    assert_eq!(
+        (&report.phase("load")["loaded_bytes"], &report.phase("load")["tokens"]),
+        (&(4 * MIB).into(), &7.into())
+    );
+    assert_eq!(report.phase("done")["steps"], 1);
+    run(scratch.command("sh").args(["-c", script]).arg(program("faultscope")));
+}
+
+#[test]
+fn markers_come_only_from_the_traced_processes() {
+    let scratch = Scratch::new();
+    let (tracer, socket) = start(
+        scratch
+            .tracer("-- sh -c")
+            .arg("echo $FAULTSCOPE_SOCKET; read line; true")
+            .stderr(std::process::Stdio::piped()),
+    );
+    let stranger = scratch
+        .faultscope("mark intruder")
+        .env("FAULTSCOPE_SOCKET", socket.trim())
+        .output()
+        .unwrap();
+    assert!(text(&stranger.stderr).contains("not being traced"));
+    assert_eq!(scratch.report(&tracer.wait_with_output().unwrap()).phase_names(), ["startup"]);
+    assert!(!std::path::Path::new(socket.trim()).exists());
+}
+
+#[test]
+fn recipes_follow_a_statically_linked_engine_into_its_child() {
+    let actions = "load-model load-model open:model populate decode:2 clear-cache fork \
+                   decode:17 decode-image:1 decode:1 decode:1 scan:0:8 decode:1 clear-cache";
+    let report = Scratch::with_model(16).trace("", actions);
+    assert_eq!(report.phase_names(), ["startup", "load", "warmup", "prefill", "decode"]);
+    assert_eq!(
+        ["warmup", "prefill", "decode"].map(|name| number(&report.phase(name)["tokens"])),
+        [2, 18, 3]
+    );
+    assert_eq!(report.json["phase_source"], "uprobes");
+    assert_within(2.0, &report.phase("decode")["working_set_bytes"], 8 * MIB);
+}
+
+#[test]
+fn a_probe_takes_a_demangled_name_and_a_file() {
+    let options =
+        "--probe work=known_access::engine::tick@known-access --probe never=no_such_function";
+    let report =
+        Scratch::with_model(8).trace(options, "open:model populate tick scan:0:4 tick tick");
+    assert_eq!(
+        (report.phase_names(), &report.phase("work")["steps"]),
+        (vec!["startup", "work"], &3.into())
+    );
+    assert_within(2.0, &report.phase("work")["working_set_bytes"], 4 * MIB);
+    assert!(report.warns_of("never=no_such_function"));
+}
+
+#[test]
+fn output_phases_are_approximate_and_the_output_is_unchanged() {
+    let scratch = Scratch::with_model(4);
+    let script = "echo loading; sleep 1; md5sum model >/dev/null; printf 'token 1' >&2; sleep 1; printf 'a\\nb'";
+    let options = r"--cold --model model --phase-on load=^load --phase-on decode=token.\d --phase-on never=zzz -- sh -c";
+    let report = scratch.traced(scratch.tracer(options).arg(script));
+    assert_eq!(report.phase_names(), ["startup", "load", "decode"]);
+    assert_eq!(
+        (&report.json["phase_source"], &report.json["approximate"]),
+        (&"output".into(), &true.into())
+    );
+    assert_eq!(report.phase("load")["loaded_bytes"], 4 * MIB);
+    assert_eq!(report.stdout, "loading\na\nb");
+    assert!(report.stderr.starts_with("token 1") && report.warns_of("--phase-on never"));
+}

@@ -1,0 +1,139 @@
+//! A scratch folder with generated model files, and ways to trace in it.
+
+mod files;
+mod report;
+
+use std::{
+    env, fs,
+    io::{BufRead, BufReader},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    process::{Child, Command, Output, Stdio},
+    time::{Duration, Instant},
+};
+
+pub use files::*;
+pub use report::*;
+
+pub const MIB: u64 = 1 << 20;
+
+/// The programs lie one folder above the test's own, on the build machine and in a guest alike.
+pub fn program(name: &str) -> PathBuf {
+    env::current_exe().unwrap().parent().unwrap().with_file_name(name)
+}
+
+pub fn page_size() -> u64 {
+    // SAFETY: the call takes a plain number.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as u64 }
+}
+
+pub fn words(text: &str) -> Vec<&str> {
+    text.split_whitespace().collect()
+}
+
+pub fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}
+
+pub fn run(command: &mut Command) {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{command:?}: {}", text(&output.stderr));
+}
+
+pub fn signal(pid: u32, signal: i32) {
+    // SAFETY: the call takes plain numbers.
+    assert_eq!(unsafe { libc::kill(pid as i32, signal) }, 0);
+}
+
+/// Waits for something that must happen; the limit only keeps a failure from hanging.
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(120);
+    while !holds() {
+        assert!(Instant::now() < deadline, "never happened: {what}");
+        std::thread::sleep(Duration::from_millis(2));
+    }
+}
+
+pub fn status_field(pid: u32, key: &str) -> Option<String> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    status
+        .lines()
+        .find_map(|line| Some(line.strip_prefix(key)?.strip_prefix(':')?.trim().to_owned()))
+}
+
+/// Starts `command` with pipes, and waits for its first line of output.
+pub fn start(command: &mut Command) -> (Child, String) {
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let mut line = String::new();
+    BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+    (child, line)
+}
+
+pub struct Scratch(tempfile::TempDir);
+
+impl Scratch {
+    /// In /var/tmp, which is on a disk where /tmp may be in memory, and open to other users.
+    pub fn new() -> Self {
+        let folder =
+            tempfile::Builder::new().prefix("faultscope-test-").tempdir_in("/var/tmp").unwrap();
+        fs::set_permissions(&folder, fs::Permissions::from_mode(0o777)).unwrap();
+        Self(folder)
+    }
+
+    /// With a generated GGUF file named `model`.
+    pub fn with_model(mebibytes: u64) -> Self {
+        let scratch = Self::new();
+        write_gguf(&scratch.path("model"), mebibytes);
+        scratch
+    }
+
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(self.0.path()).env_remove("SUDO_UID").stdin(Stdio::null());
+        command
+    }
+
+    pub fn faultscope(&self, arguments: &str) -> Command {
+        let mut command = self.command(program("faultscope"));
+        command.args(words(arguments));
+        command
+    }
+
+    /// `faultscope trace`, up to where the command would follow.
+    pub fn tracer(&self, options: &str) -> Command {
+        self.faultscope(&format!("trace --json run.json {options}"))
+    }
+
+    /// Traces the known-access program.
+    pub fn trace(&self, options: &str, actions: &str) -> Report {
+        self.traced(
+            self.tracer(options).arg("--").arg(program("known-access")).args(words(actions)),
+        )
+    }
+
+    /// Runs a `tracer` whose command must succeed, and whose trace must be whole.
+    pub fn traced(&self, tracer: &mut Command) -> Report {
+        let report = self.report(&tracer.output().unwrap());
+        assert_eq!(report.status, Some(0), "{}", report.stderr);
+        assert_eq!(
+            (&report.json["complete"], &report.json["lost_events"]),
+            (&true.into(), &0.into()),
+            "{}",
+            report.stderr
+        );
+        report
+    }
+
+    pub fn report(&self, output: &Output) -> Report {
+        let stderr = text(&output.stderr);
+        let json =
+            fs::read(self.path("run.json")).unwrap_or_else(|_| panic!("no report:\n{stderr}"));
+        // Shown when the test fails.
+        println!("{}", stderr.rsplit_once("ebpf on").map_or(&*stderr, |(_, table)| table));
+        Report::new(serde_json::from_slice(&json).unwrap(), output)
+    }
+}

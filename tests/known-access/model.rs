@@ -1,0 +1,96 @@
+//! The actions on a model file.
+
+use std::{
+    fs::{File, OpenOptions},
+    io::{Read, Seek, SeekFrom},
+    os::unix::fs::OpenOptionsExt,
+    thread,
+};
+
+use memmap2::{Advice, MmapMut, MmapOptions, MmapRaw};
+
+use crate::system;
+
+pub struct Model {
+    path: String,
+    file: File,
+    map: Option<MmapRaw>,
+}
+
+impl Model {
+    pub fn open(path: &str) -> Self {
+        Self { path: path.to_owned(), file: File::open(path).unwrap(), map: None }
+    }
+
+    pub fn act(&mut self, verb: &str, numbers: &[usize]) {
+        let pages = |start: usize, length: usize| {
+            (start << 20) / system::page_size()..((start + length) << 20) / system::page_size()
+        };
+        match (verb, numbers) {
+            ("map", _) => {
+                self.map = Some(MmapOptions::new().map_raw_read_only(&self.file).unwrap())
+            }
+            ("populate", _) => {
+                self.map =
+                    Some(MmapOptions::new().populate().map_raw_read_only(&self.file).unwrap())
+            }
+            ("unmap", _) => self.map = None,
+            ("no-readahead", _) => self.map().advise(Advice::Random).unwrap(),
+            ("lock", &[length]) => system::lock(self.map(), length << 20),
+            ("evict", _) => system::evict(self.map(), &self.file),
+            ("scan", &[start, length]) => pages(start, length).for_each(|page| self.touch(page)),
+            ("scan-back", &[start, length]) => {
+                pages(start, length).rev().for_each(|page| self.touch(page))
+            }
+            ("scatter", &[count, threads]) => self.scatter(count, threads),
+            ("read", _) => read_all(&self.file),
+            ("read-part", &[start, length]) => {
+                // Through a duplicate, which shares the position.
+                self.file.seek(SeekFrom::Start((start as u64) << 20)).unwrap();
+                read_all(self.file.try_clone().unwrap().take((length as u64) << 20));
+            }
+            ("read-direct", _) => {
+                read_all(
+                    OpenOptions::new()
+                        .read(true)
+                        .custom_flags(libc::O_DIRECT)
+                        .open(&self.path)
+                        .unwrap(),
+                );
+            }
+            _ => panic!("unknown action {verb} {numbers:?}"),
+        }
+    }
+
+    fn map(&self) -> &MmapRaw {
+        self.map.as_ref().expect("`map` comes first")
+    }
+
+    fn touch(&self, page: usize) {
+        let offset = page * system::page_size();
+        assert!(offset < self.map().len());
+        // SAFETY: the byte lies inside the mapping.
+        unsafe { self.map().as_ptr().add(offset).read_volatile() };
+    }
+
+    /// Touches `count` distinct pages in a shuffled order, shared among the threads.
+    fn scatter(&self, count: usize, threads: usize) {
+        let mut pages: Vec<usize> = (0..self.map().len() / system::page_size()).collect();
+        let mut state: u64 = 1;
+        for last in (1..pages.len()).rev() {
+            state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+            pages.swap(last, (state >> 33) as usize % (last + 1));
+        }
+        thread::scope(|scope| {
+            for share in pages[..count].chunks(count.div_ceil(threads)) {
+                scope.spawn(|| share.iter().for_each(|&page| self.touch(page)));
+            }
+        });
+    }
+}
+
+fn read_all(mut from: impl Read) {
+    // A mapping, because direct reads need aligned memory.
+    let mut buffer = MmapMut::map_anon(256 << 10).unwrap();
+    while from.read(&mut buffer).unwrap() > 0 {}
+}

@@ -1,0 +1,45 @@
+//! The system calls that the standard library lacks.
+
+use std::{fs::File, mem::MaybeUninit, os::fd::AsRawFd, ptr};
+
+use memmap2::{MmapRaw, UncheckedAdvice};
+
+pub fn page_size() -> usize {
+    // SAFETY: the call takes a plain number.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+pub fn lock(map: &MmapRaw, length: usize) {
+    // SAFETY: locking changes no memory.
+    assert_eq!(unsafe { libc::mlock(map.as_ptr().cast(), length) }, 0);
+}
+
+/// Takes the file out of the page table and the page cache.
+pub fn evict(map: &MmapRaw, file: &File) {
+    // SAFETY: the mapping is shared and read-only, so its contents stay the same.
+    unsafe {
+        map.unchecked_advise(UncheckedAdvice::DontNeed).unwrap();
+        assert_eq!(libc::posix_fadvise(file.as_raw_fd(), 0, 0, libc::POSIX_FADV_DONTNEED), 0);
+    }
+}
+
+/// The parent waits for the child, and exits with its status.
+pub fn continue_in_child() {
+    let mut status = 0;
+    // SAFETY: no other thread runs, and `status` is valid for writing.
+    unsafe {
+        if let child @ 1.. = libc::fork() {
+            assert_eq!(libc::waitpid(child, &mut status, 0), child);
+            std::process::exit(libc::WEXITSTATUS(status));
+        }
+    }
+}
+
+pub fn block_signals() {
+    let mut all = MaybeUninit::uninit();
+    // SAFETY: `sigfillset` initialises the set.
+    unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::sigprocmask(libc::SIG_BLOCK, all.as_ptr(), ptr::null_mut());
+    }
+}

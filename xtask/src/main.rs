@@ -1,18 +1,33 @@
 //! Development tasks, run as `cargo xtask TASK`.
 
+mod checks;
+mod ebpf;
 mod models;
+mod toolchain;
 mod tools;
 
 use clap::Parser;
+use xshell::Shell;
 
 #[derive(Parser)]
 enum Task {
+    /// Run the lints and every test, installing what they need
+    Test(checks::TestArgs),
+    /// Check formatting, clippy, the Python scripts, and that the kernel objects are current
+    Lint,
+    /// Rebuild the checked-in objects of the kernel programs
+    BuildEbpf,
     /// Install the engines, and download and convert the models that the tests use
     Models(models::Args),
 }
 
 fn main() -> anyhow::Result<()> {
+    let sh = Shell::new()?;
+    sh.change_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."));
     match Task::parse() {
+        Task::Test(args) => checks::test(&sh, &args),
+        Task::Lint => checks::lint(&sh),
+        Task::BuildEbpf => ebpf::build(&sh),
         Task::Models(args) => models::run(&args),
     }
 }

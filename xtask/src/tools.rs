@@ -40,7 +40,7 @@ pub fn python_env(name: &str, packages: &[&str]) -> Result<PathBuf> {
 }
 
 /// Environments cannot be renamed into place, so a stamp written last marks a finished one.
-fn install_once(
+pub fn install_once(
     name: &str,
     packages: &[&str],
     install: impl FnOnce(&Shell, &Path) -> Result<()>,

@@ -1,0 +1,49 @@
+//! `cargo xtask lint` and `cargo xtask test`.
+
+use anyhow::{Context, Result};
+use xshell::{Shell, cmd};
+
+use crate::{ebpf, models, toolchain, tools};
+
+const LINTERS: &[&str] = &["ruff==0.17.8", "mypy==2.5.0", "numpy==2.4.6"];
+/// What the tests run, as program and Debian package.
+const TEST_PROGRAMS: &[(&str, &str)] = &[
+    ("cc", "gcc"),
+    ("espeak-ng", "espeak-ng"),
+    ("mkfs.btrfs", "btrfs-progs"),
+    ("setpriv", "util-linux"),
+];
+
+#[derive(clap::Args)]
+pub struct TestArgs {
+    /// Run only the tests whose names contain this, and no lints
+    filter: Option<String>,
+}
+
+pub fn lint(sh: &Shell) -> Result<()> {
+    ebpf::check_current(sh)?;
+    cmd!(sh, "cargo fmt --all --check").run()?;
+    cmd!(sh, "cargo clippy --locked --workspace --all-targets -- -D warnings").run()?;
+    ebpf::clippy(sh)?;
+    let linters = tools::python_env("lint", LINTERS)?.join("bin");
+    cmd!(sh, "{linters}/ruff check").run()?;
+    cmd!(sh, "{linters}/ruff format --check").run()?;
+    Ok(cmd!(sh, "{linters}/mypy").run()?)
+}
+
+/// Builds as the caller and runs each test program as root. Nothing is skipped.
+pub fn test(sh: &Shell, args: &TestArgs) -> Result<()> {
+    toolchain::debian_packages(sh, TEST_PROGRAMS)?;
+    if args.filter.is_none() {
+        lint(sh)?;
+    }
+    models::run(&models::Args { all: false })?;
+    let _cache = sh.push_env("FAULTSCOPE_DEV_CACHE", tools::cache_dir()?);
+    let runner =
+        toolchain::sudo(sh)?.map(|sudo| format!("--config=target.'cfg(all())'.runner='{sudo} -E'"));
+    let filter = &args.filter;
+    // One at a time: the kernel tests count pages, and others' memory pressure would move them.
+    cmd!(sh, "cargo test --locked --workspace {runner...} -- --include-ignored --test-threads=1 {filter...}")
+        .run()
+        .context("the tests failed")
+}

@@ -1,0 +1,80 @@
+//! The tokenizer in a GGUF file's metadata.
+
+use anyhow::{Result, bail};
+use faultscope_weights::gguf::Value;
+
+use super::{DIGITS, Dialect, GPT2_WORDS, Ranking, Tokenizer, compile};
+use crate::settings::Settings;
+use crate::store::Metadata;
+
+const LLAMA3_WORDS: &str = concat!(
+    r"(?i:'(?:[stmd]|re|ve|ll))|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}",
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+);
+/// The token types "unknown", "control" and "user-defined".
+const SPECIAL_TYPES: std::ops::RangeInclusive<u64> = 2..=4;
+
+impl Tokenizer {
+    pub fn from_gguf(settings: &Settings, mut metadata: Metadata) -> Result<Self> {
+        let mut array = |name| match metadata.remove(&format!("tokenizer.ggml.{name}")) {
+            Some(Value::Array(items)) => Ok(items),
+            _ => bail!("the model lacks tokenizer.ggml.{name}; convert it again"),
+        };
+        let (dialect, ranking) = match settings.get::<String>("tokenizer.ggml.model")?.as_str() {
+            "gpt2" => (
+                byte_level(&settings.or("tokenizer.ggml.pre", "gpt-2".to_owned())?)?,
+                Ranking::from_merges(array("merges")?.into_iter().map(text)),
+            ),
+            "llama" => (
+                Dialect::SentencePiece {
+                    leading_space: settings.or("tokenizer.ggml.add_space_prefix", true)?,
+                },
+                Ranking::Scores(array("scores")?.iter().map(score).collect()),
+            ),
+            other => bail!("the tokenizer {other:?} is unsupported; \"gpt2\" and \"llama\" work"),
+        };
+        let tokens: Vec<_> = array("tokens")?.into_iter().map(text).zip(0..).collect();
+        let special = (tokens.iter().zip(array("token_type").unwrap_or_default()))
+            .filter(|(_, kind)| kind.as_u64().is_some_and(|kind| SPECIAL_TYPES.contains(&kind)))
+            .map(|(token, _)| token.clone())
+            .collect();
+        // Old files do not say. Llama 2 and 3 have a first token; other byte-level models do not.
+        let usual = !matches!(dialect, Dialect::ByteLevel { whole_words: false, .. });
+        let has_first = settings.or("tokenizer.ggml.add_bos_token", usual)?;
+        let first = settings.optional("tokenizer.ggml.bos_token_id")?.filter(|_| has_first);
+        Ok(Self { dialect, ranking, ids: tokens.into_iter().collect(), special, first })
+    }
+}
+
+fn byte_level(pre_tokenizer: &str) -> Result<Dialect> {
+    let (patterns, whole_words): (&[&str], _) = match pre_tokenizer {
+        "gpt-2" => (&[GPT2_WORDS], false),
+        "smollm" => (&[DIGITS, GPT2_WORDS], false),
+        "llama-bpe" | "llama3" | "llama-v3" => (&[LLAMA3_WORDS], true),
+        other => bail!(
+            "the pre-tokenizer {other:?} is unsupported; use the model's Hugging Face folder, \
+             which spells its rules out"
+        ),
+    };
+    Ok(Dialect::ByteLevel { patterns: compile(patterns)?, whole_words })
+}
+
+fn text(value: Value) -> String {
+    if let Value::String(text) = value { text } else { String::new() }
+}
+
+fn score(value: &Value) -> f32 {
+    if let Value::Float(score) = value { *score as f32 } else { 0.0 }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::cut;
+    use super::*;
+
+    #[test]
+    fn llama_3_cuts_numbers_in_threes_and_keeps_line_ends_together() {
+        let words = cut("I'LL pay 12345.\n\n  ok", &compile(&[LLAMA3_WORDS]).unwrap()).unwrap();
+        assert_eq!(words, ["I", "'LL", " pay", " ", "123", "45", ".\n\n", " ", " ok"]);
+    }
+}

@@ -1,0 +1,165 @@
+//! Byte-pair encoding, in the three dialects that the supported models use.
+//!
+//! The tables for encoding are dropped once the prompt is encoded, since under a memory limit
+//! they would compete with the weights.
+
+mod bytes;
+mod gguf;
+mod hub;
+mod pieces;
+
+use std::collections::HashMap;
+
+use anyhow::{Context, Result};
+use fancy_regex::Regex;
+pub use pieces::Pieces;
+
+const GPT2_WORDS: &str = r"'(?:[stmd]|re|ve|ll)| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+";
+const DIGITS: &str = r"\p{N}";
+const SPACE_MARK: &str = "▁";
+
+enum Dialect {
+    /// Each pattern in turn cuts the text into words, whose bytes are merged. With `whole_words`,
+    /// a word that is a token is taken as it is.
+    ByteLevel { patterns: Vec<Regex>, whole_words: bool },
+    /// Lower case, no spaces, and `</w>` on the last byte of each word.
+    Clip { words: Regex },
+    /// Characters are merged, `▁` stands for a space, and unknown characters become `<0xNN>`.
+    SentencePiece { leading_space: bool },
+}
+
+/// Which neighbours merge first.
+enum Ranking {
+    /// By the place of `left right` in a list.
+    Merges(HashMap<String, u32>),
+    /// By the score of the token that they make.
+    Scores(Vec<f32>),
+}
+
+impl Ranking {
+    fn from_merges(merges: impl IntoIterator<Item = String>) -> Self {
+        Ranking::Merges(merges.into_iter().zip(0..).collect())
+    }
+}
+
+pub struct Tokenizer {
+    dialect: Dialect,
+    ranking: Ranking,
+    ids: HashMap<String, u32>,
+    /// Tokens such as `<|im_start|>`, which are found before the text is cut into words.
+    special: Vec<(String, u32)>,
+    /// Put before every text.
+    first: Option<u32>,
+}
+
+impl Tokenizer {
+    pub fn id(&self, token: &str) -> Result<u32> {
+        self.ids.get(token).copied().with_context(|| format!("the tokenizer lacks {token}"))
+    }
+
+    pub fn encode(&self, mut text: &str) -> Result<Vec<u32>> {
+        let mut ids = Vec::from_iter(self.first);
+        while let Some((at, (token, id))) = self.next_special(text) {
+            self.encode_plain(&text[..at], &mut ids)?;
+            ids.push(*id);
+            text = &text[at + token.len()..];
+        }
+        self.encode_plain(text, &mut ids)?;
+        Ok(ids)
+    }
+
+    /// The earliest, and of those the longest.
+    fn next_special(&self, text: &str) -> Option<(usize, &(String, u32))> {
+        let usable = self.special.iter().filter(|(token, _)| !token.is_empty());
+        let found = usable.filter_map(|special| Some((text.find(&special.0)?, special)));
+        found.min_by_key(|(at, (token, _))| (*at, usize::MAX - token.len()))
+    }
+
+    fn encode_plain(&self, text: &str, ids: &mut Vec<u32>) -> Result<()> {
+        let spell = |word: &str| -> Vec<String> {
+            word.bytes().map(|byte| bytes::letter_of(byte).into()).collect()
+        };
+        match &self.dialect {
+            _ if text.is_empty() => {}
+            Dialect::ByteLevel { patterns, whole_words } => {
+                for symbols in cut(text, patterns)?.into_iter().map(spell) {
+                    match self.ids.get(&symbols.concat()) {
+                        Some(id) if *whole_words => ids.push(*id),
+                        _ => self.merge_into(symbols, ids),
+                    }
+                }
+            }
+            Dialect::Clip { words } => {
+                for word in words.find_iter(&text.to_lowercase()) {
+                    let mut symbols = spell(word?.as_str());
+                    symbols.last_mut().into_iter().for_each(|last| last.push_str("</w>"));
+                    self.merge_into(symbols, ids);
+                }
+            }
+            Dialect::SentencePiece { leading_space } => {
+                let text = format!("{}{text}", if *leading_space { " " } else { "" });
+                let symbols = text.replace(' ', SPACE_MARK).chars().map(String::from).collect();
+                self.merge_into(symbols, ids);
+            }
+        }
+        Ok(())
+    }
+
+    fn merge_into(&self, mut symbols: Vec<String>, ids: &mut Vec<u32>) {
+        let mut ranks: Vec<_> = symbols.windows(2).map(|pair| self.rank(pair)).collect();
+        while let Some(at) = best(&ranks) {
+            let right = symbols.remove(at + 1);
+            symbols[at].push_str(&right);
+            ranks.remove(at);
+            for near in at.saturating_sub(1)..ranks.len().min(at + 1) {
+                ranks[near] = self.rank(&symbols[near..]);
+            }
+        }
+        for symbol in symbols {
+            let fallback =
+                symbol.bytes().filter_map(|byte| self.ids.get(&format!("<0x{byte:02X}>")));
+            match self.ids.get(&symbol) {
+                Some(id) => ids.push(*id),
+                None => ids.extend(fallback),
+            }
+        }
+    }
+
+    /// Of merging the first two symbols. The lowest goes first.
+    fn rank(&self, symbols: &[String]) -> Option<f32> {
+        match &self.ranking {
+            Ranking::Merges(places) => places.get(&symbols[..2].join(" ")).map(|&at| at as f32),
+            Ranking::Scores(scores) => {
+                scores.get(*self.ids.get(&symbols[..2].concat())? as usize).map(|score| -score)
+            }
+        }
+    }
+}
+
+fn best(ranks: &[Option<f32>]) -> Option<usize> {
+    let possible = ranks.iter().enumerate().filter_map(|(at, rank)| Some((at, (*rank)?)));
+    possible.min_by(|a, b| a.1.total_cmp(&b.1)).map(|(at, _)| at)
+}
+
+/// Both the matches and the text between them become words.
+fn cut<'t>(text: &'t str, patterns: &[Regex]) -> Result<Vec<&'t str>> {
+    let mut words = vec![text];
+    for pattern in patterns {
+        for word in std::mem::take(&mut words) {
+            let mut done = 0;
+            for found in pattern.find_iter(word) {
+                let found = found?;
+                words.extend([&word[done..found.start()], found.as_str()]);
+                done = found.end();
+            }
+            words.push(&word[done..]);
+        }
+        words.retain(|word| !word.is_empty());
+    }
+    Ok(words)
+}
+
+fn compile(patterns: &[&str]) -> Result<Vec<Regex>> {
+    let compile = |pattern| Regex::new(pattern).context("the tokenizer has a bad pattern");
+    patterns.iter().copied().map(compile).collect()
+}

@@ -1,0 +1,45 @@
+use std::ops::Range;
+
+use super::{Dialect, SPACE_MARK, Tokenizer, bytes};
+
+/// The bytes that each token stands for. Special tokens stand for none.
+pub struct Pieces {
+    bytes: Vec<u8>,
+    /// Sorted by id.
+    places: Vec<(u32, Range<u32>)>,
+}
+
+impl Pieces {
+    pub fn get(&self, id: u32) -> &[u8] {
+        self.places.binary_search_by_key(&id, |place| place.0).map_or(&[], |at| {
+            let place = &self.places[at].1;
+            &self.bytes[place.start as usize..place.end as usize]
+        })
+    }
+}
+
+impl Tokenizer {
+    pub fn into_pieces(mut self) -> Pieces {
+        for (token, _) in &self.special {
+            self.ids.remove(token);
+        }
+        let mut pieces = Pieces { bytes: Vec::new(), places: Vec::with_capacity(self.ids.len()) };
+        for (token, id) in &self.ids {
+            let start = pieces.bytes.len() as u32;
+            match (&self.dialect, fallback_byte(token)) {
+                (Dialect::SentencePiece { .. }, Some(byte)) => pieces.bytes.push(byte),
+                (Dialect::SentencePiece { .. }, None) => {
+                    pieces.bytes.extend(token.replace(SPACE_MARK, " ").bytes());
+                }
+                _ => pieces.bytes.extend(token.chars().filter_map(bytes::byte_of)),
+            }
+            pieces.places.push((*id, start..pieces.bytes.len() as u32));
+        }
+        pieces.places.sort_unstable_by_key(|place| place.0);
+        pieces
+    }
+}
+
+fn fallback_byte(token: &str) -> Option<u8> {
+    u8::from_str_radix(token.strip_prefix("<0x")?.strip_suffix('>')?, 16).ok()
+}

@@ -10,6 +10,8 @@ use crate::tools;
 
 pub const PYTHON_PACKAGES: &[&str] =
     &["gguf==0.19.0", "numpy==2.4.6", "huggingface_hub==2.8.0", "pillow==13.0.0"];
+const TORCH: &[&str] =
+    &["python=3.12", "pytorch-cpu=2.13.0", "diffusers=0.35.2", "transformers=5.17.0", "pillow"];
 /// What `speech.wav` says.
 const SENTENCE: &str = "The capital of France is Paris.";
 
@@ -23,17 +25,31 @@ pub struct Args {
 /// Makes whatever is missing from `<cache>/engines` and `<cache>/models`.
 pub fn run(args: &Args) -> Result<()> {
     let store = Store::open()?;
-    store.smollm("135M", &["q8_0"])?;
+    store.smollm("135M", &["q8_0", "q4_k_m"])?;
     store.whisper("tiny")?;
     store.smolvlm()?;
     store.make("speech.wav", |out| store.script("speak").arg(SENTENCE).arg(out))?;
     store.make("shape.png", |out| store.script("draw_shape").arg(out))?;
+    store.make("seeded-types.gguf", |out| store.script("seeded_types").arg(out))?;
+    store.seeded_pipeline("tiny", "sd-tiny-seeded")?;
     if args.all {
+        store.seeded_pipeline("sd15", "sd15-seeded")?;
         store.smollm("360M", &["q8_0"])?;
         store.whisper("small")?;
     }
     eprintln!("The models are in {}", store.dir.display());
     Ok(())
+}
+
+/// Redraws, with diffusers, the picture that the loader's image test must match.
+pub fn redraw_reference() -> Result<()> {
+    let store = Store::open()?;
+    let (sh, pipeline) = (&store.sh, store.seeded_pipeline("tiny", "sd-tiny-seeded")?);
+    let python = tools::conda_env("torch", TORCH)?.join("bin/python");
+    let script = script_path("diffusers_reference");
+    let picture = Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("../profiler/workloads/tests/loader/seeded-diffusers.png");
+    Ok(cmd!(sh, "{python} {script} {pipeline} {picture}").run()?)
 }
 
 /// Returns a prefix whose `bin` holds llama.cpp's programs and `whisper-cli`.
@@ -91,6 +107,10 @@ impl Store {
         self.convert("convert_mmproj", &folder, "smolvlm-256m-mmproj.gguf").map(drop)
     }
 
+    fn seeded_pipeline(&self, size: &str, name: &str) -> Result<PathBuf> {
+        self.make(name, |out| self.script("seeded_pipeline").arg(size).arg(out))
+    }
+
     fn download(&self, name: &str, repository: &str) -> Result<PathBuf> {
         self.make(name, |out| self.script("download").arg(repository).arg(out))
     }
@@ -120,6 +140,6 @@ impl Store {
     }
 }
 
-pub fn script_path(name: &str) -> PathBuf {
+fn script_path(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("python/{name}.py"))
 }

@@ -1,0 +1,73 @@
+//! `cargo xtask bench-loader`: a slow loader would hide the stalls that faultscope measures.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use xshell::{Cmd, Shell, cmd};
+
+use crate::{models, tools};
+
+const TARGET_RATIO: f64 = 0.7;
+const PROMPT: &str = "Once upon a time";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A GGUF file [default: SmolLM2-135M Q8_0]
+    #[arg(long)]
+    model: Option<PathBuf>,
+    /// The llama-completion to compare with [default: conda-forge's]
+    #[arg(long)]
+    llama: Option<PathBuf>,
+    /// For both engines [default: one for each core]
+    #[arg(long)]
+    threads: Option<usize>,
+    /// Pairs of runs
+    #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: u32,
+}
+
+/// Runs the two engines in turn, so that both meet the same noise, and fails below the target.
+pub fn run(args: &Args) -> Result<()> {
+    models::run(&models::Args { all: false })?;
+    let (sh, cache) = (Shell::new()?, tools::cache_dir()?);
+    let model = args.model.clone().unwrap_or(cache.join("models/smollm2-135m-q8_0.gguf"));
+    let llama = args.llama.clone().unwrap_or(cache.join("engines/bin/llama-completion"));
+    let threads = args.threads.unwrap_or(std::thread::available_parallelism()?.get()).to_string();
+    let manifest = Path::new(env!("CARGO_MANIFEST_DIR")).join("../profiler/workloads/Cargo.toml");
+    let loader = ["run", "--quiet", "--release", "--example", "run", "--manifest-path"];
+    let task = ["-p", PROMPT, "-n", "128", "--ignore-eos", "-t", &threads];
+
+    let (mut ours, mut theirs, mut ratios) = (Vec::new(), Vec::new(), Vec::new());
+    for _ in 0..args.rounds {
+        let our_run = cmd!(sh, "cargo {loader...} {manifest} -- text -m {model} {task...}");
+        let their_run = cmd!(sh, "{llama} -m {model} {task...} -c 512 -no-cnv --temp 0");
+        let pair = (rate(our_run, "decode", "tokens/s")?, rate(their_run, "runs", "tokens per")?);
+        ours.push(pair.0);
+        theirs.push(pair.1);
+        ratios.push(pair.0 / pair.1);
+    }
+    println!("{}, {threads} threads, median (range) of {}", model.display(), args.rounds);
+    summarize("loader, tokens/s", ours);
+    summarize("llama.cpp, tokens/s", theirs);
+    let ratio = summarize("ratio", ratios);
+    ensure!(ratio >= TARGET_RATIO, "the ratio is below the target of {TARGET_RATIO}");
+    Ok(())
+}
+
+/// The number before `unit`, on the line of stderr that holds `label`.
+fn rate(command: Cmd, label: &str, unit: &str) -> Result<f64> {
+    let output = command.quiet().ignore_status().output()?;
+    let log = String::from_utf8_lossy(&output.stderr);
+    let number = |line: &str| line.split_once(unit)?.0.split_whitespace().last()?.parse().ok();
+    let mut lines = log.lines().filter(|line| line.contains(label));
+    lines.find_map(number).with_context(|| format!("found no decode speed in:\n{log}"))
+}
+
+/// Prints the spread and returns the median.
+fn summarize(label: &str, mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    let last = values.len() - 1;
+    let median = (values[last / 2] + values[last.div_ceil(2)]) / 2.0;
+    println!("{label:<20} {median:7.2} ({:.2} to {:.2})", values[0], values[last]);
+    median
+}

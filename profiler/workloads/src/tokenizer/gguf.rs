@@ -69,8 +69,31 @@ fn score(value: &Value) -> f32 {
 
 #[cfg(test)]
 mod tests {
+    use std::path::PathBuf;
+    use std::process::Command;
+
     use super::super::cut;
     use super::*;
+    use crate::args::Access;
+    use crate::store::Store;
+
+    #[test]
+    #[ignore = "needs cargo xtask models"]
+    fn both_dialects_encode_as_llama_cpp_does() {
+        let cache = std::env::var_os("FAULTSCOPE_DEV_CACHE").expect("FAULTSCOPE_DEV_CACHE is set");
+        let (cache, scratch) = (PathBuf::from(cache), tempfile::tempdir().unwrap());
+        let sentence_piece = scratch.path().join("seeded.gguf");
+        crate::write_seeded_model(&sentence_piece, 0, 0).unwrap();
+        let text = "We'll pay  $1,234.50\n\n\tin Zürich 🙂 東京</s>aaaaa <|im_end|> banana   end ";
+        for path in [sentence_piece, cache.join("models/smollm2-135m-q8_0.gguf")] {
+            let mut llama = Command::new(cache.join("engines/bin/llama-tokenize"));
+            let theirs = llama.args(["--ids", "-p", text, "-m"]).arg(&path).output().unwrap();
+            let (_, metadata) = Store::gguf(&path, Access::default()).unwrap();
+            let settings = Settings::from_gguf(&path, &metadata);
+            let ours = Tokenizer::from_gguf(&settings, metadata).unwrap().encode(text).unwrap();
+            assert_eq!(format!("{ours:?}"), String::from_utf8_lossy(&theirs.stdout).trim());
+        }
+    }
 
     #[test]
     fn llama_3_cuts_numbers_in_threes_and_keeps_line_ends_together() {

@@ -1,12 +1,16 @@
 //! Pictures as the vision encoder wants them.
 
+use std::fs;
+use std::io::Cursor;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use image::imageops::{self, FilterType};
-use image::{DynamicImage, ImageDecoder, ImageReader, ImageResult, Limits, Rgb, RgbImage};
+use image::{DynamicImage, ImageDecoder, ImageReader, Limits, Rgb, RgbImage};
 
 use crate::tensor::Matrix;
+
+const LARGEST_FILE: u64 = 256 << 20;
 
 /// Reads a picture upright, with any transparency over white. Its content tells its format.
 pub fn read(path: &Path) -> Result<RgbImage> {
@@ -19,8 +23,15 @@ pub fn read(path: &Path) -> Result<RgbImage> {
     }))
 }
 
-fn decode(path: &Path) -> ImageResult<DynamicImage> {
-    let mut decoder = ImageReader::open(path)?.with_guessed_format()?.into_decoder()?;
+fn decode(path: &Path) -> Result<DynamicImage> {
+    let metadata = path.metadata()?;
+    ensure!(
+        metadata.is_file() && metadata.len() <= LARGEST_FILE,
+        "it is not a file of up to 256 MiB"
+    );
+    let bytes = fs::read(path)?;
+    ensure!(!is_cut_jpeg(&bytes), "the file is cut off");
+    let mut decoder = ImageReader::new(Cursor::new(bytes)).with_guessed_format()?.into_decoder()?;
     Limits::default().reserve(decoder.total_bytes())?;
     let orientation = decoder.orientation()?;
     let mut picture = DynamicImage::from_decoder(decoder)?;
@@ -28,7 +39,21 @@ fn decode(path: &Path) -> ImageResult<DynamicImage> {
     Ok(picture)
 }
 
-/// Scales to `grid` × `grid` patches. Each row is one patch, by channel, line and column, from -1 to 1.
+/// The decoder fills in what a JPEG lacks, so look for its end marker. The segments before the
+/// first scan are skipped, because a thumbnail among them has an end marker too.
+fn is_cut_jpeg(bytes: &[u8]) -> bool {
+    const START_OF_SCAN: u8 = 0xda;
+    let Some(mut rest) = bytes.strip_prefix(b"\xff\xd8") else { return false };
+    while let &[0xff, kind @ ..=0xfe, high, low, ..] = rest
+        && kind != START_OF_SCAN
+    {
+        rest = rest.get(2 + usize::from(u16::from_be_bytes([high, low]))..).unwrap_or_default();
+    }
+    !rest.windows(2).any(|pair| pair == b"\xff\xd9")
+}
+
+/// Scales to `grid` × `grid` patches. Each row is one patch, by channel, line and column, with
+/// values from -1 to 1.
 pub fn patches(picture: RgbImage, grid: usize, patch: usize) -> Matrix {
     let side = (grid * patch) as u32;
     let square = imageops::resize(&picture, side, side, FilterType::Lanczos3);

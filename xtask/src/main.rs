@@ -1,5 +1,6 @@
 //! Development tasks, run as `cargo xtask TASK`.
 
+mod bench_loader;
 mod checks;
 mod ebpf;
 mod models;
@@ -19,6 +20,10 @@ enum Task {
     BuildEbpf,
     /// Install the engines, and download and convert the models that the tests use
     Models(models::Args),
+    /// Redraw with diffusers the picture that the loader's image test must match
+    DiffusersReference,
+    /// Compare the loader's decode speed with llama.cpp's
+    BenchLoader(bench_loader::Args),
 }
 
 fn main() -> anyhow::Result<()> {
@@ -29,5 +34,7 @@ fn main() -> anyhow::Result<()> {
         Task::Lint => checks::lint(&sh),
         Task::BuildEbpf => ebpf::build(&sh),
         Task::Models(args) => models::run(&args),
+        Task::DiffusersReference => models::redraw_reference(),
+        Task::BenchLoader(args) => bench_loader::run(&args),
     }
 }

@@ -102,7 +102,7 @@ fn llama_with_a_vision_encoder() {
         .args(words("-p Shape? -n 4 -c 512 -t 2 --temp 0"));
     for (option, file) in [
         ("-m", "smolvlm-256m-f16.gguf"),
-        ("--mmproj", "smolvlm-256m-mmproj.gguf"),
+        ("--mmproj", "smolvlm-256m-mmproj-1-layer.gguf"),
         ("--image", "shape.png"),
     ] {
         tracer.arg(option).arg(cached(&format!("models/{file}")));
@@ -115,10 +115,11 @@ fn llama_with_a_vision_encoder() {
         &report.phase("load")["loaded_bytes"],
         files.iter().map(|file| number(&file["size_bytes"])).sum(),
     );
-    let slices = report.stderr.matches("encoding image slice").count()
-        + report.stdout.matches("encoding image slice").count();
-    assert_eq!(report.phase("image-encode")["steps"], slices);
-    assert!(number(&report.phase("prefill")["tokens"]) > 64 * slices as u64);
+    // The picture is encoded as one tile and one overview, of 64 embeddings each.
+    assert_eq!(report.phase("image-encode")["steps"], 2);
+    let steps =
+        items(&report.phase("prefill")["spans"]).iter().flat_map(|span| items(&span["steps"]));
+    assert_eq!(steps.filter(|step| step["tokens"] == 64).count(), 2);
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod counts;
 mod engines;
 mod filesystems;
 mod lifecycle;
+mod loader;
 mod models;
 mod patterns;
 mod phases;

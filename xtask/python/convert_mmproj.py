@@ -1,4 +1,7 @@
-"""Convert SmolVLM's vision encoder for llama.cpp: convert_mmproj.py FOLDER OUTPUT."""
+"""Convert SmolVLM's vision encoder for llama.cpp: convert_mmproj.py FOLDER OUTPUT [LAYERS].
+
+With LAYERS it runs only that many, and so is quick but sees nothing.
+"""
 
 import sys
 from pathlib import Path
@@ -10,7 +13,7 @@ from checkpoint import read_json, read_tensors
 from gguf_output import finish
 
 
-def convert(folder: Path, output: Path) -> None:
+def convert(folder: Path, output: Path, layers: int | None) -> None:
     config = read_json(folder / "config.json")
     vision = config["vision_config"]
     preprocessor = read_json(folder / "preprocessor_config.json")
@@ -26,7 +29,7 @@ def convert(folder: Path, output: Path) -> None:
     writer.add_vision_patch_size(vision["patch_size"])
     writer.add_vision_embedding_length(vision["hidden_size"])
     writer.add_vision_feed_forward_length(vision["intermediate_size"])
-    writer.add_vision_block_count(vision["num_hidden_layers"])
+    writer.add_vision_block_count(layers or vision["num_hidden_layers"])
     writer.add_vision_head_count(vision["num_attention_heads"])
     writer.add_vision_attention_layernorm_eps(vision["layer_norm_eps"])
     writer.add_vision_use_gelu(True)
@@ -36,10 +39,12 @@ def convert(folder: Path, output: Path) -> None:
     for source, values in read_tensors(folder):
         if source.startswith(("model.vision_model.", "model.connector.")):
             name = names.get_name(source, try_suffixes=[".weight", ".bias"])
+            if layers and name.startswith("v.blk.") and int(name.split(".")[2]) >= layers:
+                continue
             narrow = values.ndim == 2 and ".embeddings." not in source
             writer.add_tensor(name, values.astype(np.float16) if narrow else values)
     finish(writer)
 
 
 if __name__ == "__main__":
-    convert(*map(Path, sys.argv[1:]))
+    convert(Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]) if sys.argv[3:] else None)

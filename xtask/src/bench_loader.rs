@@ -1,6 +1,6 @@
 //! `cargo xtask bench-loader`: a slow loader would hide the stalls that faultscope measures.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use xshell::{Cmd, Shell, cmd};
@@ -33,13 +33,12 @@ pub fn run(args: &Args) -> Result<()> {
     let model = args.model.clone().unwrap_or(cache.join("models/smollm2-135m-q8_0.gguf"));
     let llama = args.llama.clone().unwrap_or(cache.join("engines/bin/llama-completion"));
     let threads = args.threads.unwrap_or(std::thread::available_parallelism()?.get()).to_string();
-    let manifest = Path::new(env!("CARGO_MANIFEST_DIR")).join("../profiler/workloads/Cargo.toml");
-    let loader = ["run", "--quiet", "--release", "--example", "run", "--manifest-path"];
+    let faultscope = tools::release_binary(&sh)?;
     let task = ["-p", PROMPT, "-n", "128", "--ignore-eos", "-t", &threads];
 
     let (mut ours, mut theirs, mut ratios) = (Vec::new(), Vec::new(), Vec::new());
     for _ in 0..args.rounds {
-        let our_run = cmd!(sh, "cargo {loader...} {manifest} -- text -m {model} {task...}");
+        let our_run = cmd!(sh, "{faultscope} run text -m {model} {task...}");
         let their_run = cmd!(sh, "{llama} -m {model} {task...} -c 512 -no-cnv --temp 0");
         let pair = (rate(our_run, "decode", "tokens/s")?, rate(their_run, "runs", "tokens per")?);
         ours.push(pair.0);

@@ -32,8 +32,8 @@ pub fn run(args: &Args) -> Result<()> {
     store.make("shape.png", |out| store.script("draw_shape").arg(out))?;
     store.make("seeded-types.gguf", |out| store.script("seeded_types").arg(out))?;
     store.seeded_pipeline("tiny", "sd-tiny-seeded")?;
+    store.seeded_pipeline("sd15", "sd15-seeded")?;
     if args.all {
-        store.seeded_pipeline("sd15", "sd15-seeded")?;
         store.smollm("360M", &["q8_0"])?;
         store.whisper("small")?;
     }
@@ -104,6 +104,9 @@ impl Store {
     fn smolvlm(&self) -> Result<()> {
         let folder = self.download("smolvlm-256m", "HuggingFaceTB/SmolVLM-256M-Instruct")?;
         self.convert("convert_llama", &folder, "smolvlm-256m-f16.gguf")?;
+        self.make("smolvlm-256m-mmproj-1-layer.gguf", |out| {
+            self.script("convert_mmproj").arg(&folder).arg(out).arg("1")
+        })?;
         self.convert("convert_mmproj", &folder, "smolvlm-256m-mmproj.gguf").map(drop)
     }
 

@@ -17,6 +17,13 @@ pub fn cache_dir() -> Result<PathBuf> {
     Shell::new()?.create_dir(dir).map_err(Into::into)
 }
 
+/// Builds faultscope with optimisation, and returns its path.
+pub fn release_binary(sh: &Shell) -> Result<PathBuf> {
+    let target = Path::new(env!("CARGO_MANIFEST_DIR")).join("../target");
+    cmd!(sh, "cargo build --quiet --locked --release -p faultscope --target-dir {target}").run()?;
+    Ok(target.join("release/faultscope").canonicalize()?)
+}
+
 /// Installs conda-forge packages in `<cache>/<name>` and returns that prefix.
 pub fn conda_env(name: &str, specs: &[&str]) -> Result<PathBuf> {
     install_once(name, specs, |sh, prefix| {

@@ -45,6 +45,12 @@ pub struct Report {
     pub unmeasured: Unmeasured,
 }
 
+impl Report {
+    pub fn phase(&self, name: &str) -> Option<&Phase> {
+        self.phases.iter().find(|phase| phase.name == name)
+    }
+}
+
 #[derive(Debug, Serialize)]
 pub struct Finding {
     pub id: &'static str,

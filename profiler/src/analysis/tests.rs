@@ -2,7 +2,7 @@ use super::{constructed::*, *};
 use crate::trace::{Fact, PhaseSource, WaitKind};
 
 fn phase<'a>(report: &'a Report, name: &str) -> &'a Row {
-    &report.phases.iter().find(|phase| phase.name == name).unwrap().row
+    &report.phase(name).unwrap().row
 }
 
 fn working_set(row: &Row) -> (u64, &'static str, Bound) {

@@ -21,7 +21,7 @@ use std::{ffi::OsString, path::PathBuf, time::Duration};
 pub use phases::{check_name, markers::send as send_marker, output::Rule, recipes::Recipe};
 pub use recording::record;
 pub use target::CannotRun;
-pub use user::Invoker;
+pub use user::{Invoker, as_user};
 
 use crate::units::SizeOrShare;
 

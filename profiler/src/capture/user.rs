@@ -34,12 +34,12 @@ impl Invoker {
         if let Some(name) = env::var_os("SUDO_USER") {
             command.env("USER", &name).env("LOGNAME", name);
         }
-        command.envs(env::var_os("SUDO_HOME").or_else(|| self.home()).map(|home| ("HOME", home)));
+        command.envs(self.home().map(|home| ("HOME", home)));
         Ok(())
     }
 
     /// Runs `work` with this user's access to files, on the calling thread alone.
-    pub fn act<T>(&self, work: impl FnOnce() -> T) -> io::Result<T> {
+    fn act<T>(&self, work: impl FnOnce() -> T) -> io::Result<T> {
         let own_groups = getgroups()?;
         set_thread_groups(&self.groups)?;
         let (own_gid, own_uid) = (setfsgid(self.gid), setfsuid(self.uid));
@@ -50,12 +50,27 @@ impl Invoker {
         Ok(result)
     }
 
-    fn home(&self) -> Option<OsString> {
+    pub fn home(&self) -> Option<OsString> {
+        env::var_os("SUDO_HOME").or_else(|| self.listed_home())
+    }
+
+    fn listed_home(&self) -> Option<OsString> {
         let uid = self.uid.to_string();
         fs::read_to_string("/etc/passwd").ok()?.lines().find_map(|line| {
             let fields: Vec<_> = line.split(':').collect();
             (fields.get(2) == Some(&uid.as_str())).then(|| fields.get(5).map(OsString::from))?
         })
+    }
+}
+
+/// Runs `work` with the file access of the user behind sudo, if there is one.
+pub fn as_user<T>(
+    user: &Option<Invoker>,
+    work: impl FnOnce() -> anyhow::Result<T>,
+) -> anyhow::Result<T> {
+    match user {
+        Some(user) => user.act(work)?,
+        None => work(),
     }
 }
 

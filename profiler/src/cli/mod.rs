@@ -1,5 +1,6 @@
 //! The command line: one file a subcommand, which parses, calls and prints.
 
+mod demo;
 mod mark;
 mod report;
 mod trace;
@@ -24,6 +25,8 @@ struct Cli {
 enum Command {
     Trace(trace::Args),
     Report(report::Args),
+    Demo(demo::Args),
+    Run(faultscope_workloads::RunArgs),
     Mark(mark::Args),
 }
 
@@ -39,19 +42,17 @@ pub fn main() -> ExitCode {
             return ExitCode::from(if error.use_stderr() { bad_usage } else { 0 });
         }
     };
-    let succeeded = |()| 0;
-    let code = match cli.command {
+    let result = match cli.command {
         Command::Trace(args) => {
-            trace::run(args).unwrap_or_else(|error| fail(&error, trace::exit_code_of(&error)))
+            let failed = |error| fail(&error, trace::exit_code_of(&error));
+            return trace::run(args).unwrap_or_else(failed).into();
         }
-        Command::Report(args) => {
-            report::run(&args).map_or_else(|error| fail(&error, BAD_INPUT), succeeded)
-        }
-        Command::Mark(args) => {
-            mark::run(&args).map_or_else(|error| fail(&error, BAD_INPUT), succeeded)
-        }
+        Command::Report(args) => report::run(&args),
+        Command::Demo(args) => demo::run(&args),
+        Command::Run(args) => faultscope_workloads::run(&args),
+        Command::Mark(args) => mark::run(&args),
     };
-    ExitCode::from(code)
+    result.map_or_else(|error| fail(&error, BAD_INPUT), |()| 0).into()
 }
 
 fn fail(error: &anyhow::Error, code: u8) -> u8 {

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::{
     analysis::analyse,
-    capture::{self, CannotRun, Invoker, Recipe, Request, Rule, Target},
+    capture::{self, CannotRun, Invoker, Recipe, Request, Rule, Target, as_user},
     output::{Output, cannot_write, is_same_file},
     report::{self, DEFAULT_TOP_TENSORS, Format, Style},
     terminal,
@@ -141,11 +141,4 @@ pub fn run(args: Args) -> Result<u8> {
 
 pub fn exit_code_of(error: &anyhow::Error) -> u8 {
     error.downcast_ref().map_or(OWN_FAILURE, CannotRun::exit_code)
-}
-
-fn as_user<T>(user: &Option<Invoker>, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    match user {
-        Some(user) => user.act(work)?,
-        None => work(),
-    }
 }

@@ -1,5 +1,7 @@
 //! The outputs, one file each. All are functions of the report alone.
 
+pub mod comparison;
+mod grid;
 mod json;
 mod notes;
 mod table;

@@ -1,24 +1,19 @@
 //! The report for a terminal.
 
-use comfy_table::{CellAlignment, Table, presets};
-
-use super::{Style, notes};
+use super::{
+    Style,
+    grid::{Column, align, grid, mebibytes, number, pattern, time, working_set},
+    notes,
+};
 use crate::{
-    analysis::{Bound, Measures, Pattern, Report, Row, TensorRow},
+    analysis::{Report, Row, TensorRow},
     terminal::printable,
     units::Nanos,
 };
 
-const NOT_MEASURED: &str = "–";
 /// For output that goes to no terminal.
 const DEFAULT_WIDTH: usize = 110;
-const MAX_NAME_CHARACTERS: usize = 40;
 const HISTOGRAM_BAR_CELLS: f64 = 24.0;
-
-struct Column<T> {
-    heading: &'static str,
-    cell: fn(&T) -> String,
-}
 
 const MEMORY_COLUMNS: usize = 7;
 const PHASE_COLUMNS: [Column<Row>; 12] = [
@@ -118,74 +113,4 @@ fn histogram(total: &Row) -> String {
         vec![format!("< {}", Nanos(bucket.below_ns)), major.to_string(), minor.to_string(), bar]
     });
     align(vec!["fault latency", "█ major", "░ minor", ""], rows, 1..3)
-}
-
-fn grid<T>(heading: &str, columns: &[Column<T>], rows: &[(String, &T)]) -> String {
-    if rows.is_empty() {
-        return String::new();
-    }
-    let headings = [heading].into_iter().chain(columns.iter().map(|column| column.heading));
-    let rows = rows.iter().map(|(name, row)| {
-        [shorten(name)].into_iter().chain(columns.iter().map(|column| (column.cell)(row))).collect()
-    });
-    align(headings.collect(), rows, 1..columns.len() + 1)
-}
-
-fn align(
-    headings: Vec<&str>,
-    rows: impl Iterator<Item = Vec<String>>,
-    numeric_columns: std::ops::Range<usize>,
-) -> String {
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header(headings).add_rows(rows);
-    for (index, column) in table.column_iter_mut().enumerate() {
-        column.set_padding((u16::from(index > 0) * 2, 0));
-        if numeric_columns.contains(&index) {
-            column.set_cell_alignment(CellAlignment::Right);
-        }
-    }
-    table.trim_fmt()
-}
-
-/// Keeps the end, where tensor names differ.
-fn shorten(name: &str) -> String {
-    let name = printable(name);
-    match name.chars().count().checked_sub(MAX_NAME_CHARACTERS) {
-        Some(excess @ 1..) => "…".chars().chain(name.chars().skip(excess + 1)).collect(),
-        _ => name,
-    }
-}
-
-fn number(value: Option<u64>) -> String {
-    value.map_or(NOT_MEASURED.to_owned(), |value| value.to_string())
-}
-
-fn time(ns: Option<u64>) -> String {
-    ns.map_or(NOT_MEASURED.to_owned(), |ns| Nanos(ns).to_string())
-}
-
-fn mebibytes(bytes: Option<u64>) -> String {
-    match bytes.map(|bytes| bytes as f64 / f64::from(1 << 20)) {
-        None => NOT_MEASURED.to_owned(),
-        Some(0.0) => "0".to_owned(),
-        Some(mebibytes @ ..0.1) => format!("{:.3}", mebibytes.max(0.001)),
-        Some(mebibytes) => format!("{mebibytes:.1}"),
-    }
-}
-
-fn working_set(measures: &Measures) -> String {
-    let sign = match measures.working_set_method.map(|method| method.bound) {
-        Some(Bound::Upper) => "≤",
-        Some(Bound::Lower) => "≥",
-        Some(Bound::Exact) | None => "",
-    };
-    sign.to_owned() + &mebibytes(measures.working_set_bytes)
-}
-
-fn pattern(measures: &Measures) -> String {
-    match (measures.pattern, &measures.scans) {
-        (Some(Pattern::Loop), Some(scans)) => format!("loop ×{:.0}", scans.passes),
-        (Some(pattern), _) => format!("{pattern:?}").to_lowercase(),
-        (None, _) => NOT_MEASURED.to_owned(),
-    }
 }

@@ -130,7 +130,7 @@ proptest! {
         let mut run = crate::analysis::constructed::Run::with_file(1 << 30);
         run.events.extend(events);
         for phase in run.report().phases {
-            prop_assert!(phase.measures.stall_ns <= Some(phase.duration_ns));
+            prop_assert!(phase.row.measures.counts.stall_ns <= Some(phase.row.duration_ns));
         }
     }
 }

@@ -128,6 +128,11 @@ impl Scratch {
         report
     }
 
+    pub fn replay(&self, trace: &str) -> Report {
+        let output = self.faultscope(&format!("report {trace} --format json")).output().unwrap();
+        Report::new(serde_json::from_slice(&output.stdout).unwrap(), &output)
+    }
+
     pub fn report(&self, output: &Output) -> Report {
         let stderr = text(&output.stderr);
         let json =

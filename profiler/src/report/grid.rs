@@ -1,0 +1,87 @@
+//! Aligned columns of text, and how each kind of figure is written in them.
+
+use comfy_table::{CellAlignment, Table, presets};
+
+use crate::{
+    analysis::{Bound, Measures, Pattern},
+    terminal::printable,
+    units::Nanos,
+};
+
+pub const NOT_MEASURED: &str = "–";
+const MAX_NAME_CHARACTERS: usize = 40;
+
+pub struct Column<T> {
+    pub heading: &'static str,
+    pub cell: fn(&T) -> String,
+}
+
+pub fn grid<T>(heading: &str, columns: &[Column<T>], rows: &[(String, &T)]) -> String {
+    if rows.is_empty() {
+        return String::new();
+    }
+    let headings = [heading].into_iter().chain(columns.iter().map(|column| column.heading));
+    let rows = rows.iter().map(|(name, row)| {
+        [shorten(name)].into_iter().chain(columns.iter().map(|column| (column.cell)(row))).collect()
+    });
+    align(headings.collect(), rows, 1..columns.len() + 1)
+}
+
+pub fn align(
+    headings: Vec<&str>,
+    rows: impl Iterator<Item = Vec<String>>,
+    numeric_columns: std::ops::Range<usize>,
+) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(headings).add_rows(rows);
+    for (index, column) in table.column_iter_mut().enumerate() {
+        column.set_padding((u16::from(index > 0) * 2, 0));
+        if numeric_columns.contains(&index) {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+    }
+    table.trim_fmt()
+}
+
+/// Keeps the end, where tensor names differ.
+fn shorten(name: &str) -> String {
+    let name = printable(name);
+    match name.chars().count().checked_sub(MAX_NAME_CHARACTERS) {
+        Some(excess @ 1..) => "…".chars().chain(name.chars().skip(excess + 1)).collect(),
+        _ => name,
+    }
+}
+
+pub fn number(value: Option<u64>) -> String {
+    value.map_or(NOT_MEASURED.to_owned(), |value| value.to_string())
+}
+
+pub fn time(ns: Option<u64>) -> String {
+    ns.map_or(NOT_MEASURED.to_owned(), |ns| Nanos(ns).to_string())
+}
+
+pub fn mebibytes(bytes: Option<u64>) -> String {
+    match bytes.map(|bytes| bytes as f64 / f64::from(1 << 20)) {
+        None => NOT_MEASURED.to_owned(),
+        Some(0.0) => "0".to_owned(),
+        Some(mebibytes @ ..0.1) => format!("{:.3}", mebibytes.max(0.001)),
+        Some(mebibytes) => format!("{mebibytes:.1}"),
+    }
+}
+
+pub fn working_set(measures: &Measures) -> String {
+    let sign = match measures.working_set_method.map(|method| method.bound) {
+        Some(Bound::Upper) => "≤",
+        Some(Bound::Lower) => "≥",
+        Some(Bound::Exact) | None => "",
+    };
+    sign.to_owned() + &mebibytes(measures.working_set_bytes)
+}
+
+pub fn pattern(measures: &Measures) -> String {
+    match (measures.pattern, &measures.scans) {
+        (Some(Pattern::Loop), Some(scans)) => format!("loop ×{:.0}", scans.passes),
+        (Some(pattern), _) => format!("{pattern:?}").to_lowercase(),
+        (None, _) => NOT_MEASURED.to_owned(),
+    }
+}

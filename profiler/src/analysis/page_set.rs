@@ -11,6 +11,7 @@ pub struct PageSet {
 }
 
 impl PageSet {
+    /// `page_size` is a power of two.
     pub fn new(page_size: u64) -> Self {
         Self { pages: RoaringBitmap::new(), page_size }
     }
@@ -60,12 +61,12 @@ mod tests {
 
     #[test]
     fn partial_pages_count_by_the_byte() {
-        let mut set = PageSet::new(100);
-        set.insert(&(150..301));
-        assert_eq!(set.bytes(), 300);
-        assert_eq!(set.bytes_within(&(0..1000)), 300);
-        assert_eq!(set.bytes_within(&(90..110)), 10);
-        assert_eq!(set.bytes_within(&(120..130)), 10);
-        assert_eq!(set.bytes_within(&(390..450)), 10);
+        let mut set = PageSet::new(0x100);
+        set.insert(&(0x150..0x301));
+        assert_eq!(set.bytes(), 0x300);
+        assert_eq!(set.bytes_within(&(0..0x1000)), 0x300);
+        for edge in [0xf0..0x110, 0x120..0x130, 0x3f0..0x450] {
+            assert_eq!(set.bytes_within(&edge), 0x10);
+        }
     }
 }

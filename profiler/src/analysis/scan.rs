@@ -98,14 +98,10 @@ impl RunFinder {
     }
 
     fn take_neighbour(&mut self, bytes: &Range<u64>) -> Option<OpenRun> {
-        let distance = |run: &OpenRun| {
-            bytes.start.saturating_sub(run.hull.end).max(run.hull.start.saturating_sub(bytes.end))
-        };
-        let reach =
-            |run: &OpenRun| (run.length / 4).min(LARGE_HOLE_BYTES).max(self.small_hole_bytes);
-        let near =
-            self.open.iter().enumerate().rev().filter(|(_, run)| distance(run) <= reach(run));
-        let (nearest, _) = near.min_by_key(|(_, run)| distance(run))?;
+        let runs = self.open.iter().enumerate().rev();
+        let near = runs
+            .filter_map(|(index, run)| Some((run.gap_to(bytes, self.small_hole_bytes)?, index)));
+        let (_, nearest) = near.min_by_key(|&(gap, _)| gap)?;
         Some(self.open.remove(nearest))
     }
 }
@@ -126,6 +122,20 @@ impl OpenRun {
 
     fn at(offset: u64) -> Self {
         Self { hull: offset..offset, ..Self::default() }
+    }
+
+    /// How far `bytes` lie from an end of the run, if near enough to carry it on.
+    fn gap_to(&self, bytes: &Range<u64>, small_hole_bytes: u64) -> Option<u64> {
+        let gap = |end: u64| bytes.start.saturating_sub(end).max(end.saturating_sub(bytes.end));
+        let reach = |is_leading: bool| match is_leading {
+            true => (self.length / 4).min(LARGE_HOLE_BYTES).max(small_hole_bytes),
+            false => small_hole_bytes,
+        };
+        let ends = [
+            (gap(self.hull.end), reach(self.appended >= self.prepended)),
+            (gap(self.hull.start), reach(self.prepended >= self.appended)),
+        ];
+        ends.into_iter().filter(|(gap, reach)| gap <= reach).map(|(gap, _)| gap).min()
     }
 
     /// Direct reads of neighbouring tensors share a block, so one shared edge is no repeat.

@@ -2,10 +2,12 @@
 
 mod bench_loader;
 mod checks;
+mod cross;
 mod ebpf;
 mod models;
 mod toolchain;
 mod tools;
+mod vm;
 
 use clap::Parser;
 use xshell::Shell;
@@ -16,6 +18,8 @@ enum Task {
     Test(checks::TestArgs),
     /// Check formatting, clippy, the Python scripts, and that the kernel objects are current
     Lint,
+    /// Run the end-to-end tests on arm64 kernels under QEMU
+    Vm(vm::Args),
     /// Rebuild the checked-in objects of the kernel programs
     BuildEbpf,
     /// Install the engines, and download and convert the models that the tests use
@@ -32,6 +36,7 @@ fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Test(args) => checks::test(&sh, &args),
         Task::Lint => checks::lint(&sh),
+        Task::Vm(args) => vm::run(&sh, &args),
         Task::BuildEbpf => ebpf::build(&sh),
         Task::Models(args) => models::run(&args),
         Task::DiffusersReference => models::redraw_reference(),

@@ -18,12 +18,15 @@ mod user;
 
 use std::{ffi::OsString, path::PathBuf, time::Duration};
 
-pub use phases::{check_name, markers::send as send_marker, output::Rule, recipes::Recipe};
+pub use phases::markers::send as send_marker;
 pub use recording::record;
 pub use target::CannotRun;
 pub use user::{Invoker, as_user};
 
-use crate::units::SizeOrShare;
+use crate::{
+    options::{BackendKind, Probe, Rule},
+    units::SizeOrShare,
+};
 
 pub enum Target {
     Command(Vec<OsString>),
@@ -36,9 +39,11 @@ pub struct Request {
     pub models: Vec<PathBuf>,
     pub cold: bool,
     pub memory_limit: Option<SizeOrShare>,
+    /// `None` asks for the best that works.
+    pub backend: Option<BackendKind>,
     pub working_set: bool,
     pub duration: Option<Duration>,
-    pub probes: Vec<Recipe>,
+    pub probes: Vec<Probe>,
     pub output_rules: Vec<Rule>,
     pub progress: bool,
     pub user: Option<Invoker>,

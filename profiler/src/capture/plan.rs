@@ -78,7 +78,10 @@ impl Plan {
             named_models: named.into_iter().map(open).collect::<Result<_>>()?,
             evicts,
             memory_limit_bytes,
-            recipes: built_in.into_iter().chain(request.probes.iter().cloned()).collect(),
+            recipes: built_in
+                .into_iter()
+                .chain(request.probes.iter().cloned().map(Recipe::from))
+                .collect(),
             command,
             attached_pid,
         })

@@ -11,7 +11,8 @@ use anyhow::{Context, Result, ensure};
 
 use crate::{
     analysis::analyse,
-    capture::{self, CannotRun, Invoker, Recipe, Request, Rule, Target, as_user},
+    capture::{self, CannotRun, Invoker, Request, Target, as_user},
+    options::{BackendKind, Probe, Rule},
     output::{Output, cannot_write, is_same_file},
     report::{self, DEFAULT_TOP_TENSORS, Format, Style},
     terminal,
@@ -68,7 +69,7 @@ pub struct Args {
     duration: Option<Duration>,
     /// Count each call of this function as a step of PHASE; repeatable
     #[arg(long, value_name = "PHASE=SYMBOL[@FILE]")]
-    probe: Vec<Recipe>,
+    probe: Vec<Probe>,
     /// Begin PHASE when the command prints a match; repeatable, and approximate
     #[arg(long, value_name = "PHASE=REGEX")]
     phase_on: Vec<Rule>,
@@ -83,6 +84,21 @@ enum Backend {
     Auto,
     /// Kernel programs; needs root
     Ebpf,
+    /// perf events; needs no root where the kernel allows them
+    Perf,
+    /// Counters in /proc; works everywhere, and times no fault
+    Proc,
+}
+
+impl Backend {
+    fn kind(self) -> Option<BackendKind> {
+        match self {
+            Self::Auto => None,
+            Self::Ebpf => Some(BackendKind::Ebpf),
+            Self::Perf => Some(BackendKind::Perf),
+            Self::Proc => Some(BackendKind::Proc),
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -113,6 +129,7 @@ pub fn run(args: Args) -> Result<u8> {
         models: args.model,
         cold: args.cold,
         memory_limit: args.memory_limit,
+        backend: args.backend.kind(),
         working_set: args.working_set != WorkingSet::Off,
         duration: args.duration,
         probes: args.probe,

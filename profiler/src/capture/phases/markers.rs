@@ -22,8 +22,9 @@ use tokio::{
     sync::{mpsc, oneshot},
 };
 
-use super::{check_name, tracker::Cue};
+use super::tracker::Cue;
 use crate::capture::proc;
+use crate::options::check_name;
 
 pub const SOCKET_VARIABLE: &str = "FAULTSCOPE_SOCKET";
 const PREFIX: &str = "faultscope-";

@@ -5,7 +5,6 @@ use std::{
     fs::File,
     io::{self, Read, Write},
     os::fd::{AsFd, OwnedFd},
-    str::FromStr,
     thread::JoinHandle,
 };
 
@@ -17,32 +16,10 @@ use nix::{
 use regex_lite::Regex;
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::split_rule;
+use crate::options::Rule;
 
 /// Of a longer line only the end is searched.
 const MAX_LINE_BYTES: usize = 4096;
-
-/// One `--phase-on`.
-#[derive(Clone, Debug)]
-pub struct Rule {
-    phase: String,
-    pattern: Regex,
-}
-
-impl FromStr for Rule {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let (phase, pattern) = split_rule(text, "PHASE=REGEX")?;
-        Ok(Self { phase, pattern: Regex::new(pattern).map_err(|error| error.to_string())? })
-    }
-}
-
-impl Rule {
-    pub fn phase(&self) -> &str {
-        &self.phase
-    }
-}
 
 /// faultscope's ends of the command's stdout and stderr.
 pub struct Relay([File; 2]);

@@ -1,11 +1,14 @@
 //! What a call of a known function says about the phase. The table is `recipes.toml`.
 
-use std::{path::PathBuf, str::FromStr};
+use std::path::PathBuf;
 
 use serde::Deserialize;
 
-use super::{split_rule, tracker::Cue};
-use crate::capture::{backend::Registers, proc};
+use super::tracker::Cue;
+use crate::{
+    capture::{backend::Registers, proc},
+    options::Probe,
+};
 
 /// A count above this means that the engine's calling convention is not the recipe's.
 const MAX_TOKENS: u64 = 1 << 24;
@@ -61,20 +64,10 @@ pub fn built_in() -> Vec<Recipe> {
     toml::from_str::<Table>(include_str!("recipes.toml")).expect("the table is valid").recipe
 }
 
-/// One `--probe`.
-impl FromStr for Recipe {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let (phase, target) = split_rule(text, "PHASE=SYMBOL or PHASE=SYMBOL@FILE")?;
-        let (symbol, file) = target
-            .split_once('@')
-            .map_or((target, None), |(symbol, file)| (symbol, Some(file.into())));
-        if symbol.is_empty() {
-            return Err("the symbol is missing".to_owned());
-        }
-        let (symbols, option) = (vec![symbol.to_owned()], Some(text.to_owned()));
-        Ok(Self { symbols, step: Some(phase), option, file, ..Self::default() })
+impl From<Probe> for Recipe {
+    fn from(Probe { phase, symbol, file, text }: Probe) -> Self {
+        let (symbols, option) = (vec![symbol], Some(text));
+        Self { symbols, step: Some(phase), option, file, ..Self::default() }
     }
 }
 

@@ -1,0 +1,80 @@
+//! Values of the recording options. They are parsed on every system, since the recording may run
+//! on another.
+
+use std::{path::PathBuf, str::FromStr};
+
+use regex_lite::Regex;
+
+const MAX_NAME_BYTES: usize = 256;
+
+/// A way to ask the kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BackendKind {
+    Ebpf,
+    Perf,
+    Proc,
+}
+
+/// One `--probe`.
+#[derive(Clone, Debug)]
+pub struct Probe {
+    pub phase: String,
+    pub symbol: String,
+    pub file: Option<PathBuf>,
+    /// As it was typed.
+    pub text: String,
+}
+
+impl FromStr for Probe {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (phase, target) = split_rule(text, "PHASE=SYMBOL or PHASE=SYMBOL@FILE")?;
+        let (symbol, file) = target
+            .split_once('@')
+            .map_or((target, None), |(symbol, file)| (symbol, Some(file.into())));
+        if symbol.is_empty() {
+            return Err("the symbol is missing".to_owned());
+        }
+        Ok(Self { phase, symbol: symbol.to_owned(), file, text: text.to_owned() })
+    }
+}
+
+/// One `--phase-on`.
+#[derive(Clone, Debug)]
+pub struct Rule {
+    pub phase: String,
+    pub pattern: Regex,
+}
+
+impl FromStr for Rule {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (phase, pattern) = split_rule(text, "PHASE=REGEX")?;
+        Ok(Self { phase, pattern: Regex::new(pattern).map_err(|error| error.to_string())? })
+    }
+}
+
+impl Rule {
+    pub fn phase(&self) -> &str {
+        &self.phase
+    }
+}
+
+pub fn check_name(name: &str) -> Result<String, String> {
+    if name.is_empty() || name.contains(char::is_whitespace) {
+        Err("a phase name is one word".to_owned())
+    } else if name.len() > MAX_NAME_BYTES {
+        Err(format!("a phase name has at most {MAX_NAME_BYTES} bytes"))
+    } else {
+        Ok(name.to_owned())
+    }
+}
+
+/// Splits an option's `PHASE=REST`.
+fn split_rule<'a>(text: &'a str, form: &str) -> Result<(String, &'a str), String> {
+    let parts = text.split_once('=').filter(|(_, rest)| !rest.is_empty());
+    let (name, rest) = parts.ok_or_else(|| format!("expected {form}"))?;
+    Ok((check_name(name.trim())?, rest))
+}

@@ -3,12 +3,17 @@
 //! The stable interface is the `faultscope` command and its JSON. As a library this crate offers
 //! only that command's entry point.
 
+// Some portable code has only Linux callers. What has none at all, the Linux build reports.
+#![cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]
+
 mod analysis;
 #[cfg(target_os = "linux")]
 mod capture;
 mod cli;
 mod options;
 mod output;
+mod package;
+mod remote;
 mod report;
 mod terminal;
 mod trace;

@@ -1,6 +1,8 @@
 //! The command line: one file a subcommand, which parses, calls and prints.
 
+#[cfg(target_os = "linux")]
 mod demo;
+#[cfg(target_os = "linux")]
 mod mark;
 mod report;
 mod trace;
@@ -25,9 +27,28 @@ struct Cli {
 enum Command {
     Trace(trace::Args),
     Report(report::Args),
+    #[cfg(target_os = "linux")]
     Demo(demo::Args),
     Run(faultscope_workloads::RunArgs),
+    #[cfg(target_os = "linux")]
     Mark(mark::Args),
+    #[cfg(target_os = "linux")]
+    #[command(name = crate::remote::AGENT_COMMAND, hide = true)]
+    Agent,
+    #[cfg(not(target_os = "linux"))]
+    #[command(hide = true)]
+    Demo(AnyArgs),
+    #[cfg(not(target_os = "linux"))]
+    #[command(hide = true)]
+    Mark(AnyArgs),
+}
+
+/// Of a subcommand that this system only refuses.
+#[cfg(not(target_os = "linux"))]
+#[derive(clap::Args)]
+struct AnyArgs {
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true, hide = true)]
+    ignored: Vec<std::ffi::OsString>,
 }
 
 /// Runs the `faultscope` command on the process's arguments. Call it before starting any thread.
@@ -48,11 +69,27 @@ pub fn main() -> ExitCode {
             return trace::run(args).unwrap_or_else(failed).into();
         }
         Command::Report(args) => report::run(&args),
+        #[cfg(target_os = "linux")]
         Command::Demo(args) => demo::run(&args),
         Command::Run(args) => faultscope_workloads::run(&args),
+        #[cfg(target_os = "linux")]
         Command::Mark(args) => mark::run(&args),
+        #[cfg(target_os = "linux")]
+        Command::Agent => crate::remote::agent::serve(),
+        #[cfg(not(target_os = "linux"))]
+        Command::Demo(_) => Err(needs_linux("demo")),
+        #[cfg(not(target_os = "linux"))]
+        Command::Mark(_) => Err(needs_linux("mark")),
     };
     result.map_or_else(|error| fail(&error, BAD_INPUT), |()| 0).into()
+}
+
+#[cfg(not(target_os = "linux"))]
+fn needs_linux(subcommand: &str) -> anyhow::Error {
+    anyhow::anyhow!(
+        "`{subcommand}` needs a Linux kernel; from here, record on a device with `faultscope trace \
+         --adb` or `faultscope trace --ssh HOST`"
+    )
 }
 
 fn fail(error: &anyhow::Error, code: u8) -> u8 {

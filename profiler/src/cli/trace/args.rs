@@ -1,0 +1,124 @@
+//! The options of `faultscope trace`.
+
+use std::{ffi::OsString, path::PathBuf, time::Duration};
+
+use clap::{ArgGroup, builder::NonEmptyStringValueParser};
+
+use crate::{
+    options::{Probe, Rule},
+    package::Package,
+    remote::Link,
+    units::{SizeOrShare, parse_duration},
+};
+
+const USAGE: &str = "faultscope trace [OPTIONS] -- <COMMAND>...
+       faultscope trace [OPTIONS] <--pid <PID>|--package <NAME>>";
+
+const EXAMPLES: &str = "Examples:
+  sudo faultscope trace -- llama-completion -m model.gguf -p Hello -n 16 -no-cnv
+  sudo faultscope trace --cold --memory-limit 80% --json run.json -- ./engine model.gguf
+  sudo faultscope trace --pid \"$(pidof llama-server)\" --duration 30s
+  faultscope trace --ssh orin --cold -- ./llama-completion -m model.gguf -p Hello -n 16
+  faultscope trace --adb --package com.example.chat --duration 30s
+
+The report goes to stderr. The exit status is the command's: 128+N for signal N, 126 or 127 if it \
+cannot be run, and 125 if faultscope itself fails.";
+
+/// Record a command or a running process, then print its report
+#[derive(clap::Args)]
+#[command(override_usage = USAGE, after_help = EXAMPLES)]
+#[command(group(ArgGroup::new("target").required(true).args(["command", "pid", "package"])))]
+#[command(group(ArgGroup::new("link").args(["adb", "ssh"])))]
+pub struct Args {
+    /// The command to run, with its arguments
+    #[arg(trailing_var_arg = true)]
+    pub command: Vec<OsString>,
+    /// Attach to a running process and its children, and leave them running
+    #[arg(long, conflicts_with_all = ["memory_limit", "phase_on"])]
+    pub pid: Option<u32>,
+    /// Attach to a running Android app
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["memory_limit", "phase_on"])]
+    pub package: Option<Package>,
+    /// Where to write the trace
+    #[arg(short, long, value_name = "FILE", default_value = "faultscope.trace")]
+    pub output: PathBuf,
+    /// Also write the report as JSON; `-` is stdout
+    #[arg(long, value_name = "FILE")]
+    pub json: Option<PathBuf>,
+    /// Trace this file, or this folder's models, and no others; repeatable [default: found as they
+    /// are opened]
+    #[arg(long, value_name = "PATH")]
+    pub model: Vec<PathBuf>,
+    /// Evict the model files from the page cache first
+    #[arg(long)]
+    pub cold: bool,
+    /// Limit the command's memory, page cache included, to a size or a share of the model files;
+    /// also evicts them first
+    #[arg(long, value_name = "SIZE|N%")]
+    pub memory_limit: Option<SizeOrShare>,
+    /// How the kernel is asked
+    #[arg(long, value_enum, ignore_case = true, default_value = "auto")]
+    pub backend: Backend,
+    /// How the bytes that each phase uses are measured
+    #[arg(long, value_enum, ignore_case = true, default_value = "total")]
+    pub working_set: WorkingSet,
+    /// Stop after this long; a launched command is then sent SIGTERM
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    pub duration: Option<Duration>,
+    /// Count each call of this function as a step of PHASE; repeatable
+    #[arg(long, value_name = "PHASE=SYMBOL[@FILE]")]
+    pub probe: Vec<Probe>,
+    /// Begin PHASE when the command prints a match; repeatable, and approximate
+    #[arg(long, value_name = "PHASE=REGEX")]
+    pub phase_on: Vec<Rule>,
+    /// Show the progress line for a launched command too, among its own output
+    #[arg(long)]
+    pub progress: bool,
+    /// Record on an Android device; only -o and --json name local files
+    #[arg(long, value_name = "SERIAL", value_parser = NonEmptyStringValueParser::new())]
+    pub adb: Option<Option<String>>,
+    /// Record on another Linux machine; only -o and --json name local files
+    #[arg(long, value_name = "HOST", value_parser = NonEmptyStringValueParser::new())]
+    pub ssh: Option<String>,
+    /// The faultscope to push [default: this one if it is static and fits, else faultscope-ARCH
+    /// beside it]
+    #[arg(long, value_name = "FILE", requires = "link")]
+    pub device_binary: Option<PathBuf>,
+    /// This is the device: write only the trace, to this file
+    #[arg(long, hide = true)]
+    pub for_host: Option<PathBuf>,
+    #[arg(long, hide = true, requires = "for_host")]
+    pub host_has_terminal: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Backend {
+    /// The best that works here
+    Auto,
+    /// Kernel programs; needs root
+    Ebpf,
+    /// perf events; needs no root where the kernel allows them
+    Perf,
+    /// Counters in /proc; works everywhere, and times no fault
+    Proc,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum WorkingSet {
+    /// One figure a file and phase, from samples at the phase boundaries
+    Total,
+    /// Take no samples
+    Off,
+}
+
+impl Args {
+    /// `None` when the recording is this machine's to make.
+    pub fn link(&self) -> Option<Link> {
+        let link = self.adb.clone().map(Link::Adb).or(self.ssh.clone().map(Link::Ssh));
+        link.filter(|_| self.for_host.is_none())
+    }
+
+    pub fn attaches(&self) -> bool {
+        self.command.is_empty()
+    }
+}

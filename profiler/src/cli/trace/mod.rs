@@ -1,0 +1,61 @@
+//! `faultscope trace`
+
+mod args;
+#[cfg(target_os = "linux")]
+mod local;
+mod outputs;
+
+use std::{
+    env,
+    ffi::OsString,
+    io::{self, IsTerminal},
+};
+
+use anyhow::Result;
+
+pub use self::args::Args;
+use self::outputs::Outputs;
+use crate::remote::{self, Interrupted, Job, Link};
+
+/// As `env` and `timeout` have it.
+pub const OWN_FAILURE: u8 = 125;
+
+/// Gives the exit status.
+pub fn run(args: Args) -> Result<u8> {
+    match args.link() {
+        Some(link) => on_device(&args, link),
+        #[cfg(target_os = "linux")]
+        None => local::run(args),
+        #[cfg(not(target_os = "linux"))]
+        None => Err(super::needs_linux("trace")),
+    }
+}
+
+fn on_device(args: &Args, link: Link) -> Result<u8> {
+    let mut outputs = Outputs::create(&args.output, args.json.as_deref(), &[])?;
+    // The device parses the same words, so it gets every option, and ignores those of the host.
+    let terminal = io::stderr().is_terminal().then(|| OsString::from("--host-has-terminal"));
+    let job = Job {
+        link,
+        device_binary: args.device_binary.as_deref(),
+        package: args.package.as_ref(),
+        arguments: terminal.into_iter().chain(env::args_os().skip(2)).collect(),
+        passes_stdin: !args.attaches(),
+        output: &args.output,
+    };
+    let trace = outputs.trace_file()?;
+    let status = remote::record(&job, &trace, || outputs.finish_trace())?;
+    // Without a trace, the device has said why.
+    if trace.metadata()?.len() > 0 {
+        outputs.report(trace)?;
+    }
+    Ok(status)
+}
+
+pub fn exit_code_of(error: &anyhow::Error) -> u8 {
+    #[cfg(target_os = "linux")]
+    if let Some(cannot_run) = error.downcast_ref::<crate::capture::CannotRun>() {
+        return cannot_run.exit_code();
+    }
+    error.downcast_ref().map_or(OWN_FAILURE, Interrupted::exit_code)
+}

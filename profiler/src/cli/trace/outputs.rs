@@ -1,0 +1,78 @@
+//! What a recording leaves: the trace, the table on stderr, and the JSON.
+
+use std::{
+    fs::File,
+    io::{self, BufReader, Seek, Write},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Result, ensure};
+
+use crate::{
+    analysis::analyse,
+    output::{Output, is_same_file},
+    report::{self, DEFAULT_TOP_TENSORS, Format, Style},
+    terminal,
+    trace::Reader,
+};
+
+pub struct Outputs<'a> {
+    /// `None` once it is finished.
+    trace: Option<Output>,
+    json: Option<&'a Path>,
+}
+
+impl<'a> Outputs<'a> {
+    pub fn create(output: &Path, json: Option<&'a Path>, models: &[PathBuf]) -> Result<Self> {
+        let trace = as_invoker(|| Output::create(output))?;
+        if let Some(json) = json {
+            ensure!(!is_same_file(json, output), "--json and -o name the same file; choose two");
+            // Tried now, so that a long run is not made for nothing. A pipe cannot be opened twice.
+            if json.metadata().map_or(true, |existing| existing.is_file() || existing.is_dir()) {
+                as_invoker(|| Output::create(json).map(drop))?;
+            }
+        }
+        for output in json.into_iter().chain([output]) {
+            let is_model = models.iter().any(|model| is_same_file(model, output));
+            let shown = output.display();
+            ensure!(!is_model, "{shown} is a model, not an output; choose another path");
+        }
+        Ok(Self { trace: Some(trace), json })
+    }
+
+    pub fn trace_file(&self) -> io::Result<File> {
+        self.trace.as_ref().ok_or(io::ErrorKind::NotFound)?.file()
+    }
+
+    /// Puts the trace in its place while it still grows.
+    #[cfg(target_os = "linux")]
+    pub fn publish_trace(&mut self) -> Result<()> {
+        as_invoker(|| self.trace.as_mut().map_or(Ok(()), Output::publish))
+    }
+
+    pub fn finish_trace(&mut self) -> Result<()> {
+        as_invoker(|| self.trace.take().map_or(Ok(()), Output::finish))
+    }
+
+    pub fn report(&self, mut trace: File) -> Result<()> {
+        trace.rewind()?;
+        let report = analyse(&mut Reader::new(BufReader::new(trace))?)?;
+        let style =
+            Style { width: terminal::width(io::stderr()), top_tensors: DEFAULT_TOP_TENSORS };
+        // The blank line parts the report from the command's output. A closed stderr costs only the
+        // table.
+        let _ = io::stderr().write_all(b"\n");
+        let _ = report::write(&report, Format::Table, &style, io::stderr());
+        let Some(json) = self.json else { return Ok(()) };
+        let contents = |file: &_| report::write(&report, Format::Json, &style, file);
+        as_invoker(|| Output::create(json)?.write(contents))
+    }
+}
+
+/// With the file access of the user behind sudo.
+fn as_invoker<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    #[cfg(target_os = "linux")]
+    return crate::capture::as_user(&crate::capture::Invoker::behind_sudo(), work);
+    #[cfg(not(target_os = "linux"))]
+    work()
+}

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
-use crate::{ebpf, models, toolchain, tools};
+use crate::{debian, ebpf, models, toolchain, tools};
 
 const LINTERS: &[&str] = &["ruff==0.17.8", "mypy==2.5.0", "numpy==2.4.6"];
 /// What the tests run, as program and Debian package.
@@ -12,6 +12,31 @@ const TEST_PROGRAMS: &[(&str, &str)] = &[
     ("espeak-ng", "espeak-ng"),
     ("mkfs.btrfs", "btrfs-progs"),
     ("setpriv", "util-linux"),
+    ("ip", "iproute2"),
+    ("ssh", "openssh-client"),
+    ("sudo", "sudo"),
+    ("/usr/share/keyrings/debian-archive-keyring.gpg", "debian-archive-keyring"),
+];
+/// What the tests' devices are made of, with the libraries that a base system lacks.
+const DEVICE_PACKAGES: &[&str] = &[
+    "openssh-server",
+    "libwrap0",
+    "libnsl2",
+    "tcsh",
+    "mksh",
+    "toybox",
+    "libbrotli1",
+    "libprotobuf32",
+    "libusb-1.0-0",
+];
+const ADB_PACKAGES: &[&str] = &[
+    "adb",
+    "adbd",
+    "android-libbase",
+    "android-libboringssl",
+    "android-libcutils",
+    "android-liblog",
+    "android-libziparchive",
 ];
 
 #[derive(clap::Args)]
@@ -25,6 +50,8 @@ pub fn lint(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo fmt --all --check").run()?;
     cmd!(sh, "cargo clippy --locked --workspace --all-targets -- -D warnings").run()?;
     ebpf::clippy(sh)?;
+    let for_mac = cmd!(sh, "cargo clippy --locked -p faultscope --target aarch64-apple-darwin");
+    toolchain::building_std(sh, for_mac, "std")?.args(["--", "-D", "warnings"]).run()?;
     let linters = tools::python_env("lint", LINTERS)?.join("bin");
     cmd!(sh, "{linters}/ruff check").run()?;
     cmd!(sh, "{linters}/ruff format --check").run()?;
@@ -38,6 +65,8 @@ pub fn test(sh: &Shell, args: &TestArgs) -> Result<()> {
         lint(sh)?;
     }
     models::run(&models::Args { all: false })?;
+    debian::unpack_native("device", "bookworm", DEVICE_PACKAGES)?;
+    debian::unpack_native("adb", "bookworm-backports", ADB_PACKAGES)?;
     let _cache = sh.push_env("FAULTSCOPE_DEV_CACHE", tools::cache_dir()?);
     let runner =
         toolchain::sudo(sh)?.map(|sudo| format!("--config=target.'cfg(all())'.runner='{sudo} -E'"));

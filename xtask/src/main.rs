@@ -3,6 +3,8 @@
 mod bench_loader;
 mod checks;
 mod cross;
+mod debian;
+mod dist;
 mod ebpf;
 mod models;
 mod toolchain;
@@ -20,6 +22,8 @@ enum Task {
     Lint,
     /// Run the end-to-end tests on arm64 kernels under QEMU
     Vm(vm::Args),
+    /// Build static x86-64 and arm64 binaries, with checksums, in target/dist
+    Dist,
     /// Rebuild the checked-in objects of the kernel programs
     BuildEbpf,
     /// Install the engines, and download and convert the models that the tests use
@@ -37,6 +41,7 @@ fn main() -> anyhow::Result<()> {
         Task::Test(args) => checks::test(&sh, &args),
         Task::Lint => checks::lint(&sh),
         Task::Vm(args) => vm::run(&sh, &args),
+        Task::Dist => dist::run(&sh),
         Task::BuildEbpf => ebpf::build(&sh),
         Task::Models(args) => models::run(&args),
         Task::DiffusersReference => models::redraw_reference(),

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
-use super::{Guest, debian};
+use super::Guest;
+use crate::debian;
 
 /// Those that a kernel lacks are built into it.
 const MODULES: [&str; 5] = ["virtio_mmio", "virtio_blk", "crc32c_generic", "ext4", "overlay"];

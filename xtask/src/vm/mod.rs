@@ -1,6 +1,5 @@
 //! `cargo xtask vm`: the end-to-end tests on real arm64 kernels, under QEMU.
 
-mod debian;
 mod image;
 
 use std::{

@@ -1,4 +1,4 @@
-//! arm64 packages of other Debian releases, fetched without touching the system's apt state.
+//! Debian packages of any release, unpacked into the cache without touching the system's apt state.
 
 use std::path::PathBuf;
 
@@ -7,11 +7,11 @@ use xshell::{Shell, cmd};
 
 use crate::tools;
 
-/// Unpacks the newest package of `suite` whose name matches `pattern` into `<cache>/<name>`.
+/// Unpacks the newest arm64 package of `suite` whose name matches `pattern` into `<cache>/<name>`.
 pub fn unpack(name: &str, suite: &str, pattern: &str) -> Result<PathBuf> {
     tools::install_once(name, &[suite, pattern], |sh, prefix| {
         let state = sh.create_temp_dir()?;
-        let options = &private_state(sh, state.path().to_owned(), suite)?;
+        let options = &private_state(sh, state.path().to_owned(), suite, "arm64")?;
         cmd!(sh, "apt-get -qq {options...} update").run()?;
         let found = cmd!(sh, "apt-cache {options...} search --names-only {pattern}").read()?;
         let names = found.lines().filter_map(|line| line.split(' ').next());
@@ -26,7 +26,24 @@ pub fn unpack(name: &str, suite: &str, pattern: &str) -> Result<PathBuf> {
     })
 }
 
-fn private_state(sh: &Shell, folder: PathBuf, suite: &str) -> Result<Vec<String>> {
+/// Unpacks packages for this machine into `<cache>/<name>`. None of their scripts runs, so no user
+/// or service is added.
+pub fn unpack_native(name: &str, suite: &str, packages: &[&str]) -> Result<PathBuf> {
+    tools::install_once(name, &[&[suite], packages].concat(), |sh, prefix| {
+        let (state, arch) = (sh.create_temp_dir()?, cmd!(sh, "dpkg --print-architecture").read()?);
+        let options = &private_state(sh, state.path().to_owned(), suite, &arch)?;
+        cmd!(sh, "apt-get -qq {options...} update").run()?;
+        let _in_state = sh.push_dir(sh.create_dir(state.path().join("download"))?);
+        cmd!(sh, "apt-get -qq {options...} download {packages...}").run()?;
+        sh.remove_path(prefix)?;
+        for archive in sh.read_dir(".")? {
+            cmd!(sh, "dpkg-deb --extract {archive} {prefix}").run()?;
+        }
+        Ok(())
+    })
+}
+
+fn private_state(sh: &Shell, folder: PathBuf, suite: &str, arch: &str) -> Result<Vec<String>> {
     let format = "$(REPO_URI)";
     let mirrors = cmd!(sh, "apt-get indextargets --no-release-info --format {format}").read()?;
     let mirror = mirrors.lines().find(|uri| uri.ends_with("/debian/"));
@@ -40,8 +57,8 @@ fn private_state(sh: &Shell, folder: PathBuf, suite: &str) -> Result<Vec<String>
     sh.create_dir(folder.join("lists/partial"))?;
     let folder = folder.display();
     let settings = [
-        "APT::Architecture=arm64".to_owned(),
-        "APT::Architectures=arm64".to_owned(),
+        format!("APT::Architecture={arch}"),
+        format!("APT::Architectures={arch}"),
         "APT::Sandbox::User=root".to_owned(),
         "Dir::Etc::SourceParts=-".to_owned(),
         format!("Dir::Etc::SourceList={folder}/sources.list"),

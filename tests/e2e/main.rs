@@ -3,6 +3,7 @@
 mod attaching;
 mod bad_input;
 mod counts;
+mod devices;
 mod engines;
 mod filesystems;
 mod lifecycle;
@@ -10,5 +11,6 @@ mod loader;
 mod models;
 mod patterns;
 mod phases;
+mod remote;
 mod support;
 mod working_set;

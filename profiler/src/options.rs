@@ -15,6 +15,16 @@ pub enum BackendKind {
     Proc,
 }
 
+impl BackendKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ebpf => "ebpf",
+            Self::Perf => "perf",
+            Self::Proc => "proc",
+        }
+    }
+}
+
 /// One `--probe`.
 #[derive(Clone, Debug)]
 pub struct Probe {

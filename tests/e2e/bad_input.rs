@@ -1,6 +1,6 @@
 //! Each mistake gets one line that names it, and costs nothing.
 
-use std::{fs, os::unix::process::CommandExt, process::Command};
+use std::{fs, process::Command};
 
 use crate::support::*;
 
@@ -42,9 +42,7 @@ fn a_run_that_cannot_start_keeps_the_earlier_trace() {
 #[test]
 fn ebpf_without_privileges_asks_for_sudo() {
     let scratch = Scratch::new();
-    fs::copy(program("faultscope"), scratch.path("faultscope")).unwrap();
-    let mut command = scratch.command(scratch.path("faultscope"));
-    command.args(words("trace --backend ebpf -- echo ran")).uid(65534).gid(65534);
+    let mut command = crate::backends::as_nobody(&scratch, "trace --backend ebpf -- echo ran");
     assert_refused(&mut command, 125, &["needs root", "sudo"]);
 }
 

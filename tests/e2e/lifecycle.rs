@@ -9,8 +9,6 @@ use std::{
 
 use crate::support::*;
 
-const NOBODY: u32 = 65534;
-
 /// Traces a shell that prints its pid and then becomes the known-access program.
 fn launch(scratch: &Scratch, options: &str, actions: &str) -> (Child, u32) {
     let mut tracer = scratch.tracer(&format!("{options} -- sh -c"));

@@ -1,10 +1,13 @@
 //! Runs the faultscope binary on the real kernel. These need root, and fail without it.
 
 mod attaching;
+mod backends;
 mod bad_input;
 mod counts;
 mod engines;
 mod filesystems;
+#[cfg(feature = "guest")]
+mod guest;
 mod lifecycle;
 mod loader;
 mod models;

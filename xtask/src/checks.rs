@@ -23,7 +23,7 @@ pub struct TestArgs {
 pub fn lint(sh: &Shell) -> Result<()> {
     ebpf::check_current(sh)?;
     cmd!(sh, "cargo fmt --all --check").run()?;
-    cmd!(sh, "cargo clippy --locked --workspace --all-targets -- -D warnings").run()?;
+    cmd!(sh, "cargo clippy --locked --workspace --all-targets --features faultscope-tests/guest -- -D warnings").run()?;
     ebpf::clippy(sh)?;
     let linters = tools::python_env("lint", LINTERS)?.join("bin");
     cmd!(sh, "{linters}/ruff check").run()?;

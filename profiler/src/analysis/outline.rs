@@ -67,6 +67,7 @@ impl Outline {
             }
             Fact::Warning { message } => self.warnings.push(message),
             Fact::End(outcome) => self.outcome = Some(outcome),
+            Fact::KernelCounts(counts) => self.timeline.add_kernel_counts(counts),
             Fact::Sample(_) | Fact::Unsampled { .. } | Fact::Held { .. } | Fact::Unknown => {}
         }
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::trace::{Rusage, System};
+use crate::trace::{KernelCounts, Rusage, System};
 
 pub const SCHEMA_VERSION: u32 = 1;
 
@@ -107,6 +107,7 @@ pub struct Row {
     pub measures: Measures,
     pub other_major_faults: Option<u64>,
     pub other_minor_faults: Option<u64>,
+    pub kernel_counts: Option<KernelCounts>,
     pub latency_histogram: Option<Vec<LatencyBucket>>,
     pub files: Vec<FileRow>,
     pub tensors: Vec<TensorRow>,

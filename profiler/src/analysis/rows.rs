@@ -13,6 +13,8 @@ use super::{
     working_set::{self, Estimate, Evidence},
 };
 
+use crate::trace::KernelCounts;
+
 const NO_MODEL: &str = "no model file was found";
 const NO_TOKENS: &str = "the phase source gave no token count";
 const NOTHING_LOADED: &str = "nothing was loaded";
@@ -73,7 +75,11 @@ impl Rows<'_> {
         let (tokens, working_ns) = self.work(spans);
         let rate = tokens.filter(|_| working_ns > 0).map(|n| n as f64 * 1e9 / working_ns as f64);
         let spans = spans.iter().map(|&span| &self.outline.timeline.spans[span]);
+        let counted =
+            spans.clone().filter_map(|span| span.kernel_counts).reduce(KernelCounts::plus);
         Row {
+            kernel_counts: unmeasured
+                .note("kernel_counts", counted.ok_or("the kernel's counters were not read")),
             duration_ns: spans.clone().map(|span| self.duration(&span.time)).sum(),
             steps: spans.map(|span| span.steps.len() as u64).sum(),
             tokens: unmeasured.note("tokens", tokens.ok_or(NO_TOKENS)),

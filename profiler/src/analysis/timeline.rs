@@ -2,6 +2,8 @@
 
 use std::{collections::HashMap, ops::Range};
 
+use crate::trace::KernelCounts;
+
 /// The end of whatever is still under way.
 pub const OPEN: u64 = u64::MAX;
 
@@ -11,6 +13,7 @@ pub struct Span {
     /// Those given with the phase itself, not with its steps.
     pub tokens: Option<u64>,
     pub steps: Vec<Step>,
+    pub kernel_counts: Option<KernelCounts>,
 }
 
 pub struct Step {
@@ -21,22 +24,44 @@ pub struct Step {
 /// Spans follow one another without gaps from time 0; steps lie inside them, in order.
 pub struct Timeline {
     pub spans: Vec<Span>,
+    highest_counts: Option<KernelCounts>,
 }
 
 impl Timeline {
     pub fn new() -> Self {
-        let startup = Span { name: "startup".into(), time: 0..OPEN, tokens: None, steps: vec![] };
-        Self { spans: vec![startup] }
+        let startup = Span {
+            name: "startup".into(),
+            time: 0..OPEN,
+            tokens: None,
+            steps: vec![],
+            kernel_counts: None,
+        };
+        Self { spans: vec![startup], highest_counts: None }
     }
 
     pub fn begin_span(&mut self, time_ns: u64, name: String, tokens: Option<u64>) {
         let start = self.end_step(time_ns);
         self.open_span().time.end = start;
-        self.spans.push(Span { name, time: start..OPEN, tokens, steps: Vec::new() });
+        self.spans.push(Span {
+            name,
+            time: start..OPEN,
+            tokens,
+            steps: Vec::new(),
+            kernel_counts: None,
+        });
     }
 
     pub fn rename_span(&mut self, name: String) {
         self.open_span().name = name;
+    }
+
+    /// Totals dip while a child that has ended is not yet waited for, so only new highs count.
+    pub fn add_kernel_counts(&mut self, totals: KernelCounts) {
+        let before = self.highest_counts;
+        self.highest_counts =
+            Some(before.map_or(totals, |before| before.combine(totals, u64::max)));
+        self.open_span().kernel_counts =
+            before.map(|before| totals.combine(before, u64::saturating_sub));
     }
 
     pub fn begin_step(&mut self, time_ns: u64, tokens: Option<u64>) {

@@ -1,13 +1,15 @@
 //! A memory limit, as a cgroup below the one that faultscope runs in.
 
 use std::{
-    fs, io,
+    fmt, fs, io,
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{self, Command},
 };
 
 use anyhow::{Context, Result, anyhow, bail};
+
+use nix::unistd::geteuid;
 
 use super::proc;
 
@@ -119,6 +121,22 @@ struct Aside {
 impl MemoryLimit {
     /// May start faultscope again inside a systemd scope, and then does not return.
     pub fn create(bytes: u64) -> Result<Self> {
+        Self::create_here(bytes).inspect_err(|error| {
+            if error.is::<NeedsOwnCgroup>() {
+                restart_in_scope();
+            }
+        })
+    }
+
+    /// Whether `create` would work. A systemd scope is taken to, without starting one.
+    pub fn try_out() -> Result<()> {
+        match Self::create_here(1 << 30) {
+            Err(error) if error.is::<NeedsOwnCgroup>() && can_have_scope() => Ok(()),
+            tried => tried.map(drop),
+        }
+    }
+
+    fn create_here(bytes: u64) -> Result<Self> {
         let parent = Cgroup::of(process::id())
             .context("--memory-limit needs the memory cgroup controller, which is not mounted")?;
         let ready =
@@ -158,10 +176,10 @@ impl Aside {
     fn step(parent: &Cgroup) -> Result<Self> {
         let alone = parent.read("cgroup.procs").is_ok_and(|pids| pids.lines().count() == 1);
         if !alone || !parent.lists("cgroup.controllers", "memory") {
-            return Err(restart_in_scope(parent));
+            return Err(NeedsOwnCgroup(parent.path.clone()).into());
         }
         let Ok(leaf) = parent.create_child("-profiler") else {
-            return Err(restart_in_scope(parent));
+            return Err(NeedsOwnCgroup(parent.path.clone()).into());
         };
         let aside = Self { parent: parent.clone(), leaf };
         aside.leaf.write("cgroup.procs", process::id())?;
@@ -182,24 +200,41 @@ impl Drop for Aside {
     }
 }
 
-/// Returns only when that is not possible, with what the user can do instead.
-fn restart_in_scope(parent: &Cgroup) -> anyhow::Error {
-    if Path::new("/run/systemd/system").exists()
-        && std::env::var_os(IN_SCOPE).is_none()
-        && let Ok(myself) = std::env::current_exe()
-    {
+/// On cgroup v2, the cgroup that faultscope runs in cannot have a limited child.
+#[derive(Debug)]
+struct NeedsOwnCgroup(PathBuf);
+
+impl fmt::Display for NeedsOwnCgroup {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let path = self.0.display();
+        write!(
+            out,
+            "--memory-limit cannot make a memory cgroup in {path}; start faultscope as the only \
+             process of a cgroup that lists `memory` in cgroup.controllers or, in the root cgroup, \
+             first run `echo +memory > {path}/cgroup.subtree_control`"
+        )
+    }
+}
+
+impl std::error::Error for NeedsOwnCgroup {}
+
+fn can_have_scope() -> bool {
+    let manager = match geteuid() {
+        uid if uid.is_root() => "/run/systemd/system".to_owned(),
+        uid => format!("/run/user/{uid}/systemd"),
+    };
+    Path::new(&manager).exists() && std::env::var_os(IN_SCOPE).is_none()
+}
+
+/// Returns only when that is not possible.
+fn restart_in_scope() {
+    if let Some(myself) = std::env::current_exe().ok().filter(|_| can_have_scope()) {
         let _ = Command::new("systemd-run")
-            .args((!nix::unistd::geteuid().is_root()).then_some("--user"))
+            .args((!geteuid().is_root()).then_some("--user"))
             .args(["--scope", "--quiet", "--collect", "--property=Delegate=yes", "--"])
             .arg(myself)
             .args(std::env::args_os().skip(1))
             .env(IN_SCOPE, "1")
             .exec();
     }
-    let path = parent.path.display();
-    anyhow!(
-        "--memory-limit cannot make a memory cgroup in {path}; start faultscope as the only process \
-         of a cgroup that lists `memory` in cgroup.controllers or, in the root cgroup, first run \
-         `echo +memory > {path}/cgroup.subtree_control`"
-    )
 }

@@ -30,7 +30,7 @@ use super::{
 };
 use crate::trace::PhaseSource;
 
-const DRAIN_EVERY: Duration = Duration::from_millis(100);
+const PROGRESS_EVERY: Duration = Duration::from_millis(100);
 /// At most this much of the run is lost if faultscope is killed.
 const FLUSH_EVERY: Duration = Duration::from_secs(1);
 /// Between asking the command to end and killing it.
@@ -76,12 +76,13 @@ impl EventLoop<'_> {
         let flags = SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC;
         let signals = SignalFd::with_flags(&signals(), flags)?;
         let signalled = readiness(signals.as_fd())?;
-        let ring = readiness(session.backend.wakeup_fd())?;
+        let ring = session.backend.wakeup_fd().map(readiness).transpose()?;
+        let mut drain_at = Instant::now();
         markers.set_nonblocking(true)?;
         let listener = tokio::net::UnixListener::from_std(markers)?;
         let (marker_sender, mut markers) = mpsc::channel(1);
-        let [mut drains, mut flushes] = [DRAIN_EVERY, FLUSH_EVERY].map(interval);
-        drains.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let [mut redraws, mut flushes] = [PROGRESS_EVERY, FLUSH_EVERY].map(interval);
+        redraws.set_missed_tick_behavior(MissedTickBehavior::Delay);
         flushes.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut deadline = duration
             .and_then(|time| Instant::now().checked_add(time))
@@ -94,9 +95,11 @@ impl EventLoop<'_> {
             {
                 on_start()?;
             }
-            if session.root_end.is_some() {
+            if session.root_end.is_some() || (launched.is_none() && session.is_over()) {
                 return Ok(announced);
             }
+            // The pace quickens when a model appears or its pages start to move.
+            drain_at = drain_at.min(Instant::now() + session.backend.pace());
             // A signal for the target, and whether it has had it already.
             let mut request = None;
             tokio::select! {
@@ -111,7 +114,7 @@ impl EventLoop<'_> {
                     }
                     session.reap();
                 }
-                ready = ring.readable() => {
+                Some(ready) = async { Some(ring.as_ref()?.readable().await) } => {
                     ready?.clear_ready();
                     session.drain();
                 }
@@ -131,8 +134,12 @@ impl EventLoop<'_> {
                     announced.insert(name.clone());
                     session.outside_cue(PhaseSource::Output, Cue::Enter { name });
                 }
-                _ = drains.tick() => {
+                () = sleep_until(drain_at) => {
                     session.drain();
+                    session.look_around_if_due();
+                    drain_at = Instant::now() + session.backend.pace();
+                }
+                _ = redraws.tick(), if progress.is_some() => {
                     if let Some(progress) = &progress {
                         progress.show(session.tracker.phase(), session.recorder.totals);
                     }

@@ -3,6 +3,7 @@
 mod backend;
 mod cgroup;
 mod clock;
+mod doctor;
 mod event_loop;
 mod models;
 mod phases;
@@ -18,6 +19,7 @@ mod user;
 
 use std::{ffi::OsString, path::PathBuf, time::Duration};
 
+pub use doctor::diagnose;
 pub use phases::markers::send as send_marker;
 pub use recording::record;
 pub use target::CannotRun;

@@ -10,6 +10,7 @@ use super::{
     proc,
 };
 use crate::{
+    options::BackendKind,
     trace::{Header, System},
     units::{Bytes, SizeOrShare},
 };
@@ -67,10 +68,7 @@ impl Plan {
                 Bytes(bytes)
             );
         }
-        let open = |path: PathBuf| {
-            let file = File::open(&path).with_context(|| format!("--model {}", path.display()))?;
-            Ok((file, path.canonicalize()?))
-        };
+
         // Whoever asks for phases from the output does not want the recipes to outrank them.
         let built_in =
             if request.output_rules.is_empty() { recipes::built_in() } else { Vec::new() };
@@ -87,24 +85,42 @@ impl Plan {
         })
     }
 
+    /// For a command that cannot be followed, whose models would be found too late.
+    pub fn models_in_command(&self, request: &Request) -> Vec<(File, PathBuf)> {
+        let paths = match &request.target {
+            Target::Command(words) if self.named_models.is_empty() => models::in_command(words),
+            _ => Vec::new(),
+        };
+        paths.into_iter().filter_map(|path| open(path).ok()).collect()
+    }
+
     /// Time 0 of the trace is the moment of this call.
-    pub fn header(&self) -> Result<Header> {
-        let names = nix::sys::utsname::uname()?;
+    pub fn header(&self, backend: BackendKind) -> Result<Header> {
         Ok(Header {
             faultscope: env!("CARGO_PKG_VERSION").to_owned(),
-            backend: "ebpf".to_owned(),
+            backend: backend.name().to_owned(),
             command: self.command.clone(),
             attached_pid: self.attached_pid,
-            system: System {
-                kernel: names.release().to_string_lossy().into(),
-                arch: names.machine().to_string_lossy().into(),
-                page_size: procfs::page_size(),
-            },
+            system: system()?,
             clock: clock::origin(),
             cold: self.evicts,
             memory_limit_bytes: self.memory_limit_bytes,
         })
     }
+}
+
+pub fn system() -> Result<System> {
+    let names = nix::sys::utsname::uname()?;
+    Ok(System {
+        kernel: names.release().to_string_lossy().into(),
+        arch: names.machine().to_string_lossy().into(),
+        page_size: procfs::page_size(),
+    })
+}
+
+fn open(path: PathBuf) -> Result<(File, PathBuf)> {
+    let file = File::open(&path).with_context(|| format!("--model {}", path.display()))?;
+    Ok((file, path.canonicalize()?))
 }
 
 fn command_of(pid: u32) -> Result<Vec<String>> {

@@ -64,6 +64,13 @@ impl Recorder {
         self.event(now_ns(), fact);
     }
 
+    /// Says that this capture cannot give the measures with these JSON keys.
+    pub fn unmeasured(&mut self, keys: &[&str], reason: &str) {
+        for &key in keys {
+            self.fact(Fact::Unmeasured { key: key.to_owned(), reason: reason.to_owned() });
+        }
+    }
+
     /// Each message is recorded once.
     pub fn warn(&mut self, message: String) {
         if self.warnings.insert(message.clone()) {

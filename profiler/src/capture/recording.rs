@@ -15,18 +15,19 @@ use nix::sys::{
 
 use super::{
     Request, Target,
-    backend::Ebpf,
+    backend::{self, Choice},
     cgroup::{Cgroup, MemoryLimit},
     event_loop::{self, EventLoop},
     models::Models,
     phases::{markers::Socket, output::Relay, probes::Probes},
     plan::Plan,
+    proc,
     progress::Progress,
     recorder::Recorder,
-    session::Session,
-    target::{Child, Launch, counters},
+    session::{Root, Session},
+    target::{Child, Launch, counters, ptrace},
 };
-use crate::trace::Outcome;
+use crate::{options::BackendKind, trace::Outcome};
 
 /// For the rest of the command's output, which a background job may keep open for good.
 const RELAY_PATIENCE: Duration = Duration::from_millis(500);
@@ -45,7 +46,6 @@ pub fn record(
     on_start: impl FnOnce() -> Result<()> + Send,
 ) -> Result<Recorded> {
     let plan = Plan::of(request)?;
-    Ebpf::check_privileges()?;
     if let Some(own) = Cgroup::of(std::process::id()) {
         own.remove_leftovers();
     }
@@ -94,16 +94,25 @@ struct Tracer<'a> {
 impl Tracer<'_> {
     fn run(self, file: File, on_start: impl FnOnce() -> Result<()>) -> Result<Recorded> {
         let Self { request, plan, root, mut child, markers, relay } = self;
-        let backend = Ebpf::load()?;
+        let (Choice { mut backend, shortfall }, is_followed) =
+            choose_and_seize(request.backend, root)?;
         let mut recorder =
-            Recorder::new(file, &plan.header()?).context("cannot write the trace")?;
+            Recorder::new(file, &plan.header(backend.kind())?).context("cannot write the trace")?;
         let mut models = Models::new(plan.named_models.is_empty(), plan.evicts);
-        for (file, path) in plan.named_models {
-            models.add(file, path, std::process::id(), &backend, &mut recorder);
+        shortfall.into_iter().for_each(|line| recorder.warn(line));
+        let expected = if is_followed { Vec::new() } else { plan.models_in_command(request) };
+        for (file, path) in plan.named_models.into_iter().chain(expected) {
+            models.add(file, path, std::process::id(), &mut *backend, &mut recorder);
         }
         let probes = Probes::new(plan.recipes);
-        let mut session =
-            Session::new(root, backend, recorder, models, probes, request.working_set);
+        let mut session = Session::new(
+            Root { pid: root, is_followed },
+            backend,
+            recorder,
+            models,
+            probes,
+            request.working_set,
+        );
         let (phase_sender, output_phases) = tokio::sync::mpsc::unbounded_channel();
         let relays =
             relay.map(|relay| relay.start(&request.output_rules, &phase_sender)).transpose()?;
@@ -112,8 +121,15 @@ impl Tracer<'_> {
         let oom_kills = || cgroup.as_ref()?.oom_kills();
         let (kills_before, counters_before) = (oom_kills(), counters::of_running(root));
         match &mut child {
-            Some(child) => session.follow_launched().and_then(|()| Ok(child.release()?))?,
-            None => session.follow_running()?,
+            Some(child) => {
+                session.take_up_launched()?;
+                child.release()?;
+                if !is_followed {
+                    child.failure().map_or(Ok(()), Err)?;
+                    session.root_has_execed = true;
+                }
+            }
+            None => session.take_up_running()?,
         }
         let event_loop = EventLoop {
             session: &mut session,
@@ -156,6 +172,20 @@ impl Tracer<'_> {
         let write_error = session.finish(outcome.clone()).err();
         wait_for(relays.unwrap_or_default());
         Ok(Recorded { outcome, write_error })
+    }
+}
+
+/// Also gives whether ptrace follows the target.
+fn choose_and_seize(wanted: Option<BackendKind>, root: u32) -> Result<(Choice, bool)> {
+    let choice = backend::choose(wanted)?;
+    let Err(error) = ptrace::seize(root) else { return Ok((choice, true)) };
+    let refusal = ptrace::refusal(root, error);
+    if matches!(wanted, None | Some(BackendKind::Proc))
+        && proc::text(root, "maps").is_ok_and(|maps| !maps.is_empty())
+    {
+        Ok((Choice::without_ptrace(refusal), false))
+    } else {
+        Err(refusal)
     }
 }
 

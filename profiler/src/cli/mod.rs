@@ -1,6 +1,7 @@
 //! The command line: one file a subcommand, which parses, calls and prints.
 
 mod demo;
+mod doctor;
 mod mark;
 mod report;
 mod trace;
@@ -27,6 +28,7 @@ enum Command {
     Report(report::Args),
     Demo(demo::Args),
     Run(faultscope_workloads::RunArgs),
+    Doctor(doctor::Args),
     Mark(mark::Args),
 }
 
@@ -50,6 +52,7 @@ pub fn main() -> ExitCode {
         Command::Report(args) => report::run(&args),
         Command::Demo(args) => demo::run(&args),
         Command::Run(args) => faultscope_workloads::run(&args),
+        Command::Doctor(args) => doctor::run(&args),
         Command::Mark(args) => mark::run(&args),
     };
     result.map_or_else(|error| fail(&error, BAD_INPUT), |()| 0).into()

@@ -1,6 +1,8 @@
 //! Several runs of one text model, side by side.
 
-use super::grid::{Column, NOT_MEASURED, grid, mebibytes, number, pattern, time, working_set};
+use super::grid::{
+    Column, NOT_MEASURED, grid, major_faults, mebibytes, pattern, time, working_set,
+};
 use crate::analysis::{Report, Row};
 
 const COLUMNS: [Column<Report>; 8] = [
@@ -16,10 +18,7 @@ const COLUMNS: [Column<Report>; 8] = [
         heading: "loaded\nMiB",
         cell: |run| mebibytes(run.total.row.measures.counts.loaded_bytes),
     },
-    Column {
-        heading: "major\nfaults",
-        cell: |run| number(run.total.row.measures.counts.major_faults),
-    },
+    Column { heading: "major\nfaults", cell: |run| major_faults(&run.total.row) },
     Column { heading: "\nstall", cell: |run| time(run.total.row.measures.counts.stall_ns) },
 ];
 

@@ -3,7 +3,7 @@
 use comfy_table::{CellAlignment, Table, presets};
 
 use crate::{
-    analysis::{Bound, Measures, Pattern},
+    analysis::{Bound, Measures, Pattern, Row},
     terminal::printable,
     units::Nanos,
 };
@@ -54,6 +54,22 @@ fn shorten(name: &str) -> String {
 
 pub fn number(value: Option<u64>) -> String {
     value.map_or(NOT_MEASURED.to_owned(), |value| value.to_string())
+}
+
+pub fn major_faults(row: &Row) -> String {
+    faults(row.measures.counts.major_faults, row.kernel_counts.map(|all| all.major_faults))
+}
+
+pub fn minor_faults(row: &Row) -> String {
+    faults(row.measures.counts.minor_faults, row.kernel_counts.map(|all| all.minor_faults))
+}
+
+/// Where faults on the models are not told apart, all of the target's are an upper bound.
+fn faults(on_models: Option<u64>, all: Option<u64>) -> String {
+    match (on_models, all) {
+        (None, Some(all)) => format!("≤{all}"),
+        _ => number(on_models),
+    }
 }
 
 pub fn time(ns: Option<u64>) -> String {

@@ -2,7 +2,10 @@
 
 use super::{
     Style,
-    grid::{Column, align, grid, mebibytes, number, pattern, time, working_set},
+    grid::{
+        Column, align, grid, major_faults, mebibytes, minor_faults, number, pattern, time,
+        working_set,
+    },
     notes,
 };
 use crate::{
@@ -24,8 +27,8 @@ const PHASE_COLUMNS: [Column<Row>; 12] = [
     Column { heading: "re-read\nMiB", cell: |row| mebibytes(row.measures.counts.reloaded_bytes) },
     Column { heading: "evicted\nMiB", cell: |row| mebibytes(row.measures.counts.evicted_bytes) },
     Column { heading: "\npattern", cell: |row| pattern(&row.measures) },
-    Column { heading: "major\nfaults", cell: |row| number(row.measures.counts.major_faults) },
-    Column { heading: "minor\nfaults", cell: |row| number(row.measures.counts.minor_faults) },
+    Column { heading: "major\nfaults", cell: major_faults },
+    Column { heading: "minor\nfaults", cell: minor_faults },
     Column {
         heading: "major\np50",
         cell: |row| time(row.measures.major_latency_ns.map(|l| l.p50)),

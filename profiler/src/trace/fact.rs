@@ -34,6 +34,8 @@ pub enum Fact {
     Held {
         duration_ns: u64,
     },
+    /// Running totals. The first is the baseline; each later one belongs to the open span.
+    KernelCounts(KernelCounts),
     GpuOpened {
         device: String,
     },
@@ -125,6 +127,35 @@ pub struct Outcome {
     /// `None` when the kernel's count of such kills could not be read.
     pub killed_for_memory: Option<bool>,
     pub rusage: Option<Rusage>,
+}
+
+/// The kernel's counters for the traced processes: all their mappings, all their files.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct KernelCounts {
+    pub major_faults: u64,
+    pub minor_faults: u64,
+    /// `None` on a kernel without I/O accounting.
+    pub read_bytes: Option<u64>,
+}
+
+impl KernelCounts {
+    pub fn plus(self, other: Self) -> Self {
+        self.combine(other, u64::saturating_add)
+    }
+
+    pub fn combine(self, other: Self, operation: fn(u64, u64) -> u64) -> Self {
+        Self {
+            major_faults: operation(self.major_faults, other.major_faults),
+            minor_faults: operation(self.minor_faults, other.minor_faults),
+            read_bytes: self.read_bytes.zip(other.read_bytes).map(|(a, b)| operation(a, b)),
+        }
+    }
+}
+
+impl From<Rusage> for KernelCounts {
+    fn from(Rusage { major_faults, minor_faults, read_bytes, .. }: Rusage) -> Self {
+        Self { major_faults, minor_faults, read_bytes }
+    }
 }
 
 /// The kernel's own accounting of the target and the children that it waited for.

@@ -12,7 +12,8 @@ mod writer;
 
 pub use event::{Event, Extent, Fault, FileId, Place, Wait, WaitKind, What};
 pub use fact::{
-    Fact, MappingSample, ModelFile, Outcome, PhaseSource, Rusage, Sample, SampleKind, Tensor,
+    Fact, KernelCounts, MappingSample, ModelFile, Outcome, PhaseSource, Rusage, Sample, SampleKind,
+    Tensor,
 };
 pub use header::{Clock, Header, System};
 pub use reader::Reader;

@@ -16,6 +16,7 @@ pub use files::*;
 pub use report::*;
 
 pub const MIB: u64 = 1 << 20;
+pub const NOBODY: u32 = 65534;
 
 /// The programs lie one folder above the test's own, on the build machine and in a guest alike.
 pub fn program(name: &str) -> PathBuf {
@@ -103,9 +104,13 @@ impl Scratch {
         command
     }
 
-    /// `faultscope trace`, up to where the command would follow.
+    /// `faultscope trace`, up to where the command would follow. `FAULTSCOPE_TEST_BACKEND` names
+    /// the back end for tests that do not.
     pub fn tracer(&self, options: &str) -> Command {
-        self.faultscope(&format!("trace --json run.json {options}"))
+        let backend =
+            env::var("FAULTSCOPE_TEST_BACKEND").ok().filter(|_| !options.contains("--backend"));
+        let backend = backend.map_or(String::new(), |name| format!("--backend {name}"));
+        self.faultscope(&format!("trace --json run.json {backend} {options}"))
     }
 
     /// Traces the known-access program.
@@ -138,7 +143,7 @@ impl Scratch {
         let json =
             fs::read(self.path("run.json")).unwrap_or_else(|_| panic!("no report:\n{stderr}"));
         // Shown when the test fails.
-        println!("{}", stderr.rsplit_once("ebpf on").map_or(&*stderr, |(_, table)| table));
+        println!("{}", stderr.rsplit_once(" on Linux").map_or(&*stderr, |(_, table)| table));
         Report::new(serde_json::from_slice(&json).unwrap(), output)
     }
 }

@@ -86,7 +86,16 @@ pub fn run(sh: &Shell, args: &Args) -> Result<()> {
 
 /// Lays the programs out as in a target folder, which is where the tests look for them.
 fn stage_programs(sh: &Shell, disk: &Path) -> Result<()> {
-    let packages = ["-p", "faultscope", "-p", "faultscope-tests", "--bins", "--test", "e2e"];
+    let packages = [
+        "-p",
+        "faultscope",
+        "-p",
+        "faultscope-tests",
+        "--bins",
+        "--test",
+        "e2e",
+        "--features=guest",
+    ];
     let build = cross::static_cargo(sh, "build", "aarch64")?
         .args(packages)
         .env("CARGO_PROFILE_DEV_DEBUG", "false");

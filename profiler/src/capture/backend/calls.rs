@@ -7,6 +7,12 @@ use libc::c_long;
 
 use crate::trace::WaitKind;
 
+#[cfg(target_arch = "x86_64")]
+pub const SYS_FADVISE: c_long = libc::SYS_fadvise64;
+/// The libc crate lacks it.
+#[cfg(target_arch = "aarch64")]
+pub const SYS_FADVISE: c_long = 223;
+
 /// A call that succeeded.
 #[derive(Debug, PartialEq)]
 pub enum Call {

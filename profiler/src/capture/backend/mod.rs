@@ -1,15 +1,89 @@
-//! What the kernel reports, and the means of asking it.
+//! What the kernel reports, and the three ways of asking it. All give the same observations.
 
 pub mod calls;
+mod choice;
 mod ebpf;
+mod perf;
 pub mod perf_event;
+mod polling;
+mod proc_only;
 pub mod tracefs;
 
-use std::ops::Range;
+use std::{fs::File, io, ops::Range, os::fd::BorrowedFd, time::Duration};
 
+pub use choice::{Choice, choose};
 pub use ebpf::{Ebpf, Filters};
+pub use perf::Perf;
+use tracefs::PageCacheEvents;
 
-use crate::trace::FileId;
+use crate::{options::BackendKind, trace::FileId};
+
+/// For a back end that is woken when its ring fills.
+const RELAXED_PACE: Duration = Duration::from_millis(100);
+
+pub trait Backend {
+    fn kind(&self) -> BackendKind;
+
+    /// The filters of a back end that sees system calls by itself. Without them, the session
+    /// stops the target at each call.
+    fn filters(&mut self) -> Option<&mut Filters> {
+        None
+    }
+
+    /// `None` when the page cache is polled instead.
+    fn page_cache_events(&self) -> Option<&PageCacheEvents>;
+
+    /// `is_new` says that a watched thread created this one.
+    fn watch_thread(&mut self, tid: u32, is_new: bool) -> io::Result<()>;
+
+    fn forget_thread(&mut self, _tid: u32) {}
+
+    /// Files come in the order of their ids. An error says why this one's pages cannot be seen.
+    fn watch_file(&mut self, id: FileId, file: &File, key: CacheKey) -> io::Result<()>;
+
+    /// Whether a probe covers one thread only, rather than its whole process.
+    fn probes_single_threads(&self) -> bool {
+        false
+    }
+
+    /// Places a uprobe for the process or thread `owner`.
+    fn probe(&mut self, code: &File, offset: u64, owner: u32, kind: ProbeKind) -> io::Result<()>;
+
+    fn remove_probes(&mut self, _owner: u32) {}
+
+    /// Readable when observations should be collected before the next time is due.
+    fn wakeup_fd(&self) -> Option<BorrowedFd<'_>>;
+
+    /// How long to wait before collecting again.
+    fn pace(&self) -> Duration {
+        RELAXED_PACE
+    }
+
+    /// Makes what has happened so far available to `next`.
+    fn collect(&mut self, _urgency: Urgency) {}
+
+    /// The oldest observation not yet given.
+    fn next(&mut self) -> Option<Observation>;
+
+    /// Nothing that happens from now on is observed.
+    fn stop(&mut self);
+
+    /// Counts by cause, asked after `stop` once every observation has been taken.
+    fn losses(&mut self) -> Vec<(&'static str, u64)>;
+}
+
+pub fn is_android() -> bool {
+    std::path::Path::new("/system/build.prop").exists()
+}
+
+/// Whether a poll of the page cache is worth its cost right now.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Urgency {
+    WhenDue,
+    /// At a step: yes, if pages are on the move.
+    IfActive,
+    Now,
+}
 
 /// Something that the kernel saw, before the session gives it a meaning.
 pub struct Observation {
@@ -22,6 +96,13 @@ pub struct Observation {
     pub held: bool,
     /// `None` for a call that turned out to have no bearing on a model.
     pub seen: Option<Seen>,
+}
+
+impl Observation {
+    /// For what polling finds, of which only the time is known.
+    fn unattributed(time_ns: u64, seen: Seen) -> Self {
+        Self { time_ns, tid: 0, slept: false, held: false, seen: Some(seen) }
+    }
 }
 
 pub enum Seen {

@@ -1,12 +1,14 @@
 //! Tracepoint numbers and field offsets, which differ from kernel to kernel.
 
-use std::{collections::HashMap, fs, io, path::Path};
+use std::{collections::HashMap, fs, io, ops::Range, path::Path};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use nix::{
     mount::{MsFlags, mount},
     sched::{CloneFlags, unshare},
 };
+
+use super::CacheKey;
 
 const MOUNT_POINTS: [&str; 2] = ["/sys/kernel/tracing", "/sys/kernel/debug/tracing"];
 const EVENTS: [&str; 2] = ["mm_filemap_add_to_page_cache", "mm_filemap_delete_from_page_cache"];
@@ -26,6 +28,26 @@ pub struct FolioLayout {
     pub index: u8,
     /// Absent on kernels without large folios.
     pub order: Option<u8>,
+}
+
+/// One hit of either tracepoint.
+pub struct Folio {
+    pub key: CacheKey,
+    pub pages: Range<u64>,
+}
+
+impl FolioLayout {
+    /// `raw` is from a perf sample: the record's length, then the record.
+    pub fn read(&self, raw: &[u8]) -> Option<Folio> {
+        fn field<const N: usize>(raw: &[u8], offset: u8) -> Option<[u8; N]> {
+            raw.get(size_of::<u32>() + usize::from(offset)..)?.first_chunk().copied()
+        }
+        let device = Some(u32::from_ne_bytes(field(raw, self.device)?));
+        let inode = u64::from_ne_bytes(field(raw, self.inode)?);
+        let index = u64::from_ne_bytes(field(raw, self.index)?);
+        let [order] = self.order.map_or(Some([0]), |offset| field(raw, offset))?;
+        Some(Folio { key: CacheKey { device, inode }, pages: index..index + (1 << (order % 32)) })
+    }
 }
 
 impl PageCacheEvents {

@@ -1,15 +1,12 @@
 //! One file's pages in the page cache.
 
-use std::{fs::File, ops::Range, os::unix::fs::MetadataExt};
+use std::{fs::File, io, ops::Range};
 
-use memmap2::MmapOptions;
-use nix::{
-    fcntl::{PosixFadviseAdvice, posix_fadvise},
-    unistd::geteuid,
-};
+use memmap2::{MmapOptions, MmapRaw};
+use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 
-/// Bounds the memory that asking about a large file takes.
-const WINDOW_BYTES: u64 = 1 << 30;
+/// A file's last folio can reach past its end, by at most this.
+const LARGEST_FOLIO_BYTES: u64 = 1 << 30;
 
 /// Drops the file's pages, except those that some process maps.
 pub fn evict(file: &File) {
@@ -28,29 +25,54 @@ pub fn forbid_readahead(file: &File) {
     let _ = posix_fadvise(file, 0, 0, PosixFadviseAdvice::POSIX_FADV_RANDOM);
 }
 
+/// `None` where the kernel would not tell.
 pub fn cached_bytes(file: &File) -> Option<u64> {
-    let mut pages = 0;
-    for_each_page(file, |_, cached| pages += u64::from(cached))?;
+    let pages = cached_pages(file)?.iter().filter(|&state| state & 1 != 0).count() as u64;
     Some((pages * procfs::page_size()).min(file.metadata().ok()?.len()))
 }
 
-/// Visits each page's number and whether it is cached. `None` where the kernel would not tell: it
-/// calls every page cached when the file is someone else's.
-pub fn for_each_page(file: &File, mut visit: impl FnMut(u64, bool)) -> Option<()> {
-    let metadata = file.metadata().ok()?;
-    if !geteuid().is_root() && geteuid().as_raw() != metadata.uid() {
-        return None;
-    }
-    let page_size = procfs::page_size();
-    for start in (0..metadata.len()).step_by(WINDOW_BYTES as usize) {
-        let length = WINDOW_BYTES.min(metadata.len() - start) as usize;
-        let window = MmapOptions::new().offset(start).len(length).map_raw_read_only(file).ok()?;
-        let mut states = vec![0u8; length.div_ceil(page_size as usize)];
-        // SAFETY: the window is mapped, and `states` has a byte for each of its pages.
-        if unsafe { libc::mincore(window.as_mut_ptr().cast(), length, states.as_mut_ptr()) } != 0 {
-            return None;
+/// A byte a page, with its low bit set if the page is cached.
+pub fn cached_pages(file: &File) -> Option<Vec<u8>> {
+    let mut states = Vec::new();
+    Residency::of(file).and_then(|residency| residency.read(&mut states)).ok().map(|()| states)
+}
+
+/// A mapping that is never touched, through which `mincore` is asked about a file.
+pub struct Residency {
+    map: MmapRaw,
+    pages: usize,
+}
+
+impl Residency {
+    /// Fails where `mincore` would lie. It calls every page of someone else's file cached, even
+    /// one far past the end, and so gives itself away.
+    pub fn of(file: &File) -> io::Result<Self> {
+        let page_size = procfs::page_size();
+        let size = file.metadata()?.len();
+        let map = |offset, length: u64| {
+            MmapOptions::new().offset(offset).len(length as usize).map_raw_read_only(file)
+        };
+        let mut past_end = Vec::new();
+        Self {
+            map: map((size + LARGEST_FOLIO_BYTES).next_multiple_of(page_size), page_size)?,
+            pages: 1,
         }
-        (start / page_size..).zip(states).for_each(|(page, state)| visit(page, state & 1 != 0));
+        .read(&mut past_end)?;
+        if past_end[0] & 1 != 0 {
+            return Err(io::Error::other(
+                "the kernel shows what is cached only to a file's owner; use sudo, or trace your own copy",
+            ));
+        }
+        Ok(Self { map: map(0, size.max(1))?, pages: size.div_ceil(page_size) as usize })
     }
-    Some(())
+
+    pub fn read(&self, states: &mut Vec<u8>) -> io::Result<()> {
+        states.resize(self.pages, 0);
+        let length = self.pages * procfs::page_size() as usize;
+        // SAFETY: that many pages are mapped, and `states` has a byte for each.
+        match unsafe { libc::mincore(self.map.as_mut_ptr().cast(), length, states.as_mut_ptr()) } {
+            0 => Ok(()),
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
 }

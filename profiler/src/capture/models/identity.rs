@@ -14,7 +14,7 @@ use std::{
 
 use super::cache;
 use crate::capture::{
-    backend::{CacheKey, perf_event::PerfEvent, tracefs::PageCacheEvents},
+    backend::{CacheKey, perf_event::Event, tracefs::PageCacheEvents},
     proc,
 };
 
@@ -32,12 +32,19 @@ pub struct Identity {
     pub filesystem: Option<String>,
 }
 
-pub fn find(file: &File, metadata: &Metadata, pid: u32, events: &PageCacheEvents) -> Identity {
+pub fn find(
+    file: &File,
+    metadata: &Metadata,
+    pid: u32,
+    events: Option<&PageCacheEvents>,
+) -> Identity {
     let (filesystem, device) = mount_of(file, pid).unzip();
     let inode = metadata.ino();
     let key = match filesystem.as_deref() {
         Some(name) if PLAIN.contains(&name) => CacheKey { device, inode },
-        _ => ask_tracepoint(file, metadata, events).unwrap_or(CacheKey { device: None, inode }),
+        _ => events
+            .and_then(|events| ask_tracepoint(file, metadata, events))
+            .unwrap_or(CacheKey { device: None, inode }),
     };
     Identity { key, filesystem }
 }
@@ -54,8 +61,8 @@ fn mount_of(file: &File, pid: u32) -> Option<(String, u32)> {
 /// Leaves the same pages cached as it found.
 fn ask_tracepoint(file: &File, metadata: &Metadata, events: &PageCacheEvents) -> Option<CacheKey> {
     let page_size = procfs::page_size();
-    let mut absent = None;
-    cache::for_each_page(file, |page, cached| absent = if cached { absent } else { Some(page) })?;
+    let absent =
+        cache::cached_pages(file)?.iter().rposition(|state| state & 1 == 0).map(|page| page as u64);
     let last = metadata.len().checked_sub(1)? / page_size;
     let tail = (last - last % FOLIO_PAGES) * page_size..metadata.len();
     if absent.is_none() {
@@ -77,25 +84,14 @@ fn ask_tracepoint(file: &File, metadata: &Metadata, events: &PageCacheEvents) ->
 
 /// Reads from `page`, and gives the files into which that put a page of that number.
 fn insertions_of(page: u64, file: &File, events: &PageCacheEvents) -> Option<Vec<CacheKey>> {
-    let event = PerfEvent::own_tracepoint_samples(events.insertion_id).ok()?;
+    let event = Event::tracepoint(events.insertion_id).raw().on_own_thread().ok()?;
     let mut ring = event.ring(RING_BYTES).ok()?;
     let _enabled = event.enabled().ok()?;
     file.read_at(&mut [0], page * procfs::page_size()).ok()?;
     let mut keys = Vec::new();
-    ring.drain_samples(|sample| {
-        let layout = &events.layout;
-        let inserted = || {
-            let index = u64::from_ne_bytes(field(sample, layout.index)?);
-            let device = Some(u32::from_ne_bytes(field(sample, layout.device)?));
-            let inode = u64::from_ne_bytes(field(sample, layout.inode)?);
-            (index == page).then_some(CacheKey { device, inode })
-        };
-        keys.extend(inserted());
+    ring.drain(|record| {
+        let folio = record.sample().and_then(|raw| events.layout.read(raw));
+        keys.extend(folio.filter(|folio| folio.pages.contains(&page)).map(|folio| folio.key));
     });
     Some(keys)
-}
-
-/// A sample holds the record's length and then the record.
-fn field<const N: usize>(sample: &[u8], offset: u8) -> Option<[u8; N]> {
-    sample.get(size_of::<u32>() + usize::from(offset)..)?.first_chunk().copied()
 }

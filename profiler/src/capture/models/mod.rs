@@ -16,13 +16,16 @@ pub use arguments::{expand_named, in_command};
 pub use header::is_model;
 
 use super::{
-    backend::{CacheKey, Ebpf, Filters},
+    backend::{Backend, CacheKey, Filters},
     recorder::Recorder,
 };
 use crate::{
     trace::{Fact, FileId, ModelFile},
     units::Bytes,
 };
+
+const PAGE_CACHE_KEYS: [&str; 6] =
+    ["loaded_bytes", "reloaded_bytes", "evicted_bytes", "sequential_share", "pattern", "scans"];
 
 /// Device and inode, as `stat` gives them.
 pub type StatKey = (u64, u64);
@@ -53,6 +56,10 @@ impl Models {
         Self { models: Vec::new(), ids: HashMap::new(), others: HashSet::new(), discover, evict }
     }
 
+    pub fn ids(&self) -> std::ops::Range<FileId> {
+        0..self.models.len() as FileId
+    }
+
     pub fn is_empty(&self) -> bool {
         self.models.is_empty()
     }
@@ -62,7 +69,7 @@ impl Models {
         &mut self,
         link: &Path,
         pid: u32,
-        backend: &Ebpf,
+        backend: &mut dyn Backend,
         recorder: &mut Recorder,
     ) -> Option<FileId> {
         let metadata = fs::metadata(link).ok().filter(Metadata::is_file)?;
@@ -88,7 +95,7 @@ impl Models {
         file: File,
         path: PathBuf,
         pid: u32,
-        backend: &Ebpf,
+        backend: &mut dyn Backend,
         recorder: &mut Recorder,
     ) -> Option<FileId> {
         let metadata = file.metadata().ok()?;
@@ -113,7 +120,7 @@ impl Models {
         if self.evict {
             cache::evict(&file);
         }
-        let identity = identity::find(&file, &metadata, pid, &backend.page_cache_events);
+        let identity = identity::find(&file, &metadata, pid, backend.page_cache_events());
         let cached_bytes = cache::cached_bytes(&file);
         if let Some(stayed) = cached_bytes.filter(|&bytes| self.evict && bytes > size_bytes / 100) {
             let why = match identity.filesystem.as_deref() {
@@ -124,14 +131,20 @@ impl Models {
             recorder
                 .warn(format!("{name}: {stayed} stayed cached, so this run is not cold: {why}"));
         }
-        self.check_identity(&name, identity.key, recorder);
+        if backend.page_cache_events().is_some() {
+            self.check_identity(&name, identity.key, recorder);
+        }
 
         let id = self.models.len() as FileId;
+        if let Err(error) = backend.watch_file(id, &file, identity.key) {
+            let reason = format!("the page cache of {name} is not seen: {error}");
+            recorder.unmeasured(&PAGE_CACHE_KEYS, &reason);
+            recorder.warn(reason);
+        }
         let (format, filesystem) = (format.map(str::to_owned), identity.filesystem);
         let described =
             ModelFile { id, path: name, size_bytes, format, filesystem, cached_bytes, tensors };
         recorder.fact(Fact::File(described));
-        backend.filters.watch_file(id, identity.key);
         self.ids.insert(stat_key(&metadata), id);
         self.models.push(Model { _file: file, path, cache_key: identity.key });
         Some(id)

@@ -10,7 +10,7 @@ use std::{
 
 use super::{recipes::Recipe, symbols};
 use crate::capture::{
-    backend::{Ebpf, ProbeKind, Registers, perf_event::PerfEvent},
+    backend::{Backend, ProbeKind, Registers},
     models::{StatKey, stat_key},
     proc,
     recorder::Recorder,
@@ -40,7 +40,9 @@ struct Site {
 struct ProcessProbes {
     by_address: HashMap<u64, Site>,
     /// These outlive an exec, and fire again if the new program maps the same file.
-    attached: HashMap<(StatKey, u64), PerfEvent>,
+    attached: HashSet<(u32, StatKey, u64)>,
+    /// Probed besides the first, where a probe covers one thread only.
+    threads: Vec<u32>,
     watches_unmap: bool,
 }
 
@@ -53,7 +55,7 @@ pub struct Probes {
 
 /// What placing a probe needs.
 pub struct Tools<'a> {
-    pub backend: &'a Ebpf,
+    pub backend: &'a mut dyn Backend,
     pub recorder: &'a mut Recorder,
 }
 
@@ -138,6 +140,17 @@ impl Probes {
         Some(())
     }
 
+    /// Where a probe covers one thread only, covers `tid` too.
+    pub fn cover_thread(&mut self, pid: u32, tid: u32, mut tools: Tools) {
+        let process = self.processes.entry(pid).or_default();
+        if tools.backend.probes_single_threads() && tid != pid && !process.threads.contains(&tid) {
+            process.threads.push(tid);
+            for (address, site) in process.by_address.clone() {
+                process.place(pid, address, site, &mut tools);
+            }
+        }
+    }
+
     pub fn forked(&mut self, parent: u32, child: u32, mut tools: Tools) {
         let sites = self.processes.get(&parent).map(|parent| parent.by_address.clone());
         let process = self.processes.entry(child).or_default();
@@ -153,13 +166,9 @@ impl Probes {
         }
     }
 
-    /// Closing a uprobe takes tens of milliseconds, so it happens on another thread.
-    pub fn remove(&mut self, pid: u32) {
-        if let Some(ProcessProbes { attached, .. }) = self.processes.remove(&pid) {
-            for probe in attached.into_values() {
-                drop(std::thread::Builder::new().spawn(|| drop(probe)));
-            }
-        }
+    pub fn remove(&mut self, pid: u32, backend: &mut dyn Backend) {
+        let threads = self.processes.remove(&pid).map_or(Vec::new(), |process| process.threads);
+        threads.into_iter().chain([pid]).for_each(|owner| backend.remove_probes(owner));
     }
 
     /// The `--probe` options whose symbol was never found.
@@ -213,8 +222,16 @@ impl ProcessProbes {
         self.by_address.insert(address, site);
     }
 
+    /// Gives whether the process's first thread is covered.
     fn attach(&mut self, pid: u32, site: &Site, tools: &mut Tools) -> bool {
-        if self.attached.contains_key(&(site.key, site.offset)) {
+        for tid in self.threads.clone() {
+            self.attach_for(tid, site, tools);
+        }
+        self.attach_for(pid, site, tools)
+    }
+
+    fn attach_for(&mut self, owner: u32, site: &Site, tools: &mut Tools) -> bool {
+        if self.attached.contains(&(owner, site.key, site.offset)) {
             return true;
         }
         let kind = match site.role {
@@ -222,12 +239,12 @@ impl ProcessProbes {
             Role::Return => ProbeKind::Pass,
             Role::Unmap => ProbeKind::HoldIfUnmappingModel,
         };
-        match tools.backend.probe(&site.code, site.offset, pid, kind) {
-            Ok(probe) => return self.attached.insert((site.key, site.offset), probe).is_none(),
+        match tools.backend.probe(&site.code, site.offset, owner, kind) {
+            Ok(()) => return self.attached.insert((owner, site.key, site.offset)),
             Err(error) if kind == ProbeKind::Hold && error.raw_os_error() != Some(libc::ESRCH) => {
                 tools.recorder.warn(format!(
-                    "the engine's functions could not be probed: {error}; take the phases from its \
-                     output with --phase-on"
+                    "the engine's functions could not be probed: {error}; probes need root, and \
+                     --phase-on takes the phases from the output instead"
                 ));
             }
             Err(_) => {}

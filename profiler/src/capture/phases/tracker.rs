@@ -72,6 +72,10 @@ impl Tracker {
         &self.phase
     }
 
+    pub fn hears_markers(&self) -> bool {
+        self.best_source == PhaseSource::Markers
+    }
+
     pub fn cue(&mut self, time_ns: u64, source: PhaseSource, cue: Cue) -> Vec<Order> {
         if source > self.best_source {
             return Vec::new();

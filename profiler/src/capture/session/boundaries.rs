@@ -5,15 +5,16 @@ use std::ops::Range;
 use super::Session;
 use crate::{
     capture::{
-        backend::{Registers, calls},
+        backend::{Registers, Urgency, calls},
         clock::now_ns,
         phases::{
             probes::{Role, Tools},
             tracker::{Cue, Order},
         },
         sampler,
+        target::counters,
     },
-    trace::{Extent, Fact, MappingSample, PhaseSource, Sample, SampleKind},
+    trace::{Extent, Fact, KernelCounts, MappingSample, PhaseSource, Sample, SampleKind},
 };
 
 pub const EVERYWHERE: Range<u64> = 0..u64::MAX;
@@ -22,7 +23,11 @@ impl Session {
     /// A cue from outside the ring, which may still hold what came before it.
     pub fn outside_cue(&mut self, source: PhaseSource, cue: Cue) {
         let since_ns = now_ns();
-        self.drain();
+        self.drain_with(if matches!(cue, Cue::Step { .. }) {
+            Urgency::IfActive
+        } else {
+            Urgency::Now
+        });
         self.cue(since_ns, source, cue);
         if source == PhaseSource::Markers {
             self.held_ns += now_ns() - since_ns;
@@ -42,7 +47,7 @@ impl Session {
             Role::Recipe(index) => {
                 let cues = self.probes.recipe(index).cues(tid, registers);
                 if self.probes.recipe(index).step_ends_on_return() {
-                    let tools = Tools { backend: &self.backend, recorder: &mut self.recorder };
+                    let tools = Tools { backend: &mut *self.backend, recorder: &mut self.recorder };
                     self.probes.watch_return(pid, tid, registers, tools);
                 }
                 cues.into_iter().for_each(|cue| self.cue(time_ns, PhaseSource::Uprobes, cue));
@@ -66,13 +71,39 @@ impl Session {
         for order in orders {
             match order {
                 Order::Sample => {
+                    self.catch_up();
                     self.sample_all(SampleKind::Boundary, held);
+                    self.record_counters();
                     self.record_waiting();
                 }
                 Order::Now(fact) if held => self.recorder.fact(fact),
                 Order::Now(fact) => self.recorder.event(cue_ns, fact),
                 Order::At(time_ns, fact) => self.recorder.event(time_ns, fact),
             }
+        }
+    }
+
+    /// Learns what happened out of sight during the span that is ending.
+    fn catch_up(&mut self) {
+        let unseen = self.processes.iter().filter(|(pid, _)| self.is_out_of_sight(**pid));
+        for tid in
+            Vec::from_iter(unseen.filter_map(|(_, process)| process.running.iter().min().copied()))
+        {
+            self.survey(tid);
+        }
+        self.end_rests();
+        if !self.follows {
+            let models = Vec::from_iter(self.models.ids().map(|file| Extent::new(file, 0..0)));
+            self.unsampled(&models, "reads and unmaps are not seen without ptrace");
+        }
+    }
+
+    /// A process's counters take in those of each child that it waits for.
+    pub(super) fn record_counters(&mut self) {
+        let running = self.processes.keys().filter_map(|&pid| counters::of_running(pid));
+        let all = running.chain(self.root_end.map(|(_, rusage)| rusage)).map(KernelCounts::from);
+        if let Some(counts) = all.reduce(KernelCounts::plus) {
+            self.recorder.fact(Fact::KernelCounts(counts));
         }
     }
 
@@ -89,8 +120,7 @@ impl Session {
 
     pub(super) fn describe_sampling(&mut self) {
         if !self.samples_working_set {
-            let (key, reason) = ("working_set_bytes".into(), "--working-set is off".into());
-            self.recorder.fact(Fact::Unmeasured { key, reason });
+            self.recorder.unmeasured(&["working_set_bytes"], "--working-set is off");
         } else if let Some(effect) = sampler::side_effect() {
             self.recorder.warn(effect.to_owned());
         }
@@ -99,8 +129,8 @@ impl Session {
     /// Makes sure that the process is sampled before it unmaps a model.
     pub(super) fn guard_mappings(&mut self, pid: u32) {
         if let Some(process) = self.processes.get_mut(&pid).filter(|_| self.samples_working_set) {
-            let tools = Tools { backend: &self.backend, recorder: &mut self.recorder };
-            process.stops_at_syscalls = !self.probes.watch_unmap(pid, tools);
+            let tools = Tools { backend: &mut *self.backend, recorder: &mut self.recorder };
+            process.unmaps_unseen = !self.steps_calls && !self.probes.watch_unmap(pid, tools);
         }
     }
 
@@ -139,7 +169,7 @@ impl Session {
                 && error.raw_os_error() != Some(libc::ESRCH)
             {
                 let reason = format!("the accessed bits could not be cleared: {error}");
-                self.recorder.fact(Fact::Unmeasured { key: "working_set_bytes".into(), reason });
+                self.recorder.unmeasured(&["working_set_bytes"], &reason);
             }
         }
     }

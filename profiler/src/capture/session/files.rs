@@ -10,7 +10,7 @@ use crate::{
         backend::calls::{Call, MapSource},
         phases::probes::Tools,
         proc,
-        target::OpenModel,
+        target::{AddressSpace, OpenModel},
     },
     trace::{Extent, Fact, Place, Wait, WaitKind, What},
 };
@@ -95,11 +95,17 @@ impl Session {
         let link = proc::path(tid, format_args!("fd/{fd}"));
         self.note_gpu(&link);
         let open = OpenModel::readable_state(tid, fd).and_then(|(position, flags)| {
-            let file = self.models.recognise(&link, tid, &self.backend, &mut self.recorder)?;
+            let file = self.models.recognise(&link, tid, &mut *self.backend, &mut self.recorder)?;
             Some(Rc::new(OpenModel::new(file, position, flags)))
         });
         self.process_of(tid)?.descriptors.set(fd, open.clone());
         self.publish_descriptors();
+        if open.is_some() {
+            let thread = self.threads.get_mut(&tid)?;
+            thread.stepping.handles_models = true;
+            let tools = Tools { backend: &mut *self.backend, recorder: &mut self.recorder };
+            self.probes.cover_thread(thread.pid, tid, tools);
+        }
         open
     }
 
@@ -134,7 +140,7 @@ impl Session {
 
     fn code_mapped(&mut self, tid: u32, link: &Path, addresses: Range<u64>, offset: u64) {
         if let Some(thread) = self.threads.get(&tid) {
-            let tools = Tools { backend: &self.backend, recorder: &mut self.recorder };
+            let tools = Tools { backend: &mut *self.backend, recorder: &mut self.recorder };
             self.probes.code_mapped(thread.pid, link, addresses, offset, tools);
         }
     }
@@ -169,7 +175,8 @@ impl Session {
         }
     }
 
-    /// Learns what a process already has open and mapped, after an exec or on attaching to it.
+    /// Learns what a process has open and mapped: after an exec, on attaching to it, and whenever
+    /// its calls have gone unseen.
     pub(super) fn survey(&mut self, tid: u32) {
         for fd in proc::numbers(tid, "fd") {
             self.opened(tid, fd);
@@ -182,26 +189,36 @@ impl Session {
         for (map, link) in code {
             self.code_mapped(tid, &link, map.address.0..map.address.1, map.offset);
         }
+        let mut found = AddressSpace::default();
         for (map, link) in data {
-            if let Some(file) = self.models.recognise(&link, tid, &self.backend, &mut self.recorder)
+            if let Some(file) =
+                self.models.recognise(&link, tid, &mut *self.backend, &mut self.recorder)
             {
-                self.model_mapped(
-                    tid,
-                    map.address.0..map.address.1,
-                    Place { file, offset: map.offset },
-                );
+                found.map(map.address.0..map.address.1, Place { file, offset: map.offset });
             }
+        }
+        let Some(known) = self.process_of(tid).map(|process| process.space.clone()) else { return };
+        for (addresses, _) in known.missing_from(&found) {
+            self.unmapped(tid, addresses);
+        }
+        for (addresses, place) in found.missing_from(&known) {
+            self.model_mapped(tid, addresses, place);
         }
     }
 
     pub(super) fn publish_descriptors(&mut self) {
-        let fds = self.processes.values().flat_map(|process| process.descriptors.numbers());
-        self.backend.filters.set_descriptors(fds);
+        if let Some(filters) = self.backend.filters() {
+            filters.set_descriptors(
+                self.processes.values().flat_map(|process| process.descriptors.numbers()),
+            );
+        }
     }
 
-    pub(super) fn publish_mappings(&self) {
+    pub(super) fn publish_mappings(&mut self) {
         let hulls = self.processes.values().filter_map(|process| process.space.hull());
         let hull = hulls.reduce(|all, one| all.start.min(one.start)..all.end.max(one.end));
-        self.backend.filters.set_model_addresses(hull.unwrap_or_default());
+        self.backend
+            .filters()
+            .inspect(|filters| filters.set_model_addresses(hull.unwrap_or_default()));
     }
 }

@@ -1,23 +1,43 @@
 //! The state of one recording. It gives meaning to what the kernel and ptrace report, and passes
 //! the result to the recorder.
 
+mod attaching;
 mod boundaries;
 mod files;
 mod observations;
+mod stepping;
 mod threads;
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    collections::{HashMap, HashSet},
+    time::Instant,
+};
 
 use super::{
-    backend::Ebpf,
+    backend::{Backend, Urgency},
     clock::now_ns,
     models::Models,
     phases::{probes::Probes, tracker::Tracker},
     recorder::Recorder,
     target::{AddressSpace, Descriptors, Lifeline},
 };
-use crate::trace::{Fact, Outcome, Rusage};
+use crate::{
+    options::BackendKind,
+    trace::{Fact, Outcome, Rusage},
+};
 
+const FAULT_KEYS: [&str; 8] = [
+    "major_faults",
+    "minor_faults",
+    "blocked_minor_faults",
+    "other_major_faults",
+    "other_minor_faults",
+    "major_latency_ns",
+    "latency_histogram",
+    "stall_ns",
+];
+
+#[derive(Default)]
 struct Process {
     space: AddressSpace,
     descriptors: Descriptors,
@@ -26,47 +46,63 @@ struct Process {
     /// Whether it has used a model mapping, rather than only inherited one.
     uses_mappings: bool,
     /// With no uprobe on `munmap`, the thread that mapped a model stops at every system call.
-    stops_at_syscalls: bool,
+    unmaps_unseen: bool,
     lifeline: Option<Lifeline>,
 }
 
+#[derive(Default)]
 struct Thread {
     pid: u32,
     last_insertion_ns: u64,
     /// The `munmap` that it is about to make has had its sample.
     unmap_sampled: bool,
+    stepping: stepping::Stepping,
 }
 
 pub struct Session {
-    pub backend: Ebpf,
+    pub backend: Box<dyn Backend>,
     pub recorder: Recorder,
     pub models: Models,
     pub tracker: Tracker,
     probes: Probes,
     samples_working_set: bool,
+    /// Whether ptrace follows the target. If not, it is looked at from time to time.
+    follows: bool,
+    looked: Option<Instant>,
+    /// Whether system calls are seen by stopping at them.
+    steps_calls: bool,
     processes: HashMap<u32, Process>,
     threads: HashMap<u32, Thread>,
     /// Threads that a kernel program is stopping, and since when their wait is uncounted.
     holds: HashMap<u32, u64>,
     /// Waiting that is not in the trace yet.
     held_ns: u64,
-    /// The process that was launched or attached to.
     root: u32,
     pub root_has_execed: bool,
     /// Its wait status and final counters.
     pub root_end: Option<(i32, Rusage)>,
 }
 
+/// The process that was launched or attached to.
+pub struct Root {
+    pub pid: u32,
+    /// Whether ptrace has seized it.
+    pub is_followed: bool,
+}
+
 impl Session {
     pub fn new(
-        root: u32,
-        backend: Ebpf,
+        root: Root,
+        mut backend: Box<dyn Backend>,
         recorder: Recorder,
         models: Models,
         probes: Probes,
         samples_working_set: bool,
     ) -> Self {
         let mut session = Self {
+            follows: root.is_followed,
+            looked: None,
+            steps_calls: backend.filters().is_none(),
             backend,
             recorder,
             models,
@@ -77,31 +113,35 @@ impl Session {
             threads: HashMap::new(),
             holds: HashMap::new(),
             held_ns: 0,
-            root,
+            root: root.pid,
             root_has_execed: false,
             root_end: None,
         };
         session.describe_sampling();
-        session.backend.filters.start_holding();
+        if session.backend.kind() == BackendKind::Proc {
+            session.recorder.unmeasured(
+                &FAULT_KEYS,
+                "the proc back end sees no single fault; `kernel_counts` has the processes' totals",
+            );
+        }
+        session.backend.filters().inspect(|filters| filters.start_holding());
         session
     }
 
-    pub fn traces(&self, pid: u32) -> bool {
-        self.processes.contains_key(&pid)
+    /// Whether the root is gone, even if its status could not be had.
+    pub fn is_over(&self) -> bool {
+        !self.processes.contains_key(&self.root)
     }
 
     /// Lets go of whatever still runs, and ends the trace.
     pub fn finish(mut self, outcome: Outcome) -> std::io::Result<()> {
-        self.backend.filters.watch_no_files();
         self.settle_holds();
-        for &tid in self.threads.keys() {
-            self.backend.forget_thread(tid);
-        }
-        self.drain();
+        self.backend.stop();
+        self.drain_with(Urgency::Now);
         let ended_ns = now_ns();
         self.end_last_span(ended_ns);
         self.warn_of_gaps();
-        for (cause, count) in self.backend.losses() {
+        for (cause, count) in self.backend.losses().into_iter().filter(|&(_, count)| count > 0) {
             self.recorder.fact(Fact::Lost { cause: cause.to_owned(), count });
         }
         self.recorder.fact(Fact::End(outcome));
@@ -121,7 +161,7 @@ impl Session {
                  `nm -C`, or use --phase-on"
             ));
         }
-        if self.root_end.is_some() && !self.processes.is_empty() {
+        if self.is_over() && !self.processes.is_empty() {
             let left = crate::units::count(self.processes.len() as u64, "background job");
             self.recorder.warn(format!(
                 "the target left {left} running, which the trace does not follow further; keep \

@@ -3,7 +3,7 @@
 use super::Session;
 use crate::{
     capture::{
-        backend::{Observation, Seen},
+        backend::{Observation, Seen, Urgency},
         recorder::Movement,
     },
     trace::{Extent, Fault, What},
@@ -15,6 +15,11 @@ const MAX_DRAINED: usize = 1 << 18;
 impl Session {
     /// Handles everything that the kernel had reported when this was called.
     pub fn drain(&mut self) {
+        self.drain_with(Urgency::WhenDue);
+    }
+
+    pub(super) fn drain_with(&mut self, urgency: Urgency) {
+        self.backend.collect(urgency);
         for _ in 0..MAX_DRAINED {
             let Some(observation) = self.backend.next() else { break };
             self.observe(observation);

@@ -50,6 +50,20 @@ impl AddressSpace {
         overlaps.filter(|extent| extent.length > 0).collect()
     }
 
+    /// The mappings, or parts of them, that `other` lacks.
+    pub fn missing_from(&self, other: &Self) -> Vec<(Range<u64>, Place)> {
+        let mut missing = self.0.clone();
+        for (addresses, backing) in other.0.iter() {
+            if self.0.overlapping(addresses).all(|(_, mine)| mine == backing) {
+                missing.remove(addresses.clone());
+            }
+        }
+        missing
+            .into_iter()
+            .filter_map(|(addresses, _)| Some((addresses.clone(), self.place(addresses.start)?)))
+            .collect()
+    }
+
     /// From the lowest mapped address to the highest.
     pub fn hull(&self) -> Option<Range<u64>> {
         Some(self.0.first_range_value()?.0.start..self.0.last_range_value()?.0.end)

@@ -84,7 +84,7 @@ impl Child {
         self.go.write_all(&[0])
     }
 
-    /// Asked once the process has ended without an exec. `None` if a signal ended it.
+    /// Waits for the exec or the end of the process. `None` unless the exec failed.
     pub fn failure(&mut self) -> Option<CannotRun> {
         let mut number = [0; 4];
         self.exec_error.read_exact(&mut number).ok()?;

@@ -6,36 +6,24 @@
 
 use std::{
     io::{self, PipeReader, PipeWriter},
-    os::fd::{AsRawFd, RawFd},
+    os::fd::AsFd,
 };
 
-const F_SETSIG: i32 = 10;
+use super::io_signal::{self, Recipient};
 
 pub struct Lifeline(PipeReader, PipeWriter);
 
 impl Lifeline {
     pub fn to(pid: u32) -> io::Result<Self> {
         let (reader, writer) = io::pipe()?;
-        for fd in [reader.as_raw_fd(), writer.as_raw_fd()] {
-            control(fd, libc::F_SETOWN, pid as i32)?;
-            control(fd, F_SETSIG, libc::SIGCONT)?;
-            control(fd, libc::F_SETFL, libc::O_ASYNC)?;
+        for end in [reader.as_fd(), writer.as_fd()] {
+            io_signal::arm(end, Recipient::Process(pid), libc::SIGCONT)?;
         }
         Ok(Self(reader, writer))
     }
 
     /// Closes it without the signal. Merely dropping it sends the signal.
     pub fn release(self) {
-        for fd in [self.0.as_raw_fd(), self.1.as_raw_fd()] {
-            let _ = control(fd, libc::F_SETFL, 0);
-        }
-    }
-}
-
-fn control(fd: RawFd, request: i32, value: i32) -> io::Result<()> {
-    // SAFETY: these requests take a plain number.
-    match unsafe { libc::fcntl(fd, request, value) } {
-        -1 => Err(io::Error::last_os_error()),
-        _ => Ok(()),
+        [self.0.as_fd(), self.1.as_fd()].into_iter().for_each(io_signal::disarm);
     }
 }

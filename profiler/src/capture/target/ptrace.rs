@@ -2,19 +2,24 @@
 //!
 //! Signals are plain numbers here, because real-time ones must pass through too.
 
-use std::{io, mem::MaybeUninit, ptr};
+use std::{mem::MaybeUninit, ptr};
 
+use anyhow::anyhow;
 use nix::{
+    errno::Errno,
     sys::ptrace::{self, Options},
     unistd::Pid,
 };
 
 use super::counters;
-use crate::trace::Rusage;
+use crate::{capture::proc, trace::Rusage};
 
 const SYSCALL_STOP: i32 = libc::SIGTRAP | 0x80;
 const PTRACE_GET_SYSCALL_INFO: u32 = 0x420e;
 const SYSCALL_INFO_ENTRY: u64 = 1;
+const SYSCALL_INFO_EXIT: u64 = 2;
+/// The `si_code` of a descriptor's I/O signal.
+const POLL_IN: i32 = 1;
 
 pub enum Change {
     /// The thread is gone. For a process's last thread, this is the process's status.
@@ -27,7 +32,7 @@ pub enum Change {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Stop {
-    /// The SIGSTOP that a kernel program sent.
+    /// The SIGSTOP that a kernel program sent, or the SIGURG of a perf event.
     Hold,
     Signal(i32),
     /// Job control stopped the process; it stays so until it gets SIGCONT.
@@ -54,6 +59,26 @@ pub fn seize(tid: u32) -> nix::Result<()> {
     ptrace::seize(Pid::from_raw(tid as i32), options)
 }
 
+/// Makes a running thread stop.
+pub fn interrupt(tid: u32) {
+    let _ = ptrace::interrupt(Pid::from_raw(tid as i32));
+}
+
+/// Why `seize` failed, and what to do about it.
+pub fn refusal(pid: u32, error: Errno) -> anyhow::Error {
+    match proc::status_number(pid, "TracerPid") {
+        None => anyhow!("there is no process {pid}; check the number with `ps`"),
+        Some(0) => anyhow!(
+            "ptrace is refused for process {pid} ({}); use sudo, and in a container allow \
+             CAP_SYS_PTRACE",
+            error.desc()
+        ),
+        Some(tracer) => anyhow!(
+            "process {pid} is already traced by {tracer}; detach that debugger or tracer first"
+        ),
+    }
+}
+
 /// The next change in any followed thread, if one is waiting.
 pub fn poll() -> Option<(u32, Change)> {
     let (mut status, mut usage) = (0, MaybeUninit::zeroed());
@@ -73,10 +98,11 @@ pub fn poll() -> Option<(u32, Change)> {
 }
 
 fn classify(tid: Pid, signal: i32, event: i32) -> Stop {
-    let from_kernel = || ptrace::getsiginfo(tid).is_ok_and(|info| info.si_code == libc::SI_KERNEL);
+    let sent_by = |code| ptrace::getsiginfo(tid).is_ok_and(|info| info.si_code == code);
     match event {
         0 if signal == SYSCALL_STOP => Stop::Syscall,
-        0 if signal == libc::SIGSTOP && from_kernel() => Stop::Hold,
+        0 if signal == libc::SIGSTOP && sent_by(libc::SI_KERNEL) => Stop::Hold,
+        0 if signal == libc::SIGURG && sent_by(POLL_IN) => Stop::Hold,
         0 => Stop::Signal(signal),
         libc::PTRACE_EVENT_STOP if signal != libc::SIGTRAP => Stop::Suspended,
         libc::PTRACE_EVENT_EXEC => {
@@ -99,17 +125,23 @@ pub fn resume(tid: u32, stop: Stop, stop_at_syscalls: bool) {
     unsafe { libc::ptrace(request, tid, ptr::null_mut::<()>(), signal) };
 }
 
-/// The number and arguments of the call that a thread at [`Stop::Syscall`] is entering.
-pub fn syscall_entered(tid: u32) -> io::Result<Option<(u64, [u64; 6])>> {
-    // The operation and architecture, two pointers, then the number and the arguments.
-    let mut info = [0u64; 11];
+pub enum SyscallStop {
+    Entry { number: u64, arguments: [u64; 6] },
+    Exit { result: i64 },
+}
+
+/// Where a thread at [`Stop::Syscall`] stands. Linux tells that from 5.3 on.
+pub fn syscall_stop(tid: u32) -> Option<SyscallStop> {
+    // The operation and architecture, two pointers, then the number and arguments or the result.
+    let mut info = [0u64; 10];
     // SAFETY: the kernel writes at most the size given.
-    if unsafe {
+    unsafe {
         libc::ptrace(PTRACE_GET_SYSCALL_INFO as _, tid, size_of_val(&info), info.as_mut_ptr())
-    } < 0
-    {
-        return Err(io::Error::last_os_error());
+    };
+    let [operation, _, _, first, arguments @ ..] = info;
+    match operation & 0xff {
+        SYSCALL_INFO_ENTRY => Some(SyscallStop::Entry { number: first, arguments }),
+        SYSCALL_INFO_EXIT => Some(SyscallStop::Exit { result: first as i64 }),
+        _ => None,
     }
-    let [operation, _, _, number, arguments @ .., _] = info;
-    Ok((operation & 0xff == SYSCALL_INFO_ENTRY).then_some((number, arguments)))
 }

@@ -59,7 +59,7 @@ impl Filters {
     }
 
     /// Files are added in the order of their ids.
-    pub fn watch_file(&self, id: FileId, key: CacheKey) {
+    pub(super) fn watch_file(&self, id: FileId, key: CacheKey) {
         let slot = &self.control().files[id as usize];
         slot.inode.set(key.inode);
         slot.device.set(key.device.map_or(ANY_DEVICE, u64::from));
@@ -67,7 +67,7 @@ impl Filters {
         self.control().file_count.set(u64::from(id) + 1);
     }
 
-    pub fn watch_no_files(&self) {
+    pub(super) fn watch_no_files(&self) {
         self.control().file_count.set(0);
     }
 

@@ -18,10 +18,12 @@ use faultscope_ebpf::records::loss;
 use programs::Programs;
 
 use super::{
-    Observation, ProbeKind, Seen,
-    perf_event::{FaultEvent, PerfEvent},
+    Backend, CacheKey, Observation, ProbeKind, Seen,
+    perf_event::{Event, FaultEvent, PerfEvent, close_in_background},
     tracefs::PageCacheEvents,
 };
+
+use crate::{options::BackendKind, trace::FileId};
 
 const LOSS_CAUSES: [(u32, &str); loss::CAUSES as usize] = [
     (loss::RING_FULL_FAULT, "faults: ring buffer full"),
@@ -31,8 +33,8 @@ const LOSS_CAUSES: [(u32, &str); loss::CAUSES as usize] = [
 ];
 
 pub struct Ebpf {
-    pub filters: Filters,
-    pub page_cache_events: PageCacheEvents,
+    filters: Filters,
+    page_cache_events: PageCacheEvents,
     programs: Programs,
     ring: RingBuf<MapData>,
     losses: PerCpuArray<MapData, u64>,
@@ -40,6 +42,7 @@ pub struct Ebpf {
     /// Entry, major exit and minor exit, by thread. They are not inherited: a thread born while
     /// its parent was being attached to would have them twice, or not at all.
     threads: HashMap<u32, [PerfEvent; 3]>,
+    uprobes: HashMap<u32, Vec<PerfEvent>>,
     /// The kernel's count of exits on the threads no longer watched.
     faults_counted: u64,
     faults_received: u64,
@@ -47,15 +50,13 @@ pub struct Ebpf {
 }
 
 impl Ebpf {
-    pub fn check_privileges() -> Result<()> {
-        programs::check_privileges()
-    }
-
     pub fn load() -> Result<Self> {
+        programs::check_privileges()?;
         let events = PageCacheEvents::find()?;
         let mut programs = Programs::load(&events.layout)
             .context("this kernel does not take the eBPF programs; they need Linux 5.8 or later")?;
-        let attach = |id, name| PerfEvent::tracepoint(id)?.with_program(programs.fd(name));
+        let attach =
+            |id, name| Event::tracepoint(id).on_own_thread()?.with_program(programs.fd(name));
         let tracepoints = [
             attach(events.insertion_id, "folio_inserted").context("cannot watch the page cache")?,
             attach(events.eviction_id, "folio_evicted").context("cannot watch the page cache")?,
@@ -68,20 +69,39 @@ impl Ebpf {
             programs,
             _tracepoints: tracepoints,
             threads: HashMap::new(),
+            uprobes: HashMap::new(),
             faults_counted: 0,
             faults_received: 0,
             page_size: procfs::page_size(),
         })
     }
+}
 
-    /// Readable when the ring is filling up.
-    pub fn wakeup_fd(&self) -> BorrowedFd<'_> {
-        self.ring.as_fd()
+impl Backend for Ebpf {
+    fn kind(&self) -> BackendKind {
+        BackendKind::Ebpf
     }
 
-    pub fn watch_thread(&mut self, tid: u32) -> io::Result<()> {
+    fn filters(&mut self) -> Option<&mut Filters> {
+        Some(&mut self.filters)
+    }
+
+    fn page_cache_events(&self) -> Option<&PageCacheEvents> {
+        Some(&self.page_cache_events)
+    }
+
+    fn wakeup_fd(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.ring.as_fd())
+    }
+
+    fn watch_file(&mut self, id: FileId, _: &File, key: CacheKey) -> io::Result<()> {
+        self.filters.watch_file(id, key);
+        Ok(())
+    }
+
+    fn watch_thread(&mut self, tid: u32, _: bool) -> io::Result<()> {
         let open = |event, name| {
-            PerfEvent::faults(event, tid)?.with_program(self.programs.fd(name))?.enabled()
+            Event::fault(event).on_thread(tid)?.with_program(self.programs.fd(name))?.enabled()
         };
         let events = [
             open(FaultEvent::Entry, "fault_entry")?,
@@ -92,30 +112,39 @@ impl Ebpf {
         Ok(())
     }
 
-    pub fn forget_thread(&mut self, tid: u32) {
-        if let Some([_entry, major, minor]) = self.threads.remove(&tid) {
-            self.faults_counted += major.finish().unwrap_or(0) + minor.finish().unwrap_or(0);
+    fn forget_thread(&mut self, tid: u32) {
+        if let Some([_entry, exits @ ..]) = self.threads.remove(&tid) {
+            for mut exit in exits {
+                exit.disable();
+                self.faults_counted += exit.count().unwrap_or(0);
+            }
         }
     }
 
-    /// The probe lasts as long as the result.
-    pub fn probe(
-        &self,
-        code: &File,
-        offset: u64,
-        pid: u32,
-        kind: ProbeKind,
-    ) -> io::Result<PerfEvent> {
+    fn probe(&mut self, code: &File, offset: u64, pid: u32, kind: ProbeKind) -> io::Result<()> {
         let name = match kind {
             ProbeKind::Hold => "probe_and_hold",
             ProbeKind::Pass => "probe_and_pass",
             ProbeKind::HoldIfUnmappingModel => "hold_before_unmap",
         };
-        PerfEvent::uprobe(code, offset, pid)?.with_program(self.programs.fd(name))?.enabled()
+        let probe =
+            Event::uprobe(code, offset)?.on_thread(pid)?.with_program(self.programs.fd(name))?;
+        self.uprobes.entry(pid).or_default().push(probe.enabled()?);
+        Ok(())
     }
 
-    /// The oldest observation not yet given.
-    pub fn next(&mut self) -> Option<Observation> {
+    fn remove_probes(&mut self, pid: u32) {
+        close_in_background(self.uprobes.remove(&pid).unwrap_or_default());
+    }
+
+    fn stop(&mut self) {
+        self.filters.watch_no_files();
+        for tid in Vec::from_iter(self.threads.keys().copied()) {
+            self.forget_thread(tid);
+        }
+    }
+
+    fn next(&mut self) -> Option<Observation> {
         loop {
             if let Some(observation) = decode::observation(&self.ring.next()?, self.page_size) {
                 self.faults_received +=
@@ -125,8 +154,7 @@ impl Ebpf {
         }
     }
 
-    /// Counts by cause. Every thread must be forgotten and the ring drained first.
-    pub fn losses(&mut self) -> Vec<(&'static str, u64)> {
+    fn losses(&mut self) -> Vec<(&'static str, u64)> {
         self.programs.print_diagnostics();
         let count = |cause| self.losses.get(&cause, 0).map_or(0, |per_cpu| per_cpu.iter().sum());
         let mut losses = LOSS_CAUSES.map(|(cause, name)| (name, count(cause))).to_vec();
@@ -135,7 +163,6 @@ impl Ebpf {
         losses.push(("faults: program skipped", self.faults_counted.saturating_sub(accounted)));
         let skipped = ["folio_inserted", "folio_evicted"].map(|name| self.programs.skips(name));
         losses.push(("page cache: program skipped", skipped.iter().sum()));
-        losses.retain(|&(_, count)| count > 0);
         losses
     }
 }

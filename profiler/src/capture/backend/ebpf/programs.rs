@@ -11,9 +11,13 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use aya::{EbpfLoader, include_bytes_aligned, maps::Map, programs::Program};
 use aya_log::EbpfLogger;
-use nix::sys::{
-    resource::{Resource, getrlimit, setrlimit},
-    stat::{major, minor},
+use nix::{
+    sched::{CloneFlags, unshare},
+    sys::{
+        resource::{Resource, getrlimit, setrlimit},
+        stat::{major, minor},
+    },
+    unistd::chroot,
 };
 
 use crate::{capture::backend::tracefs::FolioLayout, terminal};
@@ -47,8 +51,7 @@ impl Programs {
         allow_locked_maps();
         let (namespace_device, namespace_inode) = pid_namespace();
         let order = layout.order.unwrap_or(0);
-        let mut object = EbpfLoader::new()
-            .btf(None)
+        let mut object = loader_without_btf()
             .override_global("INODE_OFFSET", &layout.inode, true)
             .override_global("DEVICE_OFFSET", &layout.device, true)
             .override_global("INDEX_OFFSET", &layout.index, true)
@@ -93,6 +96,18 @@ impl Programs {
     pub fn print_diagnostics(&mut self) {
         self.diagnostics.flush();
     }
+}
+
+/// aya parses the kernel's BTF wherever it finds it, at the cost of most of the start-up time and
+/// memory. The programs need none, so the loader is made on a thread that cannot see /sys.
+fn loader_without_btf<'a>() -> EbpfLoader<'a> {
+    let make = || {
+        let _ = unshare(CloneFlags::CLONE_FS).and_then(|()| chroot("/proc"));
+        EbpfLoader::new()
+    };
+    let mut loader = std::thread::scope(|scope| scope.spawn(make).join()).unwrap_or_default();
+    loader.btf(None);
+    loader
 }
 
 /// Before Linux 5.11 maps count as locked memory. Later kernels need none, so a refusal is fine.

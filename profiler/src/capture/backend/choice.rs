@@ -1,0 +1,56 @@
+//! Picks the back end by trying each, best first.
+
+use anyhow::{Context, Result};
+
+use super::{Backend, Ebpf, Perf, proc_only::ProcOnly};
+use crate::options::BackendKind;
+
+pub struct Choice {
+    pub backend: Box<dyn Backend>,
+    /// What it cannot see that a better one would, and how to get that.
+    pub shortfall: Option<String>,
+}
+
+pub fn choose(wanted: Option<BackendKind>) -> Result<Choice> {
+    let (backend, obstacle): (Box<dyn Backend>, _) = match wanted {
+        Some(BackendKind::Ebpf) => (Box::new(Ebpf::load()?), None),
+        Some(BackendKind::Perf) => {
+            (Box::new(Perf::open().context("the perf back end cannot start")?), None)
+        }
+        Some(BackendKind::Proc) => (Box::new(ProcOnly::new()), None),
+        None => match Ebpf::load() {
+            Ok(ebpf) => (Box::new(ebpf), None),
+            Err(no_ebpf) => match Perf::open() {
+                Ok(perf) => (Box::new(perf), Some(no_ebpf)),
+                Err(no_perf) => (Box::new(ProcOnly::new()), Some(no_perf)),
+            },
+        },
+    };
+    Ok(Choice::of(backend, obstacle))
+}
+
+impl Choice {
+    /// For a target that cannot be followed, which the other two need.
+    pub fn without_ptrace(obstacle: anyhow::Error) -> Self {
+        let loss = "finds models and threads late, since it cannot follow the target";
+        let shortfall = Some(format!("the proc back end times no fault, and {loss}: {obstacle}"));
+        Self { backend: Box::new(ProcOnly::new()), shortfall }
+    }
+
+    fn of(backend: Box<dyn Backend>, obstacle: Option<anyhow::Error>) -> Self {
+        const POLLS: &str =
+            "polls the page cache, so it misses pages that come and go between polls";
+        let loss = match backend.kind() {
+            BackendKind::Ebpf => None,
+            BackendKind::Perf if backend.page_cache_events().is_none() => {
+                Some(format!("perf back end {POLLS}"))
+            }
+            BackendKind::Perf => {
+                Some("perf back end stops the target at its system calls".to_owned())
+            }
+            BackendKind::Proc => Some(format!("proc back end times no fault, and {POLLS}")),
+        };
+        let remedy = obstacle.map_or(String::new(), |obstacle| format!("; {obstacle}"));
+        Self { backend, shortfall: loss.map(|loss| format!("the {loss}{remedy}")) }
+    }
+}

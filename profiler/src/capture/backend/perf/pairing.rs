@@ -1,0 +1,48 @@
+//! Makes one timed fault of each entry and exit.
+
+use std::collections::HashMap;
+
+use super::samples::{Kind, Sample};
+use crate::capture::backend::{Observation, Seen, perf_event::FaultEvent};
+
+enum State {
+    Entered { start_ns: u64, address: u64, slept: bool },
+    Left { address: u64 },
+}
+
+#[derive(Default)]
+pub struct Pairing(HashMap<u32, State>);
+
+impl Pairing {
+    /// Samples must come in order of time.
+    pub fn observe(&mut self, Sample { time_ns, tid, kind }: Sample) -> Option<Observation> {
+        let observation =
+            |seen, slept, held| Some(Observation { time_ns, tid, slept, held, seen: Some(seen) });
+        match kind {
+            Kind::Whole { seen, held } => observation(seen, false, held),
+            Kind::Slept => {
+                if let Some(State::Entered { slept, .. }) = self.0.get_mut(&tid) {
+                    *slept = true;
+                }
+                None
+            }
+            Kind::Fault { event: FaultEvent::Entry, address } => {
+                self.0.insert(tid, State::Entered { start_ns: time_ns, address, slept: false });
+                None
+            }
+            Kind::Fault { event, address } => {
+                let major = event == FaultEvent::MajorExit;
+                match self.0.insert(tid, State::Left { address }) {
+                    Some(State::Entered { start_ns, address, slept }) => observation(
+                        Seen::Fault { start_ns: Some(start_ns), address, major },
+                        slept,
+                        false,
+                    ),
+                    // A thread born while its parent was being attached to has each event twice.
+                    Some(State::Left { address: last }) if last == address => None,
+                    _ => observation(Seen::Fault { start_ns: None, address, major }, false, false),
+                }
+            }
+        }
+    }
+}

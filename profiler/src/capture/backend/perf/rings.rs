@@ -1,0 +1,61 @@
+//! One ring a CPU, as large as the limit on locked memory allows.
+
+use std::{
+    io,
+    os::fd::{AsFd, BorrowedFd},
+};
+
+use nix::{
+    sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags},
+    unistd::{SysconfVar, sysconf},
+};
+
+use crate::capture::backend::perf_event::{Event, PerfEvent, Record, Ring};
+
+const MOST_BYTES_IN_ALL: usize = 8 << 20;
+const LEAST_BYTES_EACH: usize = 16 << 10;
+
+pub struct Rings {
+    rings: Vec<(u32, PerfEvent, Ring)>,
+    wakeups: Epoll,
+}
+
+impl Rings {
+    pub fn open() -> io::Result<Self> {
+        let cpus = sysconf(SysconfVar::_NPROCESSORS_CONF)?.unwrap_or(1) as usize;
+        let mut bytes = (MOST_BYTES_IN_ALL / cpus.next_power_of_two()).max(512 << 10);
+        loop {
+            match Self::of_size(cpus as u32, bytes) {
+                Err(_) if bytes > LEAST_BYTES_EACH => bytes /= 2,
+                result => return result,
+            }
+        }
+    }
+
+    fn of_size(cpus: u32, bytes: usize) -> io::Result<Self> {
+        let (mut rings, wakeups) = (Vec::new(), Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?);
+        for cpu in 0..cpus {
+            // An event of our own holds the ring, since the target's threads may end at any time.
+            let holder = match Event::dummy().stamped().waking_at(bytes / 4).on_cpu(Some(0), cpu) {
+                Err(error) if error.raw_os_error() == Some(libc::ENODEV) => continue,
+                opened => opened?,
+            };
+            let ring = holder.ring(bytes)?;
+            wakeups.add(&holder, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
+            rings.push((cpu, holder, ring));
+        }
+        Ok(Self { rings, wakeups })
+    }
+
+    pub fn outputs(&self) -> impl Iterator<Item = (u32, &PerfEvent)> {
+        self.rings.iter().map(|(cpu, holder, _)| (*cpu, holder))
+    }
+
+    pub fn wakeup_fd(&self) -> BorrowedFd<'_> {
+        self.wakeups.0.as_fd()
+    }
+
+    pub fn drain(&mut self, mut visit: impl FnMut(Record)) {
+        self.rings.iter_mut().for_each(|(_, _, ring)| ring.drain(&mut visit));
+    }
+}

@@ -1,0 +1,141 @@
+//! What to ask `perf_event_open` for. Every event here fires at each occurrence.
+
+use std::{
+    ffi::CString,
+    fs::{self, File},
+    io,
+    os::fd::{AsRawFd, FromRawFd},
+};
+
+use perf_event_open_sys::{bindings as sys, perf_event_open};
+
+use super::{PerfEvent, check};
+
+const ANY: i32 = -1;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum FaultEvent {
+    Entry,
+    MajorExit,
+    MinorExit,
+}
+
+#[derive(Clone)]
+pub struct Event {
+    attributes: sys::perf_event_attr,
+    uprobe_path: Option<CString>,
+}
+
+impl Event {
+    pub fn fault(event: FaultEvent) -> Self {
+        let config = match event {
+            FaultEvent::Entry => sys::PERF_COUNT_SW_PAGE_FAULTS,
+            FaultEvent::MajorExit => sys::PERF_COUNT_SW_PAGE_FAULTS_MAJ,
+            FaultEvent::MinorExit => sys::PERF_COUNT_SW_PAGE_FAULTS_MIN,
+        };
+        Self::new(sys::PERF_TYPE_SOFTWARE, config.into())
+    }
+
+    /// A BPF program put on one runs on every CPU, and without the event being enabled.
+    pub fn tracepoint(id: u64) -> Self {
+        Self::new(sys::PERF_TYPE_TRACEPOINT, id)
+    }
+
+    /// Never fires.
+    pub fn dummy() -> Self {
+        Self::new(sys::PERF_TYPE_SOFTWARE, sys::PERF_COUNT_SW_DUMMY.into()).user_only(true)
+    }
+
+    /// A breakpoint at `offset` of `code`, which must stay open until the event is.
+    pub fn uprobe(code: &File, offset: u64) -> io::Result<Self> {
+        let kind = fs::read_to_string("/sys/bus/event_source/devices/uprobe/type")
+            .map_err(|_| io::Error::other("this kernel has no uprobes"))?;
+        let mut event = Self::new(kind.trim().parse().map_err(io::Error::other)?, 0);
+        event.attributes.config2 = offset;
+        event.uprobe_path = Some(CString::new(format!("/proc/self/fd/{}", code.as_raw_fd()))?);
+        Ok(event)
+    }
+
+    fn new(kind: u32, config: u64) -> Self {
+        let mut attributes = sys::perf_event_attr::default();
+        attributes.size = size_of::<sys::perf_event_attr>() as u32;
+        attributes.type_ = kind;
+        attributes.config = config;
+        attributes.sample_period = 1;
+        attributes.set_disabled(1);
+        Self { attributes, uprobe_path: None }
+    }
+
+    /// Samples begin with the event's id, the thread and the time on `CLOCK_MONOTONIC`.
+    pub fn stamped(mut self) -> Self {
+        self.attributes.set_use_clockid(1);
+        self.attributes.clockid = libc::CLOCK_MONOTONIC;
+        self.sampling(sys::PERF_SAMPLE_IDENTIFIER | sys::PERF_SAMPLE_TID | sys::PERF_SAMPLE_TIME)
+    }
+
+    pub fn with_address(self) -> Self {
+        self.sampling(sys::PERF_SAMPLE_ADDR)
+    }
+
+    /// Samples hold the tracepoint's record.
+    pub fn raw(self) -> Self {
+        self.sampling(sys::PERF_SAMPLE_RAW)
+    }
+
+    pub fn with_registers(mut self, mask: u64) -> Self {
+        self.attributes.sample_regs_user = mask;
+        self.sampling(sys::PERF_SAMPLE_REGS_USER)
+    }
+
+    /// Also records when the thread leaves and gets the CPU.
+    pub fn with_switches(mut self) -> Self {
+        self.attributes.set_context_switch(1);
+        self.attributes.set_sample_id_all(1);
+        self
+    }
+
+    pub fn inherited(mut self) -> Self {
+        self.attributes.set_inherit(1);
+        self
+    }
+
+    pub fn user_only(mut self, user_only: bool) -> Self {
+        self.attributes.set_exclude_kernel(user_only.into());
+        self
+    }
+
+    pub fn waking_at(mut self, ring_bytes: usize) -> Self {
+        self.attributes.set_watermark(1);
+        self.attributes.wakeup_watermark = ring_bytes as u32;
+        self
+    }
+
+    fn sampling(mut self, fields: u32) -> Self {
+        self.attributes.sample_type |= u64::from(fields);
+        self
+    }
+
+    pub fn on_own_thread(self) -> io::Result<PerfEvent> {
+        self.on_thread(0)
+    }
+
+    pub fn on_thread(self, tid: u32) -> io::Result<PerfEvent> {
+        self.open(tid as i32, ANY)
+    }
+
+    /// For one thread, 0 being the caller, or for all.
+    pub fn on_cpu(self, tid: Option<u32>, cpu: u32) -> io::Result<PerfEvent> {
+        self.open(tid.map_or(ANY, |tid| tid as i32), cpu as i32)
+    }
+
+    fn open(mut self, tid: i32, cpu: i32) -> io::Result<PerfEvent> {
+        if let Some(path) = &self.uprobe_path {
+            self.attributes.config1 = path.as_ptr() as u64;
+        }
+        let flags = sys::PERF_FLAG_FD_CLOEXEC.into();
+        // SAFETY: the attributes are initialised, and any path in them outlives the call.
+        let fd = check(unsafe { perf_event_open(&mut self.attributes, tid, cpu, ANY, flags) })?;
+        // SAFETY: the descriptor is new, and nothing else owns it.
+        Ok(PerfEvent(unsafe { File::from_raw_fd(fd) }))
+    }
+}

@@ -1,0 +1,93 @@
+//! A thin layer over `perf_event_open`.
+
+mod description;
+mod ring;
+
+use std::{
+    ffi::CString,
+    fs::File,
+    io::{self, Read},
+    os::fd::{AsFd, AsRawFd, BorrowedFd},
+};
+
+pub use description::{Event, FaultEvent};
+use perf_event_open_sys::ioctls;
+pub use ring::{Record, Ring};
+
+use crate::capture::target::io_signal::{self, Recipient};
+
+/// An open event. It starts disabled.
+pub struct PerfEvent(File);
+
+impl PerfEvent {
+    pub fn with_program(self, program: BorrowedFd) -> io::Result<Self> {
+        // SAFETY: the request takes a plain number.
+        check(unsafe { ioctls::SET_BPF(self.0.as_raw_fd(), program.as_raw_fd() as u32) })?;
+        Ok(self)
+    }
+
+    pub fn writing_to(self, ring_holder: &Self) -> io::Result<Self> {
+        // SAFETY: the request takes a plain number.
+        check(unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), ring_holder.0.as_raw_fd()) })?;
+        Ok(self)
+    }
+
+    /// A condition on a tracepoint's fields, applied in the kernel.
+    pub fn set_filter(&self, filter: &str) -> io::Result<()> {
+        let filter = CString::new(filter)?;
+        // SAFETY: the kernel only reads the string, which outlives the call.
+        check(unsafe { ioctls::SET_FILTER(self.0.as_raw_fd(), filter.as_ptr().cast_mut()) })
+            .map(drop)
+    }
+
+    pub fn signal_each_hit(&self, tid: u32, signal: i32) -> io::Result<()> {
+        io_signal::arm(self.as_fd(), Recipient::Thread(tid), signal)
+    }
+
+    /// What its samples, and those of the events that inherit from it, begin with.
+    pub fn id(&self) -> io::Result<u64> {
+        let mut id = 0;
+        // SAFETY: the pointer is valid for writing.
+        check(unsafe { ioctls::ID(self.0.as_raw_fd(), &mut id) }).map(|_| id)
+    }
+
+    pub fn enabled(self) -> io::Result<Self> {
+        // SAFETY: the request takes a plain number.
+        check(unsafe { ioctls::ENABLE(self.0.as_raw_fd(), 0) })?;
+        Ok(self)
+    }
+
+    pub fn disable(&self) {
+        // SAFETY: the request takes a plain number. It fails only for an event that is over.
+        unsafe { ioctls::DISABLE(self.0.as_raw_fd(), 0) };
+    }
+
+    /// The kernel's count of its hits.
+    pub fn count(&mut self) -> io::Result<u64> {
+        let mut count = [0; 8];
+        self.0.read_exact(&mut count)?;
+        Ok(u64::from_ne_bytes(count))
+    }
+
+    /// `bytes` is a power of two.
+    pub fn ring(&self, bytes: usize) -> io::Result<Ring> {
+        Ring::map(&self.0, bytes)
+    }
+}
+
+impl AsFd for PerfEvent {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// Closing a uprobe takes tens of milliseconds, in which the rings would not be read.
+pub fn close_in_background<T: Send + 'static>(probes: Vec<T>) {
+    for probe in probes {
+        drop(std::thread::Builder::new().spawn(|| drop(probe)));
+    }
+}
+
+fn check(result: i32) -> io::Result<i32> {
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+}

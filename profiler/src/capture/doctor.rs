@@ -1,0 +1,111 @@
+//! What this device allows, found by trying each thing: no version number tells.
+
+use std::{
+    fs::File,
+    process::{Command, Stdio},
+};
+
+use anyhow::{Context, Result, anyhow};
+use serde::Serialize;
+
+use super::{
+    backend::{self, Ebpf, Perf, perf_event::Event},
+    cgroup::MemoryLimit,
+    plan, proc, sampler,
+    target::ptrace,
+};
+use crate::trace::System;
+
+#[derive(Serialize)]
+pub struct Diagnosis {
+    pub system: System,
+    pub uid: u32,
+    pub root: bool,
+    pub capabilities: Vec<Capability>,
+    /// What `--backend auto` takes.
+    pub backend: &'static str,
+    /// What that cannot see.
+    pub shortfall: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct Capability {
+    pub id: &'static str,
+    pub gives: &'static str,
+    pub available: bool,
+    pub reason: Option<String>,
+    /// The command that would make it available, if one would.
+    pub unlock: Option<String>,
+}
+
+pub fn diagnose() -> Result<Diagnosis> {
+    let uid = nix::unistd::geteuid();
+    let as_root = (!uid.is_root()).then(|| match backend::is_android() {
+        true => "su -c 'faultscope doctor'",
+        false => "sudo faultscope doctor",
+    });
+    let check = |id, gives, tried: Result<()>, unlock: Option<&str>| Capability {
+        id,
+        gives,
+        available: tried.is_ok(),
+        unlock: unlock.filter(|_| tried.is_err()).map(str::to_owned),
+        reason: tried.err().map(|error| format!("{error:#}")),
+    };
+    let follows = try_ptrace();
+    let choice = match &follows {
+        Ok(()) => backend::choose(None)?,
+        Err(refusal) => backend::Choice::without_ptrace(anyhow!("{refusal}")),
+    };
+    let perf = Perf::open();
+    let sees_page_cache =
+        perf.as_ref().is_ok_and(|perf| backend::Backend::page_cache_events(perf).is_some());
+    let page_cache =
+        sees_page_cache.then_some(()).context("the filemap tracepoints cannot be opened");
+    let capabilities = vec![
+        check("ebpf", "every event, at the least cost", Ebpf::load().map(drop), as_root),
+        check("perf-faults", "each fault, timed", perf.map(drop), as_root.map(|_| Perf::unlock())),
+        check("page-cache-events", "each page loaded and evicted", page_cache, as_root),
+        check("uprobes", "phases of unmodified engines", try_uprobe(), as_root),
+        check("ptrace", "following threads, forks and calls", follows, as_root),
+        check("working-set", "the bytes that a warm phase uses", try_sampling(), None),
+        check("memory-limit", "--memory-limit", MemoryLimit::try_out(), as_root),
+    ];
+    Ok(Diagnosis {
+        system: plan::system()?,
+        uid: uid.as_raw(),
+        root: uid.is_root(),
+        capabilities,
+        backend: choice.backend.kind().name(),
+        shortfall: choice.shortfall,
+    })
+}
+
+/// On a copy of faultscope that only waits to write its help text.
+fn try_ptrace() -> Result<()> {
+    let (_reader, mut full) = std::io::pipe()?;
+    let capacity = nix::fcntl::fcntl(&full, nix::fcntl::FcntlArg::F_GETPIPE_SZ)?;
+    std::io::Write::write_all(&mut full, &vec![0; capacity as usize])?;
+    let mut child =
+        Command::new("/proc/self/exe").arg("--help").stdin(Stdio::null()).stdout(full).spawn()?;
+    let pid = child.id();
+    // Ending the thread detaches, so that the child can die without stopping on its way out.
+    let seized =
+        std::thread::spawn(move || ptrace::seize(pid).map_err(|error| ptrace::refusal(pid, error)))
+            .join();
+    child.kill()?;
+    child.wait()?;
+    seized.map_err(|_| anyhow!("the attempt failed"))?
+}
+
+/// The event is never enabled, and offset 0 is never run.
+fn try_uprobe() -> Result<()> {
+    let own_code = File::open("/proc/self/exe")?;
+    Ok(Event::uprobe(&own_code, 0)?.on_own_thread().map(drop)?)
+}
+
+fn try_sampling() -> Result<()> {
+    let pid = std::process::id();
+    sampler::clear(pid).context("clear_refs")?;
+    proc::memory_maps(pid, "smaps").context("smaps")?;
+    File::open(proc::path(pid, "pagemap")).map(drop).context("pagemap")
+}

@@ -1,0 +1,94 @@
+//! Tests that change the whole system, and so are built only for the guests of `cargo xtask vm`.
+
+use std::fs;
+
+use crate::{backends, support::*};
+
+/// A kernel setting, put back when dropped.
+struct Setting(&'static str, String);
+
+impl Setting {
+    fn change(path: &'static str, value: &str) -> Self {
+        assert!(std::env::var_os("FAULTSCOPE_TEST_GUEST").is_some(), "this is not a guest");
+        let before = fs::read_to_string(path).unwrap();
+        fs::write(path, value).unwrap();
+        Self(path, before)
+    }
+}
+
+impl Drop for Setting {
+    fn drop(&mut self) {
+        fs::write(self.0, &self.1).unwrap();
+    }
+}
+
+#[test]
+fn the_demo_runs_where_perf_events_are_denied() {
+    // Debian's and Android's kernels refuse every perf event at this level.
+    let _denied = Setting::change("/proc/sys/kernel/perf_event_paranoid", "3");
+    let scratch = Scratch::new();
+    let [cold, _] = backends::demo_as_nobody(&scratch);
+    assert_eq!(cold.json["backend"], "proc");
+    assert!(cold.warns_of("perf_event_paranoid=2"));
+    let (found, missing) = backends::doctor(&mut backends::as_nobody(&scratch, "doctor --json"));
+    assert!(found["backend"] == "proc" && missing.contains(&"perf-faults".to_owned()));
+}
+
+#[test]
+fn a_limit_works_from_a_cgroup_that_holds_faultscope_itself() {
+    let (scratch, own) = (Scratch::with_model(48), "/sys/fs/cgroup/delegated");
+    fs::create_dir(own).unwrap();
+    let in_cgroup = |before: &str| {
+        let mut shell = scratch.command("sh");
+        shell.args(["-c", &format!(r#"echo $$ > {own}/cgroup.procs; {before} "$0" "$@"; exit"#)]);
+        shell
+            .arg(program("faultscope"))
+            .args(words("trace --json run.json --memory-limit 50% --model model --"));
+        shell.arg(program("known-access")).args(words("open:model map scan:0:48 scan:0:48"));
+        shell
+    };
+    let alone = scratch.traced(&mut in_cgroup("exec"));
+    assert_eq!(alone.total()["pattern"], "loop");
+    let beside_its_shell = in_cgroup("").output().unwrap();
+    assert!(text(&beside_its_shell.stderr).contains("the only process"));
+    assert_eq!(fs::read_to_string(format!("{own}/cgroup.subtree_control")).unwrap().trim(), "");
+    fs::remove_dir(own).expect("no cgroup is left below it");
+}
+
+#[test]
+fn an_ftrace_capture_agrees_with_a_live_trace() {
+    let scratch = Scratch::with_model(64);
+    fs::create_dir(scratch.path("tracing")).unwrap();
+    run(scratch.command("mount").args(words("-t tracefs tracefs tracing")));
+    let control =
+        |file: &str, value: &str| fs::write(scratch.path("tracing").join(file), value).unwrap();
+    control("buffer_size_kb", "8192");
+    for (actions, pattern) in [
+        ("scan:0:32", "sequential"),
+        ("scan:0:16 evict scan:0:16 evict scan:0:16", "loop"),
+        ("scatter:60:1", "random"),
+    ] {
+        let actions = format!("open:model map {actions}");
+        let live = scratch.trace("--cold --model model", &actions);
+        run(scratch.command(program("known-access")).args(words("open:model map evict")));
+        control("trace", "");
+        control("events/filemap/mm_filemap_add_to_page_cache/enable", "1");
+        control("events/filemap/mm_filemap_delete_from_page_cache/enable", "1");
+        run(scratch.command(program("known-access")).args(words(&actions)));
+        control("events/filemap/enable", "0");
+        fs::write(scratch.path("capture.txt"), fs::read(scratch.path("tracing/trace")).unwrap())
+            .unwrap();
+        let import = format!(
+            "import capture.txt --model model --page-size {} -o imported.trace",
+            page_size()
+        );
+        run(&mut scratch.faultscope(&import));
+        let imported = scratch.replay("imported.trace");
+        for key in ["loaded_bytes", "reloaded_bytes", "evicted_bytes", "pattern"] {
+            assert_eq!(imported.total()[key], live.total()[key], "{key} of {actions}");
+        }
+        assert_eq!(imported.total()["pattern"], pattern);
+        assert!(imported.total()["major_faults"].is_null());
+    }
+    run(scratch.command("umount").arg("tracing"));
+}

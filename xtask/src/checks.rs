@@ -48,7 +48,7 @@ pub struct TestArgs {
 pub fn lint(sh: &Shell) -> Result<()> {
     ebpf::check_current(sh)?;
     cmd!(sh, "cargo fmt --all --check").run()?;
-    cmd!(sh, "cargo clippy --locked --workspace --all-targets -- -D warnings").run()?;
+    cmd!(sh, "cargo clippy --locked --workspace --all-targets --features faultscope-tests/guest -- -D warnings").run()?;
     ebpf::clippy(sh)?;
     let for_mac = cmd!(sh, "cargo clippy --locked -p faultscope --target aarch64-apple-darwin");
     toolchain::building_std(sh, for_mac, "std")?.args(["--", "-D", "warnings"]).run()?;

@@ -3,6 +3,8 @@
 #[cfg(target_os = "linux")]
 mod demo;
 #[cfg(target_os = "linux")]
+mod doctor;
+#[cfg(target_os = "linux")]
 mod mark;
 mod report;
 mod trace;
@@ -31,6 +33,8 @@ enum Command {
     Demo(demo::Args),
     Run(faultscope_workloads::RunArgs),
     #[cfg(target_os = "linux")]
+    Doctor(doctor::Args),
+    #[cfg(target_os = "linux")]
     Mark(mark::Args),
     #[cfg(target_os = "linux")]
     #[command(name = crate::remote::AGENT_COMMAND, hide = true)]
@@ -38,6 +42,9 @@ enum Command {
     #[cfg(not(target_os = "linux"))]
     #[command(hide = true)]
     Demo(AnyArgs),
+    #[cfg(not(target_os = "linux"))]
+    #[command(hide = true)]
+    Doctor(AnyArgs),
     #[cfg(not(target_os = "linux"))]
     #[command(hide = true)]
     Mark(AnyArgs),
@@ -73,11 +80,15 @@ pub fn main() -> ExitCode {
         Command::Demo(args) => demo::run(&args),
         Command::Run(args) => faultscope_workloads::run(&args),
         #[cfg(target_os = "linux")]
+        Command::Doctor(args) => doctor::run(&args),
+        #[cfg(target_os = "linux")]
         Command::Mark(args) => mark::run(&args),
         #[cfg(target_os = "linux")]
         Command::Agent => crate::remote::agent::serve(),
         #[cfg(not(target_os = "linux"))]
         Command::Demo(_) => Err(needs_linux("demo")),
+        #[cfg(not(target_os = "linux"))]
+        Command::Doctor(_) => Err(needs_linux("doctor")),
         #[cfg(not(target_os = "linux"))]
         Command::Mark(_) => Err(needs_linux("mark")),
     };

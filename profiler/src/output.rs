@@ -44,7 +44,10 @@ impl Output {
     pub fn publish(&mut self) -> Result<()> {
         match std::mem::replace(&mut self.destination, Destination::Published) {
             Destination::Draft(draft) => draft.persist(&self.path).map_err(|failed| failed.error),
-            other => Ok(self.destination = other),
+            other => {
+                self.destination = other;
+                Ok(())
+            }
         }
         .with_context(|| cannot_write(&self.path))
     }

@@ -166,6 +166,16 @@ fn root_is_used_where_it_is_offered() {
 }
 
 #[test]
+fn without_root_the_chosen_back_end_records() {
+    with_device(Kind::Phone("none"), |device| {
+        let report = device.scratch.traced(&mut device.tracer(&format!("--backend proc {SCAN}")));
+        assert_eq!(report.json["backend"], "proc");
+        assert_within(5.0, &report.total()["loaded_bytes"], 16 * MIB);
+        refused(&mut device.tracer("--backend ebpf -- true"), "root");
+    });
+}
+
+#[test]
 fn a_binary_that_cannot_run_there_is_refused_by_name() {
     with_device(Kind::Board, |device| {
         refused(device.bare_tracer().args(["--", "true"]), "cargo xtask dist");

@@ -2,7 +2,7 @@
 # /bin/sh, and the tests' binaries need glibc.
 #
 # $ACCESS is `root` for an adbd that is root. Otherwise adbd is Android's shell user, and a script
-# stands in for the `su` of `aosp` or `magisk`, or for `run-as`.
+# stands in for the `su` of `aosp` or `magisk`, or for `run-as`; `none` has neither.
 mount --bind root root
 cd root
 mkdir -p bin system/bin proc sys dev usr/lib tools adb data/data/com.example.chat

@@ -55,10 +55,11 @@ pub fn record(
         (!request.output_rules.is_empty()).then(Relay::open).transpose()?.unzip();
     let (socket, root, child) = match &request.target {
         Target::Command(command) => {
-            let socket = Socket::for_command()?;
-            let (user, marker_socket) = (request.user.as_ref(), socket.path.as_deref());
+            let socket = Socket::for_command();
+            let (user, marker_socket) =
+                (request.user.as_ref(), socket.as_ref().and_then(|socket| socket.path.as_deref()));
             let child = Launch { command, user, marker_socket, outputs, signal_mask }.fork()?;
-            (socket, child.pid, Some(child))
+            (socket.map_or_else(|| Socket::for_running(child.pid), Ok)?, child.pid, Some(child))
         }
         &Target::Running(pid) => (Socket::for_running(pid)?, pid, None),
     };

@@ -46,8 +46,8 @@ pub struct Marker {
 
 impl Socket {
     /// Any user may connect, since the command can change user; the session checks who it is.
-    /// No other thread may be running.
-    pub fn for_command() -> Result<Self> {
+    /// No other thread may be running. `None` where no socket file may be made, as in Android's shell.
+    pub fn for_command() -> Option<Self> {
         let mut folders = [env::temp_dir()].into_iter().chain(OTHER_FOLDERS.map(PathBuf::from));
         let usual_mask = umask(Mode::from_bits_truncate(0o111));
         let bound = folders.find_map(|folder| {
@@ -60,10 +60,8 @@ impl Socket {
                 .ok()
         });
         umask(usual_mask);
-        let (listener, path) = bound
-            .context("cannot make the marker socket; set TMPDIR to a writable folder")?
-            .into_parts();
-        Ok(Self { listener, path: Some(path) })
+        let (listener, path) = bound?.into_parts();
+        Some(Self { listener, path: Some(path) })
     }
 
     pub fn for_running(pid: u32) -> Result<Self> {

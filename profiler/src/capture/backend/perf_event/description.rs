@@ -57,10 +57,9 @@ impl Event {
     }
 
     fn new(kind: u32, config: u64) -> Self {
-        let mut attributes = sys::perf_event_attr::default();
-        attributes.size = size_of::<sys::perf_event_attr>() as u32;
-        attributes.type_ = kind;
-        attributes.config = config;
+        let size = size_of::<sys::perf_event_attr>() as u32;
+        let mut attributes =
+            sys::perf_event_attr { size, type_: kind, config, ..Default::default() };
         attributes.sample_period = 1;
         attributes.set_disabled(1);
         Self { attributes, uprobe_path: None }

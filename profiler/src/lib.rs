@@ -7,6 +7,7 @@ mod analysis;
 #[cfg(target_os = "linux")]
 mod capture;
 mod cli;
+mod import;
 mod output;
 mod report;
 mod terminal;

@@ -5,6 +5,7 @@ mod bad_input;
 mod counts;
 mod engines;
 mod filesystems;
+mod formats;
 mod lifecycle;
 mod loader;
 mod models;

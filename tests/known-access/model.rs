@@ -30,6 +30,11 @@ impl Model {
             ("map", _) => {
                 self.map = Some(MmapOptions::new().map_raw_read_only(&self.file).unwrap())
             }
+            ("map-at", &[start, length]) => {
+                let mut options = MmapOptions::new();
+                options.offset((start as u64) << 20).len(length << 20);
+                self.map = Some(options.map_raw_read_only(&self.file).unwrap())
+            }
             ("populate", _) => {
                 self.map =
                     Some(MmapOptions::new().populate().map_raw_read_only(&self.file).unwrap())

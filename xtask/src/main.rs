@@ -22,6 +22,8 @@ enum Task {
     Models(models::Args),
     /// Redraw with diffusers the picture that the loader's image test must match
     DiffusersReference,
+    /// Export again the tiny ExecuTorch files that the tensor-table tests read
+    ExecutorchFixtures,
     /// Compare the loader's decode speed with llama.cpp's
     BenchLoader(bench_loader::Args),
 }
@@ -35,6 +37,7 @@ fn main() -> anyhow::Result<()> {
         Task::BuildEbpf => ebpf::build(&sh),
         Task::Models(args) => models::run(&args),
         Task::DiffusersReference => models::redraw_reference(),
+        Task::ExecutorchFixtures => models::export_executorch(&sh),
         Task::BenchLoader(args) => bench_loader::run(&args),
     }
 }

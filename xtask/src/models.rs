@@ -12,6 +12,16 @@ pub const PYTHON_PACKAGES: &[&str] =
     &["gguf==0.19.0", "numpy==2.4.6", "huggingface_hub==2.8.0", "pillow==13.0.0"];
 const TORCH: &[&str] =
     &["python=3.12", "pytorch-cpu=2.13.0", "diffusers=0.35.2", "transformers=5.17.0", "pillow"];
+const FORMAT_WRITERS: &[&str] = &[
+    "onnx==1.24.0",
+    "ai-edge-litert==2.4.1",
+    "perfetto==0.59.1",
+    "zstandard==0.25.0",
+    "numpy==2.4.6",
+];
+/// Installed without their dependencies, among which are PyTorch's CUDA builds.
+const EXECUTORCH: &[&str] =
+    &["executorch==1.6.0", "torchao==0.18.0", "flatbuffers==26.12.11", "ruamel.yaml", "tabulate"];
 /// What `speech.wav` says.
 const SENTENCE: &str = "The capital of France is Paris.";
 
@@ -31,6 +41,7 @@ pub fn run(args: &Args) -> Result<()> {
     store.make("speech.wav", |out| store.script("speak").arg(SENTENCE).arg(out))?;
     store.make("shape.png", |out| store.script("draw_shape").arg(out))?;
     store.make("seeded-types.gguf", |out| store.script("seeded_types").arg(out))?;
+    store.format_samples()?;
     store.seeded_pipeline("tiny", "sd-tiny-seeded")?;
     store.seeded_pipeline("sd15", "sd15-seeded")?;
     if args.all {
@@ -50,6 +61,18 @@ pub fn redraw_reference() -> Result<()> {
     let picture = Path::new(env!("CARGO_MANIFEST_DIR"))
         .join("../profiler/workloads/tests/loader/seeded-diffusers.png");
     Ok(cmd!(sh, "{python} {script} {pipeline} {picture}").run()?)
+}
+
+/// Exports again the tiny ExecuTorch files that are checked in, so that the tests need no PyTorch.
+pub fn export_executorch(sh: &Shell) -> Result<()> {
+    let python = tools::conda_env("torch", TORCH)?.join("bin/python");
+    let packages = tools::install_once("executorch", EXECUTORCH, |sh, prefix| {
+        let pip = cmd!(sh, "{python} -m pip install --quiet --no-deps --upgrade --target {prefix}");
+        Ok(pip.args(EXECUTORCH).run()?)
+    })?;
+    let script = script_path("counting_executorch");
+    let export = cmd!(sh, "{python} {script} profiler/weights/tests/generated");
+    Ok(export.env("PYTHONPATH", packages).run()?)
 }
 
 /// Returns a prefix whose `bin` holds llama.cpp's programs and `whisper-cli`.
@@ -108,6 +131,16 @@ impl Store {
             self.script("convert_mmproj").arg(&folder).arg(out).arg("1")
         })?;
         self.convert("convert_mmproj", &folder, "smolvlm-256m-mmproj.gguf").map(drop)
+    }
+
+    /// ONNX, LiteRT and Perfetto files of generated numbers, written by those formats' own packages.
+    fn format_samples(&self) -> Result<()> {
+        let python = tools::python_env("formats", FORMAT_WRITERS)?.join("bin/python");
+        for name in ["counting_onnx", "counting_tflite", "perfetto_traces"] {
+            let script = script_path(name);
+            self.make(&name.replace('_', "-"), |out| self.sh.cmd(&python).arg(script).arg(out))?;
+        }
+        Ok(())
     }
 
     fn seeded_pipeline(&self, size: &str, name: &str) -> Result<PathBuf> {

@@ -1,12 +1,12 @@
 //! Puts the report together from the two passes.
 
 use super::{
-    Access, FaultsWithoutEvent, File, Phase, Report, SCHEMA_VERSION, Total, Unmeasured,
+    Access, FaultsWithoutEvent, File, Phase, Report, SCHEMA_VERSION, System, Total, Unmeasured,
     ledger::{Books, FileUse},
     outline::{Model, Outline},
     rows::Rows,
 };
-use crate::trace::{PhaseSource, Rusage};
+use crate::trace::{Header, PhaseSource, Rusage};
 
 const NO_END: &str = "the trace stops before its end record";
 
@@ -30,15 +30,21 @@ pub fn report(outline: &Outline, books: &Books, damaged: bool) -> Report {
         end.killed_for_memory.ok_or("the kernel's count of kills for memory could not be read")
     });
     let header = &outline.header;
-    Report {
+    let mut known = |key| {
+        unmeasured.note(key, outline.unmeasured.get(key).map_or(Ok(()), |reason| Err(reason)))
+    };
+    let cold = known("cold").map(|()| header.cold);
+    let memory_limit_bytes = known("memory_limit_bytes").and(header.memory_limit_bytes);
+    let signal = known("signal").and(outcome.ok()).and_then(|end| end.signal);
+    let mut report = Report {
         schema_version: SCHEMA_VERSION,
         backend: header.backend.clone(),
         command: header.command.clone(),
         attached_pid: header.attached_pid,
-        cold: header.cold,
-        memory_limit_bytes: header.memory_limit_bytes,
+        cold,
+        memory_limit_bytes,
         exit_code: unmeasured.note("exit_code", exit_code),
-        signal: outcome.ok().and_then(|end| end.signal),
+        signal,
         killed_for_memory: unmeasured.note("killed_for_memory", killed),
         complete: outcome.is_ok() && !damaged,
         lost_events: outline.lost.values().fold(0, |sum, &count| count.saturating_add(sum)),
@@ -50,14 +56,27 @@ pub fn report(outline: &Outline, books: &Books, damaged: bool) -> Report {
             None => "none",
         },
         approximate: outline.phase_source == Some(PhaseSource::Output),
-        system: header.system.clone(),
+        system: system(header),
         files: outline.models.iter().zip(&books.files).map(file).collect(),
         phases: phases.collect(),
         total: total(&rows),
         findings: Vec::new(),
         warnings: outline.warnings.clone(),
         unmeasured,
-    }
+    };
+    let of_files = report.files.iter_mut().map(|file| &mut file.unmeasured);
+    let of_run = [&mut report.unmeasured, &mut report.total.row.measures.unmeasured];
+    of_files.chain(of_run).for_each(|noted| noted.prefer(&outline.unmeasured));
+    report
+}
+
+fn system(Header { system, .. }: &Header) -> System {
+    let mut unmeasured = Unmeasured::default();
+    let mut note = |key, value: &Option<String>| {
+        unmeasured.note(key, value.clone().ok_or("the capture does not say"))
+    };
+    let (kernel, arch) = (note("kernel", &system.kernel), note("arch", &system.arch));
+    System { kernel, arch, page_size: system.page_size, unmeasured }
 }
 
 fn file((model, used): (&Model, &FileUse)) -> File {
@@ -71,10 +90,11 @@ fn file((model, used): (&Model, &FileUse)) -> File {
         None => Err("the target neither mapped nor read the file while it was traced"),
     };
     let cached = file.cached_bytes.ok_or("the kernel does not show this user what is cached");
+    let size = model.is_sized.then_some(file.size_bytes);
     let mut unmeasured = Unmeasured::default();
     File {
         path: file.path.clone(),
-        size_bytes: file.size_bytes,
+        size_bytes: unmeasured.note("size_bytes", size.ok_or("no copy was given with --model")),
         access: unmeasured.note("access", access),
         format: unmeasured.note("format", file.format.clone().ok_or("not a format that is known")),
         filesystem: unmeasured

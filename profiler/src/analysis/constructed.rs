@@ -14,7 +14,7 @@ pub fn header() -> Header {
         backend: "ebpf".into(),
         command: vec!["constructed".into()],
         attached_pid: None,
-        system: System { kernel: "none".into(), arch: "none".into(), page_size: PAGE },
+        system: System { kernel: None, arch: None, page_size: PAGE },
         clock: Clock::default(),
         cold: false,
         memory_limit_bytes: None,

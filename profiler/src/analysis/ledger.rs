@@ -58,6 +58,8 @@ pub struct FileUse {
     pub read_bytes: u64,
     pub direct_bytes: u64,
     pub first_read_span: Option<usize>,
+    /// Distinct bytes that were seen in the page cache.
+    pub held_bytes: u64,
 }
 
 /// What is followed from span to span for one file.
@@ -135,6 +137,9 @@ impl<'a> Ledger<'a> {
 
     pub fn close(mut self) -> Books {
         (0..self.histories.len()).for_each(|model| self.finish_runs(model));
+        for (file, history) in self.books.files.iter_mut().zip(&self.histories) {
+            file.held_bytes = history.held.bytes();
+        }
         self.books
     }
 
@@ -182,6 +187,9 @@ impl<'a> Ledger<'a> {
         self.load(time_ns, account, &bytes, |part| held.bytes_within(part));
         held.insert(&bytes);
         self.histories[account.model].held = held;
+        if self.outline.whole_requests {
+            self.histories[account.model].runs.request(&bytes);
+        }
         self.evidence(account.span, account.model).inserted.insert(&bytes);
         None
     }

@@ -9,6 +9,7 @@ pub struct Model {
     pub file: ModelFile,
     pub layout: Layout,
     pub was_mapped: bool,
+    pub is_sized: bool,
 }
 
 pub struct Outline {
@@ -18,6 +19,7 @@ pub struct Outline {
     pub timeline: Timeline,
     pub phase_source: Option<PhaseSource>,
     pub gpu: Option<String>,
+    pub whole_requests: bool,
     /// Reasons by JSON key.
     pub unmeasured: HashMap<String, String>,
     pub lost: BTreeMap<String, u64>,
@@ -34,6 +36,7 @@ impl Outline {
             timeline: Timeline::new(),
             phase_source: None,
             gpu: None,
+            whole_requests: false,
             unmeasured: HashMap::new(),
             lost: BTreeMap::new(),
             warnings: Vec::new(),
@@ -45,8 +48,15 @@ impl Outline {
         match fact {
             Fact::File(file) => {
                 self.model_indices.insert(file.id, self.models.len());
-                self.models.push(Model { layout: Layout::of(&file), file, was_mapped: false });
+                let layout = Layout::of(&file);
+                self.models.push(Model { layout, file, was_mapped: false, is_sized: true });
             }
+            Fact::Unsized { file } => {
+                if let Some(index) = self.model_index(file) {
+                    self.models[index].is_sized = false;
+                }
+            }
+            Fact::WholeRequests => self.whole_requests = true,
             Fact::Mapped(extent) => {
                 if let Some(index) = self.model_index(extent.file) {
                     self.models[index].was_mapped = true;

@@ -1,10 +1,10 @@
 //! The report. Serialised, it is the JSON contract: keys may be added, never changed or removed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use serde::Serialize;
 
-use crate::trace::{Rusage, System};
+use crate::trace::Rusage;
 
 pub const SCHEMA_VERSION: u32 = 1;
 
@@ -17,6 +17,13 @@ impl Unmeasured {
     pub fn note<T>(&mut self, key: &'static str, value: Result<T, &str>) -> Option<T> {
         value.inspect_err(|&reason| drop(self.0.insert(key, reason.to_owned()))).ok()
     }
+
+    /// Puts the capture's own reasons in place of those that were noted.
+    pub(super) fn prefer(&mut self, reasons: &HashMap<String, String>) {
+        for (key, reason) in &mut self.0 {
+            reasons.get(*key).into_iter().for_each(|own| reason.clone_from(own));
+        }
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -25,7 +32,7 @@ pub struct Report {
     pub backend: String,
     pub command: Vec<String>,
     pub attached_pid: Option<u32>,
-    pub cold: bool,
+    pub cold: Option<bool>,
     pub memory_limit_bytes: Option<u64>,
     pub exit_code: Option<i32>,
     pub signal: Option<i32>,
@@ -52,6 +59,14 @@ impl Report {
 }
 
 #[derive(Debug, Serialize)]
+pub struct System {
+    pub kernel: Option<String>,
+    pub arch: Option<String>,
+    pub page_size: u64,
+    pub unmeasured: Unmeasured,
+}
+
+#[derive(Debug, Serialize)]
 pub struct Finding {
     pub id: &'static str,
     pub message: String,
@@ -61,7 +76,7 @@ pub struct Finding {
 #[derive(Debug, Serialize)]
 pub struct File {
     pub path: String,
-    pub size_bytes: u64,
+    pub size_bytes: Option<u64>,
     pub access: Option<Access>,
     pub format: Option<String>,
     pub filesystem: Option<String>,

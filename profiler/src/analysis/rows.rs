@@ -19,6 +19,9 @@ const NOTHING_LOADED: &str = "nothing was loaded";
 const COPIED: &str = "the weights were read into the engine's own memory, whose use is not seen";
 const ON_GPU: &str = "the engine has a GPU open, and weights offloaded to it are not seen";
 
+/// Beyond this many files, as in a capture of a whole system, a row lists only those with events.
+const MAX_IDLE_FILES: usize = 64;
+
 pub struct Rows<'a> {
     pub outline: &'a Outline,
     pub books: &'a Books,
@@ -38,12 +41,19 @@ impl Rows<'_> {
         let (mut files, mut tensors, mut working_sets) = (Vec::new(), Vec::new(), Vec::new());
         let (mut tally, mut size_bytes, mut distinct_loaded_bytes) = (Tally::default(), 0, 0);
         for (index, model) in self.outline.models.iter().enumerate() {
+            let is_idle = phases.iter().all(|phase| !phase.files.contains_key(&index));
+            if is_idle && self.outline.models.len() > MAX_IDLE_FILES {
+                continue;
+            }
             let mut book = FileBook::new(self.outline, index);
             phases.iter().filter_map(|phase| phase.files.get(&index)).for_each(|b| book.merge(b));
             let working_set = self.working_set(index, spans);
             let subject = Subject {
                 tally: &book.whole,
-                size_bytes: model.layout.size,
+                size_bytes: match model.is_sized {
+                    true => model.layout.size,
+                    false => self.books.files[index].held_bytes,
+                },
                 distinct_loaded_bytes: book.loaded.bytes_within(&(0..model.layout.size)),
                 working_set,
             };

@@ -14,6 +14,8 @@ use super::{Direction, Pattern, Scans, layout::length, tally::Tally};
 const OPEN_RUNS: usize = 16;
 /// The kernel's default readahead. A run's faults show where it is larger.
 const MIN_WINDOW_BYTES: u64 = 128 << 10;
+/// A longer request is no readahead window: the program asked for all of it.
+const MAX_WINDOW_BYTES: u64 = 8 << 20;
 const LONG_RUN_WINDOWS: u64 = 4;
 const LONG_RUN_FAULTS: u64 = 16;
 /// A run steps over holes, such as pages that stayed cached, of this many pages or a quarter of
@@ -83,6 +85,16 @@ impl RunFinder {
             {
                 run.window_bytes = run.window_bytes.max(run.length - length);
             }
+        }
+    }
+
+    /// Stands in for a fault where there are none: the last load, `bytes`, was one request.
+    pub fn request(&mut self, bytes: &Range<u64>) {
+        if let Some(run) = self.open.last_mut()
+            && (1..=MAX_WINDOW_BYTES).contains(&length(bytes))
+        {
+            run.faults += 1;
+            run.window_bytes = run.window_bytes.max(length(bytes));
         }
     }
 

@@ -93,8 +93,8 @@ impl Plan {
             command: self.command.clone(),
             attached_pid: self.attached_pid,
             system: System {
-                kernel: names.release().to_string_lossy().into(),
-                arch: names.machine().to_string_lossy().into(),
+                kernel: Some(names.release().to_string_lossy().into()),
+                arch: Some(names.machine().to_string_lossy().into()),
                 page_size: procfs::page_size(),
             },
             clock: clock::origin(),

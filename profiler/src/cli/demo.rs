@@ -94,7 +94,7 @@ fn cost_of_limit(warm: &Report, limited: &Report) -> Option<String> {
          times as long as warm. Every token scans the weights, and the kernel evicts the oldest \
          pages, which are the ones that the scan needs next.",
         Bytes(limited.memory_limit_bytes?),
-        Bytes(limited.files.first()?.size_bytes),
+        Bytes(limited.files.first()?.size_bytes?),
         Bytes(comparison::reloaded_per_token(limited)?),
     ))
 }

@@ -1,6 +1,7 @@
 //! The command line: one file a subcommand, which parses, calls and prints.
 
 mod demo;
+mod import;
 mod mark;
 mod report;
 mod trace;
@@ -28,6 +29,7 @@ enum Command {
     Demo(demo::Args),
     Run(faultscope_workloads::RunArgs),
     Mark(mark::Args),
+    Import(import::Args),
 }
 
 /// Runs the `faultscope` command on the process's arguments. Call it before starting any thread.
@@ -51,6 +53,7 @@ pub fn main() -> ExitCode {
         Command::Demo(args) => demo::run(&args),
         Command::Run(args) => faultscope_workloads::run(&args),
         Command::Mark(args) => mark::run(&args),
+        Command::Import(args) => import::run(args),
     };
     result.map_or_else(|error| fail(&error, BAD_INPUT), |()| 0).into()
 }

@@ -1,31 +1,54 @@
 //! The sentences around the tables: what was traced, and what a reader must know to trust it.
 
+use std::{cmp::Reverse, collections::HashMap};
+
 use crate::{
     analysis::{Access, File, Report},
     units::{Bytes, count},
 };
 
+const MAX_LISTED_FILES: usize = 10;
+
 pub fn setting(report: &Report) -> String {
+    let system = [&report.system.kernel, &report.system.arch].into_iter().flatten();
     let mut parts = vec![
-        format!("{} on Linux {} {}", report.backend, report.system.kernel, report.system.arch),
+        system.fold(format!("{} on Linux", report.backend), |text, word| text + " " + word),
         match report.phase_source {
             "none" => "no phases".to_owned(),
             source => format!("phases from {source}"),
         },
     ];
-    parts.extend(report.cold.then(|| "cold".to_owned()));
+    parts.extend((report.cold == Some(true)).then(|| "cold".to_owned()));
     parts.extend(report.memory_limit_bytes.map(|limit| format!("limit {}", Bytes(limit))));
     parts.join(", ")
 }
 
-pub fn file(file: &File) -> String {
+/// One line a file; of many, only those that loaded most.
+pub fn files(report: &Report) -> Vec<String> {
+    let rows = report.total.row.files.iter();
+    let loaded: HashMap<_, _> =
+        rows.filter_map(|row| Some((&row.path, row.measures.counts.loaded_bytes?))).collect();
+    let mut files: Vec<_> = report.files.iter().map(|it| (it, loaded.get(&it.path))).collect();
+    let unlisted = files.len().saturating_sub(MAX_LISTED_FILES) as u64;
+    if unlisted > 0 {
+        files.sort_by_key(|&(_, loaded)| Reverse(loaded));
+    }
+    let listed = files.into_iter().take(MAX_LISTED_FILES).map(|(it, loaded)| file(it, loaded));
+    let rest = format!("and {}, listed by `report --format json`", count(unlisted, "more file"));
+    listed.chain((unlisted > 0).then_some(rest)).collect()
+}
+
+fn file(file: &File, loaded_bytes: Option<&u64>) -> String {
+    let loaded = loaded_bytes.filter(|&&bytes| bytes > 0 || file.size_bytes.is_none());
+    let loaded = loaded.map(|&bytes| format!("{} loaded", Bytes(bytes)));
     let access = match file.access {
         Some(Access::Mmap) => "mapped",
         Some(Access::Read) => "read, not mapped",
         Some(Access::Direct) => "read with O_DIRECT, not mapped",
-        None => "not used",
+        None => loaded.as_deref().unwrap_or("no use seen"),
     };
-    format!("{}: {}, {access}", file.path, Bytes(file.size_bytes))
+    let size = file.size_bytes.map_or("size unknown".to_owned(), |size| Bytes(size).to_string());
+    format!("{}: {size}, {access}", file.path)
 }
 
 /// What went wrong, most serious first.

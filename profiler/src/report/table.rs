@@ -52,7 +52,7 @@ pub fn render(report: &Report, style: &Style) -> String {
             lines.iter().map(|line| textwrap::fill(&printable(line), width.clamp(20, 100)));
         wrapped.collect::<Vec<_>>().join("\n")
     };
-    let files = report.files.iter().map(|file| printable(&notes::file(file)));
+    let files = notes::files(report).into_iter().map(|line| printable(&line));
     let opening: Vec<_> = files.chain([printable(&notes::setting(report))]).collect();
     let remarks =
         notes::missing_working_sets(report).into_iter().chain(notes::reconciliation(report));

@@ -8,6 +8,13 @@ use super::{Extent, FileId};
 #[serde(tag = "fact", rename_all = "snake_case")]
 pub enum Fact {
     File(ModelFile),
+    /// This file's size is not known: its `size_bytes` is only as far as its events reach.
+    Unsized {
+        file: FileId,
+    },
+    /// There are no faults, and each insertion is instead one whole request, such as a readahead
+    /// window.
+    WholeRequests,
     /// A traced process mapped these bytes.
     Mapped(Extent),
     /// A span begins. It may be dated before events that are already written.
@@ -75,6 +82,13 @@ pub struct Tensor {
     pub dtype: String,
     pub shape: Vec<u64>,
     pub layer: Option<u32>,
+}
+
+impl From<faultscope_weights::Tensor> for Tensor {
+    fn from(tensor: faultscope_weights::Tensor) -> Self {
+        let faultscope_weights::Tensor { name, offset, size, dtype, shape, layer, .. } = tensor;
+        Self { name, offset, size, dtype, shape, layer }
+    }
 }
 
 /// Most exact first.

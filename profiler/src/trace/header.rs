@@ -18,8 +18,9 @@ pub struct Header {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct System {
-    pub kernel: String,
-    pub arch: String,
+    /// These two are `None` when an imported capture does not say.
+    pub kernel: Option<String>,
+    pub arch: Option<String>,
     pub page_size: u64,
 }
 

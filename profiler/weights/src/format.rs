@@ -1,4 +1,14 @@
-use crate::limits;
+use std::io::{self, Read, Seek};
+use std::path::Path;
+
+use crate::{limits, onnx, zip};
+
+const HEAD_BYTES: u64 = 4096;
+
+/// These include formats with no mark of their own, and formats whose tables are not read.
+const MODEL_SUFFIXES: &str = "gguf safetensors onnx onnx_data ort tflite litertlm task pte ptd pt \
+                              pth ckpt engine plan mnn dlc";
+const MIN_SUFFIXED_BYTES: u64 = 1 << 20;
 
 /// A kind of model file.
 #[non_exhaustive]
@@ -8,9 +18,26 @@ pub enum Format {
     Safetensors,
     /// whisper.cpp's and older ggml files: recognised, but they have no table.
     Ggml,
+    /// TFLite and LiteRT.
+    Tflite,
+    /// A `.pte` program.
+    Executorch,
+    /// A `.ptd` file of a program's weights.
+    ExecutorchData,
+    /// Its table lists the weights that are inline; see [`DataFile`](crate::DataFile) for the rest.
+    Onnx,
+    /// An APK or another zip, with at least one model stored uncompressed.
+    Zip,
 }
 
 impl Format {
+    /// Like [`sniff`](Self::sniff), but it also looks inside a zip.
+    pub fn detect(mut reader: impl Read + Seek, file_size: u64) -> Option<Format> {
+        let head = read_head(&mut reader).ok()?;
+        let is_zip = zip::begins(&head) && zip::holds_model(&mut reader, file_size, 0);
+        if is_zip { Some(Format::Zip) } else { Format::sniff(&head) }
+    }
+
     /// Recognises a model from up to the first 4096 bytes of its file.
     pub fn sniff(head: &[u8]) -> Option<Format> {
         let (start, rest) = head.split_first_chunk::<8>()?;
@@ -21,7 +48,12 @@ impl Format {
             [b'l', b'm', b'g', b'g', _, _, _, 0]
             | [b'f', b'm', b'g', b'g', 1..=255, 0, 0, 0]
             | [b't', b'j', b'g', b'g', 1..=255, 0, 0, 0] => Some(Format::Ggml),
-            _ => is_safetensors(u64::from_le_bytes(*start), rest).then_some(Format::Safetensors),
+            // A FlatBuffer opens with the offset of its root, which is near.
+            [_, _, _, 0, b'T', b'F', b'L', b'3'] => Some(Format::Tflite),
+            [_, _, _, 0, b'E', b'T', b'1', b'2'] => Some(Format::Executorch),
+            [_, _, _, 0, b'F', b'T', b'0', b'1'] => Some(Format::ExecutorchData),
+            _ if is_safetensors(u64::from_le_bytes(*start), rest) => Some(Format::Safetensors),
+            _ => onnx::begins(head).then_some(Format::Onnx),
         }
     }
 
@@ -31,8 +63,27 @@ impl Format {
             Format::Gguf => "gguf",
             Format::Safetensors => "safetensors",
             Format::Ggml => "ggml",
+            Format::Tflite => "tflite",
+            Format::Executorch => "executorch",
+            Format::ExecutorchData => "executorch-data",
+            Format::Onnx => "onnx",
+            Format::Zip => "zip",
         }
     }
+}
+
+/// Whether a file has a model's suffix, and is large enough to hold one.
+pub fn is_named_as_model(name: &Path, file_size: u64) -> bool {
+    let suffix = name.extension().unwrap_or_default();
+    file_size >= MIN_SUFFIXED_BYTES
+        && MODEL_SUFFIXES.split_whitespace().any(|known| suffix.eq_ignore_ascii_case(known))
+}
+
+pub(crate) fn read_head(mut reader: impl Read + Seek) -> io::Result<Vec<u8>> {
+    let mut head = Vec::new();
+    reader.rewind()?;
+    reader.take(HEAD_BYTES).read_to_end(&mut head)?;
+    Ok(head)
 }
 
 /// Safetensors has no magic, only a length and then JSON, so look for one of its own keys.

@@ -3,34 +3,59 @@
 //! Headers are untrusted: a cut or false one gives an [`Error`], and memory grows only with the
 //! bytes that were really read.
 
+mod collector;
 mod error;
+mod executorch;
+mod flatbuffer;
 mod format;
 pub mod gguf;
 mod limits;
+mod onnx;
 mod safetensors;
+mod source;
 mod split;
 mod tensor;
+mod tflite;
+mod zip;
 
 use std::io::{Read, Seek};
 
 pub use error::Error;
-pub use format::Format;
+pub use format::{Format, is_named_as_model};
+pub use onnx::DataFile;
+use source::{ReadSeek, Source};
 pub use split::split_siblings;
 pub use tensor::Tensor;
 
 /// Lists a file's tensors, sorted by offset and not overlapping.
 ///
-/// Reading begins at the start of the file and stops at the end of the header. It makes many
-/// small reads, so pass a buffered reader. The list is empty for a format that has no table.
+/// It reads the tables and seeks over the weights, in many small reads, so pass a buffered reader.
+/// The list is empty for a format that has no table.
 pub fn read_tensors(
     mut reader: impl Read + Seek,
     format: Format,
     file_size: u64,
 ) -> Result<Vec<Tensor>, Error> {
+    read_nested(&mut reader, format, file_size, 0)
+}
+
+/// `depth` counts the zips around the file.
+fn read_nested(
+    reader: &mut dyn ReadSeek,
+    format: Format,
+    file_size: u64,
+    depth: u32,
+) -> Result<Vec<Tensor>, Error> {
     reader.rewind()?;
+    let scattered = |reader, name| Source::new(reader, file_size, name);
     match format {
         Format::Gguf => gguf::read_tensors(reader, file_size),
         Format::Safetensors => safetensors::read_tensors(reader, file_size),
+        Format::Tflite => tflite::read_tensors(&scattered(reader, "TFLite")),
+        Format::Executorch => executorch::read_program(&scattered(reader, "ExecuTorch")),
+        Format::ExecutorchData => executorch::read_data(&scattered(reader, "ExecuTorch data")),
+        Format::Onnx => onnx::read_tensors(&scattered(reader, "ONNX")),
+        Format::Zip => zip::read_tensors(reader, file_size, depth),
         Format::Ggml => Ok(Vec::new()),
     }
 }

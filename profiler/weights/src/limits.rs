@@ -15,3 +15,17 @@ pub const ARRAY_DEPTH: u32 = 8;
 pub const NAME_BYTES: u64 = u16::MAX as u64;
 /// ggml has 4, and video models in safetensors have 5.
 pub const DIMENSIONS: u64 = 16;
+/// What may be read of a TFLite, ExecuTorch or ONNX file. A graph of 100,000 nodes costs about half.
+pub const SCATTERED_BYTES: u64 = 256 << 20;
+/// Each read and each seek count as at least this much, so that the limit bounds time as well.
+pub const SCATTERED_READ_COST: u64 = 8;
+pub const SCATTERED_BLOCK_COST: u64 = 1024;
+/// ONNX graphs nest in the branches and bodies of their nodes.
+pub const GRAPH_DEPTH: u32 = 16;
+pub const ZIP_NAME_BYTES: usize = 512;
+pub const ZIP_ENTRIES: u64 = 1 << 18;
+/// How many of a zip's entries may be looked into, and how many of those may be models.
+pub const ZIP_CANDIDATES: usize = 4096;
+pub const ZIP_MODELS: usize = 64;
+/// A MediaPipe task is a zip of models, and is itself stored in an APK.
+pub const ZIP_DEPTH: u32 = 2;

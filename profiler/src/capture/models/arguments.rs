@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
-use super::{is_model, stat_key};
+use super::{header::data_files, is_model, stat_key};
 
 /// A diffusers folder keeps its weights one level down.
 const FOLDER_DEPTH: usize = 2;
@@ -52,8 +52,11 @@ pub fn in_command(command: &[OsString]) -> Vec<PathBuf> {
     distinct(found.collect())
 }
 
+/// With the other parts of a split model, and the data files of an ONNX one.
 fn with_parts(path: &Path) -> Vec<PathBuf> {
-    faultscope_weights::split_siblings(path).into_iter().filter(|part| part.is_file()).collect()
+    let parts = faultscope_weights::split_siblings(path).into_iter();
+    let data = data_files(path).map(|data| data.path().to_owned());
+    parts.chain(data).filter(|part| part.is_file()).collect()
 }
 
 fn in_folder(folder: &Path, depth: usize) -> Vec<PathBuf> {
@@ -62,7 +65,8 @@ fn in_folder(folder: &Path, depth: usize) -> Vec<PathBuf> {
     entries.sort();
     let found = entries.into_iter().flat_map(|path| match path.is_dir() {
         true if depth > 1 => in_folder(&path, depth - 1),
-        _ => Vec::from_iter(is_model(&path, &path).then_some(path)),
+        _ if is_model(&path, &path) => with_parts(&path),
+        _ => Vec::new(),
     });
     found.collect()
 }

@@ -10,71 +10,73 @@ use std::{
     path::Path,
 };
 
-use faultscope_weights::{Error, Format, read_tensors};
+use faultscope_weights::{DataFile, Error, Format, is_named_as_model, read_tensors};
 use memmap2::MmapMut;
 
 use crate::trace::Tensor;
 
 const SNIFF_BYTES: usize = 4096;
 const BUFFER_BYTES: usize = 512 << 10;
+/// For formats whose tables lie scattered among their weights.
+const SEEKING_BUFFER_BYTES: usize = 16 << 10;
+/// Looking beside every small file for an ONNX model would slow a program's start.
+const MIN_DATA_FILE_BYTES: u64 = 1 << 20;
 
-/// Formats with no mark of their own. Such a file is a model if it is large enough to hold one.
-const MODEL_SUFFIXES: [&str; 17] = [
-    "gguf",
-    "safetensors",
-    "onnx",
-    "onnx_data",
-    "ort",
-    "tflite",
-    "litertlm",
-    "task",
-    "pte",
-    "ptd",
-    "pt",
-    "pth",
-    "ckpt",
-    "engine",
-    "plan",
-    "mnn",
-    "dlc",
-];
-const MIN_SUFFIXED_BYTES: u64 = 1 << 20;
+/// The format's name and the tensors; an unknown format has none.
+pub type Table = (Option<&'static str>, Result<Vec<Tensor>, Error>);
 
 /// Whether `path`, which the user knows as `name`, holds a model.
 pub fn is_model(path: &Path, name: &Path) -> bool {
     let Some(metadata) = path.metadata().ok().filter(|metadata| metadata.is_file()) else {
         return false;
     };
-    let suffix = name.extension().unwrap_or_default().to_ascii_lowercase();
-    if metadata.len() >= MIN_SUFFIXED_BYTES && MODEL_SUFFIXES.iter().any(|known| suffix == *known) {
-        return true;
-    }
+    let size = metadata.len();
+    let is_data_file = || size >= MIN_DATA_FILE_BYTES && data_file(name).is_some();
     // Files of /proc and /sys have no blocks, and reading one can have effects.
-    metadata.blocks() > 0 && sniff(path).is_some()
+    is_named_as_model(name, size)
+        || metadata.blocks() > 0 && (detect(path, size).is_some() || is_data_file())
 }
 
-/// The format's name and the tensor table; an unknown format has an empty one.
-pub fn read(file: &File, size: u64) -> (Option<&'static str>, Result<Vec<Tensor>, Error>) {
+/// `name` is the file's path, beside which an ONNX model may hold its table.
+pub fn read(file: &File, size: u64, name: &Path) -> Table {
     let path = format!("/proc/self/fd/{}", file.as_raw_fd());
-    let Some(format) = sniff(path.as_ref()) else { return (None, Ok(Vec::new())) };
-    let tensors = Uncached::open(path.as_ref(), BUFFER_BYTES)
+    let Some(format) = detect(path.as_ref(), size) else {
+        return data_file(name).map_or((None, Ok(Vec::new())), |data| of_data_file(data, size));
+    };
+    let is_contiguous = matches!(format, Format::Gguf | Format::Safetensors);
+    let buffer_bytes = if is_contiguous { BUFFER_BYTES } else { SEEKING_BUFFER_BYTES };
+    let tensors = Uncached::open(path.as_ref(), buffer_bytes)
         .map_err(Error::from)
         .and_then(|reader| read_tensors(reader, format, size));
-    let stored = |tensor: faultscope_weights::Tensor| Tensor {
-        name: tensor.name,
-        offset: tensor.offset,
-        size: tensor.size,
-        dtype: tensor.dtype,
-        shape: tensor.shape,
-        layer: tensor.layer,
-    };
-    (Some(format.name()), tensors.map(|tensors| tensors.into_iter().map(stored).collect()))
+    (Some(format.name()), tensors.map(stored))
 }
 
-fn sniff(path: &Path) -> Option<Format> {
-    let mut head = Vec::new();
-    Uncached::open(path, SNIFF_BYTES).ok()?.take(SNIFF_BYTES as u64).read_to_end(&mut head).ok()?;
-    Format::sniff(&head)
+pub fn of_data_file(data: DataFile, size: u64) -> Table {
+    (Some(DataFile::FORMAT), data.tensors(size).map(stored))
+}
+
+/// The data files that `path` names, if it is an ONNX model.
+pub fn data_files(path: &Path) -> impl Iterator<Item = DataFile> {
+    let size = path.metadata().ok().filter(|it| it.is_file()).map(|it| it.len());
+    let size = size.filter(|&size| detect(path, size) == Some(Format::Onnx));
+    let files = size.and_then(|size| DataFile::of_model(path, seeking(path).ok()?, size).ok());
+    files.into_iter().flatten()
+}
+
+fn data_file(path: &Path) -> Option<DataFile> {
+    DataFile::beside(path, seeking)
+}
+
+fn stored(tensors: Vec<faultscope_weights::Tensor>) -> Vec<Tensor> {
+    tensors.into_iter().map(Tensor::from).collect()
+}
+
+fn detect(path: &Path, size: u64) -> Option<Format> {
+    Format::detect(Uncached::open(path, SNIFF_BYTES).ok()?, size)
+}
+
+fn seeking(path: &Path) -> io::Result<Uncached> {
+    Uncached::open(path, SEEKING_BUFFER_BYTES)
 }
 
 /// A buffered reader that uses O_DIRECT where the filesystem has it.

@@ -2,6 +2,7 @@
 
 mod arguments;
 pub mod cache;
+mod external;
 mod header;
 mod identity;
 
@@ -46,11 +47,13 @@ pub struct Models {
     /// Whether any file that looks like a model counts, or only those that were named.
     discover: bool,
     evict: bool,
+    data_files: external::DataFiles,
 }
 
 impl Models {
     pub fn new(discover: bool, evict: bool) -> Self {
-        Self { models: Vec::new(), ids: HashMap::new(), others: HashSet::new(), discover, evict }
+        let (models, ids, others, data_files) = Default::default();
+        Self { models, ids, others, discover, evict, data_files }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -76,7 +79,7 @@ impl Models {
             return None;
         }
         let path = fs::read_link(link).unwrap_or_else(|_| link.to_owned());
-        if !is_model(link, &path) {
+        if !self.data_files.contains(&key) && !is_model(link, &path) {
             return None;
         }
         self.add(File::open(link).ok()?, path, pid, backend, recorder)
@@ -103,7 +106,7 @@ impl Models {
             return None;
         }
         let (name, size_bytes) = (path.display().to_string(), metadata.len());
-        let (format, tensors) = header::read(&file, size_bytes);
+        let (format, tensors) = self.data_files.read_table(&file, size_bytes, &path);
         let tensors = tensors.unwrap_or_else(|error| {
             recorder.warn(format!(
                 "{name}: {error}, so it is reported by offset range; check that the file is whole"

@@ -1,0 +1,32 @@
+//! ONNX data files. They have no header, so they are known by the model that names them.
+
+use std::{collections::HashMap, fs::File, path::Path};
+
+use faultscope_weights::{DataFile, Format};
+
+use super::{StatKey, header, stat_key};
+
+/// Those that the models seen so far have named.
+#[derive(Default)]
+pub struct DataFiles(HashMap<StatKey, DataFile>);
+
+impl DataFiles {
+    pub fn contains(&self, key: &StatKey) -> bool {
+        self.0.contains_key(key)
+    }
+
+    /// Reads a file's table from its own header, or else from the model that names it.
+    pub fn read_table(&mut self, file: &File, size: u64, path: &Path) -> header::Table {
+        let named = file.metadata().ok().and_then(|metadata| self.0.remove(&stat_key(&metadata)));
+        if let Some(data) = named {
+            return header::of_data_file(data, size);
+        }
+        let table = header::read(file, size, path);
+        if table.0 == Some(Format::Onnx.name()) {
+            let existing = header::data_files(path)
+                .filter_map(|data| Some((stat_key(&data.path().metadata().ok()?), data)));
+            self.0.extend(existing);
+        }
+        table
+    }
+}

@@ -1,0 +1,156 @@
+//! Writes a capture as a trace, with a reason for everything that it cannot tell.
+
+use std::{collections::HashMap, io::Write};
+
+use anyhow::{Result, bail};
+
+use super::{
+    Capture, Options,
+    bursts::{Burst, Bursts},
+    files,
+    phases::Phases,
+    record::{Item, Record},
+    survey,
+};
+use crate::{
+    trace::{Clock, Event, Fact, FileId, Header, Outcome, System, Writer},
+    units::count,
+};
+
+/// Reasons, each with the JSON keys that it is for.
+const NEVER_MEASURED: [(&str, &[&str]); 5] = [
+    (
+        "a page-cache capture holds no faults",
+        &[
+            "major_faults",
+            "minor_faults",
+            "blocked_minor_faults",
+            "other_major_faults",
+            "other_minor_faults",
+            "faults_without_event",
+            "major_latency_ns",
+            "latency_histogram",
+            "stall_ns",
+        ],
+    ),
+    ("a page-cache capture does not show the use of cached pages", &["working_set_bytes"]),
+    (
+        "a page-cache capture does not say how a command ran or ended",
+        &["exit_code", "signal", "killed_for_memory", "rusage", "cold", "memory_limit_bytes"],
+    ),
+    (
+        "a page-cache capture does not say this of a file",
+        &["access", "filesystem", "cached_at_start_bytes"],
+    ),
+    ("no copy of the file in a known format was given with --model", &["format"]),
+];
+const NO_INSERTIONS: (&str, &[&str]) = (
+    "the capture holds no insertion; mm_filemap_add_to_page_cache may not have been enabled",
+    &["loaded_bytes", "reloaded_bytes", "sequential_share", "pattern", "scans"],
+);
+const NO_EVICTIONS: (&str, &[&str]) = (
+    "the capture holds no eviction; mm_filemap_delete_from_page_cache may not have been enabled",
+    &["evicted_bytes"],
+);
+
+pub fn write(mut capture: Capture, options: &Options, out: impl Write) -> Result<()> {
+    let Some((start_ns, end_ns)) = capture.times_ns.filter(|_| !capture.files.is_empty()) else {
+        bail!(no_events(&capture));
+    };
+    let picked = files::pick(&mut capture, &options.files)?;
+    let page_size = survey::page_size(&mut capture, options.page_size)?;
+    let survey = survey::survey(&mut capture, page_size)?;
+
+    let mut writer = Writer::new(out, &header(&capture, start_ns, page_size))?;
+    let mut put = |event: Event| writer.write(&event);
+    let described = (0..).zip(&picked).flat_map(|(id, file)| file.facts(id, &survey));
+    for fact in described.chain(caveats(&capture)) {
+        put(Event { time_ns: 0, what: fact.into() })?;
+    }
+
+    let ids: HashMap<u32, FileId> =
+        (0..).zip(&picked).filter_map(|(id, file)| Some((file.seen?, id))).collect();
+    let (mut bursts, mut phases) = (Bursts::new(survey.pause_ns), Phases::default());
+    let cue = |index: u32| &capture.cues[index as usize];
+    capture.records.for_each(|Record { time_ns, tid, item }| {
+        let time_ns = time_ns - start_ns;
+        let fact = match item {
+            Item::Marker(index) => Some(phases.marker(cue(index))),
+            Item::SliceBegin(index) => phases.slice_begin(tid, index.map(cue)),
+            Item::SliceEnd => phases.slice_end(tid),
+            Item::Folio(index, folio) => {
+                let Some(&file) = ids.get(&index) else { return Ok(()) };
+                let (evicted, bytes) = (folio.evicted, folio.bytes(page_size));
+                bursts.add(Burst { time_ns, tid, file, evicted, bytes }).try_for_each(&mut put)?;
+                None
+            }
+        };
+        if let Some(fact) = fact {
+            bursts.finish().chain([Event { time_ns, what: fact.into() }]).try_for_each(&mut put)?;
+        }
+        Ok(())
+    })?;
+    bursts.finish().try_for_each(&mut put)?;
+    if !capture.is_cut {
+        put(Event { time_ns: end_ns - start_ns, what: Fact::End(Outcome::default()).into() })?;
+    }
+    Ok(writer.flush()?)
+}
+
+fn header(capture: &Capture, start_ns: u64, page_size: u64) -> Header {
+    Header {
+        faultscope: env!("CARGO_PKG_VERSION").to_owned(),
+        backend: capture.backend.to_owned(),
+        command: Vec::new(),
+        attached_pid: None,
+        system: System { kernel: capture.kernel.clone(), arch: capture.arch.clone(), page_size },
+        clock: Clock { monotonic_ns: start_ns, ..Clock::default() },
+        cold: false,
+        memory_limit_bytes: None,
+    }
+}
+
+fn caveats(capture: &Capture) -> Vec<Fact> {
+    let reasons = (NEVER_MEASURED.into_iter())
+        .chain((!capture.has_insertions).then_some(NO_INSERTIONS))
+        .chain((!capture.has_evictions).then_some(NO_EVICTIONS));
+    let unmeasured = reasons.flat_map(|(reason, keys)| {
+        keys.iter().map(move |&key| Fact::Unmeasured { key: key.into(), reason: reason.into() })
+    });
+    let lost =
+        capture.lost.iter().map(|(&cause, &count)| Fact::Lost { cause: cause.into(), count });
+    let warnings = (capture.warnings.iter().cloned())
+        .chain((!capture.has_insertions).then(|| NO_INSERTIONS.0.to_owned()))
+        .chain(doubt_about_phases(capture))
+        .map(|message| Fact::Warning { message });
+    unmeasured.chain(lost).chain(warnings).chain([Fact::WholeRequests]).collect()
+}
+
+fn doubt_about_phases(capture: &Capture) -> Option<String> {
+    if capture.slices > 0 && capture.cues.iter().all(|cue| cue.phase.is_none()) {
+        let slices = count(capture.slices, "slice");
+        return Some(format!("no phase is among its {slices}; name one with --phase PHASE=SLICE"));
+    }
+    let mut pids = capture.phase_pids.iter();
+    let (first, second) = pids.next().zip(pids.next())?;
+    Some(format!(
+        "phases come from {} processes, such as {first} and {second}; choose one with --pid",
+        capture.phase_pids.len()
+    ))
+}
+
+fn no_events(capture: &Capture) -> String {
+    let cause = match capture.warnings.first() {
+        Some(warning) => warning,
+        None if capture.has_insertions => "they were enabled, so everything was cached already",
+        None if capture.times_ns.is_none() => {
+            "it has no ftrace event at all; give ftrace, atrace or `perf script` text, or a \
+             Perfetto trace with the linux.ftrace data source"
+        }
+        None => {
+            "enable filemap/mm_filemap_add_to_page_cache (atrace's `pagecache`), and record while \
+             the model loads from storage"
+        }
+    };
+    format!("it holds no page-cache events: {cause}")
+}

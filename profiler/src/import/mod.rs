@@ -1,0 +1,52 @@
+//! Turns other tools' captures into traces. See `docs/import.md`.
+//!
+//! A reader puts what it finds into a [`Capture`], in any order; `convert` then picks the files
+//! and writes the events in order of time.
+
+mod bursts;
+mod capture;
+mod convert;
+mod files;
+mod ftrace;
+mod identity;
+mod marks;
+mod perfetto;
+mod phases;
+mod record;
+mod sorter;
+mod source;
+mod survey;
+#[cfg(test)]
+mod tests;
+mod utf16;
+
+use std::io::{Read, Write};
+
+use anyhow::Result;
+
+use capture::Capture;
+pub use files::Choice;
+pub use identity::Inode;
+pub use marks::{PhaseRule, Rules};
+use source::Kind;
+
+#[derive(Default)]
+pub struct Options {
+    /// Empty for every file.
+    pub files: Vec<Choice>,
+    pub page_size: Option<u64>,
+    pub rules: Rules,
+}
+
+pub fn import(input: impl Read, options: &Options, trace: impl Write) -> Result<()> {
+    let (kind, input) = source::open(input)?;
+    let capture = match kind {
+        Kind::Ftrace => ftrace::read(input, Capture::new("ftrace", options))?,
+        Kind::Perfetto => perfetto::read(input, Capture::new("perfetto", options))?,
+    };
+    convert::write(capture, options, trace)
+}
+
+pub fn is_page_size(bytes: u64) -> bool {
+    bytes.is_power_of_two() && (survey::SMALLEST_PAGE..=256 << 10).contains(&bytes)
+}

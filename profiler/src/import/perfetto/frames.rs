@@ -1,0 +1,47 @@
+//! A trace is one packet after another, each behind the same tag and its length.
+
+use std::io::{self, BufRead, Read};
+
+use prost::bytes::Bytes;
+
+const PACKET_TAG: u8 = 0x0a;
+/// Perfetto writes at most 512 KiB of ftrace events to a packet. A larger one is passed over.
+const MAX_PACKET_BYTES: u64 = 8 << 20;
+
+pub fn next_packet(input: &mut dyn BufRead) -> io::Result<Option<Bytes>> {
+    loop {
+        if input.fill_buf()?.is_empty() {
+            return Ok(None);
+        }
+        let length = packet_length(input)?;
+        let mut packet = Vec::new();
+        let read = match length {
+            ..=MAX_PACKET_BYTES => input.take(length).read_to_end(&mut packet)? as u64,
+            _ => io::copy(&mut input.take(length), &mut io::sink())?,
+        };
+        if read < length {
+            return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "it ends inside a packet"));
+        }
+        if !packet.is_empty() {
+            return Ok(Some(packet.into()));
+        }
+    }
+}
+
+fn packet_length(input: &mut dyn BufRead) -> io::Result<u64> {
+    let mut next_byte = || {
+        let mut byte = [0];
+        input.read_exact(&mut byte).map(|()| byte[0])
+    };
+    if next_byte()? == PACKET_TAG {
+        let mut length = 0;
+        for shift in (0..u64::BITS).step_by(7) {
+            let byte = next_byte()?;
+            length |= u64::from(byte & 0x7f) << shift;
+            if byte < 0x80 {
+                return Ok(length);
+            }
+        }
+    }
+    Err(io::Error::new(io::ErrorKind::InvalidData, "something else stands in a packet's place"))
+}

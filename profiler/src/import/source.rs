@@ -1,0 +1,92 @@
+//! Tells captures apart by their content, and takes off compression and text encodings.
+
+use std::io::{self, BufRead, BufReader, Cursor, Read};
+
+use anyhow::{Result, bail, ensure};
+use flate2::read::{MultiGzDecoder, ZlibDecoder};
+
+use super::{perfetto, utf16::Utf16};
+
+const HEAD_BYTES: u64 = 64 << 10;
+/// Such as UTF-16 inside gzip.
+const MAX_WRAPPERS: usize = 3;
+/// atrace prints a line or two of progress before its data.
+const ATRACE_PREAMBLE_BYTES: usize = 1024;
+
+/// Files that are taken for captures by mistake, each with what to do instead.
+const NOT_CAPTURES: [(&[u8], &str); 4] = [
+    (b"PERFILE2", "it is perf's own file; import the output of `perf script --show-lost-events`"),
+    (b"\x17\x08Dtracing", "it is trace-cmd's own file; import the output of `trace-cmd report`"),
+    (b"FAULTSCP", "it is a faultscope trace already; read it with `faultscope report`"),
+    (b"PK\x03\x04", "it is a zip archive; unpack it and import the capture inside"),
+];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Ftrace,
+    Perfetto,
+}
+
+pub fn open<'a>(input: impl Read + 'a) -> Result<(Kind, impl BufRead + 'a)> {
+    let mut input: Box<dyn Read + 'a> = Box::new(input);
+    for _ in 0..=MAX_WRAPPERS {
+        let mut head = Vec::new();
+        let failure = input.by_ref().take(HEAD_BYTES).read_to_end(&mut head).err();
+        if let Some(error) = &failure {
+            ensure!(!head.is_empty(), "{error}; copy it again with `adb pull` or `scp`");
+        }
+        let rest: Box<dyn Read + 'a> = failure.map_or(input, |error| Box::new(Failed(error)));
+        let from = |start: usize| Cursor::new(head[start..].to_vec()).chain(rest);
+        input = if head.starts_with(b"\x1f\x8b") {
+            Box::new(MultiGzDecoder::new(from(0)))
+        } else if let Some(start) = deflated_atrace(&head) {
+            Box::new(ZlibDecoder::new(from(start)))
+        } else if let Some(decode) = Utf16::byte_order(&head) {
+            Box::new(Utf16::new(from(0), decode))
+        } else {
+            return Ok((kind(&head)?, BufReader::with_capacity(HEAD_BYTES as usize, from(0))));
+        };
+    }
+    bail!("it is compressed more than {MAX_WRAPPERS} times over; unpack it first")
+}
+
+/// Text is ftrace's unless another reader claims it, as ftrace's lines can begin anywhere.
+fn kind(head: &[u8]) -> Result<Kind> {
+    ensure!(!head.is_empty(), "it is empty; record the capture again");
+    if let Some((_, advice)) = NOT_CAPTURES.iter().find(|(magic, _)| head.starts_with(magic)) {
+        bail!(*advice);
+    }
+    let controls = head.iter().filter(|byte| matches!(byte, 0..=8 | 14..=25 | 28..=31)).count();
+    if controls > 0 && perfetto::begins(head) {
+        return Ok(Kind::Perfetto);
+    }
+    ensure!(
+        controls <= head.len() / 50,
+        "it is neither ftrace text nor a Perfetto trace; if it came through `adb shell`, copy it \
+         again with `adb pull`"
+    );
+    Ok(Kind::Ftrace)
+}
+
+/// Where the zlib stream of `atrace -z` begins.
+fn deflated_atrace(head: &[u8]) -> Option<usize> {
+    let preamble = &head[..head.len().min(ATRACE_PREAMBLE_BYTES)];
+    let label = memchr::memmem::find(preamble, b"TRACE:").map_or(0, |at| at + b"TRACE:".len());
+    let start = label + head[label..].iter().take_while(|byte| b"\r\n".contains(byte)).count();
+    matches!(head[start..], [0x78, 0x01 | 0x9c | 0xda, ..]).then_some(start)
+}
+
+/// Gives again, in its place, an error that was met while looking ahead.
+struct Failed(io::Error);
+
+impl Read for Failed {
+    fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
+        Err(io::Error::new(self.0.kind(), self.0.to_string()))
+    }
+}
+
+/// Whether the data was cut or damaged, as opposed to the disk failing.
+pub fn is_damage(error: &io::Error) -> bool {
+    use io::ErrorKind::{InvalidData, InvalidInput, UnexpectedEof};
+    matches!(error.kind(), UnexpectedEof | InvalidData | InvalidInput)
+}

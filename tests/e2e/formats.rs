@@ -1,0 +1,55 @@
+//! Models that lie inside an APK, or in a file without a header of its own.
+
+use std::{env, fs, path::Path};
+
+use crate::support::*;
+
+#[test]
+fn faults_in_a_mapped_apk_land_on_their_tensor() {
+    let scratch = Scratch::with_model(8);
+    fs::write(scratch.path("manifest"), "compressed ".repeat(100)).unwrap();
+    run(scratch.command("zip").args(words("-qX app.apk manifest")));
+    // As zipalign does, this pads the entry before the model, whose data then begins at 2 MiB.
+    let zipped = fs::read(scratch.path("app.apk")).unwrap();
+    let entries_end = zipped.windows(4).position(|magic| magic == b"PK\x01\x02").unwrap();
+    let headers = 30 + "padding".len() + 30 + "model".len();
+    fs::write(scratch.path("padding"), vec![1; 2 * MIB as usize - entries_end - headers]).unwrap();
+    run(scratch.command("zip").args(words("-qX0 app.apk padding model")));
+    fs::File::open(scratch.path("app.apk")).unwrap().sync_all().unwrap();
+
+    let actions = "open:app.apk map-at:2:8 no-readahead scan:3:1";
+    let report = scratch.trace("--memory-limit 1G", actions);
+    assert_eq!(report.json["files"][0]["format"], "zip");
+    let tensor = named(&report.total()["tensors"], "blk.3.weight");
+    let figures = ["offset", "loaded_bytes", "major_faults"].map(|key| number(&tensor[key]));
+    assert_eq!(figures, [5 * MIB, MIB, MIB / page_size()]);
+    assert_eq!(report.total()["major_faults"], tensor["major_faults"]);
+}
+
+#[test]
+#[ignore = "needs cargo xtask models"]
+fn an_onnx_data_file_is_a_model_whatever_its_name() {
+    let cache = env::var("FAULTSCOPE_DEV_CACHE").expect("run this through `cargo xtask test`");
+    let scratch = Scratch::new();
+    for name in ["joined.onnx", "weights", "apart.onnx", "then.weight"] {
+        let source = Path::new(&cache).join("models/counting-onnx").join(name);
+        fs::copy(source, scratch.path(name)).expect("run `cargo xtask models`");
+        fs::File::open(scratch.path(name)).unwrap().sync_all().unwrap();
+    }
+    let loaded =
+        |report: &Report, name| number(&named(&report.total()["tensors"], name)["loaded_bytes"]);
+
+    let found_beside = scratch.trace("--memory-limit 1G", "open:weights populate");
+    assert_eq!(found_beside.json["files"][0]["format"], "onnx-data");
+    assert_eq!(loaded(&found_beside, "layers.0.weight"), MIB);
+
+    let opened_earlier =
+        scratch.trace("--memory-limit 1G", "open:apart.onnx open:then.weight read");
+    assert_eq!(loaded(&opened_earlier, "then.weight"), 2048);
+
+    let as_argument =
+        scratch.traced(&mut scratch.tracer("--memory-limit 10000% -- true joined.onnx"));
+    let size = |name| scratch.path(name).metadata().unwrap().len();
+    let both = size("joined.onnx") + size("weights");
+    assert_within(0.1, &as_argument.json["memory_limit_bytes"], 100 * both);
+}

@@ -6,6 +6,7 @@ mod counts;
 mod engines;
 mod filesystems;
 mod formats;
+mod importing;
 mod lifecycle;
 mod loader;
 mod models;

@@ -43,7 +43,9 @@ def model(buffers: list[schema.BufferT]) -> bytes:
     root = schema.ModelT(
         version=3,
         operatorCodes=[schema.OperatorCodeT(deprecatedBuiltinCode=code, builtinCode=code)],
-        subgraphs=[schema.SubGraphT(tensors=tensors, inputs=[3], outputs=[4], operators=[operator])],
+        subgraphs=[
+            schema.SubGraphT(tensors=tensors, inputs=[3], outputs=[4], operators=[operator])
+        ],
         buffers=[schema.BufferT(), *buffers],
     )
     builder = flatbuffers.Builder()

@@ -10,6 +10,7 @@ mod analysis;
 #[cfg(target_os = "linux")]
 mod capture;
 mod cli;
+mod import;
 mod options;
 mod output;
 mod package;

@@ -73,7 +73,10 @@ pub fn cannot_write(path: &Path) -> String {
 }
 
 fn open(path: &Path) -> Result<(File, Destination)> {
-    let stream = |stream: File| Ok((tempfile::tempfile()?, Destination::Stream(stream)));
+    let stream = |stream: File| {
+ // Android has no /tmp.
+ let draft = tempfile::tempfile().or_else(|_| tempfile::tempfile_in("."))?;
+ Ok((draft, Destination::Stream(stream))) };
     if path == Path::new("-") || path == Path::new("/dev/stdout") {
         return stream(io::stdout().as_fd().try_clone_to_owned()?.into());
     }

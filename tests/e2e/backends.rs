@@ -71,6 +71,13 @@ fn they_agree_on_one_run() {
 }
 
 #[test]
+fn polling_tells_readahead_from_a_scan() {
+    let actions = "open:model map phase:scattered scatter:40:1 evict phase:forward scan:0:64";
+    let report = Scratch::with_model(64).trace("--backend proc --cold --model model", actions);
+    assert_eq!(["scattered", "forward"].map(|name| &report.phase(name)["pattern"]), ["random", "sequential"]);
+}
+
+#[test]
 fn an_ordinary_user_gets_perf_and_is_told_what_is_missing() {
     let scratch = Scratch::with_model(32);
     std::os::unix::fs::chown(scratch.path("model"), Some(NOBODY), None).unwrap();

@@ -7,6 +7,8 @@ mod counts;
 mod devices;
 mod engines;
 mod filesystems;
+mod formats;
+mod importing;
 #[cfg(feature = "guest")]
 mod guest;
 mod lifecycle;

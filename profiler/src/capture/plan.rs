@@ -112,8 +112,8 @@ impl Plan {
 pub fn system() -> Result<System> {
     let names = nix::sys::utsname::uname()?;
     Ok(System {
-        kernel: names.release().to_string_lossy().into(),
-        arch: names.machine().to_string_lossy().into(),
+        kernel: Some(names.release().to_string_lossy().into()),
+        arch: Some(names.machine().to_string_lossy().into()),
         page_size: procfs::page_size(),
     })
 }

@@ -31,8 +31,9 @@ pub fn run(args: &Args) -> Result<()> {
     }
     let system = &found.system;
     let user = if found.root { "root".to_owned() } else { format!("user {}", found.uid) };
-    let (kernel, page_size) = (printable(&system.kernel), Bytes(system.page_size));
-    writeln!(out, "Linux {kernel} {}, {page_size} pages, running as {user}\n", system.arch)?;
+    let [kernel, arch] = [&system.kernel, &system.arch].map(|name| printable(name.as_deref().unwrap_or_default()));
+let page_size = Bytes(system.page_size);
+    writeln!(out, "Linux {kernel} {arch}, {page_size} pages, running as {user}\n")?;
     for capability in &found.capabilities {
         let answer = if capability.available { "yes" } else { "no" };
         writeln!(out, "{answer:<4} {:<18} {}", capability.id, capability.gives)?;

@@ -2,6 +2,7 @@
 
 #[cfg(target_os = "linux")]
 mod demo;
+mod import;
 #[cfg(target_os = "linux")]
 mod doctor;
 #[cfg(target_os = "linux")]
@@ -36,6 +37,7 @@ enum Command {
     Doctor(doctor::Args),
     #[cfg(target_os = "linux")]
     Mark(mark::Args),
+    Import(import::Args),
     #[cfg(target_os = "linux")]
     #[command(name = crate::remote::AGENT_COMMAND, hide = true)]
     Agent,
@@ -83,6 +85,7 @@ pub fn main() -> ExitCode {
         Command::Doctor(args) => doctor::run(&args),
         #[cfg(target_os = "linux")]
         Command::Mark(args) => mark::run(&args),
+        Command::Import(args) => import::run(args),
         #[cfg(target_os = "linux")]
         Command::Agent => crate::remote::agent::serve(),
         #[cfg(not(target_os = "linux"))]

@@ -118,6 +118,10 @@ impl Session {
             root_end: None,
         };
         session.describe_sampling();
+        if session.backend.page_cache_events().is_none() {
+            // A poll finds a fault's pages after the fault, so the two cannot be matched.
+            session.recorder.fact(Fact::WholeRequests);
+        }
         if session.backend.kind() == BackendKind::Proc {
             session.recorder.unmeasured(
                 &FAULT_KEYS,

@@ -4,8 +4,10 @@ mod bench_loader;
 mod checks;
 mod ebpf;
 mod models;
+mod record;
 mod toolchain;
 mod tools;
+mod workbench;
 
 use clap::Parser;
 use xshell::Shell;
@@ -24,6 +26,8 @@ enum Task {
     DiffusersReference,
     /// Compare the loader's decode speed with llama.cpp's
     BenchLoader(bench_loader::Args),
+    /// Record whichever of the traces in traces/ is missing
+    Record,
 }
 
 fn main() -> anyhow::Result<()> {
@@ -36,5 +40,6 @@ fn main() -> anyhow::Result<()> {
         Task::Models(args) => models::run(&args),
         Task::DiffusersReference => models::redraw_reference(),
         Task::BenchLoader(args) => bench_loader::run(&args),
+        Task::Record => record::run(),
     }
 }

@@ -1,0 +1,129 @@
+//! Real recordings from `traces/`, replayed without a kernel, a model or privileges.
+
+use std::{fs, process::Command};
+
+use serde_json::Value;
+
+const TRACES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../traces");
+/// These grow with the model or the run, so a snapshot keeps one entry of each.
+const LONG_LISTS: [&str; 5] = ["tensors", "files", "spans", "steps", "latency_histogram"];
+
+fn report(name: &str, format: &str) -> String {
+    let output = Command::new(env!("CARGO_BIN_EXE_faultscope"))
+        .args(["report", &format!("{TRACES}/{name}.trace"), "--format", format])
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+fn json(name: &str) -> Value {
+    serde_json::from_str(&report(name, "json")).unwrap()
+}
+
+fn trace_names() -> Vec<String> {
+    let files = fs::read_dir(TRACES).unwrap().map(|entry| entry.unwrap().file_name());
+    let names = files.filter_map(|file| Some(file.to_str()?.strip_suffix(".trace")?.to_owned()));
+    let names: Vec<_> = names.collect();
+    assert!(!names.is_empty());
+    names
+}
+
+fn shorten(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(shorten),
+        Value::Object(object) => {
+            for key in LONG_LISTS {
+                if let Some(Value::Array(items)) = object.get_mut(key) {
+                    items.truncate(1);
+                }
+            }
+            object.values_mut().for_each(shorten);
+        }
+        _ => {}
+    }
+}
+
+fn phase<'a>(report: &'a Value, name: &str) -> &'a Value {
+    report["phases"].as_array().unwrap().iter().find(|phase| phase["name"] == name).unwrap()
+}
+
+fn number(value: &Value) -> f64 {
+    value.as_f64().unwrap()
+}
+
+/// The size of the tensors whose names contain `part`.
+fn tensor_bytes(report: &Value, part: &str) -> f64 {
+    let tensors = report["total"]["tensors"].as_array().unwrap().iter();
+    let named = tensors.filter(|tensor| tensor["name"].as_str().unwrap().contains(part));
+    named.map(|tensor| number(&tensor["size_bytes"])).sum()
+}
+
+#[track_caller]
+fn assert_within(percent: f64, value: &Value, expected: f64) {
+    let error = (number(value) - expected).abs();
+    assert!(error <= expected * percent / 100.0, "{value} is not within {percent}% of {expected}");
+}
+
+#[test]
+fn reports_match_their_snapshots() {
+    for name in trace_names() {
+        let mut json = json(&name);
+        shorten(&mut json["phases"]);
+        shorten(&mut json["total"]);
+        json.sort_all_objects();
+        insta::with_settings!({
+            snapshot_path => TRACES,
+            prepend_module_to_snapshot => false,
+            omit_expression => true,
+        }, {
+            insta::assert_snapshot!(format!("{name}.table"), report(&name, "table"));
+            insta::assert_snapshot!(format!("{name}.json"), format!("{json:#}"));
+        });
+    }
+}
+
+#[test]
+fn short_of_memory_each_token_reads_the_model_again() {
+    let report = json("llama-limited");
+    let (decode, total) = (phase(&report, "decode"), &report["total"]);
+    assert_eq!((&decode["pattern"], &decode["tokens"]), (&"loop".into(), &15.into()));
+    assert_within(5.0, &decode["reloaded_bytes"], 15.0 * tensor_bytes(&report, ""));
+    assert_within(0.1, &total["loaded_bytes"], number(&total["rusage"]["read_bytes"]));
+    assert_eq!(total["major_faults"], total["rusage"]["major_faults"]);
+}
+
+#[test]
+fn a_warm_run_uses_every_tensor_and_loads_none() {
+    let report = json("llama-warm");
+    assert_eq!(report["total"]["loaded_bytes"], 0);
+    assert_eq!(phase(&report, "decode")["pattern"], "resident");
+    assert_within(0.1, &phase(&report, "decode")["working_set_bytes"], tensor_bytes(&report, ""));
+}
+
+#[test]
+fn a_model_that_is_read_has_no_working_set_after_loading() {
+    let report = json("whisper-cpp");
+    assert_eq!(report["files"][0]["access"], "read");
+    assert_eq!(phase(&report, "load")["loaded_bytes"], report["files"][0]["size_bytes"]);
+    assert!(phase(&report, "decode")["working_set_bytes"].is_null());
+    assert!(phase(&report, "decode")["unmeasured"]["working_set_bytes"].is_string());
+}
+
+#[test]
+fn each_of_the_loaders_phases_uses_its_own_part_of_the_model() {
+    for (trace, name, parts) in [
+        ("loader-text", "decode", &[""][..]),
+        ("loader-vision", "image-encode", &["vision_model", "connector"]),
+        ("loader-audio", "audio-encode", &["model.encoder."]),
+        ("loader-audio", "decode", &["model.decoder."]),
+    ] {
+        let report = json(trace);
+        let needed = parts.iter().map(|part| tensor_bytes(&report, part)).sum();
+        assert_within(2.0, &phase(&report, name)["working_set_bytes"], needed);
+    }
+    let report = json("loader-image");
+    let (denoise, unet) = (phase(&report, "denoise"), &report["files"][1]);
+    assert_eq!(denoise["steps"], 4);
+    assert_within(2.0, &denoise["working_set_bytes"], number(&unet["size_bytes"]));
+}

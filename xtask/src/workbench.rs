@@ -1,0 +1,65 @@
+//! A folder of private copies of the test models, in which commands are traced by short names.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use xshell::{Cmd, Shell, cmd};
+
+use crate::{toolchain, tools};
+
+pub struct Workbench {
+    sh: Shell,
+}
+
+impl Workbench {
+    /// faultscope and the engines are found through `PATH`, so no trace names where they are.
+    pub fn open(folder: &Path) -> Result<Self> {
+        let sh = Shell::new()?;
+        sh.change_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."));
+        let faultscope = tools::release_binary(&sh)?;
+        sh.change_dir(sh.create_dir(folder)?);
+        let mut workbench = Self { sh };
+        workbench.add_programs(&tools::cache_dir()?.join("engines/bin"))?;
+        workbench.add_programs(faultscope.parent().context("faultscope is in no folder")?)?;
+        Ok(workbench)
+    }
+
+    pub fn add_programs(&mut self, folder: &Path) -> Result<()> {
+        let path = self.sh.var_os("PATH").unwrap_or_default();
+        let folders = [folder.to_owned()].into_iter().chain(std::env::split_paths(&path));
+        self.sh.set_var("PATH", std::env::join_paths(folders)?);
+        Ok(())
+    }
+
+    /// `faultscope trace OPTIONS -o TRACE -- COMMAND`, as root. The command's models are copied in.
+    pub fn trace(&self, options: &str, trace: &Path, command: &str) -> Result<Cmd<'_>> {
+        let words = words_of(command)?;
+        for word in &words {
+            self.copy_if_model(word)?;
+        }
+        let (sh, options) = (&self.sh, options.split_whitespace());
+        let (sudo, path) = (toolchain::sudo(sh)?, sh.var("PATH")?);
+        let faultscope = cmd!(sh, "env {sudo...} env PATH={path} faultscope trace {options...}");
+        Ok(faultscope.arg("-o").arg(trace).arg("--").args(words).quiet())
+    }
+
+    /// A link would share its cached pages with every other user of the model.
+    fn copy_if_model(&self, name: &str) -> Result<()> {
+        let original = tools::cache_dir()?.join("models").join(name);
+        let copy = self.sh.current_dir().join(name);
+        if !original.exists() || copy.exists() {
+            return Ok(());
+        }
+        let (sh, partial) = (&self.sh, copy.with_added_extension("partial"));
+        sh.remove_path(&partial)?;
+        cmd!(sh, "cp -R {original} {partial}").quiet().run()?;
+        // Otherwise the first run would share the disk with the copy's write-back.
+        cmd!(sh, "find {partial} -type f -exec sync '{}' +").quiet().run()?;
+        Ok(fs::rename(partial, copy)?)
+    }
+}
+
+fn words_of(command: &str) -> Result<Vec<String>> {
+    shlex::split(command).with_context(|| format!("bad quoting in {command}"))
+}

@@ -74,9 +74,10 @@ pub fn cannot_write(path: &Path) -> String {
 
 fn open(path: &Path) -> Result<(File, Destination)> {
     let stream = |stream: File| {
- // Android has no /tmp.
- let draft = tempfile::tempfile().or_else(|_| tempfile::tempfile_in("."))?;
- Ok((draft, Destination::Stream(stream))) };
+        // Android has no /tmp.
+        let draft = tempfile::tempfile().or_else(|_| tempfile::tempfile_in("."))?;
+        Ok((draft, Destination::Stream(stream)))
+    };
     if path == Path::new("-") || path == Path::new("/dev/stdout") {
         return stream(io::stdout().as_fd().try_clone_to_owned()?.into());
     }

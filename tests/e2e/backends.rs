@@ -74,7 +74,10 @@ fn they_agree_on_one_run() {
 fn polling_tells_readahead_from_a_scan() {
     let actions = "open:model map phase:scattered scatter:40:1 evict phase:forward scan:0:64";
     let report = Scratch::with_model(64).trace("--backend proc --cold --model model", actions);
-    assert_eq!(["scattered", "forward"].map(|name| &report.phase(name)["pattern"]), ["random", "sequential"]);
+    assert_eq!(
+        ["scattered", "forward"].map(|name| &report.phase(name)["pattern"]),
+        ["random", "sequential"]
+    );
 }
 
 #[test]

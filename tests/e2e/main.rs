@@ -8,9 +8,9 @@ mod devices;
 mod engines;
 mod filesystems;
 mod formats;
-mod importing;
 #[cfg(feature = "guest")]
 mod guest;
+mod importing;
 mod lifecycle;
 mod loader;
 mod models;

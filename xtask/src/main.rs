@@ -7,9 +7,11 @@ mod debian;
 mod dist;
 mod ebpf;
 mod models;
+mod record;
 mod toolchain;
 mod tools;
 mod vm;
+mod workbench;
 
 use clap::Parser;
 use xshell::Shell;
@@ -34,6 +36,8 @@ enum Task {
     ExecutorchFixtures,
     /// Compare the loader's decode speed with llama.cpp's
     BenchLoader(bench_loader::Args),
+    /// Record whichever of the traces in traces/ is missing
+    Record,
 }
 
 fn main() -> anyhow::Result<()> {
@@ -49,5 +53,6 @@ fn main() -> anyhow::Result<()> {
         Task::DiffusersReference => models::redraw_reference(),
         Task::ExecutorchFixtures => models::export_executorch(&sh),
         Task::BenchLoader(args) => bench_loader::run(&args),
+        Task::Record => record::run(),
     }
 }

@@ -2,9 +2,9 @@
 
 #[cfg(target_os = "linux")]
 mod demo;
-mod import;
 #[cfg(target_os = "linux")]
 mod doctor;
+mod import;
 #[cfg(target_os = "linux")]
 mod mark;
 mod report;

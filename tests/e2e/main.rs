@@ -12,6 +12,7 @@ mod formats;
 mod guest;
 mod importing;
 mod lifecycle;
+mod linking;
 mod loader;
 mod models;
 mod patterns;

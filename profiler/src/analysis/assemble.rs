@@ -2,7 +2,7 @@
 
 use super::{
     Access, FaultsWithoutEvent, File, Phase, Report, SCHEMA_VERSION, System, Total, Unmeasured,
-    ledger::{Books, FileUse},
+    books::{Books, FileUse},
     outline::{Model, Outline},
     rows::Rows,
 };

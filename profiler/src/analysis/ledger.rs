@@ -8,59 +8,17 @@ use std::{
 use rangemap::RangeSet;
 
 use super::{
-    latency::Buckets,
+    books::{Books, FileBook, FileUse, PhaseBook, SpanBook},
     layout::length,
     outline::Outline,
     page_set::PageSet,
     scan::{Run, RunFinder},
     stall::StallClock,
-    tally::{Sums, Tally},
+    tally::Sums,
     timeline::overlap,
     working_set::Evidence,
 };
 use crate::trace::{Event, Extent, Fact, Fault, Sample, SampleKind, Wait, WaitKind, What};
-
-/// The sums of a whole trace.
-pub struct Books {
-    pub phases: Vec<PhaseBook>,
-    pub spans: Vec<SpanBook>,
-    pub files: Vec<FileUse>,
-    pub populating_calls: u64,
-    pub end_ns: u64,
-}
-
-#[derive(Default)]
-pub struct PhaseBook {
-    /// By model index; only those with events.
-    pub files: BTreeMap<usize, FileBook>,
-    pub buckets: Buckets,
-    pub other_major: u64,
-    pub other_minor: u64,
-    pub held_ns: u64,
-}
-
-pub struct FileBook {
-    pub whole: Tally,
-    pub regions: Vec<Tally>,
-    pub loaded: PageSet,
-}
-
-pub struct SpanBook {
-    phase: usize,
-    pub steps: Vec<Sums>,
-    /// By model index; only those with events or samples.
-    pub evidence: BTreeMap<usize, Evidence>,
-    pub has_boundary_sample: bool,
-}
-
-#[derive(Clone, Default)]
-pub struct FileUse {
-    pub read_bytes: u64,
-    pub direct_bytes: u64,
-    pub first_read_span: Option<usize>,
-    /// Distinct bytes that were seen in the page cache.
-    pub held_bytes: u64,
-}
 
 /// What is followed from span to span for one file.
 struct History {
@@ -392,18 +350,5 @@ impl<'a> Ledger<'a> {
     fn evidence(&mut self, span: usize, model: usize) -> &mut Evidence {
         let page_size = self.outline.page_size();
         self.books.spans[span].evidence.entry(model).or_insert_with(|| Evidence::new(page_size))
-    }
-}
-
-impl FileBook {
-    pub fn new(outline: &Outline, model: usize) -> Self {
-        let regions = vec![Tally::default(); outline.models[model].layout.regions.len()];
-        Self { whole: Tally::default(), regions, loaded: PageSet::new(outline.page_size()) }
-    }
-
-    pub fn merge(&mut self, other: &Self) {
-        self.whole.merge(&other.whole);
-        self.regions.iter_mut().zip(&other.regions).for_each(|(mine, theirs)| mine.merge(theirs));
-        self.loaded |= &other.loaded;
     }
 }

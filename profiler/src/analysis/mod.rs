@@ -4,6 +4,7 @@
 //! every event to a phase, a step, a file and a tensor.
 
 mod assemble;
+mod books;
 #[cfg(test)]
 pub mod constructed;
 mod latency;

@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use super::{
     Counts, FileRow, Measures, Row, Span, Step, TensorRow, Unmeasured,
+    books::{Books, FileBook, PhaseBook},
     latency::Buckets,
     layout::length,
-    ledger::{Books, FileBook, PhaseBook},
     outline::Outline,
     scan,
     tally::{Sums, Tally},

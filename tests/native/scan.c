@@ -1,0 +1,13 @@
+/* Maps the file named by its argument, touches the first 4 MiB, and unmaps it. */
+#include <fcntl.h>
+#include <stddef.h>
+#include <sys/mman.h>
+
+int main(int count, char **arguments) {
+    const size_t mapped = 16 << 20, touched = 4 << 20;
+    char *model = mmap(NULL, mapped, PROT_READ, MAP_SHARED, open(arguments[count - 1], O_RDONLY), 0);
+    for (size_t offset = 0; offset < touched; offset += 4096) {
+        (void)*(volatile char *)(model + offset);
+    }
+    return munmap(model, mapped);
+}

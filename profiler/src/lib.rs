@@ -8,6 +8,7 @@ mod analysis;
 mod capture;
 mod cli;
 mod import;
+mod options;
 mod output;
 mod report;
 mod terminal;

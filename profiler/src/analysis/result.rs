@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde::Serialize;
 
-use crate::trace::Rusage;
+use crate::trace::{KernelCounts, Rusage};
 
 pub const SCHEMA_VERSION: u32 = 1;
 
@@ -122,6 +122,7 @@ pub struct Row {
     pub measures: Measures,
     pub other_major_faults: Option<u64>,
     pub other_minor_faults: Option<u64>,
+    pub kernel_counts: Option<KernelCounts>,
     pub latency_histogram: Option<Vec<LatencyBucket>>,
     pub files: Vec<FileRow>,
     pub tensors: Vec<TensorRow>,

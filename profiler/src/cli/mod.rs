@@ -1,6 +1,7 @@
 //! The command line: one file a subcommand, which parses, calls and prints.
 
 mod demo;
+mod doctor;
 mod import;
 mod mark;
 mod report;
@@ -28,6 +29,7 @@ enum Command {
     Report(report::Args),
     Demo(demo::Args),
     Run(faultscope_workloads::RunArgs),
+    Doctor(doctor::Args),
     Mark(mark::Args),
     Import(import::Args),
 }
@@ -52,6 +54,7 @@ pub fn main() -> ExitCode {
         Command::Report(args) => report::run(&args),
         Command::Demo(args) => demo::run(&args),
         Command::Run(args) => faultscope_workloads::run(&args),
+        Command::Doctor(args) => doctor::run(&args),
         Command::Mark(args) => mark::run(&args),
         Command::Import(args) => import::run(args),
     };

@@ -1,21 +1,31 @@
 //! Models that lie inside an APK, or in a file without a header of its own.
 
-use std::{env, fs, path::Path};
+use std::{env, fs, io::Write, path::Path};
 
 use crate::support::*;
+
+/// Before a second entry's data lie two headers and a data descriptor, besides the names.
+const ZIP_FRAMING_BYTES: usize = 2 * 30 + 16;
+
+fn write_zip(path: &Path, entries: &[(&str, &[u8])]) {
+    let mut archive = rawzip::ZipArchiveWriter::new(fs::File::create(path).unwrap());
+    for &(name, data) in entries {
+        let (mut entry, config) = archive.new_file(name).start().unwrap();
+        let mut writer = config.wrap(&mut entry);
+        writer.write_all(data).unwrap();
+        let (_, descriptor) = writer.finish().unwrap();
+        entry.finish(descriptor).unwrap();
+    }
+    archive.finish().unwrap().sync_all().unwrap();
+}
 
 #[test]
 fn faults_in_a_mapped_apk_land_on_their_tensor() {
     let scratch = Scratch::with_model(8);
-    fs::write(scratch.path("manifest"), "compressed ".repeat(100)).unwrap();
-    run(scratch.command("zip").args(words("-qX app.apk manifest")));
     // As zipalign does, this pads the entry before the model, whose data then begins at 2 MiB.
-    let zipped = fs::read(scratch.path("app.apk")).unwrap();
-    let entries_end = zipped.windows(4).position(|magic| magic == b"PK\x01\x02").unwrap();
-    let headers = 30 + "padding".len() + 30 + "model".len();
-    fs::write(scratch.path("padding"), vec![1; 2 * MIB as usize - entries_end - headers]).unwrap();
-    run(scratch.command("zip").args(words("-qX0 app.apk padding model")));
-    fs::File::open(scratch.path("app.apk")).unwrap().sync_all().unwrap();
+    let padding = vec![1; 2 * MIB as usize - ZIP_FRAMING_BYTES - "padding".len() - "model".len()];
+    let model = fs::read(scratch.path("model")).unwrap();
+    write_zip(&scratch.path("app.apk"), &[("padding", &padding), ("model", &model)]);
 
     let actions = "open:app.apk map-at:2:8 no-readahead scan:3:1";
     let report = scratch.trace("--memory-limit 1G", actions);

@@ -12,7 +12,6 @@ const TEST_PROGRAMS: &[(&str, &str)] = &[
     ("espeak-ng", "espeak-ng"),
     ("mkfs.btrfs", "btrfs-progs"),
     ("setpriv", "util-linux"),
-    ("zip", "zip"),
 ];
 
 #[derive(clap::Args)]

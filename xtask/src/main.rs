@@ -5,6 +5,7 @@ mod checks;
 mod ebpf;
 mod models;
 mod record;
+mod study;
 mod toolchain;
 mod tools;
 mod workbench;
@@ -28,6 +29,8 @@ enum Task {
     BenchLoader(bench_loader::Args),
     /// Record whichever of the traces in traces/ is missing
     Record,
+    /// Trace four workloads at several memory limits, and rewrite the figures of docs/study.md
+    Study(study::Args),
 }
 
 fn main() -> anyhow::Result<()> {
@@ -41,5 +44,6 @@ fn main() -> anyhow::Result<()> {
         Task::DiffusersReference => models::redraw_reference(),
         Task::BenchLoader(args) => bench_loader::run(&args),
         Task::Record => record::run(),
+        Task::Study(args) => study::run(&args),
     }
 }

@@ -44,6 +44,18 @@ impl Workbench {
         Ok(faultscope.arg("-o").arg(trace).arg("--").args(words).quiet())
     }
 
+    /// Writes a trace's report as JSON.
+    pub fn report(&self, trace: &Path, json: &Path) -> Result<()> {
+        Ok(cmd!(self.sh, "env faultscope report {trace} --format json -o {json}").quiet().run()?)
+    }
+
+    /// Reads the command's models into the page cache.
+    pub fn cache_models(&self, command: &str) -> Result<()> {
+        let models = words_of(command)?.into_iter().filter(|word| self.sh.path_exists(word));
+        let read = cmd!(self.sh, "find {models...} -type f -exec cat '{}' +");
+        Ok(read.quiet().ignore_stdout().run()?)
+    }
+
     /// A link would share its cached pages with every other user of the model.
     fn copy_if_model(&self, name: &str) -> Result<()> {
         let original = tools::cache_dir()?.join("models").join(name);

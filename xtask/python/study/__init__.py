@@ -1,0 +1,1 @@
+"""Turns the study's reports into the tables and plots of its page."""

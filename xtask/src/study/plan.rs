@@ -1,0 +1,124 @@
+//! Which runs the study makes.
+
+use std::fmt;
+
+const TEXT: &str = "-p 'Once upon a time' -n 8 --ignore-eos -t 2";
+const VISION: &str = "--image shape.png -p 'What is this?' -n 8 --ignore-eos -t 2";
+const IMAGE: &str = "-m sd15-seeded -p 'a lighthouse' --steps 3 -t 2";
+const LLAMA: &str = "-c 512 --temp 0";
+
+/// The first run also caches the engine's libraries, so that no limit is charged for them.
+const EVERY_CONDITION: &[Condition] = &[
+    Condition::Cold,
+    Condition::Warm,
+    Condition::Limit(150),
+    Condition::Limit(100),
+    Condition::Limit(75),
+    Condition::Limit(50),
+];
+/// For the slower engines.
+const FEW_CONDITIONS: &[Condition] = &[Condition::Cold, Condition::Limit(75)];
+/// The loader's text is cheap enough to repeat, so it carries the claims that rest on time.
+const TEXT_ROUNDS: u32 = 3;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Condition {
+    Cold,
+    Warm,
+    /// Cold, with this percentage of the model files' size as all the memory there is.
+    Limit(u32),
+}
+
+#[derive(Clone)]
+pub struct Run {
+    pub task: &'static str,
+    pub engine: &'static str,
+    /// How the engine is told to get its weights.
+    pub interface: &'static str,
+    pub command: String,
+    pub condition: Condition,
+    pub round: u32,
+}
+
+/// Rounds are outermost, so that a cell's repeats meet different noise.
+pub fn runs() -> Vec<Run> {
+    let mut runs = Vec::new();
+    for round in 1..=TEXT_ROUNDS {
+        for (task, engine, interface, command) in commands() {
+            let conditions = match (engine, task) {
+                ("loader", _) | (_, "text") => EVERY_CONDITION,
+                // conda-forge's build takes minutes to encode the picture.
+                (_, "vision") => &[Condition::Cold],
+                _ => FEW_CONDITIONS,
+            };
+            if round == 1 || (task, engine) == ("text", "loader") {
+                runs.extend(conditions.iter().map(|&condition| Run {
+                    task,
+                    engine,
+                    interface,
+                    command: command.clone(),
+                    condition,
+                    round,
+                }));
+            }
+        }
+    }
+    runs
+}
+
+/// Task, engine, interface and command.
+fn commands() -> Vec<(&'static str, &'static str, &'static str, String)> {
+    let workloads = [
+        ("text", format!("-m smollm2-360m-f16.gguf {TEXT}")),
+        ("vision", format!("-m smolvlm-256m {VISION}")),
+        ("audio", "-m whisper-small --audio speech.wav --language en -t 2".to_owned()),
+        ("image", format!("{IMAGE} --size 64")),
+    ];
+    let loader = workloads.iter().flat_map(|(task, options)| {
+        ["mmap", "read"].map(|interface| {
+            let command = format!("faultscope run {task} {options} --load {interface}");
+            (*task, "loader", interface, command)
+        })
+    });
+    let llama = format!("llama-completion -m smollm2-360m-f16.gguf {TEXT} {LLAMA} -no-cnv");
+    let mtmd = "llama-mtmd-cli -m smolvlm-256m-f16.gguf --mmproj smolvlm-256m-mmproj.gguf";
+    // Encoding 2.5 s of sound, not 30, uses the same weights and takes a twelfth of the time.
+    let whisper = "whisper-cli -m whisper-small.bin -f speech.wav -t 2 -bs 1 -nt -nf -ac 128";
+    let diffusion = format!("sd-cli {IMAGE} -W 64 -H 64");
+    let engines = [
+        ("text", "llama.cpp", "mmap", llama.clone()),
+        ("text", "llama.cpp", "read", format!("{llama} --no-mmap")),
+        ("vision", "llama.cpp", "mmap", format!("{mtmd} {VISION} {LLAMA}")),
+        ("audio", "whisper.cpp", "read", whisper.to_owned()),
+        ("image", "stable-diffusion.cpp", "mmap", format!("{diffusion} --mmap")),
+        ("image", "stable-diffusion.cpp", "read", diffusion),
+    ];
+    loader.chain(engines).collect()
+}
+
+impl Run {
+    pub fn name(&self) -> String {
+        let Self { task, engine, interface, condition, round, .. } = self;
+        format!("{task}-{engine}-{interface}-{condition}-{round}")
+    }
+}
+
+impl Condition {
+    pub fn trace_options(self) -> String {
+        match self {
+            Self::Cold => "--cold".to_owned(),
+            Self::Warm => String::new(),
+            Self::Limit(_) => format!("--cold --memory-limit {self}"),
+        }
+    }
+}
+
+impl fmt::Display for Condition {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Cold => f.write_str("cold"),
+            Self::Warm => f.write_str("warm"),
+            Self::Limit(percent) => write!(f, "{percent}%"),
+        }
+    }
+}

@@ -8,6 +8,7 @@ mod dist;
 mod ebpf;
 mod models;
 mod record;
+mod study;
 mod toolchain;
 mod tools;
 mod vm;
@@ -38,6 +39,8 @@ enum Task {
     BenchLoader(bench_loader::Args),
     /// Record whichever of the traces in traces/ is missing
     Record,
+    /// Trace four workloads at several memory limits, and rewrite the figures of docs/study.md
+    Study(study::Args),
 }
 
 fn main() -> anyhow::Result<()> {
@@ -54,5 +57,6 @@ fn main() -> anyhow::Result<()> {
         Task::ExecutorchFixtures => models::export_executorch(&sh),
         Task::BenchLoader(args) => bench_loader::run(&args),
         Task::Record => record::run(),
+        Task::Study(args) => study::run(&args),
     }
 }

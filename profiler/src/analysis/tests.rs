@@ -105,13 +105,25 @@ fn the_working_set_says_how_far_it_can_be_trusted() {
 #[test]
 fn an_upper_bound_never_passes_for_a_lower_one() {
     let mut run = Run::with_file(64 * MIB);
-    run.map().evict(0..32 * MIB).boundary_sample(MIB, 32 * MIB..64 * MIB).phase("cut");
+    run.map()
+        .evict(0..32 * MIB)
+        .insert(32 * MIB..33 * MIB)
+        .boundary_sample(MIB, 32 * MIB..64 * MIB)
+        .phase("cut");
     let report = run.report();
     assert_eq!(
         working_set(phase(&report, "startup")),
         (64 * MIB, "mapped-or-loaded", Bound::Upper)
     );
     assert_eq!(working_set(&report.total.row), (MIB, "referenced", Bound::Lower));
+}
+
+#[test]
+fn the_eviction_of_an_earlier_phases_pages_does_not_make_them_used() {
+    let mut run = Run::with_file(64 * MIB);
+    run.map().boundary_sample(64 * MIB, 0..64 * MIB).phase("later");
+    run.evict(0..32 * MIB).boundary_sample(MIB, 32 * MIB..64 * MIB);
+    assert_eq!(working_set(phase(&run.report(), "later")), (MIB, "referenced", Bound::Lower));
 }
 
 #[test]

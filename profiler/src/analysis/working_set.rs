@@ -23,13 +23,21 @@ pub struct Estimate {
     pub method: WorkingSetMethod,
     /// What to give instead where only a lower bound will do.
     floor_bytes: u64,
+    /// Likewise for an upper bound; `None` when there is none.
+    ceiling_bytes: Option<u64>,
 }
 
 impl Estimate {
     pub const NOTHING: Self = Self::new(0, REFERENCED, Bound::Exact);
 
     const fn new(bytes: u64, method: &'static str, bound: Bound) -> Self {
-        Self { bytes, method: WorkingSetMethod { method, bound }, floor_bytes: bytes }
+        let ceiling_bytes = if matches!(bound, Bound::Lower) { None } else { Some(bytes) };
+        Self {
+            bytes,
+            method: WorkingSetMethod { method, bound },
+            floor_bytes: bytes,
+            ceiling_bytes,
+        }
     }
 
     fn with_part_missing(self) -> Self {
@@ -48,11 +56,23 @@ impl Estimate {
 
     /// Of two sets with no byte in common. The larger names the method.
     pub fn plus(self, other: Self) -> Self {
+        let floor_bytes = self.floor_bytes + other.floor_bytes;
+        let ceiling_bytes = self.ceiling_bytes.zip(other.ceiling_bytes).map(|(a, b)| a + b);
         let larger = if other.bytes > self.bytes { other } else { self };
         let bound = self.method.bound.max(other.method.bound);
-        let sum = Self::new(self.bytes + other.bytes, larger.method.method, bound);
-        let sum = Self { floor_bytes: self.floor_bytes + other.floor_bytes, ..sum };
-        if bound == Bound::Lower { sum.with_part_missing() } else { sum }
+        let sum = Self {
+            floor_bytes,
+            ..Self::new(self.bytes + other.bytes, larger.method.method, bound)
+        };
+        // Under pressure a floor is far too low, so the ceiling says more.
+        let is_pressed = [self, other].iter().any(|part| part.method.method == MAPPED_OR_LOADED);
+        match ceiling_bytes {
+            _ if bound != Bound::Lower => sum,
+            Some(bytes) if is_pressed => {
+                Self { floor_bytes, ..Self::new(bytes, MAPPED_OR_LOADED, Bound::Upper) }
+            }
+            _ => Self { ceiling_bytes, ..sum.with_part_missing() },
+        }
     }
 }
 
@@ -95,6 +115,10 @@ impl Evidence {
     pub fn estimate(&self, file_size: u64) -> Estimate {
         let mut estimate = if !self.is_of_mapping() {
             Estimate::new(self.read.iter().map(length).sum(), READ, Bound::Exact)
+        } else if self.is_under_pressure() && self.faulted.bytes() + self.inserted.bytes() == 0 {
+            // Nothing that was evicted was wanted back: most likely it is an earlier phase's.
+            let lower = self.by_accessed_bits().with_part_missing();
+            Estimate { ceiling_bytes: Some(self.superset().bytes().min(file_size)), ..lower }
         } else if self.is_under_pressure() {
             let upper = Estimate::new(self.superset().bytes(), MAPPED_OR_LOADED, Bound::Upper);
             Estimate { floor_bytes: self.by_accessed_bits().bytes, ..upper }
@@ -168,7 +192,7 @@ impl Evidence {
 /// The working set of several spans in one file.
 pub fn merge(spans: &[&Evidence], file_size: u64) -> Estimate {
     let used: Vec<_> = (spans.iter().map(|&span| (span, span.estimate(file_size))))
-        .filter(|(_, estimate)| estimate.bytes > 0)
+        .filter(|(_, estimate)| estimate.bytes > 0 || estimate.ceiling_bytes > Some(0))
         .collect();
     let Some(&(span, largest)) = used.iter().max_by_key(|(_, estimate)| estimate.bytes) else {
         return Estimate::NOTHING;

@@ -84,9 +84,12 @@ fn an_ftrace_capture_agrees_with_a_live_trace() {
         );
         run(&mut scratch.faultscope(&import));
         let imported = scratch.replay("imported.trace");
-        for key in ["loaded_bytes", "reloaded_bytes", "evicted_bytes", "pattern"] {
+        for key in ["loaded_bytes", "reloaded_bytes", "pattern"] {
             assert_eq!(imported.total()[key], live.total()[key], "{key} of {actions}");
         }
+        // ftrace's text does not show that an event was enabled if it never fired.
+        let evicted = Some(number(&live.total()["evicted_bytes"])).filter(|&bytes| bytes > 0);
+        assert_eq!(imported.total()["evicted_bytes"].as_u64(), evicted);
         assert_eq!(imported.total()["pattern"], pattern);
         assert!(imported.total()["major_faults"].is_null());
     }

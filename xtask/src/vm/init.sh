@@ -1,5 +1,5 @@
 #!/bin/busybox sh
-# The guest's first process. Any failure ends it, which powers the guest off without the last line.
+# The guest's first process. Any failure ends it, and so the guest, without the last line.
 set -eu
 /bin/busybox --install -s /bin
 export PATH=/bin
@@ -35,6 +35,10 @@ for backend in ebpf perf; do
     # shellcheck disable=SC2086
     FAULTSCOPE_TEST_BACKEND=$backend tests ${filter:-counts:: patterns:: working_set:: recipes_follow killed_for_memory}
 done
-[ -n "$filter" ] || tests backends:: guest::
+if [ -z "$filter" ]; then
+    tests they_agree guest:: --skip the_demo
+    # Emulated inference is slow, so one kernel has these.
+    [ "$AS_USER" = false ] || tests backends:: the_demo --skip they_agree --skip the_demo_needs_no_root
+fi
 echo "guest tests passed"
 poweroff -f

@@ -19,6 +19,8 @@ pub struct Guest {
     /// A pattern for the kernel's package; the newest match is taken.
     package: &'static str,
     page_size: u32,
+    /// Whether it also runs the tests of an ordinary user.
+    as_user: bool,
 }
 
 const GUESTS: [Guest; 3] = [
@@ -27,18 +29,21 @@ const GUESTS: [Guest; 3] = [
         suite: "bullseye",
         package: r"^linux-image-5\.10\.0-[0-9]+-cloud-arm64$",
         page_size: 4096,
+        as_user: true,
     },
     Guest {
         name: "6.1",
         suite: "bookworm",
         package: r"^linux-image-6\.1\.0-[0-9]+-cloud-arm64$",
         page_size: 4096,
+        as_user: false,
     },
     Guest {
         name: "6.12",
         suite: "bookworm-backports",
         package: r"^linux-image-6\.12\..*-arm64-16k$",
         page_size: 16384,
+        as_user: false,
     },
 ];
 
@@ -118,7 +123,10 @@ fn stage_programs(sh: &Shell, disk: &Path) -> Result<()> {
 fn boot(guest: &Guest, image: &image::Image) -> Result<()> {
     let sh = Shell::new()?;
     let (kernel, initramfs, disk) = (&image.kernel, &image.initramfs, &image.disk);
-    let command_line = format!("console=ttyAMA0 quiet panic=-1 PAGE_SIZE={}", guest.page_size);
+    let command_line = format!(
+        "console=ttyAMA0 quiet panic=-1 PAGE_SIZE={} AS_USER={}",
+        guest.page_size, guest.as_user
+    );
     let qemu = cmd!(
         sh,
         "timeout --foreground {TIME_LIMIT_SECONDS} qemu-system-aarch64 -M virt -cpu neoverse-n1 -smp 2 -m 1024

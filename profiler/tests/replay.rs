@@ -84,6 +84,13 @@ fn reports_match_their_snapshots() {
 }
 
 #[test]
+fn the_readme_opens_with_a_real_report() {
+    let readme = fs::read_to_string(format!("{TRACES}/../README.md")).unwrap();
+    let shown = readme.split("\n…\n").nth(1).unwrap();
+    assert!(shown.contains("decode") && report("llama-limited", "table").starts_with(shown));
+}
+
+#[test]
 fn short_of_memory_each_token_reads_the_model_again() {
     let report = json("llama-limited");
     let (decode, total) = (phase(&report, "decode"), &report["total"]);

@@ -33,7 +33,9 @@ pub fn every_way_of_loading_shows_the_whole_file(scratch: &Scratch, model: &str,
     for (action, access) in [("populate", "mmap"), ("read", "read"), ("read-direct", "direct")] {
         let report = scratch.trace(
             &format!("--cold --model {model}"),
-            &format!("phase:before open:{model} phase:load {action} phase:after"),
+            &format!(
+                "phase:before open:{model} phase:load say-cpu-ns {action} say-cpu-ns phase:after"
+            ),
         );
         assert_eq!(report.json["files"][0]["access"], access);
         let load = report.phase("load");
@@ -45,7 +47,9 @@ pub fn every_way_of_loading_shows_the_whole_file(scratch: &Scratch, model: &str,
         );
         assert_eq!(load["working_set_bytes"], mebibytes * MIB, "{action}");
         assert_eq!((&load["major_faults"], &load["pattern"]), (&0.into(), &"sequential".into()));
-        let working_ns = number(&load["duration_ns"]) - number(&load["held_ns"]);
+        // The program spends its CPU time in these calls, however long other work keeps it waiting.
+        let clock: Vec<u64> = report.stdout.lines().map(|line| line.parse().unwrap()).collect();
+        let working_ns = clock[1] - clock[0];
         assert!(
             (working_ns / 2..=number(&load["duration_ns"])).contains(&number(&load["stall_ns"]))
         );

@@ -90,6 +90,16 @@ fn an_interrupt_or_the_duration_ends_the_command() {
 }
 
 #[test]
+fn under_nohup_a_hang_up_ends_nothing() {
+    let scratch = Scratch::new();
+    let mut tracer = scratch.command("nohup");
+    tracer.arg(program("faultscope")).args(words("trace --json run.json -- sh -c"));
+    let (tracer, _) = start(tracer.arg("echo started; sleep 6").stderr(Stdio::piped()));
+    signal(tracer.id(), libc::SIGHUP);
+    assert_eq!(scratch.report(&tracer.wait_with_output().unwrap()).status, Some(0));
+}
+
+#[test]
 fn job_control_still_stops_and_resumes_the_command() {
     let scratch = Scratch::new();
     let (mut tracer, pid) = launch(&scratch, "", "wait");
@@ -134,6 +144,10 @@ fn a_killed_faultscope_never_leaves_the_target_stopped() {
         wait_until("the target runs", || state(pid) == Some('R'));
         std::thread::sleep(Duration::from_millis(50));
         assert_eq!(state(pid), Some('R'), "round {round}");
+        if round == 0 {
+            scratch.trace("", "say:next");
+            assert_eq!(memory_cgroup(pid), None, "the next run lifts the limit");
+        }
         signal(pid, libc::SIGKILL);
         wait_until("the target is gone", || matches!(state(pid), None | Some('Z')));
     }

@@ -68,6 +68,10 @@ fn what_cannot_be_seen_is_null() {
         |report: Report| report.phase("use")["unmeasured"]["working_set_bytes"].to_string();
     assert!(reason(scratch.trace("", "open:model read phase:use")).contains("own memory"));
     assert!(
+        reason(scratch.trace("", "open:model populate unmap phase:use")).contains("not mapped")
+    );
+    assert!(reason(scratch.trace("--model model", "phase:use")).contains("not seen"));
+    assert!(
         reason(scratch.trace("--working-set off", "open:model map phase:use scan:0:8"))
             .contains("off")
     );

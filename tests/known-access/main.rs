@@ -21,6 +21,7 @@ fn main() {
             ("phase", _) => markers::send(&format!("phase {rest}")),
             ("step", _) => markers::send(&format!("step tokens={rest}")),
             ("say", _) => println!("{rest}"),
+            ("say-cpu-ns", _) => println!("{}", system::cpu_ns()),
             ("wait", _) => drop(std::io::stdin().lock().lines().next()),
             ("sleep-ms", &[ms]) => std::thread::sleep(std::time::Duration::from_millis(ms as u64)),
             ("allocate", &[mebibytes]) => {

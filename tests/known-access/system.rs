@@ -9,6 +9,13 @@ pub fn page_size() -> usize {
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }
 
+pub fn cpu_ns() -> i64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `time` is valid for writing.
+    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
+    time.tv_sec * 1_000_000_000 + time.tv_nsec
+}
+
 pub fn lock(map: &MmapRaw, length: usize) {
     // SAFETY: locking changes no memory.
     assert_eq!(unsafe { libc::mlock(map.as_ptr().cast(), length) }, 0);

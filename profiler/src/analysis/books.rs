@@ -47,6 +47,7 @@ pub struct FileUse {
     pub read_bytes: u64,
     pub direct_bytes: u64,
     pub first_read_span: Option<usize>,
+    pub first_mapped_span: Option<usize>,
     /// Distinct bytes that were seen in the page cache.
     pub held_bytes: u64,
 }

@@ -95,7 +95,11 @@ impl<'a> Ledger<'a> {
 
     pub fn close(mut self) -> Books {
         (0..self.histories.len()).for_each(|model| self.finish_runs(model));
-        for (file, history) in self.books.files.iter_mut().zip(&self.histories) {
+        for (model, (file, history)) in self.books.files.iter_mut().zip(&self.histories).enumerate()
+        {
+            let maps =
+                |span: &SpanBook| span.evidence.get(&model).is_some_and(Evidence::is_of_mapping);
+            file.first_mapped_span = self.books.spans.iter().position(maps);
             file.held_bytes = history.held.bytes();
         }
         self.books

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::{
     Counts, FileRow, Measures, Row, Span, Step, TensorRow, Unmeasured,
-    books::{Books, FileBook, PhaseBook},
+    books::{Books, FileBook, FileUse, PhaseBook},
     latency::Buckets,
     layout::length,
     outline::Outline,
@@ -167,7 +167,7 @@ impl Rows<'_> {
         for &span in spans {
             let book = &self.books.spans[span];
             let evidence = book.evidence.get(&model).unwrap_or(&no_events);
-            let read_earlier = self.books.files[model].first_read_span.is_some_and(|at| at < span);
+
             let computes = !book.steps.is_empty();
             if let Some(reason) = book.evidence.get(&model).and_then(|e| e.unsampled.as_deref()) {
                 unseen = Some(reason);
@@ -179,9 +179,8 @@ impl Rows<'_> {
                 && evidence.estimate(size).bytes < size / 2
             {
                 unseen = Some(ON_GPU);
-            } else if read_earlier && !evidence.is_of_mapping() && evidence.read.is_empty() {
-                unseen =
-                    Some(if was_mapped { "the file was not mapped in this phase" } else { COPIED });
+            } else if let Some(reason) = use_unseen(&self.books.files[model], span, evidence) {
+                unseen = Some(reason);
             } else {
                 seen.push(evidence);
             }
@@ -241,6 +240,24 @@ impl Rows<'_> {
 
     fn recorded(&self, key: &str) -> Result<(), &str> {
         self.outline.unmeasured.get(key).map_or(Ok(()), |reason| Err(reason))
+    }
+}
+
+/// Why a span in which a file was neither mapped nor read may have used it all the same.
+fn use_unseen(file: &FileUse, span: usize, evidence: &Evidence) -> Option<&'static str> {
+    let is_earlier = |first: Option<usize>| first.is_some_and(|first| first < span);
+    if evidence.is_of_mapping() || !evidence.read.is_empty() {
+        None
+    } else if is_earlier(file.first_mapped_span) {
+        Some("the file was not mapped in this phase")
+    } else if is_earlier(file.first_read_span) {
+        Some(COPIED)
+    } else if evidence.inserted.bytes() > 0
+        || file.first_mapped_span.or(file.first_read_span).is_none()
+    {
+        Some("the target was not seen to map or read the file")
+    } else {
+        None
     }
 }
 

@@ -83,7 +83,7 @@ impl Cgroup {
         Ok(Self { path, version: self.version })
     }
 
-    /// Removes the empty cgroups of earlier runs that were killed.
+    /// Removes the cgroups of earlier runs that were killed, and so frees what still runs there.
     pub fn remove_leftovers(&self) {
         for entry in fs::read_dir(&self.path).into_iter().flatten().flatten() {
             let name = entry.file_name();
@@ -91,9 +91,19 @@ impl Cgroup {
                 .to_str()
                 .and_then(|name| name.strip_prefix(PREFIX)?.split('-').next()?.parse().ok());
             if owner.is_some_and(|pid| pid == process::id() || !proc::path(pid, "").exists()) {
-                let _ = fs::remove_dir(entry.path());
+                let leftover = Self { path: entry.path(), version: self.version };
+                // An owner in another pid namespace is not in /proc, but holds the lock.
+                if leftover.lock().is_ok() {
+                    leftover.dissolve_into(self);
+                }
             }
         }
+    }
+
+    fn lock(&self) -> io::Result<fs::File> {
+        let folder = fs::File::open(&self.path)?;
+        folder.try_lock()?;
+        Ok(folder)
     }
 
     /// Moves whatever still runs in it to `home`.
@@ -111,6 +121,7 @@ pub struct MemoryLimit {
     /// Where faultscope moved itself, because on cgroup v2 a parent may hold no process.
     _aside: Option<Aside>,
     home: Cgroup,
+    _lock: Option<fs::File>,
 }
 
 struct Aside {
@@ -151,7 +162,7 @@ impl MemoryLimit {
         let file =
             if parent.version == Version::One { "memory.limit_in_bytes" } else { "memory.max" };
         let home = aside.as_ref().map_or(&parent, |aside| &aside.leaf).clone();
-        let limit = Self { parent, limited, _aside: aside, home };
+        let limit = Self { _lock: limited.lock().ok(), parent, limited, _aside: aside, home };
         limit
             .limited
             .write(file, bytes)

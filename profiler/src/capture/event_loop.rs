@@ -25,6 +25,7 @@ use tokio::{
 
 use super::{
     phases::{markers, tracker::Cue},
+    proc,
     progress::Progress,
     session::Session,
 };
@@ -38,13 +39,10 @@ const GRACE: Duration = Duration::from_secs(5);
 
 /// The signals that the loop takes; every thread must block them.
 pub fn signals() -> SigSet {
-    SigSet::from_iter([
-        Signal::SIGCHLD,
-        Signal::SIGINT,
-        Signal::SIGQUIT,
-        Signal::SIGTERM,
-        Signal::SIGHUP,
-    ])
+    let always = [Signal::SIGCHLD, Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM];
+    // A blocked signal is queued even when it is ignored, as this one is under nohup.
+    let is_ignored = proc::lists_signal(std::process::id(), "SigIgn", libc::SIGHUP);
+    always.into_iter().chain((!is_ignored).then_some(Signal::SIGHUP)).collect()
 }
 
 fn readiness(fd: BorrowedFd) -> Result<AsyncFd<OwnedFd>> {

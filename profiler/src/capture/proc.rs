@@ -31,6 +31,13 @@ pub fn status_number(tid: u32, key: &str) -> Option<u32> {
     field(&text(tid, "status").ok()?, key)?.split_whitespace().next()?.parse().ok()
 }
 
+/// Whether a signal mask of the status, such as `SigBlk`, has `signal`.
+pub fn lists_signal(tid: u32, key: &str, signal: i32) -> bool {
+    let status = text(tid, "status").unwrap_or_default();
+    let mask = field(&status, key).and_then(|mask| u64::from_str_radix(mask, 16).ok());
+    mask.is_some_and(|mask| mask & 1 << (signal - 1) != 0)
+}
+
 /// The numbered entries of a folder such as `task` or `fd`.
 pub fn numbers<T: std::str::FromStr>(tid: u32, folder: &str) -> Vec<T> {
     let entries = fs::read_dir(path(tid, folder)).into_iter().flatten().flatten();

@@ -98,6 +98,13 @@ pub fn reconciliation(report: &Report) -> Option<String> {
     Some(text)
 }
 
+/// How to get phases, for a run that has none.
+pub fn missing_phases(report: &Report) -> Option<String> {
+    let was_recorded_live = report.total.row.kernel_counts.is_some();
+    (report.phase_source == "none" && was_recorded_live)
+        .then(|| "No phase was announced: send markers, or use --probe or --phase-on.".to_owned())
+}
+
 /// Why the table's missing working sets are missing.
 pub fn missing_working_sets(report: &Report) -> Vec<String> {
     let mut phases_by_reason: Vec<(&str, Vec<&str>)> = Vec::new();

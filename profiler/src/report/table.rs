@@ -57,8 +57,10 @@ pub fn render(report: &Report, style: &Style) -> String {
     };
     let files = notes::files(report).into_iter().map(|line| printable(&line));
     let opening: Vec<_> = files.chain([printable(&notes::setting(report))]).collect();
-    let remarks =
-        notes::missing_working_sets(report).into_iter().chain(notes::reconciliation(report));
+    let remarks = notes::missing_phases(report)
+        .into_iter()
+        .chain(notes::missing_working_sets(report))
+        .chain(notes::reconciliation(report));
     let warnings = notes::warnings(report).into_iter().map(|text| format!("warning: {text}"));
     let sections = [
         opening.join("\n"),

@@ -33,7 +33,7 @@ pub trait Backend {
     /// `None` when the page cache is polled instead.
     fn page_cache_events(&self) -> Option<&PageCacheEvents>;
 
-    /// `is_new` says that a watched thread created this one.
+    /// `is_new` says that the thread has whatever events its creator could hand down.
     fn watch_thread(&mut self, tid: u32, is_new: bool) -> io::Result<()>;
 
     fn forget_thread(&mut self, _tid: u32) {}

@@ -26,6 +26,9 @@ const GPU_DEVICES: [&str; 7] = [
     "/dev/dri/render",
 ];
 
+const MAPPED_UNSEEN: &str = "a worker thread mapped a model unseen, so that phase's figures for it \
+                             are too low; use the ebpf back end, or send a marker before loading";
+
 impl Session {
     pub(super) fn call(&mut self, tid: u32, time: Range<u64>, slept: bool, call: Call) {
         let inserted = self.inserted_since(tid, time.start);
@@ -155,7 +158,10 @@ impl Session {
         process.space.map(addresses, place);
         process.uses_mappings = true;
         self.publish_mappings();
-        self.guard_mappings(self.threads.get(&tid)?.pid);
+        let thread = self.threads.get_mut(&tid)?;
+        thread.stepping.handles_models = true;
+        let pid = thread.pid;
+        self.guard_mappings(pid);
         self.recorder.fact(Fact::Mapped(extent));
         Some(extent)
     }
@@ -179,7 +185,16 @@ impl Session {
     /// its calls have gone unseen.
     pub(super) fn survey(&mut self, tid: u32) {
         for fd in proc::numbers(tid, "fd") {
-            self.opened(tid, fd);
+            // A known one may share its position with other descriptors, which must stay so.
+            let known = self.process_of(tid).and_then(|process| process.descriptors.get(fd));
+            if let Some((known, now)) =
+                known.zip(self.opened(tid, fd)).filter(|(known, now)| known.file == now.file)
+            {
+                known.position.set(now.position.get());
+                self.process_of(tid)
+                    .into_iter()
+                    .for_each(|process| process.descriptors.set(fd, Some(known.clone())));
+            }
         }
         let maps = proc::memory_maps(tid, "maps").unwrap_or_default();
         let files = maps.iter().filter_map(|map| Some((map, proc::mapped_file(tid, map)?)));
@@ -201,7 +216,12 @@ impl Session {
         for (addresses, _) in known.missing_from(&found) {
             self.unmapped(tid, addresses);
         }
+        let was_resting = self.follows
+            && self.threads.get(&tid).is_some_and(|thread| self.is_out_of_sight(thread.pid));
         for (addresses, place) in found.missing_from(&known) {
+            if was_resting {
+                self.recorder.warn(MAPPED_UNSEEN.to_owned());
+            }
             self.model_mapped(tid, addresses, place);
         }
     }

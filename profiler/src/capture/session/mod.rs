@@ -45,7 +45,7 @@ struct Process {
     running: HashSet<u32>,
     /// Whether it has used a model mapping, rather than only inherited one.
     uses_mappings: bool,
-    /// With no uprobe on `munmap`, the thread that mapped a model stops at every system call.
+    /// With no uprobe on `munmap`, its first thread and those that handle models stop at every system call.
     unmaps_unseen: bool,
     lifeline: Option<Lifeline>,
 }

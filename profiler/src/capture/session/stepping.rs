@@ -3,7 +3,7 @@
 //! Each costs two stops. A compute thread makes nothing but scheduling calls, thousands a second,
 //! so one that shows itself to be such is let run until the next phase begins.
 
-use super::Session;
+use super::{Session, Thread};
 use crate::capture::{
     backend::{Urgency, calls},
     clock::now_ns,
@@ -19,8 +19,14 @@ pub struct Stepping {
     entered: Option<(u64, u64, [u64; 6])>,
     scheduling_calls: u32,
     rests: bool,
-    /// It has opened a model, so it is likely to be the one that unmaps it.
+    /// It has opened or mapped a model, so it is likely to be the one that unmaps it.
     pub handles_models: bool,
+}
+
+impl Thread {
+    fn is_worker(&self, tid: u32) -> bool {
+        tid != self.pid && !self.stepping.handles_models
+    }
 }
 
 impl Session {
@@ -28,7 +34,10 @@ impl Session {
         let Some(thread) = self.threads.get(&tid) else { return false };
         match self.steps_calls {
             true => !thread.stepping.rests,
-            false => self.processes.get(&thread.pid).is_some_and(|process| process.unmaps_unseen),
+            false => {
+                !thread.is_worker(tid)
+                    && self.processes.get(&thread.pid).is_some_and(|process| process.unmaps_unseen)
+            }
         }
     }
 
@@ -41,11 +50,10 @@ impl Session {
                 }
                 self.catch_eviction(number);
                 // A program that sends markers announces the end of its work, which ends the rest.
-                let may_rest = self.steps_calls && !self.models.is_empty();
+                let may_rest = self.steps_calls && self.process_of(tid)?.space.hull().is_some();
                 let anyone_may_rest = self.tracker.hears_markers();
                 let thread = self.threads.get_mut(&tid)?;
-                let is_worker =
-                    anyone_may_rest || !(thread.stepping.handles_models || tid == thread.pid);
+                let is_worker = anyone_may_rest || thread.is_worker(tid);
                 let stepping = &mut thread.stepping;
                 let schedules = SCHEDULING_CALLS.contains(&(number as libc::c_long));
                 stepping.scheduling_calls =

@@ -93,6 +93,10 @@ impl Session {
         if maps_models {
             self.guard_mappings(pid);
         }
+        // The parent has run on since the fork, and may have closed or unmapped what the child has.
+        if !self.models.is_empty() {
+            self.survey(pid);
+        }
     }
 
     pub(super) fn add_thread_or_warn(&mut self, pid: u32, tid: u32, is_new: bool) {
@@ -121,7 +125,7 @@ impl Session {
         // The kernel drops a thread's perf events when it execs a set-uid program.
         self.forget_thread(former_tid);
         self.forget_thread(pid);
-        self.add_thread_or_warn(pid, pid, true);
+        self.add_thread_or_warn(pid, pid, !is_set_id(pid));
         self.drop_mappings(pid, Some("the process ran exec before it could be sampled"));
         if let Some(process) = self.processes.get_mut(&pid) {
             process.descriptors = Default::default();
@@ -205,4 +209,12 @@ impl Session {
     pub(super) fn process_of(&mut self, tid: u32) -> Option<&mut Process> {
         self.processes.get_mut(&self.threads.get(&tid)?.pid)
     }
+}
+
+fn is_set_id(pid: u32) -> bool {
+    let status = proc::text(pid, "status").unwrap_or_default();
+    ["Uid", "Gid"].iter().filter_map(|key| proc::field(&status, key)).any(|ids| {
+        let mut real_then_effective = ids.split_whitespace();
+        real_then_effective.next() != real_then_effective.next()
+    })
 }

@@ -15,9 +15,6 @@ use super::counters;
 use crate::{capture::proc, trace::Rusage};
 
 const SYSCALL_STOP: i32 = libc::SIGTRAP | 0x80;
-const PTRACE_GET_SYSCALL_INFO: u32 = 0x420e;
-const SYSCALL_INFO_ENTRY: u64 = 1;
-const SYSCALL_INFO_EXIT: u64 = 2;
 /// The `si_code` of a descriptor's I/O signal.
 const POLL_IN: i32 = 1;
 
@@ -130,18 +127,25 @@ pub enum SyscallStop {
     Exit { result: i64 },
 }
 
-/// Where a thread at [`Stop::Syscall`] stands. Linux tells that from 5.3 on.
+/// Where a thread at [`Stop::Syscall`] stands. It is read from the registers, because many phones
+/// are older than `PTRACE_GET_SYSCALL_INFO`.
 pub fn syscall_stop(tid: u32) -> Option<SyscallStop> {
-    // The operation and architecture, two pointers, then the number and arguments or the result.
-    let mut info = [0u64; 10];
-    // SAFETY: the kernel writes at most the size given.
-    unsafe {
-        libc::ptrace(PTRACE_GET_SYSCALL_INFO as _, tid, size_of_val(&info), info.as_mut_ptr())
-    };
-    let [operation, _, _, first, arguments @ ..] = info;
-    match operation & 0xff {
-        SYSCALL_INFO_ENTRY => Some(SyscallStop::Entry { number: first, arguments }),
-        SYSCALL_INFO_EXIT => Some(SyscallStop::Exit { result: first as i64 }),
-        _ => None,
-    }
+    let saved = ptrace::getregs(Pid::from_raw(tid as i32)).ok()?;
+    // The kernel presets the result of a call to ENOSYS.
+    #[cfg(target_arch = "x86_64")]
+    let (is_entry, number, result, arguments) = (
+        saved.rax as i64 == -i64::from(libc::ENOSYS),
+        saved.orig_rax,
+        saved.rax as i64,
+        [saved.rdi, saved.rsi, saved.rdx, saved.r10, saved.r8, saved.r9],
+    );
+    // During the stop the kernel shows the direction in x7.
+    #[cfg(target_arch = "aarch64")]
+    let (is_entry, number, result, arguments) =
+        (saved.regs[7] == 0, saved.regs[8], saved.regs[0] as i64, *saved.regs.first_chunk()?);
+    Some(if is_entry {
+        SyscallStop::Entry { number, arguments }
+    } else {
+        SyscallStop::Exit { result }
+    })
 }

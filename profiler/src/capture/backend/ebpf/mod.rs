@@ -100,6 +100,11 @@ impl Backend for Ebpf {
     }
 
     fn watch_thread(&mut self, tid: u32, _: bool) -> io::Result<()> {
+        if !programs::can_name(tid) {
+            return Err(io::Error::other(
+                "it is in a nested pid namespace; use --backend perf, or run faultscope outside the container",
+            ));
+        }
         let open = |event, name| {
             Event::fault(event).on_thread(tid)?.with_program(self.programs.fd(name))?.enabled()
         };

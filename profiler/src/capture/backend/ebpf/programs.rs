@@ -119,6 +119,13 @@ fn allow_locked_maps() {
     }
 }
 
+/// From the initial pid namespace the programs can name every thread; from another, only its own.
+pub fn can_name(tid: u32) -> bool {
+    let (_, own) = pid_namespace();
+    own == 0
+        || fs::metadata(format!("/proc/{tid}/ns/pid")).map_or(true, |theirs| theirs.ino() == own)
+}
+
 /// As the kernel programs want it: zeros for the initial namespace.
 fn pid_namespace() -> (u64, u64) {
     match fs::metadata("/proc/self/ns/pid") {

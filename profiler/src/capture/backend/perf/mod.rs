@@ -7,7 +7,7 @@ mod samples;
 mod uprobes;
 
 use std::{
-    collections::{HashMap, HashSet, VecDeque},
+    collections::{HashMap, VecDeque},
     fs::File,
     io,
     os::fd::BorrowedFd,
@@ -37,7 +37,6 @@ pub struct Perf {
     uprobes: Uprobes,
     events: Vec<PerfEvent>,
     sources: HashMap<u64, Source>,
-    watched_threads: HashSet<u32>,
     /// Read from the rings, and not yet known to be in order.
     unsorted: Vec<Sample>,
     pairing: Pairing,
@@ -67,7 +66,6 @@ impl Perf {
             uprobes: Uprobes::default(),
             events: Vec::new(),
             sources: HashMap::new(),
-            watched_threads: HashSet::new(),
             unsorted: Vec::new(),
             pairing: Pairing::default(),
             found: VecDeque::new(),
@@ -114,7 +112,7 @@ impl Backend for Perf {
     }
 
     fn watch_thread(&mut self, tid: u32, is_new: bool) -> io::Result<()> {
-        if is_new || !self.watched_threads.insert(tid) {
+        if is_new {
             return Ok(());
         }
         for fault in [FaultEvent::Entry, FaultEvent::MajorExit, FaultEvent::MinorExit] {

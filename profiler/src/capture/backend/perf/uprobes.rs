@@ -35,7 +35,7 @@ pub struct Uprobes(HashMap<u32, Vec<Uprobe>>);
 impl Uprobes {
     pub fn place(&mut self, code: &File, offset: u64, tid: u32, kind: ProbeKind) -> io::Result<()> {
         let holds = match kind {
-            ProbeKind::Hold if blocks_hold_signal(tid) => {
+            ProbeKind::Hold if proc::lists_signal(tid, "SigBlk", libc::SIGURG) => {
                 return Err(io::Error::other("its thread blocks SIGURG"));
             }
             ProbeKind::HoldIfUnmappingModel => return Err(io::ErrorKind::Unsupported.into()),
@@ -77,11 +77,4 @@ fn parse(body: &[u8], held: bool) -> Option<Sample> {
     let [address, stack_pointer, link_register, arguments @ ..] = REGISTERS.map(value);
     let seen = Seen::Probe(Registers { address, stack_pointer, link_register, arguments });
     Some(Sample { time_ns, tid, kind: Kind::Whole { seen, held } })
-}
-
-fn blocks_hold_signal(tid: u32) -> bool {
-    let status = proc::text(tid, "status").unwrap_or_default();
-    let blocked =
-        proc::field(&status, "SigBlk").and_then(|mask| u64::from_str_radix(mask, 16).ok());
-    blocked.is_some_and(|mask| mask & 1 << (libc::SIGURG - 1) != 0)
 }

@@ -6,16 +6,21 @@
 // Some portable code has only Linux callers. What has none at all, the Linux build reports.
 #![cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]
 
+mod advice;
 mod analysis;
 #[cfg(target_os = "linux")]
 mod capture;
 mod cli;
+mod gate;
 mod import;
+mod input;
 mod options;
 mod output;
 mod package;
 mod remote;
 mod report;
+mod sweep;
+mod sweetspot;
 mod terminal;
 mod trace;
 mod units;

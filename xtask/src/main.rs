@@ -1,14 +1,19 @@
 //! Development tasks, run as `cargo xtask TASK`.
 
+mod bench;
+mod bench_fit;
 mod bench_loader;
 mod checks;
 mod cross;
 mod debian;
 mod dist;
 mod ebpf;
+mod fuzz;
+mod install;
 mod models;
 mod record;
 mod study;
+mod sweep;
 mod toolchain;
 mod tools;
 mod vm;
@@ -37,6 +42,16 @@ enum Task {
     ExecutorchFixtures,
     /// Compare the loader's decode speed with llama.cpp's
     BenchLoader(bench_loader::Args),
+    /// Set `fit` and `pin` against measurements of llama.cpp
+    BenchFit(bench_fit::Args),
+    /// Compare faultscope's cost with that of perf and bpftrace
+    Bench(bench::Args),
+    /// Fuzz the parsers
+    Fuzz(fuzz::Args),
+    /// Install from git and from packages, and run what was installed
+    CheckInstall(install::Args),
+    /// Sweep llama.cpp, and rewrite the figures of docs/sweeps.md
+    Sweep(sweep::Args),
     /// Record whichever of the traces in traces/ is missing
     Record,
     /// Trace four workloads at several memory limits, and rewrite the figures of docs/study.md
@@ -56,6 +71,11 @@ fn main() -> anyhow::Result<()> {
         Task::DiffusersReference => models::redraw_reference(),
         Task::ExecutorchFixtures => models::export_executorch(&sh),
         Task::BenchLoader(args) => bench_loader::run(&args),
+        Task::BenchFit(args) => bench_fit::run(&args),
+        Task::Bench(args) => bench::run(&args),
+        Task::Fuzz(args) => fuzz::run(&args),
+        Task::CheckInstall(args) => install::run(&args),
+        Task::Sweep(args) => sweep::run(&args),
         Task::Record => record::run(),
         Task::Study(args) => study::run(&args),
     }

@@ -57,6 +57,12 @@ pub fn report(outline: &Outline, books: &Books, damaged: bool) -> Report {
         },
         approximate: outline.phase_source == Some(PhaseSource::Output),
         system: system(header),
+        power: None,
+        calibration: unmeasured.note(
+            "calibration",
+            outline.calibration.clone().ok_or("the storage was not calibrated"),
+        ),
+        pinning: outline.pinning.clone(),
         files: outline.models.iter().zip(&books.files).map(file).collect(),
         phases: phases.collect(),
         total: total(&rows),

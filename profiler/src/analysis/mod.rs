@@ -7,6 +7,8 @@ mod assemble;
 mod books;
 #[cfg(test)]
 pub mod constructed;
+pub mod detail;
+pub mod energy;
 mod latency;
 mod layout;
 mod ledger;
@@ -33,5 +35,8 @@ pub fn analyse(trace: &mut Reader<impl BufRead + Seek>) -> anyhow::Result<Report
     trace.for_each_fact(|time_ns, fact| outline.add(time_ns, fact))?;
     let mut ledger = ledger::Ledger::new(&outline);
     trace.for_each_event(|event| ledger.add(event))?;
-    Ok(assemble::report(&outline, &ledger.close(), trace.is_damaged()))
+    let mut report = assemble::report(&outline, &ledger.close(), trace.is_damaged());
+    outline.readings.apply(&mut report);
+    report.findings = crate::advice::findings::find(&report);
+    Ok(report)
 }

@@ -2,8 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{layout::Layout, timeline::Timeline};
-use crate::trace::{Fact, FileId, Header, ModelFile, Outcome, PhaseSource};
+use super::{energy::Readings, layout::Layout, timeline::Timeline};
+use crate::trace::{
+    Fact, FileId, Header, ModelFile, Outcome, PhaseSource,
+    paging::{Calibration, Pinning},
+};
 
 pub struct Model {
     pub file: ModelFile,
@@ -19,6 +22,9 @@ pub struct Outline {
     pub timeline: Timeline,
     pub phase_source: Option<PhaseSource>,
     pub gpu: Option<String>,
+    pub readings: Readings,
+    pub calibration: Option<Calibration>,
+    pub pinning: Option<Pinning>,
     pub whole_requests: bool,
     /// Reasons by JSON key.
     pub unmeasured: HashMap<String, String>,
@@ -36,6 +42,9 @@ impl Outline {
             timeline: Timeline::new(),
             phase_source: None,
             gpu: None,
+            readings: Readings::default(),
+            calibration: None,
+            pinning: None,
             whole_requests: false,
             unmeasured: HashMap::new(),
             lost: BTreeMap::new(),
@@ -69,6 +78,11 @@ impl Outline {
             Fact::Rename { name } => self.timeline.rename_span(name),
             Fact::Step { tokens } => self.timeline.begin_step(time_ns, tokens),
             Fact::StepEnd => drop(self.timeline.end_step(time_ns)),
+            Fact::Memory { target, system } => self.timeline.add_memory(target, system),
+            Fact::Sensors(sensors) => self.readings.describe(sensors),
+            Fact::Reading(reading) => self.readings.add(time_ns, reading),
+            Fact::Calibration(calibration) => self.calibration = Some(calibration),
+            Fact::Pinning(pinning) => self.pinning = Some(pinning),
             Fact::GpuOpened { device } => self.gpu = Some(device),
             Fact::Unmeasured { key, reason } => drop(self.unmeasured.insert(key, reason)),
             Fact::Lost { cause, count } => {

@@ -2,14 +2,19 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::trace::{KernelCounts, Rusage};
+use super::energy::{Energy, Power};
+use crate::trace::{
+    KernelCounts, Memory, Rusage, SystemMemory,
+    paging::{Calibration, Pinning},
+};
 
 pub const SCHEMA_VERSION: u32 = 1;
 
 /// Why each null beside it is null, by JSON key.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct Unmeasured(pub BTreeMap<&'static str, String>);
 
 impl Unmeasured {
@@ -26,7 +31,7 @@ impl Unmeasured {
     }
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Report {
     pub schema_version: u32,
     pub backend: String,
@@ -44,6 +49,9 @@ pub struct Report {
     /// Whether the phase boundaries are late, and every per-phase figure with them.
     pub approximate: bool,
     pub system: System,
+    pub power: Option<Power>,
+    pub calibration: Option<Calibration>,
+    pub pinning: Option<Pinning>,
     pub files: Vec<File>,
     pub phases: Vec<Phase>,
     pub total: Total,
@@ -58,7 +66,7 @@ impl Report {
     }
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct System {
     pub kernel: Option<String>,
     pub arch: Option<String>,
@@ -66,14 +74,14 @@ pub struct System {
     pub unmeasured: Unmeasured,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Finding {
     pub id: &'static str,
     pub message: String,
     pub advice: String,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct File {
     pub path: String,
     pub size_bytes: Option<u64>,
@@ -84,7 +92,7 @@ pub struct File {
     pub unmeasured: Unmeasured,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Access {
     Mmap,
@@ -92,7 +100,7 @@ pub enum Access {
     Direct,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Phase {
     pub name: String,
     pub start_ns: u64,
@@ -101,7 +109,7 @@ pub struct Phase {
     pub spans: Vec<Span>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Total {
     #[serde(flatten)]
     pub row: Row,
@@ -110,7 +118,7 @@ pub struct Total {
 }
 
 /// What a phase and the whole run both have.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Row {
     pub duration_ns: u64,
     pub steps: u64,
@@ -120,30 +128,49 @@ pub struct Row {
     pub held_ns: u64,
     #[serde(flatten)]
     pub measures: Measures,
+    #[serde(flatten)]
+    pub energy: Energy,
+    /// The peak of each kind.
+    pub memory: Option<Memory>,
+    /// When least was free.
+    pub system_memory: Option<SystemMemory>,
     pub other_major_faults: Option<u64>,
     pub other_minor_faults: Option<u64>,
     pub kernel_counts: Option<KernelCounts>,
     pub latency_histogram: Option<Vec<LatencyBucket>>,
     pub files: Vec<FileRow>,
     pub tensors: Vec<TensorRow>,
+    /// With `--stacks`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stacks: Option<Vec<StackRow>>,
+}
+
+/// What the blocking faults with one call stack cost. The rest of the row's totals has no stack.
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct StackRow {
+    /// Demangled; the outermost comes first.
+    pub frames: Vec<String>,
+    pub faults: u64,
+    pub loaded_bytes: u64,
+    pub stall_ns: u64,
 }
 
 /// The kernel's own count less the faults that were seen.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct FaultsWithoutEvent {
     pub major: i64,
     pub minor: i64,
     pub explanation: String,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Span {
     pub start_ns: u64,
     pub duration_ns: u64,
     pub steps: Vec<Step>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Step {
     pub start_ns: u64,
     pub duration_ns: u64,
@@ -153,14 +180,14 @@ pub struct Step {
     pub unmeasured: Unmeasured,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct FileRow {
     pub path: String,
     #[serde(flatten)]
     pub measures: Measures,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct TensorRow {
     pub name: String,
     /// An index into the report's `files`.
@@ -170,12 +197,15 @@ pub struct TensorRow {
     #[serde(rename = "type")]
     pub dtype: Option<String>,
     pub layer: Option<u32>,
+    /// Of a mixture-of-experts tensor, with `--working-set pages`: the bytes used of each expert.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub experts_working_set_bytes: Option<Vec<u64>>,
     #[serde(flatten)]
     pub measures: Measures,
 }
 
 /// The measures that add up.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Counts {
     pub loaded_bytes: Option<u64>,
     pub reloaded_bytes: Option<u64>,
@@ -186,7 +216,7 @@ pub struct Counts {
     pub stall_ns: Option<u64>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Measures {
     pub working_set_bytes: Option<u64>,
     pub working_set_method: Option<WorkingSetMethod>,
@@ -200,14 +230,14 @@ pub struct Measures {
     pub unmeasured: Unmeasured,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct WorkingSetMethod {
     pub method: &'static str,
     pub bound: Bound,
 }
 
 /// In order of precedence when figures are added: a sum with a part missing is no upper bound.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Bound {
     Exact,
@@ -215,7 +245,7 @@ pub enum Bound {
     Lower,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct Latency {
     pub p50: u64,
     pub p90: u64,
@@ -224,7 +254,7 @@ pub struct Latency {
 }
 
 /// Faults on the models that took at least `from_ns` and less than `below_ns`.
-#[derive(Debug, PartialEq, Serialize)]
+#[derive(Debug, PartialEq, Serialize, JsonSchema)]
 pub struct LatencyBucket {
     pub from_ns: u64,
     pub below_ns: u64,
@@ -232,7 +262,7 @@ pub struct LatencyBucket {
     pub minor_faults: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Pattern {
     Resident,
@@ -242,7 +272,7 @@ pub enum Pattern {
     Mixed,
 }
 
-#[derive(Debug, PartialEq, Serialize)]
+#[derive(Debug, PartialEq, Serialize, JsonSchema)]
 pub struct Scans {
     pub runs: u64,
     pub direction: Direction,
@@ -250,7 +280,7 @@ pub struct Scans {
     pub passes: f64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Direction {
     Forward,

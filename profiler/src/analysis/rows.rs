@@ -13,10 +13,11 @@ use super::{
     working_set::{self, Estimate, Evidence},
 };
 
-use crate::trace::KernelCounts;
+use crate::trace::{KernelCounts, Memory, SystemMemory};
 
 const NO_MODEL: &str = "no model file was found";
 const NO_TOKENS: &str = "the phase source gave no token count";
+const NO_MEMORY: &str = "memory was not read";
 const NOTHING_LOADED: &str = "nothing was loaded";
 const COPIED: &str = "the weights were read into the engine's own memory, whose use is not seen";
 const ON_GPU: &str = "the engine has a GPU open, and weights offloaded to it are not seen";
@@ -87,7 +88,14 @@ impl Rows<'_> {
         let spans = spans.iter().map(|&span| &self.outline.timeline.spans[span]);
         let counted =
             spans.clone().filter_map(|span| span.kernel_counts).reduce(KernelCounts::plus);
+        let memory = spans.clone().filter_map(|span| span.memory).reduce(Memory::peak);
+        let system =
+            spans.clone().filter_map(|span| span.system_memory).reduce(SystemMemory::fuller);
         Row {
+            energy: Default::default(),
+            stacks: None,
+            memory: unmeasured.note("memory", memory.ok_or(NO_MEMORY)),
+            system_memory: unmeasured.note("system_memory", system.ok_or(NO_MEMORY)),
             kernel_counts: unmeasured
                 .note("kernel_counts", counted.ok_or("the kernel's counters were not read")),
             duration_ns: spans.clone().map(|span| self.duration(&span.time)).sum(),
@@ -149,6 +157,7 @@ impl Rows<'_> {
                 size_bytes: length(&region.bytes),
                 dtype: region.dtype.clone(),
                 layer: region.layer,
+                experts_working_set_bytes: None,
                 measures: self.measures(&Subject {
                     tally,
                     size_bytes: length(&region.bytes),

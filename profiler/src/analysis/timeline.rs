@@ -2,11 +2,12 @@
 
 use std::{collections::HashMap, ops::Range};
 
-use crate::trace::KernelCounts;
+use crate::trace::{KernelCounts, Memory, SystemMemory};
 
 /// The end of whatever is still under way.
 pub const OPEN: u64 = u64::MAX;
 
+#[derive(Default)]
 pub struct Span {
     pub name: String,
     pub time: Range<u64>,
@@ -14,6 +15,8 @@ pub struct Span {
     pub tokens: Option<u64>,
     pub steps: Vec<Step>,
     pub kernel_counts: Option<KernelCounts>,
+    pub memory: Option<Memory>,
+    pub system_memory: Option<SystemMemory>,
 }
 
 pub struct Step {
@@ -29,26 +32,14 @@ pub struct Timeline {
 
 impl Timeline {
     pub fn new() -> Self {
-        let startup = Span {
-            name: "startup".into(),
-            time: 0..OPEN,
-            tokens: None,
-            steps: vec![],
-            kernel_counts: None,
-        };
+        let startup = Span { name: "startup".into(), time: 0..OPEN, ..Span::default() };
         Self { spans: vec![startup], highest_counts: None }
     }
 
     pub fn begin_span(&mut self, time_ns: u64, name: String, tokens: Option<u64>) {
         let start = self.end_step(time_ns);
         self.open_span().time.end = start;
-        self.spans.push(Span {
-            name,
-            time: start..OPEN,
-            tokens,
-            steps: Vec::new(),
-            kernel_counts: None,
-        });
+        self.spans.push(Span { name, time: start..OPEN, tokens, ..Span::default() });
     }
 
     pub fn rename_span(&mut self, name: String) {
@@ -62,6 +53,13 @@ impl Timeline {
             Some(before.map_or(totals, |before| before.combine(totals, u64::max)));
         self.open_span().kernel_counts =
             before.map(|before| totals.combine(before, u64::saturating_sub));
+    }
+
+    pub fn add_memory(&mut self, target: Memory, system: Option<SystemMemory>) {
+        let span = self.open_span();
+        span.memory = span.memory.into_iter().chain([target]).reduce(Memory::peak);
+        span.system_memory =
+            span.system_memory.into_iter().chain(system).reduce(SystemMemory::fuller);
     }
 
     pub fn begin_step(&mut self, time_ns: u64, tokens: Option<u64>) {

@@ -142,7 +142,12 @@ impl EventLoop<'_> {
                         progress.show(session.tracker.phase(), session.recorder.totals);
                     }
                 }
-                _ = flushes.tick() => session.recorder.flush(),
+                _ = flushes.tick() => {
+                    if on_start.is_none() {
+                        session.record_memory();
+                    }
+                    session.recorder.flush();
+                }
                 () = sleep_until(deadline.map_or_else(Instant::now, |(at, _)| at)), if deadline.is_some() => {
                     request = deadline.take().map(|(_, signal)| (signal, false));
                 }

@@ -5,9 +5,11 @@ mod cgroup;
 mod clock;
 mod doctor;
 mod event_loop;
+mod memory;
 mod models;
 mod phases;
 mod plan;
+mod power;
 mod proc;
 mod progress;
 mod recorder;
@@ -26,7 +28,7 @@ pub use target::CannotRun;
 pub use user::{Invoker, as_user};
 
 use crate::{
-    options::{BackendKind, Probe, Rule},
+    options::{BackendKind, PowerOptions, Probe, Rule, WorkingSet},
     units::SizeOrShare,
 };
 
@@ -43,7 +45,9 @@ pub struct Request {
     pub memory_limit: Option<SizeOrShare>,
     /// `None` asks for the best that works.
     pub backend: Option<BackendKind>,
-    pub working_set: bool,
+    pub working_set: WorkingSet,
+    pub stacks: bool,
+    pub power: PowerOptions,
     pub duration: Option<Duration>,
     pub probes: Vec<Probe>,
     pub output_rules: Vec<Rule>,

@@ -1,6 +1,6 @@
 //! Writes events to the trace, joining page-cache events that follow on from each other.
 
-use std::{collections::HashSet, fs::File, io};
+use std::{collections::HashSet, fs::File, io, sync::mpsc};
 
 use super::clock::now_ns;
 use crate::trace::{Event, Extent, Fact, Header, What, Writer};
@@ -28,7 +28,11 @@ pub enum Movement {
     Eviction,
 }
 
+/// Takes facts, each with its `CLOCK_MONOTONIC` time, from other threads.
+pub type SideFacts = mpsc::Sender<(u64, Fact)>;
+
 pub struct Recorder {
+    side_facts: (SideFacts, mpsc::Receiver<(u64, Fact)>),
     writer: Writer<File>,
     origin_ns: u64,
     /// By movement. Under pressure the two interleave, so each has its own.
@@ -44,6 +48,7 @@ impl Recorder {
         Ok(Self {
             writer: Writer::new(file, header)?,
             origin_ns: header.clock.monotonic_ns,
+            side_facts: mpsc::channel(),
             pending: [None, None],
             warnings: HashSet::new(),
             error: None,
@@ -62,6 +67,16 @@ impl Recorder {
 
     pub fn fact(&mut self, fact: Fact) {
         self.event(now_ns(), fact);
+    }
+
+    pub fn side_facts(&self) -> SideFacts {
+        self.side_facts.0.clone()
+    }
+
+    pub fn take_side_facts(&mut self) {
+        while let Ok((time_ns, fact)) = self.side_facts.1.try_recv() {
+            self.event(time_ns, fact);
+        }
     }
 
     /// Says that this capture cannot give the measures with these JSON keys.
@@ -97,6 +112,7 @@ impl Recorder {
 
     /// Makes everything so far survive a kill.
     pub fn flush(&mut self) {
+        self.take_side_facts();
         self.write_pending();
         if self.error.is_none() {
             self.error = self.writer.flush().err();

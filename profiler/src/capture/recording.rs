@@ -21,6 +21,7 @@ use super::{
     models::Models,
     phases::{markers::Socket, output::Relay, probes::Probes},
     plan::Plan,
+    power::Meter,
     proc,
     progress::Progress,
     recorder::Recorder,
@@ -97,8 +98,10 @@ impl Tracer<'_> {
         let Self { request, plan, root, mut child, markers, relay } = self;
         let (Choice { mut backend, shortfall }, is_followed) =
             choose_and_seize(request.backend, root)?;
+        let mut meter = Meter::prepare(&request.power, child.is_some());
         let mut recorder =
             Recorder::new(file, &plan.header(backend.kind())?).context("cannot write the trace")?;
+        meter.start(recorder.side_facts());
         let mut models = Models::new(plan.named_models.is_empty(), plan.evicts);
         shortfall.into_iter().for_each(|line| recorder.warn(line));
         let expected = if is_followed { Vec::new() } else { plan.models_in_command(request) };
@@ -112,7 +115,7 @@ impl Tracer<'_> {
             recorder,
             models,
             probes,
-            request.working_set,
+            request,
         );
         let (phase_sender, output_phases) = tokio::sync::mpsc::unbounded_channel();
         let relays =
@@ -170,6 +173,7 @@ impl Tracer<'_> {
             },
             rusage: counters.zip(counters_before).map(|(end, start)| counters::since(&start, &end)),
         };
+        meter.stop();
         let write_error = session.finish(outcome.clone()).err();
         wait_for(relays.unwrap_or_default());
         Ok(Recorded { outcome, write_error })

@@ -1,13 +1,24 @@
 //! The command line: one file a subcommand, which parses, calls and prints.
 
+mod budget;
+mod check;
+mod completions;
 #[cfg(target_os = "linux")]
 mod demo;
+mod diff;
 #[cfg(target_os = "linux")]
 mod doctor;
+mod fit;
 mod import;
+mod man;
 #[cfg(target_os = "linux")]
 mod mark;
+#[cfg(target_os = "linux")]
+mod pin;
 mod report;
+mod schema;
+mod sweep;
+mod sweetspot;
 mod trace;
 
 use std::{io, process::ExitCode};
@@ -33,11 +44,22 @@ enum Command {
     #[cfg(target_os = "linux")]
     Demo(demo::Args),
     Run(faultscope_workloads::RunArgs),
+    Check(check::Args),
+    Budget(budget::Args),
+    Diff(diff::Args),
+    Fit(fit::Args),
+    #[cfg(target_os = "linux")]
+    Pin(pin::Args),
+    Sweep(sweep::Args),
+    Sweetspot(sweetspot::Args),
     #[cfg(target_os = "linux")]
     Doctor(doctor::Args),
     #[cfg(target_os = "linux")]
     Mark(mark::Args),
     Import(import::Args),
+    Schema(schema::Args),
+    Completions(completions::Args),
+    Man(man::Args),
     #[cfg(target_os = "linux")]
     #[command(name = crate::remote::AGENT_COMMAND, hide = true)]
     Agent,
@@ -50,6 +72,9 @@ enum Command {
     #[cfg(not(target_os = "linux"))]
     #[command(hide = true)]
     Mark(AnyArgs),
+    #[cfg(not(target_os = "linux"))]
+    #[command(hide = true)]
+    Pin(AnyArgs),
 }
 
 /// Of a subcommand that this system only refuses.
@@ -77,25 +102,42 @@ pub fn main() -> ExitCode {
             let failed = |error| fail(&error, trace::exit_code_of(&error));
             return trace::run(args).unwrap_or_else(failed).into();
         }
-        Command::Report(args) => report::run(&args),
+        Command::Check(args) => check::run(&args),
+        Command::Fit(args) => fit::run(&args),
         #[cfg(target_os = "linux")]
-        Command::Demo(args) => demo::run(&args),
-        Command::Run(args) => faultscope_workloads::run(&args),
+        Command::Pin(args) => pin::run(&args),
+        Command::Sweep(args) => sweep::run(&args),
+        Command::Report(args) => report::run(&args).map(succeeded),
         #[cfg(target_os = "linux")]
-        Command::Doctor(args) => doctor::run(&args),
+        Command::Demo(args) => demo::run(&args).map(succeeded),
+        Command::Run(args) => faultscope_workloads::run(&args).map(succeeded),
+        Command::Budget(args) => budget::run(&args).map(succeeded),
+        Command::Diff(args) => diff::run(&args).map(succeeded),
+        Command::Sweetspot(args) => sweetspot::run(&args).map(succeeded),
         #[cfg(target_os = "linux")]
-        Command::Mark(args) => mark::run(&args),
-        Command::Import(args) => import::run(args),
+        Command::Doctor(args) => doctor::run(&args).map(succeeded),
         #[cfg(target_os = "linux")]
-        Command::Agent => crate::remote::agent::serve(),
+        Command::Mark(args) => mark::run(&args).map(succeeded),
+        Command::Import(args) => import::run(args).map(succeeded),
+        Command::Schema(args) => schema::run(&args).map(succeeded),
+        Command::Completions(args) => completions::run(&args).map(succeeded),
+        Command::Man(args) => man::run(&args).map(succeeded),
+        #[cfg(target_os = "linux")]
+        Command::Agent => crate::remote::agent::serve().map(succeeded),
         #[cfg(not(target_os = "linux"))]
         Command::Demo(_) => Err(needs_linux("demo")),
         #[cfg(not(target_os = "linux"))]
         Command::Doctor(_) => Err(needs_linux("doctor")),
         #[cfg(not(target_os = "linux"))]
         Command::Mark(_) => Err(needs_linux("mark")),
+        #[cfg(not(target_os = "linux"))]
+        Command::Pin(_) => Err(needs_linux("pin")),
     };
-    result.map_or_else(|error| fail(&error, BAD_INPUT), |()| 0).into()
+    result.unwrap_or_else(|error| fail(&error, BAD_INPUT)).into()
+}
+
+fn succeeded((): ()) -> u8 {
+    0
 }
 
 #[cfg(not(target_os = "linux"))]

@@ -1,8 +1,13 @@
 //! The rare events. They are stored as JSON, so a later release can add kinds and fields.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Extent, FileId};
+use super::{
+    Extent, FileId, Memory, SystemMemory,
+    paging::{Calibration, Pinning},
+    power::{Reading, Sensors},
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "fact", rename_all = "snake_case")]
@@ -43,6 +48,15 @@ pub enum Fact {
     },
     /// Running totals. The first is the baseline; each later one belongs to the open span.
     KernelCounts(KernelCounts),
+    /// It belongs to the open span.
+    Memory {
+        target: Memory,
+        system: Option<SystemMemory>,
+    },
+    Sensors(Sensors),
+    Reading(Reading),
+    Calibration(Calibration),
+    Pinning(Pinning),
     GpuOpened {
         device: String,
     },
@@ -144,7 +158,7 @@ pub struct Outcome {
 }
 
 /// The kernel's counters for the traced processes: all their mappings, all their files.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct KernelCounts {
     pub major_faults: u64,
     pub minor_faults: u64,
@@ -173,7 +187,7 @@ impl From<Rusage> for KernelCounts {
 }
 
 /// The kernel's own accounting of the target and the children that it waited for.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Rusage {
     pub major_faults: u64,
     pub minor_faults: u64,

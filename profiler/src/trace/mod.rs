@@ -5,6 +5,9 @@ mod codec;
 mod event;
 mod fact;
 mod header;
+mod memory;
+pub mod paging;
+pub mod power;
 mod reader;
 #[cfg(test)]
 mod tests;
@@ -16,6 +19,7 @@ pub use fact::{
     Tensor,
 };
 pub use header::{Clock, Header, System};
+pub use memory::{Memory, SystemMemory};
 pub use reader::Reader;
 pub use writer::Writer;
 

@@ -63,8 +63,15 @@ pub fn assert_within(percent: f64, measured: &Value, expected: u64) {
 }
 
 /// Keys whose null means "there is none", not "it was not measured".
-const OPTIONAL: [&str; 6] =
-    ["attached_pid", "memory_limit_bytes", "signal", "type", "layer", "working_set_method"];
+const OPTIONAL: [&str; 7] = [
+    "attached_pid",
+    "memory_limit_bytes",
+    "pinning",
+    "signal",
+    "type",
+    "layer",
+    "working_set_method",
+];
 
 fn assert_nulls_have_reasons(value: &Value) {
     if let Some(object) = value.as_object() {

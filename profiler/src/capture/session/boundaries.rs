@@ -7,6 +7,7 @@ use crate::{
     capture::{
         backend::{Registers, Urgency, calls},
         clock::now_ns,
+        memory,
         phases::{
             probes::{Role, Tools},
             tracker::{Cue, Order},
@@ -14,7 +15,7 @@ use crate::{
         sampler,
         target::counters,
     },
-    trace::{Extent, Fact, KernelCounts, MappingSample, PhaseSource, Sample, SampleKind},
+    trace::{Extent, Fact, KernelCounts, MappingSample, Memory, PhaseSource, Sample, SampleKind},
 };
 
 pub const EVERYWHERE: Range<u64> = 0..u64::MAX;
@@ -74,6 +75,7 @@ impl Session {
                     self.catch_up();
                     self.sample_all(SampleKind::Boundary, held);
                     self.record_counters();
+                    self.record_memory();
                     self.record_waiting();
                 }
                 Order::Now(fact) if held => self.recorder.fact(fact),
@@ -104,6 +106,15 @@ impl Session {
         let all = running.chain(self.root_end.map(|(_, rusage)| rusage)).map(KernelCounts::from);
         if let Some(counts) = all.reduce(KernelCounts::plus) {
             self.recorder.fact(Fact::KernelCounts(counts));
+        }
+    }
+
+    pub fn record_memory(&mut self) {
+        // A process whose last thread is exiting still has its memory.
+        let tids =
+            self.processes.iter().map(|(pid, process)| process.running.iter().min().unwrap_or(pid));
+        if let Some(target) = tids.filter_map(|&tid| memory::of_process(tid)).reduce(Memory::plus) {
+            self.recorder.fact(Fact::Memory { target, system: memory::of_system() });
         }
     }
 
@@ -146,6 +157,7 @@ impl Session {
     pub(super) fn sample_one(&mut self, tid: u32, addresses: &Range<u64>) {
         let mappings = self.sample_through(tid, addresses);
         if !mappings.is_empty() {
+            self.record_memory();
             self.recorder.fact(Fact::Sample(Sample {
                 kind: SampleKind::Interim,
                 held: true,

@@ -14,6 +14,7 @@ use std::{
 };
 
 use super::{
+    Request,
     backend::{Backend, Urgency},
     clock::now_ns,
     models::Models,
@@ -22,7 +23,7 @@ use super::{
     target::{AddressSpace, Descriptors, Lifeline},
 };
 use crate::{
-    options::BackendKind,
+    options::{BackendKind, WorkingSet},
     trace::{Fact, Outcome, Rusage},
 };
 
@@ -97,7 +98,7 @@ impl Session {
         recorder: Recorder,
         models: Models,
         probes: Probes,
-        samples_working_set: bool,
+        request: &Request,
     ) -> Self {
         let mut session = Self {
             follows: root.is_followed,
@@ -108,7 +109,7 @@ impl Session {
             models,
             tracker: Tracker::new(),
             probes,
-            samples_working_set,
+            samples_working_set: request.working_set != WorkingSet::Off,
             processes: HashMap::new(),
             threads: HashMap::new(),
             holds: HashMap::new(),
@@ -148,6 +149,7 @@ impl Session {
         for (cause, count) in self.backend.losses().into_iter().filter(|&(_, count)| count > 0) {
             self.recorder.fact(Fact::Lost { cause: cause.to_owned(), count });
         }
+        self.recorder.take_side_facts();
         self.recorder.fact(Fact::End(outcome));
         for pid in Vec::from_iter(self.processes.keys().copied()) {
             self.forget_process(pid);

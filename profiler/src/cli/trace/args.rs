@@ -5,7 +5,7 @@ use std::{ffi::OsString, path::PathBuf, time::Duration};
 use clap::{ArgGroup, builder::NonEmptyStringValueParser};
 
 use crate::{
-    options::{Probe, Rule},
+    options::{PowerOptions, Probe, Rule, WorkingSet},
     package::Package,
     remote::Link,
     units::{SizeOrShare, parse_duration},
@@ -62,6 +62,11 @@ pub struct Args {
     /// How the bytes that each phase uses are measured
     #[arg(long, value_enum, ignore_case = true, default_value = "total")]
     pub working_set: WorkingSet,
+    /// Record the call stack of each fault that waits for model data
+    #[arg(long)]
+    pub stacks: bool,
+    #[command(flatten)]
+    pub power: PowerOptions,
     /// Stop after this long; a launched command is then sent SIGTERM
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     pub duration: Option<Duration>,
@@ -101,14 +106,6 @@ pub enum Backend {
     Perf,
     /// Counters in /proc; works everywhere, and times no fault
     Proc,
-}
-
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub enum WorkingSet {
-    /// One figure a file and phase, from samples at the phase boundaries
-    Total,
-    /// Take no samples
-    Off,
 }
 
 impl Args {

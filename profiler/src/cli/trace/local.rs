@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal};
 use anyhow::{Context, Result};
 
 use super::{
-    args::{Args, Backend, WorkingSet},
+    args::{Args, Backend},
     outputs::Outputs,
 };
 use crate::{
@@ -35,7 +35,9 @@ pub fn run(args: Args) -> Result<u8> {
             Backend::Perf => Some(BackendKind::Perf),
             Backend::Proc => Some(BackendKind::Proc),
         },
-        working_set: args.working_set != WorkingSet::Off,
+        working_set: args.working_set,
+        stacks: args.stacks,
+        power: args.power,
         duration: args.duration,
         probes: args.probe,
         output_rules: args.phase_on,

@@ -1,8 +1,11 @@
 //! Values of the recording options. They are parsed on every system, since the recording may run
 //! on another.
 
+mod power;
+
 use std::{path::PathBuf, str::FromStr};
 
+pub use power::PowerOptions;
 use regex_lite::Regex;
 
 const MAX_NAME_BYTES: usize = 256;
@@ -23,6 +26,16 @@ impl BackendKind {
             Self::Proc => "proc",
         }
     }
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum WorkingSet {
+    /// One figure a file and phase, from samples at the phase boundaries
+    Total,
+    /// Which pages, and so each tensor's use; adds minor faults after each boundary
+    Pages,
+    /// Take no samples
+    Off,
 }
 
 /// One `--probe`.

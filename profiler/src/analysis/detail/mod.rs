@@ -1,0 +1,1 @@
+//! What the pictures need besides the report.

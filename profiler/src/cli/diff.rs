@@ -1,0 +1,10 @@
+//! `faultscope diff`
+
+use anyhow::Result;
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: &Args) -> Result<()> {
+    anyhow::bail!("todo")
+}

@@ -1,0 +1,4 @@
+//! The options about power sensors.
+
+#[derive(Clone, clap::Args)]
+pub struct PowerOptions {}

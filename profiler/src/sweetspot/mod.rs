@@ -1,0 +1,1 @@
+//! The six-term model.

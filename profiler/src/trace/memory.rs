@@ -1,0 +1,52 @@
+//! The target's memory besides its models, and the machine's.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// Summed over the traced processes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Memory {
+    /// Heap and stacks, in RAM.
+    pub anonymous_bytes: u64,
+    pub swapped_bytes: u64,
+    pub shared_bytes: u64,
+    /// Mapped pages of files: models and code.
+    pub file_bytes: u64,
+    pub page_table_bytes: u64,
+    pub locked_bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SystemMemory {
+    pub total_bytes: u64,
+    pub free_bytes: u64,
+    /// What is free, and what the kernel could free by dropping caches.
+    pub available_bytes: u64,
+}
+
+impl Memory {
+    pub fn plus(self, other: Self) -> Self {
+        self.combine(other, u64::saturating_add)
+    }
+
+    pub fn peak(self, other: Self) -> Self {
+        self.combine(other, u64::max)
+    }
+
+    fn combine(self, other: Self, operation: fn(u64, u64) -> u64) -> Self {
+        Self {
+            anonymous_bytes: operation(self.anonymous_bytes, other.anonymous_bytes),
+            swapped_bytes: operation(self.swapped_bytes, other.swapped_bytes),
+            shared_bytes: operation(self.shared_bytes, other.shared_bytes),
+            file_bytes: operation(self.file_bytes, other.file_bytes),
+            page_table_bytes: operation(self.page_table_bytes, other.page_table_bytes),
+            locked_bytes: operation(self.locked_bytes, other.locked_bytes),
+        }
+    }
+}
+
+impl SystemMemory {
+    pub fn fuller(self, other: Self) -> Self {
+        if other.free_bytes < self.free_bytes { other } else { self }
+    }
+}

@@ -1,0 +1,8 @@
+//! todo
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: &Args) -> anyhow::Result<()> {
+    anyhow::bail!("todo")
+}

@@ -17,8 +17,11 @@ pub fn cache_dir() -> Result<PathBuf> {
     Shell::new()?.create_dir(dir).map_err(Into::into)
 }
 
-/// Builds faultscope with optimisation, and returns its path.
+/// `$FAULTSCOPE_BINARY`, else faultscope built with optimisation.
 pub fn release_binary(sh: &Shell) -> Result<PathBuf> {
+    if let Some(given) = env::var_os("FAULTSCOPE_BINARY") {
+        return Path::new(&given).canonicalize().context("FAULTSCOPE_BINARY names no file");
+    }
     let target = Path::new(env!("CARGO_MANIFEST_DIR")).join("../target");
     cmd!(sh, "cargo build --quiet --locked --release -p faultscope --target-dir {target}").run()?;
     Ok(target.join("release/faultscope").canonicalize()?)

@@ -12,6 +12,11 @@ pub const MAX_PIDS: usize = 1 << 22;
 pub const MAX_SYSCALLS: usize = 512;
 /// Descriptors are watched modulo this; the tracer ignores the false matches.
 pub const DESCRIPTOR_SLOTS: usize = 1024;
+/// Where the page-cache tracepoints keep their fields on most kernels: three words in some order,
+/// the device, and the folio's order. A direct load needs an offset that is fixed when it is built.
+pub const USUAL_WORD_OFFSETS: [u8; 3] = [8, 16, 24];
+pub const USUAL_DEVICE_OFFSET: u8 = 32;
+pub const USUAL_ORDER_OFFSET: u8 = 36;
 /// Matches a file by its inode number alone.
 pub const ANY_DEVICE: u64 = 0;
 
@@ -68,6 +73,8 @@ pub struct Control {
     /// The thread that resumes held threads. Nothing is held while this is 0.
     pub tracer_tid: Word,
     pub file_count: Word,
+    /// Whether blocking faults on the models bring their call stack.
+    pub wants_stacks: Word,
     /// Every model mapping of every traced process lies between these addresses.
     pub models_start: Word,
     pub models_end: Word,

@@ -7,6 +7,7 @@ pub mod kind {
     pub const EVICTION: u16 = 3;
     pub const SYSCALL: u16 = 4;
     pub const PROBE: u16 = 5;
+    pub const STACK: u16 = 6;
 }
 
 /// Bits of [`Header::flags`].
@@ -33,7 +34,7 @@ macro_rules! record {
     ($item:item) => {
         #[repr(C)]
         #[derive(Clone, Copy)]
-        #[cfg_attr(not(target_arch = "bpf"), derive(zerocopy::FromBytes, zerocopy::IntoBytes))]
+        #[cfg_attr(not(target_arch = "bpf"), derive(zerocopy::FromBytes, zerocopy::Immutable, zerocopy::IntoBytes))]
         $item
     };
 }
@@ -59,8 +60,8 @@ record! {
 }
 
 record! {
-    /// A folio that entered or left the page cache.
-    pub struct Folio {
+    /// Adjacent pages that entered or left the page cache, dated by the first of them.
+    pub struct Run {
         pub header: Header,
         pub page_index: u64,
         pub pages: u32,
@@ -88,5 +89,32 @@ record! {
         /// The return address on arm64; x86-64 keeps it on the stack.
         pub link_register: u64,
         pub arguments: [u64; 6],
+    }
+}
+
+record! {
+    /// What one CPU is still joining. A run of no pages is none.
+    pub struct OpenRuns {
+        pub inserted: Run,
+        pub evicted: Run,
+        /// Set by a program that another may interrupt.
+        pub busy: u64,
+    }
+}
+
+pub const STACK_PAGE_BYTES: usize = 4096;
+pub const STACK_PAGES: usize = 6;
+
+record! {
+    /// Where a thread stands in the fault whose record follows. [`STACK_PAGES`] of its stack come
+    /// after this, from the start of the page that the stack pointer is in.
+    pub struct Stack {
+        pub header: Header,
+        pub address: u64,
+        pub stack_pointer: u64,
+        pub frame_pointer: u64,
+        pub link_register: u64,
+        /// How many of the pages could be read.
+        pub pages: u64,
     }
 }

@@ -10,6 +10,7 @@ mod advice;
 mod analysis;
 #[cfg(target_os = "linux")]
 mod capture;
+mod child_trace;
 mod cli;
 mod gate;
 mod import;

@@ -3,7 +3,7 @@
 
 use std::{
     fs::{self, File, OpenOptions, Permissions},
-    io::{self, Seek},
+    io::{self, Seek, Write},
     os::{
         fd::AsFd,
         unix::fs::{OpenOptionsExt, PermissionsExt},
@@ -60,12 +60,36 @@ impl Output {
         }
         Ok(())
     }
+}
 
-    /// Writes a whole file.
-    pub fn write(self, contents: impl FnOnce(&File) -> io::Result<()>) -> Result<()> {
-        contents(&self.file).with_context(|| cannot_write(&self.path))?;
-        self.finish()
-    }
+/// Writes a whole file, or to stdout if there is no path.
+pub fn write_to(path: Option<&Path>, contents: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    let buffered = |out: &mut dyn Write| {
+        let mut out = io::BufWriter::new(out);
+        contents(&mut out)?;
+        Ok(out.flush()?)
+    };
+    let Some(path) = path else { return buffered(&mut io::stdout().lock()) };
+    as_invoker(|| {
+        let mut output = Output::create(path)?;
+        buffered(&mut output.file).with_context(|| cannot_write(path))?;
+        output.finish()
+    })
+}
+
+pub fn write_json(path: &Path, value: &impl serde::Serialize) -> Result<()> {
+    write_to(Some(path), |out| {
+        serde_json::to_writer_pretty(&mut *out, value)?;
+        Ok(writeln!(out)?)
+    })
+}
+
+/// With the file access of the user behind sudo.
+pub fn as_invoker<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    #[cfg(target_os = "linux")]
+    return crate::capture::as_user(&crate::capture::Invoker::behind_sudo(), work);
+    #[cfg(not(target_os = "linux"))]
+    work()
 }
 
 pub fn cannot_write(path: &Path) -> String {

@@ -49,6 +49,15 @@ pub enum SizeOrShare {
     Percent(f64),
 }
 
+impl SizeOrShare {
+    pub fn of(self, model_bytes: u64) -> u64 {
+        match self {
+            Self::Size(size) => size.0,
+            Self::Percent(percent) => (model_bytes as f64 * percent / 100.0) as u64,
+        }
+    }
+}
+
 impl FromStr for SizeOrShare {
     type Err = String;
 

@@ -1,16 +1,20 @@
 //! Times every fault of the traced threads, on the software perf events that all kernels have.
 
 use aya_ebpf::{macros::perf_event, programs::PerfEventContext};
-use faultscope_ebpf::records::{Fault, Header, flag, kind, loss};
+use faultscope_ebpf::{control::Control, records::{Fault, Header, flag, kind, loss}};
 
 use crate::{
+    control,
     output::{emit_bulk, now_ns},
+    runs, stacks,
+    syscalls::may_overlap_model,
     threads::{Current, Wait},
 };
 
 #[perf_event]
 fn fault_entry(context: PerfEventContext) -> Option<()> {
     let thread = Current::get().state()?;
+    runs::flush();
     thread.fault_address = address(&context);
     thread.fault = Wait::since(now_ns());
     None
@@ -39,6 +43,13 @@ fn finish(context: &PerfEventContext, flags: u16) {
             // The exit's own address is rounded to a page on some arm64 kernels.
             record.address = thread.fault_address;
         }
+    }
+    let blocked = runs::flush() || record.header.flags != 0;
+    let wants_stack = |control: &Control| {
+        control.wants_stacks.get() != 0 && may_overlap_model(control, record.address, 1)
+    };
+    if blocked && control().is_some_and(wants_stack) {
+        stacks::report(context, &record.header);
     }
     emit_bulk(&record, loss::RING_FULL_FAULT);
 }

@@ -8,6 +8,8 @@ mod output;
 mod page_cache;
 mod probes;
 mod registers;
+mod runs;
+mod stacks;
 mod syscalls;
 mod threads;
 

@@ -49,6 +49,19 @@ pub fn emit_bulk<T>(record: &T, cause: u32) {
     }
 }
 
+/// Writes a large record in place, unless it could crowd out those that are counted.
+#[inline(always)]
+pub fn emit_if_roomy<T: 'static>(fill: impl FnOnce(*mut T)) {
+    let queued = RECORDS.query(BPF_RB_AVAIL_DATA.into());
+    if queued < RING_BYTES as u64 / 2
+        && let Some(mut entry) = RECORDS.reserve::<T>(0)
+    {
+        fill(entry.as_mut_ptr());
+        let crosses = queued + size_of::<T>() as u64 >= WAKE_ABOVE_BYTES;
+        entry.submit(if crosses { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP }.into());
+    }
+}
+
 /// The flag to set on a record whose thread should wait for the tracer.
 #[inline(always)]
 pub fn hold_flag(control: &Control, wanted: bool) -> u16 {

@@ -4,17 +4,13 @@
 
 use core::ffi::c_void;
 
-use aya_ebpf::{Global, programs::TracePointContext};
+use aya_ebpf::{EbpfContext, Global, programs::TracePointContext};
 use faultscope_ebpf::{
-    control::{ANY_DEVICE, Control},
-    records::{Folio, Header, kind, loss},
+    control::{ANY_DEVICE, Control, USUAL_DEVICE_OFFSET, USUAL_ORDER_OFFSET, USUAL_WORD_OFFSETS},
+    records::kind,
 };
 
-use crate::{
-    control,
-    output::{emit_bulk, now_ns},
-    threads::Current,
-};
+use crate::{control, runs};
 
 // Field offsets differ between kernels; the loader sets them from the tracepoint's format file.
 #[unsafe(no_mangle)]
@@ -26,6 +22,10 @@ static INDEX_OFFSET: Global<u8> = Global::new(0);
 /// 0 on kernels without large folios.
 #[unsafe(no_mangle)]
 static ORDER_OFFSET: Global<u8> = Global::new(0);
+/// Whether the fields lie where direct loads find them. The verifier knows the value, and drops the
+/// other branch.
+#[unsafe(no_mangle)]
+static USUAL_LAYOUT: Global<u8> = Global::new(0);
 
 /// aya's `#[tracepoint]` returns 0, which would hide the event from every other perf user.
 const PASS_ON: u32 = 1;
@@ -46,16 +46,30 @@ fn folio_evicted(context: *mut c_void) -> u32 {
 
 #[inline(always)]
 fn report(context: &TracePointContext, kind: u16) -> Option<()> {
-    let file = find(control()?, field(context, &INODE_OFFSET)?, field(context, &DEVICE_OFFSET)?)?;
-    let order: u8 = if ORDER_OFFSET.load() == 0 { 0 } else { field(context, &ORDER_OFFSET)? };
-    let record = Folio {
-        header: Header { kind, flags: 0, tid: Current::get().tid, time_ns: now_ns() },
-        page_index: field(context, &INDEX_OFFSET)?,
-        pages: 1 << (order % 32),
-        file,
+    let control = control()?;
+    let has_order = ORDER_OFFSET.load() != 0;
+    let (file, index, order): (u32, u64, u8) = if USUAL_LAYOUT.load() != 0 {
+        let [first, second, third] = USUAL_WORD_OFFSETS;
+        let words = (load(context, first), load(context, second), load(context, third));
+        let word = |offset: &Global<u8>| match offset.load() {
+            at if at == first => words.0,
+            at if at == second => words.1,
+            _ => words.2,
+        };
+        let file = find(control, word(&INODE_OFFSET), load(context, USUAL_DEVICE_OFFSET))?;
+        (file, word(&INDEX_OFFSET), if has_order { load(context, USUAL_ORDER_OFFSET) } else { 0 })
+    } else {
+        let file = find(control, field(context, &INODE_OFFSET)?, field(context, &DEVICE_OFFSET)?)?;
+        let order = if has_order { field(context, &ORDER_OFFSET)? } else { 0 };
+        (file, field(context, &INDEX_OFFSET)?, order)
     };
-    emit_bulk(&record, loss::RING_FULL_CACHE);
-    None
+    runs::add(kind, file, index, 1 << (order % 32))
+}
+
+#[inline(always)]
+fn load<T>(context: &TracePointContext, offset: u8) -> T {
+    // SAFETY: every `T` here is an integer, and the kernel checks the offset against the tracepoint.
+    unsafe { context.as_ptr().byte_add(offset.into()).cast::<T>().read_volatile() }
 }
 
 #[inline(always)]

@@ -6,7 +6,7 @@ use faultscope_ebpf::records::{Header, Probe, kind};
 use crate::{
     control,
     output::{emit_call, hold_flag, now_ns},
-    registers,
+    registers, runs,
     syscalls::may_overlap_model,
     threads::Current,
 };
@@ -37,6 +37,7 @@ fn report(context: &ProbeContext, hold: bool) -> Option<()> {
     if !current.is_traced(control) {
         return None;
     }
+    runs::flush();
     let flags = hold_flag(control, hold);
     let (address, stack_pointer, link_register) = registers::frame(context);
     let argument = |index| context.arg(index).unwrap_or(0);

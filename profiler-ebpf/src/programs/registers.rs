@@ -2,7 +2,7 @@
 
 #![expect(unexpected_cfgs, reason = "the build sets `bpf_target_arch`, as aya expects")]
 
-use aya_ebpf::{bindings::pt_regs, helpers::bpf_probe_read_kernel, programs::ProbeContext};
+use aya_ebpf::{bindings::pt_regs, helpers::bpf_probe_read_kernel, programs::{PerfEventContext, ProbeContext}};
 
 #[cfg(bpf_target_arch = "x86_64")]
 #[inline(always)]
@@ -28,4 +28,16 @@ pub fn frame(context: &ProbeContext) -> (u64, u64, u64) {
     return (saved.rip, saved.rsp, 0);
     #[cfg(bpf_target_arch = "aarch64")]
     return (saved.pc, saved.sp, saved.regs[30]);
+}
+
+/// The instruction pointer, stack pointer, frame pointer and link register at a fault.
+#[inline(always)]
+pub fn of_fault(context: &PerfEventContext) -> [u64; 4] {
+    // SAFETY: the context opens with the saved registers. The reads are volatile so that they stay
+    // direct loads at fixed offsets.
+    let word = |index: usize| unsafe { context.ctx.cast::<u64>().add(index).read_volatile() };
+    #[cfg(bpf_target_arch = "x86_64")]
+    return [word(16), word(19), word(4), 0];
+    #[cfg(bpf_target_arch = "aarch64")]
+    return [word(32), word(31), word(29), word(30)];
 }

@@ -12,7 +12,7 @@ use faultscope_ebpf::{
 use crate::{
     control,
     output::{emit_call, hold_flag, now_ns},
-    registers,
+    registers, runs,
     threads::{Current, Wait},
 };
 
@@ -35,6 +35,7 @@ fn sys_enter(context: RawTracePointContext) -> Option<()> {
     let met = conditions_met(control, &arguments);
     if met & report_when != 0 {
         let thread = current.state()?;
+        runs::flush();
         thread.call_number = number;
         thread.call_arguments = arguments;
         thread.call_holds = met & rule.hold_when.get();
@@ -55,6 +56,7 @@ fn sys_exit(context: RawTracePointContext) -> Option<()> {
     if start_ns == 0 {
         return None;
     }
+    runs::flush();
     let result: i64 = context.arg(1);
     let flags = slept | hold_flag(control, thread.call_holds != 0 && result >= 0);
     let record = Syscall {

@@ -13,7 +13,7 @@ use faultscope_ebpf::{
     records::{flag, loss},
 };
 
-use crate::{control, output::count_loss};
+use crate::{control, output::count_loss, runs};
 
 /// The tracer's pid namespace; 0 for the initial one, where every thread has a number.
 #[unsafe(no_mangle)]
@@ -114,6 +114,7 @@ impl Current {
 /// Tells a fault that blocked from one that was merely slow, which no latency threshold can.
 #[raw_tracepoint]
 fn sched_switch(context: RawTracePointContext) -> Option<()> {
+    runs::flush();
     let preempted = context.arg::<u64>(0) != 0;
     let current = Current::get();
     if !preempted && current.is_traced(control()?) {

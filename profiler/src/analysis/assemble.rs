@@ -11,7 +11,7 @@ use crate::trace::{Header, PhaseSource, Rusage};
 const NO_END: &str = "the trace stops before its end record";
 
 pub fn report(outline: &Outline, books: &Books, damaged: bool) -> Report {
-    let rows = Rows { outline, books };
+    let rows = Rows::new(outline, books);
     let members = outline.timeline.phases();
     let phases = members.iter().enumerate().map(|(number, spans)| {
         let first = &outline.timeline.spans[spans[0]];
@@ -63,6 +63,8 @@ pub fn report(outline: &Outline, books: &Books, damaged: bool) -> Report {
             outline.calibration.clone().ok_or("the storage was not calibrated"),
         ),
         pinning: outline.pinning.clone(),
+        gpu_device: outline.gpu.clone(),
+        refused_locks: outline.refused_locks.clone(),
         files: outline.models.iter().zip(&books.files).map(file).collect(),
         phases: phases.collect(),
         total: total(&rows),

@@ -25,7 +25,12 @@ pub struct PhaseBook {
     pub buckets: Buckets,
     pub other_major: u64,
     pub other_minor: u64,
+    pub swap_faults: u64,
+    pub swap_latency_ns: u64,
+    pub fault_handling_ns: u64,
     pub held_ns: u64,
+    /// By stack id.
+    pub stacks: BTreeMap<u32, Sums>,
 }
 
 pub struct FileBook {
@@ -40,6 +45,8 @@ pub struct SpanBook {
     /// By model index; only those with events or samples.
     pub evidence: BTreeMap<usize, Evidence>,
     pub has_boundary_sample: bool,
+    /// Bytes that entered the page cache, less those that left it.
+    pub cache_growth: i64,
 }
 
 #[derive(Clone, Default)]

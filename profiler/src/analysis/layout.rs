@@ -2,13 +2,14 @@
 
 use std::ops::Range;
 
-use crate::{trace::ModelFile, units::Bytes};
+use crate::{trace::{ModelFile, Tensor}, units::Bytes};
 
 /// A file without a tensor table is cut into at most this many ranges.
 const MAX_RANGES: u64 = 64;
 const MIN_RANGE_BYTES: u64 = 1 << 20;
 /// Page numbers are 32 bits wide, so with 4 KiB pages nothing past this can be told apart.
 const MAX_FILE_BYTES: u64 = 1 << 44;
+const MAX_EXPERTS: u64 = 4096;
 
 /// A tensor, or a plain range of offsets standing in for one.
 pub struct Region {
@@ -16,6 +17,7 @@ pub struct Region {
     pub bytes: Range<u64>,
     pub dtype: Option<String>,
     pub layer: Option<u32>,
+    pub experts: Option<u64>,
 }
 
 pub struct Layout {
@@ -35,6 +37,7 @@ impl Layout {
                 bytes: start..tensor.offset.saturating_add(tensor.size).clamp(start, size),
                 dtype: Some(tensor.dtype.clone()),
                 layer: tensor.layer,
+                experts: experts(tensor),
             });
         }
         Self { size, regions: if regions.is_empty() { offset_ranges(size) } else { regions } }
@@ -56,13 +59,19 @@ impl Layout {
     }
 }
 
+/// Experts that share a tensor are its outermost dimension.
+fn experts(tensor: &Tensor) -> Option<u64> {
+    let &[count @ 2..=MAX_EXPERTS, _, _] = tensor.shape.as_slice() else { return None };
+    ["exps", "experts"].iter().any(|word| tensor.name.contains(word)).then_some(count)
+}
+
 fn offset_ranges(size: u64) -> Vec<Region> {
     let step = size.div_ceil(MAX_RANGES).next_power_of_two().max(MIN_RANGE_BYTES);
     (0..size.div_ceil(step))
         .map(|index| {
             let bytes = index * step..size.min((index + 1) * step);
             let name = format!("[{}, {})", Bytes(bytes.start), Bytes(bytes.end));
-            Region { name, bytes, dtype: None, layer: None }
+            Region { name, bytes, dtype: None, layer: None, experts: None }
         })
         .collect()
 }

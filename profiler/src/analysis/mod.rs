@@ -14,6 +14,7 @@ mod layout;
 mod ledger;
 mod outline;
 mod page_set;
+mod page_use;
 mod result;
 mod rows;
 mod scan;
@@ -22,6 +23,7 @@ mod tally;
 #[cfg(test)]
 mod tests;
 mod timeline;
+mod usage;
 mod working_set;
 
 use std::io::{BufRead, Seek};

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::{energy::Readings, layout::Layout, timeline::Timeline};
 use crate::trace::{
-    Fact, FileId, Header, ModelFile, Outcome, PhaseSource,
+    Fact, FileId, Header, ModelFile, Outcome, PhaseSource, RefusedLock,
     paging::{Calibration, Pinning},
 };
 
@@ -26,6 +26,11 @@ pub struct Outline {
     pub calibration: Option<Calibration>,
     pub pinning: Option<Pinning>,
     pub whole_requests: bool,
+    pub samples_pages: bool,
+    /// Why the mappings could not be emptied, the last time that happened.
+    pub not_dropped: Option<String>,
+    pub stacks: HashMap<u32, Vec<String>>,
+    pub refused_locks: Vec<RefusedLock>,
     /// Reasons by JSON key.
     pub unmeasured: HashMap<String, String>,
     pub lost: BTreeMap<String, u64>,
@@ -46,6 +51,10 @@ impl Outline {
             calibration: None,
             pinning: None,
             whole_requests: false,
+            samples_pages: false,
+            not_dropped: None,
+            stacks: HashMap::new(),
+            refused_locks: Vec::new(),
             unmeasured: HashMap::new(),
             lost: BTreeMap::new(),
             warnings: Vec::new(),
@@ -66,6 +75,10 @@ impl Outline {
                 }
             }
             Fact::WholeRequests => self.whole_requests = true,
+            Fact::SamplesPages => self.samples_pages = true,
+            Fact::NotDropped { reason } => self.not_dropped = Some(reason),
+            Fact::Stack { id, frames } => drop(self.stacks.insert(id, frames)),
+            Fact::LockRefused(lock) => self.refused_locks.push(lock),
             Fact::Mapped(extent) => {
                 if let Some(index) = self.model_index(extent.file) {
                     self.models[index].was_mapped = true;
@@ -92,7 +105,7 @@ impl Outline {
             Fact::Warning { message } => self.warnings.push(message),
             Fact::End(outcome) => self.outcome = Some(outcome),
             Fact::KernelCounts(counts) => self.timeline.add_kernel_counts(counts),
-            Fact::Sample(_) | Fact::Unsampled { .. } | Fact::Held { .. } | Fact::Unknown => {}
+            Fact::Sample(_) | Fact::Dropped(_) | Fact::Unsampled { .. } | Fact::Held { .. } | Fact::Unknown => {}
         }
     }
 

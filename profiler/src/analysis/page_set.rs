@@ -18,9 +18,38 @@ impl PageSet {
 
     /// Adds every page that `bytes` touch.
     pub fn insert(&mut self, bytes: &Range<u64>) {
-        if !bytes.is_empty() {
-            self.pages.insert_range(self.page(bytes.start)..=self.page(bytes.end - 1));
+        if bytes.is_empty() {
+            return;
         }
+        match (self.page(bytes.start), self.page(bytes.end - 1)) {
+            (first, last) if first == last => drop(self.pages.insert(first)),
+            (first, last) => drop(self.pages.insert_range(first..=last)),
+        }
+    }
+
+    pub fn remove(&mut self, bytes: &Range<u64>) {
+        if !bytes.is_empty() {
+            self.pages.remove_range(self.page(bytes.start)..=self.page(bytes.end - 1));
+        }
+    }
+
+    /// With every page that lies less than `reach` bytes from one of the set.
+    pub fn widened(&self, reach: u64) -> Self {
+        let (mut wider, mut runs) = (Self::new(self.page_size), self.pages.iter());
+        let reach = reach.saturating_sub(self.page_size);
+        while let Some(run) = runs.next_range() {
+            let [start, last] = [run.start(), run.end()].map(|&page| u64::from(page) * self.page_size);
+            wider.insert(&(start.saturating_sub(reach)..last + self.page_size + reach));
+        }
+        wider
+    }
+
+    pub fn within(&self, other: &Self) -> Self {
+        Self { pages: &self.pages & &other.pages, page_size: self.page_size }
+    }
+
+    pub fn without(&self, other: &Self) -> Self {
+        Self { pages: &self.pages - &other.pages, page_size: self.page_size }
     }
 
     pub fn bytes(&self) -> u64 {
@@ -45,7 +74,7 @@ impl PageSet {
     }
 
     fn page(&self, offset: u64) -> u32 {
-        u32::try_from(offset / self.page_size).unwrap_or(u32::MAX)
+        u32::try_from(offset >> self.page_size.trailing_zeros()).unwrap_or(u32::MAX)
     }
 }
 

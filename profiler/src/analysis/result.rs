@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::energy::{Energy, Power};
 use crate::trace::{
-    KernelCounts, Memory, Rusage, SystemMemory,
+    KernelCounts, Memory, RefusedLock, Rusage, SystemMemory,
     paging::{Calibration, Pinning},
 };
 
@@ -52,6 +52,10 @@ pub struct Report {
     pub power: Option<Power>,
     pub calibration: Option<Calibration>,
     pub pinning: Option<Pinning>,
+    /// The first GPU device that the target opened.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpu_device: Option<String>,
+    pub refused_locks: Vec<RefusedLock>,
     pub files: Vec<File>,
     pub phases: Vec<Phase>,
     pub total: Total,
@@ -63,6 +67,24 @@ pub struct Report {
 impl Report {
     pub fn phase(&self, name: &str) -> Option<&Phase> {
         self.phases.iter().find(|phase| phase.name == name)
+    }
+
+    /// Each phase's name and row, then the total's.
+    pub fn rows(&self) -> impl Iterator<Item = (&str, &Row)> {
+        let phases = self.phases.iter().map(|phase| (phase.name.as_str(), &phase.row));
+        phases.chain([("total", &self.total.row)])
+    }
+
+    /// Of all the model files.
+    pub fn model_bytes(&self) -> Option<u64> {
+        let add = |sum: u64, file: &File| Some(sum.saturating_add(file.size_bytes?));
+        self.files.iter().try_fold(0, add).filter(|&bytes| bytes > 0)
+    }
+
+    /// The phase that repeats its work: `decode`, or else the one with the most steps.
+    pub fn steady_phase(&self) -> Option<&Phase> {
+        let stepping = self.phases.iter().filter(|phase| phase.row.steps > 0);
+        self.phase("decode").or(stepping.max_by_key(|phase| phase.row.steps))
     }
 }
 
@@ -79,6 +101,8 @@ pub struct Finding {
     pub id: &'static str,
     pub message: String,
     pub advice: String,
+    /// The figures in the message, by name.
+    pub evidence: BTreeMap<&'static str, u64>,
 }
 
 #[derive(Debug, Serialize, JsonSchema)]
@@ -136,6 +160,16 @@ pub struct Row {
     pub system_memory: Option<SystemMemory>,
     pub other_major_faults: Option<u64>,
     pub other_minor_faults: Option<u64>,
+    /// The major faults among those that were on swapped memory, and their summed latency.
+    pub swap_faults: Option<u64>,
+    pub swap_latency_ns: Option<u64>,
+    /// The summed latency of the faults on the models that did not block.
+    pub fault_handling_ns: Option<u64>,
+    /// Model bytes in the page cache at the end.
+    pub cached_bytes: Option<u64>,
+    /// With `--working-set pages`: how far from a touched page a page may count as used.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub working_set_resolution_bytes: Option<u64>,
     pub kernel_counts: Option<KernelCounts>,
     pub latency_histogram: Option<Vec<LatencyBucket>>,
     pub files: Vec<FileRow>,
@@ -197,6 +231,9 @@ pub struct TensorRow {
     #[serde(rename = "type")]
     pub dtype: Option<String>,
     pub layer: Option<u32>,
+    /// Of a mixture-of-experts tensor: how many it holds, one after another.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub experts: Option<u64>,
     /// Of a mixture-of-experts tensor, with `--working-set pages`: the bytes used of each expert.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub experts_working_set_bytes: Option<Vec<u64>>,
@@ -220,6 +257,9 @@ pub struct Counts {
 pub struct Measures {
     pub working_set_bytes: Option<u64>,
     pub working_set_method: Option<WorkingSetMethod>,
+    /// With `--working-set pages`: bytes loaded that no phase used.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unused_loaded_bytes: Option<u64>,
     #[serde(flatten)]
     pub counts: Counts,
     pub major_latency_ns: Option<Latency>,

@@ -1,26 +1,26 @@
 //! Turns sums into the report's measures, with a reason for each that cannot be given.
 
-use std::ops::Range;
+use std::{collections::BTreeMap, ops::Range};
 
 use super::{
-    Counts, FileRow, Measures, Row, Span, Step, TensorRow, Unmeasured,
-    books::{Books, FileBook, FileUse, PhaseBook},
+    Counts, FileRow, Measures, Row, Span, StackRow, Step, TensorRow, Unmeasured,
+    books::{Books, FileBook, PhaseBook},
     latency::Buckets,
     layout::length,
     outline::Outline,
+    page_set::PageSet,
+    page_use::PageUse,
     scan,
     tally::{Sums, Tally},
-    working_set::{self, Estimate, Evidence},
+    usage::Usage,
+    working_set::Estimate,
 };
-
 use crate::trace::{KernelCounts, Memory, SystemMemory};
 
 const NO_MODEL: &str = "no model file was found";
 const NO_TOKENS: &str = "the phase source gave no token count";
 const NO_MEMORY: &str = "memory was not read";
 const NOTHING_LOADED: &str = "nothing was loaded";
-const COPIED: &str = "the weights were read into the engine's own memory, whose use is not seen";
-const ON_GPU: &str = "the engine has a GPU open, and weights offloaded to it are not seen";
 
 /// Beyond this many files, as in a capture of a whole system, a row lists only those with events.
 const MAX_IDLE_FILES: usize = 64;
@@ -28,6 +28,10 @@ const MAX_IDLE_FILES: usize = 64;
 pub struct Rows<'a> {
     pub outline: &'a Outline,
     pub books: &'a Books,
+    /// By model: the pages that the whole run used, where they are known.
+    ever_used: Vec<Option<PageSet>>,
+    /// By span: the model bytes in the page cache at its end.
+    cached_bytes: Option<Vec<u64>>,
 }
 
 /// The part of the models that a row is about.
@@ -36,13 +40,33 @@ struct Subject<'a> {
     size_bytes: u64,
     distinct_loaded_bytes: u64,
     working_set: Result<Estimate, &'a str>,
+    unused_loaded_bytes: Option<u64>,
 }
 
-impl Rows<'_> {
+impl<'a> Rows<'a> {
+    pub fn new(outline: &'a Outline, books: &'a Books) -> Self {
+        let every_span = Vec::from_iter(0..books.spans.len());
+        let ever_used = (0..outline.models.len()).map(|model| {
+            let usage = outline.samples_pages.then(|| Usage::of(outline, books, model, &every_span));
+            Some(usage?.pages.ok()?.pages)
+        });
+        let at_start = (outline.models.iter())
+            .try_fold(0, |sum: u64, model| sum.checked_add(model.file.cached_bytes?));
+        let cached_bytes = at_start.map(|mut bytes| {
+            let ends = books.spans.iter().map(|span| {
+                bytes = bytes.saturating_add_signed(span.cache_growth);
+                bytes
+            });
+            ends.collect()
+        });
+        Self { outline, books, ever_used: ever_used.collect(), cached_bytes }
+    }
+
     /// The row of some phases together; `spans` are theirs.
     pub fn row(&self, phases: &[PhaseBook], spans: &[usize]) -> Row {
         let (mut files, mut tensors, mut working_sets) = (Vec::new(), Vec::new(), Vec::new());
         let (mut tally, mut size_bytes, mut distinct_loaded_bytes) = (Tally::default(), 0, 0);
+        let (mut unused_loaded_bytes, mut resolution_bytes) = (None, None);
         for (index, model) in self.outline.models.iter().enumerate() {
             let is_idle = phases.iter().all(|phase| !phase.files.contains_key(&index));
             if is_idle && self.outline.models.len() > MAX_IDLE_FILES {
@@ -50,7 +74,8 @@ impl Rows<'_> {
             }
             let mut book = FileBook::new(self.outline, index);
             phases.iter().filter_map(|phase| phase.files.get(&index)).for_each(|b| book.merge(b));
-            let working_set = self.working_set(index, spans);
+            let Usage { total: working_set, pages } = Usage::of(self.outline, self.books, index, spans);
+            let unused = self.ever_used[index].as_ref().map(|used| book.loaded.without(used));
             let subject = Subject {
                 tally: &book.whole,
                 size_bytes: match model.is_sized {
@@ -59,10 +84,13 @@ impl Rows<'_> {
                 },
                 distinct_loaded_bytes: book.loaded.bytes_within(&(0..model.layout.size)),
                 working_set,
+                unused_loaded_bytes: unused.as_ref().map(|it| it.bytes_within(&(0..model.layout.size))),
             };
             files
                 .push(FileRow { path: model.file.path.clone(), measures: self.measures(&subject) });
-            tensors.extend(self.tensors(index, &book));
+            tensors.extend(self.tensors(index, &book, pages.as_ref().map_err(|&why| why), unused.as_ref()));
+            resolution_bytes = resolution_bytes.max(pages.ok().map(|used| used.resolution_bytes));
+            unused_loaded_bytes = unused_loaded_bytes.into_iter().chain(subject.unused_loaded_bytes).reduce(u64::saturating_add);
             tally.merge(&book.whole);
             size_bytes += subject.size_bytes;
             distinct_loaded_bytes += subject.distinct_loaded_bytes;
@@ -74,6 +102,7 @@ impl Rows<'_> {
             size_bytes,
             distinct_loaded_bytes,
             working_set,
+            unused_loaded_bytes,
         });
 
         let unmeasured = &mut measures.unmeasured;
@@ -81,6 +110,11 @@ impl Rows<'_> {
         let mut other = |key, of| unmeasured.note(key, self.recorded(key).map(|()| sum(of)));
         let other_major_faults = other("other_major_faults", |phase| phase.other_major);
         let other_minor_faults = other("other_minor_faults", |phase| phase.other_minor);
+        let mut like = |key, model, of| unmeasured.note(key, self.recorded(model).map(|()| sum(of)));
+        let swap_faults = like("swap_faults", "other_major_faults", |phase| phase.swap_faults);
+        let swap_latency_ns = like("swap_latency_ns", "other_major_faults", |phase| phase.swap_latency_ns);
+        let fault_handling_ns = like("fault_handling_ns", "latency_histogram", |phase| phase.fault_handling_ns);
+        let cached_bytes = self.note(unmeasured, "cached_bytes", self.cached_after(spans));
         let mut buckets = Buckets::default();
         phases.iter().for_each(|phase| buckets.merge(&phase.buckets));
         let (tokens, working_ns) = self.work(spans);
@@ -93,7 +127,12 @@ impl Rows<'_> {
             spans.clone().filter_map(|span| span.system_memory).reduce(SystemMemory::fuller);
         Row {
             energy: Default::default(),
-            stacks: None,
+            stacks: self.stacks(phases),
+            swap_faults,
+            swap_latency_ns,
+            fault_handling_ns,
+            cached_bytes,
+            working_set_resolution_bytes: resolution_bytes,
             memory: unmeasured.note("memory", memory.ok_or(NO_MEMORY)),
             system_memory: unmeasured.note("system_memory", system.ok_or(NO_MEMORY)),
             kernel_counts: unmeasured
@@ -147,54 +186,61 @@ impl Rows<'_> {
         (tokens, working_ns)
     }
 
-    fn tensors(&self, model: usize, book: &FileBook) -> Vec<TensorRow> {
-        let regions = self.outline.models[model].layout.regions.iter().zip(&book.regions);
-        regions
-            .map(|(region, tally)| TensorRow {
-                name: region.name.clone(),
-                file: model,
-                offset: region.bytes.start,
-                size_bytes: length(&region.bytes),
-                dtype: region.dtype.clone(),
-                layer: region.layer,
-                experts_working_set_bytes: None,
-                measures: self.measures(&Subject {
-                    tally,
-                    size_bytes: length(&region.bytes),
-                    distinct_loaded_bytes: book.loaded.bytes_within(&region.bytes),
-                    working_set: Err("only a mapping's total is known"),
-                }),
-            })
-            .collect()
+    fn cached_after(&self, spans: &[usize]) -> Result<u64, &str> {
+        self.recorded("loaded_bytes").and(self.recorded("evicted_bytes"))?;
+        let at_end = self.cached_bytes.as_ref().zip(spans.last()).map(|(ends, &last)| ends[last]);
+        at_end.ok_or("what was cached at the start is not known")
     }
 
-    fn working_set(&self, model: usize, spans: &[usize]) -> Result<Estimate, &str> {
-        let no_events = Evidence::new(self.outline.page_size());
-        let size = self.outline.models[model].layout.size;
-        let was_mapped = self.outline.models[model].was_mapped;
-        let (mut seen, mut unseen) = (Vec::new(), None);
-        for &span in spans {
-            let book = &self.books.spans[span];
-            let evidence = book.evidence.get(&model).unwrap_or(&no_events);
-
-            let computes = !book.steps.is_empty();
-            if let Some(reason) = book.evidence.get(&model).and_then(|e| e.unsampled.as_deref()) {
-                unseen = Some(reason);
-                seen.push(evidence);
-            } else if was_mapped && !book.has_boundary_sample {
-                unseen = Some("the page tables were not sampled at the end of the phase");
-            } else if self.outline.gpu.is_some()
-                && computes
-                && evidence.estimate(size).bytes < size / 2
-            {
-                unseen = Some(ON_GPU);
-            } else if let Some(reason) = use_unseen(&self.books.files[model], span, evidence) {
-                unseen = Some(reason);
-            } else {
-                seen.push(evidence);
-            }
+    fn stacks(&self, phases: &[PhaseBook]) -> Option<Vec<StackRow>> {
+        let mut by_frames = BTreeMap::<_, Sums>::new();
+        for (id, sums) in phases.iter().flat_map(|phase| &phase.stacks) {
+            by_frames.entry(self.outline.stacks.get(id)).or_default().add(sums);
         }
-        working_set::merge(&seen, size).of_whole(unseen)
+        let rows = by_frames.into_iter().filter_map(|(frames, sums)| {
+            Some(StackRow {
+                frames: frames?.clone(),
+                faults: sums.major + sums.minor,
+                loaded_bytes: sums.loaded,
+                stall_ns: sums.stall_ns,
+            })
+        });
+        (!self.outline.stacks.is_empty()).then(|| rows.collect())
+    }
+
+    fn tensors(
+        &self,
+        model: usize,
+        book: &FileBook,
+        used: Result<&PageUse, &str>,
+        unused: Option<&PageSet>,
+    ) -> Vec<TensorRow> {
+        let regions = self.outline.models[model].layout.regions.iter().zip(&book.regions);
+        let rows = regions.map(|(region, tally)| {
+            let (start, size_bytes) = (region.bytes.start, length(&region.bytes));
+            let by_expert = used.ok().zip(region.experts).map(|(used, count)| {
+                let edge = |expert| start + size_bytes / count * expert;
+                (0..count).map(|it| used.pages.bytes_within(&(edge(it)..edge(it + 1)))).collect()
+            });
+            TensorRow {
+                name: region.name.clone(),
+                file: model,
+                offset: start,
+                size_bytes,
+                dtype: region.dtype.clone(),
+                layer: region.layer,
+                experts: region.experts,
+                experts_working_set_bytes: by_expert,
+                measures: self.measures(&Subject {
+                    tally,
+                    size_bytes,
+                    distinct_loaded_bytes: book.loaded.bytes_within(&region.bytes),
+                    working_set: used.map(|it| Estimate::of_pages(it.pages.bytes_within(&region.bytes))),
+                    unused_loaded_bytes: unused.map(|it| it.bytes_within(&region.bytes)),
+                }),
+            }
+        });
+        rows.collect()
     }
 
     fn measures(&self, subject: &Subject) -> Measures {
@@ -212,12 +258,13 @@ impl Rows<'_> {
         Measures {
             working_set_bytes: working_set.map(|used| used.bytes),
             working_set_method: working_set.map(|used| used.method),
+            unused_loaded_bytes: subject.unused_loaded_bytes.filter(|_| self.recorded("loaded_bytes").is_ok()),
             counts: self.counts(&tally.sums, reasons),
             major_latency_ns: self.note(reasons, "major_latency_ns", latency),
             sequential_share: self.note(reasons, "sequential_share", share.ok_or(NOTHING_LOADED)),
             pattern: self.note(reasons, "pattern", Ok(pattern)),
             scans: self.note(reasons, "scans", scans.ok_or(NOTHING_LOADED)),
-            energy_joules: reasons.note("energy_joules", Err("no power sensor was read")),
+            energy_joules: reasons.note("energy_joules", Err("energy is measured for phases, not for their parts")),
             unmeasured,
         }
     }
@@ -249,24 +296,6 @@ impl Rows<'_> {
 
     fn recorded(&self, key: &str) -> Result<(), &str> {
         self.outline.unmeasured.get(key).map_or(Ok(()), |reason| Err(reason))
-    }
-}
-
-/// Why a span in which a file was neither mapped nor read may have used it all the same.
-fn use_unseen(file: &FileUse, span: usize, evidence: &Evidence) -> Option<&'static str> {
-    let is_earlier = |first: Option<usize>| first.is_some_and(|first| first < span);
-    if evidence.is_of_mapping() || !evidence.read.is_empty() {
-        None
-    } else if is_earlier(file.first_mapped_span) {
-        Some("the file was not mapped in this phase")
-    } else if is_earlier(file.first_read_span) {
-        Some(COPIED)
-    } else if evidence.inserted.bytes() > 0
-        || file.first_mapped_span.or(file.first_read_span).is_none()
-    {
-        Some("the target was not seen to map or read the file")
-    } else {
-        None
     }
 }
 

@@ -16,6 +16,8 @@ const REFERENCED: &str = "referenced";
 const MAPPED_OR_LOADED: &str = "mapped-or-loaded";
 /// The ranges that read calls returned.
 const READ: &str = "read";
+/// The pages that were mapped again after the mappings had been emptied.
+const PAGES: &str = "pages";
 
 #[derive(Clone, Copy, Debug)]
 pub struct Estimate {
@@ -38,6 +40,11 @@ impl Estimate {
             floor_bytes: bytes,
             ceiling_bytes,
         }
+    }
+
+    /// The kernel maps a touched page's neighbours with it.
+    pub fn of_pages(bytes: u64) -> Self {
+        Self::new(bytes, PAGES, if bytes == 0 { Bound::Exact } else { Bound::Upper })
     }
 
     fn with_part_missing(self) -> Self {
@@ -85,6 +92,8 @@ pub struct Evidence {
     pub referenced: Vec<(Range<u64>, u64)>,
     /// By a fault of their own, or by populate or mlock.
     pub faulted: PageSet,
+    /// By a fault of their own. Kept only when pages are sampled.
+    pub touched: PageSet,
     pub inserted: PageSet,
     pub evicted: PageSet,
     pub read: RangeSet<u64>,
@@ -100,6 +109,7 @@ impl Evidence {
             mapped: none.clone(),
             referenced: Vec::new(),
             faulted: none.clone(),
+            touched: none.clone(),
             inserted: none.clone(),
             evicted: none,
             read: RangeSet::new(),

@@ -64,6 +64,41 @@ impl Cgroup {
         counters.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok())
     }
 
+    /// The one among this cgroup and those above it whose memory limit is lowest, with that limit.
+    pub fn tightest_limit(&self) -> Option<(Self, u64)> {
+        let above = self.path.ancestors().map(|path| Self { path: path.into(), version: self.version });
+        let limited = above.filter_map(|cgroup| {
+            let limit: u64 = cgroup.read(cgroup.limit_file()).ok()?.trim().parse().ok()?;
+            // Version 1 writes "no limit" as a number.
+            (limit < 1 << 62).then_some((cgroup, limit))
+        });
+        limited.min_by_key(|(_, limit)| *limit)
+    }
+
+    /// What is charged to it besides the cache of files on a disk.
+    pub fn unevictable_bytes(&self) -> Option<u64> {
+        let stat = self.read("memory.stat").ok()?;
+        let of = |key| stat.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.parse::<u64>().ok());
+        Some(match self.version {
+            Version::One => {
+                let kernel = self.read("memory.kmem.usage_in_bytes").unwrap_or_default();
+                of("total_rss")? + of("total_shmem").unwrap_or(0) + kernel.trim().parse().unwrap_or(0)
+            }
+            Version::Two => of("anon")? + ["shmem", "slab", "pagetables", "kernel_stack"].into_iter().filter_map(of).sum::<u64>(),
+        })
+    }
+
+    pub fn join(&self) -> io::Result<()> {
+        match Self::of(process::id()).is_some_and(|own| own.path == self.path) {
+            true => Ok(()),
+            false => self.write("cgroup.procs", process::id()),
+        }
+    }
+
+    fn limit_file(&self) -> &'static str {
+        if self.version == Version::One { "memory.limit_in_bytes" } else { "memory.max" }
+    }
+
     fn read(&self, file: &str) -> io::Result<String> {
         fs::read_to_string(self.path.join(file))
     }
@@ -147,7 +182,7 @@ impl MemoryLimit {
         }
     }
 
-    fn create_here(bytes: u64) -> Result<Self> {
+    pub fn create_here(bytes: u64) -> Result<Self> {
         let parent = Cgroup::of(process::id())
             .context("--memory-limit needs the memory cgroup controller, which is not mounted")?;
         let ready =
@@ -159,8 +194,7 @@ impl MemoryLimit {
                 parent.path.display()
             )
         })?;
-        let file =
-            if parent.version == Version::One { "memory.limit_in_bytes" } else { "memory.max" };
+        let file = parent.limit_file();
         let home = aside.as_ref().map_or(&parent, |aside| &aside.leaf).clone();
         let limit = Self { _lock: limited.lock().ok(), parent, limited, _aside: aside, home };
         limit

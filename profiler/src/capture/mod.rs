@@ -7,6 +7,7 @@ mod doctor;
 mod event_loop;
 mod memory;
 mod models;
+pub mod paging;
 mod phases;
 mod plan;
 mod power;
@@ -16,6 +17,7 @@ mod recorder;
 mod recording;
 mod sampler;
 mod session;
+mod stacks;
 mod target;
 mod user;
 
@@ -23,12 +25,13 @@ use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 pub use doctor::diagnose;
 pub use phases::markers::send as send_marker;
+pub use plan::system;
 pub use recording::record;
 pub use target::CannotRun;
 pub use user::{Invoker, as_user};
 
 use crate::{
-    options::{BackendKind, PowerOptions, Probe, Rule, WorkingSet},
+    options::{BackendKind, PinSize, PowerOptions, Probe, Rule, WorkingSet},
     units::SizeOrShare,
 };
 
@@ -47,6 +50,9 @@ pub struct Request {
     pub backend: Option<BackendKind>,
     pub working_set: WorkingSet,
     pub stacks: bool,
+    pub pin: Option<PinSize>,
+    /// An earlier trace, which shows the weights that are worth pinning.
+    pub pin_from: Option<PathBuf>,
     pub power: PowerOptions,
     pub duration: Option<Duration>,
     pub probes: Vec<Probe>,

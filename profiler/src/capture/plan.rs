@@ -40,7 +40,7 @@ impl Plan {
             &Target::Running(pid) => (command_of(pid)?, Some(pid)),
         };
         let known = match &request.target {
-            Target::Command(words) if named.is_empty() && evicts => models::in_command(words),
+            Target::Command(words) if named.is_empty() && (evicts || request.pin.is_some()) => models::in_command(words),
             _ => named.clone(),
         };
         let needs = |option| {
@@ -50,6 +50,7 @@ impl Plan {
             )
         };
         ensure!(!request.cold || attached_pid.is_some() || !known.is_empty(), needs("--cold"));
+        ensure!(request.pin.is_none() || attached_pid.is_some() || !known.is_empty(), needs("--pin"));
         let memory_limit_bytes = match request.memory_limit {
             Some(SizeOrShare::Percent(percent)) => {
                 ensure!(!known.is_empty(), needs("--memory-limit N%"));
@@ -85,7 +86,7 @@ impl Plan {
         })
     }
 
-    /// For a command that cannot be followed, whose models would be found too late.
+    /// For when the models would be found too late: the command cannot be followed, or is pinned.
     pub fn models_in_command(&self, request: &Request) -> Vec<(File, PathBuf)> {
         let paths = match &request.target {
             Target::Command(words) if self.named_models.is_empty() => models::in_command(words),

@@ -2,6 +2,8 @@
 
 use std::{collections::HashSet, fs::File, io, sync::mpsc};
 
+use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
+
 use super::clock::now_ns;
 use crate::trace::{Event, Extent, Fact, Header, What, Writer};
 
@@ -117,11 +119,15 @@ impl Recorder {
         if self.error.is_none() {
             self.error = self.writer.flush().err();
         }
+        // The trace must not crowd the model out. Each call starts writing what is dirty, and drops
+        // what the last one had written.
+        let _ = posix_fadvise(self.writer.out(), 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED);
     }
 
     pub fn finish(mut self) -> io::Result<()> {
-        self.flush();
-        self.error.map_or(Ok(()), Err)
+        self.take_side_facts();
+        self.write_pending();
+        self.error.map_or_else(|| self.writer.flush(), Err)
     }
 
     fn write_pending(&mut self) {

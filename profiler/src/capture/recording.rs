@@ -19,6 +19,7 @@ use super::{
     cgroup::{Cgroup, MemoryLimit},
     event_loop::{self, EventLoop},
     models::Models,
+    paging::side_process::SideProcess,
     phases::{markers::Socket, output::Relay, probes::Probes},
     plan::Plan,
     power::Meter,
@@ -104,8 +105,11 @@ impl Tracer<'_> {
         meter.start(recorder.side_facts());
         let mut models = Models::new(plan.named_models.is_empty(), plan.evicts);
         shortfall.into_iter().for_each(|line| recorder.warn(line));
-        let expected = if is_followed { Vec::new() } else { plan.models_in_command(request) };
+        let finds_in_time = is_followed && request.pin.is_none();
+        let expected = if finds_in_time { Vec::new() } else { plan.models_in_command(request) };
+        let mut paths = Vec::new();
         for (file, path) in plan.named_models.into_iter().chain(expected) {
+            paths.push(path.clone());
             models.add(file, path, std::process::id(), &mut *backend, &mut recorder);
         }
         let probes = Probes::new(plan.recipes);
@@ -124,16 +128,18 @@ impl Tracer<'_> {
         let cgroup = Cgroup::of(root);
         let oom_kills = || cgroup.as_ref()?.oom_kills();
         let (kills_before, counters_before) = (oom_kills(), counters::of_running(root));
-        match &mut child {
-            Some(child) => {
-                session.take_up_launched()?;
-                child.release()?;
-                if !is_followed {
-                    child.failure().map_or(Ok(()), Err)?;
-                    session.root_has_execed = true;
-                }
-            }
+        match child {
+            Some(_) => session.take_up_launched()?,
             None => session.take_up_running()?,
+        }
+        let pin = |size| SideProcess::start(root, &paths, size, request.pin_from.as_deref(), &mut session.recorder);
+        let pinner = request.pin.map(pin).transpose()?;
+        if let Some(child) = &mut child {
+            child.release()?;
+            if !is_followed {
+                child.failure().map_or(Ok(()), Err)?;
+                session.root_has_execed = true;
+            }
         }
         let event_loop = EventLoop {
             session: &mut session,
@@ -155,6 +161,7 @@ impl Tracer<'_> {
                 .warn(format!("--phase-on {}: no line of the output matched", rule.phase()));
         }
 
+        let pinner_died = pinner.is_some_and(|pinner| !pinner.finish(&mut session.recorder));
         let status = session.root_end.map(|(status, _)| status);
         let signal =
             status.filter(|&status| libc::WIFSIGNALED(status)).map(|status| libc::WTERMSIG(status));
@@ -168,7 +175,7 @@ impl Tracer<'_> {
             exit_code,
             signal,
             killed_for_memory: match was_killed {
-                true => oom_kills().zip(kills_before).map(|(after, before)| after > before),
+                true => oom_kills().zip(kills_before).map(|(after, before)| after > before + u64::from(pinner_died)),
                 false => Some(false),
             },
             rusage: counters.zip(counters_before).map(|(end, start)| counters::since(&start, &end)),

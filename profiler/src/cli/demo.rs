@@ -1,10 +1,11 @@
 //! `faultscope demo`
 
 use std::{
-    env, fs,
+    env,
+    ffi::OsStr,
+    fs,
     io::{self, Write},
     path::{Path, PathBuf},
-    process::{Command, Stdio},
 };
 
 use anyhow::{Context, Result, bail};
@@ -13,6 +14,7 @@ use nix::sys::statfs::{TMPFS_MAGIC, statfs};
 use crate::{
     analysis::Report,
     capture::{Invoker, as_user},
+    child_trace,
     report::comparison,
     terminal::printable,
     units::Bytes,
@@ -71,20 +73,16 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 fn trace(model: &Path, output: &Path, options: &[&str]) -> Result<Report> {
+    let named = ["--model".as_ref(), model.as_os_str()];
+    let options = Vec::from_iter(options.iter().map(OsStr::new).chain(named));
     let myself = env::current_exe()?;
-    let mut command = Command::new(&myself);
-    command.arg("trace").args(options).arg("--model").arg(model).arg("-o").arg(output).arg("--");
-    command.arg(&myself).args(["run", "text", "--model"]).arg(model).args(WORK);
-    let ran = command.stdin(Stdio::null()).stdout(Stdio::null()).output()?;
-    if !ran.status.success() {
-        let log = String::from_utf8_lossy(&ran.stderr);
-        let cause = log.lines().find_map(|line| line.strip_prefix("faultscope: "));
-        bail!(
-            "{}",
-            cause.map_or(format!("the traced run ended with {}", ran.status), str::to_owned)
-        );
+    let engine = [myself.as_os_str(), "run".as_ref(), "text".as_ref()].into_iter().chain(named);
+    let run = child_trace::trace(&options, &Vec::from_iter(engine.chain(WORK.map(OsStr::new))), output)?;
+    if let Some(code @ 1..) = run.report.exit_code {
+        let cause = run.printed.lines().find_map(|line| line.strip_prefix("faultscope: "));
+        bail!(cause.map_or(format!("the traced run ended with status {code}"), str::to_owned));
     }
-    super::report::load(output)
+    Ok(run.report)
 }
 
 fn cost_of_limit(warm: &Report, limited: &Report) -> Option<String> {

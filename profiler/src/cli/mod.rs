@@ -63,6 +63,14 @@ enum Command {
     #[cfg(target_os = "linux")]
     #[command(name = crate::remote::AGENT_COMMAND, hide = true)]
     Agent,
+    #[cfg(target_os = "linux")]
+    #[command(name = crate::capture::paging::calibration::SCAN_COMMAND, hide = true)]
+    Scan {
+        model: std::path::PathBuf,
+        bytes: usize,
+        #[arg(long)]
+        evict: bool,
+    },
     #[cfg(not(target_os = "linux"))]
     #[command(hide = true)]
     Demo(AnyArgs),
@@ -103,9 +111,9 @@ pub fn main() -> ExitCode {
             return trace::run(args).unwrap_or_else(failed).into();
         }
         Command::Check(args) => check::run(&args),
-        Command::Fit(args) => fit::run(&args),
+        Command::Fit(args) => fit::run(&args).map(succeeded),
         #[cfg(target_os = "linux")]
-        Command::Pin(args) => pin::run(&args),
+        Command::Pin(args) => pin::run(&args).map(succeeded),
         Command::Sweep(args) => sweep::run(&args),
         Command::Report(args) => report::run(&args).map(succeeded),
         #[cfg(target_os = "linux")]
@@ -124,6 +132,10 @@ pub fn main() -> ExitCode {
         Command::Man(args) => man::run(&args).map(succeeded),
         #[cfg(target_os = "linux")]
         Command::Agent => crate::remote::agent::serve().map(succeeded),
+        #[cfg(target_os = "linux")]
+        Command::Scan { model, bytes, evict } => {
+            crate::capture::paging::calibration::scan(&model, bytes, evict).map(succeeded)
+        }
         #[cfg(not(target_os = "linux"))]
         Command::Demo(_) => Err(needs_linux("demo")),
         #[cfg(not(target_os = "linux"))]

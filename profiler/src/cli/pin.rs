@@ -1,10 +1,81 @@
 //! `faultscope pin`
 
-use anyhow::Result;
+use std::{
+    io::{self, Read, Write},
+    path::PathBuf,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    thread,
+};
 
+use anyhow::{Result, ensure};
+use clap::ArgGroup;
+use nix::sys::signal::{SigSet, Signal};
+
+use crate::{
+    capture::paging::{
+        pinner::{Pinner, Request},
+        side_process::READY,
+    },
+    options::PinSize,
+    report::notes,
+    terminal,
+};
+
+const EXAMPLES: &str = "Examples:
+  sudo faultscope pin --pid \"$(pidof llama-server)\"
+  sudo faultscope pin --pid 1234 --trace ample.trace --size 2G
+  sudo faultscope pin --model model.gguf --size 50%
+
+It runs until Ctrl-C or the end of the engine. To start an engine with it, use `trace --pin auto`.";
+
+/// Keep the most valuable weights resident beside any engine, and read the rest ahead of it
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(after_help = EXAMPLES)]
+#[command(group(ArgGroup::new("subject").required(true).multiple(true).args(["pid", "model", "trace"])))]
+pub struct Args {
+    /// The engine to follow, inside whose memory limit the pages count; without it, only lock
+    #[arg(long)]
+    pid: Option<u32>,
+    /// A model file or folder; repeatable [default: those that the engine maps]
+    #[arg(long, value_name = "PATH")]
+    model: Vec<PathBuf>,
+    /// How much to lock: a size, a share of the models, or what the engine leaves room for
+    #[arg(long, value_name = "SIZE|N%|auto", default_value = "auto")]
+    size: PinSize,
+    /// Choose the weights, and the engine's headroom, from this trace of it
+    #[arg(long, value_name = "TRACE")]
+    trace: Option<PathBuf>,
+    /// Speak to `trace --pin` on stdout, and end with stdin
+    #[arg(long, hide = true)]
+    for_trace: bool,
+}
 
-pub fn run(_: &Args) -> Result<u8> {
-    anyhow::bail!("todo")
+static STOP: AtomicBool = AtomicBool::new(false);
+
+pub fn run(args: &Args) -> Result<()> {
+    if let Some(pid) = args.pid {
+        let exists = PathBuf::from(format!("/proc/{pid}")).exists();
+        ensure!(exists, "there is no process {pid}; check the number with `ps`");
+    }
+    let trace = args.trace.as_deref().map(super::report::load).transpose()?;
+    let request = Request { models: &args.model, engine: args.pid, size: args.size, trace: trace.as_ref() };
+    let pinner = Pinner::prepare(&request)?;
+    // It would count against the engine's limit.
+    drop(trace);
+    let mut out = io::stdout();
+    if args.for_trace {
+        thread::spawn(|| {
+            let _ = io::stdin().read_to_end(&mut Vec::new());
+            STOP.store(true, Relaxed);
+        });
+        pinner.remarks.iter().try_for_each(|remark| writeln!(out, "{remark}"))?;
+        writeln!(out, "{READY}")?;
+        return Ok(writeln!(out, "{}", serde_json::to_string(&pinner.run(&STOP, |_| {})?)?)?);
+    }
+    let endings = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM]);
+    endings.thread_block()?;
+    thread::spawn(move || STOP.store(endings.wait().is_ok(), Relaxed));
+    pinner.remarks.iter().for_each(terminal::say);
+    let announce = |held: &_| drop(writeln!(out, "{}; Ctrl-C lets go", notes::pinning(held)));
+    pinner.run(&STOP, announce).map(drop)
 }

@@ -3,10 +3,12 @@
 
 mod power;
 
-use std::{path::PathBuf, str::FromStr};
+use std::{fmt, path::PathBuf, str::FromStr};
 
 pub use power::PowerOptions;
 use regex_lite::Regex;
+
+use crate::units::SizeOrShare;
 
 const MAX_NAME_BYTES: usize = 256;
 
@@ -36,6 +38,34 @@ pub enum WorkingSet {
     Pages,
     /// Take no samples
     Off,
+}
+
+#[derive(Clone, Copy)]
+pub enum PinSize {
+    /// As much as the engine leaves room for.
+    Auto,
+    Given(SizeOrShare),
+}
+
+impl FromStr for PinSize {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.trim().eq_ignore_ascii_case("auto") {
+            true => Ok(Self::Auto),
+            false => text.parse().map(Self::Given).map_err(|hint| format!("{hint}, or `auto`")),
+        }
+    }
+}
+
+impl fmt::Display for PinSize {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Auto => out.write_str("auto"),
+            Self::Given(SizeOrShare::Size(size)) => size.0.fmt(out),
+            Self::Given(SizeOrShare::Percent(percent)) => write!(out, "{percent}%"),
+        }
+    }
 }
 
 /// One `--probe`.

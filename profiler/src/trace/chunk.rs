@@ -4,6 +4,8 @@
 use std::io::{self, BufRead, Read, Seek, SeekFrom, Write};
 
 const MARK: [u8; 4] = *b"\xfaCHK";
+/// In place of [`MARK`] on a chunk that holds no fact, which a pass for facts need not inflate.
+const BULK_MARK: [u8; 4] = *b"\xfaBLK";
 const FRAME_BYTES: usize = 12;
 /// Far above what the writer makes, unless a tensor table has about half a million entries.
 pub const MAX_BYTES: usize = 64 << 20;
@@ -17,19 +19,21 @@ pub enum Chunk {
     End,
 }
 
-pub fn write(out: &mut impl Write, data: &[u8]) -> io::Result<()> {
+pub fn write(out: &mut impl Write, data: &[u8], is_bulk: bool) -> io::Result<()> {
+    let mark = if is_bulk { BULK_MARK } else { MARK };
     let deflated = miniz_oxide::deflate::compress_to_vec(data, DEFLATE_LEVEL);
     let length = (deflated.len() as u32).to_le_bytes();
     let checksum = crc32fast::hash(&deflated).to_le_bytes();
-    out.write_all(&[&MARK[..], &length, &checksum, &deflated].concat())
+    out.write_all(&[&mark[..], &length, &checksum, &deflated].concat())
 }
 
-pub fn read(input: &mut (impl BufRead + Seek)) -> io::Result<Chunk> {
+/// With `skip_bulk`, a chunk without facts is given as empty.
+pub fn read(input: &mut (impl BufRead + Seek), skip_bulk: bool) -> io::Result<Chunk> {
     if input.fill_buf()?.is_empty() {
         return Ok(Chunk::End);
     }
     let start = input.stream_position()?;
-    if let Some(data) = read_whole(input)? {
+    if let Some(data) = read_whole(input, skip_bulk)? {
         return Ok(Chunk::Whole(data));
     }
     input.seek(SeekFrom::Start(start + 1))?;
@@ -37,16 +41,19 @@ pub fn read(input: &mut (impl BufRead + Seek)) -> io::Result<Chunk> {
     Ok(Chunk::Damaged)
 }
 
-fn read_whole(input: &mut impl Read) -> io::Result<Option<Vec<u8>>> {
+fn read_whole(input: &mut impl Read, skip_bulk: bool) -> io::Result<Option<Vec<u8>>> {
     let frame = read_up_to(input, FRAME_BYTES)?;
     let &[mark, length, checksum] = frame.as_chunks().0 else { return Ok(None) };
     let length = u32::from_le_bytes(length) as usize;
-    if mark != MARK || length > MAX_BYTES {
+    if (mark != MARK && mark != BULK_MARK) || length > MAX_BYTES {
         return Ok(None);
     }
     let deflated = read_up_to(input, length)?;
     if crc32fast::hash(&deflated).to_le_bytes() != checksum {
         return Ok(None);
+    }
+    if skip_bulk && mark == BULK_MARK {
+        return Ok(Some(Vec::new()));
     }
     Ok(miniz_oxide::inflate::decompress_to_vec_with_limit(&deflated, MAX_BYTES).ok())
 }
@@ -61,7 +68,7 @@ fn seek_mark(input: &mut (impl BufRead + Seek)) -> io::Result<()> {
     let mut window = [0; 4];
     for byte in input.by_ref().bytes() {
         window = [window[1], window[2], window[3], byte?];
-        if window == MARK {
+        if window == MARK || window == BULK_MARK {
             return input.seek_relative(-(MARK.len() as i64));
         }
     }

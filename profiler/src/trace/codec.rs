@@ -1,7 +1,7 @@
 //! Events as records: a kind, a length and fields, each a delta from the one before where that
 //! makes it small. The length lets a reader skip kinds and trailing fields that it does not know.
 
-use super::{Event, Extent, Fault, FileId, Place, Wait, WaitKind, What};
+use super::{Event, Extent, Fault, FileId, Place, StackUse, Wait, WaitKind, What};
 
 const FAULT: u8 = 1;
 const INSERTED: u8 = 2;
@@ -13,6 +13,8 @@ const MAJOR: u64 = 1;
 const BLOCKED: u64 = 2;
 const IN_MODEL: u64 = 4;
 const UNTIMED: u64 = 8;
+const SWAPPED: u64 = 16;
+const WITH_STACK: u64 = 32;
 
 /// Most byte counts are multiples of this, whatever the machine's page size.
 const GRAIN: i64 = 4096;
@@ -77,10 +79,16 @@ impl Codec {
         let flags = bit(fault.major, MAJOR)
             | bit(fault.blocked, BLOCKED)
             | bit(fault.place.is_some(), IN_MODEL)
-            | bit(fault.latency_ns.is_none(), UNTIMED);
+            | bit(fault.latency_ns.is_none(), UNTIMED)
+            | bit(fault.swapped, SWAPPED)
+            | bit(fault.stack.is_some(), WITH_STACK);
         self.put_timed(flags, fault.tid, fault.latency_ns.unwrap_or(0));
         if let Some(place) = fault.place {
             self.put_place(FAULT, place);
+        }
+        if let Some(stack) = fault.stack {
+            put(&mut self.fields, stack.id.into());
+            put_bytes(&mut self.fields, stack.loaded_bytes as i64);
         }
         FAULT
     }
@@ -93,6 +101,8 @@ impl Codec {
             major: flags & MAJOR != 0,
             blocked: flags & BLOCKED != 0,
             place: (flags & IN_MODEL != 0).then(|| self.take_place(FAULT, fields)).transpose()?,
+            swapped: flags & SWAPPED != 0,
+            stack: (flags & WITH_STACK != 0).then(|| take_stack(fields)).transpose()?,
         })
     }
 
@@ -146,6 +156,10 @@ impl Codec {
         *offset = offset.wrapping_add_signed(take_bytes(fields)?);
         Ok(Place { file, offset: *offset })
     }
+}
+
+fn take_stack(fields: &mut &[u8]) -> Result<StackUse, Malformed> {
+    Ok(StackUse { id: take(fields)? as u32, loaded_bytes: take_bytes(fields)? as u64 })
 }
 
 fn bit(set: bool, flag: u64) -> u64 {

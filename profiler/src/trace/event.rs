@@ -23,7 +23,7 @@ pub enum What {
     Fact(Box<Fact>),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Fault {
     pub tid: u32,
     /// `None` when the fault's entry was not seen.
@@ -33,6 +33,17 @@ pub struct Fault {
     pub blocked: bool,
     /// `None` outside the model mappings.
     pub place: Option<Place>,
+    /// A major fault on anonymous memory.
+    pub swapped: bool,
+    /// Only a fault with a place has one.
+    pub stack: Option<StackUse>,
+}
+
+/// The call stack of a blocking fault, and the model bytes that its thread loaded meanwhile.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct StackUse {
+    pub id: u32,
+    pub loaded_bytes: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -42,6 +42,20 @@ pub enum Fact {
         file: FileId,
         reason: String,
     },
+    /// The model mappings are emptied at each boundary, so a sample shows which pages were used.
+    SamplesPages,
+    /// These bytes were taken out of the page tables, though not out of the page cache.
+    Dropped(Extent),
+    /// Why the mappings could not be emptied.
+    NotDropped {
+        reason: String,
+    },
+    /// Demangled; the outermost frame comes first. It is written before any fault that names it.
+    Stack {
+        id: u32,
+        frames: Vec<String>,
+    },
+    LockRefused(RefusedLock),
     /// A thread of the target waited this long for the profiler.
     Held {
         duration_ns: u64,
@@ -105,6 +119,16 @@ impl From<faultscope_weights::Tensor> for Tensor {
         let faultscope_weights::Tensor { name, offset, size, dtype, shape, layer, .. } = tensor;
         Self { name, offset, size, dtype, shape, layer }
     }
+}
+
+/// An `mlock` or `mlockall` that failed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct RefusedLock {
+    pub asked_bytes: u64,
+    /// `RLIMIT_MEMLOCK`; absent when there is none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub limit_bytes: Option<u64>,
+    pub error: String,
 }
 
 /// Most exact first.

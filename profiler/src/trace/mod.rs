@@ -13,15 +13,15 @@ mod reader;
 mod tests;
 mod writer;
 
-pub use event::{Event, Extent, Fault, FileId, Place, Wait, WaitKind, What};
+pub use event::{Event, Extent, Fault, FileId, Place, StackUse, Wait, WaitKind, What};
 pub use fact::{
-    Fact, KernelCounts, MappingSample, ModelFile, Outcome, PhaseSource, Rusage, Sample, SampleKind,
+    Fact, KernelCounts, MappingSample, ModelFile, Outcome, PhaseSource, RefusedLock, Rusage, Sample, SampleKind,
     Tensor,
 };
 pub use header::{Clock, Header, System};
 pub use memory::{Memory, SystemMemory};
 pub use reader::Reader;
-pub use writer::Writer;
+pub use writer::{Writer, append_fact};
 
 const MAGIC: &[u8; 8] = b"FAULTSCP";
 const FORMAT_VERSION: u32 = 1;

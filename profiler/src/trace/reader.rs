@@ -44,7 +44,7 @@ impl<R: BufRead + Seek> Reader<R> {
              {FORMAT_VERSION}; install a newer faultscope"
         );
         ensure!(version != 0, RECORD_AGAIN);
-        let Chunk::Whole(json) = chunk::read(&mut input)? else { bail!(RECORD_AGAIN) };
+        let Chunk::Whole(json) = chunk::read(&mut input, false)? else { bail!(RECORD_AGAIN) };
         let header: Header = serde_json::from_slice(&json).ok().context(RECORD_AGAIN)?;
         let page_size = header.system.page_size;
         ensure!(
@@ -80,7 +80,7 @@ impl<R: BufRead + Seek> Reader<R> {
     fn replay(&mut self, facts_only: bool, mut visit: impl FnMut(Event)) -> Result<()> {
         self.input.seek(SeekFrom::Start(self.events_start))?;
         loop {
-            let data = match chunk::read(&mut self.input)? {
+            let data = match chunk::read(&mut self.input, facts_only)? {
                 Chunk::Whole(data) => data,
                 Chunk::Damaged => {
                     self.damaged = true;

@@ -98,7 +98,8 @@ fn any_event() -> impl Strategy<Value = Event> {
     let what = prop_oneof![
         (any::<(u32, Option<u64>, bool, bool)>(), proptest::option::of(place)).prop_map(
             |((tid, latency_ns, major, blocked), place)| {
-                What::Fault(Fault { tid, latency_ns, major, blocked, place })
+                let stack = place.filter(|_| blocked).map(|place| StackUse { id: tid, loaded_bytes: place.offset });
+                What::Fault(Fault { tid, latency_ns, major, blocked, place, swapped: major, stack })
             }
         ),
         extent().prop_map(What::Inserted),

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::{Event, FORMAT_VERSION, Header, MAGIC, chunk, codec::Codec};
+use super::{Event, FORMAT_VERSION, Fact, Header, MAGIC, What, chunk, codec::Codec};
 
 const CHUNK_BYTES: usize = 256 << 10;
 
@@ -10,16 +10,26 @@ pub struct Writer<W> {
     out: W,
     codec: Codec,
     records: Vec<u8>,
+    has_facts: bool,
 }
 
 impl<W: Write> Writer<W> {
     pub fn new(mut out: W, header: &Header) -> io::Result<Self> {
         out.write_all(&[&MAGIC[..], &FORMAT_VERSION.to_le_bytes()].concat())?;
-        chunk::write(&mut out, &serde_json::to_vec(header)?)?;
-        Ok(Self { out, codec: Codec::default(), records: Vec::new() })
+        chunk::write(&mut out, &serde_json::to_vec(header)?, false)?;
+        Ok(Self::continuing(out))
+    }
+
+    fn continuing(out: W) -> Self {
+        Self { out, codec: Codec::default(), records: Vec::new(), has_facts: false }
+    }
+
+    pub fn out(&self) -> &W {
+        &self.out
     }
 
     pub fn write(&mut self, event: &Event) -> io::Result<()> {
+        self.has_facts |= matches!(event.what, What::Fact(_));
         self.codec.encode(event, &mut self.records);
         if self.records.len() >= CHUNK_BYTES { self.flush() } else { Ok(()) }
     }
@@ -29,9 +39,16 @@ impl<W: Write> Writer<W> {
         if self.records.is_empty() {
             return Ok(());
         }
-        let written = chunk::write(&mut self.out, &self.records);
+        let written = chunk::write(&mut self.out, &self.records, !std::mem::take(&mut self.has_facts));
         self.records.clear();
         self.codec = Codec::default();
         written
     }
+}
+
+/// Adds a fact that has no time to a finished trace, at whose end `out` stands.
+pub fn append_fact(out: impl Write, fact: Fact) -> io::Result<()> {
+    let mut writer = Writer::continuing(out);
+    writer.write(&Event { time_ns: 0, what: fact.into() })?;
+    writer.flush()
 }

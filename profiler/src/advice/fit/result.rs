@@ -1,37 +1,54 @@
 //! A prediction. Serialised, it is the JSON of `fit`: keys may be added, never changed or removed.
 
-use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::analysis::Unmeasured;
+use crate::{
+    analysis::Unmeasured,
+    trace::paging::{Calibration, Spread},
+};
 
-#[derive(Debug, Serialize, JsonSchema)]
+#[derive(Debug, Serialize)]
 pub struct Fit {
     pub ram_needed_bytes: u64,
+    /// The parts of that.
+    pub weights_in_use_bytes: u64,
+    pub other_memory_bytes: u64,
+    /// The phase that the points are about.
+    pub phase: String,
+    /// What "token" stands for in the keys: `token`, or `step` for a phase that has none.
+    pub unit: &'static str,
+    pub calibration: Option<Calibration>,
     /// In order of size.
     pub points: Vec<Point>,
+    pub warnings: Vec<String>,
+    pub unmeasured: Unmeasured,
 }
 
-#[derive(Debug, Serialize, JsonSchema)]
+#[derive(Debug, Serialize)]
 pub struct Point {
     pub memory_bytes: u64,
+    /// False where the engine's own memory does not fit.
+    pub runs: bool,
     /// With the kernel's cache.
     #[serde(flatten)]
     pub cost: Cost,
     /// With the best pinning.
     pub pinned: Cost,
+    /// With `--verify`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub measured: Option<Measured>,
 }
 
-#[derive(Debug, Serialize, JsonSchema)]
+#[derive(Debug, Serialize)]
 pub struct Cost {
     pub reloaded_bytes_per_token: Option<Spread<u64>>,
     pub tokens_per_second: Option<Spread<f64>>,
     pub unmeasured: Unmeasured,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
-pub struct Spread<T> {
-    pub low: T,
-    pub expected: T,
-    pub high: T,
+#[derive(Debug, Serialize)]
+pub struct Measured {
+    pub reloaded_bytes_per_token: Option<u64>,
+    pub tokens_per_second: Option<f64>,
+    pub unmeasured: Unmeasured,
 }

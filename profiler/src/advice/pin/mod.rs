@@ -1,1 +1,130 @@
-//! Which weights to hold.
+//! Which weights to hold, and in what order the engine will want the others.
+
+#[cfg(test)]
+mod tests;
+mod worth;
+
+use std::ops::Range;
+
+use crate::{analysis::Report, trace::Tensor};
+
+/// One request to storage, and the largest folio that most kernels make.
+pub const CHUNK_BYTES: u64 = 2 << 20;
+/// Chunks that are read before the scan reaches them.
+pub const AHEAD_CHUNKS: usize = 5;
+/// Chunks that are kept after it has, since a layer's tensors are not used in file order.
+pub const BEHIND_CHUNKS: usize = 5;
+/// For the engine's growth, its code and the kernel's own needs.
+pub const HEADROOM_BYTES: u64 = 8 << 20;
+/// What is left unlocked of the room for weights.
+pub const RESERVE_BYTES: u64 = HEADROOM_BYTES + (AHEAD_CHUNKS + BEHIND_CHUNKS) as u64 * CHUNK_BYTES;
+/// A chunk worth this much is taken to be used by every step.
+const DENSE: f64 = 0.5;
+/// The order of use inside a transformer's layer.
+const STAGES: [&[&str]; 4] = [&["attn", "attention"], &["gate"], &["up"], &["down"]];
+
+pub struct Weights {
+    pub size_bytes: u64,
+    /// Sorted by offset; empty when the format has no table.
+    pub tensors: Vec<Tensor>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Chunk {
+    pub file: usize,
+    pub bytes: Range<u64>,
+    /// The share of steps that use it.
+    worth: f64,
+    /// How many bytes into a step it is first and last used.
+    used: Range<u64>,
+}
+
+pub struct Plan {
+    /// Most valuable first: any number of them is locked from the start of this list.
+    pub chunks: Vec<Chunk>,
+    /// Those that every step uses, as indices, in order of use.
+    pub scan: Vec<usize>,
+}
+
+impl Plan {
+    /// With `interleave`, locked and streamed chunks alternate, so that reading can keep pace with
+    /// computing. Without, the streamed ones lie together, as the kernel's readahead needs.
+    pub fn new(files: &[Weights], trace: Option<&Report>, interleave: bool) -> Self {
+        let mut chunks = cut(files, trace);
+        chunks.sort_by_key(|chunk| chunk.used.start);
+        let golden = (5f64.sqrt() - 1.0) / 2.0;
+        let mut ranked = Vec::from_iter(chunks.into_iter().enumerate().map(|(place, chunk)| {
+            // One that is used at two distant times would be read twice.
+            let is_split = chunk.used.end - chunk.used.start > 4 * BEHIND_CHUNKS as u64 * CHUNK_BYTES;
+            let rank = match chunk.worth {
+                worth if worth < DENSE => 2.0 - worth,
+                _ if !interleave => 0.0,
+                _ if is_split => -1.0,
+                // Any number of these is evenly spread.
+                _ => (place as f64 * golden).fract(),
+            };
+            (rank, chunk)
+        }));
+        ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let chunks = Vec::from_iter(ranked.into_iter().map(|(_, chunk)| chunk));
+        let mut scan = Vec::from_iter((0..chunks.len()).filter(|&index| chunks[index].worth >= DENSE));
+        scan.sort_by_key(|&index| chunks[index].used.start);
+        Self { chunks, scan }
+    }
+
+    /// How many chunks to lock where `room_bytes` are left for weights.
+    pub fn lockable(&self, room_bytes: u64) -> usize {
+        let within = |spare| (room_bytes.saturating_sub(spare) / CHUNK_BYTES) as usize;
+        // If all that is scanned fits, nothing is streamed, and no window is needed.
+        let without_window = within(HEADROOM_BYTES).min(self.scan.len());
+        let count = if without_window == self.scan.len() { without_window } else { 0 };
+        count.max(within(RESERVE_BYTES)).min(self.chunks.len())
+    }
+
+    pub fn bytes(&self, chunks: Range<usize>) -> u64 {
+        let chunks = self.chunks.get(chunks).unwrap_or_default();
+        chunks.iter().map(|chunk| chunk.bytes.end - chunk.bytes.start).sum()
+    }
+}
+
+fn cut(files: &[Weights], trace: Option<&Report>) -> Vec<Chunk> {
+    let (mut chunks, mut clock) = (Vec::new(), 0);
+    for (file, weights) in files.iter().enumerate() {
+        let first = chunks.len();
+        let has_table = !weights.tensors.is_empty();
+        chunks.extend((0..weights.size_bytes).step_by(CHUNK_BYTES as usize).map(|start| Chunk {
+            file,
+            bytes: start..weights.size_bytes.min(start + CHUNK_BYTES),
+            worth: if has_table { 0.0 } else { 1.0 },
+            used: clock + start..clock + start,
+        }));
+        let mut pieces = worth::pieces(weights, trace);
+        pieces.sort_by_key(|piece| (piece.tensor.layer.unwrap_or(u32::MAX), stage(piece.tensor)));
+        let mut now = clock;
+        for piece in pieces {
+            let bytes = piece.bytes.start..piece.bytes.end.min(weights.size_bytes);
+            let covered = bytes.start / CHUNK_BYTES..bytes.end.div_ceil(CHUNK_BYTES);
+            for chunk in chunks[first..].iter_mut().take(covered.end as usize).skip(covered.start as usize) {
+                let at = |offset: u64| now + offset.clamp(bytes.start, bytes.end) - bytes.start;
+                let used = at(chunk.bytes.start)..at(chunk.bytes.end);
+                if chunk.worth < DENSE {
+                    chunk.used = used;
+                } else if piece.worth >= DENSE {
+                    chunk.used = chunk.used.start..used.end;
+                }
+                chunk.worth = chunk.worth.max(piece.worth);
+            }
+            now += if piece.worth >= DENSE { bytes.end.saturating_sub(bytes.start) } else { 0 };
+        }
+        clock = now.max(clock + weights.size_bytes);
+    }
+    chunks
+}
+
+fn stage(tensor: &Tensor) -> usize {
+    let is_of = |words: &&[&str]| words.iter().any(|word| tensor.name.contains(word));
+    match tensor.layer {
+        Some(_) => STAGES.iter().position(is_of).unwrap_or(1),
+        None => usize::from(!tensor.name.contains("norm")),
+    }
+}

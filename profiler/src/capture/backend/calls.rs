@@ -13,7 +13,7 @@ pub const SYS_FADVISE: c_long = libc::SYS_fadvise64;
 #[cfg(target_arch = "aarch64")]
 pub const SYS_FADVISE: c_long = 223;
 
-/// A call that succeeded.
+/// A call that has returned.
 #[derive(Debug, PartialEq)]
 pub enum Call {
     Opened {
@@ -55,6 +55,11 @@ pub enum Call {
         addresses: Range<u64>,
         kind: WaitKind,
     },
+    /// The one failure that matters. `mlockall` has no length.
+    LockRefused {
+        length: Option<u64>,
+        error: i32,
+    },
 }
 
 #[derive(Debug, PartialEq)]
@@ -89,14 +94,21 @@ pub const RULES: &[(c_long, u64, u64)] = &[
     (libc::SYS_munmap, MODEL_RANGE, NEVER),
     (libc::SYS_mremap, MODEL_RANGE, ALWAYS),
     (libc::SYS_madvise, MODEL_RANGE, NEVER),
-    (libc::SYS_mlock, MODEL_RANGE, NEVER),
-    (libc::SYS_mlock2, MODEL_RANGE, NEVER),
+    (libc::SYS_mlock, ALWAYS, NEVER),
+    (libc::SYS_mlock2, ALWAYS, NEVER),
     (libc::SYS_mlockall, ALWAYS, NEVER),
 ];
 
-/// `None` for a call that failed or has no bearing on a model.
+/// `None` for a call that has no bearing on a model.
 pub fn decode(number: u64, arguments: [u64; 6], result: i64, page_size: u64) -> Option<Call> {
-    let result = u64::try_from(result).ok()?;
+    let Ok(result) = u64::try_from(result) else {
+        let length = match number as c_long {
+            libc::SYS_mlock | libc::SYS_mlock2 => Some(arguments[1]),
+            libc::SYS_mlockall => None,
+            _ => return None,
+        };
+        return Some(Call::LockRefused { length, error: result.wrapping_neg() as i32 });
+    };
     let [fd, second, third, fourth, fifth, _] = arguments.map(|argument| argument as i32);
     let addresses = pages(arguments[0], arguments[1], page_size);
     Some(match number as c_long {

@@ -38,6 +38,11 @@ pub trait Backend {
 
     fn forget_thread(&mut self, _tid: u32) {}
 
+    /// Asked before any thread is watched. Gives whether blocking faults will bring their stack.
+    fn record_stacks(&mut self) -> bool {
+        false
+    }
+
     /// Files come in the order of their ids. An error says why this one's pages cannot be seen.
     fn watch_file(&mut self, id: FileId, file: &File, key: CacheKey) -> io::Result<()>;
 
@@ -106,11 +111,18 @@ impl Observation {
 }
 
 pub enum Seen {
-    Fault { start_ns: Option<u64>, address: u64, major: bool },
+    Fault { start_ns: Option<u64>, address: u64, major: bool, stack: Option<Box<RawStack>> },
     Inserted { file: FileId, pages: Range<u64> },
     Evicted { file: FileId, pages: Range<u64> },
     Call { start_ns: u64, call: calls::Call },
     Probe(Registers),
+}
+
+pub enum RawStack {
+    /// Return addresses that the kernel found by frame pointers; the innermost comes first.
+    Walked(Vec<u64>),
+    /// To be unwound. `memory` begins at the address `start`.
+    Copied { address: u64, stack_pointer: u64, frame_pointer: u64, link_register: u64, start: u64, memory: Vec<u8> },
 }
 
 /// A thread's state at the first instruction of a probed function.

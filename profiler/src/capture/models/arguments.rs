@@ -11,6 +11,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 
 use super::{header::data_files, is_model, stat_key};
+use crate::capture::proc;
 
 /// A diffusers folder keeps its weights one level down.
 const FOLDER_DEPTH: usize = 2;
@@ -50,6 +51,13 @@ pub fn in_command(command: &[OsString]) -> Vec<PathBuf> {
         }
     });
     distinct(found.collect())
+}
+
+/// The models that a running process maps.
+pub fn mapped_by(pid: u32) -> Vec<PathBuf> {
+    let maps = proc::memory_maps(pid, "maps").unwrap_or_default();
+    let links = distinct(maps.iter().filter_map(|map| proc::mapped_file(pid, map)).collect());
+    links.into_iter().filter(|link| is_model(link, &link.read_link().unwrap_or(link.clone()))).collect()
 }
 
 /// With the other parts of a split model, and the data files of an ONNX one.

@@ -13,7 +13,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-pub use arguments::{expand_named, in_command};
+pub use arguments::{expand_named, in_command, mapped_by};
 pub use header::is_model;
 
 use super::{
@@ -21,7 +21,7 @@ use super::{
     recorder::Recorder,
 };
 use crate::{
-    trace::{Fact, FileId, ModelFile},
+    trace::{Fact, FileId, ModelFile, Tensor},
     units::Bytes,
 };
 
@@ -33,6 +33,11 @@ pub type StatKey = (u64, u64);
 
 pub fn stat_key(metadata: &Metadata) -> StatKey {
     (metadata.dev(), metadata.ino())
+}
+
+/// Empty when the file has no table that can be read.
+pub fn tensors_of(file: &File, size_bytes: u64, path: &Path) -> Vec<Tensor> {
+    external::DataFiles::default().read_table(file, size_bytes, path).1.unwrap_or_default()
 }
 
 struct Model {

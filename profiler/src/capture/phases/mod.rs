@@ -4,5 +4,5 @@ pub mod markers;
 pub mod output;
 pub mod probes;
 pub mod recipes;
-mod symbols;
+pub mod symbols;
 pub mod tracker;

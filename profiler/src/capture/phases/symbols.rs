@@ -3,7 +3,7 @@
 use std::fs::File;
 
 use memmap2::Mmap;
-use object::{Object, ObjectSegment, ObjectSymbol, SymbolKind, read::elf::ElfFile64};
+use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol, SymbolKind, read::elf::ElfFile64};
 
 /// Suffixes that link-time optimisation gives to a whole function. Others (`.cold`, `.part.0`,
 /// `.isra.0`) name a piece of it, or a copy with other arguments.
@@ -24,13 +24,22 @@ pub fn find(file: &File, names: &[&str]) -> Option<Vec<(u64, usize)>> {
                 .checked_add(start)
         })
     };
+    // One search of the string tables rules out most libraries, and most names in the others.
+    let strings = [".strtab", ".dynstr"].map(|table| elf.section_by_name(table).and_then(|it| it.data().ok()));
+    let occurs = |name: &str| {
+        strings.iter().flatten().any(|table| memchr::memmem::find(table, last_part(name).as_bytes()).is_some())
+    };
+    let names = Vec::from_iter(names.iter().enumerate().filter(|(_, name)| occurs(name)));
     let mut found = Vec::new();
+    if names.is_empty() {
+        return Some(found);
+    }
     for symbol in elf.symbols().chain(elf.dynamic_symbols()) {
         if symbol.kind() == SymbolKind::Text
             && symbol.is_definition()
             && let Ok(symbol_name) = symbol.name()
         {
-            let named = names.iter().enumerate().filter(|(_, name)| is_named(symbol_name, name));
+            let named = names.iter().copied().filter(|(_, name)| is_named(symbol_name, name));
             found
                 .extend(named.filter_map(|(index, _)| Some((offset_of(symbol.address())?, index))));
         }
@@ -40,9 +49,14 @@ pub fn find(file: &File, names: &[&str]) -> Option<Vec<(u64, usize)>> {
     Some(found)
 }
 
+/// What a mangled symbol holds of a path in plain letters.
+fn last_part(name: &str) -> &str {
+    name.rsplit_once(':').map_or(name, |(_, last)| last)
+}
+
 fn is_named(symbol: &str, name: &str) -> bool {
     // Nearly every symbol fails here, before any demangling.
-    if !symbol.contains(name.rsplit_once(':').map_or(name, |(_, last)| last)) {
+    if !symbol.contains(last_part(name)) {
         return false;
     }
     let whole = RENAMING_SUFFIXES
@@ -52,7 +66,7 @@ fn is_named(symbol: &str, name: &str) -> bool {
     symbol == name || whole == name || demangled(whole).is_some_and(|path| path == name)
 }
 
-fn demangled(symbol: &str) -> Option<String> {
+pub fn demangled(symbol: &str) -> Option<String> {
     if let Ok(rust) = rustc_demangle::try_demangle(symbol) {
         return Some(format!("{rust:#}"));
     }

@@ -36,6 +36,7 @@ impl Session {
             self.threads.keys().copied().for_each(ptrace::interrupt);
         }
         self.sample_all(SampleKind::Baseline, false);
+        self.empty_all_mappings();
         self.record_counters();
         Ok(())
     }

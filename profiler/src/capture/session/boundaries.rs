@@ -31,6 +31,7 @@ impl Session {
         });
         self.cue(since_ns, source, cue);
         if source == PhaseSource::Markers {
+            self.wait_until_emptied();
             self.held_ns += now_ns() - since_ns;
         }
     }
@@ -59,7 +60,11 @@ impl Session {
 
     fn cue(&mut self, time_ns: u64, source: PhaseSource, cue: Cue) {
         let orders = self.tracker.cue(time_ns, source, cue);
+        let ends_span = orders.contains(&Order::Sample);
         self.carry_out(orders, time_ns, source != PhaseSource::Output);
+        if ends_span {
+            self.empty_all_mappings();
+        }
     }
 
     pub(super) fn end_last_span(&mut self, time_ns: u64) {
@@ -134,6 +139,13 @@ impl Session {
             self.recorder.unmeasured(&["working_set_bytes"], "--working-set is off");
         } else if let Some(effect) = sampler::side_effect() {
             self.recorder.warn(effect.to_owned());
+        }
+        if self.samples_pages {
+            self.recorder.fact(Fact::SamplesPages);
+            self.recorder.warn(
+                "--working-set pages maps each page anew in each phase, which adds minor faults"
+                    .to_owned(),
+            );
         }
     }
 

@@ -8,6 +8,7 @@ use super::Session;
 use crate::{
     capture::{
         backend::calls::{Call, MapSource},
+        memory,
         phases::probes::Tools,
         proc,
         target::{AddressSpace, OpenModel},
@@ -26,6 +27,10 @@ const GPU_DEVICES: [&str; 7] = [
     "/dev/dri/render",
 ];
 
+/// A smaller lock is of a key or a buffer, not of weights.
+const MIN_LOCK_BYTES: u64 = 1 << 20;
+const MAX_REFUSED_LOCKS: usize = 64;
+
 const MAPPED_UNSEEN: &str = "a worker thread mapped a model unseen, so that phase's figures for it \
                              are too low; use the ebpf back end, or send a marker before loading";
 
@@ -33,6 +38,7 @@ impl Session {
     pub(super) fn call(&mut self, tid: u32, time: Range<u64>, slept: bool, call: Call) {
         let inserted = self.inserted_since(tid, time.start);
         let blocked = slept || inserted;
+        self.threads.get_mut(&tid).into_iter().for_each(|thread| thread.inserted_bytes = 0);
         let Some((kind, extents)) = self.follow(tid, call, inserted) else { return };
         // A call over several mappings is taken to have gone through them at an even pace.
         let total_bytes: u64 = extents.iter().map(|extent| extent.length).sum();
@@ -76,6 +82,7 @@ impl Session {
             Call::Populated { addresses, kind } => {
                 return Some((kind, process.space.extents(&addresses)));
             }
+            Call::LockRefused { length, error } => self.lock_refused(tid, length, error),
             Call::Unmapped { addresses } => self.unmapped(tid, addresses),
             Call::Moved { from, to } => {
                 let place = process.space.place(from.start)?;
@@ -88,10 +95,21 @@ impl Session {
                 let extent = self.file_mapped(tid, addresses, &source)?;
                 // After mlockall, a mapping is populated without asking for it.
                 let populated = source.populated || inserted;
+                if populated {
+                    self.empty_after_populate(tid);
+                }
                 return populated.then(|| (WaitKind::Populate, vec![extent]));
             }
         }
         None
+    }
+
+    fn lock_refused(&mut self, tid: u32, length: Option<u64>, error: i32) {
+        let lock = memory::refused_lock(tid, length, error);
+        if lock.asked_bytes >= MIN_LOCK_BYTES && self.refused_locks < MAX_REFUSED_LOCKS {
+            self.refused_locks += 1;
+            self.recorder.fact(Fact::LockRefused(lock));
+        }
     }
 
     fn opened(&mut self, tid: u32, fd: i32) -> Option<Rc<OpenModel>> {
@@ -143,6 +161,7 @@ impl Session {
 
     fn code_mapped(&mut self, tid: u32, link: &Path, addresses: Range<u64>, offset: u64) {
         if let Some(thread) = self.threads.get(&tid) {
+            self.stacks.iter_mut().for_each(|stacks| stacks.forget(thread.pid));
             let tools = Tools { backend: &mut *self.backend, recorder: &mut self.recorder };
             self.probes.code_mapped(thread.pid, link, addresses, offset, tools);
         }

@@ -3,13 +3,14 @@
 
 mod attaching;
 mod boundaries;
+mod emptying;
 mod files;
 mod observations;
 mod stepping;
 mod threads;
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     time::Instant,
 };
 
@@ -19,7 +20,9 @@ use super::{
     clock::now_ns,
     models::Models,
     phases::{probes::Probes, tracker::Tracker},
+    memory::Swap,
     recorder::Recorder,
+    stacks::Stacks,
     target::{AddressSpace, Descriptors, Lifeline},
 };
 use crate::{
@@ -49,12 +52,17 @@ struct Process {
     /// With no uprobe on `munmap`, its first thread and those that handle models stop at every system call.
     unmaps_unseen: bool,
     lifeline: Option<Lifeline>,
+    /// Its model mappings are to be emptied at the next stop that allows it.
+    wants_emptying: bool,
+    swap: Swap,
 }
 
 #[derive(Default)]
 struct Thread {
     pid: u32,
     last_insertion_ns: u64,
+    /// Since its last fault or call.
+    inserted_bytes: u64,
     /// The `munmap` that it is about to make has had its sample.
     unmap_sampled: bool,
     stepping: stepping::Stepping,
@@ -67,13 +75,19 @@ pub struct Session {
     pub tracker: Tracker,
     probes: Probes,
     samples_working_set: bool,
+    samples_pages: bool,
+    stacks: Option<Stacks>,
+    has_swap: bool,
+    refused_locks: usize,
+    page_size: u64,
     /// Whether ptrace follows the target. If not, it is looked at from time to time.
     follows: bool,
     looked: Option<Instant>,
     /// Whether system calls are seen by stopping at them.
     steps_calls: bool,
-    processes: HashMap<u32, Process>,
-    threads: HashMap<u32, Thread>,
+    /// These two are looked into for every event, and a few numbers compare faster than one hashes.
+    processes: BTreeMap<u32, Process>,
+    threads: BTreeMap<u32, Thread>,
     /// Threads that a kernel program is stopping, and since when their wait is uncounted.
     holds: HashMap<u32, u64>,
     /// Waiting that is not in the trace yet.
@@ -104,14 +118,19 @@ impl Session {
             follows: root.is_followed,
             looked: None,
             steps_calls: backend.filters().is_none(),
+            stacks: (request.stacks && backend.record_stacks()).then(Stacks::default),
             backend,
             recorder,
             models,
             tracker: Tracker::new(),
             probes,
             samples_working_set: request.working_set != WorkingSet::Off,
-            processes: HashMap::new(),
-            threads: HashMap::new(),
+            samples_pages: request.working_set == WorkingSet::Pages,
+            has_swap: Swap::exists(),
+            refused_locks: 0,
+            page_size: procfs::page_size(),
+            processes: BTreeMap::new(),
+            threads: BTreeMap::new(),
             holds: HashMap::new(),
             held_ns: 0,
             root: root.pid,
@@ -119,6 +138,9 @@ impl Session {
             root_end: None,
         };
         session.describe_sampling();
+        if request.stacks && session.stacks.is_none() {
+            session.recorder.warn("--stacks needs the ebpf or perf back end; use sudo".to_owned());
+        }
         if session.backend.page_cache_events().is_none() {
             // A poll finds a fault's pages after the fault, so the two cannot be matched.
             session.recorder.fact(Fact::WholeRequests);
@@ -140,6 +162,7 @@ impl Session {
 
     /// Lets go of whatever still runs, and ends the trace.
     pub fn finish(mut self, outcome: Outcome) -> std::io::Result<()> {
+        self.stop_emptying();
         self.settle_holds();
         self.backend.stop();
         self.drain_with(Urgency::Now);
@@ -160,6 +183,10 @@ impl Session {
     fn warn_of_gaps(&mut self) {
         if self.models.is_empty() {
             self.recorder.warn("no model file was found; name it with --model".to_owned());
+        }
+        if let Some(missed @ 1..) = self.stacks.as_ref().map(|stacks| stacks.missed) {
+            let faults = crate::units::count(missed, "blocking fault");
+            self.recorder.warn(format!("--stacks: no stack was taken of {faults}"));
         }
         for option in self.probes.unmatched_options() {
             self.recorder.warn(format!(

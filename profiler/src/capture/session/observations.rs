@@ -3,10 +3,10 @@
 use super::Session;
 use crate::{
     capture::{
-        backend::{Observation, Seen, Urgency},
+        backend::{Observation, RawStack, Seen, Urgency},
         recorder::Movement,
     },
-    trace::{Extent, Fault, What},
+    trace::{Extent, Fault, StackUse, What},
 };
 
 /// A target can fill the ring as fast as it is read; this many is more than the ring holds.
@@ -30,33 +30,50 @@ impl Session {
         if held {
             self.holds.insert(tid, time_ns);
         }
-        let page_size = procfs::page_size();
+        let page_size = self.page_size;
         let extent = |file, pages: std::ops::Range<u64>| {
             Extent::new(file, pages.start * page_size..pages.end * page_size)
         };
         match seen {
             Some(Seen::Inserted { file, pages }) => {
+                let extent = extent(file, pages);
                 if let Some(thread) = self.threads.get_mut(&tid) {
                     thread.last_insertion_ns = time_ns;
+                    thread.inserted_bytes += extent.length;
                 }
-                self.recorder.page_cache(time_ns, Movement::Insertion, extent(file, pages));
+                self.recorder.page_cache(time_ns, Movement::Insertion, extent);
             }
             Some(Seen::Evicted { file, pages }) => {
                 self.recorder.page_cache(time_ns, Movement::Eviction, extent(file, pages));
             }
-            Some(Seen::Fault { start_ns, address, major }) => {
-                let inserted = start_ns.is_some_and(|start_ns| self.inserted_since(tid, start_ns));
-                let place = self.process_of(tid).and_then(|process| {
-                    process.space.place(address).inspect(|_| process.uses_mappings = true)
-                });
+            Some(Seen::Fault { start_ns, address, major, stack }) => {
                 let latency_ns = start_ns.map(|start_ns| time_ns.saturating_sub(start_ns));
-                let fault = Fault { tid, latency_ns, major, blocked: slept || inserted, place };
+                let mut fault = Fault { tid, latency_ns, major, blocked: slept, ..Fault::default() };
+                self.place_fault(&mut fault, start_ns, address, stack);
                 self.recorder.event(time_ns, What::Fault(fault));
             }
             Some(Seen::Call { start_ns, call }) => self.call(tid, start_ns..time_ns, slept, call),
             Some(Seen::Probe(registers)) => drop(self.probe_hit(time_ns, tid, &registers)),
             None => {}
         }
+    }
+
+    fn place_fault(&mut self, fault: &mut Fault, start_ns: Option<u64>, address: u64, stack: Option<Box<RawStack>>) -> Option<()> {
+        let thread = self.threads.get_mut(&fault.tid)?;
+        let inserted = start_ns.is_some_and(|start_ns| thread.last_insertion_ns >= start_ns);
+        let loaded_bytes = std::mem::take(&mut thread.inserted_bytes) * u64::from(inserted);
+        let process = self.processes.get_mut(&thread.pid)?;
+        fault.blocked |= inserted;
+        fault.place = process.space.place(address);
+        if fault.place.is_none() {
+            fault.swapped = fault.major && self.has_swap && process.swap.backs(fault.tid, address);
+            return None;
+        }
+        process.uses_mappings = true;
+        let stacks = self.stacks.as_mut().filter(|_| fault.major || fault.blocked)?;
+        let id = stacks.identify(thread.pid, fault.tid, stack, &mut self.recorder)?;
+        fault.stack = Some(StackUse { id, loaded_bytes });
+        Some(())
     }
 
     /// Readahead is work for model data even when the thread never sleeps over it.

@@ -23,20 +23,24 @@ impl Session {
     /// Handles every stop and exit that is waiting.
     pub fn reap(&mut self) {
         for _ in 0..MAX_REAPED {
-            let Some((tid, change)) = ptrace::poll() else { return };
+            let Some((tid, mut change)) = ptrace::poll() else { return };
             self.drain();
-            match change {
-                Change::Ended { status, rusage } => {
-                    self.thread_ended(tid);
-                    if tid == self.root {
-                        self.root_end = Some((status, rusage));
-                        // A busy background job must not keep the recording going.
-                        return;
+            while let Change::Stopped(stop) = change {
+                self.stopped(tid, stop);
+                match self.empty_if_wanted(tid, stop) {
+                    Some(next) => change = next,
+                    None => {
+                        ptrace::resume(tid, stop, self.stops_at_syscalls(tid));
+                        break;
                     }
                 }
-                Change::Stopped(stop) => {
-                    self.stopped(tid, stop);
-                    ptrace::resume(tid, stop, self.stops_at_syscalls(tid));
+            }
+            if let Change::Ended { status, rusage } = change {
+                self.thread_ended(tid);
+                if tid == self.root {
+                    self.root_end = Some((status, rusage));
+                    // A busy background job must not keep the recording going.
+                    return;
                 }
             }
         }
@@ -53,7 +57,7 @@ impl Session {
             Stop::Exec { former_tid } => self.execed(tid, former_tid),
             Stop::Exiting => self.exiting(tid),
             Stop::Syscall => drop(self.syscall_stop(tid)),
-            Stop::Signal(_) | Stop::Suspended | Stop::Other => {}
+            Stop::Signal(_) | Stop::Suspended | Stop::Interrupted | Stop::Other => {}
         }
     }
 
@@ -130,6 +134,7 @@ impl Session {
         if let Some(process) = self.processes.get_mut(&pid) {
             process.descriptors = Default::default();
             process.unmaps_unseen = false;
+            process.swap = Default::default();
         }
         self.probes.execed(pid);
         self.survey(pid);
@@ -182,6 +187,7 @@ impl Session {
         let Some(process) = self.processes.remove(&pid) else { return };
         self.backend.filters().inspect(|filters| filters.watch_process(pid, false));
         self.publish_descriptors();
+        self.stacks.iter_mut().for_each(|stacks| stacks.forget(pid));
         self.probes.remove(pid, &mut *self.backend);
         let is_being_held = self.holds.keys().any(|tid| process.running.contains(tid));
         if let Some(lifeline) = process.lifeline.filter(|_| !is_being_held) {

@@ -3,6 +3,7 @@
 mod address_space;
 pub mod counters;
 mod descriptors;
+pub mod injection;
 pub mod io_signal;
 mod launch;
 mod lifeline;

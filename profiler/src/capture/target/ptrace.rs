@@ -18,6 +18,7 @@ const SYSCALL_STOP: i32 = libc::SIGTRAP | 0x80;
 /// The `si_code` of a descriptor's I/O signal.
 const POLL_IN: i32 = 1;
 
+#[derive(Clone, Copy)]
 pub enum Change {
     /// The thread is gone. For a process's last thread, this is the process's status.
     Ended {
@@ -41,7 +42,9 @@ pub enum Stop {
     /// The thread is about to end, and still has its memory.
     Exiting,
     Syscall,
-    /// A new thread's first stop, its creator's, or the end of a suspension.
+    /// The stop that was asked for, a new thread's first, or the end of a suspension.
+    Interrupted,
+    /// The thread has made another.
     Other,
 }
 
@@ -78,10 +81,18 @@ pub fn refusal(pid: u32, error: Errno) -> anyhow::Error {
 
 /// The next change in any followed thread, if one is waiting.
 pub fn poll() -> Option<(u32, Change)> {
+    poll_for(-1)
+}
+
+pub fn poll_thread(tid: u32) -> Option<Change> {
+    poll_for(tid as i32).map(|(_, change)| change)
+}
+
+fn poll_for(wanted: i32) -> Option<(u32, Change)> {
     let (mut status, mut usage) = (0, MaybeUninit::zeroed());
     // SAFETY: both pointers are valid for writing.
     let tid =
-        unsafe { libc::wait4(-1, &mut status, libc::WNOHANG | libc::__WALL, usage.as_mut_ptr()) };
+        unsafe { libc::wait4(wanted, &mut status, libc::WNOHANG | libc::__WALL, usage.as_mut_ptr()) };
     if tid <= 0 {
         return None;
     }
@@ -102,6 +113,7 @@ fn classify(tid: Pid, signal: i32, event: i32) -> Stop {
         0 if signal == libc::SIGURG && sent_by(POLL_IN) => Stop::Hold,
         0 => Stop::Signal(signal),
         libc::PTRACE_EVENT_STOP if signal != libc::SIGTRAP => Stop::Suspended,
+        libc::PTRACE_EVENT_STOP => Stop::Interrupted,
         libc::PTRACE_EVENT_EXEC => {
             Stop::Exec { former_tid: ptrace::getevent(tid).unwrap_or(tid.as_raw().into()) as u32 }
         }

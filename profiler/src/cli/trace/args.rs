@@ -5,7 +5,7 @@ use std::{ffi::OsString, path::PathBuf, time::Duration};
 use clap::{ArgGroup, builder::NonEmptyStringValueParser};
 
 use crate::{
-    options::{PowerOptions, Probe, Rule, WorkingSet},
+    options::{PinSize, PowerOptions, Probe, Rule, WorkingSet},
     package::Package,
     remote::Link,
     units::{SizeOrShare, parse_duration},
@@ -65,6 +65,15 @@ pub struct Args {
     /// Record the call stack of each fault that waits for model data
     #[arg(long)]
     pub stacks: bool,
+    /// Lock this much of the weights from a side process, and read the rest ahead of the engine
+    #[arg(long, value_name = "SIZE|auto")]
+    pub pin: Option<PinSize>,
+    /// Choose what to pin from this earlier trace
+    #[arg(long, value_name = "TRACE", requires = "pin")]
+    pub pin_from: Option<PathBuf>,
+    /// Afterwards, time the model's storage for `fit`; takes a few seconds
+    #[arg(long)]
+    pub calibrate: bool,
     #[command(flatten)]
     pub power: PowerOptions,
     /// Stop after this long; a launched command is then sent SIGTERM

@@ -1,6 +1,6 @@
 //! Recording on this machine, for its user or for a host.
 
-use std::io::{self, IsTerminal};
+use std::{fs::File, io::{self, BufReader, IsTerminal, Seek, SeekFrom}};
 
 use anyhow::{Context, Result};
 
@@ -9,10 +9,12 @@ use super::{
     outputs::Outputs,
 };
 use crate::{
-    capture::{self, Invoker, Request, Target},
+    analysis::analyse,
+    capture::{self, Invoker, Request, Target, paging::calibration::calibrate_for},
     options::BackendKind,
     output::cannot_write,
     package::Package,
+    trace::{Fact, Reader, append_fact},
 };
 
 /// Gives the exit status.
@@ -37,6 +39,8 @@ pub fn run(args: Args) -> Result<u8> {
         },
         working_set: args.working_set,
         stacks: args.stacks,
+        pin: args.pin,
+        pin_from: args.pin_from,
         power: args.power,
         duration: args.duration,
         probes: args.probe,
@@ -46,6 +50,9 @@ pub fn run(args: Args) -> Result<u8> {
     };
     let trace = outputs.trace_file()?;
     let recorded = capture::record(&request, trace.try_clone()?, || outputs.publish_trace())?;
+    if args.calibrate && recorded.write_error.is_none() {
+        add_calibration(&trace).with_context(|| cannot_write(output))?;
+    }
     outputs.finish_trace()?;
     if args.for_host.is_none() {
         outputs.report(trace)?;
@@ -53,4 +60,15 @@ pub fn run(args: Args) -> Result<u8> {
     recorded.write_error.map_or(Ok(()), Err).with_context(|| cannot_write(output))?;
     // A process that was only attached to is not this command's to answer for.
     Ok(recorded.outcome.exit_code.filter(|_| pid.is_none()).unwrap_or(0) as u8)
+}
+
+fn add_calibration(mut trace: &File) -> Result<()> {
+    trace.rewind()?;
+    let report = analyse(&mut Reader::new(BufReader::new(trace))?)?;
+    let fact = calibrate_for(&report).map_or_else(
+        |error| Fact::Warning { message: format!("--calibrate: {error:#}") },
+        Fact::Calibration,
+    );
+    trace.seek(SeekFrom::End(0))?;
+    Ok(append_fact(trace, fact)?)
 }

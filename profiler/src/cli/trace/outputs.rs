@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 
 use crate::{
     analysis::analyse,
-    output::{Output, is_same_file},
+    output::{Output, as_invoker, is_same_file},
     report::{self, DEFAULT_TOP_TENSORS, Format, Style},
     terminal,
     trace::Reader,
@@ -67,12 +67,4 @@ impl<'a> Outputs<'a> {
         let contents = |file: &_| report::write(&report, Format::Json, &style, file);
         as_invoker(|| Output::create(json)?.write(contents))
     }
-}
-
-/// With the file access of the user behind sudo.
-fn as_invoker<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    #[cfg(target_os = "linux")]
-    return crate::capture::as_user(&crate::capture::Invoker::behind_sudo(), work);
-    #[cfg(not(target_os = "linux"))]
-    work()
 }

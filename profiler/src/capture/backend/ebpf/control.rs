@@ -67,6 +67,10 @@ impl Filters {
         self.control().file_count.set(u64::from(id) + 1);
     }
 
+    pub(super) fn want_stacks(&self) {
+        self.control().wants_stacks.set(1);
+    }
+
     pub(super) fn watch_no_files(&self) {
         self.control().file_count.set(0);
     }

@@ -1,9 +1,9 @@
 //! Ring-buffer records as observations.
 
-use faultscope_ebpf::records::{Fault, Folio, Header, Probe, Syscall, flag, kind};
+use faultscope_ebpf::records::{Fault, Header, Probe, Run, STACK_PAGE_BYTES, Stack, Syscall, flag, kind};
 use zerocopy::FromBytes;
 
-use crate::capture::backend::{Observation, Registers, Seen, calls};
+use crate::capture::backend::{Observation, RawStack, Registers, Seen, calls};
 
 pub fn observation(record: &[u8], page_size: u64) -> Option<Observation> {
     let (header, _) = Header::read_from_prefix(record).ok()?;
@@ -16,15 +16,25 @@ pub fn observation(record: &[u8], page_size: u64) -> Option<Observation> {
     })
 }
 
+/// The thread and its stack, if that is what the record holds.
+pub fn stack(record: &[u8]) -> Option<(u32, Box<RawStack>)> {
+    let (stack, pages) = Stack::read_from_prefix(record).ok().filter(|(it, _)| it.header.kind == kind::STACK)?;
+    let Stack { header, address, stack_pointer, frame_pointer, link_register, .. } = stack;
+    let start = stack_pointer - stack_pointer % STACK_PAGE_BYTES as u64;
+    let memory = pages.get(..stack.pages as usize * STACK_PAGE_BYTES)?.to_vec();
+    let copied = RawStack::Copied { address, stack_pointer, frame_pointer, link_register, start, memory };
+    Some((header.tid, Box::new(copied)))
+}
+
 fn seen(header: &Header, record: &[u8], page_size: u64) -> Option<Seen> {
     Some(match header.kind {
         kind::FAULT => {
             let Fault { start_ns, address, .. } = Fault::read_from_bytes(record).ok()?;
             let major = header.flags & flag::MAJOR != 0;
-            Seen::Fault { start_ns: (start_ns != 0).then_some(start_ns), address, major }
+            Seen::Fault { start_ns: (start_ns != 0).then_some(start_ns), address, major, stack: None }
         }
         kind::INSERTION | kind::EVICTION => {
-            let Folio { page_index, pages, file, .. } = Folio::read_from_bytes(record).ok()?;
+            let Run { page_index, pages, file, .. } = Run::read_from_bytes(record).ok()?;
             let pages = page_index..page_index + u64::from(pages);
             match header.kind {
                 kind::INSERTION => Seen::Inserted { file, pages },

@@ -14,11 +14,12 @@ use std::{
 use anyhow::{Context, Result};
 use aya::maps::{MapData, PerCpuArray, RingBuf};
 pub use control::Filters;
-use faultscope_ebpf::records::loss;
+use faultscope_ebpf::records::{OpenRuns, loss};
 use programs::Programs;
+use zerocopy::IntoBytes;
 
 use super::{
-    Backend, CacheKey, Observation, ProbeKind, Seen,
+    Backend, CacheKey, Observation, ProbeKind, RawStack, Seen,
     perf_event::{Event, FaultEvent, PerfEvent, close_in_background},
     tracefs::PageCacheEvents,
 };
@@ -38,7 +39,12 @@ pub struct Ebpf {
     programs: Programs,
     ring: RingBuf<MapData>,
     losses: PerCpuArray<MapData, u64>,
-    _tracepoints: [PerfEvent; 2],
+    open_runs: PerCpuArray<MapData, [u64; size_of::<OpenRuns>() / 8]>,
+    /// The runs that were still open at the end.
+    last_runs: Vec<Observation>,
+    /// By thread, until its fault's record arrives.
+    stacks: HashMap<u32, Box<RawStack>>,
+    tracepoints: Vec<PerfEvent>,
     /// Entry, major exit and minor exit, by thread. They are not inherited: a thread born while
     /// its parent was being attached to would have them twice, or not at all.
     threads: HashMap<u32, [PerfEvent; 3]>,
@@ -57,7 +63,7 @@ impl Ebpf {
             .context("this kernel does not take the eBPF programs; they need Linux 5.8 or later")?;
         let attach =
             |id, name| Event::tracepoint(id).on_own_thread()?.with_program(programs.fd(name));
-        let tracepoints = [
+        let tracepoints = vec![
             attach(events.insertion_id, "folio_inserted").context("cannot watch the page cache")?,
             attach(events.eviction_id, "folio_evicted").context("cannot watch the page cache")?,
         ];
@@ -65,9 +71,12 @@ impl Ebpf {
             filters: Filters::map(programs.take_map("CONTROL")?)?,
             ring: programs.take_map("RECORDS")?.try_into()?,
             losses: programs.take_map("LOSSES")?.try_into()?,
+            open_runs: programs.take_map("OPEN_RUNS")?.try_into()?,
             page_cache_events: events,
             programs,
-            _tracepoints: tracepoints,
+            last_runs: Vec::new(),
+            stacks: HashMap::new(),
+            tracepoints,
             threads: HashMap::new(),
             uprobes: HashMap::new(),
             faults_counted: 0,
@@ -117,7 +126,13 @@ impl Backend for Ebpf {
         Ok(())
     }
 
+    fn record_stacks(&mut self) -> bool {
+        self.filters.want_stacks();
+        true
+    }
+
     fn forget_thread(&mut self, tid: u32) {
+        self.stacks.remove(&tid);
         if let Some([_entry, exits @ ..]) = self.threads.remove(&tid) {
             for mut exit in exits {
                 exit.disable();
@@ -147,13 +162,26 @@ impl Backend for Ebpf {
         for tid in Vec::from_iter(self.threads.keys().copied()) {
             self.forget_thread(tid);
         }
+        for words in self.open_runs.get(&0, 0).iter().flat_map(|per_cpu| per_cpu.iter()) {
+            let OpenRuns { inserted, evicted, .. } = zerocopy::transmute!(*words);
+            let open = [inserted, evicted].into_iter().filter(|run| run.pages > 0);
+            self.last_runs.extend(open.filter_map(|run| decode::observation(run.as_bytes(), self.page_size)));
+        }
+        close_in_background(std::mem::take(&mut self.tracepoints));
     }
 
     fn next(&mut self) -> Option<Observation> {
         loop {
-            if let Some(observation) = decode::observation(&self.ring.next()?, self.page_size) {
-                self.faults_received +=
-                    u64::from(matches!(observation.seen, Some(Seen::Fault { .. })));
+            let Some(record) = self.ring.next() else { return self.last_runs.pop() };
+            if let Some((tid, stack)) = decode::stack(&record) {
+                self.stacks.insert(tid, stack);
+            } else if let Some(mut observation) = decode::observation(&record, self.page_size) {
+                if let Some(Seen::Fault { stack, .. }) = &mut observation.seen {
+                    self.faults_received += 1;
+                    if !self.stacks.is_empty() {
+                        *stack = self.stacks.remove(&observation.tid);
+                    }
+                }
                 return Some(observation);
             }
         }

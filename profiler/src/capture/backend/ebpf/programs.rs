@@ -11,6 +11,7 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use aya::{EbpfLoader, include_bytes_aligned, maps::Map, programs::Program};
 use aya_log::EbpfLogger;
+use faultscope_ebpf::control::{USUAL_DEVICE_OFFSET, USUAL_ORDER_OFFSET, USUAL_WORD_OFFSETS};
 use nix::{
     sched::{CloneFlags, unshare},
     sys::{
@@ -51,7 +52,13 @@ impl Programs {
         allow_locked_maps();
         let (namespace_device, namespace_inode) = pid_namespace();
         let order = layout.order.unwrap_or(0);
+        let is_usual = u8::from(
+            [layout.inode, layout.index].iter().all(|offset| USUAL_WORD_OFFSETS.contains(offset))
+                && layout.device == USUAL_DEVICE_OFFSET
+                && [0, USUAL_ORDER_OFFSET].contains(&order),
+        );
         let mut object = loader_without_btf()
+            .override_global("USUAL_LAYOUT", &is_usual, true)
             .override_global("INODE_OFFSET", &layout.inode, true)
             .override_global("DEVICE_OFFSET", &layout.device, true)
             .override_global("INDEX_OFFSET", &layout.index, true)

@@ -32,6 +32,7 @@ pub struct Perf {
     rings: Rings,
     /// Without root, faults that the kernel takes on the target's behalf are not shown.
     user_only: bool,
+    with_stacks: bool,
     page_cache_events: Option<PageCacheEvents>,
     poller: Poller,
     uprobes: Uprobes,
@@ -61,6 +62,7 @@ impl Perf {
                 anyhow!("no perf ring could be made ({error}); raise `ulimit -l`")
             })?,
             user_only,
+            with_stacks: false,
             page_cache_events: PageCacheEvents::find().ok().filter(is_allowed),
             poller: Poller::default(),
             uprobes: Uprobes::default(),
@@ -117,10 +119,19 @@ impl Backend for Perf {
         }
         for fault in [FaultEvent::Entry, FaultEvent::MajorExit, FaultEvent::MinorExit] {
             let event = Event::fault(fault).user_only(self.user_only).inherited().with_address();
-            let event = if fault == FaultEvent::Entry { event.with_switches() } else { event };
+            let event = match fault {
+                FaultEvent::Entry => event.with_switches(),
+                _ if self.with_stacks => event.with_call_chain(),
+                _ => event,
+            };
             self.add(Source::Fault(fault), event, Some(tid), None)?;
         }
         Ok(())
+    }
+
+    fn record_stacks(&mut self) -> bool {
+        self.with_stacks = true;
+        true
     }
 
     fn watch_file(&mut self, id: FileId, file: &File, key: CacheKey) -> io::Result<()> {

@@ -26,21 +26,21 @@ impl Pairing {
                 }
                 None
             }
-            Kind::Fault { event: FaultEvent::Entry, address } => {
+            Kind::Fault { event: FaultEvent::Entry, address, .. } => {
                 self.0.insert(tid, State::Entered { start_ns: time_ns, address, slept: false });
                 None
             }
-            Kind::Fault { event, address } => {
+            Kind::Fault { event, address, stack } => {
                 let major = event == FaultEvent::MajorExit;
                 match self.0.insert(tid, State::Left { address }) {
                     Some(State::Entered { start_ns, address, slept }) => observation(
-                        Seen::Fault { start_ns: Some(start_ns), address, major },
+                        Seen::Fault { start_ns: Some(start_ns), address, major, stack },
                         slept,
                         false,
                     ),
                     // A thread born while its parent was being attached to has each event twice.
                     Some(State::Left { address: last }) if last == address => None,
-                    _ => observation(Seen::Fault { start_ns: None, address, major }, false, false),
+                    _ => observation(Seen::Fault { start_ns: None, address, major, stack }, false, false),
                 }
             }
         }

@@ -6,7 +6,7 @@ use perf_event_open_sys::bindings as sys;
 
 use crate::{
     capture::backend::{
-        Seen,
+        RawStack, Seen,
         perf_event::{FaultEvent, Record},
         tracefs::FolioLayout,
     },
@@ -30,6 +30,7 @@ pub enum Kind {
     Fault {
         event: FaultEvent,
         address: u64,
+        stack: Option<Box<RawStack>>,
     },
     /// The thread went to sleep, as opposed to being preempted.
     Slept,
@@ -71,7 +72,7 @@ pub fn parse(record: Record, sources: &HashMap<u64, Source>) -> Option<Sample> {
     }
     let (id, tid, time_ns, mut rest) = stamp(record.sample()?)?;
     let kind = match *sources.get(&id)? {
-        Source::Fault(event) => Kind::Fault { event, address: word(&mut rest)? },
+        Source::Fault(event) => Kind::Fault { event, address: word(&mut rest)?, stack: call_chain(rest) },
         Source::Folio { file, inserted, layout } => {
             let pages = layout.read(rest)?.pages;
             let seen = if inserted {
@@ -83,4 +84,10 @@ pub fn parse(record: Record, sources: &HashMap<u64, Source>) -> Option<Sample> {
         }
     };
     Some(Sample { time_ns, tid, kind })
+}
+
+/// The highest numbers are not addresses, but say whose addresses follow.
+fn call_chain(mut fields: &[u8]) -> Option<Box<RawStack>> {
+    let entries = (0..word(&mut fields)?).map_while(|_| word(&mut fields));
+    Some(Box::new(RawStack::Walked(entries.filter(|&entry| entry as i64 > 0).collect())))
 }

@@ -76,6 +76,12 @@ impl Event {
         self.sampling(sys::PERF_SAMPLE_ADDR)
     }
 
+    /// Samples end with the return addresses that frame pointers lead to.
+    pub fn with_call_chain(mut self) -> Self {
+        self.attributes.set_exclude_callchain_kernel(1);
+        self.sampling(sys::PERF_SAMPLE_CALLCHAIN)
+    }
+
     /// Samples hold the tracepoint's record.
     pub fn raw(self) -> Self {
         self.sampling(sys::PERF_SAMPLE_RAW)

@@ -1,5 +1,7 @@
 //! The second pass: charges each event to its phase, step, file and tensor.
 
+mod samples;
+
 use std::{
     collections::{BTreeMap, HashMap},
     ops::Range,
@@ -18,7 +20,7 @@ use super::{
     timeline::overlap,
     working_set::Evidence,
 };
-use crate::trace::{Event, Extent, Fact, Fault, Sample, SampleKind, Wait, WaitKind, What};
+use crate::trace::{Event, Extent, Fault, Wait, WaitKind, What};
 
 /// What is followed from span to span for one file.
 struct History {
@@ -55,6 +57,7 @@ impl<'a> Ledger<'a> {
                 steps: vec![Sums::default(); span.steps.len()],
                 evidence: BTreeMap::new(),
                 has_boundary_sample: false,
+                cache_growth: 0,
             })
             .collect();
         let mut phases = Vec::new();
@@ -109,6 +112,10 @@ impl<'a> Ledger<'a> {
         let Some(place) = fault.place else {
             let phase = self.phase(self.outline.timeline.span_at(time_ns));
             *(if fault.major { &mut phase.other_major } else { &mut phase.other_minor }) += 1;
+            if fault.swapped {
+                phase.swap_faults += 1;
+                phase.swap_latency_ns = phase.swap_latency_ns.saturating_add(fault.latency_ns?);
+            }
             return None;
         };
         let (account, mut byte) =
@@ -122,7 +129,12 @@ impl<'a> Ledger<'a> {
             ..Sums::default()
         };
         self.charge(account, &byte, |_| sums);
-        self.evidence(account.span, account.model).faulted.insert(&byte);
+        let samples_pages = self.outline.samples_pages;
+        let evidence = self.evidence(account.span, account.model);
+        evidence.faulted.insert(&byte);
+        if samples_pages {
+            evidence.touched.insert(&byte);
+        }
         let latency_ns = fault.latency_ns?;
         self.phase(account.span).buckets.record(latency_ns, fault.major);
         if fault.major {
@@ -133,11 +145,18 @@ impl<'a> Ledger<'a> {
                 book.regions[region].major_latency.record(latency_ns);
             }
         }
-        if fault.major || fault.blocked {
-            let start_ns = time_ns.saturating_sub(latency_ns);
-            self.histories[account.model].runs.blocking_fault(start_ns, byte.start);
-            self.stall(start_ns..time_ns, account.model, &byte);
+        if !fault.major && !fault.blocked {
+            let phase = self.phase(account.span);
+            phase.fault_handling_ns = phase.fault_handling_ns.saturating_add(latency_ns);
+            return None;
         }
+        let start_ns = time_ns.saturating_sub(latency_ns);
+        self.histories[account.model].runs.blocking_fault(start_ns, byte.start);
+        let stall_ns = self.stall(start_ns..time_ns, account.model, &byte);
+        let stack = fault.stack?;
+        let loaded = stack.loaded_bytes.min(self.outline.models[account.model].layout.size);
+        let cost = Sums { stall_ns, loaded, ..sums };
+        self.phase(account.span).stacks.entry(stack.id).or_default().add(&cost);
         None
     }
 
@@ -153,6 +172,7 @@ impl<'a> Ledger<'a> {
             self.histories[account.model].runs.request(&bytes);
         }
         self.evidence(account.span, account.model).inserted.insert(&bytes);
+        self.books.spans[account.span].cache_growth += length(&bytes) as i64;
         None
     }
 
@@ -161,6 +181,7 @@ impl<'a> Ledger<'a> {
         self.charge(account, &bytes, |part| Sums { evicted: length(part), ..Sums::default() });
         self.histories[account.model].held.insert(&bytes);
         self.evidence(account.span, account.model).evicted.insert(&bytes);
+        self.books.spans[account.span].cache_growth -= length(&bytes) as i64;
         None
     }
 
@@ -191,64 +212,6 @@ impl<'a> Ledger<'a> {
         }
         self.evidence(account.span, account.model).read.insert(bytes);
         None
-    }
-
-    fn fact(&mut self, time_ns: u64, fact: Fact) {
-        match fact {
-            Fact::Phase { .. } => {
-                self.sampled_span = (self.sampled_span + 1).min(self.books.spans.len() - 1);
-                self.carry_mapped_pages();
-            }
-            Fact::Sample(sample) => self.sample(&sample),
-            Fact::Unsampled { file, reason } => {
-                if let Some(model) = self.outline.model_index(file) {
-                    self.evidence(self.sampled_span, model).unsampled = Some(reason);
-                }
-            }
-            Fact::Held { duration_ns } => {
-                let phase = self.phase(self.outline.timeline.span_at(time_ns));
-                phase.held_ns = phase.held_ns.saturating_add(duration_ns);
-            }
-            _ => {}
-        }
-    }
-
-    fn sample(&mut self, sample: &Sample) {
-        let page_size = self.outline.page_size();
-        if sample.kind != SampleKind::Interim {
-            self.mapped_at_boundary.clear();
-        }
-        for mapping in &sample.mappings {
-            let Some((account, bytes)) = self.locate(0, &mapping.extent) else { continue };
-            let layout = &self.outline.models[account.model].layout;
-            let mut pages = PageSet::new(page_size);
-            for &(first, count) in &mapping.mapped_pages {
-                let start = u64::from(first) * page_size;
-                pages.insert(&layout.clip(start..start + u64::from(count) * page_size));
-            }
-            if sample.kind != SampleKind::Baseline {
-                let referenced = mapping.referenced_bytes.min(length(&bytes));
-                let evidence = self.evidence(self.sampled_span, account.model);
-                evidence.mapped |= &pages;
-                evidence.referenced.push((bytes, referenced));
-                evidence.all_held &= sample.held;
-            }
-            if sample.kind != SampleKind::Interim {
-                let at_boundary = self.mapped_at_boundary.entry(account.model);
-                *at_boundary.or_insert_with(|| PageSet::new(page_size)) |= &pages;
-            }
-        }
-        match sample.kind {
-            SampleKind::Baseline => self.carry_mapped_pages(),
-            SampleKind::Boundary => self.books.spans[self.sampled_span].has_boundary_sample = true,
-            SampleKind::Interim => {}
-        }
-    }
-
-    fn carry_mapped_pages(&mut self) {
-        for (model, pages) in self.mapped_at_boundary.clone() {
-            self.evidence(self.sampled_span, model).mapped_at_start = pages;
-        }
     }
 
     fn load(
@@ -296,10 +259,12 @@ impl<'a> Ledger<'a> {
     }
 
     /// Shares the wait's uncounted time among the spans and steps that it crosses, and among the
-    /// tensors in `bytes` by their size.
-    fn stall(&mut self, wait: Range<u64>, model: usize, bytes: &Range<u64>) {
+    /// tensors in `bytes` by their size. Gives that time.
+    fn stall(&mut self, wait: Range<u64>, model: usize, bytes: &Range<u64>) -> u64 {
         let timeline = &self.outline.timeline;
-        for time in self.stalls.claim(wait) {
+        let claimed = self.stalls.claim(wait);
+        let total_ns = claimed.iter().map(length).sum();
+        for time in claimed {
             for span in timeline.span_at(time.start)..=timeline.span_at(time.end - 1) {
                 let stall_ns = u128::from(overlap(&timeline.spans[span].time, &time));
                 self.charge(Account { span, step: None, model }, bytes, |part| {
@@ -312,6 +277,7 @@ impl<'a> Ledger<'a> {
                 }
             }
         }
+        total_ns
     }
 
     fn charge(

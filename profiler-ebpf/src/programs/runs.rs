@@ -1,0 +1,97 @@
+//! Joins adjacent pages in the kernel. Short of memory they come and go one at a time, and a
+//! record for each would cost more than everything else together.
+//!
+//! A run ends before anything is reported that must come after it, and when its CPU changes thread.
+
+use aya_ebpf::{macros::map, maps::PerCpuArray};
+use faultscope_ebpf::records::{Header, OpenRuns, Run, kind, loss};
+
+use crate::{
+    control,
+    output::{emit_bulk, now_ns},
+    threads::Current,
+};
+
+/// Keeps a page's time within about a millisecond.
+const MAX_PAGES: u32 = 256;
+
+#[map]
+static OPEN_RUNS: PerCpuArray<OpenRuns> = PerCpuArray::with_max_entries(1, 0);
+
+#[inline(always)]
+fn open_runs() -> Option<&'static mut OpenRuns> {
+    // SAFETY: the entry is this CPU's own, and `busy` keeps out a program that interrupts another.
+    OPEN_RUNS.get_ptr_mut(0).map(|runs| unsafe { &mut *runs })
+}
+
+#[inline(always)]
+fn set_busy(runs: &mut OpenRuns, busy: u64) {
+    // SAFETY: the field is valid. The write is volatile so that it is not found to be needless.
+    unsafe { (&raw mut runs.busy).write_volatile(busy) }
+}
+
+/// From a tracepoint program, which nothing interrupts.
+#[inline(always)]
+pub fn add(kind: u16, file: u32, page_index: u64, pages: u32) -> Option<()> {
+    let alone = || {
+        let header = Header { kind, flags: 0, tid: Current::get().tid, time_ns: now_ns() };
+        Run { header, page_index, pages, file }
+    };
+    let runs = open_runs()?;
+    if runs.busy != 0 {
+        emit_bulk(&alone(), loss::RING_FULL_CACHE);
+        return None;
+    }
+    let (own, opposite) = match kind {
+        kind::INSERTION => (&mut runs.inserted, &mut runs.evicted),
+        _ => (&mut runs.evicted, &mut runs.inserted),
+    };
+    let end = page_index + u64::from(pages);
+    // A page's own insertions and evictions must keep their order.
+    if opposite.page_index < end && page_index < opposite.page_index + u64::from(opposite.pages) {
+        close(opposite);
+    }
+    if own.pages != 0 && own.pages < MAX_PAGES && own.file == file {
+        if page_index == own.page_index + u64::from(own.pages) {
+            own.pages += pages;
+            return None;
+        }
+        // The order of insertions is the scan's direction; that of evictions says nothing.
+        if kind == kind::EVICTION && end == own.page_index {
+            own.page_index = page_index;
+            own.pages += pages;
+            return None;
+        }
+    }
+    close(own);
+    *own = alone();
+    None
+}
+
+/// Ends this CPU's runs. Gives whether pages had been inserted.
+#[inline(always)]
+pub fn flush() -> bool {
+    let Some(runs) = open_runs() else { return false };
+    let inserted = runs.inserted.pages != 0;
+    // Once no file is watched, what is left is the tracer's to collect.
+    if (inserted || runs.evicted.pages != 0)
+        && runs.busy == 0
+        && control().is_some_and(|control| control.file_count.get() != 0)
+    {
+        set_busy(runs, 1);
+        close(&mut runs.evicted);
+        close(&mut runs.inserted);
+        set_busy(runs, 0);
+    }
+    inserted
+}
+
+#[inline(always)]
+fn close(run: &mut Run) {
+    // SAFETY: the field is valid. It is read anew, as a program may have come between.
+    if unsafe { (&raw const run.pages).read_volatile() } != 0 {
+        emit_bulk(run, loss::RING_FULL_CACHE);
+        // SAFETY: likewise.
+        unsafe { (&raw mut run.pages).write_volatile(0) };
+    }
+}

@@ -1,0 +1,40 @@
+//! The target was killed for memory.
+
+use crate::{
+    analysis::{Finding, Report},
+    units::Bytes,
+};
+
+/// Android's own killer sends a plain SIGKILL, which only the memory left tells from any other.
+const NEARLY_FULL: u64 = 20;
+
+pub fn find(report: &Report) -> Option<Finding> {
+    let system = report.total.row.system_memory;
+    let was_full = system.is_some_and(|it| it.available_bytes < it.total_bytes / NEARLY_FULL);
+    let mut message = match report.killed_for_memory {
+        Some(true) => "The kernel killed the command for memory",
+        _ if report.signal == Some(libc::SIGKILL) && was_full => "The command was killed with the machine's memory nearly gone",
+        _ => return None,
+    }
+    .to_owned();
+    let last = report.phases.iter().max_by_key(|phase| phase.spans.last().map(|it| it.start_ns))?;
+    message += &format!(" in {}", last.name);
+    let memory = last.row.memory.or(report.total.row.memory);
+    if let Some(memory) = memory {
+        let (anonymous, locked) = (Bytes(memory.anonymous_bytes), Bytes(memory.locked_bytes));
+        message += &format!(". When last seen it held {anonymous} of heap and {locked} locked, which cannot be evicted");
+    }
+    match (report.memory_limit_bytes, system) {
+        (Some(limit), _) => message += &format!("; its limit was {}", Bytes(limit)),
+        (None, Some(system)) => message += &format!("; {} was available", Bytes(system.available_bytes)),
+        (None, None) => {}
+    }
+    let advice = "Shrink what is not mapped: a shorter context (-c), a smaller batch (-ub), and no \
+                  --no-mmap or --mlock (in newer llama.cpp, --load-mode mmap).";
+    let finding = Finding::new("killed", message + ".", advice)
+        .with("anonymous_bytes", memory.map(|it| it.anonymous_bytes))
+        .with("locked_bytes", memory.map(|it| it.locked_bytes))
+        .with("memory_limit_bytes", report.memory_limit_bytes)
+        .with("available_bytes", system.map(|it| it.available_bytes));
+    Some(finding)
+}

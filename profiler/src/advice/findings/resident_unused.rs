@@ -1,0 +1,26 @@
+//! More is resident than any one phase needs.
+
+use super::idle_weights::IdleWeights;
+use crate::{
+    analysis::{Finding, Report},
+    units::Bytes,
+};
+
+pub fn find(report: &Report) -> Option<Finding> {
+    let idle = IdleWeights::of(report).filter(|idle| !idle.were_copied(report))?;
+    let message = format!(
+        "{} of weights is resident, but no phase uses more than the {} of {}.",
+        Bytes(idle.resident_bytes),
+        Bytes(idle.used_bytes),
+        idle.phase.name,
+    );
+    let advice = format!(
+        "Unmap each model, or madvise(MADV_DONTNEED) its part, when its phase ends, and do not \
+         populate it before; that saves up to {}.",
+        Bytes(idle.bytes())
+    );
+    let finding = Finding::new("resident-unused", message, advice)
+        .with("resident_bytes", idle.resident_bytes)
+        .with("working_set_bytes", idle.used_bytes);
+    Some(finding)
+}

@@ -1,0 +1,43 @@
+//! A model lies where reading it is slow.
+
+use super::{MIB, file_name, per_second};
+use crate::{
+    analysis::{FileRow, Finding, Pattern, Report},
+    units::{Bytes, Nanos},
+};
+
+/// How the names begin of filesystems that go through a daemon or a network.
+const INDIRECT: [&str; 7] = ["fuse", "sdcardfs", "nfs", "cifs", "smb", "9p", "vboxsf"];
+/// Below any phone's built-in flash.
+const SLOW_BYTES_PER_SECOND: u64 = 30 * MIB;
+const LONG_STALL_NS: u64 = 1_000_000_000;
+
+pub fn find(report: &Report) -> Option<Finding> {
+    report.total.row.files.iter().find_map(|row| of_file(report, row))
+}
+
+fn of_file(report: &Report, row: &FileRow) -> Option<Finding> {
+    let filesystem = report.files.iter().find(|file| file.path == row.path)?.filesystem.as_deref();
+    let (counts, latency) = (&row.measures.counts, row.measures.major_latency_ns);
+    let loaded = counts.loaded_bytes.filter(|&bytes| bytes >= MIB)?;
+    let speed = counts.stall_ns.and_then(|stall_ns| per_second(loaded, stall_ns));
+    let is_indirect = filesystem.is_some_and(|kind| INDIRECT.iter().any(|it| kind.starts_with(it)));
+    // Scattered reads are slow on any storage.
+    let is_slow = speed.is_some_and(|speed| speed < SLOW_BYTES_PER_SECOND)
+        && counts.stall_ns >= Some(LONG_STALL_NS)
+        && row.measures.pattern != Some(Pattern::Random);
+    if !is_indirect && !is_slow {
+        return None;
+    }
+    let kind = filesystem.unwrap_or("an unknown filesystem");
+    let mut message = format!("{} is on {kind}, from which {} was loaded", file_name(&row.path), Bytes(loaded));
+    message += &speed.map_or(String::new(), |speed| format!(" at {}/s", Bytes(speed)));
+    message += &latency.map_or(String::new(), |it| format!("; the median major fault took {}", Nanos(it.p50)));
+    let advice = "Copy the model to internal storage: on Android the app's own files folder or \
+                  /data/local/tmp, not Downloads or an SD card.";
+    let finding = Finding::new("slow-filesystem", message + ".", advice)
+        .with("loaded_bytes", loaded)
+        .with("storage_bytes_per_second", speed)
+        .with("major_latency_p50_ns", latency.map(|it| it.p50));
+    Some(finding)
+}

@@ -1,0 +1,35 @@
+//! The engine's own memory comes back from swap.
+
+use super::MIB;
+use crate::{
+    analysis::{Finding, Report},
+    units::{Bytes, Nanos},
+};
+
+const MANY_FAULTS: u64 = 100;
+/// Where faults are not seen.
+const MUCH_SWAPPED: u64 = 16 * MIB;
+
+pub fn find(report: &Report) -> Option<Finding> {
+    let total = &report.total.row;
+    let swapped = total.memory.map(|memory| memory.swapped_bytes);
+    let mut message = match total.swap_faults.zip(total.swap_latency_ns) {
+        Some((faults @ MANY_FAULTS.., latency_ns)) => {
+            let on_models = total.measures.counts.major_faults;
+            let beside = on_models.map_or(String::new(), |n| format!(", beside {n} on the models"));
+            format!("{faults} major faults waited {} for swap{beside}.", Nanos(latency_ns))
+        }
+        None if swapped? >= MUCH_SWAPPED => "The engine is being swapped out.".to_owned(),
+        _ => return None,
+    };
+    if let Some(bytes) = swapped.filter(|&bytes| bytes > 0) {
+        message += &format!(" Up to {} of its memory was in swap.", Bytes(bytes));
+    }
+    let advice = "Shrink the heap: a shorter context (-c), a quantized KV cache (-ctk q8_0), and \
+                  mapped weights (no --no-mmap; in newer llama.cpp, --load-mode mmap).";
+    let finding = Finding::new("swapping", message, advice)
+        .with("swap_faults", total.swap_faults)
+        .with("swap_latency_ns", total.swap_latency_ns)
+        .with("swapped_bytes", swapped);
+    Some(finding)
+}

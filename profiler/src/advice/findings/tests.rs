@@ -1,0 +1,74 @@
+//! The rules that need a device, on constructed traces. `tests/e2e/findings.rs` provokes the others.
+
+use crate::{
+    analysis::constructed::{MIB, Run},
+    trace::{Fact, Memory, Outcome, SystemMemory, WaitKind, What},
+};
+
+const SIZE: u64 = 1024 * MIB;
+
+/// Populates the model in `load_ns`, then decodes from `used` bytes of it.
+fn run(load_ns: u64, used: u64, free_bytes: u64) -> Run {
+    let mut run = Run::with_file(SIZE);
+    if let What::Fact(fact) = &mut run.events[0].what
+        && let Fact::File(file) = &mut **fact
+    {
+        (file.cached_bytes, file.filesystem) = (Some(0), Some("f2fs".into()));
+    }
+    run.boundary_sample(0, 0..0).phase("load").map().insert(0..SIZE);
+    run.wait(WaitKind::Populate, load_ns, 0..SIZE).boundary_sample(SIZE, 0..SIZE);
+    run.phase("decode").push(Fact::Step { tokens: Some(1) });
+    let system = SystemMemory { total_bytes: 8 * SIZE, free_bytes, available_bytes: 4 * SIZE };
+    let target = Memory { file_bytes: SIZE, ..Memory::default() };
+    run.push(Fact::Memory { target, system: Some(system) }).boundary_sample(used, 0..SIZE);
+    run
+}
+
+fn with_gpu(mut run: Run) -> Run {
+    run.push(Fact::GpuOpened { device: "/dev/nvhost-gpu".into() });
+    run
+}
+
+fn ids(mut run: Run) -> Vec<&'static str> {
+    run.push(Fact::End(Outcome { exit_code: Some(0), ..Outcome::default() }));
+    run.report().findings.iter().map(|finding| finding.id).collect()
+}
+
+#[test]
+fn an_open_gpu_is_an_offload_only_when_the_mapping_goes_unused() {
+    assert_eq!(ids(with_gpu(run(1, 0, 4 * SIZE))), ["gpu-offload"]);
+    assert_eq!(ids(with_gpu(run(1, SIZE, 4 * SIZE))), ["healthy"]);
+}
+
+#[test]
+fn a_full_cache_matters_only_to_a_gpu() {
+    assert_eq!(ids(with_gpu(run(1, SIZE, 100 * MIB))), ["cache-hides-memory"]);
+    assert_eq!(ids(run(1, SIZE, 100 * MIB)), ["healthy"]);
+}
+
+#[test]
+fn slow_storage_is_told_from_a_long_load() {
+    let second = 1_000_000_000;
+    assert_eq!(ids(run(2 * second, SIZE, SIZE)), ["healthy"]);
+    assert_eq!(ids(run(8 * second, SIZE, SIZE)), ["slow-load"]);
+    assert_eq!(ids(run(64 * second, SIZE, SIZE)), ["slow-filesystem", "slow-load"]);
+    let slow = &run(64 * second, SIZE, SIZE).report().findings[0];
+    assert_eq!(slow.evidence["storage_bytes_per_second"], 16 * MIB);
+}
+
+#[test]
+fn shared_storage_is_named_however_fast_it_was() {
+    let mut shared = run(1_000_000, SIZE, SIZE);
+    let What::Fact(fact) = &mut shared.events[0].what else { unreachable!() };
+    let Fact::File(file) = &mut **fact else { unreachable!() };
+    file.filesystem = Some("fuse".into());
+    assert_eq!(ids(shared), ["slow-filesystem"]);
+}
+
+#[test]
+fn a_trace_with_holes_is_never_healthy() {
+    assert_eq!(run(1, SIZE, SIZE).report().findings[0].id, "inconclusive");
+    let mut lossy = run(1, SIZE, SIZE);
+    lossy.push(Fact::Lost { cause: "ring".into(), count: 1 });
+    assert_eq!(ids(lossy), ["inconclusive"]);
+}

@@ -1,0 +1,47 @@
+use super::*;
+use crate::{
+    analysis::constructed::{MIB, Run},
+    trace::Fact,
+};
+
+/// 400 of 500 MiB in use, 100 MiB of heap, and 50 ms a token.
+fn report(calibrated: bool) -> Report {
+    let mut run = Run::with_file(500 * MIB);
+    run.map().boundary_sample(500 * MIB, 0..500 * MIB).phase("decode");
+    for step in 1..=10 {
+        run.at(step * 50_000_000, Fact::Step { tokens: Some(1) });
+    }
+    run.at(550_000_000, Fact::StepEnd).boundary_sample(400 * MIB, 0..500 * MIB);
+    run.push(Fact::Memory { target: Memory { anonymous_bytes: 100 * MIB, ..Memory::default() }, system: None });
+    let steady = |bytes| Spread { low: bytes, expected: bytes, high: bytes };
+    if calibrated {
+        run.push(Fact::Calibration(Calibration {
+            paging_bytes_per_second: steady(2000 * MIB),
+            bulk_bytes_per_second: steady(4000 * MIB),
+            under_limit: true,
+        }));
+    }
+    run.report()
+}
+
+#[test]
+fn the_curve_follows_from_the_weights_the_heap_and_the_storage() {
+    let fit = predict(&report(true), &[600 * MIB, 300 * MIB, 50 * MIB]).unwrap();
+    assert!((500 * MIB..515 * MIB).contains(&fit.ram_needed_bytes));
+    let [killed, short, ample] = &fit.points[..] else { panic!() };
+    assert!(!killed.runs && killed.cost.tokens_per_second.is_none());
+    let bytes = short.cost.reloaded_bytes_per_token.unwrap();
+    assert_eq!([bytes.low / MIB, bytes.expected / MIB], [200, 400]);
+    assert_eq!(short.cost.tokens_per_second.unwrap().expected, 4.0);
+    assert!(short.pinned.reloaded_bytes_per_token.unwrap().expected < 233 * MIB);
+    assert_eq!(ample.cost.reloaded_bytes_per_token.unwrap().high, 0);
+    assert_eq!(ample.cost.tokens_per_second.unwrap().expected, 20.0);
+}
+
+#[test]
+fn without_a_calibration_no_speed_is_guessed() {
+    let fit = predict(&report(false), &[300 * MIB, 600 * MIB]).unwrap();
+    assert!(fit.points[0].cost.tokens_per_second.is_none());
+    assert_eq!(fit.points[0].cost.unmeasured.0["tokens_per_second"], NOT_CALIBRATED);
+    assert!(fit.points[1].cost.tokens_per_second.is_some());
+}

@@ -1,0 +1,75 @@
+//! The facts of the second pass, most of them samples of the page tables.
+
+use super::Ledger;
+use crate::{
+    analysis::{layout::length, page_set::PageSet},
+    trace::{Extent, Fact, Sample, SampleKind},
+};
+
+impl Ledger<'_> {
+    pub(super) fn fact(&mut self, time_ns: u64, fact: Fact) {
+        match fact {
+            Fact::Phase { .. } => {
+                self.sampled_span = (self.sampled_span + 1).min(self.books.spans.len() - 1);
+                self.carry_mapped_pages();
+            }
+            Fact::Sample(sample) => self.sample(&sample),
+            Fact::Dropped(extent) => drop(self.dropped(&extent)),
+            Fact::Unsampled { file, reason } => {
+                if let Some(model) = self.outline.model_index(file) {
+                    self.evidence(self.sampled_span, model).unsampled = Some(reason);
+                }
+            }
+            Fact::Held { duration_ns } => {
+                let phase = self.phase(self.outline.timeline.span_at(time_ns));
+                phase.held_ns = phase.held_ns.saturating_add(duration_ns);
+            }
+            _ => {}
+        }
+    }
+
+    fn sample(&mut self, sample: &Sample) {
+        let page_size = self.outline.page_size();
+        if sample.kind != SampleKind::Interim {
+            self.mapped_at_boundary.clear();
+        }
+        for mapping in &sample.mappings {
+            let Some((account, bytes)) = self.locate(0, &mapping.extent) else { continue };
+            let layout = &self.outline.models[account.model].layout;
+            let mut pages = PageSet::new(page_size);
+            for &(first, count) in &mapping.mapped_pages {
+                let start = u64::from(first) * page_size;
+                pages.insert(&layout.clip(start..start + u64::from(count) * page_size));
+            }
+            if sample.kind != SampleKind::Baseline {
+                let referenced = mapping.referenced_bytes.min(length(&bytes));
+                let evidence = self.evidence(self.sampled_span, account.model);
+                evidence.mapped |= &pages;
+                evidence.referenced.push((bytes, referenced));
+                evidence.all_held &= sample.held;
+            }
+            if sample.kind != SampleKind::Interim {
+                let at_boundary = self.mapped_at_boundary.entry(account.model);
+                *at_boundary.or_insert_with(|| PageSet::new(page_size)) |= &pages;
+            }
+        }
+        match sample.kind {
+            SampleKind::Baseline => self.carry_mapped_pages(),
+            SampleKind::Boundary => self.books.spans[self.sampled_span].has_boundary_sample = true,
+            SampleKind::Interim => {}
+        }
+    }
+
+    fn dropped(&mut self, extent: &Extent) -> Option<()> {
+        let (account, bytes) = self.locate(0, extent)?;
+        self.evidence(self.sampled_span, account.model).mapped_at_start.remove(&bytes);
+        self.mapped_at_boundary.get_mut(&account.model)?.remove(&bytes);
+        Some(())
+    }
+
+    fn carry_mapped_pages(&mut self) {
+        for (model, pages) in self.mapped_at_boundary.clone() {
+            self.evidence(self.sampled_span, model).mapped_at_start = pages;
+        }
+    }
+}

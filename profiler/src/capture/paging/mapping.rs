@@ -1,0 +1,80 @@
+//! Our own mapping of a model, through which its pages are read, locked and let go.
+
+use std::{fs::File, io, ops::Range};
+
+use memmap2::{Advice, MmapOptions, MmapRaw, UncheckedAdvice};
+use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
+
+/// The kernel cuts a request for readahead down to this, unless the device allows more.
+const READAHEAD_BYTES: usize = 128 << 10;
+
+pub struct Mapping {
+    pub file: File,
+    map: MmapRaw,
+    /// Whether a fault reads a whole chunk, as one folio where the filesystem can.
+    reads_huge: bool,
+}
+
+impl Mapping {
+    pub fn new(file: File) -> io::Result<Self> {
+        let map = MmapOptions::new().map_raw_read_only(&file)?;
+        map.advise(Advice::Random)?;
+        // Kernels before 5.18 take the advice and still read page by page.
+        let honours_advice = procfs::KernelVersion::current().is_ok_and(|it| (it.major, it.minor) >= (5, 19));
+        let reads_huge = honours_advice && procfs::page_size() == 4096 && map.advise(Advice::HugePage).is_ok();
+        Ok(Self { file, map, reads_huge })
+    }
+
+    /// Returns once the bytes are cached.
+    pub fn fetch(&self, bytes: &Range<u64>) {
+        self.request(bytes);
+        let (start, length) = span(bytes);
+        if self.map.advise_range(Advice::PopulateRead, start, length).is_err() {
+            let _ = std::os::unix::fs::FileExt::read_at(&self.file, &mut [0], bytes.end - 1);
+        }
+    }
+
+    pub fn lock(&self, bytes: &Range<u64>) -> io::Result<()> {
+        self.request(bytes);
+        let (start, length) = span(bytes);
+        // SAFETY: locking changes no memory.
+        match unsafe { libc::mlock(self.map.as_ptr().wrapping_add(start).cast(), length) } {
+            0 => Ok(()),
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
+
+    pub fn unlock(&self, bytes: &Range<u64>) {
+        let (start, length) = span(bytes);
+        // SAFETY: unlocking changes no memory.
+        unsafe { libc::munlock(self.map.as_ptr().wrapping_add(start).cast(), length) };
+        self.unmap(bytes);
+    }
+
+    /// Takes the pages out of our page table. Locked ones stay.
+    pub fn unmap(&self, bytes: &Range<u64>) {
+        let (start, length) = span(bytes);
+        // SAFETY: the mapping is shared and read-only, so its contents stay the same.
+        let _ = unsafe { self.map.unchecked_advise_range(UncheckedAdvice::DontNeed, start, length) };
+    }
+
+    /// Drops the pages that nobody maps.
+    pub fn evict(&self, bytes: &Range<u64>) {
+        self.advise(span(bytes), PosixFadviseAdvice::POSIX_FADV_DONTNEED);
+    }
+
+    fn request(&self, bytes: &Range<u64>) {
+        let (start, length) = span(bytes);
+        for at in (0..length).step_by(READAHEAD_BYTES).filter(|_| !self.reads_huge) {
+            self.advise((start + at, READAHEAD_BYTES.min(length - at)), PosixFadviseAdvice::POSIX_FADV_WILLNEED);
+        }
+    }
+
+    fn advise(&self, (start, length): (usize, usize), advice: PosixFadviseAdvice) {
+        let _ = posix_fadvise(&self.file, start as i64, length as i64, advice);
+    }
+}
+
+fn span(bytes: &Range<u64>) -> (usize, usize) {
+    (bytes.start as usize, (bytes.end - bytes.start) as usize)
+}

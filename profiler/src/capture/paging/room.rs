@@ -1,0 +1,31 @@
+//! How much memory the engine's own needs leave for weights.
+
+use crate::capture::{cgroup::Cgroup, memory};
+
+/// Of the machine's memory, this part is left to everything else.
+const SYSTEM_SHARE: u64 = 10;
+
+pub struct Room {
+    /// The tightest limit above the engine, with its size.
+    limit: Option<(Cgroup, u64)>,
+}
+
+impl Room {
+    pub fn of(pid: u32) -> Self {
+        Self { limit: Cgroup::of(pid).and_then(|cgroup| cgroup.tightest_limit()) }
+    }
+
+    pub fn is_limited(&self) -> bool {
+        self.limit.is_some()
+    }
+
+    /// `expected_bytes` is what the engine is known to need in the end.
+    pub fn bytes(&self, locked_bytes: u64, expected_bytes: u64) -> u64 {
+        let in_machine = memory::of_system().map_or(0, |system| {
+            (system.available_bytes + locked_bytes).saturating_sub(system.total_bytes / SYSTEM_SHARE)
+        });
+        let Some((cgroup, limit)) = &self.limit else { return in_machine };
+        let used = cgroup.unevictable_bytes().unwrap_or(*limit);
+        limit.saturating_sub(used.max(expected_bytes)).min(in_machine)
+    }
+}

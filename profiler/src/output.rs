@@ -72,16 +72,25 @@ pub fn write_to(path: Option<&Path>, contents: impl FnOnce(&mut dyn Write) -> Re
     let Some(path) = path else { return buffered(&mut io::stdout().lock()) };
     as_invoker(|| {
         let mut output = Output::create(path)?;
-        buffered(&mut output.file).with_context(|| cannot_write(path))?;
+        buffered(&mut output.file).map_err(|error| match error.is::<io::Error>() {
+            true => error.context(cannot_write(path)),
+            false => error,
+        })?;
         output.finish()
     })
 }
 
+pub fn write_text(path: Option<&Path>, text: &str) -> Result<()> {
+    write_to(path, |out| Ok(out.write_all(text.as_bytes())?))
+}
+
 pub fn write_json(path: &Path, value: &impl serde::Serialize) -> Result<()> {
-    write_to(Some(path), |out| {
-        serde_json::to_writer_pretty(&mut *out, value)?;
-        Ok(writeln!(out)?)
-    })
+    write_to(Some(path), |out| Ok(json(out, value)?))
+}
+
+pub fn json(out: &mut dyn Write, value: &impl serde::Serialize) -> io::Result<()> {
+    serde_json::to_writer_pretty(&mut *out, value)?;
+    writeln!(out)
 }
 
 /// With the file access of the user behind sudo.

@@ -107,6 +107,12 @@ impl fmt::Display for Nanos {
     }
 }
 
+/// To three significant digits, or to the unit if it has more before the point.
+pub fn significant(value: f64) -> String {
+    let decimals = if value == 0.0 { 0.0 } else { (2.0 - value.abs().log10().floor()).clamp(0.0, 9.0) };
+    format!("{value:.*}", decimals as usize)
+}
+
 /// "1 file", "2 files".
 pub fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })

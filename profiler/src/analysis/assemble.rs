@@ -58,6 +58,7 @@ pub fn report(outline: &Outline, books: &Books, damaged: bool) -> Report {
         approximate: outline.phase_source == Some(PhaseSource::Output),
         system: system(header),
         power: None,
+        thermal: None,
         calibration: unmeasured.note(
             "calibration",
             outline.calibration.clone().ok_or("the storage was not calibrated"),

@@ -99,11 +99,16 @@ impl Run {
         self.push(Fact::Sample(Sample { kind: SampleKind::Boundary, held: true, mappings }))
     }
 
-    pub fn report(&self) -> Report {
+    /// The trace file.
+    pub fn bytes(&self) -> Vec<u8> {
         let mut bytes = Vec::new();
         let mut writer = Writer::new(&mut bytes, &header()).unwrap();
         self.events.iter().for_each(|event| writer.write(event).unwrap());
         writer.flush().unwrap();
-        analyse(&mut Reader::new(Cursor::new(bytes)).unwrap()).unwrap()
+        bytes
+    }
+
+    pub fn report(&self) -> Report {
+        analyse(&mut Reader::new(Cursor::new(self.bytes())).unwrap()).unwrap()
     }
 }

@@ -9,6 +9,7 @@ mod books;
 pub mod constructed;
 pub mod detail;
 pub mod energy;
+pub mod keys;
 mod latency;
 mod layout;
 mod ledger;

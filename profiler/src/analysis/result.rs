@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::energy::{Energy, Power};
+use super::energy::{Energy, Power, Thermal};
 use crate::trace::{
     KernelCounts, Memory, RefusedLock, Rusage, SystemMemory,
     paging::{Calibration, Pinning},
@@ -50,6 +50,7 @@ pub struct Report {
     pub approximate: bool,
     pub system: System,
     pub power: Option<Power>,
+    pub thermal: Option<Thermal>,
     pub calibration: Option<Calibration>,
     pub pinning: Option<Pinning>,
     /// The first GPU device that the target opened.
@@ -302,14 +303,23 @@ pub struct LatencyBucket {
     pub minor_faults: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
+/// From the cheapest to the dearest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Pattern {
     Resident,
     Sequential,
+    Mixed,
     Loop,
     Random,
-    Mixed,
+}
+
+impl Pattern {
+    pub const ALL: [Self; 5] = [Self::Resident, Self::Sequential, Self::Mixed, Self::Loop, Self::Random];
+
+    pub fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
 }
 
 #[derive(Debug, PartialEq, Serialize, JsonSchema)]

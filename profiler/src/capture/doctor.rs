@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::{
     backend::{self, Ebpf, Perf, perf_event::Event},
     cgroup::MemoryLimit,
-    plan, proc, sampler,
+    plan, power, proc, sampler,
     target::ptrace,
 };
 use crate::trace::System;
@@ -26,6 +26,8 @@ pub struct Diagnosis {
     pub backend: &'static str,
     /// What that cannot see.
     pub shortfall: Option<String>,
+    /// Why there would be no energy figures. A sensor is hardware, which no command unlocks.
+    pub without_energy: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -77,6 +79,7 @@ pub fn diagnose() -> Result<Diagnosis> {
         capabilities,
         backend: choice.backend.kind().name(),
         shortfall: choice.shortfall,
+        without_energy: power::try_out().err().map(|error| error.to_string()),
     })
 }
 

@@ -1,10 +1,43 @@
 //! `faultscope budget`
 
-use anyhow::Result;
+use std::path::PathBuf;
 
+use anyhow::{Result, bail, ensure};
+
+use crate::{
+    gate::{self, baseline, first_budget},
+    output::{self, is_same_file},
+    terminal,
+};
+
+/// Write a first budget for `check`, from several runs of the same work
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(after_help = "Example:\n  faultscope budget run-1.trace run-2.trace run-3.trace -o budget.toml")]
+pub struct Args {
+    #[arg(required = true, value_name = "TRACE")]
+    traces: Vec<PathBuf>,
+    /// Write to this file instead of stdout
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// The least room above the highest run [default: 10%, and 50% for minor faults]
+    #[arg(long, value_name = "N%", value_parser = baseline::share)]
+    margin: Option<f64>,
+}
 
-pub fn run(_: &Args) -> Result<()> {
-    anyhow::bail!("todo")
+pub fn run(args: &Args) -> Result<()> {
+    let mut runs = Vec::new();
+    for path in &args.traces {
+        ensure!(!args.output.iter().any(|it| is_same_file(it, path)), "-o names a trace; choose another path");
+        let run = super::report::load(path)?;
+        if let Some(defect) = gate::defects(&run).into_iter().find_map(|(_, defect)| defect) {
+            bail!("{}: {defect}; leave it out", path.display());
+        }
+        let first = runs.first().unwrap_or(&run);
+        gate::origin_warnings("the first", &gate::origin_of(first), &run).iter().for_each(terminal::say);
+        runs.push(run);
+    }
+    if runs.len() < 3 {
+        terminal::say("warning: fewer than 3 runs do not show their noise");
+    }
+    output::write_text(args.output.as_deref(), &first_budget::write(&runs, args.margin)?)
 }

@@ -1,10 +1,93 @@
 //! `faultscope check`
 
-use anyhow::Result;
+use std::path::{Path, PathBuf};
 
+use anyhow::{Context, Result, ensure};
+use clap::ArgGroup;
+
+use super::report::load;
+use crate::{
+    gate::{Verdict, baseline, budget},
+    input,
+    output::{self, is_same_file},
+    report::verdict,
+};
+
+const FAILED: u8 = 1;
+const EXAMPLES: &str = "Examples:
+  faultscope check run.trace --budget budget.toml --junit faultscope.xml
+  faultscope check run.trace --baseline main.trace --tolerance 20% --tolerance stall_ns=50%
+
+The exit status is 0 if the gate passes, 1 if it fails, and 2 for bad input.";
+
+/// Fail if a trace is over its budget, or worse than a baseline
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(after_help = EXAMPLES)]
+#[command(group(ArgGroup::new("limits").required(true).args(["budget", "baseline"])))]
+pub struct Args {
+    trace: PathBuf,
+    /// A TOML file of limits; `faultscope budget` writes a first one
+    #[arg(long, value_name = "FILE")]
+    budget: Option<PathBuf>,
+    /// An earlier trace of the same work
+    #[arg(long, value_name = "TRACE")]
+    baseline: Option<PathBuf>,
+    /// How much worse than the baseline: N% for every default key, or KEY=N%, KEY=AMOUNT or KEY=off; repeatable
+    #[arg(long, value_name = "[KEY=]ROOM", conflicts_with = "budget")]
+    tolerance: Vec<baseline::Tolerance>,
+    #[arg(long, value_enum, ignore_case = true, default_value = "table")]
+    format: Shape,
+    /// Write to this file instead of stdout
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Also write JUnit XML
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+    /// Also write Markdown
+    #[arg(long, value_name = "FILE")]
+    markdown: Option<PathBuf>,
+    /// List the checks that pass too
+    #[arg(long)]
+    all: bool,
+}
 
-pub fn run(_: &Args) -> Result<u8> {
-    anyhow::bail!("todo")
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Shape {
+    Table,
+    Json,
+    Junit,
+    Markdown,
+}
+
+pub fn run(args: &Args) -> Result<u8> {
+    let inputs = [Some(&args.trace), args.budget.as_ref(), args.baseline.as_ref()];
+    for output in [&args.output, &args.junit, &args.markdown].into_iter().flatten() {
+        let is_input = inputs.iter().flatten().any(|input| is_same_file(input, output));
+        ensure!(!is_input, "{} is an input; choose another path", output.display());
+    }
+    let report = load(&args.trace)?;
+    let gate = match (&args.budget, &args.baseline) {
+        (Some(path), _) => input::text(path).and_then(|text| budget::parse(&text)).with_context(|| format!("cannot use the budget {}", path.display()))?,
+        (_, path) => baseline::gate(&load(path.as_ref().context("give --budget or --baseline")?)?, &report, &args.tolerance),
+    };
+    let verdict = gate.judge(&report);
+    for (path, shape) in [(&args.junit, Shape::Junit), (&args.markdown, Shape::Markdown)] {
+        path.iter().try_for_each(|path| write(Some(path), shape, &verdict, args.all))?;
+    }
+    let written = write(args.output.as_deref(), args.format, &verdict, args.all);
+    // A reader that left early must not turn a failure into a pass.
+    if args.output.is_some() || verdict.passed {
+        written?;
+    }
+    Ok(if verdict.passed { 0 } else { FAILED })
+}
+
+fn write(path: Option<&Path>, shape: Shape, judged: &Verdict, all: bool) -> Result<()> {
+    let text = match shape {
+        Shape::Table => verdict::table(judged, all),
+        Shape::Json => serde_json::to_string_pretty(judged)? + "\n",
+        Shape::Junit => verdict::junit(judged),
+        Shape::Markdown => verdict::as_markdown(judged),
+    };
+    output::write_text(path, &text)
 }

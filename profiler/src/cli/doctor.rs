@@ -45,6 +45,7 @@ pub fn run(args: &Args) -> Result<()> {
         }
     }
     writeln!(out, "\nBack end: {}", found.backend)?;
+    writeln!(out, "Energy: {}", printable(found.without_energy.as_deref().unwrap_or("measured")))?;
     if let Some(shortfall) = &found.shortfall {
         writeln!(out, "{}", textwrap::fill(&printable(&format!("Note: {shortfall}.")), 80))?;
     }

@@ -2,26 +2,29 @@
 
 use std::{
     fs::File,
-    io::{self, BufReader, Read, Seek},
+    io::{self, BufReader, Read, Seek, Write},
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
 
 use crate::{
     analysis::analyse,
-    import::{self, Choice, Inode, Options, PhaseRule, Rules},
-    output::{Output, is_same_file},
-    report::{self, DEFAULT_TOP_TENSORS, Format, Style},
+    import::{self, Choice, Inode, Options, PhaseRule, Rules, tegrastats},
+    options::parse_watts,
+    output::{Output, as_invoker, is_same_file},
+    report::{DEFAULT_TOP_TENSORS, Style, table},
     terminal,
     trace::Reader,
-    units::Bytes,
+    units::{Bytes, parse_duration},
 };
 
-/// Turn a page-cache capture by ftrace, atrace, perf or Perfetto into a trace, and report on it
+/// Turn a capture by ftrace, atrace, perf, Perfetto or tegrastats into a trace, and report on it
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  faultscope import capture.txt -o run.trace\n  \
-                        faultscope import phone.pftrace --inode b285 --model copy.gguf")]
+                        faultscope import phone.pftrace --inode b285 --model copy.gguf\n  \
+                        faultscope import tegrastats.log --onto run.trace -o powered.trace")]
 pub struct Args {
     /// The capture, in a format that is told by its content; - is stdin
     file: PathBuf,
@@ -45,6 +48,32 @@ pub struct Args {
     /// Take phases from this process's slices only
     #[arg(long)]
     pid: Option<u32>,
+    /// Add a tegrastats log's power to a copy of this trace
+    #[arg(long, value_name = "TRACE")]
+    onto: Option<PathBuf>,
+    /// The time between a tegrastats log's lines (default: from its dates, else 1s)
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    interval: Option<Duration>,
+    /// How long before the trace the log began (default: from its dates)
+    #[arg(long, value_name = "TIME", requires = "onto", value_parser = lead)]
+    lead: Option<Duration>,
+    /// The time zone of the log's dates (default: the one in which it overlaps the trace)
+    #[arg(long, value_name = "±HH:MM", requires = "onto", allow_hyphen_values = true, value_parser = zone_minutes)]
+    utc_offset: Option<i32>,
+    /// The device's idle power (default: from the log's last 5 s before the trace)
+    #[arg(long, value_name = "WATTS", value_parser = parse_watts)]
+    idle_watts: Option<f64>,
+}
+
+fn lead(text: &str) -> Result<Duration, String> {
+    if text.trim_end_matches('s') == "0" { Ok(Duration::ZERO) } else { parse_duration(text) }
+}
+
+fn zone_minutes(text: &str) -> Result<i32, &'static str> {
+    let (hours, minutes) = text.split_once(':').unwrap_or((text, "0"));
+    let parts = hours.parse::<i32>().ok().filter(|it| (-14..=14).contains(it)).zip(minutes.parse::<u8>().ok());
+    let (hours, minutes) = parts.ok_or("expected an offset such as +02:00 or -8")?;
+    Ok(hours * 60 + i32::from(minutes) * if text.starts_with('-') { -1 } else { 1 })
 }
 
 fn page_size(text: &str) -> Result<u64, &'static str> {
@@ -65,17 +94,24 @@ pub fn run(args: Args) -> Result<()> {
         files: Choice::list(&args.inode, &args.model)?,
         page_size: args.page_size,
         rules: Rules { phases: args.phase, pid: args.pid },
+        tegrastats: tegrastats::Options {
+            onto: args.onto,
+            interval: args.interval,
+            lead: args.lead,
+            utc_offset_minutes: args.utc_offset,
+            idle_watts: args.idle_watts,
+        },
     };
     let failed = || format!("cannot import {}", args.file.display());
     let input = open(&args.file).with_context(failed)?;
-    let output = Output::create(&args.output)?;
+    let output = as_invoker(|| Output::create(&args.output))?;
     let mut trace = output.file()?;
     import::import(input, &options, &trace).with_context(failed)?;
     trace.rewind()?;
     let report = analyse(&mut Reader::new(BufReader::new(trace))?)?;
-    output.finish()?;
+    as_invoker(|| output.finish())?;
     let style = Style { width: terminal::width(io::stdout()), top_tensors: DEFAULT_TOP_TENSORS };
-    Ok(report::write(&report, Format::Table, &style, io::stdout().lock())?)
+    Ok(io::stdout().write_all(table::render(&report, &style).as_bytes())?)
 }
 
 fn open(path: &Path) -> Result<Box<dyn Read>> {

@@ -28,10 +28,14 @@ use clap::{Parser, Subcommand};
 use crate::terminal;
 
 const BAD_INPUT: u8 = 2;
+const EXAMPLES: &str = "Examples:
+  faultscope demo
+  sudo faultscope trace -- llama-cli -m model.gguf -p Hello
+  faultscope report faultscope.trace -o report.html";
 
 /// Shows what each inference phase of a memory-mapped model touches, loads and waits for
 #[derive(Parser)]
-#[command(name = "faultscope", version)]
+#[command(name = "faultscope", version, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -114,7 +118,7 @@ pub fn main() -> ExitCode {
         Command::Fit(args) => fit::run(&args).map(succeeded),
         #[cfg(target_os = "linux")]
         Command::Pin(args) => pin::run(&args).map(succeeded),
-        Command::Sweep(args) => sweep::run(&args),
+        Command::Sweep(args) => sweep::run(&args).map(succeeded),
         Command::Report(args) => report::run(&args).map(succeeded),
         #[cfg(target_os = "linux")]
         Command::Demo(args) => demo::run(&args).map(succeeded),

@@ -1,7 +1,7 @@
 //! `faultscope report`
 
 use std::{
-    io,
+    io::{self, IsTerminal},
     path::{Path, PathBuf},
 };
 
@@ -9,40 +9,60 @@ use anyhow::{Context, Result, ensure};
 
 use crate::{
     analysis::{Report, analyse},
-    output::{Output, is_same_file},
-    report::{self, DEFAULT_TOP_TENSORS, Format, Style},
+    output::{self, is_same_file},
+    report::{self, Choice, DEFAULT_TOP_TENSORS, Format, Grouping, Style, Weight},
     terminal,
     trace::Reader,
 };
 
-/// Print the report of a recorded trace, on any machine and without the model
+const EXAMPLES: &str = "Examples:
+  faultscope report faultscope.trace
+  faultscope report faultscope.trace -o report.html
+  faultscope report faultscope.trace --format flamegraph --weight bytes -o loads.svg";
+
+/// Print or export the report of a recorded trace, on any machine and without the model
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  faultscope report faultscope.trace\n  \
-                        faultscope report faultscope.trace --format json -o run.json")]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     trace: PathBuf,
-    #[arg(long, value_enum, ignore_case = true, default_value = "table")]
-    format: Format,
+    /// [default: by the suffix of -o, else table]
+    #[arg(long, value_enum, ignore_case = true)]
+    format: Option<Format>,
     /// Write to this file instead of stdout
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// How many of the costliest tensors the table lists
     #[arg(long, value_name = "N", default_value_t = DEFAULT_TOP_TENSORS)]
     top: usize,
+    /// What a flamegraph's widths stand for [default: stall, or bytes in a trace without it]
+    #[arg(long, value_enum, ignore_case = true)]
+    weight: Option<Weight>,
+    /// What a flamegraph's levels are
+    #[arg(long, value_enum, ignore_case = true, default_value = "tensor")]
+    by: Grouping,
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let report = load(&args.trace)?;
-    let mut style = Style { width: None, top_tensors: args.top };
-    let Some(path) = &args.output else {
-        style.width = terminal::width(io::stdout());
-        return Ok(report::write(&report, args.format, &style, io::stdout().lock())?);
-    };
-    ensure!(!is_same_file(path, &args.trace), "-o names the trace itself; choose another path");
-    Output::create(path)?.write(|file| report::write(&report, args.format, &style, file))
+    let path = args.output.as_deref();
+    let format = args.format.or(path.and_then(Format::of_suffix)).unwrap_or(Format::Table);
+    ensure!(!path.is_some_and(|it| is_same_file(it, &args.trace)), "-o names the trace itself; choose another path");
+    let is_shown = path.is_none() && io::stdout().is_terminal();
+    ensure!(!is_shown || format != Format::Perfetto, "a Perfetto trace is not text; give -o run.pftrace");
+    let mut trace = Reader::open(&args.trace).with_context(|| cannot_read(&args.trace))?;
+    let report = analyse(&mut trace).with_context(|| cannot_read(&args.trace))?;
+    // These have no place of their own for a warning.
+    if matches!(format, Format::Folded | Format::Flamegraph | Format::D3 | Format::Speedscope | Format::Perfetto) {
+        report::notes::warnings(&report).iter().for_each(|it| terminal::say(format_args!("warning: {it}")));
+    }
+    let style = Style { width: terminal::width(io::stdout()).filter(|_| is_shown), top_tensors: args.top };
+    let choice = Choice { format, style, weight: args.weight, grouping: args.by };
+    output::write_to(path, |out| report::write(&report, &mut trace, &choice, out))
 }
 
 pub fn load(trace: &Path) -> Result<Report> {
-    let report = Reader::open(trace).and_then(|mut reader| analyse(&mut reader));
-    report.with_context(|| format!("cannot read {}", trace.display()))
+    Reader::open(trace).and_then(|mut reader| analyse(&mut reader)).with_context(|| cannot_read(trace))
+}
+
+fn cannot_read(trace: &Path) -> String {
+    format!("cannot read {}", trace.display())
 }

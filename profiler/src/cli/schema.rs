@@ -1,10 +1,19 @@
 //! `faultscope schema`
 
 use anyhow::Result;
+use schemars::{Schema, generate::SchemaSettings, transform::RecursiveTransform};
 
+use crate::{analysis::Report, output};
+
+/// Print the JSON Schema of the report
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  faultscope schema > report.schema.json")]
 pub struct Args {}
 
 pub fn run(_: &Args) -> Result<()> {
-    anyhow::bail!("todo")
+    // Rust's names for the widths of numbers are no formats that a validator knows.
+    let plain_numbers = RecursiveTransform(|schema: &mut Schema| drop(schema.remove("format")));
+    let settings = SchemaSettings::draft2020_12().for_serialize().with_transform(plain_numbers);
+    let schema = settings.into_generator().into_root_schema_for::<Report>();
+    output::write_to(None, |out| Ok(output::json(out, &schema)?))
 }

@@ -1,10 +1,76 @@
 //! `faultscope sweetspot`
 
-use anyhow::Result;
+use std::path::{Path, PathBuf};
 
+use anyhow::{Context, Result, ensure};
+
+use crate::{
+    input::{self, number::Decimal},
+    output::{self, is_same_file},
+    report,
+    sweetspot::{SweetSpot, Target, data},
+    units::count,
+};
+
+const EXAMPLES: &str = "Examples:
+  faultscope sweetspot measurements.csv --json model.json --html model.html
+  faultscope sweetspot faultscope-sweep --target time --where model=q8_0.gguf";
+
+/// Fit energy or time against input and output length, and find the cheapest output length
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// A sweep's folder, a CSV file with `Input Length`, `Output Length`, `Number of requests` and `Energy (KJ)`, or a folder of those
+    #[arg(required = true, value_name = "CSV")]
+    data: Vec<PathBuf>,
+    /// What to fit
+    #[arg(long, value_enum, ignore_case = true, default_value = "energy")]
+    target: Target,
+    /// Keep only the rows with this value; repeatable
+    #[arg(long = "where", value_name = "COLUMN=VALUE", value_parser = super::sweep::pair)]
+    filters: Vec<(String, String)>,
+    /// Give the best output length for this input length; repeatable [default: each that was measured]
+    #[arg(long, value_name = "TOKENS")]
+    input: Vec<u32>,
+    /// The file's decimal mark, where its numbers could be read either way
+    #[arg(long, value_enum, ignore_case = true)]
+    decimal: Option<Decimal>,
+    /// Also write the model as JSON; `-` is stdout, in place of the table
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+    /// Also write a page with the heat map
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+}
 
-pub fn run(_: &Args) -> Result<()> {
-    anyhow::bail!("todo")
+pub fn run(args: &Args) -> Result<()> {
+    let options = data::Options { target: args.target, filters: &args.filters, decimal: args.decimal };
+    let (mut samples, mut skipped) = (Vec::new(), 0);
+    for path in args.data.iter().flat_map(|path| tables_at(path)) {
+        let is_output = [&args.json, &args.html].into_iter().flatten().any(|it| is_same_file(it, &path) && it != Path::new("-"));
+        ensure!(!is_output, "{} is an input; choose another path to write", path.display());
+        let read = input::text(&path).and_then(|text| data::read(&text, &options));
+        let (more, without_figure) = read.with_context(|| format!("cannot use {}", path.display()))?;
+        samples.extend(more);
+        skipped += without_figure as u64;
+    }
+    let mut fit = SweetSpot::fit(samples, args.target, &Vec::from_iter(args.input.iter().map(|&it| f64::from(it))))?;
+    fit.warnings.extend((skipped > 0).then(|| format!("left out {} with no figure", count(skipped, "row"))));
+    args.json.iter().try_for_each(|path| output::write_json(path, &fit))?;
+    args.html.iter().try_for_each(|path| output::write_text(Some(path), &report::html::sweetspot(&fit)?))?;
+    if args.json.as_deref() != Some("-".as_ref()) {
+        output::write_text(None, &report::sweetspot::table(&fit))?;
+    }
+    Ok(())
+}
+
+fn tables_at(path: &Path) -> Vec<PathBuf> {
+    let of_sweep = if path.ends_with("sweep.json") { path.with_extension("csv") } else { path.join("sweep.csv") };
+    if of_sweep.is_file() {
+        return vec![of_sweep];
+    }
+    let entries = path.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    let mut tables = Vec::from_iter(entries.filter(|it| it.extension().is_some_and(|suffix| suffix.eq_ignore_ascii_case("csv"))));
+    tables.sort();
+    if tables.is_empty() { vec![path.to_owned()] } else { tables }
 }

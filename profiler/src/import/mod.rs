@@ -16,13 +16,13 @@ mod record;
 mod sorter;
 mod source;
 mod survey;
+pub mod tegrastats;
 #[cfg(test)]
 mod tests;
-mod utf16;
 
 use std::io::{Read, Write};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use capture::Capture;
 pub use files::Choice;
@@ -36,11 +36,14 @@ pub struct Options {
     pub files: Vec<Choice>,
     pub page_size: Option<u64>,
     pub rules: Rules,
+    pub tegrastats: tegrastats::Options,
 }
 
 pub fn import(input: impl Read, options: &Options, trace: impl Write) -> Result<()> {
     let (kind, input) = source::open(input)?;
     let capture = match kind {
+        Kind::Tegrastats => return tegrastats::import(input, &options.tegrastats, trace),
+        _ if options.tegrastats.onto.is_some() => bail!("--onto takes a tegrastats log, and this is none"),
         Kind::Ftrace => ftrace::read(input, Capture::new("ftrace", options))?,
         Kind::Perfetto => perfetto::read(input, Capture::new("perfetto", options))?,
     };

@@ -5,7 +5,8 @@ use std::io::{self, BufRead, BufReader, Cursor, Read};
 use anyhow::{Result, bail, ensure};
 use flate2::read::{MultiGzDecoder, ZlibDecoder};
 
-use super::{perfetto, utf16::Utf16};
+use super::{perfetto, tegrastats};
+use crate::input::Utf16;
 
 const HEAD_BYTES: u64 = 64 << 10;
 /// Such as UTF-16 inside gzip.
@@ -25,6 +26,7 @@ const NOT_CAPTURES: [(&[u8], &str); 4] = [
 pub enum Kind {
     Ftrace,
     Perfetto,
+    Tegrastats,
 }
 
 pub fn open<'a>(input: impl Read + 'a) -> Result<(Kind, impl BufRead + 'a)> {
@@ -65,7 +67,7 @@ fn kind(head: &[u8]) -> Result<Kind> {
         "it is neither ftrace text nor a Perfetto trace; if it came through `adb shell`, copy it \
          again with `adb pull`"
     );
-    Ok(Kind::Ftrace)
+    Ok(if tegrastats::begins(head) { Kind::Tegrastats } else { Kind::Ftrace })
 }
 
 /// Where the zlib stream of `atrace -z` begins.

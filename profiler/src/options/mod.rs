@@ -5,7 +5,7 @@ mod power;
 
 use std::{fmt, path::PathBuf, str::FromStr};
 
-pub use power::PowerOptions;
+pub use power::{PowerOptions, parse_watts};
 use regex_lite::Regex;
 
 use crate::units::SizeOrShare;

@@ -2,10 +2,11 @@
 
 use comfy_table::{CellAlignment, Table, presets};
 
+use super::escape::markdown_table;
 use crate::{
     analysis::{Bound, Measures, Pattern, Row},
     terminal::printable,
-    units::Nanos,
+    units::{Nanos, significant},
 };
 
 pub const NOT_MEASURED: &str = "–";
@@ -16,15 +17,44 @@ pub struct Column<T> {
     pub cell: fn(&T) -> String,
 }
 
-pub fn grid<T>(heading: &str, columns: &[Column<T>], rows: &[(String, &T)]) -> String {
-    if rows.is_empty() {
-        return String::new();
+/// A table's text, before it has a form. The first column names the rows.
+pub struct Cells {
+    pub headings: Vec<&'static str>,
+    pub rows: Vec<Vec<String>>,
+}
+
+impl Cells {
+    pub fn of<T>(heading: &'static str, columns: &[Column<T>], rows: &[(String, &T)]) -> Self {
+        let headings = [heading].into_iter().chain(columns.iter().map(|column| column.heading));
+        let rows = rows.iter().map(|(name, row)| {
+            [name.clone()].into_iter().chain(columns.iter().map(|column| (column.cell)(row))).collect()
+        });
+        Self { headings: headings.collect(), rows: rows.collect() }
     }
-    let headings = [heading].into_iter().chain(columns.iter().map(|column| column.heading));
-    let rows = rows.iter().map(|(name, row)| {
-        [shorten(name)].into_iter().chain(columns.iter().map(|column| (column.cell)(row))).collect()
-    });
-    align(headings.collect(), rows, 1..columns.len() + 1)
+
+    /// Empty without rows.
+    pub fn aligned(self) -> String {
+        if self.rows.is_empty() {
+            return String::new();
+        }
+        let figures = 1..self.headings.len();
+        let rows = self.rows.into_iter().map(|mut row| {
+            row[0] = shorten(&row[0]);
+            row
+        });
+        align(self.headings, rows, figures)
+    }
+
+    pub fn markdown(self) -> String {
+        match self.rows.is_empty() {
+            true => String::new(),
+            false => markdown_table(&self.headings, self.rows.into_iter()),
+        }
+    }
+}
+
+pub fn grid<T>(heading: &'static str, columns: &[Column<T>], rows: &[(String, &T)]) -> String {
+    Cells::of(heading, columns, rows).aligned()
 }
 
 pub fn align(
@@ -54,6 +84,10 @@ fn shorten(name: &str) -> String {
 
 pub fn number(value: Option<u64>) -> String {
     value.map_or(NOT_MEASURED.to_owned(), |value| value.to_string())
+}
+
+pub fn figure(value: Option<f64>) -> String {
+    value.map_or(NOT_MEASURED.to_owned(), significant)
 }
 
 pub fn major_faults(row: &Row) -> String {
@@ -97,7 +131,7 @@ pub fn working_set(measures: &Measures) -> String {
 pub fn pattern(measures: &Measures) -> String {
     match (measures.pattern, &measures.scans) {
         (Some(Pattern::Loop), Some(scans)) => format!("loop ×{:.0}", scans.passes),
-        (Some(pattern), _) => format!("{pattern:?}").to_lowercase(),
+        (Some(pattern), _) => pattern.name(),
         (None, _) => NOT_MEASURED.to_owned(),
     }
 }

@@ -4,7 +4,8 @@ use std::{cmp::Reverse, collections::HashMap};
 
 use crate::{
     analysis::{Access, File, Report},
-    units::{Bytes, count},
+    trace::paging::Pinning,
+    units::{Bytes, Nanos, count},
 };
 
 const MAX_LISTED_FILES: usize = 10;
@@ -20,7 +21,43 @@ pub fn setting(report: &Report) -> String {
     ];
     parts.extend((report.cold == Some(true)).then(|| "cold".to_owned()));
     parts.extend(report.memory_limit_bytes.map(|limit| format!("limit {}", Bytes(limit))));
+    let mode = report.thermal.as_ref().and_then(|thermal| thermal.power_mode.as_ref());
+    parts.extend(mode.map(|mode| format!("power mode {mode}")));
+    parts.extend(report.pinning.as_ref().map(pinning));
     parts.join(", ")
+}
+
+pub fn pinning(pinning: &Pinning) -> String {
+    let locked = format!("{} pinned", Bytes(pinning.locked_bytes));
+    match pinning.streamed_bytes {
+        bytes @ 1.. if pinning.reads_ahead => format!("{locked} and {} read ahead", Bytes(bytes)),
+        _ => locked,
+    }
+}
+
+/// What a reader needs beside the tables.
+pub fn remarks(report: &Report) -> Vec<String> {
+    let first = missing_phases(report).into_iter().chain(missing_working_sets(report));
+    first.chain(page_use(report)).chain(power(report)).chain(reconciliation(report)).collect()
+}
+
+fn page_use(report: &Report) -> Option<String> {
+    let total = &report.total.row;
+    let resolution = Bytes(total.working_set_resolution_bytes?);
+    let unused = total.measures.unused_loaded_bytes.map(|it| format!(" At least {} was loaded and never used.", Bytes(it)));
+    Some(format!("A page counts as used within {resolution} of a touch.{}", unused.unwrap_or_default()))
+}
+
+fn power(report: &Report) -> Option<String> {
+    let power = report.power.as_ref()?;
+    let counted = Vec::from_iter(power.rails.iter().filter(|rail| rail.counted).map(|rail| rail.name.as_str()));
+    let mut text = match counted.is_empty() {
+        true => String::new(),
+        false => format!("Energy is that of {}, read every {}. ", counted.join(" + "), Nanos(power.interval_ns)),
+    };
+    text += &power.idle_watts.map_or(String::new(), |watts| format!("Idle was {watts:.2} W. "));
+    let missing = report.total.row.measures.unmeasured.0.get("energy_joules");
+    Some((text + &missing.map_or(String::new(), |why| format!("No total energy: {why}."))).trim_end().to_owned())
 }
 
 /// One line a file; of many, only those that loaded most.
@@ -82,7 +119,7 @@ pub fn warnings(report: &Report) -> Vec<String> {
 }
 
 /// Sets the faults seen against the kernel's own count.
-pub fn reconciliation(report: &Report) -> Option<String> {
+fn reconciliation(report: &Report) -> Option<String> {
     let total = &report.total;
     let (major, minor) = total.row.other_major_faults.zip(total.row.other_minor_faults)?;
     let mut text = format!("Outside the models: {major} major and {minor} minor faults.");
@@ -99,14 +136,14 @@ pub fn reconciliation(report: &Report) -> Option<String> {
 }
 
 /// How to get phases, for a run that has none.
-pub fn missing_phases(report: &Report) -> Option<String> {
+fn missing_phases(report: &Report) -> Option<String> {
     let was_recorded_live = report.total.row.kernel_counts.is_some();
     (report.phase_source == "none" && was_recorded_live)
         .then(|| "No phase was announced: send markers, or use --probe or --phase-on.".to_owned())
 }
 
 /// Why the table's missing working sets are missing.
-pub fn missing_working_sets(report: &Report) -> Vec<String> {
+fn missing_working_sets(report: &Report) -> Vec<String> {
     let mut phases_by_reason: Vec<(&str, Vec<&str>)> = Vec::new();
     for phase in &report.phases {
         let Some(reason) = phase.row.measures.unmeasured.0.get("working_set_bytes") else {

@@ -55,3 +55,29 @@ pub struct Reading {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub external_power: bool,
 }
+
+/// The rails that make a Jetson's total, on each kind of board. The others lie inside these.
+const JETSON_TOTALS: [&[&str]; 4] = [
+    &["VDD_IN"],
+    &["POM_5V_IN"],
+    &["VDD_GPU_SOC", "VDD_CPU_CV", "VIN_SYS_5V0"],
+    &["GPU", "CPU", "SOC", "CV", "VDDRQ", "SYS5V"],
+];
+
+impl Sensors {
+    /// `names` are distinct, and in upper case.
+    pub fn of_jetson(source: &str, names: &[String], interval_ns: u64) -> Self {
+        let total = JETSON_TOTALS.iter().find(|total| total.iter().all(|it| names.iter().any(|name| name == it)));
+        let rails = names.iter().map(|name| Rail {
+            source: source.to_owned(),
+            name: name.clone(),
+            counted: total.is_some_and(|total| total.contains(&name.as_str())),
+            quantity: Quantity::Watts,
+            interval_ns,
+        });
+        let absence = (total.is_none() && !names.is_empty()).then(|| {
+            format!("it is not known how the rails {} add up; each has its own figure in `power.rails`", names.join(", "))
+        });
+        Self { rails: rails.collect(), absence, ..Self::default() }
+    }
+}

@@ -1,6 +1,6 @@
 //! Appends events as the run goes, so that a killed recording keeps all but its last chunk.
 
-use std::io::{self, Write};
+use std::{fs::File, io::{self, Write}, path::Path};
 
 use super::{Event, FORMAT_VERSION, Fact, Header, MAGIC, What, chunk, codec::Codec};
 
@@ -17,6 +17,12 @@ impl<W: Write> Writer<W> {
     pub fn new(mut out: W, header: &Header) -> io::Result<Self> {
         out.write_all(&[&MAGIC[..], &FORMAT_VERSION.to_le_bytes()].concat())?;
         chunk::write(&mut out, &serde_json::to_vec(header)?, false)?;
+        Ok(Self::continuing(out))
+    }
+
+    /// Copies a finished trace, so that more can follow it.
+    pub fn after_copy_of(trace: &Path, mut out: W) -> io::Result<Self> {
+        io::copy(&mut File::open(trace)?, &mut out)?;
         Ok(Self::continuing(out))
     }
 

@@ -1,38 +1,173 @@
-//! Energy, from the sensors' readings.
+//! Energy, from the sensors' readings. It is never estimated.
 
+mod curve;
 mod result;
+#[cfg(test)]
+mod tests;
 
+use std::ops::Range;
+
+pub use curve::Curve;
 pub use result::*;
 
-use super::Report;
+use super::{Phase, Report, Row, Unmeasured};
 use crate::trace::power::{Reading, Sensors};
+
+pub const TOO_SHORT: &str = "too-short";
+pub const EXTERNAL_POWER: &str = "external-power";
+pub const SENSOR_GAP: &str = "sensor-gap";
+pub const THROTTLED: &str = "throttled";
+/// A phase's spans must each last about this many of the sensor's intervals.
+const LEAST_INTERVALS: u64 = 3;
+const NO_SENSOR: &str = "no power sensor was read";
+const GAP: &str = "a sensor gave no reading for part of the time";
+const ON_USB: &str = "the device was on external power, so its battery does not show what it used";
 
 /// What the first pass keeps of the sensors.
 #[derive(Default)]
-pub struct Readings {}
+pub struct Readings {
+    sensors: Sensors,
+    /// By rail.
+    values: Vec<Vec<(u64, Option<f64>)>>,
+    /// Without their rails.
+    others: Vec<(u64, Reading)>,
+}
 
 impl Readings {
-    pub fn describe(&mut self, _: Sensors) {}
+    pub fn describe(&mut self, sensors: Sensors) {
+        *self = Self { values: vec![Vec::new(); sensors.rails.len()], sensors, others: Vec::new() };
+    }
 
-    pub fn add(&mut self, _time_ns: u64, _: Reading) {}
+    pub fn add(&mut self, time_ns: u64, mut reading: Reading) {
+        for (rail, value) in std::mem::take(&mut reading.rails) {
+            if let Some(values) = self.values.get_mut(rail) {
+                values.push((time_ns.max(values.last().map_or(0, |last| last.0)), value));
+            }
+        }
+        if reading != Reading::default() {
+            self.others.push((time_ns, reading));
+        }
+    }
+
+    /// Of the rails that count.
+    pub fn total(&self) -> Option<Curve> {
+        let counted = self.sensors.rails.iter().zip(&self.values).filter(|(rail, _)| rail.counted);
+        counted.map(|(rail, values)| Curve::of_rail(rail, values)).reduce(|sum, one| sum.plus(&one))
+    }
 
     /// Fills in a report that is otherwise whole.
     pub fn apply(&self, report: &mut Report) {
-        let none = "no power sensor was read";
-        report.power = report.unmeasured.note("power", Err(none));
-        for row in
-            report.phases.iter_mut().map(|phase| &mut phase.row).chain([&mut report.total.row])
-        {
-            for key in [
-                "mean_watts",
-                "peak_watts",
-                "joules_per_token",
-                "tokens_per_joule",
-                "energy_above_idle_joules",
-                "joules_per_token_above_idle",
-            ] {
-                row.measures.unmeasured.note::<()>(key, Err(none));
-            }
+        let absence = self.sensors.absence.as_deref().unwrap_or(NO_SENSOR);
+        let power = (!self.sensors.rails.is_empty()).then(|| self.power(report)).ok_or(absence);
+        let has_total = self.sensors.rails.iter().any(|rail| rail.counted);
+        let of_total = power.as_ref().ok().filter(|_| has_total).ok_or(absence);
+        for phase in &mut report.phases {
+            self.fill(&times_of(phase), &mut phase.row, of_total);
         }
+        let whole = 0..report.total.row.duration_ns;
+        self.fill(&[whole], &mut report.total.row, of_total);
+        report.power = report.unmeasured.note("power", power);
+        let thermal = self.thermal(&report.phases).ok_or("no thermal sensor or clock was read");
+        report.thermal = report.unmeasured.note("thermal", thermal);
     }
+
+    fn power(&self, report: &Report) -> Power {
+        let whole = 0..report.total.row.duration_ns;
+        let rails = self.sensors.rails.iter().zip(&self.values).map(|(rail, values)| {
+            let spent = Curve::of_rail(rail, values).spent(std::slice::from_ref(&whole)).ok_or(GAP);
+            let on_usb = self.others.iter().any(|(_, reading)| reading.external_power);
+            let mut unmeasured = Unmeasured::default();
+            RailEnergy {
+                source: rail.source.clone(),
+                name: rail.name.clone(),
+                counted: rail.counted,
+                energy_joules: unmeasured.note("energy_joules", if on_usb { Err(ON_USB) } else { spent.map(|it| it.joules) }),
+                unmeasured,
+            }
+        });
+        let counted = self.sensors.rails.iter().filter(|rail| rail.counted);
+        let interval_ns = counted.map(|rail| rail.interval_ns).max().unwrap_or(0);
+        let curve = self.total().unwrap_or_default();
+        let in_idle_phase = || {
+            let times = times_of(report.phase("idle")?).into_iter();
+            let longest = times.max_by_key(|time| time.end - time.start)?;
+            (longest.end - longest.start >= interval_ns.saturating_mul(LEAST_INTERVALS)).then(|| curve.mean_watts(longest))?
+        };
+        let idle = self.sensors.idle_watts.or_else(in_idle_phase);
+        let mut unmeasured = Unmeasured::default();
+        let idle_watts = unmeasured.note("idle_watts", idle.ok_or("the device was not seen idle; give --idle-watts"));
+        Power { rails: rails.collect(), interval_ns, idle_watts, curve, unmeasured }
+    }
+
+    fn fill(&self, times: &[Range<u64>], row: &mut Row, power: Result<&Power, &str>) {
+        let on_usb = self.holds_in(times, |reading| reading.external_power.then_some(true));
+        let spent = power.and_then(|power| if on_usb { Err(ON_USB) } else { power.curve.spent(times).ok_or(GAP) });
+        let is_short = |power: &Power| row.duration_ns / (times.len() as u64) < power.interval_ns.saturating_mul(LEAST_INTERVALS);
+        let flags = [
+            (TOO_SHORT, power.is_ok_and(is_short)),
+            (EXTERNAL_POWER, on_usb),
+            (SENSOR_GAP, spent.err() == Some(GAP)),
+            (THROTTLED, self.holds_in(times, |reading| reading.throttled)),
+        ];
+        let seconds = row.duration_ns as f64 / 1e9;
+        let joules = spent.map(|spent| spent.joules);
+        let above_idle = joules.and_then(|joules| {
+            let idle = power?.idle_watts.ok_or("the idle power is not known; give --idle-watts")?;
+            Ok(joules - idle * seconds)
+        });
+        let tokens = row.tokens.filter(|&n| n > 0).ok_or("the phase source gave no token count");
+        let per_token = |joules: Result<f64, _>| Ok(joules? / tokens? as f64);
+        let per_joule = |joules| per_token(joules).and_then(|it: f64| if it > 0.0 { Ok(1.0 / it) } else { Err("the energy was not above zero") });
+        let reasons = &mut row.measures.unmeasured;
+        reasons.0.remove("energy_joules");
+        row.measures.energy_joules = reasons.note("energy_joules", joules);
+        row.energy = Energy {
+            mean_watts: reasons.note("mean_watts", joules.map(|joules| joules / seconds)),
+            peak_watts: reasons.note("peak_watts", spent.map(|spent| spent.peak_watts)),
+            joules_per_token: reasons.note("joules_per_token", per_token(joules)),
+            tokens_per_joule: reasons.note("tokens_per_joule", per_joule(joules)),
+            energy_above_idle_joules: reasons.note("energy_above_idle_joules", above_idle),
+            joules_per_token_above_idle: reasons.note("joules_per_token_above_idle", per_token(above_idle)),
+            tokens_per_joule_above_idle: reasons.note("tokens_per_joule_above_idle", per_joule(above_idle)),
+            energy_flags: flags.into_iter().filter_map(|(flag, applies)| applies.then_some(flag)).collect(),
+        };
+    }
+
+    /// Whether a reading in one of `times`, or the last one shortly before it, says yes.
+    fn holds_in(&self, times: &[Range<u64>], says: impl Fn(&Reading) -> Option<bool>) -> bool {
+        const LASTS_NS: u64 = 500_000_000;
+        times.iter().any(|time| {
+            let [early, first, end] = [time.start.saturating_sub(LASTS_NS), time.start, time.end]
+                .map(|at| self.others.partition_point(|(time_ns, _)| *time_ns < at));
+            let answers = |range: Range<usize>| self.others.get(range).into_iter().flatten().filter_map(|(_, it)| says(it));
+            answers(first..end).reduce(|a, b| a || b).or_else(|| answers(early..first).next_back()) == Some(true)
+        })
+    }
+
+    fn thermal(&self, phases: &[Phase]) -> Option<Thermal> {
+        const NONE: &str = "the device does not show it";
+        let readings = || self.others.iter().map(|(_, reading)| reading);
+        let mut unmeasured = Unmeasured::default();
+        let mut extreme = |key, of: fn(&Reading) -> Option<f64>, pick: fn(f64, f64) -> f64| {
+            unmeasured.note(key, readings().filter_map(of).reduce(pick).ok_or(NONE))
+        };
+        let throttled = phases.iter().filter(|phase| phase.row.energy.energy_flags.contains(&THROTTLED));
+        let thermal = Thermal {
+            peak_celsius: extreme("peak_celsius", |it| it.celsius, f64::max),
+            lowest_cpu_mhz: extreme("lowest_cpu_mhz", |it| it.cpu_mhz, f64::min),
+            highest_cpu_mhz: extreme("highest_cpu_mhz", |it| it.cpu_mhz, f64::max),
+            lowest_gpu_mhz: extreme("lowest_gpu_mhz", |it| it.gpu_mhz, f64::min),
+            highest_gpu_mhz: extreme("highest_gpu_mhz", |it| it.gpu_mhz, f64::max),
+            power_mode: unmeasured.note("power_mode", self.sensors.power_mode.clone().ok_or(NONE)),
+            throttled: unmeasured.note("throttled", readings().filter_map(|it| it.throttled).max().ok_or(NONE)),
+            throttled_phases: throttled.map(|phase| phase.name.clone()).collect(),
+            unmeasured,
+        };
+        let figures = [thermal.peak_celsius, thermal.lowest_cpu_mhz, thermal.lowest_gpu_mhz];
+        (figures.iter().any(Option::is_some) || thermal.power_mode.is_some() || thermal.throttled.is_some()).then_some(thermal)
+    }
+}
+
+fn times_of(phase: &Phase) -> Vec<Range<u64>> {
+    phase.spans.iter().map(|span| span.start_ns..span.start_ns.saturating_add(span.duration_ns)).collect()
 }

@@ -3,12 +3,44 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::Curve;
+use crate::analysis::Unmeasured;
+
 /// Of the run.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Power {
-    /// Times, each with the watts from then until the next; `None` in a gap.
+    pub rails: Vec<RailEnergy>,
+    /// Of the slowest rail that counts.
+    pub interval_ns: u64,
+    pub idle_watts: Option<f64>,
+    /// Of the rails that count, together.
     #[serde(skip)]
-    pub curve: Vec<(u64, Option<f64>)>,
+    pub curve: Curve,
+    pub unmeasured: Unmeasured,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct RailEnergy {
+    pub source: String,
+    pub name: String,
+    /// Whether it is part of the total, rather than inside another rail.
+    pub counted: bool,
+    pub energy_joules: Option<f64>,
+    pub unmeasured: Unmeasured,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct Thermal {
+    pub power_mode: Option<String>,
+    pub peak_celsius: Option<f64>,
+    /// These are of the fastest core at each reading.
+    pub lowest_cpu_mhz: Option<f64>,
+    pub highest_cpu_mhz: Option<f64>,
+    pub lowest_gpu_mhz: Option<f64>,
+    pub highest_gpu_mhz: Option<f64>,
+    pub throttled: Option<bool>,
+    pub throttled_phases: Vec<String>,
+    pub unmeasured: Unmeasured,
 }
 
 /// Of a phase, beside its `energy_joules`.
@@ -20,6 +52,7 @@ pub struct Energy {
     pub tokens_per_joule: Option<f64>,
     pub energy_above_idle_joules: Option<f64>,
     pub joules_per_token_above_idle: Option<f64>,
+    pub tokens_per_joule_above_idle: Option<f64>,
     /// Why these figures are not to be trusted, if they are not.
     pub energy_flags: Vec<&'static str>,
 }

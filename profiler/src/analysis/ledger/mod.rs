@@ -20,7 +20,7 @@ use super::{
     timeline::overlap,
     working_set::Evidence,
 };
-use crate::trace::{Event, Extent, Fault, Wait, WaitKind, What};
+use crate::trace::{Event, Extent, Fact, Fault, Wait, WaitKind, What};
 
 /// What is followed from span to span for one file.
 struct History {
@@ -83,7 +83,10 @@ impl<'a> Ledger<'a> {
     }
 
     pub fn add(&mut self, Event { time_ns, what }: Event) {
-        self.books.end_ns = self.books.end_ns.max(time_ns);
+        // A log of the sensors may run on past the end.
+        if !matches!(&what, What::Fact(fact) if matches!(**fact, Fact::Reading(_))) {
+            self.books.end_ns = self.books.end_ns.max(time_ns);
+        }
         match what {
             What::Fault(fault) => self.fault(time_ns, &fault),
             What::Inserted(extent) => self.insertion(time_ns, &extent),

@@ -10,8 +10,8 @@ use anyhow::{Result, ensure};
 
 use crate::{
     analysis::analyse,
-    output::{Output, as_invoker, is_same_file},
-    report::{self, DEFAULT_TOP_TENSORS, Format, Style},
+    output::{Output, as_invoker, is_same_file, write_json},
+    report::{DEFAULT_TOP_TENSORS, Style, table},
     terminal,
     trace::Reader,
 };
@@ -61,10 +61,7 @@ impl<'a> Outputs<'a> {
             Style { width: terminal::width(io::stderr()), top_tensors: DEFAULT_TOP_TENSORS };
         // The blank line parts the report from the command's output. A closed stderr costs only the
         // table.
-        let _ = io::stderr().write_all(b"\n");
-        let _ = report::write(&report, Format::Table, &style, io::stderr());
-        let Some(json) = self.json else { return Ok(()) };
-        let contents = |file: &_| report::write(&report, Format::Json, &style, file);
-        as_invoker(|| Output::create(json)?.write(contents))
+        let _ = write!(io::stderr(), "\n{}", table::render(&report, &style));
+        self.json.map_or(Ok(()), |path| write_json(path, &report))
     }
 }

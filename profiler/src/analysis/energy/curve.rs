@@ -1,0 +1,127 @@
+//! Power against time, with gaps where it is not known.
+
+use std::ops::Range;
+
+use crate::trace::power::{Quantity, Rail};
+
+/// Failed or negative readings are bridged for this many intervals.
+const BRIDGED_INTERVALS: u64 = 5;
+/// A reader that was merely late is bridged for longer.
+const LATE_NS: u64 = 1_000_000_000;
+/// The share of a time that must be known for its energy to be given.
+const COVERED: f64 = 0.99;
+
+/// Power changes evenly from the first figure to the second.
+#[derive(Clone, Debug)]
+pub struct Segment {
+    pub time: Range<u64>,
+    pub watts: [f64; 2],
+}
+
+/// In order of time, and without overlaps.
+#[derive(Clone, Debug, Default)]
+pub struct Curve(pub Vec<Segment>);
+
+#[derive(Clone, Copy)]
+pub struct Spent {
+    pub joules: f64,
+    pub peak_watts: f64,
+}
+
+impl Segment {
+    fn watts_at(&self, time_ns: u64) -> f64 {
+        let share = (time_ns - self.time.start) as f64 / (self.time.end - self.time.start) as f64;
+        self.watts[0] + (self.watts[1] - self.watts[0]) * share
+    }
+
+    fn clipped(&self, time: &Range<u64>) -> Self {
+        let time = self.time.start.max(time.start)..self.time.end.min(time.end);
+        Self { watts: [self.watts_at(time.start), self.watts_at(time.end)], time }
+    }
+}
+
+impl Curve {
+    /// `readings` are in order of time; `None` is a read that failed.
+    pub fn of_rail(rail: &Rail, readings: &[(u64, Option<f64>)]) -> Self {
+        let bridged_ns = rail.interval_ns.saturating_mul(BRIDGED_INTERVALS);
+        let mut segments: Vec<Segment> = Vec::new();
+        let (mut last, mut has_failed) = (None::<(u64, f64)>, false);
+        for (time_ns, value) in without_negatives(readings, bridged_ns) {
+            let Some(value) = value else {
+                has_failed = true;
+                continue;
+            };
+            // What a counter gained in no time goes to the next stretch.
+            if rail.quantity != Quantity::Watts && last.is_some_and(|(at, _)| at == time_ns) {
+                continue;
+            }
+            let longest_ns = if std::mem::take(&mut has_failed) { bridged_ns } else { bridged_ns.max(LATE_NS) };
+            let Some((since_ns, before)) = last.replace((time_ns, value)) else { continue };
+            let watts = match rail.quantity {
+                Quantity::Watts => Some([before, value]),
+                Quantity::Joules { wraps_at } => {
+                    let wrapped = if value < before { wraps_at } else { Some(0.0) };
+                    wrapped.map(|more| [(value + more - before) * 1e9 / (time_ns - since_ns) as f64; 2])
+                }
+            };
+            let watts = watts.filter(|watts| watts.iter().all(|it| it.is_finite() && *it >= 0.0));
+            if let Some(watts) = watts.filter(|_| (1..=longest_ns).contains(&(time_ns - since_ns))) {
+                segments.push(Segment { time: since_ns..time_ns, watts });
+            }
+        }
+        Self(segments).held_at_ends(rail.interval_ns)
+    }
+
+    /// The first and last readings stand for the interval around them.
+    fn held_at_ends(mut self, interval_ns: u64) -> Self {
+        let Some((first, last)) = self.0.first().cloned().zip(self.0.last().cloned()) else { return self };
+        let before = first.time.start.saturating_sub(interval_ns)..first.time.start;
+        self.0.insert(0, Segment { time: before, watts: [first.watts[0]; 2] });
+        self.0.push(Segment { time: last.time.end..last.time.end.saturating_add(interval_ns), watts: [last.watts[1]; 2] });
+        self.0.retain(|segment| !segment.time.is_empty());
+        self
+    }
+
+    /// Known only where both are.
+    pub fn plus(&self, other: &Self) -> Self {
+        let sums = self.0.iter().flat_map(|mine| {
+            other.during(&mine.time).map(move |theirs| {
+                let own = mine.clipped(&theirs.time).watts;
+                Segment { watts: [own[0] + theirs.watts[0], own[1] + theirs.watts[1]], ..theirs }
+            })
+        });
+        Self(sums.collect())
+    }
+
+    /// By the trapezoid rule. `None` if part of the time is not known.
+    pub fn spent(&self, times: &[Range<u64>]) -> Option<Spent> {
+        let (mut spent, mut known_ns) = (Spent { joules: 0.0, peak_watts: 0.0 }, 0.0);
+        for Segment { time, watts } in times.iter().flat_map(|time| self.during(time)) {
+            let length_ns = (time.end - time.start) as f64;
+            known_ns += length_ns;
+            spent.joules += watts[0].midpoint(watts[1]) * length_ns / 1e9;
+            spent.peak_watts = spent.peak_watts.max(watts[0]).max(watts[1]);
+        }
+        let whole_ns: f64 = times.iter().map(|time| time.end.saturating_sub(time.start) as f64).sum();
+        (known_ns > 0.0 && known_ns >= COVERED * whole_ns).then_some(spent)
+    }
+
+    pub fn mean_watts(&self, time: Range<u64>) -> Option<f64> {
+        Some(self.spent(std::slice::from_ref(&time))?.joules * 1e9 / (time.end - time.start) as f64)
+    }
+
+    fn during<'a>(&'a self, time: &'a Range<u64>) -> impl Iterator<Item = Segment> + 'a {
+        let first = self.0.partition_point(|segment| segment.time.end <= time.start);
+        let overlapping = self.0[first..].iter().take_while(|it| it.time.start < time.end && !time.is_empty());
+        overlapping.map(|segment| segment.clipped(time))
+    }
+}
+
+/// A few negative readings are a glitch, and are left out. Many are an idle rail's noise around 0.
+fn without_negatives(readings: &[(u64, Option<f64>)], bridged_ns: u64) -> impl Iterator<Item = (u64, Option<f64>)> {
+    let is_negative = |(_, value): &(u64, Option<f64>)| value.is_some_and(|value| value < 0.0);
+    readings.chunk_by(move |a, b| is_negative(a) == is_negative(b)).flat_map(move |stretch| {
+        let is_glitch = is_negative(&stretch[0]) && stretch[stretch.len() - 1].0 - stretch[0].0 < bridged_ns / 2;
+        stretch.iter().filter(move |_| !is_glitch).map(|&(at, value)| (at, value.map(|it| it.max(0.0))))
+    })
+}

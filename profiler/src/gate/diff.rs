@@ -1,0 +1,123 @@
+//! Two runs side by side. Serialised, it is the JSON of `diff`.
+
+use std::collections::HashMap;
+
+use serde::Serialize;
+
+use super::{origin_of, origin_warnings};
+use crate::{
+    analysis::{
+        Report, Row, TensorRow,
+        keys::{KEYS, Key},
+    },
+    report::{Weight, notes},
+};
+
+#[derive(Serialize)]
+pub struct Diff {
+    /// What the order goes by: the largest change comes first.
+    pub ordered_by: Weight,
+    pub phases: Vec<Compared>,
+    pub total: Compared,
+    /// Those that changed, over the whole run.
+    pub tensors: Vec<Compared>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct Compared {
+    pub name: String,
+    /// `a` or `b`, for what only one run has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub only_in: Option<&'static str>,
+    pub pattern: [Option<String>; 2],
+    pub measures: Vec<Change>,
+    #[serde(skip)]
+    size: u64,
+}
+
+/// A null is what that run did not measure; its own report says why.
+#[derive(Serialize)]
+pub struct Change {
+    pub key: &'static str,
+    pub a: Option<f64>,
+    pub b: Option<f64>,
+    pub change: Option<f64>,
+}
+
+pub const TENSOR_KEYS: [&str; 5] = ["loaded_bytes", "reloaded_bytes", "major_faults", "minor_faults", "stall_ns"];
+
+impl Diff {
+    /// With no weight, by stall or else by bytes: the first that both measured and either has.
+    pub fn of(runs: [&Report; 2], weight: Option<Weight>) -> Self {
+        let totals = |weight: Weight| runs.map(|run| weight.of(&run.total.row.measures.counts));
+        let is_telling = |weight: &Weight| matches!(totals(*weight), [Some(a), Some(b)] if a > 0 || b > 0);
+        let weight = weight.or(Weight::ALL.into_iter().find(is_telling)).unwrap_or(Weight::Bytes);
+        let phases = paired(runs.map(|run| run.phases.iter().map(|it| (it.name.clone(), &it.row)).collect()));
+        let mut phases = Vec::from_iter(phases.into_iter().map(|(name, rows)| of_rows(name, rows, weight)));
+        let tensors = paired(runs.map(named_tensors)).into_iter().map(|(name, rows)| of_tensors(name, rows, weight));
+        let mut tensors = Vec::from_iter(tensors.filter(|it| it.measures.iter().any(|measure| measure.a != measure.b)));
+        [&mut phases, &mut tensors].into_iter().for_each(|list| list.sort_by_key(|it| std::cmp::Reverse(it.size)));
+        let mut warnings = origin_warnings("A", &origin_of(runs[0]), runs[1]);
+        for (label, run) in ["A", "B"].into_iter().zip(runs) {
+            warnings.extend(notes::warnings(run).into_iter().map(|warning| format!("in {label}, {warning}")));
+        }
+        let total = of_rows("total".to_owned(), runs.map(|run| Some(&run.total.row)), weight);
+        Self { ordered_by: weight, phases, total, tensors, warnings }
+    }
+}
+
+/// A name that two files share gets its file's number.
+fn named_tensors(run: &Report) -> Vec<(String, &TensorRow)> {
+    let mut first_file = HashMap::new();
+    let named = run.total.row.tensors.iter().map(|row| match *first_file.entry(&row.name).or_insert(row.file) == row.file {
+        true => (row.name.clone(), row),
+        false => (format!("{} (file {})", row.name, row.file + 1), row),
+    });
+    named.collect()
+}
+
+fn paired<T>(sides: [Vec<(String, &T)>; 2]) -> Vec<(String, [Option<&T>; 2])> {
+    let (mut places, mut pairs) = (HashMap::new(), Vec::new());
+    for (side, rows) in sides.into_iter().enumerate() {
+        for (name, row) in rows {
+            let place = *places.entry(name.clone()).or_insert(pairs.len());
+            if place == pairs.len() {
+                pairs.push((name, [None; 2]));
+            }
+            pairs[place].1[side] = Some(row);
+        }
+    }
+    pairs
+}
+
+fn of_rows(name: String, rows: [Option<&Row>; 2], weight: Weight) -> Compared {
+    let figures = |key: &Key| (key.name, rows.map(|row| key.of(row?).ok()));
+    compared(name, rows.map(|row| Some(&row?.measures)), KEYS.iter().map(figures), weight)
+}
+
+fn of_tensors(name: String, rows: [Option<&TensorRow>; 2], weight: Weight) -> Compared {
+    let figures = rows.map(|row| {
+        let counts = &row?.measures.counts;
+        Some([counts.loaded_bytes, counts.reloaded_bytes, counts.major_faults, counts.minor_faults, counts.stall_ns])
+    });
+    let keyed = TENSOR_KEYS.into_iter().enumerate().map(|(index, key)| (key, figures.map(|it| Some(it?[index]? as f64))));
+    compared(name, rows.map(|row| Some(&row?.measures)), keyed, weight)
+}
+
+fn compared(
+    name: String,
+    sides: [Option<&crate::analysis::Measures>; 2],
+    figures: impl Iterator<Item = (&'static str, [Option<f64>; 2])>,
+    weight: Weight,
+) -> Compared {
+    let [before, after] = sides.map(|side| side.and_then(|it| weight.of(&it.counts)).unwrap_or(0));
+    let changes = figures.filter(|(_, sides)| *sides != [None; 2]).map(|(key, [a, b])| Change { key, a, b, change: a.zip(b).map(|(a, b)| b - a) });
+    Compared {
+        name,
+        only_in: sides.iter().position(Option::is_none).map(|missing| ["b", "a"][missing]),
+        pattern: sides.map(|side| Some(side?.pattern?.name())),
+        measures: changes.collect(),
+        size: before.abs_diff(after),
+    }
+}

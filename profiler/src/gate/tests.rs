@@ -1,0 +1,91 @@
+use super::*;
+use crate::{
+    analysis::constructed::{MIB, Run},
+    input,
+    trace::{Fact, Outcome},
+};
+
+/// Decodes 4 tokens, each of which loads the same `mebibytes` in one 2 ms fault.
+fn run(mebibytes: u64) -> Run {
+    let mut run = Run::with_file(64 * MIB);
+    run.map().phase("decode");
+    for _ in 0..4 {
+        let start = run.push(Fact::Step { tokens: Some(1) }).insert(0..mebibytes * MIB).now_ns;
+        run.major_fault(start..start + 2_000_000, 0).evict(0..mebibytes * MIB);
+    }
+    run
+}
+
+fn ended(mut run: Run, exit_code: i32) -> Report {
+    run.push(Fact::End(Outcome { exit_code: Some(exit_code), ..Outcome::default() })).report()
+}
+
+fn failures(budget: &str, report: &Report) -> Vec<String> {
+    let verdict = budget::parse(&input::decode(budget.as_bytes()).unwrap()).unwrap().judge(report);
+    let failed = Vec::from_iter(verdict.checks.iter().filter(|it| !it.passed).map(|it| format!("{} {}: {}", it.phase, it.key, it.detail)));
+    assert_eq!(verdict.passed, failed.is_empty());
+    failed
+}
+
+#[test]
+fn a_budget_reads_the_same_however_it_was_saved() {
+    let clean = "[phase.decode]\nmajor_faults = 4\nmajor_latency_ns.p99 = \"2.5ms\"\nper_token.reloaded_bytes = \"7.5MiB\"\n";
+    for saved in [
+        clean.to_owned(),
+        format!("\u{feff}Limits for the nightly run\r\n\r\n{}", clean.replace('\n', "\r\n\r\n")),
+        clean.to_uppercase(),
+        clean.replace(".5", ",5").replace('\n', ";\n"),
+        clean.replace('"', ""),
+    ] {
+        assert_eq!(failures(&saved, &ended(run(10), 0)), [""; 0], "{saved}");
+        assert!(failures(&saved, &ended(run(12), 0))[0].ends_with("per_token.reloaded_bytes: 9 MiB is over the limit of 7.5 MiB"), "{saved}");
+    }
+    for (unclear, cause) in [("[total]\nmajor_faults = 1,500", "1500 or 1.5"), ("[total]\nmajor_faults 4", "line 2"), ("# empty", "no limit"), ("[total]\nstall_ns = \"5MiB\"", "a time")] {
+        let error = budget::parse(unclear).err().unwrap().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn a_gate_never_passes_by_accident() {
+    let sound = ended(run(10), 0);
+    for (budget, reason) in [
+        ("[total]\nmajor_fault = 9", "unknown key; did you mean `major_faults`?"),
+        ("[totals]\nmajor_faults = 9", "did you mean `total`?"),
+        ("major_faults = 9", "limits go under"),
+        ("[phase.prefill]\nmajor_faults = 9", "no phase prefill"),
+        ("[total]\nenergy_joules = 9", "not measured: no power sensor"),
+        ("[phase.startup]\nper_token.major_faults = 9", "no token count"),
+        ("[total]\ntokens_per_second = 1e9", "write min.tokens_per_second"),
+        ("[total]\nmin.tokens = 5", "4 is under the least of 5"),
+    ] {
+        assert!(failures(budget, &sound).concat().contains(reason), "{budget}");
+    }
+    let mut lossy = run(10);
+    lossy.push(Fact::Lost { cause: "ring full".into(), count: 3 });
+    for (report, reason) in [(run(10).report(), "incomplete"), (ended(lossy, 0), "3 events lost"), (ended(run(10), 137), "status 137")] {
+        assert!(failures("[total]\nmajor_faults = 9", &report).concat().contains(reason), "{reason}");
+        assert!(!baseline::gate(&report, &sound, &[]).judge(&sound).passed);
+    }
+}
+
+#[test]
+fn a_baseline_allows_its_tolerance_and_warns_of_another_kernel() {
+    let (before, mut after) = (ended(run(20), 0), ended(run(24), 0));
+    let passes = |tolerances: &[&str], after: &Report| {
+        let tolerances = Vec::from_iter(tolerances.iter().map(|text| text.parse().unwrap()));
+        baseline::gate(&before, after, &tolerances).judge(after).passed
+    };
+    assert!(passes(&[], &ended(run(21), 0)) && !passes(&[], &after));
+    assert!(passes(&["25%"], &after) && passes(&["loaded_bytes=off", "reloaded_bytes=12MiB"], &after));
+    assert!(!passes(&["25%", "energy_joules=5%"], &after));
+    after.system.kernel = Some("6.12".into());
+    assert!(baseline::gate(&before, &after, &[]).warnings[0].contains("kernel unknown and this trace from 6.12"));
+}
+
+#[test]
+fn a_first_budget_leaves_room_for_the_spread_and_no_more() {
+    let budget = first_budget::write(&[ended(run(10), 0), ended(run(12), 0)], None).unwrap();
+    assert_eq!(failures(&budget, &ended(run(16), 0)), [""; 0]);
+    assert!(failures(&budget, &ended(run(17), 0))[0].starts_with("decode loaded_bytes"));
+}

@@ -1,0 +1,153 @@
+//! A Jetson's tegrastats log, as a trace of its own or as the power of another.
+
+mod line;
+#[cfg(test)]
+mod tests;
+mod timing;
+
+use std::{
+    io::{BufRead, Read, Write},
+    path::PathBuf,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, ensure};
+
+use self::{line::Line, timing::Timing};
+use crate::{
+    analysis::{analyse, energy::Readings},
+    trace::{
+        Clock, Event, Fact, Header, Outcome, Reader, System, Writer,
+        power::{Reading, Sensors},
+    },
+};
+
+const MAX_LINE_BYTES: u64 = 16 << 10;
+/// A day at 100 ms.
+const MAX_SAMPLES: usize = 1 << 20;
+const MAX_RAILS: usize = 32;
+/// Idle power is taken from this long before the trace.
+const IDLE_NS: i128 = 5_000_000_000;
+const PAGING_KEYS: [&str; 4] = ["other_major_faults", "other_minor_faults", "latency_histogram", "cold"];
+
+#[derive(Default)]
+pub struct Options {
+    pub onto: Option<PathBuf>,
+    pub interval: Option<Duration>,
+    /// How long before the trace the log began.
+    pub lead: Option<Duration>,
+    pub utc_offset_minutes: Option<i32>,
+    pub idle_watts: Option<f64>,
+}
+
+pub fn begins(head: &[u8]) -> bool {
+    String::from_utf8_lossy(head).split(['\n', '\r']).take(20).any(|it| line::parse(it).is_some())
+}
+
+pub fn import(input: impl BufRead, options: &Options, out: impl Write) -> Result<()> {
+    let Log { names, seconds, readings } = Log::read(input)?;
+    let timing = Timing::of(&seconds, options.interval)?;
+    let mut warnings = Vec::new();
+    if !timing.is_dated && options.interval.is_none() {
+        warnings.push("the log has no dates, so its lines are taken as 1 s apart; if not, give --interval");
+    }
+    let mut origin = timing.times[0] + options.lead.unwrap_or_default().as_nanos() as i128;
+    let mut writer = match &options.onto {
+        None => alone(out, timing.times[timing.times.len() - 1] - origin)?,
+        Some(path) => {
+            let failed = || format!("cannot read {}", path.display());
+            let mut trace = Reader::open(path).with_context(failed)?;
+            let start_ns = trace.header().clock.realtime_ns;
+            if options.lead.is_none() && timing.is_dated && start_ns > 0 {
+                let duration_ns = analyse(&mut trace)?.total.row.duration_ns;
+                origin = timing.origin(start_ns, duration_ns, options.utc_offset_minutes)?;
+            } else if options.lead.is_none() {
+                warnings.push("the log is taken to begin with the trace; if it began earlier, give --lead");
+            }
+            Writer::after_copy_of(path, out)?
+        }
+    };
+    let mut sensors = Sensors::of_jetson("tegrastats", &names, timing.interval_ns);
+    sensors.absence.get_or_insert_with(|| "the log has no power rails; run tegrastats with sudo".to_owned());
+    let timed = Vec::from_iter(timing.times.iter().map(|time| time - origin).zip(readings));
+    let first = timed.partition_point(|(time, _)| *time < 0);
+    sensors.idle_watts = options.idle_watts.or_else(|| idle_watts(&sensors, &timed[..first]));
+    let at_start = first.checked_sub(1).and_then(|before| Some((0, between(&timed[before], timed.get(first)?))));
+    let readings = at_start.into_iter().chain(timed.into_iter().skip(first));
+    let facts = [(0, Fact::Sensors(sensors))].into_iter().chain(readings.map(|(time, it)| (time, Fact::Reading(it))));
+    for (time, fact) in facts.chain(warnings.into_iter().map(|it| (0, Fact::Warning { message: it.to_owned() }))) {
+        writer.write(&Event { time_ns: u64::try_from(time).unwrap_or(u64::MAX), what: fact.into() })?;
+    }
+    Ok(writer.flush()?)
+}
+
+#[derive(Default)]
+struct Log {
+    names: Vec<String>,
+    seconds: Vec<Option<u64>>,
+    readings: Vec<Reading>,
+}
+
+impl Log {
+    fn read(mut input: impl BufRead) -> Result<Self> {
+        let (mut log, mut bytes) = (Self::default(), Vec::new());
+        while input.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes)? > 0 {
+            ensure!((bytes.len() as u64) < MAX_LINE_BYTES, "it has a line of over 16 KiB; save it with one sample a line");
+            String::from_utf8_lossy(&bytes).split('\r').filter_map(line::parse).try_for_each(|line| log.add(line))?;
+            bytes.clear();
+        }
+        ensure!(log.readings.len() >= 2, "it has fewer than two samples; let tegrastats run for longer");
+        Ok(log)
+    }
+
+    fn add(&mut self, Line { second, watts, mut reading }: Line) -> Result<()> {
+        for (name, _) in &watts {
+            if !self.names.contains(name) {
+                self.names.push(name.clone());
+            }
+            ensure!(self.names.len() <= MAX_RAILS, "it names over {MAX_RAILS} rails, so it is no tegrastats log");
+        }
+        ensure!(self.readings.len() < MAX_SAMPLES, "it has over {MAX_SAMPLES} samples; cut it to the time of the run");
+        let value = |name| watts.iter().find(|(own, _)| own == name).map(|&(_, watts)| watts);
+        reading.rails = self.names.iter().map(value).enumerate().collect();
+        self.seconds.push(second);
+        self.readings.push(reading);
+        Ok(())
+    }
+}
+
+fn alone<W: Write>(out: W, duration_ns: i128) -> Result<Writer<W>> {
+    let header = Header {
+        faultscope: env!("CARGO_PKG_VERSION").to_owned(),
+        backend: "tegrastats".to_owned(),
+        command: Vec::new(),
+        attached_pid: None,
+        system: System { kernel: None, arch: None, page_size: 4096 },
+        clock: Clock::default(),
+        cold: false,
+        memory_limit_bytes: None,
+    };
+    let mut writer = Writer::new(out, &header)?;
+    let reason = "a tegrastats log does not show it";
+    let unmeasured = PAGING_KEYS.iter().chain(&["exit_code"]).map(|&key| Fact::Unmeasured { key: key.into(), reason: reason.into() });
+    for fact in unmeasured.chain([Fact::End(Outcome::default())]) {
+        writer.write(&Event { time_ns: u64::try_from(duration_ns).unwrap_or(0), what: fact.into() })?;
+    }
+    Ok(writer)
+}
+
+/// The reading at time 0, from those on either side.
+fn between((early, before): &(i128, Reading), (late, after): &(i128, Reading)) -> Reading {
+    let share = -*early as f64 / (late - early) as f64;
+    let pairs = before.rails.iter().zip(&after.rails);
+    let rails = pairs.map(|(&(rail, a), &(_, b))| (rail, a.zip(b).map(|(a, b)| a + (b - a) * share)));
+    Reading { rails: rails.collect(), ..before.clone() }
+}
+
+fn idle_watts(sensors: &Sensors, earlier: &[(i128, Reading)]) -> Option<f64> {
+    let recent = &earlier[earlier.partition_point(|(time, _)| *time < -IDLE_NS)..];
+    let mut readings = Readings::default();
+    readings.describe(sensors.clone());
+    recent.iter().for_each(|(time, reading)| readings.add((time + IDLE_NS) as u64, reading.clone()));
+    readings.total()?.mean_watts((recent.first()?.0 + IDLE_NS) as u64..(recent.last()?.0 + IDLE_NS) as u64)
+}

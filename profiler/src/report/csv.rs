@@ -1,0 +1,86 @@
+//! Tidy rows with the same columns for every trace, so that a fleet's files can be read as one.
+
+use std::{
+    io::Write,
+    time::{Duration, UNIX_EPOCH},
+};
+
+use anyhow::Result;
+use serde::Serialize;
+use serde_json::Value;
+
+use super::escape::cell;
+use crate::{
+    analysis::{Report, keys::KEYS},
+    trace::Header,
+};
+
+const RUN_COLUMNS: [&str; 10] = [
+    "started", "command", "backend", "kernel", "arch", "page_size", "cold", "memory_limit_bytes", "complete", "lost_events",
+];
+const SUBJECT_COLUMNS: [&str; 5] = ["scope", "phase", "file", "tensor", "step"];
+/// Those of the JSON's keys that are not among [`KEYS`].
+const OTHER_KEYS: [&str; 6] = ["layer", "type", "size_bytes", "start_ns", "pattern", "working_set_method.bound"];
+
+pub fn write(report: &Report, header: &Header, out: &mut dyn Write) -> Result<()> {
+    let keys = Vec::from_iter(OTHER_KEYS.into_iter().chain(KEYS.iter().map(|key| key.name)));
+    let mut table = csv::Writer::from_writer(out);
+    let names = RUN_COLUMNS.iter().chain(&SUBJECT_COLUMNS).chain(&keys);
+    table.write_record(names.map(|name| name.replace('.', "_"))).map_err(std::io::Error::from)?;
+    let run = run_cells(report, header);
+    let mut row = |subject: [&str; 5], json: Value| {
+        let figures = keys.iter().map(|key| text(key.split('.').fold(&json, |json, part| &json[part])));
+        let cells = run.iter().cloned().chain(subject.map(cell)).chain(figures);
+        table.write_record(cells).map_err(|error| match error.into_kind() {
+            csv::ErrorKind::Io(error) => error,
+            other => std::io::Error::other(format!("{other:?}")),
+        })
+    };
+    for phase in &report.phases {
+        let name = phase.name.as_str();
+        row(["phase", name, "", "", ""], json(phase))?;
+        for file in &phase.row.files {
+            row(["file", name, &file.path, "", ""], json(file))?;
+        }
+        for tensor in &phase.row.tensors {
+            row(["tensor", name, &report.files[tensor.file].path, &tensor.name, ""], json(tensor))?;
+        }
+        for (number, step) in phase.spans.iter().flat_map(|span| &span.steps).enumerate() {
+            row(["step", name, "", "", &number.to_string()], json(step))?;
+        }
+    }
+    row(["total", "", "", "", ""], json(&report.total))?;
+    Ok(table.flush()?)
+}
+
+fn run_cells(report: &Report, header: &Header) -> [String; RUN_COLUMNS.len()] {
+    let started = Some(header.clock.realtime_ns).filter(|&ns| ns > 0);
+    let started = started.map(|ns| humantime::format_rfc3339_micros(UNIX_EPOCH + Duration::from_nanos(ns)).to_string());
+    let system = &report.system;
+    [
+        json(started),
+        json(report.command.join(" ")),
+        json(&report.backend),
+        json(&system.kernel),
+        json(&system.arch),
+        json(system.page_size),
+        json(report.cold),
+        json(report.memory_limit_bytes),
+        json(report.complete),
+        json(report.lost_events),
+    ]
+    .map(|value| text(&value))
+}
+
+fn json(value: impl Serialize) -> Value {
+    serde_json::to_value(value).unwrap_or_default()
+}
+
+/// What was not measured is empty.
+fn text(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => cell(text),
+        other => other.to_string(),
+    }
+}

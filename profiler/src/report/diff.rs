@@ -1,0 +1,64 @@
+//! Two runs side by side, for a terminal or a pull request.
+
+use super::{
+    escape,
+    grid::{Cells, NOT_MEASURED},
+};
+use crate::{
+    analysis::keys::{Key, Unit},
+    gate::diff::{Change, Compared, Diff},
+    terminal::printable,
+};
+
+/// The JSON has the others.
+const SHOWN: [&str; 12] = [
+    "duration_ns", "tokens_per_second", "working_set_bytes", "loaded_bytes", "reloaded_bytes", "major_faults",
+    "minor_faults", "stall_ns", "energy_joules", "mean_watts", "joules_per_token", "joules_per_token_above_idle",
+];
+
+pub fn table(diff: &Diff, top_tensors: usize) -> String {
+    let warnings = String::from_iter(diff.warnings.iter().map(|it| format!("warning: {}\n", printable(it))));
+    let parts = cells(diff, top_tensors).map(Cells::aligned).into_iter().chain([warnings]);
+    Vec::from_iter(parts.filter(|part| !part.is_empty())).join("\n\n").trim_end().to_owned() + "\n"
+}
+
+pub fn markdown(diff: &Diff, top_tensors: usize) -> String {
+    let warnings = diff.warnings.iter().map(|it| format!("Warning: {}\n", escape::markdown(it)));
+    Vec::from_iter(cells(diff, top_tensors).map(Cells::markdown).into_iter().chain(warnings)).join("\n")
+}
+
+fn cells(diff: &Diff, top_tensors: usize) -> [Cells; 2] {
+    let phases = diff.phases.iter().chain([&diff.total]).flat_map(rows);
+    let tensors = diff.tensors.iter().take(top_tensors).flat_map(rows);
+    [
+        Cells { headings: vec!["phase", "measure", "A", "B", "change", ""], rows: phases.collect() },
+        Cells { headings: vec!["tensor", "measure", "A", "B", "change", ""], rows: tensors.collect() },
+    ]
+}
+
+/// Only the first has the name.
+fn rows(compared: &Compared) -> Vec<Vec<String>> {
+    let is_shown = |it: &&Change| SHOWN.contains(&it.key) && [it.a, it.b] != [Some(0.0); 2];
+    let mut rows = Vec::from_iter(compared.measures.iter().filter(is_shown).map(row));
+    if compared.pattern[0] != compared.pattern[1] {
+        let [a, b] = compared.pattern.clone().map(|it| it.unwrap_or(NOT_MEASURED.to_owned()));
+        rows.push(vec![String::new(), "pattern".to_owned(), a, b, String::new(), String::new()]);
+    }
+    if let Some(first) = rows.first_mut() {
+        first[0] = compared.name.clone() + &compared.only_in.map_or(String::new(), |it| format!(" (only {})", it.to_uppercase()));
+    }
+    rows
+}
+
+fn row(change: &Change) -> Vec<String> {
+    let unit = Key::named(change.key).map_or(Unit::Plain, |key| key.unit);
+    let show = |value: Option<f64>| value.map_or(NOT_MEASURED.to_owned(), |it| unit.show(it));
+    let sign = match change.change {
+        Some(0.0) | None => "",
+        Some(..0.0) => "-",
+        Some(_) => "+",
+    };
+    let share = change.change.zip(change.a).filter(|&(_, a)| a > 0.0).map(|(by, a)| format!("{:+.0}%", 100.0 * by / a));
+    let difference = sign.to_owned() + &show(change.change.map(f64::abs));
+    vec![String::new(), change.key.to_owned(), show(change.a), show(change.b), difference, share.unwrap_or_default()]
+}

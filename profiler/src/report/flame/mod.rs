@@ -1,0 +1,183 @@
+//! A cost as a tree, which each flamegraph format writes in its own way.
+
+pub mod folded;
+pub mod speedscope;
+pub mod svg;
+
+use std::collections::HashMap;
+
+use anyhow::{Result, anyhow, ensure};
+use serde::Serialize;
+
+use crate::{
+    analysis::{Counts, Report, Row, StackRow},
+    terminal::printable,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Weight {
+    /// Nanoseconds of waiting for model data
+    Stall,
+    /// Major and minor faults
+    Faults,
+    /// Bytes loaded
+    Bytes,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Grouping {
+    /// Phase, file, layer, tensor
+    Tensor,
+    /// Phase, then the engine's call stack; needs `trace --stacks`
+    #[value(alias = "stacks")]
+    Stack,
+}
+
+#[derive(Serialize)]
+pub struct Flame {
+    pub weight: Weight,
+    pub grouping: Grouping,
+    pub root: Node,
+}
+
+/// As d3-flame-graph has it: a value includes those of the children.
+#[derive(Default, Serialize)]
+pub struct Node {
+    pub name: String,
+    pub value: u64,
+    pub children: Vec<Node>,
+    #[serde(skip)]
+    places: HashMap<String, usize>,
+}
+
+impl Weight {
+    pub const ALL: [Self; 3] = [Self::Stall, Self::Bytes, Self::Faults];
+
+    pub fn of(self, counts: &Counts) -> Option<u64> {
+        match self {
+            Self::Stall => counts.stall_ns,
+            Self::Faults => Some(counts.major_faults? + counts.minor_faults?),
+            Self::Bytes => counts.loaded_bytes,
+        }
+    }
+
+    fn of_stack(self, stack: &StackRow) -> u64 {
+        match self {
+            Self::Stall => stack.stall_ns,
+            Self::Faults => stack.faults,
+            Self::Bytes => stack.loaded_bytes,
+        }
+    }
+
+    /// What is counted, in words.
+    pub fn unit(self) -> &'static str {
+        match self {
+            Self::Stall => "ns of stall",
+            Self::Faults => "faults",
+            Self::Bytes => "bytes loaded",
+        }
+    }
+
+    fn key(self) -> &'static str {
+        match self {
+            Self::Stall => "stall_ns",
+            Self::Faults => "major_faults",
+            Self::Bytes => "loaded_bytes",
+        }
+    }
+}
+
+impl Flame {
+    pub fn of(report: &Report, weight: Option<Weight>, grouping: Grouping) -> Result<Self> {
+        let total = &report.total.row;
+        let is_measured = |weight: &Weight| weight.of(&total.measures.counts).is_some();
+        let weight = weight.or(Weight::ALL.into_iter().find(is_measured)).unwrap_or(Weight::Stall);
+        if let Some(reason) = total.measures.unmeasured.0.get(weight.key()) {
+            return Err(anyhow!("this trace has no {}: {reason}; choose another --weight", weight.key()));
+        }
+        ensure!(grouping == Grouping::Tensor || total.stacks.is_some(), "this trace has no call stacks; record it with `trace --stacks`");
+        let mut root = Node { name: "all".to_owned(), ..Node::default() };
+        for phase in &report.phases {
+            match grouping {
+                Grouping::Tensor => root.add_tensors(report, &phase.name, &phase.row, weight),
+                Grouping::Stack => root.add_stacks(&phase.name, &phase.row, weight),
+            }
+        }
+        Ok(Self { weight, grouping, root })
+    }
+
+    /// Each path from a phase down that has a cost of its own, with that cost.
+    pub fn stacks(&self) -> Vec<(Vec<&str>, u64)> {
+        let mut stacks = Vec::new();
+        let mut pending = Vec::from_iter(self.root.children.iter().rev().map(|node| (vec![], node)));
+        while let Some((mut path, node)) = pending.pop() {
+            path.push(node.name.as_str());
+            pending.extend(node.children.iter().rev().map(|child| (path.clone(), child)));
+            let own = node.value - node.children.iter().map(|child| child.value).sum::<u64>();
+            stacks.extend((own > 0).then_some((path, own)));
+        }
+        stacks
+    }
+}
+
+impl Node {
+    fn add_tensors(&mut self, report: &Report, phase: &str, row: &Row, weight: Weight) {
+        let mut in_tensors = HashMap::<&str, u64>::new();
+        for tensor in &row.tensors {
+            let (path, value) = (&report.files[tensor.file].path, weight.of(&tensor.measures.counts).unwrap_or(0));
+            let layer = tensor.layer.map(|layer| format!("layer {layer}"));
+            self.add([phase, file_label(report, path)].into_iter().chain(layer.as_deref()).chain([&*tensor.name]), value);
+            *in_tensors.entry(path).or_default() += value;
+        }
+        for file in &row.files {
+            let (whole, counted) = (weight.of(&file.measures.counts).unwrap_or(0), in_tensors.entry(&file.path).or_default());
+            // Two files can have had one path.
+            let own = whole.min(*counted);
+            *counted -= own;
+            self.add([phase, file_label(report, &file.path), "[header and padding]"], whole - own);
+        }
+    }
+
+    fn add_stacks(&mut self, phase: &str, row: &Row, weight: Weight) {
+        const MAX_FRAMES: usize = 128;
+        let mut rest = weight.of(&row.measures.counts).unwrap_or(0);
+        for stack in row.stacks.iter().flatten() {
+            // A fault that spans a boundary is charged whole to its stack, but not to its phase.
+            let value = weight.of_stack(stack).min(rest);
+            rest -= value;
+            self.add([phase].into_iter().chain(stack.frames.iter().take(MAX_FRAMES).map(String::as_str)), value);
+        }
+        self.add([phase, "[no stack]"], rest);
+    }
+
+    fn add<'a>(&mut self, path: impl IntoIterator<Item = &'a str>, value: u64) {
+        if value == 0 {
+            return;
+        }
+        self.value += value;
+        let mut node = self;
+        for name in path.into_iter().map(printable) {
+            let place = *node.places.entry(name.clone()).or_insert(node.children.len());
+            if place == node.children.len() {
+                node.children.push(Self { name, ..Self::default() });
+            }
+            node = &mut node.children[place];
+            node.value += value;
+        }
+    }
+
+    /// Leaves out what is too narrow to see. The values above it stay whole.
+    pub fn prune(&mut self, least: u64) {
+        self.children.retain(|child| child.value >= least);
+        self.children.iter_mut().for_each(|child| child.prune(least));
+    }
+}
+
+/// The file's name, or its path if another has that name.
+fn file_label<'a>(report: &Report, path: &'a str) -> &'a str {
+    let name = path.rsplit('/').next().unwrap_or(path);
+    let is_shared = report.files.iter().take(256).any(|it| it.path != path && it.path.rsplit('/').next() == Some(name));
+    if is_shared { path } else { name }
+}

@@ -1,0 +1,100 @@
+//! The tables that the terminal, Markdown and HTML reports share.
+
+use super::grid::{Cells, Column, figure, major_faults, mebibytes, minor_faults, number, pattern, time, working_set};
+use crate::analysis::{Report, Row, TensorRow};
+
+pub const PHASE_COLUMNS: [Column<Row>; 12] = [
+    Column { heading: "\ntime", cell: |row| time(Some(row.duration_ns)) },
+    Column { heading: "\ntokens", cell: |row| number(row.tokens) },
+    Column { heading: "working\nset MiB", cell: |row| working_set(&row.measures) },
+    Column { heading: "loaded\nMiB", cell: |row| mebibytes(row.measures.counts.loaded_bytes) },
+    Column { heading: "re-read\nMiB", cell: |row| mebibytes(row.measures.counts.reloaded_bytes) },
+    Column { heading: "evicted\nMiB", cell: |row| mebibytes(row.measures.counts.evicted_bytes) },
+    Column { heading: "\npattern", cell: |row| pattern(&row.measures) },
+    Column { heading: "major\nfaults", cell: major_faults },
+    Column { heading: "minor\nfaults", cell: minor_faults },
+    Column {
+        heading: "major\np50",
+        cell: |row| time(row.measures.major_latency_ns.map(|l| l.p50)),
+    },
+    Column {
+        heading: "major\np99",
+        cell: |row| time(row.measures.major_latency_ns.map(|l| l.p99)),
+    },
+    Column { heading: "\nstall", cell: |row| time(row.measures.counts.stall_ns) },
+];
+
+const ENERGY_COLUMNS: [Column<Row>; 8] = [
+    Column { heading: "\njoules", cell: |row| figure(row.measures.energy_joules) },
+    Column { heading: "above\nidle", cell: |row| figure(row.energy.energy_above_idle_joules) },
+    Column { heading: "mean\nW", cell: |row| figure(row.energy.mean_watts) },
+    Column { heading: "peak\nW", cell: |row| figure(row.energy.peak_watts) },
+    Column { heading: "J per\ntoken", cell: |row| figure(row.energy.joules_per_token) },
+    Column { heading: "above\nidle", cell: |row| figure(row.energy.joules_per_token_above_idle) },
+    Column { heading: "tokens\nper J", cell: |row| figure(row.energy.tokens_per_joule) },
+    Column { heading: "\nflags", cell: |row| row.energy.energy_flags.join(" ") },
+];
+
+const TENSOR_COLUMNS: [Column<TensorRow>; 6] = [
+    Column { heading: "size\nMiB", cell: |row| mebibytes(Some(row.size_bytes)) },
+    Column { heading: "loaded\nMiB", cell: |row| mebibytes(row.measures.counts.loaded_bytes) },
+    Column { heading: "re-read\nMiB", cell: |row| mebibytes(row.measures.counts.reloaded_bytes) },
+    Column { heading: "major\nfaults", cell: |row| number(row.measures.counts.major_faults) },
+    Column { heading: "\nstall", cell: |row| time(row.measures.counts.stall_ns) },
+    Column { heading: "used\nMiB", cell: |row| working_set(&row.measures) },
+];
+
+pub fn phases(report: &Report, columns: &[Column<Row>]) -> Cells {
+    let rows = Vec::from_iter(report.rows().map(|(name, row)| (name.to_owned(), row)));
+    Cells::of("\nphase", columns, &rows)
+}
+
+/// Without rows where no rail was counted.
+pub fn energy(report: &Report) -> Cells {
+    let mut cells = phases(report, &ENERGY_COLUMNS);
+    if !report.power.iter().flat_map(|power| &power.rails).any(|rail| rail.counted) {
+        cells.rows.clear();
+    }
+    cells
+}
+
+/// With `--working-set pages`: the tensors of which the steady phase left most unused.
+pub fn least_used_tensors(report: &Report, limit: usize) -> Cells {
+    const COLUMNS: [Column<TensorRow>; 3] = [
+        Column { heading: "size\nMiB", cell: |row| mebibytes(Some(row.size_bytes)) },
+        Column { heading: "used\nMiB", cell: |row| working_set(&row.measures) },
+        Column {
+            heading: "experts\nused",
+            cell: |row| {
+                let experts = row.experts_working_set_bytes.iter();
+                experts.map(|all| format!("{} of {}", all.iter().filter(|&&it| it > 0).count(), all.len())).collect()
+            },
+        },
+    ];
+    let unused = |row: &TensorRow| row.measures.working_set_bytes.map_or(0, |used| row.size_bytes.saturating_sub(used));
+    let row = report.steady_phase().map_or(&report.total.row, |phase| &phase.row);
+    let mut tensors = Vec::from_iter(row.tensors.iter().filter(|row| unused(row) > 0));
+    tensors.sort_by_key(|row| std::cmp::Reverse(unused(row)));
+    let named = Vec::from_iter(tensors.into_iter().take(limit).map(|row| (row.name.clone(), row)));
+    let has_experts = named.iter().any(|(_, row)| row.experts.is_some());
+    Cells::of("least used\ntensors", &COLUMNS[..2 + usize::from(has_experts)], &named)
+}
+
+pub fn costliest_tensors(report: &Report, limit: usize) -> Cells {
+    let cost = |row: &TensorRow| {
+        let counts = &row.measures.counts;
+        (counts.stall_ns.unwrap_or(0), counts.loaded_bytes.unwrap_or(0))
+    };
+    let mut tensors: Vec<_> =
+        report.total.row.tensors.iter().filter(|row| cost(row) > (0, 0)).collect();
+    tensors.sort_by_key(|row| std::cmp::Reverse(cost(row)));
+    let named = tensors.into_iter().take(limit).map(|row| match &report.files[row.file].path {
+        // An offset range means nothing without its file.
+        path if row.dtype.is_none() && report.files.len() > 1 => {
+            (format!("{} {}", path.rsplit('/').next().unwrap_or(path), row.name), row)
+        }
+        _ => (row.name.clone(), row),
+    });
+    let knows_use = report.total.row.working_set_resolution_bytes.is_some();
+    Cells::of("costliest\ntensors", &TENSOR_COLUMNS[..5 + usize::from(knows_use)], &named.collect::<Vec<_>>())
+}

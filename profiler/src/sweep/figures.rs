@@ -1,0 +1,108 @@
+//! The figures of one run.
+
+use std::{collections::BTreeMap, ops::Range};
+
+use regex_lite::Regex;
+
+use super::plan::Point;
+use crate::{
+    analysis::{Phase, Report, energy::THROTTLED, keys::Key},
+    input::number::Decimal,
+};
+
+pub const FIGURES: [&str; 19] = [
+    "input_tokens",
+    "output_tokens",
+    "load_seconds",
+    "time_to_first_token_seconds",
+    "decode_seconds",
+    "latency_seconds",
+    "output_tokens_per_second",
+    "total_tokens_per_second",
+    "decode_tokens_per_second",
+    "peak_memory_bytes",
+    "anonymous_bytes",
+    "loaded_bytes",
+    "reloaded_bytes",
+    "major_faults",
+    "stall_seconds",
+    "energy_joules",
+    "mean_watts",
+    "peak_watts",
+    "joules_per_output_token",
+];
+const NOT_WORK: [&str; 4] = ["startup", "load", "warmup", "idle"];
+
+/// A number, or why there is none.
+pub type Figure = Result<f64, String>;
+
+/// A capture that has a figure's name replaces it, also in those that follow from it.
+pub fn of(report: &Report, printed: &str, point: &Point, patterns: &[(&str, Regex)]) -> BTreeMap<String, Figure> {
+    let mut figures = BTreeMap::from_iter(patterns.iter().map(|(name, it)| (name.to_string(), captured(it, printed))));
+    let mut set = |name: &str, figure: Figure| figures.entry(name.to_owned()).or_insert(figure).clone();
+    let total = |key| Key::named(key).ok_or(key).and_then(|key| key.of(&report.total.row)).map_err(str::to_owned);
+    let seconds = |time: Range<u64>| time.end.saturating_sub(time.start) as f64 / 1e9;
+    let phase = |name| report.phase(name).ok_or(format!("the run has no {name} phase"));
+    let axis = |name| point.value(name).and_then(|it| it.parse::<f64>().ok());
+    let tokens = |length, name| match axis(length) {
+        Some(length) => Ok(length * axis("batch").unwrap_or(1.0)),
+        None => Ok(phase(name)?.row.tokens.ok_or("the phase source gave no token count")? as f64),
+    };
+    let input = set("input_tokens", tokens("input", "prefill"));
+    let output = set("output_tokens", tokens("output", "decode"));
+
+    let working = report.phases.iter().filter(|phase| !NOT_WORK.contains(&phase.name.as_str()));
+    let work = working.clone().map(busy).reduce(hull).unwrap_or(0..report.total.row.duration_ns);
+    let decode = phase("decode").map(busy);
+    let first_token = match (&decode, phase("prefill")) {
+        (Ok(decode), _) if decode.start > work.start => Ok(seconds(work.start..decode.start)),
+        (_, prefill) => prefill.map(|it| seconds(work.start..busy(it).end)),
+    };
+    let _ = set("load_seconds", phase("load").map(|it| it.row.duration_ns as f64 / 1e9));
+    let _ = set("time_to_first_token_seconds", first_token);
+    let decoding = set("decode_seconds", decode.map(seconds));
+    let latency = set("latency_seconds", Ok(seconds(work.clone())));
+    let per = |amount: &Figure, of: &Figure| Some(amount.clone()? / of.clone()?).filter(|it| it.is_finite()).ok_or("it would divide by zero".to_owned());
+    let _ = set("output_tokens_per_second", per(&output, &latency));
+    let _ = set("total_tokens_per_second", per(&input.and_then(|it| Ok(it + output.clone()?)), &latency));
+    let decoded = phase("decode").ok().and_then(|it| it.row.tokens).map_or(output.clone(), |it| Ok(it as f64));
+    let _ = set("decode_tokens_per_second", per(&decoded, &decoding));
+
+    let peak = report.total.rusage.map(|it| it.max_rss_bytes as f64);
+    let _ = set("peak_memory_bytes", peak.ok_or("the kernel's counters could not be read".to_owned()));
+    let _ = set("anonymous_bytes", total("memory.anonymous_bytes"));
+    for key in ["loaded_bytes", "reloaded_bytes", "major_faults"] {
+        let _ = set(key, total(key));
+    }
+    let _ = set("stall_seconds", total("stall_ns").map(|ns| ns / 1e9));
+
+    let spent = total("energy_joules").and_then(|_| {
+        let power = report.power.as_ref().ok_or("no power sensor was read")?;
+        let mut flags = working.flat_map(|phase| &phase.row.energy.energy_flags);
+        let is_short = work.end - work.start < 3 * power.interval_ns && flags.any(|&flag| flag != THROTTLED);
+        let spent = power.curve.spent(std::slice::from_ref(&work)).filter(|_| !is_short);
+        Ok(spent.ok_or("the work was too short for the sensor's rate")?)
+    });
+    let joules = set("energy_joules", spent.clone().map(|it| it.joules));
+    let _ = set("mean_watts", per(&joules, &Ok(seconds(work))));
+    let _ = set("peak_watts", spent.map(|it| it.peak_watts));
+    let _ = set("joules_per_output_token", per(&joules, &output));
+    figures
+}
+
+/// From its first step to its last, so without the engine's shutting down.
+fn busy(phase: &Phase) -> Range<u64> {
+    let steps = phase.spans.iter().flat_map(|span| &span.steps).map(|it| it.start_ns..it.start_ns + it.duration_ns);
+    let spans = phase.spans.iter().map(|it| it.start_ns..it.start_ns + it.duration_ns);
+    steps.reduce(hull).or(spans.reduce(hull)).unwrap_or_default()
+}
+
+fn hull(a: Range<u64>, b: Range<u64>) -> Range<u64> {
+    a.start.min(b.start)..a.end.max(b.end)
+}
+
+/// Of the last match, since a program's final figure comes after its running ones.
+fn captured(pattern: &Regex, printed: &str) -> Figure {
+    let found = pattern.captures_iter(printed).last().and_then(|it| it.get(1)).ok_or("the output did not match")?.as_str();
+    Decimal::BOTH.iter().find_map(|it| it.read(found)).ok_or(format!("`{found}` in the output is not a number"))
+}

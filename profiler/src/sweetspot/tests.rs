@@ -1,0 +1,83 @@
+//! On data generated from the coefficients published for Llama 3.1 8B.
+
+use super::*;
+use crate::input;
+
+const THETA: [f64; 6] = [1.970934e-2, 3.329326e-7, 3.583505e-5, 1.551942e-2, 2.249613e-5, 8.939092e-1];
+const LENGTHS: [f64; 7] = [64.0, 128.0, 256.0, 512.0, 1024.0, 2048.0, 4096.0];
+
+fn generated(theta: [f64; 6], mut noise: impl FnMut() -> f64) -> Vec<Sample> {
+    let grid = LENGTHS.iter().flat_map(|&input| LENGTHS.map(|output| (input, output)));
+    grid.map(|(input, output)| Sample { input, output, cost: model::cost(&theta, input, output) * noise() }).collect()
+}
+
+fn csv() -> String {
+    let rows = generated(THETA, || 1.0).into_iter().map(|it| format!("{},{},1000,{}\n", it.input, it.output, it.cost * it.output));
+    "Input Length,Output Length,Number of requests,Energy (KJ)\n".to_owned() + &String::from_iter(rows)
+}
+
+fn read(text: &str) -> Result<Vec<Sample>> {
+    let options = data::Options { target: Target::Energy, filters: &[], decimal: None };
+    Ok(data::read(&input::decode(text.as_bytes())?, &options)?.0)
+}
+
+#[test]
+fn exact_data_gives_the_coefficients_back() {
+    let fitted = SweetSpot::fit(read(&csv()).unwrap(), Target::Energy, &[]).unwrap();
+    assert!(fitted.theta.iter().zip(THETA).all(|(found, published)| (found / published - 1.0).abs() < 1e-6));
+    assert_eq!(format!("{:.2}", fitted.best[0].output_length.unwrap()), "289.74");
+    assert_eq!(format!("{:.4} {:.4}", 512.0 * fitted.cost(64.0, 512.0), 512.0 * fitted.cost(4096.0, 512.0)), "19.0512 161.1871");
+    assert!(fitted.mape_percent < 1e-6 && fitted.held_out_mape_percent.unwrap() < 1e-6);
+}
+
+#[test]
+fn two_percent_of_noise_moves_the_best_length_little() {
+    let mut state = 1u64;
+    let mut uniform = || {
+        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        (state >> 11) as f64 / (1u64 << 53) as f64
+    };
+    for _ in 0..20 {
+        // Twelve uniform numbers add up to one that is nearly normal.
+        let noisy = generated(THETA, || 1.0 + 0.02 * ((0..12).map(|_| uniform()).sum::<f64>() - 6.0));
+        let fitted = SweetSpot::fit(noisy, Target::Energy, &[64.0]).unwrap();
+        assert!((fitted.best[0].output_length.unwrap() / 289.74 - 1.0).abs() < 0.05);
+        assert!((1.0..2.5).contains(&fitted.mape_percent) && fitted.held_out_mape_percent.unwrap() > fitted.mape_percent);
+    }
+}
+
+#[test]
+fn what_the_data_cannot_show_is_said() {
+    let only = |keep: fn(&Sample) -> bool| {
+        let samples = generated(THETA, || 1.0).into_iter().filter(keep).collect();
+        SweetSpot::fit(samples, Target::Energy, &[]).unwrap_err().to_string()
+    };
+    assert!(only(|it| it.input < 200.0).contains("it has 2 and 7"));
+    assert!(only(|it| it.input == it.output).contains("vary together"));
+    let flat = SweetSpot::fit(generated([0.02, 3e-7, 3e-5, 0.01, 0.0, 0.9], || 1.0), Target::Time, &[64.0]).unwrap();
+    assert!(flat.best[0].unmeasured.0["output_length"].contains("no optimum"));
+}
+
+#[test]
+fn a_csv_reads_the_same_however_it_was_saved() {
+    let clean = csv();
+    let continental = clean.replace(',', ";").replace('.', ",");
+    for saved in [
+        format!("\u{feff}{}", clean.replace('\n', "\r\n")),
+        format!("Llama 3.1 8B, generated\n\n{}", clean.to_uppercase().replace('\n', "\n,,,\n\n")),
+        format!("sep=;\n{}", continental.replace(";1000;", ";1.000;")),
+        clean.replace(',', "\t"),
+        clean.replace(",1000,", ",\"1,000\","),
+    ] {
+        assert_eq!(read(&saved).unwrap(), read(&clean).unwrap(), "{saved}");
+    }
+    for (unclear, cause) in [
+        ("Input Length;Output Length;Energy (KJ)\n64;64;1,234\n", "line 2: `1,234` under Energy (KJ) may mean 1234 or 1.234"),
+        ("Input Length,Output Length,Energy (KJ)\n64,64,1,5\n", "more cells than the header"),
+        ("Input Length,Output Length,Energy\n64,64,1\n", "no column such as `Energy (KJ)`"),
+        ("input,output,model,energy_joules\n64,64,a,1\n64,64,b,1\n", "--where model=a"),
+    ] {
+        let error = format!("{:#}", read(unclear).unwrap_err());
+        assert!(error.contains(cause), "{error}");
+    }
+}

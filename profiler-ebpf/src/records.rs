@@ -34,7 +34,10 @@ macro_rules! record {
     ($item:item) => {
         #[repr(C)]
         #[derive(Clone, Copy)]
-        #[cfg_attr(not(target_arch = "bpf"), derive(zerocopy::FromBytes, zerocopy::Immutable, zerocopy::IntoBytes))]
+        #[cfg_attr(
+            not(target_arch = "bpf"),
+            derive(zerocopy::FromBytes, zerocopy::Immutable, zerocopy::IntoBytes)
+        )]
         $item
     };
 }

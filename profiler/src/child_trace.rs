@@ -24,7 +24,11 @@ pub struct Run {
 }
 
 /// A command that failed or was killed still has its run.
-pub fn trace(options: &[impl AsRef<OsStr>], command: &[impl AsRef<OsStr>], trace: &Path) -> Result<Run> {
+pub fn trace(
+    options: &[impl AsRef<OsStr>],
+    command: &[impl AsRef<OsStr>],
+    trace: &Path,
+) -> Result<Run> {
     let _ = std::fs::remove_file(trace);
     let mut tracer = Command::new(env::current_exe()?);
     tracer.arg("trace").args(options).arg("-o").arg(trace).arg("--").args(command);

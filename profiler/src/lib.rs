@@ -12,6 +12,9 @@ mod analysis;
 mod capture;
 mod child_trace;
 mod cli;
+#[cfg(all(target_os = "linux", any(test, feature = "fuzzing")))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod gate;
 mod import;
 mod input;

@@ -63,7 +63,10 @@ impl Output {
 }
 
 /// Writes a whole file, or to stdout if there is no path.
-pub fn write_to(path: Option<&Path>, contents: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+pub fn write_to(
+    path: Option<&Path>,
+    contents: impl FnOnce(&mut dyn Write) -> Result<()>,
+) -> Result<()> {
     let buffered = |out: &mut dyn Write| {
         let mut out = io::BufWriter::new(out);
         contents(&mut out)?;

@@ -109,7 +109,8 @@ impl fmt::Display for Nanos {
 
 /// To three significant digits, or to the unit if it has more before the point.
 pub fn significant(value: f64) -> String {
-    let decimals = if value == 0.0 { 0.0 } else { (2.0 - value.abs().log10().floor()).clamp(0.0, 9.0) };
+    let decimals =
+        if value == 0.0 { 0.0 } else { (2.0 - value.abs().log10().floor()).clamp(0.0, 9.0) };
     format!("{value:.*}", decimals as usize)
 }
 

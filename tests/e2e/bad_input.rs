@@ -5,7 +5,7 @@ use std::{fs, process::Command};
 use crate::support::*;
 
 #[track_caller]
-fn assert_refused(command: &mut Command, status: i32, phrases: &[&str]) {
+pub fn assert_refused(command: &mut Command, status: i32, phrases: &[&str]) {
     let output = command.output().unwrap();
     let message = text(&output.stderr);
     assert_eq!((output.status.code(), message.lines().count()), (Some(status), 1), "{message}");

@@ -14,7 +14,10 @@ pub fn cached(name: &str) -> PathBuf {
 }
 
 fn llama(options: &str, engine_options: &str) -> Report {
-    let scratch = Scratch::new();
+    llama_in(&Scratch::new(), options, engine_options)
+}
+
+pub fn llama_in(scratch: &Scratch, options: &str, engine_options: &str) -> Report {
     let mut tracer = scratch.tracer(options);
     tracer.arg("--").arg(cached("engines/bin/llama-completion")).args(["-p", PROMPT]);
     tracer.arg("-m").arg(cached("models/smollm2-135m-q8_0.gguf"));
@@ -59,6 +62,7 @@ fn llama_cold_then_warm() {
     assert_within(2.0, &warm.phase("decode")["working_set_bytes"], weight_bytes(&warm));
     assert_eq!(warm.phase("decode")["pattern"], "resident");
     assert_eq!(warm.stdout, cold.stdout);
+    assert_eq!(warm.finding_ids(), ["healthy"]);
 }
 
 #[test]

@@ -1,1 +1,65 @@
-//! fitting
+//! `fit`, against what the kernel then does. Its speeds are for `cargo xtask bench-fit`.
+
+use crate::{bad_input::assert_refused, engines::llama_in, support::*};
+
+#[test]
+fn the_ram_needed_is_what_is_used_and_not_what_is_mapped() {
+    let scratch = Scratch::with_model(128);
+    let tokens = "step:1 scan:0:96 ".repeat(4);
+    scratch.trace(
+        "--calibrate",
+        &format!("open:model map allocate:24 scan:0:96 phase:decode {tokens}"),
+    );
+    let before = scratch.path("faultscope.trace").metadata().unwrap().len();
+    scratch.printed("fit faultscope.trace --json fit.json");
+    let needed = number(&scratch.json("fit.json")["ram_needed_bytes"]);
+    assert!((120 * MIB..135 * MIB).contains(&needed), "{needed}");
+    assert_eq!(scratch.path("faultscope.trace").metadata().unwrap().len(), before);
+
+    let mut verify = scratch.faultscope(&format!(
+        "fit faultscope.trace --json fit.json --verify --at 16M --at 50% --at {needed} --"
+    ));
+    run(verify
+        .arg(program("known-access"))
+        .args(words(&format!("open:model map allocate:24 scan:0:96 phase:decode {tokens}"))));
+    let fit = scratch.json("fit.json");
+    let [killed, short, enough] = items(&fit["points"]) else { panic!("{fit}") };
+    assert_eq!(killed["runs"], false);
+    assert_within(
+        15.0,
+        &short["measured"]["reloaded_bytes_per_token"],
+        number(&short["reloaded_bytes_per_token"]["expected"]),
+    );
+    assert!(
+        real(&short["tokens_per_second"]["expected"]) > 0.0
+            && fit["calibration"]["under_limit"] == true
+    );
+    assert!(number(&enough["measured"]["reloaded_bytes_per_token"]) < MIB);
+}
+
+#[test]
+fn a_trace_that_cannot_tell_says_why() {
+    let scratch = Scratch::with_model(4);
+    scratch.trace("--working-set off", "open:model map phase:decode step:1 scan:0:4");
+    assert_refused(&mut scratch.faultscope("fit faultscope.trace"), 2, &["--working-set is off"]);
+}
+
+#[test]
+#[ignore = "needs cargo xtask models"]
+fn llama_runs_in_what_fit_calls_enough() {
+    let scratch = Scratch::new();
+    llama_in(&scratch, "", "");
+    assert!(scratch.printed("fit faultscope.trace --json fit.json").contains("Storage gave"));
+    let kept = scratch.replay("faultscope.trace");
+    assert!(kept.json["calibration"].is_object() && kept.json["complete"] == true);
+    let limited = llama_in(
+        &scratch,
+        &format!("--memory-limit {}", scratch.json("fit.json")["ram_needed_bytes"]),
+        "",
+    );
+    let decode = limited.phase("decode");
+    assert!(
+        number(&decode["reloaded_bytes"]) / number(&decode["tokens"])
+            < number(&limited.json["files"][0]["size_bytes"]) / 100
+    );
+}

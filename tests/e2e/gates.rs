@@ -1,1 +1,80 @@
-//! gates
+//! `check`, `budget` and `diff` on live runs, and the project's own budgets.
+
+use std::fs;
+
+use crate::{engines::cached, support::*};
+
+const COLD: &str = "--cold --model model";
+
+#[test]
+fn ten_unchanged_runs_pass_and_random_access_fails() {
+    let scratch = Scratch::with_model(64);
+    let record = |name: &str, access: &str| {
+        scratch.trace(
+            &format!("{COLD} -o {name}"),
+            &format!("open:model map phase:load scan:0:8 phase:decode step:1 {access}"),
+        )
+    };
+    for name in ["a", "b", "c"] {
+        record(name, "scan:8:56");
+    }
+    scratch.printed("budget a b c -o budget.toml");
+    let gates = ["--budget budget.toml", "--baseline a"];
+    for _ in 0..10 {
+        record("same", "scan:8:56");
+        assert!(
+            gates
+                .iter()
+                .all(|gate| scratch.printed(&format!("check same {gate}")).starts_with("passed"))
+        );
+    }
+    record("random", "scatter:4000:1");
+    for gate in gates {
+        let output = scratch
+            .faultscope(&format!("check random {gate} --junit out.xml --markdown out.md"))
+            .output()
+            .unwrap();
+        let printed = text(&output.stdout);
+        assert_eq!(output.status.code(), Some(1));
+        assert!(
+            printed.contains("FAIL decode pattern") && !printed.contains("FAIL load"),
+            "{printed}"
+        );
+        assert!(
+            fs::read_to_string(scratch.path("out.xml"))
+                .unwrap()
+                .contains(r#"<failure message="decode "#)
+        );
+        assert!(
+            fs::read_to_string(scratch.path("out.md")).unwrap().contains("| decode | pattern |")
+        );
+    }
+    scratch.printed("diff a random --weight faults --format json -o diff.json");
+    assert_eq!(scratch.json("diff.json")["phases"][0]["name"], "decode");
+}
+
+#[test]
+fn diff_puts_the_tensor_that_changed_most_first() {
+    let scratch = Scratch::with_model(16);
+    scratch.trace(&format!("{COLD} -o a"), "open:model map no-readahead scan:2:2");
+    scratch.trace(
+        &format!("{COLD} -o b"),
+        "open:model map no-readahead scan:2:2 scatter:20:1 scan:9:1",
+    );
+    let printed = scratch.printed("diff a b --weight bytes --top 1");
+    assert!(printed.contains("\nblk.9.weight") && !printed.contains("blk.2."), "{printed}");
+}
+
+#[test]
+#[ignore = "needs cargo xtask models"]
+fn the_loader_stays_within_its_budgets() {
+    let scratch = Scratch::new();
+    for (name, options) in [("loader-cold", "--cold"), ("loader-warm", "")] {
+        let mut tracer = scratch.tracer(&format!("{options} --"));
+        tracer.arg(program("faultscope")).args(words("run text -n 8 --ignore-eos -t 2 -m"));
+        scratch.traced(tracer.arg(cached("models/smollm2-135m-q8_0.gguf")));
+        fs::copy(in_repository(&format!("traces/{name}.budget.toml")), scratch.path("budget.toml"))
+            .unwrap();
+        assert!(scratch.printed("check faultscope.trace --budget budget.toml").contains("passed"));
+    }
+}

@@ -95,3 +95,26 @@ fn an_ftrace_capture_agrees_with_a_live_trace() {
     }
     run(scratch.command("umount").arg("tracing"));
 }
+
+#[test]
+fn faults_on_swap_are_told_from_faults_on_the_model() {
+    let scratch = Scratch::with_model(8);
+    assert!(std::env::var_os("FAULTSCOPE_TEST_GUEST").is_some(), "this is not a guest");
+    write_filled(&scratch.path("swap"), &[], 64);
+    run(scratch.command("sh").args(["-c", "chmod 600 swap && mkswap swap && swapon swap"]));
+    let trace = |limit| {
+        scratch.trace(
+            &format!("--model model --memory-limit {limit}"),
+            "open:model map scan:0:8 phase:work churn:24",
+        )
+    };
+    let (short, ample) = (trace("20M"), trace("96M"));
+    run(scratch.command("swapoff").arg("swap"));
+    assert_eq!(short.finding_ids()[0], "swapping");
+    let work = short.phase("work");
+    assert!(
+        number(&work["swap_faults"]) * 10 >= number(&work["kernel_counts"]["major_faults"]) * 9,
+        "{work}"
+    );
+    assert!(!ample.finding_ids().contains(&"swapping") && ample.total()["swap_faults"] == 0);
+}

@@ -1,1 +1,145 @@
-//! sweeps
+//! `sweep` and `sweetspot` on the known-access program, and the example plans on llama.cpp.
+
+use std::{fs, process::Stdio};
+
+use serde_json::Value;
+
+use crate::{bad_input::assert_refused, energy::put_board, engines::cached, support::*};
+
+fn sweep(scratch: &Scratch, options: &str, actions: &str) -> std::process::Command {
+    let mut command = scratch.faultscope(&format!("sweep -o out --warmup 0 {options}"));
+    command.arg("--").arg(program("known-access")).args(words(actions));
+    command
+}
+
+fn median(row: &Value, figure: &str) -> f64 {
+    real(&row["figures"][figure]["median"])
+}
+
+#[test]
+fn a_point_that_fails_or_is_killed_is_recorded_and_the_rest_run() {
+    let scratch = Scratch::with_model(8);
+    let options = "--repeats 2 --axis code=3,0 --axis memory-limit=16M,none --capture score=score.([0-9.]+) --setup=./setup";
+    fs::write(scratch.path("setup"), "#!/bin/sh\necho ran >> set-up.log\n").unwrap();
+    run(scratch.command("chmod").args(["+x", "setup"]));
+    let actions = "open:model map phase:prefill step:20 allocate:32 sleep-ms:100 phase:decode step:10 sleep-ms:100 say:score=1 say:score=2.5 exit:{code}";
+    let output = sweep(&scratch, options, actions).output().unwrap();
+    assert!(output.status.success() && !output.stderr.contains(&b'\r'), "{}", text(&output.stderr));
+    let summary = scratch.json("out/sweep.json");
+    let rows = items(&summary["rows"]);
+    assert_eq!(
+        Vec::from_iter(rows.iter().map(|row| &row["status"])),
+        ["killed", "failed", "killed", "ok"]
+    );
+    let good = &rows[3];
+    assert_eq!(
+        (&good["runs"], median(good, "score"), median(good, "output_tokens")),
+        (&2.into(), 2.5, 10.0)
+    );
+    assert!(
+        median(good, "time_to_first_token_seconds") >= 0.1
+            && median(good, "latency_seconds") >= 0.2
+    );
+    assert!(
+        (median(good, "total_tokens_per_second") / median(good, "output_tokens_per_second") - 3.0)
+            .abs()
+            < 1e-9
+    );
+    assert!(
+        median(good, "peak_memory_bytes") > 32e6 && good["unmeasured"]["energy_joules"].is_string()
+    );
+    assert_eq!(fs::read_to_string(scratch.path("set-up.log")).unwrap(), "ran\n");
+    assert_eq!(fs::read_to_string(scratch.path("out/sweep.csv")).unwrap().lines().count(), 5);
+}
+
+#[test]
+fn an_interrupted_sweep_goes_on_where_it_was() {
+    let scratch = Scratch::new();
+    let command = |actions| sweep(&scratch, "--repeats 1 --axis ms=1,2,900,4", actions);
+    let runs = || fs::read_to_string(scratch.path("out/runs.jsonl")).unwrap_or_default();
+    let mut first =
+        std::os::unix::process::CommandExt::process_group(&mut command("sleep-ms:{ms}"), 0)
+            .stdout(Stdio::null())
+            .spawn()
+            .unwrap();
+    wait_until("two points are done", || runs().lines().count() >= 3);
+    signal((first.id() as i32).wrapping_neg() as u32, libc::SIGINT);
+    first.wait().unwrap();
+    let before = runs();
+    fs::write(scratch.path("out/runs.jsonl"), before.clone() + r#"{"point":[["ms""#).unwrap();
+    run(&mut command("sleep-ms:{ms}"));
+    assert!(runs().starts_with(&before) && runs().lines().count() == 5);
+    assert!(items(&scratch.json("out/sweep.json")["rows"]).iter().all(|row| row["status"] == "ok"));
+    assert_refused(&mut command("say:{ms}"), 2, &["another command"]);
+    assert_refused(&mut command("say:{sm}"), 2, &["changes nothing"]);
+}
+
+#[test]
+fn a_sweep_has_an_energy_front_and_feeds_the_model() {
+    let scratch = Scratch::new();
+    put_board(&scratch);
+    let mut command = scratch.faultscope(
+        "sweep -o out --warmup 0 --repeats 1 --axis input=10,40,80 --axis output=20,40,80",
+    );
+    command
+        .args(["--trace", "--sensor-root board --idle-watts 1 --power-interval 5ms", "--"])
+        .arg(program("known-access"));
+    run(command.args(words("phase:prefill sleep-ms:{input} phase:decode sleep-ms:{output}")));
+    let summary = scratch.json("out/sweep.json");
+    let rows = items(&summary["rows"]);
+    assert!(
+        rows.iter()
+            .all(|row| (median(row, "energy_joules") / median(row, "latency_seconds") - 2.0).abs()
+                < 0.02)
+    );
+    // At constant power the fastest point is also the cheapest.
+    assert_eq!(rows.iter().filter(|row| row["on_front"] == true).count(), 1);
+    for target in ["energy", "time"] {
+        assert!(
+            scratch
+                .printed(&format!(
+                    "sweetspot out --target {target} --json {target}.json --html {target}.html"
+                ))
+                .contains("θ5")
+        );
+    }
+    let [energy, time] =
+        ["energy.json", "time.json"].map(|name| real(&scratch.json(name)["theta"][3]));
+    assert!((energy / time - 2.0).abs() < 0.2, "{energy} {time}");
+}
+
+#[test]
+#[ignore = "needs cargo xtask models"]
+fn the_example_plans_run() {
+    let scratch = Scratch::new();
+    fs::write(scratch.path("text.txt"), fs::read(in_repository("docs/guide.md")).unwrap()).unwrap();
+    let path = format!("{}:{}", cached("engines/bin").display(), std::env::var("PATH").unwrap());
+    for (plan, axes, figure) in [
+        (
+            "llama-bench",
+            "--axis input=8 --axis output=4 --axis memory_limit=none",
+            "decode_tokens_per_second",
+        ),
+        (
+            "llama-batched-bench",
+            "--axis input=8 --axis output=4 --axis batch=2 --axis memory_limit=none",
+            "decode_tokens_per_second",
+        ),
+        ("llama-perplexity", "--axis context=32 --axis chunks=1", "perplexity"),
+        (
+            "orin-power-modes",
+            "--axis input=8 --axis output=4 --axis mode=0 --setup true",
+            "time_to_first_token_seconds",
+        ),
+    ] {
+        let mut command =
+            scratch.faultscope(&format!("sweep -o {plan} --repeats 1 --warmup 0 {axes}"));
+        command.arg(in_repository(&format!("examples/{plan}.toml"))).env("PATH", &path);
+        run(command
+            .arg(format!("--axis=model={}", cached("models/smollm2-135m-q8_0.gguf").display())));
+        assert!(
+            median(&scratch.json(&format!("{plan}/sweep.json"))["rows"][0], figure) > 0.0,
+            "{plan}"
+        );
+    }
+}

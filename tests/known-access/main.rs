@@ -20,12 +20,18 @@ fn main() {
             ("open", _) => model = Some(Model::open(rest)),
             ("phase", _) => markers::send(&format!("phase {rest}")),
             ("step", _) => markers::send(&format!("step tokens={rest}")),
+            ("flood", &[count]) => markers::flood(count),
+            ("stall", _) => markers::stall(),
             ("say", _) => println!("{rest}"),
             ("say-cpu-ns", _) => println!("{}", system::cpu_ns()),
             ("wait", _) => drop(std::io::stdin().lock().lines().next()),
             ("sleep-ms", &[ms]) => std::thread::sleep(std::time::Duration::from_millis(ms as u64)),
             ("allocate", &[mebibytes]) => {
                 std::mem::forget(std::hint::black_box(vec![1u8; mebibytes << 20]))
+            }
+            ("churn", &[mebibytes]) => {
+                let mut heap = vec![1u8; mebibytes << 20];
+                (2..4).for_each(|round| std::hint::black_box(&mut heap[..]).fill(round));
             }
             ("fork", _) => system::continue_in_child(),
             ("exec", _) => {

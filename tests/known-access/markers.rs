@@ -8,12 +8,33 @@ use std::{
     },
 };
 
-pub fn send(line: &str) {
+fn connect() -> std::io::Result<UnixStream> {
     let address = match std::env::var_os("FAULTSCOPE_SOCKET") {
         Some(path) => SocketAddr::from_pathname(path),
         None => SocketAddr::from_abstract_name(format!("faultscope-{}", std::process::id())),
     };
-    let Ok(mut stream) = UnixStream::connect_addr(&address.unwrap()) else { return };
+    UnixStream::connect_addr(&address?)
+}
+
+/// From a thread of its own, sends phases of `count` names over and over, and reads no answer.
+pub fn flood(count: usize) {
+    let mut stream = connect().unwrap();
+    std::thread::spawn(move || {
+        (0..count).cycle().try_for_each(|it| writeln!(stream, "phase p{it}"))
+    });
+}
+
+/// Leaves many connections open in the middle of a line.
+pub fn stall() {
+    for _ in 0..100 {
+        let mut stream = connect().unwrap();
+        write!(stream, "phase never").unwrap();
+        std::mem::forget(stream);
+    }
+}
+
+pub fn send(line: &str) {
+    let Ok(mut stream) = connect() else { return };
     let mut answer = String::new();
     if writeln!(stream, "{line}")
         .and_then(|()| BufReader::new(stream).read_line(&mut answer))

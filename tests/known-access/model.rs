@@ -7,7 +7,7 @@ use std::{
     thread,
 };
 
-use memmap2::{Advice, MmapMut, MmapOptions, MmapRaw};
+use memmap2::{Advice, MmapMut, MmapOptions, MmapRaw, RemapOptions};
 
 use crate::system;
 
@@ -39,9 +39,20 @@ impl Model {
                 self.map =
                     Some(MmapOptions::new().populate().map_raw_read_only(&self.file).unwrap())
             }
+            ("map-copy", _) => self.map = Some(self.changed_copy().into()),
+            // SAFETY: the mapping is not empty.
+            ("say-first-byte", _) => println!("{}", unsafe { self.map().as_ptr().read_volatile() }),
+            ("remap", &[length]) => {
+                let (map, options) =
+                    (self.map.as_mut().unwrap(), RemapOptions::new().may_move(true));
+                // SAFETY: nothing points into the mapping, and the file is that long.
+                unsafe { map.remap(length << 20, options) }.unwrap();
+            }
+            ("refault", &[count]) => self.refault(count),
+            ("try-lock", &[length]) => drop(system::lock(self.map(), length << 20)),
             ("unmap", _) => self.map = None,
             ("no-readahead", _) => self.map().advise(Advice::Random).unwrap(),
-            ("lock", &[length]) => system::lock(self.map(), length << 20),
+            ("lock", &[length]) => system::lock(self.map(), length << 20).unwrap(),
             ("evict", _) => system::evict(self.map(), &self.file),
             ("scan", &[start, length]) => pages(start, length).for_each(|page| self.touch(page)),
             ("scan-back", &[start, length]) => {
@@ -76,6 +87,27 @@ impl Model {
         assert!(offset < self.map().len());
         // SAFETY: the byte lies inside the mapping.
         unsafe { self.map().as_ptr().add(offset).read_volatile() };
+    }
+
+    /// A private mapping whose first byte is 42.
+    fn changed_copy(&self) -> MmapMut {
+        // SAFETY: nobody changes the file meanwhile.
+        let mut copy = unsafe { MmapOptions::new().map_copy(&self.file) }.unwrap();
+        copy[0] = 42;
+        copy
+    }
+
+    /// Takes `count` minor faults, one in each 2 MiB and round again, and prints the nanoseconds.
+    fn refault(&self, count: usize) {
+        const STRIDE: usize = 2 << 20;
+        let (places, started) = (self.map().len() / STRIDE, std::time::Instant::now());
+        for place in (0..count).map(|fault| fault % places) {
+            if place == 0 {
+                system::unmap_pages(self.map());
+            }
+            self.touch(place * STRIDE / system::page_size());
+        }
+        println!("{}", started.elapsed().as_nanos());
     }
 
     /// Touches `count` distinct pages in a shuffled order, shared among the threads.

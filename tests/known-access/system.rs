@@ -1,6 +1,6 @@
 //! The system calls that the standard library lacks.
 
-use std::{fs::File, mem::MaybeUninit, os::fd::AsRawFd, ptr};
+use std::{fs::File, io, mem::MaybeUninit, os::fd::AsRawFd, ptr};
 
 use memmap2::{MmapRaw, UncheckedAdvice};
 
@@ -16,18 +16,27 @@ pub fn cpu_ns() -> i64 {
     time.tv_sec * 1_000_000_000 + time.tv_nsec
 }
 
-pub fn lock(map: &MmapRaw, length: usize) {
+pub fn lock(map: &MmapRaw, length: usize) -> io::Result<()> {
     // SAFETY: locking changes no memory.
-    assert_eq!(unsafe { libc::mlock(map.as_ptr().cast(), length) }, 0);
+    match unsafe { libc::mlock(map.as_ptr().cast(), length) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+pub fn unmap_pages(map: &MmapRaw) {
+    // SAFETY: the mapping is shared and read-only, so its contents stay the same.
+    unsafe { map.unchecked_advise(UncheckedAdvice::DontNeed) }.unwrap();
 }
 
 /// Takes the file out of the page table and the page cache.
 pub fn evict(map: &MmapRaw, file: &File) {
-    // SAFETY: the mapping is shared and read-only, so its contents stay the same.
-    unsafe {
-        map.unchecked_advise(UncheckedAdvice::DontNeed).unwrap();
-        assert_eq!(libc::posix_fadvise(file.as_raw_fd(), 0, 0, libc::POSIX_FADV_DONTNEED), 0);
-    }
+    unmap_pages(map);
+    // SAFETY: the call takes plain numbers.
+    assert_eq!(
+        unsafe { libc::posix_fadvise(file.as_raw_fd(), 0, 0, libc::POSIX_FADV_DONTNEED) },
+        0
+    );
 }
 
 /// The parent waits for the child, and exits with its status.

@@ -9,6 +9,9 @@ const LINTERS: &[&str] = &["ruff==0.17.8", "mypy==2.5.0", "numpy==2.4.6"];
 /// What the tests run, as program and Debian package.
 const TEST_PROGRAMS: &[(&str, &str)] = &[
     ("cc", "gcc"),
+    ("chromium", "chromium"),
+    ("/usr/share/fonts/truetype/dejavu/DejaVuSans.ttf", "fonts-dejavu-core"),
+    ("script", "bsdutils"),
     ("espeak-ng", "espeak-ng"),
     ("mkfs.btrfs", "btrfs-progs"),
     ("setpriv", "util-linux"),
@@ -49,10 +52,12 @@ pub struct TestArgs {
 pub fn lint(sh: &Shell) -> Result<()> {
     ebpf::check_current(sh)?;
     cmd!(sh, "cargo fmt --all --check").run()?;
-    cmd!(sh, "cargo clippy --locked --workspace --all-targets --features faultscope-tests/guest -- -D warnings").run()?;
+    cmd!(sh, "cargo clippy --locked --workspace --all-targets --features faultscope-tests/guest,faultscope-fuzz/targets -- -D warnings").run()?;
     ebpf::clippy(sh)?;
     let for_mac = cmd!(sh, "cargo clippy --locked -p faultscope --target aarch64-apple-darwin");
     toolchain::building_std(sh, for_mac, "std")?.args(["--", "-D", "warnings"]).run()?;
+    tools::node_packages(sh)?;
+    cmd!(sh, "npm run --silent lint").run()?;
     let linters = tools::python_env("lint", LINTERS)?.join("bin");
     cmd!(sh, "{linters}/ruff check").run()?;
     cmd!(sh, "{linters}/ruff format --check").run()?;
@@ -75,5 +80,9 @@ pub fn test(sh: &Shell, args: &TestArgs) -> Result<()> {
     // One at a time: the kernel tests count pages, and others' memory pressure would move them.
     cmd!(sh, "cargo test --locked --workspace {runner...} -- --include-ignored --test-threads=1 {filter...}")
         .run()
-        .context("the tests failed")
+        .context("the tests failed")?;
+    if filter.is_none() {
+        cmd!(sh, "npm test --silent").run().context("the browser tests failed")?;
+    }
+    Ok(())
 }

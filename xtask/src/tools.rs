@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
+use crate::toolchain::debian_packages;
+
 /// `$FAULTSCOPE_DEV_CACHE`, else `faultscope-dev` in the user's cache folder. It is created.
 pub fn cache_dir() -> Result<PathBuf> {
     let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
@@ -47,6 +49,20 @@ pub fn python_env(name: &str, packages: &[&str]) -> Result<PathBuf> {
         let pip = prefix.join("bin/pip");
         Ok(cmd!(sh, "{pip} install --quiet --disable-pip-version-check {packages...}").run()?)
     })
+}
+
+/// The linters of the pages' scripts, and the programs that the exports are tried in.
+pub fn node_packages(sh: &Shell) -> Result<()> {
+    if !is_newer(sh, "node_modules/.package-lock.json", "package-lock.json") {
+        debian_packages(sh, &[("npm", "npm")])?;
+        cmd!(sh, "npm ci --silent --no-audit --no-fund --ignore-scripts").run()?;
+    }
+    Ok(())
+}
+
+fn is_newer(sh: &Shell, path: &str, than: &str) -> bool {
+    let modified = |path| sh.current_dir().join(path).metadata().and_then(|it| it.modified()).ok();
+    modified(path) > modified(than)
 }
 
 /// Environments cannot be renamed into place, so a stamp written last marks a finished one.

@@ -1,7 +1,10 @@
 //! Times every fault of the traced threads, on the software perf events that all kernels have.
 
 use aya_ebpf::{macros::perf_event, programs::PerfEventContext};
-use faultscope_ebpf::{control::Control, records::{Fault, Header, flag, kind, loss}};
+use faultscope_ebpf::{
+    control::Control,
+    records::{Fault, Header, flag, kind, loss},
+};
 
 use crate::{
     control,

@@ -2,7 +2,11 @@
 
 #![expect(unexpected_cfgs, reason = "the build sets `bpf_target_arch`, as aya expects")]
 
-use aya_ebpf::{bindings::pt_regs, helpers::bpf_probe_read_kernel, programs::{PerfEventContext, ProbeContext}};
+use aya_ebpf::{
+    bindings::pt_regs,
+    helpers::bpf_probe_read_kernel,
+    programs::{PerfEventContext, ProbeContext},
+};
 
 #[cfg(bpf_target_arch = "x86_64")]
 #[inline(always)]

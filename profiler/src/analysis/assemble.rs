@@ -64,6 +64,7 @@ pub fn report(outline: &Outline, books: &Books, damaged: bool) -> Report {
             outline.calibration.clone().ok_or("the storage was not calibrated"),
         ),
         pinning: outline.pinning.clone(),
+        threads: outline.threads,
         gpu_device: outline.gpu.clone(),
         refused_locks: outline.refused_locks.clone(),
         files: outline.models.iter().zip(&books.files).map(file).collect(),

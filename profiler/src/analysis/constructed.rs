@@ -82,7 +82,14 @@ impl Run {
         let (latency_ns, place) = (Some(time.end - time.start), Some(Place { file: 0, offset }));
         self.at(
             time.end,
-            What::Fault(Fault { tid: 1, latency_ns, major: true, blocked: true, place, ..Fault::default() }),
+            What::Fault(Fault {
+                tid: 1,
+                latency_ns,
+                major: true,
+                blocked: true,
+                place,
+                ..Fault::default()
+            }),
         )
     }
 

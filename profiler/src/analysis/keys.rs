@@ -89,7 +89,13 @@ impl Key {
     /// The figure, or why there is none.
     pub fn of<'a>(&self, row: &'a Row) -> Result<f64, &'a str> {
         let outer = self.name.split('.').next().unwrap_or(self.name);
-        (self.get)(row).ok_or_else(|| row.measures.unmeasured.0.get(outer).map_or("this trace does not have it", String::as_str))
+        (self.get)(row).ok_or_else(|| {
+            row.measures
+                .unmeasured
+                .0
+                .get(outer)
+                .map_or("this trace does not have it", String::as_str)
+        })
     }
 
     pub fn more_is_better(&self) -> bool {

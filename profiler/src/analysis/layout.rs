@@ -2,7 +2,10 @@
 
 use std::ops::Range;
 
-use crate::{trace::{ModelFile, Tensor}, units::Bytes};
+use crate::{
+    trace::{ModelFile, Tensor},
+    units::Bytes,
+};
 
 /// A file without a tensor table is cut into at most this many ranges.
 const MAX_RANGES: u64 = 64;

@@ -36,6 +36,7 @@ use crate::trace::Reader;
 pub fn analyse(trace: &mut Reader<impl BufRead + Seek>) -> anyhow::Result<Report> {
     let mut outline = outline::Outline::new(trace.header().clone());
     trace.for_each_fact(|time_ns, fact| outline.add(time_ns, fact))?;
+    outline.close()?;
     let mut ledger = ledger::Ledger::new(&outline);
     trace.for_each_event(|event| ledger.add(event))?;
     let mut report = assemble::report(&outline, &ledger.close(), trace.is_damaged());

@@ -8,6 +8,15 @@ use crate::trace::{
     paging::{Calibration, Pinning},
 };
 
+/// Each is far above what a day's recording has.
+const MAX_FILES: usize = 100_000;
+const MAX_TENSORS: usize = 1 << 20;
+const MAX_SPANS: usize = 1 << 18;
+const MAX_STEPS: usize = 1 << 22;
+/// Phases beyond what these allow are reported together, as each has a row for every tensor.
+const PHASES: std::ops::RangeInclusive<usize> = 4..=1024;
+const MAX_TENSOR_ROWS: usize = 1 << 18;
+
 pub struct Model {
     pub file: ModelFile,
     pub layout: Layout,
@@ -22,6 +31,7 @@ pub struct Outline {
     pub timeline: Timeline,
     pub phase_source: Option<PhaseSource>,
     pub gpu: Option<String>,
+    pub threads: Option<u32>,
     pub readings: Readings,
     pub calibration: Option<Calibration>,
     pub pinning: Option<Pinning>,
@@ -36,6 +46,8 @@ pub struct Outline {
     pub lost: BTreeMap<String, u64>,
     pub warnings: Vec<String>,
     pub outcome: Option<Outcome>,
+    regions: usize,
+    steps: usize,
 }
 
 impl Outline {
@@ -47,6 +59,7 @@ impl Outline {
             timeline: Timeline::new(),
             phase_source: None,
             gpu: None,
+            threads: None,
             readings: Readings::default(),
             calibration: None,
             pinning: None,
@@ -59,14 +72,20 @@ impl Outline {
             lost: BTreeMap::new(),
             warnings: Vec::new(),
             outcome: None,
+            regions: 0,
+            steps: 0,
         }
     }
 
     pub fn add(&mut self, time_ns: u64, fact: Fact) {
+        if self.excess().is_some() {
+            return;
+        }
         match fact {
             Fact::File(file) => {
                 self.model_indices.insert(file.id, self.models.len());
                 let layout = Layout::of(&file);
+                self.regions += layout.regions.len();
                 self.models.push(Model { layout, file, was_mapped: false, is_sized: true });
             }
             Fact::Unsized { file } => {
@@ -89,9 +108,15 @@ impl Outline {
                 self.timeline.begin_span(time_ns, name, tokens);
             }
             Fact::Rename { name } => self.timeline.rename_span(name),
-            Fact::Step { tokens } => self.timeline.begin_step(time_ns, tokens),
+            Fact::Step { tokens } => {
+                self.steps += 1;
+                self.timeline.begin_step(time_ns, tokens);
+            }
             Fact::StepEnd => drop(self.timeline.end_step(time_ns)),
-            Fact::Memory { target, system } => self.timeline.add_memory(target, system),
+            Fact::Memory { target, system, threads } => {
+                self.threads = self.threads.max(threads);
+                self.timeline.add_memory(target, system);
+            }
             Fact::Sensors(sensors) => self.readings.describe(sensors),
             Fact::Reading(reading) => self.readings.add(time_ns, reading),
             Fact::Calibration(calibration) => self.calibration = Some(calibration),
@@ -105,8 +130,36 @@ impl Outline {
             Fact::Warning { message } => self.warnings.push(message),
             Fact::End(outcome) => self.outcome = Some(outcome),
             Fact::KernelCounts(counts) => self.timeline.add_kernel_counts(counts),
-            Fact::Sample(_) | Fact::Dropped(_) | Fact::Unsampled { .. } | Fact::Held { .. } | Fact::Unknown => {}
+            Fact::Sample(_)
+            | Fact::Dropped(_)
+            | Fact::Unsampled { .. }
+            | Fact::Held { .. }
+            | Fact::Unknown => {}
         }
+    }
+
+    /// Called after the last fact.
+    pub fn close(&mut self) -> anyhow::Result<()> {
+        if let Some((limit, what)) = self.excess() {
+            anyhow::bail!(
+                "it has over {limit} {what}; record a shorter run, or send fewer markers"
+            );
+        }
+        let allowed = (MAX_TENSOR_ROWS / self.regions.max(1)).clamp(*PHASES.start(), *PHASES.end());
+        if self.timeline.merge_phases_beyond(allowed) {
+            self.warnings.push(format!("the phases after the first {allowed} are reported together; use `step` for what repeats"));
+        }
+        Ok(())
+    }
+
+    fn excess(&self) -> Option<(usize, &'static str)> {
+        let counts = [
+            (self.models.len(), MAX_FILES, "files"),
+            (self.regions, MAX_TENSORS, "tensors"),
+            (self.timeline.spans.len(), MAX_SPANS, "spans"),
+            (self.steps, MAX_STEPS, "steps"),
+        ];
+        counts.into_iter().find_map(|(count, limit, what)| (count > limit).then_some((limit, what)))
     }
 
     /// `None` when the chunk that described the file is damaged.

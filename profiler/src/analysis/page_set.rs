@@ -38,7 +38,8 @@ impl PageSet {
         let (mut wider, mut runs) = (Self::new(self.page_size), self.pages.iter());
         let reach = reach.saturating_sub(self.page_size);
         while let Some(run) = runs.next_range() {
-            let [start, last] = [run.start(), run.end()].map(|&page| u64::from(page) * self.page_size);
+            let [start, last] =
+                [run.start(), run.end()].map(|&page| u64::from(page) * self.page_size);
             wider.insert(&(start.saturating_sub(reach)..last + self.page_size + reach));
         }
         wider

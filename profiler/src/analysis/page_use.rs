@@ -28,7 +28,8 @@ impl PageUse {
         let coarsest_bytes = page_size * (page_size / 8);
         let mut near = span.touched.widened(used.resolution_bytes);
         while used.resolution_bytes < coarsest_bytes
-            && span.mapped.bytes_not_in(&near) as f64 > (1.0 - EXPLAINED) * span.mapped.bytes() as f64
+            && span.mapped.bytes_not_in(&near) as f64
+                > (1.0 - EXPLAINED) * span.mapped.bytes() as f64
         {
             used.resolution_bytes *= 2;
             near = span.touched.widened(used.resolution_bytes);

@@ -53,6 +53,9 @@ pub struct Report {
     pub thermal: Option<Thermal>,
     pub calibration: Option<Calibration>,
     pub pinning: Option<Pinning>,
+    /// The most that one process was seen to have.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub threads: Option<u32>,
     /// The first GPU device that the target opened.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gpu_device: Option<String>,
@@ -315,7 +318,8 @@ pub enum Pattern {
 }
 
 impl Pattern {
-    pub const ALL: [Self; 5] = [Self::Resident, Self::Sequential, Self::Mixed, Self::Loop, Self::Random];
+    pub const ALL: [Self; 5] =
+        [Self::Resident, Self::Sequential, Self::Mixed, Self::Loop, Self::Random];
 
     pub fn name(self) -> String {
         format!("{self:?}").to_lowercase()

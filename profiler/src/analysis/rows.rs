@@ -47,7 +47,8 @@ impl<'a> Rows<'a> {
     pub fn new(outline: &'a Outline, books: &'a Books) -> Self {
         let every_span = Vec::from_iter(0..books.spans.len());
         let ever_used = (0..outline.models.len()).map(|model| {
-            let usage = outline.samples_pages.then(|| Usage::of(outline, books, model, &every_span));
+            let usage =
+                outline.samples_pages.then(|| Usage::of(outline, books, model, &every_span));
             Some(usage?.pages.ok()?.pages)
         });
         let at_start = (outline.models.iter())
@@ -74,7 +75,8 @@ impl<'a> Rows<'a> {
             }
             let mut book = FileBook::new(self.outline, index);
             phases.iter().filter_map(|phase| phase.files.get(&index)).for_each(|b| book.merge(b));
-            let Usage { total: working_set, pages } = Usage::of(self.outline, self.books, index, spans);
+            let Usage { total: working_set, pages } =
+                Usage::of(self.outline, self.books, index, spans);
             let unused = self.ever_used[index].as_ref().map(|used| book.loaded.without(used));
             let subject = Subject {
                 tally: &book.whole,
@@ -84,13 +86,23 @@ impl<'a> Rows<'a> {
                 },
                 distinct_loaded_bytes: book.loaded.bytes_within(&(0..model.layout.size)),
                 working_set,
-                unused_loaded_bytes: unused.as_ref().map(|it| it.bytes_within(&(0..model.layout.size))),
+                unused_loaded_bytes: unused
+                    .as_ref()
+                    .map(|it| it.bytes_within(&(0..model.layout.size))),
             };
             files
                 .push(FileRow { path: model.file.path.clone(), measures: self.measures(&subject) });
-            tensors.extend(self.tensors(index, &book, pages.as_ref().map_err(|&why| why), unused.as_ref()));
+            tensors.extend(self.tensors(
+                index,
+                &book,
+                pages.as_ref().map_err(|&why| why),
+                unused.as_ref(),
+            ));
             resolution_bytes = resolution_bytes.max(pages.ok().map(|used| used.resolution_bytes));
-            unused_loaded_bytes = unused_loaded_bytes.into_iter().chain(subject.unused_loaded_bytes).reduce(u64::saturating_add);
+            unused_loaded_bytes = unused_loaded_bytes
+                .into_iter()
+                .chain(subject.unused_loaded_bytes)
+                .reduce(u64::saturating_add);
             tally.merge(&book.whole);
             size_bytes += subject.size_bytes;
             distinct_loaded_bytes += subject.distinct_loaded_bytes;
@@ -110,10 +122,13 @@ impl<'a> Rows<'a> {
         let mut other = |key, of| unmeasured.note(key, self.recorded(key).map(|()| sum(of)));
         let other_major_faults = other("other_major_faults", |phase| phase.other_major);
         let other_minor_faults = other("other_minor_faults", |phase| phase.other_minor);
-        let mut like = |key, model, of| unmeasured.note(key, self.recorded(model).map(|()| sum(of)));
+        let mut like =
+            |key, model, of| unmeasured.note(key, self.recorded(model).map(|()| sum(of)));
         let swap_faults = like("swap_faults", "other_major_faults", |phase| phase.swap_faults);
-        let swap_latency_ns = like("swap_latency_ns", "other_major_faults", |phase| phase.swap_latency_ns);
-        let fault_handling_ns = like("fault_handling_ns", "latency_histogram", |phase| phase.fault_handling_ns);
+        let swap_latency_ns =
+            like("swap_latency_ns", "other_major_faults", |phase| phase.swap_latency_ns);
+        let fault_handling_ns =
+            like("fault_handling_ns", "latency_histogram", |phase| phase.fault_handling_ns);
         let cached_bytes = self.note(unmeasured, "cached_bytes", self.cached_after(spans));
         let mut buckets = Buckets::default();
         phases.iter().for_each(|phase| buckets.merge(&phase.buckets));
@@ -235,7 +250,8 @@ impl<'a> Rows<'a> {
                     tally,
                     size_bytes,
                     distinct_loaded_bytes: book.loaded.bytes_within(&region.bytes),
-                    working_set: used.map(|it| Estimate::of_pages(it.pages.bytes_within(&region.bytes))),
+                    working_set: used
+                        .map(|it| Estimate::of_pages(it.pages.bytes_within(&region.bytes))),
                     unused_loaded_bytes: unused.map(|it| it.bytes_within(&region.bytes)),
                 }),
             }
@@ -258,13 +274,16 @@ impl<'a> Rows<'a> {
         Measures {
             working_set_bytes: working_set.map(|used| used.bytes),
             working_set_method: working_set.map(|used| used.method),
-            unused_loaded_bytes: subject.unused_loaded_bytes.filter(|_| self.recorded("loaded_bytes").is_ok()),
+            unused_loaded_bytes: subject
+                .unused_loaded_bytes
+                .filter(|_| self.recorded("loaded_bytes").is_ok()),
             counts: self.counts(&tally.sums, reasons),
             major_latency_ns: self.note(reasons, "major_latency_ns", latency),
             sequential_share: self.note(reasons, "sequential_share", share.ok_or(NOTHING_LOADED)),
             pattern: self.note(reasons, "pattern", Ok(pattern)),
             scans: self.note(reasons, "scans", scans.ok_or(NOTHING_LOADED)),
-            energy_joules: reasons.note("energy_joules", Err("energy is measured for phases, not for their parts")),
+            energy_joules: reasons
+                .note("energy_joules", Err("energy is measured for phases, not for their parts")),
             unmeasured,
         }
     }

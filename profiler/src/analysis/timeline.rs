@@ -97,6 +97,12 @@ impl Timeline {
         phases
     }
 
+    /// Gives whether there were more phases than `count`.
+    pub fn merge_phases_beyond(&mut self, count: usize) -> bool {
+        let surplus = self.phases().into_iter().skip(count).flatten();
+        surplus.map(|span| self.spans[span].name = "(more phases)".to_owned()).count() > 0
+    }
+
     fn open_span(&mut self) -> &mut Span {
         self.spans.last_mut().expect("the timeline begins with a span")
     }

@@ -37,7 +37,8 @@ impl<'a> Usage<'a> {
             } else if was_mapped && !book.has_boundary_sample {
                 unseen = Some("the page tables were not sampled at the end of the phase");
                 is_sampled &= is_idle && spans.len() > 1;
-            } else if outline.gpu.is_some() && computes && evidence.estimate(size).bytes < size / 2 {
+            } else if outline.gpu.is_some() && computes && evidence.estimate(size).bytes < size / 2
+            {
                 (unseen, is_sampled) = (Some(ON_GPU), false);
             } else if let Some(reason) = use_unseen(&books.files[model], span, evidence) {
                 unseen = Some(reason);

@@ -66,7 +66,8 @@ impl Cgroup {
 
     /// The one among this cgroup and those above it whose memory limit is lowest, with that limit.
     pub fn tightest_limit(&self) -> Option<(Self, u64)> {
-        let above = self.path.ancestors().map(|path| Self { path: path.into(), version: self.version });
+        let above =
+            self.path.ancestors().map(|path| Self { path: path.into(), version: self.version });
         let limited = above.filter_map(|cgroup| {
             let limit: u64 = cgroup.read(cgroup.limit_file()).ok()?.trim().parse().ok()?;
             // Version 1 writes "no limit" as a number.
@@ -78,13 +79,24 @@ impl Cgroup {
     /// What is charged to it besides the cache of files on a disk.
     pub fn unevictable_bytes(&self) -> Option<u64> {
         let stat = self.read("memory.stat").ok()?;
-        let of = |key| stat.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.parse::<u64>().ok());
+        let of = |key| {
+            stat.lines()
+                .find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.parse::<u64>().ok())
+        };
         Some(match self.version {
             Version::One => {
                 let kernel = self.read("memory.kmem.usage_in_bytes").unwrap_or_default();
-                of("total_rss")? + of("total_shmem").unwrap_or(0) + kernel.trim().parse().unwrap_or(0)
+                of("total_rss")?
+                    + of("total_shmem").unwrap_or(0)
+                    + kernel.trim().parse().unwrap_or(0)
             }
-            Version::Two => of("anon")? + ["shmem", "slab", "pagetables", "kernel_stack"].into_iter().filter_map(of).sum::<u64>(),
+            Version::Two => {
+                of("anon")?
+                    + ["shmem", "slab", "pagetables", "kernel_stack"]
+                        .into_iter()
+                        .filter_map(of)
+                        .sum::<u64>()
+            }
         })
     }
 

@@ -64,7 +64,9 @@ impl Swap {
             let maps = proc::memory_maps(tid, "maps").unwrap_or_default().into_iter();
             let in_memory = |name: &std::path::Path| {
                 let name = name.to_string_lossy();
-                ["/dev/zero", "/dev/shm/", "/dev/ashmem", "/memfd:"].iter().any(|start| name.starts_with(start))
+                ["/dev/zero", "/dev/shm/", "/dev/ashmem", "/memfd:"]
+                    .iter()
+                    .any(|start| name.starts_with(start))
             };
             self.0 = maps
                 .map(|map| {

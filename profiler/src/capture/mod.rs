@@ -25,6 +25,8 @@ use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 pub use doctor::diagnose;
 pub use phases::markers::send as send_marker;
+#[cfg(any(test, feature = "fuzzing"))]
+pub use phases::{markers::parse as parse_marker, tracker::Tracker};
 pub use plan::system;
 pub use recording::record;
 pub use target::CannotRun;

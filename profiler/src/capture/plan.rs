@@ -40,7 +40,9 @@ impl Plan {
             &Target::Running(pid) => (command_of(pid)?, Some(pid)),
         };
         let known = match &request.target {
-            Target::Command(words) if named.is_empty() && (evicts || request.pin.is_some()) => models::in_command(words),
+            Target::Command(words) if named.is_empty() && (evicts || request.pin.is_some()) => {
+                models::in_command(words)
+            }
             _ => named.clone(),
         };
         let needs = |option| {
@@ -50,7 +52,10 @@ impl Plan {
             )
         };
         ensure!(!request.cold || attached_pid.is_some() || !known.is_empty(), needs("--cold"));
-        ensure!(request.pin.is_none() || attached_pid.is_some() || !known.is_empty(), needs("--pin"));
+        ensure!(
+            request.pin.is_none() || attached_pid.is_some() || !known.is_empty(),
+            needs("--pin")
+        );
         let memory_limit_bytes = match request.memory_limit {
             Some(SizeOrShare::Percent(percent)) => {
                 ensure!(!known.is_empty(), needs("--memory-limit N%"));

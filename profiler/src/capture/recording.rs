@@ -132,7 +132,15 @@ impl Tracer<'_> {
             Some(_) => session.take_up_launched()?,
             None => session.take_up_running()?,
         }
-        let pin = |size| SideProcess::start(root, &paths, size, request.pin_from.as_deref(), &mut session.recorder);
+        let pin = |size| {
+            SideProcess::start(
+                root,
+                &paths,
+                size,
+                request.pin_from.as_deref(),
+                &mut session.recorder,
+            )
+        };
         let pinner = request.pin.map(pin).transpose()?;
         if let Some(child) = &mut child {
             child.release()?;
@@ -175,7 +183,9 @@ impl Tracer<'_> {
             exit_code,
             signal,
             killed_for_memory: match was_killed {
-                true => oom_kills().zip(kills_before).map(|(after, before)| after > before + u64::from(pinner_died)),
+                true => oom_kills()
+                    .zip(kills_before)
+                    .map(|(after, before)| after > before + u64::from(pinner_died)),
                 false => Some(false),
             },
             rusage: counters.zip(counters_before).map(|(end, start)| counters::since(&start, &end)),

@@ -12,7 +12,9 @@ use crate::{
 
 /// Write a first budget for `check`, from several runs of the same work
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  faultscope budget run-1.trace run-2.trace run-3.trace -o budget.toml")]
+#[command(
+    after_help = "Example:\n  faultscope budget run-1.trace run-2.trace run-3.trace -o budget.toml"
+)]
 pub struct Args {
     #[arg(required = true, value_name = "TRACE")]
     traces: Vec<PathBuf>,
@@ -27,13 +29,18 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     let mut runs = Vec::new();
     for path in &args.traces {
-        ensure!(!args.output.iter().any(|it| is_same_file(it, path)), "-o names a trace; choose another path");
+        ensure!(
+            !args.output.iter().any(|it| is_same_file(it, path)),
+            "-o names a trace; choose another path"
+        );
         let run = super::report::load(path)?;
         if let Some(defect) = gate::defects(&run).into_iter().find_map(|(_, defect)| defect) {
             bail!("{}: {defect}; leave it out", path.display());
         }
         let first = runs.first().unwrap_or(&run);
-        gate::origin_warnings("the first", &gate::origin_of(first), &run).iter().for_each(terminal::say);
+        gate::origin_warnings("the first", &gate::origin_of(first), &run)
+            .iter()
+            .for_each(terminal::say);
         runs.push(run);
     }
     if runs.len() < 3 {

@@ -67,8 +67,14 @@ pub fn run(args: &Args) -> Result<u8> {
     }
     let report = load(&args.trace)?;
     let gate = match (&args.budget, &args.baseline) {
-        (Some(path), _) => input::text(path).and_then(|text| budget::parse(&text)).with_context(|| format!("cannot use the budget {}", path.display()))?,
-        (_, path) => baseline::gate(&load(path.as_ref().context("give --budget or --baseline")?)?, &report, &args.tolerance),
+        (Some(path), _) => input::text(path)
+            .and_then(|text| budget::parse(&text))
+            .with_context(|| format!("cannot use the budget {}", path.display()))?,
+        (_, path) => baseline::gate(
+            &load(path.as_ref().context("give --budget or --baseline")?)?,
+            &report,
+            &args.tolerance,
+        ),
     };
     let verdict = gate.judge(&report);
     for (path, shape) in [(&args.junit, Shape::Junit), (&args.markdown, Shape::Markdown)] {

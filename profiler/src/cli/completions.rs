@@ -21,7 +21,10 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     let all = super::Cli::command();
     let shown = all.get_subcommands().filter(|subcommand| !subcommand.is_hide_set()).cloned();
-    let mut command = clap::Command::new("faultscope").bin_name("faultscope").version(env!("CARGO_PKG_VERSION")).subcommands(shown);
+    let mut command = clap::Command::new("faultscope")
+        .bin_name("faultscope")
+        .version(env!("CARGO_PKG_VERSION"))
+        .subcommands(shown);
     command.build();
     output::write_to(None, |out| Ok(args.shell.try_generate(&command, out)?))
 }

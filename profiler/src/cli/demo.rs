@@ -77,7 +77,8 @@ fn trace(model: &Path, output: &Path, options: &[&str]) -> Result<Report> {
     let options = Vec::from_iter(options.iter().map(OsStr::new).chain(named));
     let myself = env::current_exe()?;
     let engine = [myself.as_os_str(), "run".as_ref(), "text".as_ref()].into_iter().chain(named);
-    let run = child_trace::trace(&options, &Vec::from_iter(engine.chain(WORK.map(OsStr::new))), output)?;
+    let run =
+        child_trace::trace(&options, &Vec::from_iter(engine.chain(WORK.map(OsStr::new))), output)?;
     if let Some(code @ 1..) = run.report.exit_code {
         let cause = run.printed.lines().find_map(|line| line.strip_prefix("faultscope: "));
         bail!(cause.map_or(format!("the traced run ended with status {code}"), str::to_owned));

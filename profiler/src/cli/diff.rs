@@ -13,7 +13,9 @@ use crate::{
 
 /// Show two runs side by side, the largest change first
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  faultscope diff before.trace after.trace\n  faultscope diff a.trace b.trace --weight bytes --format markdown")]
+#[command(
+    after_help = "Examples:\n  faultscope diff before.trace after.trace\n  faultscope diff a.trace b.trace --weight bytes --format markdown"
+)]
 pub struct Args {
     a: PathBuf,
     b: PathBuf,
@@ -38,7 +40,8 @@ enum Shape {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let names_trace = args.output.iter().any(|it| is_same_file(it, &args.a) || is_same_file(it, &args.b));
+    let names_trace =
+        args.output.iter().any(|it| is_same_file(it, &args.a) || is_same_file(it, &args.b));
     ensure!(!names_trace, "-o names a trace; choose another path");
     let diff = Diff::of([&load(&args.a)?, &load(&args.b)?], args.weight);
     let text = match args.format {

@@ -51,7 +51,10 @@ pub fn run(args: &Args) -> Result<()> {
     let mut report = super::report::load(&args.trace)?;
     let size_of = |size: &SizeOrShare| match size {
         SizeOrShare::Size(size) => Ok(size.0),
-        share => report.model_bytes().map(|bytes| share.of(bytes)).context("the models' size is not known; give --at a size"),
+        share => report
+            .model_bytes()
+            .map(|bytes| share.of(bytes))
+            .context("the models' size is not known; give --at a size"),
     };
     let sizes = args.at.iter().map(size_of).collect::<Result<Vec<_>>>()?;
     let predict = |report: &Report| {
@@ -61,7 +64,11 @@ pub fn run(args: &Args) -> Result<()> {
     if report.calibration.is_none() && !args.no_calibrate && fit.weights_in_use_bytes > 0 {
         let calibrated = calibrate(&mut report, &args.trace);
         fit = predict(&report)?;
-        fit.warnings.extend(calibrated.err().map(|error| format!("no speeds are predicted: {error:#}; record on the device with `trace --calibrate`")));
+        fit.warnings.extend(calibrated.err().map(|error| {
+            format!(
+                "no speeds are predicted: {error:#}; record on the device with `trace --calibrate`"
+            )
+        }));
     }
     if args.verify {
         verify(&mut fit, &report, &args.command)?;
@@ -79,12 +86,15 @@ fn calibrate(report: &mut Report, trace: &Path) -> Result<()> {
     let calibration = crate::capture::paging::calibration::calibrate_for(report)?;
     report.calibration = Some(calibration.clone());
     let kept = output::as_invoker(|| {
-        let file = std::fs::OpenOptions::new().append(true).custom_flags(libc::O_NOFOLLOW).open(trace)?;
+        let file =
+            std::fs::OpenOptions::new().append(true).custom_flags(libc::O_NOFOLLOW).open(trace)?;
         Ok(crate::trace::append_fact(file, crate::trace::Fact::Calibration(calibration))?)
     });
     terminal::say(match kept {
         Ok(()) => format!("timed the model's storage, and added that to {}", trace.display()),
-        Err(error) => format!("timed the model's storage, but cannot add that to the trace: {error}"),
+        Err(error) => {
+            format!("timed the model's storage, but cannot add that to the trace: {error}")
+        }
     });
     Ok(())
 }
@@ -97,11 +107,15 @@ fn calibrate(_: &mut Report, _: &Path) -> Result<()> {
 fn verify(fit: &mut Fit, report: &Report, given: &[OsString]) -> Result<()> {
     let recorded = Vec::from_iter(report.command.iter().map(OsString::from));
     let can_repeat = report.attached_pid.is_none() && !recorded.is_empty();
-    ensure!(!given.is_empty() || can_repeat, "the trace did not start its command; give one after --");
+    ensure!(
+        !given.is_empty() || can_repeat,
+        "the trace did not start its command; give one after --"
+    );
     let command = if given.is_empty() { &recorded } else { given };
     let words = Vec::from_iter(command.iter().map(|word| word.to_string_lossy()));
     terminal::say(format_args!("running {}", words.join(" ")));
-    let folder = output::as_invoker(|| Ok(tempfile::tempdir().or_else(|_| tempfile::tempdir_in("."))?))?;
+    let folder =
+        output::as_invoker(|| Ok(tempfile::tempdir().or_else(|_| tempfile::tempdir_in("."))?))?;
     for point in fit.points.iter_mut().filter(|point| point.runs) {
         terminal::say(format_args!("at {}", Bytes(point.memory_bytes)));
         let options = ["--memory-limit", &point.memory_bytes.to_string()];

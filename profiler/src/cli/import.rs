@@ -71,7 +71,11 @@ fn lead(text: &str) -> Result<Duration, String> {
 
 fn zone_minutes(text: &str) -> Result<i32, &'static str> {
     let (hours, minutes) = text.split_once(':').unwrap_or((text, "0"));
-    let parts = hours.parse::<i32>().ok().filter(|it| (-14..=14).contains(it)).zip(minutes.parse::<u8>().ok());
+    let parts = hours
+        .parse::<i32>()
+        .ok()
+        .filter(|it| (-14..=14).contains(it))
+        .zip(minutes.parse::<u8>().ok());
     let (hours, minutes) = parts.ok_or("expected an offset such as +02:00 or -8")?;
     Ok(hours * 60 + i32::from(minutes) * if text.starts_with('-') { -1 } else { 1 })
 }

@@ -9,7 +9,9 @@ use crate::output;
 
 /// Print the manual page, or write one for each subcommand
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  faultscope man | man -l -\n  faultscope man --dir ~/.local/share/man/man1")]
+#[command(
+    after_help = "Examples:\n  faultscope man | man -l -\n  faultscope man --dir ~/.local/share/man/man1"
+)]
 pub struct Args {
     /// Write faultscope.1, faultscope-trace.1 and the others into this folder
     #[arg(long, value_name = "FOLDER")]
@@ -23,7 +25,8 @@ pub fn run(args: &Args) -> Result<()> {
         return output::write_to(None, |out| Ok(clap_mangen::Man::new(command).render(out)?));
     };
     std::fs::create_dir_all(folder).with_context(|| output::cannot_write(folder))?;
-    let pages = [&command].into_iter().chain(command.get_subcommands().filter(|it| !it.is_hide_set()));
+    let pages =
+        [&command].into_iter().chain(command.get_subcommands().filter(|it| !it.is_hide_set()));
     pages.map(|it| clap_mangen::Man::new(it.clone())).try_for_each(|page| {
         output::write_to(Some(&folder.join(page.get_filename())), |out| Ok(page.render(out)?))
     })

@@ -68,13 +68,8 @@ enum Command {
     #[command(name = crate::remote::AGENT_COMMAND, hide = true)]
     Agent,
     #[cfg(target_os = "linux")]
-    #[command(name = crate::capture::paging::calibration::SCAN_COMMAND, hide = true)]
-    Scan {
-        model: std::path::PathBuf,
-        bytes: usize,
-        #[arg(long)]
-        evict: bool,
-    },
+    #[command(name = crate::capture::paging::replay::COMMAND, hide = true)]
+    Replay,
     #[cfg(not(target_os = "linux"))]
     #[command(hide = true)]
     Demo(AnyArgs),
@@ -137,9 +132,7 @@ pub fn main() -> ExitCode {
         #[cfg(target_os = "linux")]
         Command::Agent => crate::remote::agent::serve().map(succeeded),
         #[cfg(target_os = "linux")]
-        Command::Scan { model, bytes, evict } => {
-            crate::capture::paging::calibration::scan(&model, bytes, evict).map(succeeded)
-        }
+        Command::Replay => crate::capture::paging::replay::run().map(succeeded),
         #[cfg(not(target_os = "linux"))]
         Command::Demo(_) => Err(needs_linux("demo")),
         #[cfg(not(target_os = "linux"))]

@@ -58,7 +58,8 @@ pub fn run(args: &Args) -> Result<()> {
         ensure!(exists, "there is no process {pid}; check the number with `ps`");
     }
     let trace = args.trace.as_deref().map(super::report::load).transpose()?;
-    let request = Request { models: &args.model, engine: args.pid, size: args.size, trace: trace.as_ref() };
+    let request =
+        Request { models: &args.model, engine: args.pid, size: args.size, trace: trace.as_ref() };
     let pinner = Pinner::prepare(&request)?;
     // It would count against the engine's limit.
     drop(trace);

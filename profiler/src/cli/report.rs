@@ -45,22 +45,36 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     let path = args.output.as_deref();
     let format = args.format.or(path.and_then(Format::of_suffix)).unwrap_or(Format::Table);
-    ensure!(!path.is_some_and(|it| is_same_file(it, &args.trace)), "-o names the trace itself; choose another path");
+    ensure!(
+        !path.is_some_and(|it| is_same_file(it, &args.trace)),
+        "-o names the trace itself; choose another path"
+    );
     let is_shown = path.is_none() && io::stdout().is_terminal();
-    ensure!(!is_shown || format != Format::Perfetto, "a Perfetto trace is not text; give -o run.pftrace");
+    ensure!(
+        !is_shown || format != Format::Perfetto,
+        "a Perfetto trace is not text; give -o run.pftrace"
+    );
     let mut trace = Reader::open(&args.trace).with_context(|| cannot_read(&args.trace))?;
     let report = analyse(&mut trace).with_context(|| cannot_read(&args.trace))?;
     // These have no place of their own for a warning.
-    if matches!(format, Format::Folded | Format::Flamegraph | Format::D3 | Format::Speedscope | Format::Perfetto) {
-        report::notes::warnings(&report).iter().for_each(|it| terminal::say(format_args!("warning: {it}")));
+    if matches!(
+        format,
+        Format::Folded | Format::Flamegraph | Format::D3 | Format::Speedscope | Format::Perfetto
+    ) {
+        report::notes::warnings(&report)
+            .iter()
+            .for_each(|it| terminal::say(format_args!("warning: {it}")));
     }
-    let style = Style { width: terminal::width(io::stdout()).filter(|_| is_shown), top_tensors: args.top };
+    let style =
+        Style { width: terminal::width(io::stdout()).filter(|_| is_shown), top_tensors: args.top };
     let choice = Choice { format, style, weight: args.weight, grouping: args.by };
     output::write_to(path, |out| report::write(&report, &mut trace, &choice, out))
 }
 
 pub fn load(trace: &Path) -> Result<Report> {
-    Reader::open(trace).and_then(|mut reader| analyse(&mut reader)).with_context(|| cannot_read(trace))
+    Reader::open(trace)
+        .and_then(|mut reader| analyse(&mut reader))
+        .with_context(|| cannot_read(trace))
 }
 
 fn cannot_read(trace: &Path) -> String {

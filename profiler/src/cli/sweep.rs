@@ -67,22 +67,34 @@ pub fn run(args: &Args) -> Result<()> {
     save(&summary, folder)?;
     output::write_text(None, &report::sweep::table(&summary))?;
     let failed = summary.rows.iter().filter(|row| row.status != Status::Ok).count();
-    ensure!(summary.rows.iter().any(|row| row.runs > 0), "no point worked; see {}, then add --retry", folder.join("sweep.csv").display());
+    ensure!(
+        summary.rows.iter().any(|row| row.runs > 0),
+        "no point worked; see {}, then add --retry",
+        folder.join("sweep.csv").display()
+    );
     if failed > 0 {
-        terminal::say(format_args!("{failed} of {} points failed; --retry runs them again", summary.rows.len()));
+        terminal::say(format_args!(
+            "{failed} of {} points failed; --retry runs them again",
+            summary.rows.len()
+        ));
     }
     Ok(())
 }
 
 fn plan_of(args: &Args) -> Result<Plan> {
-    let read = |path: &PathBuf| input::text(path).and_then(|it| Plan::parse(&it)).with_context(|| format!("cannot use the plan {}", path.display()));
+    let read = |path: &PathBuf| {
+        input::text(path)
+            .and_then(|it| Plan::parse(&it))
+            .with_context(|| format!("cannot use the plan {}", path.display()))
+    };
     let mut plan = args.plan.as_ref().map(read).transpose()?.unwrap_or_default();
     for (name, values) in &args.axis {
         let separator = if values.contains(';') { ';' } else { ',' };
         plan.set_axis(name, values.split(separator).map(|value| value.trim().to_owned()).collect());
     }
     args.capture.iter().for_each(|(name, pattern)| plan.set_capture(name, pattern.clone()));
-    for (given, words) in [(&args.setup, &mut plan.work.setup), (&args.trace, &mut plan.work.trace)] {
+    for (given, words) in [(&args.setup, &mut plan.work.setup), (&args.trace, &mut plan.work.trace)]
+    {
         if let Some(line) = given {
             *words = plan::words(line)?;
         }

@@ -44,20 +44,33 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let options = data::Options { target: args.target, filters: &args.filters, decimal: args.decimal };
+    let options =
+        data::Options { target: args.target, filters: &args.filters, decimal: args.decimal };
     let (mut samples, mut skipped) = (Vec::new(), 0);
     for path in args.data.iter().flat_map(|path| tables_at(path)) {
-        let is_output = [&args.json, &args.html].into_iter().flatten().any(|it| is_same_file(it, &path) && it != Path::new("-"));
+        let is_output = [&args.json, &args.html]
+            .into_iter()
+            .flatten()
+            .any(|it| is_same_file(it, &path) && it != Path::new("-"));
         ensure!(!is_output, "{} is an input; choose another path to write", path.display());
         let read = input::text(&path).and_then(|text| data::read(&text, &options));
-        let (more, without_figure) = read.with_context(|| format!("cannot use {}", path.display()))?;
+        let (more, without_figure) =
+            read.with_context(|| format!("cannot use {}", path.display()))?;
         samples.extend(more);
         skipped += without_figure as u64;
     }
-    let mut fit = SweetSpot::fit(samples, args.target, &Vec::from_iter(args.input.iter().map(|&it| f64::from(it))))?;
-    fit.warnings.extend((skipped > 0).then(|| format!("left out {} with no figure", count(skipped, "row"))));
+    let mut fit = SweetSpot::fit(
+        samples,
+        args.target,
+        &Vec::from_iter(args.input.iter().map(|&it| f64::from(it))),
+    )?;
+    fit.warnings.extend(
+        (skipped > 0).then(|| format!("left out {} with no figure", count(skipped, "row"))),
+    );
     args.json.iter().try_for_each(|path| output::write_json(path, &fit))?;
-    args.html.iter().try_for_each(|path| output::write_text(Some(path), &report::html::sweetspot(&fit)?))?;
+    args.html
+        .iter()
+        .try_for_each(|path| output::write_text(Some(path), &report::html::sweetspot(&fit)?))?;
     if args.json.as_deref() != Some("-".as_ref()) {
         output::write_text(None, &report::sweetspot::table(&fit))?;
     }
@@ -65,12 +78,19 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 fn tables_at(path: &Path) -> Vec<PathBuf> {
-    let of_sweep = if path.ends_with("sweep.json") { path.with_extension("csv") } else { path.join("sweep.csv") };
+    let of_sweep = if path.ends_with("sweep.json") {
+        path.with_extension("csv")
+    } else {
+        path.join("sweep.csv")
+    };
     if of_sweep.is_file() {
         return vec![of_sweep];
     }
     let entries = path.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-    let mut tables = Vec::from_iter(entries.filter(|it| it.extension().is_some_and(|suffix| suffix.eq_ignore_ascii_case("csv"))));
+    let mut tables = Vec::from_iter(
+        entries
+            .filter(|it| it.extension().is_some_and(|suffix| suffix.eq_ignore_ascii_case("csv"))),
+    );
     tables.sort();
     if tables.is_empty() { vec![path.to_owned()] } else { tables }
 }

@@ -36,11 +36,17 @@ impl FromStr for Tolerance {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.to_lowercase();
-        let (name, room) = text.split_once('=').map_or((None, &*text), |(name, room)| (Some(name.trim()), room.trim()));
+        let (name, room) = text
+            .split_once('=')
+            .map_or((None, &*text), |(name, room)| (Some(name.trim()), room.trim()));
         if (name, room) == (Some("pattern"), "off") {
             return Ok(Self { key: Some("pattern"), room: None });
         }
-        let named = |name| Key::named(name).ok_or_else(|| format!("unknown key{}", suggestion(name, KEYS.iter().map(|it| it.name))));
+        let named = |name| {
+            Key::named(name).ok_or_else(|| {
+                format!("unknown key{}", suggestion(name, KEYS.iter().map(|it| it.name)))
+            })
+        };
         let key = name.map(named).transpose()?;
         let room = match (key, room) {
             (Some(_), "off") => None,
@@ -53,7 +59,10 @@ impl FromStr for Tolerance {
 
 pub fn share(text: &str) -> Result<f64, String> {
     let percent = with_point(text)?.strip_suffix('%').and_then(|it| it.trim().parse().ok());
-    percent.filter(|it: &f64| it.is_finite() && *it >= 0.0).map(|it| it / 100.0).ok_or("expected a share such as 20%".to_owned())
+    percent
+        .filter(|it: &f64| it.is_finite() && *it >= 0.0)
+        .map(|it| it / 100.0)
+        .ok_or("expected a share such as 20%".to_owned())
 }
 
 /// Each row that a gate can count on, by phase; `None` is the total.
@@ -73,32 +82,57 @@ pub fn reference(measure: Measure, row: &Row) -> Result<f64, String> {
 }
 
 pub fn gate(baseline: &Report, report: &Report, tolerances: &[Tolerance]) -> Gate {
-    let mut gate = Gate { warnings: origin_warnings("the baseline", &origin_of(baseline), report), ..Gate::default() };
-    let broken = |key: &str, reason| Limit { phase: None, rule: Rule::Broken { key: key.to_owned(), reason } };
+    let mut gate = Gate {
+        warnings: origin_warnings("the baseline", &origin_of(baseline), report),
+        ..Gate::default()
+    };
+    let broken = |key: &str, reason| Limit {
+        phase: None,
+        rule: Rule::Broken { key: key.to_owned(), reason },
+    };
     let flaws = defects(baseline).into_iter();
-    gate.limits.extend(flaws.filter_map(|(key, flaw)| Some(broken(key, format!("in the baseline, {}", flaw?)))));
+    gate.limits.extend(
+        flaws.filter_map(|(key, flaw)| Some(broken(key, format!("in the baseline, {}", flaw?)))),
+    );
     let settings = |it: &Report| (it.cold, it.memory_limit_bytes, it.total.row.tokens);
     if settings(baseline) != settings(report) {
-        gate.warnings.push("the baseline differs in --cold, --memory-limit or its number of tokens".to_owned());
+        gate.warnings.push(
+            "the baseline differs in --cold, --memory-limit or its number of tokens".to_owned(),
+        );
     }
     let given = |name| tolerances.iter().rfind(|it| it.key == name).map(|it| it.room);
     let is_default = |name| DEFAULTS.iter().find(|(default, ..)| *default == name);
     for (phase, row) in steady_rows(baseline) {
         for key in KEYS {
             let asked = given(Some(key.name));
-            let default = is_default(key.name).map(|&(_, share, least)| given(None).unwrap_or(Some((share, least))));
+            let default = is_default(key.name)
+                .map(|&(_, share, least)| given(None).unwrap_or(Some((share, least))));
             let Some((share, least)) = asked.or(default).flatten() else { continue };
             let measure = Measure { key, per: None };
             let rule = match reference(measure, row) {
-                Ok(value) if key.more_is_better() => Rule::AtLeast(measure, value - (value * share).max(least)),
+                Ok(value) if key.more_is_better() => {
+                    Rule::AtLeast(measure, value - (value * share).max(least))
+                }
                 Ok(value) => Rule::AtMost(measure, value + (value * share).max(least)),
                 // Some phases never have some measures, such as a rate without tokens.
-                Err(_) if steady_rows(baseline).any(|(_, row)| reference(measure, row).is_ok()) || phase.is_some() => continue,
-                Err(reason) if asked.is_none() && key.name == "working_set_bytes" => {
-                    gate.warnings.push(format!("{} is not compared; in the baseline, {reason}", key.name));
+                Err(_)
+                    if steady_rows(baseline).any(|(_, row)| reference(measure, row).is_ok())
+                        || phase.is_some() =>
+                {
                     continue;
                 }
-                Err(reason) => Rule::Broken { key: key.name.to_owned(), reason: format!("in the baseline, {reason}; or give --tolerance {}=off", key.name) },
+                Err(reason) if asked.is_none() && key.name == "working_set_bytes" => {
+                    gate.warnings
+                        .push(format!("{} is not compared; in the baseline, {reason}", key.name));
+                    continue;
+                }
+                Err(reason) => Rule::Broken {
+                    key: key.name.to_owned(),
+                    reason: format!(
+                        "in the baseline, {reason}; or give --tolerance {}=off",
+                        key.name
+                    ),
+                },
             };
             gate.limits.push(Limit { phase: phase.clone(), rule });
         }
@@ -107,7 +141,8 @@ pub fn gate(baseline: &Report, report: &Report, tolerances: &[Tolerance]) -> Gat
         }
     }
     if gate.limits.is_empty() {
-        gate.limits.push(broken("baseline", "nothing is left to compare; turn fewer keys off".to_owned()));
+        gate.limits
+            .push(broken("baseline", "nothing is left to compare; turn fewer keys off".to_owned()));
     }
     gate
 }

@@ -25,21 +25,32 @@ pub fn parse(text: &str) -> Result<Gate> {
                 for (phase, limits) in phases {
                     match limits {
                         Value::Table(limits) => gate.add(Some(phase), &limits)?,
-                        _ => gate.refuse(format!("phase.{phase}"), "unknown key; a phase's limits go under [phase.NAME]".to_owned()),
+                        _ => gate.refuse(
+                            format!("phase.{phase}"),
+                            "unknown key; a phase's limits go under [phase.NAME]".to_owned(),
+                        ),
                     }
                 }
             }
             ("system", Value::Table(facts)) => {
-                for (key, value) in facts.into_iter().map(|(key, value)| (key.to_lowercase(), value)) {
+                for (key, value) in
+                    facts.into_iter().map(|(key, value)| (key.to_lowercase(), value))
+                {
                     match SYSTEM_KEYS.contains(&key.as_str()) {
                         true => gate.origin.push((key, text_of(&value))),
-                        false => gate.refuse(format!("system.{key}"), format!("unknown key{}", suggestion(&key, SYSTEM_KEYS))),
+                        false => gate.refuse(
+                            format!("system.{key}"),
+                            format!("unknown key{}", suggestion(&key, SYSTEM_KEYS)),
+                        ),
                     }
                 }
             }
             (lower, _) => {
                 let hint = suggestion(lower, TABLES);
-                gate.refuse(name, format!("unknown key; limits go under [total] or [phase.NAME]{hint}"));
+                gate.refuse(
+                    name,
+                    format!("unknown key; limits go under [total] or [phase.NAME]{hint}"),
+                );
             }
         }
     }
@@ -53,7 +64,8 @@ impl Gate {
         let place = phase.as_ref().map_or("[total]".to_owned(), |name| format!("[phase.{name}]"));
         ensure!(!entries.is_empty(), "{place} sets no limit; add one, or remove the table");
         for (key, value) in entries {
-            let rule = rule(&key, value).map_err(|error| anyhow::anyhow!("{place} {key}: {error}"))?;
+            let rule =
+                rule(&key, value).map_err(|error| anyhow::anyhow!("{place} {key}: {error}"))?;
             self.limits.push(Limit { phase: phase.clone(), rule });
         }
         Ok(())
@@ -66,9 +78,11 @@ impl Gate {
 
 /// By dotted key, in lower case.
 fn flattened<'a>(prefix: &str, table: &'a Table) -> Vec<(String, &'a Value)> {
-    let entries = table.iter().flat_map(|(key, value)| match (format!("{prefix}{}", key.to_lowercase()), value) {
-        (key, Value::Table(inner)) if !inner.is_empty() => flattened(&format!("{key}."), inner),
-        entry => vec![entry],
+    let entries = table.iter().flat_map(|(key, value)| {
+        match (format!("{prefix}{}", key.to_lowercase()), value) {
+            (key, Value::Table(inner)) if !inner.is_empty() => flattened(&format!("{key}."), inner),
+            entry => vec![entry],
+        }
     });
     entries.collect()
 }
@@ -76,13 +90,24 @@ fn flattened<'a>(prefix: &str, table: &'a Table) -> Vec<(String, &'a Value)> {
 fn rule(name: &str, value: &Value) -> Result<Rule, String> {
     if name == "pattern" {
         let named = |value: &Value| {
-            let pattern = Pattern::ALL.into_iter().find(|it| it.name().eq_ignore_ascii_case(&text_of(value)));
-            pattern.ok_or_else(|| format!("expected one of {}", Pattern::ALL.map(Pattern::name).join(", ")))
+            let pattern =
+                Pattern::ALL.into_iter().find(|it| it.name().eq_ignore_ascii_case(&text_of(value)));
+            pattern.ok_or_else(|| {
+                format!("expected one of {}", Pattern::ALL.map(Pattern::name).join(", "))
+            })
         };
-        return value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice).iter().map(named).collect::<Result<_, _>>().map(Rule::Pattern);
+        return value
+            .as_array()
+            .map_or(std::slice::from_ref(value), Vec::as_slice)
+            .iter()
+            .map(named)
+            .collect::<Result<_, _>>()
+            .map(Rule::Pattern);
     }
     let (is_least, rest) = name.strip_prefix("min.").map_or((false, name), |rest| (true, rest));
-    let per = ["token", "step"].into_iter().find_map(|unit| Some((unit, rest.strip_prefix(&format!("per_{unit}."))?)));
+    let per = ["token", "step"]
+        .into_iter()
+        .find_map(|unit| Some((unit, rest.strip_prefix(&format!("per_{unit}."))?)));
     let bare = per.map_or(rest, |(_, bare)| bare);
     let broken = |reason| Ok(Rule::Broken { key: name.to_owned(), reason });
     let Some(key) = Key::named(bare) else {
@@ -94,19 +119,29 @@ fn rule(name: &str, value: &Value) -> Result<Rule, String> {
     if key.more_is_better() && !is_least {
         return broken(format!("an upper limit on this would pass a regression; write min.{bare}"));
     }
-    let (measure, limit) = (Measure { key, per: per.map(|(unit, _)| unit) }, amount(&text_of(value), key.unit)?);
+    let (measure, limit) =
+        (Measure { key, per: per.map(|(unit, _)| unit) }, amount(&text_of(value), key.unit)?);
     Ok(if is_least { Rule::AtLeast(measure, limit) } else { Rule::AtMost(measure, limit) })
 }
 
 /// A bare number is in the key's own unit.
 pub fn amount(text: &str, unit: Unit) -> Result<f64, String> {
     let text = with_point(text)?;
-    let number = |text: &str| text.trim().parse().ok().filter(|number: &f64| number.is_finite() && *number >= 0.0);
+    let number = |text: &str| {
+        text.trim().parse().ok().filter(|number: &f64| number.is_finite() && *number >= 0.0)
+    };
     let (read, example) = match unit {
-        Unit::Bytes => (text.parse().ok().map(|Bytes(bytes)| bytes as f64), "a size, such as \"10MiB\""),
+        Unit::Bytes => {
+            (text.parse().ok().map(|Bytes(bytes)| bytes as f64), "a size, such as \"10MiB\"")
+        }
         Unit::Nanos if text.trim_end_matches(char::is_alphabetic) == "0" => (Some(0.0), ""),
-        Unit::Nanos => (parse_duration(&text.replace(['µ', 'μ'], "u")).ok().map(|it| it.as_nanos() as f64), "a time, such as \"5ms\""),
-        Unit::Count | Unit::Plain => (number(text.trim_end_matches(['J', 'W'])), "a number that is not negative"),
+        Unit::Nanos => (
+            parse_duration(&text.replace(['µ', 'μ'], "u")).ok().map(|it| it.as_nanos() as f64),
+            "a time, such as \"5ms\"",
+        ),
+        Unit::Count | Unit::Plain => {
+            (number(text.trim_end_matches(['J', 'W'])), "a number that is not negative")
+        }
     };
     number(&text).or(read).ok_or_else(|| format!("expected {example}"))
 }

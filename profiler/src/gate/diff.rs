@@ -45,22 +45,35 @@ pub struct Change {
     pub change: Option<f64>,
 }
 
-pub const TENSOR_KEYS: [&str; 5] = ["loaded_bytes", "reloaded_bytes", "major_faults", "minor_faults", "stall_ns"];
+pub const TENSOR_KEYS: [&str; 5] =
+    ["loaded_bytes", "reloaded_bytes", "major_faults", "minor_faults", "stall_ns"];
 
 impl Diff {
     /// With no weight, by stall or else by bytes: the first that both measured and either has.
     pub fn of(runs: [&Report; 2], weight: Option<Weight>) -> Self {
         let totals = |weight: Weight| runs.map(|run| weight.of(&run.total.row.measures.counts));
-        let is_telling = |weight: &Weight| matches!(totals(*weight), [Some(a), Some(b)] if a > 0 || b > 0);
+        let is_telling =
+            |weight: &Weight| matches!(totals(*weight), [Some(a), Some(b)] if a > 0 || b > 0);
         let weight = weight.or(Weight::ALL.into_iter().find(is_telling)).unwrap_or(Weight::Bytes);
-        let phases = paired(runs.map(|run| run.phases.iter().map(|it| (it.name.clone(), &it.row)).collect()));
-        let mut phases = Vec::from_iter(phases.into_iter().map(|(name, rows)| of_rows(name, rows, weight)));
-        let tensors = paired(runs.map(named_tensors)).into_iter().map(|(name, rows)| of_tensors(name, rows, weight));
-        let mut tensors = Vec::from_iter(tensors.filter(|it| it.measures.iter().any(|measure| measure.a != measure.b)));
-        [&mut phases, &mut tensors].into_iter().for_each(|list| list.sort_by_key(|it| std::cmp::Reverse(it.size)));
+        let phases = paired(
+            runs.map(|run| run.phases.iter().map(|it| (it.name.clone(), &it.row)).collect()),
+        );
+        let mut phases =
+            Vec::from_iter(phases.into_iter().map(|(name, rows)| of_rows(name, rows, weight)));
+        let tensors = paired(runs.map(named_tensors))
+            .into_iter()
+            .map(|(name, rows)| of_tensors(name, rows, weight));
+        let mut tensors = Vec::from_iter(
+            tensors.filter(|it| it.measures.iter().any(|measure| measure.a != measure.b)),
+        );
+        [&mut phases, &mut tensors]
+            .into_iter()
+            .for_each(|list| list.sort_by_key(|it| std::cmp::Reverse(it.size)));
         let mut warnings = origin_warnings("A", &origin_of(runs[0]), runs[1]);
         for (label, run) in ["A", "B"].into_iter().zip(runs) {
-            warnings.extend(notes::warnings(run).into_iter().map(|warning| format!("in {label}, {warning}")));
+            warnings.extend(
+                notes::warnings(run).into_iter().map(|warning| format!("in {label}, {warning}")),
+            );
         }
         let total = of_rows("total".to_owned(), runs.map(|run| Some(&run.total.row)), weight);
         Self { ordered_by: weight, phases, total, tensors, warnings }
@@ -70,9 +83,11 @@ impl Diff {
 /// A name that two files share gets its file's number.
 fn named_tensors(run: &Report) -> Vec<(String, &TensorRow)> {
     let mut first_file = HashMap::new();
-    let named = run.total.row.tensors.iter().map(|row| match *first_file.entry(&row.name).or_insert(row.file) == row.file {
-        true => (row.name.clone(), row),
-        false => (format!("{} (file {})", row.name, row.file + 1), row),
+    let named = run.total.row.tensors.iter().map(|row| {
+        match *first_file.entry(&row.name).or_insert(row.file) == row.file {
+            true => (row.name.clone(), row),
+            false => (format!("{} (file {})", row.name, row.file + 1), row),
+        }
     });
     named.collect()
 }
@@ -99,9 +114,18 @@ fn of_rows(name: String, rows: [Option<&Row>; 2], weight: Weight) -> Compared {
 fn of_tensors(name: String, rows: [Option<&TensorRow>; 2], weight: Weight) -> Compared {
     let figures = rows.map(|row| {
         let counts = &row?.measures.counts;
-        Some([counts.loaded_bytes, counts.reloaded_bytes, counts.major_faults, counts.minor_faults, counts.stall_ns])
+        Some([
+            counts.loaded_bytes,
+            counts.reloaded_bytes,
+            counts.major_faults,
+            counts.minor_faults,
+            counts.stall_ns,
+        ])
     });
-    let keyed = TENSOR_KEYS.into_iter().enumerate().map(|(index, key)| (key, figures.map(|it| Some(it?[index]? as f64))));
+    let keyed = TENSOR_KEYS
+        .into_iter()
+        .enumerate()
+        .map(|(index, key)| (key, figures.map(|it| Some(it?[index]? as f64))));
     compared(name, rows.map(|row| Some(&row?.measures)), keyed, weight)
 }
 
@@ -112,7 +136,12 @@ fn compared(
     weight: Weight,
 ) -> Compared {
     let [before, after] = sides.map(|side| side.and_then(|it| weight.of(&it.counts)).unwrap_or(0));
-    let changes = figures.filter(|(_, sides)| *sides != [None; 2]).map(|(key, [a, b])| Change { key, a, b, change: a.zip(b).map(|(a, b)| b - a) });
+    let changes = figures.filter(|(_, sides)| *sides != [None; 2]).map(|(key, [a, b])| Change {
+        key,
+        a,
+        b,
+        change: a.zip(b).map(|(a, b)| b - a),
+    });
     Compared {
         name,
         only_in: sides.iter().position(Option::is_none).map(|missing| ["b", "a"][missing]),

@@ -22,22 +22,29 @@ const PER_TOKEN: [&str; 2] = ["reloaded_bytes", "major_faults"];
 /// `margin` replaces each key's own share of room.
 pub fn write(runs: &[Report], margin: Option<f64>) -> Result<String> {
     let made_from = count(runs.len() as u64, "run");
-    let mut text = format!("# Upper limits for `faultscope check`, from {made_from} with room for noise.\n\n[system]\n");
+    let mut text = format!(
+        "# Upper limits for `faultscope check`, from {made_from} with room for noise.\n\n[system]\n"
+    );
     for (key, value) in origin_of(&runs[0]) {
         text += &format!("{key} = {}\n", quoted(&value));
     }
     let mut has_limits = false;
     for (phase, _) in steady_rows(&runs[0]) {
-        let rows = runs.iter().map(|run| Some(steady_rows(run).find(|(name, _)| *name == phase)?.1));
+        let rows =
+            runs.iter().map(|run| Some(steady_rows(run).find(|(name, _)| *name == phase)?.1));
         let Some(rows) = rows.collect::<Option<Vec<_>>>() else { continue };
         let lines = limits(&rows, margin, phase.as_deref() == Some("decode"));
         if !lines.is_empty() {
-            let table = phase.map_or("total".to_owned(), |name| format!("phase.{}", key_text(&name)));
+            let table =
+                phase.map_or("total".to_owned(), |name| format!("phase.{}", key_text(&name)));
             text += &format!("\n[{table}]\n{}\n", lines.join("\n"));
             has_limits = true;
         }
     }
-    ensure!(has_limits, "these traces measured no faults or bytes of a model; record them with --model, or with sudo");
+    ensure!(
+        has_limits,
+        "these traces measured no faults or bytes of a model; record them with --model, or with sudo"
+    );
     Ok(text)
 }
 
@@ -45,21 +52,30 @@ fn limits(rows: &[&Row], margin: Option<f64>, per_token: bool) -> Vec<String> {
     let mut lines = Vec::new();
     for (name, share, least) in DEFAULTS {
         let Some(key) = Key::named(name) else { continue };
-        let pers = [None].into_iter().chain((per_token && PER_TOKEN.contains(&name)).then_some(Some("token")));
+        let pers = [None]
+            .into_iter()
+            .chain((per_token && PER_TOKEN.contains(&name)).then_some(Some("token")));
         for measure in pers.map(|per| Measure { key, per }) {
-            let values: Result<Vec<_>, _> = rows.iter().map(|row| reference(measure, row)).collect();
+            let values: Result<Vec<_>, _> =
+                rows.iter().map(|row| reference(measure, row)).collect();
             let Ok(values) = values else { continue };
-            let (low, high) = values.iter().fold((f64::MAX, 0f64), |(low, high), &it| (low.min(it), high.max(it)));
-            let limit = high + (SPREADS_OF_ROOM * (high - low)).max(high * margin.unwrap_or(share)).max(least);
+            let (low, high) = values
+                .iter()
+                .fold((f64::MAX, 0f64), |(low, high), &it| (low.min(it), high.max(it)));
+            let limit = high
+                + (SPREADS_OF_ROOM * (high - low)).max(high * margin.unwrap_or(share)).max(least);
             lines.push(match key.unit {
-                Unit::Bytes => format!("{} = \"{}MiB\"", measure.name(), (limit / f64::from(1 << 20)).ceil()),
+                Unit::Bytes => {
+                    format!("{} = \"{}MiB\"", measure.name(), (limit / f64::from(1 << 20)).ceil())
+                }
                 _ => format!("{} = {}", measure.name(), limit.ceil()),
             });
         }
     }
     let patterns: Option<Vec<_>> = rows.iter().map(|row| row.measures.pattern).collect();
     if let Some(worst) = patterns.and_then(|all| all.into_iter().max()) {
-        let names = Vec::from_iter(no_worse_than(worst).into_iter().map(|pattern| quoted(&pattern.name())));
+        let names =
+            Vec::from_iter(no_worse_than(worst).into_iter().map(|pattern| quoted(&pattern.name())));
         lines.push(format!("pattern = [{}]", names.join(", ")));
     }
     lines

@@ -39,7 +39,10 @@ pub enum Rule {
     AtLeast(Measure, f64),
     Pattern(Vec<Pattern>),
     /// It cannot be checked, and why.
-    Broken { key: String, reason: String },
+    Broken {
+        key: String,
+        reason: String,
+    },
 }
 
 #[derive(Clone, Copy)]
@@ -78,7 +81,10 @@ impl Measure {
         }
         let Some(unit) = self.per else { return Ok(value) };
         let units = if unit == "token" { row.tokens } else { Some(row.steps) };
-        Ok(value / units.filter(|&units| units > 0).ok_or(format!("not measured: there is no {unit} count"))? as f64)
+        Ok(value
+            / units
+                .filter(|&units| units > 0)
+                .ok_or(format!("not measured: there is no {unit} count"))? as f64)
     }
 }
 
@@ -90,7 +96,10 @@ pub fn origin_of(report: &Report) -> Vec<(String, String)> {
         ("page_size", Some(system.page_size.to_string())),
         ("backend", Some(report.backend.clone())),
     ];
-    facts.into_iter().map(|(key, value)| (key.to_owned(), value.unwrap_or("unknown".to_owned()))).collect()
+    facts
+        .into_iter()
+        .map(|(key, value)| (key.to_owned(), value.unwrap_or("unknown".to_owned())))
+        .collect()
 }
 
 /// `source` is what `origin` describes, such as "the baseline".
@@ -106,12 +115,30 @@ pub fn origin_warnings(source: &str, origin: &[(String, String)], report: &Repor
 /// Why a trace's counts cannot be relied on, by JSON key.
 pub fn defects(report: &Report) -> [(&'static str, Option<String>); 3] {
     // A command that was asked to end has not failed.
-    let failure = report.exit_code.filter(|&code| ![0, 128 + libc::SIGINT, 128 + libc::SIGTERM].contains(&code));
+    let failure = report
+        .exit_code
+        .filter(|&code| ![0, 128 + libc::SIGINT, 128 + libc::SIGTERM].contains(&code));
     let causes = Vec::from_iter(report.lost_events_by_cause.keys().map(String::as_str)).join(", ");
     [
-        ("complete", (!report.complete).then(|| "the trace is incomplete: it is cut or damaged".to_owned())),
-        ("lost_events", (report.lost_events > 0).then(|| format!("{} lost ({causes}), so the counts are too low", count(report.lost_events, "event")))),
-        ("exit_code", failure.map(|code| format!("the command failed with status {code}, so it did not do all its work"))),
+        (
+            "complete",
+            (!report.complete).then(|| "the trace is incomplete: it is cut or damaged".to_owned()),
+        ),
+        (
+            "lost_events",
+            (report.lost_events > 0).then(|| {
+                format!(
+                    "{} lost ({causes}), so the counts are too low",
+                    count(report.lost_events, "event")
+                )
+            }),
+        ),
+        (
+            "exit_code",
+            failure.map(|code| {
+                format!("the command failed with status {code}, so it did not do all its work")
+            }),
+        ),
     ]
 }
 
@@ -123,10 +150,13 @@ impl Gate {
             passed: defect.is_none(),
             detail: defect.unwrap_or_default(),
         });
-        let checks = Vec::from_iter(of_trace.chain(self.limits.iter().map(|limit| limit.check(report))));
+        let checks =
+            Vec::from_iter(of_trace.chain(self.limits.iter().map(|limit| limit.check(report))));
         let mut warnings = self.warnings.clone();
         warnings.extend(origin_warnings("the budget", &self.origin, report));
-        warnings.extend(report.approximate.then(|| "phases read from the output begin late; their figures are approximate".to_owned()));
+        warnings.extend(report.approximate.then(|| {
+            "phases read from the output begin late; their figures are approximate".to_owned()
+        }));
         warnings.extend(report.warnings.iter().cloned());
         Verdict { passed: checks.iter().all(|check| check.passed), checks, warnings }
     }
@@ -136,20 +166,38 @@ impl Limit {
     fn check(&self, report: &Report) -> Check {
         let (key, outcome) = match &self.rule {
             Rule::Broken { key, reason } => (key.clone(), Err(reason.clone())),
-            &Rule::AtMost(measure, limit) => (measure.name(), self.row(report).and_then(|row| compare(row, measure, limit, Bound::Upper))),
-            &Rule::AtLeast(measure, limit) => (format!("min.{}", measure.name()), self.row(report).and_then(|row| compare(row, measure, limit, Bound::Lower))),
-            Rule::Pattern(allowed) => ("pattern".to_owned(), self.row(report).and_then(|row| pattern(row, allowed))),
+            &Rule::AtMost(measure, limit) => (
+                measure.name(),
+                self.row(report).and_then(|row| compare(row, measure, limit, Bound::Upper)),
+            ),
+            &Rule::AtLeast(measure, limit) => (
+                format!("min.{}", measure.name()),
+                self.row(report).and_then(|row| compare(row, measure, limit, Bound::Lower)),
+            ),
+            Rule::Pattern(allowed) => {
+                ("pattern".to_owned(), self.row(report).and_then(|row| pattern(row, allowed)))
+            }
         };
         let phase = self.phase.clone().unwrap_or("total".to_owned());
-        Check { phase, key, passed: outcome.is_ok(), detail: outcome.unwrap_or_else(|reason| reason) }
+        Check {
+            phase,
+            key,
+            passed: outcome.is_ok(),
+            detail: outcome.unwrap_or_else(|reason| reason),
+        }
     }
 
     fn row<'a>(&self, report: &'a Report) -> Result<&'a Row, String> {
         let Some(name) = &self.phase else { return Ok(&report.total.row) };
         let names = || report.phases.iter().map(|phase| phase.name.as_str());
-        let in_other_case = || report.phases.iter().find(|it| it.name.to_lowercase() == name.to_lowercase());
+        let in_other_case =
+            || report.phases.iter().find(|it| it.name.to_lowercase() == name.to_lowercase());
         report.phase(name).or_else(in_other_case).map(|phase| &phase.row).ok_or_else(|| {
-            format!("the trace has no phase {name}, only {}{}", Vec::from_iter(names()).join(", "), suggestion(name, names()))
+            format!(
+                "the trace has no phase {name}, only {}{}",
+                Vec::from_iter(names()).join(", "),
+                suggestion(name, names())
+            )
         })
     }
 }
@@ -160,19 +208,34 @@ fn compare(row: &Row, measure: Measure, limit: f64, side: Bound) -> Result<Strin
     if shown == allowed && value != limit && measure.key.unit != Unit::Count {
         [shown, allowed] = [value, limit].map(|it| it.to_string());
     }
-    let bound = row.measures.working_set_method.filter(|_| measure.key.name == "working_set_bytes").map(|it| it.bound);
+    let bound = row
+        .measures
+        .working_set_method
+        .filter(|_| measure.key.name == "working_set_bytes")
+        .map(|it| it.bound);
     match side {
         Bound::Upper if value > limit => Err(format!("{shown} is over the limit of {allowed}")),
         Bound::Lower if value < limit => Err(format!("{shown} is under the least of {allowed}")),
-        Bound::Upper if bound == Some(Bound::Lower) => Err(format!("{shown} is only a lower bound, so it may be over {allowed}")),
+        Bound::Upper if bound == Some(Bound::Lower) => {
+            Err(format!("{shown} is only a lower bound, so it may be over {allowed}"))
+        }
         Bound::Upper => Ok(format!("{shown} ≤ {allowed}")),
         _ => Ok(format!("{shown} ≥ {allowed}")),
     }
 }
 
 fn pattern(row: &Row, allowed: &[Pattern]) -> Result<String, String> {
-    let reason = || format!("not measured: {}", row.measures.unmeasured.0.get("pattern").map_or("", String::as_str));
+    let reason = || {
+        format!(
+            "not measured: {}",
+            row.measures.unmeasured.0.get("pattern").map_or("", String::as_str)
+        )
+    };
     let pattern = row.measures.pattern.ok_or_else(reason)?;
     let names = Vec::from_iter(allowed.iter().map(|it| it.name())).join(" or ");
-    if allowed.contains(&pattern) { Ok(pattern.name()) } else { Err(format!("{}, not {names}", pattern.name())) }
+    if allowed.contains(&pattern) {
+        Ok(pattern.name())
+    } else {
+        Err(format!("{}, not {names}", pattern.name()))
+    }
 }

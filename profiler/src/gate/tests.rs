@@ -22,7 +22,13 @@ fn ended(mut run: Run, exit_code: i32) -> Report {
 
 fn failures(budget: &str, report: &Report) -> Vec<String> {
     let verdict = budget::parse(&input::decode(budget.as_bytes()).unwrap()).unwrap().judge(report);
-    let failed = Vec::from_iter(verdict.checks.iter().filter(|it| !it.passed).map(|it| format!("{} {}: {}", it.phase, it.key, it.detail)));
+    let failed = Vec::from_iter(
+        verdict
+            .checks
+            .iter()
+            .filter(|it| !it.passed)
+            .map(|it| format!("{} {}: {}", it.phase, it.key, it.detail)),
+    );
     assert_eq!(verdict.passed, failed.is_empty());
     failed
 }
@@ -38,9 +44,18 @@ fn a_budget_reads_the_same_however_it_was_saved() {
         clean.replace('"', ""),
     ] {
         assert_eq!(failures(&saved, &ended(run(10), 0)), [""; 0], "{saved}");
-        assert!(failures(&saved, &ended(run(12), 0))[0].ends_with("per_token.reloaded_bytes: 9 MiB is over the limit of 7.5 MiB"), "{saved}");
+        assert!(
+            failures(&saved, &ended(run(12), 0))[0]
+                .ends_with("per_token.reloaded_bytes: 9 MiB is over the limit of 7.5 MiB"),
+            "{saved}"
+        );
     }
-    for (unclear, cause) in [("[total]\nmajor_faults = 1,500", "1500 or 1.5"), ("[total]\nmajor_faults 4", "line 2"), ("# empty", "no limit"), ("[total]\nstall_ns = \"5MiB\"", "a time")] {
+    for (unclear, cause) in [
+        ("[total]\nmajor_faults = 1,500", "1500 or 1.5"),
+        ("[total]\nmajor_faults 4", "line 2"),
+        ("# empty", "no limit"),
+        ("[total]\nstall_ns = \"5MiB\"", "a time"),
+    ] {
         let error = budget::parse(unclear).err().unwrap().to_string();
         assert!(error.contains(cause), "{error}");
     }
@@ -63,8 +78,15 @@ fn a_gate_never_passes_by_accident() {
     }
     let mut lossy = run(10);
     lossy.push(Fact::Lost { cause: "ring full".into(), count: 3 });
-    for (report, reason) in [(run(10).report(), "incomplete"), (ended(lossy, 0), "3 events lost"), (ended(run(10), 137), "status 137")] {
-        assert!(failures("[total]\nmajor_faults = 9", &report).concat().contains(reason), "{reason}");
+    for (report, reason) in [
+        (run(10).report(), "incomplete"),
+        (ended(lossy, 0), "3 events lost"),
+        (ended(run(10), 137), "status 137"),
+    ] {
+        assert!(
+            failures("[total]\nmajor_faults = 9", &report).concat().contains(reason),
+            "{reason}"
+        );
         assert!(!baseline::gate(&report, &sound, &[]).judge(&sound).passed);
     }
 }
@@ -77,10 +99,15 @@ fn a_baseline_allows_its_tolerance_and_warns_of_another_kernel() {
         baseline::gate(&before, after, &tolerances).judge(after).passed
     };
     assert!(passes(&[], &ended(run(21), 0)) && !passes(&[], &after));
-    assert!(passes(&["25%"], &after) && passes(&["loaded_bytes=off", "reloaded_bytes=12MiB"], &after));
+    assert!(
+        passes(&["25%"], &after) && passes(&["loaded_bytes=off", "reloaded_bytes=12MiB"], &after)
+    );
     assert!(!passes(&["25%", "energy_joules=5%"], &after));
     after.system.kernel = Some("6.12".into());
-    assert!(baseline::gate(&before, &after, &[]).warnings[0].contains("kernel unknown and this trace from 6.12"));
+    assert!(
+        baseline::gate(&before, &after, &[]).warnings[0]
+            .contains("kernel unknown and this trace from 6.12")
+    );
 }
 
 #[test]

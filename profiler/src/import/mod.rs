@@ -43,7 +43,9 @@ pub fn import(input: impl Read, options: &Options, trace: impl Write) -> Result<
     let (kind, input) = source::open(input)?;
     let capture = match kind {
         Kind::Tegrastats => return tegrastats::import(input, &options.tegrastats, trace),
-        _ if options.tegrastats.onto.is_some() => bail!("--onto takes a tegrastats log, and this is none"),
+        _ if options.tegrastats.onto.is_some() => {
+            bail!("--onto takes a tegrastats log, and this is none")
+        }
         Kind::Ftrace => ftrace::read(input, Capture::new("ftrace", options))?,
         Kind::Perfetto => perfetto::read(input, Capture::new("perfetto", options))?,
     };

@@ -15,10 +15,17 @@ const MAX_BYTES: u64 = 16 << 20;
 /// With `\n` for every line end. `-` is stdin.
 pub fn text(path: &Path) -> Result<String> {
     ensure!(!path.is_dir(), "it is a folder; name a file");
-    let input: Box<dyn Read> = if path == Path::new("-") { Box::new(std::io::stdin()) } else { Box::new(File::open(path)?) };
+    let input: Box<dyn Read> = if path == Path::new("-") {
+        Box::new(std::io::stdin())
+    } else {
+        Box::new(File::open(path)?)
+    };
     let mut bytes = Vec::new();
     input.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= MAX_BYTES, "it is over 16 MiB; check that it is the file you meant");
+    ensure!(
+        bytes.len() as u64 <= MAX_BYTES,
+        "it is over 16 MiB; check that it is the file you meant"
+    );
     decode(&bytes)
 }
 

@@ -15,14 +15,19 @@ impl Decimal {
     pub fn read(self, text: &str) -> Option<f64> {
         let (decimal, thousands) = if self == Self::Point { ('.', ',') } else { (',', '.') };
         let text = text.trim().replace('−', "-");
-        let (whole, fraction) = text.split_once(decimal).map_or((&*text, None), |(a, b)| (a, Some(b)));
+        let (whole, fraction) =
+            text.split_once(decimal).map_or((&*text, None), |(a, b)| (a, Some(b)));
         let groups = Vec::from_iter(whole.split(|it| it == thousands || SPACERS.contains(&it)));
         if let [first, rest @ ..] = &groups[..]
             && !rest.is_empty()
         {
             let first = first.trim_start_matches(['-', '+']);
-            let is_three = |group: &&str| group.len() == 3 && group.bytes().all(|it| it.is_ascii_digit());
-            (rest.iter().all(is_three) && (1..=3).contains(&first.len()) && !first.starts_with('0')).then_some(())?;
+            let is_three =
+                |group: &&str| group.len() == 3 && group.bytes().all(|it| it.is_ascii_digit());
+            (rest.iter().all(is_three)
+                && (1..=3).contains(&first.len())
+                && !first.starts_with('0'))
+            .then_some(())?;
         }
         let plain = groups.concat() + &fraction.map_or(String::new(), |it| format!(".{it}"));
         plain.parse().ok().filter(|number: &f64| number.is_finite())
@@ -32,7 +37,8 @@ impl Decimal {
 /// Rewrites the number that `text` begins with, as in `1,5 GiB`, with a plain decimal point.
 pub fn with_point(text: &str) -> Result<String, String> {
     let text = text.trim();
-    let end = text.find(|it: char| !it.is_ascii_digit() && !".,".contains(it) && !SPACERS.contains(&it));
+    let end =
+        text.find(|it: char| !it.is_ascii_digit() && !".,".contains(it) && !SPACERS.contains(&it));
     let (number, rest) = text.split_at(end.unwrap_or(text.len()));
     match Decimal::BOTH.map(|decimal| decimal.read(number)) {
         [Some(large), Some(small)] if large != small && number.contains(',') => {
@@ -49,7 +55,14 @@ mod tests {
 
     #[test]
     fn a_number_is_read_either_way_unless_it_could_be_both() {
-        for (typed, plain) in [("1,5 GiB", "1.5GiB"), ("1.234,5", "1234.5"), ("1,234,567", "1234567"), ("0,125s", "0.125s"), ("10 000", "10000"), ("1.250", "1.25")] {
+        for (typed, plain) in [
+            ("1,5 GiB", "1.5GiB"),
+            ("1.234,5", "1234.5"),
+            ("1,234,567", "1234567"),
+            ("0,125s", "0.125s"),
+            ("10 000", "10000"),
+            ("1.250", "1.25"),
+        ] {
             assert_eq!(with_point(typed).as_deref(), Ok(plain));
         }
         assert!(with_point("1,250 MiB").unwrap_err().contains("1250 or 1.25"));

@@ -7,16 +7,24 @@ use toml::Table;
 pub fn parse(text: &str) -> Result<Table> {
     text.parse().or_else(|_| mended(text).parse()).map_err(|error: toml::de::Error| {
         let text = mended(text);
-        let number = error.span().map_or(0, |span| text.bytes().take(span.start).filter(|&it| it == b'\n').count());
-        let line: String = text.lines().nth(number).unwrap_or_default().trim().chars().take(80).collect();
-        anyhow!("line {}, `{line}`: {}; write it as `key = value`", number + 1, error.message().trim())
+        let number = error
+            .span()
+            .map_or(0, |span| text.bytes().take(span.start).filter(|&it| it == b'\n').count());
+        let line: String =
+            text.lines().nth(number).unwrap_or_default().trim().chars().take(80).collect();
+        anyhow!(
+            "line {}, `{line}`: {}; write it as `key = value`",
+            number + 1,
+            error.message().trim()
+        )
     })
 }
 
 /// Line for line, so that an error keeps its number.
 fn mended(text: &str) -> String {
     let pattern = |pattern| Regex::new(pattern).expect("the pattern is valid");
-    let bare_figure = pattern(r"^([^=#]+=\s*)([0-9][0-9.,]*\s*[A-Za-zµ%]+|[0-9]+(?:,[0-9]+)+)\s*(#.*)?$");
+    let bare_figure =
+        pattern(r"^([^=#]+=\s*)([0-9][0-9.,]*\s*[A-Za-zµ%]+|[0-9]+(?:,[0-9]+)+)\s*(#.*)?$");
     let truth = pattern(r"(?i)=\s*(true|false)$");
     let mut has_begun = false;
     let lines = text.lines().map(|line| {

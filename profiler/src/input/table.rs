@@ -25,15 +25,26 @@ impl Table {
     pub fn find(text: &str, is_header: impl Fn(&[String]) -> bool) -> Option<Self> {
         SEPARATORS.into_iter().find_map(|separator| {
             let mut builder = csv::ReaderBuilder::new();
-            let reader = builder.delimiter(separator).has_headers(false).flexible(true).trim(csv::Trim::All);
-            let mut rows = reader.from_reader(text.as_bytes()).into_records().map_while(Result::ok).map(|record| {
-                let cells = Vec::from_iter(record.iter().map(|cell| cell.trim_matches('"').to_owned()));
-                (record.position().map_or(0, csv::Position::line), cells)
-            });
+            let reader =
+                builder.delimiter(separator).has_headers(false).flexible(true).trim(csv::Trim::All);
+            let mut rows = reader
+                .from_reader(text.as_bytes())
+                .into_records()
+                .map_while(Result::ok)
+                .map(|record| {
+                    let cells =
+                        Vec::from_iter(record.iter().map(|cell| cell.trim_matches('"').to_owned()));
+                    (record.position().map_or(0, csv::Position::line), cells)
+                });
             let names = |cells: &[String]| Vec::from_iter(cells.iter().map(|cell| plain(cell)));
-            let (_, headings) = rows.by_ref().take(TITLE_LINES).find(|(_, cells)| is_header(&names(cells)))?;
+            let (_, headings) =
+                rows.by_ref().take(TITLE_LINES).find(|(_, cells)| is_header(&names(cells)))?;
             // Files that were joined repeat their header.
-            let is_data = |cells: &Vec<String>| cells.iter().any(|it| !it.is_empty()) && *cells != headings && !cells[0].starts_with('#');
+            let is_data = |cells: &Vec<String>| {
+                cells.iter().any(|it| !it.is_empty())
+                    && *cells != headings
+                    && !cells[0].starts_with('#')
+            };
             let rows = rows.filter(|(_, cells)| is_data(cells)).collect();
             Some(Self { rows, headings, separator })
         })
@@ -46,14 +57,28 @@ impl Table {
     }
 
     /// An empty cell is `None`. With `whole`, a mark before three digits parts the thousands.
-    pub fn numbers(&self, column: usize, whole: bool, decimal: Option<Decimal>) -> Result<Vec<Option<f64>>> {
+    pub fn numbers(
+        &self,
+        column: usize,
+        whole: bool,
+        decimal: Option<Decimal>,
+    ) -> Result<Vec<Option<f64>>> {
         let heading = &self.headings[column];
         let width = self.headings.len();
-        if let Some((line, _)) = self.rows.iter().find(|(_, cells)| cells.iter().skip(width).any(|it| !it.is_empty())) {
-            bail!("line {line} has more cells than the header; if its numbers have decimal commas, save it with semicolons");
+        if let Some((line, _)) =
+            self.rows.iter().find(|(_, cells)| cells.iter().skip(width).any(|it| !it.is_empty()))
+        {
+            bail!(
+                "line {line} has more cells than the header; if its numbers have decimal commas, save it with semicolons"
+            );
         }
-        let is_blank = |cell: &str| ["", "-", "–", "na", "n/a", "#n/a", "nan", "null"].contains(&cell.to_lowercase().as_str());
-        let cells = self.rows.iter().map(|(line, cells)| (line, cells.get(column).map(String::as_str).filter(|it| !is_blank(it))));
+        let is_blank = |cell: &str| {
+            ["", "-", "–", "na", "n/a", "#n/a", "nan", "null"]
+                .contains(&cell.to_lowercase().as_str())
+        };
+        let cells = self.rows.iter().map(|(line, cells)| {
+            (line, cells.get(column).map(String::as_str).filter(|it| !is_blank(it)))
+        });
         let decimal = decimal.or_else(|| self.convention());
         let numbers = cells.map(|(line, cell)| {
             let Some(cell) = cell else { return Ok(None) };
@@ -72,11 +97,15 @@ impl Table {
     /// What the cells that can be read only one way agree on.
     fn convention(&self) -> Option<Decimal> {
         let cells = || self.rows.iter().flat_map(|(_, cells)| cells);
-        let needs = |own: Decimal, other: Decimal| cells().any(|it| own.read(it).is_some() && other.read(it).is_none());
+        let needs = |own: Decimal, other: Decimal| {
+            cells().any(|it| own.read(it).is_some() && other.read(it).is_none())
+        };
         match (needs(Decimal::Point, Decimal::Comma), needs(Decimal::Comma, Decimal::Point)) {
             (true, false) => Some(Decimal::Point),
             (false, true) => Some(Decimal::Comma),
-            (false, false) if self.separator != b';' && !cells().any(|it| it.contains(',')) => Some(Decimal::Point),
+            (false, false) if self.separator != b';' && !cells().any(|it| it.contains(',')) => {
+                Some(Decimal::Point)
+            }
             _ => None,
         }
     }

@@ -16,11 +16,21 @@ use crate::{
 };
 
 const RUN_COLUMNS: [&str; 10] = [
-    "started", "command", "backend", "kernel", "arch", "page_size", "cold", "memory_limit_bytes", "complete", "lost_events",
+    "started",
+    "command",
+    "backend",
+    "kernel",
+    "arch",
+    "page_size",
+    "cold",
+    "memory_limit_bytes",
+    "complete",
+    "lost_events",
 ];
 const SUBJECT_COLUMNS: [&str; 5] = ["scope", "phase", "file", "tensor", "step"];
 /// Those of the JSON's keys that are not among [`KEYS`].
-const OTHER_KEYS: [&str; 6] = ["layer", "type", "size_bytes", "start_ns", "pattern", "working_set_method.bound"];
+const OTHER_KEYS: [&str; 6] =
+    ["layer", "type", "size_bytes", "start_ns", "pattern", "working_set_method.bound"];
 
 pub fn write(report: &Report, header: &Header, out: &mut dyn Write) -> Result<()> {
     let keys = Vec::from_iter(OTHER_KEYS.into_iter().chain(KEYS.iter().map(|key| key.name)));
@@ -29,7 +39,8 @@ pub fn write(report: &Report, header: &Header, out: &mut dyn Write) -> Result<()
     table.write_record(names.map(|name| name.replace('.', "_"))).map_err(std::io::Error::from)?;
     let run = run_cells(report, header);
     let mut row = |subject: [&str; 5], json: Value| {
-        let figures = keys.iter().map(|key| text(key.split('.').fold(&json, |json, part| &json[part])));
+        let figures =
+            keys.iter().map(|key| text(key.split('.').fold(&json, |json, part| &json[part])));
         let cells = run.iter().cloned().chain(subject.map(cell)).chain(figures);
         table.write_record(cells).map_err(|error| match error.into_kind() {
             csv::ErrorKind::Io(error) => error,
@@ -55,7 +66,9 @@ pub fn write(report: &Report, header: &Header, out: &mut dyn Write) -> Result<()
 
 fn run_cells(report: &Report, header: &Header) -> [String; RUN_COLUMNS.len()] {
     let started = Some(header.clock.realtime_ns).filter(|&ns| ns > 0);
-    let started = started.map(|ns| humantime::format_rfc3339_micros(UNIX_EPOCH + Duration::from_nanos(ns)).to_string());
+    let started = started.map(|ns| {
+        humantime::format_rfc3339_micros(UNIX_EPOCH + Duration::from_nanos(ns)).to_string()
+    });
     let system = &report.system;
     [
         json(started),

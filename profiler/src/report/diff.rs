@@ -12,27 +12,45 @@ use crate::{
 
 /// The JSON has the others.
 const SHOWN: [&str; 12] = [
-    "duration_ns", "tokens_per_second", "working_set_bytes", "loaded_bytes", "reloaded_bytes", "major_faults",
-    "minor_faults", "stall_ns", "energy_joules", "mean_watts", "joules_per_token", "joules_per_token_above_idle",
+    "duration_ns",
+    "tokens_per_second",
+    "working_set_bytes",
+    "loaded_bytes",
+    "reloaded_bytes",
+    "major_faults",
+    "minor_faults",
+    "stall_ns",
+    "energy_joules",
+    "mean_watts",
+    "joules_per_token",
+    "joules_per_token_above_idle",
 ];
 
 pub fn table(diff: &Diff, top_tensors: usize) -> String {
-    let warnings = String::from_iter(diff.warnings.iter().map(|it| format!("warning: {}\n", printable(it))));
+    let warnings =
+        String::from_iter(diff.warnings.iter().map(|it| format!("warning: {}\n", printable(it))));
     let parts = cells(diff, top_tensors).map(Cells::aligned).into_iter().chain([warnings]);
     Vec::from_iter(parts.filter(|part| !part.is_empty())).join("\n\n").trim_end().to_owned() + "\n"
 }
 
 pub fn markdown(diff: &Diff, top_tensors: usize) -> String {
     let warnings = diff.warnings.iter().map(|it| format!("Warning: {}\n", escape::markdown(it)));
-    Vec::from_iter(cells(diff, top_tensors).map(Cells::markdown).into_iter().chain(warnings)).join("\n")
+    Vec::from_iter(cells(diff, top_tensors).map(Cells::markdown).into_iter().chain(warnings))
+        .join("\n")
 }
 
 fn cells(diff: &Diff, top_tensors: usize) -> [Cells; 2] {
     let phases = diff.phases.iter().chain([&diff.total]).flat_map(rows);
     let tensors = diff.tensors.iter().take(top_tensors).flat_map(rows);
     [
-        Cells { headings: vec!["phase", "measure", "A", "B", "change", ""], rows: phases.collect() },
-        Cells { headings: vec!["tensor", "measure", "A", "B", "change", ""], rows: tensors.collect() },
+        Cells {
+            headings: vec!["phase", "measure", "A", "B", "change", ""],
+            rows: phases.collect(),
+        },
+        Cells {
+            headings: vec!["tensor", "measure", "A", "B", "change", ""],
+            rows: tensors.collect(),
+        },
     ]
 }
 
@@ -45,7 +63,10 @@ fn rows(compared: &Compared) -> Vec<Vec<String>> {
         rows.push(vec![String::new(), "pattern".to_owned(), a, b, String::new(), String::new()]);
     }
     if let Some(first) = rows.first_mut() {
-        first[0] = compared.name.clone() + &compared.only_in.map_or(String::new(), |it| format!(" (only {})", it.to_uppercase()));
+        first[0] = compared.name.clone()
+            + &compared
+                .only_in
+                .map_or(String::new(), |it| format!(" (only {})", it.to_uppercase()));
     }
     rows
 }
@@ -58,7 +79,18 @@ fn row(change: &Change) -> Vec<String> {
         Some(..0.0) => "-",
         Some(_) => "+",
     };
-    let share = change.change.zip(change.a).filter(|&(_, a)| a > 0.0).map(|(by, a)| format!("{:+.0}%", 100.0 * by / a));
+    let share = change
+        .change
+        .zip(change.a)
+        .filter(|&(_, a)| a > 0.0)
+        .map(|(by, a)| format!("{:+.0}%", 100.0 * by / a));
     let difference = sign.to_owned() + &show(change.change.map(f64::abs));
-    vec![String::new(), change.key.to_owned(), show(change.a), show(change.b), difference, share.unwrap_or_default()]
+    vec![
+        String::new(),
+        change.key.to_owned(),
+        show(change.a),
+        show(change.b),
+        difference,
+        share.unwrap_or_default(),
+    ]
 }

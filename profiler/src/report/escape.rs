@@ -10,14 +10,18 @@ pub fn markup(text: &str) -> String {
 pub fn markdown(text: &str) -> String {
     let (text, mut escaped) = (Vec::from_iter(printable(text).chars()), String::new());
     for (index, &character) in text.iter().enumerate() {
-        let is_word = |index: Option<usize>| index.and_then(|it| text.get(it)).is_some_and(|it| it.is_alphanumeric());
+        let is_word = |index: Option<usize>| {
+            index.and_then(|it| text.get(it)).is_some_and(|it| it.is_alphanumeric())
+        };
         match character {
             '<' => escaped += "&lt;",
             '>' => escaped += "&gt;",
             '&' => escaped += "&amp;",
             // Inside a word it is no emphasis.
             '_' if is_word(index.checked_sub(1)) && is_word(Some(index + 1)) => escaped.push('_'),
-            '\\' | '`' | '*' | '_' | '[' | ']' | '|' | '~' | '#' | '$' | '@' => escaped.extend(['\\', character]),
+            '\\' | '`' | '*' | '_' | '[' | ']' | '|' | '~' | '#' | '$' | '@' => {
+                escaped.extend(['\\', character])
+            }
             _ => escaped.push(character),
         }
     }
@@ -26,7 +30,8 @@ pub fn markdown(text: &str) -> String {
 
 /// A spreadsheet would run a cell that begins like a formula.
 pub fn cell(text: &str) -> String {
-    let is_formula = text.trim_start().starts_with(['=', '+', '-', '@']) && text.parse::<f64>().is_err();
+    let is_formula =
+        text.trim_start().starts_with(['=', '+', '-', '@']) && text.parse::<f64>().is_err();
     format!("{}{}", if is_formula { "'" } else { "" }, printable(text))
 }
 

@@ -23,8 +23,10 @@ pub fn table(fit: &Fit) -> String {
     let (bytes, rate) = (format!("MiB/{}", fit.unit), format!("{}s/s", fit.unit));
     let groups = [["re-read", "speed"], ["pinned", "pinned"], ["measured", "measured"]];
     let pairs = groups.iter().take(2 + usize::from(is_verified));
-    let headings = Vec::from_iter(pairs.flat_map(|[a, b]| [format!("{a}\n{bytes}"), format!("{b}\n{rate}")]));
-    let headings = Vec::from_iter(["memory\nMiB"].into_iter().chain(headings.iter().map(String::as_str)));
+    let headings =
+        Vec::from_iter(pairs.flat_map(|[a, b]| [format!("{a}\n{bytes}"), format!("{b}\n{rate}")]));
+    let headings =
+        Vec::from_iter(["memory\nMiB"].into_iter().chain(headings.iter().map(String::as_str)));
     let columns = 0..headings.len();
     let grid = align(headings, fit.points.iter().map(|point| row(point, is_verified)), columns);
     let mut notes = Vec::new();
@@ -34,11 +36,16 @@ pub fn table(fit: &Fit) -> String {
     if let Some(storage) = &fit.calibration {
         let speeds = [storage.paging_bytes_per_second, storage.bulk_bytes_per_second];
         let [paging, bulk] = speeds.map(|speed| Bytes(speed.expected));
-        notes.push(format!("Storage gave {paging}/s short of memory, and {bulk}/s in large requests."));
+        notes.push(format!(
+            "Storage gave {paging}/s short of memory, and {bulk}/s in large requests."
+        ));
     }
     notes.extend(fit.warnings.iter().map(|warning| format!("warning: {warning}")));
     let prose = |text: &String| textwrap::fill(&printable(text), 100) + "\n";
-    format!("{}\n{grid}\n\n{}", prose(&headline(fit)), String::from_iter(notes.iter().map(prose))).trim_end().to_owned() + "\n"
+    format!("{}\n{grid}\n\n{}", prose(&headline(fit)), String::from_iter(notes.iter().map(prose)))
+        .trim_end()
+        .to_owned()
+        + "\n"
 }
 
 fn row(point: &Point, is_verified: bool) -> Vec<String> {
@@ -50,11 +57,18 @@ fn row(point: &Point, is_verified: bool) -> Vec<String> {
     let rate = |rate: f64| format!("{rate:.1}");
     let mut cells = vec![memory];
     for cost in [&point.cost, &point.pinned] {
-        cells.extend([range(cost.reloaded_bytes_per_token, whole), range(cost.tokens_per_second, rate)]);
+        cells.extend([
+            range(cost.reloaded_bytes_per_token, whole),
+            range(cost.tokens_per_second, rate),
+        ]);
     }
     if let Some(measured) = point.measured.as_ref().filter(|_| is_verified) {
         let why = |key| measured.unmeasured.0.get(key).cloned().unwrap_or_default();
-        cells.push(measured.reloaded_bytes_per_token.map_or_else(|| why("reloaded_bytes_per_token"), whole));
+        cells.push(
+            measured
+                .reloaded_bytes_per_token
+                .map_or_else(|| why("reloaded_bytes_per_token"), whole),
+        );
         cells.push(measured.tokens_per_second.map_or(NOT_MEASURED.to_owned(), rate));
     }
     cells

@@ -27,7 +27,10 @@ impl Cells {
     pub fn of<T>(heading: &'static str, columns: &[Column<T>], rows: &[(String, &T)]) -> Self {
         let headings = [heading].into_iter().chain(columns.iter().map(|column| column.heading));
         let rows = rows.iter().map(|(name, row)| {
-            [name.clone()].into_iter().chain(columns.iter().map(|column| (column.cell)(row))).collect()
+            [name.clone()]
+                .into_iter()
+                .chain(columns.iter().map(|column| (column.cell)(row)))
+                .collect()
         });
         Self { headings: headings.collect(), rows: rows.collect() }
     }

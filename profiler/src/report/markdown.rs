@@ -9,9 +9,13 @@ use super::{
 use crate::analysis::Report;
 
 pub fn render(report: &Report, style: &Style) -> String {
-    let list = |lines: Vec<String>| String::from_iter(lines.iter().map(|line| format!("- {}\n", markdown(line))));
+    let list = |lines: Vec<String>| {
+        String::from_iter(lines.iter().map(|line| format!("- {}\n", markdown(line))))
+    };
     let warnings = notes::warnings(report).into_iter().map(|text| format!("Warning: {text}"));
-    let findings = report.findings.iter().map(|it| format!("**{}**: {}\n\n> {}\n", it.id, markdown(&it.message), markdown(&it.advice)));
+    let findings = report.findings.iter().map(|it| {
+        format!("**{}**: {}\n\n> {}\n", it.id, markdown(&it.message), markdown(&it.advice))
+    });
     let parts = [
         "## faultscope report\n".to_owned(),
         list(notes::files(report).into_iter().chain([notes::setting(report)]).collect()),

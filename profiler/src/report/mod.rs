@@ -87,7 +87,12 @@ pub struct Choice {
 
 pub const DEFAULT_TOP_TENSORS: usize = 5;
 
-pub fn write(report: &Report, trace: &mut Reader<impl BufRead + Seek>, choice: &Choice, out: &mut dyn Write) -> Result<()> {
+pub fn write(
+    report: &Report,
+    trace: &mut Reader<impl BufRead + Seek>,
+    choice: &Choice,
+    out: &mut dyn Write,
+) -> Result<()> {
     let flame = || flame::Flame::of(report, choice.weight, choice.grouping);
     match choice.format {
         Format::Table => out.write_all(table::render(report, &choice.style).as_bytes())?,

@@ -44,20 +44,36 @@ pub fn remarks(report: &Report) -> Vec<String> {
 fn page_use(report: &Report) -> Option<String> {
     let total = &report.total.row;
     let resolution = Bytes(total.working_set_resolution_bytes?);
-    let unused = total.measures.unused_loaded_bytes.map(|it| format!(" At least {} was loaded and never used.", Bytes(it)));
-    Some(format!("A page counts as used within {resolution} of a touch.{}", unused.unwrap_or_default()))
+    let unused = total
+        .measures
+        .unused_loaded_bytes
+        .map(|it| format!(" At least {} was loaded and never used.", Bytes(it)));
+    Some(format!(
+        "A page counts as used within {resolution} of a touch.{}",
+        unused.unwrap_or_default()
+    ))
 }
 
 fn power(report: &Report) -> Option<String> {
     let power = report.power.as_ref()?;
-    let counted = Vec::from_iter(power.rails.iter().filter(|rail| rail.counted).map(|rail| rail.name.as_str()));
+    let counted = Vec::from_iter(
+        power.rails.iter().filter(|rail| rail.counted).map(|rail| rail.name.as_str()),
+    );
     let mut text = match counted.is_empty() {
         true => String::new(),
-        false => format!("Energy is that of {}, read every {}. ", counted.join(" + "), Nanos(power.interval_ns)),
+        false => format!(
+            "Energy is that of {}, read every {}. ",
+            counted.join(" + "),
+            Nanos(power.interval_ns)
+        ),
     };
     text += &power.idle_watts.map_or(String::new(), |watts| format!("Idle was {watts:.2} W. "));
     let missing = report.total.row.measures.unmeasured.0.get("energy_joules");
-    Some((text + &missing.map_or(String::new(), |why| format!("No total energy: {why}."))).trim_end().to_owned())
+    Some(
+        (text + &missing.map_or(String::new(), |why| format!("No total energy: {why}.")))
+            .trim_end()
+            .to_owned(),
+    )
 }
 
 /// One line a file; of many, only those that loaded most.

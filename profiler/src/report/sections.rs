@@ -1,6 +1,9 @@
 //! The tables that the terminal, Markdown and HTML reports share.
 
-use super::grid::{Cells, Column, figure, major_faults, mebibytes, minor_faults, number, pattern, time, working_set};
+use super::grid::{
+    Cells, Column, figure, major_faults, mebibytes, minor_faults, number, pattern, time,
+    working_set,
+};
 use crate::analysis::{Report, Row, TensorRow};
 
 pub const PHASE_COLUMNS: [Column<Row>; 12] = [
@@ -67,11 +70,17 @@ pub fn least_used_tensors(report: &Report, limit: usize) -> Cells {
             heading: "experts\nused",
             cell: |row| {
                 let experts = row.experts_working_set_bytes.iter();
-                experts.map(|all| format!("{} of {}", all.iter().filter(|&&it| it > 0).count(), all.len())).collect()
+                experts
+                    .map(|all| {
+                        format!("{} of {}", all.iter().filter(|&&it| it > 0).count(), all.len())
+                    })
+                    .collect()
             },
         },
     ];
-    let unused = |row: &TensorRow| row.measures.working_set_bytes.map_or(0, |used| row.size_bytes.saturating_sub(used));
+    let unused = |row: &TensorRow| {
+        row.measures.working_set_bytes.map_or(0, |used| row.size_bytes.saturating_sub(used))
+    };
     let row = report.steady_phase().map_or(&report.total.row, |phase| &phase.row);
     let mut tensors = Vec::from_iter(row.tensors.iter().filter(|row| unused(row) > 0));
     tensors.sort_by_key(|row| std::cmp::Reverse(unused(row)));
@@ -96,5 +105,9 @@ pub fn costliest_tensors(report: &Report, limit: usize) -> Cells {
         _ => (row.name.clone(), row),
     });
     let knows_use = report.total.row.working_set_resolution_bytes.is_some();
-    Cells::of("costliest\ntensors", &TENSOR_COLUMNS[..5 + usize::from(knows_use)], &named.collect::<Vec<_>>())
+    Cells::of(
+        "costliest\ntensors",
+        &TENSOR_COLUMNS[..5 + usize::from(knows_use)],
+        &named.collect::<Vec<_>>(),
+    )
 }

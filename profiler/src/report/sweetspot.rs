@@ -23,12 +23,16 @@ pub fn headline(fit: &SweetSpot) -> String {
 
 pub fn table(fit: &SweetSpot) -> String {
     let terms = TERMS.iter().enumerate().map(|(term, name)| {
-        let error = fit.theta_standard_errors.map_or(NOT_MEASURED.to_owned(), |it| format!("{:.1e}", it[term]));
+        let error = fit
+            .theta_standard_errors
+            .map_or(NOT_MEASURED.to_owned(), |it| format!("{:.1e}", it[term]));
         vec![format!("θ{term}"), name.to_string(), format!("{:.6e}", fit.theta[term]), error]
     });
     let best = fit.best.iter().map(|best| {
         let note = best.unmeasured.0.get("output_length").map(String::as_str);
-        let note = note.or(best.extrapolated.then_some("outside the lengths measured")).unwrap_or_default();
+        let note = note
+            .or(best.extrapolated.then_some("outside the lengths measured"))
+            .unwrap_or_default();
         let length = best.output_length.map_or(NOT_MEASURED.to_owned(), |it| format!("{it:.2}"));
         vec![best.input_length.to_string(), length, figure(best.cost_per_token), note.to_owned()]
     });
@@ -44,15 +48,31 @@ pub fn table(fit: &SweetSpot) -> String {
 }
 
 fn heat_map(fit: &SweetSpot, title: &str) -> String {
-    let few = |all: Vec<f64>| Vec::from_iter(all.iter().copied().step_by(all.len().div_ceil(MAX_LENGTHS)));
-    let (inputs, outputs) = (few(distinct(&fit.samples, |it| it.input)), few(distinct(&fit.samples, |it| it.output)));
+    let few = |all: Vec<f64>| {
+        Vec::from_iter(all.iter().copied().step_by(all.len().div_ceil(MAX_LENGTHS)))
+    };
+    let (inputs, outputs) =
+        (few(distinct(&fit.samples, |it| it.input)), few(distinct(&fit.samples, |it| it.output)));
     let costs = fit.samples.iter().map(|it| it.cost.ln());
-    let (low, high) = costs.fold((f64::MAX, f64::MIN), |(low, high), it| (low.min(it), high.max(it)));
+    let (low, high) =
+        costs.fold((f64::MAX, f64::MIN), |(low, high), it| (low.min(it), high.max(it)));
     let cell = |cost: f64| {
         let shade = ((cost.ln() - low) / (high - low) * SHADES.len() as f64) as usize;
         format!("{} {}", significant(cost), SHADES[shade.min(SHADES.len() - 1)])
     };
-    let rows = inputs.iter().map(|&input| [input.to_string()].into_iter().chain(outputs.iter().map(|&it| cell(fit.cost(input, it)))).collect());
-    let headings = Vec::from_iter(["input \\ output".to_owned()].into_iter().chain(outputs.iter().map(|it| format!("{it}  "))));
-    format!("{title}, by the model:\n{}", align(headings.iter().map(String::as_str).collect(), rows, 0..headings.len()))
+    let rows = inputs.iter().map(|&input| {
+        [input.to_string()]
+            .into_iter()
+            .chain(outputs.iter().map(|&it| cell(fit.cost(input, it))))
+            .collect()
+    });
+    let headings = Vec::from_iter(
+        ["input \\ output".to_owned()]
+            .into_iter()
+            .chain(outputs.iter().map(|it| format!("{it}  "))),
+    );
+    format!(
+        "{title}, by the model:\n{}",
+        align(headings.iter().map(String::as_str).collect(), rows, 0..headings.len())
+    )
 }

@@ -25,15 +25,27 @@ fn nasty() -> Vec<u8> {
     run.map().phase(NASTY).push(Fact::Step { tokens: Some(1) }).insert(0..4 * MIB);
     run.major_fault(10_000..17_001, 0).major_fault(20_000..23_000, MIB);
     run.push(Fact::Stack { id: 0, frames: vec!["main".into(), NASTY.into()] });
-    let (place, stack) = (Some(Place { file: 0, offset: 3 * MIB }), Some(StackUse { id: 0, loaded_bytes: MIB }));
-    run.push(What::Fault(Fault { latency_ns: Some(500), blocked: true, place, stack, ..Fault::default() }));
+    let (place, stack) =
+        (Some(Place { file: 0, offset: 3 * MIB }), Some(StackUse { id: 0, loaded_bytes: MIB }));
+    run.push(What::Fault(Fault {
+        latency_ns: Some(500),
+        blocked: true,
+        place,
+        stack,
+        ..Fault::default()
+    }));
     run.push(Fact::End(Outcome::default())).bytes()
 }
 
 fn render(trace: &[u8], format: Format, weight: Weight, grouping: Grouping) -> String {
     let mut reader = Reader::new(Cursor::new(trace)).unwrap();
     let (report, mut out) = (analyse(&mut reader).unwrap(), Vec::new());
-    let choice = Choice { format, style: Style { width: None, top_tensors: 9 }, weight: Some(weight), grouping };
+    let choice = Choice {
+        format,
+        style: Style { width: None, top_tensors: 9 },
+        weight: Some(weight),
+        grouping,
+    };
     write(&report, &mut reader, &choice, &mut out).unwrap();
     String::from_utf8_lossy(&out).into_owned()
 }
@@ -47,7 +59,9 @@ fn elements(xml: &str) -> Vec<String> {
     let (mut reader, mut names) = (quick_xml::Reader::from_str(xml), Vec::new());
     loop {
         match reader.read_event().unwrap() {
-            quick_xml::events::Event::Start(tag) => names.push(String::from_utf8_lossy(tag.name().0).into_owned()),
+            quick_xml::events::Event::Start(tag) => {
+                names.push(String::from_utf8_lossy(tag.name().0).into_owned())
+            }
             quick_xml::events::Event::Eof => return names,
             _ => {}
         }
@@ -56,15 +70,25 @@ fn elements(xml: &str) -> Vec<String> {
 
 #[test]
 fn every_flamegraph_adds_up_to_the_report() {
-    for (weight, total) in [(Weight::Stall, 10_501), (Weight::Faults, 3), (Weight::Bytes, 4 * MIB)] {
+    for (weight, total) in [(Weight::Stall, 10_501), (Weight::Faults, 3), (Weight::Bytes, 4 * MIB)]
+    {
         for grouping in [Grouping::Tensor, Grouping::Stack] {
             let text = |format| render(&nasty(), format, weight, grouping);
             let json = |format| serde_json::from_str::<serde_json::Value>(&text(format)).unwrap();
             let folded = text(Format::Folded);
-            assert_eq!(folded.lines().map(|it| it.rsplit_once(' ').unwrap().1.parse::<u64>().unwrap()).sum::<u64>(), total);
+            assert_eq!(
+                folded
+                    .lines()
+                    .map(|it| it.rsplit_once(' ').unwrap().1.parse::<u64>().unwrap())
+                    .sum::<u64>(),
+                total
+            );
             assert_eq!(json(Format::D3)["value"], total);
             let weights = json(Format::Speedscope)["profiles"][0]["weights"].clone();
-            assert_eq!(weights.as_array().unwrap().iter().map(|it| it.as_u64().unwrap()).sum::<u64>(), total);
+            assert_eq!(
+                weights.as_array().unwrap().iter().map(|it| it.as_u64().unwrap()).sum::<u64>(),
+                total
+            );
             assert!(text(Format::Flamegraph).contains(&format!("total_samples=\"{total}\"")));
         }
     }
@@ -73,22 +97,50 @@ fn every_flamegraph_adds_up_to_the_report() {
 #[test]
 fn names_stay_text_in_every_output() {
     let report = analyse(&mut Reader::new(Cursor::new(nasty())).unwrap()).unwrap();
-    let (empty, budget) = (Run::with_file(MIB).report(), first_budget::write(std::slice::from_ref(&report), None).unwrap());
-    let (verdict, difference) = (baseline::gate(&report, &empty, &[]).judge(&empty), Diff::of([&report, &empty], None));
-    let markdowns = [plain(Format::Markdown), verdict::as_markdown(&verdict), diff::markdown(&difference, 9)];
-    let others = [Format::Table, Format::Json, Format::Csv, Format::Html, Format::Folded, Format::Flamegraph, Format::D3, Format::Speedscope].map(plain);
-    let more = [verdict::table(&verdict, true), verdict::junit(&verdict), diff::table(&difference, 9), budget.clone()];
+    let (empty, budget) = (
+        Run::with_file(MIB).report(),
+        first_budget::write(std::slice::from_ref(&report), None).unwrap(),
+    );
+    let (verdict, difference) =
+        (baseline::gate(&report, &empty, &[]).judge(&empty), Diff::of([&report, &empty], None));
+    let markdowns =
+        [plain(Format::Markdown), verdict::as_markdown(&verdict), diff::markdown(&difference, 9)];
+    let others = [
+        Format::Table,
+        Format::Json,
+        Format::Csv,
+        Format::Html,
+        Format::Folded,
+        Format::Flamegraph,
+        Format::D3,
+        Format::Speedscope,
+    ]
+    .map(plain);
+    let more = [
+        verdict::table(&verdict, true),
+        verdict::junit(&verdict),
+        diff::table(&difference, 9),
+        budget.clone(),
+    ];
     for text in markdowns.iter().chain(&others).chain(&more) {
-        assert!(text.contains("[31m") && !text.contains('\x1b') && !text.contains("<!--\n"), "{text}");
+        assert!(
+            text.contains("[31m") && !text.contains('\x1b') && !text.contains("<!--\n"),
+            "{text}"
+        );
     }
     assert!(markdowns.iter().all(|text| !text.contains("</script>") && text.contains("\\|f")));
     assert_eq!(plain(Format::Html).matches("</script>").count(), 2);
-    assert_eq!(elements(&plain(Format::Flamegraph)).iter().filter(|name| *name == "script").count(), 1);
+    assert_eq!(
+        elements(&plain(Format::Flamegraph)).iter().filter(|name| *name == "script").count(),
+        1
+    );
     assert!(elements(&verdict::junit(&verdict)).contains(&"failure".to_owned()));
     assert!(plain(Format::Folded).lines().all(|line| line.matches(';').count() == 2));
     assert!(crate::gate::budget::parse(&budget).unwrap().judge(&report).passed);
     let table = plain(Format::Csv);
-    let records = Vec::from_iter(::csv::Reader::from_reader(table.as_bytes()).into_records().map(Result::unwrap));
+    let records = Vec::from_iter(
+        ::csv::Reader::from_reader(table.as_bytes()).into_records().map(Result::unwrap),
+    );
     assert!(records.iter().flatten().all(|cell| !cell.starts_with('=')));
     assert!(records.iter().flatten().any(|cell| cell.starts_with("'=a;b\"c")));
 }
@@ -96,7 +148,12 @@ fn names_stay_text_in_every_output() {
 #[test]
 fn ten_million_scattered_events_make_a_page_under_5_mb() {
     const SIZE: u64 = 4000 * 8 * MIB;
-    let tensors = (0..4000).map(|it| tensor(&format!("model.layers.{it}.self_attn.q_proj.weight"), it * 8 * MIB..(it + 1) * 8 * MIB));
+    let tensors = (0..4000).map(|it| {
+        tensor(
+            &format!("model.layers.{it}.self_attn.q_proj.weight"),
+            it * 8 * MIB..(it + 1) * 8 * MIB,
+        )
+    });
     let mut start = Run::with_tensors(SIZE, tensors.collect());
     start.map().phase("load").phase("prefill").phase("decode");
     let mut bytes = Vec::new();
@@ -108,7 +165,11 @@ fn ten_million_scattered_events_make_a_page_under_5_mb() {
             0 => Fact::Step { tokens: Some(1) }.into(),
             1..100 => What::Inserted(Extent::new(0, offset..offset + PAGE)),
             100..200 => What::Evicted(Extent::new(0, offset..offset + PAGE)),
-            _ => What::Fault(Fault { latency_ns: Some(900), place: Some(Place { file: 0, offset }), ..Fault::default() }),
+            _ => What::Fault(Fault {
+                latency_ns: Some(900),
+                place: Some(Place { file: 0, offset }),
+                ..Fault::default()
+            }),
         };
         writer.write(&Event { time_ns: 10_000 + number * 1000, what }).unwrap();
     }

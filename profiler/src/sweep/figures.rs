@@ -37,10 +37,20 @@ const NOT_WORK: [&str; 4] = ["startup", "load", "warmup", "idle"];
 pub type Figure = Result<f64, String>;
 
 /// A capture that has a figure's name replaces it, also in those that follow from it.
-pub fn of(report: &Report, printed: &str, point: &Point, patterns: &[(&str, Regex)]) -> BTreeMap<String, Figure> {
-    let mut figures = BTreeMap::from_iter(patterns.iter().map(|(name, it)| (name.to_string(), captured(it, printed))));
-    let mut set = |name: &str, figure: Figure| figures.entry(name.to_owned()).or_insert(figure).clone();
-    let total = |key| Key::named(key).ok_or(key).and_then(|key| key.of(&report.total.row)).map_err(str::to_owned);
+pub fn of(
+    report: &Report,
+    printed: &str,
+    point: &Point,
+    patterns: &[(&str, Regex)],
+) -> BTreeMap<String, Figure> {
+    let mut figures = BTreeMap::from_iter(
+        patterns.iter().map(|(name, it)| (name.to_string(), captured(it, printed))),
+    );
+    let mut set =
+        |name: &str, figure: Figure| figures.entry(name.to_owned()).or_insert(figure).clone();
+    let total = |key| {
+        Key::named(key).ok_or(key).and_then(|key| key.of(&report.total.row)).map_err(str::to_owned)
+    };
     let seconds = |time: Range<u64>| time.end.saturating_sub(time.start) as f64 / 1e9;
     let phase = |name| report.phase(name).ok_or(format!("the run has no {name} phase"));
     let axis = |name| point.value(name).and_then(|it| it.parse::<f64>().ok());
@@ -62,14 +72,25 @@ pub fn of(report: &Report, printed: &str, point: &Point, patterns: &[(&str, Rege
     let _ = set("time_to_first_token_seconds", first_token);
     let decoding = set("decode_seconds", decode.map(seconds));
     let latency = set("latency_seconds", Ok(seconds(work.clone())));
-    let per = |amount: &Figure, of: &Figure| Some(amount.clone()? / of.clone()?).filter(|it| it.is_finite()).ok_or("it would divide by zero".to_owned());
+    let per = |amount: &Figure, of: &Figure| {
+        Some(amount.clone()? / of.clone()?)
+            .filter(|it| it.is_finite())
+            .ok_or("it would divide by zero".to_owned())
+    };
     let _ = set("output_tokens_per_second", per(&output, &latency));
-    let _ = set("total_tokens_per_second", per(&input.and_then(|it| Ok(it + output.clone()?)), &latency));
-    let decoded = phase("decode").ok().and_then(|it| it.row.tokens).map_or(output.clone(), |it| Ok(it as f64));
+    let _ = set(
+        "total_tokens_per_second",
+        per(&input.and_then(|it| Ok(it + output.clone()?)), &latency),
+    );
+    let decoded = phase("decode")
+        .ok()
+        .and_then(|it| it.row.tokens)
+        .map_or(output.clone(), |it| Ok(it as f64));
     let _ = set("decode_tokens_per_second", per(&decoded, &decoding));
 
     let peak = report.total.rusage.map(|it| it.max_rss_bytes as f64);
-    let _ = set("peak_memory_bytes", peak.ok_or("the kernel's counters could not be read".to_owned()));
+    let _ =
+        set("peak_memory_bytes", peak.ok_or("the kernel's counters could not be read".to_owned()));
     let _ = set("anonymous_bytes", total("memory.anonymous_bytes"));
     for key in ["loaded_bytes", "reloaded_bytes", "major_faults"] {
         let _ = set(key, total(key));
@@ -79,7 +100,8 @@ pub fn of(report: &Report, printed: &str, point: &Point, patterns: &[(&str, Rege
     let spent = total("energy_joules").and_then(|_| {
         let power = report.power.as_ref().ok_or("no power sensor was read")?;
         let mut flags = working.flat_map(|phase| &phase.row.energy.energy_flags);
-        let is_short = work.end - work.start < 3 * power.interval_ns && flags.any(|&flag| flag != THROTTLED);
+        let is_short =
+            work.end - work.start < 3 * power.interval_ns && flags.any(|&flag| flag != THROTTLED);
         let spent = power.curve.spent(std::slice::from_ref(&work)).filter(|_| !is_short);
         Ok(spent.ok_or("the work was too short for the sensor's rate")?)
     });
@@ -92,7 +114,11 @@ pub fn of(report: &Report, printed: &str, point: &Point, patterns: &[(&str, Rege
 
 /// From its first step to its last, so without the engine's shutting down.
 fn busy(phase: &Phase) -> Range<u64> {
-    let steps = phase.spans.iter().flat_map(|span| &span.steps).map(|it| it.start_ns..it.start_ns + it.duration_ns);
+    let steps = phase
+        .spans
+        .iter()
+        .flat_map(|span| &span.steps)
+        .map(|it| it.start_ns..it.start_ns + it.duration_ns);
     let spans = phase.spans.iter().map(|it| it.start_ns..it.start_ns + it.duration_ns);
     steps.reduce(hull).or(spans.reduce(hull)).unwrap_or_default()
 }
@@ -103,6 +129,14 @@ fn hull(a: Range<u64>, b: Range<u64>) -> Range<u64> {
 
 /// Of the last match, since a program's final figure comes after its running ones.
 fn captured(pattern: &Regex, printed: &str) -> Figure {
-    let found = pattern.captures_iter(printed).last().and_then(|it| it.get(1)).ok_or("the output did not match")?.as_str();
-    Decimal::BOTH.iter().find_map(|it| it.read(found)).ok_or(format!("`{found}` in the output is not a number"))
+    let found = pattern
+        .captures_iter(printed)
+        .last()
+        .and_then(|it| it.get(1))
+        .ok_or("the output did not match")?
+        .as_str();
+    Decimal::BOTH
+        .iter()
+        .find_map(|it| it.read(found))
+        .ok_or(format!("`{found}` in the output is not a number"))
 }

@@ -46,20 +46,28 @@ impl Journal {
         let path = folder.join("runs.jsonl");
         let mut options = OpenOptions::new();
         options.read(true).append(true).create(true).custom_flags(libc::O_NOFOLLOW);
-        let opened = as_invoker(|| Ok(fs::create_dir_all(folder).and_then(|()| options.open(&path))?));
+        let opened =
+            as_invoker(|| Ok(fs::create_dir_all(folder).and_then(|()| options.open(&path))?));
         let mut file = opened.with_context(|| cannot_write(&path))?;
         let shown = folder.display();
-        ensure!(file.try_lock().is_ok(), "another sweep is writing to {shown}; wait for it, or choose another folder with -o");
+        ensure!(
+            file.try_lock().is_ok(),
+            "another sweep is writing to {shown}; wait for it, or choose another folder with -o"
+        );
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes)?;
         // A line that was being written when the sweep was killed never happened.
         let whole = bytes.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1);
         let mut lines = bytes[..whole].split(|&byte| byte == b'\n');
         let first = lines.next().and_then(|line| serde_json::from_slice::<Work>(line).ok());
-        let entries = Vec::from_iter(lines.filter_map(|line| serde_json::from_slice::<Entry>(line).ok()));
+        let entries =
+            Vec::from_iter(lines.filter_map(|line| serde_json::from_slice::<Entry>(line).ok()));
         let is_same = first.as_ref() == Some(work);
         let has_results = entries.iter().any(|entry| entry.status == Status::Ok);
-        ensure!(is_same || !has_results, "{shown} holds a sweep of another command; choose another folder with -o, or remove that one");
+        ensure!(
+            is_same || !has_results,
+            "{shown} holds a sweep of another command; choose another folder with -o, or remove that one"
+        );
         file.set_len(if is_same { whole as u64 } else { 0 })?;
         let mut journal = Self { file, entries: if is_same { entries } else { Vec::new() } };
         if !is_same {
@@ -77,13 +85,21 @@ impl Journal {
     /// A run that worked cancels the failures before it, which were tried again.
     pub fn of(&self, point: &Point) -> Vec<&Entry> {
         let identity = point.identity();
-        let own = Vec::from_iter(self.entries.iter().filter(|entry| entry.point.identity() == identity));
+        let own =
+            Vec::from_iter(self.entries.iter().filter(|entry| entry.point.identity() == identity));
         let last = own.len().saturating_sub(1);
-        own.into_iter().enumerate().filter(|(index, it)| it.status == Status::Ok || *index == last).map(|(_, it)| it).collect()
+        own.into_iter()
+            .enumerate()
+            .filter(|(index, it)| it.status == Status::Ok || *index == last)
+            .map(|(_, it)| it)
+            .collect()
     }
 
     fn append(&mut self, line: &impl Serialize) -> Result<()> {
         let line = serde_json::to_string(line)? + "\n";
-        self.file.write_all(line.as_bytes()).and_then(|()| self.file.sync_data()).context("cannot write runs.jsonl; free some space")
+        self.file
+            .write_all(line.as_bytes())
+            .and_then(|()| self.file.sync_data())
+            .context("cannot write runs.jsonl; free some space")
     }
 }

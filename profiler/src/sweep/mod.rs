@@ -37,18 +37,33 @@ struct Sweep<'a> {
 }
 
 /// `on_progress` is given the rows so far after each point.
-pub fn run(plan: &Plan, folder: &Path, retry: bool, mut on_progress: impl FnMut(&Summary) -> Result<()>) -> Result<Summary> {
+pub fn run(
+    plan: &Plan,
+    folder: &Path,
+    retry: bool,
+    mut on_progress: impl FnMut(&Summary) -> Result<()>,
+) -> Result<Summary> {
     let points = plan.points()?;
     let journal = Journal::open(folder, &plan.work)?;
     let repeats = plan.repeats.unwrap_or(DEFAULT_REPEATS) as usize;
     let runs_left = |point| {
         let entries = journal.of(point);
         let has_failed = entries.last().is_some_and(|entry| entry.status != Status::Ok);
-        if has_failed && !retry { 0 } else { repeats.saturating_sub(entries.len() - usize::from(has_failed)) }
+        if has_failed && !retry {
+            0
+        } else {
+            repeats.saturating_sub(entries.len() - usize::from(has_failed))
+        }
     };
-    let pending = Vec::from_iter(points.iter().map(|point| (point, runs_left(point))).filter(|&(_, runs)| runs > 0));
+    let pending = Vec::from_iter(
+        points.iter().map(|point| (point, runs_left(point))).filter(|&(_, runs)| runs > 0),
+    );
     if pending.len() < points.len() {
-        terminal::say(format_args!("resuming: {} of {} points are done", points.len() - pending.len(), points.len()));
+        terminal::say(format_args!(
+            "resuming: {} of {} points are done",
+            points.len() - pending.len(),
+            points.len()
+        ));
     }
     // It draws nothing unless stderr is a terminal.
     let bar = ProgressBar::new(pending.len() as u64).with_style(ProgressStyle::with_template(BAR)?);
@@ -70,12 +85,18 @@ impl Sweep<'_> {
     fn visit(&mut self, point: &Point, runs: usize) -> Result<Option<String>> {
         let (plan, warmup) = (self.plan, self.plan.warmup.unwrap_or(DEFAULT_WARMUP) as usize);
         for number in 0..warmup + runs {
-            let mut entry = Entry { point: point.clone(), status: Status::Failed, notes: Vec::new(), figures: Default::default() };
+            let mut entry = Entry {
+                point: point.clone(),
+                status: Status::Failed,
+                notes: Vec::new(),
+                figures: Default::default(),
+            };
             match self.set_up(point).and_then(|()| self.trace(point)) {
                 Ok(run) => {
                     output::write_text(Some(&self.folder.join("last.log")), &run.printed)?;
                     (entry.status, entry.notes) = outcome(&run);
-                    entry.figures = figures::of(&run.report, &run.printed, point, &plan.patterns()?);
+                    entry.figures =
+                        figures::of(&run.report, &run.printed, point, &plan.patterns()?);
                 }
                 Err(error) => entry.notes.push(format!("{error:#}")),
             }
@@ -92,12 +113,20 @@ impl Sweep<'_> {
 
     fn set_up(&mut self, point: &Point) -> Result<()> {
         let words = template::expand(&self.plan.work.setup, point)?;
-        let Some((program, arguments)) = words.split_first().filter(|_| words != self.set_up) else { return Ok(()) };
+        let Some((program, arguments)) = words.split_first().filter(|_| words != self.set_up)
+        else {
+            return Ok(());
+        };
         self.set_up.clear();
         let ran = Command::new(program).args(arguments).stdin(Stdio::null()).output();
         let ran = ran.with_context(|| format!("cannot run the set-up command {program}"))?;
         let said = String::from_utf8_lossy(&ran.stderr);
-        ensure!(ran.status.success(), "the set-up command ended with {}: {}", ran.status, said.trim().lines().last().unwrap_or_default());
+        ensure!(
+            ran.status.success(),
+            "the set-up command ended with {}: {}",
+            ran.status,
+            said.trim().lines().last().unwrap_or_default()
+        );
         self.set_up = words;
         Ok(())
     }
@@ -105,12 +134,17 @@ impl Sweep<'_> {
     fn trace(&self, point: &Point) -> Result<Run> {
         let mut options = template::expand(&self.plan.work.trace, point)?;
         options.extend(point.memory_limit().map(|limit| format!("--memory-limit={limit}")));
-        child_trace::trace(&options, &template::expand(&self.plan.work.command, point)?, &self.folder.join("last.trace"))
+        child_trace::trace(
+            &options,
+            &template::expand(&self.plan.work.command, point)?,
+            &self.folder.join("last.trace"),
+        )
     }
 }
 
 fn outcome(Run { report, .. }: &Run) -> (Status, Vec<String>) {
-    let mut notes = Vec::from_iter(gate::defects(report).into_iter().filter_map(|(_, defect)| defect));
+    let mut notes =
+        Vec::from_iter(gate::defects(report).into_iter().filter_map(|(_, defect)| defect));
     let status = match report.exit_code {
         _ if report.killed_for_memory == Some(true) => {
             notes = vec!["killed for memory".to_owned()];
@@ -123,6 +157,12 @@ fn outcome(Run { report, .. }: &Run) -> (Status, Vec<String>) {
         }
         _ => Status::Failed,
     };
-    notes.extend(report.thermal.iter().filter(|it| it.throttled == Some(true)).map(|_| "throttled".to_owned()));
+    notes.extend(
+        report
+            .thermal
+            .iter()
+            .filter(|it| it.throttled == Some(true))
+            .map(|_| "throttled".to_owned()),
+    );
     (status, notes)
 }

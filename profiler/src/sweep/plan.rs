@@ -76,7 +76,12 @@ impl Plan {
         for (key, value) in settings::parse(text)? {
             let key = key.to_lowercase();
             let command = || value.as_str().map_or_else(|| list(&value), words);
-            let number = || value.as_integer().and_then(|it| u32::try_from(it).ok()).context("expected a whole number");
+            let number = || {
+                value
+                    .as_integer()
+                    .and_then(|it| u32::try_from(it).ok())
+                    .context("expected a whole number")
+            };
             let table = || value.as_table().with_context(|| format!("expected a table, [{key}]"));
             let read = match key.as_str() {
                 "command" => command().map(|it| plan.work.command = it),
@@ -84,8 +89,12 @@ impl Plan {
                 "trace" => command().map(|it| plan.work.trace = it),
                 "repeats" => number().map(|it| plan.repeats = Some(it)),
                 "warmup" => number().map(|it| plan.warmup = Some(it)),
-                "axes" => table()?.iter().try_for_each(|(name, it)| list(it).map(|values| plan.set_axis(name, values))),
-                "capture" => table()?.iter().try_for_each(|(name, it)| scalar(it).map(|it| plan.set_capture(name, it))),
+                "axes" => table()?
+                    .iter()
+                    .try_for_each(|(name, it)| list(it).map(|values| plan.set_axis(name, values))),
+                "capture" => table()?
+                    .iter()
+                    .try_for_each(|(name, it)| scalar(it).map(|it| plan.set_capture(name, it))),
                 _ => Err(anyhow!("unknown key{}", suggestion(&key, KEYS))),
             };
             read.with_context(|| key.clone())?;
@@ -109,22 +118,48 @@ impl Plan {
         let used = [command, setup, trace].map(|words| template::axes_in(words)).concat();
         let mut points = vec![Point(Vec::new())];
         for (name, values) in &self.axes {
-            ensure!(used.contains(name) || KNOWN_AXES.contains(&name.as_str()), "the axis {name} changes nothing; put {{{name}}} in the command");
-            let is_taken = FIGURES.contains(&name.as_str()) || ["status", "runs", "failures"].contains(&name.as_str());
-            ensure!(!is_taken && captures.iter().all(|(it, _)| it != name), "{name} is the name of a figure; give the axis another");
-            ensure!(!values.is_empty() && values.iter().all(|it| !it.is_empty()), "the axis {name} has an empty value");
-            ensure!(points.len() * values.len() <= MAX_POINTS, "that is over {MAX_POINTS} points; use fewer values");
+            ensure!(
+                used.contains(name) || KNOWN_AXES.contains(&name.as_str()),
+                "the axis {name} changes nothing; put {{{name}}} in the command"
+            );
+            let is_taken = FIGURES.contains(&name.as_str())
+                || ["status", "runs", "failures"].contains(&name.as_str());
+            ensure!(
+                !is_taken && captures.iter().all(|(it, _)| it != name),
+                "{name} is the name of a figure; give the axis another"
+            );
+            ensure!(
+                !values.is_empty() && values.iter().all(|it| !it.is_empty()),
+                "the axis {name} has an empty value"
+            );
+            ensure!(
+                points.len() * values.len() <= MAX_POINTS,
+                "that is over {MAX_POINTS} points; use fewer values"
+            );
             let distinct = std::collections::HashSet::<_>::from_iter(values);
-            ensure!(distinct.len() == values.len(), "the axis {name} has a value twice; use --repeats for that");
-            let extended = |point: &Point, value: &String| Point([&point.0[..], &[(name.clone(), value.clone())]].concat());
-            points = points.iter().flat_map(|point| values.iter().map(|value| extended(point, value))).collect();
+            ensure!(
+                distinct.len() == values.len(),
+                "the axis {name} has a value twice; use --repeats for that"
+            );
+            let extended = |point: &Point, value: &String| {
+                Point([&point.0[..], &[(name.clone(), value.clone())]].concat())
+            };
+            points = points
+                .iter()
+                .flat_map(|point| values.iter().map(|value| extended(point, value)))
+                .collect();
         }
         for point in &points {
             if let Some(Err(hint)) = point.memory_limit().map(str::parse::<SizeOrShare>) {
-                bail!("{MEMORY_LIMIT}={}: {hint}, or `none`", point.memory_limit().unwrap_or_default());
+                bail!(
+                    "{MEMORY_LIMIT}={}: {hint}, or `none`",
+                    point.memory_limit().unwrap_or_default()
+                );
             }
         }
-        [command, setup, trace].into_iter().try_for_each(|words| template::expand(words, &points[0]).map(drop))?;
+        [command, setup, trace]
+            .into_iter()
+            .try_for_each(|words| template::expand(words, &points[0]).map(drop))?;
         self.patterns()?;
         Ok(points)
     }
@@ -132,7 +167,10 @@ impl Plan {
     pub fn patterns(&self) -> Result<Vec<(&str, Regex)>> {
         let compiled = self.work.captures.iter().map(|(name, pattern)| {
             let pattern = Regex::new(pattern).with_context(|| format!("the capture {name}"))?;
-            ensure!(pattern.captures_len() > 1, "the capture {name} has no group; put the number in parentheses, as in ([0-9.]+)");
+            ensure!(
+                pattern.captures_len() > 1,
+                "the capture {name} has no group; put the number in parentheses, as in ([0-9.]+)"
+            );
             Ok((name.as_str(), pattern))
         });
         compiled.collect()

@@ -45,16 +45,34 @@ pub struct Spread {
 
 impl Summary {
     pub fn of(plan: &Plan, points: &[Point], journal: &Journal, complete: bool) -> Self {
-        let captured = plan.work.captures.iter().map(|(name, _)| name.as_str()).filter(|it| !FIGURES.contains(it));
+        let captured = plan
+            .work
+            .captures
+            .iter()
+            .map(|(name, _)| name.as_str())
+            .filter(|it| !FIGURES.contains(it));
         let figures = Vec::from_iter(FIGURES.into_iter().chain(captured).map(str::to_owned));
-        let mut rows = Vec::from_iter(points.iter().filter_map(|point| Row::of(point, &journal.of(point), &figures)));
-        let places = Vec::from_iter(rows.iter().map(|row| row.median("output_tokens_per_second").zip(row.median("joules_per_output_token"))));
+        let mut rows = Vec::from_iter(
+            points.iter().filter_map(|point| Row::of(point, &journal.of(point), &figures)),
+        );
+        let places = Vec::from_iter(rows.iter().map(|row| {
+            row.median("output_tokens_per_second").zip(row.median("joules_per_output_token"))
+        }));
         for (row, place) in rows.iter_mut().zip(&places) {
-            let beats = |own: (f64, f64), other: &(f64, f64)| other.0 >= own.0 && other.1 <= own.1 && *other != own;
+            let beats = |own: (f64, f64), other: &(f64, f64)| {
+                other.0 >= own.0 && other.1 <= own.1 && *other != own
+            };
             row.on_front = place.map(|own| !places.iter().flatten().any(|other| beats(own, other)));
         }
         let axes = plan.axes.iter().map(|(name, _)| name.clone()).collect();
-        Self { schema_version: 1, command: plan.work.command.clone(), axes, figures, complete, rows }
+        Self {
+            schema_version: 1,
+            command: plan.work.command.clone(),
+            axes,
+            figures,
+            complete,
+            rows,
+        }
     }
 }
 
@@ -74,9 +92,16 @@ impl Row {
             unmeasured: BTreeMap::new(),
         };
         for name in names {
-            let values = good.iter().map(|entry| entry.figures.get(name).cloned().unwrap_or(Err("it was not recorded".to_owned())));
-            let spread = values.collect::<Result<Vec<_>, _>>().and_then(|it| Spread::of(it).ok_or("no run of this point worked".to_owned()));
-            row.figures.insert(name.clone(), spread.map_err(|reason| row.unmeasured.insert(name.clone(), reason)).ok());
+            let values = good.iter().map(|entry| {
+                entry.figures.get(name).cloned().unwrap_or(Err("it was not recorded".to_owned()))
+            });
+            let spread = values
+                .collect::<Result<Vec<_>, _>>()
+                .and_then(|it| Spread::of(it).ok_or("no run of this point worked".to_owned()));
+            row.figures.insert(
+                name.clone(),
+                spread.map_err(|reason| row.unmeasured.insert(name.clone(), reason)).ok(),
+            );
         }
         Some(row)
     }
@@ -94,6 +119,10 @@ impl Spread {
     fn of(mut values: Vec<f64>) -> Option<Self> {
         values.sort_by(f64::total_cmp);
         let last = values.len().checked_sub(1)?;
-        Some(Self { median: values[last / 2].midpoint(values[last.div_ceil(2)]), min: values[0], max: values[last] })
+        Some(Self {
+            median: values[last / 2].midpoint(values[last.div_ceil(2)]),
+            min: values[0],
+            max: values[last],
+        })
     }
 }

@@ -14,8 +14,21 @@ const INPUT: [&str; 3] = ["inputlength", "input", "inputtokens"];
 const OUTPUT: [&str; 3] = ["outputlength", "output", "outputtokens"];
 const REQUESTS: [&str; 3] = ["numberofrequests", "requests", "batch"];
 /// Each with its unit in joules or seconds. They are totals over the requests.
-const ENERGY: [(&str, f64); 5] = [("energykj", 1e3), ("energyj", 1.0), ("energyjoules", 1.0), ("energywh", 3.6e3), ("energykwh", 3.6e6)];
-const TIME: [(&str, f64); 6] = [("latencyseconds", 1.0), ("latencys", 1.0), ("times", 1.0), ("timeseconds", 1.0), ("durations", 1.0), ("timems", 1e-3)];
+const ENERGY: [(&str, f64); 5] = [
+    ("energykj", 1e3),
+    ("energyj", 1.0),
+    ("energyjoules", 1.0),
+    ("energywh", 3.6e3),
+    ("energykwh", 3.6e6),
+];
+const TIME: [(&str, f64); 6] = [
+    ("latencyseconds", 1.0),
+    ("latencys", 1.0),
+    ("times", 1.0),
+    ("timeseconds", 1.0),
+    ("durations", 1.0),
+    ("timems", 1e-3),
+];
 
 pub struct Options<'a> {
     pub target: Target,
@@ -26,34 +39,64 @@ pub struct Options<'a> {
 
 /// Also gives how many rows were left out for having no figure.
 pub fn read(text: &str, options: &Options) -> Result<(Vec<Sample>, usize)> {
-    let is_header = |cells: &[String]| [INPUT, OUTPUT].iter().all(|names| cells.iter().any(|cell| names.contains(&cell.as_str())));
+    let is_header = |cells: &[String]| {
+        [INPUT, OUTPUT].iter().all(|names| cells.iter().any(|cell| names.contains(&cell.as_str())))
+    };
     let mut table = Table::find(text, is_header).context("it has no header with `Input Length` and `Output Length`, or a sweep's `input` and `output`")?;
     for (name, wanted) in options.filters {
-        let (column, _) = table.column(&[&plain(name)]).with_context(|| format!("--where {name}: there is no such column"))?;
-        table.rows.retain(|(_, cells)| cells.get(column).is_some_and(|it| it.eq_ignore_ascii_case(wanted.trim())));
+        let (column, _) = table
+            .column(&[&plain(name)])
+            .with_context(|| format!("--where {name}: there is no such column"))?;
+        table.rows.retain(|(_, cells)| {
+            cells.get(column).is_some_and(|it| it.eq_ignore_ascii_case(wanted.trim()))
+        });
         ensure!(!table.rows.is_empty(), "--where {name}={wanted}: no row has that value");
     }
     check_one_series(&table)?;
     let (units, example) = match options.target {
-        Target::Energy => (&ENERGY[..], "`Energy (KJ)` or `Energy (J)`; to fit time instead, give --target time"),
+        Target::Energy => {
+            (&ENERGY[..], "`Energy (KJ)` or `Energy (J)`; to fit time instead, give --target time")
+        }
         Target::Time => (&TIME[..], "`Time (s)` or `Time (ms)`"),
     };
     let names = Vec::from_iter(units.iter().map(|(name, _)| *name));
-    let (column, unit) = table.column(&names).with_context(|| format!("it has no column such as {example}"))?;
+    let (column, unit) =
+        table.column(&names).with_context(|| format!("it has no column such as {example}"))?;
     let totals = table.numbers(column, false, options.decimal)?;
-    let counts = |names: &[&str]| table.column(names).map(|(column, _)| table.numbers(column, true, options.decimal)).transpose();
-    let (inputs, outputs, requests) = (counts(&INPUT)?.unwrap_or_default(), counts(&OUTPUT)?.unwrap_or_default(), counts(&REQUESTS)?);
+    let counts = |names: &[&str]| {
+        table
+            .column(names)
+            .map(|(column, _)| table.numbers(column, true, options.decimal))
+            .transpose()
+    };
+    let (inputs, outputs, requests) = (
+        counts(&INPUT)?.unwrap_or_default(),
+        counts(&OUTPUT)?.unwrap_or_default(),
+        counts(&REQUESTS)?,
+    );
     let mut samples = Vec::new();
     for (row, (line, _)) in table.rows.iter().enumerate() {
         let Some(total) = totals[row] else { continue };
-        let figures = (inputs[row], outputs[row], requests.as_ref().map_or(Some(1.0), |it| it[row]));
-        let (Some(input @ 0.0..1e9), Some(output @ 1.0..1e9), Some(requests @ 1.0..1e12)) = figures else {
-            bail!("line {line} lacks a length or a number of requests above 0; correct or remove it");
+        let figures =
+            (inputs[row], outputs[row], requests.as_ref().map_or(Some(1.0), |it| it[row]));
+        let (Some(input @ 0.0..1e9), Some(output @ 1.0..1e9), Some(requests @ 1.0..1e12)) = figures
+        else {
+            bail!(
+                "line {line} lacks a length or a number of requests above 0; correct or remove it"
+            );
         };
-        ensure!(total > 0.0, "line {line}: {} is not above 0; correct or remove it", table.headings[column]);
+        ensure!(
+            total > 0.0,
+            "line {line}: {} is not above 0; correct or remove it",
+            table.headings[column]
+        );
         samples.push(Sample { input, output, cost: total * units[unit].1 / requests / output });
     }
-    let hint = if options.target == Target::Energy { ": it was not measured; give --target time" } else { "" };
+    let hint = if options.target == Target::Energy {
+        ": it was not measured; give --target time"
+    } else {
+        ""
+    };
     ensure!(!samples.is_empty(), "no row has a figure under {}{hint}", table.headings[column]);
     let skipped = table.rows.len() - samples.len();
     Ok((samples, skipped))
@@ -61,11 +104,17 @@ pub fn read(text: &str, options: &Options) -> Result<(Vec<Sample>, usize)> {
 
 /// A sweep's axes come before its `status`. One curve cannot be fitted across two models.
 fn check_one_series(table: &Table) -> Result<()> {
-    let axes = 0..table.column(&["status"]).filter(|_| table.column(&["runs"]).is_some()).map_or(0, |(column, _)| column);
+    let axes = 0..table
+        .column(&["status"])
+        .filter(|_| table.column(&["runs"]).is_some())
+        .map_or(0, |(column, _)| column);
     for column in axes.chain(table.column(&["model"]).map(|(column, _)| column)) {
         let name = &table.headings[column];
-        let values = BTreeSet::from_iter(table.rows.iter().filter_map(|(_, cells)| cells.get(column)));
-        if let Some(first) = values.first().filter(|_| values.len() > 1 && !INPUT.iter().chain(&OUTPUT).any(|it| *it == plain(name))) {
+        let values =
+            BTreeSet::from_iter(table.rows.iter().filter_map(|(_, cells)| cells.get(column)));
+        if let Some(first) = values.first().filter(|_| {
+            values.len() > 1 && !INPUT.iter().chain(&OUTPUT).any(|it| *it == plain(name))
+        }) {
             bail!("its rows differ in {name} too; choose one value, as in --where {name}={first}");
         }
     }

@@ -67,7 +67,8 @@ impl Target {
 impl SweetSpot {
     /// With no `inputs`, the best output length is given for each that was measured.
     pub fn fit(samples: Vec<Sample>, target: Target, inputs: &[f64]) -> Result<Self> {
-        let (lengths, outputs) = (distinct(&samples, |it| it.input), distinct(&samples, |it| it.output));
+        let (lengths, outputs) =
+            (distinct(&samples, |it| it.input), distinct(&samples, |it| it.output));
         const UNDETERMINED: &str = "the data cannot determine the six terms";
         ensure!(
             lengths.len() >= 3 && outputs.len() >= 3,
@@ -76,19 +77,38 @@ impl SweetSpot {
             outputs.len()
         );
         let Some(model) = Model::fit(&samples) else {
-            anyhow::bail!("{UNDETERMINED}: its lengths vary together; measure each input length at several output lengths");
+            anyhow::bail!(
+                "{UNDETERMINED}: its lengths vary together; measure each input length at several output lengths"
+            );
         };
         let mut unmeasured = Unmeasured::default();
-        let held_out = held_out_error(&samples).ok_or("too few points are left to fit when some are held out");
-        let unsure = model.errors.map(|errors| (0..6).filter(|&term| model.theta[term].abs() < SIGNIFICANT * errors[term]).map(|term| format!("θ{term}")).collect::<Vec<_>>());
-        let warning = unsure.filter(|it| !it.is_empty()).map(|it| format!("the data cannot tell {} from 0; measure longer lengths, or more repeats", it.join(", ")));
+        let held_out =
+            held_out_error(&samples).ok_or("too few points are left to fit when some are held out");
+        let unsure = model.errors.map(|errors| {
+            (0..6)
+                .filter(|&term| model.theta[term].abs() < SIGNIFICANT * errors[term])
+                .map(|term| format!("θ{term}"))
+                .collect::<Vec<_>>()
+        });
+        let warning = unsure.filter(|it| !it.is_empty()).map(|it| {
+            format!(
+                "the data cannot tell {} from 0; measure longer lengths, or more repeats",
+                it.join(", ")
+            )
+        });
         Ok(Self {
             target,
             theta: model.theta,
-            theta_standard_errors: unmeasured.note("theta_standard_errors", model.errors.ok_or("there are only as many points as terms")),
+            theta_standard_errors: unmeasured.note(
+                "theta_standard_errors",
+                model.errors.ok_or("there are only as many points as terms"),
+            ),
             mape_percent: mean(samples.iter().map(|it| model.percent_off(it))),
             held_out_mape_percent: unmeasured.note("held_out_mape_percent", held_out),
-            best: if inputs.is_empty() { &lengths } else { inputs }.iter().map(|&input| best(&model, input, &outputs)).collect(),
+            best: if inputs.is_empty() { &lengths } else { inputs }
+                .iter()
+                .map(|&input| best(&model, input, &outputs))
+                .collect(),
             samples,
             warnings: warning.into_iter().collect(),
             unmeasured,
@@ -104,8 +124,11 @@ fn best(model: &Model, input: f64, measured: &[f64]) -> Best {
     let theta = model.theta;
     let fixed = theta[1] * input * input + theta[3] * input + theta[5];
     // What rounding leaves of a term that is 0.
-    let negligible = 1e-9 * model::cost(&theta, input, measured[0]).abs() / measured[measured.len() - 1];
-    let length = if theta[4] <= negligible.max(model.errors.map_or(0.0, |errors| SIGNIFICANT * errors[4])) {
+    let negligible =
+        1e-9 * model::cost(&theta, input, measured[0]).abs() / measured[measured.len() - 1];
+    let length = if theta[4]
+        <= negligible.max(model.errors.map_or(0.0, |errors| SIGNIFICANT * errors[4]))
+    {
         Err("there is no optimum: the cost of a token is not seen to rise with the output length")
     } else if fixed <= 0.0 {
         Err("there is no optimum: the shortest output is the cheapest")
@@ -116,7 +139,8 @@ fn best(model: &Model, input: f64, measured: &[f64]) -> Best {
     Best {
         input_length: input,
         output_length: unmeasured.note("output_length", length),
-        cost_per_token: unmeasured.note("cost_per_token", length.map(|it| model::cost(&theta, input, it))),
+        cost_per_token: unmeasured
+            .note("cost_per_token", length.map(|it| model::cost(&theta, input, it))),
         extrapolated: length.is_ok_and(|it| it < measured[0] || it > measured[measured.len() - 1]),
         unmeasured,
     }

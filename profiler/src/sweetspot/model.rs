@@ -30,7 +30,8 @@ impl Model {
         let mut design = DMatrix::from_fn(samples.len(), TERMS.len(), |row, term| {
             terms(samples[row].input, samples[row].output)[term] / samples[row].cost
         });
-        let scales = Vec::from_iter(design.column_iter_mut().map(|mut column| column.normalize_mut()));
+        let scales =
+            Vec::from_iter(design.column_iter_mut().map(|mut column| column.normalize_mut()));
         design.iter().all(|it| it.is_finite()).then_some(())?;
         let ones = DVector::from_element(samples.len(), 1.0);
         let parts = design.clone().try_svd(true, true, f64::EPSILON, MAX_ITERATIONS)?;
@@ -38,8 +39,15 @@ impl Model {
         let scaled = parts.solve(&ones, 0.0).ok()?;
         let variance = (design * &scaled - ones).norm_squared() / spare as f64;
         let turn = parts.v_t?;
-        let error = |term: usize| (turn.column(term).component_div(&parts.singular_values).norm_squared() * variance).sqrt() / scales[term];
-        Some(Self { theta: std::array::from_fn(|term| scaled[term] / scales[term]), errors: (spare > 0).then(|| std::array::from_fn(error)) })
+        let error = |term: usize| {
+            (turn.column(term).component_div(&parts.singular_values).norm_squared() * variance)
+                .sqrt()
+                / scales[term]
+        };
+        Some(Self {
+            theta: std::array::from_fn(|term| scaled[term] / scales[term]),
+            errors: (spare > 0).then(|| std::array::from_fn(error)),
+        })
     }
 
     pub fn percent_off(&self, sample: &Sample) -> f64 {

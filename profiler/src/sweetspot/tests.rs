@@ -3,17 +3,26 @@
 use super::*;
 use crate::input;
 
-const THETA: [f64; 6] = [1.970934e-2, 3.329326e-7, 3.583505e-5, 1.551942e-2, 2.249613e-5, 8.939092e-1];
+const THETA: [f64; 6] =
+    [1.970934e-2, 3.329326e-7, 3.583505e-5, 1.551942e-2, 2.249613e-5, 8.939092e-1];
 const LENGTHS: [f64; 7] = [64.0, 128.0, 256.0, 512.0, 1024.0, 2048.0, 4096.0];
 
 fn generated(theta: [f64; 6], mut noise: impl FnMut() -> f64) -> Vec<Sample> {
     let grid = LENGTHS.iter().flat_map(|&input| LENGTHS.map(|output| (input, output)));
-    grid.map(|(input, output)| Sample { input, output, cost: model::cost(&theta, input, output) * noise() }).collect()
+    grid.map(|(input, output)| Sample {
+        input,
+        output,
+        cost: model::cost(&theta, input, output) * noise(),
+    })
+    .collect()
 }
 
 fn csv() -> String {
-    let rows = generated(THETA, || 1.0).into_iter().map(|it| format!("{},{},1000,{}\n", it.input, it.output, it.cost * it.output));
-    "Input Length,Output Length,Number of requests,Energy (KJ)\n".to_owned() + &String::from_iter(rows)
+    let rows = generated(THETA, || 1.0)
+        .into_iter()
+        .map(|it| format!("{},{},1000,{}\n", it.input, it.output, it.cost * it.output));
+    "Input Length,Output Length,Number of requests,Energy (KJ)\n".to_owned()
+        + &String::from_iter(rows)
 }
 
 fn read(text: &str) -> Result<Vec<Sample>> {
@@ -24,9 +33,22 @@ fn read(text: &str) -> Result<Vec<Sample>> {
 #[test]
 fn exact_data_gives_the_coefficients_back() {
     let fitted = SweetSpot::fit(read(&csv()).unwrap(), Target::Energy, &[]).unwrap();
-    assert!(fitted.theta.iter().zip(THETA).all(|(found, published)| (found / published - 1.0).abs() < 1e-6));
+    assert!(
+        fitted
+            .theta
+            .iter()
+            .zip(THETA)
+            .all(|(found, published)| (found / published - 1.0).abs() < 1e-6)
+    );
     assert_eq!(format!("{:.2}", fitted.best[0].output_length.unwrap()), "289.74");
-    assert_eq!(format!("{:.4} {:.4}", 512.0 * fitted.cost(64.0, 512.0), 512.0 * fitted.cost(4096.0, 512.0)), "19.0512 161.1871");
+    assert_eq!(
+        format!(
+            "{:.4} {:.4}",
+            512.0 * fitted.cost(64.0, 512.0),
+            512.0 * fitted.cost(4096.0, 512.0)
+        ),
+        "19.0512 161.1871"
+    );
     assert!(fitted.mape_percent < 1e-6 && fitted.held_out_mape_percent.unwrap() < 1e-6);
 }
 
@@ -39,10 +61,14 @@ fn two_percent_of_noise_moves_the_best_length_little() {
     };
     for _ in 0..20 {
         // Twelve uniform numbers add up to one that is nearly normal.
-        let noisy = generated(THETA, || 1.0 + 0.02 * ((0..12).map(|_| uniform()).sum::<f64>() - 6.0));
+        let noisy =
+            generated(THETA, || 1.0 + 0.02 * ((0..12).map(|_| uniform()).sum::<f64>() - 6.0));
         let fitted = SweetSpot::fit(noisy, Target::Energy, &[64.0]).unwrap();
         assert!((fitted.best[0].output_length.unwrap() / 289.74 - 1.0).abs() < 0.05);
-        assert!((1.0..2.5).contains(&fitted.mape_percent) && fitted.held_out_mape_percent.unwrap() > fitted.mape_percent);
+        assert!(
+            (1.0..2.5).contains(&fitted.mape_percent)
+                && fitted.held_out_mape_percent.unwrap() > fitted.mape_percent
+        );
     }
 }
 
@@ -54,7 +80,12 @@ fn what_the_data_cannot_show_is_said() {
     };
     assert!(only(|it| it.input < 200.0).contains("it has 2 and 7"));
     assert!(only(|it| it.input == it.output).contains("vary together"));
-    let flat = SweetSpot::fit(generated([0.02, 3e-7, 3e-5, 0.01, 0.0, 0.9], || 1.0), Target::Time, &[64.0]).unwrap();
+    let flat = SweetSpot::fit(
+        generated([0.02, 3e-7, 3e-5, 0.01, 0.0, 0.9], || 1.0),
+        Target::Time,
+        &[64.0],
+    )
+    .unwrap();
     assert!(flat.best[0].unmeasured.0["output_length"].contains("no optimum"));
 }
 
@@ -72,7 +103,10 @@ fn a_csv_reads_the_same_however_it_was_saved() {
         assert_eq!(read(&saved).unwrap(), read(&clean).unwrap(), "{saved}");
     }
     for (unclear, cause) in [
-        ("Input Length;Output Length;Energy (KJ)\n64;64;1,234\n", "line 2: `1,234` under Energy (KJ) may mean 1234 or 1.234"),
+        (
+            "Input Length;Output Length;Energy (KJ)\n64;64;1,234\n",
+            "line 2: `1,234` under Energy (KJ) may mean 1234 or 1.234",
+        ),
         ("Input Length,Output Length,Energy (KJ)\n64,64,1,5\n", "more cells than the header"),
         ("Input Length,Output Length,Energy\n64,64,1\n", "no column such as `Energy (KJ)`"),
         ("input,output,model,energy_joules\n64,64,a,1\n64,64,b,1\n", "--where model=a"),

@@ -41,7 +41,8 @@ pub fn read(input: &mut (impl BufRead + Seek), skip_bulk: bool) -> io::Result<Ch
     Ok(Chunk::Damaged)
 }
 
-fn read_whole(input: &mut impl Read, skip_bulk: bool) -> io::Result<Option<Vec<u8>>> {
+/// `None` for a chunk that is damaged.
+pub fn read_whole(input: &mut impl Read, skip_bulk: bool) -> io::Result<Option<Vec<u8>>> {
     let frame = read_up_to(input, FRAME_BYTES)?;
     let &[mark, length, checksum] = frame.as_chunks().0 else { return Ok(None) };
     let length = u32::from_le_bytes(length) as usize;

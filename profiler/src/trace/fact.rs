@@ -66,6 +66,9 @@ pub enum Fact {
     Memory {
         target: Memory,
         system: Option<SystemMemory>,
+        /// Of the process that has most.
+        #[serde(default)]
+        threads: Option<u32>,
     },
     Sensors(Sensors),
     Reading(Reading),

@@ -15,8 +15,8 @@ mod writer;
 
 pub use event::{Event, Extent, Fault, FileId, Place, StackUse, Wait, WaitKind, What};
 pub use fact::{
-    Fact, KernelCounts, MappingSample, ModelFile, Outcome, PhaseSource, RefusedLock, Rusage, Sample, SampleKind,
-    Tensor,
+    Fact, KernelCounts, MappingSample, ModelFile, Outcome, PhaseSource, RefusedLock, Rusage,
+    Sample, SampleKind, Tensor,
 };
 pub use header::{Clock, Header, System};
 pub use memory::{Memory, SystemMemory};

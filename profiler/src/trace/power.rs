@@ -67,7 +67,9 @@ const JETSON_TOTALS: [&[&str]; 4] = [
 impl Sensors {
     /// `names` are distinct, and in upper case.
     pub fn of_jetson(source: &str, names: &[String], interval_ns: u64) -> Self {
-        let total = JETSON_TOTALS.iter().find(|total| total.iter().all(|it| names.iter().any(|name| name == it)));
+        let total = JETSON_TOTALS
+            .iter()
+            .find(|total| total.iter().all(|it| names.iter().any(|name| name == it)));
         let rails = names.iter().map(|name| Rail {
             source: source.to_owned(),
             name: name.clone(),
@@ -76,7 +78,10 @@ impl Sensors {
             interval_ns,
         });
         let absence = (total.is_none() && !names.is_empty()).then(|| {
-            format!("it is not known how the rails {} add up; each has its own figure in `power.rails`", names.join(", "))
+            format!(
+                "it is not known how the rails {} add up; each has its own figure in `power.rails`",
+                names.join(", ")
+            )
         });
         Self { rails: rails.collect(), absence, ..Self::default() }
     }

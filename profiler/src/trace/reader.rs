@@ -44,7 +44,7 @@ impl<R: BufRead + Seek> Reader<R> {
              {FORMAT_VERSION}; install a newer faultscope"
         );
         ensure!(version != 0, RECORD_AGAIN);
-        let Chunk::Whole(json) = chunk::read(&mut input, false)? else { bail!(RECORD_AGAIN) };
+        let json = chunk::read_whole(&mut input, false)?.context(RECORD_AGAIN)?;
         let header: Header = serde_json::from_slice(&json).ok().context(RECORD_AGAIN)?;
         let page_size = header.system.page_size;
         ensure!(

@@ -77,7 +77,7 @@ fn unknown_kinds_facts_and_fields_are_skipped() {
     let fact = br#"{"fact":"from_the_future","size":3}"#;
     let records =
         [&[200, 3, 10, 1, 2][..], &[5, fact.len() as u8 + 1, 2], fact, &[3, 6, 2, 0, 2, 6, 9, 9]];
-    chunk::write(&mut bytes, &records.concat()).unwrap();
+    chunk::write(&mut bytes, &records.concat(), false).unwrap();
     let expected = vec![
         Event { time_ns: 6, what: Fact::Unknown.into() },
         Event { time_ns: 7, what: What::Evicted(Extent::new(0, 0..4096)) },
@@ -98,7 +98,9 @@ fn any_event() -> impl Strategy<Value = Event> {
     let what = prop_oneof![
         (any::<(u32, Option<u64>, bool, bool)>(), proptest::option::of(place)).prop_map(
             |((tid, latency_ns, major, blocked), place)| {
-                let stack = place.filter(|_| blocked).map(|place| StackUse { id: tid, loaded_bytes: place.offset });
+                let stack = place
+                    .filter(|_| blocked)
+                    .map(|place| StackUse { id: tid, loaded_bytes: place.offset });
                 What::Fault(Fault { tid, latency_ns, major, blocked, place, swapped: major, stack })
             }
         ),

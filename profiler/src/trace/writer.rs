@@ -1,6 +1,10 @@
 //! Appends events as the run goes, so that a killed recording keeps all but its last chunk.
 
-use std::{fs::File, io::{self, Write}, path::Path};
+use std::{
+    fs::File,
+    io::{self, Write},
+    path::Path,
+};
 
 use super::{Event, FORMAT_VERSION, Fact, Header, MAGIC, What, chunk, codec::Codec};
 
@@ -40,12 +44,19 @@ impl<W: Write> Writer<W> {
         if self.records.len() >= CHUNK_BYTES { self.flush() } else { Ok(()) }
     }
 
+    /// Writes bytes that may or may not be records, with a checksum that holds.
+    #[cfg(any(test, feature = "fuzzing"))]
+    pub fn write_unchecked(&mut self, records: &[u8]) -> io::Result<()> {
+        self.flush().and_then(|()| chunk::write(&mut self.out, records, false))
+    }
+
     /// Ends the current chunk.
     pub fn flush(&mut self) -> io::Result<()> {
         if self.records.is_empty() {
             return Ok(());
         }
-        let written = chunk::write(&mut self.out, &self.records, !std::mem::take(&mut self.has_facts));
+        let written =
+            chunk::write(&mut self.out, &self.records, !std::mem::take(&mut self.has_facts));
         self.records.clear();
         self.codec = Codec::default();
         written

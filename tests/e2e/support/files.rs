@@ -28,8 +28,12 @@ pub fn write_safetensors(path: &Path, mebibytes: u64) {
         let tensor = serde_json::json!({ "dtype": "U8", "shape": [MIB], "data_offsets": offsets });
         (format!("layers.{number}.weight"), tensor)
     };
-    let mut table =
-        serde_json::Value::from_iter((1..mebibytes).map(entry)).to_string().into_bytes();
+    write_table(path, serde_json::Value::from_iter((1..mebibytes).map(entry)), mebibytes);
+}
+
+/// A safetensors file whose header takes the first MiB.
+pub fn write_table(path: &Path, table: serde_json::Value, mebibytes: u64) {
+    let mut table = table.to_string().into_bytes();
     table.resize(MIB as usize - 8, b' ');
     write_filled(path, &[&(MIB - 8).to_le_bytes()[..], &table].concat(), mebibytes);
 }

@@ -23,6 +23,11 @@ pub fn program(name: &str) -> PathBuf {
     env::current_exe().unwrap().parent().unwrap().with_file_name(name)
 }
 
+/// A file of the repository, which a guest does not have.
+pub fn in_repository(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(name)
+}
+
 pub fn page_size() -> u64 {
     // SAFETY: the call takes a plain number.
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as u64 }
@@ -131,6 +136,23 @@ impl Scratch {
             report.stderr
         );
         report
+    }
+
+    /// The stdout of a faultscope command that must succeed.
+    #[track_caller]
+    pub fn printed(&self, arguments: &str) -> String {
+        let output = self.faultscope(arguments).output().unwrap();
+        assert!(
+            output.status.success(),
+            "{arguments}: {}{}",
+            text(&output.stdout),
+            text(&output.stderr)
+        );
+        text(&output.stdout)
+    }
+
+    pub fn json(&self, name: &str) -> serde_json::Value {
+        serde_json::from_slice(&fs::read(self.path(name)).unwrap()).unwrap()
     }
 
     pub fn replay(&self, trace: &str) -> Report {

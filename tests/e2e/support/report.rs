@@ -36,6 +36,13 @@ impl Report {
         items(&self.json["phases"]).iter().map(|phase| phase["name"].as_str().unwrap()).collect()
     }
 
+    pub fn finding_ids(&self) -> Vec<&str> {
+        items(&self.json["findings"])
+            .iter()
+            .map(|finding| finding["id"].as_str().unwrap())
+            .collect()
+    }
+
     pub fn warns_of(&self, phrase: &str) -> bool {
         items(&self.json["warnings"])
             .iter()
@@ -54,6 +61,11 @@ pub fn named<'a>(list: &'a Value, name: &str) -> &'a Value {
 #[track_caller]
 pub fn number(value: &Value) -> u64 {
     value.as_u64().unwrap_or_else(|| panic!("{value} is no count"))
+}
+
+#[track_caller]
+pub fn real(value: &Value) -> f64 {
+    value.as_f64().unwrap_or_else(|| panic!("{value} is no number"))
 }
 
 #[track_caller]

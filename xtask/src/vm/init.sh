@@ -36,7 +36,7 @@ for backend in ebpf perf; do
     FAULTSCOPE_TEST_BACKEND=$backend tests ${filter:-counts:: patterns:: working_set:: recipes_follow killed_for_memory}
 done
 if [ -z "$filter" ]; then
-    tests they_agree guest:: --skip the_demo
+    tests they_agree a_warm_phase_names it_follows_probes stacks_name guest:: --skip the_demo
     # Emulated inference is slow, so one kernel has these.
     [ "$AS_USER" = false ] || tests backends:: the_demo --skip they_agree --skip the_demo_needs_no_root
 fi

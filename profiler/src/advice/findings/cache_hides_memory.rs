@@ -24,7 +24,8 @@ pub fn find(report: &Report) -> Option<Finding> {
     }
     let mut files = Vec::from_iter(&report.files);
     files.sort_by_key(|file| std::cmp::Reverse(file.size_bytes));
-    let names = Vec::from_iter(files.iter().take(MAX_NAMED_FILES).map(|file| file_name(&file.path)));
+    let names =
+        Vec::from_iter(files.iter().take(MAX_NAMED_FILES).map(|file| file_name(&file.path)));
     let message = format!(
         "Only {} was free, though {} was available: {} of the page cache held {}. A GPU's \
          allocator that looks at free memory finds too little.",

@@ -19,9 +19,16 @@ pub fn find(report: &Report) -> Option<Finding> {
         Bytes(model)
     );
     if let Some(bytes @ 1..) = cached {
-        message += &format!(" On a Jetson or a phone, the {} still cached shares RAM with that copy.", Bytes(bytes));
+        message += &format!(
+            " On a Jetson or a phone, the {} still cached shares RAM with that copy.",
+            Bytes(bytes)
+        );
     }
     let advice = "Load without a second copy: -dio or --no-mmap (in newer llama.cpp, --load-mode); \
                   profile the decode with the GPU's own tools.";
-    Some(Finding::new("gpu-offload", message, advice).with("model_bytes", model).with("cached_bytes", cached))
+    Some(
+        Finding::new("gpu-offload", message, advice)
+            .with("model_bytes", model)
+            .with("cached_bytes", cached),
+    )
 }

@@ -7,7 +7,11 @@ use crate::{
 
 pub fn verdict(report: &Report) -> Finding {
     if let Some((doubt, advice)) = doubt(report) {
-        return Finding::new("inconclusive", format!("Nothing wrong was found, but {doubt}."), advice);
+        return Finding::new(
+            "inconclusive",
+            format!("Nothing wrong was found, but {doubt}."),
+            advice,
+        );
     }
     let total = &report.total.row;
     let used = report.steady_phase().map_or(total, |phase| &phase.row).measures.working_set_bytes;
@@ -19,9 +23,14 @@ pub fn verdict(report: &Report) -> Finding {
         ("anonymous_bytes", "of heap", total.memory.map(|memory| memory.anonymous_bytes)),
         ("swapped_bytes", "swapped", total.memory.map(|memory| memory.swapped_bytes)),
     ];
-    let shown = Vec::from_iter(figures.iter().filter_map(|(_, label, bytes)| Some(format!("{} {label}", Bytes((*bytes)?)))));
+    let shown = Vec::from_iter(
+        figures
+            .iter()
+            .filter_map(|(_, label, bytes)| Some(format!("{} {label}", Bytes((*bytes)?)))),
+    );
     let message = format!("The weights stay in memory: {}.", shown.join(", "));
-    let advice = "Paging is not what limits this run. `faultscope fit` says how little RAM it needs.";
+    let advice =
+        "Paging is not what limits this run. `faultscope fit` says how little RAM it needs.";
     let finding = Finding::new("healthy", message, advice);
     figures.into_iter().fold(finding, |finding, (name, _, bytes)| finding.with(name, bytes))
 }
@@ -37,11 +46,15 @@ fn doubt(report: &Report) -> Option<(String, &'static str)> {
         Some((format!("{} events were lost", report.lost_events), AGAIN))
     } else if let Some(reason) = measures.unmeasured.0.get("reloaded_bytes") {
         Some((format!("re-reading was not measured: {reason}"), "Record it with sudo."))
-    } else if report.files.iter().all(|file| file.access.is_none()) && measures.counts.loaded_bytes == Some(0) {
+    } else if report.files.iter().all(|file| file.access.is_none())
+        && measures.counts.loaded_bytes == Some(0)
+    {
         Some(("no use of a model was seen".to_owned(), "Check that the engine loads this file."))
     } else {
         // A command that was asked to end has not failed.
-        let was_ended = [libc::SIGINT, libc::SIGTERM].map(|signal| Some(128 + signal)).contains(&report.exit_code);
+        let was_ended = [libc::SIGINT, libc::SIGTERM]
+            .map(|signal| Some(128 + signal))
+            .contains(&report.exit_code);
         let code = report.exit_code.filter(|&code| code != 0 && !was_ended)?;
         Some((format!("the command failed with status {code}"), "Read its own messages."))
     }

@@ -17,7 +17,8 @@ pub struct IdleWeights<'a> {
 impl<'a> IdleWeights<'a> {
     /// `None` unless a third of what is resident is more than any one phase needs.
     pub fn of(report: &'a Report) -> Option<Self> {
-        let working = || report.phases.iter().filter(|phase| !NOT_WORK.contains(&phase.name.as_str()));
+        let working =
+            || report.phases.iter().filter(|phase| !NOT_WORK.contains(&phase.name.as_str()));
         let phase = working().max_by_key(|phase| phase.row.measures.working_set_bytes)?;
         let measures = &phase.row.measures;
         let used_bytes = measures.working_set_bytes?;
@@ -26,7 +27,8 @@ impl<'a> IdleWeights<'a> {
             return None;
         }
         let mapped_bytes = report.total.row.memory?.file_bytes;
-        let resident_bytes = working().filter_map(|it| it.row.cached_bytes).max()?.min(mapped_bytes);
+        let resident_bytes =
+            working().filter_map(|it| it.row.cached_bytes).max()?.min(mapped_bytes);
         let heap = |phase: &Phase| phase.row.memory.map(|memory| memory.anonymous_bytes);
         let before = report.phase("startup").and_then(heap).unwrap_or(0);
         let heap_growth_bytes = working().filter_map(heap).max()?.saturating_sub(before);

@@ -13,7 +13,9 @@ pub fn find(report: &Report) -> Option<Finding> {
     let was_full = system.is_some_and(|it| it.available_bytes < it.total_bytes / NEARLY_FULL);
     let mut message = match report.killed_for_memory {
         Some(true) => "The kernel killed the command for memory",
-        _ if report.signal == Some(libc::SIGKILL) && was_full => "The command was killed with the machine's memory nearly gone",
+        _ if report.signal == Some(libc::SIGKILL) && was_full => {
+            "The command was killed with the machine's memory nearly gone"
+        }
         _ => return None,
     }
     .to_owned();
@@ -22,11 +24,15 @@ pub fn find(report: &Report) -> Option<Finding> {
     let memory = last.row.memory.or(report.total.row.memory);
     if let Some(memory) = memory {
         let (anonymous, locked) = (Bytes(memory.anonymous_bytes), Bytes(memory.locked_bytes));
-        message += &format!(". When last seen it held {anonymous} of heap and {locked} locked, which cannot be evicted");
+        message += &format!(
+            ". When last seen it held {anonymous} of heap and {locked} locked, which cannot be evicted"
+        );
     }
     match (report.memory_limit_bytes, system) {
         (Some(limit), _) => message += &format!("; its limit was {}", Bytes(limit)),
-        (None, Some(system)) => message += &format!("; {} was available", Bytes(system.available_bytes)),
+        (None, Some(system)) => {
+            message += &format!("; {} was available", Bytes(system.available_bytes))
+        }
         (None, None) => {}
     }
     let advice = "Shrink what is not mapped: a shorter context (-c), a smaller batch (-ub), and no \

@@ -8,8 +8,13 @@ use crate::{
 pub fn find(report: &Report) -> Option<Finding> {
     let lock = report.refused_locks.iter().max_by_key(|lock| lock.asked_bytes)?;
     let locked = report.total.row.memory.map(|memory| memory.locked_bytes);
-    let mut message = format!("The engine asked to lock {} and was refused ({})", Bytes(lock.asked_bytes), lock.error);
-    message += &lock.limit_bytes.map_or(String::new(), |limit| format!("; its limit is {}", Bytes(limit)));
+    let mut message = format!(
+        "The engine asked to lock {} and was refused ({})",
+        Bytes(lock.asked_bytes),
+        lock.error
+    );
+    message +=
+        &lock.limit_bytes.map_or(String::new(), |limit| format!("; its limit is {}", Bytes(limit)));
     message += &locked.map_or(String::new(), |bytes| format!(", and {} was locked", Bytes(bytes)));
     let advice = "Run `ulimit -l unlimited` first, or hold the weights with `sudo faultscope pin`; \
                   until then --mlock (in newer llama.cpp, --load-mode mlock) does nothing.";

@@ -20,10 +20,15 @@ pub fn find(report: &Report) -> Option<Finding> {
     });
     let (bytes, call, path) = copied.max()?;
     let heap = report.total.row.memory.map(|memory| memory.anonymous_bytes);
-    let mut message = format!("{} of {} was copied by {call}, not mapped", Bytes(bytes), file_name(path));
+    let mut message =
+        format!("{} of {} was copied by {call}, not mapped", Bytes(bytes), file_name(path));
     message += &heap.map_or(String::new(), |heap| format!("; the heap reached {}", Bytes(heap)));
     message += ". Short of memory, the kernel can only swap that or kill the engine.";
     let advice = "Map it where the engine can: drop --no-mmap or -dio (in newer llama.cpp, use \
                   --load-mode mmap). Otherwise count its whole size as RAM.";
-    Some(Finding::new("not-mapped", message, advice).with("read_bytes", bytes).with("anonymous_bytes", heap))
+    Some(
+        Finding::new("not-mapped", message, advice)
+            .with("read_bytes", bytes)
+            .with("anonymous_bytes", heap),
+    )
 }

@@ -30,9 +30,11 @@ fn of_file(report: &Report, row: &FileRow) -> Option<Finding> {
         return None;
     }
     let kind = filesystem.unwrap_or("an unknown filesystem");
-    let mut message = format!("{} is on {kind}, from which {} was loaded", file_name(&row.path), Bytes(loaded));
+    let mut message =
+        format!("{} is on {kind}, from which {} was loaded", file_name(&row.path), Bytes(loaded));
     message += &speed.map_or(String::new(), |speed| format!(" at {}/s", Bytes(speed)));
-    message += &latency.map_or(String::new(), |it| format!("; the median major fault took {}", Nanos(it.p50)));
+    message += &latency
+        .map_or(String::new(), |it| format!("; the median major fault took {}", Nanos(it.p50)));
     let advice = "Copy the model to internal storage: on Android the app's own files folder or \
                   /data/local/tmp, not Downloads or an SD card.";
     let finding = Finding::new("slow-filesystem", message + ".", advice)

@@ -10,13 +10,17 @@ const SLOW_NS: u64 = 3_000_000_000;
 
 pub fn find(report: &Report) -> Option<Finding> {
     let load = &report.phase("load")?.row;
-    let time_ns = Some(load.duration_ns.saturating_sub(load.held_ns)).filter(|&ns| ns >= SLOW_NS)?;
-    let (stall_ns, loaded) = (load.measures.counts.stall_ns?.min(time_ns), load.measures.counts.loaded_bytes?);
+    let time_ns =
+        Some(load.duration_ns.saturating_sub(load.held_ns)).filter(|&ns| ns >= SLOW_NS)?;
+    let (stall_ns, loaded) =
+        (load.measures.counts.stall_ns?.min(time_ns), load.measures.counts.loaded_bytes?);
     // With nothing loaded, the wait in populate was for page tables.
     let storage_ns = if loaded > 0 { stall_ns } else { 0 };
-    let faults_ns = load.fault_handling_ns?.saturating_add(stall_ns - storage_ns).min(time_ns - storage_ns);
+    let faults_ns =
+        load.fault_handling_ns?.saturating_add(stall_ns - storage_ns).min(time_ns - storage_ns);
     let cpu_ns = time_ns - storage_ns - faults_ns;
-    let speed = per_second(loaded, storage_ns).map_or(String::new(), |it| format!(" at {}/s", Bytes(it)));
+    let speed =
+        per_second(loaded, storage_ns).map_or(String::new(), |it| format!(" at {}/s", Bytes(it)));
     let message = format!(
         "Loading took {}: {} waiting for {} from storage{speed}, {} handling faults, and {} of the \
          engine's own work.",

@@ -19,7 +19,8 @@ pub fn find(report: &Report) -> Option<Finding> {
 /// Needs `--working-set pages`.
 fn by_tensor(report: &Report) -> Option<Finding> {
     let sparse = Vec::from_iter(report.total.row.tensors.iter().filter_map(|tensor| {
-        let (used, unused) = (tensor.measures.working_set_bytes?, tensor.measures.unused_loaded_bytes?);
+        let (used, unused) =
+            (tensor.measures.working_set_bytes?, tensor.measures.unused_loaded_bytes?);
         (used > 0 && unused > tensor.size_bytes / 3).then_some((unused, used, tensor))
     }));
     let wasted: u64 = sparse.iter().map(|(unused, ..)| unused).sum();
@@ -43,7 +44,8 @@ fn by_tensor(report: &Report) -> Option<Finding> {
 }
 
 fn by_faults(report: &Report) -> Option<Finding> {
-    let scattered = report.phases.iter().filter(|it| it.row.measures.pattern == Some(Pattern::Random));
+    let scattered =
+        report.phases.iter().filter(|it| it.row.measures.pattern == Some(Pattern::Random));
     let phase = scattered.max_by_key(|phase| phase.row.measures.counts.loaded_bytes)?;
     let counts = &phase.row.measures.counts;
     let (loaded, faults) = (counts.loaded_bytes?, counts.major_faults? + counts.minor_faults?);
@@ -56,5 +58,9 @@ fn by_faults(report: &Report) -> Option<Finding> {
         Bytes(loaded),
         Bytes(loaded / faults),
     );
-    Some(Finding::new("sparse-access", message, ADVICE).with("loaded_bytes", loaded).with("faults", faults))
+    Some(
+        Finding::new("sparse-access", message, ADVICE)
+            .with("loaded_bytes", loaded)
+            .with("faults", faults),
+    )
 }

@@ -20,7 +20,8 @@ fn run(load_ns: u64, used: u64, free_bytes: u64) -> Run {
     run.phase("decode").push(Fact::Step { tokens: Some(1) });
     let system = SystemMemory { total_bytes: 8 * SIZE, free_bytes, available_bytes: 4 * SIZE };
     let target = Memory { file_bytes: SIZE, ..Memory::default() };
-    run.push(Fact::Memory { target, system: Some(system) }).boundary_sample(used, 0..SIZE);
+    run.push(Fact::Memory { target, system: Some(system), threads: None })
+        .boundary_sample(used, 0..SIZE);
     run
 }
 

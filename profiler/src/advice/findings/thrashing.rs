@@ -10,7 +10,8 @@ use crate::{
 const OF_MODEL: (f64, f64) = (0.1, 0.02);
 
 pub fn find(report: &Report) -> Option<Finding> {
-    let phase = report.phases.iter().max_by_key(|phase| phase.row.measures.counts.reloaded_bytes)?;
+    let phase =
+        report.phases.iter().max_by_key(|phase| phase.row.measures.counts.reloaded_bytes)?;
     let (row, counts) = (&phase.row, &phase.row.measures.counts);
     let reloaded = counts.reloaded_bytes?;
     let model = report.model_bytes().or(counts.loaded_bytes?.checked_sub(reloaded))?.max(1);
@@ -18,9 +19,14 @@ pub fn find(report: &Report) -> Option<Finding> {
     if share < OF_MODEL.0 || share / (row.steps.max(1) as f64) < OF_MODEL.1 {
         return None;
     }
-    let work = row.tokens.map(|n| (n, "token")).or(Some((row.steps, "step"))).filter(|(n, _)| *n > 0);
+    let work =
+        row.tokens.map(|n| (n, "token")).or(Some((row.steps, "step"))).filter(|(n, _)| *n > 0);
     let each = work.map(|(units, _)| reloaded / units);
-    let mut message = format!("The weights do not fit in memory: {} re-read {}", phase.name, Bytes(each.unwrap_or(reloaded)));
+    let mut message = format!(
+        "The weights do not fit in memory: {} re-read {}",
+        phase.name,
+        Bytes(each.unwrap_or(reloaded))
+    );
     message += &work.map_or(String::new(), |(_, unit)| format!(" a {unit}"));
     if let Some(stall_ns) = counts.stall_ns {
         let percent = 100.0 * stall_ns as f64 / row.duration_ns.max(1) as f64;
@@ -31,12 +37,19 @@ pub fn find(report: &Report) -> Option<Finding> {
     let speed = counts.loaded_bytes.zip(stall_ns).and_then(|(bytes, ns)| per_second(bytes, ns));
     if let (Some(speed), Some(each @ 1..), Some((_, unit))) = (speed, each, work) {
         let ceiling = speed as f64 / each as f64;
-        message += &format!(". At {}/s, storage allows at most {ceiling:.1} {unit}s a second", Bytes(speed));
+        message += &format!(
+            ". At {}/s, storage allows at most {ceiling:.1} {unit}s a second",
+            Bytes(speed)
+        );
     }
     let advice = match report.pinning {
-        None => "Trace it again with --pin auto, which re-reads only what does not fit; `faultscope \
-                 fit` on a run with ample memory says how much would end the re-reading.",
-        Some(_) => "The rest is what does not fit: use a smaller quantization or a shorter context.",
+        None => {
+            "Trace it again with --pin auto, which re-reads only what does not fit; `faultscope \
+                 fit` on a run with ample memory says how much would end the re-reading."
+        }
+        Some(_) => {
+            "The rest is what does not fit: use a smaller quantization or a shorter context."
+        }
     };
     let finding = Finding::new("thrashing", message + ".", advice)
         .with("reloaded_bytes", reloaded)

@@ -37,11 +37,14 @@ struct Demand<'a> {
 
 /// With no `sizes`, at shares of what is needed. An error says why the trace allows no prediction.
 pub fn predict(report: &Report, sizes: &[u64]) -> Result<Fit> {
-    let (name, row) = report.steady_phase().map_or(("total", &report.total.row), |it| (&it.name, &it.row));
+    let (name, row) =
+        report.steady_phase().map_or(("total", &report.total.row), |it| (&it.name, &it.row));
     let demand = Demand::of(report, row)?;
     let ram_needed_bytes = demand.ram_needed();
     let mut sizes = match sizes {
-        [] => DEFAULT_PERCENTS.map(|percent| (u128::from(ram_needed_bytes) * u128::from(percent) / 100) as u64).to_vec(),
+        [] => DEFAULT_PERCENTS
+            .map(|percent| (u128::from(ram_needed_bytes) * u128::from(percent) / 100) as u64)
+            .to_vec(),
         given => given.to_vec(),
     };
     sizes.sort_unstable();
@@ -53,7 +56,8 @@ pub fn predict(report: &Report, sizes: &[u64]) -> Result<Fit> {
         other_memory_bytes: ram_needed_bytes - demand.weights_bytes,
         phase: name.to_owned(),
         unit: if row.tokens.is_some() { "token" } else { "step" },
-        calibration: unmeasured.note("calibration", report.calibration.clone().ok_or(NOT_CALIBRATED)),
+        calibration: unmeasured
+            .note("calibration", report.calibration.clone().ok_or(NOT_CALIBRATED)),
         points: sizes.into_iter().map(|size| demand.at(size)).collect(),
         warnings: warnings(report, row),
         unmeasured,
@@ -82,7 +86,12 @@ pub fn measure(run: &Report, phase: &str) -> Measured {
 
 /// The memory that the kernel cannot evict as it can weights.
 pub fn unevictable_bytes(memory: Memory) -> u64 {
-    let parts = [memory.anonymous_bytes, memory.swapped_bytes, memory.shared_bytes, memory.page_table_bytes];
+    let parts = [
+        memory.anonymous_bytes,
+        memory.swapped_bytes,
+        memory.shared_bytes,
+        memory.page_table_bytes,
+    ];
     parts.into_iter().fold(0, u64::saturating_add)
 }
 
@@ -100,18 +109,30 @@ impl<'a> Demand<'a> {
         const AGAIN: &str = "record it with `faultscope trace`";
         let is_copied = |access| matches!(access, Some(Access::Read | Access::Direct));
         let weights_bytes = match row.measures.working_set_bytes {
-            _ if !report.files.is_empty() && report.files.iter().all(|file| is_copied(file.access)) => 0,
+            _ if !report.files.is_empty()
+                && report.files.iter().all(|file| is_copied(file.access)) =>
+            {
+                0
+            }
             Some(bytes) => bytes,
             None => {
-                let reason = row.measures.unmeasured.0.get("working_set_bytes").map_or("", String::as_str);
-                bail!("it has no working set ({reason}); {AGAIN}, with the weights mapped and used by the CPU")
+                let reason =
+                    row.measures.unmeasured.0.get("working_set_bytes").map_or("", String::as_str);
+                bail!(
+                    "it has no working set ({reason}); {AGAIN}, with the weights mapped and used by the CPU"
+                )
             }
         };
-        let peak = report.total.row.memory.with_context(|| format!("it does not hold the engine's memory; {AGAIN}"))?;
+        let peak = report
+            .total
+            .row
+            .memory
+            .with_context(|| format!("it does not hold the engine's memory; {AGAIN}"))?;
         let index_bytes = weights_bytes / report.system.page_size * INDEX_BYTES_PER_PAGE;
         let pace = report.steady_phase().and_then(|phase| {
             let units = units(row)? as f64;
-            let busy_ns = working_ns(phase).saturating_sub(row.measures.counts.stall_ns.unwrap_or(0));
+            let busy_ns =
+                working_ns(phase).saturating_sub(row.measures.counts.stall_ns.unwrap_or(0));
             let passes = if row.steps == 0 { 1.0 } else { row.steps as f64 / units };
             Some((passes, busy_ns.max(1) as f64 / 1e9 / units))
         });
@@ -137,11 +158,16 @@ impl<'a> Demand<'a> {
         let (cached, pinned) = if memory_bytes >= self.ram_needed() {
             ([0; 3], [0; 3])
         } else {
-            // The oldest page is the one that a cyclic scan needs next, so all of it is read again.
-            // Only when next to nothing is missing may the kernel keep most, or none.
-            let expected = if least <= pin::RESERVE_BYTES { least.midpoint(weights) } else { weights };
+            let expected = match weights - least {
+                // With next to nothing missing, the kernel may keep all that fits, or none.
+                room if least <= pin::RESERVE_BYTES => weights - room / 2,
+                room => weights - protectable_bytes(room, least) / 2,
+            };
             let streamed = |more: u64| least.saturating_add(more).min(weights);
-            ([least, expected, weights], [least, streamed(pin::RESERVE_BYTES), streamed(2 * pin::RESERVE_BYTES)])
+            (
+                [least, expected, weights],
+                [least, streamed(pin::RESERVE_BYTES), streamed(2 * pin::RESERVE_BYTES)],
+            )
         };
         let speeds = |of: fn(&Calibration) -> Spread<u64>| self.calibration.map(of);
         Point {
@@ -167,10 +193,11 @@ impl<'a> Demand<'a> {
                 Some(speed) => Ok(bytes as f64 / of(speed).max(1) as f64),
                 None => Err(NOT_CALIBRATED),
             };
+            // Reading and computing overlap not at all, by half, or wholly.
+            let reading = seconds(bytes.expected, |it| it.expected)?;
             Ok(Spread {
                 low: 1.0 / (compute + seconds(bytes.high, |it| it.low)?),
-                expected: 1.0 / (compute + seconds(bytes.expected, |it| it.expected)?),
-                // At best, reading and computing overlap wholly.
+                expected: 1.0 / (compute + reading).midpoint(compute.max(reading)),
                 high: 1.0 / compute.max(seconds(bytes.low, |it| it.high)?),
             })
         });
@@ -183,13 +210,31 @@ impl<'a> Demand<'a> {
     }
 }
 
+/// The oldest page is the one that a cyclic scan needs next, so the kernel reads all of it again,
+/// except what reaches its active list. A page does that only if it would have stayed had that list
+/// been given up, and how many then do is chance: anything from none to this.
+fn protectable_bytes(room_bytes: u64, missing_bytes: u64) -> u64 {
+    // The kernel's own ratio of active to inactive pages.
+    let ratio = (10 * (room_bytes >> 30)).isqrt().max(1);
+    Some(room_bytes / (ratio + 1) * ratio).filter(|&active| missing_bytes <= active).unwrap_or(0)
+}
+
 fn warnings(report: &Report, row: &Row) -> Vec<String> {
     let has = |id| report.findings.iter().any(|finding| finding.id == id);
     let is_partial = row.measures.working_set_method.is_some_and(|it| it.bound == Bound::Lower);
     let doubts = [
-        (has("thrashing"), "this run was itself short of memory, so its figures are rough; record one with ample memory"),
-        (!report.complete || report.exit_code.is_some_and(|code| code != 0), "the run or its trace did not finish, so it may need more"),
-        (is_partial, "part of the working set is unknown, so it may need more; try --working-set pages"),
+        (
+            has("thrashing"),
+            "this run was itself short of memory, so its figures are rough; record one with ample memory",
+        ),
+        (
+            !report.complete || report.exit_code.is_some_and(|code| code != 0),
+            "the run or its trace did not finish, so it may need more",
+        ),
+        (
+            is_partial,
+            "part of the working set is unknown, so it may need more; try --working-set pages",
+        ),
         (report.gpu_device.is_some(), "memory that the GPU holds is not counted"),
         (
             row.tensors.iter().any(|tensor| tensor.experts.is_some()),

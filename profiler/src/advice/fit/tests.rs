@@ -12,7 +12,11 @@ fn report(calibrated: bool) -> Report {
         run.at(step * 50_000_000, Fact::Step { tokens: Some(1) });
     }
     run.at(550_000_000, Fact::StepEnd).boundary_sample(400 * MIB, 0..500 * MIB);
-    run.push(Fact::Memory { target: Memory { anonymous_bytes: 100 * MIB, ..Memory::default() }, system: None });
+    run.push(Fact::Memory {
+        target: Memory { anonymous_bytes: 100 * MIB, ..Memory::default() },
+        system: None,
+        threads: None,
+    });
     let steady = |bytes| Spread { low: bytes, expected: bytes, high: bytes };
     if calibrated {
         run.push(Fact::Calibration(Calibration {
@@ -26,13 +30,14 @@ fn report(calibrated: bool) -> Report {
 
 #[test]
 fn the_curve_follows_from_the_weights_the_heap_and_the_storage() {
-    let fit = predict(&report(true), &[600 * MIB, 300 * MIB, 50 * MIB]).unwrap();
+    let fit = predict(&report(true), &[600 * MIB, 300 * MIB, 50 * MIB, 400 * MIB]).unwrap();
     assert!((500 * MIB..515 * MIB).contains(&fit.ram_needed_bytes));
-    let [killed, short, ample] = &fit.points[..] else { panic!() };
+    let [killed, short, near, ample] = &fit.points[..] else { panic!() };
     assert!(!killed.runs && killed.cost.tokens_per_second.is_none());
     let bytes = short.cost.reloaded_bytes_per_token.unwrap();
     assert_eq!([bytes.low / MIB, bytes.expected / MIB], [200, 400]);
-    assert_eq!(short.cost.tokens_per_second.unwrap().expected, 4.0);
+    assert_eq!(short.cost.tokens_per_second.unwrap().low, 4.0);
+    assert_eq!(near.cost.reloaded_bytes_per_token.unwrap().expected / MIB, 325);
     assert!(short.pinned.reloaded_bytes_per_token.unwrap().expected < 233 * MIB);
     assert_eq!(ample.cost.reloaded_bytes_per_token.unwrap().high, 0);
     assert_eq!(ample.cost.tokens_per_second.unwrap().expected, 20.0);

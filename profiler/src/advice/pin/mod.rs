@@ -21,7 +21,17 @@ pub const RESERVE_BYTES: u64 = HEADROOM_BYTES + (AHEAD_CHUNKS + BEHIND_CHUNKS) a
 /// A chunk worth this much is taken to be used by every step.
 const DENSE: f64 = 0.5;
 /// The order of use inside a transformer's layer.
-const STAGES: [&[&str]; 4] = [&["attn", "attention"], &["gate"], &["up"], &["down"]];
+const STAGES: [&[&str]; 9] = [
+    &["attn_norm", "input_layernorm"],
+    &["attn_q", "q_proj"],
+    &["attn_k", "k_proj"],
+    &["attn_v", "v_proj"],
+    &["attn_o", "o_proj"],
+    &["norm"],
+    &["gate"],
+    &["up", "fc1"],
+    &["down", "fc2"],
+];
 
 pub struct Weights {
     pub size_bytes: u64,
@@ -55,7 +65,8 @@ impl Plan {
         let golden = (5f64.sqrt() - 1.0) / 2.0;
         let mut ranked = Vec::from_iter(chunks.into_iter().enumerate().map(|(place, chunk)| {
             // One that is used at two distant times would be read twice.
-            let is_split = chunk.used.end - chunk.used.start > 4 * BEHIND_CHUNKS as u64 * CHUNK_BYTES;
+            let is_split =
+                chunk.used.end - chunk.used.start > 4 * BEHIND_CHUNKS as u64 * CHUNK_BYTES;
             let rank = match chunk.worth {
                 worth if worth < DENSE => 2.0 - worth,
                 _ if !interleave => 0.0,
@@ -67,7 +78,8 @@ impl Plan {
         }));
         ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
         let chunks = Vec::from_iter(ranked.into_iter().map(|(_, chunk)| chunk));
-        let mut scan = Vec::from_iter((0..chunks.len()).filter(|&index| chunks[index].worth >= DENSE));
+        let mut scan =
+            Vec::from_iter((0..chunks.len()).filter(|&index| chunks[index].worth >= DENSE));
         scan.sort_by_key(|&index| chunks[index].used.start);
         Self { chunks, scan }
     }
@@ -99,12 +111,14 @@ fn cut(files: &[Weights], trace: Option<&Report>) -> Vec<Chunk> {
             used: clock + start..clock + start,
         }));
         let mut pieces = worth::pieces(weights, trace);
-        pieces.sort_by_key(|piece| (piece.tensor.layer.unwrap_or(u32::MAX), stage(piece.tensor)));
+        pieces.sort_by_key(|piece| place_in_step(&piece.tensor.name, piece.tensor.layer));
         let mut now = clock;
         for piece in pieces {
             let bytes = piece.bytes.start..piece.bytes.end.min(weights.size_bytes);
             let covered = bytes.start / CHUNK_BYTES..bytes.end.div_ceil(CHUNK_BYTES);
-            for chunk in chunks[first..].iter_mut().take(covered.end as usize).skip(covered.start as usize) {
+            for chunk in
+                chunks[first..].iter_mut().take(covered.end as usize).skip(covered.start as usize)
+            {
                 let at = |offset: u64| now + offset.clamp(bytes.start, bytes.end) - bytes.start;
                 let used = at(chunk.bytes.start)..at(chunk.bytes.end);
                 if chunk.worth < DENSE {
@@ -121,10 +135,8 @@ fn cut(files: &[Weights], trace: Option<&Report>) -> Vec<Chunk> {
     chunks
 }
 
-fn stage(tensor: &Tensor) -> usize {
-    let is_of = |words: &&[&str]| words.iter().any(|word| tensor.name.contains(word));
-    match tensor.layer {
-        Some(_) => STAGES.iter().position(is_of).unwrap_or(1),
-        None => usize::from(!tensor.name.contains("norm")),
-    }
+/// Sorts tensors as a step uses them: layer by layer, and then the output's.
+pub fn place_in_step(name: &str, layer: Option<u32>) -> (u32, usize) {
+    let stage = STAGES.iter().position(|words| words.iter().any(|word| name.contains(word)));
+    (layer.unwrap_or(u32::MAX), stage.unwrap_or(STAGES.len()))
 }

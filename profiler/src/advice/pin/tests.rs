@@ -6,7 +6,9 @@ use crate::{
 
 /// Each tensor takes 20 MiB.
 fn weights(names: &[&str]) -> Weights {
-    let placed = (0..).zip(names).map(|(index, name)| tensor(name, index * 20 * MIB..(index + 1) * 20 * MIB));
+    let placed = (0..)
+        .zip(names)
+        .map(|(index, name)| tensor(name, index * 20 * MIB..(index + 1) * 20 * MIB));
     Weights { size_bytes: names.len() as u64 * 20 * MIB, tensors: placed.collect() }
 }
 
@@ -29,7 +31,8 @@ fn a_trace_shows_what_names_do_not() {
     let files = [weights(&["vision.weight", "text.weight"])];
     let mut run = Run::with_tensors(40 * MIB, files[0].tensors.clone());
     run.push(Fact::SamplesPages).map().boundary_sample(0, 0..0).phase("decode");
-    run.push(Fact::Dropped(Extent::new(0, 0..40 * MIB))).boundary_sample(20 * MIB, 20 * MIB..40 * MIB);
+    run.push(Fact::Dropped(Extent::new(0, 0..40 * MIB)))
+        .boundary_sample(20 * MIB, 20 * MIB..40 * MIB);
     let plan = Plan::new(&files, Some(&run.report()), true);
     assert_eq!((tensors_in_order(&plan), plan.scan.len()), (vec![1, 0], 10));
 }

@@ -23,21 +23,26 @@ pub struct Piece<'a> {
 /// Tensors, and the experts of those whose use by expert is known.
 pub fn pieces<'a>(weights: &'a Weights, trace: Option<&Report>) -> Vec<Piece<'a>> {
     let seen = trace.and_then(|report| Seen::of(report, weights));
-    let has_output = weights.tensors.iter().any(|it| it.name == "output.weight" || it.name.contains("lm_head"));
+    let has_output =
+        weights.tensors.iter().any(|it| it.name == "output.weight" || it.name.contains("lm_head"));
     let mut pieces = Vec::new();
     for tensor in weights.tensors.iter().filter(|tensor| tensor.size > 0) {
         let is_experts = ["exps", "experts"].iter().any(|word| tensor.name.contains(word));
         let by_name = match () {
             () if is_experts => EXPERT,
-            () if has_output && EMBEDDINGS.iter().any(|word| tensor.name.contains(word)) => LOOKUP_TABLE,
+            () if has_output && EMBEDDINGS.iter().any(|word| tensor.name.contains(word)) => {
+                LOOKUP_TABLE
+            }
             () => 1.0,
         };
-        let row = seen.as_ref().and_then(|seen| Some((seen, *seen.rows.get(tensor.name.as_str())?)));
+        let row =
+            seen.as_ref().and_then(|seen| Some((seen, *seen.rows.get(tensor.name.as_str())?)));
         let shares = row.and_then(|(seen, row)| seen.shares(row)).unwrap_or(vec![by_name]);
         let edge = |part| tensor.offset.saturating_add(tensor.size / shares.len() as u64 * part);
         pieces.extend((0..).zip(&shares).map(|(part, &share)| {
             // Over many steps, every expert and much of a table are used.
-            let worth = if share >= NEARLY_ALL && !is_experts { 1.0 } else { share.min(1.0) * by_name };
+            let worth =
+                if share >= NEARLY_ALL && !is_experts { 1.0 } else { share.min(1.0) * by_name };
             Piece { tensor, bytes: edge(part)..edge(part + 1), worth }
         }));
     }
@@ -55,22 +60,28 @@ struct Seen<'a> {
 impl<'a> Seen<'a> {
     fn of(report: &'a Report, weights: &Weights) -> Option<Self> {
         let row = &report.steady_phase()?.row;
-        let file = report.files.iter().position(|file| file.size_bytes == Some(weights.size_bytes))?;
+        let file =
+            report.files.iter().position(|file| file.size_bytes == Some(weights.size_bytes))?;
         let whole = &row.files.iter().find(|it| it.path == report.files[file].path)?.measures;
         let passes = whole.scans.as_ref().map(|scans| scans.passes);
         let tensors = row.tensors.iter().filter(|tensor| tensor.file == file);
         Some(Self {
             rows: tensors.map(|tensor| (tensor.name.as_str(), tensor)).collect(),
             is_used: whole.working_set_bytes != Some(0),
-            passes: passes.filter(|&passes| report.pinning.is_none() && passes > 2f64.max(row.steps as f64 / 2.0)),
+            passes: passes.filter(|&passes| {
+                report.pinning.is_none() && passes > 2f64.max(row.steps as f64 / 2.0)
+            }),
         })
     }
 
     fn shares(&self, row: &TensorRow) -> Option<Vec<f64>> {
-        let share = |bytes: u64, parts: usize| bytes as f64 * parts as f64 / row.size_bytes.max(1) as f64;
+        let share =
+            |bytes: u64, parts: usize| bytes as f64 * parts as f64 / row.size_bytes.max(1) as f64;
         match (&row.experts_working_set_bytes, row.measures.working_set_bytes) {
             _ if !self.is_used => Some(vec![0.0]),
-            (Some(experts), _) => Some(experts.iter().map(|&it| share(it, experts.len())).collect()),
+            (Some(experts), _) => {
+                Some(experts.iter().map(|&it| share(it, experts.len())).collect())
+            }
             (None, Some(bytes)) => Some(vec![share(bytes, 1)]),
             // What was never read again may have been used so often that it stayed.
             (None, None) => {

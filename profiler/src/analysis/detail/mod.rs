@@ -41,22 +41,35 @@ struct Placed {
 
 pub fn of(report: &Report, trace: &mut Reader<impl BufRead + Seek>) -> anyhow::Result<Detail> {
     let mut sizes = Vec::new();
-    trace.for_each_fact(|_, fact| sizes.extend(if let Fact::File(it) = fact { Some((it.id, it.size_bytes.min(1 << 44))) } else { None }))?;
+    trace.for_each_fact(|_, fact| {
+        sizes.extend(if let Fact::File(it) = fact {
+            Some((it.id, it.size_bytes.min(1 << 44)))
+        } else {
+            None
+        })
+    })?;
     let (mut files, mut file_starts, mut total_bytes) = (HashMap::new(), Vec::new(), 0);
     for (id, size) in sizes {
-        files.insert(id, Placed { start: total_bytes, size, held: PageSet::new(report.system.page_size) });
+        files.insert(
+            id,
+            Placed { start: total_bytes, size, held: PageSet::new(report.system.page_size) },
+        );
         file_starts.push(total_bytes);
         total_bytes += size;
     }
     let duration_ns = report.total.row.duration_ns.max(1);
-    let scaled = |part: u64, whole: u64, steps: usize| ((part as f64 / whole.max(1) as f64 * steps as f64) as usize).min(steps - 1);
+    let scaled = |part: u64, whole: u64, steps: usize| {
+        ((part as f64 / whole.max(1) as f64 * steps as f64) as usize).min(steps - 1)
+    };
     let (mut raster, mut changes) = (Raster::new(), vec![Moment::default(); COLUMNS]);
     trace.for_each_event(|event| {
         let column = scaled(event.time_ns, duration_ns, COLUMNS);
         let (extent, mut layer, growth) = match event.what {
             What::Inserted(extent) => (extent, Layer::Loaded, 1),
             What::Evicted(extent) => (extent, Layer::Evicted, -1),
-            What::Wait(wait) if wait.kind == WaitKind::DirectRead => (wait.extent, Layer::Loaded, 0),
+            What::Wait(wait) if wait.kind == WaitKind::DirectRead => {
+                (wait.extent, Layer::Loaded, 0)
+            }
             What::Fault(fault) => {
                 let Some(place) = fault.place else { return };
                 changes[column].major_faults += u64::from(fault.major);
@@ -81,7 +94,11 @@ pub fn of(report: &Report, trace: &mut Reader<impl BufRead + Seek>) -> anyhow::R
         let row = |offset| scaled(file.start + offset, total_bytes, ROWS);
         raster.paint(layer, column, row(bytes.start)..=row(bytes.end - 1));
     })?;
-    let at_start = report.files.iter().filter_map(|file| file.cached_at_start_bytes).fold(0, u64::saturating_add);
+    let at_start = report
+        .files
+        .iter()
+        .filter_map(|file| file.cached_at_start_bytes)
+        .fold(0, u64::saturating_add);
     let moments = accumulate(at_start.min(total_bytes), &changes, duration_ns);
     Ok(Detail { file_starts, total_bytes, picture: raster.picture(), moments })
 }
@@ -97,7 +114,10 @@ fn accumulate(cached_bytes: u64, changes: &[Moment], duration_ns: u64) -> Vec<Mo
             reloaded_bytes: now.reloaded_bytes + change.reloaded_bytes,
             major_faults: now.major_faults + change.major_faults,
         };
-        if change.cached_bytes != 0 || change.loaded_bytes + change.major_faults > 0 || column == COLUMNS as u128 {
+        if change.cached_bytes != 0
+            || change.loaded_bytes + change.major_faults > 0
+            || column == COLUMNS as u128
+        {
             moments.push(now);
         }
     }

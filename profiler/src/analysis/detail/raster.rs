@@ -61,7 +61,11 @@ impl Raster {
         let strokes = [0, 1, 2, 3].map(|layer| {
             let mut last = 0;
             let numbers = self.strokes(layer).map(|(column, rows)| {
-                [column - std::mem::replace(&mut last, column), *rows.start(), rows.end() - rows.start() + 1]
+                [
+                    column - std::mem::replace(&mut last, column),
+                    *rows.start(),
+                    rows.end() - rows.start() + 1,
+                ]
             });
             numbers.flatten().collect()
         });

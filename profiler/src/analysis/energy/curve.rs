@@ -55,17 +55,21 @@ impl Curve {
             if rail.quantity != Quantity::Watts && last.is_some_and(|(at, _)| at == time_ns) {
                 continue;
             }
-            let longest_ns = if std::mem::take(&mut has_failed) { bridged_ns } else { bridged_ns.max(LATE_NS) };
+            let longest_ns =
+                if std::mem::take(&mut has_failed) { bridged_ns } else { bridged_ns.max(LATE_NS) };
             let Some((since_ns, before)) = last.replace((time_ns, value)) else { continue };
             let watts = match rail.quantity {
                 Quantity::Watts => Some([before, value]),
                 Quantity::Joules { wraps_at } => {
                     let wrapped = if value < before { wraps_at } else { Some(0.0) };
-                    wrapped.map(|more| [(value + more - before) * 1e9 / (time_ns - since_ns) as f64; 2])
+                    wrapped.map(|more| {
+                        [(value + more - before) * 1e9 / (time_ns - since_ns) as f64; 2]
+                    })
                 }
             };
             let watts = watts.filter(|watts| watts.iter().all(|it| it.is_finite() && *it >= 0.0));
-            if let Some(watts) = watts.filter(|_| (1..=longest_ns).contains(&(time_ns - since_ns))) {
+            if let Some(watts) = watts.filter(|_| (1..=longest_ns).contains(&(time_ns - since_ns)))
+            {
                 segments.push(Segment { time: since_ns..time_ns, watts });
             }
         }
@@ -74,10 +78,15 @@ impl Curve {
 
     /// The first and last readings stand for the interval around them.
     fn held_at_ends(mut self, interval_ns: u64) -> Self {
-        let Some((first, last)) = self.0.first().cloned().zip(self.0.last().cloned()) else { return self };
+        let Some((first, last)) = self.0.first().cloned().zip(self.0.last().cloned()) else {
+            return self;
+        };
         let before = first.time.start.saturating_sub(interval_ns)..first.time.start;
         self.0.insert(0, Segment { time: before, watts: [first.watts[0]; 2] });
-        self.0.push(Segment { time: last.time.end..last.time.end.saturating_add(interval_ns), watts: [last.watts[1]; 2] });
+        self.0.push(Segment {
+            time: last.time.end..last.time.end.saturating_add(interval_ns),
+            watts: [last.watts[1]; 2],
+        });
         self.0.retain(|segment| !segment.time.is_empty());
         self
     }
@@ -102,7 +111,8 @@ impl Curve {
             spent.joules += watts[0].midpoint(watts[1]) * length_ns / 1e9;
             spent.peak_watts = spent.peak_watts.max(watts[0]).max(watts[1]);
         }
-        let whole_ns: f64 = times.iter().map(|time| time.end.saturating_sub(time.start) as f64).sum();
+        let whole_ns: f64 =
+            times.iter().map(|time| time.end.saturating_sub(time.start) as f64).sum();
         (known_ns > 0.0 && known_ns >= COVERED * whole_ns).then_some(spent)
     }
 
@@ -112,16 +122,24 @@ impl Curve {
 
     fn during<'a>(&'a self, time: &'a Range<u64>) -> impl Iterator<Item = Segment> + 'a {
         let first = self.0.partition_point(|segment| segment.time.end <= time.start);
-        let overlapping = self.0[first..].iter().take_while(|it| it.time.start < time.end && !time.is_empty());
+        let overlapping =
+            self.0[first..].iter().take_while(|it| it.time.start < time.end && !time.is_empty());
         overlapping.map(|segment| segment.clipped(time))
     }
 }
 
 /// A few negative readings are a glitch, and are left out. Many are an idle rail's noise around 0.
-fn without_negatives(readings: &[(u64, Option<f64>)], bridged_ns: u64) -> impl Iterator<Item = (u64, Option<f64>)> {
+fn without_negatives(
+    readings: &[(u64, Option<f64>)],
+    bridged_ns: u64,
+) -> impl Iterator<Item = (u64, Option<f64>)> {
     let is_negative = |(_, value): &(u64, Option<f64>)| value.is_some_and(|value| value < 0.0);
     readings.chunk_by(move |a, b| is_negative(a) == is_negative(b)).flat_map(move |stretch| {
-        let is_glitch = is_negative(&stretch[0]) && stretch[stretch.len() - 1].0 - stretch[0].0 < bridged_ns / 2;
-        stretch.iter().filter(move |_| !is_glitch).map(|&(at, value)| (at, value.map(|it| it.max(0.0))))
+        let is_glitch = is_negative(&stretch[0])
+            && stretch[stretch.len() - 1].0 - stretch[0].0 < bridged_ns / 2;
+        stretch
+            .iter()
+            .filter(move |_| !is_glitch)
+            .map(|&(at, value)| (at, value.map(|it| it.max(0.0))))
     })
 }

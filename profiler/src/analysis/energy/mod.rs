@@ -81,7 +81,10 @@ impl Readings {
                 source: rail.source.clone(),
                 name: rail.name.clone(),
                 counted: rail.counted,
-                energy_joules: unmeasured.note("energy_joules", if on_usb { Err(ON_USB) } else { spent.map(|it| it.joules) }),
+                energy_joules: unmeasured.note(
+                    "energy_joules",
+                    if on_usb { Err(ON_USB) } else { spent.map(|it| it.joules) },
+                ),
                 unmeasured,
             }
         });
@@ -91,18 +94,26 @@ impl Readings {
         let in_idle_phase = || {
             let times = times_of(report.phase("idle")?).into_iter();
             let longest = times.max_by_key(|time| time.end - time.start)?;
-            (longest.end - longest.start >= interval_ns.saturating_mul(LEAST_INTERVALS)).then(|| curve.mean_watts(longest))?
+            (longest.end - longest.start >= interval_ns.saturating_mul(LEAST_INTERVALS))
+                .then(|| curve.mean_watts(longest))?
         };
         let idle = self.sensors.idle_watts.or_else(in_idle_phase);
         let mut unmeasured = Unmeasured::default();
-        let idle_watts = unmeasured.note("idle_watts", idle.ok_or("the device was not seen idle; give --idle-watts"));
+        let idle_watts = unmeasured
+            .note("idle_watts", idle.ok_or("the device was not seen idle; give --idle-watts"));
         Power { rails: rails.collect(), interval_ns, idle_watts, curve, unmeasured }
     }
 
     fn fill(&self, times: &[Range<u64>], row: &mut Row, power: Result<&Power, &str>) {
         let on_usb = self.holds_in(times, |reading| reading.external_power.then_some(true));
-        let spent = power.and_then(|power| if on_usb { Err(ON_USB) } else { power.curve.spent(times).ok_or(GAP) });
-        let is_short = |power: &Power| row.duration_ns / (times.len() as u64) < power.interval_ns.saturating_mul(LEAST_INTERVALS);
+        let spent =
+            power.and_then(
+                |power| if on_usb { Err(ON_USB) } else { power.curve.spent(times).ok_or(GAP) },
+            );
+        let is_short = |power: &Power| {
+            row.duration_ns / (times.len() as u64)
+                < power.interval_ns.saturating_mul(LEAST_INTERVALS)
+        };
         let flags = [
             (TOO_SHORT, power.is_ok_and(is_short)),
             (EXTERNAL_POWER, on_usb),
@@ -117,7 +128,11 @@ impl Readings {
         });
         let tokens = row.tokens.filter(|&n| n > 0).ok_or("the phase source gave no token count");
         let per_token = |joules: Result<f64, _>| Ok(joules? / tokens? as f64);
-        let per_joule = |joules| per_token(joules).and_then(|it: f64| if it > 0.0 { Ok(1.0 / it) } else { Err("the energy was not above zero") });
+        let per_joule = |joules| {
+            per_token(joules).and_then(|it: f64| {
+                if it > 0.0 { Ok(1.0 / it) } else { Err("the energy was not above zero") }
+            })
+        };
         let reasons = &mut row.measures.unmeasured;
         reasons.0.remove("energy_joules");
         row.measures.energy_joules = reasons.note("energy_joules", joules);
@@ -127,9 +142,14 @@ impl Readings {
             joules_per_token: reasons.note("joules_per_token", per_token(joules)),
             tokens_per_joule: reasons.note("tokens_per_joule", per_joule(joules)),
             energy_above_idle_joules: reasons.note("energy_above_idle_joules", above_idle),
-            joules_per_token_above_idle: reasons.note("joules_per_token_above_idle", per_token(above_idle)),
-            tokens_per_joule_above_idle: reasons.note("tokens_per_joule_above_idle", per_joule(above_idle)),
-            energy_flags: flags.into_iter().filter_map(|(flag, applies)| applies.then_some(flag)).collect(),
+            joules_per_token_above_idle: reasons
+                .note("joules_per_token_above_idle", per_token(above_idle)),
+            tokens_per_joule_above_idle: reasons
+                .note("tokens_per_joule_above_idle", per_joule(above_idle)),
+            energy_flags: flags
+                .into_iter()
+                .filter_map(|(flag, applies)| applies.then_some(flag))
+                .collect(),
         };
     }
 
@@ -139,8 +159,11 @@ impl Readings {
         times.iter().any(|time| {
             let [early, first, end] = [time.start.saturating_sub(LASTS_NS), time.start, time.end]
                 .map(|at| self.others.partition_point(|(time_ns, _)| *time_ns < at));
-            let answers = |range: Range<usize>| self.others.get(range).into_iter().flatten().filter_map(|(_, it)| says(it));
-            answers(first..end).reduce(|a, b| a || b).or_else(|| answers(early..first).next_back()) == Some(true)
+            let answers = |range: Range<usize>| {
+                self.others.get(range).into_iter().flatten().filter_map(|(_, it)| says(it))
+            };
+            answers(first..end).reduce(|a, b| a || b).or_else(|| answers(early..first).next_back())
+                == Some(true)
         })
     }
 
@@ -151,7 +174,8 @@ impl Readings {
         let mut extreme = |key, of: fn(&Reading) -> Option<f64>, pick: fn(f64, f64) -> f64| {
             unmeasured.note(key, readings().filter_map(of).reduce(pick).ok_or(NONE))
         };
-        let throttled = phases.iter().filter(|phase| phase.row.energy.energy_flags.contains(&THROTTLED));
+        let throttled =
+            phases.iter().filter(|phase| phase.row.energy.energy_flags.contains(&THROTTLED));
         let thermal = Thermal {
             peak_celsius: extreme("peak_celsius", |it| it.celsius, f64::max),
             lowest_cpu_mhz: extreme("lowest_cpu_mhz", |it| it.cpu_mhz, f64::min),
@@ -159,15 +183,23 @@ impl Readings {
             lowest_gpu_mhz: extreme("lowest_gpu_mhz", |it| it.gpu_mhz, f64::min),
             highest_gpu_mhz: extreme("highest_gpu_mhz", |it| it.gpu_mhz, f64::max),
             power_mode: unmeasured.note("power_mode", self.sensors.power_mode.clone().ok_or(NONE)),
-            throttled: unmeasured.note("throttled", readings().filter_map(|it| it.throttled).max().ok_or(NONE)),
+            throttled: unmeasured
+                .note("throttled", readings().filter_map(|it| it.throttled).max().ok_or(NONE)),
             throttled_phases: throttled.map(|phase| phase.name.clone()).collect(),
             unmeasured,
         };
         let figures = [thermal.peak_celsius, thermal.lowest_cpu_mhz, thermal.lowest_gpu_mhz];
-        (figures.iter().any(Option::is_some) || thermal.power_mode.is_some() || thermal.throttled.is_some()).then_some(thermal)
+        (figures.iter().any(Option::is_some)
+            || thermal.power_mode.is_some()
+            || thermal.throttled.is_some())
+        .then_some(thermal)
     }
 }
 
 fn times_of(phase: &Phase) -> Vec<Range<u64>> {
-    phase.spans.iter().map(|span| span.start_ns..span.start_ns.saturating_add(span.duration_ns)).collect()
+    phase
+        .spans
+        .iter()
+        .map(|span| span.start_ns..span.start_ns.saturating_add(span.duration_ns))
+        .collect()
 }

@@ -15,13 +15,29 @@ const INTERVAL: u64 = SECOND / 10;
 /// `load` for 2 s, then `decode` of 10 tokens for 2 s. `value` is given the reading's number.
 fn report(quantity: Quantity, value: impl Fn(u64) -> Option<f64>) -> Report {
     let mut run = Run::with_file(1 << 20);
-    let rail = Rail { source: "test".into(), name: "IN".into(), counted: true, quantity, interval_ns: INTERVAL };
-    run.at(0, Fact::Sensors(Sensors { rails: vec![rail], idle_watts: Some(1.0), ..Sensors::default() }));
-    let phase = |name: &str, tokens| Fact::Phase { name: name.into(), source: PhaseSource::Markers, tokens };
+    let rail = Rail {
+        source: "test".into(),
+        name: "IN".into(),
+        counted: true,
+        quantity,
+        interval_ns: INTERVAL,
+    };
+    run.at(
+        0,
+        Fact::Sensors(Sensors { rails: vec![rail], idle_watts: Some(1.0), ..Sensors::default() }),
+    );
+    let phase = |name: &str, tokens| Fact::Phase {
+        name: name.into(),
+        source: PhaseSource::Markers,
+        tokens,
+    };
     run.at(1000, phase("load", None)).at(2 * SECOND, phase("decode", Some(10)));
     // Every seventh time stamp comes twice.
     for number in (0..=40).flat_map(|number| vec![number; 1 + usize::from(number % 7 == 0)]) {
-        run.at(number * INTERVAL, Fact::Reading(Reading { rails: vec![(0, value(number))], ..Reading::default() }));
+        run.at(
+            number * INTERVAL,
+            Fact::Reading(Reading { rails: vec![(0, value(number))], ..Reading::default() }),
+        );
     }
     run.at(4 * SECOND, Fact::StepEnd).report()
 }
@@ -36,7 +52,12 @@ fn a_ramp_gives_each_figure() {
     let report = report(Quantity::Watts, |number| Some(number as f64));
     assert_eq!(joules(&report), [Some(20.0), Some(60.0)]);
     let energy = &report.phase("decode").unwrap().row.energy;
-    let figures = [energy.mean_watts, energy.peak_watts, energy.joules_per_token, energy.joules_per_token_above_idle];
+    let figures = [
+        energy.mean_watts,
+        energy.peak_watts,
+        energy.joules_per_token,
+        energy.joules_per_token_above_idle,
+    ];
     assert_eq!(figures.map(|it| (it.unwrap() * 10.0).round()), [300.0, 400.0, 60.0, 58.0]);
     assert!(energy.energy_flags.is_empty());
     assert_eq!(report.phases[0].row.energy.energy_flags, [TOO_SHORT]);
@@ -45,7 +66,10 @@ fn a_ramp_gives_each_figure() {
 #[test]
 fn a_counter_may_wrap_but_not_start_again() {
     let counter = |number| Some((number as f64 * 0.5 + 2.0) % 16.0);
-    assert_eq!(joules(&report(Quantity::Joules { wraps_at: Some(16.0) }, counter)), [Some(10.0); 2]);
+    assert_eq!(
+        joules(&report(Quantity::Joules { wraps_at: Some(16.0) }, counter)),
+        [Some(10.0); 2]
+    );
     assert_eq!(joules(&report(Quantity::Joules { wraps_at: None }, counter)), [Some(10.0), None]);
 }
 

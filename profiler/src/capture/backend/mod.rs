@@ -122,7 +122,14 @@ pub enum RawStack {
     /// Return addresses that the kernel found by frame pointers; the innermost comes first.
     Walked(Vec<u64>),
     /// To be unwound. `memory` begins at the address `start`.
-    Copied { address: u64, stack_pointer: u64, frame_pointer: u64, link_register: u64, start: u64, memory: Vec<u8> },
+    Copied {
+        address: u64,
+        stack_pointer: u64,
+        frame_pointer: u64,
+        link_register: u64,
+        start: u64,
+        memory: Vec<u8>,
+    },
 }
 
 /// A thread's state at the first instruction of a probed function.

@@ -57,7 +57,10 @@ pub fn in_command(command: &[OsString]) -> Vec<PathBuf> {
 pub fn mapped_by(pid: u32) -> Vec<PathBuf> {
     let maps = proc::memory_maps(pid, "maps").unwrap_or_default();
     let links = distinct(maps.iter().filter_map(|map| proc::mapped_file(pid, map)).collect());
-    links.into_iter().filter(|link| is_model(link, &link.read_link().unwrap_or(link.clone()))).collect()
+    links
+        .into_iter()
+        .filter(|link| is_model(link, &link.read_link().unwrap_or(link.clone())))
+        .collect()
 }
 
 /// With the other parts of a split model, and the data files of an ONNX one.

@@ -42,7 +42,9 @@ pub fn tensors_of(file: &File, size_bytes: u64, path: &Path) -> Vec<Tensor> {
 
 struct Model {
     /// Kept open so that its inode number cannot pass to another file.
-    _file: File,
+    file: File,
+    /// As it was when first watched.
+    metadata: Metadata,
     path: PathBuf,
     cache_key: CacheKey,
 }
@@ -154,8 +156,30 @@ impl Models {
             ModelFile { id, path: name, size_bytes, format, filesystem, cached_bytes, tensors };
         recorder.fact(Fact::File(described));
         self.ids.insert(stat_key(&metadata), id);
-        self.models.push(Model { _file: file, path, cache_key: identity.key });
+        self.models.push(Model { file, metadata, path, cache_key: identity.key });
         Some(id)
+    }
+
+    /// Asked at the end. Each is still the file that was opened, whatever has its name now.
+    pub fn warn_of_changes(&self, recorder: &mut Recorder) {
+        for Model { file, metadata: before, path, .. } in &self.models {
+            let Ok(now) = file.metadata() else { continue };
+            let change = if now.len() != before.len() {
+                format!(
+                    "went from {} to {} during the run, so its tensors and evictions may be wrong",
+                    Bytes(before.len()),
+                    Bytes(now.len())
+                )
+            } else if now.modified().ok() != before.modified().ok() {
+                "was written to during the run, so its loads include the writes".to_owned()
+            } else if now.nlink() == 0 && before.nlink() > 0 {
+                "was deleted or replaced during the run; its figures are those of the old file"
+                    .to_owned()
+            } else {
+                continue;
+            };
+            recorder.warn(format!("{} {change}", path.display()));
+        }
     }
 
     fn check_identity(&self, name: &str, key: CacheKey, recorder: &mut Recorder) {

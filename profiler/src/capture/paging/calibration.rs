@@ -3,55 +3,75 @@
 
 use std::{
     fs::File,
-    io::{self, Read},
+    ops::Range,
     os::fd::AsRawFd,
     path::Path,
     process::{Command, Stdio},
     sync::atomic::{AtomicU64, Ordering::Relaxed},
     thread,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
-use memmap2::Mmap;
 
-use super::{mapping::Mapping, pinner::READERS};
+use super::{
+    mapping::Mapping,
+    pinner::READERS,
+    replay::{self, Job, Stopwatch},
+};
 use crate::{
-    advice::pin::{CHUNK_BYTES, HEADROOM_BYTES},
+    advice::pin::{CHUNK_BYTES, HEADROOM_BYTES, place_in_step},
     analysis::Report,
     capture::{cgroup::MemoryLimit, models::cache, proc, system},
     trace::paging::{Calibration, Spread},
     units::Bytes,
 };
 
-/// The hidden subcommand that scans inside the limit.
-pub const SCAN_COMMAND: &str = "scan-for-calibration";
 const LEAST_BYTES: u64 = 32 << 20;
 const MOST_BYTES: u64 = 256 << 20;
-const PASSES: usize = 7;
 /// Slow storage gets a shorter stretch, so that a pass in bulk takes about this long.
 const PASS_TIME: Duration = Duration::from_millis(250);
 
 /// On the largest model of a trace, which must have been recorded on this machine.
 pub fn calibrate_for(report: &Report) -> Result<Calibration> {
-    let model = report.files.iter().max_by_key(|file| file.size_bytes).context("no model was found")?;
+    let (index, model) = report
+        .files
+        .iter()
+        .enumerate()
+        .max_by_key(|(_, file)| file.size_bytes)
+        .context("no model was found")?;
     let is_same = |it: std::fs::Metadata| it.is_file() && Some(it.len()) == model.size_bytes;
     ensure!(
-        Path::new(&model.path).metadata().is_ok_and(is_same) && report.system.kernel == system()?.kernel,
+        Path::new(&model.path).metadata().is_ok_and(is_same)
+            && report.system.kernel == system()?.kernel,
         "the model's storage is not this machine's"
     );
-    calibrate(model.path.as_ref())
+    let mut tensors = Vec::from_iter(report.total.row.tensors.iter().filter(|it| it.file == index));
+    tensors.sort_by_key(|tensor| place_in_step(&tensor.name, tensor.layer));
+    let tensors = tensors.iter().map(|it| it.offset..it.offset + it.size_bytes).collect();
+    let threads = thread::available_parallelism()?
+        .get()
+        .min(report.threads.unwrap_or(u32::MAX).max(1) as usize);
+    calibrate(model.path.as_ref(), &Engine { tensors, threads })
+}
+
+struct Engine {
+    /// In order of use.
+    tensors: Vec<Range<u64>>,
+    threads: usize,
 }
 
 /// Evicts and reads the start of the file, and leaves cached what was.
-fn calibrate(model: &Path) -> Result<Calibration> {
+fn calibrate(model: &Path, engine: &Engine) -> Result<Calibration> {
     let mapping = Mapping::new(File::open(model)?)?;
     let size = mapping.file.metadata()?.len().min(MOST_BYTES) / CHUNK_BYTES * CHUNK_BYTES;
     ensure!(size >= LEAST_BYTES, "the model is under {}, too small to time", Bytes(LEAST_BYTES));
     let was_cached = cache::cached_pages(&mapping.file).unwrap_or_default();
-    let measured = measure(&mapping, size);
+    let measured = measure(&mapping, size, engine);
     let pages_per_chunk = (CHUNK_BYTES / procfs::page_size()) as usize;
-    for (start, pages) in (0..size).step_by(CHUNK_BYTES as usize).zip(was_cached.chunks(pages_per_chunk)) {
+    for (start, pages) in
+        (0..size).step_by(CHUNK_BYTES as usize).zip(was_cached.chunks(pages_per_chunk))
+    {
         match pages.iter().any(|state| state & 1 != 0) {
             true => mapping.fetch(&(start..start + CHUNK_BYTES)),
             false => mapping.evict(&(start..start + CHUNK_BYTES)),
@@ -60,17 +80,29 @@ fn calibrate(model: &Path) -> Result<Calibration> {
     measured
 }
 
-fn measure(mapping: &Mapping, size: u64) -> Result<Calibration> {
+fn measure(mapping: &Mapping, size: u64, engine: &Engine) -> Result<Calibration> {
     let in_time = bulk_pass(mapping, LEAST_BYTES)? as f64 * PASS_TIME.as_secs_f64();
     let bytes = (in_time as u64 / CHUNK_BYTES * CHUNK_BYTES).clamp(LEAST_BYTES, size);
     let bulk = (0..3).map(|_| bulk_pass(mapping, bytes)).collect::<Result<_>>()?;
     cache::evict_range(&mapping.file, 0..size);
     let limit = MemoryLimit::create_here(bytes / 2 + HEADROOM_BYTES).ok();
-    let mut scan = Command::new("/proc/self/exe");
-    scan.arg(SCAN_COMMAND).arg(proc::path(std::process::id(), format_args!("fd/{}", mapping.file.as_raw_fd())));
-    let scan = scan.arg(bytes.to_string()).args(limit.is_none().then_some("--evict"));
-    let scan = scan.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+    let within = engine.tensors.iter().filter(|it| it.start < bytes);
+    let job = Job {
+        model: proc::path(std::process::id(), format_args!("fd/{}", mapping.file.as_raw_fd())),
+        tensors: within.map(|it| it.start as usize..it.end.min(bytes) as usize).collect(),
+        threads: engine.threads,
+        evicts: limit.is_none(),
+    };
+    let mut scan = Command::new("/proc/self/exe")
+        .arg(replay::COMMAND)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()?;
     let admitted = limit.as_ref().map(|limit| limit.admit(scan.id())).transpose();
+    serde_json::to_writer(
+        std::io::BufWriter::new(scan.stdin.take().context("the scan has no input")?),
+        &job,
+    )?;
     let printed = String::from_utf8(scan.wait_with_output()?.stdout)?;
     let paging = printed.lines().filter_map(|line| line.parse().ok()).collect();
     Ok(Calibration {
@@ -86,7 +118,9 @@ fn bulk_pass(mapping: &Mapping, bytes: u64) -> Result<u64> {
     let (next, watch) = (AtomicU64::new(0), Stopwatch::start());
     let read = || {
         let starts = std::iter::repeat_with(|| next.fetch_add(CHUNK_BYTES, Relaxed));
-        starts.take_while(|&start| start < bytes).for_each(|start| mapping.fetch(&(start..start + CHUNK_BYTES)));
+        starts
+            .take_while(|&start| start < bytes)
+            .for_each(|start| mapping.fetch(&(start..start + CHUNK_BYTES)));
     };
     thread::scope(|scope| (0..READERS).for_each(|_| drop(scope.spawn(read))));
     let speed = watch.speed(bytes);
@@ -94,47 +128,11 @@ fn bulk_pass(mapping: &Mapping, bytes: u64) -> Result<u64> {
     speed.context("the model stays cached: it is in memory (tmpfs), or another process maps it; stop that process")
 }
 
-/// Waits for the end of stdin, then prints the speed of each pass after the first.
-pub fn scan(model: &Path, bytes: usize, evict: bool) -> Result<()> {
-    io::stdin().read_to_end(&mut Vec::new())?;
-    let file = File::open(model)?;
-    for pass in 0..=PASSES {
-        // SAFETY: the bytes are only read to have them loaded, so it does not matter if they change.
-        let map = unsafe { Mmap::map(&file) }?;
-        let watch = Stopwatch::start();
-        for byte in map.iter().take(bytes).step_by(procfs::page_size() as usize) {
-            std::hint::black_box(*byte);
-        }
-        if let Some(speed) = watch.speed(bytes as u64).filter(|_| pass > 0) {
-            println!("{speed}");
-        }
-        drop(map);
-        if evict {
-            cache::evict_range(&file, 0..bytes as u64);
-        }
-    }
-    Ok(())
-}
-
-struct Stopwatch(Instant, Option<u64>);
-
-impl Stopwatch {
-    fn start() -> Self {
-        Self(Instant::now(), read_bytes())
-    }
-
-    /// Of what really came from storage, where the kernel counts that. `None` if little did.
-    fn speed(&self, asked_bytes: u64) -> Option<u64> {
-        let bytes = read_bytes().zip(self.1).map_or(asked_bytes, |(now, then)| now - then);
-        (bytes >= asked_bytes / 4).then(|| (bytes as f64 / self.0.elapsed().as_secs_f64()) as u64)
-    }
-}
-
-fn read_bytes() -> Option<u64> {
-    proc::field(&proc::text(std::process::id(), "io").ok()?, "read_bytes")?.parse().ok()
-}
-
 fn spread(mut speeds: Vec<u64>) -> Option<Spread<u64>> {
     speeds.sort_unstable();
-    Some(Spread { low: *speeds.first()?, expected: speeds[speeds.len() / 2], high: *speeds.last()? })
+    Some(Spread {
+        low: *speeds.first()?,
+        expected: speeds[speeds.len() / 2],
+        high: *speeds.last()?,
+    })
 }

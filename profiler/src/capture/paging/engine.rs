@@ -45,13 +45,22 @@ impl Engine {
     fn of(pid: u32, files: &[StatKey]) -> Option<Self> {
         let maps = proc::memory_maps(pid, "maps").ok()?;
         let is_candidate = |inode| files.iter().any(|&(_, own)| own == inode);
-        let mappings = Vec::from_iter(maps.iter().filter(|map| is_candidate(map.inode)).filter_map(|map| {
-            let key = stat_key(&proc::mapped_file(pid, map)?.metadata().ok()?);
-            let file = files.iter().position(|&own| own == key)?;
-            Some((file, map.offset..map.offset + (map.address.1 - map.address.0), map.address.0))
-        }));
+        let mappings =
+            Vec::from_iter(maps.iter().filter(|map| is_candidate(map.inode)).filter_map(|map| {
+                let key = stat_key(&proc::mapped_file(pid, map)?.metadata().ok()?);
+                let file = files.iter().position(|&own| own == key)?;
+                Some((
+                    file,
+                    map.offset..map.offset + (map.address.1 - map.address.0),
+                    map.address.0,
+                ))
+            }));
         mappings.first()?;
-        Some(Self { pagemap: File::open(proc::path(pid, "pagemap")).ok()?, process: open_process(pid).ok()?, mappings })
+        Some(Self {
+            pagemap: File::open(proc::path(pid, "pagemap")).ok()?,
+            process: open_process(pid).ok()?,
+            mappings,
+        })
     }
 
     /// Whether the engine has touched the chunk since it was last released.
@@ -75,10 +84,13 @@ impl Engine {
     }
 
     fn addresses(&self, file: usize, bytes: Range<u64>) -> impl Iterator<Item = Range<u64>> {
-        self.mappings.iter().filter(move |it| it.0 == file).filter_map(move |(_, mapped, address)| {
-            let (start, end) = (bytes.start.max(mapped.start), bytes.end.min(mapped.end));
-            (start < end).then(|| address + (start - mapped.start)..address + (end - mapped.start))
-        })
+        self.mappings.iter().filter(move |it| it.0 == file).filter_map(
+            move |(_, mapped, address)| {
+                let (start, end) = (bytes.start.max(mapped.start), bytes.end.min(mapped.end));
+                (start < end)
+                    .then(|| address + (start - mapped.start)..address + (end - mapped.start))
+            },
+        )
     }
 }
 
@@ -101,9 +113,21 @@ pub fn open_process(pid: u32) -> io::Result<OwnedFd> {
 }
 
 fn page_out(process: &OwnedFd, addresses: &Range<u64>) -> io::Result<()> {
-    let range = libc::iovec { iov_base: addresses.start as *mut _, iov_len: (addresses.end - addresses.start) as usize };
+    let range = libc::iovec {
+        iov_base: addresses.start as *mut _,
+        iov_len: (addresses.end - addresses.start) as usize,
+    };
     // SAFETY: `range` outlives the call, and this advice changes the contents of no memory.
-    match unsafe { libc::syscall(libc::SYS_process_madvise, process.as_raw_fd(), &range, 1, libc::MADV_PAGEOUT, 0) } {
+    match unsafe {
+        libc::syscall(
+            libc::SYS_process_madvise,
+            process.as_raw_fd(),
+            &range,
+            1,
+            libc::MADV_PAGEOUT,
+            0,
+        )
+    } {
         0.. => Ok(()),
         _ => Err(io::Error::last_os_error()),
     }

@@ -38,7 +38,18 @@ impl<'a> Follower<'a> {
     pub fn new(plan: &'a Plan, mappings: &'a [Mapping], fetches: mpsc::Sender<usize>) -> Self {
         let (ring, now) = (plan.scan.clone(), Instant::now());
         let (ahead, behind) = Default::default();
-        Self { plan, mappings, fetches, ring, locked: 0, next: 0, ahead, behind, moved: now, searched: now }
+        Self {
+            plan,
+            mappings,
+            fetches,
+            ring,
+            locked: 0,
+            next: 0,
+            ahead,
+            behind,
+            moved: now,
+            searched: now,
+        }
     }
 
     /// Gives how long to wait before the next call.
@@ -77,7 +88,8 @@ impl<'a> Follower<'a> {
 
     /// Which of the next `count` chunks the engine has newly touched, as steps from `next`.
     fn reached(&self, engine: &Engine, count: usize) -> Vec<usize> {
-        let is_new = |chunk| !self.behind.contains(&chunk) && engine.has_mapped(&self.plan.chunks[chunk]);
+        let is_new =
+            |chunk| !self.behind.contains(&chunk) && engine.has_mapped(&self.plan.chunks[chunk]);
         (0..count).filter(|&steps| is_new(self.chunk(steps))).collect()
     }
 

@@ -20,8 +20,10 @@ impl Mapping {
         let map = MmapOptions::new().map_raw_read_only(&file)?;
         map.advise(Advice::Random)?;
         // Kernels before 5.18 take the advice and still read page by page.
-        let honours_advice = procfs::KernelVersion::current().is_ok_and(|it| (it.major, it.minor) >= (5, 19));
-        let reads_huge = honours_advice && procfs::page_size() == 4096 && map.advise(Advice::HugePage).is_ok();
+        let honours_advice =
+            procfs::KernelVersion::current().is_ok_and(|it| (it.major, it.minor) >= (5, 19));
+        let reads_huge =
+            honours_advice && procfs::page_size() == 4096 && map.advise(Advice::HugePage).is_ok();
         Ok(Self { file, map, reads_huge })
     }
 
@@ -55,7 +57,8 @@ impl Mapping {
     pub fn unmap(&self, bytes: &Range<u64>) {
         let (start, length) = span(bytes);
         // SAFETY: the mapping is shared and read-only, so its contents stay the same.
-        let _ = unsafe { self.map.unchecked_advise_range(UncheckedAdvice::DontNeed, start, length) };
+        let _ =
+            unsafe { self.map.unchecked_advise_range(UncheckedAdvice::DontNeed, start, length) };
     }
 
     /// Drops the pages that nobody maps.
@@ -66,7 +69,10 @@ impl Mapping {
     fn request(&self, bytes: &Range<u64>) {
         let (start, length) = span(bytes);
         for at in (0..length).step_by(READAHEAD_BYTES).filter(|_| !self.reads_huge) {
-            self.advise((start + at, READAHEAD_BYTES.min(length - at)), PosixFadviseAdvice::POSIX_FADV_WILLNEED);
+            self.advise(
+                (start + at, READAHEAD_BYTES.min(length - at)),
+                PosixFadviseAdvice::POSIX_FADV_WILLNEED,
+            );
         }
     }
 

@@ -5,5 +5,6 @@ mod engine;
 mod follower;
 mod mapping;
 pub mod pinner;
+pub mod replay;
 mod room;
 pub mod side_process;

@@ -85,26 +85,43 @@ impl Pinner {
         }));
         let reads_ahead = request.engine.is_some() && refusal.is_none();
         let plan = Plan::new(&weights, request.trace, reads_ahead);
-        let expected_bytes = request.trace.and_then(|it| it.total.row.memory).map_or(0, unevictable_bytes);
+        let expected_bytes =
+            request.trace.and_then(|it| it.total.row.memory).map_or(0, unevictable_bytes);
         let room_bytes = room.bytes(0, expected_bytes);
         let most_chunks = match request.size {
             PinSize::Auto => plan.chunks.len(),
             PinSize::Given(size) => {
                 let all_bytes = plan.bytes(0..plan.chunks.len());
-                let (bytes, most) = (size.of(all_bytes).min(all_bytes), room_bytes.saturating_sub(HEADROOM_BYTES));
+                let (bytes, most) =
+                    (size.of(all_bytes).min(all_bytes), room_bytes.saturating_sub(HEADROOM_BYTES));
                 ensure!(
                     bytes <= most,
                     "pinning {} would get the engine killed: beside its own memory and headroom there is room for {}; ask for less, or for `auto`",
                     Bytes(bytes),
                     Bytes(most)
                 );
-                ensure!(bytes >= CHUNK_BYTES.min(all_bytes), "at least {} is pinned; give a size such as 512M or 50%", Bytes(CHUNK_BYTES));
+                ensure!(
+                    bytes >= CHUNK_BYTES.min(all_bytes),
+                    "at least {} is pinned; give a size such as 512M or 50%",
+                    Bytes(CHUNK_BYTES)
+                );
                 if bytes == all_bytes { plan.chunks.len() } else { (bytes / CHUNK_BYTES) as usize }
             }
         };
         try_locking(plan.bytes(0..most_chunks).min(room_bytes))?;
-        let keys = mappings.iter().map(|it| Ok(stat_key(&it.file.metadata()?))).collect::<Result<_>>()?;
-        Ok(Self { plan, mappings, keys, room, expected_bytes, most_chunks, engine: request.engine, reads_ahead, remarks })
+        let keys =
+            mappings.iter().map(|it| Ok(stat_key(&it.file.metadata()?))).collect::<Result<_>>()?;
+        Ok(Self {
+            plan,
+            mappings,
+            keys,
+            room,
+            expected_bytes,
+            most_chunks,
+            engine: request.engine,
+            reads_ahead,
+            remarks,
+        })
     }
 
     /// Runs until `stop` is set or the engine ends. `on_held` is called when locking first pauses.
@@ -129,7 +146,13 @@ impl Pinner {
     }
 
     /// Locks as much as there is room for, and gives it back as the engine grows.
-    fn hold(&self, stop: &AtomicBool, locked: &AtomicUsize, is_mapped: &AtomicBool, on_held: impl FnOnce(&Pinning)) -> Result<Pinning> {
+    fn hold(
+        &self,
+        stop: &AtomicBool,
+        locked: &AtomicUsize,
+        is_mapped: &AtomicBool,
+        on_held: impl FnOnce(&Pinning),
+    ) -> Result<Pinning> {
         let (mut on_held, mut tightest) = (Some(on_held), None::<Pinning>);
         let mut count = 0;
         loop {
@@ -138,7 +161,11 @@ impl Pinner {
                 let bytes = room_bytes.saturating_sub(slack);
                 let is_given = self.most_chunks < self.plan.chunks.len();
                 let fitting = (bytes.saturating_sub(HEADROOM_BYTES) / CHUNK_BYTES) as usize;
-                if is_given && self.most_chunks <= fitting { self.most_chunks } else { self.plan.lockable(bytes).min(self.most_chunks) }
+                if is_given && self.most_chunks <= fitting {
+                    self.most_chunks
+                } else {
+                    self.plan.lockable(bytes).min(self.most_chunks)
+                }
             };
             while count > allowed(0) {
                 count -= 1;
@@ -158,19 +185,29 @@ impl Pinner {
             // The slack keeps a heap that wavers from locking and unlocking the same chunk.
             if count < allowed(CHUNK_BYTES / 4) {
                 let chunk = &self.plan.chunks[count];
-                self.mappings[chunk.file].lock(&chunk.bytes).map_err(|error| refusal(self.plan.bytes(0..count + 1), &error))?;
+                self.mappings[chunk.file]
+                    .lock(&chunk.bytes)
+                    .map_err(|error| refusal(self.plan.bytes(0..count + 1), &error))?;
                 count += 1;
                 continue;
             }
             on_held.take().into_iter().for_each(|on_held| on_held(&state()));
-            if is_mapped.load(Relaxed) && tightest.as_ref().is_none_or(|it| Some(room_bytes) < it.room_bytes) {
+            if is_mapped.load(Relaxed)
+                && tightest.as_ref().is_none_or(|it| Some(room_bytes) < it.room_bytes)
+            {
                 tightest = Some(state());
             }
             thread::sleep(ROOM_EVERY);
         }
     }
 
-    fn follow(&self, stop: &AtomicBool, locked: &AtomicUsize, is_mapped: &AtomicBool, fetches: mpsc::Sender<usize>) {
+    fn follow(
+        &self,
+        stop: &AtomicBool,
+        locked: &AtomicUsize,
+        is_mapped: &AtomicBool,
+        fetches: mpsc::Sender<usize>,
+    ) {
         let Some(root) = self.engine else { return };
         let mut follower = Follower::new(&self.plan, &self.mappings, fetches);
         while !stop.load(Relaxed) {
@@ -181,7 +218,9 @@ impl Pinner {
             is_mapped.store(engine.is_some(), Relaxed);
             while since.elapsed() < ENGINE_EVERY && !stop.load(Relaxed) {
                 let followed = engine.as_ref().filter(|_| self.reads_ahead);
-                thread::sleep(followed.map_or(ROOM_EVERY, |it| follower.follow(it, locked.load(Relaxed))));
+                thread::sleep(
+                    followed.map_or(ROOM_EVERY, |it| follower.follow(it, locked.load(Relaxed))),
+                );
             }
         }
     }
@@ -190,7 +229,9 @@ impl Pinner {
 fn open_models(request: &Request) -> Result<(Vec<Mapping>, Vec<Weights>)> {
     let paths = match (request.models, request.engine, request.trace) {
         ([], Some(pid), _) => models::mapped_by(pid),
-        ([], None, Some(trace)) => trace.files.iter().map(|file| file.path.clone().into()).collect(),
+        ([], None, Some(trace)) => {
+            trace.files.iter().map(|file| file.path.clone().into()).collect()
+        }
         (named, ..) => models::expand_named(named)?,
     };
     ensure!(!paths.is_empty(), "no mapped model was found to pin; name it with --model");
@@ -212,7 +253,9 @@ fn try_locking(bytes: u64) -> Result<()> {
     }
     let untouched = MmapOptions::new().len(bytes.max(1) as usize).no_reserve_swap().map_anon()?;
     // SAFETY: locking changes no memory.
-    match unsafe { libc::syscall(libc::SYS_mlock2, untouched.as_ptr(), untouched.len(), libc::MLOCK_ONFAULT) } {
+    match unsafe {
+        libc::syscall(libc::SYS_mlock2, untouched.as_ptr(), untouched.len(), libc::MLOCK_ONFAULT)
+    } {
         0 => Ok(()),
         _ => Err(refusal(bytes, &std::io::Error::last_os_error())),
     }
@@ -225,6 +268,9 @@ fn refusal(bytes: u64, error: &std::io::Error) -> anyhow::Error {
             Bytes(bytes),
             Bytes(limit)
         ),
-        None => anyhow!("the kernel refused to lock {} ({error}); check that the model is whole, or pin less", Bytes(bytes)),
+        None => anyhow!(
+            "the kernel refused to lock {} ({error}); check that the model is whole, or pin less",
+            Bytes(bytes)
+        ),
     }
 }

@@ -22,7 +22,8 @@ impl Room {
     /// `expected_bytes` is what the engine is known to need in the end.
     pub fn bytes(&self, locked_bytes: u64, expected_bytes: u64) -> u64 {
         let in_machine = memory::of_system().map_or(0, |system| {
-            (system.available_bytes + locked_bytes).saturating_sub(system.total_bytes / SYSTEM_SHARE)
+            (system.available_bytes + locked_bytes)
+                .saturating_sub(system.total_bytes / SYSTEM_SHARE)
         });
         let Some((cgroup, limit)) = &self.limit else { return in_machine };
         let used = cgroup.unevictable_bytes().unwrap_or(*limit);

@@ -9,7 +9,13 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 
-use crate::{advice::pin::CHUNK_BYTES, capture::recorder::Recorder, options::PinSize, trace::{Fact, paging::Pinning}, units::{Bytes, SizeOrShare}};
+use crate::{
+    advice::pin::CHUNK_BYTES,
+    capture::recorder::Recorder,
+    options::PinSize,
+    trace::{Fact, paging::Pinning},
+    units::{Bytes, SizeOrShare},
+};
 
 /// The line after which the side process's remarks end and its locking begins.
 pub const READY: &str = "ready";
@@ -22,14 +28,27 @@ pub struct SideProcess {
 }
 
 impl SideProcess {
-    pub fn start(engine: u32, models: &[PathBuf], size: PinSize, trace: Option<&Path>, recorder: &mut Recorder) -> Result<Self> {
+    pub fn start(
+        engine: u32,
+        models: &[PathBuf],
+        size: PinSize,
+        trace: Option<&Path>,
+        recorder: &mut Recorder,
+    ) -> Result<Self> {
         let mut command = Command::new("/proc/self/exe");
         command.arg0("faultscope").args(["pin", "--for-trace", "--pid", &engine.to_string()]);
         command.args(["--size", &size.to_string()]);
-        let paths = models.iter().map(|model| ("--model", model.as_path())).chain(trace.map(|it| ("--trace", it)));
-        paths.for_each(|(option, path)| drop(command.arg(option).arg(path)));
+        let paths = models
+            .iter()
+            .map(|model| ("--model", model.as_path()))
+            .chain(trace.map(|it| ("--trace", it)));
+        command.args(paths.flat_map(|(option, path)| [Path::new(option), path]));
         // In a group of its own, where Ctrl-C, which is the engine's to interpret, does not reach.
-        command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .process_group(0)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         let mut child = command.spawn().context("--pin cannot start its side process")?;
         let lines = BufReader::new(child.stdout.take().context("the side process has no output")?);
         let mut side = Self { child, lines, asked: size };
@@ -55,7 +74,9 @@ impl SideProcess {
             && pinning.locked_bytes + CHUNK_BYTES * 2 < asked.0
         {
             let kept = Bytes(pinning.locked_bytes);
-            recorder.warn(format!("--pin {asked}: the engine needed the memory, so only {kept} stayed locked"));
+            recorder.warn(format!(
+                "--pin {asked}: the engine needed the memory, so only {kept} stayed locked"
+            ));
         }
         recorder.fact(Fact::Pinning(pinning));
         let _ = self.child.wait();
@@ -71,7 +92,10 @@ impl SideProcess {
         let _ = self.child.stderr.take().map(|mut stderr| stderr.read_to_string(&mut said));
         let _ = self.child.wait();
         match said.trim().trim_start_matches("faultscope: ") {
-            "" => "its side process was killed, most likely to leave the engine its memory; pin less".to_owned(),
+            "" => {
+                "its side process was killed, most likely to leave the engine its memory; pin less"
+                    .to_owned()
+            }
             words => words.to_owned(),
         }
     }

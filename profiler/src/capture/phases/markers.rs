@@ -119,7 +119,7 @@ pub async fn serve(stream: tokio::net::UnixStream, session: mpsc::Sender<Marker>
     }
 }
 
-fn parse(line: &[u8]) -> Result<Cue, String> {
+pub fn parse(line: &[u8]) -> Result<Cue, String> {
     let line = str::from_utf8(line).map_err(|_| "the line is not UTF-8")?;
     let mut words = line.trim_start_matches('\u{feff}').split_whitespace();
     let name = match words.next().unwrap_or_default().to_ascii_lowercase().as_str() {

@@ -3,7 +3,9 @@
 use std::fs::File;
 
 use memmap2::Mmap;
-use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol, SymbolKind, read::elf::ElfFile64};
+use object::{
+    Object, ObjectSection, ObjectSegment, ObjectSymbol, SymbolKind, read::elf::ElfFile64,
+};
 
 /// Suffixes that link-time optimisation gives to a whole function. Others (`.cold`, `.part.0`,
 /// `.isra.0`) name a piece of it, or a copy with other arguments.
@@ -25,9 +27,13 @@ pub fn find(file: &File, names: &[&str]) -> Option<Vec<(u64, usize)>> {
         })
     };
     // One search of the string tables rules out most libraries, and most names in the others.
-    let strings = [".strtab", ".dynstr"].map(|table| elf.section_by_name(table).and_then(|it| it.data().ok()));
+    let strings = [".strtab", ".dynstr"]
+        .map(|table| elf.section_by_name(table).and_then(|it| it.data().ok()));
     let occurs = |name: &str| {
-        strings.iter().flatten().any(|table| memchr::memmem::find(table, last_part(name).as_bytes()).is_some())
+        strings
+            .iter()
+            .flatten()
+            .any(|table| memchr::memmem::find(table, last_part(name).as_bytes()).is_some())
     };
     let names = Vec::from_iter(names.iter().enumerate().filter(|(_, name)| occurs(name)));
     let mut found = Vec::new();

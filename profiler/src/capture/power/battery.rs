@@ -16,8 +16,12 @@ pub fn find(root: &Path, interval_ns: u64) -> Option<Source> {
     let (mut batteries, chargers): (Vec<_>, Vec<_>) =
         supplies.partition(|supply| sysfs::text(supply.join("type")).as_deref() == Some("Battery"));
     // A mouse or a stylus has a battery too.
-    batteries.retain(|it| sysfs::text(it.join("scope")).as_deref() != Some("Device") && it.join("current_now").exists());
-    let battery = batteries.iter().find(|it| it.ends_with("battery")).or(batteries.first())?.clone();
+    batteries.retain(|it| {
+        sysfs::text(it.join("scope")).as_deref() != Some("Device")
+            && it.join("current_now").exists()
+    });
+    let battery =
+        batteries.iter().find(|it| it.ends_with("battery")).or(batteries.first())?.clone();
     let rail = Rail {
         source: "battery".to_owned(),
         name: "battery".to_owned(),
@@ -27,22 +31,34 @@ pub fn find(root: &Path, interval_ns: u64) -> Option<Source> {
     };
     let sensors = match sysfs::number(battery.join("current_now")) {
         Some(_) => Sensors { rails: vec![rail], ..Sensors::default() },
-        None => Sensors { absence: Some("the battery's gauge cannot be read without root".into()), ..Sensors::default() },
+        None => Sensors {
+            absence: Some("the battery's gauge cannot be read without root".into()),
+            ..Sensors::default()
+        },
     };
     let mut counts_microamps = false;
     let read = move |reading: &mut Reading| {
-        let values = sysfs::number(battery.join("current_now")).zip(sysfs::number(battery.join("voltage_now")));
+        let values = sysfs::number(battery.join("current_now"))
+            .zip(sysfs::number(battery.join("voltage_now")));
         let watts = values.map(|(current, voltage)| {
             counts_microamps |= current.abs() >= MOST_MILLIAMPS;
             let amps = current.abs() / if counts_microamps { 1e6 } else { 1e3 };
             amps * voltage / if voltage >= MOST_MILLIVOLTS { 1e6 } else { 1e3 }
         });
         reading.rails.push((0, watts));
-        let is_charging = matches!(sysfs::text(battery.join("status")).as_deref(), Some("Charging" | "Full" | "Not charging"));
+        let is_charging = matches!(
+            sysfs::text(battery.join("status")).as_deref(),
+            Some("Charging" | "Full" | "Not charging")
+        );
         let is_charger = |supply: &&std::path::PathBuf| {
-            sysfs::text(supply.join("type")).is_some_and(|kind| ["USB", "Mains", "Wireless"].iter().any(|it| kind.starts_with(it)))
+            sysfs::text(supply.join("type")).is_some_and(|kind| {
+                ["USB", "Mains", "Wireless"].iter().any(|it| kind.starts_with(it))
+            })
         };
-        let is_plugged = chargers.iter().filter(is_charger).any(|it| sysfs::number(it.join("online")) > Some(0.0));
+        let is_plugged = chargers
+            .iter()
+            .filter(is_charger)
+            .any(|it| sysfs::number(it.join("online")) > Some(0.0));
         reading.external_power = is_charging || is_plugged;
     };
     Some(Source { sensors, read: Box::new(read) })

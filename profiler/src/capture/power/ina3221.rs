@@ -15,18 +15,28 @@ pub fn find(root: &Path, mut interval_ns: u64) -> Option<Source> {
         let averaging_ms = sysfs::number(chip.join("update_interval")).unwrap_or(0.0);
         interval_ns = interval_ns.max((averaging_ms * 1e6) as u64);
         for number in CHANNELS {
-            let name = sysfs::text(chip.join(format!("in{number}_label"))).map(|it| it.to_uppercase());
+            let name =
+                sysfs::text(chip.join(format!("in{number}_label"))).map(|it| it.to_uppercase());
             if let Some(name) = name.filter(|name| name != "NC" && !names.contains(name)) {
                 names.push(name);
-                channels.push(["in", "curr"].map(|kind| chip.join(format!("{kind}{number}_input"))));
+                channels
+                    .push(["in", "curr"].map(|kind| chip.join(format!("{kind}{number}_input"))));
             }
         }
     }
     let [_, current] = channels.first()?;
     let sensors = match sysfs::number(current) {
         Some(_) => Sensors::of_jetson("ina3221", &names, interval_ns),
-        None => Sensors { absence: Some("the INA3221 cannot be read; use sudo".into()), ..Sensors::default() },
+        None => Sensors {
+            absence: Some("the INA3221 cannot be read; use sudo".into()),
+            ..Sensors::default()
+        },
     };
-    let watts = |[millivolts, milliamps]: &[_; 2]| Some(sysfs::number(millivolts)? * sysfs::number(milliamps)? / 1e6);
-    Some(Source { sensors, read: Box::new(move |reading| reading.rails.extend(channels.iter().map(watts).enumerate())) })
+    let watts = |[millivolts, milliamps]: &[_; 2]| {
+        Some(sysfs::number(millivolts)? * sysfs::number(milliamps)? / 1e6)
+    };
+    Some(Source {
+        sensors,
+        read: Box::new(move |reading| reading.rails.extend(channels.iter().map(watts).enumerate())),
+    })
 }

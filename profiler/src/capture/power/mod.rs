@@ -120,7 +120,8 @@ impl Meter {
         } else {
             board = Board::find(&options.sensor_root, interval);
             board.sensors.absence.get_or_insert_with(|| "no power sensor was found".to_owned());
-            board.sensors.idle_watts = options.idle_watts.or_else(|| is_launched.then(|| board.idle_watts(interval))?);
+            board.sensors.idle_watts =
+                options.idle_watts.or_else(|| is_launched.then(|| board.idle_watts(interval))?);
         }
         Self { board, interval, running: None }
     }
@@ -131,7 +132,8 @@ impl Meter {
         if board.readers.is_empty() {
             return;
         }
-        let interval = if board.sensors.rails.is_empty() { thermal::INTERVAL } else { self.interval };
+        let interval =
+            if board.sensors.rails.is_empty() { thermal::INTERVAL } else { self.interval };
         let mut sample = move || {
             let reading = board.read();
             if reading != Reading::default() {
@@ -161,6 +163,9 @@ impl Meter {
 /// For `doctor`: why there would be no energy figure.
 pub fn try_out() -> anyhow::Result<()> {
     let Sensors { rails, absence, .. } = Board::find("/".as_ref(), thermal::INTERVAL).sensors;
-    anyhow::ensure!(rails.iter().any(|rail| rail.counted), absence.unwrap_or("no power sensor was found".into()));
+    anyhow::ensure!(
+        rails.iter().any(|rail| rail.counted),
+        absence.unwrap_or("no power sensor was found".into())
+    );
     Ok(())
 }

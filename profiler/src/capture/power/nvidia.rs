@@ -15,7 +15,8 @@ use nix::sys::{prctl::set_pdeathsig, signal::Signal};
 use super::Source;
 use crate::trace::power::{Quantity, Rail, Reading, Sensors};
 
-const QUERY: &str = "--query-gpu=index,power.draw,temperature.gpu,clocks.sm,clocks_throttle_reasons.active";
+const QUERY: &str =
+    "--query-gpu=index,power.draw,temperature.gpu,clocks.sm,clocks_throttle_reasons.active";
 /// Recent cards average `power.draw` over this long.
 const AVERAGED_NS: u64 = 1_000_000_000;
 const START_PATIENCE: Duration = Duration::from_secs(3);
@@ -25,10 +26,16 @@ const THROTTLING: u64 = 0x4 | 0x8 | 0x20 | 0x40 | 0x80;
 pub fn find(root: &Path, interval_ns: u64) -> Option<Source> {
     root.join("dev/nvidiactl").metadata().ok()?;
     let mut command = Command::new("nvidia-smi");
-    command.args([QUERY, "--format=csv,noheader,nounits", "-lms", &(interval_ns / 1_000_000).max(20).to_string()]);
+    command.args([
+        QUERY,
+        "--format=csv,noheader,nounits",
+        "-lms",
+        &(interval_ns / 1_000_000).max(20).to_string(),
+    ]);
     command.process_group(0).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
     // SAFETY: the closure makes one system call. The program then ends with the calling thread.
-    let mut child = unsafe { command.pre_exec(|| Ok(set_pdeathsig(Signal::SIGKILL)?)) }.spawn().ok()?;
+    let mut child =
+        unsafe { command.pre_exec(|| Ok(set_pdeathsig(Signal::SIGKILL)?)) }.spawn().ok()?;
     let (sender, lines) = mpsc::channel();
     let output = BufReader::new(child.stdout.take()?);
     thread::spawn(move || {
@@ -59,16 +66,20 @@ pub(super) fn from_lines(lines: Receiver<String>, interval_ns: u64) -> Option<So
     });
     let sensors = Sensors { rails: rails.collect(), ..Sensors::default() };
     let read = move |reading: &mut Reading| loop {
-        let (card, [watts, celsius, mhz, reasons]) = match lines.try_recv().map(|line| parse(&line)) {
+        let (card, [watts, celsius, mhz, reasons]) = match lines.try_recv().map(|line| parse(&line))
+        {
             Ok(Some(parsed)) => parsed,
             Ok(None) => continue,
             Err(TryRecvError::Empty) => return,
-            Err(TryRecvError::Disconnected) => return reading.rails.extend((0..cards.len()).map(|rail| (rail, None))),
+            Err(TryRecvError::Disconnected) => {
+                return reading.rails.extend((0..cards.len()).map(|rail| (rail, None)));
+            }
         };
         reading.rails.extend(cards.iter().position(|&it| it == card).map(|rail| (rail, watts)));
         reading.celsius = reading.celsius.into_iter().chain(celsius).reduce(f64::max);
         reading.gpu_mhz = reading.gpu_mhz.into_iter().chain(mhz).reduce(f64::max);
-        reading.throttled = reading.throttled.max(reasons.map(|bits| bits as u64 & THROTTLING != 0));
+        reading.throttled =
+            reading.throttled.max(reasons.map(|bits| bits as u64 & THROTTLING != 0));
     };
     Some(Source { sensors, read: Box::new(read) })
 }

@@ -7,7 +7,8 @@ use crate::trace::power::{Quantity, Rail, Reading, Sensors};
 
 pub fn find(root: &Path, interval_ns: u64) -> Option<Source> {
     let devices = sysfs::entries(root.join("sys/bus/iio/devices"), "iio:device").into_iter();
-    let files = Vec::from_iter(devices.map(|device| device.join("energy_value")).filter(|it| it.exists()));
+    let files =
+        Vec::from_iter(devices.map(|device| device.join("energy_value")).filter(|it| it.exists()));
     let counters = move || {
         let text = Vec::from_iter(files.iter().filter_map(sysfs::text)).join("\n");
         Vec::from_iter(text.lines().filter_map(counter))
@@ -42,5 +43,9 @@ pub fn find(root: &Path, interval_ns: u64) -> Option<Source> {
 fn counter(line: &str) -> Option<(String, u64, f64)> {
     let (stamp, rest) = line.split_once("(T=")?.1.split_once(")[")?;
     let (name, microjoules) = rest.split_once("],")?;
-    Some((name.to_owned(), stamp.parse().ok()?, microjoules.trim().parse::<u64>().ok()? as f64 / 1e6))
+    Some((
+        name.to_owned(),
+        stamp.parse().ok()?,
+        microjoules.trim().parse::<u64>().ok()? as f64 / 1e6,
+    ))
 }

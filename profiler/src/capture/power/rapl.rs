@@ -16,10 +16,22 @@ pub fn find(root: &Path, interval_ns: u64) -> Option<Source> {
         // `core` and `uncore` lie inside a package, and the packages inside `psys`.
         let counted = name.starts_with("package") || name == "dram";
         let quantity = Quantity::Joules { wraps_at };
-        sensors.rails.push(Rail { source: "rapl".to_owned(), name, counted, quantity, interval_ns });
+        sensors.rails.push(Rail {
+            source: "rapl".to_owned(),
+            name,
+            counted,
+            quantity,
+            interval_ns,
+        });
         counters.push(zone.join("energy_uj"));
     }
-    sensors.absence = counters.is_empty().then(|| "RAPL's counters are for root only; use sudo".to_owned());
+    sensors.absence =
+        counters.is_empty().then(|| "RAPL's counters are for root only; use sudo".to_owned());
     let joules = |counter| Some(sysfs::number(counter)? / 1e6);
-    Some(Source { sensors, read: Box::new(move |reading| reading.rails.extend(counters.iter().cloned().map(joules).enumerate())) })
+    Some(Source {
+        sensors,
+        read: Box::new(move |reading| {
+            reading.rails.extend(counters.iter().cloned().map(joules).enumerate())
+        }),
+    })
 }

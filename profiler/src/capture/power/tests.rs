@@ -31,7 +31,9 @@ impl Tree {
     fn ina3221(&self, chip: u8, rails: &[(&str, f64)], tick: u64) {
         let chip = format!("sys/class/hwmon/hwmon{chip}");
         self.put(&format!("{chip}/name"), "ina3221");
-        for (number, (name, share)) in (1..).zip(rails).chain([(7, &("sum of shunt voltages", 9.0))]) {
+        for (number, (name, share)) in
+            (1..).zip(rails).chain([(7, &("sum of shunt voltages", 9.0))])
+        {
             self.put(&format!("{chip}/in{number}_label"), name);
             self.put(&format!("{chip}/in{number}_input"), 5000);
             self.put(&format!("{chip}/curr{number}_input"), (watts(tick) * share * 200.0).round());
@@ -66,7 +68,11 @@ fn assert_known(report: &Report) {
 fn an_agx_adds_three_rails_and_a_nano_has_one() {
     let agx = record(|tree, tick| {
         let glitch = if tick == 40 { -1.0 } else { 1.0 };
-        tree.ina3221(1, &[("VDD_GPU_SOC", 0.5 * glitch), ("VDD_CPU_CV", 0.2), ("VIN_SYS_5V0", 0.3)], tick);
+        tree.ina3221(
+            1,
+            &[("VDD_GPU_SOC", 0.5 * glitch), ("VDD_CPU_CV", 0.2), ("VIN_SYS_5V0", 0.3)],
+            tick,
+        );
         tree.ina3221(2, &[("NC", 1.0), ("VDDQ_VDD2_1V8AO", 0.1), ("NC", 1.0)], tick);
     });
     assert_known(&agx);
@@ -102,7 +108,10 @@ fn rapl_wraps_and_counts_no_zone_twice() {
             let zone = format!("sys/class/powercap/{zone}");
             tree.put(&format!("{zone}/name"), name);
             tree.put(&format!("{zone}/max_energy_range_uj"), 30_000_000);
-            tree.put(&format!("{zone}/energy_uj"), (joules_until(tick) * share * 1e6) as u64 % 30_000_000);
+            tree.put(
+                &format!("{zone}/energy_uj"),
+                (joules_until(tick) * share * 1e6) as u64 % 30_000_000,
+            );
         }
     }));
 }
@@ -113,7 +122,10 @@ fn a_pixels_rails_repeat_their_time_stamps() {
         let tick = tick - tick % 2;
         let (ms, half) = (tick * 100, (joules_until(tick) * 5e5) as u64 + 7_000_000);
         for (device, rail) in ["S2M_VDD_CPUCL2", "S1S_VDD_CAM"].iter().enumerate() {
-            tree.put(&format!("sys/bus/iio/devices/iio:device{device}/energy_value"), format!("t={ms}\nCH0(T={ms})[{rail}], {half}"));
+            tree.put(
+                &format!("sys/bus/iio/devices/iio:device{device}/energy_value"),
+                format!("t={ms}\nCH0(T={ms})[{rail}], {half}"),
+            );
         }
     }));
 }
@@ -122,7 +134,9 @@ fn a_pixels_rails_repeat_their_time_stamps() {
 fn a_battery_reads_the_same_in_any_unit_and_sign_and_not_on_usb() {
     let phone = |per_amp: f64, per_volt: f64, online: u8| {
         record(|tree, tick| {
-            let put = |file: &str, value: String| tree.put(&format!("sys/class/power_supply/{file}"), value);
+            let put = |file: &str, value: String| {
+                tree.put(&format!("sys/class/power_supply/{file}"), value)
+            };
             put("battery/type", "Battery".into());
             put("battery/voltage_now", (4.0 * per_volt).to_string());
             put("battery/current_now", (watts(tick) / 4.0 * per_amp).round().to_string());
@@ -134,7 +148,10 @@ fn a_battery_reads_the_same_in_any_unit_and_sign_and_not_on_usb() {
         assert_known(&phone(per_amp, per_volt, 0));
     }
     let plugged = phone(1e6, 1e6, 1).total.row;
-    assert_eq!((plugged.measures.energy_joules, plugged.energy.energy_flags), (None, vec!["external-power"]));
+    assert_eq!(
+        (plugged.measures.energy_joules, plugged.energy.energy_flags),
+        (None, vec!["external-power"])
+    );
 }
 
 #[test]
@@ -142,7 +159,9 @@ fn nvidia_cards_add_up() {
     let (sender, lines) = mpsc::channel();
     let round = |tick| {
         for card in 0..2 {
-            sender.send(format!("{card}, {:.2}, 61, 1980, 0x0000000000000001", watts(tick) / 2.0)).unwrap();
+            sender
+                .send(format!("{card}, {:.2}, 61, 1980, 0x0000000000000001", watts(tick) / 2.0))
+                .unwrap();
         }
         sender.send("2, [N/A], 40, 300, [N/A]".to_owned()).unwrap();
     };
@@ -169,7 +188,10 @@ fn a_throttled_run_is_named_with_its_power_mode() {
                 ("sys/class/thermal/cooling_device1/cur_state", &state.to_string()),
                 ("sys/devices/system/cpu/cpufreq/policy0/scaling_cur_freq", "729600"),
                 ("var/lib/nvpmodel/status", "pmode:0002 fmode:quiet"),
-                ("etc/nvpmodel.conf", "< POWER_MODEL ID=0 NAME=MAXN >\n< POWER_MODEL ID=2 NAME=MODE_30W >"),
+                (
+                    "etc/nvpmodel.conf",
+                    "< POWER_MODEL ID=0 NAME=MAXN >\n< POWER_MODEL ID=2 NAME=MODE_30W >",
+                ),
             ] {
                 tree.put(file, value);
             }

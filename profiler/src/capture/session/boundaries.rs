@@ -119,7 +119,8 @@ impl Session {
         let tids =
             self.processes.iter().map(|(pid, process)| process.running.iter().min().unwrap_or(pid));
         if let Some(target) = tids.filter_map(|&tid| memory::of_process(tid)).reduce(Memory::plus) {
-            self.recorder.fact(Fact::Memory { target, system: memory::of_system() });
+            let threads = self.processes.values().map(|process| process.running.len() as u32).max();
+            self.recorder.fact(Fact::Memory { target, system: memory::of_system(), threads });
         }
     }
 

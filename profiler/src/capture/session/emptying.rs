@@ -50,7 +50,8 @@ impl Session {
         for process in self.processes.values_mut().filter(|it| it.space.hull().is_some()) {
             process.wants_emptying = true;
             if !process.running.iter().any(|tid| self.holds.contains_key(tid)) {
-                let calm = process.running.iter().filter_map(|&tid| Some((calmness(tid)?, tid))).max();
+                let calm =
+                    process.running.iter().filter_map(|&tid| Some((calmness(tid)?, tid))).max();
                 process.wants_emptying = calm.inspect(|&(_, tid)| ptrace::interrupt(tid)).is_some();
                 is_stuck |= !process.wants_emptying;
             }
@@ -96,7 +97,8 @@ impl Session {
         }
         let since_ns = now_ns();
         self.process_of(tid)?.wants_emptying = false;
-        let mappings = self.safe_mappings(tid).inspect_err(|reason| self.not_emptied(reason)).ok()?;
+        let mappings =
+            self.safe_mappings(tid).inspect_err(|reason| self.not_emptied(reason)).ok()?;
         let (emptied, outcome) = injection::drop_pages(tid, &mappings);
         let space = &self.process_of(tid)?.space;
         for extent in Vec::from_iter(mappings[..emptied].iter().flat_map(|it| space.extents(it))) {

@@ -18,9 +18,9 @@ use super::{
     Request,
     backend::{Backend, Urgency},
     clock::now_ns,
+    memory::Swap,
     models::Models,
     phases::{probes::Probes, tracker::Tracker},
-    memory::Swap,
     recorder::Recorder,
     stacks::Stacks,
     target::{AddressSpace, Descriptors, Lifeline},
@@ -181,6 +181,7 @@ impl Session {
     }
 
     fn warn_of_gaps(&mut self) {
+        self.models.warn_of_changes(&mut self.recorder);
         if self.models.is_empty() {
             self.recorder.warn("no model file was found; name it with --model".to_owned());
         }

@@ -48,7 +48,8 @@ impl Session {
             }
             Some(Seen::Fault { start_ns, address, major, stack }) => {
                 let latency_ns = start_ns.map(|start_ns| time_ns.saturating_sub(start_ns));
-                let mut fault = Fault { tid, latency_ns, major, blocked: slept, ..Fault::default() };
+                let mut fault =
+                    Fault { tid, latency_ns, major, blocked: slept, ..Fault::default() };
                 self.place_fault(&mut fault, start_ns, address, stack);
                 self.recorder.event(time_ns, What::Fault(fault));
             }
@@ -58,7 +59,13 @@ impl Session {
         }
     }
 
-    fn place_fault(&mut self, fault: &mut Fault, start_ns: Option<u64>, address: u64, stack: Option<Box<RawStack>>) -> Option<()> {
+    fn place_fault(
+        &mut self,
+        fault: &mut Fault,
+        start_ns: Option<u64>,
+        address: u64,
+        stack: Option<Box<RawStack>>,
+    ) -> Option<()> {
         let thread = self.threads.get_mut(&fault.tid)?;
         let inserted = start_ns.is_some_and(|start_ns| thread.last_insertion_ns >= start_ns);
         let loaded_bytes = std::mem::take(&mut thread.inserted_bytes) * u64::from(inserted);

@@ -10,7 +10,9 @@ use std::{
 
 use framehop::{ExplicitModuleSectionInfo, Module};
 use memmap2::Mmap;
-use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol, SymbolKind, read::elf::ElfFile64};
+use object::{
+    Object, ObjectSection, ObjectSegment, ObjectSymbol, SymbolKind, read::elf::ElfFile64,
+};
 
 use crate::capture::phases::symbols::demangled;
 
@@ -51,14 +53,16 @@ impl Code {
         let mut segments = elf.segments().filter(|segment| segment.permissions().executable());
         segments.find_map(|segment| {
             let (start, length) = segment.file_range();
-            (offset < start.saturating_add(length)).then(|| segment.address().wrapping_sub(start).wrapping_add(offset))
+            (offset < start.saturating_add(length))
+                .then(|| segment.address().wrapping_sub(start).wrapping_add(offset))
         })
     }
 
     pub fn module(&self, addresses: Range<u64>, bias: u64) -> Module<Section> {
         let elf = self.elf();
         let section = |name| elf.as_ref()?.section_by_name(name);
-        let place = |name| section(name).map(|it| it.address()..it.address().saturating_add(it.size()));
+        let place =
+            |name| section(name).map(|it| it.address()..it.address().saturating_add(it.size()));
         let data = |name| {
             let (start, length) = section(name)?.file_range()?;
             Some(Section(self.bytes.clone(), start as usize..start.saturating_add(length) as usize))
@@ -98,11 +102,15 @@ impl Code {
     fn list_functions(&self) -> Option<Vec<(Range<u64>, Range<usize>)>> {
         let elf = self.elf()?;
         let symbols = elf.symbols().chain(elf.dynamic_symbols());
-        let defined = symbols.filter(|it| it.kind() == SymbolKind::Text && it.is_definition() && it.size() > 0);
+        let defined = symbols
+            .filter(|it| it.kind() == SymbolKind::Text && it.is_definition() && it.size() > 0);
         let mut functions = Vec::from_iter(defined.filter_map(|symbol| {
             let name = symbol.name_bytes().ok()?;
             let start = name.as_ptr().addr().checked_sub(self.bytes.as_ptr().addr())?;
-            Some((symbol.address()..symbol.address().saturating_add(symbol.size()), start..start + name.len()))
+            Some((
+                symbol.address()..symbol.address().saturating_add(symbol.size()),
+                start..start + name.len(),
+            ))
         }));
         functions.sort_by_key(|(addresses, _)| addresses.start);
         Some(functions)

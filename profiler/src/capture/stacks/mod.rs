@@ -4,7 +4,9 @@ mod code;
 
 use std::{collections::HashMap, rc::Rc};
 
-use framehop::{CacheNative, FrameAddress, MayAllocateDuringUnwind, UnwindRegsNative, Unwinder, UnwinderNative};
+use framehop::{
+    CacheNative, FrameAddress, MayAllocateDuringUnwind, UnwindRegsNative, Unwinder, UnwinderNative,
+};
 use procfs::process::MMPermissions;
 use rangemap::RangeMap;
 
@@ -17,6 +19,8 @@ use super::{
 };
 use crate::trace::Fact;
 
+/// Stands for the callers whose frames lie beyond the copy of the stack.
+const CUT_OFF: u64 = u64::MAX;
 const MAX_FRAMES: usize = 128;
 /// Bounds the memory that a target with endless distinct stacks can take.
 const MAX_STACKS: usize = 1 << 14;
@@ -41,7 +45,13 @@ pub struct Stacks {
 }
 
 impl Stacks {
-    pub fn identify(&mut self, pid: u32, tid: u32, raw: Option<Box<RawStack>>, recorder: &mut Recorder) -> Option<u32> {
+    pub fn identify(
+        &mut self,
+        pid: u32,
+        tid: u32,
+        raw: Option<Box<RawStack>>,
+        recorder: &mut Recorder,
+    ) -> Option<u32> {
         let id = raw.and_then(|raw| self.id_of(pid, tid, *raw, recorder));
         self.missed += u64::from(id.is_none());
         id
@@ -53,7 +63,8 @@ impl Stacks {
     }
 
     fn id_of(&mut self, pid: u32, tid: u32, raw: RawStack, recorder: &mut Recorder) -> Option<u32> {
-        let process = self.processes.entry(pid).or_insert_with(|| Process::of(tid, &mut self.files));
+        let process =
+            self.processes.entry(pid).or_insert_with(|| Process::of(tid, &mut self.files));
         let addresses = process.unwind(raw, &mut self.rules);
         // A fault that the kernel took on the thread's behalf begins in no code of the process.
         process.code_at.get(addresses.first()?)?;
@@ -63,7 +74,8 @@ impl Stacks {
         if process.ids.len() == MAX_STACKS {
             return None;
         }
-        let mut frames = Vec::from_iter(addresses.iter().rev().map(|&address| process.name(address)));
+        let mut frames =
+            Vec::from_iter(addresses.iter().rev().map(|&address| process.name(address)));
         // Several frames of a stripped library tell no more than one.
         frames.dedup_by(|inner, outer| inner == outer && inner.starts_with('['));
         let next = self.ids.len() as u32;
@@ -84,7 +96,8 @@ impl Process {
             let addresses = map.address.0..map.address.1;
             let found = proc::mapped_file(tid, map).and_then(|link| {
                 let key = stat_key(&link.metadata().ok()?);
-                let code = files.entry(key).or_insert_with(|| Code::open(&link).map(Rc::new)).clone()?;
+                let code =
+                    files.entry(key).or_insert_with(|| Code::open(&link).map(Rc::new)).clone()?;
                 let bias = addresses.start.wrapping_sub(code.address_of(map.offset)?);
                 Some((code, bias))
             });
@@ -101,18 +114,33 @@ impl Process {
     fn unwind(&self, raw: RawStack, rules: &mut CacheNative<MayAllocateDuringUnwind>) -> Vec<u64> {
         match raw {
             RawStack::Walked(addresses) => {
-                let inside = addresses.into_iter().enumerate().map(|(depth, at)| at - u64::from(depth > 0));
+                let inside =
+                    addresses.into_iter().enumerate().map(|(depth, at)| at - u64::from(depth > 0));
                 inside.take_while(|at| self.code_at.contains_key(at)).collect()
             }
-            RawStack::Copied { address, stack_pointer, frame_pointer, link_register, start, memory } => {
+            RawStack::Copied {
+                address,
+                stack_pointer,
+                frame_pointer,
+                link_register,
+                start,
+                memory,
+            } => {
+                let mut ran_out = false;
                 let mut read = |at: u64| {
                     let rest = memory.get(at.wrapping_sub(start) as usize..);
-                    rest.and_then(<[u8]>::first_chunk).map(|word| u64::from_ne_bytes(*word)).ok_or(())
+                    ran_out |= rest.is_none() && at > start;
+                    rest.and_then(<[u8]>::first_chunk)
+                        .map(|word| u64::from_ne_bytes(*word))
+                        .ok_or(())
                 };
-                let registers = self.registers([address, link_register], stack_pointer, frame_pointer);
+                let registers =
+                    self.registers([address, link_register], stack_pointer, frame_pointer);
                 let mut frames = self.unwinder.iter_frames(address, registers, rules, &mut read);
                 let found = std::iter::from_fn(|| frames.next().ok()?).take(MAX_FRAMES);
-                found.map(FrameAddress::address_for_lookup).collect()
+                let mut addresses = Vec::from_iter(found.map(FrameAddress::address_for_lookup));
+                addresses.extend(ran_out.then_some(CUT_OFF));
+                addresses
             }
         }
     }
@@ -131,7 +159,7 @@ impl Process {
 
     fn name(&self, address: u64) -> String {
         let Some((code, bias)) = self.code_at.get(&address).map(|&index| &self.code[index]) else {
-            return "[unknown]".to_owned();
+            return if address == CUT_OFF { "[outer frames]" } else { "[unknown]" }.to_owned();
         };
         code.function_at(address.wrapping_sub(*bias))
     }

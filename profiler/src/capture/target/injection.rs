@@ -84,7 +84,9 @@ fn step_over_call(tid: u32) -> Option<Change> {
         while Instant::now() < deadline {
             match ptrace::poll_thread(tid) {
                 // An earlier request for a stop is still outstanding.
-                Some(Change::Stopped(Stop::Interrupted)) => ptrace::resume(tid, Stop::Syscall, true),
+                Some(Change::Stopped(Stop::Interrupted)) => {
+                    ptrace::resume(tid, Stop::Syscall, true)
+                }
                 Some(change) => return Some(change),
                 None => std::thread::sleep(Duration::from_micros(20)),
             }
@@ -144,7 +146,14 @@ mod machine {
 
     pub fn calling(saved: Registers, rip: u64, addresses: &Range<u64>) -> Registers {
         let (rdi, rsi) = (addresses.start, addresses.end - addresses.start);
-        Registers { rip, rax: libc::SYS_madvise as u64, rdi, rsi, rdx: libc::MADV_DONTNEED as u64, ..saved }
+        Registers {
+            rip,
+            rax: libc::SYS_madvise as u64,
+            rdi,
+            rsi,
+            rdx: libc::MADV_DONTNEED as u64,
+            ..saved
+        }
     }
 
     pub fn result(after: &Registers) -> i64 {
@@ -187,7 +196,8 @@ mod machine {
     }
 
     pub fn calling(mut saved: Registers, pc: u64, addresses: &Range<u64>) -> Registers {
-        let arguments = [addresses.start, addresses.end - addresses.start, libc::MADV_DONTNEED as u64];
+        let arguments =
+            [addresses.start, addresses.end - addresses.start, libc::MADV_DONTNEED as u64];
         saved.regs[..3].copy_from_slice(&arguments);
         saved.regs[8] = libc::SYS_madvise as u64;
         Registers { pc, ..saved }
@@ -201,7 +211,9 @@ mod machine {
         let values = [0, 1, 2, 8].map(|register| (register, saved.regs[register as usize]));
         let values = Vec::from_iter(values.into_iter().chain([(17, saved.pc)]));
         // Instruction 1 + n loads word n of the values, which follow the instructions.
-        let loads = (0..).zip(&values).map(|(n, (register, _))| LOAD_LITERAL | (INSTRUCTIONS + n - 1) << 5 | register);
+        let loads = (0..)
+            .zip(&values)
+            .map(|(n, (register, _))| LOAD_LITERAL | (INSTRUCTIONS + n - 1) << 5 | register);
         let code = [SUPERVISOR_CALL].into_iter().chain(loads).chain([RETURN_TO_X17, NOTHING]);
         let words = values.iter().flat_map(|(_, value)| value.to_le_bytes());
         code.flat_map(u32::to_le_bytes).chain(words).collect()

@@ -91,8 +91,9 @@ pub fn poll_thread(tid: u32) -> Option<Change> {
 fn poll_for(wanted: i32) -> Option<(u32, Change)> {
     let (mut status, mut usage) = (0, MaybeUninit::zeroed());
     // SAFETY: both pointers are valid for writing.
-    let tid =
-        unsafe { libc::wait4(wanted, &mut status, libc::WNOHANG | libc::__WALL, usage.as_mut_ptr()) };
+    let tid = unsafe {
+        libc::wait4(wanted, &mut status, libc::WNOHANG | libc::__WALL, usage.as_mut_ptr())
+    };
     if tid <= 0 {
         return None;
     }

@@ -1,6 +1,9 @@
 //! Recording on this machine, for its user or for a host.
 
-use std::{fs::File, io::{self, BufReader, IsTerminal, Seek, SeekFrom}};
+use std::{
+    fs::File,
+    io::{self, BufReader, IsTerminal, Seek, SeekFrom},
+};
 
 use anyhow::{Context, Result};
 

@@ -19,17 +19,30 @@ pub struct Line {
 /// `None` for a line that is not tegrastats'.
 pub fn parse(line: &str) -> Option<Line> {
     let line = line.to_uppercase();
-    let words = Vec::from_iter(line.split(|it: char| it.is_whitespace() || "\u{feff};\"".contains(it)).filter(|it| !it.is_empty()));
-    let start = words.windows(2).position(|pair| pair[0] == "RAM" && pair[1].contains('/') && pair[1].ends_with("MB"))?;
-    let mut parsed = Line { second: words[..start].last_chunk().and_then(|[date, time]| second(date, time)), ..Line::default() };
+    let words = Vec::from_iter(
+        line.split(|it: char| it.is_whitespace() || "\u{feff};\"".contains(it))
+            .filter(|it| !it.is_empty()),
+    );
+    let start = words
+        .windows(2)
+        .position(|pair| pair[0] == "RAM" && pair[1].contains('/') && pair[1].ends_with("MB"))?;
+    let mut parsed = Line {
+        second: words[..start].last_chunk().and_then(|[date, time]| second(date, time)),
+        ..Line::default()
+    };
     for pair in words[start..].windows(2) {
         let (name, value) = (pair[0], pair[1]);
         match (name, value.split_once('@')) {
-            ("CPU", _) if value.starts_with('[') => parsed.reading.cpu_mhz = highest(value.split('@').skip(1).map(leading_number)),
-            ("GR3D_FREQ" | "GR3D", Some((_, clocks))) => parsed.reading.gpu_mhz = highest(clocks.split(['[', ',']).map(leading_number)),
+            ("CPU", _) if value.starts_with('[') => {
+                parsed.reading.cpu_mhz = highest(value.split('@').skip(1).map(leading_number))
+            }
+            ("GR3D_FREQ" | "GR3D", Some((_, clocks))) => {
+                parsed.reading.gpu_mhz = highest(clocks.split(['[', ',']).map(leading_number))
+            }
             // An older Jetson's PMIC always says 100 °C.
             (_, Some((zone, degrees))) if zone != "PMIC" => {
-                let celsius = degrees.strip_suffix('C').and_then(decimal).filter(|&it| it > COLDEST_CELSIUS);
+                let celsius =
+                    degrees.strip_suffix('C').and_then(decimal).filter(|&it| it > COLDEST_CELSIUS);
                 parsed.reading.celsius = highest([parsed.reading.celsius, celsius]);
             }
             _ if name == "NC" || parsed.watts.iter().any(|(known, _)| known == name) => {}
@@ -41,7 +54,8 @@ pub fn parse(line: &str) -> Option<Line> {
 
 /// Of `now/average`, with or without `mW` and a third figure.
 fn watts(value: &str) -> Option<f64> {
-    let figures: Option<Vec<_>> = value.split('/').map(|it| decimal(it.trim_end_matches("MW"))).collect();
+    let figures: Option<Vec<_>> =
+        value.split('/').map(|it| decimal(it.trim_end_matches("MW"))).collect();
     figures.filter(|figures| (2..=3).contains(&figures.len())).map(|figures| figures[0] / 1e3)
 }
 
@@ -64,6 +78,7 @@ fn second(date: &str, time: &str) -> Option<u64> {
         &[month, day, year] => [year, month, day],
         _ => return None,
     };
-    let stamp = humantime::parse_rfc3339_weak(&format!("{year}-{month:0>2}-{day:0>2} {time:0>8}")).ok()?;
+    let stamp =
+        humantime::parse_rfc3339_weak(&format!("{year}-{month:0>2}-{day:0>2} {time:0>8}")).ok()?;
     Some(stamp.duration_since(UNIX_EPOCH).ok()?.as_secs())
 }

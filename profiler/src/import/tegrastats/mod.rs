@@ -28,7 +28,8 @@ const MAX_SAMPLES: usize = 1 << 20;
 const MAX_RAILS: usize = 32;
 /// Idle power is taken from this long before the trace.
 const IDLE_NS: i128 = 5_000_000_000;
-const PAGING_KEYS: [&str; 4] = ["other_major_faults", "other_minor_faults", "latency_histogram", "cold"];
+const PAGING_KEYS: [&str; 4] =
+    ["other_major_faults", "other_minor_faults", "latency_histogram", "cold"];
 
 #[derive(Default)]
 pub struct Options {
@@ -49,7 +50,9 @@ pub fn import(input: impl BufRead, options: &Options, out: impl Write) -> Result
     let timing = Timing::of(&seconds, options.interval)?;
     let mut warnings = Vec::new();
     if !timing.is_dated && options.interval.is_none() {
-        warnings.push("the log has no dates, so its lines are taken as 1 s apart; if not, give --interval");
+        warnings.push(
+            "the log has no dates, so its lines are taken as 1 s apart; if not, give --interval",
+        );
     }
     let mut origin = timing.times[0] + options.lead.unwrap_or_default().as_nanos() as i128;
     let mut writer = match &options.onto {
@@ -62,21 +65,34 @@ pub fn import(input: impl BufRead, options: &Options, out: impl Write) -> Result
                 let duration_ns = analyse(&mut trace)?.total.row.duration_ns;
                 origin = timing.origin(start_ns, duration_ns, options.utc_offset_minutes)?;
             } else if options.lead.is_none() {
-                warnings.push("the log is taken to begin with the trace; if it began earlier, give --lead");
+                warnings.push(
+                    "the log is taken to begin with the trace; if it began earlier, give --lead",
+                );
             }
             Writer::after_copy_of(path, out)?
         }
     };
     let mut sensors = Sensors::of_jetson("tegrastats", &names, timing.interval_ns);
-    sensors.absence.get_or_insert_with(|| "the log has no power rails; run tegrastats with sudo".to_owned());
+    sensors
+        .absence
+        .get_or_insert_with(|| "the log has no power rails; run tegrastats with sudo".to_owned());
     let timed = Vec::from_iter(timing.times.iter().map(|time| time - origin).zip(readings));
     let first = timed.partition_point(|(time, _)| *time < 0);
     sensors.idle_watts = options.idle_watts.or_else(|| idle_watts(&sensors, &timed[..first]));
-    let at_start = first.checked_sub(1).and_then(|before| Some((0, between(&timed[before], timed.get(first)?))));
+    let at_start = first
+        .checked_sub(1)
+        .and_then(|before| Some((0, between(&timed[before], timed.get(first)?))));
     let readings = at_start.into_iter().chain(timed.into_iter().skip(first));
-    let facts = [(0, Fact::Sensors(sensors))].into_iter().chain(readings.map(|(time, it)| (time, Fact::Reading(it))));
-    for (time, fact) in facts.chain(warnings.into_iter().map(|it| (0, Fact::Warning { message: it.to_owned() }))) {
-        writer.write(&Event { time_ns: u64::try_from(time).unwrap_or(u64::MAX), what: fact.into() })?;
+    let facts = [(0, Fact::Sensors(sensors))]
+        .into_iter()
+        .chain(readings.map(|(time, it)| (time, Fact::Reading(it))));
+    for (time, fact) in
+        facts.chain(warnings.into_iter().map(|it| (0, Fact::Warning { message: it.to_owned() })))
+    {
+        writer.write(&Event {
+            time_ns: u64::try_from(time).unwrap_or(u64::MAX),
+            what: fact.into(),
+        })?;
     }
     Ok(writer.flush()?)
 }
@@ -92,11 +108,20 @@ impl Log {
     fn read(mut input: impl BufRead) -> Result<Self> {
         let (mut log, mut bytes) = (Self::default(), Vec::new());
         while input.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes)? > 0 {
-            ensure!((bytes.len() as u64) < MAX_LINE_BYTES, "it has a line of over 16 KiB; save it with one sample a line");
-            String::from_utf8_lossy(&bytes).split('\r').filter_map(line::parse).try_for_each(|line| log.add(line))?;
+            ensure!(
+                (bytes.len() as u64) < MAX_LINE_BYTES,
+                "it has a line of over 16 KiB; save it with one sample a line"
+            );
+            String::from_utf8_lossy(&bytes)
+                .split('\r')
+                .filter_map(line::parse)
+                .try_for_each(|line| log.add(line))?;
             bytes.clear();
         }
-        ensure!(log.readings.len() >= 2, "it has fewer than two samples; let tegrastats run for longer");
+        ensure!(
+            log.readings.len() >= 2,
+            "it has fewer than two samples; let tegrastats run for longer"
+        );
         Ok(log)
     }
 
@@ -105,9 +130,15 @@ impl Log {
             if !self.names.contains(name) {
                 self.names.push(name.clone());
             }
-            ensure!(self.names.len() <= MAX_RAILS, "it names over {MAX_RAILS} rails, so it is no tegrastats log");
+            ensure!(
+                self.names.len() <= MAX_RAILS,
+                "it names over {MAX_RAILS} rails, so it is no tegrastats log"
+            );
         }
-        ensure!(self.readings.len() < MAX_SAMPLES, "it has over {MAX_SAMPLES} samples; cut it to the time of the run");
+        ensure!(
+            self.readings.len() < MAX_SAMPLES,
+            "it has over {MAX_SAMPLES} samples; cut it to the time of the run"
+        );
         let value = |name| watts.iter().find(|(own, _)| own == name).map(|&(_, watts)| watts);
         reading.rails = self.names.iter().map(value).enumerate().collect();
         self.seconds.push(second);
@@ -129,9 +160,15 @@ fn alone<W: Write>(out: W, duration_ns: i128) -> Result<Writer<W>> {
     };
     let mut writer = Writer::new(out, &header)?;
     let reason = "a tegrastats log does not show it";
-    let unmeasured = PAGING_KEYS.iter().chain(&["exit_code"]).map(|&key| Fact::Unmeasured { key: key.into(), reason: reason.into() });
+    let unmeasured = PAGING_KEYS
+        .iter()
+        .chain(&["exit_code"])
+        .map(|&key| Fact::Unmeasured { key: key.into(), reason: reason.into() });
     for fact in unmeasured.chain([Fact::End(Outcome::default())]) {
-        writer.write(&Event { time_ns: u64::try_from(duration_ns).unwrap_or(0), what: fact.into() })?;
+        writer.write(&Event {
+            time_ns: u64::try_from(duration_ns).unwrap_or(0),
+            what: fact.into(),
+        })?;
     }
     Ok(writer)
 }
@@ -140,7 +177,8 @@ fn alone<W: Write>(out: W, duration_ns: i128) -> Result<Writer<W>> {
 fn between((early, before): &(i128, Reading), (late, after): &(i128, Reading)) -> Reading {
     let share = -*early as f64 / (late - early) as f64;
     let pairs = before.rails.iter().zip(&after.rails);
-    let rails = pairs.map(|(&(rail, a), &(_, b))| (rail, a.zip(b).map(|(a, b)| a + (b - a) * share)));
+    let rails =
+        pairs.map(|(&(rail, a), &(_, b))| (rail, a.zip(b).map(|(a, b)| a + (b - a) * share)));
     Reading { rails: rails.collect(), ..before.clone() }
 }
 
@@ -148,6 +186,10 @@ fn idle_watts(sensors: &Sensors, earlier: &[(i128, Reading)]) -> Option<f64> {
     let recent = &earlier[earlier.partition_point(|(time, _)| *time < -IDLE_NS)..];
     let mut readings = Readings::default();
     readings.describe(sensors.clone());
-    recent.iter().for_each(|(time, reading)| readings.add((time + IDLE_NS) as u64, reading.clone()));
-    readings.total()?.mean_watts((recent.first()?.0 + IDLE_NS) as u64..(recent.last()?.0 + IDLE_NS) as u64)
+    recent
+        .iter()
+        .for_each(|(time, reading)| readings.add((time + IDLE_NS) as u64, reading.clone()));
+    readings
+        .total()?
+        .mean_watts((recent.first()?.0 + IDLE_NS) as u64..(recent.last()?.0 + IDLE_NS) as u64)
 }

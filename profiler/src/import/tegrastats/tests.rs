@@ -20,7 +20,8 @@ fn stamp(tick: u64) -> String {
 fn agx(tick: u64, milliwatts: f64) -> String {
     let rail = |name, share: f64| format!("{name} {:.0}mW/1mW", milliwatts * share);
     let cpu = if tick == 9 { "VDD_CPU_CV -397mW/1mW".to_owned() } else { rail("VDD_CPU_CV", 0.2) };
-    let (gpu, system, memory) = (rail("VDD_GPU_SOC", 0.5), rail("VIN_SYS_5V0", 0.3), rail("VDDQ_VDD2_1V8AO", 0.1));
+    let (gpu, system, memory) =
+        (rail("VDD_GPU_SOC", 0.5), rail("VIN_SYS_5V0", 0.3), rail("VDDQ_VDD2_1V8AO", 0.1));
     format!("{} {START} {gpu} {cpu} {system} NC 0mW/0mW {memory} NC 0mW/0mW", stamp(tick))
 }
 
@@ -58,9 +59,13 @@ fn an_agx_log_reads_the_same_however_it_was_saved() {
 fn a_nano_counts_its_input_alone_in_old_and_new_forms() {
     let interval = || Options { interval: Some(Duration::from_millis(250)), ..Options::default() };
     for unit in ["/1", "mW/1mW", "mW/1mW/2mW"] {
-        let log = log(|_, total| format!("{START} VDD_IN {total}{unit} VDD_CPU_GPU_CV 900{unit} VDD_SOC 800{unit}"));
+        let log = log(|_, total| {
+            format!("{START} VDD_IN {total}{unit} VDD_CPU_GPU_CV 900{unit} VDD_SOC 800{unit}")
+        });
         assert_joules(&read(log.as_bytes(), interval()).unwrap(), 100.0);
-        assert!(read(log.as_bytes(), Options::default()).unwrap().warnings[0].contains("--interval"));
+        assert!(
+            read(log.as_bytes(), Options::default()).unwrap().warnings[0].contains("--interval")
+        );
     }
 }
 
@@ -68,12 +73,17 @@ fn a_nano_counts_its_input_alone_in_old_and_new_forms() {
 fn a_log_finds_its_place_on_a_trace_in_any_time_zone() {
     let folder = tempfile::tempdir().unwrap();
     let onto = |realtime: &str| {
-        let since_epoch = humantime::parse_rfc3339(realtime).unwrap().duration_since(std::time::UNIX_EPOCH).unwrap();
+        let since_epoch = humantime::parse_rfc3339(realtime)
+            .unwrap()
+            .duration_since(std::time::UNIX_EPOCH)
+            .unwrap();
         let mut header = crate::analysis::constructed::header();
         header.clock.realtime_ns = since_epoch.as_nanos() as u64;
         let path = folder.path().join("run.trace");
         let mut writer = Writer::new(std::fs::File::create(&path).unwrap(), &header).unwrap();
-        writer.write(&Event { time_ns: 4_000_000_000, what: Fact::End(Outcome::default()).into() }).unwrap();
+        writer
+            .write(&Event { time_ns: 4_000_000_000, what: Fact::End(Outcome::default()).into() })
+            .unwrap();
         writer.flush().unwrap();
         read(log(agx).as_bytes(), Options { onto: Some(path), ..Options::default() })
     };

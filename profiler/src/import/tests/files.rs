@@ -3,7 +3,7 @@ use std::os::unix::fs::MetadataExt;
 use super::*;
 use crate::{
     import::Choice,
-    report::{self, Format, Style},
+    report::{self, Style},
 };
 
 fn choosing(inodes: &[&str], models: &[std::path::PathBuf]) -> Options {
@@ -61,10 +61,7 @@ fn a_copy_gives_its_size_and_tensors() {
 #[test]
 fn the_table_of_thousands_of_files_is_short() {
     let report = imported(capture((0..3000).map(|file| file * 100 + 1).chain([50])));
-    let mut table = Vec::new();
-    let style = Style { width: None, top_tensors: 5 };
-    report::write(&report, Format::Table, &style, &mut table).unwrap();
-    let table = String::from_utf8(table).unwrap();
+    let table = report::table::render(&report, &Style { width: None, top_tensors: 5 });
     assert!(table.starts_with("inode 254:3/0x32: size unknown, 200 KiB loaded"), "{table}");
     assert!(table.lines().count() < 40 && table.contains("2991 more files"), "{table}");
     assert_eq!(loaded(&report), 3050 * PAGE);

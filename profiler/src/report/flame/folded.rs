@@ -6,7 +6,8 @@ use super::Flame;
 
 pub fn lines(flame: &Flame) -> Vec<String> {
     let line = |(frames, value): (Vec<&str>, u64)| {
-        let mut stack = Vec::from_iter(frames.iter().map(|name| name.replace(';', "\u{ff1b}"))).join(";");
+        let mut stack =
+            Vec::from_iter(frames.iter().map(|name| name.replace(';', "\u{ff1b}"))).join(";");
         // Readers take a second number at the end for a differential graph's.
         let is_number = |word: &str| word.chars().all(|it| it.is_ascii_digit() || it == '.');
         if let Some(space) = stack.rfind(' ').filter(|&space| is_number(&stack[space + 1..])) {

@@ -95,9 +95,15 @@ impl Flame {
         let is_measured = |weight: &Weight| weight.of(&total.measures.counts).is_some();
         let weight = weight.or(Weight::ALL.into_iter().find(is_measured)).unwrap_or(Weight::Stall);
         if let Some(reason) = total.measures.unmeasured.0.get(weight.key()) {
-            return Err(anyhow!("this trace has no {}: {reason}; choose another --weight", weight.key()));
+            return Err(anyhow!(
+                "this trace has no {}: {reason}; choose another --weight",
+                weight.key()
+            ));
         }
-        ensure!(grouping == Grouping::Tensor || total.stacks.is_some(), "this trace has no call stacks; record it with `trace --stacks`");
+        ensure!(
+            grouping == Grouping::Tensor || total.stacks.is_some(),
+            "this trace has no call stacks; record it with `trace --stacks`"
+        );
         let mut root = Node { name: "all".to_owned(), ..Node::default() };
         for phase in &report.phases {
             match grouping {
@@ -111,7 +117,8 @@ impl Flame {
     /// Each path from a phase down that has a cost of its own, with that cost.
     pub fn stacks(&self) -> Vec<(Vec<&str>, u64)> {
         let mut stacks = Vec::new();
-        let mut pending = Vec::from_iter(self.root.children.iter().rev().map(|node| (vec![], node)));
+        let mut pending =
+            Vec::from_iter(self.root.children.iter().rev().map(|node| (vec![], node)));
         while let Some((mut path, node)) = pending.pop() {
             path.push(node.name.as_str());
             pending.extend(node.children.iter().rev().map(|child| (path.clone(), child)));
@@ -126,13 +133,23 @@ impl Node {
     fn add_tensors(&mut self, report: &Report, phase: &str, row: &Row, weight: Weight) {
         let mut in_tensors = HashMap::<&str, u64>::new();
         for tensor in &row.tensors {
-            let (path, value) = (&report.files[tensor.file].path, weight.of(&tensor.measures.counts).unwrap_or(0));
+            let (path, value) =
+                (&report.files[tensor.file].path, weight.of(&tensor.measures.counts).unwrap_or(0));
             let layer = tensor.layer.map(|layer| format!("layer {layer}"));
-            self.add([phase, file_label(report, path)].into_iter().chain(layer.as_deref()).chain([&*tensor.name]), value);
+            self.add(
+                [phase, file_label(report, path)]
+                    .into_iter()
+                    .chain(layer.as_deref())
+                    .chain([&*tensor.name]),
+                value,
+            );
             *in_tensors.entry(path).or_default() += value;
         }
         for file in &row.files {
-            let (whole, counted) = (weight.of(&file.measures.counts).unwrap_or(0), in_tensors.entry(&file.path).or_default());
+            let (whole, counted) = (
+                weight.of(&file.measures.counts).unwrap_or(0),
+                in_tensors.entry(&file.path).or_default(),
+            );
             // Two files can have had one path.
             let own = whole.min(*counted);
             *counted -= own;
@@ -147,7 +164,10 @@ impl Node {
             // A fault that spans a boundary is charged whole to its stack, but not to its phase.
             let value = weight.of_stack(stack).min(rest);
             rest -= value;
-            self.add([phase].into_iter().chain(stack.frames.iter().take(MAX_FRAMES).map(String::as_str)), value);
+            self.add(
+                [phase].into_iter().chain(stack.frames.iter().take(MAX_FRAMES).map(String::as_str)),
+                value,
+            );
         }
         self.add([phase, "[no stack]"], rest);
     }
@@ -178,6 +198,10 @@ impl Node {
 /// The file's name, or its path if another has that name.
 fn file_label<'a>(report: &Report, path: &'a str) -> &'a str {
     let name = path.rsplit('/').next().unwrap_or(path);
-    let is_shared = report.files.iter().take(256).any(|it| it.path != path && it.path.rsplit('/').next() == Some(name));
+    let is_shared = report
+        .files
+        .iter()
+        .take(256)
+        .any(|it| it.path != path && it.path.rsplit('/').next() == Some(name));
     if is_shared { path } else { name }
 }

@@ -15,7 +15,9 @@ pub fn profile(flame: &Flame) -> Value {
         })
     };
     let stacks = flame.stacks().into_iter();
-    let (samples, weights): (Vec<_>, Vec<_>) = stacks.map(|(path, value)| (Vec::from_iter(path.into_iter().map(&mut number)), value)).unzip();
+    let (samples, weights): (Vec<_>, Vec<_>) = stacks
+        .map(|(path, value)| (Vec::from_iter(path.into_iter().map(&mut number)), value))
+        .unzip();
     let unit = match flame.weight {
         Weight::Stall => "nanoseconds",
         Weight::Faults => "none",

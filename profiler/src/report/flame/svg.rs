@@ -9,8 +9,13 @@ use super::{Flame, folded};
 pub fn write(flame: &Flame, out: &mut dyn Write) -> io::Result<()> {
     let (lines, unit) = (folded::lines(flame), flame.weight.unit());
     if lines.is_empty() {
-        let text = format!(r#"<text x="10" y="25" font-family="sans-serif">This run had 0 {unit}.</text>"#);
-        return writeln!(out, r#"<svg xmlns="http://www.w3.org/2000/svg" width="400" height="40">{text}</svg>"#);
+        let text = format!(
+            r#"<text x="10" y="25" font-family="sans-serif">This run had 0 {unit}.</text>"#
+        );
+        return writeln!(
+            out,
+            r#"<svg xmlns="http://www.w3.org/2000/svg" width="400" height="40">{text}</svg>"#
+        );
     }
     let mut options = Options::default();
     options.title = format!("faultscope: {unit}");

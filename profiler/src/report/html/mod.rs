@@ -20,7 +20,10 @@ const SHARED_SCRIPTS: [&str; 4] = [
 ];
 
 pub fn sweep(summary: &Summary) -> Result<String> {
-    let body = fill(include_str!("../../../web/sweep.html"), &[("command", &markup(&summary.command.join(" ")))]);
+    let body = fill(
+        include_str!("../../../web/sweep.html"),
+        &[("command", &markup(&summary.command.join(" ")))],
+    );
     page("faultscope sweep", &body, summary, &[include_str!("../../../web/sweep.js")])
 }
 
@@ -36,8 +39,16 @@ fn page(title: &str, body: &str, data: &impl Serialize, scripts: &[&str]) -> Res
     let data = serde_json::to_string(data)?.replace('<', "\\u003c");
     // Modules cannot import each other inside a page, so they become one.
     let linkage = Regex::new(r"(?m)^import [^;]*;\r?\n|^export ")?;
-    let script = String::from_iter(SHARED_SCRIPTS.iter().chain(scripts).map(|it| linkage.replace_all(it, "")));
-    let parts = [("title", &*markup(title)), ("style", STYLE), ("body", body), ("data", &data), ("script", &script)];
+    let script = String::from_iter(
+        SHARED_SCRIPTS.iter().chain(scripts).map(|it| linkage.replace_all(it, "")),
+    );
+    let parts = [
+        ("title", &*markup(title)),
+        ("style", STYLE),
+        ("body", body),
+        ("data", &data),
+        ("script", &script),
+    ];
     Ok(fill(FRAME, &parts))
 }
 
@@ -60,10 +71,17 @@ fn table(cells: &Cells) -> String {
         return String::new();
     }
     let row = |tag: &str, cells: &mut dyn Iterator<Item = &str>| {
-        format!("<tr>{}</tr>", String::from_iter(cells.map(|it| format!("<{tag}>{}</{tag}>", markup(it)))))
+        format!(
+            "<tr>{}</tr>",
+            String::from_iter(cells.map(|it| format!("<{tag}>{}</{tag}>", markup(it))))
+        )
     };
     let headings = Vec::from_iter(cells.headings.iter().map(|it| it.replace('\n', " ")));
     let head = row("th", &mut headings.iter().map(|it| it.trim()));
-    let body = String::from_iter(cells.rows.iter().map(|it| row("td", &mut it.iter().map(String::as_str))));
-    format!(r#"<div class="scroll"><table><thead>{head}</thead><tbody>{body}</tbody></table></div>"#)
+    let body = String::from_iter(
+        cells.rows.iter().map(|it| row("td", &mut it.iter().map(String::as_str))),
+    );
+    format!(
+        r#"<div class="scroll"><table><thead>{head}</thead><tbody>{body}</tbody></table></div>"#
+    )
 }

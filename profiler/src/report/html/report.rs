@@ -41,22 +41,38 @@ const FLAME_PARTS: u64 = 1500;
 
 pub fn render(report: &Report, trace: &mut Reader<impl BufRead + Seek>) -> Result<String> {
     let detail = detail::of(report, trace)?;
-    let sizes = |needed: u64| Vec::from_iter((8..=44).map(|fortieths| needed / 40 * fortieths).chain([needed]));
-    let fit = fit::predict(report, &[]).and_then(|it| fit::predict(report, &sizes(it.ram_needed_bytes)));
+    let sizes = |needed: u64| {
+        Vec::from_iter((8..=44).map(|fortieths| needed / 40 * fortieths).chain([needed]))
+    };
+    let fit =
+        fit::predict(report, &[]).and_then(|it| fit::predict(report, &sizes(it.ram_needed_bytes)));
     let fit_notes = match &fit {
-        Ok(fit) => [report::fit::headline(fit)].into_iter().chain(fit.warnings.clone()).chain(fit.unmeasured.0.values().map(|it| format!("No speeds: {it}."))).collect(),
+        Ok(fit) => [report::fit::headline(fit)]
+            .into_iter()
+            .chain(fit.warnings.clone())
+            .chain(fit.unmeasured.0.values().map(|it| format!("No speeds: {it}.")))
+            .collect(),
         Err(error) => vec![format!("No prediction: {error:#}.")],
     };
     let findings = report.findings.iter().map(|it| {
-        format!(r#"<article data-id="{0}"><h3>{0}</h3><p>{1}</p><p class="advice">{2}</p></article>"#, it.id, markup(&it.message), markup(&it.advice))
+        format!(
+            r#"<article data-id="{0}"><h3>{0}</h3><p>{1}</p><p class="advice">{2}</p></article>"#,
+            it.id,
+            markup(&it.message),
+            markup(&it.advice)
+        )
     });
-    let [phases, energy] = [sections::phases(report, &PHASE_COLUMNS), sections::energy(report)].map(|mut cells| {
-        let total = cells.rows.len().saturating_sub(1);
-        cells.rows.drain(total.min(MAX_PHASES)..total);
-        table(&cells)
-    });
+    let [phases, energy] = [sections::phases(report, &PHASE_COLUMNS), sections::energy(report)]
+        .map(|mut cells| {
+            let total = cells.rows.len().saturating_sub(1);
+            cells.rows.drain(total.min(MAX_PHASES)..total);
+            table(&cells)
+        });
     let parts = [
-        ("answer", &*report.findings.first().map_or(String::new(), |finding| markup(&finding.message))),
+        (
+            "answer",
+            &*report.findings.first().map_or(String::new(), |finding| markup(&finding.message)),
+        ),
         ("setting", &list(notes::files(report).into_iter().chain([notes::setting(report)]))),
         ("warnings", &list(notes::warnings(report))),
         ("phases", &phases),
@@ -66,24 +82,34 @@ pub fn render(report: &Report, trace: &mut Reader<impl BufRead + Seek>) -> Resul
         ("findings", &String::from_iter(findings)),
     ];
     let body = fill(include_str!("../../../web/report.html"), &parts);
-    let name = report.files.first().and_then(|file| file.path.rsplit('/').next()).unwrap_or("report");
+    let name =
+        report.files.first().and_then(|file| file.path.rsplit('/').next()).unwrap_or("report");
     page(&format!("faultscope: {name}"), &body, &data(report, &detail, fit.ok()), &SCRIPTS)
 }
 
 fn data(report: &Report, detail: &Detail, fit: Option<fit::Fit>) -> Value {
     let total = &report.total.row;
-    let spans = report.phases.iter().flat_map(|phase| phase.spans.iter().map(|it| (short(&phase.name), it.start_ns, it.duration_ns)));
+    let spans = report.phases.iter().flat_map(|phase| {
+        phase.spans.iter().map(|it| (short(&phase.name), it.start_ns, it.duration_ns))
+    });
     let mut tensors = Vec::from_iter(&total.tensors);
     keep_most(&mut tensors, MAX_TENSORS, |tensor| tensor.size_bytes);
     let start = |file: usize| detail.file_starts.get(file).copied().unwrap_or(0);
-    let placed = tensors.iter().map(|it| (short(&it.name), start(it.file) + it.offset, it.size_bytes, it.layer));
+    let placed = tensors
+        .iter()
+        .map(|it| (short(&it.name), start(it.file) + it.offset, it.size_bytes, it.layer));
     let mut spans = Vec::from_iter(spans);
     keep_most(&mut spans, MAX_SPANS, |span| span.2);
     let moments = thinned(&detail.moments).map(|group| &group[group.len() - 1]);
-    let cached = total.cached_bytes.map(|_| Vec::from_iter(moments.map(|it| (it.time_ns, it.cached_bytes))));
+    let cached =
+        total.cached_bytes.map(|_| Vec::from_iter(moments.map(|it| (it.time_ns, it.cached_bytes))));
     let watts = report.power.as_ref().map(|power| {
-        let edge = |part: usize| (total.duration_ns as f64 * part as f64 / MAX_POINTS as f64) as u64;
-        Vec::from_iter((0..MAX_POINTS).map(|part| (edge(part), power.curve.mean_watts(edge(part)..edge(part + 1)))))
+        let edge =
+            |part: usize| (total.duration_ns as f64 * part as f64 / MAX_POINTS as f64) as u64;
+        Vec::from_iter(
+            (0..MAX_POINTS)
+                .map(|part| (edge(part), power.curve.mean_watts(edge(part)..edge(part + 1)))),
+        )
     });
     let files = report.files.iter().enumerate().take(MAX_SPANS);
     json!({
@@ -109,15 +135,21 @@ fn steps(report: &Report) -> Option<Value> {
     let phase = report.steady_phase()?;
     let all = Vec::from_iter(phase.spans.iter().flat_map(|span| &span.steps));
     let mean = |group: &[&Step], of: fn(&Step) -> Option<u64>| {
-        Some(group.iter().map(|step| of(step).map(|it| it as f64)).sum::<Option<f64>>()? / group.len() as f64)
+        Some(
+            group.iter().map(|step| of(step).map(|it| it as f64)).sum::<Option<f64>>()?
+                / group.len() as f64,
+        )
     };
-    let bars = thinned(&all).map(|group| (group.len(), mean(group, |it| Some(it.duration_ns)), mean(group, |it| it.counts.stall_ns)));
+    let bars = thinned(&all).map(|group| {
+        (group.len(), mean(group, |it| Some(it.duration_ns)), mean(group, |it| it.counts.stall_ns))
+    });
     Some(json!({ "phase": short(&phase.name), "bars": Vec::from_iter(bars) }))
 }
 
 /// The total's come first. Each phase has an equal part of the limit.
 fn tensor_rows(report: &Report) -> impl Iterator<Item = Value> {
-    let phases = report.phases.iter().take(MAX_PHASES).map(|phase| (phase.name.as_str(), &phase.row));
+    let phases =
+        report.phases.iter().take(MAX_PHASES).map(|phase| (phase.name.as_str(), &phase.row));
     let each = MAX_TENSOR_ROWS / (phases.len() + 1);
     [("total", &report.total.row)].into_iter().chain(phases).map(move |(name, row): (&str, &Row)| {
         let mut tensors = Vec::from_iter(&row.tensors);
@@ -128,14 +160,27 @@ fn tensor_rows(report: &Report) -> impl Iterator<Item = Value> {
 
 fn tensor_row(tensor: &TensorRow) -> Value {
     let counts = &tensor.measures.counts;
-    let figures = [counts.loaded_bytes, counts.reloaded_bytes, counts.major_faults, counts.minor_faults, counts.stall_ns];
-    let first = [json!(short(&tensor.name)), json!(tensor.size_bytes), json!(tensor.measures.working_set_bytes)];
+    let figures = [
+        counts.loaded_bytes,
+        counts.reloaded_bytes,
+        counts.major_faults,
+        counts.minor_faults,
+        counts.stall_ns,
+    ];
+    let first = [
+        json!(short(&tensor.name)),
+        json!(tensor.size_bytes),
+        json!(tensor.measures.working_set_bytes),
+    ];
     first.into_iter().chain(figures.map(Value::from)).collect()
 }
 
 fn flames(report: &Report) -> Vec<Flame> {
-    let kinds = [Grouping::Tensor, Grouping::Stack].into_iter().flat_map(|by| Weight::ALL.map(|weight| (weight, by)));
-    let mut flames = Vec::from_iter(kinds.filter_map(|(weight, by)| Flame::of(report, Some(weight), by).ok()));
+    let kinds = [Grouping::Tensor, Grouping::Stack]
+        .into_iter()
+        .flat_map(|by| Weight::ALL.map(|weight| (weight, by)));
+    let mut flames =
+        Vec::from_iter(kinds.filter_map(|(weight, by)| Flame::of(report, Some(weight), by).ok()));
     for root in flames.iter_mut().map(|flame| &mut flame.root) {
         root.prune(root.value / FLAME_PARTS);
     }

@@ -32,15 +32,22 @@ struct Tracks<'a> {
     uuids: HashMap<String, u64>,
 }
 
-pub fn write(report: &Report, trace: &mut Reader<impl BufRead + Seek>, out: &mut dyn Write) -> Result<()> {
+pub fn write(
+    report: &Report,
+    trace: &mut Reader<impl BufRead + Seek>,
+    out: &mut dyn Write,
+) -> Result<()> {
     let clock = trace.header().clock;
-    let mut tracks = Tracks { out, origin_ns: clock.boottime_ns.max(clock.monotonic_ns), uuids: HashMap::new() };
+    let mut tracks =
+        Tracks { out, origin_ns: clock.boottime_ns.max(clock.monotonic_ns), uuids: HashMap::new() };
     tracks.begin(clock)?;
     tracks.phases(report)?;
     tracks.counters(report, &detail::of(report, trace)?.moments)?;
     let (mut files, mut written) = (HashMap::new(), Ok(()));
     trace.for_each_event(|event| match event.what {
-        What::Fact(fact) => files.extend(if let Fact::File(file) = *fact { Some((file.id, file)) } else { None }),
+        What::Fact(fact) => {
+            files.extend(if let Fact::File(file) = *fact { Some((file.id, file)) } else { None })
+        }
         _ if written.is_ok() => written = tracks.stall(&event, &files),
         _ => {}
     })?;
@@ -50,27 +57,53 @@ pub fn write(report: &Report, trace: &mut Reader<impl BufRead + Seek>, out: &mut
 impl Tracks<'_> {
     fn begin(&mut self, clock: trace::Clock) -> io::Result<()> {
         if clock.realtime_ns > 0 {
-            let readings = [(BOOTTIME, clock.boottime_ns), (MONOTONIC, clock.monotonic_ns), (REALTIME, clock.realtime_ns)];
-            let clocks = readings.into_iter().map(|(id, ns)| Clock { id, timestamp: Some(ns) }).collect();
-            self.packet(Packet { clock_snapshot: Some(ClockSnapshot { clocks }), ..Packet::default() })?;
+            let readings = [
+                (BOOTTIME, clock.boottime_ns),
+                (MONOTONIC, clock.monotonic_ns),
+                (REALTIME, clock.realtime_ns),
+            ];
+            let clocks =
+                readings.into_iter().map(|(id, ns)| Clock { id, timestamp: Some(ns) }).collect();
+            self.packet(Packet {
+                clock_snapshot: Some(ClockSnapshot { clocks }),
+                ..Packet::default()
+            })?;
         }
         let root = Track { uuid: ROOT, name: "faultscope".to_owned(), ..Track::default() };
         self.packet(Packet { track: Some(root), ..Packet::default() })
     }
 
     fn phases(&mut self, report: &Report) -> io::Result<()> {
-        let mut spans = Vec::from_iter(report.phases.iter().flat_map(|phase| phase.spans.iter().map(move |it| (phase, it))));
+        let mut spans = Vec::from_iter(
+            report.phases.iter().flat_map(|phase| phase.spans.iter().map(move |it| (phase, it))),
+        );
         spans.sort_by_key(|(_, span)| (span.start_ns, span.duration_ns));
         let during = |start_ns: u64, duration_ns| start_ns..start_ns.saturating_add(duration_ns);
         for (phase, span) in spans {
             // The figures are the whole phase's, so only its first span has them.
             let keys = KEYS.iter().filter(|_| span.start_ns == phase.start_ns);
             let figures = keys.filter_map(|key| number(key.name, key.of(&phase.row).ok()));
-            self.slice("phases", &phase.name, during(span.start_ns, span.duration_ns), figures.collect())?;
+            self.slice(
+                "phases",
+                &phase.name,
+                during(span.start_ns, span.duration_ns),
+                figures.collect(),
+            )?;
             for step in &span.steps {
-                let figures = [("tokens", step.tokens), ("stall_ns", step.counts.stall_ns), ("reloaded_bytes", step.counts.reloaded_bytes)];
-                let figures = figures.into_iter().filter_map(|(name, it)| number(name, it.map(|it| it as f64)));
-                self.slice("steps", &phase.name, during(step.start_ns, step.duration_ns), figures.collect())?;
+                let figures = [
+                    ("tokens", step.tokens),
+                    ("stall_ns", step.counts.stall_ns),
+                    ("reloaded_bytes", step.counts.reloaded_bytes),
+                ];
+                let figures = figures
+                    .into_iter()
+                    .filter_map(|(name, it)| number(name, it.map(|it| it as f64)));
+                self.slice(
+                    "steps",
+                    &phase.name,
+                    during(step.start_ns, step.duration_ns),
+                    figures.collect(),
+                )?;
             }
         }
         Ok(())
@@ -79,14 +112,21 @@ impl Tracks<'_> {
     fn counters(&mut self, report: &Report, moments: &[Moment]) -> io::Result<()> {
         let (total, counts) = (&report.total.row, &report.total.row.measures.counts);
         let mut follow = |name, unit, measured: Option<u64>, of: fn(&Moment) -> f64| {
-            moments.iter().filter(|_| measured.is_some()).try_for_each(|it| self.count(name, unit, it.time_ns, of(it)))
+            moments
+                .iter()
+                .filter(|_| measured.is_some())
+                .try_for_each(|it| self.count(name, unit, it.time_ns, of(it)))
         };
         follow("model bytes cached", "bytes", total.cached_bytes, |it| it.cached_bytes as f64)?;
         follow("model bytes loaded", "bytes", counts.loaded_bytes, |it| it.loaded_bytes as f64)?;
-        follow("model bytes re-read", "bytes", counts.reloaded_bytes, |it| it.reloaded_bytes as f64)?;
+        follow("model bytes re-read", "bytes", counts.reloaded_bytes, |it| {
+            it.reloaded_bytes as f64
+        })?;
         follow("major faults", "faults", counts.major_faults, |it| it.major_faults as f64)?;
         let segments = report.power.iter().flat_map(|power| &power.curve.0);
-        segments.take_while(|it| it.time.start < total.duration_ns).try_for_each(|it| self.count("power", "W", it.time.start, it.watts[0].midpoint(it.watts[1])))
+        segments.take_while(|it| it.time.start < total.duration_ns).try_for_each(|it| {
+            self.count("power", "W", it.time.start, it.watts[0].midpoint(it.watts[1]))
+        })
     }
 
     fn stall(&mut self, event: &Event, files: &HashMap<FileId, ModelFile>) -> io::Result<()> {
@@ -102,7 +142,12 @@ impl Tracks<'_> {
                     WaitKind::Read => "read",
                     WaitKind::DirectRead => "direct read",
                 };
-                (wait.tid, name, Some(wait.duration_ns), Some(Place { file: wait.extent.file, offset: wait.extent.offset }))
+                (
+                    wait.tid,
+                    name,
+                    Some(wait.duration_ns),
+                    Some(Place { file: wait.extent.file, offset: wait.extent.offset }),
+                )
             }
             _ => return Ok(()),
         };
@@ -110,21 +155,43 @@ impl Tracks<'_> {
         let tensors = files.get(&place.file).map_or(&[][..], |file| &file.tensors);
         let before = &tensors[..tensors.partition_point(|tensor| tensor.offset <= place.offset)];
         let tensor = before.last().filter(|it| place.offset.wrapping_sub(it.offset) < it.size);
-        let tensor = tensor.map(|it| Annotation { name: "tensor".to_owned(), text: Some(printable(&it.name)), number: None });
+        let tensor = tensor.map(|it| Annotation {
+            name: "tensor".to_owned(),
+            text: Some(printable(&it.name)),
+            number: None,
+        });
         let details = tensor.into_iter().chain(number("offset", Some(place.offset as f64)));
         let time = event.time_ns.saturating_sub(duration_ns)..event.time_ns;
         self.slice(&format!("stalls of thread {tid}"), name, time, details.collect())
     }
 
-    fn slice(&mut self, track: &str, name: &str, time: Range<u64>, annotations: Vec<Annotation>) -> io::Result<()> {
+    fn slice(
+        &mut self,
+        track: &str,
+        name: &str,
+        time: Range<u64>,
+        annotations: Vec<Annotation>,
+    ) -> io::Result<()> {
         let track = self.track(track, None)?;
-        self.event(time.start, TrackEvent { kind: SLICE_BEGIN, track, name: Some(printable(name)), annotations, value: None })?;
+        self.event(
+            time.start,
+            TrackEvent {
+                kind: SLICE_BEGIN,
+                track,
+                name: Some(printable(name)),
+                annotations,
+                value: None,
+            },
+        )?;
         self.event(time.end, TrackEvent { kind: SLICE_END, track, ..TrackEvent::default() })
     }
 
     fn count(&mut self, track: &str, unit: &str, time_ns: u64, value: f64) -> io::Result<()> {
         let track = self.track(track, Some(unit))?;
-        self.event(time_ns, TrackEvent { kind: COUNTER, track, value: Some(value), ..TrackEvent::default() })
+        self.event(
+            time_ns,
+            TrackEvent { kind: COUNTER, track, value: Some(value), ..TrackEvent::default() },
+        )
     }
 
     /// Describes the track when it is first used. One with a unit is a counter.
@@ -145,7 +212,8 @@ impl Tracks<'_> {
     }
 
     fn packet(&mut self, packet: Packet) -> io::Result<()> {
-        self.out.write_all(&Trace { packet: Some(Packet { sequence: ID, ..packet }) }.encode_to_vec())
+        self.out
+            .write_all(&Trace { packet: Some(Packet { sequence: ID, ..packet }) }.encode_to_vec())
     }
 }
 

@@ -1,6 +1,8 @@
 //! Ring-buffer records as observations.
 
-use faultscope_ebpf::records::{Fault, Header, Probe, Run, STACK_PAGE_BYTES, Stack, Syscall, flag, kind};
+use faultscope_ebpf::records::{
+    Fault, Header, Probe, Run, STACK_PAGE_BYTES, Stack, Syscall, flag, kind,
+};
 use zerocopy::FromBytes;
 
 use crate::capture::backend::{Observation, RawStack, Registers, Seen, calls};
@@ -18,11 +20,13 @@ pub fn observation(record: &[u8], page_size: u64) -> Option<Observation> {
 
 /// The thread and its stack, if that is what the record holds.
 pub fn stack(record: &[u8]) -> Option<(u32, Box<RawStack>)> {
-    let (stack, pages) = Stack::read_from_prefix(record).ok().filter(|(it, _)| it.header.kind == kind::STACK)?;
+    let (stack, pages) =
+        Stack::read_from_prefix(record).ok().filter(|(it, _)| it.header.kind == kind::STACK)?;
     let Stack { header, address, stack_pointer, frame_pointer, link_register, .. } = stack;
     let start = stack_pointer - stack_pointer % STACK_PAGE_BYTES as u64;
     let memory = pages.get(..stack.pages as usize * STACK_PAGE_BYTES)?.to_vec();
-    let copied = RawStack::Copied { address, stack_pointer, frame_pointer, link_register, start, memory };
+    let copied =
+        RawStack::Copied { address, stack_pointer, frame_pointer, link_register, start, memory };
     Some((header.tid, Box::new(copied)))
 }
 
@@ -31,7 +35,12 @@ fn seen(header: &Header, record: &[u8], page_size: u64) -> Option<Seen> {
         kind::FAULT => {
             let Fault { start_ns, address, .. } = Fault::read_from_bytes(record).ok()?;
             let major = header.flags & flag::MAJOR != 0;
-            Seen::Fault { start_ns: (start_ns != 0).then_some(start_ns), address, major, stack: None }
+            Seen::Fault {
+                start_ns: (start_ns != 0).then_some(start_ns),
+                address,
+                major,
+                stack: None,
+            }
         }
         kind::INSERTION | kind::EVICTION => {
             let Run { page_index, pages, file, .. } = Run::read_from_bytes(record).ok()?;

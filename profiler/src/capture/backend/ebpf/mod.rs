@@ -165,7 +165,8 @@ impl Backend for Ebpf {
         for words in self.open_runs.get(&0, 0).iter().flat_map(|per_cpu| per_cpu.iter()) {
             let OpenRuns { inserted, evicted, .. } = zerocopy::transmute!(*words);
             let open = [inserted, evicted].into_iter().filter(|run| run.pages > 0);
-            self.last_runs.extend(open.filter_map(|run| decode::observation(run.as_bytes(), self.page_size)));
+            self.last_runs
+                .extend(open.filter_map(|run| decode::observation(run.as_bytes(), self.page_size)));
         }
         close_in_background(std::mem::take(&mut self.tracepoints));
     }

@@ -40,7 +40,11 @@ impl Pairing {
                     ),
                     // A thread born while its parent was being attached to has each event twice.
                     Some(State::Left { address: last }) if last == address => None,
-                    _ => observation(Seen::Fault { start_ns: None, address, major, stack }, false, false),
+                    _ => observation(
+                        Seen::Fault { start_ns: None, address, major, stack },
+                        false,
+                        false,
+                    ),
                 }
             }
         }

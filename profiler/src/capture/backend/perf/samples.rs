@@ -72,7 +72,9 @@ pub fn parse(record: Record, sources: &HashMap<u64, Source>) -> Option<Sample> {
     }
     let (id, tid, time_ns, mut rest) = stamp(record.sample()?)?;
     let kind = match *sources.get(&id)? {
-        Source::Fault(event) => Kind::Fault { event, address: word(&mut rest)?, stack: call_chain(rest) },
+        Source::Fault(event) => {
+            Kind::Fault { event, address: word(&mut rest)?, stack: call_chain(rest) }
+        }
         Source::Folio { file, inserted, layout } => {
             let pages = layout.read(rest)?.pages;
             let seen = if inserted {

@@ -1,0 +1,169 @@
+//! Each parser, and what follows from it, on bytes of any kind. None may panic or hang.
+//! The targets in `fuzz/` call these, and so do the seeded tests below.
+
+use std::io::{self, Cursor};
+
+use faultscope_weights::{Format as ModelFormat, read_tensors};
+
+use crate::{
+    advice::fit,
+    analysis::analyse,
+    capture::{Tracker, parse_marker},
+    gate::{baseline, budget, diff::Diff},
+    input,
+    report::{self, Choice, Format, Grouping, Style},
+    sweep::plan::Plan,
+    sweetspot::{SweetSpot, Target, data},
+    trace::{Event, Fact, PhaseSource, Reader, Writer},
+};
+
+const HEADER: &str = r#"{"faultscope":"0","backend":"ebpf","command":[],"cold":false,
+    "system":{"page_size":4096},"clock":{"monotonic_ns":0,"boottime_ns":0,"realtime_ns":0}}"#;
+
+/// Also as the start of a larger file.
+pub fn models(bytes: &[u8]) {
+    for size in [bytes.len() as u64, 1 << 32] {
+        let Some(format) = ModelFormat::detect(Cursor::new(bytes), size) else { continue };
+        let mut end = 0;
+        for tensor in read_tensors(Cursor::new(bytes), format, size).unwrap_or_default() {
+            assert!(tensor.offset >= end);
+            end = tensor.offset + tensor.size;
+        }
+        assert!(end <= size);
+    }
+}
+
+/// As a whole file; and, to get past the checksums, as lines of facts and of records.
+pub fn traces(bytes: &[u8]) {
+    report_on(bytes);
+    let mut file = Vec::new();
+    let header = serde_json::from_str(HEADER).expect("the header is valid");
+    let mut writer = Writer::new(&mut file, &header).expect("memory takes it");
+    for (line, number) in bytes.split(|&byte| byte == b'\n').zip(1..) {
+        let written = match serde_json::from_slice::<Fact>(line) {
+            Ok(fact) => writer.write(&Event { time_ns: number * 1000, what: fact.into() }),
+            Err(_) => writer.write_unchecked(line),
+        };
+        written.and_then(|()| writer.flush()).expect("memory takes it");
+    }
+    report_on(&file);
+}
+
+pub fn imports(bytes: &[u8]) {
+    let mut trace = Vec::new();
+    if crate::import::import(bytes, &Default::default(), &mut trace).is_ok() {
+        let mut reader = Reader::new(Cursor::new(trace)).expect("an import is a trace");
+        assert!(analyse(&mut reader).is_err() || !reader.is_damaged());
+    }
+}
+
+pub fn markers(bytes: &[u8]) {
+    let mut tracker = Tracker::new();
+    for line in bytes.split_inclusive(|&byte| byte == b'\n') {
+        match parse_marker(line) {
+            Ok(cue) => drop(tracker.cue(0, PhaseSource::Markers, cue)),
+            Err(reason) => assert!(!reason.contains('\n'), "an answer is one line"),
+        }
+        assert!(!tracker.phase().contains(char::is_whitespace));
+    }
+}
+
+/// Budgets, sweep plans and CSV tables.
+pub fn texts(bytes: &[u8]) {
+    let Ok(text) = input::decode(bytes) else { return };
+    let _ = budget::parse(&text);
+    let _ = Plan::parse(&text).and_then(|plan| plan.points());
+    let options = data::Options { target: Target::Energy, filters: &[], decimal: None };
+    if let Ok(fit) =
+        data::read(&text, &options).and_then(|(it, _)| SweetSpot::fit(it, Target::Energy, &[]))
+    {
+        report::sweetspot::table(&fit);
+    }
+}
+
+fn report_on(file: &[u8]) -> Option<()> {
+    let mut trace = Reader::new(Cursor::new(file)).ok()?;
+    let report = analyse(&mut trace).ok()?;
+    let _ = fit::predict(&report, &[]).map(|fit| report::fit::table(&fit));
+    baseline::gate(&report, &report, &[]).judge(&report);
+    report::diff::table(&Diff::of([&report; 2], None), 1);
+    // The two with pictures take a hundred times as long, so they get a share of the inputs.
+    let pictures =
+        [Format::Html, Format::Perfetto].into_iter().filter(|_| file.len().is_multiple_of(32));
+    for format in [Format::Table, Format::Json, Format::Markdown, Format::Csv, Format::Folded]
+        .into_iter()
+        .chain(pictures)
+    {
+        let choice = Choice {
+            format,
+            style: Style { width: None, top_tensors: 3 },
+            weight: None,
+            grouping: Grouping::Tensor,
+        };
+        let _ = report::write(&report, &mut trace, &choice, &mut io::sink());
+    }
+    Some(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use proptest::{
+        prelude::*,
+        sample::{Index, select},
+        test_runner::{RngSeed, TestRunner},
+    };
+
+    /// Each seed with bytes replaced by others, and by numbers at the edges of their types.
+    fn survives_damage(name: &str, parser: fn(&[u8])) {
+        let edges = select(
+            &[
+                "0",
+                "-1",
+                "4294967295",
+                "9223372036854775807",
+                "18446744073709551615",
+                "1e308",
+                "\n",
+            ][..],
+        );
+        let insert = prop_oneof![
+            edges.prop_map(|text| text.as_bytes().to_vec()),
+            any::<u8>().prop_map(|byte| vec![byte])
+        ];
+        let config = ProptestConfig {
+            cases: 300,
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..Default::default()
+        };
+        let seeds = Vec::from_iter(
+            fs::read_dir(format!("{}/../fuzz/seeds/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap(),
+        );
+        assert!(!seeds.is_empty());
+        for seed in seeds.into_iter().map(|entry| fs::read(entry.unwrap().path()).unwrap()) {
+            let damage = prop::collection::vec((any::<Index>(), &insert), 0..8);
+            let outcome = TestRunner::new(config.clone()).run(&damage, |damage| {
+                let mut bytes = seed.clone();
+                for (at, new) in damage {
+                    let start = at.index(bytes.len());
+                    let digits = bytes[start..].iter().take_while(|it| it.is_ascii_digit()).count();
+                    bytes.splice(start..start + digits.max(1), new);
+                }
+                parser(&bytes);
+                Ok(())
+            });
+            outcome.unwrap();
+        }
+    }
+
+    #[test]
+    fn every_parser_survives_damage() {
+        survives_damage("models", super::models);
+        survives_damage("traces", super::traces);
+        survives_damage("imports", super::imports);
+        survives_damage("markers", super::markers);
+        survives_damage("texts", super::texts);
+    }
+}

@@ -1,0 +1,126 @@
+//! `--working-set pages`: which pages each phase used.
+
+use serde_json::{Value, json};
+
+use crate::{engines::cached, support::*};
+
+const PAGES: &str = "--working-set pages";
+
+/// The MiB at which each tensor that the phase used lies.
+fn used_tensors(phase: &Value) -> Vec<u64> {
+    let used = items(&phase["tensors"]).iter().filter(|it| number(&it["working_set_bytes"]) > 0);
+    used.map(|tensor| number(&tensor["offset"]) / MIB).collect()
+}
+
+#[track_caller]
+fn assert_names(phase: &Value, touched: &[u64]) {
+    let (used, resolution) = (used_tensors(phase), number(&phase["working_set_resolution_bytes"]));
+    assert!(touched.iter().all(|tensor| used.contains(tensor)), "{used:?}");
+    let is_near = |tensor: &u64| touched.iter().any(|it| it.abs_diff(*tensor) <= resolution / MIB);
+    assert!(used.iter().all(is_near) && used.len() < 20, "{used:?} within {resolution}");
+    assert_eq!(phase["working_set_method"], json!({ "method": "pages", "bound": "upper" }));
+}
+
+#[test]
+fn a_warm_phase_names_the_tensors_that_it_touched() {
+    let scratch = Scratch::with_model(64);
+    let actions = "open:model populate phase:a scan:4:2 scan:41:1 phase:b scan:20:3 phase:a scan:50:1 phase:none";
+    let report = scratch.trace(PAGES, actions);
+    assert_names(report.phase("a"), &[4, 5, 41, 50]);
+    assert_names(report.phase("b"), &[20, 21, 22]);
+    assert_eq!(
+        [report.phase("none"), report.phase("startup")].map(|it| number(&it["working_set_bytes"])),
+        [0, 0]
+    );
+}
+
+#[test]
+fn it_follows_probes_too_and_counts_what_was_loaded_in_vain() {
+    let scratch = Scratch::with_model(64);
+    let actions =
+        "load-model open:model populate decode:9 scan:8:8 decode:1 scan:8:4 decode:1 scan:8:4";
+    let report = scratch.trace(&format!("{PAGES} --cold --model model"), actions);
+    assert_names(report.phase("decode"), &[8, 9, 10, 11]);
+    let unused = number(&report.total()["unused_loaded_bytes"]);
+    assert!((52 * MIB..=56 * MIB).contains(&unused), "{unused}");
+}
+
+#[test]
+fn each_expert_has_its_own_figure() {
+    let scratch = Scratch::new();
+    let tensor = |shape: Value, from: u64, to: u64| json!({ "dtype": "U8", "shape": shape, "data_offsets": [from * MIB, to * MIB] });
+    let table = json!({ "dense": tensor(json!([7 * MIB]), 0, 7), "layers.0.experts": tensor(json!([8, 8, MIB]), 7, 71) });
+    write_table(&scratch.path("model"), table, 72);
+    let report = scratch.trace(
+        &format!("{PAGES} --cold --model model"),
+        "open:model populate phase:decode scan:1:7 scan:26:4 scan:58:4",
+    );
+    let experts = items(
+        &named(&report.phase("decode")["tensors"], "layers.0.experts")["experts_working_set_bytes"],
+    );
+    let used = Vec::from_iter((0..8).filter(|&expert| number(&experts[expert]) >= 4 * MIB));
+    assert_eq!((used, report.finding_ids()[0]), (vec![2, 6], "sparse-access"));
+}
+
+#[test]
+fn a_mapping_that_emptying_would_change_is_left_alone() {
+    let scratch = Scratch::with_model(8);
+    for (actions, printed, reason) in
+        [("map-copy", "42\n", "would lose its changes"), ("map lock:8", "71\n", "locked")]
+    {
+        let report = scratch.trace(
+            PAGES,
+            &format!("open:model {actions} scan:0:8 phase:later scan:0:2 say-first-byte"),
+        );
+        let tensor = &report.phase("later")["tensors"][0];
+        assert_eq!(report.stdout, printed);
+        assert!(
+            tensor["unmeasured"]["working_set_bytes"].as_str().unwrap().contains(reason),
+            "{tensor}"
+        );
+    }
+}
+
+#[test]
+fn a_sleep_in_another_process_is_not_cut_short() {
+    let scratch = Scratch::with_model(8);
+    let script = r#""$0" open:model map scan:0:8 say:ready wait scan:2:1 say:woke < fifo | (read ready; "$1" mark later; echo > fifo.in; cat)"#;
+    run(scratch.command("mkfifo").args(["fifo", "fifo.in"]));
+    let mut tracer = scratch.tracer(&format!("{PAGES} -- sh -c"));
+    tracer
+        .arg(format!("cat fifo.in > fifo & {script}"))
+        .arg(program("known-access"))
+        .arg(program("faultscope"));
+    let report = scratch.traced(&mut tracer);
+    assert_eq!(report.stdout, "woke\n");
+    assert_names(report.phase("later"), &[2]);
+}
+
+#[test]
+#[ignore = "needs cargo xtask models"]
+fn smolvlms_embedding_table_is_nearly_unused_in_decode() {
+    let scratch = Scratch::new();
+    let trace = |options: &str| {
+        let mut tracer = scratch.tracer(&format!("{options} --"));
+        tracer
+            .arg(cached("engines/bin/llama-completion"))
+            .arg("-m")
+            .arg(cached("models/smolvlm-256m-f16.gguf"));
+        scratch.traced(
+            tracer
+                .args(["-p", "The capital of France"])
+                .args(words("-n 4 -c 512 -t 2 -no-cnv --temp 0 --ignore-eos")),
+        )
+    };
+    let (plain, report) = (trace(""), trace(PAGES));
+    let share = |name| {
+        let tensor = named(&report.phase("decode")["tensors"], name);
+        real(&tensor["working_set_bytes"]) / real(&tensor["size_bytes"])
+    };
+    assert!(
+        share("token_embd.weight") < 0.15 && share("output.weight") == 1.0,
+        "{}",
+        share("token_embd.weight")
+    );
+    assert_eq!(report.stdout, plain.stdout);
+}

@@ -30,14 +30,38 @@ function marks({ color, kind, dots, dashed }, to) {
   if (kind === "bars") {
     const width = Math.max(1, (to.x(1) - to.x(0)) * 0.85);
     return known.map(({ x, y, low = 0 }) =>
-      shape("rect", { x: to.x(x) - width / 2, y: to.y(y), width, height: Math.max(0, to.y(low) - to.y(y)), fill: paint }),
+      shape("rect", {
+        x: to.x(x) - width / 2,
+        y: to.y(y),
+        width,
+        height: Math.max(0, to.y(low) - to.y(y)),
+        fill: paint,
+      }),
     );
   }
-  const moves = dots.map(({ x, y }, index) => (y === null ? "" : `${(dots[index - 1]?.y ?? null) === null ? "M" : "L"}${to.x(x)},${to.y(y)}`));
-  const line = shape("path", { d: moves.join(""), fill: "none", stroke: paint, "stroke-width": 2, "stroke-dasharray": dashed ? "5 4" : "none" });
+  const moves = dots.map(({ x, y }, index) =>
+    y === null ? "" : `${(dots[index - 1]?.y ?? null) === null ? "M" : "L"}${to.x(x)},${to.y(y)}`,
+  );
+  const line = shape("path", {
+    d: moves.join(""),
+    fill: "none",
+    stroke: paint,
+    "stroke-width": 2,
+    "stroke-dasharray": dashed ? "5 4" : "none",
+  });
   if (kind === "line") {
-    const edges = [...known.map((dot) => [dot.x, dot.low ?? dot.y]), ...known.map((dot) => [dot.x, dot.high ?? dot.y]).reverse()];
-    return [shape("polygon", { points: edges.map(([x, y]) => `${to.x(x)},${to.y(y)}`).join(" "), fill: paint, opacity: 0.15 }), line];
+    const edges = [
+      ...known.map((dot) => [dot.x, dot.low ?? dot.y]),
+      ...known.map((dot) => [dot.x, dot.high ?? dot.y]).reverse(),
+    ];
+    return [
+      shape("polygon", {
+        points: edges.map(([x, y]) => `${to.x(x)},${to.y(y)}`).join(" "),
+        fill: paint,
+        opacity: 0.15,
+      }),
+      line,
+    ];
   }
   const points = known.flatMap(({ x, y, low = y, high = y }) => [
     shape("path", { d: `M${to.x(x)},${to.y(low)}V${to.y(high)}`, stroke: paint }),
@@ -59,22 +83,49 @@ function plot(width, all, xAxis, yAxis) {
     x: (x) => CHART.left + ((x - left) / (right - left || 1)) * (width - CHART.left - CHART.right),
     y: (y) => floor - (Math.max(y, 0) / top) * (floor - CHART.top),
   };
-  const svg = shape("svg", { width, height: CHART.height, role: "img", "aria-label": `${yAxis.title} against ${xAxis.title}` });
+  const svg = shape("svg", {
+    width,
+    height: CHART.height,
+    role: "img",
+    "aria-label": `${yAxis.title} against ${xAxis.title}`,
+  });
   for (const y of ticks(0, top, 5, yAxis.format)) {
-    svg.append(shape("path", { d: `M${CHART.left},${to.y(y)}H${width - CHART.right}`, stroke: "var(--line)" }));
-    svg.append(shape("text", { x: CHART.left - 6, y: to.y(y) + 4, "text-anchor": "end" }, yAxis.format(y)));
+    svg.append(
+      shape("path", {
+        d: `M${CHART.left},${to.y(y)}H${width - CHART.right}`,
+        stroke: "var(--line)",
+      }),
+    );
+    svg.append(
+      shape("text", { x: CHART.left - 6, y: to.y(y) + 4, "text-anchor": "end" }, yAxis.format(y)),
+    );
   }
   const every = Math.ceil((xAxis.ticks?.length ?? 1) / (width / 70));
-  for (const x of xAxis.ticks?.filter((_, index) => index % every === 0) ?? ticks(left, right, width / 80, xAxis.format)) {
-    svg.append(shape("text", { x: to.x(x), y: floor + 15, "text-anchor": "middle" }, xAxis.format(x)));
+  for (const x of xAxis.ticks?.filter((_, index) => index % every === 0) ??
+    ticks(left, right, width / 80, xAxis.format)) {
+    svg.append(
+      shape("text", { x: to.x(x), y: floor + 15, "text-anchor": "middle" }, xAxis.format(x)),
+    );
   }
   svg.append(shape("text", { x: 0, y: 11 }, yAxis.title));
-  svg.append(shape("text", { x: (width + CHART.left) / 2, y: floor + 32, "text-anchor": "middle" }, xAxis.title));
+  svg.append(
+    shape(
+      "text",
+      { x: (width + CHART.left) / 2, y: floor + 32, "text-anchor": "middle" },
+      xAxis.title,
+    ),
+  );
   svg.append(...all.flatMap((series) => marks(series, to)));
   withTip(svg, (event) => {
     const frame = svg.getBoundingClientRect();
-    const distance = (/** @type {Dot} */ dot) => Math.hypot(3 * (to.x(dot.x) + frame.left - event.clientX), to.y(dot.y ?? 0) + frame.top - event.clientY);
-    const { x, y, label, series } = dots.reduce((best, dot) => (distance(dot) < distance(best) ? dot : best));
+    const distance = (/** @type {Dot} */ dot) =>
+      Math.hypot(
+        3 * (to.x(dot.x) + frame.left - event.clientX),
+        to.y(dot.y ?? 0) + frame.top - event.clientY,
+      );
+    const { x, y, label, series } = dots.reduce((best, dot) =>
+      distance(dot) < distance(best) ? dot : best,
+    );
     return label ?? `${series.name}\n${xAxis.format(x)}: ${yAxis.format(y)}`;
   });
   return svg;
@@ -83,8 +134,14 @@ function plot(width, all, xAxis, yAxis) {
 /** @param {HTMLElement} parent @param {Series[]} all @param {Axis} xAxis @param {Axis} yAxis */
 export function chart(parent, all, xAxis, yAxis) {
   const named = new Map(all.map((series) => [series.name, series.color]));
-  const legend = make("div", { className: "legend" }, named.size > 1 ? legendItems([...named]) : []);
+  const legend = make(
+    "div",
+    { className: "legend" },
+    named.size > 1 ? legendItems([...named]) : [],
+  );
   const frame = make("div");
   parent.append(legend, frame);
-  keepDrawn(frame, () => frame.replaceChildren(plot(Math.max(frame.clientWidth, 200), all, xAxis, yAxis)));
+  keepDrawn(frame, () =>
+    frame.replaceChildren(plot(Math.max(frame.clientWidth, 200), all, xAxis, yAxis)),
+  );
 }

@@ -53,7 +53,10 @@ export function showTip(event, text) {
 /** @param {HTMLElement | SVGElement} element @param {(event: MouseEvent) => string} text */
 export function withTip(element, text) {
   for (const kind of ["pointermove", "pointerdown"]) {
-    element.addEventListener(kind, (event) => event instanceof MouseEvent && showTip(event, text(event)));
+    element.addEventListener(
+      kind,
+      (event) => event instanceof MouseEvent && showTip(event, text(event)),
+    );
   }
   element.addEventListener("pointerleave", (event) => {
     // A finger leaves as soon as it is lifted, which is when the text is read.

@@ -24,8 +24,17 @@ function drawFlame(flame, path) {
     const share = Math.min(1, frame.value / whole);
     const button = make("button", { onclick: () => drawFlame(flame, above) }, [frame.name]);
     const background = `color-mix(in srgb, var(--${COLORS[(above.length - 1) % COLORS.length]}) 38%, var(--paper))`;
-    Object.assign(button.style, { left: `${100 * start}%`, width: `${100 * share}%`, top: `${(above.length - 1) * FRAME_HEIGHT}px`, background });
-    withTip(button, () => `${frame.name}\n${WEIGHTS[flame.weight](frame.value)}, ${plain((100 * frame.value) / flame.root.value)}%`);
+    Object.assign(button.style, {
+      left: `${100 * start}%`,
+      width: `${100 * share}%`,
+      top: `${(above.length - 1) * FRAME_HEIGHT}px`,
+      background,
+    });
+    withTip(
+      button,
+      () =>
+        `${frame.name}\n${WEIGHTS[flame.weight](frame.value)}, ${plain((100 * frame.value) / flame.root.value)}%`,
+    );
     parent.append(button);
     depth = Math.max(depth, above.length);
     let next = start;
@@ -40,10 +49,15 @@ function drawFlame(flame, path) {
 
 /** @param {Flame[]} all */
 export function showFlames(all) {
-  const [flames, choice] = [all.filter((flame) => flame.root.value > 0), find("flame-kind", HTMLSelectElement)];
+  const [flames, choice] = [
+    all.filter((flame) => flame.root.value > 0),
+    find("flame-kind", HTMLSelectElement),
+  ];
   choice.hidden = flames.length === 0;
   if (choice.hidden) return note(box("flame"), "No stall, load or fault was seen.");
-  choice.append(...flames.map((flame) => make("option", {}, [`${flame.weight} by ${flame.grouping}`])));
+  choice.append(
+    ...flames.map((flame) => make("option", {}, [`${flame.weight} by ${flame.grouping}`])),
+  );
   const draw = () => drawFlame(flames[choice.selectedIndex], [flames[choice.selectedIndex].root]);
   choice.addEventListener("change", draw);
   draw();

@@ -25,8 +25,12 @@ export function ticks(low, high, count, format) {
   const least = (high - low) / Math.max(count, 1);
   if (!(least > 0)) return [low];
   const decade = 10 ** Math.floor(Math.log10(least));
-  const decimal = [1, 2, 5, 10].map((times) => times * decade).find((step) => step >= least) ?? least;
+  const decimal =
+    [1, 2, 5, 10].map((times) => times * decade).find((step) => step >= least) ?? least;
   const step = format === bytes ? 2 ** Math.ceil(Math.log2(least)) : decimal;
   const first = Math.ceil(low / step);
-  return Array.from({ length: Math.floor(high / step) - first + 1 }, (_, index) => (first + index) * step);
+  return Array.from(
+    { length: Math.floor(high / step) - first + 1 },
+    (_, index) => (first + index) * step,
+  );
 }

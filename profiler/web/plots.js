@@ -17,7 +17,12 @@ import { bytes, nanos, plain } from "./format.js";
 export function overTime(id, points, axis, absence) {
   if (!points?.some(([, y]) => y !== null)) return note(box(id), `Not measured: ${absence}.`);
   const dots = points.map(([x, y]) => ({ x, y }));
-  chart(box(id), [{ name: axis.title, color: "blue", kind: "line", dots }], { title: "time", format: nanos, fromZero: true }, axis);
+  chart(
+    box(id),
+    [{ name: axis.title, color: "blue", kind: "line", dots }],
+    { title: "time", format: nanos, fromZero: true },
+    axis,
+  );
 }
 
 /** @param {Steps | null} steps */
@@ -25,28 +30,76 @@ export function showSteps(steps) {
   if (!steps?.bars.length) return note(box("steps"), "The run has no steps.");
   const { phase, bars } = steps;
   const [each, knowsStall] = [bars[0][0], bars[0][2] !== null];
-  const labelled = bars.map(([, time, stall], x) => ({ x, time, stall, label: `step ${x * each + 1}: ${nanos(time)}, stall ${nanos(stall)}` }));
+  const labelled = bars.map(([, time, stall], x) => ({
+    x,
+    time,
+    stall,
+    label: `step ${x * each + 1}: ${nanos(time)}, stall ${nanos(stall)}`,
+  }));
   /** @type {Series[]} */
   const series = [
-    { name: knowsStall ? "compute" : "time", color: "blue", kind: "bars", dots: labelled.map(({ x, time, stall, label }) => ({ x, y: time, low: stall ?? 0, label })) },
-    { name: "stall", color: "red", kind: "bars", dots: labelled.map(({ x, stall, label }) => ({ x, y: stall, label })) },
+    {
+      name: knowsStall ? "compute" : "time",
+      color: "blue",
+      kind: "bars",
+      dots: labelled.map(({ x, time, stall, label }) => ({ x, y: time, low: stall ?? 0, label })),
+    },
+    {
+      name: "stall",
+      color: "red",
+      kind: "bars",
+      dots: labelled.map(({ x, stall, label }) => ({ x, y: stall, label })),
+    },
   ];
   const title = each > 1 ? `${phase} step, as means of ${each}` : `${phase} step`;
-  const axis = { title, format: (/** @type {number | null} */ x) => String(Number(x) * each + 1), ticks: [...bars.keys()] };
+  const axis = {
+    title,
+    format: (/** @type {number | null} */ x) => String(Number(x) * each + 1),
+    ticks: [...bars.keys()],
+  };
   chart(box("steps"), series.slice(0, knowsStall ? 2 : 1), axis, { title: "time", format: nanos });
 }
 
 /** @param {Bucket[] | null} buckets @param {string} [absence] */
 export function showHistogram(buckets, absence) {
-  if (!buckets?.length) return note(box("histogram"), buckets ? "There was no fault on a model." : `Not measured: ${absence}.`);
-  const labelled = buckets.map(({ below_ns, major_faults: major, minor_faults: minor }, x) => ({ x, major, minor, label: `under ${nanos(below_ns)}: ${major} major, ${minor} minor` }));
+  if (!buckets?.length)
+    return note(
+      box("histogram"),
+      buckets ? "There was no fault on a model." : `Not measured: ${absence}.`,
+    );
+  const labelled = buckets.map(({ below_ns, major_faults: major, minor_faults: minor }, x) => ({
+    x,
+    major,
+    minor,
+    label: `under ${nanos(below_ns)}: ${major} major, ${minor} minor`,
+  }));
   /** @type {Series[]} */
   const series = [
-    { name: "minor", color: "blue", kind: "bars", dots: labelled.map(({ x, major, minor, label }) => ({ x, y: major + minor, low: major, label })) },
-    { name: "major", color: "red", kind: "bars", dots: labelled.map(({ x, major, label }) => ({ x, y: major, label })) },
+    {
+      name: "minor",
+      color: "blue",
+      kind: "bars",
+      dots: labelled.map(({ x, major, minor, label }) => ({
+        x,
+        y: major + minor,
+        low: major,
+        label,
+      })),
+    },
+    {
+      name: "major",
+      color: "red",
+      kind: "bars",
+      dots: labelled.map(({ x, major, label }) => ({ x, y: major, label })),
+    },
   ];
   const format = (/** @type {number | null} */ x) => nanos(buckets[Number(x)].below_ns);
-  chart(box("histogram"), series, { title: "latency below", format, ticks: [...buckets.keys()] }, { title: "faults", format: plain });
+  chart(
+    box("histogram"),
+    series,
+    { title: "latency below", format, ticks: [...buckets.keys()] },
+    { title: "faults", format: plain },
+  );
 }
 
 /** @param {Fit | null} fit */
@@ -57,15 +110,24 @@ export function showFit(fit) {
     const dots = (/** @type {boolean} */ pinned) =>
       fit.points.flatMap((point) => {
         const range = (pinned ? point.pinned : point)[key];
-        return range ? [{ x: point.memory_bytes, y: range.expected, low: range.low, high: range.high }] : [];
+        return range
+          ? [{ x: point.memory_bytes, y: range.expected, low: range.low, high: range.high }]
+          : [];
       });
     /** @type {Series[]} */
     const series = [
       { name: "the kernel's cache", color: "red", kind: "line", dots: dots(false) },
       { name: "pinned", color: "blue", kind: "line", dots: dots(true), dashed: true },
     ];
-    if (series[0].dots.length > fit.points.length / 4) chart(box(id), series, { title: "memory", format: bytes }, axis);
+    if (series[0].dots.length > fit.points.length / 4)
+      chart(box(id), series, { title: "memory", format: bytes }, axis);
   };
-  curve("fit-bytes", "reloaded_bytes_per_token", { title: `predicted re-reading a ${fit.unit}`, format: bytes });
-  curve("fit-speed", "tokens_per_second", { title: `predicted ${fit.unit}s a second`, format: plain });
+  curve("fit-bytes", "reloaded_bytes_per_token", {
+    title: `predicted re-reading a ${fit.unit}`,
+    format: bytes,
+  });
+  curve("fit-speed", "tokens_per_second", {
+    title: `predicted ${fit.unit}s a second`,
+    format: plain,
+  });
 }

@@ -29,12 +29,18 @@ const TENSOR_COLUMNS = [
 
 /** @param {TensorRows[]} phases */
 function showTensors(phases) {
-  const [choice, filter] = [find("tensor-phase", HTMLSelectElement), find("tensor-filter", HTMLInputElement)];
-  const label = (/** @type {TensorRows} */ { phase, count, rows }) => (rows.length < count ? `${phase}: the costliest ${rows.length} of ${count}` : phase);
+  const [choice, filter] = [
+    find("tensor-phase", HTMLSelectElement),
+    find("tensor-filter", HTMLInputElement),
+  ];
+  const label = (/** @type {TensorRows} */ { phase, count, rows }) =>
+    rows.length < count ? `${phase}: the costliest ${rows.length} of ${count}` : phase;
   choice.append(...phases.map((phase) => make("option", {}, [label(phase)])));
   const order = { column: TENSOR_COLUMNS.length - 1, descending: true };
   const draw = () => {
-    const rows = phases[choice.selectedIndex].rows.filter(([name]) => String(name).includes(filter.value));
+    const rows = phases[choice.selectedIndex].rows.filter(([name]) =>
+      String(name).includes(filter.value),
+    );
     sortableTable(box("tensors"), TENSOR_COLUMNS, rows, order);
   };
   choice.addEventListener("change", draw);
@@ -44,7 +50,12 @@ function showTensors(phases) {
 
 const report = /** @type {Figures & import("./scan-paint.js").Scan} */ (pageData());
 showScan(report);
-overTime("cached", report.cached, { title: "in the page cache", format: bytes }, report.unmeasured.cached_bytes);
+overTime(
+  "cached",
+  report.cached,
+  { title: "in the page cache", format: bytes },
+  report.unmeasured.cached_bytes,
+);
 showSteps(report.steps);
 showHistogram(report.histogram, report.unmeasured.latency_histogram);
 overTime("watts", report.watts, { title: "watts", format: plain }, report.unmeasured.energy_joules);

@@ -15,17 +15,28 @@ import { bytes, nanos, ticks } from "./format.js";
  */
 
 /** @type {[name: string, color: string][]} In the order of the picture's strokes. */
-export const LAYERS = [["faulted on", "green"], ["evicted", "grey"], ["loaded", "blue"], ["re-read", "red"]];
+export const LAYERS = [
+  ["faulted on", "green"],
+  ["evicted", "grey"],
+  ["loaded", "blue"],
+  ["re-read", "red"],
+];
 const MARGINS = { left: 60, right: 50, top: 20, bottom: 22 };
 
 /** The plot's place in the canvas, and the scales between it and the data.
  * @param {HTMLCanvasElement} canvas @param {View} view */
 export function geometry(canvas, { time, offset }) {
   const { left, top } = MARGINS;
-  const [width, height] = [canvas.clientWidth - left - MARGINS.right, canvas.clientHeight - top - MARGINS.bottom];
+  const [width, height] = [
+    canvas.clientWidth - left - MARGINS.right,
+    canvas.clientHeight - top - MARGINS.bottom,
+  ];
   const [perNs, perByte] = [width / (time[1] - time[0]), height / (offset[1] - offset[0])];
   return {
-    left, top, width, height,
+    left,
+    top,
+    width,
+    height,
     x: (/** @type {number} */ ns) => left + (ns - time[0]) * perNs,
     y: (/** @type {number} */ byte) => top + height - (byte - offset[0]) * perByte,
     timeAt: (/** @type {number} */ x) => time[0] + (x - left) / perNs,
@@ -39,7 +50,10 @@ export function layerBands(scan) {
   /** @type {[string, number, number][]} */
   const bands = [];
   for (const [name, start, size, layer] of scan.tensors.toSorted((a, b) => a[1] - b[1])) {
-    const [label, last] = [layer === null ? name.split(".")[0].slice(0, 7) : `L${layer}`, bands.at(-1)];
+    const [label, last] = [
+      layer === null ? name.split(".")[0].slice(0, 7) : `L${layer}`,
+      bands.at(-1),
+    ];
     if (last?.[0] === label) last[2] = start + size;
     else bands.push([label, start, start + size]);
   }
@@ -55,13 +69,17 @@ function themeColor(element, name) {
 
 /** @param {HTMLCanvasElement} canvas @param {Scan} scan @param {[string, number, number][]} bands @param {View} view */
 export function paintScan(canvas, scan, bands, view) {
-  [canvas.width, canvas.height] = [canvas.clientWidth * devicePixelRatio, canvas.clientHeight * devicePixelRatio];
+  [canvas.width, canvas.height] = [
+    canvas.clientWidth * devicePixelRatio,
+    canvas.clientHeight * devicePixelRatio,
+  ];
   const pen = canvas.getContext("2d");
   if (!pen) return;
   pen.scale(devicePixelRatio, devicePixelRatio);
   pen.font = "11px system-ui, sans-serif";
   const { left, top, width, height, x, y } = geometry(canvas, view);
-  const use = (/** @type {string} */ color) => Object.assign(pen, { fillStyle: themeColor(canvas, color) });
+  const use = (/** @type {string} */ color) =>
+    Object.assign(pen, { fillStyle: themeColor(canvas, color) });
 
   pen.save();
   pen.beginPath();
@@ -69,17 +87,30 @@ export function paintScan(canvas, scan, bands, view) {
   pen.clip();
   use("band");
   const spans = scan.spans.toSorted((a, b) => a[1] - b[1]);
-  for (const [, start, length] of spans.filter((_, index) => index % 2 === 0)) pen.fillRect(x(start), top, x(start + length) - x(start), height);
+  for (const [, start, length] of spans.filter((_, index) => index % 2 === 0))
+    pen.fillRect(x(start), top, x(start + length) - x(start), height);
   use("line");
   for (const [, start] of scan.files) pen.fillRect(left, y(start) - 1, width, 1);
-  const [columnNs, rowBytes] = [scan.durationNs / scan.picture.columns, scan.totalBytes / scan.picture.rows];
+  const [columnNs, rowBytes] = [
+    scan.durationNs / scan.picture.columns,
+    scan.totalBytes / scan.picture.rows,
+  ];
   const strokeWidth = Math.max(1.5, x(columnNs) - x(0));
   for (const [layer, strokes] of scan.picture.strokes.entries()) {
     use(LAYERS[layer][1]);
     for (let [at, column] = [0, 0]; at < strokes.length; at += 3) {
       column += strokes[at];
-      const [from, upper] = [x(column * columnNs), y((strokes[at + 1] + strokes[at + 2]) * rowBytes)];
-      if (from > left - strokeWidth && from < left + width) pen.fillRect(from, upper, strokeWidth, Math.max(1.5, y(strokes[at + 1] * rowBytes) - upper));
+      const [from, upper] = [
+        x(column * columnNs),
+        y((strokes[at + 1] + strokes[at + 2]) * rowBytes),
+      ];
+      if (from > left - strokeWidth && from < left + width)
+        pen.fillRect(
+          from,
+          upper,
+          strokeWidth,
+          Math.max(1.5, y(strokes[at + 1] * rowBytes) - upper),
+        );
     }
   }
   pen.restore();
@@ -87,12 +118,15 @@ export function paintScan(canvas, scan, bands, view) {
   use("faint");
   pen.textBaseline = "middle";
   pen.textAlign = "right";
-  for (const byte of ticks(...view.offset, height / 50, bytes)) pen.fillText(bytes(byte), left - 5, y(byte));
+  for (const byte of ticks(...view.offset, height / 50, bytes))
+    pen.fillText(bytes(byte), left - 5, y(byte));
   pen.textAlign = "center";
-  for (const ns of ticks(...view.time, width / 90, nanos)) pen.fillText(nanos(ns), x(ns), top + height + 12);
+  for (const ns of ticks(...view.time, width / 90, nanos))
+    pen.fillText(nanos(ns), x(ns), top + height + 12);
   for (const [name, start, length] of spans) {
     const [from, to] = [Math.max(left, x(start)), Math.min(left + width, x(start + length))];
-    if (to - from > 0.7 * pen.measureText(name).width) pen.fillText(name, (from + to) / 2, top - 9, to - from - 2);
+    if (to - from > 0.7 * pen.measureText(name).width)
+      pen.fillText(name, (from + to) / 2, top - 9, to - from - 2);
   }
   pen.textAlign = "left";
   let lastLabel = Number.POSITIVE_INFINITY;

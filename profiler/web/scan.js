@@ -31,7 +31,8 @@ function describePlace(scan, ns, byte) {
 /** @param {Scan} scan */
 export function showScan(scan) {
   const canvas = find("scan", HTMLCanvasElement);
-  if (!scan.totalBytes || !scan.durationNs) return note(canvas.parentElement ?? canvas, "No model file was seen.");
+  if (!scan.totalBytes || !scan.durationNs)
+    return note(canvas.parentElement ?? canvas, "No model file was seen.");
   box("scan-legend").append(...legendItems(LAYERS.toReversed()));
   const bands = layerBands(scan);
   const isEmpty = scan.picture.strokes.every((strokes) => strokes.length === 0);
@@ -40,30 +41,53 @@ export function showScan(scan) {
   const draw = () => {
     paintScan(canvas, scan, bands, view);
     const shown = `${view.time.map(nanos).join(" to ")}, ${view.offset.map(bytes).join(" to ")}.`;
-    const hint = isEmpty ? "Nothing was loaded, evicted or faulted on." : "Scroll or double-click to zoom, with Shift in time alone; drag to move.";
+    const hint = isEmpty
+      ? "Nothing was loaded, evicted or faulted on."
+      : "Scroll or double-click to zoom, with Shift in time alone; drag to move.";
     box("scan-view").textContent = `${shown} ${hint}`;
   };
   /** @param {number} scale @param {MouseEvent} [at] */
   const zoom = (scale, at) => {
     const { timeAt, offsetAt, left, top, width, height } = geometry(canvas, view);
     view.time = moved(view.time, scan.durationNs, scale, timeAt(at?.offsetX ?? left + width / 2));
-    if (!at?.shiftKey) view.offset = moved(view.offset, scan.totalBytes, scale, offsetAt(at?.offsetY ?? top + height / 2));
+    if (!at?.shiftKey)
+      view.offset = moved(
+        view.offset,
+        scan.totalBytes,
+        scale,
+        offsetAt(at?.offsetY ?? top + height / 2),
+      );
     draw();
   };
 
-  canvas.addEventListener("wheel", (event) => {
-    const delta = event.deltaY || event.deltaX;
-    // With nothing left to zoom out of, the page scrolls on.
-    if (delta > 0 && view.time[1] - view.time[0] >= scan.durationNs && view.offset[1] - view.offset[0] >= scan.totalBytes) return;
-    event.preventDefault();
-    zoom(2 ** (Math.max(-200, Math.min(200, delta)) / 250), event);
-  }, { passive: false });
+  canvas.addEventListener(
+    "wheel",
+    (event) => {
+      const delta = event.deltaY || event.deltaX;
+      // With nothing left to zoom out of, the page scrolls on.
+      if (
+        delta > 0 &&
+        view.time[1] - view.time[0] >= scan.durationNs &&
+        view.offset[1] - view.offset[0] >= scan.totalBytes
+      )
+        return;
+      event.preventDefault();
+      zoom(2 ** (Math.max(-200, Math.min(200, delta)) / 250), event);
+    },
+    { passive: false },
+  );
   canvas.addEventListener("dblclick", (event) => zoom(0.5, event));
   canvas.addEventListener("pointermove", (event) => {
     if (event.buttons !== 1) return;
     const { timeAt, offsetAt } = geometry(canvas, view);
     view.time = moved(view.time, scan.durationNs, 1, 0, timeAt(0) - timeAt(event.movementX));
-    view.offset = moved(view.offset, scan.totalBytes, 1, 0, offsetAt(0) - offsetAt(event.movementY));
+    view.offset = moved(
+      view.offset,
+      scan.totalBytes,
+      1,
+      0,
+      offsetAt(0) - offsetAt(event.movementY),
+    );
     draw();
   });
   withTip(canvas, (event) => {

@@ -38,14 +38,18 @@ function showHeatMap() {
   const rows = inputs.map((input) => {
     const costs = outputs.map((output) => modelled(input, output));
     const cells = costs.map((cost) => {
-      const cell = make("td", { className: cost === Math.min(...costs) ? "cheapest" : "" }, [plain(cost)]);
+      const cell = make("td", { className: cost === Math.min(...costs) ? "cheapest" : "" }, [
+        plain(cost),
+      ]);
       const depth = Math.max(0, Math.min(1, (Math.log(cost) - low) / (high - low) || 0));
       cell.style.background = `color-mix(in srgb, var(--blue) ${60 * depth}%, var(--paper))`;
       return cell;
     });
     return make("tr", {}, [make("td", {}, [String(input)]), ...cells]);
   });
-  const headings = [`${costTitle}; input ↓ output →`, ...outputs].map((text) => make("th", {}, [String(text)]));
+  const headings = [`${costTitle}; input ↓ output →`, ...outputs].map((text) =>
+    make("th", {}, [String(text)]),
+  );
   box("heat").append(make("table", {}, [make("tr", {}, headings), ...rows]));
 }
 
@@ -56,23 +60,49 @@ function showCurves() {
     const own = { name: `input ${input}`, color: COLORS[index] };
     const measured = model.samples.filter((sample) => sample.input === input);
     return [
-      { ...own, kind: "line", dots: outputs.map((output, x) => ({ x, y: modelled(input, output) })) },
-      { ...own, kind: "dots", dots: measured.map((sample) => ({ x: outputs.indexOf(sample.output), y: sample.cost })) },
+      {
+        ...own,
+        kind: "line",
+        dots: outputs.map((output, x) => ({ x, y: modelled(input, output) })),
+      },
+      {
+        ...own,
+        kind: "dots",
+        dots: measured.map((sample) => ({ x: outputs.indexOf(sample.output), y: sample.cost })),
+      },
     ];
   });
   const format = (/** @type {number | null} */ x) => String(outputs[Number(x)]);
-  chart(box("curves"), series, { title: "output length", format, ticks: [...outputs.keys()] }, { title: costTitle, format: plain });
+  chart(
+    box("curves"),
+    series,
+    { title: "output length", format, ticks: [...outputs.keys()] },
+    { title: costTitle, format: plain },
+  );
 }
 
 showHeatMap();
 showCurves();
 sortableTable(
   box("best"),
-  [...["input", "best output", costTitle].map((title) => ({ title, format: plain })), { title: "note" }],
-  model.best.map((best) => [best.input_length, best.output_length, best.cost_per_token, best.unmeasured.output_length ?? (best.extrapolated ? "outside the lengths measured" : "")]),
+  [
+    ...["input", "best output", costTitle].map((title) => ({ title, format: plain })),
+    { title: "note" },
+  ],
+  model.best.map((best) => [
+    best.input_length,
+    best.output_length,
+    best.cost_per_token,
+    best.unmeasured.output_length ?? (best.extrapolated ? "outside the lengths measured" : ""),
+  ]),
 );
 sortableTable(
   box("theta"),
   ["", "term", "coefficient", "± error"].map((title) => ({ title })),
-  TERMS.map((term, index) => [`θ${index}`, term, model.theta[index].toExponential(6), model.theta_standard_errors?.[index].toExponential(1) ?? null]),
+  TERMS.map((term, index) => [
+    `θ${index}`,
+    term,
+    model.theta[index].toExponential(6),
+    model.theta_standard_errors?.[index].toExponential(1) ?? null,
+  ]),
 );

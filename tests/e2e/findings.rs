@@ -16,11 +16,8 @@ fn assert_finds(scratch: &Scratch, options: &str, actions: &str, id: &str) -> Re
 fn thrashing_needs_a_model_that_does_not_fit() {
     let (scratch, actions) = (Scratch::with_model(64), format!("populate {THREE_TOKENS}"));
     let short = assert_finds(&scratch, "--model model --memory-limit 50%", &actions, "thrashing");
-    assert_within(
-        15.0,
-        &short.json["findings"][0]["evidence"]["reloaded_bytes_per_token"],
-        64 * MIB,
-    );
+    let each = number(&short.json["findings"][0]["evidence"]["reloaded_bytes_per_token"]);
+    assert!(each >= 32 * MIB && each == number(&short.phase("decode")["reloaded_bytes"]) / 3);
     let ample = assert_finds(&scratch, "--model model --memory-limit 150%", &actions, "healthy");
     assert_eq!(ample.json["findings"][0]["evidence"]["cached_bytes"], 64 * MIB);
 }

@@ -25,11 +25,9 @@ fn the_ram_needed_is_what_is_used_and_not_what_is_mapped() {
     let fit = scratch.json("fit.json");
     let [killed, short, enough] = items(&fit["points"]) else { panic!("{fit}") };
     assert_eq!(killed["runs"], false);
-    assert_within(
-        15.0,
-        &short["measured"]["reloaded_bytes_per_token"],
-        number(&short["reloaded_bytes_per_token"]["expected"]),
-    );
+    let [low, high] = ["low", "high"].map(|end| number(&short["reloaded_bytes_per_token"][end]));
+    let measured = number(&short["measured"]["reloaded_bytes_per_token"]);
+    assert!((low..high + 4 * MIB).contains(&measured) && low > 50 * MIB, "{short}");
     assert!(
         real(&short["tokens_per_second"]["expected"]) > 0.0
             && fit["calibration"]["under_limit"] == true

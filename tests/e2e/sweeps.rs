@@ -112,8 +112,10 @@ fn a_sweep_has_an_energy_front_and_feeds_the_model() {
 #[ignore = "needs cargo xtask models"]
 fn the_example_plans_run() {
     let scratch = Scratch::new();
+    // No board is here.
+    std::os::unix::fs::symlink("/bin/true", scratch.path("nvpmodel")).unwrap();
     fs::write(scratch.path("text.txt"), fs::read(in_repository("docs/guide.md")).unwrap()).unwrap();
-    let path = format!("{}:{}", cached("engines/bin").display(), std::env::var("PATH").unwrap());
+    let path = format!(".:{}:{}", cached("engines/bin").display(), std::env::var("PATH").unwrap());
     for (plan, axes, figure) in [
         (
             "llama-bench",
@@ -128,7 +130,7 @@ fn the_example_plans_run() {
         ("llama-perplexity", "--axis context=32 --axis chunks=1", "perplexity"),
         (
             "orin-power-modes",
-            "--axis input=8 --axis output=4 --axis mode=0 --setup true",
+            "--axis input=8 --axis output=4 --axis mode=0",
             "time_to_first_token_seconds",
         ),
     ] {

@@ -28,7 +28,7 @@ pub fn flood(count: usize) {
 pub fn stall() {
     for _ in 0..100 {
         let mut stream = connect().unwrap();
-        write!(stream, "phase never").unwrap();
+        write!(stream, "pha").unwrap();
         std::mem::forget(stream);
     }
 }

@@ -9,7 +9,11 @@ import { faultscope, root, scratch, thrashing, visit } from "./support.js";
 
 const exported = (format, ...more) => faultscope("report", thrashing, "--format", format, ...more);
 const { total } = JSON.parse(exported("json"));
-const TOTALS = { stall: total.stall_ns, faults: total.major_faults + total.minor_faults, bytes: total.loaded_bytes };
+const TOTALS = {
+  stall: total.stall_ns,
+  faults: total.major_faults + total.minor_faults,
+  bytes: total.loaded_bytes,
+};
 
 test("every recorded trace's report holds to the schema", () => {
   const validate = new Ajv().compile(JSON.parse(faultscope("schema")));
@@ -25,29 +29,56 @@ test("every recorded trace's report holds to the schema", () => {
 });
 
 test("speedscope loads the profile", () =>
-  visit(join(root, "node_modules/speedscope/dist/release/index.html"), { siblings: true }, async (page) => {
-    const profile = Buffer.from(exported("speedscope", "--weight", "faults")).toString("base64");
-    await page.evaluate((data) => window.speedscope.loadFileFromBase64("run.speedscope.json", data), profile);
-    await page.getByText("Sandwich").click();
-    const decode = JSON.parse(exported("d3", "--weight", "faults")).children.find(({ name }) => name === "decode");
-    const row = await page.locator("tr", { hasText: /decode$/ }).textContent();
-    assert.ok(row.startsWith(`${decode.value.toLocaleString("en")} (${Math.round((100 * decode.value) / TOTALS.faults)}%)`), row);
-  }));
+  visit(
+    join(root, "node_modules/speedscope/dist/release/index.html"),
+    { siblings: true },
+    async (page) => {
+      const profile = Buffer.from(exported("speedscope", "--weight", "faults")).toString("base64");
+      await page.evaluate(
+        (data) => window.speedscope.loadFileFromBase64("run.speedscope.json", data),
+        profile,
+      );
+      await page.getByText("Sandwich").click();
+      const decode = JSON.parse(exported("d3", "--weight", "faults")).children.find(
+        ({ name }) => name === "decode",
+      );
+      const row = await page.locator("tr", { hasText: /decode$/ }).textContent();
+      assert.ok(
+        row.startsWith(
+          `${decode.value.toLocaleString("en")} (${Math.round((100 * decode.value) / TOTALS.faults)}%)`,
+        ),
+        row,
+      );
+    },
+  ));
 
 test("d3-flame-graph draws the tree, whose total is the report's", async () => {
   const library = join(root, "node_modules/d3-flame-graph/dist/d3-flamegraph.js");
-  writeFileSync(join(scratch, "d3.html"), '<!doctype html><link rel="icon" href="data:,"><div id="chart"></div>');
+  writeFileSync(
+    join(scratch, "d3.html"),
+    '<!doctype html><link rel="icon" href="data:,"><div id="chart"></div>',
+  );
   await visit("d3.html", {}, async (page) => {
     await page.addScriptTag({ path: join(root, "node_modules/d3/dist/d3.js") });
     await page.addScriptTag({ path: library });
     for (const [weight, expected] of Object.entries(TOTALS)) {
-      const drawn = await page.evaluate((tree) => {
-        document.getElementById("chart").replaceChildren();
-        d3.select("#chart").datum(tree).call(flamegraph().width(1000));
-        return d3.selectAll("#chart g").data().map((node) => [node.data.name, node.value]);
-      }, JSON.parse(exported("d3", "--weight", weight)));
+      const drawn = await page.evaluate(
+        (tree) => {
+          document.getElementById("chart").replaceChildren();
+          d3.select("#chart").datum(tree).call(flamegraph().width(1000));
+          return d3
+            .selectAll("#chart g")
+            .data()
+            .map((node) => [node.data.name, node.value]);
+        },
+        JSON.parse(exported("d3", "--weight", weight)),
+      );
       assert.deepEqual(drawn[0], ["all", expected]);
-      assert.ok(["decode", "layer 3", "token_embd.weight"].every((name) => drawn.some(([other]) => other === name)));
+      assert.ok(
+        ["decode", "layer 3", "token_embd.weight"].every((name) =>
+          drawn.some(([other]) => other === name),
+        ),
+      );
     }
   });
 });

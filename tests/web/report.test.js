@@ -13,7 +13,11 @@ faultscope("report", thrashing, "-o", "report.html");
 async function pointAt(page, x, y) {
   await page.locator("#scan").scrollIntoViewIfNeeded();
   const frame = await page.locator("#scan").boundingBox();
-  await page.mouse.move(frame.x + 60 + x * (frame.width - 110), frame.y + 20 + (1 - y) * (frame.height - 42), { steps: 2 });
+  await page.mouse.move(
+    frame.x + 60 + x * (frame.width - 110),
+    frame.y + 20 + (1 - y) * (frame.height - 42),
+    { steps: 2 },
+  );
   return (await page.locator("#tip").textContent()).split("\n")[0];
 }
 
@@ -24,11 +28,17 @@ test("a thrashing run zooms, and names the tensor under the pointer", () =>
     const tensor = report.total.tensors.find(({ name }) => name === "blk.20.ffn_up.weight");
     const middle = (tensor.offset + tensor.size_bytes / 2) / report.files[0].size_bytes;
     assert.match(await pointAt(page, 0.6, middle), /^blk.20.ffn_up.weight/);
-    const [view, picture] = [() => page.locator("#scan-view").textContent(), () => page.locator("#scan").screenshot()];
+    const [view, picture] = [
+      () => page.locator("#scan-view").textContent(),
+      () => page.locator("#scan").screenshot(),
+    ];
     const [wholeView, wholePicture] = [await view(), await picture()];
     await pointAt(page, 0.6, middle);
     for (let turn = 0; turn < 5; turn++) await page.mouse.wheel(0, -200);
-    await page.waitForFunction((before) => document.getElementById("scan-view").textContent !== before, wholeView);
+    await page.waitForFunction(
+      (before) => document.getElementById("scan-view").textContent !== before,
+      wholeView,
+    );
     assert.match(await pointAt(page, 0.6, 0.1), /^blk\./);
     assert.notDeepEqual(await picture(), wholePicture);
     await page.click("#zoom-reset");
@@ -40,7 +50,10 @@ test("each token is a tooth of the saw", () =>
     const teeth = await page.evaluate(() => {
       const canvas = document.getElementById("scan");
       const row = canvas.getContext("2d").getImageData(0, canvas.height / 2, canvas.width, 6).data;
-      const isRed = (x) => [0, 1, 2, 3, 4, 5].some((y) => row[4 * (y * canvas.width + x)] - row[4 * (y * canvas.width + x) + 2] > 120);
+      const isRed = (x) =>
+        [0, 1, 2, 3, 4, 5].some(
+          (y) => row[4 * (y * canvas.width + x)] - row[4 * (y * canvas.width + x) + 2] > 120,
+        );
       const reds = [...Array(canvas.width).keys()].filter(isRed);
       return reds.filter((x, index) => index === 0 || x - reds[index - 1] > 8).length;
     });
@@ -56,26 +69,38 @@ test("the tensor table sorts, and the flamegraph widens a frame", () =>
     assert.equal(await page.locator("#tensors td").first().textContent(), "token_embd.weight");
     await page.click("#flame button:text-is('prefill')");
     assert.equal(await page.locator("#flame button:text-is('decode')").count(), 0);
-    assert.ok((await page.locator("#steps svg, #cached svg, #histogram svg, #fit-bytes svg").count()) === 4);
+    assert.ok(
+      (await page.locator("#steps svg, #cached svg, #histogram svg, #fit-bytes svg").count()) === 4,
+    );
   }));
 
 test("it is dark when asked, and fits a phone", () =>
-  visit("report.html", { colorScheme: "dark", viewport: { width: 360, height: 740 } }, async (page) => {
-    const paper = () => page.evaluate(() => getComputedStyle(document.body).backgroundColor);
-    assert.equal(await paper(), "rgb(20, 23, 28)");
-    assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), 360);
-    await page.click("#theme");
-    assert.equal(await paper(), "rgb(255, 255, 255)");
-  }));
+  visit(
+    "report.html",
+    { colorScheme: "dark", viewport: { width: 360, height: 740 } },
+    async (page) => {
+      const paper = () => page.evaluate(() => getComputedStyle(document.body).backgroundColor);
+      assert.equal(await paper(), "rgb(20, 23, 28)");
+      assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), 360);
+      await page.click("#theme");
+      assert.equal(await paper(), "rgb(255, 255, 255)");
+    },
+  ));
 
 test("a name that tries to be code is shown as it is", async () => {
   const name = "</script><img src=x onerror=alert(1)>\"';{{data}}";
-  const header = Buffer.from(JSON.stringify({ [name]: { dtype: "U8", shape: [65536], data_offsets: [0, 65536] } }));
+  const header = Buffer.from(
+    JSON.stringify({ [name]: { dtype: "U8", shape: [65536], data_offsets: [0, 65536] } }),
+  );
   const length = Buffer.alloc(8);
   length.writeUInt32LE(header.length);
-  writeFileSync(join(scratch, "<b>.safetensors"), Buffer.concat([length, header, Buffer.alloc(65536)]));
-  const event = (time, page) => ` x-1 [0] ${time}: mm_filemap_add_to_page_cache: dev 1:1 ino 1 pfn=0x1 ofs=${page * 4096} order=0\n`;
-  writeFileSync(join(scratch, "capture"), event("1.0", 1) + event("2.0", 9));
+  writeFileSync(
+    join(scratch, "<b>.safetensors"),
+    Buffer.concat([length, header, Buffer.alloc(65536)]),
+  );
+  const event = (time, page) =>
+    ` x-1 [0] ${time}: mm_filemap_add_to_page_cache: dev 1:1 ino 1 pfn=0x1 ofs=${page * 4096} order=0\n`;
+  writeFileSync(join(scratch, "capture"), event("1.000000", 1) + event("2.000000", 9));
   faultscope("import", "capture", "--inode", "1", "--model", "<b>.safetensors");
   faultscope("report", "faultscope.trace", "-o", "names.html");
   faultscope("report", "faultscope.trace", "-o", "names.svg");
@@ -85,18 +110,43 @@ test("a name that tries to be code is shown as it is", async () => {
     assert.equal(await page.locator("img, b").count(), 0);
   });
   await visit("names.svg", {}, async (page) => {
-    assert.ok((await page.locator("title").allTextContents()).some((title) => title.startsWith("</script><img")));
+    assert.ok(
+      (await page.locator("title").allTextContents()).some((title) =>
+        title.startsWith("</script><img"),
+      ),
+    );
   });
 });
 
 test("a sweep's page and a sweet spot's have their plots", async () => {
-  const grid = ["--axis", "input=1,2,4", "--axis", "output=1,2,4", "--repeats", "1", "--warmup", "0"];
-  faultscope("sweep", ...grid, "--trace", "--backend proc", "-o", "out", "--", "sleep", "0.0{output}");
+  const grid = [
+    "--axis",
+    "input=1,2,4",
+    "--axis",
+    "output=1,2,4",
+    "--repeats",
+    "1",
+    "--warmup",
+    "0",
+  ];
+  faultscope(
+    "sweep",
+    ...grid,
+    "--trace",
+    "--backend proc",
+    "-o",
+    "out",
+    "--",
+    "sleep",
+    "0.0{output}",
+  );
   faultscope("sweetspot", "out", "--target", "time", "--html", "spot.html");
   await visit("out/sweep.html", {}, async (page) => {
     assert.ok((await page.locator("#plots svg").count()) >= 4);
     assert.equal(await page.locator("#rows tbody tr").count(), 9);
     assert.match(await page.locator("#front").textContent(), /Not measured/);
   });
-  await visit("spot.html", {}, async (page) => assert.equal(await page.locator("#heat .cheapest").count(), 3));
+  await visit("spot.html", {}, async (page) =>
+    assert.equal(await page.locator("#heat .cheapest").count(), 3),
+  );
 });

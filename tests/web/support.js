@@ -14,10 +14,17 @@ export const thrashing = join(root, "traces/llama-limited.trace");
 export const scratch = mkdtempSync(join(tmpdir(), "faultscope-web-"));
 
 export function faultscope(...words) {
-  return execFileSync(join(root, "target/debug/faultscope"), words, { cwd: scratch, encoding: "utf8", maxBuffer: 1 << 28, stdio: "pipe" });
+  return execFileSync(join(root, "target/debug/faultscope"), words, {
+    cwd: scratch,
+    encoding: "utf8",
+    maxBuffer: 1 << 28,
+    stdio: "pipe",
+  });
 }
 
-const executablePath = process.env.PATH.split(delimiter).map((folder) => join(folder, "chromium")).find(existsSync);
+const executablePath = process.env.PATH.split(delimiter)
+  .map((folder) => join(folder, "chromium"))
+  .find(existsSync);
 const browser = await chromium.launch({ executablePath });
 after(async () => {
   await browser.close();
@@ -27,7 +34,10 @@ after(async () => {
 /** Opens a file, and fails on any error or request that `use` leaves behind. */
 export async function visit(file, options, use) {
   const page = await browser.newPage({ viewport: { width: 1200, height: 900 }, ...options });
-  const [url, troubles] = [pathToFileURL(file.startsWith("/") ? file : join(scratch, file)).href, []];
+  const [url, troubles] = [
+    pathToFileURL(file.startsWith("/") ? file : join(scratch, file)).href,
+    [],
+  ];
   page.on("console", (message) => message.type() === "error" && troubles.push(message.text()));
   page.on("pageerror", (error) => troubles.push(error.message));
   page.on("dialog", (dialog) => troubles.push("a dialog") && dialog.dismiss());

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use xshell::{Cmd, Shell, cmd};
 
-use crate::{models, tools};
+use crate::{models, spread::Spread, tools};
 
 const TARGET_RATIO: f64 = 0.7;
 const PROMPT: &str = "Once upon a time";
@@ -55,18 +55,22 @@ pub fn run(args: &Args) -> Result<()> {
 
 /// The number before `unit`, on the line of stderr that holds `label`.
 fn rate(command: Cmd, label: &str, unit: &str) -> Result<f64> {
-    let output = command.quiet().ignore_status().output()?;
-    let log = String::from_utf8_lossy(&output.stderr);
+    rate_in(
+        &String::from_utf8_lossy(&command.quiet().ignore_status().output()?.stderr),
+        label,
+        unit,
+    )
+}
+
+pub fn rate_in(log: &str, label: &str, unit: &str) -> Result<f64> {
     let number = |line: &str| line.split_once(unit)?.0.split_whitespace().last()?.parse().ok();
     let mut lines = log.lines().filter(|line| line.contains(label));
     lines.find_map(number).with_context(|| format!("found no decode speed in:\n{log}"))
 }
 
 /// Prints the spread and returns the median.
-fn summarize(label: &str, mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    let last = values.len() - 1;
-    let median = (values[last / 2] + values[last.div_ceil(2)]) / 2.0;
-    println!("{label:<20} {median:7.2} ({:.2} to {:.2})", values[0], values[last]);
-    median
+fn summarize(label: &str, values: Vec<f64>) -> f64 {
+    let spread = Spread::of(values);
+    println!("{label:<20} {spread}");
+    spread.median
 }

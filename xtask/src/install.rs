@@ -1,8 +1,59 @@
-//! todo
+//! `cargo xtask check-install`: installs as a user would, and runs what was installed.
 
-#[derive(clap::Args)]
-pub struct Args {}
+use std::path::Path;
 
-pub fn run(_: &Args) -> anyhow::Result<()> {
-    anyhow::bail!("todo")
+use anyhow::{Result, ensure};
+use xshell::{Shell, cmd};
+
+/// Each before those that need it.
+const PACKAGES: [&str; 4] =
+    ["faultscope-ebpf", "faultscope-weights", "faultscope-workloads", "faultscope"];
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// Installs the last commit from git, and the working tree from packages.
+pub fn run(sh: &Shell) -> Result<()> {
+    let (repository, work) = (
+        sh.current_dir().canonicalize()?,
+        Path::new("/var/tmp").join(format!("faultscope-install-{}", std::process::id())),
+    );
+    let checked =
+        sh.create_dir(&work).map_err(Into::into).and_then(|_| check(sh, &repository, &work));
+    sh.remove_path(work)?;
+    checked
+}
+
+fn check(sh: &Shell, repository: &Path, work: &Path) -> Result<()> {
+    // The build folder is shared only to spare building every dependency twice.
+    let target = repository.join("target");
+    let named = PACKAGES.into_iter().flat_map(|name| ["-p", name]);
+    cmd!(sh, "cargo package --locked --no-verify --allow-dirty --target-dir {target} {named...}")
+        .run()?;
+    let _outside = sh.push_dir(work);
+    cmd!(sh, "cargo install --locked --git file://{repository} faultscope --root from-git --target-dir {target}").run()?;
+    try_out(sh, &work.join("from-git"))?;
+
+    let mut patches = Vec::new();
+    for name in PACKAGES {
+        cmd!(sh, "tar -xf {target}/package/{name}-{VERSION}.crate").run()?;
+        patches.push(format!(
+            "--config=patch.crates-io.{name}.path='{}/{name}-{VERSION}'",
+            work.display()
+        ));
+    }
+    let libraries = &patches[..PACKAGES.len() - 1];
+    cmd!(sh, "cargo install {libraries...} --path faultscope-{VERSION} --root from-packages --target-dir {target}").run()?;
+    try_out(sh, &work.join("from-packages"))
+}
+
+fn try_out(sh: &Shell, prefix: &Path) -> Result<()> {
+    let faultscope = prefix.join("bin/faultscope");
+    cmd!(sh, "{faultscope} demo --dir demo").run()?;
+    let engine = ["run", "text", "-n", "2", "-m", "demo/generated-weights.gguf"];
+    cmd!(sh, "{faultscope} trace -o run.trace -- {faultscope} {engine...}")
+        .ignore_stdout()
+        .ignore_stderr()
+        .run()?;
+    let page = cmd!(sh, "{faultscope} report run.trace --format html").read()?;
+    ensure!(page.contains("<td>decode</td>"), "the installed program's report has no decode phase");
+    Ok(())
 }

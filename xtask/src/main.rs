@@ -12,6 +12,7 @@ mod fuzz;
 mod install;
 mod models;
 mod record;
+mod spread;
 mod study;
 mod sweep;
 mod toolchain;
@@ -49,9 +50,9 @@ enum Task {
     /// Fuzz the parsers
     Fuzz(fuzz::Args),
     /// Install from git and from packages, and run what was installed
-    CheckInstall(install::Args),
-    /// Sweep llama.cpp, and rewrite the figures of docs/sweeps.md
-    Sweep(sweep::Args),
+    CheckInstall,
+    /// Sweep llama.cpp, and redraw the pictures of docs/sweeps.md
+    Sweep,
     /// Record whichever of the traces in traces/ is missing
     Record,
     /// Trace four workloads at several memory limits, and rewrite the figures of docs/study.md
@@ -73,9 +74,9 @@ fn main() -> anyhow::Result<()> {
         Task::BenchLoader(args) => bench_loader::run(&args),
         Task::BenchFit(args) => bench_fit::run(&args),
         Task::Bench(args) => bench::run(&args),
-        Task::Fuzz(args) => fuzz::run(&args),
-        Task::CheckInstall(args) => install::run(&args),
-        Task::Sweep(args) => sweep::run(&args),
+        Task::Fuzz(args) => fuzz::run(&sh, &args),
+        Task::CheckInstall => install::run(&sh),
+        Task::Sweep => sweep::run(&sh),
         Task::Record => record::run(),
         Task::Study(args) => study::run(&args),
     }

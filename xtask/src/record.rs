@@ -16,6 +16,8 @@ const LLAMA: &str = "llama-completion -m smollm2-135m-q8_0.gguf -p 'Once upon a 
 const TRACES: &[(&str, &str, &str)] = &[
     ("llama-limited", "--cold --memory-limit 80%", LLAMA),
     ("llama-warm", "", LLAMA),
+    ("llama-pages", "--cold --working-set pages --calibrate", LLAMA),
+    ("llama-pinned", "--memory-limit 100% --pin auto --stacks", LLAMA),
     ("whisper-cpp", "--cold", "whisper-cli -m whisper-tiny.bin -f speech.wav -t 2"),
     (
         "loader-text",

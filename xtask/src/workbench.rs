@@ -1,7 +1,7 @@
 //! A folder of private copies of the test models, in which commands are traced by short names.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use xshell::{Cmd, Shell, cmd};
@@ -34,14 +34,35 @@ impl Workbench {
 
     /// `faultscope trace OPTIONS -o TRACE -- COMMAND`, as root. The command's models are copied in.
     pub fn trace(&self, options: &str, trace: &Path, command: &str) -> Result<Cmd<'_>> {
+        let trace = shlex::try_quote(trace.to_str().context("the path is not UTF-8")?)?;
+        self.as_root(&format!("faultscope trace {options} -o {trace} -- {command}"))
+    }
+
+    /// Any command. The models among its words are copied in.
+    pub fn as_root(&self, command: &str) -> Result<Cmd<'_>> {
         let words = words_of(command)?;
         for word in &words {
             self.copy_if_model(word)?;
         }
-        let (sh, options) = (&self.sh, options.split_whitespace());
-        let (sudo, path) = (toolchain::sudo(sh)?, sh.var("PATH")?);
-        let faultscope = cmd!(sh, "env {sudo...} env PATH={path} faultscope trace {options...}");
-        Ok(faultscope.arg("-o").arg(trace).arg("--").args(words).quiet())
+        let (sh, sudo, path) = (&self.sh, toolchain::sudo(&self.sh)?, self.sh.var("PATH")?);
+        Ok(cmd!(sh, "env {sudo...} env PATH={path} {words...}").quiet())
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.sh.current_dir().join(name)
+    }
+
+    /// What a command that must succeed printed, on stdout and on stderr.
+    pub fn output(&self, command: &str) -> Result<(String, String)> {
+        let output = self.as_root(command)?.ignore_status().output()?;
+        let [stdout, stderr] =
+            [output.stdout, output.stderr].map(|it| String::from_utf8_lossy(&it).into_owned());
+        anyhow::ensure!(output.status.success(), "{command} failed:\n{stderr}");
+        Ok((stdout, stderr))
+    }
+
+    pub fn json(&self, name: &str) -> Result<serde_json::Value> {
+        Ok(serde_json::from_str(&self.sh.read_file(name)?)?)
     }
 
     /// Writes a trace's report as JSON.
@@ -57,10 +78,10 @@ impl Workbench {
     }
 
     /// A link would share its cached pages with every other user of the model.
-    fn copy_if_model(&self, name: &str) -> Result<()> {
+    pub fn copy_if_model(&self, name: &str) -> Result<()> {
         let original = tools::cache_dir()?.join("models").join(name);
         let copy = self.sh.current_dir().join(name);
-        if !original.exists() || copy.exists() {
+        if name.is_empty() || !original.exists() || copy.exists() {
             return Ok(());
         }
         let (sh, partial) = (&self.sh, copy.with_added_extension("partial"));

@@ -114,5 +114,6 @@ fn a_baseline_allows_its_tolerance_and_warns_of_another_kernel() {
 fn a_first_budget_leaves_room_for_the_spread_and_no_more() {
     let budget = first_budget::write(&[ended(run(10), 0), ended(run(12), 0)], None).unwrap();
     assert_eq!(failures(&budget, &ended(run(16), 0)), [""; 0]);
-    assert!(failures(&budget, &ended(run(17), 0))[0].starts_with("decode loaded_bytes"));
+    let over = failures(&budget, &ended(run(17), 0));
+    assert!(over.iter().any(|failure| failure.starts_with("decode loaded_bytes")), "{over:?}");
 }

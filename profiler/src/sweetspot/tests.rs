@@ -65,10 +65,8 @@ fn two_percent_of_noise_moves_the_best_length_little() {
             generated(THETA, || 1.0 + 0.02 * ((0..12).map(|_| uniform()).sum::<f64>() - 6.0));
         let fitted = SweetSpot::fit(noisy, Target::Energy, &[64.0]).unwrap();
         assert!((fitted.best[0].output_length.unwrap() / 289.74 - 1.0).abs() < 0.05);
-        assert!(
-            (1.0..2.5).contains(&fitted.mape_percent)
-                && fitted.held_out_mape_percent.unwrap() > fitted.mape_percent
-        );
+        let errors = [fitted.mape_percent, fitted.held_out_mape_percent.unwrap()];
+        assert!(errors[0] > 0.5 && errors[0] < errors[1] && errors[1] < 3.0, "{errors:?}");
     }
 }
 

@@ -1,8 +1,0 @@
-//! todo
-
-#[derive(clap::Args)]
-pub struct Args {}
-
-pub fn run(_: &Args) -> anyhow::Result<()> {
-    anyhow::bail!("todo")
-}

@@ -1,0 +1,124 @@
+//! A loop of minor faults, which is all overhead; and starting, stopping and memory.
+
+use std::{fs, io::Write, thread, time::Duration};
+
+use anyhow::{Context, Result};
+
+use super::{Bench, peers::Tool};
+use crate::{bench_fit::number, spread::Spread};
+
+const FAULTS: u64 = 500_000;
+const LOOP_FILE: &str = "loop.bin";
+
+impl Bench {
+    /// On a file that was written page by page, so that each fault maps little.
+    pub fn fault_loop(&self, faults: u64) -> Result<String> {
+        let mut file = fs::File::create(self.workbench.path(LOOP_FILE))?;
+        (0..32_768).try_for_each(|_| file.write_all(&[7; 4096]))?;
+        file.sync_all()?;
+        Ok(format!("{} open:{LOOP_FILE} map refault:{faults}", self.located("known-access")?))
+    }
+
+    pub fn minor_faults(&mut self) -> Result<()> {
+        let command = self.fault_loop(FAULTS)?;
+        let times = self.in_turn(self.rounds * 2, |tool| {
+            let (printed, _) = self.workbench.output(&tool.around(&command))?;
+            printed
+                .lines()
+                .find_map(|line| line.parse::<f64>().ok())
+                .map(|ns| ns / FAULTS as f64)
+                .context("the loop gave no time")
+        })?;
+        let added = [1, 2, 3].map(|tool| {
+            Spread::of(times[tool].iter().zip(&times[0]).map(|(with, without)| with - without))
+        });
+        println!("{FAULTS} minor faults, of {:.0} ns each untraced", Spread::of(times[0].clone()));
+        (1..4).for_each(|tool| {
+            println!(
+                "  {:?}: {} times, {:.0} ns more a fault",
+                Tool::ALL[tool],
+                Spread::of_ratios(&times[tool], &times[0]),
+                added[tool - 1]
+            )
+        });
+        self.workbench.output("faultscope report run.trace -o run.json")?;
+        let kept = number(&self.workbench.json("run.json")?["total"]["minor_faults"])?;
+        let [ours, theirs] = [self.file_bytes("run.trace")?, self.file_bytes("perf.data")?]
+            .map(|bytes| bytes / FAULTS as f64);
+        println!(
+            "  {kept} faults kept; bytes a fault: {ours:.1}, and {theirs:.0} in perf's file, {:.0} times",
+            theirs / ours
+        );
+        self.targets.check(
+            added[0].median <= added[2].median && kept >= FAULTS as f64,
+            "no more added time than bpftrace, keeping every fault",
+        );
+        self.targets.check(theirs >= 20.0 * ours, "the trace of faults is a twentieth of perf's");
+        Ok(())
+    }
+
+    pub fn start_and_stop(&mut self) -> Result<()> {
+        let times =
+            self.in_turn(self.rounds, |tool| Ok(self.usage(&tool.around("/bin/true"))?.seconds))?;
+        let [to_perf, to_bpftrace] = [2, 3].map(|peer| Spread::of_ratios(&times[1], &times[peer]));
+        println!("Start and stop, in seconds");
+        (1..4).for_each(|tool| {
+            println!("  {:?}: {:.3}", Tool::ALL[tool], Spread::of(times[tool].clone()))
+        });
+        println!("  against perf {to_perf}, against bpftrace {to_bpftrace}");
+        self.targets.check(
+            to_bpftrace.median < 1.0 && to_perf.median <= 0.25,
+            "starts and stops faster than bpftrace, in a quarter of perf's time",
+        );
+        Ok(())
+    }
+
+    pub fn memory(&mut self, faults: u64) -> Result<()> {
+        let short = self.fault_loop(FAULTS)?;
+        println!("Memory while recording, in MiB");
+        for tool in [Tool::Perf, Tool::Bpftrace] {
+            println!(
+                "  {tool:?}: {:.1} at its peak, over {FAULTS} faults",
+                self.usage(&tool.around(&short))?.peak_mib
+            );
+        }
+        let mut tracer =
+            self.quiet(&Tool::Faultscope.around(&self.fault_loop(faults)?))?.spawn()?;
+        let (mut resident, mut cached) = (Vec::new(), Vec::new());
+        loop {
+            thread::sleep(Duration::from_secs(1));
+            let status = fs::read_to_string(format!("/proc/{}/status", tracer.id()))?;
+            let field = |key| {
+                status.lines().find_map(|line| {
+                    line.strip_prefix(key)?.split_whitespace().next()?.parse::<f64>().ok()
+                })
+            };
+            // The recording's own thread has ended once the report is being made.
+            let Some(kibibytes) = field("VmHWM:").filter(|_| field("Threads:") > Some(1.0)) else {
+                break;
+            };
+            resident.push(kibibytes / 1024.0);
+            cached.push(
+                self.workbench
+                    .output("fincore --bytes --noheadings --output RES run.trace")?
+                    .0
+                    .trim()
+                    .parse::<f64>()?
+                    / f64::from(1 << 20),
+            );
+        }
+        tracer.wait()?;
+        let (early, late) = (
+            *resident.get(resident.len() / 10).context("the run was too short")?,
+            resident[resident.len() - 1],
+        );
+        let (cached, written) =
+            (Spread::of(cached), self.file_bytes("run.trace")? / f64::from(1 << 20));
+        println!(
+            "  Faultscope: {early:.1} at its peak after a tenth of {faults} faults, {late:.1} after all; of its {written:.0} MiB trace, {cached:.1} cached"
+        );
+        self.targets.check(late < 25.0 && late - early < 1.0, "under 25 MiB, and flat");
+        self.targets.check(cached.high < 25.0, "its own output stays out of the page cache");
+        Ok(())
+    }
+}

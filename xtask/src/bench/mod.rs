@@ -1,0 +1,72 @@
+//! `cargo xtask bench`: faultscope's cost beside that of `perf record` and bpftrace.
+
+mod engine;
+mod faults;
+mod peers;
+mod reports;
+mod usage;
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+use xshell::{Shell, cmd};
+
+use crate::{models, spread::Targets, toolchain, tools, workbench::Workbench};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Runs with each tool, in turn
+    #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: u32,
+    /// Faults in the run that shows memory to be flat
+    #[arg(long, default_value_t = 50_000_000)]
+    long_run: u64,
+    /// [default: all]
+    #[arg(value_enum)]
+    parts: Vec<Part>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Part {
+    Warm,
+    Limited,
+    Faults,
+    Start,
+    Memory,
+    Report,
+}
+
+struct Bench {
+    workbench: Workbench,
+    rounds: u32,
+    targets: Targets,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let sh = Shell::new()?;
+    sh.change_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."));
+    ensure!(
+        toolchain::sudo(&sh)?.is_none(),
+        "the tools' own processes are measured, so run this as root"
+    );
+    toolchain::debian_packages(
+        &sh,
+        &[("perf", "linux-perf"), ("bpftrace", "bpftrace"), ("fincore", "util-linux-extra")],
+    )?;
+    models::run(&models::Args { all: true })?;
+    cmd!(sh, "cargo build --quiet --locked --release -p faultscope-tests --bin known-access --target-dir target").run()?;
+    let mut workbench = Workbench::open(&tools::cache_dir()?.join("bench"))?;
+    workbench.add_programs(&sh.current_dir().join("target/release"))?;
+    let mut bench = Bench { workbench, rounds: args.rounds, targets: Targets::default() };
+    println!("Medians (range) of {} rounds", args.rounds);
+    for part in if args.parts.is_empty() { Part::value_variants() } else { &args.parts } {
+        match part {
+            Part::Warm => bench.warm_decode(),
+            Part::Limited => bench.limited_decode(),
+            Part::Faults => bench.minor_faults(),
+            Part::Start => bench.start_and_stop(),
+            Part::Memory => bench.memory(args.long_run),
+            Part::Report => bench.reports(),
+        }?;
+    }
+    bench.targets.finish()
+}

@@ -1,0 +1,78 @@
+//! How fast `report` is, and how it grows with the trace and the model.
+
+use std::{fs, io::Write};
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::{Bench, peers::Tool};
+use crate::spread::Spread;
+
+const MILLION: u64 = 1_000_000;
+const TENSORS: u64 = 1000;
+const REPORT: &str = "faultscope report run.trace";
+
+impl Bench {
+    pub fn reports(&mut self) -> Result<()> {
+        let command = self.fault_loop(MILLION)?;
+        [Tool::Faultscope, Tool::Perf]
+            .iter()
+            .try_for_each(|tool| self.usage(&tool.around(&command)).map(drop))?;
+        let pair = |_| {
+            Ok((
+                self.usage(REPORT)?.seconds,
+                self.usage("perf report --stdio -i perf.data")?.seconds,
+            ))
+        };
+        let (ours, theirs): (Vec<_>, Vec<_>) = (0..self.rounds).map(pair).collect::<Result<_>>()?;
+        // perf has two records a fault, and is given credit for both.
+        let ratio = Spread::of(theirs.iter().zip(&ours).map(|(theirs, ours)| theirs / 2.0 / ours));
+        println!(
+            "Reporting a million faults: {:.3} s, and perf report {:.3} s; events a second, {ratio:.1} times perf's",
+            Spread::of(ours),
+            Spread::of(theirs)
+        );
+        self.targets.check(ratio.median >= 5.0, "5 times as many events a second as perf report");
+
+        let small = self.report_cost("1 million faults", &command)?;
+        let large = self.report_cost("10 million faults", &self.fault_loop(10 * MILLION)?)?;
+        self.targets.check(
+            large.0 < 12.0 * small.0 && large.1 < 1.5 * small.1,
+            "linear time and bounded memory in the events",
+        );
+        let small = self.report_cost("a sparse 3 GB model", &self.scatter_in_sparse_model(3)?)?;
+        let large = self.report_cost("a sparse 30 GB model", &self.scatter_in_sparse_model(30)?)?;
+        self.targets.check(
+            large.0 < 12.0 * small.0 && large.1 < 1.5 * small.1,
+            "linear time and bounded memory in the model's size",
+        );
+        Ok(fs::remove_file(self.workbench.path("sparse.safetensors"))?)
+    }
+
+    /// Seconds and MiB.
+    fn report_cost(&self, label: &str, command: &str) -> Result<(f64, f64)> {
+        self.usage(&Tool::Faultscope.around(command))?;
+        let runs = (0..3).map(|_| self.usage(REPORT)).collect::<Result<Vec<_>>>()?;
+        let (seconds, memory) = (
+            Spread::of(runs.iter().map(|it| it.seconds)),
+            Spread::of(runs.iter().map(|it| it.peak_mib)),
+        );
+        println!("  {label}: {seconds:.3} s, {:.1} MiB", memory.median);
+        Ok((seconds.median, memory.median))
+    }
+
+    fn scatter_in_sparse_model(&self, gigabytes: u64) -> Result<String> {
+        let size = gigabytes * 1000 * MILLION / TENSORS;
+        let tensor = |it: u64| {
+            (
+                format!("layers.{it}.weight"),
+                json!({ "dtype": "U8", "shape": [size], "data_offsets": [it * size, (it + 1) * size] }),
+            )
+        };
+        let table = Value::from_iter((0..TENSORS).map(tensor)).to_string();
+        let mut file = fs::File::create(self.workbench.path("sparse.safetensors"))?;
+        file.write_all(&[&(table.len() as u64).to_le_bytes(), table.as_bytes()].concat())?;
+        file.set_len(8 + table.len() as u64 + TENSORS * size)?;
+        Ok("known-access open:sparse.safetensors map no-readahead scatter:200000:1".to_owned())
+    }
+}

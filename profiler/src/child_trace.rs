@@ -11,6 +11,7 @@ use anyhow::{Context, Result, bail};
 
 use crate::{
     analysis::{Report, analyse},
+    output::as_invoker,
     trace::Reader,
 };
 
@@ -29,7 +30,8 @@ pub fn trace(
     command: &[impl AsRef<OsStr>],
     trace: &Path,
 ) -> Result<Run> {
-    let _ = std::fs::remove_file(trace);
+    // An earlier one must not pass for this run's.
+    let _ = as_invoker(|| Ok(std::fs::remove_file(trace)?));
     let mut tracer = Command::new(env::current_exe()?);
     tracer.arg("trace").args(options).arg("-o").arg(trace).arg("--").args(command);
     let ran = tracer.stdin(Stdio::null()).output().context("cannot start faultscope")?;

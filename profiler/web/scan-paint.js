@@ -16,7 +16,7 @@ import { bytes, nanos, ticks } from "./format.js";
 
 /** @type {[name: string, color: string][]} In the order of the picture's strokes. */
 export const LAYERS = [
-  ["faulted on", "green"],
+  ["found cached", "green"],
   ["evicted", "grey"],
   ["loaded", "blue"],
   ["re-read", "red"],

@@ -55,6 +55,12 @@ fn an_output_is_never_written_through_a_link() {
         std::os::unix::fs::symlink(target, scratch.path(output)).unwrap();
     }
     scratch.trace("", "say:hello");
+    for (link, arguments) in
+        [("page", "report faultscope.trace -o page"), ("faultscope-sweep", "sweep -- true")]
+    {
+        std::os::unix::fs::symlink("dear", scratch.path(link)).unwrap();
+        scratch.faultscope(arguments).output().unwrap();
+    }
     assert_eq!(
         links.map(|(_, target)| fs::read_to_string(scratch.path(target)).unwrap()),
         ["kept"; 2]

@@ -33,11 +33,11 @@ test("speedscope loads the profile", () =>
     join(root, "node_modules/speedscope/dist/release/index.html"),
     { siblings: true },
     async (page) => {
-      const profile = Buffer.from(exported("speedscope", "--weight", "faults")).toString("base64");
-      await page.evaluate(
-        (data) => window.speedscope.loadFileFromBase64("run.speedscope.json", data),
-        profile,
+      writeFileSync(
+        join(scratch, "run.speedscope.json"),
+        exported("speedscope", "--weight", "faults"),
       );
+      await page.setInputFiles("input[type=file]", join(scratch, "run.speedscope.json"));
       await page.getByText("Sandwich").click();
       const decode = JSON.parse(exported("d3", "--weight", "faults")).children.find(
         ({ name }) => name === "decode",

@@ -44,6 +44,13 @@ impl Journal {
     /// Its first line says what is run.
     pub fn open(folder: &Path, work: &Work) -> Result<Self> {
         let path = folder.join("runs.jsonl");
+        let link =
+            folder.components().as_path().symlink_metadata().ok().filter(|it| it.is_symlink());
+        ensure!(
+            link.is_none(),
+            "{} is a symbolic link; give -o the folder itself",
+            folder.display()
+        );
         let mut options = OpenOptions::new();
         options.read(true).append(true).create(true).custom_flags(libc::O_NOFOLLOW);
         let opened =

@@ -35,7 +35,7 @@ pub fn find(report: &Report) -> Option<Finding> {
         names.join(", "),
     );
     let advice = "Evict a model that is not in use with `dd if=MODEL iflag=nocache count=0`, or load \
-                  with direct I/O (-dio; in newer llama.cpp, --load-mode).";
+                  with direct I/O (-dio; in newer llama.cpp, --load-mode dio).";
     let finding = Finding::new("cache-hides-memory", message, advice)
         .with("free_bytes", system.free_bytes)
         .with("available_bytes", system.available_bytes)

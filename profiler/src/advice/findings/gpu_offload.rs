@@ -24,7 +24,7 @@ pub fn find(report: &Report) -> Option<Finding> {
             Bytes(bytes)
         );
     }
-    let advice = "Load without a second copy: -dio or --no-mmap (in newer llama.cpp, --load-mode); \
+    let advice = "Load without a second copy: -dio or --no-mmap (in newer llama.cpp, --load-mode dio); \
                   profile the decode with the GPU's own tools.";
     Some(
         Finding::new("gpu-offload", message, advice)

@@ -17,7 +17,7 @@ pub fn find(report: &Report) -> Option<Finding> {
         &lock.limit_bytes.map_or(String::new(), |limit| format!("; its limit is {}", Bytes(limit)));
     message += &locked.map_or(String::new(), |bytes| format!(", and {} was locked", Bytes(bytes)));
     let advice = "Run `ulimit -l unlimited` first, or hold the weights with `sudo faultscope pin`; \
-                  until then --mlock (in newer llama.cpp, --load-mode mlock) does nothing.";
+                  until then --mlock (in newer llama.cpp, --load-mode mmap+mlock) does nothing.";
     let finding = Finding::new("mlock-failed", message + ".", advice)
         .with("asked_bytes", lock.asked_bytes)
         .with("limit_bytes", lock.limit_bytes)

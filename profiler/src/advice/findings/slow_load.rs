@@ -33,7 +33,7 @@ pub fn find(report: &Report) -> Option<Finding> {
     let advice = match storage_ns.max(faults_ns).max(cpu_ns) {
         most if most == storage_ns => {
             "Keep the model cached between runs with `faultscope pin`, or read it in large requests \
-             with -dio (in newer llama.cpp, --load-mode)."
+             with -dio (in newer llama.cpp, --load-mode dio)."
         }
         most if most == faults_ns => {
             "Map it in one call with MAP_POPULATE, or read it with --no-mmap (in newer llama.cpp, \

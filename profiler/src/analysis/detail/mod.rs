@@ -90,6 +90,9 @@ pub fn of(report: &Report, trace: &mut Reader<impl BufRead + Seek>) -> anyhow::R
         }
         if layer != Layer::Touched {
             file.held.insert(&bytes);
+        } else if file.held.bytes_within(&bytes) > 0 {
+            // Its load is in the picture already.
+            return;
         }
         let row = |offset| scaled(file.start + offset, total_bytes, ROWS);
         raster.paint(layer, column, row(bytes.start)..=row(bytes.end - 1));

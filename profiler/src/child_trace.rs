@@ -12,6 +12,7 @@ use anyhow::{Context, Result, bail};
 use crate::{
     analysis::{Report, analyse},
     output::as_invoker,
+    report::{DEFAULT_TOP_TENSORS, Style, table},
     trace::Reader,
 };
 
@@ -20,7 +21,7 @@ const NOT_RUN: std::ops::RangeInclusive<i32> = 125..=127;
 
 pub struct Run {
     pub report: Report,
-    /// What the command printed: stdout, then stderr with the report's table.
+    /// What the command printed: stdout, then stderr.
     pub printed: String,
 }
 
@@ -42,5 +43,7 @@ pub fn trace(
         bail!(cause.map_or(format!("the trace ended with {}", ran.status), str::to_owned));
     }
     let report = analyse(&mut Reader::open(trace)?)?;
+    let own = table::render(&report, &Style { width: None, top_tensors: DEFAULT_TOP_TENSORS });
+    let stderr = stderr.strip_suffix(&own).unwrap_or(&stderr);
     Ok(Run { report, printed: format!("{stdout}\n{stderr}") })
 }

@@ -73,10 +73,9 @@ pub fn texts(bytes: &[u8]) {
     let Ok(text) = input::decode(bytes) else { return };
     let _ = budget::parse(&text);
     let _ = Plan::parse(&text).and_then(|plan| plan.points());
-    let options = data::Options { target: Target::Energy, filters: &[], decimal: None };
-    if let Ok(fit) =
-        data::read(&text, &options).and_then(|(it, _)| SweetSpot::fit(it, Target::Energy, &[]))
-    {
+    let mut data = data::Data::new(Target::Energy, &[], None);
+    let samples = data.add(&text).and_then(|()| data.samples());
+    if let Ok(fit) = samples.and_then(|samples| SweetSpot::fit(samples, Target::Energy, &[])) {
         report::sweetspot::table(&fit);
     }
 }

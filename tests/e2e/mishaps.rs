@@ -29,7 +29,7 @@ fn faults_seen(report: &Report) -> u64 {
 fn a_full_disk_costs_the_rest_of_the_trace_but_not_the_run() {
     let scratch = Scratch::with_model(64);
     fs::create_dir(scratch.path("small")).unwrap();
-    let script = r#"mount -t tmpfs -o size=256k small small && "$0" trace -o small/run.trace -- "$1" open:model map refault:400000 say:done
+    let script = r#"mount -t tmpfs -o size=256k small small && "$0" trace -o small/run.trace -- "$1" open:model map refault:400000:2048 say:done
                     echo "status $?"; cp small/run.trace ."#;
     let output = scratch
         .command("unshare")
@@ -46,8 +46,11 @@ fn a_full_disk_costs_the_rest_of_the_trace_but_not_the_run() {
 #[test]
 fn a_ring_that_overflows_is_counted_and_fails_a_gate() {
     let scratch = Scratch::with_model(64);
-    let mut tracer =
-        paused(&scratch, "--backend ebpf", "open:model map say:ready wait refault:400000 wait");
+    let mut tracer = paused(
+        &scratch,
+        "--backend ebpf",
+        "open:model map say:ready wait refault:400000:2048 wait",
+    );
     signal(tracer.id(), libc::SIGSTOP);
     writeln!(tracer.stdin.as_mut().unwrap()).unwrap();
     std::io::Read::read_exact(tracer.stdout.as_mut().unwrap(), &mut [0]).unwrap();

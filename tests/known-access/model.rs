@@ -48,7 +48,7 @@ impl Model {
                 // SAFETY: nothing points into the mapping, and the file is that long.
                 unsafe { map.remap(length << 20, options) }.unwrap();
             }
-            ("refault", &[count]) => self.refault(count),
+            ("refault", &[count, kibibytes]) => self.refault(count, kibibytes << 10),
             ("try-lock", &[length]) => drop(system::lock(self.map(), length << 20)),
             ("unmap", _) => self.map = None,
             ("no-readahead", _) => self.map().advise(Advice::Random).unwrap(),
@@ -97,15 +97,14 @@ impl Model {
         copy
     }
 
-    /// Takes `count` minor faults, one in each 2 MiB and round again, and prints the nanoseconds.
-    fn refault(&self, count: usize) {
-        const STRIDE: usize = 2 << 20;
-        let (places, started) = (self.map().len() / STRIDE, std::time::Instant::now());
+    /// Takes `count` minor faults, `stride` bytes apart and round again, and prints the nanoseconds.
+    fn refault(&self, count: usize, stride: usize) {
+        let (places, started) = (self.map().len() / stride, std::time::Instant::now());
         for place in (0..count).map(|fault| fault % places) {
             if place == 0 {
                 system::unmap_pages(self.map());
             }
-            self.touch(place * STRIDE / system::page_size());
+            self.touch(place * stride / system::page_size());
         }
         println!("{}", started.elapsed().as_nanos());
     }

@@ -46,6 +46,7 @@ pub fn report(outline: &Outline, books: &Books, damaged: bool) -> Report {
         exit_code: unmeasured.note("exit_code", exit_code),
         signal,
         killed_for_memory: unmeasured.note("killed_for_memory", killed),
+        ended_on_request: outcome.is_ok_and(|end| end.on_request),
         complete: outcome.is_ok() && !damaged,
         lost_events: outline.lost.values().fold(0, |sum, &count| count.saturating_add(sum)),
         lost_events_by_cause: outline.lost.clone(),

@@ -42,6 +42,8 @@ pub struct Report {
     pub exit_code: Option<i32>,
     pub signal: Option<i32>,
     pub killed_for_memory: Option<bool>,
+    /// Whether `--duration` or an interrupt asked the command to end.
+    pub ended_on_request: bool,
     pub complete: bool,
     pub lost_events: u64,
     pub lost_events_by_cause: BTreeMap<String, u64>,
@@ -77,6 +79,21 @@ impl Report {
     pub fn rows(&self) -> impl Iterator<Item = (&str, &Row)> {
         let phases = self.phases.iter().map(|phase| (phase.name.as_str(), &phase.row));
         phases.chain([("total", &self.total.row)])
+    }
+
+    /// The exit code of a command that did not finish its work, and was not asked to stop.
+    pub fn failure(&self) -> Option<i32> {
+        self.exit_code.filter(|&code| {
+            code != 0 && (!self.ended_on_request || self.killed_for_memory == Some(true))
+        })
+    }
+
+    /// Whether models were watched, and the target went near none of them.
+    pub fn used_no_model(&self) -> bool {
+        let is_unused = |file: &File| file.access.is_none();
+        !self.files.is_empty()
+            && self.files.iter().all(is_unused)
+            && self.total.row.measures.counts.loaded_bytes == Some(0)
     }
 
     /// Of all the model files.

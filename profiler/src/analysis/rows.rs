@@ -67,7 +67,7 @@ impl<'a> Rows<'a> {
     pub fn row(&self, phases: &[PhaseBook], spans: &[usize]) -> Row {
         let (mut files, mut tensors, mut working_sets) = (Vec::new(), Vec::new(), Vec::new());
         let (mut tally, mut size_bytes, mut distinct_loaded_bytes) = (Tally::default(), 0, 0);
-        let (mut unused_loaded_bytes, mut resolution_bytes) = (None, None);
+        let (mut unused_loaded_bytes, mut resolution_bytes) = (Some(0), None);
         for (index, model) in self.outline.models.iter().enumerate() {
             let is_idle = phases.iter().all(|phase| !phase.files.contains_key(&index));
             if is_idle && self.outline.models.len() > MAX_IDLE_FILES {
@@ -99,10 +99,8 @@ impl<'a> Rows<'a> {
                 unused.as_ref(),
             ));
             resolution_bytes = resolution_bytes.max(pages.ok().map(|used| used.resolution_bytes));
-            unused_loaded_bytes = unused_loaded_bytes
-                .into_iter()
-                .chain(subject.unused_loaded_bytes)
-                .reduce(u64::saturating_add);
+            unused_loaded_bytes =
+                unused_loaded_bytes.zip(subject.unused_loaded_bytes).map(|(a, b)| a + b);
             tally.merge(&book.whole);
             size_bytes += subject.size_bytes;
             distinct_loaded_bytes += subject.distinct_loaded_bytes;
@@ -274,9 +272,9 @@ impl<'a> Rows<'a> {
         Measures {
             working_set_bytes: working_set.map(|used| used.bytes),
             working_set_method: working_set.map(|used| used.method),
-            unused_loaded_bytes: subject
-                .unused_loaded_bytes
-                .filter(|_| self.recorded("loaded_bytes").is_ok()),
+            unused_loaded_bytes: subject.unused_loaded_bytes.filter(|_| {
+                !self.outline.models.is_empty() && self.recorded("loaded_bytes").is_ok()
+            }),
             counts: self.counts(&tally.sums, reasons),
             major_latency_ns: self.note(reasons, "major_latency_ns", latency),
             sequential_share: self.note(reasons, "sequential_share", share.ok_or(NOTHING_LOADED)),

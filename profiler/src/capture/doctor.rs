@@ -109,6 +109,6 @@ fn try_uprobe() -> Result<()> {
 fn try_sampling() -> Result<()> {
     let pid = std::process::id();
     sampler::clear(pid).context("clear_refs")?;
-    proc::memory_maps(pid, "smaps").context("smaps")?;
+    proc::detailed_maps(pid, |_| true).context("smaps")?;
     File::open(proc::path(pid, "pagemap")).map(drop).context("pagemap")
 }

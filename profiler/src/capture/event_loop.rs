@@ -152,6 +152,7 @@ impl EventLoop<'_> {
                     request = deadline.take().map(|(_, signal)| (signal, false));
                 }
             }
+            session.was_asked_to_end |= request.is_some();
             let Some((signal, delivered)) = request.filter(|_| session.root_end.is_none()) else {
                 continue;
             };

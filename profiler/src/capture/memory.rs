@@ -61,7 +61,7 @@ impl Swap {
 
     pub fn backs(&mut self, tid: u32, address: u64) -> bool {
         if !self.0.contains_key(&address) {
-            let maps = proc::memory_maps(tid, "maps").unwrap_or_default().into_iter();
+            let maps = proc::memory_maps(tid).unwrap_or_default().into_iter();
             let in_memory = |name: &std::path::Path| {
                 let name = name.to_string_lossy();
                 ["/dev/zero", "/dev/shm/", "/dev/ashmem", "/memfd:"]

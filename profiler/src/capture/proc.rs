@@ -4,7 +4,7 @@
 
 use std::{
     fs::{self, File},
-    io,
+    io::{self, Read},
     os::unix::fs::FileExt,
     path::PathBuf,
 };
@@ -44,9 +44,31 @@ pub fn numbers<T: std::str::FromStr>(tid: u32, folder: &str) -> Vec<T> {
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
 }
 
-/// `entry` is `maps` or `smaps`.
-pub fn memory_maps(tid: u32, entry: &str) -> io::Result<Vec<MemoryMap>> {
-    Ok(MemoryMaps::from_read(text(tid, entry)?.as_bytes()).map_err(io::Error::other)?.0)
+pub fn memory_maps(tid: u32) -> io::Result<Vec<MemoryMap>> {
+    Ok(MemoryMaps::from_read(text(tid, "maps")?.as_bytes()).map_err(io::Error::other)?.0)
+}
+
+/// The entries of `smaps` that begin at a wanted address. Parsing the hundreds of others would take
+/// longer than the kernel does to write them.
+pub fn detailed_maps(tid: u32, is_wanted: impl Fn(u64) -> bool) -> io::Result<Vec<MemoryMap>> {
+    let mut all = Vec::with_capacity(1 << 19);
+    File::open(path(tid, "smaps"))?.read_to_end(&mut all)?;
+    if all.is_empty() {
+        return Err(io::Error::other("the process has no memory left"));
+    }
+    let (mut kept, mut keeps) = (String::new(), false);
+    for line in all.split_inclusive(|&byte| byte == b'\n') {
+        // The lines under an entry begin with a capital letter.
+        if !line[0].is_ascii_uppercase() {
+            let start =
+                line.split(|&byte| byte == b'-').next().and_then(|it| str::from_utf8(it).ok());
+            keeps = start.and_then(|it| u64::from_str_radix(it, 16).ok()).is_some_and(&is_wanted);
+        }
+        if keeps {
+            kept += &String::from_utf8_lossy(line);
+        }
+    }
+    Ok(MemoryMaps::from_read(kept.as_bytes()).map_err(io::Error::other)?.0)
 }
 
 pub fn mounts(pid: u32) -> Vec<MountInfo> {

@@ -88,6 +88,12 @@ impl Recorder {
         }
     }
 
+    /// For a gap of unknown length, which counts as one lost event.
+    pub fn gap(&mut self, cause: &str, message: String) {
+        self.fact(Fact::Lost { cause: cause.to_owned(), count: 1 });
+        self.warn(message);
+    }
+
     /// Each message is recorded once.
     pub fn warn(&mut self, message: String) {
         if self.warnings.insert(message.clone()) {

@@ -182,6 +182,7 @@ impl Tracer<'_> {
         let outcome = Outcome {
             exit_code,
             signal,
+            on_request: session.was_asked_to_end,
             killed_for_memory: match was_killed {
                 true => oom_kills()
                     .zip(kills_before)

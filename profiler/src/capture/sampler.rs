@@ -27,10 +27,7 @@ pub fn sample(
     space: &AddressSpace,
     addresses: &Range<u64>,
 ) -> io::Result<Vec<MappingSample>> {
-    let maps = proc::memory_maps(tid, "smaps")?;
-    if maps.is_empty() {
-        return Err(io::Error::other("the process has no memory left"));
-    }
+    let maps = proc::detailed_maps(tid, |start| space.place(start).is_some())?;
     let pagemap = File::open(proc::path(tid, "pagemap"))?;
     let mut samples = Vec::new();
     for map in maps {

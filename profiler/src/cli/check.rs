@@ -77,13 +77,12 @@ pub fn run(args: &Args) -> Result<u8> {
         ),
     };
     let verdict = gate.judge(&report);
-    for (path, shape) in [(&args.junit, Shape::Junit), (&args.markdown, Shape::Markdown)] {
-        path.iter().try_for_each(|path| write(Some(path), shape, &verdict, args.all))?;
-    }
-    let written = write(args.output.as_deref(), args.format, &verdict, args.all);
-    // A reader that left early must not turn a failure into a pass.
-    if args.output.is_some() || verdict.passed {
-        written?;
+    let extras = [(&args.junit, Shape::Junit), (&args.markdown, Shape::Markdown)].into_iter();
+    let named = extras.filter_map(|(path, shape)| Some((Some(path.as_deref()?), shape)));
+    for (path, shape) in named.chain([(args.output.as_deref(), args.format)]) {
+        // A reader that left early must not turn a failure into a pass.
+        write(path, shape, &verdict, args.all)
+            .or_else(|error| if super::is_broken_pipe(&error) { Ok(()) } else { Err(error) })?;
     }
     Ok(if verdict.passed { 0 } else { FAILED })
 }

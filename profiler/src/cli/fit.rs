@@ -13,7 +13,9 @@ use crate::{
     analysis::Report,
     child_trace,
     output::{self, is_same_file},
-    report, terminal,
+    report,
+    sweep::plan,
+    terminal,
     units::{Bytes, SizeOrShare},
 };
 
@@ -40,6 +42,9 @@ pub struct Args {
     /// Do not time the model's storage and add that to a trace that lacks it
     #[arg(long)]
     no_calibrate: bool,
+    /// With --verify, options for each `faultscope trace`, as in '--probe decode=step --duration 1m'
+    #[arg(long = "trace", value_name = "OPTIONS", requires = "verify", allow_hyphen_values = true)]
+    trace_options: Option<String>,
     /// With --verify, run this in place of the trace's command
     #[arg(last = true, requires = "verify")]
     command: Vec<OsString>,
@@ -61,17 +66,18 @@ pub fn run(args: &Args) -> Result<()> {
         fit::predict(report, &sizes).with_context(|| format!("cannot fit {}", args.trace.display()))
     };
     let mut fit = predict(&report)?;
-    if report.calibration.is_none() && !args.no_calibrate && fit.weights_in_use_bytes > 0 {
+    let is_calibrated = report.calibration.as_ref().is_some_and(|it| it.under_limit);
+    if !is_calibrated && !args.no_calibrate && fit.weights_in_use_bytes > 0 {
         let calibrated = calibrate(&mut report, &args.trace);
         fit = predict(&report)?;
-        fit.warnings.extend(calibrated.err().map(|error| {
+        fit.warnings.extend(calibrated.err().filter(|_| fit.calibration.is_none()).map(|error| {
             format!(
                 "no speeds are predicted: {error:#}; record on the device with `trace --calibrate`"
             )
         }));
     }
     if args.verify {
-        verify(&mut fit, &report, &args.command)?;
+        verify(&mut fit, &report, args)?;
     }
     if args.json.as_deref() != Some("-".as_ref()) {
         io::stdout().write_all(report::fit::table(&fit).as_bytes())?;
@@ -83,7 +89,13 @@ pub fn run(args: &Args) -> Result<()> {
 fn calibrate(report: &mut Report, trace: &Path) -> Result<()> {
     use std::os::unix::fs::OpenOptionsExt;
 
-    let calibration = crate::capture::paging::calibration::calibrate_for(report)?;
+    use crate::capture::paging::calibration::{calibrate_for, can_limit};
+
+    // One that was made without a limit is worth replacing only by one with.
+    if !can_limit() && report.calibration.is_some() {
+        return Ok(());
+    }
+    let calibration = calibrate_for(report)?;
     report.calibration = Some(calibration.clone());
     let kept = output::as_invoker(|| {
         let file =
@@ -104,13 +116,19 @@ fn calibrate(_: &mut Report, _: &Path) -> Result<()> {
     anyhow::bail!("the model's storage is not this machine's")
 }
 
-fn verify(fit: &mut Fit, report: &Report, given: &[OsString]) -> Result<()> {
+fn verify(fit: &mut Fit, report: &Report, args: &Args) -> Result<()> {
+    let (given, more) =
+        (&args.command, plan::words(args.trace_options.as_deref().unwrap_or_default())?);
     let recorded = Vec::from_iter(report.command.iter().map(OsString::from));
     let can_repeat = report.attached_pid.is_none() && !recorded.is_empty();
     ensure!(
         !given.is_empty() || can_repeat,
         "the trace did not start its command; give one after --"
     );
+    let needs_end = report.ended_on_request
+        && given.is_empty()
+        && !more.iter().any(|it| it.starts_with("--duration"));
+    ensure!(!needs_end, "the trace's command did not end by itself; add --trace '--duration TIME'");
     let command = if given.is_empty() { &recorded } else { given };
     let words = Vec::from_iter(command.iter().map(|word| word.to_string_lossy()));
     terminal::say(format_args!("running {}", words.join(" ")));
@@ -118,7 +136,7 @@ fn verify(fit: &mut Fit, report: &Report, given: &[OsString]) -> Result<()> {
         output::as_invoker(|| Ok(tempfile::tempdir().or_else(|_| tempfile::tempdir_in("."))?))?;
     for point in fit.points.iter_mut().filter(|point| point.runs) {
         terminal::say(format_args!("at {}", Bytes(point.memory_bytes)));
-        let options = ["--memory-limit", &point.memory_bytes.to_string()];
+        let options = [&more[..], &[format!("--memory-limit={}", point.memory_bytes)]].concat();
         let run = child_trace::trace(&options, command, &folder.path().join("verify.trace"))?;
         point.measured = Some(fit::measure(&run.report, &fit.phase));
     }

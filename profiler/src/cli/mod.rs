@@ -159,11 +159,13 @@ fn needs_linux(subcommand: &str) -> anyhow::Error {
 
 fn fail(error: &anyhow::Error, code: u8) -> u8 {
     // A reader such as `head` that has seen enough is no failure.
-    if code == BAD_INPUT
-        && error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe)
-    {
+    if code == BAD_INPUT && is_broken_pipe(error) {
         return 0;
     }
     terminal::say(format_args!("{error:#}"));
     code
+}
+
+fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe)
 }

@@ -8,7 +8,7 @@ use crate::{
     input::{self, number::Decimal},
     output::{self, is_same_file},
     report,
-    sweetspot::{SweetSpot, Target, data},
+    sweetspot::{SweetSpot, Target, data::Data},
     units::count,
 };
 
@@ -44,21 +44,17 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let options =
-        data::Options { target: args.target, filters: &args.filters, decimal: args.decimal };
-    let (mut samples, mut skipped) = (Vec::new(), 0);
+    let mut data = Data::new(args.target, &args.filters, args.decimal);
     for path in args.data.iter().flat_map(|path| tables_at(path)) {
         let is_output = [&args.json, &args.html]
             .into_iter()
             .flatten()
             .any(|it| is_same_file(it, &path) && it != Path::new("-"));
         ensure!(!is_output, "{} is an input; choose another path to write", path.display());
-        let read = input::text(&path).and_then(|text| data::read(&text, &options));
-        let (more, without_figure) =
-            read.with_context(|| format!("cannot use {}", path.display()))?;
-        samples.extend(more);
-        skipped += without_figure as u64;
+        let added = input::text(&path).and_then(|text| data.add(&text));
+        added.with_context(|| format!("cannot use {}", path.display()))?;
     }
+    let (skipped, samples) = (data.skipped, data.samples()?);
     let mut fit = SweetSpot::fit(
         samples,
         args.target,

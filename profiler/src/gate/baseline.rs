@@ -102,6 +102,11 @@ pub fn gate(baseline: &Report, report: &Report, tolerances: &[Tolerance]) -> Gat
     }
     let given = |name| tolerances.iter().rfind(|it| it.key == name).map(|it| it.room);
     let is_default = |name| DEFAULTS.iter().find(|(default, ..)| *default == name);
+    let has_it = |measure| steady_rows(baseline).any(|(_, row)| reference(measure, row).is_ok());
+    let is_excused = |measure: Measure, is_asked: bool, row: &Row| match is_asked {
+        true => has_it(measure) && !(measure.key.is_energy() && row.tokens.is_some()),
+        false => has_it(measure) || measure.key.name == "working_set_bytes",
+    };
     for (phase, row) in steady_rows(baseline) {
         for key in KEYS {
             let asked = given(Some(key.name));
@@ -114,16 +119,15 @@ pub fn gate(baseline: &Report, report: &Report, tolerances: &[Tolerance]) -> Gat
                     Rule::AtLeast(measure, value - (value * share).max(least))
                 }
                 Ok(value) => Rule::AtMost(measure, value + (value * share).max(least)),
-                // Some phases never have some measures, such as a rate without tokens.
-                Err(_)
-                    if steady_rows(baseline).any(|(_, row)| reference(measure, row).is_ok())
-                        || phase.is_some() =>
-                {
-                    continue;
-                }
-                Err(reason) if asked.is_none() && key.name == "working_set_bytes" => {
-                    gate.warnings
-                        .push(format!("{} is not compared; in the baseline, {reason}", key.name));
+                // Some rows never have some measures, such as a rate without tokens.
+                Err(reason) if is_excused(measure, asked.is_some(), row) => {
+                    if asked.is_some() || !has_it(measure) && phase.is_none() {
+                        let place = phase.as_deref().unwrap_or("the total");
+                        gate.warnings.push(format!(
+                            "{} is not compared in {place}; in the baseline, {reason}",
+                            key.name
+                        ));
+                    }
                     continue;
                 }
                 Err(reason) => Rule::Broken {

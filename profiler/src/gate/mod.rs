@@ -113,13 +113,13 @@ pub fn origin_warnings(source: &str, origin: &[(String, String)], report: &Repor
 }
 
 /// Why a trace's counts cannot be relied on, by JSON key.
-pub fn defects(report: &Report) -> [(&'static str, Option<String>); 3] {
-    // A command that was asked to end has not failed.
-    let failure = report
-        .exit_code
-        .filter(|&code| ![0, 128 + libc::SIGINT, 128 + libc::SIGTERM].contains(&code));
+pub fn defects(report: &Report) -> [(&'static str, Option<String>); 4] {
     let causes = Vec::from_iter(report.lost_events_by_cause.keys().map(String::as_str)).join(", ");
     [
+        (
+            "files",
+            report.used_no_model().then(|| "no use of a model was seen; check --model".to_owned()),
+        ),
         (
             "complete",
             (!report.complete).then(|| "the trace is incomplete: it is cut or damaged".to_owned()),
@@ -135,7 +135,7 @@ pub fn defects(report: &Report) -> [(&'static str, Option<String>); 3] {
         ),
         (
             "exit_code",
-            failure.map(|code| {
+            report.failure().map(|code| {
                 format!("the command failed with status {code}, so it did not do all its work")
             }),
         ),

@@ -81,7 +81,8 @@ fn a_gate_never_passes_by_accident() {
     for (report, reason) in [
         (run(10).report(), "incomplete"),
         (ended(lossy, 0), "3 events lost"),
-        (ended(run(10), 137), "status 137"),
+        (ended(run(10), 143), "status 143"),
+        (ended(Run::with_file(MIB), 0), "no use of a model"),
     ] {
         assert!(
             failures("[total]\nmajor_faults = 9", &report).concat().contains(reason),

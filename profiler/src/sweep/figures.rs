@@ -6,7 +6,7 @@ use regex_lite::Regex;
 
 use super::plan::Point;
 use crate::{
-    analysis::{Phase, Report, energy::THROTTLED, keys::Key},
+    analysis::{Phase, Report, energy::LEAST_INTERVALS, keys::Key},
     input::number::Decimal,
 };
 
@@ -62,7 +62,7 @@ pub fn of(
     let output = set("output_tokens", tokens("output", "decode"));
 
     let working = report.phases.iter().filter(|phase| !NOT_WORK.contains(&phase.name.as_str()));
-    let work = working.clone().map(busy).reduce(hull).unwrap_or(0..report.total.row.duration_ns);
+    let work = working.map(busy).reduce(hull).unwrap_or(0..report.total.row.duration_ns);
     let decode = phase("decode").map(busy);
     let first_token = match (&decode, phase("prefill")) {
         (Ok(decode), _) if decode.start > work.start => Ok(seconds(work.start..decode.start)),
@@ -99,9 +99,7 @@ pub fn of(
 
     let spent = total("energy_joules").and_then(|_| {
         let power = report.power.as_ref().ok_or("no power sensor was read")?;
-        let mut flags = working.flat_map(|phase| &phase.row.energy.energy_flags);
-        let is_short =
-            work.end - work.start < 3 * power.interval_ns && flags.any(|&flag| flag != THROTTLED);
+        let is_short = work.end - work.start < LEAST_INTERVALS * power.interval_ns;
         let spent = power.curve.spent(std::slice::from_ref(&work)).filter(|_| !is_short);
         Ok(spent.ok_or("the work was too short for the sensor's rate")?)
     });

@@ -37,7 +37,8 @@ pub enum Status {
 
 pub struct Journal {
     file: File,
-    pub entries: Vec<Entry>,
+    /// By the point's identity.
+    entries: BTreeMap<Vec<(String, String)>, Vec<Entry>>,
 }
 
 impl Journal {
@@ -76,7 +77,8 @@ impl Journal {
             "{shown} holds a sweep of another command; choose another folder with -o, or remove that one"
         );
         file.set_len(if is_same { whole as u64 } else { 0 })?;
-        let mut journal = Self { file, entries: if is_same { entries } else { Vec::new() } };
+        let mut journal = Self { file, entries: BTreeMap::new() };
+        entries.into_iter().filter(|_| is_same).for_each(|entry| journal.remember(entry));
         if !is_same {
             journal.append(work)?;
         }
@@ -85,21 +87,23 @@ impl Journal {
 
     pub fn add(&mut self, entry: Entry) -> Result<()> {
         self.append(&entry)?;
-        self.entries.push(entry);
+        self.remember(entry);
         Ok(())
     }
 
     /// A run that worked cancels the failures before it, which were tried again.
     pub fn of(&self, point: &Point) -> Vec<&Entry> {
-        let identity = point.identity();
-        let own =
-            Vec::from_iter(self.entries.iter().filter(|entry| entry.point.identity() == identity));
+        let own = self.entries.get(&point.identity()).map_or(&[][..], Vec::as_slice);
         let last = own.len().saturating_sub(1);
-        own.into_iter()
+        own.iter()
             .enumerate()
             .filter(|(index, it)| it.status == Status::Ok || *index == last)
             .map(|(_, it)| it)
             .collect()
+    }
+
+    fn remember(&mut self, entry: Entry) {
+        self.entries.entry(entry.point.identity()).or_default().push(entry);
     }
 
     fn append(&mut self, line: &impl Serialize) -> Result<()> {

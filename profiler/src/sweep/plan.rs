@@ -12,10 +12,10 @@ use crate::{
 };
 
 pub const MEMORY_LIMIT: &str = "memory_limit";
-/// These mean something to the sweep itself, so the command need not name them.
-const KNOWN_AXES: [&str; 4] = ["input", "output", "batch", MEMORY_LIMIT];
+/// These give the token counts, so one value of each says something even if the command omits it.
+const COUNTING_AXES: [&str; 3] = ["input", "output", "batch"];
 const KEYS: [&str; 7] = ["command", "setup", "trace", "repeats", "warmup", "axes", "capture"];
-const MAX_POINTS: usize = 100_000;
+const MAX_POINTS: usize = 10_000;
 
 #[derive(Default)]
 pub struct Plan {
@@ -89,9 +89,9 @@ impl Plan {
                 "trace" => command().map(|it| plan.work.trace = it),
                 "repeats" => number().map(|it| plan.repeats = Some(it)),
                 "warmup" => number().map(|it| plan.warmup = Some(it)),
-                "axes" => table()?
-                    .iter()
-                    .try_for_each(|(name, it)| list(it).map(|values| plan.set_axis(name, values))),
+                "axes" => table()?.iter().try_for_each(|(name, it)| {
+                    axis_values(name, it).map(|values| plan.set_axis(name, values))
+                }),
                 "capture" => table()?
                     .iter()
                     .try_for_each(|(name, it)| scalar(it).map(|it| plan.set_capture(name, it))),
@@ -119,7 +119,9 @@ impl Plan {
         let mut points = vec![Point(Vec::new())];
         for (name, values) in &self.axes {
             ensure!(
-                used.contains(name) || KNOWN_AXES.contains(&name.as_str()),
+                used.contains(name)
+                    || name == MEMORY_LIMIT
+                    || (values.len() == 1 && COUNTING_AXES.contains(&name.as_str())),
                 "the axis {name} changes nothing; put {{{name}}} in the command"
             );
             let is_taken = FIGURES.contains(&name.as_str())
@@ -182,6 +184,13 @@ fn set<T>(list: &mut Vec<(String, T)>, name: String, value: T) {
         Some(entry) => entry.1 = value,
         None => list.push((name, value)),
     }
+}
+
+fn axis_values(name: &str, value: &Value) -> Result<Vec<String>> {
+    if let Some(text) = value.as_str().filter(|text| text.contains(',')) {
+        bail!("{name} = {text} may be one value or several; write it in brackets, as in [16, 64]");
+    }
+    list(value)
 }
 
 fn list(value: &Value) -> Result<Vec<String>> {

@@ -1,6 +1,6 @@
-//! Samples from a sweep's CSV, or from one with the SweetSpot data set's columns.
+//! Samples from a sweep's CSV, or from those with the SweetSpot data set's columns.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -30,93 +30,121 @@ const TIME: [(&str, f64); 6] = [
     ("timems", 1e-3),
 ];
 
-pub struct Options<'a> {
-    pub target: Target,
+pub struct Data<'a> {
+    target: Target,
     /// Keep the rows in which each of these columns has this value.
-    pub filters: &'a [(String, String)],
-    pub decimal: Option<Decimal>,
+    filters: &'a [(String, String)],
+    decimal: Option<Decimal>,
+    samples: Vec<Sample>,
+    /// Rows that had no figure.
+    pub skipped: u64,
+    /// The one value of each setting besides the lengths.
+    series: BTreeMap<String, String>,
 }
 
-/// Also gives how many rows were left out for having no figure.
-pub fn read(text: &str, options: &Options) -> Result<(Vec<Sample>, usize)> {
-    let is_header = |cells: &[String]| {
-        [INPUT, OUTPUT].iter().all(|names| cells.iter().any(|cell| names.contains(&cell.as_str())))
-    };
-    let mut table = Table::find(text, is_header).context("it has no header with `Input Length` and `Output Length`, or a sweep's `input` and `output`")?;
-    for (name, wanted) in options.filters {
-        let (column, _) = table
-            .column(&[&plain(name)])
-            .with_context(|| format!("--where {name}: there is no such column"))?;
-        table.rows.retain(|(_, cells)| {
-            cells.get(column).is_some_and(|it| it.eq_ignore_ascii_case(wanted.trim()))
-        });
-        ensure!(!table.rows.is_empty(), "--where {name}={wanted}: no row has that value");
+impl<'a> Data<'a> {
+    pub fn new(target: Target, filters: &'a [(String, String)], decimal: Option<Decimal>) -> Self {
+        Self { target, filters, decimal, samples: Vec::new(), skipped: 0, series: BTreeMap::new() }
     }
-    check_one_series(&table)?;
-    let (units, example) = match options.target {
-        Target::Energy => {
-            (&ENERGY[..], "`Energy (KJ)` or `Energy (J)`; to fit time instead, give --target time")
-        }
-        Target::Time => (&TIME[..], "`Time (s)` or `Time (ms)`"),
-    };
-    let names = Vec::from_iter(units.iter().map(|(name, _)| *name));
-    let (column, unit) =
-        table.column(&names).with_context(|| format!("it has no column such as {example}"))?;
-    let totals = table.numbers(column, false, options.decimal)?;
-    let counts = |names: &[&str]| {
-        table
-            .column(names)
-            .map(|(column, _)| table.numbers(column, true, options.decimal))
-            .transpose()
-    };
-    let (inputs, outputs, requests) = (
-        counts(&INPUT)?.unwrap_or_default(),
-        counts(&OUTPUT)?.unwrap_or_default(),
-        counts(&REQUESTS)?,
-    );
-    let mut samples = Vec::new();
-    for (row, (line, _)) in table.rows.iter().enumerate() {
-        let Some(total) = totals[row] else { continue };
-        let figures =
-            (inputs[row], outputs[row], requests.as_ref().map_or(Some(1.0), |it| it[row]));
-        let (Some(input @ 0.0..1e9), Some(output @ 1.0..1e9), Some(requests @ 1.0..1e12)) = figures
-        else {
-            bail!(
-                "line {line} lacks a length or a number of requests above 0; correct or remove it"
-            );
+
+    pub fn add(&mut self, text: &str) -> Result<()> {
+        let is_header = |cells: &[String]| {
+            [INPUT, OUTPUT]
+                .iter()
+                .all(|names| cells.iter().any(|cell| names.contains(&cell.as_str())))
         };
-        ensure!(
-            total > 0.0,
-            "line {line}: {} is not above 0; correct or remove it",
-            table.headings[column]
+        let mut table = Table::find(text, is_header).context("it has no header with `Input Length` and `Output Length`, or a sweep's `input` and `output`")?;
+        for (name, wanted) in self.filters {
+            let (column, _) = table
+                .column(&[&plain(name)])
+                .with_context(|| format!("--where {name}: there is no such column"))?;
+            table.rows.retain(|(_, cells)| {
+                cells.get(column).is_some_and(|it| it.eq_ignore_ascii_case(wanted.trim()))
+            });
+        }
+        self.check_one_series(&table)?;
+        let (units, example) = match self.target {
+            Target::Energy => (
+                &ENERGY[..],
+                "`Energy (KJ)` or `Energy (J)`; to fit time instead, give --target time",
+            ),
+            Target::Time => (&TIME[..], "`Time (s)` or `Time (ms)`"),
+        };
+        let names = Vec::from_iter(units.iter().map(|(name, _)| *name));
+        let (column, unit) =
+            table.column(&names).with_context(|| format!("it has no column such as {example}"))?;
+        let totals = table.numbers(column, false, self.decimal)?;
+        let counts = |names: &[&str]| {
+            table
+                .column(names)
+                .map(|(column, _)| table.numbers(column, true, self.decimal))
+                .transpose()
+        };
+        let (inputs, outputs, requests) = (
+            counts(&INPUT)?.unwrap_or_default(),
+            counts(&OUTPUT)?.unwrap_or_default(),
+            counts(&REQUESTS)?,
         );
-        samples.push(Sample { input, output, cost: total * units[unit].1 / requests / output });
+        for (row, (line, _)) in table.rows.iter().enumerate() {
+            let Some(total) = totals[row] else {
+                self.skipped += 1;
+                continue;
+            };
+            let figures =
+                (inputs[row], outputs[row], requests.as_ref().map_or(Some(1.0), |it| it[row]));
+            let (Some(input @ 0.0..1e9), Some(output @ 1.0..1e9), Some(requests @ 1.0..1e12)) =
+                figures
+            else {
+                bail!(
+                    "line {line} lacks a length or a number of requests above 0; correct or remove it"
+                );
+            };
+            ensure!(
+                total > 0.0,
+                "line {line}: {} is not above 0; correct or remove it",
+                table.headings[column]
+            );
+            self.samples.push(Sample {
+                input,
+                output,
+                cost: total * units[unit].1 / requests / output,
+            });
+        }
+        Ok(())
     }
-    let hint = if options.target == Target::Energy {
-        ": it was not measured; give --target time"
-    } else {
-        ""
-    };
-    ensure!(!samples.is_empty(), "no row has a figure under {}{hint}", table.headings[column]);
-    let skipped = table.rows.len() - samples.len();
-    Ok((samples, skipped))
-}
 
-/// A sweep's axes come before its `status`. One curve cannot be fitted across two models.
-fn check_one_series(table: &Table) -> Result<()> {
-    let axes = 0..table
-        .column(&["status"])
-        .filter(|_| table.column(&["runs"]).is_some())
-        .map_or(0, |(column, _)| column);
-    for column in axes.chain(table.column(&["model"]).map(|(column, _)| column)) {
-        let name = &table.headings[column];
-        let values =
-            BTreeSet::from_iter(table.rows.iter().filter_map(|(_, cells)| cells.get(column)));
-        if let Some(first) = values.first().filter(|_| {
-            values.len() > 1 && !INPUT.iter().chain(&OUTPUT).any(|it| *it == plain(name))
-        }) {
-            bail!("its rows differ in {name} too; choose one value, as in --where {name}={first}");
+    pub fn samples(self) -> Result<Vec<Sample>> {
+        match (self.samples.len(), self.skipped, self.target) {
+            (0, 0, _) if !self.filters.is_empty() => {
+                bail!("no row has the values of --where; check them")
+            }
+            (0, 1.., Target::Energy) => {
+                bail!("no row has an energy: it was not measured; give --target time")
+            }
+            (0, ..) => bail!("no row has a figure; check that the file is whole"),
+            _ => Ok(self.samples),
         }
     }
-    Ok(())
+
+    /// A sweep's axes come before its `status`. One curve cannot be fitted across two models.
+    fn check_one_series(&mut self, table: &Table) -> Result<()> {
+        let axes = 0..table
+            .column(&["status"])
+            .filter(|_| table.column(&["runs"]).is_some())
+            .map_or(0, |(column, _)| column);
+        for column in axes.chain(table.column(&["model"]).map(|(column, _)| column)) {
+            let name = &table.headings[column];
+            let is_length = INPUT.iter().chain(&OUTPUT).any(|it| *it == plain(name));
+            for value in
+                table.rows.iter().filter(|_| !is_length).filter_map(|(_, cells)| cells.get(column))
+            {
+                let first = self.series.entry(plain(name)).or_insert_with(|| value.clone());
+                ensure!(
+                    first == value,
+                    "the rows differ in {name} too; choose one value, as in --where {name}={first}"
+                );
+            }
+        }
+        Ok(())
+    }
 }

@@ -26,8 +26,9 @@ fn csv() -> String {
 }
 
 fn read(text: &str) -> Result<Vec<Sample>> {
-    let options = data::Options { target: Target::Energy, filters: &[], decimal: None };
-    Ok(data::read(&input::decode(text.as_bytes())?, &options)?.0)
+    let mut data = data::Data::new(Target::Energy, &[], None);
+    data.add(&input::decode(text.as_bytes())?)?;
+    data.samples()
 }
 
 #[test]

@@ -182,6 +182,9 @@ pub struct Outcome {
     /// `None` when the kernel's count of such kills could not be read.
     pub killed_for_memory: Option<bool>,
     pub rusage: Option<Rusage>,
+    /// `--duration` ran out, or faultscope was interrupted.
+    #[serde(default)]
+    pub on_request: bool,
 }
 
 /// The kernel's counters for the traced processes: all their mappings, all their files.

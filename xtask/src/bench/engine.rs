@@ -33,7 +33,7 @@ impl Bench {
     }
 
     pub fn warm_decode(&mut self) -> Result<()> {
-        let llama = self.llama(48)?;
+        let llama = self.llama(128)?;
         self.workbench.output(&llama)?;
         let rate = |tool: Tool| {
             rate_in(&self.workbench.output(&tool.around(&llama))?.1, "runs", "tokens per")

@@ -8,7 +8,8 @@ use super::{Bench, peers::Tool};
 use crate::{bench_fit::number, spread::Spread};
 
 const FAULTS: u64 = 500_000;
-const LOOP_FILE: &str = "loop.bin";
+/// A suffix by which it is found as a model, of a format with no header to check.
+const LOOP_FILE: &str = "loop.mnn";
 
 impl Bench {
     /// On a file that was written page by page, so that each fault maps little.
@@ -16,7 +17,7 @@ impl Bench {
         let mut file = fs::File::create(self.workbench.path(LOOP_FILE))?;
         (0..32_768).try_for_each(|_| file.write_all(&[7; 4096]))?;
         file.sync_all()?;
-        Ok(format!("{} open:{LOOP_FILE} map refault:{faults}", self.located("known-access")?))
+        Ok(format!("{} open:{LOOP_FILE} map refault:{faults}:64", self.located("known-access")?))
     }
 
     pub fn minor_faults(&mut self) -> Result<()> {

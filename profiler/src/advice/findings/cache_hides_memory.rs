@@ -14,7 +14,7 @@ pub fn find(report: &Report) -> Option<Finding> {
     let system = total.system_memory?;
     let cached = report.rows().filter_map(|(_, row)| row.cached_bytes).max()?;
     // A full cache is the kernel working as it should, until an allocator looks only at what is free.
-    let matters = report.gpu_device.is_some() || report.exit_code.is_some_and(|code| code != 0);
+    let matters = report.gpu_device.is_some() || report.failure().is_some();
     if !matters
         || system.free_bytes > system.total_bytes / LITTLE_FREE
         || system.available_bytes < system.free_bytes.saturating_mul(2)

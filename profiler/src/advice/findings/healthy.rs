@@ -46,16 +46,10 @@ fn doubt(report: &Report) -> Option<(String, &'static str)> {
         Some((format!("{} events were lost", report.lost_events), AGAIN))
     } else if let Some(reason) = measures.unmeasured.0.get("reloaded_bytes") {
         Some((format!("re-reading was not measured: {reason}"), "Record it with sudo."))
-    } else if report.files.iter().all(|file| file.access.is_none())
-        && measures.counts.loaded_bytes == Some(0)
-    {
+    } else if report.used_no_model() {
         Some(("no use of a model was seen".to_owned(), "Check that the engine loads this file."))
     } else {
-        // A command that was asked to end has not failed.
-        let was_ended = [libc::SIGINT, libc::SIGTERM]
-            .map(|signal| Some(128 + signal))
-            .contains(&report.exit_code);
-        let code = report.exit_code.filter(|&code| code != 0 && !was_ended)?;
+        let code = report.failure()?;
         Some((format!("the command failed with status {code}"), "Read its own messages."))
     }
 }

@@ -66,10 +66,11 @@ pub fn predict(report: &Report, sizes: &[u64]) -> Result<Fit> {
 
 /// The same figures of a run that was made at a point's size.
 pub fn measure(run: &Report, phase: &str) -> Measured {
-    let phase = match run.exit_code {
+    let phase = match run.failure() {
         _ if run.killed_for_memory == Some(true) => Err("the run was killed for memory"),
-        Some(1..) => Err("the run failed"),
-        _ => run.phase(phase).ok_or("the run did not reach the phase"),
+        Some(_) => Err("the run failed"),
+        None if run.steady_phase().is_none() => Err("the run has no steps; see --trace"),
+        None => run.phase(phase).ok_or("the run did not reach the phase"),
     };
     let work = phase.and_then(|phase| Ok((phase, units(&phase.row).ok_or(NO_STEPS)?)));
     let reloaded = work.and_then(|(phase, units)| {
@@ -228,7 +229,7 @@ fn warnings(report: &Report, row: &Row) -> Vec<String> {
             "this run was itself short of memory, so its figures are rough; record one with ample memory",
         ),
         (
-            !report.complete || report.exit_code.is_some_and(|code| code != 0),
+            !report.complete || report.failure().is_some(),
             "the run or its trace did not finish, so it may need more",
         ),
         (
@@ -242,7 +243,7 @@ fn warnings(report: &Report, row: &Row) -> Vec<String> {
         ),
         (
             report.calibration.as_ref().is_some_and(|it| !it.under_limit),
-            "the storage was calibrated without a memory limit, so the speeds are too high; use sudo",
+            "the storage was calibrated without a memory limit, so the speeds are too high; see `faultscope doctor`",
         ),
     ];
     doubts.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text.to_owned()).collect()

@@ -8,6 +8,8 @@ use crate::trace::power::{Quantity, Rail};
 const BRIDGED_INTERVALS: u64 = 5;
 /// A reader that was merely late is bridged for longer.
 const LATE_NS: u64 = 1_000_000_000;
+/// A counter that was reset looks like one that wrapped at such a power.
+const IMPOSSIBLE_WATTS: f64 = 10_000.0;
 /// The share of a time that must be known for its energy to be given.
 const COVERED: f64 = 0.99;
 
@@ -67,7 +69,8 @@ impl Curve {
                     })
                 }
             };
-            let watts = watts.filter(|watts| watts.iter().all(|it| it.is_finite() && *it >= 0.0));
+            let watts =
+                watts.filter(|watts| watts.iter().all(|it| (0.0..IMPOSSIBLE_WATTS).contains(it)));
             if let Some(watts) = watts.filter(|_| (1..=longest_ns).contains(&(time_ns - since_ns)))
             {
                 segments.push(Segment { time: since_ns..time_ns, watts });

@@ -18,7 +18,7 @@ pub const EXTERNAL_POWER: &str = "external-power";
 pub const SENSOR_GAP: &str = "sensor-gap";
 pub const THROTTLED: &str = "throttled";
 /// A phase's spans must each last about this many of the sensor's intervals.
-const LEAST_INTERVALS: u64 = 3;
+pub const LEAST_INTERVALS: u64 = 3;
 const NO_SENSOR: &str = "no power sensor was read";
 const GAP: &str = "a sensor gave no reading for part of the time";
 const ON_USB: &str = "the device was on external power, so its battery does not show what it used";

@@ -55,7 +55,7 @@ pub fn in_command(command: &[OsString]) -> Vec<PathBuf> {
 
 /// The models that a running process maps.
 pub fn mapped_by(pid: u32) -> Vec<PathBuf> {
-    let maps = proc::memory_maps(pid, "maps").unwrap_or_default();
+    let maps = proc::memory_maps(pid).unwrap_or_default();
     let links = distinct(maps.iter().filter_map(|map| proc::mapped_file(pid, map)).collect());
     links
         .into_iter()

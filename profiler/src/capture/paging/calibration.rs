@@ -32,6 +32,12 @@ const MOST_BYTES: u64 = 256 << 20;
 /// Slow storage gets a shorter stretch, so that a pass in bulk takes about this long.
 const PASS_TIME: Duration = Duration::from_millis(250);
 
+/// Whether a memory limit can be set. To get one it may start faultscope again in a systemd scope,
+/// so it is asked before anything is done.
+pub fn can_limit() -> bool {
+    MemoryLimit::create(MOST_BYTES).is_ok()
+}
+
 /// On the largest model of a trace, which must have been recorded on this machine.
 pub fn calibrate_for(report: &Report) -> Result<Calibration> {
     let (index, model) = report

@@ -43,7 +43,7 @@ impl Engine {
     }
 
     fn of(pid: u32, files: &[StatKey]) -> Option<Self> {
-        let maps = proc::memory_maps(pid, "maps").ok()?;
+        let maps = proc::memory_maps(pid).ok()?;
         let is_candidate = |inode| files.iter().any(|&(_, own)| own == inode);
         let mappings =
             Vec::from_iter(maps.iter().filter(|map| is_candidate(map.inode)).filter_map(|map| {

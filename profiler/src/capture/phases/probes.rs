@@ -125,7 +125,7 @@ impl Probes {
         };
         let process = self.processes.entry(pid).or_default();
         if !process.by_address.contains_key(&address) {
-            let maps = proc::memory_maps(tid, "maps").ok()?;
+            let maps = proc::memory_maps(tid).ok()?;
             let map = maps.iter().find(|map| (map.address.0..map.address.1).contains(&address))?;
             let code = File::open(proc::mapped_file(tid, map)?).ok()?;
             let (key, offset) =

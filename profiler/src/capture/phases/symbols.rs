@@ -4,8 +4,11 @@ use std::fs::File;
 
 use memmap2::Mmap;
 use object::{
-    Object, ObjectSection, ObjectSegment, ObjectSymbol, SymbolKind, read::elf::ElfFile64,
+    Object, ObjectSegment,
+    elf::STT_FUNC,
+    read::elf::{ElfFile64, SectionHeader, Sym},
 };
+use rangemap::RangeSet;
 
 /// Suffixes that link-time optimisation gives to a whole function. Others (`.cold`, `.part.0`,
 /// `.isra.0`) name a piece of it, or a copy with other arguments.
@@ -26,33 +29,36 @@ pub fn find(file: &File, names: &[&str]) -> Option<Vec<(u64, usize)>> {
                 .checked_add(start)
         })
     };
-    // One search of the string tables rules out most libraries, and most names in the others.
-    let strings = [".strtab", ".dynstr"]
-        .map(|table| elf.section_by_name(table).and_then(|it| it.data().ok()));
-    let occurs = |name: &str| {
-        strings
+    let (endian, mut found) = (elf.endian(), Vec::new());
+    for table in [elf.elf_symbol_table(), elf.elf_dynamic_symbol_table()] {
+        let section = elf.elf_section_table().section(table.string_section()).ok();
+        let strings = section.and_then(|it| it.data(endian, &*bytes).ok()).unwrap_or_default();
+        let candidates = strings_holding(strings, names);
+        let defined = table
             .iter()
-            .flatten()
-            .any(|table| memchr::memmem::find(table, last_part(name).as_bytes()).is_some())
-    };
-    let names = Vec::from_iter(names.iter().enumerate().filter(|(_, name)| occurs(name)));
-    let mut found = Vec::new();
-    if names.is_empty() {
-        return Some(found);
-    }
-    for symbol in elf.symbols().chain(elf.dynamic_symbols()) {
-        if symbol.kind() == SymbolKind::Text
-            && symbol.is_definition()
-            && let Ok(symbol_name) = symbol.name()
+            .filter(|_| !candidates.is_empty())
+            .filter(|symbol| symbol.st_type() == STT_FUNC && !symbol.is_undefined(endian));
+        for symbol in
+            defined.filter(|symbol| candidates.contains(&(symbol.st_name(endian) as usize)))
         {
-            let named = names.iter().copied().filter(|(_, name)| is_named(symbol_name, name));
-            found
-                .extend(named.filter_map(|(index, _)| Some((offset_of(symbol.address())?, index))));
+            let own =
+                String::from_utf8_lossy(table.symbol_name(endian, symbol).unwrap_or_default());
+            let named = names.iter().enumerate().filter(|(_, name)| is_named(&own, name));
+            found.extend(
+                named.filter_map(|(index, _)| Some((offset_of(symbol.st_value(endian))?, index))),
+            );
         }
     }
     found.sort_unstable();
     found.dedup();
     Some(found)
+}
+
+/// Where a symbol's name may begin if it holds one of `names`. The target waits meanwhile, and one
+/// search of the table is far quicker than a look at each symbol.
+fn strings_holding(strings: &[u8], names: &[&str]) -> RangeSet<usize> {
+    let hits = names.iter().flat_map(|name| memchr::memmem::find_iter(strings, last_part(name)));
+    hits.map(|hit| memchr::memrchr(0, &strings[..hit]).map_or(0, |end| end + 1)..hit + 1).collect()
 }
 
 /// What a mangled symbol holds of a path in plain letters.
@@ -61,7 +67,6 @@ fn last_part(name: &str) -> &str {
 }
 
 fn is_named(symbol: &str, name: &str) -> bool {
-    // Nearly every symbol fails here, before any demangling.
     if !symbol.contains(last_part(name)) {
         return false;
     }

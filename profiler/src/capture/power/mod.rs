@@ -62,6 +62,15 @@ impl Board {
                 group().into_iter().flatten().for_each(|source| board.add(source));
             }
         }
+        // A card's power is not the device's when there is a CPU counter that cannot be read.
+        if board.sensors.absence.is_some() {
+            board
+                .sensors
+                .rails
+                .iter_mut()
+                .filter(|rail| rail.source == "nvidia")
+                .for_each(|rail| rail.counted = false);
+        }
         thermal::find(root).into_iter().for_each(|source| board.add(source));
         board
     }

@@ -24,15 +24,14 @@ use crate::{
 /// For a thread to reach the stop that was asked of it.
 const STOP_PATIENCE: Duration = Duration::from_secs(2);
 const POLL_PAUSE: Duration = Duration::from_micros(50);
+/// For the sender of a marker to settle down to wait for its answer.
+const SETTLING_TRIES: usize = 200;
 /// A thread that is stopped in one of these carries on without noticing.
-const RESTARTING_CALLS: [libc::c_long; 10] = [
+const RESTARTING_CALLS: [libc::c_long; 7] = [
     libc::SYS_read,
     libc::SYS_recvfrom,
-    libc::SYS_futex,
     libc::SYS_wait4,
     libc::SYS_waitid,
-    libc::SYS_nanosleep,
-    libc::SYS_clock_nanosleep,
     libc::SYS_ppoll,
     libc::SYS_pselect6,
     libc::SYS_accept4,
@@ -50,14 +49,17 @@ impl Session {
         for process in self.processes.values_mut().filter(|it| it.space.hull().is_some()) {
             process.wants_emptying = true;
             if !process.running.iter().any(|tid| self.holds.contains_key(tid)) {
-                let calm =
-                    process.running.iter().filter_map(|&tid| Some((calmness(tid)?, tid))).max();
+                let calmest = |attempt| {
+                    std::thread::sleep(POLL_PAUSE * attempt as u32 / 10);
+                    process.running.iter().filter_map(|&tid| Some((calmness(tid)?, tid))).max()
+                };
+                let calm = (0..SETTLING_TRIES).find_map(calmest);
                 process.wants_emptying = calm.inspect(|&(_, tid)| ptrace::interrupt(tid)).is_some();
                 is_stuck |= !process.wants_emptying;
             }
         }
         if is_stuck {
-            self.not_emptied("every thread was in a call that a stop would have broken off");
+            self.not_emptied("no thread could be stopped without its noticing");
         }
     }
 
@@ -95,6 +97,12 @@ impl Session {
             }
             return None;
         }
+        if stop == Stop::Interrupted && !injection::is_safe_between_calls(tid) {
+            // It has run on since it was chosen.
+            self.process_of(tid)?.wants_emptying = false;
+            self.not_emptied("the thread was stopped in the middle of its work");
+            return None;
+        }
         let since_ns = now_ns();
         self.process_of(tid)?.wants_emptying = false;
         let mappings =
@@ -129,8 +137,9 @@ impl Session {
             return Err("the process may make no system call");
         }
         let space = &self.processes.get(&pid).ok_or(GONE)?.space;
-        let maps = proc::memory_maps(tid, "smaps").map_err(|_| GONE)?.into_iter();
-        let of_models = maps.filter(|map| map.inode != 0 && space.place(map.address.0).is_some());
+        let maps =
+            proc::detailed_maps(tid, |start| space.place(start).is_some()).map_err(|_| GONE)?;
+        let of_models = maps.iter().filter(|map| map.inode != 0);
         let checked = of_models.map(|map| {
             let has = |key| map.extension.map.get(key).is_some_and(|&bytes| bytes > 0);
             let may_differ = map.perms.contains(MMPermissions::PRIVATE | MMPermissions::WRITE);
@@ -149,14 +158,20 @@ impl Session {
     }
 }
 
-/// How little a stop disturbs the thread; `None` if it could notice.
+/// How little a stop disturbs the thread; `None` if it could notice. On arm64 our call would start
+/// a timed wait afresh, and would clear the vector registers of a thread that is computing.
 fn calmness(tid: u32) -> Option<u8> {
-    match proc::text(tid, "syscall").ok()?.split_whitespace().next()?.parse::<libc::c_long>() {
-        Ok(number) if RESTARTING_CALLS.contains(&number) => Some(1),
+    let state = proc::text(tid, "syscall").ok()?;
+    let mut words = state.split_whitespace();
+    let on_x86 = |calmness| cfg!(target_arch = "x86_64").then_some(calmness);
+    match words.next()?.parse::<libc::c_long>() {
+        Ok(number) if RESTARTING_CALLS.contains(&number) => Some(2),
+        Ok(libc::SYS_futex) if words.nth(3) == Some("0x0") => Some(2),
+        Ok(libc::SYS_futex | libc::SYS_nanosleep | libc::SYS_clock_nanosleep) => on_x86(1),
         #[cfg(target_arch = "x86_64")]
         Ok(libc::SYS_poll | libc::SYS_select | libc::SYS_accept) => Some(1),
         // A thread that stands at a stop is in no call that could be broken off.
-        Ok(0..) if !proc::text(tid, "status").ok()?.contains("tracing stop") => None,
-        _ => Some(0),
+        Ok(0..) => proc::text(tid, "status").ok()?.contains("tracing stop").then_some(1),
+        _ => on_x86(0),
     }
 }

@@ -215,7 +215,7 @@ impl Session {
                     .for_each(|process| process.descriptors.set(fd, Some(known.clone())));
             }
         }
-        let maps = proc::memory_maps(tid, "maps").unwrap_or_default();
+        let maps = proc::memory_maps(tid).unwrap_or_default();
         let files = maps.iter().filter_map(|map| Some((map, proc::mapped_file(tid, map)?)));
         // Code first: guarding a model mapping needs to know where `munmap` is.
         let (code, data): (Vec<_>, Vec<_>) =
@@ -239,7 +239,7 @@ impl Session {
             && self.threads.get(&tid).is_some_and(|thread| self.is_out_of_sight(thread.pid));
         for (addresses, place) in found.missing_from(&known) {
             if was_resting {
-                self.recorder.warn(MAPPED_UNSEEN.to_owned());
+                self.recorder.gap("a mapping was found late", MAPPED_UNSEEN.to_owned());
             }
             self.model_mapped(tid, addresses, place);
         }

@@ -94,6 +94,7 @@ pub struct Session {
     held_ns: u64,
     root: u32,
     pub root_has_execed: bool,
+    pub was_asked_to_end: bool,
     /// Its wait status and final counters.
     pub root_end: Option<(i32, Rusage)>,
 }
@@ -135,6 +136,7 @@ impl Session {
             held_ns: 0,
             root: root.pid,
             root_has_execed: false,
+            was_asked_to_end: false,
             root_end: None,
         };
         session.describe_sampling();

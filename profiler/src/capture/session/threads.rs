@@ -107,8 +107,10 @@ impl Session {
         if let Err(error) = self.add_thread(pid, tid, is_new)
             && error.raw_os_error() != Some(libc::ESRCH)
         {
-            self.recorder
-                .warn(format!("a thread could not be watched, so counts are too low: {error}"));
+            self.recorder.gap(
+                "a thread was not watched",
+                format!("a thread could not be watched, so counts are too low: {error}"),
+            );
         }
     }
 

@@ -91,7 +91,7 @@ impl Stacks {
 impl Process {
     fn of(tid: u32, files: &mut HashMap<StatKey, Option<Rc<Code>>>) -> Self {
         let mut process = Self::default();
-        let maps = proc::memory_maps(tid, "maps").unwrap_or_default();
+        let maps = proc::memory_maps(tid).unwrap_or_default();
         for map in maps.iter().filter(|map| map.perms.contains(MMPermissions::EXECUTE)) {
             let addresses = map.address.0..map.address.1;
             let found = proc::mapped_file(tid, map).and_then(|link| {

@@ -40,9 +40,14 @@ pub fn drop_pages(tid: u32, mappings: &[Range<u64>]) -> (usize, Outcome) {
     (emptied, outcome)
 }
 
+/// Whether a thread that was stopped anywhere can make a call and lose nothing by it.
+pub fn is_safe_between_calls(tid: u32) -> bool {
+    machine::keeps_every_register(tid)
+}
+
 fn run(tid: u32, mappings: &[Range<u64>], emptied: &mut usize) -> nix::Result<Outcome> {
     let thread = Pid::from_raw(tid as i32);
-    let maps = proc::memory_maps(tid, "maps").unwrap_or_default();
+    let maps = proc::memory_maps(tid).unwrap_or_default();
     let Some(vdso) = maps.iter().find(|map| map.pathname == MMapPath::Vdso) else {
         return Ok(Outcome::Failed("the process has no vDSO".to_owned()));
     };
@@ -156,6 +161,10 @@ mod machine {
         }
     }
 
+    pub fn keeps_every_register(_: u32) -> bool {
+        true
+    }
+
     pub fn result(after: &Registers) -> i64 {
         after.rax as i64
     }
@@ -181,7 +190,7 @@ mod machine {
 
 #[cfg(target_arch = "aarch64")]
 mod machine {
-    use super::{Range, Registers};
+    use super::{Pid, Range, Registers, proc, requests};
 
     const SUPERVISOR_CALL: u32 = 0xd400_0001;
     const LOAD_LITERAL: u32 = 0x5800_0000;
@@ -190,7 +199,7 @@ mod machine {
     const NOTHING: u32 = 0xd503_201f;
     const INSTRUCTIONS: u32 = 8;
 
-    /// The kernel has set up any restart before the stop.
+    /// The kernel has wound an interrupted call back before the stop.
     pub fn resumed(saved: Registers) -> Registers {
         saved
     }
@@ -201,6 +210,13 @@ mod machine {
         saved.regs[..3].copy_from_slice(&arguments);
         saved.regs[8] = libc::SYS_madvise as u64;
         Registers { pc, ..saved }
+    }
+
+    /// A call clears the scalable vector registers, so only a thread at a call of its own will do.
+    pub fn keeps_every_register(tid: u32) -> bool {
+        let saved = requests::getregs(Pid::from_raw(tid as i32)).ok();
+        let code = saved.and_then(|it| proc::read_memory::<8>(tid, it.pc.wrapping_sub(4)));
+        code.is_some_and(|code| code.as_chunks().0.contains(&SUPERVISOR_CALL.to_le_bytes()))
     }
 
     pub fn result(after: &Registers) -> i64 {

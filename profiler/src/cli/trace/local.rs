@@ -13,7 +13,10 @@ use super::{
 };
 use crate::{
     analysis::analyse,
-    capture::{self, Invoker, Request, Target, paging::calibration::calibrate_for},
+    capture::{
+        self, Invoker, Request, Target,
+        paging::calibration::{calibrate_for, can_limit},
+    },
     options::BackendKind,
     output::cannot_write,
     package::Package,
@@ -26,6 +29,9 @@ pub fn run(args: Args) -> Result<u8> {
         Some(path) => (path, None),
         None => (&args.output, args.json.as_deref()),
     };
+    if args.calibrate {
+        can_limit();
+    }
     let mut outputs = Outputs::create(output, json, &args.model)?;
     let pid = args.package.as_ref().map(Package::find_process).transpose()?.or(args.pid);
     let has_terminal = io::stderr().is_terminal() || args.host_has_terminal;

@@ -20,7 +20,7 @@ use zerocopy::IntoBytes;
 
 use super::{
     Backend, CacheKey, Observation, ProbeKind, RawStack, Seen,
-    perf_event::{Event, FaultEvent, PerfEvent, close_in_background},
+    perf_event::{Event, FaultEvent, PerfEvent, close_without_waiting},
     tracefs::PageCacheEvents,
 };
 
@@ -154,7 +154,7 @@ impl Backend for Ebpf {
     }
 
     fn remove_probes(&mut self, pid: u32) {
-        close_in_background(self.uprobes.remove(&pid).unwrap_or_default());
+        close_without_waiting(self.uprobes.remove(&pid).unwrap_or_default());
     }
 
     fn stop(&mut self) {
@@ -168,7 +168,7 @@ impl Backend for Ebpf {
             self.last_runs
                 .extend(open.filter_map(|run| decode::observation(run.as_bytes(), self.page_size)));
         }
-        close_in_background(std::mem::take(&mut self.tracepoints));
+        close_without_waiting(std::mem::take(&mut self.tracepoints));
     }
 
     fn next(&mut self) -> Option<Observation> {

@@ -66,19 +66,15 @@ impl Programs {
             .override_global("PID_NAMESPACE_DEVICE", &namespace_device, true)
             .override_global("PID_NAMESPACE_INODE", &namespace_inode, true)
             .load(OBJECT)?;
-        for (name, program) in object.programs_mut() {
-            match program {
-                Program::PerfEvent(program) => program.load(),
-                Program::TracePoint(program) => program.load(),
-                Program::UProbe(program) => program.load(),
-                // These are named after their tracepoints.
-                Program::RawTracePoint(program) => {
-                    program.load().and_then(|()| program.attach(name).map(drop))
-                }
-                _ => bail!("program {name} is of an unexpected kind"),
-            }
-            .with_context(|| format!("program {name}"))?;
-        }
+        // The verifier takes most of the start-up time, and can work on all of them at once.
+        std::thread::scope(|scope| {
+            let loading = Vec::from_iter(
+                object.programs_mut().map(|(name, it)| scope.spawn(|| load_one(name, it))),
+            );
+            loading
+                .into_iter()
+                .try_for_each(|thread| thread.join().expect("loading does not panic"))
+        })?;
         let diagnostics = EbpfLogger::init_with_logger(&mut object, Diagnostics)?;
         Ok(Self { object, diagnostics })
     }
@@ -103,6 +99,20 @@ impl Programs {
     pub fn print_diagnostics(&mut self) {
         self.diagnostics.flush();
     }
+}
+
+fn load_one(name: &str, program: &mut Program) -> Result<()> {
+    match program {
+        Program::PerfEvent(program) => program.load(),
+        Program::TracePoint(program) => program.load(),
+        Program::UProbe(program) => program.load(),
+        // These are named after their tracepoints.
+        Program::RawTracePoint(program) => {
+            program.load().and_then(|()| program.attach(name).map(drop))
+        }
+        _ => bail!("program {name} is of an unexpected kind"),
+    }
+    .with_context(|| format!("program {name}"))
 }
 
 /// aya parses the kernel's BTF wherever it finds it, at the cost of most of the start-up time and

@@ -7,7 +7,7 @@ use std::{
     ffi::CString,
     fs::File,
     io::{self, Read},
-    os::fd::{AsFd, AsRawFd, BorrowedFd},
+    os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
 };
 
 pub use description::{Event, FaultEvent};
@@ -78,6 +78,37 @@ impl PerfEvent {
 impl AsFd for PerfEvent {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
+    }
+}
+
+/// Closing a tracepoint or a uprobe waits out the kernel's grace periods, a tenth of a second each.
+/// An io_uring lets go of its files in a kernel thread, so not even our exit has to wait.
+pub fn close_without_waiting(events: Vec<PerfEvent>) {
+    const REGISTER_FILES: u32 = 2;
+    if events.is_empty() {
+        return;
+    }
+    events.iter().for_each(PerfEvent::disable);
+    let (mut parameters, fds) =
+        ([0u64; 15], Vec::from_iter(events.iter().map(|event| event.0.as_raw_fd())));
+    // SAFETY: `parameters` is as large as `io_uring_params`, and a descriptor that comes back is new.
+    let ring = unsafe {
+        let fd = libc::syscall(libc::SYS_io_uring_setup, 1, parameters.as_mut_ptr());
+        (fd >= 0).then(|| OwnedFd::from_raw_fd(fd as i32))
+    };
+    // SAFETY: the pointer and the length describe `fds`.
+    let register = |ring: &OwnedFd| unsafe {
+        libc::syscall(
+            libc::SYS_io_uring_register,
+            ring.as_raw_fd(),
+            REGISTER_FILES,
+            fds.as_ptr(),
+            fds.len(),
+        )
+    };
+    match ring.as_ref().map(register) {
+        Some(0) => drop(events),
+        _ => close_in_background(events),
     }
 }
 

@@ -33,10 +33,8 @@ pub fn unmap_pages(map: &MmapRaw) {
 pub fn evict(map: &MmapRaw, file: &File) {
     unmap_pages(map);
     // SAFETY: the call takes plain numbers.
-    assert_eq!(
-        unsafe { libc::posix_fadvise(file.as_raw_fd(), 0, 0, libc::POSIX_FADV_DONTNEED) },
-        0
-    );
+    let error = unsafe { libc::posix_fadvise(file.as_raw_fd(), 0, 0, libc::POSIX_FADV_DONTNEED) };
+    assert_eq!(error, 0);
 }
 
 /// The parent waits for the child, and exits with its status.

@@ -1,6 +1,6 @@
 //! A loop of minor faults, which is all overhead; and starting, stopping and memory.
 
-use std::{fs, io::Write, thread, time::Duration};
+use std::{fs, os::unix::fs::FileExt, thread, time::Duration};
 
 use anyhow::{Context, Result};
 
@@ -12,10 +12,11 @@ const FAULTS: u64 = 500_000;
 const LOOP_FILE: &str = "loop.mnn";
 
 impl Bench {
-    /// On a file that was written page by page, so that each fault maps little.
+    /// On a file with one cached page in every 64 KiB, so that each fault maps only that.
     pub fn fault_loop(&self, faults: u64) -> Result<String> {
-        let mut file = fs::File::create(self.workbench.path(LOOP_FILE))?;
-        (0..32_768).try_for_each(|_| file.write_all(&[7; 4096]))?;
+        let file = fs::File::create(self.workbench.path(LOOP_FILE))?;
+        (0..2048).try_for_each(|place| file.write_all_at(&[7; 4096], place << 16))?;
+        file.set_len(2048 << 16)?;
         file.sync_all()?;
         Ok(format!("{} open:{LOOP_FILE} map refault:{faults}:64", self.located("known-access")?))
     }
@@ -43,7 +44,8 @@ impl Bench {
             )
         });
         self.workbench.output("faultscope report run.trace -o run.json")?;
-        let kept = number(&self.workbench.json("run.json")?["total"]["minor_faults"])?;
+        let total = &self.workbench.json("run.json")?["total"];
+        let kept = number(&total["minor_faults"])? + number(&total["major_faults"])?;
         let [ours, theirs] = [self.file_bytes("run.trace")?, self.file_bytes("perf.data")?]
             .map(|bytes| bytes / FAULTS as f64);
         println!(
@@ -78,22 +80,19 @@ impl Bench {
         let short = self.fault_loop(FAULTS)?;
         println!("Memory while recording, in MiB");
         for tool in [Tool::Perf, Tool::Bpftrace] {
-            println!(
-                "  {tool:?}: {:.1} at its peak, over {FAULTS} faults",
-                self.usage(&tool.around(&short))?.peak_mib
-            );
+            let (mut peer, mut peak) = (self.quiet(&tool.around(&short))?.spawn()?, 0.0);
+            while peer.try_wait()?.is_none() {
+                peak = status_number(peer.id(), "VmHWM:").unwrap_or(peak);
+                thread::sleep(Duration::from_millis(20));
+            }
+            println!("  {tool:?}: {:.1} at its peak, over {FAULTS} faults", peak / 1024.0);
         }
         let mut tracer =
             self.quiet(&Tool::Faultscope.around(&self.fault_loop(faults)?))?.spawn()?;
         let (mut resident, mut cached) = (Vec::new(), Vec::new());
         loop {
             thread::sleep(Duration::from_secs(1));
-            let status = fs::read_to_string(format!("/proc/{}/status", tracer.id()))?;
-            let field = |key| {
-                status.lines().find_map(|line| {
-                    line.strip_prefix(key)?.split_whitespace().next()?.parse::<f64>().ok()
-                })
-            };
+            let field = |key| status_number(tracer.id(), key);
             // The recording's own thread has ended once the report is being made.
             let Some(kibibytes) = field("VmHWM:").filter(|_| field("Threads:") > Some(1.0)) else {
                 break;
@@ -122,4 +121,10 @@ impl Bench {
         self.targets.check(cached.high < 25.0, "its own output stays out of the page cache");
         Ok(())
     }
+}
+
+/// Of the tool alone: `getrusage` would give the largest among it and its command.
+fn status_number(pid: u32, key: &str) -> Option<f64> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    status.lines().find_map(|line| line.strip_prefix(key)?.split_whitespace().next()?.parse().ok())
 }

@@ -25,8 +25,8 @@ impl Bench {
             ))
         };
         let (ours, theirs): (Vec<_>, Vec<_>) = (0..self.rounds).map(pair).collect::<Result<_>>()?;
-        // perf has two records a fault, and is given credit for both.
-        let ratio = Spread::of(theirs.iter().zip(&ours).map(|(theirs, ours)| theirs / 2.0 / ours));
+        // Both read the same kernel events, an entry and an exit for each fault.
+        let ratio = Spread::of_ratios(&theirs, &ours);
         println!(
             "Reporting a million faults: {:.3} s, and perf report {:.3} s; events a second, {ratio:.1} times perf's",
             Spread::of(ours),

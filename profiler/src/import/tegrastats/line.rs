@@ -73,9 +73,9 @@ fn highest(values: impl IntoIterator<Item = Option<f64>>) -> Option<f64> {
 
 /// tegrastats writes the month first.
 fn second(date: &str, time: &str) -> Option<u64> {
-    let [year, month, day] = match Vec::from_iter(date.split(['-', '/'])).as_slice() {
-        &[year, month, day] if year.len() == 4 => [year, month, day],
-        &[month, day, year] => [year, month, day],
+    let [year, month, day] = match Vec::from_iter(date.split(['-', '/']))[..] {
+        [year, month, day] if year.len() == 4 => [year, month, day],
+        [month, day, year] => [year, month, day],
         _ => return None,
     };
     let stamp =

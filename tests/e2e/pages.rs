@@ -1,5 +1,7 @@
 //! `--working-set pages`: which pages each phase used.
 
+use std::fs;
+
 use serde_json::{Value, json};
 
 use crate::{engines::cached, support::*};
@@ -94,6 +96,27 @@ fn a_sleep_in_another_process_is_not_cut_short() {
     let report = scratch.traced(&mut tracer);
     assert_eq!(report.stdout, "woke\n");
     assert_names(report.phase("later"), &[2]);
+}
+
+#[test]
+fn a_target_survives_faultscopes_death_in_the_middle_of_its_call() {
+    let scratch = Scratch::with_model(4);
+    let mut tracer = scratch.tracer(&format!("{PAGES} -- sh -c"));
+    let actions = format!("open:model map {} say-first-byte", "phase:a scan:0:4 ".repeat(2000));
+    let (mut tracer, pid) = start(
+        tracer.arg(r#"echo $$; exec "$0" "$@""#).arg(program("known-access")).args(words(&actions)),
+    );
+    let of_target = |file| fs::read_to_string(format!("/proc/{}/{file}", pid.trim())).unwrap();
+    wait_until("faultscope is stopped inside the call", || {
+        signal(tracer.id(), libc::SIGSTOP);
+        wait_until("it stops", || status_field(tracer.id(), "State").unwrap().starts_with('T'));
+        std::thread::sleep(std::time::Duration::from_millis(1));
+        let is_inside = of_target("syscall").starts_with(&format!("{} ", libc::SYS_madvise));
+        signal(tracer.id(), if is_inside { libc::SIGKILL } else { libc::SIGCONT });
+        is_inside
+    });
+    assert_eq!(std::io::read_to_string(tracer.stdout.take().unwrap()).unwrap(), "71\n");
+    tracer.wait().unwrap();
 }
 
 #[test]

@@ -17,7 +17,7 @@ fn a_cyclic_scan_re_reads_only_what_does_not_fit() {
     let report = scratch.trace("--model model --memory-limit 96M --pin auto", &actions);
     let pinning = &report.json["pinning"];
     assert!(
-        (60 * MIB..70 * MIB).contains(&number(&pinning["locked_bytes"]))
+        (68 * MIB..78 * MIB).contains(&number(&pinning["locked_bytes"]))
             && pinning["reads_ahead"] == true,
         "{pinning}"
     );

@@ -34,7 +34,7 @@ pub fn run(sh: &Shell, args: &Args) -> Result<()> {
     // The parsers are safe Rust, so overflow checks find more than a sanitizer, which needs nightly.
     let build = cmd!(
         sh,
-        "cargo fuzz build --dev --sanitizer none --features linked --target-dir target/fuzz"
+        "cargo fuzz build --fuzz-dir fuzz --dev --sanitizer none --features linked --target-dir target/fuzz"
     );
     build
         .env("PATH", toolchain::path_with(&installed.join("bin"))?)

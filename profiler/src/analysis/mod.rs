@@ -16,6 +16,7 @@ mod ledger;
 mod outline;
 mod page_set;
 mod page_use;
+mod questions;
 mod result;
 mod rows;
 mod scan;

@@ -28,18 +28,21 @@ pub struct Step {
 pub struct Timeline {
     pub spans: Vec<Span>,
     highest_counts: Option<KernelCounts>,
+    last_memory: Option<Memory>,
 }
 
 impl Timeline {
     pub fn new() -> Self {
         let startup = Span { name: "startup".into(), time: 0..OPEN, ..Span::default() };
-        Self { spans: vec![startup], highest_counts: None }
+        Self { spans: vec![startup], highest_counts: None, last_memory: None }
     }
 
     pub fn begin_span(&mut self, time_ns: u64, name: String, tokens: Option<u64>) {
         let start = self.end_step(time_ns);
         self.open_span().time.end = start;
-        self.spans.push(Span { name, time: start..OPEN, tokens, ..Span::default() });
+        // What was read at the boundary is what this span begins with.
+        let memory = self.last_memory;
+        self.spans.push(Span { name, time: start..OPEN, tokens, memory, ..Span::default() });
     }
 
     pub fn rename_span(&mut self, name: String) {
@@ -56,6 +59,7 @@ impl Timeline {
     }
 
     pub fn add_memory(&mut self, target: Memory, system: Option<SystemMemory>) {
+        self.last_memory = Some(target);
         let span = self.open_span();
         span.memory = span.memory.into_iter().chain([target]).reduce(Memory::peak);
         span.system_memory =

@@ -69,6 +69,10 @@ pub fn run(args: &Args) -> Result<()> {
         writeln!(out, "{}\n", textwrap::fill(&printable(&remark), 80))?;
     }
     writeln!(out, "Every phase and tensor:  faultscope report {shown}/{last}.trace")?;
+    writeln!(
+        out,
+        "A picture of it:         faultscope report {shown}/{last}.trace -o report.html"
+    )?;
     Ok(writeln!(out, "Your own engine:         faultscope trace -- llama-cli -m model.gguf …")?)
 }
 

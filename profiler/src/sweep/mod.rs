@@ -26,6 +26,7 @@ use crate::{
 
 pub const DEFAULT_REPEATS: u32 = 3;
 pub const DEFAULT_WARMUP: u32 = 1;
+const MAX_NOTE_CHARACTERS: usize = 200;
 const BAR: &str = "{bar:24} {pos}/{len} points, {eta} left  {wide_msg}";
 
 struct Sweep<'a> {
@@ -142,7 +143,7 @@ impl Sweep<'_> {
     }
 }
 
-fn outcome(Run { report, .. }: &Run) -> (Status, Vec<String>) {
+fn outcome(Run { report, printed }: &Run) -> (Status, Vec<String>) {
     let mut notes =
         Vec::from_iter(gate::defects(report).into_iter().filter_map(|(_, defect)| defect));
     let status = match report.exit_code {
@@ -157,6 +158,8 @@ fn outcome(Run { report, .. }: &Run) -> (Status, Vec<String>) {
         }
         _ => Status::Failed,
     };
+    let last_words = printed.trim_end().lines().last().filter(|_| status == Status::Failed);
+    notes.extend(last_words.map(|line| line.chars().take(MAX_NOTE_CHARACTERS).collect()));
     notes.extend(
         report
             .thermal

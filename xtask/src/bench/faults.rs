@@ -61,8 +61,7 @@ impl Bench {
     }
 
     pub fn start_and_stop(&mut self) -> Result<()> {
-        let times =
-            self.in_turn(self.rounds, |tool| Ok(self.usage(&tool.around("/bin/true"))?.seconds))?;
+        let times = self.in_turn(self.rounds, |tool| self.seconds(&tool.around("/bin/true")))?;
         let [to_perf, to_bpftrace] = [2, 3].map(|peer| Spread::of_ratios(&times[1], &times[peer]));
         println!("Start and stop, in seconds");
         (1..4).for_each(|tool| {

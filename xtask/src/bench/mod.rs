@@ -50,7 +50,12 @@ pub fn run(args: &Args) -> Result<()> {
     );
     toolchain::debian_packages(
         &sh,
-        &[("perf", "linux-perf"), ("bpftrace", "bpftrace"), ("fincore", "util-linux-extra")],
+        &[
+            ("perf", "linux-perf"),
+            ("bpftrace", "bpftrace"),
+            ("/usr/bin/time", "time"),
+            ("fincore", "util-linux-extra"),
+        ],
     )?;
     models::run(&models::Args { all: true })?;
     cmd!(sh, "cargo build --quiet --locked --release -p faultscope-tests --bin known-access --target-dir target").run()?;

@@ -17,13 +17,9 @@ impl Bench {
         let command = self.fault_loop(MILLION)?;
         [Tool::Faultscope, Tool::Perf]
             .iter()
-            .try_for_each(|tool| self.usage(&tool.around(&command)).map(drop))?;
-        let pair = |_| {
-            Ok((
-                self.usage(REPORT)?.seconds,
-                self.usage("perf report --stdio -i perf.data")?.seconds,
-            ))
-        };
+            .try_for_each(|tool| self.seconds(&tool.around(&command)).map(drop))?;
+        let pair =
+            |_| Ok((self.seconds(REPORT)?, self.seconds("perf report --stdio -i perf.data")?));
         let (ours, theirs): (Vec<_>, Vec<_>) = (0..self.rounds).map(pair).collect::<Result<_>>()?;
         // Both read the same kernel events, an entry and an exit for each fault.
         let ratio = Spread::of_ratios(&theirs, &ours);
@@ -51,14 +47,11 @@ impl Bench {
 
     /// Seconds and MiB.
     fn report_cost(&self, label: &str, command: &str) -> Result<(f64, f64)> {
-        self.usage(&Tool::Faultscope.around(command))?;
-        let runs = (0..3).map(|_| self.usage(REPORT)).collect::<Result<Vec<_>>>()?;
-        let (seconds, memory) = (
-            Spread::of(runs.iter().map(|it| it.seconds)),
-            Spread::of(runs.iter().map(|it| it.peak_mib)),
-        );
-        println!("  {label}: {seconds:.3} s, {:.1} MiB", memory.median);
-        Ok((seconds.median, memory.median))
+        self.seconds(&Tool::Faultscope.around(command))?;
+        let runs = (0..3).map(|_| self.seconds(REPORT)).collect::<Result<Vec<_>>>()?;
+        let (seconds, memory) = (Spread::of(runs), self.peak_mib(REPORT)?);
+        println!("  {label}: {seconds:.3} s, {memory:.1} MiB");
+        Ok((seconds.median, memory))
     }
 
     fn scatter_in_sparse_model(&self, gigabytes: u64) -> Result<String> {

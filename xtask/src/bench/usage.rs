@@ -1,7 +1,6 @@
-//! What a process cost, from the kernel's accounting.
+//! What a process cost.
 
 use std::{
-    mem::MaybeUninit,
     process::{Command, Stdio},
     time::Instant,
 };
@@ -10,11 +9,6 @@ use anyhow::{Result, ensure};
 
 use super::Bench;
 
-pub struct Usage {
-    pub seconds: f64,
-    pub peak_mib: f64,
-}
-
 impl Bench {
     pub fn quiet(&self, command: &str) -> Result<Command> {
         let mut command = Command::from(self.workbench.as_root(command)?);
@@ -22,19 +16,15 @@ impl Bench {
         Ok(command)
     }
 
-    pub fn usage(&self, command: &str) -> Result<Usage> {
-        let mut process = self.quiet(command)?;
-        let (started, mut status, mut usage) = (Instant::now(), 0, MaybeUninit::zeroed());
-        let pid = process.spawn()?.id() as i32;
-        // SAFETY: both pointers are valid for writing, and a zeroed `rusage` is valid.
-        let usage = unsafe {
-            libc::wait4(pid, &mut status, 0, usage.as_mut_ptr());
-            usage.assume_init()
-        };
-        ensure!(status == 0, "{command} failed");
-        Ok(Usage {
-            seconds: started.elapsed().as_secs_f64(),
-            peak_mib: usage.ru_maxrss as f64 / 1024.0,
-        })
+    pub fn seconds(&self, command: &str) -> Result<f64> {
+        let (mut process, started) = (self.quiet(command)?, Instant::now());
+        ensure!(process.status()?.success(), "{command} failed");
+        Ok(started.elapsed().as_secs_f64())
+    }
+
+    /// Through GNU time, because a child's peak begins at that of the process that starts it.
+    pub fn peak_mib(&self, command: &str) -> Result<f64> {
+        let (_, said) = self.workbench.output(&format!("/usr/bin/time -f %M {command}"))?;
+        Ok(said.lines().last().unwrap_or_default().parse::<f64>()? / 1024.0)
     }
 }

@@ -36,9 +36,10 @@ for backend in ebpf perf; do
     FAULTSCOPE_TEST_BACKEND=$backend tests ${filter:-counts:: patterns:: working_set:: recipes_follow killed_for_memory}
 done
 if [ -z "$filter" ]; then
-    tests they_agree a_warm_phase_names it_follows_probes stacks_name guest:: --skip the_demo
-    # Emulated inference is slow, so one kernel has these.
+    tests they_agree a_warm_phase_names it_follows_probes a_target_survives stacks_name guest:: --skip the_demo
+    # Emulated inference is slow, so one kernel has these, and the others have pinning.
     [ "$AS_USER" = false ] || tests backends:: the_demo --skip they_agree --skip the_demo_needs_no_root
+    [ "$AS_USER" = true ] || tests a_cyclic_scan
 fi
 echo "guest tests passed"
 poweroff -f

@@ -20,6 +20,8 @@ use crate::{
 const DEFAULT_PERCENTS: [u64; 9] = [30, 40, 50, 60, 70, 80, 90, 95, 100];
 /// The kernel charges an index node of 576 bytes for every 64 cached pages.
 const INDEX_BYTES_PER_PAGE: u64 = 9;
+/// A twentieth is added, for readahead and because the kernel is erratic right at the cliff.
+const MARGIN_PARTS: u64 = 20;
 const NO_STEPS: &str = "the trace has no phase with steps or tokens";
 const TOO_SMALL: &str = "the engine's own memory does not fit, so it would be killed or swapped";
 pub const NOT_CALIBRATED: &str = "the storage was not calibrated; record with `trace --calibrate`";
@@ -146,10 +148,10 @@ impl<'a> Demand<'a> {
         })
     }
 
-    /// With the same headroom that pinning leaves, for readahead and the kernel's own needs.
     fn ram_needed(&self) -> u64 {
         let steady = self.weights_bytes.saturating_add(self.other_bytes);
-        steady.max(self.peak_other_bytes).saturating_add(pin::HEADROOM_BYTES)
+        let bare = steady.max(self.peak_other_bytes);
+        bare.saturating_add(pin::HEADROOM_BYTES.max(bare / MARGIN_PARTS))
     }
 
     fn at(&self, memory_bytes: u64) -> Point {
@@ -160,11 +162,16 @@ impl<'a> Demand<'a> {
             ([0; 3], [0; 3])
         } else {
             let expected = match weights - least {
+                // Inside the margin.
+                _ if least == 0 => 0,
                 // With next to nothing missing, the kernel may keep all that fits, or none.
                 room if least <= pin::RESERVE_BYTES => weights - room / 2,
                 room => weights - protectable_bytes(room, least) / 2,
             };
-            let streamed = |more: u64| least.saturating_add(more).min(weights);
+            let fits = memory_bytes
+                >= weights.saturating_add(self.other_bytes).saturating_add(pin::HEADROOM_BYTES);
+            let streamed =
+                |more: u64| if fits { 0 } else { least.saturating_add(more).min(weights) };
             (
                 [least, expected, weights],
                 [least, streamed(pin::RESERVE_BYTES), streamed(2 * pin::RESERVE_BYTES)],

@@ -31,7 +31,7 @@ fn report(calibrated: bool) -> Report {
 #[test]
 fn the_curve_follows_from_the_weights_the_heap_and_the_storage() {
     let fit = predict(&report(true), &[600 * MIB, 300 * MIB, 50 * MIB, 400 * MIB]).unwrap();
-    assert!((500 * MIB..515 * MIB).contains(&fit.ram_needed_bytes));
+    assert!((525 * MIB..527 * MIB).contains(&fit.ram_needed_bytes));
     let [killed, short, near, ample] = &fit.points[..] else { panic!() };
     assert!(!killed.runs && killed.cost.tokens_per_second.is_none());
     let bytes = short.cost.reloaded_bytes_per_token.unwrap();
@@ -41,6 +41,19 @@ fn the_curve_follows_from_the_weights_the_heap_and_the_storage() {
     assert!(short.pinned.reloaded_bytes_per_token.unwrap().expected < 233 * MIB);
     assert_eq!(ample.cost.reloaded_bytes_per_token.unwrap().high, 0);
     assert_eq!(ample.cost.tokens_per_second.unwrap().expected, 20.0);
+}
+
+#[test]
+fn a_heap_that_is_freed_before_the_last_sample_still_counts() {
+    let memory = |anonymous_bytes| Fact::Memory {
+        target: Memory { anonymous_bytes, ..Memory::default() },
+        system: None,
+        threads: None,
+    };
+    let mut run = Run::with_file(100 * MIB);
+    run.map().boundary_sample(0, 0..100 * MIB).push(memory(50 * MIB)).phase("decode");
+    run.push(memory(MIB)).boundary_sample(100 * MIB, 0..100 * MIB);
+    assert!(predict(&run.report(), &[]).unwrap().ram_needed_bytes > 150 * MIB);
 }
 
 #[test]

@@ -11,11 +11,11 @@ use crate::{analysis::Report, trace::Tensor};
 /// One request to storage, and the largest folio that most kernels make.
 pub const CHUNK_BYTES: u64 = 2 << 20;
 /// Chunks that are read before the scan reaches them.
-pub const AHEAD_CHUNKS: usize = 5;
+pub const AHEAD_CHUNKS: usize = 3;
 /// Chunks that are kept after it has, since a layer's tensors are not used in file order.
-pub const BEHIND_CHUNKS: usize = 5;
+pub const BEHIND_CHUNKS: usize = 4;
 /// For the engine's growth, its code and the kernel's own needs.
-pub const HEADROOM_BYTES: u64 = 8 << 20;
+pub const HEADROOM_BYTES: u64 = 6 << 20;
 /// What is left unlocked of the room for weights.
 pub const RESERVE_BYTES: u64 = HEADROOM_BYTES + (AHEAD_CHUNKS + BEHIND_CHUNKS) as u64 * CHUNK_BYTES;
 /// A chunk worth this much is taken to be used by every step.

@@ -23,6 +23,7 @@ const PAGEMAP_PRESENT: u64 = 1 << 63;
 const FAULT_AROUND_BYTES: u64 = 64 << 10;
 
 pub struct Engine {
+    pub pid: u32,
     pagemap: File,
     process: OwnedFd,
     /// Each mapping's file, its bytes of that file, and its address.
@@ -42,7 +43,7 @@ impl Engine {
         None
     }
 
-    fn of(pid: u32, files: &[StatKey]) -> Option<Self> {
+    pub fn of(pid: u32, files: &[StatKey]) -> Option<Self> {
         let maps = proc::memory_maps(pid).ok()?;
         let is_candidate = |inode| files.iter().any(|&(_, own)| own == inode);
         let mappings =
@@ -57,6 +58,7 @@ impl Engine {
             }));
         mappings.first()?;
         Some(Self {
+            pid,
             pagemap: File::open(proc::path(pid, "pagemap")).ok()?,
             process: open_process(pid).ok()?,
             mappings,

@@ -19,7 +19,7 @@ impl Mapping {
     pub fn new(file: File) -> io::Result<Self> {
         let map = MmapOptions::new().map_raw_read_only(&file)?;
         map.advise(Advice::Random)?;
-        // Kernels before 5.18 take the advice and still read page by page.
+        // Older kernels take the advice and still read page by page, which no call shows.
         let honours_advice =
             procfs::KernelVersion::current().is_ok_and(|it| (it.major, it.minor) >= (5, 19));
         let reads_huge =

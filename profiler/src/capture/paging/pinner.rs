@@ -210,11 +210,16 @@ impl Pinner {
     ) {
         let Some(root) = self.engine else { return };
         let mut follower = Follower::new(&self.plan, &self.mappings, fetches);
+        let mut engine: Option<Engine> = None;
         while !stop.load(Relaxed) {
             if proc::text(root, "status").map_or(true, |status| status.contains("(zombie)")) {
                 return stop.store(true, Relaxed);
             }
-            let (engine, since) = (Engine::find(root, &self.keys), Instant::now());
+            // Its mappings may have changed. Looking for another process costs far more.
+            engine = engine
+                .and_then(|it| Engine::of(it.pid, &self.keys))
+                .or_else(|| Engine::find(root, &self.keys));
+            let since = Instant::now();
             is_mapped.store(engine.is_some(), Relaxed);
             while since.elapsed() < ENGINE_EVERY && !stop.load(Relaxed) {
                 let followed = engine.as_ref().filter(|_| self.reads_ahead);

@@ -18,6 +18,7 @@ use crate::{
     trace::{Extent, Fact, KernelCounts, MappingSample, Memory, PhaseSource, Sample, SampleKind},
 };
 
+const MEMORY_EVERY_NS: u64 = 200_000_000;
 pub const EVERYWHERE: Range<u64> = 0..u64::MAX;
 
 impl Session {
@@ -59,7 +60,12 @@ impl Session {
     }
 
     fn cue(&mut self, time_ns: u64, source: PhaseSource, cue: Cue) {
+        // An engine frees its buffers before it unmaps its model, so the last sample misses them.
+        let is_step = matches!(cue, Cue::Step { .. });
         let orders = self.tracker.cue(time_ns, source, cue);
+        if is_step && time_ns > self.memory_read_ns + MEMORY_EVERY_NS {
+            self.record_memory();
+        }
         let ends_span = orders.contains(&Order::Sample);
         self.carry_out(orders, time_ns, source != PhaseSource::Output);
         if ends_span {
@@ -115,6 +121,7 @@ impl Session {
     }
 
     pub fn record_memory(&mut self) {
+        self.memory_read_ns = now_ns();
         // A process whose last thread is exiting still has its memory.
         let tids =
             self.processes.iter().map(|(pid, process)| process.running.iter().min().unwrap_or(pid));

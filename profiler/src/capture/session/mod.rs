@@ -92,6 +92,7 @@ pub struct Session {
     holds: HashMap<u32, u64>,
     /// Waiting that is not in the trace yet.
     held_ns: u64,
+    memory_read_ns: u64,
     root: u32,
     pub root_has_execed: bool,
     pub was_asked_to_end: bool,
@@ -134,6 +135,7 @@ impl Session {
             threads: BTreeMap::new(),
             holds: HashMap::new(),
             held_ns: 0,
+            memory_read_ns: 0,
             root: root.pid,
             root_has_execed: false,
             was_asked_to_end: false,

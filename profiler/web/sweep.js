@@ -87,7 +87,7 @@ function showPlots() {
   const choice = find("axis", HTMLSelectElement);
   const varied = sweep.axes.filter((axis) => valuesOf(axis).length > 1);
   choice.append(...varied.map((axis) => make("option", {}, [axis])));
-  choice.selectedIndex = Math.max(0, varied.indexOf("output"));
+  choice.selectedIndex = varied.length - 1;
   let lines = 1;
   const filters = varied.map((axis, index) => {
     const select = make(

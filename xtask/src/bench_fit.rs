@@ -10,7 +10,7 @@ use crate::{
     workbench::Workbench,
 };
 
-const MODELS: [&str; 2] = ["smollm2-360m-q8_0.gguf", "smolvlm-256m-f16.gguf"];
+const MODELS: [&str; 2] = ["smollm2-360m-q8_0.gguf", "smollm2-135m-f16.gguf"];
 const TASK: &str = "-p 'Once upon a time' -n 17 -c 512 -no-cnv -t 2 --temp 0 --ignore-eos";
 const MIB: f64 = (1 << 20) as f64;
 /// Each limit with how many times as fast pinning must be there, and what it aims at.

@@ -1,41 +1,23 @@
 //! How much RAM a run needs, and what less would cost. See `docs/memory.md`.
 
+mod demand;
 mod result;
 #[cfg(test)]
 mod tests;
 
-use anyhow::{Context, Result, bail};
+use anyhow::Result;
+use demand::Demand;
 pub use result::*;
 
-use super::pin;
 use crate::{
-    analysis::{Access, Bound, Phase, Report, Row, Unmeasured},
-    trace::{
-        Memory,
-        paging::{Calibration, Spread},
-    },
+    analysis::{Bound, Phase, Report, Row, Unmeasured},
+    trace::Memory,
 };
 
 /// Of the RAM that is needed.
 const DEFAULT_PERCENTS: [u64; 9] = [30, 40, 50, 60, 70, 80, 90, 95, 100];
-/// The kernel charges an index node of 576 bytes for every 64 cached pages.
-const INDEX_BYTES_PER_PAGE: u64 = 9;
-/// A twentieth is added, for readahead and because the kernel is erratic right at the cliff.
-const MARGIN_PARTS: u64 = 20;
 const NO_STEPS: &str = "the trace has no phase with steps or tokens";
-const TOO_SMALL: &str = "the engine's own memory does not fit, so it would be killed or swapped";
 pub const NOT_CALIBRATED: &str = "the storage was not calibrated; record with `trace --calibrate`";
-
-/// What a run asks of the device.
-struct Demand<'a> {
-    weights_bytes: u64,
-    other_bytes: u64,
-    /// The most that could not be evicted, in any phase.
-    peak_other_bytes: u64,
-    /// Passes over the weights, and seconds without stalls, for one token.
-    pace: Option<(f64, f64)>,
-    calibration: Option<&'a Calibration>,
-}
 
 /// With no `sizes`, at shares of what is needed. An error says why the trace allows no prediction.
 pub fn predict(report: &Report, sizes: &[u64]) -> Result<Fit> {
@@ -61,7 +43,7 @@ pub fn predict(report: &Report, sizes: &[u64]) -> Result<Fit> {
         calibration: unmeasured
             .note("calibration", report.calibration.clone().ok_or(NOT_CALIBRATED)),
         points: sizes.into_iter().map(|size| demand.at(size)).collect(),
-        warnings: warnings(report, row),
+        warnings: demand.crowding().into_iter().chain(warnings(report, row)).collect(),
         unmeasured,
     })
 }
@@ -105,126 +87,6 @@ fn units(row: &Row) -> Option<u64> {
 fn working_ns(phase: &Phase) -> u64 {
     let steps = phase.spans.iter().flat_map(|span| &span.steps);
     steps.map(|step| step.duration_ns).reduce(u64::saturating_add).unwrap_or(phase.row.duration_ns)
-}
-
-impl<'a> Demand<'a> {
-    fn of(report: &'a Report, row: &Row) -> Result<Self> {
-        const AGAIN: &str = "record it with `faultscope trace`";
-        let is_copied = |access| matches!(access, Some(Access::Read | Access::Direct));
-        let weights_bytes = match row.measures.working_set_bytes {
-            _ if !report.files.is_empty()
-                && report.files.iter().all(|file| is_copied(file.access)) =>
-            {
-                0
-            }
-            Some(bytes) => bytes,
-            None => {
-                let reason =
-                    row.measures.unmeasured.0.get("working_set_bytes").map_or("", String::as_str);
-                bail!(
-                    "it has no working set ({reason}); {AGAIN}, with the weights mapped and used by the CPU"
-                )
-            }
-        };
-        let peak = report
-            .total
-            .row
-            .memory
-            .with_context(|| format!("it does not hold the engine's memory; {AGAIN}"))?;
-        let index_bytes = weights_bytes / report.system.page_size * INDEX_BYTES_PER_PAGE;
-        let pace = report.steady_phase().and_then(|phase| {
-            let units = units(row)? as f64;
-            let busy_ns =
-                working_ns(phase).saturating_sub(row.measures.counts.stall_ns.unwrap_or(0));
-            let passes = if row.steps == 0 { 1.0 } else { row.steps as f64 / units };
-            Some((passes, busy_ns.max(1) as f64 / 1e9 / units))
-        });
-        Ok(Self {
-            weights_bytes,
-            other_bytes: unevictable_bytes(row.memory.unwrap_or(peak)).saturating_add(index_bytes),
-            peak_other_bytes: unevictable_bytes(peak),
-            pace,
-            calibration: report.calibration.as_ref(),
-        })
-    }
-
-    fn ram_needed(&self) -> u64 {
-        let steady = self.weights_bytes.saturating_add(self.other_bytes);
-        let bare = steady.max(self.peak_other_bytes);
-        bare.saturating_add(pin::HEADROOM_BYTES.max(bare / MARGIN_PARTS))
-    }
-
-    fn at(&self, memory_bytes: u64) -> Point {
-        let runs = memory_bytes > self.peak_other_bytes;
-        let weights = self.weights_bytes;
-        let least = weights.saturating_sub(memory_bytes.saturating_sub(self.other_bytes));
-        let (cached, pinned) = if memory_bytes >= self.ram_needed() {
-            ([0; 3], [0; 3])
-        } else {
-            let expected = match weights - least {
-                // Inside the margin.
-                _ if least == 0 => 0,
-                // With next to nothing missing, the kernel may keep all that fits, or none.
-                room if least <= pin::RESERVE_BYTES => weights - room / 2,
-                room => weights - protectable_bytes(room, least) / 2,
-            };
-            let fits = memory_bytes
-                >= weights.saturating_add(self.other_bytes).saturating_add(pin::HEADROOM_BYTES);
-            let streamed =
-                |more: u64| if fits { 0 } else { least.saturating_add(more).min(weights) };
-            (
-                [least, expected, weights],
-                [least, streamed(pin::RESERVE_BYTES), streamed(2 * pin::RESERVE_BYTES)],
-            )
-        };
-        let speeds = |of: fn(&Calibration) -> Spread<u64>| self.calibration.map(of);
-        Point {
-            memory_bytes,
-            runs,
-            cost: self.cost(runs, cached, speeds(|it| it.paging_bytes_per_second)),
-            pinned: self.cost(runs, pinned, speeds(|it| it.bulk_bytes_per_second)),
-            measured: None,
-        }
-    }
-
-    /// `bytes` are the least, the expected and the most that one pass re-reads.
-    fn cost(&self, runs: bool, bytes: [u64; 3], speed: Option<Spread<u64>>) -> Cost {
-        let pace = if runs { self.pace.ok_or(NO_STEPS) } else { Err(TOO_SMALL) };
-        let reloaded = pace.map(|(passes, _)| {
-            let [low, expected, high] = bytes.map(|bytes| (bytes as f64 * passes) as u64);
-            Spread { low, expected, high }
-        });
-        let rate = pace.and_then(|(_, compute)| {
-            let bytes = reloaded?;
-            let seconds = |bytes: u64, of: fn(Spread<u64>) -> u64| match speed {
-                _ if bytes == 0 => Ok(0.0),
-                Some(speed) => Ok(bytes as f64 / of(speed).max(1) as f64),
-                None => Err(NOT_CALIBRATED),
-            };
-            // Reading and computing overlap not at all, by half, or wholly.
-            let reading = seconds(bytes.expected, |it| it.expected)?;
-            Ok(Spread {
-                low: 1.0 / (compute + seconds(bytes.high, |it| it.low)?),
-                expected: 1.0 / (compute + reading).midpoint(compute.max(reading)),
-                high: 1.0 / compute.max(seconds(bytes.low, |it| it.high)?),
-            })
-        });
-        let mut unmeasured = Unmeasured::default();
-        Cost {
-            reloaded_bytes_per_token: unmeasured.note("reloaded_bytes_per_token", reloaded),
-            tokens_per_second: unmeasured.note("tokens_per_second", rate),
-            unmeasured,
-        }
-    }
-}
-
-/// The oldest page is the one that a cyclic scan needs next, so the kernel reads all of it again,
-/// except what reaches its active list. A page does that only if it would have stayed had that list
-/// been given up, and how many then do is chance: anything from none to this.
-fn protectable_bytes(room_bytes: u64, missing_bytes: u64) -> u64 {
-    // The kernel's own ratio of active to inactive pages.
-    let ratio = (10 * (room_bytes >> 30)).isqrt().max(1);
-    Some(room_bytes / (ratio + 1) * ratio).filter(|&active| missing_bytes <= active).unwrap_or(0)
 }
 
 fn warnings(report: &Report, row: &Row) -> Vec<String> {

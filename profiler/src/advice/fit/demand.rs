@@ -1,0 +1,168 @@
+//! The model behind a prediction.
+
+use anyhow::{Context, Result, bail};
+
+use super::{Cost, NO_STEPS, NOT_CALIBRATED, Point, unevictable_bytes, units, working_ns};
+use crate::{
+    advice::pin,
+    analysis::{Access, Report, Row, Unmeasured},
+    trace::paging::{Calibration, Spread},
+    units::Bytes,
+};
+
+/// The kernel charges an index node of 576 bytes for every 64 cached pages.
+const INDEX_BYTES_PER_PAGE: u64 = 9;
+/// A twentieth is added, for readahead and because the kernel is erratic right at the cliff.
+const MARGIN_PARTS: u64 = 20;
+const TOO_SMALL: &str = "the engine's own memory does not fit, so it would be killed or swapped";
+
+/// What a run asks of the device.
+pub struct Demand<'a> {
+    pub weights_bytes: u64,
+    /// Weights that are resident and unused. The kernel takes many passes to prefer the used ones.
+    idle_bytes: u64,
+    other_bytes: u64,
+    /// The most that could not be evicted, in any phase.
+    peak_other_bytes: u64,
+    /// Passes over the weights, and seconds without stalls, for one token.
+    pace: Option<(f64, f64)>,
+    calibration: Option<&'a Calibration>,
+}
+
+impl<'a> Demand<'a> {
+    pub fn of(report: &'a Report, row: &Row) -> Result<Self> {
+        const AGAIN: &str = "record it with `faultscope trace`";
+        let is_copied = |access| matches!(access, Some(Access::Read | Access::Direct));
+        let weights_bytes = match row.measures.working_set_bytes {
+            _ if !report.files.is_empty()
+                && report.files.iter().all(|file| is_copied(file.access)) =>
+            {
+                0
+            }
+            Some(bytes) => bytes,
+            None => {
+                let reason =
+                    row.measures.unmeasured.0.get("working_set_bytes").map_or("", String::as_str);
+                bail!(
+                    "it has no working set ({reason}); {AGAIN}, with the weights mapped and used by the CPU"
+                )
+            }
+        };
+        let peak = report
+            .total
+            .row
+            .memory
+            .with_context(|| format!("it does not hold the engine's memory; {AGAIN}"))?;
+        let index_bytes = weights_bytes / report.system.page_size * INDEX_BYTES_PER_PAGE;
+        let pace = report.steady_phase().and_then(|phase| {
+            let units = units(row)? as f64;
+            let busy_ns =
+                working_ns(phase).saturating_sub(row.measures.counts.stall_ns.unwrap_or(0));
+            let passes = if row.steps == 0 { 1.0 } else { row.steps as f64 / units };
+            Some((passes, busy_ns.max(1) as f64 / 1e9 / units))
+        });
+        let resident_bytes = row.cached_bytes.unwrap_or(0).min(peak.file_bytes);
+        let idle_bytes = resident_bytes.saturating_sub(weights_bytes);
+        Ok(Self {
+            weights_bytes,
+            idle_bytes: if idle_bytes > weights_bytes / MARGIN_PARTS && weights_bytes > 0 {
+                idle_bytes
+            } else {
+                0
+            },
+            other_bytes: unevictable_bytes(row.memory.unwrap_or(peak)).saturating_add(index_bytes),
+            peak_other_bytes: unevictable_bytes(peak),
+            pace,
+            calibration: report.calibration.as_ref(),
+        })
+    }
+
+    pub fn ram_needed(&self) -> u64 {
+        let steady = self.weights_bytes.saturating_add(self.other_bytes);
+        let bare = steady.max(self.peak_other_bytes);
+        bare.saturating_add(pin::HEADROOM_BYTES.max(bare / MARGIN_PARTS))
+    }
+
+    pub fn crowding(&self) -> Option<String> {
+        (self.idle_bytes > 0).then(|| {
+            format!(
+                "{} of weights is loaded and not used; below {}, the first tokens may re-read that much until the kernel lets go of it, which --pin auto avoids",
+                Bytes(self.idle_bytes),
+                Bytes(self.ram_needed().saturating_add(self.idle_bytes)),
+            )
+        })
+    }
+
+    pub fn at(&self, memory_bytes: u64) -> Point {
+        let runs = memory_bytes > self.peak_other_bytes;
+        let weights = self.weights_bytes;
+        let least = weights.saturating_sub(memory_bytes.saturating_sub(self.other_bytes));
+        let (cached, pinned) = if memory_bytes >= self.ram_needed() {
+            let is_crowded = memory_bytes < self.ram_needed().saturating_add(self.idle_bytes);
+            ([0, 0, if is_crowded { self.idle_bytes.min(weights) } else { 0 }], [0; 3])
+        } else {
+            let expected = match weights - least {
+                // Inside the margin.
+                _ if least == 0 => 0,
+                // With next to nothing missing, the kernel may keep all that fits, or none.
+                room if least <= pin::RESERVE_BYTES => weights - room / 2,
+                room => weights - protectable_bytes(room, least) / 2,
+            };
+            let fits = memory_bytes
+                >= weights.saturating_add(self.other_bytes).saturating_add(pin::HEADROOM_BYTES);
+            let streamed =
+                |more: u64| if fits { 0 } else { least.saturating_add(more).min(weights) };
+            (
+                [least, expected, weights],
+                [least, streamed(pin::RESERVE_BYTES), streamed(2 * pin::RESERVE_BYTES)],
+            )
+        };
+        let speeds = |of: fn(&Calibration) -> Spread<u64>| self.calibration.map(of);
+        Point {
+            memory_bytes,
+            runs,
+            cost: self.cost(runs, cached, speeds(|it| it.paging_bytes_per_second)),
+            pinned: self.cost(runs, pinned, speeds(|it| it.bulk_bytes_per_second)),
+            measured: None,
+        }
+    }
+
+    /// `bytes` are the least, the expected and the most that one pass re-reads.
+    fn cost(&self, runs: bool, bytes: [u64; 3], speed: Option<Spread<u64>>) -> Cost {
+        let pace = if runs { self.pace.ok_or(NO_STEPS) } else { Err(TOO_SMALL) };
+        let reloaded = pace.map(|(passes, _)| {
+            let [low, expected, high] = bytes.map(|bytes| (bytes as f64 * passes) as u64);
+            Spread { low, expected, high }
+        });
+        let rate = pace.and_then(|(_, compute)| {
+            let bytes = reloaded?;
+            let seconds = |bytes: u64, of: fn(Spread<u64>) -> u64| match speed {
+                _ if bytes == 0 => Ok(0.0),
+                Some(speed) => Ok(bytes as f64 / of(speed).max(1) as f64),
+                None => Err(NOT_CALIBRATED),
+            };
+            // Reading and computing overlap not at all, by half, or wholly.
+            let reading = seconds(bytes.expected, |it| it.expected)?;
+            Ok(Spread {
+                low: 1.0 / (compute + seconds(bytes.high, |it| it.low)?),
+                expected: 1.0 / (compute + reading).midpoint(compute.max(reading)),
+                high: 1.0 / compute.max(seconds(bytes.low, |it| it.high)?),
+            })
+        });
+        let mut unmeasured = Unmeasured::default();
+        Cost {
+            reloaded_bytes_per_token: unmeasured.note("reloaded_bytes_per_token", reloaded),
+            tokens_per_second: unmeasured.note("tokens_per_second", rate),
+            unmeasured,
+        }
+    }
+}
+
+/// The oldest page is the one that a cyclic scan needs next, so the kernel reads all of it again,
+/// except what reaches its active list. A page does that only if it would have stayed had that list
+/// been given up, and how many then do is chance: anything from none to this.
+fn protectable_bytes(room_bytes: u64, missing_bytes: u64) -> u64 {
+    // The kernel's own ratio of active to inactive pages.
+    let ratio = (10 * (room_bytes >> 30)).isqrt().max(1);
+    Some(room_bytes / (ratio + 1) * ratio).filter(|&active| missing_bytes <= active).unwrap_or(0)
+}

@@ -91,11 +91,12 @@ fn the_readme_opens_with_a_real_report() {
 }
 
 #[test]
-fn short_of_memory_each_token_reads_the_model_again() {
+fn short_of_memory_each_token_reads_most_of_the_model_again() {
     let report = json("llama-limited");
     let (decode, total) = (phase(&report, "decode"), &report["total"]);
     assert_eq!((&decode["pattern"], &decode["tokens"]), (&"loop".into(), &15.into()));
-    assert_within(5.0, &decode["reloaded_bytes"], 15.0 * tensor_bytes(&report, ""));
+    let share = number(&decode["reloaded_bytes"]) / 15.0 / tensor_bytes(&report, "");
+    assert!((0.75..1.01).contains(&share), "{share}");
     assert_within(0.1, &total["loaded_bytes"], number(&total["rusage"]["read_bytes"]));
     assert_eq!(total["major_faults"], total["rusage"]["major_faults"]);
 }

@@ -69,12 +69,17 @@ fn diff_puts_the_tensor_that_changed_most_first() {
 #[ignore = "needs cargo xtask models"]
 fn the_loader_stays_within_its_budgets() {
     let scratch = Scratch::new();
-    for (name, options) in [("loader-cold", "--cold"), ("loader-warm", "")] {
-        let mut tracer = scratch.tracer(&format!("{options} --"));
-        tracer.arg(program("faultscope")).args(words("run text -n 8 --ignore-eos -t 2 -m"));
+    for load in ["mmap", "populate"] {
+        let mut tracer = scratch.tracer("--cold --");
+        tracer
+            .arg(program("faultscope"))
+            .args(words(&format!("run text --load {load} -n 8 --ignore-eos -t 2 -m")));
         scratch.traced(tracer.arg(cached("models/smollm2-135m-q8_0.gguf")));
-        fs::copy(in_repository(&format!("traces/{name}.budget.toml")), scratch.path("budget.toml"))
-            .unwrap();
+        fs::copy(
+            in_repository(&format!("traces/loader-{load}.budget.toml")),
+            scratch.path("budget.toml"),
+        )
+        .unwrap();
         assert!(scratch.printed("check faultscope.trace --budget budget.toml").contains("passed"));
     }
 }

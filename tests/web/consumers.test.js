@@ -39,16 +39,11 @@ test("speedscope loads the profile", () =>
       );
       await page.setInputFiles("input[type=file]", join(scratch, "run.speedscope.json"));
       await page.getByText("Sandwich").click();
-      const decode = JSON.parse(exported("d3", "--weight", "faults")).children.find(
-        ({ name }) => name === "decode",
-      );
-      const row = await page.locator("tr", { hasText: /decode$/ }).textContent();
-      assert.ok(
-        row.startsWith(
-          `${decode.value.toLocaleString("en")} (${Math.round((100 * decode.value) / TOTALS.faults)}%)`,
-        ),
-        row,
-      );
+      const tensor = total.tensors.find(({ name }) => name === "token_embd.weight");
+      const faults = tensor.major_faults + tensor.minor_faults;
+      const row = await page.locator("tr", { hasText: tensor.name }).textContent();
+      const share = Math.round((100 * faults) / TOTALS.faults);
+      assert.ok(row.startsWith(`${faults.toLocaleString("en")} (${share}%)`), row);
     },
   ));
 

@@ -138,7 +138,7 @@ test("a sweep's page and a sweet spot's have their plots", async () => {
     "out",
     "--",
     "sleep",
-    "0.0{output}",
+    "0.0{output}{input}",
   );
   faultscope("sweetspot", "out", "--target", "time", "--html", "spot.html");
   await visit("out/sweep.html", {}, async (page) => {

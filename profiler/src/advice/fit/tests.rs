@@ -1,7 +1,10 @@
 use super::*;
 use crate::{
     analysis::constructed::{MIB, Run},
-    trace::Fact,
+    trace::{
+        Fact,
+        paging::{Calibration, Spread},
+    },
 };
 
 /// 400 of 500 MiB in use, 100 MiB of heap, and 50 ms a token.

@@ -3,11 +3,13 @@
 use crate::support::*;
 
 pub fn scans_are_named(scratch: &Scratch, model: &str) {
+    // Readahead that is still under way cannot be evicted.
+    let pass = "scan:0:64 sleep-ms:50 evict";
     let report = scratch.trace(
         &format!("--cold --model {model}"),
         &format!(
-            "open:{model} map phase:forward scan:0:64 evict \
-             phase:repeated scan:0:64 evict scan:0:64 evict scan:0:64 evict \
+            "open:{model} map phase:forward {pass} \
+             phase:repeated {pass} {pass} {pass} \
              phase:scattered scatter:300:1"
         ),
     );

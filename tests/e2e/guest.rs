@@ -102,14 +102,19 @@ fn faults_on_swap_are_told_from_faults_on_the_model() {
     assert!(std::env::var_os("FAULTSCOPE_TEST_GUEST").is_some(), "this is not a guest");
     write_filled(&scratch.path("swap"), &[], 64);
     run(scratch.command("sh").args(["-c", "chmod 600 swap && mkswap swap && swapon swap"]));
-    let trace = |limit| {
-        scratch.trace(
-            &format!("--model model --memory-limit {limit}"),
-            "open:model map scan:0:8 phase:work churn:24",
-        )
+    // A hard limit would kill the program whenever all its pages were on their way to the disk.
+    let cgroup = "/sys/fs/cgroup/squeezed";
+    fs::create_dir(cgroup).unwrap();
+    let trace = |high: &str| {
+        fs::write(format!("{cgroup}/memory.high"), high).unwrap();
+        let mut tracer = scratch.tracer("--model model -- sh -c");
+        tracer.arg(format!(r#"echo $$ > {cgroup}/cgroup.procs; exec "$0" "$@""#));
+        let actions = words("open:model map scan:0:8 phase:work churn:24");
+        scratch.traced(tracer.arg(program("known-access")).args(actions))
     };
-    let (short, ample) = (trace("20M"), trace("96M"));
+    let (short, ample) = (trace("18M"), trace("max"));
     run(scratch.command("swapoff").arg("swap"));
+    fs::remove_dir(cgroup).unwrap();
     assert_eq!(short.finding_ids()[0], "swapping");
     let work = short.phase("work");
     assert!(

@@ -9,6 +9,10 @@ use crate::{bad_input::assert_refused, engines::cached, support::*};
 #[test]
 fn stacks_name_the_functions_that_faulted() {
     let scratch = Scratch::with_model(16);
+    scratch.trace("", "open:model map");
+    let mut without = scratch.faultscope("report faultscope.trace --format d3 --by stack");
+    assert_refused(&mut without, 2, &["trace --stacks"]);
+
     let report = scratch.trace(
         "--stacks --cold --model model",
         "open:model map no-readahead phase:scan scan:0:1 phase:scatter scatter:50:2",
@@ -32,13 +36,6 @@ fn stacks_name_the_functions_that_faulted() {
         "{folded}"
     );
     assert!(faults(";known_access::main;") > 0 && !folded.contains("_ZN"), "{folded}");
-
-    scratch.trace("", "say:plain");
-    assert_refused(
-        &mut scratch.faultscope("report faultscope.trace --format d3 --by stack"),
-        2,
-        &["no model file"],
-    );
 }
 
 #[test]

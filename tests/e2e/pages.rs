@@ -18,7 +18,8 @@ fn used_tensors(phase: &Value) -> Vec<u64> {
 fn assert_names(phase: &Value, touched: &[u64]) {
     let (used, resolution) = (used_tensors(phase), number(&phase["working_set_resolution_bytes"]));
     assert!(touched.iter().all(|tensor| used.contains(tensor)), "{used:?}");
-    let is_near = |tensor: &u64| touched.iter().any(|it| it.abs_diff(*tensor) <= resolution / MIB);
+    let is_near =
+        |tensor: &u64| touched.iter().any(|it| it.abs_diff(*tensor) <= resolution.div_ceil(MIB));
     assert!(used.iter().all(is_near) && used.len() < 20, "{used:?} within {resolution}");
     assert_eq!(phase["working_set_method"], json!({ "method": "pages", "bound": "upper" }));
 }

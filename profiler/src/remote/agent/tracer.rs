@@ -32,6 +32,8 @@ use crate::remote::signals::interrupts;
 
 /// Longer than the tracer itself waits before it kills the command.
 const PATIENCE: Duration = Duration::from_secs(30);
+/// Ample for the tracer to pass a signal to the command.
+const PASSING_ON: Duration = Duration::from_millis(200);
 
 pub struct Tracer {
     /// Also the group of all that it starts.
@@ -82,16 +84,25 @@ impl Tracer {
         if self.ended.load(Ordering::Relaxed) {
             return;
         }
-        if signal != Signal::SIGTERM {
-            let processes = procfs::process::all_processes().into_iter().flatten().flatten();
-            let tracer = self.pid.as_raw();
-            for process in processes.filter_map(|process| process.stat().ok()) {
-                if process.pgrp == tracer && process.pid != tracer && process.ppid != tracer {
-                    let _ = kill(Pid::from_raw(process.pid), signal);
-                }
-            }
-        }
+        let further = if signal == Signal::SIGTERM { Vec::new() } else { self.below_the_command() };
         let _ = kill(self.pid, signal);
+        // A shell whose child died first would go on to its end without hearing the signal.
+        if !further.is_empty() {
+            thread::sleep(PASSING_ON);
+        }
+        for process in further {
+            let _ = kill(process, signal);
+        }
+    }
+
+    fn below_the_command(&self) -> Vec<Pid> {
+        let tracer = self.pid.as_raw();
+        let processes = procfs::process::all_processes().into_iter().flatten().flatten();
+        processes
+            .filter_map(|process| process.stat().ok())
+            .filter(|stat| stat.pgrp == tracer && stat.pid != tracer && stat.ppid != tracer)
+            .map(|stat| Pid::from_raw(stat.pid))
+            .collect()
     }
 
     /// Ends the run, and waits until the trace is finished.

@@ -25,11 +25,16 @@ pub fn run(sh: &Shell) -> Result<()> {
 fn check(sh: &Shell, repository: &Path, work: &Path) -> Result<()> {
     // The build folder is shared only to spare building every dependency twice.
     let target = repository.join("target");
-    let named = PACKAGES.into_iter().flat_map(|name| ["-p", name]);
+    let named = &PACKAGES.map(|name| format!("--package={name}"));
     cmd!(sh, "cargo package --locked --no-verify --allow-dirty --target-dir {target} {named...}")
         .run()?;
+    // Cargo would take a build of the working tree for one of the commit, and the reverse.
+    let forget =
+        cmd!(sh, "cargo clean --release --manifest-path {repository}/Cargo.toml {named...}");
+    forget.run()?;
     let _outside = sh.push_dir(work);
     cmd!(sh, "cargo install --locked --git file://{repository} faultscope --root from-git --target-dir {target}").run()?;
+    forget.run()?;
     try_out(sh, &work.join("from-git"))?;
 
     let mut patches = Vec::new();

@@ -12,7 +12,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use nix::{errno::Errno, sys::signal::kill, unistd::Pid};
 use tempfile::TempPath;
+
+const DRAFT_PREFIX: &str = ".faultscope-";
 
 pub struct Output {
     path: PathBuf,
@@ -130,14 +133,31 @@ fn open(path: &Path) -> Result<(File, Destination)> {
         ensure!(!is_model(path), "it is a model file");
     }
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
+    let (folder, prefix) =
+        (folder.unwrap_or(".".as_ref()), format!("{DRAFT_PREFIX}{}-", std::process::id()));
+    remove_dead_drafts(folder);
     let mut names = tempfile::Builder::new();
-    names.prefix(".faultscope-").permissions(Permissions::from_mode(0o666));
+    names.prefix(&prefix).permissions(Permissions::from_mode(0o666));
     // tempfile's own message would name the draft, which the user never chose.
-    let draft = names
-        .tempfile_in(folder.unwrap_or(".".as_ref()))
-        .map_err(|error| io::Error::from(error.kind()))?;
+    let draft = names.tempfile_in(folder).map_err(|error| io::Error::from(error.kind()))?;
     let (file, draft) = draft.into_parts();
+    let _ = file.try_lock();
     Ok((file, Destination::Draft(draft)))
+}
+
+/// Those of runs that were killed. An owner in another pid namespace holds its draft's lock.
+fn remove_dead_drafts(folder: &Path) {
+    let owner = |name: &str| name.strip_prefix(DRAFT_PREFIX)?.split_once('-')?.0.parse().ok();
+    let mut options = OpenOptions::new();
+    options.read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK);
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        let Some(pid) = entry.file_name().to_str().and_then(owner) else { continue };
+        if kill(Pid::from_raw(pid), None) == Err(Errno::ESRCH)
+            && options.open(entry.path()).is_ok_and(|draft| draft.try_lock().is_ok())
+        {
+            let _ = fs::remove_file(entry.path());
+        }
+    }
 }
 
 fn is_model(path: &Path) -> bool {
@@ -145,6 +165,20 @@ fn is_model(path: &Path) -> bool {
     let read = File::open(path)
         .and_then(|file| io::Read::read_to_end(&mut io::Read::take(file, 4096), &mut head));
     read.is_ok() && faultscope_weights::Format::sniff(&head).is_some()
+}
+
+/// Called before any work, so that no output takes the place of what it is made from.
+pub fn spare_inputs<'a>(
+    outputs: impl IntoIterator<Item = impl AsRef<Path>>,
+    inputs: impl IntoIterator<Item = &'a PathBuf>,
+) -> Result<()> {
+    let inputs = Vec::from_iter(inputs);
+    outputs.into_iter().try_for_each(|output| {
+        let output = output.as_ref();
+        let is_input = output != "-" && inputs.iter().any(|input| is_same_file(input, output));
+        ensure!(!is_input, "{} is an input; choose another path to write to", output.display());
+        Ok(())
+    })
 }
 
 /// Whether two paths name one file, which need not exist yet.

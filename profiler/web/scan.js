@@ -42,7 +42,7 @@ export function showScan(scan) {
     paintScan(canvas, scan, bands, view);
     const shown = `${view.time.map(nanos).join(" to ")}, ${view.offset.map(bytes).join(" to ")}.`;
     const hint = isEmpty
-      ? "Nothing was loaded, evicted or faulted on."
+      ? "The trace shows no load, eviction or fault."
       : "Scroll or double-click to zoom, with Shift in time alone; drag to move.";
     box("scan-view").textContent = `${shown} ${hint}`;
   };

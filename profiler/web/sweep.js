@@ -17,9 +17,9 @@ import { sortableTable } from "./table.js";
  * @property {Record<string, string>} unmeasured
  */
 
-const sweep = /** @type {{ axes: string[], figures: string[], complete: boolean, rows: Row[] }} */ (
-  pageData()
-);
+/** @typedef {Record<"axes" | "figures" | "captured", string[]>} Columns */
+/** @typedef {Columns & { complete: boolean, rows: Row[] }} Sweep */
+const sweep = /** @type {Sweep} */ (pageData());
 const [SPEED, ENERGY] = ["output_tokens_per_second", "joules_per_output_token"];
 const PLOTTED = [
   SPEED,
@@ -112,9 +112,8 @@ function showPlots() {
           filters[index].selectedIndex === 0 ||
           row.point[other] === valuesOf(other)[filters[index].selectedIndex - 1],
       );
-    const captured = sweep.figures.slice(sweep.figures.indexOf(ENERGY) + 1);
     // Every section is in the grid before any is drawn, so that each knows its width.
-    const plots = [...PLOTTED, ...captured]
+    const plots = [...PLOTTED, ...sweep.captured]
       .filter(isMeasured)
       .map((figure) => plotFigure(sweep.rows.filter(isKept), axis, figure));
     for (const plot of plots) plot();

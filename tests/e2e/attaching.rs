@@ -2,6 +2,7 @@
 
 use std::{
     io::{BufRead, BufReader, Write},
+    os::unix::process::CommandExt,
     process::{Child, Stdio},
 };
 
@@ -44,7 +45,7 @@ fn a_busy_engine_is_let_go_when_the_time_is_up() {
     let report =
         scratch.traced(&mut scratch.tracer(&format!("--pid {} --duration 500ms", server.id())));
     assert!(number(&report.phase("decode")["tokens"]) > 0);
-    assert!(status_field(server.id(), "State").unwrap().starts_with('R'));
+    assert_runs_on(server.id());
     server.kill().unwrap();
     server.wait().unwrap();
 }
@@ -60,4 +61,35 @@ fn a_pause_between_requests_is_idle_and_an_exit_ends_the_trace() {
     assert_eq!(report.phase_names(), ["startup", "decode", "idle", "prefill"]);
     assert!(number(&report.phase("idle")["duration_ns"]) >= 1_200_000_000);
     assert_eq!((report.status, &report.json["exit_code"]), (Some(0), &3.into()));
+}
+
+#[test]
+fn ctrl_z_does_not_leave_the_server_waiting_for_its_tracer() {
+    let scratch = Scratch::with_model(4);
+    let mut server = server(&scratch, "open:model populate say:ready decode-on");
+    let mut tracer = scratch.tracer(&format!("--pid {}", server.id()));
+    // The kernel drops the signal for a group that has no parent outside it.
+    let tracer = tracer.process_group(0).stderr(Stdio::piped()).spawn().unwrap();
+    wait_until("the trace appears", || scratch.path("faultscope.trace").exists());
+    signal(tracer.id(), libc::SIGTSTP);
+    signal(tracer.id(), libc::SIGINT);
+    wait_until("the report is written", || scratch.path("run.json").exists());
+    assert_eq!(scratch.report(&tracer.wait_with_output().unwrap()).status, Some(0));
+    assert_runs_on(server.id());
+    server.kill().unwrap();
+    server.wait().unwrap();
+}
+
+#[test]
+fn a_server_in_a_container_can_send_markers() {
+    let scratch = Scratch::with_model(4);
+    let mut container = scratch.command("unshare");
+    container.args(words("--pid --net --fork")).arg(program("known-access"));
+    let (mut container, _) =
+        start(container.args(words("open:model map say:ready wait phase:request step:2")));
+    let children = format!("/proc/{0}/task/{0}/children", container.id());
+    let tracer =
+        attach(&scratch, std::fs::read_to_string(children).unwrap().trim().parse().unwrap(), "");
+    container.wait().unwrap();
+    assert_eq!(scratch.report(&tracer.wait_with_output().unwrap()).phase("request")["tokens"], 2);
 }

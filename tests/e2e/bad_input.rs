@@ -26,6 +26,7 @@ fn a_run_that_cannot_start_keeps_the_earlier_trace() {
         ("-o . -- echo ran", 125, &["folder"]),
         ("-o model -- echo ran", 125, &["model file"]),
         ("--json faultscope.trace -- echo ran", 125, &["same file"]),
+        ("--pin auto --pin-from faultscope.trace -- echo ran", 125, &["is an input"]),
         ("--model missing -- echo ran", 125, &["--model missing", "No such file"]),
         ("--cold -- echo ran", 125, &["--cold", "--model"]),
         ("--memory-limit 80% -- echo ran", 125, &["N%", "--model"]),
@@ -55,16 +56,37 @@ fn an_output_is_never_written_through_a_link() {
         std::os::unix::fs::symlink(target, scratch.path(output)).unwrap();
     }
     scratch.trace("", "say:hello");
-    for (link, arguments) in
-        [("page", "report faultscope.trace -o page"), ("faultscope-sweep", "sweep -- true")]
-    {
+    for link in ["page", "faultscope-sweep"] {
         std::os::unix::fs::symlink("dear", scratch.path(link)).unwrap();
-        scratch.faultscope(arguments).output().unwrap();
     }
+    scratch.printed("report faultscope.trace -o page");
+    assert!(!scratch.path("page").is_symlink());
+    assert_refused(&mut scratch.faultscope("sweep -- true"), 2, &["faultscope-sweep"]);
     assert_eq!(
         links.map(|(_, target)| fs::read_to_string(scratch.path(target)).unwrap()),
         ["kept"; 2]
     );
+}
+
+#[test]
+fn no_command_writes_over_what_is_not_its_own() {
+    let scratch = Scratch::with_model(2);
+    scratch.trace("-o a", "open:model map scan:0:2");
+    fs::write(scratch.path("runs.jsonl"), "{\"loss\": 0.5}\n").unwrap();
+    let contents = || ["a", "runs.jsonl"].map(|name| fs::read(scratch.path(name)).unwrap());
+    let before = contents();
+    for (arguments, phrase) in [
+        ("report a -o ./a", "is an input"),
+        ("diff a a -o a", "is an input"),
+        ("budget a -o a", "is an input"),
+        ("fit a --json a", "is an input"),
+        ("check a --budget b --junit a", "is an input"),
+        ("check a --baseline ./a", "the trace itself"),
+        ("sweep -o . -- true", "not a sweep's"),
+    ] {
+        assert_refused(&mut scratch.faultscope(arguments), 2, &[phrase]);
+    }
+    assert!(contents() == before);
 }
 
 #[test]

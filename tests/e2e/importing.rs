@@ -34,7 +34,7 @@ fn bad_input_exits_with_2_and_keeps_the_earlier_trace() {
         ("capture --inode ff", "8:1/0xb2"),
         ("capture --inode xyz", "hexadecimal"),
         ("capture --page-size 5000", "page size"),
-        ("capture -o capture", "names the input"),
+        ("capture -o capture", "is an input"),
     ] {
         let output = scratch.faultscope(&format!("import {arguments}")).output().unwrap();
         assert_eq!(output.status.code(), Some(2), "{arguments}");

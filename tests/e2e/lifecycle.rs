@@ -2,7 +2,8 @@
 
 use std::{
     fs,
-    os::unix::fs::MetadataExt,
+    io::Write,
+    os::unix::{fs::MetadataExt, process::CommandExt},
     process::{Child, Stdio},
     time::Duration,
 };
@@ -90,6 +91,44 @@ fn an_interrupt_or_the_duration_ends_the_command() {
 }
 
 #[test]
+fn ctrl_c_reaches_a_command_that_left_the_terminals_group() {
+    let scratch = Scratch::new();
+    let line = format!(
+        "exec {} trace --json run.json -- timeout 100 sh -c 'echo started; exec sleep 100'",
+        program("faultscope").display()
+    );
+    let (mut terminal, _) =
+        start(scratch.command("script").args(["-qec", &line, "/dev/null"]).env("SHELL", "/bin/sh"));
+    terminal.stdin.as_mut().unwrap().write_all(b"\x03").unwrap();
+    assert_eq!(terminal.wait_with_output().unwrap().status.code(), Some(130));
+}
+
+#[test]
+fn an_ending_before_the_command_begins_keeps_the_earlier_trace() {
+    let scratch = Scratch::new();
+    fs::write(scratch.path("faultscope.trace"), "earlier").unwrap();
+    crate::energy::put_board(&scratch);
+    // The idle power is read while the command waits, and reading a pipe takes as long as we like.
+    let current = scratch.path("board/sys/class/hwmon/hwmon0/curr1_input");
+    for ending in [libc::SIGKILL, libc::SIGINT] {
+        fs::remove_file(&current).unwrap();
+        run(scratch.command("mkfifo").arg(&current));
+        let mut tracer = scratch.tracer("--sensor-root board -- echo ran");
+        let tracer = tracer.process_group(0).stderr(Stdio::piped()).spawn().unwrap();
+        let mut reading = fs::File::options().write(true).open(&current).unwrap();
+        signal(tracer.id().wrapping_neg(), ending);
+        fs::write(scratch.path("new"), "400").unwrap();
+        fs::rename(scratch.path("new"), &current).unwrap();
+        let _ = reading.write_all(b"400");
+        drop(reading);
+        let said = text(&tracer.wait_with_output().unwrap().stderr);
+        assert_eq!(said.contains("before it began"), ending == libc::SIGINT, "{said}");
+    }
+    assert_eq!(fs::read_to_string(scratch.path("faultscope.trace")).unwrap(), "earlier");
+    assert_eq!(fs::read_dir(scratch.path("")).unwrap().count(), 2, "no draft is left");
+}
+
+#[test]
 fn under_nohup_a_hang_up_ends_nothing() {
     let scratch = Scratch::new();
     let mut tracer = scratch.command("nohup");
@@ -141,9 +180,7 @@ fn a_killed_faultscope_never_leaves_the_target_stopped() {
         }
         tracer.kill().unwrap();
         tracer.wait().unwrap();
-        wait_until("the target runs", || state(pid) == Some('R'));
-        std::thread::sleep(Duration::from_millis(50));
-        assert_eq!(state(pid), Some('R'), "round {round}");
+        assert_runs_on(pid);
         if round == 0 {
             scratch.trace("", "say:next");
             assert_eq!(memory_cgroup(pid), None, "the next run lifts the limit");

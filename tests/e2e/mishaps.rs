@@ -61,8 +61,8 @@ fn a_ring_that_overflows_is_counted_and_fails_a_gate() {
     assert!(
         report.stderr.contains("counts are too low") && report.finding_ids() == ["inconclusive"]
     );
-    let checked =
-        scratch.faultscope("check faultscope.trace --baseline faultscope.trace").output().unwrap();
+    fs::copy(scratch.path("faultscope.trace"), scratch.path("copy")).unwrap();
+    let checked = scratch.faultscope("check faultscope.trace --baseline copy").output().unwrap();
     assert_eq!(checked.status.code(), Some(1));
 }
 

@@ -102,3 +102,13 @@ fn with_no_model_the_measures_are_null() {
     assert!(report.total()["loaded_bytes"].is_null() && report.warns_of("--model"));
     assert!(number(&report.total()["other_minor_faults"]) > 0);
 }
+
+#[test]
+fn reads_that_no_model_explains_are_warned_of() {
+    let scratch = Scratch::with_model(2);
+    write_filled(&scratch.path("other"), &[], 96);
+    let trace =
+        |actions: &str| scratch.trace("--model model", &format!("open:model read {actions}"));
+    assert!(trace("open:other read-direct").warns_of("more for the target than was loaded"));
+    assert!(!trace("").warns_of("more for the target"));
+}

@@ -1,5 +1,7 @@
 //! The three sources of phases.
 
+use std::process::Stdio;
+
 use crate::support::*;
 
 #[test]
@@ -46,7 +48,7 @@ fn markers_come_only_from_the_traced_processes() {
         scratch
             .tracer("-- sh -c")
             .arg("echo $FAULTSCOPE_SOCKET; read line; true")
-            .stderr(std::process::Stdio::piped()),
+            .stderr(Stdio::piped()),
     );
     let stranger = scratch
         .faultscope("mark intruder")
@@ -63,7 +65,7 @@ fn recipes_follow_a_statically_linked_engine_into_its_child() {
     let actions = "load-model load-model open:model populate decode:2 clear-cache fork \
                    decode:17 decode-image:1 decode:1 decode:1 scan:0:8 decode:1 clear-cache";
     let report = Scratch::with_model(16).trace("", actions);
-    assert_eq!(report.phase_names(), ["startup", "load", "warmup", "prefill", "decode"]);
+    assert_eq!(report.working_phases(), ["startup", "load", "warmup", "prefill", "decode"]);
     assert_eq!(
         ["warmup", "prefill", "decode"].map(|name| number(&report.phase(name)["tokens"])),
         [2, 18, 3]
@@ -79,7 +81,7 @@ fn a_probe_takes_a_demangled_name_and_a_file() {
     let report =
         Scratch::with_model(8).trace(options, "open:model populate tick scan:0:4 tick tick");
     assert_eq!(
-        (report.phase_names(), &report.phase("work")["steps"]),
+        (report.working_phases(), &report.phase("work")["steps"]),
         (vec!["startup", "work"], &3.into())
     );
     assert_within(2.0, &report.phase("work")["working_set_bytes"], 4 * MIB);
@@ -100,4 +102,22 @@ fn output_phases_are_approximate_and_the_output_is_unchanged() {
     assert_eq!(report.phase("load")["loaded_bytes"], 4 * MIB);
     assert_eq!(report.stdout, "loading\na\nb");
     assert!(report.stderr.starts_with("token 1") && report.warns_of("--phase-on never"));
+}
+
+#[test]
+fn a_slow_reader_gets_all_of_the_relayed_output() {
+    let scratch = Scratch::new();
+    // A little more than the pipe holds, so that the command ends with the rest in the pty.
+    let mut tracer = scratch.tracer("--phase-on work=x -- head -c 70000 /dev/zero");
+    let tracer = tracer.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    std::thread::sleep(std::time::Duration::from_millis(1500));
+    assert_eq!(scratch.report(&tracer.wait_with_output().unwrap()).stdout.len(), 70000);
+}
+
+#[test]
+fn a_background_job_does_not_keep_the_relay_open() {
+    let scratch = Scratch::new();
+    let report =
+        scratch.traced(scratch.tracer("--phase-on work=x -- sh -c").arg("sleep 600 & echo $!"));
+    signal(report.stdout.trim().parse().unwrap(), libc::SIGKILL);
 }

@@ -53,25 +53,50 @@ fn a_point_that_fails_or_is_killed_is_recorded_and_the_rest_run() {
 }
 
 #[test]
+fn a_figure_that_would_be_a_guess_is_null() {
+    let scratch = Scratch::new();
+    let options = "--repeats 1 --axis output=4,40 --capture ppl=PPL=(.+)";
+    run(&mut sweep(&scratch, options, "phase:decode step:3 say:PPL=21,456 say:{output}"));
+    let summary = scratch.json("out/sweep.json");
+    let [whole, short] = items(&summary["rows"]) else { panic!("{summary}") };
+    let reason = |row: &Value, figure: &str| row["unmeasured"][figure].to_string();
+    assert_eq!(median(whole, "output_tokens"), 4.0);
+    assert!(reason(short, "output_tokens_per_second").contains("decoded 3 of the 40"));
+    assert!(reason(whole, "ppl").contains("21456 or 21.456"));
+}
+
+#[test]
 fn an_interrupted_sweep_goes_on_where_it_was() {
     let scratch = Scratch::new();
-    let command = |actions| sweep(&scratch, "--repeats 1 --axis ms=1,2,900,4", actions);
+    // The third point waits to be interrupted, unless the file `go` is there.
+    let script = "if [ {n} = 3 ] && [ ! -e go ]; then touch waiting; sleep 60; fi";
+    let command = |script| {
+        let mut command =
+            scratch.faultscope("sweep -o out --warmup 0 --repeats 1 --axis n=1,2,3,4 -- sh -c");
+        command.arg(script);
+        command
+    };
     let runs = || fs::read_to_string(scratch.path("out/runs.jsonl")).unwrap_or_default();
-    let mut first =
-        std::os::unix::process::CommandExt::process_group(&mut command("sleep-ms:{ms}"), 0)
-            .stdout(Stdio::null())
-            .spawn()
-            .unwrap();
-    wait_until("two points are done", || runs().lines().count() >= 3);
+    let mut first = std::os::unix::process::CommandExt::process_group(&mut command(script), 0)
+        .stdout(Stdio::null())
+        .spawn()
+        .unwrap();
+    wait_until("the third point runs", || scratch.path("waiting").exists());
     signal((first.id() as i32).wrapping_neg() as u32, libc::SIGINT);
     first.wait().unwrap();
+    wait_until("its tracer has ended", || {
+        let report = scratch.faultscope("report out/last.trace --format json").output().unwrap();
+        text(&report.stdout).contains(r#""complete": true"#)
+    });
     let before = runs();
-    fs::write(scratch.path("out/runs.jsonl"), before.clone() + r#"{"point":[["ms""#).unwrap();
-    run(&mut command("sleep-ms:{ms}"));
+    assert_eq!(before.lines().count(), 3, "the plan and two points");
+    fs::write(scratch.path("go"), "").unwrap();
+    fs::write(scratch.path("out/runs.jsonl"), before.clone() + r#"{"point":[["n""#).unwrap();
+    run(&mut command(script));
     assert!(runs().starts_with(&before) && runs().lines().count() == 5);
     assert!(items(&scratch.json("out/sweep.json")["rows"]).iter().all(|row| row["status"] == "ok"));
-    assert_refused(&mut command("say:{ms}"), 2, &["another command"]);
-    assert_refused(&mut command("say:{sm}"), 2, &["changes nothing"]);
+    assert_refused(&mut command("echo {n}"), 2, &["another command"]);
+    assert_refused(&mut command("echo {m}"), 2, &["changes nothing"]);
 }
 
 #[test]

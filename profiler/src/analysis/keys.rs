@@ -11,6 +11,19 @@ pub enum Unit {
     Plain,
 }
 
+/// In JSON, a whole one is written without a point.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Number(pub f64);
+
+impl serde::Serialize for Number {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.0 as i64 {
+            whole if whole as f64 == self.0 => serializer.serialize_i64(whole),
+            _ => serializer.serialize_f64(self.0),
+        }
+    }
+}
+
 pub struct Key {
     pub name: &'static str,
     pub unit: Unit,
@@ -88,14 +101,7 @@ impl Key {
 
     /// The figure, or why there is none.
     pub fn of<'a>(&self, row: &'a Row) -> Result<f64, &'a str> {
-        let outer = self.name.split('.').next().unwrap_or(self.name);
-        (self.get)(row).ok_or_else(|| {
-            row.measures
-                .unmeasured
-                .0
-                .get(outer)
-                .map_or("this trace does not have it", String::as_str)
-        })
+        (self.get)(row).ok_or_else(|| row.measures.unmeasured.reason(self.name))
     }
 
     pub fn more_is_better(&self) -> bool {

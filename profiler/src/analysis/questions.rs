@@ -1,6 +1,6 @@
 //! What several readers of a report ask of it.
 
-use super::{File, Phase, Report, Row};
+use super::{File, Phase, Report, Row, TensorRow, Weight};
 
 impl Report {
     pub fn phase(&self, name: &str) -> Option<&Phase> {
@@ -23,9 +23,10 @@ impl Report {
     /// Whether models were watched, and the target went near none of them.
     pub fn used_no_model(&self) -> bool {
         let is_unused = |file: &File| file.access.is_none();
+        let counts = &self.total.row.measures.counts;
         !self.files.is_empty()
             && self.files.iter().all(is_unused)
-            && self.total.row.measures.counts.loaded_bytes == Some(0)
+            && counts.loaded_bytes.or(Weight::Faults.of(counts)) == Some(0)
     }
 
     /// Of all the model files.
@@ -39,4 +40,19 @@ impl Report {
         let stepping = self.phases.iter().filter(|phase| phase.row.steps > 0);
         self.phase("decode").or(stepping.max_by_key(|phase| phase.row.steps))
     }
+}
+
+impl TensorRow {
+    /// How many experts were used, and of how many. A touch spills into its neighbours' pages, so
+    /// an expert counts from half of its bytes.
+    pub fn experts_used(&self) -> Option<(usize, usize)> {
+        let experts = self.experts_working_set_bytes.as_ref()?;
+        let half = self.size_bytes / experts.len().max(1) as u64 / 2;
+        Some((experts.iter().filter(|&&bytes| bytes > half).count(), experts.len()))
+    }
+}
+
+/// Of a path on the device, whatever this machine's separator is.
+pub fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
 }

@@ -23,6 +23,12 @@ impl Unmeasured {
         value.inspect_err(|&reason| drop(self.0.insert(key, reason.to_owned()))).ok()
     }
 
+    /// Why the figure with this key, which may be dotted, is missing.
+    pub fn reason(&self, key: &str) -> &str {
+        let outer = key.split('.').next().unwrap_or(key);
+        self.0.get(outer).map_or("this trace does not have it", String::as_str)
+    }
+
     /// Puts the capture's own reasons in place of those that were noted.
     pub(super) fn prefer(&mut self, reasons: &HashMap<String, String>) {
         for (key, reason) in &mut self.0 {

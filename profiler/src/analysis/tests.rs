@@ -1,5 +1,5 @@
 use super::{constructed::*, *};
-use crate::trace::{Fact, PhaseSource, WaitKind};
+use crate::trace::{Fact, ModelFile, PhaseSource, WaitKind, What};
 
 fn phase<'a>(report: &'a Report, name: &str) -> &'a Row {
     &report.phase(name).unwrap().row
@@ -156,4 +156,34 @@ fn without_a_model_nothing_is_zero() {
     let measures = run.phase("a").report().total.row.measures;
     assert_eq!((measures.counts.loaded_bytes, measures.pattern), (None, None));
     assert_eq!(measures.unmeasured.0["loaded_bytes"], "no model file was found");
+}
+
+#[test]
+fn a_warm_phase_keeps_its_working_set_among_many_files() {
+    let mut run = Run::with_file(8 * MIB);
+    for id in 1..100 {
+        let What::Fact(fact) = &run.events[0].what else { unreachable!() };
+        let Fact::File(first) = &**fact else { unreachable!() };
+        run.push(Fact::File(ModelFile { id, path: format!("part-{id}"), ..first.clone() }));
+    }
+    run.map().boundary_sample(8 * MIB, 0..8 * MIB);
+    let report = run.phase("decode").boundary_sample(4 * MIB, 0..8 * MIB).report();
+    let decode = &report.phase("decode").unwrap().row.measures;
+    assert_eq!((decode.working_set_bytes, decode.unused_loaded_bytes), (Some(4 * MIB), None));
+}
+
+#[test]
+fn scattered_windows_that_fill_a_file_are_no_scan() {
+    let pattern = |windows: &[u64]| {
+        let mut run = Run::with_file(64 * MIB);
+        for start in windows.iter().map(|window| window * 4 * MIB) {
+            let began_ns = run.now_ns;
+            (0..4).for_each(|part| _ = run.insert(start + part * MIB..start + (part + 1) * MIB));
+            run.major_fault(began_ns..run.now_ns + 1000, start);
+        }
+        run.report().total.row.measures.pattern.unwrap()
+    };
+    assert_eq!(pattern(&[9, 2, 14, 5, 11, 0, 7, 15, 3, 12, 8, 1, 13, 6, 10, 4]), Pattern::Random);
+    let among_threads = [0, 2, 1, 3, 4, 6, 5, 7, 8, 10, 9, 11, 12, 14, 13, 15];
+    assert_eq!(pattern(&among_threads), Pattern::Sequential);
 }

@@ -15,7 +15,7 @@ use nix::{
         signal::{SigSet, Signal, kill},
         signalfd::{SfdFlags, SignalFd},
     },
-    unistd::Pid,
+    unistd::{Pid, getpgid, getpgrp},
 };
 use tokio::{
     io::{AsyncWriteExt, Interest, unix::AsyncFd},
@@ -43,6 +43,11 @@ pub fn signals() -> SigSet {
     // A blocked signal is queued even when it is ignored, as this one is under nohup.
     let is_ignored = proc::lists_signal(std::process::id(), "SigIgn", libc::SIGHUP);
     always.into_iter().chain((!is_ignored).then_some(Signal::SIGHUP)).collect()
+}
+
+/// The terminal's keys signal the whole foreground group, which `timeout`, for one, leaves.
+fn is_in_own_group(pid: u32) -> bool {
+    getpgid(Some(Pid::from_raw(pid as i32))) == Ok(getpgrp())
 }
 
 fn readiness(fd: BorrowedFd) -> Result<AsyncFd<OwnedFd>> {
@@ -106,8 +111,8 @@ impl EventLoop<'_> {
                     while let Some(info) = signals.read_signal()? {
                         let signal = Signal::try_from(info.ssi_signo as i32)?;
                         if signal != Signal::SIGCHLD {
-                            // The terminal signals the whole foreground group.
-                            request = Some((signal, info.ssi_code == libc::SI_KERNEL));
+                            let is_typed = info.ssi_code == libc::SI_KERNEL && signal != Signal::SIGHUP;
+                            request = Some((signal, is_typed && launched.is_some_and(is_in_own_group)));
                         }
                     }
                     session.reap();

@@ -7,6 +7,7 @@ mod doctor;
 mod event_loop;
 mod memory;
 mod models;
+mod outcome;
 pub mod paging;
 mod phases;
 mod plan;
@@ -23,6 +24,7 @@ mod user;
 
 use std::{ffi::OsString, path::PathBuf, time::Duration};
 
+pub use cgroup::MemoryLimit;
 pub use doctor::diagnose;
 pub use phases::markers::send as send_marker;
 #[cfg(any(test, feature = "fuzzing"))]

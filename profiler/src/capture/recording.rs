@@ -1,13 +1,8 @@
 //! One recording from start to end: the order in which things are set up and taken down.
 
-use std::{
-    fs::File,
-    os::unix::net::UnixListener,
-    thread::{self, JoinHandle},
-    time::{Duration, Instant},
-};
+use std::{fs::File, os::unix::net::UnixListener, thread};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use nix::sys::{
     resource::{Resource, getrlimit, setrlimit},
     signal::{SigHandler, SigmaskHow, Signal, signal},
@@ -19,20 +14,22 @@ use super::{
     cgroup::{Cgroup, MemoryLimit},
     event_loop::{self, EventLoop},
     models::Models,
+    outcome::Start,
     paging::side_process::SideProcess,
-    phases::{markers::Socket, output::Relay, probes::Probes},
+    phases::{
+        output::{Relay, Relaying},
+        probes::Probes,
+        socket::Socket,
+    },
     plan::Plan,
     power::Meter,
     proc,
     progress::Progress,
     recorder::Recorder,
     session::{Root, Session},
-    target::{Child, Launch, counters, ptrace},
+    target::{Child, Launch, ptrace},
 };
 use crate::{options::BackendKind, trace::Outcome};
-
-/// For the rest of the command's output, which a background job may keep open for good.
-const RELAY_PATIENCE: Duration = Duration::from_millis(500);
 
 pub struct Recorded {
     pub outcome: Outcome,
@@ -63,7 +60,10 @@ pub fn record(
             let child = Launch { command, user, marker_socket, outputs, signal_mask }.fork()?;
             (socket.map_or_else(|| Socket::for_running(child.pid), Ok)?, child.pid, Some(child))
         }
-        &Target::Running(pid) => (Socket::for_running(pid)?, pid, None),
+        &Target::Running(pid) => {
+            refuse_suspension();
+            (Socket::for_running(pid)?, pid, None)
+        }
     };
     prepare_own_process();
     if let Some(limit) = &limit {
@@ -85,6 +85,14 @@ fn prepare_own_process() {
     let _ = unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) };
 }
 
+/// Ctrl-Z would not reach a process that was attached to, which would then wait for its tracer.
+fn refuse_suspension() {
+    for stop in [Signal::SIGTSTP, Signal::SIGTTOU] {
+        // SAFETY: no handler is installed.
+        let _ = unsafe { signal(stop, SigHandler::SigIgn) };
+    }
+}
+
 struct Tracer<'a> {
     request: &'a Request,
     plan: Plan,
@@ -97,9 +105,10 @@ struct Tracer<'a> {
 impl Tracer<'_> {
     fn run(self, file: File, on_start: impl FnOnce() -> Result<()>) -> Result<Recorded> {
         let Self { request, plan, root, mut child, markers, relay } = self;
+        // This may take a while, for which a seized process must not be kept waiting.
+        let mut meter = Meter::prepare(&request.power, child.is_some());
         let (Choice { mut backend, shortfall }, is_followed) =
             choose_and_seize(request.backend, root)?;
-        let mut meter = Meter::prepare(&request.power, child.is_some());
         let mut recorder =
             Recorder::new(file, &plan.header(backend.kind())?).context("cannot write the trace")?;
         meter.start(recorder.side_facts());
@@ -125,13 +134,6 @@ impl Tracer<'_> {
         let relays =
             relay.map(|relay| relay.start(&request.output_rules, &phase_sender)).transpose()?;
 
-        let cgroup = Cgroup::of(root);
-        let oom_kills = || cgroup.as_ref()?.oom_kills();
-        let (kills_before, counters_before) = (oom_kills(), counters::of_running(root));
-        match child {
-            Some(_) => session.take_up_launched()?,
-            None => session.take_up_running()?,
-        }
         let pin = |size| {
             SideProcess::start(
                 root,
@@ -142,6 +144,11 @@ impl Tracer<'_> {
             )
         };
         let pinner = request.pin.map(pin).transpose()?;
+        let start = Start::of(root);
+        match child {
+            Some(_) => session.take_up_launched()?,
+            None => session.take_up_running()?,
+        }
         if let Some(child) = &mut child {
             child.release()?;
             if !is_followed {
@@ -158,10 +165,9 @@ impl Tracer<'_> {
             progress: request.progress.then(Progress::start),
         };
         let announced = event_loop.run(on_start)?;
-        if let Some(failure) =
-            child.as_mut().filter(|_| !session.root_has_execed).and_then(Child::failure)
-        {
-            return Err(failure.into());
+        if let Some(child) = child.as_mut().filter(|_| !session.root_has_execed) {
+            child.failure().map_or(Ok(()), Err)?;
+            bail!("the command was ended before it began, so nothing was recorded");
         }
         for rule in request.output_rules.iter().filter(|rule| !announced.contains(rule.phase())) {
             session
@@ -169,31 +175,11 @@ impl Tracer<'_> {
                 .warn(format!("--phase-on {}: no line of the output matched", rule.phase()));
         }
 
-        let pinner_died = pinner.is_some_and(|pinner| !pinner.finish(&mut session.recorder));
-        let status = session.root_end.map(|(status, _)| status);
-        let signal =
-            status.filter(|&status| libc::WIFSIGNALED(status)).map(|status| libc::WTERMSIG(status));
-        let exit_code =
-            signal.map(|signal| 128 + signal).or(status.map(|status| libc::WEXITSTATUS(status)));
-        let counters =
-            session.root_end.map(|(_, rusage)| rusage).or_else(|| counters::of_running(root));
-        // A shell that runs the engine reports the kill as its own exit code.
-        let was_killed = exit_code == Some(128 + libc::SIGKILL) || request.memory_limit.is_some();
-        let outcome = Outcome {
-            exit_code,
-            signal,
-            on_request: session.was_asked_to_end,
-            killed_for_memory: match was_killed {
-                true => oom_kills()
-                    .zip(kills_before)
-                    .map(|(after, before)| after > before + u64::from(pinner_died)),
-                false => Some(false),
-            },
-            rusage: counters.zip(counters_before).map(|(end, start)| counters::since(&start, &end)),
-        };
+        let other_kills = pinner.map_or(0, |pinner| pinner.finish(&mut session.recorder).into());
+        let outcome = start.outcome(&session, request.memory_limit.is_some(), other_kills);
         meter.stop();
         let write_error = session.finish(outcome.clone()).err();
-        wait_for(relays.unwrap_or_default());
+        relays.into_iter().for_each(Relaying::finish);
         Ok(Recorded { outcome, write_error })
     }
 }
@@ -209,12 +195,5 @@ fn choose_and_seize(wanted: Option<BackendKind>, root: u32) -> Result<(Choice, b
         Ok((Choice::without_ptrace(refusal), false))
     } else {
         Err(refusal)
-    }
-}
-
-fn wait_for(relays: Vec<JoinHandle<()>>) {
-    let deadline = Instant::now() + RELAY_PATIENCE;
-    while relays.iter().any(|relay| !relay.is_finished()) && Instant::now() < deadline {
-        thread::sleep(Duration::from_millis(1));
     }
 }

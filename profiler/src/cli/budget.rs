@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 
 use crate::{
-    gate::{self, baseline, first_budget},
-    output::{self, is_same_file},
-    terminal,
+    analysis::load,
+    gate::{self, baseline, first_budget, origin},
+    output, terminal,
 };
 
 /// Write a first budget for `check`, from several runs of the same work
@@ -27,20 +27,15 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
+    output::spare_inputs(&args.output, &args.traces)?;
     let mut runs = Vec::new();
     for path in &args.traces {
-        ensure!(
-            !args.output.iter().any(|it| is_same_file(it, path)),
-            "-o names a trace; choose another path"
-        );
-        let run = super::report::load(path)?;
+        let run = load(path)?;
         if let Some(defect) = gate::defects(&run).into_iter().find_map(|(_, defect)| defect) {
             bail!("{}: {defect}; leave it out", path.display());
         }
         let first = runs.first().unwrap_or(&run);
-        gate::origin_warnings("the first", &gate::origin_of(first), &run)
-            .iter()
-            .for_each(terminal::say);
+        origin::warnings("the first", &origin::of(first), &run).iter().for_each(terminal::say);
         runs.push(run);
     }
     if runs.len() < 3 {

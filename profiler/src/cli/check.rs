@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use clap::ArgGroup;
 
-use super::report::load;
 use crate::{
+    analysis::load,
     gate::{Verdict, baseline, budget},
     input,
     output::{self, is_same_file},
-    report::verdict,
+    report::{by_suffix, verdict},
 };
 
 const FAILED: u8 = 1;
@@ -35,8 +35,9 @@ pub struct Args {
     /// How much worse than the baseline: N% for every default key, or KEY=N%, KEY=AMOUNT or KEY=off; repeatable
     #[arg(long, value_name = "[KEY=]ROOM", conflicts_with = "budget")]
     tolerance: Vec<baseline::Tolerance>,
-    #[arg(long, value_enum, ignore_case = true, default_value = "table")]
-    format: Shape,
+    /// [default: by the suffix of -o, else table]
+    #[arg(long, value_enum, ignore_case = true)]
+    format: Option<Shape>,
     /// Write to this file instead of stdout
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -61,10 +62,12 @@ enum Shape {
 
 pub fn run(args: &Args) -> Result<u8> {
     let inputs = [Some(&args.trace), args.budget.as_ref(), args.baseline.as_ref()];
-    for output in [&args.output, &args.junit, &args.markdown].into_iter().flatten() {
-        let is_input = inputs.iter().flatten().any(|input| is_same_file(input, output));
-        ensure!(!is_input, "{} is an input; choose another path", output.display());
-    }
+    let outputs = [&args.output, &args.junit, &args.markdown];
+    output::spare_inputs(outputs.into_iter().flatten(), inputs.into_iter().flatten())?;
+    ensure!(
+        !args.baseline.iter().any(|it| is_same_file(it, &args.trace)),
+        "the baseline is the trace itself; record the new run under another name"
+    );
     let report = load(&args.trace)?;
     let gate = match (&args.budget, &args.baseline) {
         (Some(path), _) => input::text(path)
@@ -79,7 +82,9 @@ pub fn run(args: &Args) -> Result<u8> {
     let verdict = gate.judge(&report);
     let extras = [(&args.junit, Shape::Junit), (&args.markdown, Shape::Markdown)].into_iter();
     let named = extras.filter_map(|(path, shape)| Some((Some(path.as_deref()?), shape)));
-    for (path, shape) in named.chain([(args.output.as_deref(), args.format)]) {
+    let suffixes = [(".json", Shape::Json), (".xml", Shape::Junit), (".md", Shape::Markdown)];
+    let shape = args.format.or(by_suffix(args.output.as_deref(), suffixes)).unwrap_or(Shape::Table);
+    for (path, shape) in named.chain([(args.output.as_deref(), shape)]) {
         // A reader that left early must not turn a failure into a pass.
         write(path, shape, &verdict, args.all)
             .or_else(|error| if super::is_broken_pipe(&error) { Ok(()) } else { Err(error) })?;

@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
-use super::report::load;
 use crate::{
+    analysis::{Weight, load},
     gate::diff::Diff,
-    output::{self, is_same_file},
-    report::{self, DEFAULT_TOP_TENSORS, Weight},
+    output,
+    report::{self, DEFAULT_TOP_TENSORS, by_suffix},
 };
 
 /// Show two runs side by side, the largest change first
@@ -19,8 +19,9 @@ use crate::{
 pub struct Args {
     a: PathBuf,
     b: PathBuf,
-    #[arg(long, value_enum, ignore_case = true, default_value = "table")]
-    format: Shape,
+    /// [default: by the suffix of -o, else table]
+    #[arg(long, value_enum, ignore_case = true)]
+    format: Option<Shape>,
     /// Write to this file instead of stdout
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -40,11 +41,11 @@ enum Shape {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let names_trace =
-        args.output.iter().any(|it| is_same_file(it, &args.a) || is_same_file(it, &args.b));
-    ensure!(!names_trace, "-o names a trace; choose another path");
+    output::spare_inputs(&args.output, [&args.a, &args.b])?;
     let diff = Diff::of([&load(&args.a)?, &load(&args.b)?], args.weight);
-    let text = match args.format {
+    let named =
+        by_suffix(args.output.as_deref(), [(".json", Shape::Json), (".md", Shape::Markdown)]);
+    let text = match args.format.or(named).unwrap_or(Shape::Table) {
         Shape::Table => report::diff::table(&diff, args.top),
         Shape::Json => serde_json::to_string_pretty(&diff)? + "\n",
         Shape::Markdown => report::diff::markdown(&diff, args.top),

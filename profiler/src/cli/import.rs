@@ -13,7 +13,7 @@ use crate::{
     analysis::analyse,
     import::{self, Choice, Inode, Options, PhaseRule, Rules, tegrastats},
     options::parse_watts,
-    output::{Output, as_invoker, is_same_file},
+    output::{Output, as_invoker, spare_inputs},
     report::{DEFAULT_TOP_TENSORS, Style, table},
     terminal,
     trace::Reader,
@@ -87,13 +87,7 @@ fn page_size(text: &str) -> Result<u64, &'static str> {
 
 pub fn run(args: Args) -> Result<()> {
     ensure!(args.output != Path::new("-"), "the report goes to stdout; give -o a file");
-    for input in args.model.iter().chain([&args.file]) {
-        let name = input.display();
-        ensure!(
-            !is_same_file(input, &args.output),
-            "-o names the input {name}; choose another path"
-        );
-    }
+    spare_inputs([&args.output], args.model.iter().chain([&args.file]))?;
     let options = Options {
         files: Choice::list(&args.inode, &args.model)?,
         page_size: args.page_size,

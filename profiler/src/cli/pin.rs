@@ -12,6 +12,7 @@ use clap::ArgGroup;
 use nix::sys::signal::{SigSet, Signal};
 
 use crate::{
+    analysis::load,
     capture::paging::{
         pinner::{Pinner, Request},
         side_process::READY,
@@ -23,7 +24,7 @@ use crate::{
 
 const EXAMPLES: &str = "Examples:
   sudo faultscope pin --pid \"$(pidof llama-server)\"
-  sudo faultscope pin --pid 1234 --trace ample.trace --size 2G
+  sudo faultscope pin --pid 1234 --from ample.trace --size 2G
   sudo faultscope pin --model model.gguf --size 50%
 
 It runs until Ctrl-C or the end of the engine. To start an engine with it, use `trace --pin auto`.";
@@ -31,7 +32,7 @@ It runs until Ctrl-C or the end of the engine. To start an engine with it, use `
 /// Keep the most valuable weights resident beside any engine, and read the rest ahead of it
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-#[command(group(ArgGroup::new("subject").required(true).multiple(true).args(["pid", "model", "trace"])))]
+#[command(group(ArgGroup::new("subject").required(true).multiple(true).args(["pid", "model", "from"])))]
 pub struct Args {
     /// The engine to follow, inside whose memory limit the pages count; without it, only lock
     #[arg(long)]
@@ -44,7 +45,7 @@ pub struct Args {
     size: PinSize,
     /// Choose the weights, and the engine's headroom, from this trace of it
     #[arg(long, value_name = "TRACE")]
-    trace: Option<PathBuf>,
+    from: Option<PathBuf>,
     /// Speak to `trace --pin` on stdout, and end with stdin
     #[arg(long, hide = true)]
     for_trace: bool,
@@ -57,7 +58,7 @@ pub fn run(args: &Args) -> Result<()> {
         let exists = PathBuf::from(format!("/proc/{pid}")).exists();
         ensure!(exists, "there is no process {pid}; check the number with `ps`");
     }
-    let trace = args.trace.as_deref().map(super::report::load).transpose()?;
+    let trace = args.from.as_deref().map(load).transpose()?;
     let request =
         Request { models: &args.model, engine: args.pid, size: args.size, trace: trace.as_ref() };
     let pinner = Pinner::prepare(&request)?;

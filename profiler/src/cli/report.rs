@@ -2,15 +2,15 @@
 
 use std::{
     io::{self, IsTerminal},
-    path::{Path, PathBuf},
+    path::PathBuf,
 };
 
 use anyhow::{Context, Result, ensure};
 
 use crate::{
-    analysis::{Report, analyse},
-    output::{self, is_same_file},
-    report::{self, Choice, DEFAULT_TOP_TENSORS, Format, Grouping, Style, Weight},
+    analysis::{Weight, analyse, cannot_read},
+    output,
+    report::{self, Choice, DEFAULT_TOP_TENSORS, Format, Grouping, Style},
     terminal,
     trace::Reader,
 };
@@ -44,11 +44,8 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let path = args.output.as_deref();
-    let format = args.format.or(path.and_then(Format::of_suffix)).unwrap_or(Format::Table);
-    ensure!(
-        !path.is_some_and(|it| is_same_file(it, &args.trace)),
-        "-o names the trace itself; choose another path"
-    );
+    let format = args.format.or(Format::of_suffix(path)).unwrap_or(Format::Table);
+    output::spare_inputs(path, [&args.trace])?;
     let is_shown = path.is_none() && io::stdout().is_terminal();
     ensure!(
         !is_shown || format != Format::Perfetto,
@@ -61,22 +58,10 @@ pub fn run(args: &Args) -> Result<()> {
         format,
         Format::Folded | Format::Flamegraph | Format::D3 | Format::Speedscope | Format::Perfetto
     ) {
-        report::notes::warnings(&report)
-            .iter()
-            .for_each(|it| terminal::say(format_args!("warning: {it}")));
+        report.all_warnings().iter().for_each(|it| terminal::say(format_args!("warning: {it}")));
     }
     let style =
         Style { width: terminal::width(io::stdout()).filter(|_| is_shown), top_tensors: args.top };
     let choice = Choice { format, style, weight: args.weight, grouping: args.by };
     output::write_to(path, |out| report::write(&report, &mut trace, &choice, out))
-}
-
-pub fn load(trace: &Path) -> Result<Report> {
-    Reader::open(trace)
-        .and_then(|mut reader| analyse(&mut reader))
-        .with_context(|| cannot_read(trace))
-}
-
-fn cannot_read(trace: &Path) -> String {
-    format!("cannot read {}", trace.display())
 }

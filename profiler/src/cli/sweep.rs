@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use crate::{
-    input, output, report,
+    input,
+    options::parse_pair,
+    output, report,
     sweep::{
         self, Status,
         plan::{self, Plan},
@@ -28,7 +30,7 @@ pub struct Args {
     /// A TOML file of the settings below, which options override
     plan: Option<PathBuf>,
     /// Values for {NAME} in the command; input, output, batch and memory_limit also tell the sweep; repeatable
-    #[arg(long, value_name = "NAME=VALUE,…", value_parser = pair)]
+    #[arg(long, value_name = "NAME=VALUE,…", value_parser = parse_pair)]
     axis: Vec<(String, String)>,
     /// Measured runs of each point [default: 3]
     #[arg(long, value_name = "N")]
@@ -40,7 +42,7 @@ pub struct Args {
     #[arg(long, value_name = "COMMAND")]
     setup: Option<String>,
     /// Take a figure from the first group of the last match in the command's output; repeatable
-    #[arg(long, value_name = "NAME=REGEX", value_parser = pair)]
+    #[arg(long, value_name = "NAME=REGEX", value_parser = parse_pair)]
     capture: Vec<(String, String)>,
     /// Options for each `faultscope trace`, as in '--cold --duration 5m'
     #[arg(long, value_name = "OPTIONS", allow_hyphen_values = true)]
@@ -54,11 +56,6 @@ pub struct Args {
     /// The command, with {NAME} for an axis's value and {NAME:words} for a prompt that long
     #[arg(last = true)]
     command: Vec<String>,
-}
-
-pub fn pair(text: &str) -> Result<(String, String), &'static str> {
-    let parts = text.split_once('=').filter(|(name, value)| !name.is_empty() && !value.is_empty());
-    parts.map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("expected NAME=…")
 }
 
 pub fn run(args: &Args) -> Result<()> {

@@ -2,12 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 use crate::{
     input::{self, number::Decimal},
-    output::{self, is_same_file},
-    report,
+    output, report,
     sweetspot::{SweetSpot, Target, data::Data},
     units::count,
 };
@@ -27,7 +26,7 @@ pub struct Args {
     #[arg(long, value_enum, ignore_case = true, default_value = "energy")]
     target: Target,
     /// Keep only the rows with this value; repeatable
-    #[arg(long = "where", value_name = "COLUMN=VALUE", value_parser = super::sweep::pair)]
+    #[arg(long = "where", value_name = "COLUMN=VALUE", value_parser = crate::options::parse_pair)]
     filters: Vec<(String, String)>,
     /// Give the best output length for this input length; repeatable [default: each that was measured]
     #[arg(long, value_name = "TOKENS")]
@@ -46,11 +45,7 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     let mut data = Data::new(args.target, &args.filters, args.decimal);
     for path in args.data.iter().flat_map(|path| tables_at(path)) {
-        let is_output = [&args.json, &args.html]
-            .into_iter()
-            .flatten()
-            .any(|it| is_same_file(it, &path) && it != Path::new("-"));
-        ensure!(!is_output, "{} is an input; choose another path to write", path.display());
+        output::spare_inputs(args.json.iter().chain(&args.html), [&path])?;
         let added = input::text(&path).and_then(|text| data.add(&text));
         added.with_context(|| format!("cannot use {}", path.display()))?;
     }

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use super::{Gate, Limit, Measure, Rule, budget::amount, defects, origin_of, origin_warnings};
+use super::{Gate, Limit, Measure, Rule, budget::amount, defects, origin};
 use crate::{
     analysis::{
         Bound, Pattern, Report, Row,
@@ -83,7 +83,7 @@ pub fn reference(measure: Measure, row: &Row) -> Result<f64, String> {
 
 pub fn gate(baseline: &Report, report: &Report, tolerances: &[Tolerance]) -> Gate {
     let mut gate = Gate {
-        warnings: origin_warnings("the baseline", &origin_of(baseline), report),
+        warnings: origin::warnings("the baseline", &origin::of(baseline), report),
         ..Gate::default()
     };
     let broken = |key: &str, reason| Limit {
@@ -94,12 +94,6 @@ pub fn gate(baseline: &Report, report: &Report, tolerances: &[Tolerance]) -> Gat
     gate.limits.extend(
         flaws.filter_map(|(key, flaw)| Some(broken(key, format!("in the baseline, {}", flaw?)))),
     );
-    let settings = |it: &Report| (it.cold, it.memory_limit_bytes, it.total.row.tokens);
-    if settings(baseline) != settings(report) {
-        gate.warnings.push(
-            "the baseline differs in --cold, --memory-limit or its number of tokens".to_owned(),
-        );
-    }
     let given = |name| tolerances.iter().rfind(|it| it.key == name).map(|it| it.room);
     let is_default = |name| DEFAULTS.iter().find(|(default, ..)| *default == name);
     let has_it = |measure| steady_rows(baseline).any(|(_, row)| reference(measure, row).is_ok());
@@ -110,8 +104,9 @@ pub fn gate(baseline: &Report, report: &Report, tolerances: &[Tolerance]) -> Gat
     for (phase, row) in steady_rows(baseline) {
         for key in KEYS {
             let asked = given(Some(key.name));
-            let default = is_default(key.name)
-                .map(|&(_, share, least)| given(None).unwrap_or(Some((share, least))));
+            let default = is_default(key.name).map(|&(_, share, least)| {
+                Some((given(None).flatten().map_or(share, |(share, _)| share), least))
+            });
             let Some((share, least)) = asked.or(default).flatten() else { continue };
             let measure = Measure { key, per: None };
             let rule = match reference(measure, row) {
@@ -147,6 +142,17 @@ pub fn gate(baseline: &Report, report: &Report, tolerances: &[Tolerance]) -> Gat
     if gate.limits.is_empty() {
         gate.limits
             .push(broken("baseline", "nothing is left to compare; turn fewer keys off".to_owned()));
+    }
+    if report.ended_on_request && !baseline.ended_on_request {
+        let reason = "the command was ended early, and the baseline's was not; record it again";
+        gate.limits.push(broken("ended_on_request", reason.to_owned()));
+    }
+    if let Some(measure) = Measure::of_work(baseline)
+        && let Some((share, least)) = given(Some(measure.key.name)).unwrap_or(Some((0.0, 0.0)))
+        && let Ok(amount) = measure.of(&baseline.total.row)
+    {
+        let rule = Rule::AtLeast(measure, amount - (amount * share).max(least));
+        gate.limits.push(Limit { phase: None, rule });
     }
     gate
 }

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use toml::{Table, Value};
 
-use super::{Gate, Limit, Measure, Rule};
+use super::{Gate, Limit, Measure, Rule, origin};
 use crate::{
     analysis::{
         Pattern,
@@ -14,7 +14,6 @@ use crate::{
 };
 
 const TABLES: [&str; 3] = ["total", "phase", "system"];
-const SYSTEM_KEYS: [&str; 4] = ["kernel", "arch", "page_size", "backend"];
 
 pub fn parse(text: &str) -> Result<Gate> {
     let mut gate = Gate::default();
@@ -36,11 +35,11 @@ pub fn parse(text: &str) -> Result<Gate> {
                 for (key, value) in
                     facts.into_iter().map(|(key, value)| (key.to_lowercase(), value))
                 {
-                    match SYSTEM_KEYS.contains(&key.as_str()) {
+                    match origin::KEYS.contains(&key.as_str()) {
                         true => gate.origin.push((key, text_of(&value))),
                         false => gate.refuse(
                             format!("system.{key}"),
-                            format!("unknown key{}", suggestion(&key, SYSTEM_KEYS)),
+                            format!("unknown key{}", suggestion(&key, origin::KEYS)),
                         ),
                     }
                 }
@@ -151,6 +150,7 @@ fn text_of(value: &Value) -> String {
         Value::String(text) => text.trim().to_owned(),
         Value::Integer(number) => number.to_string(),
         Value::Float(number) => number.to_string(),
+        Value::Boolean(truth) => truth.to_string(),
         other => other.type_str().to_owned(),
     }
 }

@@ -4,17 +4,15 @@ use std::collections::HashMap;
 
 use serde::Serialize;
 
-use super::{origin_of, origin_warnings};
-use crate::{
-    analysis::{
-        Report, Row, TensorRow,
-        keys::{KEYS, Key},
-    },
-    report::{Weight, notes},
+use super::origin;
+use crate::analysis::{
+    Measures, Report, Row, SCHEMA_VERSION, TensorRow, Unmeasured, Weight,
+    keys::{KEYS, Key, Number},
 };
 
 #[derive(Serialize)]
 pub struct Diff {
+    pub schema_version: u32,
     /// What the order goes by: the largest change comes first.
     pub ordered_by: Weight,
     pub phases: Vec<Compared>,
@@ -36,13 +34,13 @@ pub struct Compared {
     size: u64,
 }
 
-/// A null is what that run did not measure; its own report says why.
 #[derive(Serialize)]
 pub struct Change {
     pub key: &'static str,
-    pub a: Option<f64>,
-    pub b: Option<f64>,
-    pub change: Option<f64>,
+    pub a: Option<Number>,
+    pub b: Option<Number>,
+    pub change: Option<Number>,
+    pub unmeasured: Unmeasured,
 }
 
 pub const TENSOR_KEYS: [&str; 5] =
@@ -69,14 +67,24 @@ impl Diff {
         [&mut phases, &mut tensors]
             .into_iter()
             .for_each(|list| list.sort_by_key(|it| std::cmp::Reverse(it.size)));
-        let mut warnings = origin_warnings("A", &origin_of(runs[0]), runs[1]);
+        let mut warnings = origin::warnings("A", &origin::of(runs[0]), runs[1]);
         for (label, run) in ["A", "B"].into_iter().zip(runs) {
-            warnings.extend(
-                notes::warnings(run).into_iter().map(|warning| format!("in {label}, {warning}")),
-            );
+            let flagged = run.rows().filter(|(_, row)| !row.energy.energy_flags.is_empty());
+            let flagged = flagged.map(|(name, row)| {
+                format!("the energy of {name} is flagged {}", row.energy.energy_flags.join(", "))
+            });
+            let own = run.all_warnings().into_iter().chain(flagged);
+            warnings.extend(own.map(|warning| format!("in {label}, {warning}")));
         }
         let total = of_rows("total".to_owned(), runs.map(|run| Some(&run.total.row)), weight);
-        Self { ordered_by: weight, phases, total, tensors, warnings }
+        Self {
+            schema_version: SCHEMA_VERSION,
+            ordered_by: weight,
+            phases,
+            total,
+            tensors,
+            warnings,
+        }
     }
 }
 
@@ -131,16 +139,24 @@ fn of_tensors(name: String, rows: [Option<&TensorRow>; 2], weight: Weight) -> Co
 
 fn compared(
     name: String,
-    sides: [Option<&crate::analysis::Measures>; 2],
+    sides: [Option<&Measures>; 2],
     figures: impl Iterator<Item = (&'static str, [Option<f64>; 2])>,
     weight: Weight,
 ) -> Compared {
     let [before, after] = sides.map(|side| side.and_then(|it| weight.of(&it.counts)).unwrap_or(0));
-    let changes = figures.filter(|(_, sides)| *sides != [None; 2]).map(|(key, [a, b])| Change {
-        key,
-        a,
-        b,
-        change: a.zip(b).map(|(a, b)| b - a),
+    let changes = figures.filter(|(_, sides)| *sides != [None; 2]).map(|(key, [a, b])| {
+        let why = |side: usize| {
+            sides[side].map_or("that run has no such row", |it| it.unmeasured.reason(key))
+        };
+        let mut unmeasured = Unmeasured::default();
+        let change = a.zip(b).map(|(a, b)| b - a).ok_or("only one run has the figure");
+        Change {
+            key,
+            a: unmeasured.note("a", a.ok_or(why(0))).map(Number),
+            b: unmeasured.note("b", b.ok_or(why(1))).map(Number),
+            change: unmeasured.note("change", change).map(Number),
+            unmeasured,
+        }
     });
     Compared {
         name,

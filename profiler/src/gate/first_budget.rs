@@ -5,7 +5,7 @@ use anyhow::{Result, ensure};
 use super::{
     Measure,
     baseline::{DEFAULTS, no_worse_than, reference, steady_rows},
-    origin_of,
+    origin,
 };
 use crate::{
     analysis::{
@@ -23,9 +23,9 @@ const PER_TOKEN: [&str; 2] = ["reloaded_bytes", "major_faults"];
 pub fn write(runs: &[Report], margin: Option<f64>) -> Result<String> {
     let made_from = count(runs.len() as u64, "run");
     let mut text = format!(
-        "# Upper limits for `faultscope check`, from {made_from} with room for noise.\n\n[system]\n"
+        "# Limits for `faultscope check`, from {made_from} with room for noise.\n\n[system]\n"
     );
-    for (key, value) in origin_of(&runs[0]) {
+    for (key, value) in origin::of(&runs[0]) {
         text += &format!("{key} = {}\n", quoted(&value));
     }
     let mut has_limits = false;
@@ -33,8 +33,9 @@ pub fn write(runs: &[Report], margin: Option<f64>) -> Result<String> {
         let rows =
             runs.iter().map(|run| Some(steady_rows(run).find(|(name, _)| *name == phase)?.1));
         let Some(rows) = rows.collect::<Option<Vec<_>>>() else { continue };
-        let lines = limits(&rows, margin, phase.as_deref() == Some("decode"));
+        let mut lines = limits(&rows, margin, phase.as_deref() == Some("decode"));
         if !lines.is_empty() {
+            lines.extend(least_work(runs).filter(|_| phase.is_none()));
             let table =
                 phase.map_or("total".to_owned(), |name| format!("phase.{}", key_text(&name)));
             text += &format!("\n[{table}]\n{}\n", lines.join("\n"));
@@ -59,9 +60,7 @@ fn limits(rows: &[&Row], margin: Option<f64>, per_token: bool) -> Vec<String> {
             let values: Result<Vec<_>, _> =
                 rows.iter().map(|row| reference(measure, row)).collect();
             let Ok(values) = values else { continue };
-            let (low, high) = values
-                .iter()
-                .fold((f64::MAX, 0f64), |(low, high), &it| (low.min(it), high.max(it)));
+            let (low, high) = extremes(&values);
             let limit = high
                 + (SPREADS_OF_ROOM * (high - low)).max(high * margin.unwrap_or(share)).max(least);
             lines.push(match key.unit {
@@ -79,6 +78,18 @@ fn limits(rows: &[&Row], margin: Option<f64>, per_token: bool) -> Vec<String> {
         lines.push(format!("pattern = [{}]", names.join(", ")));
     }
     lines
+}
+
+fn least_work(runs: &[Report]) -> Option<String> {
+    let measure = Measure::of_work(&runs[0])?;
+    let amounts: Option<Vec<_>> = runs.iter().map(|run| measure.of(&run.total.row).ok()).collect();
+    let (low, high) = extremes(&amounts?);
+    let least = (low - SPREADS_OF_ROOM * (high - low)).max(1.0);
+    Some(format!("min.{} = {least}", measure.name()))
+}
+
+fn extremes(values: &[f64]) -> (f64, f64) {
+    values.iter().fold((f64::MAX, 0f64), |(low, high), &it| (low.min(it), high.max(it)))
 }
 
 fn key_text(name: &str) -> String {

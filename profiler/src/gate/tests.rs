@@ -53,6 +53,7 @@ fn a_budget_reads_the_same_however_it_was_saved() {
     for (unclear, cause) in [
         ("[total]\nmajor_faults = 1,500", "1500 or 1.5"),
         ("[total]\nmajor_faults 4", "line 2"),
+        ("major_faults: 4\n[total]\nminor_faults = 4", "line 1"),
         ("# empty", "no limit"),
         ("[total]\nstall_ns = \"5MiB\"", "a time"),
     ] {
@@ -117,4 +118,47 @@ fn a_first_budget_leaves_room_for_the_spread_and_no_more() {
     assert_eq!(failures(&budget, &ended(run(16), 0)), [""; 0]);
     let over = failures(&budget, &ended(run(17), 0));
     assert!(over.iter().any(|failure| failure.starts_with("decode loaded_bytes")), "{over:?}");
+}
+
+#[test]
+fn a_run_that_did_less_work_fails() {
+    let whole = ended(run(10), 0);
+    let budget = first_budget::write(&[ended(run(10), 0)], None).unwrap();
+    let mut short = ended(run(10), 0);
+    short.total.row.tokens = Some(3);
+    assert_eq!(failures(&budget, &short), ["total min.tokens: 3 is under the least of 4"]);
+    let passes = |baseline: &Report, report: &Report, tolerances: &[&str]| {
+        let tolerances = Vec::from_iter(tolerances.iter().map(|text| text.parse().unwrap()));
+        baseline::gate(baseline, report, &tolerances).judge(report).passed
+    };
+    assert!(!passes(&whole, &short, &[]) && passes(&whole, &short, &["tokens=25%"]));
+    let mut interrupted = ended(run(10), 130);
+    interrupted.ended_on_request = true;
+    assert!(!passes(&whole, &interrupted, &[]) && passes(&interrupted, &short, &[]));
+}
+
+#[test]
+fn a_wider_tolerance_is_never_stricter() {
+    let (before, mut after) = (ended(run(10), 0), ended(run(10), 0));
+    after.total.row.measures.counts.major_faults = Some(6);
+    assert!(baseline::gate(&before, &after, &["20%".parse().unwrap()]).judge(&after).passed);
+}
+
+#[test]
+fn a_warm_run_against_a_cold_budget_is_warned_of() {
+    let mut cold = ended(run(10), 0);
+    cold.cold = Some(true);
+    let gate = budget::parse(&first_budget::write(&[cold], None).unwrap()).unwrap();
+    let verdict = gate.judge(&ended(run(10), 0));
+    assert!(verdict.warnings[0].contains("cold = true and this trace false"));
+    let json = serde_json::to_string(&verdict).unwrap();
+    assert!(json.contains(r#""value":4,"limit":12"#), "{json}");
+}
+
+#[test]
+fn a_diff_names_a_failed_run_and_what_it_lacks() {
+    let diff = diff::Diff::of([&ended(run(10), 0), &ended(Run::with_file(MIB), 1)], None);
+    assert_eq!(diff.warnings, ["in B, the command failed with status 1"]);
+    let tokens = diff.total.measures.iter().find(|it| it.key == "tokens").unwrap();
+    assert!(tokens.unmeasured.reason("b").contains("no token count"));
 }

@@ -26,11 +26,14 @@ fn mended(text: &str) -> String {
     let bare_figure =
         pattern(r"^([^=#]+=\s*)([0-9][0-9.,]*\s*[A-Za-zµ%]+|[0-9]+(?:,[0-9]+)+)\s*(#.*)?$");
     let truth = pattern(r"(?i)=\s*(true|false)$");
+    // Such as `repeats: 5`, which must not be dropped as a title.
+    let miswritten = pattern(r#"^[a-z_.]+(:\s*\S+|\s+[0-9"\[].*)$"#);
     let mut has_begun = false;
     let lines = text.lines().map(|line| {
         let line = line.trim().trim_end_matches(';').trim_end();
         let is_comment = line.starts_with(['#', ';']);
-        has_begun |= !is_comment && (line.starts_with('[') || line.contains('='));
+        has_begun |= !is_comment
+            && (line.starts_with('[') || line.contains('=') || miswritten.is_match(line));
         if !has_begun || is_comment {
             return String::new();
         }

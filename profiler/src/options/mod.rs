@@ -131,3 +131,8 @@ fn split_rule<'a>(text: &'a str, form: &str) -> Result<(String, &'a str), String
     let (name, rest) = parts.ok_or_else(|| format!("expected {form}"))?;
     Ok((check_name(name.trim())?, rest))
 }
+
+pub fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
+    let parts = text.split_once('=').filter(|(name, value)| !name.is_empty() && !value.is_empty());
+    parts.map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("expected NAME=…")
+}

@@ -15,7 +15,7 @@ use crate::{
     trace::Header,
 };
 
-const RUN_COLUMNS: [&str; 10] = [
+const RUN_COLUMNS: [&str; 11] = [
     "started",
     "command",
     "backend",
@@ -24,13 +24,21 @@ const RUN_COLUMNS: [&str; 10] = [
     "page_size",
     "cold",
     "memory_limit_bytes",
+    "exit_code",
     "complete",
     "lost_events",
 ];
 const SUBJECT_COLUMNS: [&str; 5] = ["scope", "phase", "file", "tensor", "step"];
 /// Those of the JSON's keys that are not among [`KEYS`].
-const OTHER_KEYS: [&str; 6] =
-    ["layer", "type", "size_bytes", "start_ns", "pattern", "working_set_method.bound"];
+const OTHER_KEYS: [&str; 7] = [
+    "layer",
+    "type",
+    "size_bytes",
+    "start_ns",
+    "pattern",
+    "working_set_method.bound",
+    "energy_flags",
+];
 
 pub fn write(report: &Report, header: &Header, out: &mut dyn Write) -> Result<()> {
     let keys = Vec::from_iter(OTHER_KEYS.into_iter().chain(KEYS.iter().map(|key| key.name)));
@@ -79,6 +87,7 @@ fn run_cells(report: &Report, header: &Header) -> [String; RUN_COLUMNS.len()] {
         json(system.page_size),
         json(report.cold),
         json(report.memory_limit_bytes),
+        json(report.exit_code),
         json(report.complete),
         json(report.lost_events),
     ]
@@ -94,6 +103,7 @@ fn text(value: &Value) -> String {
     match value {
         Value::Null => String::new(),
         Value::String(text) => cell(text),
+        Value::Array(items) => Vec::from_iter(items.iter().map(text)).join(" "),
         other => other.to_string(),
     }
 }

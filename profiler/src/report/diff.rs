@@ -5,7 +5,7 @@ use super::{
     grid::{Cells, NOT_MEASURED},
 };
 use crate::{
-    analysis::keys::{Key, Unit},
+    analysis::keys::{Key, Number, Unit},
     gate::diff::{Change, Compared, Diff},
     terminal::printable,
 };
@@ -56,7 +56,7 @@ fn cells(diff: &Diff, top_tensors: usize) -> [Cells; 2] {
 
 /// Only the first has the name.
 fn rows(compared: &Compared) -> Vec<Vec<String>> {
-    let is_shown = |it: &&Change| SHOWN.contains(&it.key) && [it.a, it.b] != [Some(0.0); 2];
+    let is_shown = |it: &&Change| SHOWN.contains(&it.key) && [it.a, it.b] != [Some(Number(0.0)); 2];
     let mut rows = Vec::from_iter(compared.measures.iter().filter(is_shown).map(row));
     if compared.pattern[0] != compared.pattern[1] {
         let [a, b] = compared.pattern.clone().map(|it| it.unwrap_or(NOT_MEASURED.to_owned()));
@@ -74,22 +74,20 @@ fn rows(compared: &Compared) -> Vec<Vec<String>> {
 fn row(change: &Change) -> Vec<String> {
     let unit = Key::named(change.key).map_or(Unit::Plain, |key| key.unit);
     let show = |value: Option<f64>| value.map_or(NOT_MEASURED.to_owned(), |it| unit.show(it));
-    let sign = match change.change {
+    let [a, b, by] = [change.a, change.b, change.change].map(|it| Some(it?.0));
+    let sign = match by {
         Some(0.0) | None => "",
         Some(..0.0) => "-",
         Some(_) => "+",
     };
-    let share = change
-        .change
-        .zip(change.a)
-        .filter(|&(_, a)| a > 0.0)
-        .map(|(by, a)| format!("{:+.0}%", 100.0 * by / a));
-    let difference = sign.to_owned() + &show(change.change.map(f64::abs));
+    let share =
+        by.zip(a).filter(|&(_, a)| a > 0.0).map(|(by, a)| format!("{:+.0}%", 100.0 * by / a));
+    let difference = sign.to_owned() + &show(by.map(f64::abs));
     vec![
         String::new(),
         change.key.to_owned(),
-        show(change.a),
-        show(change.b),
+        show(a),
+        show(b),
         difference,
         share.unwrap_or_default(),
     ]

@@ -12,7 +12,7 @@ pub fn render(report: &Report, style: &Style) -> String {
     let list = |lines: Vec<String>| {
         String::from_iter(lines.iter().map(|line| format!("- {}\n", markdown(line))))
     };
-    let warnings = notes::warnings(report).into_iter().map(|text| format!("Warning: {text}"));
+    let warnings = report.all_warnings().into_iter().map(|text| format!("Warning: {text}"));
     let findings = report.findings.iter().map(|it| {
         format!("**{}**: {}\n\n> {}\n", it.id, markdown(&it.message), markdown(&it.advice))
     });

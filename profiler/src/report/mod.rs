@@ -25,9 +25,12 @@ use std::{
 };
 
 use anyhow::Result;
-pub use flame::{Grouping, Weight};
+pub use flame::Grouping;
 
-use crate::{analysis::Report, trace::Reader};
+use crate::{
+    analysis::{Report, Weight},
+    trace::Reader,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Format {
@@ -52,8 +55,7 @@ pub enum Format {
 }
 
 impl Format {
-    pub fn of_suffix(path: &Path) -> Option<Self> {
-        let name = path.file_name()?.to_string_lossy().to_lowercase();
+    pub fn of_suffix(path: Option<&Path>) -> Option<Self> {
         let suffixes = [
             (".speedscope.json", Self::Speedscope),
             (".json", Self::Json),
@@ -65,8 +67,13 @@ impl Format {
             (".pftrace", Self::Perfetto),
             (".perfetto-trace", Self::Perfetto),
         ];
-        suffixes.into_iter().find_map(|(suffix, format)| name.ends_with(suffix).then_some(format))
+        by_suffix(path, suffixes)
     }
+}
+
+pub fn by_suffix<T, const N: usize>(path: Option<&Path>, suffixes: [(&str, T); N]) -> Option<T> {
+    let name = path?.file_name()?.to_string_lossy().to_lowercase();
+    suffixes.into_iter().find_map(|(suffix, format)| name.ends_with(suffix).then_some(format))
 }
 
 pub struct Style {

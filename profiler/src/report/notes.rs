@@ -104,36 +104,6 @@ fn file(file: &File, loaded_bytes: Option<&u64>) -> String {
     format!("{}: {size}, {access}", file.path)
 }
 
-/// What went wrong, most serious first.
-pub fn warnings(report: &Report) -> Vec<String> {
-    let mut warnings = Vec::new();
-    if report.killed_for_memory == Some(true) {
-        warnings.push(match report.memory_limit_bytes {
-            Some(limit) => format!(
-                "the command was killed for memory at the {} limit; raise --memory-limit, or \
-                 give the engine a shorter context",
-                Bytes(limit)
-            ),
-            None => "the command was killed for memory".to_owned(),
-        });
-    } else if let Some(signal) = report.signal {
-        warnings.push(format!("the command was ended by signal {signal}"));
-    }
-    if !report.complete {
-        warnings
-            .push("the trace is cut or damaged; the figures cover its whole chunks only".into());
-    }
-    for (cause, &lost) in &report.lost_events_by_cause {
-        warnings.push(format!("{} lost ({cause}); counts are too low", count(lost, "event")));
-    }
-    if report.approximate {
-        warnings
-            .push("phases read from the output begin late; their figures are approximate".into());
-    }
-    warnings.extend(report.warnings.iter().cloned());
-    warnings
-}
-
 /// Sets the faults seen against the kernel's own count.
 fn reconciliation(report: &Report) -> Option<String> {
     let total = &report.total;

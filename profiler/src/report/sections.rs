@@ -4,7 +4,7 @@ use super::grid::{
     Cells, Column, figure, major_faults, mebibytes, minor_faults, number, pattern, time,
     working_set,
 };
-use crate::analysis::{Report, Row, TensorRow};
+use crate::analysis::{Report, Row, TensorRow, file_name};
 
 pub const PHASE_COLUMNS: [Column<Row>; 12] = [
     Column { heading: "\ntime", cell: |row| time(Some(row.duration_ns)) },
@@ -69,12 +69,7 @@ pub fn least_used_tensors(report: &Report, limit: usize) -> Cells {
         Column {
             heading: "experts\nused",
             cell: |row| {
-                let experts = row.experts_working_set_bytes.iter();
-                experts
-                    .map(|all| {
-                        format!("{} of {}", all.iter().filter(|&&it| it > 0).count(), all.len())
-                    })
-                    .collect()
+                row.experts_used().map_or(String::new(), |(used, all)| format!("{used} of {all}"))
             },
         },
     ];
@@ -100,7 +95,7 @@ pub fn costliest_tensors(report: &Report, limit: usize) -> Cells {
     let named = tensors.into_iter().take(limit).map(|row| match &report.files[row.file].path {
         // An offset range means nothing without its file.
         path if row.dtype.is_none() && report.files.len() > 1 => {
-            (format!("{} {}", path.rsplit('/').next().unwrap_or(path), row.name), row)
+            (format!("{} {}", file_name(path), row.name), row)
         }
         _ => (row.name.clone(), row),
     });

@@ -29,7 +29,7 @@ fn status(row: &Row) -> String {
 
 /// Medians.
 pub fn table(summary: &Summary) -> String {
-    let captured = summary.figures.iter().skip_while(|it| *it != SHOWN[SHOWN.len() - 1].0).skip(1);
+    let captured = summary.captured.iter();
     let columns = Vec::from_iter(
         SHOWN.into_iter().chain(captured.map(|name| (name.as_str(), name.as_str()))),
     );

@@ -27,7 +27,7 @@ pub fn render(report: &Report, style: &Style) -> String {
     };
     let files = notes::files(report).into_iter().map(|line| printable(&line));
     let opening: Vec<_> = files.chain([printable(&notes::setting(report))]).collect();
-    let warnings = notes::warnings(report).into_iter().map(|text| format!("warning: {text}"));
+    let warnings = report.all_warnings().into_iter().map(|text| format!("warning: {text}"));
     let findings = report.findings.iter().map(|finding| {
         prose(vec![format!("{}: {}", finding.id, finding.message), format!("→ {}", finding.advice)])
     });

@@ -7,7 +7,7 @@ use regex_lite::Regex;
 use super::plan::Point;
 use crate::{
     analysis::{Phase, Report, energy::LEAST_INTERVALS, keys::Key},
-    input::number::Decimal,
+    input::number::{Decimal, with_point},
 };
 
 pub const FIGURES: [&str; 19] = [
@@ -32,6 +32,7 @@ pub const FIGURES: [&str; 19] = [
     "joules_per_output_token",
 ];
 const NOT_WORK: [&str; 4] = ["startup", "load", "warmup", "idle"];
+const LEAST_OF_OUTPUT: f64 = 0.9;
 
 /// A number, or why there is none.
 pub type Figure = Result<f64, String>;
@@ -59,7 +60,18 @@ pub fn of(
         None => Ok(phase(name)?.row.tokens.ok_or("the phase source gave no token count")? as f64),
     };
     let input = set("input_tokens", tokens("input", "prefill"));
-    let output = set("output_tokens", tokens("output", "decode"));
+    let decoded = phase("decode").ok().and_then(|it| it.row.tokens).map(|it| it as f64);
+    // Prefill gives the first token, and a step of several sequences is not seen as decode.
+    let is_single = axis("batch").is_none_or(|batch| batch == 1.0);
+    let output = match (tokens("output", "decode"), decoded) {
+        (Ok(asked), Some(done)) if is_single && done + 1.0 < asked * LEAST_OF_OUTPUT => {
+            Err(format!(
+                "the engine decoded {done} of the {asked} tokens asked for; make it ignore the end of the text"
+            ))
+        }
+        (output, _) => output,
+    };
+    let output = set("output_tokens", output);
 
     let working = report.phases.iter().filter(|phase| !NOT_WORK.contains(&phase.name.as_str()));
     let work = working.map(busy).reduce(hull).unwrap_or(0..report.total.row.duration_ns);
@@ -82,10 +94,7 @@ pub fn of(
         "total_tokens_per_second",
         per(&input.and_then(|it| Ok(it + output.clone()?)), &latency),
     );
-    let decoded = phase("decode")
-        .ok()
-        .and_then(|it| it.row.tokens)
-        .map_or(output.clone(), |it| Ok(it as f64));
+    let decoded = decoded.map_or(output.clone(), Ok);
     let _ = set("decode_tokens_per_second", per(&decoded, &decoding));
 
     let peak = report.total.rusage.map(|it| it.max_rss_bytes as f64);
@@ -133,6 +142,8 @@ fn captured(pattern: &Regex, printed: &str) -> Figure {
         .and_then(|it| it.get(1))
         .ok_or("the output did not match")?
         .as_str();
+    // It refuses what could be read either way.
+    with_point(found)?;
     Decimal::BOTH
         .iter()
         .find_map(|it| it.read(found))

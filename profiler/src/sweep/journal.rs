@@ -70,6 +70,11 @@ impl Journal {
         let first = lines.next().and_then(|line| serde_json::from_slice::<Work>(line).ok());
         let entries =
             Vec::from_iter(lines.filter_map(|line| serde_json::from_slice::<Entry>(line).ok()));
+        ensure!(
+            whole == 0 || first.is_some(),
+            "{} is not a sweep's; choose another folder with -o",
+            path.display()
+        );
         let is_same = first.as_ref() == Some(work);
         let has_results = entries.iter().any(|entry| entry.status == Status::Ok);
         ensure!(

@@ -151,7 +151,7 @@ fn outcome(Run { report, printed }: &Run) -> (Status, Vec<String>) {
             notes = vec!["killed for memory".to_owned()];
             Status::Killed
         }
-        Some(0) if report.complete => Status::Ok,
+        Some(0) if report.complete && !report.ended_on_request => Status::Ok,
         Some(code) if notes.is_empty() => {
             notes.push(format!("the command was ended, with status {code}"));
             Status::Failed

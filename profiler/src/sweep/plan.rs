@@ -115,6 +115,10 @@ impl Plan {
         let Work { command, setup, trace, captures } = &self.work;
         ensure!(!command.is_empty(), "there is no command; give one after --, or in a plan file");
         ensure!(self.repeats != Some(0), "repeats must be at least 1");
+        let is_column = |name: &str| ["status", "runs", "notes"].contains(&name);
+        if let Some((name, _)) = captures.iter().find(|(name, _)| is_column(name)) {
+            anyhow::bail!("{name} is the name of a column; give the capture another");
+        }
         let used = [command, setup, trace].map(|words| template::axes_in(words)).concat();
         let mut points = vec![Point(Vec::new())];
         for (name, values) in &self.axes {
@@ -124,8 +128,7 @@ impl Plan {
                     || (values.len() == 1 && COUNTING_AXES.contains(&name.as_str())),
                 "the axis {name} changes nothing; put {{{name}}} in the command"
             );
-            let is_taken = FIGURES.contains(&name.as_str())
-                || ["status", "runs", "failures"].contains(&name.as_str());
+            let is_taken = FIGURES.contains(&name.as_str()) || is_column(name);
             ensure!(
                 !is_taken && captures.iter().all(|(it, _)| it != name),
                 "{name} is the name of a figure; give the axis another"

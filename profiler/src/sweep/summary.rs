@@ -17,6 +17,8 @@ pub struct Summary {
     /// These two give the order of the columns.
     pub axes: Vec<String>,
     pub figures: Vec<String>,
+    /// Those of the figures that are not built in.
+    pub captured: Vec<String>,
     /// False while points are still to be run.
     pub complete: bool,
     pub rows: Vec<Row>,
@@ -51,7 +53,8 @@ impl Summary {
             .iter()
             .map(|(name, _)| name.as_str())
             .filter(|it| !FIGURES.contains(it));
-        let figures = Vec::from_iter(FIGURES.into_iter().chain(captured).map(str::to_owned));
+        let figures =
+            Vec::from_iter(FIGURES.into_iter().chain(captured.clone()).map(str::to_owned));
         let mut rows = Vec::from_iter(
             points.iter().filter_map(|point| Row::of(point, &journal.of(point), &figures)),
         );
@@ -66,10 +69,11 @@ impl Summary {
         }
         let axes = plan.axes.iter().map(|(name, _)| name.clone()).collect();
         Self {
-            schema_version: 1,
+            schema_version: crate::analysis::SCHEMA_VERSION,
             command: plan.work.command.clone(),
             axes,
             figures,
+            captured: captured.map(str::to_owned).collect(),
             complete,
             rows,
         }

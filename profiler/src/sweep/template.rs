@@ -10,9 +10,11 @@ use crate::input::suggestion;
 const FILLER: &str = "the";
 const MAX_WORDS: usize = 30_000;
 
-/// `{{` and `}}` are braces; `{name:words}` is a prompt of that many words.
+/// `{name:words}` is a prompt of that many words, and `{{name}}` is `{name}`. Other braces stay.
 fn placeholders() -> Regex {
-    Regex::new(r"\{\{|\}\}|\{([A-Za-z_][A-Za-z0-9_-]*)(:words)?\}").expect("the pattern is valid")
+    let name = "[A-Za-z_][A-Za-z0-9_-]*";
+    Regex::new(&format!(r"\{{\{{{name}(?::words)?\}}\}}|\{{({name})(:words)?\}}"))
+        .expect("the pattern is valid")
 }
 
 pub fn axes_in(words: &[String]) -> Vec<String> {
@@ -28,11 +30,11 @@ pub fn expand(words: &[String], point: &Point) -> Result<Vec<String>> {
     let (pattern, mut failure) = (placeholders(), None);
     let mut fill = |found: &Captures| {
         let Some(name) = found.get(1).map(|it| super::plan::axis_name(it.as_str())) else {
-            return found[0][1..].to_owned();
+            return found[0][1..found[0].len() - 1].to_owned();
         };
         let filled = match point.value(&name) {
             None => Err(format!(
-                "{} names no axis; write a brace as {{{{{}",
+                "{0} names no axis; to keep it as it is, write {{{0}}}{1}",
                 &found[0],
                 suggestion(&name, point.0.iter().map(|(it, _)| it.as_str()))
             )),
@@ -51,5 +53,19 @@ pub fn expand(words: &[String], point: &Point) -> Result<Vec<String>> {
     match failure {
         Some(error) => bail!(error),
         None => Ok(expanded),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_braces_of_a_name_are_touched() {
+        let point = Point(vec![("n".into(), "2".into())]);
+        let words = [r#"{"a":{"n":{n}}}"#, "${{HOME}}", "{n:words}"].map(str::to_owned);
+        assert_eq!(expand(&words, &point).unwrap(), [r#"{"a":{"n":2}}"#, "${HOME}", "the the"]);
+        let error = expand(&["${HOME}".to_owned()], &point).unwrap_err().to_string();
+        assert!(error.contains("write {{HOME}}"), "{error}");
     }
 }

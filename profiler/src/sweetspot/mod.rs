@@ -37,6 +37,7 @@ pub struct Sample {
 /// The JSON of `sweetspot`: keys may be added, never changed or removed.
 #[derive(Debug, Serialize)]
 pub struct SweetSpot {
+    pub schema_version: u32,
     pub target: Target,
     pub theta: [f64; 6],
     pub theta_standard_errors: Option<[f64; 6]>,
@@ -97,6 +98,7 @@ impl SweetSpot {
             )
         });
         Ok(Self {
+            schema_version: crate::analysis::SCHEMA_VERSION,
             target,
             theta: model.theta,
             theta_standard_errors: unmeasured.note(

@@ -67,6 +67,19 @@ pub fn status_field(pid: u32, key: &str) -> Option<String> {
         .find_map(|line| Some(line.strip_prefix(key)?.strip_prefix(':')?.trim().to_owned()))
 }
 
+/// A busy process must go on for 50 ms of CPU time, and not be stopped after that.
+#[track_caller]
+pub fn assert_runs_on(pid: u32) {
+    let ticks = || {
+        let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+        let user_and_system = &words(stat.rsplit_once(')').unwrap().1)[11..13];
+        user_and_system.iter().map(|it| it.parse::<u64>().unwrap()).sum::<u64>()
+    };
+    let before = ticks();
+    wait_until("the target runs", || ticks() > before + 5);
+    assert!(!status_field(pid, "State").unwrap().starts_with(['T', 't']));
+}
+
 /// Starts `command` with pipes, and waits for its first line of output.
 pub fn start(command: &mut Command) -> (Child, String) {
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();

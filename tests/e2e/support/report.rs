@@ -36,6 +36,11 @@ impl Report {
         items(&self.json["phases"]).iter().map(|phase| phase["name"].as_str().unwrap()).collect()
     }
 
+    /// On a busy machine any gap between two calls can be long enough to count as `idle`.
+    pub fn working_phases(&self) -> Vec<&str> {
+        self.phase_names().into_iter().filter(|name| *name != "idle").collect()
+    }
+
     pub fn finding_ids(&self) -> Vec<&str> {
         items(&self.json["findings"])
             .iter()

@@ -1,8 +1,9 @@
 //! No rule found anything: the run is sound, or the trace cannot tell.
 
+use super::is_stalled;
 use crate::{
-    analysis::{Finding, Report},
-    units::Bytes,
+    analysis::{Finding, Pattern, Report},
+    units::{Bytes, Nanos},
 };
 
 pub fn verdict(report: &Report) -> Finding {
@@ -29,8 +30,14 @@ pub fn verdict(report: &Report) -> Finding {
             .filter_map(|(_, label, bytes)| Some(format!("{} {label}", Bytes((*bytes)?)))),
     );
     let message = format!("The weights stay in memory: {}.", shown.join(", "));
-    let advice =
-        "Paging is not what limits this run. `faultscope fit` says how little RAM it needs.";
+    let has_loaded = total.measures.pattern != Some(Pattern::Resident);
+    let paging = match total.measures.counts.stall_ns.filter(|_| has_loaded && is_stalled(total)) {
+        Some(stall_ns) => {
+            format!("A warm run is spared the {} spent loading them.", Nanos(stall_ns))
+        }
+        None => "Paging is not what limits this run.".to_owned(),
+    };
+    let advice = format!("{paging} `faultscope fit` says how little RAM it needs.");
     let finding = Finding::new("healthy", message, advice);
     figures.into_iter().fold(finding, |finding, (name, _, bytes)| finding.with(name, bytes))
 }

@@ -18,7 +18,7 @@ mod thrashing;
 mod throttled;
 mod weights_held_twice;
 
-use crate::analysis::{Finding, Report};
+use crate::analysis::{Finding, Report, Row, file_name};
 
 const MIB: u64 = 1 << 20;
 
@@ -57,10 +57,11 @@ impl Finding {
     }
 }
 
-fn per_second(amount: u64, time_ns: u64) -> Option<u64> {
-    (time_ns > 0).then(|| (amount as f64 * 1e9 / time_ns as f64) as u64)
+/// Whether waiting for model data took a quarter of the row's time.
+fn is_stalled(row: &Row) -> bool {
+    row.measures.counts.stall_ns.is_some_and(|ns| ns > row.duration_ns / 4)
 }
 
-fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
+fn per_second(amount: u64, time_ns: u64) -> Option<u64> {
+    (time_ns > 0).then(|| (amount as f64 * 1e9 / time_ns as f64) as u64)
 }

@@ -22,10 +22,10 @@ fn of_file(report: &Report, row: &FileRow) -> Option<Finding> {
     let loaded = counts.loaded_bytes.filter(|&bytes| bytes >= MIB)?;
     let speed = counts.stall_ns.and_then(|stall_ns| per_second(loaded, stall_ns));
     let is_indirect = filesystem.is_some_and(|kind| INDIRECT.iter().any(|it| kind.starts_with(it)));
-    // Scattered reads are slow on any storage.
+    // Scattered reads are slow on any storage, and a warm read's stall is copying.
     let is_slow = speed.is_some_and(|speed| speed < SLOW_BYTES_PER_SECOND)
         && counts.stall_ns >= Some(LONG_STALL_NS)
-        && row.measures.pattern != Some(Pattern::Random);
+        && !matches!(row.measures.pattern, Some(Pattern::Random | Pattern::Resident));
     if !is_indirect && !is_slow {
         return None;
     }

@@ -2,20 +2,56 @@
 
 use super::per_second;
 use crate::{
-    analysis::{Finding, Report},
+    analysis::{Finding, Pattern, Phase, Report, Row},
     units::{Bytes, Nanos},
 };
 
 const SLOW_NS: u64 = 3_000_000_000;
+const LOAD_LESS: &str = "Keep the model cached between runs with `faultscope pin`, or read it in \
+                         large requests with -dio (in newer llama.cpp, --load-mode dio).";
 
 pub fn find(report: &Report) -> Option<Finding> {
+    in_its_phase(report).or_else(|| report.phases.iter().find_map(during_work))
+}
+
+fn in_its_phase(report: &Report) -> Option<Finding> {
     let load = &report.phase("load")?.row;
     let time_ns =
         Some(load.duration_ns.saturating_sub(load.held_ns)).filter(|&ns| ns >= SLOW_NS)?;
+    let unsplit = || {
+        let message =
+            format!("Loading took {}; what it waited for was not measured.", Nanos(time_ns));
+        let advice = "Record it with sudo, to tell storage from the engine's own work.";
+        Finding::new("slow-load", message, advice).with("duration_ns", time_ns)
+    };
+    Some(by_cause(load, time_ns).unwrap_or_else(unsplit))
+}
+
+/// An engine that maps without populating loads each weight when it first computes with it.
+fn during_work(phase: &Phase) -> Option<Finding> {
+    let measures = &phase.row.measures;
+    let (stall_ns, loaded) = (measures.counts.stall_ns?, measures.counts.loaded_bytes?);
+    let is_first_load =
+        measures.pattern != Some(Pattern::Resident) && measures.counts.reloaded_bytes? < loaded / 2;
+    (stall_ns >= SLOW_NS && is_first_load).then(|| {
+        let message = format!(
+            "The model is loaded as it is first used: {} waited {} of its {} for {} from storage.",
+            phase.name,
+            Nanos(stall_ns),
+            Nanos(phase.row.duration_ns),
+            Bytes(loaded),
+        );
+        Finding::new("slow-load", message, LOAD_LESS)
+            .with("duration_ns", phase.row.duration_ns)
+            .with("storage_ns", stall_ns)
+    })
+}
+
+fn by_cause(load: &Row, time_ns: u64) -> Option<Finding> {
     let (stall_ns, loaded) =
         (load.measures.counts.stall_ns?.min(time_ns), load.measures.counts.loaded_bytes?);
-    // With nothing loaded, the wait in populate was for page tables.
-    let storage_ns = if loaded > 0 { stall_ns } else { 0 };
+    // With next to nothing loaded, the wait was for page tables or copying.
+    let storage_ns = if load.measures.pattern == Some(Pattern::Resident) { 0 } else { stall_ns };
     let faults_ns =
         load.fault_handling_ns?.saturating_add(stall_ns - storage_ns).min(time_ns - storage_ns);
     let cpu_ns = time_ns - storage_ns - faults_ns;
@@ -31,10 +67,7 @@ pub fn find(report: &Report) -> Option<Finding> {
         Nanos(cpu_ns),
     );
     let advice = match storage_ns.max(faults_ns).max(cpu_ns) {
-        most if most == storage_ns => {
-            "Keep the model cached between runs with `faultscope pin`, or read it in large requests \
-             with -dio (in newer llama.cpp, --load-mode dio)."
-        }
+        most if most == storage_ns => LOAD_LESS,
         most if most == faults_ns => {
             "Map it in one call with MAP_POPULATE, or read it with --no-mmap (in newer llama.cpp, \
              --load-mode none)."

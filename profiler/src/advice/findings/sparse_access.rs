@@ -10,7 +10,7 @@ const LEAST_BYTES: u64 = 8 * MIB;
 /// Loaded bytes for each byte that a fault asked for.
 const WASTEFUL: u64 = 8;
 const ADVICE: &str = "Keep readahead off these tensors: madvise(MADV_RANDOM) them, and leave them \
-                      out of MAP_POPULATE. `faultscope pin --trace` locks the dense weights first.";
+                      out of MAP_POPULATE. `faultscope pin --from` locks the dense weights first.";
 
 pub fn find(report: &Report) -> Option<Finding> {
     by_tensor(report).or_else(|| by_faults(report))
@@ -35,10 +35,8 @@ fn by_tensor(report: &Report) -> Option<Finding> {
         Bytes(used),
         Bytes(worst.size_bytes),
     );
-    if let Some(experts) = &worst.experts_working_set_bytes {
-        let half = worst.size_bytes / experts.len() as u64 / 2;
-        let active = experts.iter().filter(|&&bytes| bytes > half).count();
-        message += &format!(", {active} of its {} experts", experts.len());
+    if let Some((used, all)) = worst.experts_used() {
+        message += &format!(", {used} of its {all} experts");
     }
     Some(Finding::new("sparse-access", message + ".", ADVICE).with("unused_loaded_bytes", wasted))
 }

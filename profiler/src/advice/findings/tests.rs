@@ -2,7 +2,7 @@
 
 use crate::{
     analysis::constructed::{MIB, Run},
-    trace::{Fact, Memory, Outcome, SystemMemory, WaitKind, What},
+    trace::{Extent, Fact, Memory, Outcome, SystemMemory, WaitKind, What},
 };
 
 const SIZE: u64 = 1024 * MIB;
@@ -72,4 +72,38 @@ fn a_trace_with_holes_is_never_healthy() {
     let mut lossy = run(1, SIZE, SIZE);
     lossy.push(Fact::Lost { cause: "ring".into(), count: 1 });
     assert_eq!(ids(lossy), ["inconclusive"]);
+}
+
+/// Decodes 200 tokens, each of which waits `stall_ns` of its 100 ms for the 4 MiB that `place` gives.
+fn stalling(stall_ns: u64, place: fn(u64) -> u64) -> Run {
+    let mut run = Run::with_file(SIZE);
+    run.map().phase("decode");
+    for token in 0..200 {
+        let bytes = place(token)..place(token) + 4 * MIB;
+        let start = run.push(Fact::Step { tokens: Some(1) }).insert(bytes.clone()).now_ns;
+        run.major_fault(start..start + stall_ns, bytes.start);
+        run.at(start + 100_000_000, What::Evicted(Extent::new(0, bytes)));
+    }
+    run
+}
+
+#[test]
+fn a_run_that_mostly_waits_is_never_healthy() {
+    let (same_experts, new_weights) = (|_| 0, |token| token * 4 * MIB);
+    assert_eq!(ids(stalling(80_000_000, same_experts))[0], "thrashing");
+    assert!(!ids(stalling(1_000_000, same_experts)).contains(&"thrashing"));
+    assert_eq!(ids(stalling(80_000_000, new_weights)), ["slow-load"]);
+    assert_eq!(ids(stalling(1_000_000, new_weights)), ["healthy"]);
+    let mut unmeasured = run(8_000_000_000, SIZE, SIZE);
+    unmeasured.push(Fact::Unmeasured { key: "stall_ns".into(), reason: "no root".into() });
+    assert_eq!(ids(unmeasured), ["slow-load"]);
+}
+
+#[test]
+fn copying_a_warm_model_is_not_blamed_on_storage() {
+    let mut run = Run::with_file(SIZE);
+    run.phase("load").insert(0..2 * MIB).wait(WaitKind::Read, 4_000_000_000, 0..SIZE);
+    let findings = run.push(Fact::End(Outcome::default())).report().findings;
+    assert_eq!(Vec::from_iter(findings.iter().map(|it| it.id)), ["not-mapped", "slow-load"]);
+    assert_eq!(findings[1].evidence["storage_ns"], 0);
 }

@@ -1,6 +1,6 @@
 //! The weights do not stay in memory from one step to the next.
 
-use super::per_second;
+use super::{MIB, is_stalled, per_second};
 use crate::{
     analysis::{Finding, Report},
     units::Bytes,
@@ -8,6 +8,8 @@ use crate::{
 
 /// Shares of the model: re-read in the whole phase, and in each of its steps.
 const OF_MODEL: (f64, f64) = (0.1, 0.02);
+/// A mixture of experts can spend its time re-reading a far smaller share.
+const STALLING_BYTES: u64 = 64 * MIB;
 
 pub fn find(report: &Report) -> Option<Finding> {
     let phase =
@@ -16,7 +18,9 @@ pub fn find(report: &Report) -> Option<Finding> {
     let reloaded = counts.reloaded_bytes?;
     let model = report.model_bytes().or(counts.loaded_bytes?.checked_sub(reloaded))?.max(1);
     let share = reloaded as f64 / model as f64;
-    if share < OF_MODEL.0 || share / (row.steps.max(1) as f64) < OF_MODEL.1 {
+    let is_much = share >= OF_MODEL.0 && share / row.steps.max(1) as f64 >= OF_MODEL.1;
+    let is_costly = is_stalled(row) && reloaded >= STALLING_BYTES.max(counts.loaded_bytes? / 2);
+    if !is_much && !is_costly {
         return None;
     }
     let work =

@@ -35,6 +35,7 @@ pub fn predict(report: &Report, sizes: &[u64]) -> Result<Fit> {
     sizes.dedup();
     let mut unmeasured = Unmeasured::default();
     Ok(Fit {
+        schema_version: crate::analysis::SCHEMA_VERSION,
         ram_needed_bytes,
         weights_in_use_bytes: demand.weights_bytes,
         other_memory_bytes: ram_needed_bytes - demand.weights_bytes,

@@ -9,6 +9,7 @@ use crate::{
 
 #[derive(Debug, Serialize)]
 pub struct Fit {
+    pub schema_version: u32,
     pub ram_needed_bytes: u64,
     /// The parts of that.
     pub weights_in_use_bytes: u64,

@@ -4,6 +4,7 @@ mod curve;
 mod result;
 #[cfg(test)]
 mod tests;
+mod thermal;
 
 use std::ops::Range;
 
@@ -88,8 +89,8 @@ impl Readings {
                 unmeasured,
             }
         });
-        let counted = self.sensors.rails.iter().filter(|rail| rail.counted);
-        let interval_ns = counted.map(|rail| rail.interval_ns).max().unwrap_or(0);
+        let slowest = self.sensors.rails.iter().max_by_key(|it| (it.counted, it.interval_ns));
+        let interval_ns = slowest.map_or(0, |rail| rail.interval_ns);
         let curve = self.total().unwrap_or_default();
         let in_idle_phase = || {
             let times = times_of(report.phase("idle")?).into_iter();
@@ -165,34 +166,6 @@ impl Readings {
             answers(first..end).reduce(|a, b| a || b).or_else(|| answers(early..first).next_back())
                 == Some(true)
         })
-    }
-
-    fn thermal(&self, phases: &[Phase]) -> Option<Thermal> {
-        const NONE: &str = "the device does not show it";
-        let readings = || self.others.iter().map(|(_, reading)| reading);
-        let mut unmeasured = Unmeasured::default();
-        let mut extreme = |key, of: fn(&Reading) -> Option<f64>, pick: fn(f64, f64) -> f64| {
-            unmeasured.note(key, readings().filter_map(of).reduce(pick).ok_or(NONE))
-        };
-        let throttled =
-            phases.iter().filter(|phase| phase.row.energy.energy_flags.contains(&THROTTLED));
-        let thermal = Thermal {
-            peak_celsius: extreme("peak_celsius", |it| it.celsius, f64::max),
-            lowest_cpu_mhz: extreme("lowest_cpu_mhz", |it| it.cpu_mhz, f64::min),
-            highest_cpu_mhz: extreme("highest_cpu_mhz", |it| it.cpu_mhz, f64::max),
-            lowest_gpu_mhz: extreme("lowest_gpu_mhz", |it| it.gpu_mhz, f64::min),
-            highest_gpu_mhz: extreme("highest_gpu_mhz", |it| it.gpu_mhz, f64::max),
-            power_mode: unmeasured.note("power_mode", self.sensors.power_mode.clone().ok_or(NONE)),
-            throttled: unmeasured
-                .note("throttled", readings().filter_map(|it| it.throttled).max().ok_or(NONE)),
-            throttled_phases: throttled.map(|phase| phase.name.clone()).collect(),
-            unmeasured,
-        };
-        let figures = [thermal.peak_celsius, thermal.lowest_cpu_mhz, thermal.lowest_gpu_mhz];
-        (figures.iter().any(Option::is_some)
-            || thermal.power_mode.is_some()
-            || thermal.throttled.is_some())
-        .then_some(thermal)
     }
 }
 

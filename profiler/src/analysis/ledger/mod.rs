@@ -1,5 +1,7 @@
 //! The second pass: charges each event to its phase, step, file and tensor.
 
+mod events;
+mod loads;
 mod samples;
 
 use std::{
@@ -14,13 +16,13 @@ use super::{
     layout::length,
     outline::Outline,
     page_set::PageSet,
-    scan::{Run, RunFinder},
+    scan::RunFinder,
     stall::StallClock,
     tally::Sums,
     timeline::overlap,
     working_set::Evidence,
 };
-use crate::trace::{Event, Extent, Fact, Fault, Wait, WaitKind, What};
+use crate::trace::{Event, Extent, Fact, What};
 
 /// What is followed from span to span for one file.
 struct History {
@@ -109,156 +111,6 @@ impl<'a> Ledger<'a> {
             file.held_bytes = history.held.bytes();
         }
         self.books
-    }
-
-    fn fault(&mut self, time_ns: u64, fault: &Fault) -> Option<()> {
-        let Some(place) = fault.place else {
-            let phase = self.phase(self.outline.timeline.span_at(time_ns));
-            *(if fault.major { &mut phase.other_major } else { &mut phase.other_minor }) += 1;
-            if fault.swapped {
-                phase.swap_faults += 1;
-                phase.swap_latency_ns = phase.swap_latency_ns.saturating_add(fault.latency_ns?);
-            }
-            return None;
-        };
-        let (account, mut byte) =
-            self.locate(time_ns, &Extent { file: place.file, offset: place.offset, length: 1 })?;
-        // The last page is mapped whole, so an address can lie past the end of the file.
-        byte.start = byte.end.saturating_sub(1);
-        let sums = Sums {
-            major: fault.major.into(),
-            minor: (!fault.major).into(),
-            blocked_minor: (!fault.major && fault.blocked).into(),
-            ..Sums::default()
-        };
-        self.charge(account, &byte, |_| sums);
-        let samples_pages = self.outline.samples_pages;
-        let evidence = self.evidence(account.span, account.model);
-        evidence.faulted.insert(&byte);
-        if samples_pages {
-            evidence.touched.insert(&byte);
-        }
-        let latency_ns = fault.latency_ns?;
-        self.phase(account.span).buckets.record(latency_ns, fault.major);
-        if fault.major {
-            let layout = &self.outline.models[account.model].layout;
-            let book = self.file_book(account.span, account.model);
-            book.whole.major_latency.record(latency_ns);
-            for (region, _) in layout.split(&byte) {
-                book.regions[region].major_latency.record(latency_ns);
-            }
-        }
-        if !fault.major && !fault.blocked {
-            let phase = self.phase(account.span);
-            phase.fault_handling_ns = phase.fault_handling_ns.saturating_add(latency_ns);
-            return None;
-        }
-        let start_ns = time_ns.saturating_sub(latency_ns);
-        self.histories[account.model].runs.blocking_fault(start_ns, byte.start);
-        let stall_ns = self.stall(start_ns..time_ns, account.model, &byte);
-        let stack = fault.stack?;
-        let loaded = stack.loaded_bytes.min(self.outline.models[account.model].layout.size);
-        let cost = Sums { stall_ns, loaded, ..sums };
-        self.phase(account.span).stacks.entry(stack.id).or_default().add(&cost);
-        None
-    }
-
-    fn insertion(&mut self, time_ns: u64, extent: &Extent) -> Option<()> {
-        let (account, bytes) = self.locate(time_ns, extent)?;
-        let page_size = self.outline.page_size();
-        let history = &mut self.histories[account.model];
-        let mut held = std::mem::replace(&mut history.held, PageSet::new(page_size));
-        self.load(time_ns, account, &bytes, |part| held.bytes_within(part));
-        held.insert(&bytes);
-        self.histories[account.model].held = held;
-        if self.outline.whole_requests {
-            self.histories[account.model].runs.request(&bytes);
-        }
-        self.evidence(account.span, account.model).inserted.insert(&bytes);
-        self.books.spans[account.span].cache_growth += length(&bytes) as i64;
-        None
-    }
-
-    fn eviction(&mut self, time_ns: u64, extent: &Extent) -> Option<()> {
-        let (account, bytes) = self.locate(time_ns, extent)?;
-        self.charge(account, &bytes, |part| Sums { evicted: length(part), ..Sums::default() });
-        self.histories[account.model].held.insert(&bytes);
-        self.evidence(account.span, account.model).evicted.insert(&bytes);
-        self.books.spans[account.span].cache_growth -= length(&bytes) as i64;
-        None
-    }
-
-    fn wait(&mut self, time_ns: u64, wait: &Wait) -> Option<()> {
-        let (account, bytes) = self.locate(time_ns, &wait.extent)?;
-        if bytes.is_empty() {
-            return None;
-        }
-        self.stall(time_ns.saturating_sub(wait.duration_ns)..time_ns, account.model, &bytes);
-        let file = &mut self.books.files[account.model];
-        match wait.kind {
-            WaitKind::Populate | WaitKind::Lock => {
-                self.books.populating_calls += 1;
-                self.evidence(account.span, account.model).faulted.insert(&bytes);
-                return None;
-            }
-            WaitKind::Read => file.read_bytes += length(&bytes),
-            WaitKind::DirectRead => file.direct_bytes += length(&bytes),
-        }
-        file.first_read_span.get_or_insert(account.span);
-        if wait.kind == WaitKind::DirectRead {
-            let mut before = std::mem::take(&mut self.histories[account.model].read_directly);
-            self.load(time_ns, account, &bytes, |part| {
-                before.overlapping(part).map(|read| overlap(read, part)).sum()
-            });
-            before.insert(bytes.clone());
-            self.histories[account.model].read_directly = before;
-        }
-        self.evidence(account.span, account.model).read.insert(bytes);
-        None
-    }
-
-    fn load(
-        &mut self,
-        time_ns: u64,
-        account: Account,
-        bytes: &Range<u64>,
-        reloaded: impl Fn(&Range<u64>) -> u64,
-    ) {
-        if bytes.is_empty() {
-            return;
-        }
-        self.charge(account, bytes, |part| Sums {
-            loaded: length(part),
-            reloaded: reloaded(part),
-            ..Sums::default()
-        });
-        self.file_book(account.span, account.model).loaded.insert(bytes);
-        if self.histories[account.model].runs_span != account.span {
-            self.finish_runs(account.model);
-            self.histories[account.model].runs_span = account.span;
-        }
-        let ended = self.histories[account.model].runs.load(time_ns, bytes.clone());
-        self.charge_runs(account.model, ended);
-    }
-
-    fn finish_runs(&mut self, model: usize) {
-        let ended = self.histories[model].runs.finish();
-        self.charge_runs(model, ended);
-    }
-
-    fn charge_runs(&mut self, model: usize, runs: Vec<Run>) {
-        let layout = &self.outline.models[model].layout;
-        for run in runs {
-            let book = self.file_book(self.histories[model].runs_span, model);
-            book.whole.add_run(run.direction, run.bytes.iter().map(length).sum());
-            let mut by_region = BTreeMap::<usize, u64>::new();
-            for (region, part) in run.bytes.iter().flat_map(|bytes| layout.split(bytes)) {
-                *by_region.entry(region).or_default() += length(&part);
-            }
-            for (region, bytes) in by_region {
-                book.regions[region].add_run(run.direction, bytes);
-            }
-        }
     }
 
     /// Shares the wait's uncounted time among the spans and steps that it crosses, and among the

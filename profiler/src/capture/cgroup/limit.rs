@@ -14,6 +14,7 @@ use super::{Cgroup, Version};
 
 /// Set for the copy of faultscope that runs inside a systemd scope.
 pub const IN_SCOPE: &str = "FAULTSCOPE_IN_SCOPE";
+const TRIAL_BYTES: u64 = 1 << 30;
 
 pub struct MemoryLimit {
     parent: Cgroup,
@@ -30,26 +31,28 @@ struct Aside {
 }
 
 impl MemoryLimit {
-    /// May start faultscope again inside a systemd scope, and then does not return.
-    pub fn create(bytes: u64) -> Result<Self> {
-        Self::create_here(bytes).inspect_err(|error| {
-            if error.is::<NeedsOwnCgroup>() {
-                restart_in_scope();
-            }
-        })
+    /// Gives whether `create` works. Where it would only in a systemd scope, faultscope starts again
+    /// inside one and this does not return, so it is called before anything is made.
+    pub fn make_possible() -> bool {
+        let tried = Self::create(TRIAL_BYTES);
+        if tried.as_ref().is_err_and(|error| error.is::<NeedsOwnCgroup>()) {
+            restart_in_scope();
+        }
+        tried.is_ok()
     }
 
     /// Whether `create` would work. A systemd scope is taken to, without starting one.
     pub fn try_out() -> Result<()> {
-        match Self::create_here(1 << 30) {
+        match Self::create(TRIAL_BYTES) {
             Err(error) if error.is::<NeedsOwnCgroup>() && can_have_scope() => Ok(()),
             tried => tried.map(drop),
         }
     }
 
-    pub fn create_here(bytes: u64) -> Result<Self> {
+    pub fn create(bytes: u64) -> Result<Self> {
         let parent = Cgroup::of(process::id())
             .context("--memory-limit needs the memory cgroup controller, which is not mounted")?;
+        parent.remove_leftovers();
         let ready =
             parent.version == Version::One || parent.lists("cgroup.subtree_control", "memory");
         let aside = if ready { None } else { Some(Aside::step(&parent)?) };

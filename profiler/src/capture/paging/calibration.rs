@@ -32,12 +32,6 @@ const MOST_BYTES: u64 = 256 << 20;
 /// Slow storage gets a shorter stretch, so that a pass in bulk takes about this long.
 const PASS_TIME: Duration = Duration::from_millis(250);
 
-/// Whether a memory limit can be set. To get one it may start faultscope again in a systemd scope,
-/// so it is asked before anything is done.
-pub fn can_limit() -> bool {
-    MemoryLimit::create(MOST_BYTES).is_ok()
-}
-
 /// On the largest model of a trace, which must have been recorded on this machine.
 pub fn calibrate_for(report: &Report) -> Result<Calibration> {
     let (index, model) = report
@@ -91,7 +85,7 @@ fn measure(mapping: &Mapping, size: u64, engine: &Engine) -> Result<Calibration>
     let bytes = (in_time as u64 / CHUNK_BYTES * CHUNK_BYTES).clamp(LEAST_BYTES, size);
     let bulk = (0..3).map(|_| bulk_pass(mapping, bytes)).collect::<Result<_>>()?;
     cache::evict_range(&mapping.file, 0..size);
-    let limit = MemoryLimit::create_here(bytes / 2 + HEADROOM_BYTES).ok();
+    let limit = MemoryLimit::create(bytes / 2 + HEADROOM_BYTES).ok();
     let within = engine.tensors.iter().filter(|it| it.start < bytes);
     let job = Job {
         model: proc::path(std::process::id(), format_args!("fd/{}", mapping.file.as_raw_fd())),

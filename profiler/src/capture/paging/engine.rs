@@ -105,7 +105,7 @@ pub fn try_page_out(pid: u32) -> io::Result<()> {
     }
 }
 
-pub fn open_process(pid: u32) -> io::Result<OwnedFd> {
+fn open_process(pid: u32) -> io::Result<OwnedFd> {
     // SAFETY: the call takes plain numbers.
     match unsafe { libc::syscall(libc::SYS_pidfd_open, pid, 0) } {
         // SAFETY: the descriptor is new, and nothing else owns it.

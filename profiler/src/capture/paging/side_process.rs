@@ -19,6 +19,8 @@ use crate::{
 
 /// The line after which the side process's remarks end and its locking begins.
 pub const READY: &str = "ready";
+const KILLED: &str =
+    "its side process was killed, most likely to leave the engine its memory; pin less";
 
 /// It ends when its stdin closes, so also when faultscope is killed.
 pub struct SideProcess {
@@ -41,7 +43,7 @@ impl SideProcess {
         let paths = models
             .iter()
             .map(|model| ("--model", model.as_path()))
-            .chain(trace.map(|it| ("--trace", it)));
+            .chain(trace.map(|it| ("--from", it)));
         command.args(paths.flat_map(|(option, path)| [Path::new(option), path]));
         // In a group of its own, where Ctrl-C, which is the engine's to interpret, does not reach.
         command
@@ -61,13 +63,14 @@ impl SideProcess {
         bail!("--pin: {}", side.last_words())
     }
 
-    /// Gives whether it lasted until now.
+    /// Gives whether it had been killed.
     pub fn finish(mut self, recorder: &mut Recorder) -> bool {
         drop(self.child.stdin.take());
         let last = self.next_line().and_then(|line| serde_json::from_str(&line).ok());
         let Some(pinning): Option<Pinning> = last else {
-            recorder.warn(format!("--pin ended early: {}", self.last_words()));
-            return false;
+            let words = self.last_words();
+            recorder.warn(format!("--pin ended early: {words}"));
+            return words == KILLED;
         };
         if let PinSize::Given(SizeOrShare::Size(asked)) = self.asked
             && pinning.streamed_bytes > 0
@@ -80,7 +83,7 @@ impl SideProcess {
         }
         recorder.fact(Fact::Pinning(pinning));
         let _ = self.child.wait();
-        true
+        false
     }
 
     fn next_line(&mut self) -> Option<String> {
@@ -92,10 +95,7 @@ impl SideProcess {
         let _ = self.child.stderr.take().map(|mut stderr| stderr.read_to_string(&mut said));
         let _ = self.child.wait();
         match said.trim().trim_start_matches("faultscope: ") {
-            "" => {
-                "its side process was killed, most likely to leave the engine its memory; pin less"
-                    .to_owned()
-            }
+            "" => KILLED.to_owned(),
             words => words.to_owned(),
         }
     }

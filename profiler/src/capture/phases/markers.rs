@@ -1,97 +1,23 @@
 //! The marker protocol: a program writes `phase NAME [tokens=N]` or `step [tokens=N]` to a Unix
 //! socket, and stands still until it is answered. See `docs/phases.md`.
 
-use std::{
-    env, fs,
-    io::{self, BufRead, BufReader, Write},
-    os::{
-        linux::net::SocketAddrExt,
-        unix::{
-            fs::FileTypeExt,
-            net::{SocketAddr, UnixListener, UnixStream},
-        },
-    },
-    path::{Path, PathBuf},
-};
+use std::io::{BufRead, BufReader, Write};
 
-use anyhow::{Context, Result, bail};
-use nix::sys::stat::{Mode, umask};
-use tempfile::TempPath;
+use anyhow::{Result, bail};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt},
     sync::{mpsc, oneshot},
 };
 
-use super::tracker::Cue;
-use crate::capture::proc;
+use super::{socket, tracker::Cue};
 use crate::options::check_name;
 
-pub const SOCKET_VARIABLE: &str = "FAULTSCOPE_SOCKET";
-const PREFIX: &str = "faultscope-";
-const SUFFIX: &str = ".sock";
-/// Tried after the usual temporary folder, which Android lacks and whose path may be too long.
-const OTHER_FOLDERS: [&str; 2] = ["/tmp", "/data/local/tmp"];
 const MAX_LINE_BYTES: u64 = 4096;
-
-pub struct Socket {
-    pub listener: UnixListener,
-    pub path: Option<TempPath>,
-}
 
 /// A cue whose sender waits until `done` is dropped.
 pub struct Marker {
     pub cue: Cue,
     pub done: oneshot::Sender<()>,
-}
-
-impl Socket {
-    /// Any user may connect, since the command can change user; the session checks who it is.
-    /// No other thread may be running. `None` where no socket file may be made, as in Android's shell.
-    pub fn for_command() -> Option<Self> {
-        let mut folders = [env::temp_dir()].into_iter().chain(OTHER_FOLDERS.map(PathBuf::from));
-        let usual_mask = umask(Mode::from_bits_truncate(0o111));
-        let bound = folders.find_map(|folder| {
-            remove_leftovers(&folder);
-            let mut names = tempfile::Builder::new();
-            names
-                .prefix(PREFIX)
-                .suffix(SUFFIX)
-                .make_in(folder, |path| UnixListener::bind(path))
-                .ok()
-        });
-        umask(usual_mask);
-        let (listener, path) = bound?.into_parts();
-        Some(Self { listener, path: Some(path) })
-    }
-
-    pub fn for_running(pid: u32) -> Result<Self> {
-        let listener = UnixListener::bind_addr(&abstract_address(pid)?).with_context(|| {
-            format!("another faultscope is attached to process {pid}; end that one first")
-        })?;
-        Ok(Self { listener, path: None })
-    }
-}
-
-fn abstract_address(pid: u32) -> io::Result<SocketAddr> {
-    SocketAddr::from_abstract_name(format!("{PREFIX}{pid}"))
-}
-
-/// Removes the sockets of earlier runs that were killed.
-fn remove_leftovers(folder: &Path) {
-    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-        let name = entry.file_name();
-        let is_ours =
-            name.to_str().is_some_and(|name| name.starts_with(PREFIX) && name.ends_with(SUFFIX));
-        // A datagram socket cannot connect to a live one either, but is then told another reason.
-        let is_dead = || {
-            let probe = std::os::unix::net::UnixDatagram::unbound()
-                .and_then(|probe| probe.connect(entry.path()));
-            probe.is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
-        };
-        if is_ours && entry.file_type().is_ok_and(|kind| kind.is_socket()) && is_dead() {
-            let _ = fs::remove_file(entry.path());
-        }
-    }
 }
 
 /// Answers one client until it leaves. A client that stalls holds up only this task.
@@ -140,12 +66,7 @@ pub fn parse(line: &[u8]) -> Result<Cue, String> {
 
 /// Sends one line to the faultscope that traces this process, if one does.
 pub fn send(line: &str) -> Result<()> {
-    let stream = match env::var_os(SOCKET_VARIABLE) {
-        Some(path) => UnixStream::connect(path).ok(),
-        None => proc::ancestry(std::process::id())
-            .find_map(|pid| UnixStream::connect_addr(&abstract_address(pid).ok()?).ok()),
-    };
-    let Some(mut stream) = stream else { return Ok(()) };
+    let Some(mut stream) = socket::connect() else { return Ok(()) };
     // A profiler that has just stopped must not break the script that it was tracing.
     let mut answer = String::new();
     let _ = stream.write_all(format!("{line}\n").as_bytes());

@@ -4,5 +4,6 @@ pub mod markers;
 pub mod output;
 pub mod probes;
 pub mod recipes;
+pub mod socket;
 pub mod symbols;
 pub mod tracker;

@@ -5,11 +5,17 @@ use std::{
     fs::File,
     io::{self, Read, Write},
     os::fd::{AsFd, OwnedFd},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     thread::JoinHandle,
+    time::{Duration, Instant},
 };
 
 use nix::{
     fcntl::{FcntlArg, FdFlag, fcntl},
+    poll::{PollFd, PollFlags, poll},
     pty::{Winsize, openpty},
     sys::termios::{OutputFlags, SetArg, tcgetattr, tcsetattr},
 };
@@ -20,9 +26,19 @@ use crate::options::Rule;
 
 /// Of a longer line only the end is searched.
 const MAX_LINE_BYTES: usize = 4096;
+const POLL_MILLISECONDS: u8 = 100;
+/// A background job may keep the output open for good. Once the command has ended, this much more
+/// is waited for, and more bytes than a pty holds are passed on, however slow their reader is.
+const PATIENCE: Duration = Duration::from_millis(500);
+const LAST_BYTES: usize = 1 << 20;
 
 /// faultscope's ends of the command's stdout and stderr.
 pub struct Relay([File; 2]);
+
+pub struct Relaying {
+    has_ended: Arc<AtomicBool>,
+    threads: Vec<JoinHandle<()>>,
+}
 
 impl Relay {
     /// Also gives the command's ends.
@@ -32,29 +48,46 @@ impl Relay {
     }
 
     /// On threads, so that a slow reader of the output cannot hold up the recording.
-    pub fn start(
-        self,
-        rules: &[Rule],
-        phases: &UnboundedSender<String>,
-    ) -> io::Result<Vec<JoinHandle<()>>> {
+    pub fn start(self, rules: &[Rule], phases: &UnboundedSender<String>) -> io::Result<Relaying> {
+        let has_ended = Arc::new(AtomicBool::new(false));
         let targets = [
             io::stdout().as_fd().try_clone_to_owned()?,
             io::stderr().as_fd().try_clone_to_owned()?,
         ];
-        let relay = |(mut from, to): (File, OwnedFd)| {
-            let (mut matcher, phases, mut to) =
-                (Matcher::new(rules), phases.clone(), File::from(to));
+        let relay = |(from, to): (File, OwnedFd)| {
+            let (mut matcher, phases, has_ended) =
+                (Matcher::new(rules), phases.clone(), has_ended.clone());
             std::thread::spawn(move || {
-                let mut buffer = [0; 4096];
-                while let Ok(length @ 1..) = from.read(&mut buffer) {
-                    matcher.feed(&buffer[..length], |phase| drop(phases.send(phase.to_owned())));
-                    if to.write_all(&buffer[..length]).is_err() {
-                        break;
-                    }
-                }
+                copy(from, to.into(), &has_ended, |output| {
+                    matcher.feed(output, |phase| drop(phases.send(phase.to_owned())))
+                })
             })
         };
-        Ok(self.0.into_iter().zip(targets).map(relay).collect())
+        let threads = self.0.into_iter().zip(targets).map(relay).collect();
+        Ok(Relaying { has_ended, threads })
+    }
+}
+
+impl Relaying {
+    /// Returns once all that the command wrote has been passed on.
+    pub fn finish(self) {
+        self.has_ended.store(true, Ordering::Relaxed);
+        self.threads.into_iter().for_each(|thread| drop(thread.join()));
+    }
+}
+
+fn copy(mut from: File, mut to: File, has_ended: &AtomicBool, mut look: impl FnMut(&[u8])) {
+    let (mut buffer, mut waited, mut last_bytes) = ([0; 4096], Duration::ZERO, 0);
+    while waited < PATIENCE && last_bytes < LAST_BYTES {
+        let (is_last, since) = (has_ended.load(Ordering::Relaxed), Instant::now());
+        let ready = poll(&mut [PollFd::new(from.as_fd(), PollFlags::POLLIN)], POLL_MILLISECONDS);
+        waited += since.elapsed() * is_last.into();
+        if ready.is_ok_and(|count| count > 0) {
+            let Ok(length @ 1..) = from.read(&mut buffer) else { return };
+            look(&buffer[..length]);
+            let Ok(()) = to.write_all(&buffer[..length]) else { return };
+            last_bytes += length * usize::from(is_last);
+        }
     }
 }
 

@@ -17,7 +17,7 @@ const RENAMING_SUFFIXES: [&str; 2] = [".lto_priv.", ".llvm."];
 /// For each function named in `names`: its file offset and the name's index. A name is a symbol as
 /// it stands, or a C++ or Rust path without parameters. `None` unless the file is 64-bit ELF.
 pub fn find(file: &File, names: &[&str]) -> Option<Vec<(u64, usize)>> {
-    // SAFETY: the file is code that a process has mapped, which nobody rewrites in place.
+    // SAFETY: the target runs this code, and would not survive its being rewritten either.
     let bytes = unsafe { Mmap::map(file) }.ok()?;
     let elf = ElfFile64::<object::Endianness>::parse(&*bytes).ok()?;
     let offset_of = |address: u64| {

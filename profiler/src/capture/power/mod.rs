@@ -150,8 +150,9 @@ impl Meter {
             }
         };
         let (stop, stopped) = mpsc::channel();
+        // Before the target runs, however late the thread starts.
+        sample();
         let reader = thread::spawn(move || {
-            sample();
             while stopped.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
                 sample();
             }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use super::{Session, boundaries::EVERYWHERE};
+use super::{Session, sampling::EVERYWHERE};
 use crate::{
     capture::{proc, target::ptrace},
     trace::SampleKind,

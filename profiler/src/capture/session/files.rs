@@ -2,8 +2,6 @@
 
 use std::{ops::Range, path::Path, rc::Rc};
 
-use procfs::process::MMPermissions;
-
 use super::Session;
 use crate::{
     capture::{
@@ -11,7 +9,7 @@ use crate::{
         memory,
         phases::probes::Tools,
         proc,
-        target::{AddressSpace, OpenModel},
+        target::OpenModel,
     },
     trace::{Extent, Fact, Place, Wait, WaitKind, What},
 };
@@ -30,9 +28,6 @@ const GPU_DEVICES: [&str; 7] = [
 /// A smaller lock is of a key or a buffer, not of weights.
 const MIN_LOCK_BYTES: u64 = 1 << 20;
 const MAX_REFUSED_LOCKS: usize = 64;
-
-const MAPPED_UNSEEN: &str = "a worker thread mapped a model unseen, so that phase's figures for it \
-                             are too low; use the ebpf back end, or send a marker before loading";
 
 impl Session {
     pub(super) fn call(&mut self, tid: u32, time: Range<u64>, slept: bool, call: Call) {
@@ -112,7 +107,7 @@ impl Session {
         }
     }
 
-    fn opened(&mut self, tid: u32, fd: i32) -> Option<Rc<OpenModel>> {
+    pub(super) fn opened(&mut self, tid: u32, fd: i32) -> Option<Rc<OpenModel>> {
         let link = proc::path(tid, format_args!("fd/{fd}"));
         self.note_gpu(&link);
         let open = OpenModel::readable_state(tid, fd).and_then(|(position, flags)| {
@@ -159,7 +154,13 @@ impl Session {
         self.model_mapped(tid, addresses, Place { file: open.file, offset })
     }
 
-    fn code_mapped(&mut self, tid: u32, link: &Path, addresses: Range<u64>, offset: u64) {
+    pub(super) fn code_mapped(
+        &mut self,
+        tid: u32,
+        link: &Path,
+        addresses: Range<u64>,
+        offset: u64,
+    ) {
         if let Some(thread) = self.threads.get(&tid) {
             self.stacks.iter_mut().for_each(|stacks| stacks.forget(thread.pid));
             let tools = Tools { backend: &mut *self.backend, recorder: &mut self.recorder };
@@ -167,7 +168,12 @@ impl Session {
         }
     }
 
-    fn model_mapped(&mut self, tid: u32, addresses: Range<u64>, place: Place) -> Option<Extent> {
+    pub(super) fn model_mapped(
+        &mut self,
+        tid: u32,
+        addresses: Range<u64>,
+        place: Place,
+    ) -> Option<Extent> {
         let extent = Extent {
             file: place.file,
             offset: place.offset,
@@ -185,7 +191,7 @@ impl Session {
         Some(extent)
     }
 
-    fn unmapped(&mut self, tid: u32, addresses: Range<u64>) {
+    pub(super) fn unmapped(&mut self, tid: u32, addresses: Range<u64>) {
         let sampled = self
             .threads
             .get_mut(&tid)
@@ -197,51 +203,6 @@ impl Session {
         }
         if !removed.is_empty() {
             self.publish_mappings();
-        }
-    }
-
-    /// Learns what a process has open and mapped: after an exec, on attaching to it, and whenever
-    /// its calls have gone unseen.
-    pub(super) fn survey(&mut self, tid: u32) {
-        for fd in proc::numbers(tid, "fd") {
-            // A known one may share its position with other descriptors, which must stay so.
-            let known = self.process_of(tid).and_then(|process| process.descriptors.get(fd));
-            if let Some((known, now)) =
-                known.zip(self.opened(tid, fd)).filter(|(known, now)| known.file == now.file)
-            {
-                known.position.set(now.position.get());
-                self.process_of(tid)
-                    .into_iter()
-                    .for_each(|process| process.descriptors.set(fd, Some(known.clone())));
-            }
-        }
-        let maps = proc::memory_maps(tid).unwrap_or_default();
-        let files = maps.iter().filter_map(|map| Some((map, proc::mapped_file(tid, map)?)));
-        // Code first: guarding a model mapping needs to know where `munmap` is.
-        let (code, data): (Vec<_>, Vec<_>) =
-            files.partition(|(map, _)| map.perms.contains(MMPermissions::EXECUTE));
-        for (map, link) in code {
-            self.code_mapped(tid, &link, map.address.0..map.address.1, map.offset);
-        }
-        let mut found = AddressSpace::default();
-        for (map, link) in data {
-            if let Some(file) =
-                self.models.recognise(&link, tid, &mut *self.backend, &mut self.recorder)
-            {
-                found.map(map.address.0..map.address.1, Place { file, offset: map.offset });
-            }
-        }
-        let Some(known) = self.process_of(tid).map(|process| process.space.clone()) else { return };
-        for (addresses, _) in known.missing_from(&found) {
-            self.unmapped(tid, addresses);
-        }
-        let was_resting = self.follows
-            && self.threads.get(&tid).is_some_and(|thread| self.is_out_of_sight(thread.pid));
-        for (addresses, place) in found.missing_from(&known) {
-            if was_resting {
-                self.recorder.gap("a mapping was found late", MAPPED_UNSEEN.to_owned());
-            }
-            self.model_mapped(tid, addresses, place);
         }
     }
 

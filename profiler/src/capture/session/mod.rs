@@ -3,10 +3,13 @@
 
 mod attaching;
 mod boundaries;
+mod counters;
 mod emptying;
 mod files;
 mod observations;
+mod sampling;
 mod stepping;
+mod survey;
 mod threads;
 
 use std::{

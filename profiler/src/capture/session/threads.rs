@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Process, Session, Thread, boundaries::EVERYWHERE};
+use super::{Process, Session, Thread, sampling::EVERYWHERE};
 use crate::capture::{
     clock::now_ns,
     phases::probes::Tools,

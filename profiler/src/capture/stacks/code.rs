@@ -36,7 +36,7 @@ impl Deref for Section {
 
 impl Code {
     pub fn open(link: &Path) -> Option<Self> {
-        // SAFETY: the file is code that a process has mapped, which nobody rewrites in place.
+        // SAFETY: the target runs this code, and would not survive its being rewritten either.
         let bytes = Rc::new(unsafe { Mmap::map(&File::open(link).ok()?) }.ok()?);
         let path = link.read_link().unwrap_or_else(|_| link.to_owned());
         let name = path.file_name()?.to_string_lossy().into_owned();

@@ -14,7 +14,7 @@ use nix::{
     unistd::{ForkResult, fork},
 };
 
-use crate::capture::{cgroup, phases::markers::SOCKET_VARIABLE, user::Invoker};
+use crate::capture::{cgroup, phases::socket::SOCKET_VARIABLE, user::Invoker};
 
 pub struct Launch<'a> {
     pub command: &'a [OsString],

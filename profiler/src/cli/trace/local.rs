@@ -13,10 +13,7 @@ use super::{
 };
 use crate::{
     analysis::analyse,
-    capture::{
-        self, Invoker, Request, Target,
-        paging::calibration::{calibrate_for, can_limit},
-    },
+    capture::{self, Invoker, MemoryLimit, Request, Target, paging::calibration::calibrate_for},
     options::BackendKind,
     output::cannot_write,
     package::Package,
@@ -29,10 +26,11 @@ pub fn run(args: Args) -> Result<u8> {
         Some(path) => (path, None),
         None => (&args.output, args.json.as_deref()),
     };
-    if args.calibrate {
-        can_limit();
+    if args.calibrate || args.memory_limit.is_some() {
+        MemoryLimit::make_possible();
     }
-    let mut outputs = Outputs::create(output, json, &args.model)?;
+    let inputs = Vec::from_iter(args.model.iter().chain(&args.pin_from).cloned());
+    let mut outputs = Outputs::create(output, json, &inputs)?;
     let pid = args.package.as_ref().map(Package::find_process).transpose()?.or(args.pid);
     let has_terminal = io::stderr().is_terminal() || args.host_has_terminal;
     let request = Request {

@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 
 use crate::{
     analysis::analyse,
-    output::{Output, as_invoker, is_same_file, write_json},
+    output::{Output, as_invoker, is_same_file, spare_inputs, write_json},
     report::{DEFAULT_TOP_TENSORS, Style, table},
     terminal,
     trace::Reader,
@@ -23,7 +23,7 @@ pub struct Outputs<'a> {
 }
 
 impl<'a> Outputs<'a> {
-    pub fn create(output: &Path, json: Option<&'a Path>, models: &[PathBuf]) -> Result<Self> {
+    pub fn create(output: &Path, json: Option<&'a Path>, inputs: &[PathBuf]) -> Result<Self> {
         let trace = as_invoker(|| Output::create(output))?;
         if let Some(json) = json {
             ensure!(!is_same_file(json, output), "--json and -o name the same file; choose two");
@@ -32,11 +32,7 @@ impl<'a> Outputs<'a> {
                 as_invoker(|| Output::create(json).map(drop))?;
             }
         }
-        for output in json.into_iter().chain([output]) {
-            let is_model = models.iter().any(|model| is_same_file(model, output));
-            let shown = output.display();
-            ensure!(!is_model, "{shown} is a model, not an output; choose another path");
-        }
+        spare_inputs(json.into_iter().chain([output]), inputs)?;
         Ok(Self { trace: Some(trace), json })
     }
 

@@ -10,20 +10,9 @@ use anyhow::{Result, anyhow, ensure};
 use serde::Serialize;
 
 use crate::{
-    analysis::{Counts, Report, Row, StackRow},
+    analysis::{Report, Row, StackRow, Weight, file_name},
     terminal::printable,
 };
-
-#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Weight {
-    /// Nanoseconds of waiting for model data
-    Stall,
-    /// Major and minor faults
-    Faults,
-    /// Bytes loaded
-    Bytes,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -53,16 +42,6 @@ pub struct Node {
 }
 
 impl Weight {
-    pub const ALL: [Self; 3] = [Self::Stall, Self::Bytes, Self::Faults];
-
-    pub fn of(self, counts: &Counts) -> Option<u64> {
-        match self {
-            Self::Stall => counts.stall_ns,
-            Self::Faults => Some(counts.major_faults? + counts.minor_faults?),
-            Self::Bytes => counts.loaded_bytes,
-        }
-    }
-
     fn of_stack(self, stack: &StackRow) -> u64 {
         match self {
             Self::Stall => stack.stall_ns,
@@ -197,11 +176,8 @@ impl Node {
 
 /// The file's name, or its path if another has that name.
 fn file_label<'a>(report: &Report, path: &'a str) -> &'a str {
-    let name = path.rsplit('/').next().unwrap_or(path);
-    let is_shared = report
-        .files
-        .iter()
-        .take(256)
-        .any(|it| it.path != path && it.path.rsplit('/').next() == Some(name));
+    let name = file_name(path);
+    let is_shared =
+        report.files.iter().take(256).any(|it| it.path != path && file_name(&it.path) == name);
     if is_shared { path } else { name }
 }

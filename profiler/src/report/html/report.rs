@@ -74,7 +74,7 @@ pub fn render(report: &Report, trace: &mut Reader<impl BufRead + Seek>) -> Resul
             &*report.findings.first().map_or(String::new(), |finding| markup(&finding.message)),
         ),
         ("setting", &list(notes::files(report).into_iter().chain([notes::setting(report)]))),
-        ("warnings", &list(notes::warnings(report))),
+        ("warnings", &list(report.all_warnings())),
         ("phases", &phases),
         ("energy", &energy),
         ("fit", &list(fit_notes)),
@@ -82,8 +82,7 @@ pub fn render(report: &Report, trace: &mut Reader<impl BufRead + Seek>) -> Resul
         ("findings", &String::from_iter(findings)),
     ];
     let body = fill(include_str!("../../../web/report.html"), &parts);
-    let name =
-        report.files.first().and_then(|file| file.path.rsplit('/').next()).unwrap_or("report");
+    let name = report.files.first().map_or("report", |file| crate::analysis::file_name(&file.path));
     page(&format!("faultscope: {name}"), &body, &data(report, &detail, fit.ok()), &SCRIPTS)
 }
 

@@ -8,6 +8,7 @@ mod vae;
 
 use std::fs::File;
 use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -105,5 +106,7 @@ fn save(picture: &Planes, path: &Path) -> Result<()> {
     let levels: Vec<u8> = picture.pixels.data.iter().map(level).collect();
     let (mut png, side) = (Vec::new(), picture.width as u32);
     PngEncoder::new(&mut png).write_image(&levels, side, side, ExtendedColorType::Rgb8)?;
-    Ok(std::fs::write(path, png)?)
+    let mut options = File::options();
+    options.write(true).create(true).truncate(true).custom_flags(libc::O_NOFOLLOW);
+    Ok(options.open(path)?.write_all(&png)?)
 }

@@ -29,6 +29,8 @@ const Q8_0_ID: u32 = 8;
 pub fn write_seeded_model(path: &Path, size_bytes: u64, seed: u64) -> Result<()> {
     ensure!(size_bytes <= LARGEST_BYTES, "a generated model can have at most 1 TiB");
     let partial = path.with_added_extension(format!("{}.partial", std::process::id()));
+    // What has that name already may be a link, which is not to be followed.
+    let _ = fs::remove_file(&partial);
     let written = write(&partial, Shape::of_size(size_bytes), seed);
     written
         .and_then(|()| fs::rename(&partial, path))
@@ -137,7 +139,7 @@ fn write(path: &Path, shape: Shape, seed: u64) -> io::Result<()> {
         let type_id = if shape.len() == 1 { F32_ID } else { Q8_0_ID };
         header.tensor(name, shape, type_id, size_of_tensor(shape));
     }
-    let mut file = BufWriter::with_capacity(1 << 20, File::create(path)?);
+    let mut file = BufWriter::with_capacity(1 << 20, File::create_new(path)?);
     file.write_all(&header.into_bytes())?;
     for (name, shape) in &tensors {
         let &[rows, cols] = &shape[..] else {

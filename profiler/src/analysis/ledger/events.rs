@@ -1,0 +1,115 @@
+//! What each kind of event is charged as. A handler gives `None` where there is no more to charge.
+
+use super::Ledger;
+use crate::{
+    analysis::{layout::length, page_set::PageSet, tally::Sums, timeline::overlap},
+    trace::{Extent, Fault, Wait, WaitKind},
+};
+
+impl Ledger<'_> {
+    pub(super) fn fault(&mut self, time_ns: u64, fault: &Fault) -> Option<()> {
+        let Some(place) = fault.place else {
+            let phase = self.phase(self.outline.timeline.span_at(time_ns));
+            *(if fault.major { &mut phase.other_major } else { &mut phase.other_minor }) += 1;
+            if fault.swapped {
+                phase.swap_faults += 1;
+                phase.swap_latency_ns = phase.swap_latency_ns.saturating_add(fault.latency_ns?);
+            }
+            return None;
+        };
+        let (account, mut byte) =
+            self.locate(time_ns, &Extent { file: place.file, offset: place.offset, length: 1 })?;
+        // The last page is mapped whole, so an address can lie past the end of the file.
+        byte.start = byte.end.saturating_sub(1);
+        let sums = Sums {
+            major: fault.major.into(),
+            minor: (!fault.major).into(),
+            blocked_minor: (!fault.major && fault.blocked).into(),
+            ..Sums::default()
+        };
+        self.charge(account, &byte, |_| sums);
+        let samples_pages = self.outline.samples_pages;
+        let evidence = self.evidence(account.span, account.model);
+        evidence.faulted.insert(&byte);
+        if samples_pages {
+            evidence.touched.insert(&byte);
+        }
+        let latency_ns = fault.latency_ns?;
+        self.phase(account.span).buckets.record(latency_ns, fault.major);
+        if fault.major {
+            let layout = &self.outline.models[account.model].layout;
+            let book = self.file_book(account.span, account.model);
+            book.whole.major_latency.record(latency_ns);
+            for (region, _) in layout.split(&byte) {
+                book.regions[region].major_latency.record(latency_ns);
+            }
+        }
+        if !fault.major && !fault.blocked {
+            let phase = self.phase(account.span);
+            phase.fault_handling_ns = phase.fault_handling_ns.saturating_add(latency_ns);
+            return None;
+        }
+        let start_ns = time_ns.saturating_sub(latency_ns);
+        self.histories[account.model].runs.blocking_fault(start_ns, byte.start);
+        let stall_ns = self.stall(start_ns..time_ns, account.model, &byte);
+        let stack = fault.stack?;
+        let loaded = stack.loaded_bytes.min(self.outline.models[account.model].layout.size);
+        let cost = Sums { stall_ns, loaded, ..sums };
+        self.phase(account.span).stacks.entry(stack.id).or_default().add(&cost);
+        None
+    }
+
+    pub(super) fn insertion(&mut self, time_ns: u64, extent: &Extent) -> Option<()> {
+        let (account, bytes) = self.locate(time_ns, extent)?;
+        let page_size = self.outline.page_size();
+        let history = &mut self.histories[account.model];
+        let mut held = std::mem::replace(&mut history.held, PageSet::new(page_size));
+        self.load(time_ns, account, &bytes, |part| held.bytes_within(part));
+        held.insert(&bytes);
+        self.histories[account.model].held = held;
+        if self.outline.whole_requests {
+            self.histories[account.model].runs.request(&bytes);
+        }
+        self.evidence(account.span, account.model).inserted.insert(&bytes);
+        self.books.spans[account.span].cache_growth += length(&bytes) as i64;
+        None
+    }
+
+    pub(super) fn eviction(&mut self, time_ns: u64, extent: &Extent) -> Option<()> {
+        let (account, bytes) = self.locate(time_ns, extent)?;
+        self.charge(account, &bytes, |part| Sums { evicted: length(part), ..Sums::default() });
+        self.histories[account.model].held.insert(&bytes);
+        self.evidence(account.span, account.model).evicted.insert(&bytes);
+        self.books.spans[account.span].cache_growth -= length(&bytes) as i64;
+        None
+    }
+
+    pub(super) fn wait(&mut self, time_ns: u64, wait: &Wait) -> Option<()> {
+        let (account, bytes) = self.locate(time_ns, &wait.extent)?;
+        if bytes.is_empty() {
+            return None;
+        }
+        self.stall(time_ns.saturating_sub(wait.duration_ns)..time_ns, account.model, &bytes);
+        let file = &mut self.books.files[account.model];
+        match wait.kind {
+            WaitKind::Populate | WaitKind::Lock => {
+                self.books.populating_calls += 1;
+                self.evidence(account.span, account.model).faulted.insert(&bytes);
+                return None;
+            }
+            WaitKind::Read => file.read_bytes += length(&bytes),
+            WaitKind::DirectRead => file.direct_bytes += length(&bytes),
+        }
+        file.first_read_span.get_or_insert(account.span);
+        if wait.kind == WaitKind::DirectRead {
+            let mut before = std::mem::take(&mut self.histories[account.model].read_directly);
+            self.load(time_ns, account, &bytes, |part| {
+                before.overlapping(part).map(|read| overlap(read, part)).sum()
+            });
+            before.insert(bytes.clone());
+            self.histories[account.model].read_directly = before;
+        }
+        self.evidence(account.span, account.model).read.insert(bytes);
+        None
+    }
+}

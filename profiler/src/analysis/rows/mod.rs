@@ -1,0 +1,163 @@
+//! Turns sums into the report's measures, with a reason for each that cannot be given.
+
+mod measures;
+mod models;
+
+use std::{collections::BTreeMap, ops::Range};
+
+use models::OfModels;
+
+use super::{
+    Row, Span, StackRow, Step, Unmeasured,
+    books::{Books, PhaseBook},
+    latency::Buckets,
+    layout::length,
+    outline::Outline,
+    page_set::PageSet,
+    tally::Sums,
+    usage::Usage,
+};
+use crate::trace::{KernelCounts, Memory, SystemMemory};
+
+const NO_TOKENS: &str = "the phase source gave no token count";
+const NO_MEMORY: &str = "memory was not read";
+
+pub struct Rows<'a> {
+    pub outline: &'a Outline,
+    pub books: &'a Books,
+    /// By model: the pages that the whole run used, where they are known.
+    ever_used: Vec<Option<PageSet>>,
+    /// By span: the model bytes in the page cache at its end.
+    cached_bytes: Option<Vec<u64>>,
+}
+
+impl<'a> Rows<'a> {
+    pub fn new(outline: &'a Outline, books: &'a Books) -> Self {
+        let every_span = Vec::from_iter(0..books.spans.len());
+        let ever_used = (0..outline.models.len()).map(|model| {
+            let usage =
+                outline.samples_pages.then(|| Usage::of(outline, books, model, &every_span));
+            Some(usage?.pages.ok()?.pages)
+        });
+        let at_start = (outline.models.iter())
+            .try_fold(0, |sum: u64, model| sum.checked_add(model.file.cached_bytes?));
+        let cached_bytes = at_start.map(|mut bytes| {
+            let ends = books.spans.iter().map(|span| {
+                bytes = bytes.saturating_add_signed(span.cache_growth);
+                bytes
+            });
+            ends.collect()
+        });
+        Self { outline, books, ever_used: ever_used.collect(), cached_bytes }
+    }
+
+    /// The row of some phases together; `spans` are theirs.
+    pub fn row(&self, phases: &[PhaseBook], spans: &[usize]) -> Row {
+        let OfModels { mut measures, files, tensors, resolution_bytes } =
+            self.of_models(phases, spans);
+        let unmeasured = &mut measures.unmeasured;
+        let sum = |of: fn(&PhaseBook) -> u64| phases.iter().map(of).fold(0, u64::saturating_add);
+        let mut other = |key, of| unmeasured.note(key, self.recorded(key).map(|()| sum(of)));
+        let other_major_faults = other("other_major_faults", |phase| phase.other_major);
+        let other_minor_faults = other("other_minor_faults", |phase| phase.other_minor);
+        let mut like =
+            |key, model, of| unmeasured.note(key, self.recorded(model).map(|()| sum(of)));
+        let swap_faults = like("swap_faults", "other_major_faults", |phase| phase.swap_faults);
+        let swap_latency_ns =
+            like("swap_latency_ns", "other_major_faults", |phase| phase.swap_latency_ns);
+        let fault_handling_ns =
+            like("fault_handling_ns", "latency_histogram", |phase| phase.fault_handling_ns);
+        let cached_bytes = self.note(unmeasured, "cached_bytes", self.cached_after(spans));
+        let mut buckets = Buckets::default();
+        phases.iter().for_each(|phase| buckets.merge(&phase.buckets));
+        let (tokens, working_ns) = self.work(spans);
+        let rate = tokens.filter(|_| working_ns > 0).map(|n| n as f64 * 1e9 / working_ns as f64);
+        let spans = spans.iter().map(|&span| &self.outline.timeline.spans[span]);
+        let counted =
+            spans.clone().filter_map(|span| span.kernel_counts).reduce(KernelCounts::plus);
+        let memory = spans.clone().filter_map(|span| span.memory).reduce(Memory::peak);
+        let system =
+            spans.clone().filter_map(|span| span.system_memory).reduce(SystemMemory::fuller);
+        Row {
+            energy: Default::default(),
+            stacks: self.stacks(phases),
+            swap_faults,
+            swap_latency_ns,
+            fault_handling_ns,
+            cached_bytes,
+            working_set_resolution_bytes: resolution_bytes,
+            memory: unmeasured.note("memory", memory.ok_or(NO_MEMORY)),
+            system_memory: unmeasured.note("system_memory", system.ok_or(NO_MEMORY)),
+            kernel_counts: unmeasured
+                .note("kernel_counts", counted.ok_or("the kernel's counters were not read")),
+            duration_ns: spans.clone().map(|span| self.duration(&span.time)).sum(),
+            steps: spans.map(|span| span.steps.len() as u64).sum(),
+            tokens: unmeasured.note("tokens", tokens.ok_or(NO_TOKENS)),
+            tokens_per_second: unmeasured.note("tokens_per_second", rate.ok_or(NO_TOKENS)),
+            held_ns: sum(|phase| phase.held_ns),
+            other_major_faults,
+            other_minor_faults,
+            latency_histogram: self.note(unmeasured, "latency_histogram", Ok(buckets.list())),
+            measures,
+            files,
+            tensors,
+        }
+    }
+
+    pub fn span(&self, index: usize) -> Span {
+        let span = &self.outline.timeline.spans[index];
+        let steps = span.steps.iter().zip(&self.books.spans[index].steps).map(|(step, sums)| {
+            let mut unmeasured = Unmeasured::default();
+            Step {
+                start_ns: step.time.start,
+                duration_ns: self.duration(&step.time),
+                tokens: unmeasured.note("tokens", step.tokens.ok_or(NO_TOKENS)),
+                counts: self.counts(sums, &mut unmeasured),
+                unmeasured,
+            }
+        });
+        let duration_ns = self.duration(&span.time);
+        Span { start_ns: span.time.start, duration_ns, steps: steps.collect() }
+    }
+
+    fn duration(&self, time: &Range<u64>) -> u64 {
+        length(&(time.start..time.end.min(self.books.end_ns)))
+    }
+
+    /// The tokens of `spans`, and the time spent on them: that of the steps, if they carry them all.
+    fn work(&self, spans: &[usize]) -> (Option<u64>, u64) {
+        let (mut tokens, mut working_ns) = (None, 0);
+        for span in spans.iter().map(|&span| &self.outline.timeline.spans[span]) {
+            let counted = span.steps.iter().filter(|step| step.tokens.is_some());
+            working_ns += match span.tokens {
+                Some(_) => self.duration(&span.time),
+                None => counted.clone().map(|step| self.duration(&step.time)).sum(),
+            };
+            let counts = counted.filter_map(|step| step.tokens).chain(span.tokens).chain(tokens);
+            tokens = counts.reduce(u64::saturating_add);
+        }
+        (tokens, working_ns)
+    }
+
+    fn cached_after(&self, spans: &[usize]) -> Result<u64, &str> {
+        self.recorded("loaded_bytes").and(self.recorded("evicted_bytes"))?;
+        let at_end = self.cached_bytes.as_ref().zip(spans.last()).map(|(ends, &last)| ends[last]);
+        at_end.ok_or("what was cached at the start is not known")
+    }
+
+    fn stacks(&self, phases: &[PhaseBook]) -> Option<Vec<StackRow>> {
+        let mut by_frames = BTreeMap::<_, Sums>::new();
+        for (id, sums) in phases.iter().flat_map(|phase| &phase.stacks) {
+            by_frames.entry(self.outline.stacks.get(id)).or_default().add(sums);
+        }
+        let rows = by_frames.into_iter().filter_map(|(frames, sums)| {
+            Some(StackRow {
+                frames: frames?.clone(),
+                faults: sums.major + sums.minor,
+                loaded_bytes: sums.loaded,
+                stall_ns: sums.stall_ns,
+            })
+        });
+        (!self.outline.stacks.is_empty()).then(|| rows.collect())
+    }
+}

@@ -1,0 +1,41 @@
+//! Times the model's storage for a trace that lacks that, and keeps it there.
+
+use std::path::Path;
+
+use anyhow::Result;
+
+use crate::analysis::Report;
+
+#[cfg(target_os = "linux")]
+pub fn calibrate(report: &mut Report, trace: &Path) -> Result<()> {
+    use std::os::unix::fs::OpenOptionsExt;
+
+    use crate::{
+        capture::{MemoryLimit, paging::calibration::calibrate_for},
+        output, terminal,
+    };
+
+    // One that was made without a limit is worth replacing only by one with.
+    if !MemoryLimit::make_possible() && report.calibration.is_some() {
+        return Ok(());
+    }
+    let calibration = calibrate_for(report)?;
+    report.calibration = Some(calibration.clone());
+    let kept = output::as_invoker(|| {
+        let file =
+            std::fs::OpenOptions::new().append(true).custom_flags(libc::O_NOFOLLOW).open(trace)?;
+        Ok(crate::trace::append_fact(file, crate::trace::Fact::Calibration(calibration))?)
+    });
+    terminal::say(match kept {
+        Ok(()) => format!("timed the model's storage, and added that to {}", trace.display()),
+        Err(error) => {
+            format!("timed the model's storage, but cannot add that to the trace: {error}")
+        }
+    });
+    Ok(())
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn calibrate(_: &mut Report, _: &Path) -> Result<()> {
+    anyhow::bail!("the model's storage is not this machine's")
+}

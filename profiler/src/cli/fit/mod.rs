@@ -1,0 +1,86 @@
+//! `faultscope fit`
+
+mod calibrate;
+mod verify;
+
+use std::{
+    ffi::OsString,
+    io::{self, Write},
+    path::PathBuf,
+};
+
+use anyhow::{Context, Result};
+use calibrate::calibrate;
+use verify::verify;
+
+use crate::{
+    advice::fit,
+    analysis::{Report, load},
+    output, report,
+    units::SizeOrShare,
+};
+
+const EXAMPLES: &str = "Examples:
+  faultscope fit ample.trace
+  faultscope fit ample.trace --at 3G --at 80% --json fit.json
+  sudo faultscope fit ample.trace --at 50% --at 80% --verify";
+
+/// Say how much RAM a traced run needs, and what any smaller size would cost
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// Of a run with ample memory
+    trace: PathBuf,
+    /// Predict at this size, or share of the model files; repeatable [default: 30% to 100% of what is needed]
+    #[arg(long, value_name = "SIZE|N%")]
+    at: Vec<SizeOrShare>,
+    /// Also write the prediction as JSON; `-` is stdout, in place of the table
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+    /// Run the trace's command at each size, and show the measurement beside the prediction
+    #[arg(long)]
+    verify: bool,
+    /// Do not time the model's storage and add that to a trace that lacks it
+    #[arg(long)]
+    no_calibrate: bool,
+    /// With --verify, options for each `faultscope trace`, as in '--probe decode=step --duration 1m'
+    #[arg(long = "trace", value_name = "OPTIONS", requires = "verify", allow_hyphen_values = true)]
+    trace_options: Option<String>,
+    /// With --verify, run this in place of the trace's command
+    #[arg(last = true, requires = "verify")]
+    command: Vec<OsString>,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    output::spare_inputs(&args.json, [&args.trace])?;
+    let mut report = load(&args.trace)?;
+    let size_of = |size: &SizeOrShare| match size {
+        SizeOrShare::Size(size) => Ok(size.0),
+        share => report
+            .model_bytes()
+            .map(|bytes| share.of(bytes))
+            .context("the models' size is not known; give --at a size"),
+    };
+    let sizes = args.at.iter().map(size_of).collect::<Result<Vec<_>>>()?;
+    let predict = |report: &Report| {
+        fit::predict(report, &sizes).with_context(|| format!("cannot fit {}", args.trace.display()))
+    };
+    let mut fit = predict(&report)?;
+    let is_calibrated = report.calibration.as_ref().is_some_and(|it| it.under_limit);
+    if !is_calibrated && !args.no_calibrate && fit.weights_in_use_bytes > 0 {
+        let calibrated = calibrate(&mut report, &args.trace);
+        fit = predict(&report)?;
+        fit.warnings.extend(calibrated.err().filter(|_| fit.calibration.is_none()).map(|error| {
+            format!(
+                "no speeds are predicted: {error:#}; record on the device with `trace --calibrate`"
+            )
+        }));
+    }
+    if args.verify {
+        verify(&mut fit, &report, args)?;
+    }
+    if args.json.as_deref() != Some("-".as_ref()) {
+        io::stdout().write_all(report::fit::table(&fit).as_bytes())?;
+    }
+    args.json.iter().try_for_each(|path| output::write_json(path, &fit))
+}

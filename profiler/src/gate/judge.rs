@@ -1,0 +1,135 @@
+//! Holds a report to a gate. Serialised, the verdict is the JSON of `check`.
+
+use serde::Serialize;
+
+use super::{Gate, Limit, Measure, Rule, defects, origin};
+use crate::{
+    analysis::{
+        Bound, Pattern, Report, Row, SCHEMA_VERSION,
+        keys::{Number, Unit},
+    },
+    input::suggestion,
+};
+
+#[derive(Serialize)]
+pub struct Verdict {
+    pub schema_version: u32,
+    pub passed: bool,
+    pub checks: Vec<Check>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct Check {
+    /// A phase's name, `total`, or `trace`.
+    pub phase: String,
+    pub key: String,
+    pub passed: bool,
+    pub detail: String,
+    /// Of a limit on a number, in the key's own unit. Absent where `detail` says why.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub value: Option<Number>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub limit: Option<Number>,
+}
+
+impl Gate {
+    pub fn judge(&self, report: &Report) -> Verdict {
+        let of_trace = defects(report).into_iter().map(|(key, defect)| Check {
+            phase: "trace".to_owned(),
+            key: key.to_owned(),
+            passed: defect.is_none(),
+            detail: defect.unwrap_or_default(),
+            value: None,
+            limit: None,
+        });
+        let checks =
+            Vec::from_iter(of_trace.chain(self.limits.iter().map(|limit| limit.check(report))));
+        let mut warnings = self.warnings.clone();
+        warnings.extend(origin::warnings("the budget", &self.origin, report));
+        warnings.extend(report.cautions());
+        let passed = checks.iter().all(|check| check.passed);
+        Verdict { schema_version: SCHEMA_VERSION, passed, checks, warnings }
+    }
+}
+
+impl Limit {
+    fn check(&self, report: &Report) -> Check {
+        let (key, outcome) = match &self.rule {
+            Rule::Broken { key, reason } => (key.clone(), Err(reason.clone())),
+            &Rule::AtMost(measure, limit) => (
+                measure.name(),
+                self.row(report).and_then(|row| compare(row, measure, limit, Bound::Upper)),
+            ),
+            &Rule::AtLeast(measure, limit) => (
+                format!("min.{}", measure.name()),
+                self.row(report).and_then(|row| compare(row, measure, limit, Bound::Lower)),
+            ),
+            Rule::Pattern(allowed) => {
+                ("pattern".to_owned(), self.row(report).and_then(|row| pattern(row, allowed)))
+            }
+        };
+        let (value, limit) = match self.rule {
+            Rule::AtMost(measure, limit) | Rule::AtLeast(measure, limit) => {
+                (self.row(report).and_then(|row| measure.of(row)).ok(), Some(limit))
+            }
+            _ => (None, None),
+        };
+        let phase = self.phase.clone().unwrap_or("total".to_owned());
+        Check {
+            phase,
+            key,
+            passed: outcome.is_ok(),
+            detail: outcome.unwrap_or_else(|reason| reason),
+            value: value.map(Number),
+            limit: limit.map(Number),
+        }
+    }
+
+    fn row<'a>(&self, report: &'a Report) -> Result<&'a Row, String> {
+        let Some(name) = &self.phase else { return Ok(&report.total.row) };
+        let names = || report.phases.iter().map(|phase| phase.name.as_str());
+        let in_other_case =
+            || report.phases.iter().find(|it| it.name.to_lowercase() == name.to_lowercase());
+        report.phase(name).or_else(in_other_case).map(|phase| &phase.row).ok_or_else(|| {
+            format!(
+                "the trace has no phase {name}, only {}{}",
+                Vec::from_iter(names()).join(", "),
+                suggestion(name, names())
+            )
+        })
+    }
+}
+
+fn compare(row: &Row, measure: Measure, limit: f64, side: Bound) -> Result<String, String> {
+    let value = measure.of(row)?;
+    let [mut shown, mut allowed] = [value, limit].map(|it| measure.key.unit.show(it));
+    if shown == allowed && value != limit && measure.key.unit != Unit::Count {
+        [shown, allowed] = [value, limit].map(|it| it.to_string());
+    }
+    let bound = row
+        .measures
+        .working_set_method
+        .filter(|_| measure.key.name == "working_set_bytes")
+        .map(|it| it.bound);
+    match side {
+        Bound::Upper if value > limit => Err(format!("{shown} is over the limit of {allowed}")),
+        Bound::Lower if value < limit => Err(format!("{shown} is under the least of {allowed}")),
+        Bound::Upper if bound == Some(Bound::Lower) => {
+            Err(format!("{shown} is only a lower bound, so it may be over {allowed}"))
+        }
+        Bound::Upper => Ok(format!("{shown} ≤ {allowed}")),
+        _ => Ok(format!("{shown} ≥ {allowed}")),
+    }
+}
+
+fn pattern(row: &Row, allowed: &[Pattern]) -> Result<String, String> {
+    let reason = || format!("not measured: {}", row.measures.unmeasured.reason("pattern"));
+    let pattern = row.measures.pattern.ok_or_else(reason)?;
+    let names = Vec::from_iter(allowed.iter().map(|it| it.name())).join(" or ");
+    if allowed.contains(&pattern) {
+        Ok(pattern.name())
+    } else {
+        Err(format!("{}, not {names}", pattern.name()))
+    }
+}

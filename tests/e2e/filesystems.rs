@@ -24,13 +24,18 @@ impl Drop for Mount {
     }
 }
 
+fn write_models(scratch: &Scratch, folder: &str) {
+    write_gguf(&scratch.path(folder).join("model"), 256);
+    write_gguf(&scratch.path(folder).join("short"), 64);
+}
+
 fn everything_holds(scratch: &Scratch, filesystem: &str) {
     for actions in ["scatter:800:1", "scatter:800:8", "fork scatter:800:2"] {
         counts::cold_pages_are_counted_exactly(scratch, "mount/model", actions);
     }
     counts::every_way_of_loading_shows_the_whole_file(scratch, "mount/model", 256);
     working_set::warm_scans_are_measured(scratch, "mount/model");
-    patterns::scans_are_named(scratch, "mount/model");
+    patterns::scans_are_named(scratch, "mount/short");
 
     // Found by itself, and wholly cached, so that no load has shown its identity.
     scratch.trace("", "open:mount/model read");
@@ -46,7 +51,7 @@ fn overlayfs() {
     for folder in ["lower", "upper", "work"] {
         fs::create_dir(scratch.path(folder)).unwrap();
     }
-    write_gguf(&scratch.path("lower/model"), 256);
+    write_models(&scratch, "lower");
     let _mount =
         Mount::new(&scratch, "-t overlay -o lowerdir=lower,upperdir=upper,workdir=work overlay");
     everything_holds(&scratch, "overlay");
@@ -62,7 +67,7 @@ fn btrfs() {
     fs::File::create(scratch.path("disk")).unwrap().set_len(1024 * MIB).unwrap();
     run(scratch.command("mkfs.btrfs").args(["--quiet", "disk"]));
     let _mount = Mount::new(&scratch, "-o loop disk");
-    write_gguf(&scratch.path("mount/model"), 256);
+    write_models(&scratch, "mount");
     everything_holds(&scratch, "btrfs");
 }
 

@@ -2,8 +2,9 @@
 
 use crate::support::*;
 
+/// The model has 64 MiB: readahead that runs on past a scan could not be evicted.
 pub fn scans_are_named(scratch: &Scratch, model: &str) {
-    // Readahead that is still under way cannot be evicted.
+    // btrfs holds on to a page for a moment after it is read.
     let pass = "scan:0:64 sleep-ms:50 evict";
     let report = scratch.trace(
         &format!("--cold --model {model}"),

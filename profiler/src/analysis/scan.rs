@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use rangemap::RangeSet;
 
-use super::{Direction, Pattern, Scans, layout::length, tally::Tally};
+use super::{Direction, Pattern, Scans, layout::length, tally::Tally, trend::Trend};
 
 /// How many runs may grow at once: one a thread, and some for tensors used out of file order.
 const OPEN_RUNS: usize = 16;
@@ -18,6 +18,10 @@ const MIN_WINDOW_BYTES: u64 = 128 << 10;
 const MAX_WINDOW_BYTES: u64 = 8 << 20;
 const LONG_RUN_WINDOWS: u64 = 4;
 const LONG_RUN_FAULTS: u64 = 16;
+/// Scattered windows join up once they fill a file. This many short pieces have a direction only
+/// if their offsets follow time this closely.
+const MANY_PIECES: u64 = 4;
+const LEAST_CORRELATION: f64 = 0.5;
 /// A run steps over holes, such as pages that stayed cached, of this many pages or a quarter of
 /// its length.
 const SMALL_HOLE_PAGES: u64 = 4;
@@ -41,6 +45,9 @@ struct OpenRun {
     appended: u64,
     prepended: u64,
     faults: u64,
+    /// How many runs have joined up in this one.
+    pieces: u64,
+    trend: Trend,
     /// The most that one fault added.
     window_bytes: u64,
     /// The time of the first growth since the last fault, and the length before it.
@@ -67,6 +74,7 @@ impl RunFinder {
         let mut run = self.take_neighbour(&bytes).unwrap_or_else(|| OpenRun::at(bytes.start));
         run.growing_since.get_or_insert((time_ns, run.length));
         run.grow(bytes.clone());
+        run.trend.add(self.loaded, bytes.start, length(&bytes));
         if let Some(other) = self.take_neighbour(&bytes) {
             run.absorb(other);
         }
@@ -74,7 +82,11 @@ impl RunFinder {
         if self.open.len() > OPEN_RUNS {
             ended.push(self.open.remove(0));
         }
-        ended.into_iter().map(|run| run.close(false)).collect()
+        ended
+            .into_iter()
+            .map(|run| (run.is_long(), run))
+            .map(|(is_long, run)| run.close(is_long))
+            .collect()
     }
 
     pub fn blocking_fault(&mut self, start_ns: u64, offset: u64) {
@@ -100,13 +112,20 @@ impl RunFinder {
 
     pub fn finish(&mut self) -> Vec<Run> {
         let loaded = std::mem::take(&mut self.loaded) as f64;
-        let open = std::mem::take(&mut self.open).into_iter();
-        open.map(|run| {
+        let open = std::mem::take(&mut self.open);
+        let (mut pieces, mut trend) = (0, Trend::default());
+        for run in open.iter().filter(|run| run.is_of_short_pieces()) {
+            pieces += run.pieces;
+            trend.merge(&run.trend);
+        }
+        let is_scattered = pieces >= MANY_PIECES && trend.correlation().abs() < LEAST_CORRELATION;
+        let closed = open.into_iter().map(|run| {
             // A small file or a short phase has no room for a long run.
-            let is_nearly_all = run.length as f64 >= MAJORITY * loaded;
-            run.close(is_nearly_all)
-        })
-        .collect()
+            let is_long = run.is_long() || run.length as f64 >= MAJORITY * loaded;
+            let is_patchwork = is_scattered && run.is_of_short_pieces();
+            run.close(is_long && !is_patchwork)
+        });
+        closed.collect()
     }
 
     fn take_neighbour(&mut self, bytes: &Range<u64>) -> Option<OpenRun> {
@@ -119,12 +138,22 @@ impl RunFinder {
 }
 
 impl OpenRun {
-    fn close(self, is_nearly_all: bool) -> Run {
+    fn long_bytes(&self) -> u64 {
         let least_bytes = if self.faults >= LONG_RUN_FAULTS { 0 } else { MIN_WINDOW_BYTES };
-        let is_long =
-            is_nearly_all || self.length >= LONG_RUN_WINDOWS * self.window_bytes.max(least_bytes);
+        LONG_RUN_WINDOWS * self.window_bytes.max(least_bytes)
+    }
+
+    fn is_long(&self) -> bool {
+        self.length >= self.long_bytes()
+    }
+
+    fn is_of_short_pieces(&self) -> bool {
+        self.length / self.pieces < self.long_bytes()
+    }
+
+    fn close(self, may_have_direction: bool) -> Run {
         let grown = (self.appended + self.prepended) as f64;
-        let direction = match is_long {
+        let direction = match may_have_direction {
             true if self.appended as f64 >= MAJORITY * grown => Direction::Forward,
             true if self.prepended as f64 >= MAJORITY * grown => Direction::Backward,
             _ => Direction::None,
@@ -133,7 +162,7 @@ impl OpenRun {
     }
 
     fn at(offset: u64) -> Self {
-        Self { hull: offset..offset, ..Self::default() }
+        Self { hull: offset..offset, pieces: 1, ..Self::default() }
     }
 
     /// How far `bytes` lie from an end of the run, if near enough to carry it on.
@@ -173,6 +202,8 @@ impl OpenRun {
         self.appended += other.appended;
         self.prepended += other.prepended;
         self.faults += other.faults;
+        self.pieces += other.pieces;
+        self.trend.merge(&other.trend);
         self.window_bytes = self.window_bytes.max(other.window_bytes);
         if let Some((_, length)) = &mut self.growing_since {
             *length += other.length;

@@ -12,16 +12,19 @@ fn ten_unchanged_runs_pass_and_random_access_fails() {
     let record = |name: &str, access: &str| {
         scratch.trace(
             &format!("{COLD} -o {name}"),
-            &format!("open:model map phase:load scan:0:8 phase:decode step:1 {access}"),
+            // With readahead, how many faults wait is a race between the disk and the program.
+            &format!(
+                "open:model map no-readahead phase:load scan:0:1 phase:decode step:1 {access}"
+            ),
         )
     };
     for name in ["a", "b", "c"] {
-        record(name, "scan:8:56");
+        record(name, "scan:8:4");
     }
     scratch.printed("budget a b c -o budget.toml");
     let gates = ["--budget budget.toml", "--baseline a"];
     for _ in 0..10 {
-        record("same", "scan:8:56");
+        record("same", "scan:8:4");
         assert!(
             gates
                 .iter()
@@ -49,7 +52,7 @@ fn ten_unchanged_runs_pass_and_random_access_fails() {
             fs::read_to_string(scratch.path("out.md")).unwrap().contains("| decode | pattern |")
         );
     }
-    scratch.printed("diff a random --weight faults --format json -o diff.json");
+    scratch.printed("diff a random --weight faults -o diff.json");
     assert_eq!(scratch.json("diff.json")["phases"][0]["name"], "decode");
 }
 
@@ -69,14 +72,18 @@ fn diff_puts_the_tensor_that_changed_most_first() {
 #[ignore = "needs cargo xtask models"]
 fn the_loader_stays_within_its_budgets() {
     let scratch = Scratch::new();
-    for load in ["mmap", "populate"] {
+    for (budget, options) in [
+        ("mmap", "--load mmap -t 2"),
+        ("populate", "--load populate -t 2"),
+        ("random", "--load mmap --advise random -t 1"),
+    ] {
         let mut tracer = scratch.tracer("--cold --");
         tracer
             .arg(program("faultscope"))
-            .args(words(&format!("run text --load {load} -n 8 --ignore-eos -t 2 -m")));
+            .args(words(&format!("run text {options} -n 8 --ignore-eos -m")));
         scratch.traced(tracer.arg(cached("models/smollm2-135m-q8_0.gguf")));
         fs::copy(
-            in_repository(&format!("traces/loader-{load}.budget.toml")),
+            in_repository(&format!("traces/loader-{budget}.budget.toml")),
             scratch.path("budget.toml"),
         )
         .unwrap();

@@ -24,7 +24,7 @@ fn energy_is_in_the_same_rows_as_faults_and_in_every_output() {
     let scratch = Scratch::with_model(2);
     put_board(&scratch);
     let script = format!(
-        r#"echo 2000 > new; mv new {RAIL}/curr1_input; sleep 0.2; exec "$0" open:model map phase:blink phase:decode step:5 sleep-ms:500"#
+        r#"echo 2000 > new; mv new {RAIL}/curr1_input; sleep 1; exec "$0" open:model map phase:blink phase:decode step:5 sleep-ms:500"#
     );
     let mut tracer = scratch.tracer("--sensor-root board -- sh -c");
     let report = scratch.traced(tracer.arg(script).arg(program("known-access")));

@@ -44,7 +44,7 @@ fn weight_bytes(report: &Report) -> u64 {
 #[ignore = "needs cargo xtask models"]
 fn llama_cold_then_warm() {
     let cold = llama("--cold", "");
-    assert_eq!(cold.phase_names()[..5], ["startup", "load", "warmup", "prefill", "decode"]);
+    assert_eq!(cold.working_phases()[..5], ["startup", "load", "warmup", "prefill", "decode"]);
     assert_tokens_are_llamas_own(&cold);
     assert_within(
         2.0,
@@ -57,7 +57,7 @@ fn llama_cold_then_warm() {
     );
 
     let warm = llama("", "--no-warmup");
-    assert_eq!(warm.phase_names()[..4], ["startup", "load", "prefill", "decode"]);
+    assert_eq!(warm.working_phases()[..4], ["startup", "load", "prefill", "decode"]);
     assert_tokens_are_llamas_own(&warm);
     assert_within(2.0, &warm.phase("decode")["working_set_bytes"], weight_bytes(&warm));
     assert_eq!(warm.phase("decode")["pattern"], "resident");
@@ -137,7 +137,7 @@ fn whisper_reads_its_model() {
         .arg(cached("models/whisper-tiny.bin"));
     let report = scratch.traced(tracer.arg("-f").arg(cached("models/speech.wav")));
     assert!(report.stdout.contains("Paris"), "{}", report.stdout);
-    assert_eq!(report.phase_names()[..4], ["startup", "load", "audio-encode", "decode"]);
+    assert_eq!(report.working_phases()[..4], ["startup", "load", "audio-encode", "decode"]);
     assert_eq!(report.json["files"][0]["access"], "read");
     assert_eq!(report.phase("load")["loaded_bytes"], report.json["files"][0]["size_bytes"]);
     assert_eq!(report.phase("audio-encode")["steps"], own_count(&report, "encode time"));

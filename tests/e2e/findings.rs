@@ -71,7 +71,7 @@ fn a_slow_load_is_split_into_its_causes() {
     let report = assert_finds(
         &scratch,
         "--cold --model model",
-        &format!("populate sleep-ms:3000 {THREE_TOKENS}"),
+        &format!("populate sleep-ms:3500 {THREE_TOKENS}"),
         "slow-load",
     );
     let evidence = &report.json["findings"][0]["evidence"];

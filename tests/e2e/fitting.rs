@@ -50,6 +50,8 @@ fn llama_runs_in_what_fit_calls_enough() {
     assert!(scratch.printed("fit faultscope.trace --json fit.json").contains("Storage gave"));
     let kept = scratch.replay("faultscope.trace");
     assert!(kept.json["calibration"].is_object() && kept.json["complete"] == true);
+    // Caches the engine's libraries outside the limit again.
+    llama_in(&Scratch::new(), "", "-n 1");
     let limited = llama_in(
         &scratch,
         &format!("--memory-limit {}", scratch.json("fit.json")["ram_needed_bytes"]),

@@ -57,17 +57,19 @@ fn a_limit_works_from_a_cgroup_that_holds_faultscope_itself() {
 
 #[test]
 fn an_ftrace_capture_agrees_with_a_live_trace() {
-    let scratch = Scratch::with_model(64);
+    let scratch = Scratch::new();
     fs::create_dir(scratch.path("tracing")).unwrap();
     run(scratch.command("mount").args(words("-t tracefs tracefs tracing")));
     let control =
         |file: &str, value: &str| fs::write(scratch.path("tracing").join(file), value).unwrap();
     control("buffer_size_kb", "8192");
-    for (actions, pattern) in [
-        ("scan:0:32", "sequential"),
-        ("scan:0:16 evict scan:0:16 evict scan:0:16", "loop"),
-        ("scatter:60:1", "random"),
+    // Scans run to the file's end, so that no readahead is under way when they evict or exit.
+    for (mebibytes, actions, pattern) in [
+        (32, "scan:0:32", "sequential"),
+        (16, "scan:0:16 evict scan:0:16 evict scan:0:16", "loop"),
+        (64, "scatter:60:1", "random"),
     ] {
+        write_gguf(&scratch.path("model"), mebibytes);
         let actions = format!("open:model map {actions}");
         let live = scratch.trace("--cold --model model", &actions);
         run(scratch.command(program("known-access")).args(words("open:model map evict")));
@@ -102,6 +104,7 @@ fn faults_on_swap_are_told_from_faults_on_the_model() {
     assert!(std::env::var_os("FAULTSCOPE_TEST_GUEST").is_some(), "this is not a guest");
     write_filled(&scratch.path("swap"), &[], 64);
     run(scratch.command("sh").args(["-c", "chmod 600 swap && mkswap swap && swapon swap"]));
+    let _no_swap_readahead = Setting::change("/proc/sys/vm/page-cluster", "0");
     // A hard limit would kill the program whenever all its pages were on their way to the disk.
     let cgroup = "/sys/fs/cgroup/squeezed";
     fs::create_dir(cgroup).unwrap();
@@ -109,7 +112,7 @@ fn faults_on_swap_are_told_from_faults_on_the_model() {
         fs::write(format!("{cgroup}/memory.high"), high).unwrap();
         let mut tracer = scratch.tracer("--model model -- sh -c");
         tracer.arg(format!(r#"echo $$ > {cgroup}/cgroup.procs; exec "$0" "$@""#));
-        let actions = words("open:model map scan:0:8 phase:work churn:24");
+        let actions = words("open:model map scan:0:8 phase:work churn:32");
         scratch.traced(tracer.arg(program("known-access")).args(actions))
     };
     let (short, ample) = (trace("18M"), trace("max"));

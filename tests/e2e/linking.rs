@@ -24,6 +24,6 @@ fn an_older_engine_that_is_loaded_late_has_its_phases() {
     compile(&scratch, source, "-DLIBRARY -shared -fPIC -s -o libengine.so");
     compile(&scratch, source, "-o app -ldl");
     let report = scratch.traced(&mut scratch.tracer("-- ./app"));
-    assert_eq!(report.phase_names(), ["startup", "load", "warmup", "prefill", "decode"]);
+    assert_eq!(report.working_phases(), ["startup", "load", "warmup", "prefill", "decode"]);
     assert_eq!(["prefill", "decode"].map(|name| number(&report.phase(name)["tokens"])), [7, 1]);
 }

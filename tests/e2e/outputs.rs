@@ -29,10 +29,10 @@ fn stacks_name_the_functions_that_faulted() {
     };
     let total = report.total();
     assert_eq!(faults(""), number(&total["major_faults"]) + number(&total["minor_faults"]));
-    // Under load the ring may have no room for a stack, which is then said.
+    // Under load the ring may have no room for some stacks, which is then said.
+    let (taken, wanted) = (faults("") - faults("[no stack]"), number(&total["major_faults"]));
     assert!(
-        faults("") - faults("[no stack]") >= number(&total["major_faults"])
-            || report.warns_of("no stack was taken"),
+        taken >= wanted || (taken > wanted / 4 && report.warns_of("no stack was taken")),
         "{folded}"
     );
     assert!(faults(";known_access::main;") > 0 && !folded.contains("_ZN"), "{folded}");

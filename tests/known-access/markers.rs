@@ -16,12 +16,15 @@ fn connect() -> std::io::Result<UnixStream> {
     UnixStream::connect_addr(&address?)
 }
 
-/// From a thread of its own, sends phases of `count` names over and over, and reads no answer.
+/// From a thread of its own, sends phases of `count` names over and over. Only the first two answers
+/// are read.
 pub fn flood(count: usize) {
     let mut stream = connect().unwrap();
+    let answers = BufReader::new(stream.try_clone().unwrap());
     std::thread::spawn(move || {
         (0..count).cycle().try_for_each(|it| writeln!(stream, "phase p{it}"))
     });
+    answers.lines().nth(1).unwrap().unwrap();
 }
 
 /// Leaves many connections open in the middle of a line.

@@ -26,6 +26,10 @@ echo 2 > /proc/sys/kernel/perf_event_paranoid
 echo +memory > /sys/fs/cgroup/cgroup.subtree_control
 
 tests() {
+    # A name that matches nothing would pass.
+    for name in "$@"; do
+        [ "$name" = --skip ] || /var/tmp/bin/deps/e2e --list "$name" | grep -q ': test$'
+    done
     /var/tmp/bin/deps/e2e --test-threads=1 --color=never "$@"
 }
 export FAULTSCOPE_TEST_GUEST=1

@@ -71,7 +71,8 @@ impl Rules {
         let mut task = vec![generation.get("no_timestamps_token_id")?];
         let mut languages = Vec::from_iter(known.values().copied());
         if known.is_empty() {
-            ensure!(matches!(language, None | Some("en")), "this model knows only --language en");
+            let english = language.is_none_or(|code| code.eq_ignore_ascii_case("en"));
+            ensure!(english, "this model knows only --language en");
         } else {
             task.insert(0, generation.section("task_to_id")?.get("transcribe")?);
             if let Some(code) = language {

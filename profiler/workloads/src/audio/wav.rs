@@ -1,40 +1,61 @@
 //! WAV files as 16 kHz mono samples.
 
 use std::f64::consts::PI;
+use std::io::{Cursor, ErrorKind};
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
-use hound::{SampleFormat, WavReader};
+use anyhow::{Context, Result, bail, ensure};
 use rayon::prelude::*;
+use symphonia::core::codecs::audio::AudioDecoder;
+use symphonia::core::errors::Error;
+use symphonia::core::formats::FormatReader;
+use symphonia::core::io::MediaSourceStream;
+use symphonia::default::{codecs::PcmDecoder, formats::WavReader};
 
 pub const RATE: u32 = 16_000;
 /// Zero crossings on each side of the resampling filter.
 const FILTER_LOBES: f64 = 16.0;
+/// A program that writes to a pipe cannot know the length, and claims this much or more.
+const UNKNOWN_LENGTH: u32 = 0x7fff_0000;
 
 pub fn read(path: &Path) -> Result<Vec<f32>> {
-    let (samples, rate) = read_mono(path).with_context(|| {
-        format!("cannot read {} as a WAV file of integer or 32-bit float samples", path.display())
+    let file = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let (samples, rate) = decode_mono(file).with_context(|| {
+        format!("cannot read {} as a WAV file (`ffmpeg -i FILE out.wav` makes one)", path.display())
     })?;
     Ok(if rate == RATE { samples } else { resample(&samples, rate) })
 }
 
-fn read_mono(path: &Path) -> Result<(Vec<f32>, u32)> {
-    let reader = WavReader::open(path)?;
-    let spec = reader.spec();
-    let rate = spec.sample_rate;
+fn decode_mono(file: Vec<u8>) -> Result<(Vec<f32>, u32)> {
+    let length = file.get(4..).and_then(<[u8]>::first_chunk).copied().map(u32::from_le_bytes);
+    let stream = MediaSourceStream::new(Box::new(Cursor::new(file)), Default::default());
+    let mut reader = WavReader::try_new(stream, Default::default())?;
+    let track = reader.tracks().first().context("it holds no sound")?;
+    let promised = track.num_frames.filter(|_| length < Some(UNKNOWN_LENGTH)).unwrap_or(0);
+    let format = track.codec_params.as_ref().and_then(|codec| codec.audio());
+    let format = format.context("it holds no sound")?;
+    let rate = format.sample_rate.unwrap_or(0);
     ensure!((1_000..=768_000).contains(&rate), "it claims {rate} samples a second");
-    let samples: hound::Result<Vec<f32>> = match spec.sample_format {
-        SampleFormat::Float => reader.into_samples().collect(),
-        SampleFormat::Int => {
-            let unit = 0.5f32.powi(i32::from(spec.bits_per_sample) - 1);
-            reader.into_samples::<i32>().map(|sample| Ok(sample? as f32 * unit)).collect()
-        }
-    };
-    let samples = samples.context("its samples are cut off or of another kind")?;
+    let mut decoder = PcmDecoder::try_new(format, &Default::default())
+        .context("its samples are compressed, or of an unknown kind")?;
+
+    let (mut samples, mut interleaved) = (Vec::new(), Vec::<f32>::new());
+    loop {
+        let packet = match reader.next_packet() {
+            Ok(Some(packet)) if !packet.data.is_empty() => packet,
+            Err(Error::IoError(error)) if error.kind() == ErrorKind::UnexpectedEof => break,
+            Err(error) => bail!(error),
+            Ok(_) => break,
+        };
+        let sound = decoder.decode(&packet)?;
+        sound.copy_to_vec_interleaved(&mut interleaved);
+        let frames = interleaved.chunks_exact(sound.spec().channels().count());
+        samples.extend(frames.map(|frame| frame.iter().sum::<f32>() / frame.len() as f32));
+    }
+    ensure!(samples.len() as u64 >= promised, "its samples are cut off");
     ensure!(!samples.is_empty(), "it holds no samples");
     ensure!(samples.iter().all(|sample| sample.is_finite()), "some samples are not numbers");
-    let frames = samples.chunks_exact(spec.channels.into());
-    Ok((frames.map(|frame| frame.iter().sum::<f32>() / frame.len() as f32).collect(), rate))
+    Ok((samples, rate))
 }
 
 /// A Hann-windowed sinc filter, which cuts off at half the lower of the two rates.
@@ -64,6 +85,69 @@ mod tests {
         (0..rate / 10)
             .map(|at| (2.0 * PI * hertz * f64::from(at) / f64::from(rate)).sin() as f32)
             .collect()
+    }
+
+    const INTEGER: u16 = 1;
+    const FLOAT: u16 = 3;
+    const MU_LAW: u16 = 7;
+
+    /// The `fmt ` chunk's body for one channel.
+    fn format(kind: u16, bits: u16) -> Vec<u8> {
+        let words = [kind, 1, RATE as u16, 0, 0, 0, bits / 8, bits];
+        let extension = if kind == MU_LAW { &[0, 0][..] } else { &[] };
+        [words.map(u16::to_le_bytes).as_flattened(), extension].concat()
+    }
+
+    fn wav(chunks: &[(&[u8; 4], &[u8])]) -> Vec<u8> {
+        let mut body = b"WAVE".to_vec();
+        for (name, bytes) in chunks {
+            body.extend([&name[..], &(bytes.len() as u32).to_le_bytes(), bytes].concat());
+            body.resize(body.len().next_multiple_of(2), 0);
+        }
+        [b"RIFF", &(body.len() as u32).to_le_bytes()[..], &body].concat()
+    }
+
+    #[test]
+    fn every_common_kind_of_sample_keeps_its_level() {
+        let pcm_guid = b"\x01\0\0\0\0\0\x10\0\x80\0\0\xaa\0\x38\x9b\x71";
+        let padded_24 = [&format(0xfffe, 32)[..], &[22, 0, 24, 0, 4, 0, 0, 0], pcm_guid].concat();
+        let halves: [(Vec<u8>, &[u8]); 6] = [
+            (format(INTEGER, 8), &[0xc0]),
+            (format(INTEGER, 16), &[0, 0x40]),
+            (format(INTEGER, 24), &[0, 0, 0x40]),
+            (padded_24, &[0, 0, 0, 0x40]),
+            (format(FLOAT, 64), &0.5f64.to_le_bytes()),
+            (format(MU_LAW, 8), &[0x8f]),
+        ];
+        for (format, half) in halves {
+            let file = wav(&[(b"fmt ", &format), (b"bext", b"odd"), (b"data", &half.repeat(3))]);
+            let (samples, _) = decode_mono(file).unwrap();
+            let level = |sample: &f32| (sample - 0.5).abs() < 0.02;
+            assert!(samples.len() == 3 && samples.iter().all(level), "{format:?}: {samples:?}");
+        }
+    }
+
+    #[test]
+    fn a_file_written_to_a_pipe_is_read_to_its_end() {
+        // As espeak-ng and ffmpeg write them.
+        for (whole, data) in [(0x7fff_f024u32, 0x7fff_f000u32), (u32::MAX, u32::MAX)] {
+            let mut file = wav(&[(b"fmt ", &format(INTEGER, 16)), (b"data", &[1; 6000])]);
+            file[4..8].copy_from_slice(&whole.to_le_bytes());
+            file[40..44].copy_from_slice(&data.to_le_bytes());
+            assert_eq!(decode_mono(file).unwrap().0.len(), 3000);
+        }
+    }
+
+    #[test]
+    fn no_damaged_header_panics() {
+        let whole = wav(&[(b"fmt ", &format(INTEGER, 16)), (b"data", &[1; 64])]);
+        let mut refused = 0;
+        for (at, byte) in (0..44).flat_map(|at| [0, 1, 2, 17, 0x7f, 0xff].map(|byte| (at, byte))) {
+            let mut file = whole.clone();
+            file[at] = byte;
+            refused += usize::from(decode_mono(file).is_err());
+        }
+        assert!(refused > 100, "{refused}");
     }
 
     #[test]

@@ -11,7 +11,7 @@ use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clip::TextEncoder;
 use image::codecs::png::PngEncoder;
 use image::{ExtendedColorType, ImageEncoder};
@@ -78,8 +78,13 @@ pub fn run(args: &ImageArgs, progress: &mut Progress, output: &mut dyn Write) ->
 }
 
 /// Fails before minutes of work, and leaves an older picture whole until the new one is ready.
-fn check_writable(path: &Path) -> std::io::Result<()> {
-    File::options().append(true).create(true).open(path).map(drop)
+fn check_writable(path: &Path) -> Result<()> {
+    match path.symlink_metadata() {
+        Ok(entry) if entry.is_symlink() => bail!("it is a symbolic link; name the file itself"),
+        Ok(_) => drop(File::options().append(true).open(path)?),
+        Err(_) => File::create_new(path).and_then(|_| std::fs::remove_file(path))?,
+    }
+    Ok(())
 }
 
 fn first_noise(side: usize, seed: u64) -> Planes {

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use faultscope_weights::gguf::Value;
 
-use super::{DIGITS, Dialect, GPT2_WORDS, Ranking, Tokenizer, compile};
+use super::{AddedToken, DIGITS, Dialect, GPT2_WORDS, Ranking, Tokenizer, compile};
 use crate::settings::Settings;
 use crate::store::Metadata;
 
@@ -11,8 +11,9 @@ const LLAMA3_WORDS: &str = concat!(
     r"(?i:'(?:[stmd]|re|ve|ll))|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}",
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 );
-/// The token types "unknown", "control" and "user-defined".
-const SPECIAL_TYPES: std::ops::RangeInclusive<u64> = 2..=4;
+const UNKNOWN_TOKEN: u64 = 2;
+const CONTROL_TOKEN: u64 = 3;
+const USER_DEFINED_TOKEN: u64 = 4;
 
 impl Tokenizer {
     pub fn from_gguf(settings: &Settings, mut metadata: Metadata) -> Result<Self> {
@@ -34,15 +35,21 @@ impl Tokenizer {
             other => bail!("the tokenizer {other:?} is unsupported; \"gpt2\" and \"llama\" work"),
         };
         let tokens: Vec<_> = array("tokens")?.into_iter().map(text).zip(0..).collect();
-        let special = (tokens.iter().zip(array("token_type").unwrap_or_default()))
-            .filter(|(_, kind)| kind.as_u64().is_some_and(|kind| SPECIAL_TYPES.contains(&kind)))
-            .map(|(token, _)| token.clone())
+        let added = (tokens.iter().zip(array("token_type").unwrap_or_default()))
+            .filter_map(|((content, id), kind)| {
+                let special = match kind.as_u64()? {
+                    UNKNOWN_TOKEN | CONTROL_TOKEN => true,
+                    USER_DEFINED_TOKEN => false,
+                    _ => return None,
+                };
+                Some(AddedToken { content: content.clone(), id: *id, special })
+            })
             .collect();
         // Old files do not say. Llama 2 and 3 have a first token; other byte-level models do not.
         let usual = !matches!(dialect, Dialect::ByteLevel { whole_words: false, .. });
         let has_first = settings.or("tokenizer.ggml.add_bos_token", usual)?;
         let first = settings.optional("tokenizer.ggml.bos_token_id")?.filter(|_| has_first);
-        Ok(Self { dialect, ranking, ids: tokens.into_iter().collect(), special, first })
+        Ok(Self { dialect, ranking, ids: tokens.into_iter().collect(), added, first })
     }
 }
 

@@ -8,7 +8,7 @@ use fancy_regex::Regex;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{DIGITS, Dialect, GPT2_WORDS, Ranking, Tokenizer, compile};
+use super::{AddedToken, DIGITS, Dialect, GPT2_WORDS, Ranking, Tokenizer, compile};
 use crate::settings::{read_json, read_text};
 
 const CLIP_WORDS: &str = r"'(?:[stmd]|re|ve|ll)|\p{L}+|\p{N}|[^\s\p{L}\p{N}]+";
@@ -41,12 +41,6 @@ enum Merge {
     Pair([String; 2]),
 }
 
-#[derive(Deserialize)]
-struct AddedToken {
-    content: String,
-    id: u32,
-}
-
 impl Tokenizer {
     /// Reads `tokenizer.json`.
     pub fn from_folder(folder: &Path) -> Result<Self> {
@@ -63,13 +57,12 @@ impl Tokenizer {
             Merge::Joined(both) => both,
             Merge::Pair(pair) => pair.join(" "),
         }));
-        let special: Vec<_> =
-            file.added_tokens.into_iter().map(|token| (token.content, token.id)).collect();
-        ids.extend(special.iter().cloned());
+        let added = file.added_tokens;
+        ids.extend(added.iter().map(|token| (token.content.clone(), token.id)));
         let first = stages(&file.post_processor, "processors")
             .iter()
             .find_map(|stage| ids.get(stage["single"][0]["SpecialToken"]["id"].as_str()?).copied());
-        Ok(Self { dialect, ranking, ids, special, first })
+        Ok(Self { dialect, ranking, ids, added, first })
     }
 
     /// Reads CLIP's `vocab.json` and `merges.txt`.
@@ -80,7 +73,7 @@ impl Tokenizer {
             dialect: Dialect::Clip { words: Regex::new(CLIP_WORDS)? },
             ranking: Ranking::from_merges(merges.map(str::to_owned)),
             ids: read_json(&folder.join("vocab.json"))?,
-            special: Vec::new(),
+            added: Vec::new(),
             first: None,
         };
         tokenizer.first = Some(tokenizer.id("<|startoftext|>")?);
@@ -106,4 +99,27 @@ fn word_patterns(pre_tokenizer: &Value) -> Result<Vec<Regex>> {
         }
     }
     compile(&patterns)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn added_tokens_are_printed_unless_special() {
+        let folder = tempfile::tempdir().unwrap();
+        let file = r#"{
+            "model": {"vocab": {"a": 0}, "merges": []},
+            "pre_tokenizer": {"type": "ByteLevel"},
+            "added_tokens": [
+                {"id": 1, "content": "<think> ", "special": false},
+                {"id": 2, "content": "<|end|>", "special": true}
+            ]
+        }"#;
+        std::fs::write(folder.path().join("tokenizer.json"), file).unwrap();
+        let tokenizer = Tokenizer::from_folder(folder.path()).unwrap();
+        assert_eq!(tokenizer.encode("<think> a<|end|>").unwrap(), [1, 0, 2]);
+        let pieces = tokenizer.into_pieces();
+        assert_eq!([1, 0, 2].map(|id| pieces.get(id)).concat(), b"<think> a");
+    }
 }

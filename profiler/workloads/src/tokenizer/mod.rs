@@ -13,6 +13,7 @@ use std::collections::HashMap;
 use anyhow::{Context, Result};
 use fancy_regex::Regex;
 pub use pieces::Pieces;
+use serde::Deserialize;
 
 const GPT2_WORDS: &str = r"'(?:[stmd]|re|ve|ll)| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+";
 const DIGITS: &str = r"\p{N}";
@@ -42,12 +43,21 @@ impl Ranking {
     }
 }
 
+/// A token that is found before the text is cut into words.
+#[derive(Deserialize)]
+struct AddedToken {
+    content: String,
+    id: u32,
+    /// `<|im_start|>` is, and is never printed; `<think>` is not.
+    #[serde(default)]
+    special: bool,
+}
+
 pub struct Tokenizer {
     dialect: Dialect,
     ranking: Ranking,
     ids: HashMap<String, u32>,
-    /// Tokens such as `<|im_start|>`, which are found before the text is cut into words.
-    special: Vec<(String, u32)>,
+    added: Vec<AddedToken>,
     /// Put before every text.
     first: Option<u32>,
 }
@@ -59,20 +69,20 @@ impl Tokenizer {
 
     pub fn encode(&self, mut text: &str) -> Result<Vec<u32>> {
         let mut ids = Vec::from_iter(self.first);
-        while let Some((at, (token, id))) = self.next_special(text) {
+        while let Some((at, token)) = self.next_added(text) {
             self.encode_plain(&text[..at], &mut ids)?;
-            ids.push(*id);
-            text = &text[at + token.len()..];
+            ids.push(token.id);
+            text = &text[at + token.content.len()..];
         }
         self.encode_plain(text, &mut ids)?;
         Ok(ids)
     }
 
     /// The earliest, and of those the longest.
-    fn next_special(&self, text: &str) -> Option<(usize, &(String, u32))> {
-        let usable = self.special.iter().filter(|(token, _)| !token.is_empty());
-        let found = usable.filter_map(|special| Some((text.find(&special.0)?, special)));
-        found.min_by_key(|(at, (token, _))| (*at, usize::MAX - token.len()))
+    fn next_added(&self, text: &str) -> Option<(usize, &AddedToken)> {
+        let usable = self.added.iter().filter(|token| !token.content.is_empty());
+        let found = usable.filter_map(|token| Some((text.find(&token.content)?, token)));
+        found.min_by_key(|(at, token)| (*at, usize::MAX - token.content.len()))
     }
 
     fn encode_plain(&self, text: &str, ids: &mut Vec<u32>) -> Result<()> {

@@ -16,24 +16,31 @@ impl Pieces {
             &self.bytes[place.start as usize..place.end as usize]
         })
     }
+
+    fn push(&mut self, id: u32, bytes: impl IntoIterator<Item = u8>) {
+        let start = self.bytes.len() as u32;
+        self.bytes.extend(bytes);
+        self.places.push((id, start..self.bytes.len() as u32));
+    }
 }
 
 impl Tokenizer {
     pub fn into_pieces(mut self) -> Pieces {
-        for (token, _) in &self.special {
-            self.ids.remove(token);
-        }
         let mut pieces = Pieces { bytes: Vec::new(), places: Vec::with_capacity(self.ids.len()) };
-        for (token, id) in &self.ids {
-            let start = pieces.bytes.len() as u32;
-            match (&self.dialect, fallback_byte(token)) {
-                (Dialect::SentencePiece { .. }, Some(byte)) => pieces.bytes.push(byte),
-                (Dialect::SentencePiece { .. }, None) => {
-                    pieces.bytes.extend(token.replace(SPACE_MARK, " ").bytes());
-                }
-                _ => pieces.bytes.extend(token.chars().filter_map(bytes::byte_of)),
+        for token in &self.added {
+            self.ids.remove(&token.content);
+            if !token.special {
+                pieces.push(token.id, token.content.bytes());
             }
-            pieces.places.push((*id, start..pieces.bytes.len() as u32));
+        }
+        for (token, id) in &self.ids {
+            match (&self.dialect, fallback_byte(token)) {
+                (Dialect::SentencePiece { .. }, Some(byte)) => pieces.push(*id, [byte]),
+                (Dialect::SentencePiece { .. }, None) => {
+                    pieces.push(*id, token.replace(SPACE_MARK, " ").bytes());
+                }
+                _ => pieces.push(*id, token.chars().filter_map(bytes::byte_of)),
+            }
         }
         pieces.places.sort_unstable_by_key(|place| place.0);
         pieces

@@ -46,6 +46,9 @@ fn faults_are_named_before_any_work() {
     assert_refused(draw(&["--steps", "1000"]), "--steps must be below");
     let nowhere = scratch.path("absent/picture.png");
     assert_refused(run("image", &scratch.path(""), &["-o", &nowhere]), "cannot write");
+    let link = scratch.path("link.png");
+    std::os::unix::fs::symlink(scratch.path("elsewhere.png"), &link).unwrap();
+    assert_refused(run("image", &scratch.path(""), &["-o", &link]), "symbolic link");
 
     // Each fault below is found earlier than the one before it.
     let vae = "vae/diffusion_pytorch_model.safetensors";

@@ -18,10 +18,13 @@ const MIN_WINDOW_BYTES: u64 = 128 << 10;
 const MAX_WINDOW_BYTES: u64 = 8 << 20;
 const LONG_RUN_WINDOWS: u64 = 4;
 const LONG_RUN_FAULTS: u64 = 16;
-/// Scattered windows join up once they fill a file. This many short pieces have a direction only
-/// if their offsets follow time this closely.
+/// Scattered windows join up once they fill a file. This many short pieces have no direction if
+/// their offsets follow time less closely than this, and the loads often leap across them.
 const MANY_PIECES: u64 = 4;
 const LEAST_CORRELATION: f64 = 0.5;
+/// A leap crosses this share of the pieces' extent. A scan that wraps round leaps once.
+const LEAP_SHARE: f64 = 0.25;
+const MANY_LEAPS: usize = 4;
 /// A run steps over holes, such as pages that stayed cached, of this many pages or a quarter of
 /// its length.
 const SMALL_HOLE_PAGES: u64 = 4;
@@ -54,21 +57,30 @@ struct OpenRun {
     growing_since: Option<(u64, u64)>,
 }
 
+#[derive(Default)]
 pub struct RunFinder {
     /// The most recently grown comes last.
     open: Vec<OpenRun>,
     small_hole_bytes: u64,
     loaded: u64,
+    last_end: Option<u64>,
+    /// From one load to the next, shortest first.
+    longest_jumps: [u64; MANY_LEAPS],
 }
 
 impl RunFinder {
     pub fn new(page_size: u64) -> Self {
-        Self { open: Vec::new(), small_hole_bytes: SMALL_HOLE_PAGES * page_size, loaded: 0 }
+        Self { small_hole_bytes: SMALL_HOLE_PAGES * page_size, ..Self::default() }
     }
 
     /// Gives the runs that this load brings to an end.
     pub fn load(&mut self, time_ns: u64, bytes: Range<u64>) -> Vec<Run> {
         self.loaded += length(&bytes);
+        let jump = self.last_end.replace(bytes.end).map_or(0, |end| end.abs_diff(bytes.start));
+        if jump > self.longest_jumps[0] {
+            self.longest_jumps[0] = jump;
+            self.longest_jumps.sort_unstable();
+        }
         // A run that meets its own bytes again has been overtaken by the next pass.
         let mut ended: Vec<_> = self.open.extract_if(.., |run| run.overlaps(&bytes)).collect();
         let mut run = self.take_neighbour(&bytes).unwrap_or_else(|| OpenRun::at(bytes.start));
@@ -111,21 +123,28 @@ impl RunFinder {
     }
 
     pub fn finish(&mut self) -> Vec<Run> {
-        let loaded = std::mem::take(&mut self.loaded) as f64;
-        let open = std::mem::take(&mut self.open);
-        let (mut pieces, mut trend) = (0, Trend::default());
-        for run in open.iter().filter(|run| run.is_of_short_pieces()) {
-            pieces += run.pieces;
-            trend.merge(&run.trend);
-        }
-        let is_scattered = pieces >= MANY_PIECES && trend.correlation().abs() < LEAST_CORRELATION;
+        let is_scattered = self.is_scattered();
+        let unused = Self { small_hole_bytes: self.small_hole_bytes, ..Self::default() };
+        let Self { open, loaded, .. } = std::mem::replace(self, unused);
         let closed = open.into_iter().map(|run| {
             // A small file or a short phase has no room for a long run.
-            let is_long = run.is_long() || run.length as f64 >= MAJORITY * loaded;
+            let is_long = run.is_long() || run.length as f64 >= MAJORITY * loaded as f64;
             let is_patchwork = is_scattered && run.is_of_short_pieces();
             run.close(is_long && !is_patchwork)
         });
         closed.collect()
+    }
+
+    fn is_scattered(&self) -> bool {
+        let (mut pieces, mut trend, mut low, mut high) = (0, Trend::default(), u64::MAX, 0);
+        for run in self.open.iter().filter(|run| run.is_of_short_pieces()) {
+            pieces += run.pieces;
+            trend.merge(&run.trend);
+            (low, high) = (low.min(run.hull.start), high.max(run.hull.end));
+        }
+        pieces >= MANY_PIECES
+            && trend.correlation().abs() < LEAST_CORRELATION
+            && self.longest_jumps[0] as f64 >= LEAP_SHARE * (high - low) as f64
     }
 
     fn take_neighbour(&mut self, bytes: &Range<u64>) -> Option<OpenRun> {

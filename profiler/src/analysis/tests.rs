@@ -184,6 +184,9 @@ fn scattered_windows_that_fill_a_file_are_no_scan() {
         run.report().total.row.measures.pattern.unwrap()
     };
     assert_eq!(pattern(&[9, 2, 14, 5, 11, 0, 7, 15, 3, 12, 8, 1, 13, 6, 10, 4]), Pattern::Random);
-    let among_threads = [0, 2, 1, 3, 4, 6, 5, 7, 8, 10, 9, 11, 12, 14, 13, 15];
+    let mut among_threads = [0, 2, 1, 3, 4, 6, 5, 7, 8, 10, 9, 11, 12, 14, 13, 15];
+    assert_eq!(pattern(&among_threads), Pattern::Sequential);
+    // As when a tied embedding table, which comes first in the file, is read last.
+    among_threads.rotate_left(4);
     assert_eq!(pattern(&among_threads), Pattern::Sequential);
 }

@@ -93,3 +93,25 @@ fn a_server_in_a_container_can_send_markers() {
     container.wait().unwrap();
     assert_eq!(scratch.report(&tracer.wait_with_output().unwrap()).phase("request")["tokens"], 2);
 }
+
+#[test]
+fn containers_that_share_a_network_are_traced_side_by_side() {
+    // SAFETY: the call takes a plain number. Only this thread and its children leave the network.
+    assert_eq!(unsafe { libc::unshare(libc::CLONE_NEWNET) }, 0);
+    let runs = [(); 2].map(|()| {
+        let scratch = Scratch::with_model(4);
+        let mut container = scratch.command("unshare");
+        container.args(words("--pid --fork")).arg(program("known-access"));
+        let (container, _) = start(container.args(words("open:model map say:ready wait")));
+        let children = format!("/proc/{0}/task/{0}/children", container.id());
+        let pid = std::fs::read_to_string(children).unwrap().trim().parse().unwrap();
+        let tracer = attach(&scratch, pid, "");
+        (scratch, container, tracer)
+    });
+    run(&mut Scratch::new().faultscope("mark bystander"));
+    let lacks_markers = runs.map(|(scratch, mut container, tracer)| {
+        container.wait().unwrap();
+        scratch.report(&tracer.wait_with_output().unwrap()).warns_of("markers are not taken")
+    });
+    assert_eq!(lacks_markers, [false, true]);
+}

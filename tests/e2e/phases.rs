@@ -115,6 +115,19 @@ fn a_slow_reader_gets_all_of_the_relayed_output() {
 }
 
 #[test]
+fn a_stalled_reader_does_not_keep_faultscope_from_being_ended() {
+    let scratch = Scratch::new();
+    let mut tracer = scratch.tracer("--phase-on work=x -- sh -c");
+    tracer.arg("head -c 70000 /dev/zero; touch written");
+    let mut tracer = tracer.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    wait_until("the command has written", || scratch.path("written").exists());
+    signal(tracer.id(), libc::SIGTERM);
+    wait_until("faultscope ends", || tracer.try_wait().unwrap().is_some());
+    tracer.wait().unwrap();
+    assert_eq!(scratch.replay("faultscope.trace").json["complete"], true);
+}
+
+#[test]
 fn a_background_job_does_not_keep_the_relay_open() {
     let scratch = Scratch::new();
     let report =

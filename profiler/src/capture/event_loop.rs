@@ -35,7 +35,7 @@ const PROGRESS_EVERY: Duration = Duration::from_millis(100);
 /// At most this much of the run is lost if faultscope is killed.
 const FLUSH_EVERY: Duration = Duration::from_secs(1);
 /// Between asking the command to end and killing it.
-const GRACE: Duration = Duration::from_secs(5);
+pub const GRACE: Duration = Duration::from_secs(5);
 
 /// The signals that the loop takes; every thread must block them.
 pub fn signals() -> SigSet {
@@ -43,6 +43,12 @@ pub fn signals() -> SigSet {
     // A blocked signal is queued even when it is ignored, as this one is under nohup.
     let is_ignored = proc::lists_signal(std::process::id(), "SigIgn", libc::SIGHUP);
     always.into_iter().chain((!is_ignored).then_some(Signal::SIGHUP)).collect()
+}
+
+/// Whether a signal that ends the recording has come while the loop was not there to take it.
+pub fn is_interrupted() -> bool {
+    let is_pending = |signal| proc::lists_signal(std::process::id(), "ShdPnd", signal as i32);
+    signals().iter().filter(|&signal| signal != Signal::SIGCHLD).any(is_pending)
 }
 
 /// The terminal's keys signal the whole foreground group, which `timeout`, for one, leaves.
@@ -126,7 +132,7 @@ impl EventLoop<'_> {
                     if pid.is_some_and(|pid| session.traces(pid as u32)) {
                         tokio::spawn(markers::serve(client, marker_sender.clone()));
                     } else {
-                        let _ = client.write_all(b"error this process is not being traced\n").await;
+                        let _ = client.write_all(markers::NOT_TRACED.as_bytes()).await;
                     }
                 }
                 Some(markers::Marker { cue, done }) = markers.recv() => {

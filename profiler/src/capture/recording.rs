@@ -1,8 +1,8 @@
 //! One recording from start to end: the order in which things are set up and taken down.
 
-use std::{fs::File, os::unix::net::UnixListener, thread};
+use std::{fs::File, os::unix::net::UnixListener, thread, time::Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use nix::sys::{
     resource::{Resource, getrlimit, setrlimit},
     signal::{SigHandler, SigmaskHow, Signal, signal},
@@ -16,11 +16,7 @@ use super::{
     models::Models,
     outcome::Start,
     paging::side_process::SideProcess,
-    phases::{
-        output::{Relay, Relaying},
-        probes::Probes,
-        socket::Socket,
-    },
+    phases::{output::Relay, probes::Probes, socket::Socket},
     plan::Plan,
     power::Meter,
     proc,
@@ -30,6 +26,8 @@ use super::{
     target::{Child, Launch, ptrace},
 };
 use crate::{options::BackendKind, trace::Outcome};
+
+const NOT_BEGUN: &str = "the command was ended before it began, so nothing was recorded";
 
 pub struct Recorded {
     pub outcome: Outcome,
@@ -69,7 +67,8 @@ pub fn record(
     if let Some(limit) = &limit {
         limit.admit(root)?;
     }
-    let tracer = Tracer { request, plan, root, child, markers: socket.listener, relay };
+    let Socket { listener: markers, shortfall: no_markers, path: _socket_file } = socket;
+    let tracer = Tracer { request, plan, root, child, markers, no_markers, relay };
     // The kernel detaches every followed thread when their tracer ends, without stopping any.
     let joined = thread::scope(|scope| scope.spawn(|| tracer.run(file, on_start)).join());
     joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
@@ -99,12 +98,13 @@ struct Tracer<'a> {
     root: u32,
     child: Option<Child>,
     markers: UnixListener,
+    no_markers: Option<String>,
     relay: Option<Relay>,
 }
 
 impl Tracer<'_> {
     fn run(self, file: File, on_start: impl FnOnce() -> Result<()>) -> Result<Recorded> {
-        let Self { request, plan, root, mut child, markers, relay } = self;
+        let Self { request, plan, root, mut child, markers, no_markers, relay } = self;
         // This may take a while, for which a seized process must not be kept waiting.
         let mut meter = Meter::prepare(&request.power, child.is_some());
         let (Choice { mut backend, shortfall }, is_followed) =
@@ -113,7 +113,7 @@ impl Tracer<'_> {
             Recorder::new(file, &plan.header(backend.kind())?).context("cannot write the trace")?;
         meter.start(recorder.side_facts());
         let mut models = Models::new(plan.named_models.is_empty(), plan.evicts);
-        shortfall.into_iter().for_each(|line| recorder.warn(line));
+        shortfall.into_iter().chain(no_markers).for_each(|line| recorder.warn(line));
         let finds_in_time = is_followed && request.pin.is_none();
         let expected = if finds_in_time { Vec::new() } else { plan.models_in_command(request) };
         let mut paths = Vec::new();
@@ -150,6 +150,7 @@ impl Tracer<'_> {
             None => session.take_up_running()?,
         }
         if let Some(child) = &mut child {
+            ensure!(!event_loop::is_interrupted(), NOT_BEGUN);
             child.release()?;
             if !is_followed {
                 child.failure().map_or(Ok(()), Err)?;
@@ -167,7 +168,7 @@ impl Tracer<'_> {
         let announced = event_loop.run(on_start)?;
         if let Some(child) = child.as_mut().filter(|_| !session.root_has_execed) {
             child.failure().map_or(Ok(()), Err)?;
-            bail!("the command was ended before it began, so nothing was recorded");
+            bail!(NOT_BEGUN);
         }
         for rule in request.output_rules.iter().filter(|rule| !announced.contains(rule.phase())) {
             session
@@ -179,7 +180,12 @@ impl Tracer<'_> {
         let outcome = start.outcome(&session, request.memory_limit.is_some(), other_kills);
         meter.stop();
         let write_error = session.finish(outcome.clone()).err();
-        relays.into_iter().for_each(Relaying::finish);
+        if let Some(relays) = relays {
+            // A reader that has stalled must not make faultscope deaf to being ended.
+            let since = Instant::now();
+            let is_overdue = || outcome.on_request && since.elapsed() > event_loop::GRACE;
+            relays.finish(|| is_overdue() || event_loop::is_interrupted());
+        }
         Ok(Recorded { outcome, write_error })
     }
 }

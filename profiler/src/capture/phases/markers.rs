@@ -1,7 +1,10 @@
 //! The marker protocol: a program writes `phase NAME [tokens=N]` or `step [tokens=N]` to a Unix
 //! socket, and stands still until it is answered. See `docs/phases.md`.
 
-use std::io::{BufRead, BufReader, Write};
+use std::{
+    env,
+    io::{BufRead, BufReader, Write},
+};
 
 use anyhow::{Result, bail};
 use tokio::{
@@ -13,6 +16,7 @@ use super::{socket, tracker::Cue};
 use crate::options::check_name;
 
 const MAX_LINE_BYTES: u64 = 4096;
+pub const NOT_TRACED: &str = "error this process is not being traced\n";
 
 /// A cue whose sender waits until `done` is dropped.
 pub struct Marker {
@@ -71,7 +75,9 @@ pub fn send(line: &str) -> Result<()> {
     let mut answer = String::new();
     let _ = stream.write_all(format!("{line}\n").as_bytes());
     let _ = BufReader::new(stream).read_line(&mut answer);
-    match answer.strip_prefix("error ") {
+    // An ancestor's number may be that of a traced process in a container.
+    let is_bystander = answer == NOT_TRACED && env::var_os(socket::SOCKET_VARIABLE).is_none();
+    match answer.strip_prefix("error ").filter(|_| !is_bystander) {
         Some(reason) => bail!("the marker was refused: {}", reason.trim_end()),
         None => Ok(()),
     }

@@ -31,6 +31,7 @@ const POLL_MILLISECONDS: u8 = 100;
 /// is waited for, and more bytes than a pty holds are passed on, however slow their reader is.
 const PATIENCE: Duration = Duration::from_millis(500);
 const LAST_BYTES: usize = 1 << 20;
+const RECHECK: Duration = Duration::from_millis(5);
 
 /// faultscope's ends of the command's stdout and stderr.
 pub struct Relay([File; 2]);
@@ -69,10 +70,12 @@ impl Relay {
 }
 
 impl Relaying {
-    /// Returns once all that the command wrote has been passed on.
-    pub fn finish(self) {
+    /// Returns once all that the command wrote has been passed on, or when `gives_up` says so.
+    pub fn finish(self, gives_up: impl Fn() -> bool) {
         self.has_ended.store(true, Ordering::Relaxed);
-        self.threads.into_iter().for_each(|thread| drop(thread.join()));
+        while !self.threads.iter().all(JoinHandle::is_finished) && !gives_up() {
+            std::thread::sleep(RECHECK);
+        }
     }
 }
 

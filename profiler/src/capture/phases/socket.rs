@@ -31,6 +31,8 @@ const OTHER_FOLDERS: [&str; 2] = ["/tmp", "/data/local/tmp"];
 pub struct Socket {
     pub listener: UnixListener,
     pub path: Option<TempPath>,
+    /// Why the target's markers cannot arrive.
+    pub shortfall: Option<String>,
 }
 
 impl Socket {
@@ -50,15 +52,15 @@ impl Socket {
         });
         umask(usual_mask);
         let (listener, path) = bound?.into_parts();
-        Some(Self { listener, path: Some(path) })
+        Some(Self { listener, path: Some(path), shortfall: None })
     }
 
     /// A process in a container has a pid of its own there, and looks in its own network namespace.
     pub fn for_running(pid: u32) -> Result<Self> {
         let status = proc::text(pid, "status").unwrap_or_default();
         let innermost = |pids: &str| pids.split_whitespace().last()?.parse().ok();
-        let address =
-            abstract_address(proc::field(&status, "NSpid").and_then(innermost).unwrap_or(pid))?;
+        let own_pid = proc::field(&status, "NSpid").and_then(innermost).unwrap_or(pid);
+        let address = abstract_address(own_pid)?;
         let bind = || {
             // Without root this is refused, and is needless for one's own processes.
             let network = fs::File::open(proc::path(pid, "ns/net"));
@@ -67,10 +69,16 @@ impl Socket {
         };
         let bound =
             thread::scope(|scope| scope.spawn(bind).join().expect("binding does not panic"));
-        let listener = bound.with_context(|| {
+        // Containers that share a network namespace each have a process 1.
+        let shortfall = bound.is_err().then(|| {
+            "markers are not taken, since another container with the same network is being traced"
+                .to_owned()
+        });
+        let outer = abstract_address(pid)?;
+        let listener = bound.or_else(|_| UnixListener::bind_addr(&outer)).with_context(|| {
             format!("another faultscope is attached to process {pid}; end that one first")
         })?;
-        Ok(Self { listener, path: None })
+        Ok(Self { listener, path: None, shortfall })
     }
 }
 

@@ -12,7 +12,6 @@ const TEST_PROGRAMS: &[(&str, &str)] = &[
     ("chromium", "chromium"),
     ("/usr/share/fonts/truetype/dejavu/DejaVuSans.ttf", "fonts-dejavu-core"),
     ("script", "bsdutils"),
-    ("espeak-ng", "espeak-ng"),
     ("mkfs.btrfs", "btrfs-progs"),
     ("setpriv", "util-linux"),
     ("zip", "zip"),

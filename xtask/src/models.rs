@@ -1,12 +1,13 @@
 //! `cargo xtask models`: real engines and models for the tests, cached outside the repository.
 
 use std::fs;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use xshell::{Cmd, Shell, cmd};
 
-use crate::tools;
+use crate::{toolchain::debian_packages, tools};
 
 pub const PYTHON_PACKAGES: &[&str] =
     &["gguf==0.19.0", "numpy==2.4.6", "huggingface_hub==2.8.0", "pillow==13.0.0"];
@@ -32,9 +33,10 @@ pub struct Args {
     pub all: bool,
 }
 
-/// Makes whatever is missing from `<cache>/engines` and `<cache>/models`.
+/// Makes whatever is missing or stale in `<cache>/engines` and `<cache>/models`.
 pub fn run(args: &Args) -> Result<()> {
     let store = Store::open()?;
+    debian_packages(&store.sh, &[("espeak-ng", "espeak-ng")])?;
     store.smollm("135M", &["q8_0", "q4_k_m"])?;
     store.whisper("tiny")?;
     store.smolvlm()?;
@@ -92,6 +94,8 @@ struct Store {
     dir: PathBuf,
     engines: PathBuf,
     python: PathBuf,
+    /// Of the scripts, so that a change to one makes their files again.
+    digest: String,
 }
 
 impl Store {
@@ -101,6 +105,7 @@ impl Store {
             dir: sh.create_dir(tools::cache_dir()?.join("models"))?,
             engines: install_engines()?,
             python: tools::python_env("convert", PYTHON_PACKAGES)?.join("bin/python"),
+            digest: scripts_digest(&sh)?,
             sh,
         })
     }
@@ -148,7 +153,10 @@ impl Store {
     }
 
     fn download(&self, name: &str, repository: &str) -> Result<PathBuf> {
-        self.make(name, |out| self.script("download").arg(repository).arg(out))
+        match self.dir.join(name) {
+            path if path.exists() => Ok(path),
+            _ => self.make(name, |out| self.script("download").arg(repository).arg(out)),
+        }
     }
 
     fn convert(&self, script: &str, folder: &Path, name: &str) -> Result<PathBuf> {
@@ -159,10 +167,10 @@ impl Store {
         self.sh.cmd(&self.python).arg(script_path(name))
     }
 
-    /// Has a command write `name` unless it exists. An interrupted run leaves only a `.partial`.
+    /// Has a command write `name` unless it is fresh. An interrupted run leaves only a `.partial`.
     fn make<'a>(&self, name: &str, command: impl FnOnce(&Path) -> Cmd<'a>) -> Result<PathBuf> {
-        let path = self.dir.join(name);
-        if path.exists() {
+        let (path, stamp) = (self.dir.join(name), self.dir.join(format!(".{name}.digest")));
+        if path.exists() && self.sh.read_file(&stamp).is_ok_and(|it| it == self.digest) {
             return Ok(path);
         }
         eprintln!("Making {name}");
@@ -171,11 +179,23 @@ impl Store {
         let output = command(&partial).ignore_status().output()?;
         let errors = String::from_utf8_lossy(&output.stderr);
         anyhow::ensure!(output.status.success(), "could not make {name}:\n{errors}");
+        self.sh.remove_path(&path)?;
         fs::rename(&partial, &path).with_context(|| format!("could not put {name} in place"))?;
+        self.sh.write_file(stamp, &self.digest)?;
         Ok(path)
     }
 }
 
 fn script_path(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("python/{name}.py"))
+}
+
+fn scripts_digest(sh: &Shell) -> Result<String> {
+    let mut hasher = DefaultHasher::new();
+    (SENTENCE, PYTHON_PACKAGES, FORMAT_WRITERS).hash(&mut hasher);
+    let files = sh.read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("python"))?;
+    for script in files.iter().filter(|path| path.extension().is_some_and(|it| it == "py")) {
+        fs::read(script)?.hash(&mut hasher);
+    }
+    Ok(format!("{:016x}", hasher.finish()))
 }

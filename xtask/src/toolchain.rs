@@ -17,14 +17,15 @@ const STD_SOURCES: &str = "lib/rustlib/src/rust/library";
 pub fn debian_packages(sh: &Shell, needs: &[(&str, &str)]) -> Result<()> {
     let missing = needs.iter().filter(|(program, _)| !is_installed(program));
     let packages: Vec<_> = missing.map(|(_, package)| *package).collect();
-    if packages.is_empty() {
-        return Ok(());
-    }
+    if packages.is_empty() { Ok(()) } else { install_packages(sh, &packages) }
+}
+
+pub fn install_packages(sh: &Shell, packages: &[&str]) -> Result<()> {
     let sudo = sudo(sh)?;
     let apt = || cmd!(sh, "env {sudo...} env DEBIAN_FRONTEND=noninteractive apt-get -qq");
     // One unreachable source fails the update and does not matter.
     apt().arg("update").ignore_status().run()?;
-    let install = apt().args(["install", "-y", "--no-install-recommends"]).args(&packages);
+    let install = apt().args(["install", "-y", "--no-install-recommends"]).args(packages);
     install.run().with_context(|| format!("install these, then try again: {}", packages.join(" ")))
 }
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
-use crate::toolchain::debian_packages;
+use crate::toolchain::{debian_packages, install_packages};
 
 /// `$FAULTSCOPE_DEV_CACHE`, else `faultscope-dev` in the user's cache folder. It is created.
 pub fn cache_dir() -> Result<PathBuf> {
@@ -43,6 +43,10 @@ pub fn conda_env(name: &str, specs: &[&str]) -> Result<PathBuf> {
 /// Installs Python packages in a virtual environment at `<cache>/<name>` and returns that prefix.
 pub fn python_env(name: &str, packages: &[&str]) -> Result<PathBuf> {
     install_once(name, packages, |sh, prefix| {
+        // Debian leaves this module out of its Python.
+        if cmd!(sh, "python3 -c 'import ensurepip'").quiet().ignore_stderr().run().is_err() {
+            install_packages(sh, &["python3-venv"])?;
+        }
         cmd!(sh, "python3 -m venv --clear {prefix}")
             .run()
             .context("Python 3.11 or later is needed, with its venv module")?;
@@ -55,7 +59,7 @@ pub fn python_env(name: &str, packages: &[&str]) -> Result<PathBuf> {
 pub fn node_packages(sh: &Shell) -> Result<()> {
     if !is_newer(sh, "node_modules/.package-lock.json", "package-lock.json") {
         debian_packages(sh, &[("npm", "npm")])?;
-        cmd!(sh, "npm ci --silent --no-audit --no-fund --ignore-scripts").run()?;
+        cmd!(sh, "npm ci --loglevel=error --no-audit --no-fund --ignore-scripts").run()?;
     }
     Ok(())
 }

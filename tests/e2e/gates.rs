@@ -90,3 +90,13 @@ fn the_loader_stays_within_its_budgets() {
         assert!(scratch.printed("check faultscope.trace --budget budget.toml").contains("passed"));
     }
 }
+
+#[test]
+fn a_budget_is_not_made_from_a_mix_of_whole_and_interrupted_runs() {
+    let scratch = Scratch::with_model(4);
+    scratch.trace("-o whole", "open:model map scan:0:4");
+    scratch.tracer("-o cut --duration 100ms -- sleep 600").output().unwrap();
+    let said = |arguments| text(&scratch.faultscope(arguments).output().unwrap().stderr);
+    assert!(said("budget whole cut").contains("only one was interrupted"));
+    assert!(said("budget whole").contains("one that stops early will pass"));
+}

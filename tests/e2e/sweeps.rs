@@ -63,6 +63,11 @@ fn a_figure_that_would_be_a_guess_is_null() {
     assert_eq!(median(whole, "output_tokens"), 4.0);
     assert!(reason(short, "output_tokens_per_second").contains("decoded 3 of the 40"));
     assert!(reason(whole, "ppl").contains("21456 or 21.456"));
+
+    let scratch = Scratch::new();
+    run(&mut sweep(&scratch, "--repeats 1 --axis output=40", "phase:prefill step:9 say:{output}"));
+    let silent = &scratch.json("out/sweep.json")["rows"][0];
+    assert!(reason(silent, "output_tokens_per_second").contains("decoded 0 of the 40"));
 }
 
 #[test]

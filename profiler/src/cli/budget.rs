@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 
 use crate::{
     analysis::load,
@@ -35,11 +35,23 @@ pub fn run(args: &Args) -> Result<()> {
             bail!("{}: {defect}; leave it out", path.display());
         }
         let first = runs.first().unwrap_or(&run);
+        ensure!(
+            run.ended_on_request == first.ended_on_request,
+            "of {} and {}, only one was interrupted; leave that one out",
+            args.traces[0].display(),
+            path.display()
+        );
         origin::warnings("the first", &origin::of(first), &run).iter().for_each(terminal::say);
         runs.push(run);
     }
     if runs.len() < 3 {
         terminal::say("warning: fewer than 3 runs do not show their noise");
+    }
+    if gate::Measure::of_work(&runs[0]).is_none() {
+        terminal::say(
+            "warning: these runs count no set amount of tokens or steps, so one that stops early \
+             will pass; add a `min.` limit",
+        );
     }
     output::write_text(args.output.as_deref(), &first_budget::write(&runs, args.margin)?)
 }

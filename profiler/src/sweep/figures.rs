@@ -63,7 +63,9 @@ pub fn of(
     let decoded = phase("decode").ok().and_then(|it| it.row.tokens).map(|it| it as f64);
     // Prefill gives the first token, and a step of several sequences is not seen as decode.
     let is_single = axis("batch").is_none_or(|batch| batch == 1.0);
-    let output = match (tokens("output", "decode"), decoded) {
+    let ended_in_prefill =
+        phase("decode").is_err() && phase("prefill").is_ok_and(|it| it.row.tokens.is_some());
+    let output = match (tokens("output", "decode"), decoded.or(ended_in_prefill.then_some(0.0))) {
         (Ok(asked), Some(done)) if is_single && done + 1.0 < asked * LEAST_OF_OUTPUT => {
             Err(format!(
                 "the engine decoded {done} of the {asked} tokens asked for; make it ignore the end of the text"

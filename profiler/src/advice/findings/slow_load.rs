@@ -22,9 +22,11 @@ fn in_its_phase(report: &Report) -> Option<Finding> {
         let message =
             format!("Loading took {}; what it waited for was not measured.", Nanos(time_ns));
         let advice = "Record it with sudo, to tell storage from the engine's own work.";
-        Finding::new("slow-load", message, advice).with("duration_ns", time_ns)
+        let finding = Finding::new("slow-load", message, advice).with("duration_ns", time_ns);
+        // Without a model, sudo would not help.
+        (!report.files.is_empty()).then_some(finding)
     };
-    Some(by_cause(load, time_ns).unwrap_or_else(unsplit))
+    by_cause(load, time_ns).or_else(unsplit)
 }
 
 /// An engine that maps without populating loads each weight when it first computes with it.
@@ -35,7 +37,7 @@ fn during_work(phase: &Phase) -> Option<Finding> {
         measures.pattern != Some(Pattern::Resident) && measures.counts.reloaded_bytes? < loaded / 2;
     (stall_ns >= SLOW_NS && is_first_load).then(|| {
         let message = format!(
-            "The model is loaded as it is first used: {} waited {} of its {} for {} from storage.",
+            "The model was loaded during {}, which waited {} of its {} for {} from storage.",
             phase.name,
             Nanos(stall_ns),
             Nanos(phase.row.duration_ns),

@@ -1,5 +1,7 @@
 //! Puts the report together from the two passes.
 
+use std::collections::HashMap;
+
 use super::{
     Access, FaultsWithoutEvent, File, Phase, Report, SCHEMA_VERSION, System, Total, Unmeasured,
     books::{Books, FileUse},
@@ -57,7 +59,7 @@ pub fn report(outline: &Outline, books: &Books, damaged: bool) -> Report {
             None => "none",
         },
         approximate: outline.phase_source == Some(PhaseSource::Output),
-        system: system(header),
+        system: system(header, &outline.unmeasured),
         power: None,
         thermal: None,
         calibration: unmeasured.note(
@@ -81,13 +83,14 @@ pub fn report(outline: &Outline, books: &Books, damaged: bool) -> Report {
     report
 }
 
-fn system(Header { system, .. }: &Header) -> System {
+fn system(Header { system, .. }: &Header, reasons: &HashMap<String, String>) -> System {
     let mut unmeasured = Unmeasured::default();
     let mut note = |key, value: &Option<String>| {
         unmeasured.note(key, value.clone().ok_or("the capture does not say"))
     };
     let (kernel, arch) = (note("kernel", &system.kernel), note("arch", &system.arch));
-    System { kernel, arch, page_size: system.page_size, unmeasured }
+    let page_size = reasons.get("page_size").map_or(Ok(system.page_size), |reason| Err(&**reason));
+    System { kernel, arch, page_size: unmeasured.note("page_size", page_size), unmeasured }
 }
 
 fn file((model, used): (&Model, &FileUse)) -> File {

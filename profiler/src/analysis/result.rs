@@ -80,7 +80,7 @@ pub struct Report {
 pub struct System {
     pub kernel: Option<String>,
     pub arch: Option<String>,
-    pub page_size: u64,
+    pub page_size: Option<u64>,
     pub unmeasured: Unmeasured,
 }
 

@@ -17,7 +17,7 @@ const TABLES: [&str; 3] = ["total", "phase", "system"];
 
 pub fn parse(text: &str) -> Result<Gate> {
     let mut gate = Gate::default();
-    for (name, value) in settings::parse(text)? {
+    for (name, value) in settings::parse(text, &[])? {
         match (name.to_lowercase().as_str(), value) {
             ("total", Value::Table(limits)) => gate.add(None, &limits)?,
             ("phase", Value::Table(phases)) => {

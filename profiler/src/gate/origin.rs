@@ -11,7 +11,7 @@ pub fn of(report: &Report) -> Vec<(String, String)> {
     let values = [
         system.kernel.clone(),
         system.arch.clone(),
-        Some(system.page_size.to_string()),
+        system.page_size.map(|bytes| bytes.to_string()),
         Some(report.backend.clone()),
         report.cold.map(|cold| cold.to_string()),
         Some(report.memory_limit_bytes.map_or("none".to_owned(), |bytes| bytes.to_string())),

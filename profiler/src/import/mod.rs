@@ -9,6 +9,7 @@ mod convert;
 mod files;
 mod ftrace;
 mod identity;
+mod lines;
 mod marks;
 mod perfetto;
 mod phases;
@@ -29,6 +30,9 @@ pub use files::Choice;
 pub use identity::Inode;
 pub use marks::{PhaseRule, Rules};
 use source::Kind;
+
+const INSERTION: &str = "mm_filemap_add_to_page_cache";
+const EVICTION: &str = "mm_filemap_delete_from_page_cache";
 
 #[derive(Default)]
 pub struct Options {

@@ -1,6 +1,6 @@
 //! Columns of numbers from a CSV file, whatever its separator.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, anyhow, bail};
 
 use super::number::Decimal;
 
@@ -13,6 +13,13 @@ pub struct Table {
     /// Each with its line's number.
     pub rows: Vec<(u64, Vec<String>)>,
     separator: u8,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Amount,
+    /// A whole number, in which a mark before three digits parts the thousands.
+    Count,
 }
 
 /// Letters and digits alone, in lower case: `Energy (KJ)` is `energykj`.
@@ -56,11 +63,11 @@ impl Table {
         names.iter().enumerate().find_map(|(which, name)| Some((place(name)?, which)))
     }
 
-    /// An empty cell is `None`. With `whole`, a mark before three digits parts the thousands.
+    /// An empty cell is `None`.
     pub fn numbers(
         &self,
         column: usize,
-        whole: bool,
+        kind: Kind,
         decimal: Option<Decimal>,
     ) -> Result<Vec<Option<f64>>> {
         let heading = &self.headings[column];
@@ -79,34 +86,56 @@ impl Table {
         let cells = self.rows.iter().map(|(line, cells)| {
             (line, cells.get(column).map(String::as_str).filter(|it| !is_blank(it)))
         });
-        let decimal = decimal.or_else(|| self.convention());
+        let decimal = decimal.or_else(|| self.convention(column));
         let numbers = cells.map(|(line, cell)| {
-            let Some(cell) = cell else { return Ok(None) };
-            let readings = Decimal::BOTH.map(|it| it.read(cell).filter(|number| !whole || number.fract() == 0.0));
-            let number = match (readings, decimal) {
-                ([Some(a), Some(b)], None) if a != b => bail!("line {line}: `{cell}` under {heading} may mean {a} or {b}; give --decimal point or --decimal comma"),
-                ([Some(_), Some(with_comma)], Some(Decimal::Comma)) => Some(with_comma),
-                ([with_point, with_comma], _) => with_point.or(with_comma),
+            let number = |cell| {
+                read_cell(cell, kind, decimal)
+                    .map_err(|fault| anyhow!("line {line}: `{cell}` under {heading} {fault}"))
             };
-            let kind = if whole { "whole number" } else { "number" };
-            number.map(Some).with_context(|| format!("line {line}: `{cell}` under {heading} is not a {kind}; correct or remove that line"))
+            cell.map(number).transpose()
         });
         numbers.collect()
     }
 
-    /// What the cells that can be read only one way agree on.
-    fn convention(&self) -> Option<Decimal> {
-        let cells = || self.rows.iter().flat_map(|(_, cells)| cells);
-        let needs = |own: Decimal, other: Decimal| {
-            cells().any(|it| own.read(it).is_some() && other.read(it).is_none())
-        };
-        match (needs(Decimal::Point, Decimal::Comma), needs(Decimal::Comma, Decimal::Point)) {
-            (true, false) => Some(Decimal::Point),
-            (false, true) => Some(Decimal::Comma),
-            (false, false) if self.separator != b';' && !cells().any(|it| it.contains(',')) => {
-                Some(Decimal::Point)
-            }
+    /// Other columns may hold versions or lists, so against the separator's custom they cannot
+    /// turn a column's mark into one that parts thousands.
+    fn convention(&self, column: usize) -> Option<Decimal> {
+        let own = Vec::from_iter(self.rows.iter().filter_map(|(_, cells)| cells.get(column)));
+        let all = Vec::from_iter(self.rows.iter().flat_map(|(_, cells)| cells));
+        let has_comma = own.iter().any(|cell| cell.contains(','));
+        let own_mark = if has_comma { Decimal::Comma } else { Decimal::Point };
+        let custom = if self.separator == b';' { Decimal::Comma } else { Decimal::Point };
+        match (&needed(&own)[..], &needed(&all)[..]) {
+            (&[only], _) => Some(only),
+            ([], &[only]) if only == own_mark || only == custom => Some(only),
+            ([], []) if own_mark == Decimal::Point && custom == own_mark => Some(custom),
             _ => None,
         }
+    }
+}
+
+/// The conventions without which some cell is no number.
+fn needed(cells: &[&String]) -> Vec<Decimal> {
+    let only_reading = |cell: &str| match Decimal::BOTH.map(|it| it.read(cell)) {
+        [Some(_), None] => Some(Decimal::Point),
+        [None, Some(_)] => Some(Decimal::Comma),
+        _ => None,
+    };
+    let is_needed = |&it: &Decimal| cells.iter().any(|cell| only_reading(cell) == Some(it));
+    Decimal::BOTH.into_iter().filter(is_needed).collect()
+}
+
+/// The error says what is wrong with the cell.
+fn read_cell(cell: &str, kind: Kind, decimal: Option<Decimal>) -> Result<f64, String> {
+    let fits = |number: &f64| kind == Kind::Amount || number.fract() == 0.0;
+    match (Decimal::BOTH.map(|it| it.read(cell).filter(fits)), decimal) {
+        ([Some(a), Some(b)], None) if a != b => {
+            Err(format!("may mean {a} or {b}; give --decimal point or --decimal comma"))
+        }
+        ([Some(_), Some(with_comma)], Some(Decimal::Comma)) => Ok(with_comma),
+        ([with_point, with_comma], _) => with_point.or(with_comma).ok_or_else(|| {
+            let noun = if kind == Kind::Count { "whole number" } else { "number" };
+            format!("is not a {noun}; correct or remove that line")
+        }),
     }
 }

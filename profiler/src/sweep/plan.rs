@@ -73,7 +73,7 @@ pub fn words(line: &str) -> Result<Vec<String>> {
 impl Plan {
     pub fn parse(text: &str) -> Result<Self> {
         let mut plan = Self::default();
-        for (key, value) in settings::parse(text)? {
+        for (key, value) in settings::parse(text, &KEYS)? {
             let key = key.to_lowercase();
             let command = || value.as_str().map_or_else(|| list(&value), words);
             let number = || {

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::{Sample, Target};
 use crate::input::{
     number::Decimal,
-    table::{Table, plain},
+    table::{Kind, Table, plain},
 };
 
 const INPUT: [&str; 3] = ["inputlength", "input", "inputtokens"];
@@ -73,11 +73,11 @@ impl<'a> Data<'a> {
         let names = Vec::from_iter(units.iter().map(|(name, _)| *name));
         let (column, unit) =
             table.column(&names).with_context(|| format!("it has no column such as {example}"))?;
-        let totals = table.numbers(column, false, self.decimal)?;
+        let totals = table.numbers(column, Kind::Amount, self.decimal)?;
         let counts = |names: &[&str]| {
             table
                 .column(names)
-                .map(|(column, _)| table.numbers(column, true, self.decimal))
+                .map(|(column, _)| table.numbers(column, Kind::Count, self.decimal))
                 .transpose()
         };
         let (inputs, outputs, requests) = (

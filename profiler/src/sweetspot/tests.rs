@@ -106,6 +106,8 @@ fn a_csv_reads_the_same_however_it_was_saved() {
             "Input Length;Output Length;Energy (KJ)\n64;64;1,234\n",
             "line 2: `1,234` under Energy (KJ) may mean 1234 or 1.234",
         ),
+        ("input,output,gpus,Energy (J)\n64,64,\"0,1\",12.500\n", "may mean 12.5 or 12500"),
+        ("input;output;version;Energy (J)\n64;64;3.1;1,250\n", "may mean 1250 or 1.25"),
         ("Input Length,Output Length,Energy (KJ)\n64,64,1,5\n", "more cells than the header"),
         ("Input Length,Output Length,Energy\n64,64,1\n", "no column such as `Energy (KJ)`"),
         ("input,output,model,energy_joules\n64,64,a,1\n64,64,b,1\n", "--where model=a"),

@@ -87,7 +87,7 @@ fn candidates(zip: Window, size: u64) -> Result<Vec<(String, Range<u64>)>, Error
     let mut buffer = vec![0; RECOMMENDED_BUFFER_SIZE];
     let archive = ZipArchive::from_seekable(zip, &mut buffer).map_err(invalid)?;
     let mut entries = archive.entries(&mut buffer);
-    let mut found = Vec::new();
+    let mut found: Vec<(_, Range<u64>)> = Vec::new();
     for _ in 0..limits::ZIP_ENTRIES {
         let Some(entry) = entries.next_entry().map_err(invalid)? else { break };
         let name = String::from_utf8_lossy(entry.file_path().as_bytes()).into_owned();
@@ -103,6 +103,9 @@ fn candidates(zip: Window, size: u64) -> Result<Vec<(String, Range<u64>)>, Error
             found.extend((start < end && end <= size).then_some((name, start..end)));
         }
     }
+    // Entries that share their bytes would each have them read again.
+    found.sort_by_key(|(_, bytes)| bytes.start);
+    found.dedup_by(|(_, later), (_, earlier)| later.start < earlier.end);
     Ok(found)
 }
 

@@ -47,7 +47,7 @@ fn by_faults(report: &Report) -> Option<Finding> {
     let phase = scattered.max_by_key(|phase| phase.row.measures.counts.loaded_bytes)?;
     let counts = &phase.row.measures.counts;
     let (loaded, faults) = (counts.loaded_bytes?, counts.major_faults? + counts.minor_faults?);
-    if faults == 0 || loaded < LEAST_BYTES.max(WASTEFUL * faults * report.system.page_size) {
+    if faults == 0 || loaded < LEAST_BYTES.max(WASTEFUL * faults * report.system.page_size?) {
         return None;
     }
     let message = format!(

@@ -53,7 +53,8 @@ impl<'a> Demand<'a> {
             .row
             .memory
             .with_context(|| format!("it does not hold the engine's memory; {AGAIN}"))?;
-        let index_bytes = weights_bytes / report.system.page_size * INDEX_BYTES_PER_PAGE;
+        let page_size = report.system.page_size.context("it does not hold the page size")?;
+        let index_bytes = weights_bytes / page_size * INDEX_BYTES_PER_PAGE;
         let pace = report.steady_phase().and_then(|phase| {
             let units = units(row)? as f64;
             let busy_ns =

@@ -40,7 +40,7 @@ struct Placed {
 }
 
 pub fn of(report: &Report, trace: &mut Reader<impl BufRead + Seek>) -> anyhow::Result<Detail> {
-    let mut sizes = Vec::new();
+    let (mut sizes, page_size) = (Vec::new(), trace.header().system.page_size);
     trace.for_each_fact(|_, fact| {
         sizes.extend(if let Fact::File(it) = fact {
             Some((it.id, it.size_bytes.min(1 << 44)))
@@ -50,10 +50,7 @@ pub fn of(report: &Report, trace: &mut Reader<impl BufRead + Seek>) -> anyhow::R
     })?;
     let (mut files, mut file_starts, mut total_bytes) = (HashMap::new(), Vec::new(), 0);
     for (id, size) in sizes {
-        files.insert(
-            id,
-            Placed { start: total_bytes, size, held: PageSet::new(report.system.page_size) },
-        );
+        files.insert(id, Placed { start: total_bytes, size, held: PageSet::new(page_size) });
         file_starts.push(total_bytes);
         total_bytes += size;
     }

@@ -5,20 +5,16 @@
 
 mod folio;
 mod line;
-mod lines;
 mod remarks;
 
 use std::io::BufRead;
 
 use anyhow::{Context, Result};
 
-use super::{Capture, marks::without_prefix, source::is_damage};
+use super::{Capture, EVICTION, INSERTION, lines::Lines, marks::without_prefix, source::is_damage};
 use crate::units::count;
 use line::Line;
-use lines::Lines;
 
-const INSERTION: &str = "mm_filemap_add_to_page_cache";
-const EVICTION: &str = "mm_filemap_delete_from_page_cache";
 /// The kernel prints `0` for the writer's name when it hides its symbols.
 const MARKS: [&str; 3] = ["tracing_mark_write", "print", "0"];
 
@@ -66,7 +62,10 @@ pub fn read<'a>(input: impl BufRead, mut capture: Capture<'a>) -> Result<Capture
 /// Gives `false` for a page-cache event that cannot be read.
 fn event(line: &Line, capture: &mut Capture) -> Result<bool> {
     let is = |name: &str| line.event.eq_ignore_ascii_case(name);
-    capture.saw(line.time_ns);
+    // perf dates its records of what was there already to the machine's start.
+    if without_prefix(line.event, "PERF_RECORD").is_none() {
+        capture.saw(line.time_ns);
+    }
     if is(INSERTION) || is(EVICTION) {
         let Some((inode, folio)) = folio::parse(line.body, is(EVICTION)) else { return Ok(false) };
         capture.folio(line.time_ns, line.tid(), inode, folio)?;

@@ -8,7 +8,8 @@ const PACKET_TAG: u8 = 0x0a;
 /// Perfetto writes at most 512 KiB of ftrace events to a packet. A larger one is passed over.
 const MAX_PACKET_BYTES: u64 = 8 << 20;
 
-pub fn next_packet(input: &mut dyn BufRead) -> io::Result<Option<Bytes>> {
+/// `passed_over` counts the packets that were too large.
+pub fn next_packet(input: &mut dyn BufRead, passed_over: &mut u64) -> io::Result<Option<Bytes>> {
     loop {
         if input.fill_buf()?.is_empty() {
             return Ok(None);
@@ -25,6 +26,7 @@ pub fn next_packet(input: &mut dyn BufRead) -> io::Result<Option<Bytes>> {
         if !packet.is_empty() {
             return Ok(Some(packet.into()));
         }
+        *passed_over += u64::from(length > 0);
     }
 }
 
@@ -44,4 +46,19 @@ fn packet_length(input: &mut dyn BufRead) -> io::Result<u64> {
         }
     }
     Err(io::Error::new(io::ErrorKind::InvalidData, "something else stands in a packet's place"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_packet_that_is_too_large_is_counted() {
+        let nine_mebibytes = [PACKET_TAG, 0x80, 0x80, 0xc0, 0x04];
+        let trace =
+            [&nine_mebibytes[..], &vec![0; 9 << 20], &[PACKET_TAG, 0, PACKET_TAG, 1, 7]].concat();
+        let mut passed_over = 0;
+        let next = next_packet(&mut &trace[..], &mut passed_over).unwrap();
+        assert_eq!((next.as_deref(), passed_over), (Some(&[7][..]), 1));
+    }
 }

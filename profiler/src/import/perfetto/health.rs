@@ -3,10 +3,10 @@
 use prost::bytes::Bytes;
 
 use super::messages::Packet;
-use crate::import::Capture;
+use crate::import::{Capture, EVICTION, INSERTION};
 
 const START_OF_TRACE: i32 = 1;
-const EVENTS: [&str; 2] = ["mm_filemap_add_to_page_cache", "mm_filemap_delete_from_page_cache"];
+const EVENTS: [&str; 2] = [INSERTION, EVICTION];
 
 #[derive(Default)]
 pub struct Health {

@@ -23,7 +23,7 @@ use messages::{Event, Packet, SystemInfo};
 
 /// Whether these first bytes of a file are those of a trace.
 pub fn begins(mut head: &[u8]) -> bool {
-    match frames::next_packet(&mut head) {
+    match frames::next_packet(&mut head, &mut 0) {
         Ok(packet) => packet.is_some_and(|packet| Packet::decode(packet).is_ok()),
         // The first packet can be longer than the head, which no length made of text could be.
         Err(error) => error.kind() == io::ErrorKind::UnexpectedEof,
@@ -50,7 +50,8 @@ impl Reader<'_> {
     /// Gives what stopped it, if that was not the end of the input.
     fn packets(&mut self, input: &mut dyn BufRead, is_nested: bool) -> Result<Option<io::Error>> {
         loop {
-            match frames::next_packet(input).map(|packet| packet.map(Packet::decode)) {
+            let next = frames::next_packet(input, &mut self.health.bad_messages);
+            match next.map(|packet| packet.map(Packet::decode)) {
                 Ok(Some(Ok(packet))) => self.packet(packet, is_nested)?,
                 Ok(Some(Err(_))) => self.health.bad_messages += 1,
                 end => return Ok(end.err()),

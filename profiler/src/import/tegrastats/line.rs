@@ -41,8 +41,9 @@ pub fn parse(line: &str) -> Option<Line> {
             }
             // An older Jetson's PMIC always says 100 °C.
             (_, Some((zone, degrees))) if zone != "PMIC" => {
+                let now = degrees.split_once('/').map_or(degrees, |(now, _)| now);
                 let celsius =
-                    degrees.strip_suffix('C').and_then(decimal).filter(|&it| it > COLDEST_CELSIUS);
+                    now.strip_suffix('C').and_then(decimal).filter(|&it| it > COLDEST_CELSIUS);
                 parsed.reading.celsius = highest([parsed.reading.celsius, celsius]);
             }
             _ if name == "NC" || parsed.watts.iter().any(|(known, _)| known == name) => {}

@@ -1,19 +1,20 @@
 //! A Jetson's tegrastats log, as a trace of its own or as the power of another.
 
 mod line;
+mod log;
 #[cfg(test)]
 mod tests;
 mod timing;
 
 use std::{
-    io::{BufRead, Read, Write},
+    io::{BufRead, Write},
     path::PathBuf,
     time::Duration,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
-use self::{line::Line, timing::Timing};
+use self::{log::Log, timing::Timing};
 use crate::{
     analysis::{analyse, energy::Readings},
     trace::{
@@ -22,14 +23,10 @@ use crate::{
     },
 };
 
-const MAX_LINE_BYTES: u64 = 16 << 10;
-/// A day at 100 ms.
-const MAX_SAMPLES: usize = 1 << 20;
-const MAX_RAILS: usize = 32;
 /// Idle power is taken from this long before the trace.
 const IDLE_NS: i128 = 5_000_000_000;
-const PAGING_KEYS: [&str; 4] =
-    ["other_major_faults", "other_minor_faults", "latency_histogram", "cold"];
+const PAGING_KEYS: [&str; 5] =
+    ["other_major_faults", "other_minor_faults", "latency_histogram", "cold", "page_size"];
 
 #[derive(Default)]
 pub struct Options {
@@ -46,36 +43,48 @@ pub fn begins(head: &[u8]) -> bool {
 }
 
 pub fn import(input: impl BufRead, options: &Options, out: impl Write) -> Result<()> {
-    let Log { names, seconds, readings } = Log::read(input)?;
+    let Log { names, seconds, readings, is_cut } = Log::read(input)?;
     let timing = Timing::of(&seconds, options.interval)?;
     let mut warnings = Vec::new();
-    if !timing.is_dated && options.interval.is_none() {
-        warnings.push(
-            "the log has no dates, so its lines are taken as 1 s apart; if not, give --interval",
-        );
+    let mut warn = |message: &str| warnings.push(Fact::Warning { message: message.to_owned() });
+    if is_cut {
+        warn("the log is cut or damaged, and was read up to there; copy it again");
     }
+    if !timing.is_dated && options.interval.is_none() {
+        warn("the log has no dates, so its lines are taken as 1 s apart; if not, give --interval");
+    }
+    let mut sensors = Sensors::of_jetson("tegrastats", &names, timing.interval_ns);
+    sensors
+        .absence
+        .get_or_insert_with(|| "the log has no power rails; run tegrastats with sudo".to_owned());
     let mut origin = timing.times[0] + options.lead.unwrap_or_default().as_nanos() as i128;
     let mut writer = match &options.onto {
         None => alone(out, timing.times[timing.times.len() - 1] - origin)?,
         Some(path) => {
             let failed = || format!("cannot read {}", path.display());
             let mut trace = Reader::open(path).with_context(failed)?;
+            trace.for_each_fact(|_, fact| {
+                if let Fact::Sensors(own) = fact {
+                    sensors.power_mode = own.power_mode;
+                }
+            })?;
             let start_ns = trace.header().clock.realtime_ns;
             if options.lead.is_none() && timing.is_dated && start_ns > 0 {
                 let duration_ns = analyse(&mut trace)?.total.row.duration_ns;
                 origin = timing.origin(start_ns, duration_ns, options.utc_offset_minutes)?;
+                if options.utc_offset_minutes.is_none() && origin != i128::from(start_ns) {
+                    warn(&format!(
+                        "the log's dates are taken as {}; if the device is in another time zone, \
+                         the log is of another run",
+                        timing::zone_name(origin - i128::from(start_ns))
+                    ));
+                }
             } else if options.lead.is_none() {
-                warnings.push(
-                    "the log is taken to begin with the trace; if it began earlier, give --lead",
-                );
+                warn("the log is taken to begin with the trace; if it began earlier, give --lead");
             }
             Writer::after_copy_of(path, out)?
         }
     };
-    let mut sensors = Sensors::of_jetson("tegrastats", &names, timing.interval_ns);
-    sensors
-        .absence
-        .get_or_insert_with(|| "the log has no power rails; run tegrastats with sudo".to_owned());
     let timed = Vec::from_iter(timing.times.iter().map(|time| time - origin).zip(readings));
     let first = timed.partition_point(|(time, _)| *time < 0);
     sensors.idle_watts = options.idle_watts.or_else(|| idle_watts(&sensors, &timed[..first]));
@@ -86,65 +95,13 @@ pub fn import(input: impl BufRead, options: &Options, out: impl Write) -> Result
     let facts = [(0, Fact::Sensors(sensors))]
         .into_iter()
         .chain(readings.map(|(time, it)| (time, Fact::Reading(it))));
-    for (time, fact) in
-        facts.chain(warnings.into_iter().map(|it| (0, Fact::Warning { message: it.to_owned() })))
-    {
+    for (time, fact) in facts.chain(warnings.into_iter().map(|warning| (0, warning))) {
         writer.write(&Event {
             time_ns: u64::try_from(time).unwrap_or(u64::MAX),
             what: fact.into(),
         })?;
     }
     Ok(writer.flush()?)
-}
-
-#[derive(Default)]
-struct Log {
-    names: Vec<String>,
-    seconds: Vec<Option<u64>>,
-    readings: Vec<Reading>,
-}
-
-impl Log {
-    fn read(mut input: impl BufRead) -> Result<Self> {
-        let (mut log, mut bytes) = (Self::default(), Vec::new());
-        while input.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes)? > 0 {
-            ensure!(
-                (bytes.len() as u64) < MAX_LINE_BYTES,
-                "it has a line of over 16 KiB; save it with one sample a line"
-            );
-            String::from_utf8_lossy(&bytes)
-                .split('\r')
-                .filter_map(line::parse)
-                .try_for_each(|line| log.add(line))?;
-            bytes.clear();
-        }
-        ensure!(
-            log.readings.len() >= 2,
-            "it has fewer than two samples; let tegrastats run for longer"
-        );
-        Ok(log)
-    }
-
-    fn add(&mut self, Line { second, watts, mut reading }: Line) -> Result<()> {
-        for (name, _) in &watts {
-            if !self.names.contains(name) {
-                self.names.push(name.clone());
-            }
-            ensure!(
-                self.names.len() <= MAX_RAILS,
-                "it names over {MAX_RAILS} rails, so it is no tegrastats log"
-            );
-        }
-        ensure!(
-            self.readings.len() < MAX_SAMPLES,
-            "it has over {MAX_SAMPLES} samples; cut it to the time of the run"
-        );
-        let value = |name| watts.iter().find(|(own, _)| own == name).map(|&(_, watts)| watts);
-        reading.rails = self.names.iter().map(value).enumerate().collect();
-        self.seconds.push(second);
-        self.readings.push(reading);
-        Ok(())
-    }
 }
 
 fn alone<W: Write>(out: W, duration_ns: i128) -> Result<Writer<W>> {

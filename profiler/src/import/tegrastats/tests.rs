@@ -44,11 +44,14 @@ fn an_agx_log_reads_the_same_however_it_was_saved() {
         clean.clone(),
         format!("\u{feff}Run 3, MAXN\r\n\r\n{}", clean.replace('\n', "\r\n\r\n")),
         clean.to_lowercase(),
+        clean.replace('\n', &format!("{:400}\r", "")),
+        clean.replace("51.25C", "51.25C/60C"),
         clean.replace(' ', ";").replace('.', ","),
     ];
     for text in saved {
         let report = read(text.as_bytes(), Options::default()).unwrap();
         assert_joules(&report, 100.0);
+        assert_eq!(report.system.page_size, None);
         let thermal = report.thermal.unwrap();
         let figures = [thermal.peak_celsius, thermal.highest_cpu_mhz, thermal.highest_gpu_mhz];
         assert_eq!(figures, [Some(51.25), Some(2201.0), Some(611.0)]);
@@ -81,6 +84,8 @@ fn a_log_finds_its_place_on_a_trace_in_any_time_zone() {
         header.clock.realtime_ns = since_epoch.as_nanos() as u64;
         let path = folder.path().join("run.trace");
         let mut writer = Writer::new(std::fs::File::create(&path).unwrap(), &header).unwrap();
+        let sensors = Sensors { power_mode: Some("MAXN".into()), ..Sensors::default() };
+        writer.write(&Event { time_ns: 0, what: Fact::Sensors(sensors).into() }).unwrap();
         writer
             .write(&Event { time_ns: 4_000_000_000, what: Fact::End(Outcome::default()).into() })
             .unwrap();
@@ -91,6 +96,8 @@ fn a_log_finds_its_place_on_a_trace_in_any_time_zone() {
     let report = onto("2025-12-31T18:29:44.625Z").unwrap();
     assert_joules(&report, 44.0);
     assert_eq!(report.total.row.duration_ns, 4_000_000_000);
+    assert!(report.warnings.iter().any(|it| it.contains("taken as UTC+05:30")));
+    assert_eq!(report.thermal.unwrap().power_mode.as_deref(), Some("MAXN"));
     assert!((6.0..8.0).contains(&report.power.unwrap().idle_watts.unwrap()));
     assert!(onto("2025-12-31T18:35:00Z").unwrap_err().to_string().contains("do not overlap"));
 }

@@ -88,3 +88,9 @@ impl Timing {
         }
     }
 }
+
+/// Such as `UTC+05:30`.
+pub fn zone_name(offset_ns: i128) -> String {
+    let (sign, minutes) = (if offset_ns < 0 { '-' } else { '+' }, offset_ns.abs() / SECOND / 60);
+    format!("UTC{sign}{:02}:{:02}", minutes / 60, minutes % 60)
+}

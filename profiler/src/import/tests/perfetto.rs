@@ -15,7 +15,7 @@ fn plain_and_compressed_traces_give_the_known_answer() {
     for name in ["plain", "deflate", "zstd"] {
         let report = imported(generated(name));
         let system = &report.system;
-        assert_eq!((&*report.backend, system.page_size), ("perfetto", 16384), "{name}");
+        assert_eq!((&*report.backend, system.page_size), ("perfetto", Some(16384)), "{name}");
         assert_eq!((system.kernel.as_deref(), system.arch.as_deref()), (Some("6.1"), Some("arm")));
         assert_eq!(report.files[0].path, "inode 254:300/0xb2");
         let (load, decode) = (&report.phases[1], report.phase("decode").unwrap());

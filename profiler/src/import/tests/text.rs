@@ -110,11 +110,18 @@ fn lost_events_are_counted() {
 }
 
 #[test]
+fn perfs_records_of_earlier_processes_do_not_lengthen_the_run() {
+    let earlier = "systemd 0 [000] 0.000000: PERF_RECORD_COMM: systemd:1/1";
+    let duration = |capture: String| imported(capture).total.row.duration_ns;
+    assert_eq!(duration(format!("{earlier}\n{}", sample())), duration(sample()));
+}
+
+#[test]
 fn the_page_size_follows_the_offsets_unless_it_is_given() {
     let mut text = Text::new();
     (0..32).for_each(|page| _ = text.pages(ADD, page * 16384..page * 16384 + 1));
     let inferred = imported(&text.lines);
-    assert_eq!((inferred.system.page_size, loaded(&inferred)), (16384, 32 * 16384));
+    assert_eq!((inferred.system.page_size, loaded(&inferred)), (Some(16384), 32 * 16384));
     assert!(warns_of(&inferred, "--page-size"));
     let given = |size| Options { page_size: Some(size), ..Options::default() };
     assert_eq!(loaded(&try_import(&text.lines, &given(PAGE)).unwrap()), 32 * PAGE);

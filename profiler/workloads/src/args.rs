@@ -133,7 +133,7 @@ pub struct VisionArgs {
 pub struct AudioArgs {
     #[command(flatten)]
     pub model: ModelArgs,
-    /// A WAV file of integer or float samples, at any rate, with any number of channels
+    /// A WAV file of integer or float samples, at any rate, with up to 18 channels
     #[arg(long, value_name = "FILE")]
     pub audio: PathBuf,
     /// The spoken language, such as en [default: detected]

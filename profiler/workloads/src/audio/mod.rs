@@ -1,6 +1,7 @@
 //! Transcription: `load`, then `audio-encode` and `decode` for each 30 seconds.
 
 mod mel;
+mod riff;
 mod wav;
 mod whisper;
 

@@ -15,8 +15,6 @@ use symphonia::default::{codecs::PcmDecoder, formats::WavReader};
 pub const RATE: u32 = 16_000;
 /// Zero crossings on each side of the resampling filter.
 const FILTER_LOBES: f64 = 16.0;
-/// A program that writes to a pipe cannot know the length, and claims this much or more.
-const UNKNOWN_LENGTH: u32 = 0x7fff_0000;
 
 pub fn read(path: &Path) -> Result<Vec<f32>> {
     let file = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
@@ -26,12 +24,11 @@ pub fn read(path: &Path) -> Result<Vec<f32>> {
     Ok(if rate == RATE { samples } else { resample(&samples, rate) })
 }
 
-fn decode_mono(file: Vec<u8>) -> Result<(Vec<f32>, u32)> {
-    let length = file.get(4..).and_then(<[u8]>::first_chunk).copied().map(u32::from_le_bytes);
+fn decode_mono(mut file: Vec<u8>) -> Result<(Vec<f32>, u32)> {
+    super::riff::mend(&mut file)?;
     let stream = MediaSourceStream::new(Box::new(Cursor::new(file)), Default::default());
     let mut reader = WavReader::try_new(stream, Default::default())?;
     let track = reader.tracks().first().context("it holds no sound")?;
-    let promised = track.num_frames.filter(|_| length < Some(UNKNOWN_LENGTH)).unwrap_or(0);
     let format = track.codec_params.as_ref().and_then(|codec| codec.audio());
     let format = format.context("it holds no sound")?;
     let rate = format.sample_rate.unwrap_or(0);
@@ -52,7 +49,6 @@ fn decode_mono(file: Vec<u8>) -> Result<(Vec<f32>, u32)> {
         let frames = interleaved.chunks_exact(sound.spec().channels().count());
         samples.extend(frames.map(|frame| frame.iter().sum::<f32>() / frame.len() as f32));
     }
-    ensure!(samples.len() as u64 >= promised, "its samples are cut off");
     ensure!(!samples.is_empty(), "it holds no samples");
     ensure!(samples.iter().all(|sample| sample.is_finite()), "some samples are not numbers");
     Ok((samples, rate))
@@ -111,10 +107,11 @@ mod tests {
     fn every_common_kind_of_sample_keeps_its_level() {
         let pcm_guid = b"\x01\0\0\0\0\0\x10\0\x80\0\0\xaa\0\x38\x9b\x71";
         let padded_24 = [&format(0xfffe, 32)[..], &[22, 0, 24, 0, 4, 0, 0, 0], pcm_guid].concat();
-        let halves: [(Vec<u8>, &[u8]); 6] = [
+        let halves: [(Vec<u8>, &[u8]); 7] = [
             (format(INTEGER, 8), &[0xc0]),
             (format(INTEGER, 16), &[0, 0x40]),
             (format(INTEGER, 24), &[0, 0, 0x40]),
+            ([&format(INTEGER, 32)[..14], &[24, 0]].concat(), &[0, 0, 0x40, 0]),
             (padded_24, &[0, 0, 0, 0x40]),
             (format(FLOAT, 64), &0.5f64.to_le_bytes()),
             (format(MU_LAW, 8), &[0x8f]),
@@ -135,6 +132,15 @@ mod tests {
             file[4..8].copy_from_slice(&whole.to_le_bytes());
             file[40..44].copy_from_slice(&data.to_le_bytes());
             assert_eq!(decode_mono(file).unwrap().0.len(), 3000);
+        }
+    }
+
+    #[test]
+    fn a_layout_that_would_be_misread_is_refused() {
+        for (at, byte, cause) in [(22, 36, "36 channels"), (32, 3, "padded")] {
+            let mut file = wav(&[(b"fmt ", &format(INTEGER, 16)), (b"data", &[1; 72])]);
+            file[at] = byte;
+            assert!(decode_mono(file).unwrap_err().to_string().contains(cause), "{cause}");
         }
     }
 

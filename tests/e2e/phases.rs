@@ -117,9 +117,10 @@ fn a_slow_reader_gets_all_of_the_relayed_output() {
 #[test]
 fn a_stalled_reader_does_not_keep_faultscope_from_being_ended() {
     let scratch = Scratch::new();
+    let (_unread, pipe) = std::io::pipe().unwrap();
     let mut tracer = scratch.tracer("--phase-on work=x -- sh -c");
     tracer.arg("head -c 70000 /dev/zero; touch written");
-    let mut tracer = tracer.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let mut tracer = tracer.stdout(pipe.try_clone().unwrap()).stderr(pipe).spawn().unwrap();
     wait_until("the command has written", || scratch.path("written").exists());
     signal(tracer.id(), libc::SIGTERM);
     wait_until("faultscope ends", || tracer.try_wait().unwrap().is_some());

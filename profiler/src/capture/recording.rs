@@ -183,7 +183,8 @@ impl Tracer<'_> {
         if let Some(relays) = relays {
             // A reader that has stalled must not make faultscope deaf to being ended.
             let since = Instant::now();
-            let is_overdue = || outcome.on_request && since.elapsed() > event_loop::GRACE;
+            let was_signalled = outcome.on_request && request.duration.is_none();
+            let is_overdue = || was_signalled && since.elapsed() > event_loop::GRACE;
             relays.finish(|| is_overdue() || event_loop::is_interrupted());
         }
         Ok(Recorded { outcome, write_error })

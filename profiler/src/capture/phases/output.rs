@@ -22,7 +22,7 @@ use nix::{
 use regex_lite::Regex;
 use tokio::sync::mpsc::UnboundedSender;
 
-use crate::options::Rule;
+use crate::{options::Rule, terminal};
 
 /// Of a longer line only the end is searched.
 const MAX_LINE_BYTES: usize = 4096;
@@ -76,7 +76,19 @@ impl Relaying {
         while !self.threads.iter().all(JoinHandle::is_finished) && !gives_up() {
             std::thread::sleep(RECHECK);
         }
+        if !self.threads.iter().all(JoinHandle::is_finished) {
+            abandon_reader();
+        }
     }
+}
+
+fn abandon_reader() {
+    let stderr = io::stderr();
+    if poll(&mut [PollFd::new(stderr.as_fd(), PollFlags::POLLOUT)], 0u8) == Ok(0) {
+        // Or the next message would wait for the same reader.
+        let _ = File::options().write(true).open("/dev/null").map(nix::unistd::dup2_stderr);
+    }
+    terminal::say("warning: the end of the command's output was not passed on");
 }
 
 fn copy(mut from: File, mut to: File, has_ended: &AtomicBool, mut look: impl FnMut(&[u8])) {

@@ -1,6 +1,6 @@
 //! `check`, `budget` and `diff` on live runs, and the project's own budgets.
 
-use std::fs;
+use std::{fs, process::Stdio};
 
 use crate::{engines::cached, support::*};
 
@@ -95,7 +95,10 @@ fn the_loader_stays_within_its_budgets() {
 fn a_budget_is_not_made_from_a_mix_of_whole_and_interrupted_runs() {
     let scratch = Scratch::with_model(4);
     scratch.trace("-o whole", "open:model map scan:0:4");
-    scratch.tracer("-o cut --duration 100ms -- sleep 600").output().unwrap();
+    let tracer = scratch.tracer("-o cut -- sleep 600").stderr(Stdio::piped()).spawn().unwrap();
+    wait_until("the trace appears", || scratch.path("cut").exists());
+    signal(tracer.id(), libc::SIGTERM);
+    tracer.wait_with_output().unwrap();
     let said = |arguments| text(&scratch.faultscope(arguments).output().unwrap().stderr);
     assert!(said("budget whole cut").contains("only one was interrupted"));
     assert!(said("budget whole").contains("one that stops early will pass"));

@@ -49,7 +49,9 @@ fn mended(text: &str, keys: &[&str]) -> String {
         if !has_begun || is_comment {
             return String::new();
         }
-        open_quote = LONG_QUOTES.into_iter().find(|quote| line.matches(quote).count() == 1);
+        let code = line.split('#').next().unwrap_or(line);
+        let opens = |quote: &&str| code.contains(quote) && line.matches(quote).count() == 1;
+        open_quote = LONG_QUOTES.into_iter().find(opens);
         if open_quote.is_some() {
             return whole.to_owned();
         }
@@ -75,7 +77,7 @@ mod tests {
     #[test]
     fn a_string_of_several_lines_is_left_as_it_is() {
         let script = "run --cache=True\n  # why\n;;\n";
-        let text = format!("A title\ncommand = '''{script}''';\ncold = TRUE");
+        let text = format!("A title\ncommand = '''{script}''';\nn = 1 # not '''\ncold = TRUE");
         let table = parse(&text, &[]).unwrap();
         assert_eq!(
             (table["command"].as_str(), table["cold"].as_bool()),

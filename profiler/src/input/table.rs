@@ -86,7 +86,7 @@ impl Table {
         let cells = self.rows.iter().map(|(line, cells)| {
             (line, cells.get(column).map(String::as_str).filter(|it| !is_blank(it)))
         });
-        let decimal = decimal.or_else(|| self.convention(column));
+        let decimal = decimal.or_else(|| self.convention(column, kind));
         let numbers = cells.map(|(line, cell)| {
             let number = |cell| {
                 read_cell(cell, kind, decimal)
@@ -98,17 +98,19 @@ impl Table {
     }
 
     /// Other columns may hold versions or lists, so against the separator's custom they cannot
-    /// turn a column's mark into one that parts thousands.
-    fn convention(&self, column: usize) -> Option<Decimal> {
+    /// turn an amount's mark into one that parts thousands.
+    fn convention(&self, column: usize, kind: Kind) -> Option<Decimal> {
         let own = Vec::from_iter(self.rows.iter().filter_map(|(_, cells)| cells.get(column)));
         let all = Vec::from_iter(self.rows.iter().flat_map(|(_, cells)| cells));
-        let has_comma = own.iter().any(|cell| cell.contains(','));
-        let own_mark = if has_comma { Decimal::Comma } else { Decimal::Point };
+        let has_comma = |cells: &[&String]| cells.iter().any(|cell| cell.contains(','));
+        let own_mark = if has_comma(&own) { Decimal::Comma } else { Decimal::Point };
         let custom = if self.separator == b';' { Decimal::Comma } else { Decimal::Point };
         match (&needed(&own)[..], &needed(&all)[..]) {
             (&[only], _) => Some(only),
-            ([], &[only]) if only == own_mark || only == custom => Some(only),
-            ([], []) if own_mark == Decimal::Point && custom == own_mark => Some(custom),
+            ([], &[only]) if kind == Kind::Count || [own_mark, custom].contains(&only) => {
+                Some(only)
+            }
+            ([], []) if custom == Decimal::Point && !has_comma(&all) => Some(custom),
             _ => None,
         }
     }

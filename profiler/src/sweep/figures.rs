@@ -63,8 +63,9 @@ pub fn of(
     let decoded = phase("decode").ok().and_then(|it| it.row.tokens).map(|it| it as f64);
     // Prefill gives the first token, and a step of several sequences is not seen as decode.
     let is_single = axis("batch").is_none_or(|batch| batch == 1.0);
-    let ended_in_prefill =
-        phase("decode").is_err() && phase("prefill").is_ok_and(|it| it.row.tokens.is_some());
+    let working = || report.phases.iter().filter(|phase| !NOT_WORK.contains(&phase.name.as_str()));
+    let ended_in_prefill = phase("decode").is_err()
+        && working().next_back().is_some_and(|it| it.name == "prefill" && it.row.tokens.is_some());
     let output = match (tokens("output", "decode"), decoded.or(ended_in_prefill.then_some(0.0))) {
         (Ok(asked), Some(done)) if is_single && done + 1.0 < asked * LEAST_OF_OUTPUT => {
             Err(format!(
@@ -75,8 +76,7 @@ pub fn of(
     };
     let output = set("output_tokens", output);
 
-    let working = report.phases.iter().filter(|phase| !NOT_WORK.contains(&phase.name.as_str()));
-    let work = working.map(busy).reduce(hull).unwrap_or(0..report.total.row.duration_ns);
+    let work = working().map(busy).reduce(hull).unwrap_or(0..report.total.row.duration_ns);
     let decode = phase("decode").map(busy);
     let first_token = match (&decode, phase("prefill")) {
         (Ok(decode), _) if decode.start > work.start => Ok(seconds(work.start..decode.start)),

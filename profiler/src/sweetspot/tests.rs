@@ -97,6 +97,7 @@ fn a_csv_reads_the_same_however_it_was_saved() {
         format!("Llama 3.1 8B, generated\n\n{}", clean.to_uppercase().replace('\n', "\n,,,\n\n")),
         format!("sep=;\n{}", continental.replace(";1000;", ";1.000;")),
         clean.replace(',', "\t"),
+        continental.replace(";1000;", ";1.000;").replace(';', "\t"),
         clean.replace(",1000,", ",\"1,000\","),
     ] {
         assert_eq!(read(&saved).unwrap(), read(&clean).unwrap(), "{saved}");
@@ -107,6 +108,7 @@ fn a_csv_reads_the_same_however_it_was_saved() {
             "line 2: `1,234` under Energy (KJ) may mean 1234 or 1.234",
         ),
         ("input,output,gpus,Energy (J)\n64,64,\"0,1\",12.500\n", "may mean 12.5 or 12500"),
+        ("input\toutput\tTime (s)\tEnergy (J)\n64\t64\t5,195\t5.195\n", "may mean 5.195 or 5195"),
         ("input;output;version;Energy (J)\n64;64;3.1;1,250\n", "may mean 1250 or 1.25"),
         ("Input Length,Output Length,Energy (KJ)\n64,64,1,5\n", "more cells than the header"),
         ("Input Length,Output Length,Energy\n64,64,1\n", "no column such as `Energy (KJ)`"),

@@ -127,9 +127,12 @@ fn boot(guest: &Guest, image: &image::Image) -> Result<()> {
         "console=ttyAMA0 quiet panic=-1 PAGE_SIZE={} AS_USER={}",
         guest.page_size, guest.as_user
     );
+    // With a thread for each CPU, QEMU 7.2 misses about one in 500 of the code patches that turn a
+    // tracepoint on, and that tracepoint then never fires.
     let qemu = cmd!(
         sh,
-        "timeout --foreground {TIME_LIMIT_SECONDS} qemu-system-aarch64 -M virt -cpu neoverse-n1 -smp 2 -m 1024
+        "timeout --foreground {TIME_LIMIT_SECONDS} qemu-system-aarch64 -accel tcg,thread=single
+         -M virt -cpu neoverse-n1 -smp 2 -m 1024
          -display none -monitor none -serial stdio -nic none -no-reboot
          -kernel {kernel} -initrd {initramfs} -append {command_line}
          -drive file={disk},if=none,id=disk,format=raw,cache=unsafe -device virtio-blk-device,drive=disk"

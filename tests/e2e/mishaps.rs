@@ -44,6 +44,19 @@ fn a_full_disk_costs_the_rest_of_the_trace_but_not_the_run() {
 }
 
 #[test]
+fn a_mapping_that_was_missed_is_a_loss() {
+    let scratch = Scratch::with_model(8);
+    for backend in ["ebpf", "perf", "proc"] {
+        let mut tracer = scratch.tracer(&format!("--backend {backend} --"));
+        tracer.arg(program("known-access")).args(["open:model", "map-unseen:4", "scan:0:1"]);
+        let report = scratch.report(&tracer.output().unwrap());
+        assert_eq!(report.status, Some(0), "{}", report.stderr);
+        assert_eq!(report.json["lost_events_by_cause"]["a mapping was missed"], 1, "{backend}");
+        assert_eq!(report.finding_ids(), ["inconclusive"]);
+    }
+}
+
+#[test]
 fn a_ring_that_overflows_is_counted_and_fails_a_gate() {
     let scratch = Scratch::with_model(64);
     let mut tracer = paused(

@@ -39,6 +39,11 @@ impl Model {
                 self.map =
                     Some(MmapOptions::new().populate().map_raw_read_only(&self.file).unwrap())
             }
+            ("map-unseen", &[start]) => {
+                let file = OpenOptions::new().read(true).write(true).open(&self.path).unwrap();
+                self.map = Some(MmapOptions::new().len(1 << 20).map_raw(&file).unwrap());
+                system::repoint(self.map(), pages(start, 1).start);
+            }
             ("map-copy", _) => self.map = Some(self.changed_copy().into()),
             // SAFETY: the mapping is not empty.
             ("say-first-byte", _) => println!("{}", unsafe { self.map().as_ptr().read_volatile() }),

@@ -24,6 +24,15 @@ pub fn lock(map: &MmapRaw, length: usize) -> io::Result<()> {
     }
 }
 
+/// Maps another part of the file in the same place, by a call that faultscope does not follow.
+pub fn repoint(map: &MmapRaw, page: usize) {
+    // SAFETY: nothing points into the mapping.
+    let result = unsafe {
+        libc::syscall(libc::SYS_remap_file_pages, map.as_ptr(), map.len(), 0usize, page, 0usize)
+    };
+    assert_eq!(result, 0, "{}", io::Error::last_os_error());
+}
+
 pub fn unmap_pages(map: &MmapRaw) {
     // SAFETY: the mapping is shared and read-only, so its contents stay the same.
     unsafe { map.unchecked_advise(UncheckedAdvice::DontNeed) }.unwrap();

@@ -74,6 +74,11 @@ impl Models {
         self.models.is_empty()
     }
 
+    /// Like [`Self::recognise`], but finds no new model.
+    pub fn known(&self, link: &Path) -> Option<FileId> {
+        self.ids.get(&stat_key(&fs::metadata(link).ok()?)).copied()
+    }
+
     /// The model that `link`, an entry of process `pid` under /proc, leads to.
     pub fn recognise(
         &mut self,

@@ -10,6 +10,8 @@ use crate::{
 
 const MAPPED_UNSEEN: &str = "a worker thread mapped a model unseen, so that phase's figures for it \
                              are too low; use the ebpf back end, or send a marker before loading";
+const MAPPING_MISSED: &str = "a model was mapped by a call that was not seen, so its faults are \
+                              missing or on the wrong tensors; record it again, or try another --backend";
 
 impl Session {
     /// Learns what a process has open and mapped: after an exec, on attaching to it, and whenever
@@ -54,6 +56,23 @@ impl Session {
                 self.recorder.gap("a mapping was found late", MAPPED_UNSEEN.to_owned());
             }
             self.model_mapped(tid, addresses, place);
+        }
+    }
+
+    /// Checks the mappings that were followed against the kernel's list, since nothing else tells
+    /// a missed mapping from a model that took no faults.
+    pub(super) fn audit_mappings(&mut self, tid: u32) {
+        if self.models.is_empty() {
+            return;
+        }
+        let mut found = AddressSpace::default();
+        for map in proc::memory_maps(tid).unwrap_or_default() {
+            if let Some(file) = proc::mapped_file(tid, &map).and_then(|it| self.models.known(&it)) {
+                found.map(map.address.0..map.address.1, Place { file, offset: map.offset });
+            }
+        }
+        if self.process_of(tid).is_some_and(|it| !found.missing_from(&it.space).is_empty()) {
+            self.recorder.gap("a mapping was missed", MAPPING_MISSED.to_owned());
         }
     }
 }

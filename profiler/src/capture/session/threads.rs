@@ -151,6 +151,8 @@ impl Session {
         if process.running.is_empty() || call() == Some(libc::SYS_exit_group) {
             if self.is_out_of_sight(pid) {
                 self.survey(tid);
+            } else {
+                self.audit_mappings(tid);
             }
             self.sample_one(tid, &EVERYWHERE);
             self.drop_mappings(pid, None);

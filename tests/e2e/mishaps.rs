@@ -57,6 +57,17 @@ fn a_mapping_that_was_missed_is_a_loss() {
 }
 
 #[test]
+fn threads_that_outlast_the_exit_call_are_no_loss() {
+    let scratch = Scratch::with_model(8);
+    // The order in which the threads end varies.
+    for backend in ["ebpf", "perf", "proc"].repeat(4) {
+        let options = format!("--backend {backend}");
+        let report = scratch.trace(&options, "open:model map park:8 scan:0:8 sleep-ms:20");
+        assert_eq!(report.total()["working_set_bytes"], 8 * MIB, "{backend}");
+    }
+}
+
+#[test]
 fn a_ring_that_overflows_is_counted_and_fails_a_gate() {
     let scratch = Scratch::with_model(64);
     let mut tracer = paused(

@@ -6,7 +6,7 @@ mod markers;
 mod model;
 mod system;
 
-use std::{io::BufRead, os::unix::process::CommandExt, process::Command};
+use std::{io::BufRead, os::unix::process::CommandExt, process::Command, thread};
 
 use model::Model;
 
@@ -25,7 +25,7 @@ fn main() {
             ("say", _) => println!("{rest}"),
             ("say-cpu-ns", _) => println!("{}", system::cpu_ns()),
             ("wait", _) => drop(std::io::stdin().lock().lines().next()),
-            ("sleep-ms", &[ms]) => std::thread::sleep(std::time::Duration::from_millis(ms as u64)),
+            ("sleep-ms", &[ms]) => thread::sleep(std::time::Duration::from_millis(ms as u64)),
             ("allocate", &[mebibytes]) => {
                 std::mem::forget(std::hint::black_box(vec![1u8; mebibytes << 20]))
             }
@@ -33,6 +33,7 @@ fn main() {
                 let mut heap = vec![1u8; mebibytes << 20];
                 (2..4).for_each(|round| std::hint::black_box(&mut heap[..]).fill(round));
             }
+            ("park", &[threads]) => (0..threads).for_each(|_| drop(thread::spawn(thread::park))),
             ("fork", _) => system::continue_in_child(),
             ("exec", _) => {
                 panic!("{}", Command::new("/proc/self/exe").args(actions.by_ref()).exec())

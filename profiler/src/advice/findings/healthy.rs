@@ -3,7 +3,7 @@
 use super::is_stalled;
 use crate::{
     analysis::{Finding, Pattern, Report},
-    units::{Bytes, Nanos},
+    units::{Bytes, Nanos, count},
 };
 
 pub fn verdict(report: &Report) -> Finding {
@@ -50,7 +50,7 @@ fn doubt(report: &Report) -> Option<(String, &'static str)> {
     } else if !report.complete {
         Some(("the trace is cut or damaged".to_owned(), AGAIN))
     } else if report.lost_events > 0 {
-        Some((format!("{} events were lost", report.lost_events), AGAIN))
+        Some((format!("the trace lost {}", count(report.lost_events, "event")), AGAIN))
     } else if let Some(reason) = measures.unmeasured.0.get("reloaded_bytes") {
         Some((format!("re-reading was not measured: {reason}"), "Record it with sudo."))
     } else if report.used_no_model() {

@@ -50,6 +50,8 @@ struct Process {
     descriptors: Descriptors,
     /// The threads that have not begun to exit.
     running: HashSet<u32>,
+    /// It has had its last sample, though more of its threads may stop on their way out.
+    is_ending: bool,
     /// Whether it has used a model mapping, rather than only inherited one.
     uses_mappings: bool,
     /// With no uprobe on `munmap`, its first thread and those that handle models stop at every system call.

@@ -136,6 +136,7 @@ impl Session {
         if let Some(process) = self.processes.get_mut(&pid) {
             process.descriptors = Default::default();
             process.unmaps_unseen = false;
+            process.is_ending = false;
             process.swap = Default::default();
         }
         self.probes.execed(pid);
@@ -146,9 +147,13 @@ impl Session {
         let Some(pid) = self.threads.get(&tid).map(|thread| thread.pid) else { return };
         let Some(process) = self.processes.get_mut(&pid) else { return };
         process.running.remove(&tid);
+        // A thread that was just made is not known until its first stop.
+        let is_last = process.running.is_empty()
+            && proc::numbers(pid, "task").iter().all(|tid| self.threads.contains_key(tid));
         // When a process ends, its other threads may never reach this stop.
         let call = || proc::text(tid, "syscall").ok()?.split(' ').next()?.parse().ok();
-        if process.running.is_empty() || call() == Some(libc::SYS_exit_group) {
+        if !process.is_ending && (is_last || call() == Some(libc::SYS_exit_group)) {
+            process.is_ending = true;
             if self.is_out_of_sight(pid) {
                 self.survey(tid);
             } else {

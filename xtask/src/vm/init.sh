@@ -41,9 +41,10 @@ for backend in ebpf perf; do
 done
 if [ -z "$filter" ]; then
     tests they_agree a_warm_phase_names it_follows_probes a_target_survives stacks_name guest:: --skip the_demo
-    # Emulated inference is slow, so one kernel has these, and the others have pinning.
-    [ "$AS_USER" = false ] || tests backends:: the_demo --skip they_agree --skip the_demo_needs_no_root
+    # Emulated inference is slow, so these are shared out for the guests to end together.
+    [ "$AS_USER" = false ] || tests backends:: the_demo_runs --skip they_agree --skip the_demo_needs_no_root
     [ "$AS_USER" = true ] || tests a_cyclic_scan
+    [ "$PAGE_SIZE" = 4096 ] || tests the_demo_shows
 fi
 echo "guest tests passed"
 poweroff -f

@@ -9,11 +9,13 @@ use crate::{
     advice::fit,
     analysis::analyse,
     capture::{Tracker, parse_marker},
+    experiments::{
+        sweep::plan::Plan,
+        sweetspot::{SweetSpot, Target, data},
+    },
+    files::input,
     gate::{baseline, budget, diff::Diff},
-    input,
     report::{self, Choice, Format, Grouping, Style},
-    sweep::plan::Plan,
-    sweetspot::{SweetSpot, Target, data},
     trace::{Event, Fact, PhaseSource, Reader, Writer},
 };
 

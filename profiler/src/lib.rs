@@ -10,22 +10,23 @@ mod advice;
 mod analysis;
 #[cfg(target_os = "linux")]
 mod capture;
-mod child_trace;
 mod cli;
+mod experiments;
+mod files;
 #[cfg(all(target_os = "linux", any(test, feature = "fuzzing")))]
 #[doc(hidden)]
 pub mod fuzzing;
 mod gate;
 mod import;
-mod input;
 mod options;
-mod output;
 mod package;
+#[cfg(target_os = "linux")]
+mod pager;
+mod phases;
 mod remote;
 mod report;
-mod sweep;
-mod sweetspot;
-mod terminal;
+#[cfg(target_os = "linux")]
+mod sys;
 mod trace;
 mod units;
 

@@ -3,12 +3,16 @@
 use std::collections::HashMap;
 
 use super::{
-    Access, FaultsWithoutEvent, File, Phase, Report, SCHEMA_VERSION, System, Total, Unmeasured,
+    Access, FaultsWithoutEvent, File, Phase, Report, Row, SCHEMA_VERSION, System, Total,
+    Unmeasured,
     books::{Books, FileUse},
     outline::{Model, Outline},
     rows::Rows,
 };
-use crate::trace::{Header, PhaseSource, Rusage};
+use crate::{
+    phases::{PhaseRole, name},
+    trace::{Header, PhaseSource, Rusage},
+};
 
 const NO_END: &str = "the trace stops before its end record";
 
@@ -17,10 +21,15 @@ pub fn report(outline: &Outline, books: &Books, damaged: bool) -> Report {
     let members = outline.timeline.phases();
     let phases = members.iter().enumerate().map(|(number, spans)| {
         let first = &outline.timeline.spans[spans[0]];
+        let mut row = rows.row(&books.phases[number..=number], spans);
+        if first.name == name::DECODE {
+            count_mixed_batches(&mut row, outline);
+        }
         Phase {
             name: first.name.clone(),
+            role: PhaseRole::of(&first.name),
             start_ns: first.time.start,
-            row: rows.row(&books.phases[number..=number], spans),
+            row,
             spans: spans.iter().map(|&span| rows.span(span)).collect(),
         }
     });
@@ -52,9 +61,13 @@ pub fn report(outline: &Outline, books: &Books, damaged: bool) -> Report {
         complete: outcome.is_ok() && !damaged,
         lost_events: outline.lost.values().fold(0, |sum, &count| count.saturating_add(sum)),
         lost_events_by_cause: outline.lost.clone(),
+        engine: unmeasured
+            .note("engine", outline.engine.clone().ok_or("no known engine was recorded")),
+        engine_is_probed: outline.engine_is_probed,
         phase_source: match outline.phase_source {
             Some(PhaseSource::Markers) => "markers",
             Some(PhaseSource::Uprobes) => "uprobes",
+            Some(PhaseSource::Breakpoints) => "breakpoints",
             Some(PhaseSource::Output) => "output",
             None => "none",
         },
@@ -81,6 +94,11 @@ pub fn report(outline: &Outline, books: &Books, damaged: bool) -> Report {
     let of_run = [&mut report.unmeasured, &mut report.total.row.measures.unmeasured];
     of_files.chain(of_run).for_each(|noted| noted.prefer(&outline.unmeasured));
     report
+}
+
+/// Adds the tokens that were generated beside a prompt. The row's rate stays that of its own steps.
+fn count_mixed_batches(row: &mut Row, outline: &Outline) {
+    row.tokens = row.tokens.map(|own| own.saturating_add(outline.timeline.also_decoded()));
 }
 
 fn system(Header { system, .. }: &Header, reasons: &HashMap<String, String>) -> System {
@@ -121,6 +139,7 @@ fn file((model, used): (&Model, &FileUse)) -> File {
 fn total(rows: &Rows) -> Total {
     let every_span: Vec<_> = (0..rows.books.spans.len()).collect();
     let mut row = rows.row(&rows.books.phases, &every_span);
+    count_mixed_batches(&mut row, rows.outline);
     let rusage =
         rows.outline.outcome.as_ref().ok_or(NO_END).and_then(|end| {
             end.rusage.ok_or("the kernel's counters for the target could not be read")

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::{energy::Readings, layout::Layout, timeline::Timeline};
 use crate::trace::{
-    Fact, FileId, Header, ModelFile, Outcome, PhaseSource, RefusedLock,
+    Fact, FileId, Header, ModelFile, Outcome, PhaseSource, RefusedLock, Signal,
     paging::{Calibration, Pinning},
 };
 
@@ -30,6 +30,8 @@ pub struct Outline {
     model_indices: HashMap<FileId, usize>,
     pub timeline: Timeline,
     pub phase_source: Option<PhaseSource>,
+    pub engine: Option<String>,
+    pub engine_is_probed: bool,
     pub gpu: Option<String>,
     pub threads: Option<u32>,
     pub readings: Readings,
@@ -58,6 +60,8 @@ impl Outline {
             model_indices: HashMap::new(),
             timeline: Timeline::new(),
             phase_source: None,
+            engine: None,
+            engine_is_probed: false,
             gpu: None,
             threads: None,
             readings: Readings::default(),
@@ -113,6 +117,15 @@ impl Outline {
                 self.timeline.begin_step(time_ns, tokens);
             }
             Fact::StepEnd => drop(self.timeline.end_step(time_ns)),
+            Fact::AlsoDecoded { tokens } => self.timeline.add_decoded(tokens),
+            Fact::StepResumed => self.timeline.resume_step(),
+            Fact::Engine { name, is_probed } => {
+                (self.engine, self.engine_is_probed) = (Some(name), is_probed);
+            }
+            Fact::Missing { signal, reason } => {
+                let keys = keys_needing(signal).iter();
+                self.unmeasured.extend(keys.map(|&key| (key.to_owned(), reason.clone())));
+            }
             Fact::Memory { target, system, threads } => {
                 self.threads = self.threads.max(threads);
                 self.timeline.add_memory(target, system);
@@ -173,5 +186,25 @@ impl Outline {
 
     pub fn page_size(&self) -> u64 {
         self.header.system.page_size
+    }
+}
+
+fn keys_needing(signal: Signal) -> &'static [&'static str] {
+    match signal {
+        Signal::Faults => &[
+            "major_faults",
+            "minor_faults",
+            "blocked_minor_faults",
+            "other_major_faults",
+            "other_minor_faults",
+            "major_latency_ns",
+            "latency_histogram",
+            "stall_ns",
+        ],
+        Signal::Insertions => {
+            &["loaded_bytes", "reloaded_bytes", "sequential_share", "pattern", "scans"]
+        }
+        Signal::Evictions => &["evicted_bytes"],
+        Signal::PageTables => &["working_set_bytes"],
     }
 }

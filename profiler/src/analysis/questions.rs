@@ -1,10 +1,15 @@
 //! What several readers of a report ask of it.
 
 use super::{File, Phase, Report, Row, TensorRow, Weight};
+use crate::phases::{PhaseRole, name};
 
 impl Report {
     pub fn phase(&self, name: &str) -> Option<&Phase> {
         self.phases.iter().find(|phase| phase.name == name)
+    }
+
+    pub fn working_phases(&self) -> impl DoubleEndedIterator<Item = &Phase> {
+        self.phases.iter().filter(|phase| phase.role == PhaseRole::Working)
     }
 
     /// Each phase's name and row, then the total's.
@@ -38,7 +43,7 @@ impl Report {
     /// The phase that repeats its work: `decode`, or else the one with the most steps.
     pub fn steady_phase(&self) -> Option<&Phase> {
         let stepping = self.phases.iter().filter(|phase| phase.row.steps > 0);
-        self.phase("decode").or(stepping.max_by_key(|phase| phase.row.steps))
+        self.phase(name::DECODE).or(stepping.max_by_key(|phase| phase.row.steps))
     }
 }
 

@@ -6,9 +6,12 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::energy::{Energy, Power, Thermal};
-use crate::trace::{
-    KernelCounts, Memory, RefusedLock, Rusage, SystemMemory,
-    paging::{Calibration, Pinning},
+use crate::{
+    phases::PhaseRole,
+    trace::{
+        KernelCounts, Memory, RefusedLock, Rusage, SystemMemory,
+        paging::{Calibration, Pinning},
+    },
 };
 
 pub const SCHEMA_VERSION: u32 = 1;
@@ -53,6 +56,10 @@ pub struct Report {
     pub complete: bool,
     pub lost_events: u64,
     pub lost_events_by_cause: BTreeMap<String, u64>,
+    /// As its recipe names it, such as `llama.cpp` or `ollama`.
+    pub engine: Option<String>,
+    #[serde(skip)]
+    pub engine_is_probed: bool,
     pub phase_source: &'static str,
     /// Whether the phase boundaries are late, and every per-phase figure with them.
     pub approximate: bool,
@@ -115,6 +122,7 @@ pub enum Access {
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Phase {
     pub name: String,
+    pub role: PhaseRole,
     pub start_ns: u64,
     #[serde(flatten)]
     pub row: Row,
@@ -197,6 +205,9 @@ pub struct Step {
     pub start_ns: u64,
     pub duration_ns: u64,
     pub tokens: Option<u64>,
+    /// In a server's mixed batch: the tokens generated beside the prompt's. They count for `decode`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub also_decoded_tokens: Option<u64>,
     #[serde(flatten)]
     pub counts: Counts,
     pub unmeasured: Unmeasured,

@@ -2,7 +2,10 @@
 
 use std::{collections::HashMap, ops::Range};
 
-use crate::trace::{KernelCounts, Memory, SystemMemory};
+use crate::{
+    phases::name,
+    trace::{KernelCounts, Memory, SystemMemory},
+};
 
 /// The end of whatever is still under way.
 pub const OPEN: u64 = u64::MAX;
@@ -22,6 +25,8 @@ pub struct Span {
 pub struct Step {
     pub time: Range<u64>,
     pub tokens: Option<u64>,
+    /// Tokens that it generated for other sequences, beside its own.
+    pub also_decoded: Option<u64>,
 }
 
 /// Spans follow one another without gaps from time 0; steps lie inside them, in order.
@@ -33,7 +38,7 @@ pub struct Timeline {
 
 impl Timeline {
     pub fn new() -> Self {
-        let startup = Span { name: "startup".into(), time: 0..OPEN, ..Span::default() };
+        let startup = Span { name: name::STARTUP.into(), time: 0..OPEN, ..Span::default() };
         Self { spans: vec![startup], highest_counts: None, last_memory: None }
     }
 
@@ -68,7 +73,25 @@ impl Timeline {
 
     pub fn begin_step(&mut self, time_ns: u64, tokens: Option<u64>) {
         let start = self.end_step(time_ns);
-        self.open_span().steps.push(Step { time: start..OPEN, tokens });
+        self.open_span().steps.push(Step { time: start..OPEN, tokens, also_decoded: None });
+    }
+
+    pub fn add_decoded(&mut self, tokens: u64) {
+        if let Some(step) = self.open_span().steps.last_mut() {
+            step.also_decoded = Some(tokens);
+        }
+    }
+
+    pub fn resume_step(&mut self) {
+        if let Some(step) = self.open_span().steps.last_mut() {
+            step.time.end = OPEN;
+        }
+    }
+
+    /// The tokens that count for `decode`, though a step of another phase generated them.
+    pub fn also_decoded(&self) -> u64 {
+        let steps = self.spans.iter().flat_map(|span| &span.steps);
+        steps.filter_map(|step| step.also_decoded).fold(0, u64::saturating_add)
     }
 
     /// Gives the earliest time from `time_ns` on at which something new can begin.

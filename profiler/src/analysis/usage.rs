@@ -6,6 +6,7 @@ use super::{
     page_use::PageUse,
     working_set::{self, Estimate, Evidence},
 };
+use crate::phases::PhaseRole;
 
 const COPIED: &str = "the weights were read into the engine's own memory, whose use is not seen";
 const ON_GPU: &str = "the engine has a GPU open, and weights offloaded to it are not seen";
@@ -30,7 +31,7 @@ impl<'a> Usage<'a> {
             let evidence = book.evidence.get(&model).unwrap_or(&no_events);
             let computes = !book.steps.is_empty();
             // An idle span that was only inferred afterwards shares the sample before it.
-            let is_idle = outline.timeline.spans[span].name == "idle";
+            let is_idle = PhaseRole::of(&outline.timeline.spans[span].name) == PhaseRole::Idle;
             if let Some(reason) = book.evidence.get(&model).and_then(|e| e.unsampled.as_deref()) {
                 (unseen, is_sampled) = (Some(reason), false);
                 seen.push(evidence);

@@ -9,12 +9,13 @@ use anyhow::{Context, Result, anyhow};
 use serde::Serialize;
 
 use super::{
-    backend::{self, Ebpf, Perf, perf_event::Event},
-    cgroup::MemoryLimit,
-    plan, power, proc, sampler,
-    target::ptrace,
+    backend::{self, Ebpf, Perf},
+    plan, power, sampler,
 };
-use crate::trace::System;
+use crate::{
+    sys::{cgroup::MemoryLimit, perf_event::Event, proc, ptrace},
+    trace::System,
+};
 
 #[derive(Serialize)]
 pub struct Diagnosis {

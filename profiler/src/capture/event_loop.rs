@@ -25,11 +25,10 @@ use tokio::{
 
 use super::{
     phases::{markers, tracker::Cue},
-    proc,
     progress::Progress,
     session::Session,
 };
-use crate::trace::PhaseSource;
+use crate::{sys::proc, trace::PhaseSource};
 
 const PROGRESS_EVERY: Duration = Duration::from_millis(100);
 /// At most this much of the run is lost if faultscope is killed.

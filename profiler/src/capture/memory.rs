@@ -6,8 +6,10 @@ use nix::errno::Errno;
 use procfs::process::MMapPath;
 use rangemap::RangeMap;
 
-use super::proc;
-use crate::trace::{Memory, RefusedLock, SystemMemory};
+use crate::{
+    sys::proc,
+    trace::{Memory, RefusedLock, SystemMemory},
+};
 
 /// Of the process that `tid` belongs to. `None` once that has no memory left.
 pub fn of_process(tid: u32) -> Option<Memory> {

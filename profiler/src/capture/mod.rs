@@ -1,30 +1,24 @@
 //! Records a trace: starts or attaches to the target, and writes down what the kernel reports.
 
 mod backend;
-mod cgroup;
-mod clock;
 mod doctor;
 mod event_loop;
-mod memory;
-mod models;
+pub mod memory;
+pub mod models;
 mod outcome;
-pub mod paging;
 mod phases;
 mod plan;
 mod power;
-mod proc;
 mod progress;
-mod recorder;
+pub mod recorder;
 mod recording;
 mod sampler;
 mod session;
 mod stacks;
 mod target;
-mod user;
 
 use std::{ffi::OsString, path::PathBuf, time::Duration};
 
-pub use cgroup::MemoryLimit;
 pub use doctor::diagnose;
 pub use phases::markers::send as send_marker;
 #[cfg(any(test, feature = "fuzzing"))]
@@ -32,10 +26,10 @@ pub use phases::{markers::parse as parse_marker, tracker::Tracker};
 pub use plan::system;
 pub use recording::record;
 pub use target::CannotRun;
-pub use user::{Invoker, as_user};
 
 use crate::{
     options::{BackendKind, PinSize, PowerOptions, Probe, Rule, WorkingSet},
+    sys::user::Invoker,
     units::SizeOrShare,
 };
 

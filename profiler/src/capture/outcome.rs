@@ -1,7 +1,10 @@
 //! How the target ended, and what the kernel counted for it.
 
-use super::{cgroup::Cgroup, session::Session, target::counters};
-use crate::trace::{Outcome, Rusage};
+use super::{session::Session, target::counters};
+use crate::{
+    sys::cgroup::Cgroup,
+    trace::{Outcome, Rusage},
+};
 
 /// The kernel's counts when the recording began.
 pub struct Start {

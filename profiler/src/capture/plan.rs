@@ -5,13 +5,13 @@ use std::{fs::File, path::PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::{
-    Request, Target, clock, models,
+    Request, Target, models,
     phases::recipes::{self, Recipe},
-    proc,
 };
 use crate::{
     options::BackendKind,
-    trace::{Header, System},
+    sys::{clock, proc},
+    trace::{Clock, Header, System},
     units::{Bytes, SizeOrShare},
 };
 
@@ -108,7 +108,11 @@ impl Plan {
             command: self.command.clone(),
             attached_pid: self.attached_pid,
             system: system()?,
-            clock: clock::origin(),
+            clock: Clock {
+                monotonic_ns: clock::now_ns(),
+                boottime_ns: clock::since_boot_ns(),
+                realtime_ns: clock::since_epoch_ns(),
+            },
             cold: self.evicts,
             memory_limit_bytes: self.memory_limit_bytes,
         })

@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::recorder::Totals;
-use crate::{terminal::printable, units::Bytes};
+use crate::{files::terminal::printable, units::Bytes};
 
 const ERASE_LINE: &str = "\r\x1b[K";
 
@@ -30,7 +30,7 @@ impl Progress {
             totals.major_faults,
         );
         // A line that wraps could not be erased.
-        let width = crate::terminal::width(io::stderr()).unwrap_or(usize::MAX);
+        let width = crate::files::terminal::width(io::stderr()).unwrap_or(usize::MAX);
         let line: String = line.chars().take(width.saturating_sub(1)).collect();
         let _ = io::stderr().write_all(format!("{ERASE_LINE}{line}").as_bytes());
     }

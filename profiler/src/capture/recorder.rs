@@ -4,8 +4,10 @@ use std::{collections::HashSet, fs::File, io, sync::mpsc};
 
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 
-use super::clock::now_ns;
-use crate::trace::{Event, Extent, Fact, Header, What, Writer};
+use crate::{
+    sys::clock::now_ns,
+    trace::{Event, Extent, Fact, Header, Signal, What, Writer},
+};
 
 /// A joined event has one time, so this is how far a page's time can be off.
 const JOIN_WITHIN_NS: u64 = 1_000_000;
@@ -81,11 +83,9 @@ impl Recorder {
         }
     }
 
-    /// Says that this capture cannot give the measures with these JSON keys.
-    pub fn unmeasured(&mut self, keys: &[&str], reason: &str) {
-        for &key in keys {
-            self.fact(Fact::Unmeasured { key: key.to_owned(), reason: reason.to_owned() });
-        }
+    /// Says that this capture cannot record the signal, and why.
+    pub fn missing(&mut self, signal: Signal, reason: &str) {
+        self.fact(Fact::Missing { signal, reason: reason.to_owned() });
     }
 
     /// For a gap of unknown length, which counts as one lost event.

@@ -11,21 +11,26 @@ use nix::sys::{
 use super::{
     Request, Target,
     backend::{self, Choice},
-    cgroup::{Cgroup, MemoryLimit},
     event_loop::{self, EventLoop},
     models::Models,
     outcome::Start,
-    paging::side_process::SideProcess,
     phases::{output::Relay, probes::Probes, socket::Socket},
     plan::Plan,
     power::Meter,
-    proc,
     progress::Progress,
     recorder::Recorder,
     session::{Root, Session},
-    target::{Child, Launch, ptrace},
+    target::{Child, Launch},
 };
-use crate::{options::BackendKind, trace::Outcome};
+use crate::{
+    options::BackendKind,
+    pager::side_process::SideProcess,
+    sys::{
+        cgroup::{Cgroup, MemoryLimit},
+        proc, ptrace,
+    },
+    trace::Outcome,
+};
 
 const NOT_BEGUN: &str = "the command was ended before it began, so nothing was recorded";
 

@@ -10,8 +10,11 @@ use std::{
 use memmap2::MmapMut;
 use nix::sys::resource::{UsageWho, getrusage};
 
-use super::{proc, target::AddressSpace};
-use crate::trace::{Extent, MappingSample};
+use super::target::AddressSpace;
+use crate::{
+    sys::proc,
+    trace::{Extent, MappingSample},
+};
 
 const PAGEMAP_PRESENT: u64 = 1 << 63;
 const PAGEMAP_BATCH_PAGES: u64 = 1 << 14;

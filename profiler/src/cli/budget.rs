@@ -6,8 +6,8 @@ use anyhow::{Result, bail, ensure};
 
 use crate::{
     analysis::load,
+    files::{output, terminal},
     gate::{self, baseline, first_budget, origin},
-    output, terminal,
 };
 
 /// Write a first budget for `check`, from several runs of the same work

@@ -7,9 +7,11 @@ use clap::ArgGroup;
 
 use crate::{
     analysis::load,
+    files::{
+        input,
+        output::{self, is_same_file},
+    },
     gate::{Verdict, baseline, budget},
-    input,
-    output::{self, is_same_file},
     report::{by_suffix, verdict},
 };
 

@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::CommandFactory;
 use clap_complete::{Generator, Shell};
 
-use crate::output;
+use crate::files::output;
 
 const EXAMPLES: &str = "Examples:
   faultscope completions bash > ~/.local/share/bash-completion/completions/faultscope

@@ -13,10 +13,10 @@ use nix::sys::statfs::{TMPFS_MAGIC, statfs};
 
 use crate::{
     analysis::Report,
-    capture::{Invoker, as_user},
-    child_trace,
+    experiments::child_trace,
+    files::terminal::printable,
     report::comparison,
-    terminal::printable,
+    sys::user::{Invoker, as_user},
     units::Bytes,
 };
 

@@ -6,8 +6,8 @@ use anyhow::Result;
 
 use crate::{
     analysis::{Weight, load},
+    files::output,
     gate::diff::Diff,
-    output,
     report::{self, DEFAULT_TOP_TENSORS, by_suffix},
 };
 

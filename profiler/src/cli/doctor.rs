@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 
-use crate::{capture, terminal::printable, units::Bytes};
+use crate::{capture, files::terminal::printable, units::Bytes};
 
 /// Show what this device allows, by trying it, and what would unlock more
 #[derive(clap::Args)]

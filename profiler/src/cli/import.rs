@@ -11,11 +11,13 @@ use anyhow::{Context, Result, ensure};
 
 use crate::{
     analysis::analyse,
+    files::{
+        output::{Output, as_invoker, spare_inputs},
+        terminal,
+    },
     import::{self, Choice, Inode, Options, PhaseRule, Rules, tegrastats},
     options::parse_watts,
-    output::{Output, as_invoker, spare_inputs},
     report::{DEFAULT_TOP_TENSORS, Style, table},
-    terminal,
     trace::Reader,
     units::{Bytes, parse_duration},
 };

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use clap::CommandFactory;
 
-use crate::output;
+use crate::files::output;
 
 /// Print the manual page, or write one for each subcommand
 #[derive(clap::Args)]

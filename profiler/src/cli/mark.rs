@@ -1,13 +1,13 @@
 //! `faultscope mark`
 
-use crate::{capture, options::check_name};
+use crate::{capture, phases};
 
 /// Begin a phase or a step from a shell script; does nothing when the script is not traced
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  faultscope mark load\n  faultscope mark --step --tokens 1")]
 pub struct Args {
     /// The phase that begins; `idle` ends one without starting work
-    #[arg(required_unless_present = "step", value_parser = check_name)]
+    #[arg(required_unless_present = "step", value_parser = phases::name::checked)]
     name: Option<String>,
     /// Begin a step of the current phase instead
     #[arg(long, conflicts_with = "name")]

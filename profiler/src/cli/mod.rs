@@ -25,7 +25,7 @@ use std::{io, process::ExitCode};
 
 use clap::{Parser, Subcommand};
 
-use crate::terminal;
+use crate::files::terminal;
 
 const BAD_INPUT: u8 = 2;
 const EXAMPLES: &str = "Examples:
@@ -68,7 +68,7 @@ enum Command {
     #[command(name = crate::remote::AGENT_COMMAND, hide = true)]
     Agent,
     #[cfg(target_os = "linux")]
-    #[command(name = crate::capture::paging::replay::COMMAND, hide = true)]
+    #[command(name = crate::pager::replay::COMMAND, hide = true)]
     Replay,
     #[cfg(not(target_os = "linux"))]
     #[command(hide = true)]
@@ -132,7 +132,7 @@ pub fn main() -> ExitCode {
         #[cfg(target_os = "linux")]
         Command::Agent => crate::remote::agent::serve().map(succeeded),
         #[cfg(target_os = "linux")]
-        Command::Replay => crate::capture::paging::replay::run().map(succeeded),
+        Command::Replay => crate::pager::replay::run().map(succeeded),
         #[cfg(not(target_os = "linux"))]
         Command::Demo(_) => Err(needs_linux("demo")),
         #[cfg(not(target_os = "linux"))]

@@ -13,13 +13,13 @@ use nix::sys::signal::{SigSet, Signal};
 
 use crate::{
     analysis::load,
-    capture::paging::{
+    files::terminal,
+    options::PinSize,
+    pager::{
         pinner::{Pinner, Request},
         side_process::READY,
     },
-    options::PinSize,
     report::notes,
-    terminal,
 };
 
 const EXAMPLES: &str = "Examples:

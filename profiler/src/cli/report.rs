@@ -9,9 +9,8 @@ use anyhow::{Context, Result, ensure};
 
 use crate::{
     analysis::{Weight, analyse, cannot_read},
-    output,
+    files::{output, terminal},
     report::{self, Choice, DEFAULT_TOP_TENSORS, Format, Grouping, Style},
-    terminal,
     trace::Reader,
 };
 

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use schemars::{Schema, generate::SchemaSettings, transform::RecursiveTransform};
 
-use crate::{analysis::Report, output};
+use crate::{analysis::Report, files::output};
 
 /// Print the JSON Schema of the report
 #[derive(clap::Args)]

@@ -5,15 +5,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use crate::{
-    input,
-    options::parse_pair,
-    output, report,
-    sweep::{
+    experiments::sweep::{
         self, Status,
         plan::{self, Plan},
         summary::Summary,
     },
-    terminal,
+    files::{input, output, terminal},
+    options::parse_pair,
+    report,
 };
 
 const EXAMPLES: &str = "Examples:

@@ -5,9 +5,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use crate::{
-    input::{self, number::Decimal},
-    output, report,
-    sweetspot::{SweetSpot, Target, data::Data},
+    experiments::sweetspot::{SweetSpot, Target, data::Data},
+    files::{
+        input::{self, number::Decimal},
+        output,
+    },
+    report,
     units::count,
 };
 

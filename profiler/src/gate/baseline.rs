@@ -8,7 +8,8 @@ use crate::{
         Bound, Pattern, Report, Row,
         keys::{KEYS, Key},
     },
-    input::{number::with_point, suggestion},
+    files::input::{number::with_point, suggestion},
+    phases::PhaseRole,
 };
 
 const MIB: f64 = (1 << 20) as f64;
@@ -68,7 +69,7 @@ pub fn share(text: &str) -> Result<f64, String> {
 /// Each row that a gate can count on, by phase; `None` is the total.
 pub fn steady_rows(report: &Report) -> impl Iterator<Item = (Option<String>, &Row)> {
     // An idle phase comes and goes with the timing.
-    let phases = report.phases.iter().filter(|phase| phase.name != "idle");
+    let phases = report.phases.iter().filter(|phase| phase.role != PhaseRole::Idle);
     phases.map(|phase| (Some(phase.name.clone()), &phase.row)).chain([(None, &report.total.row)])
 }
 

@@ -9,7 +9,7 @@ use crate::{
         Pattern,
         keys::{KEYS, Key, Unit},
     },
-    input::{number::with_point, settings, suggestion},
+    files::input::{number::with_point, settings, suggestion},
     units::{Bytes, parse_duration},
 };
 

@@ -12,6 +12,7 @@ use crate::{
         Report, Row,
         keys::{Key, Unit},
     },
+    phases::name,
     units::count,
 };
 
@@ -33,7 +34,7 @@ pub fn write(runs: &[Report], margin: Option<f64>) -> Result<String> {
         let rows =
             runs.iter().map(|run| Some(steady_rows(run).find(|(name, _)| *name == phase)?.1));
         let Some(rows) = rows.collect::<Option<Vec<_>>>() else { continue };
-        let mut lines = limits(&rows, margin, phase.as_deref() == Some("decode"));
+        let mut lines = limits(&rows, margin, phase.as_deref() == Some(name::DECODE));
         if !lines.is_empty() {
             lines.extend(least_work(runs).filter(|_| phase.is_none()));
             let table =

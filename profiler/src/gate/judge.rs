@@ -8,7 +8,7 @@ use crate::{
         Bound, Pattern, Report, Row, SCHEMA_VERSION,
         keys::{Number, Unit},
     },
-    input::suggestion,
+    files::input::suggestion,
 };
 
 #[derive(Serialize)]

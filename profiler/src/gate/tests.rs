@@ -1,7 +1,7 @@
 use super::*;
 use crate::{
     analysis::constructed::{MIB, Run},
-    input,
+    files::input,
     trace::{Fact, Outcome},
 };
 

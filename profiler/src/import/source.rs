@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 use flate2::read::{MultiGzDecoder, ZlibDecoder};
 
 use super::{perfetto, tegrastats};
-use crate::input::Utf16;
+use crate::files::input::Utf16;
 
 const HEAD_BYTES: u64 = 64 << 10;
 /// Such as UTF-16 inside gzip.

@@ -8,9 +8,7 @@ use std::{fmt, path::PathBuf, str::FromStr};
 pub use power::{PowerOptions, parse_watts};
 use regex_lite::Regex;
 
-use crate::units::SizeOrShare;
-
-const MAX_NAME_BYTES: usize = 256;
+use crate::{phases, units::SizeOrShare};
 
 /// A way to ask the kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -115,21 +113,11 @@ impl Rule {
     }
 }
 
-pub fn check_name(name: &str) -> Result<String, String> {
-    if name.is_empty() || name.contains(char::is_whitespace) {
-        Err("a phase name is one word".to_owned())
-    } else if name.len() > MAX_NAME_BYTES {
-        Err(format!("a phase name has at most {MAX_NAME_BYTES} bytes"))
-    } else {
-        Ok(name.to_owned())
-    }
-}
-
 /// Splits an option's `PHASE=REST`.
 fn split_rule<'a>(text: &'a str, form: &str) -> Result<(String, &'a str), String> {
     let parts = text.split_once('=').filter(|(_, rest)| !rest.is_empty());
     let (name, rest) = parts.ok_or_else(|| format!("expected {form}"))?;
-    Ok((check_name(name.trim())?, rest))
+    Ok((phases::name::checked(name.trim())?, rest))
 }
 
 pub fn parse_pair(text: &str) -> Result<(String, String), &'static str> {

@@ -7,7 +7,7 @@ use super::{
     binary::Binary,
     shell::{ANSWER_TAG, Shell},
 };
-use crate::{package::Package, terminal, units::Bytes};
+use crate::{files::terminal, package::Package, units::Bytes};
 
 const ANDROID_FOLDER: &str = "/data/local/tmp";
 /// toybox's `id -u` fails for a user who has no name.

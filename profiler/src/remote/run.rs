@@ -15,7 +15,7 @@ use super::{
     channel::{Channel, Kind, PIECE_BYTES, Sender},
     signals::Forwarder,
 };
-use crate::output::cannot_write;
+use crate::files::output::cannot_write;
 
 /// Gives the exit status. `owner` is the app as which the agent runs.
 pub fn relay(

@@ -3,7 +3,10 @@
 use super::grid::{
     Column, NOT_MEASURED, grid, major_faults, mebibytes, pattern, time, working_set,
 };
-use crate::analysis::{Report, Row};
+use crate::{
+    analysis::{Report, Row},
+    phases::name::{DECODE, LOAD},
+};
 
 const COLUMNS: [Column<Report>; 8] = [
     Column { heading: "first\ntoken", cell: |run| time(first_token_ns(run)) },
@@ -27,20 +30,20 @@ pub fn table(runs: &[(String, &Report)]) -> String {
 }
 
 pub fn tokens_per_second(run: &Report) -> Option<f64> {
-    run.phase("decode")?.row.tokens_per_second
+    run.phase(DECODE)?.row.tokens_per_second
 }
 
 pub fn reloaded_per_token(run: &Report) -> Option<u64> {
-    let decode = &run.phase("decode")?.row;
+    let decode = &run.phase(DECODE)?.row;
     decode.measures.counts.reloaded_bytes?.checked_div(decode.tokens?)
 }
 
 fn first_token_ns(run: &Report) -> Option<u64> {
-    run.phase("decode")?.start_ns.checked_sub(run.phase("load")?.start_ns)
+    run.phase(DECODE)?.start_ns.checked_sub(run.phase(LOAD)?.start_ns)
 }
 
 fn in_decode(run: &Report, cell: fn(&Row) -> String) -> String {
-    run.phase("decode").map_or(NOT_MEASURED.to_owned(), |decode| cell(&decode.row))
+    run.phase(DECODE).map_or(NOT_MEASURED.to_owned(), |decode| cell(&decode.row))
 }
 
 fn rate(row: &Row) -> String {

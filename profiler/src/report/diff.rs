@@ -6,8 +6,8 @@ use super::{
 };
 use crate::{
     analysis::keys::{Key, Number, Unit},
+    files::terminal::printable,
     gate::diff::{Change, Compared, Diff},
-    terminal::printable,
 };
 
 /// The JSON has the others.

@@ -1,6 +1,6 @@
 //! Keeps names from files as text in each kind of output.
 
-use crate::terminal::printable;
+use crate::files::terminal::printable;
 
 /// For HTML and XML, in an element or an attribute.
 pub fn markup(text: &str) -> String {

@@ -3,7 +3,7 @@
 use super::grid::{NOT_MEASURED, align, mebibytes};
 use crate::{
     advice::fit::{Fit, Point},
-    terminal::printable,
+    files::terminal::printable,
     trace::paging::Spread,
     units::Bytes,
 };

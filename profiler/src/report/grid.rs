@@ -5,7 +5,7 @@ use comfy_table::{CellAlignment, Table, presets};
 use super::escape::markdown_table;
 use crate::{
     analysis::{Bound, Measures, Pattern, Row},
-    terminal::printable,
+    files::terminal::printable,
     units::{Nanos, significant},
 };
 

@@ -103,14 +103,16 @@ pub fn write(
     let flame = || flame::Flame::of(report, choice.weight, choice.grouping);
     match choice.format {
         Format::Table => out.write_all(table::render(report, &choice.style).as_bytes())?,
-        Format::Json => crate::output::json(out, report)?,
+        Format::Json => crate::files::output::json(out, report)?,
         Format::Csv => csv::write(report, trace.header(), out)?,
         Format::Markdown => out.write_all(markdown::render(report, &choice.style).as_bytes())?,
         Format::Html => out.write_all(html::report::render(report, trace)?.as_bytes())?,
         Format::Folded => flame::folded::write(&flame()?, out)?,
         Format::Flamegraph => flame::svg::write(&flame()?, out)?,
-        Format::D3 => crate::output::json(out, &flame()?.root)?,
-        Format::Speedscope => crate::output::json(out, &flame::speedscope::profile(&flame()?))?,
+        Format::D3 => crate::files::output::json(out, &flame()?.root)?,
+        Format::Speedscope => {
+            crate::files::output::json(out, &flame::speedscope::profile(&flame()?))?
+        }
         Format::Perfetto => perfetto::write(report, trace, out)?,
     }
     Ok(())

@@ -19,6 +19,7 @@ pub fn setting(report: &Report) -> String {
             source => format!("phases from {source}"),
         },
     ];
+    parts.splice(0..0, report.engine.clone());
     parts.extend((report.cold == Some(true)).then(|| "cold".to_owned()));
     parts.extend(report.memory_limit_bytes.map(|limit| format!("limit {}", Bytes(limit))));
     let mode = report.thermal.as_ref().and_then(|thermal| thermal.power_mode.as_ref());
@@ -124,8 +125,10 @@ fn reconciliation(report: &Report) -> Option<String> {
 /// How to get phases, for a run that has none.
 fn missing_phases(report: &Report) -> Option<String> {
     let was_recorded_live = report.total.row.kernel_counts.is_some();
-    (report.phase_source == "none" && was_recorded_live)
-        .then(|| "No phase was announced: send markers, or use --probe or --phase-on.".to_owned())
+    let is_explained = report.engine.is_some()
+        || report.findings.iter().any(|finding| finding.id == "phases-missing");
+    (report.phase_source == "none" && was_recorded_live && !is_explained)
+        .then(|| "No phase was announced: send markers, or use --recipe or --phase-on.".to_owned())
 }
 
 /// Why the table's missing working sets are missing.

@@ -9,8 +9,8 @@ use super::{
     grid::{align, figure, mebibytes},
 };
 use crate::{
-    sweep::summary::{Row, Summary},
-    terminal::printable,
+    experiments::sweep::summary::{Row, Summary},
+    files::terminal::printable,
 };
 
 const SHOWN: [(&str, &str); 7] = [

@@ -2,8 +2,8 @@
 
 use super::grid::{NOT_MEASURED, align, figure};
 use crate::{
-    sweetspot::{SweetSpot, TERMS, distinct},
-    terminal::printable,
+    experiments::sweetspot::{SweetSpot, TERMS, distinct},
+    files::terminal::printable,
     units::significant,
 };
 

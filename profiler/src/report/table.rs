@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     analysis::{Report, Row},
-    terminal::printable,
+    files::terminal::printable,
     units::Nanos,
 };
 

@@ -2,8 +2,8 @@
 
 use super::escape::{markdown, markdown_table, markup};
 use crate::{
+    files::terminal::printable,
     gate::{Check, Verdict},
-    terminal::printable,
     units::count,
 };
 

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Extent, FileId, Memory, SystemMemory,
+    Extent, FileId, Memory, Signal, SystemMemory,
     paging::{Calibration, Pinning},
     power::{Reading, Sensors},
 };
@@ -35,7 +35,19 @@ pub enum Fact {
     Step {
         tokens: Option<u64>,
     },
+    /// The open step also generated these tokens for other sequences. They count for `decode`.
+    AlsoDecoded {
+        tokens: u64,
+    },
     StepEnd,
+    /// The last step goes on after all, in another call.
+    StepResumed,
+    /// The engine that was recognised; a later fact replaces an earlier one.
+    Engine {
+        name: String,
+        /// Whether calls of its functions could be seen.
+        is_probed: bool,
+    },
     Sample(Sample),
     /// Part of this file left a page table during the open span without being sampled.
     Unsampled {
@@ -76,6 +88,11 @@ pub enum Fact {
     Pinning(Pinning),
     GpuOpened {
         device: String,
+    },
+    /// This capture could not record the signal.
+    Missing {
+        signal: Signal,
+        reason: String,
     },
     /// This capture cannot give the measure with this JSON key.
     Unmeasured {
@@ -140,6 +157,7 @@ pub struct RefusedLock {
 pub enum PhaseSource {
     Markers,
     Uprobes,
+    Breakpoints,
     Output,
 }
 

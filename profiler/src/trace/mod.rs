@@ -9,6 +9,7 @@ mod memory;
 pub mod paging;
 pub mod power;
 mod reader;
+mod signal;
 #[cfg(test)]
 mod tests;
 mod writer;
@@ -21,7 +22,9 @@ pub use fact::{
 pub use header::{Clock, Header, System};
 pub use memory::{Memory, SystemMemory};
 pub use reader::Reader;
+pub use signal::Signal;
 pub use writer::{Writer, append_fact};
 
 const MAGIC: &[u8; 8] = b"FAULTSCP";
-const FORMAT_VERSION: u32 = 1;
+/// Version 2 adds facts, such as `missing`, that a reader must not skip.
+const FORMAT_VERSION: u32 = 2;

@@ -1,6 +1,6 @@
 //! No rule found anything: the run is sound, or the trace cannot tell.
 
-use super::is_stalled;
+use super::{is_stalled, phases_missing::is_waiting};
 use crate::{
     analysis::{Finding, Pattern, Report},
     units::{Bytes, Nanos, count},
@@ -55,6 +55,11 @@ fn doubt(report: &Report) -> Option<(String, &'static str)> {
         Some((format!("re-reading was not measured: {reason}"), "Record it with sudo."))
     } else if report.used_no_model() {
         Some(("no use of a model was seen".to_owned(), "Check that the engine loads this file."))
+    } else if report.engine.is_some()
+        && report.working_phases().next().is_none()
+        && is_waiting(report)
+    {
+        Some(("the engine did no work".to_owned(), "Send it a request while it is traced."))
     } else {
         let code = report.failure()?;
         Some((format!("the command failed with status {code}"), "Read its own messages."))

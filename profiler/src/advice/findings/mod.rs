@@ -7,6 +7,7 @@ mod idle_weights;
 mod killed;
 mod mlock_failed;
 mod not_mapped;
+mod phases_missing;
 mod resident_unused;
 mod slow_filesystem;
 mod slow_load;
@@ -22,26 +23,41 @@ use crate::analysis::{Finding, Report, Row, file_name};
 
 const MIB: u64 = 1 << 20;
 
+#[derive(Clone, Copy, PartialEq)]
+enum RestsOn {
+    /// Figures that are true whichever phase they fall in.
+    Counts,
+    /// Telling loading from work.
+    Phases,
+}
+
+type Rule = fn(&Report) -> Option<Finding>;
+
 /// Most serious first.
-const RULES: [fn(&Report) -> Option<Finding>; 13] = [
-    killed::find,
-    swapping::find,
-    thrashing::find,
-    slow_filesystem::find,
-    mlock_failed::find,
-    gpu_offload::find,
-    cache_hides_memory::find,
-    weights_held_twice::find,
-    not_mapped::find,
-    slow_load::find,
-    sparse_access::find,
-    resident_unused::find,
-    throttled::find,
+const RULES: [(Rule, RestsOn); 13] = [
+    (killed::find, RestsOn::Counts),
+    (swapping::find, RestsOn::Counts),
+    (thrashing::find, RestsOn::Counts),
+    (slow_filesystem::find, RestsOn::Counts),
+    (mlock_failed::find, RestsOn::Counts),
+    (gpu_offload::find, RestsOn::Phases),
+    (cache_hides_memory::find, RestsOn::Counts),
+    (weights_held_twice::find, RestsOn::Phases),
+    (not_mapped::find, RestsOn::Counts),
+    (slow_load::find, RestsOn::Phases),
+    (sparse_access::find, RestsOn::Counts),
+    (resident_unused::find, RestsOn::Phases),
+    (throttled::find, RestsOn::Counts),
 ];
 
 /// Never empty.
 pub fn find(report: &Report) -> Vec<Finding> {
-    let alarms: Vec<_> = RULES.iter().filter_map(|rule| rule(report)).collect();
+    let missing_phases = phases_missing::find(report);
+    let has_phases = missing_phases.is_none();
+    let usable = RULES.iter().filter(|(_, basis)| has_phases || *basis == RestsOn::Counts);
+    let alarms = Vec::from_iter(
+        missing_phases.into_iter().chain(usable.filter_map(|(rule, _)| rule(report))),
+    );
     if alarms.is_empty() { vec![healthy::verdict(report)] } else { alarms }
 }
 

@@ -3,6 +3,7 @@
 use super::per_second;
 use crate::{
     analysis::{Finding, Pattern, Phase, Report, Row},
+    phases::name,
     units::{Bytes, Nanos},
 };
 
@@ -15,7 +16,7 @@ pub fn find(report: &Report) -> Option<Finding> {
 }
 
 fn in_its_phase(report: &Report) -> Option<Finding> {
-    let load = &report.phase("load")?.row;
+    let load = &report.phase(name::LOAD)?.row;
     let time_ns =
         Some(load.duration_ns.saturating_sub(load.held_ns)).filter(|&ns| ns >= SLOW_NS)?;
     let unsplit = || {

@@ -12,7 +12,10 @@ pub use curve::Curve;
 pub use result::*;
 
 use super::{Phase, Report, Row, Unmeasured};
-use crate::trace::power::{Reading, Sensors};
+use crate::{
+    phases::name,
+    trace::power::{Reading, Sensors},
+};
 
 pub const TOO_SHORT: &str = "too-short";
 pub const EXTERNAL_POWER: &str = "external-power";
@@ -93,7 +96,7 @@ impl Readings {
         let interval_ns = slowest.map_or(0, |rail| rail.interval_ns);
         let curve = self.total().unwrap_or_default();
         let in_idle_phase = || {
-            let times = times_of(report.phase("idle")?).into_iter();
+            let times = times_of(report.phase(name::IDLE)?).into_iter();
             let longest = times.max_by_key(|time| time.end - time.start)?;
             (longest.end - longest.start >= interval_ns.saturating_mul(LEAST_INTERVALS))
                 .then(|| curve.mean_watts(longest))?

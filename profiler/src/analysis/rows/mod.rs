@@ -112,6 +112,7 @@ impl<'a> Rows<'a> {
                 start_ns: step.time.start,
                 duration_ns: self.duration(&step.time),
                 tokens: unmeasured.note("tokens", step.tokens.ok_or(NO_TOKENS)),
+                also_decoded_tokens: step.also_decoded,
                 counts: self.counts(sums, &mut unmeasured),
                 unmeasured,
             }

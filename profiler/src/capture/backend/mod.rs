@@ -4,7 +4,6 @@ pub mod calls;
 mod choice;
 mod ebpf;
 mod perf;
-pub mod perf_event;
 mod polling;
 mod proc_only;
 pub mod tracefs;

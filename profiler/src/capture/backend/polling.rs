@@ -4,7 +4,7 @@ use std::{collections::VecDeque, fs::File, io, time::Duration};
 
 use super::{Observation, RELAXED_PACE, Seen, Urgency};
 use crate::{
-    capture::{clock::now_ns, models::cache::Residency},
+    sys::{cache::Residency, clock::now_ns},
     trace::FileId,
 };
 

@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 
 use super::{header::data_files, is_model, stat_key};
-use crate::capture::proc;
+use crate::sys::proc;
 
 /// A diffusers folder keeps its weights one level down.
 const FOLDER_DEPTH: usize = 2;

@@ -12,10 +12,9 @@ use std::{
     },
 };
 
-use super::cache;
-use crate::capture::{
-    backend::{CacheKey, perf_event::Event, tracefs::PageCacheEvents},
-    proc,
+use crate::{
+    capture::backend::{CacheKey, tracefs::PageCacheEvents},
+    sys::{cache, perf_event::Event, proc},
 };
 
 /// Filesystems that keep their own pages.

@@ -1,7 +1,6 @@
 //! The model files: finding them, describing them, and their place in the page cache.
 
 mod arguments;
-pub mod cache;
 mod external;
 mod header;
 mod identity;
@@ -21,12 +20,10 @@ use super::{
     recorder::Recorder,
 };
 use crate::{
-    trace::{Fact, FileId, ModelFile, Tensor},
+    sys::cache,
+    trace::{Fact, FileId, ModelFile, Signal, Tensor},
     units::Bytes,
 };
-
-const PAGE_CACHE_KEYS: [&str; 6] =
-    ["loaded_bytes", "reloaded_bytes", "evicted_bytes", "sequential_share", "pattern", "scans"];
 
 /// Device and inode, as `stat` gives them.
 pub type StatKey = (u64, u64);
@@ -153,7 +150,8 @@ impl Models {
         let id = self.models.len() as FileId;
         if let Err(error) = backend.watch_file(id, &file, identity.key) {
             let reason = format!("the page cache of {name} is not seen: {error}");
-            recorder.unmeasured(&PAGE_CACHE_KEYS, &reason);
+            recorder.missing(Signal::Insertions, &reason);
+            recorder.missing(Signal::Evictions, &reason);
             recorder.warn(reason);
         }
         let (format, filesystem) = (format.map(str::to_owned), identity.filesystem);

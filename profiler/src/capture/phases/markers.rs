@@ -13,7 +13,7 @@ use tokio::{
 };
 
 use super::{socket, tracker::Cue};
-use crate::options::check_name;
+use crate::phases;
 
 const MAX_LINE_BYTES: u64 = 4096;
 pub const NOT_TRACED: &str = "error this process is not being traced\n";
@@ -53,7 +53,7 @@ pub fn parse(line: &[u8]) -> Result<Cue, String> {
     let line = str::from_utf8(line).map_err(|_| "the line is not UTF-8")?;
     let mut words = line.trim_start_matches('\u{feff}').split_whitespace();
     let name = match words.next().unwrap_or_default().to_ascii_lowercase().as_str() {
-        "phase" => Some(check_name(words.next().unwrap_or_default())?),
+        "phase" => Some(phases::name::checked(words.next().unwrap_or_default())?),
         "step" => None,
         _ => return Err("expected `phase NAME [tokens=N]` or `step [tokens=N]`".to_owned()),
     };

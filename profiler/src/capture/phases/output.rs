@@ -22,7 +22,7 @@ use nix::{
 use regex_lite::Regex;
 use tokio::sync::mpsc::UnboundedSender;
 
-use crate::{options::Rule, terminal};
+use crate::{files::terminal, options::Rule};
 
 /// Of a longer line only the end is searched.
 const MAX_LINE_BYTES: usize = 4096;

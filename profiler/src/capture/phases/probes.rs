@@ -9,11 +9,13 @@ use std::{
 };
 
 use super::{recipes::Recipe, symbols};
-use crate::capture::{
-    backend::{Backend, ProbeKind, Registers},
-    models::{StatKey, stat_key},
-    proc,
-    recorder::Recorder,
+use crate::{
+    capture::{
+        backend::{Backend, ProbeKind, Registers},
+        models::{StatKey, stat_key},
+        recorder::Recorder,
+    },
+    sys::proc,
 };
 
 const UNMAP_SYMBOL: &str = "munmap";

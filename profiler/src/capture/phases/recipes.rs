@@ -5,10 +5,7 @@ use std::path::PathBuf;
 use serde::Deserialize;
 
 use super::tracker::Cue;
-use crate::{
-    capture::{backend::Registers, proc},
-    options::Probe,
-};
+use crate::{capture::backend::Registers, options::Probe, sys::proc};
 
 /// A count above this means that the engine's calling convention is not the recipe's.
 const MAX_TOKENS: u64 = 1 << 24;

@@ -20,7 +20,7 @@ use nix::{
 };
 use tempfile::TempPath;
 
-use crate::capture::proc;
+use crate::sys::proc;
 
 pub const SOCKET_VARIABLE: &str = "FAULTSCOPE_SOCKET";
 const PREFIX: &str = "faultscope-";

@@ -17,10 +17,11 @@ use std::{
     time::Duration,
 };
 
-use super::{clock::now_ns, recorder::SideFacts};
+use super::recorder::SideFacts;
 use crate::{
     analysis::energy::Readings,
     options::PowerOptions,
+    sys::clock::now_ns,
     trace::{
         Fact,
         power::{Reading, Sensors},

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use super::{Session, sampling::EVERYWHERE};
 use crate::{
-    capture::{proc, target::ptrace},
+    sys::{proc, ptrace},
     trace::SampleKind,
 };
 

@@ -4,12 +4,12 @@ use super::Session;
 use crate::{
     capture::{
         backend::{Registers, Urgency},
-        clock::now_ns,
         phases::{
             probes::{Role, Tools},
             tracker::{Cue, Order},
         },
     },
+    sys::clock::now_ns,
     trace::{Extent, PhaseSource, SampleKind},
 };
 

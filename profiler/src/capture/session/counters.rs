@@ -2,7 +2,8 @@
 
 use super::Session;
 use crate::{
-    capture::{clock::now_ns, memory, target::counters},
+    capture::{memory, target::counters},
+    sys::clock::now_ns,
     trace::{Fact, KernelCounts, Memory},
 };
 

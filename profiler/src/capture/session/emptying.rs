@@ -10,13 +10,11 @@ use procfs::process::MMPermissions;
 
 use super::Session;
 use crate::{
-    capture::{
+    capture::target::injection::{self, Outcome},
+    sys::{
         clock::now_ns,
         proc,
-        target::{
-            injection::{self, Outcome},
-            ptrace::{self, Change, Stop},
-        },
+        ptrace::{self, Change, Stop},
     },
     trace::Fact,
 };

@@ -8,9 +8,9 @@ use crate::{
         backend::calls::{Call, MapSource},
         memory,
         phases::probes::Tools,
-        proc,
         target::OpenModel,
     },
+    sys::proc,
     trace::{Extent, Fact, Place, Wait, WaitKind, What},
 };
 

@@ -20,7 +20,6 @@ use std::{
 use super::{
     Request,
     backend::{Backend, Urgency},
-    clock::now_ns,
     memory::Swap,
     models::Models,
     phases::{probes::Probes, tracker::Tracker},
@@ -30,19 +29,9 @@ use super::{
 };
 use crate::{
     options::{BackendKind, WorkingSet},
-    trace::{Fact, Outcome, Rusage},
+    sys::clock::now_ns,
+    trace::{Fact, Outcome, Rusage, Signal},
 };
-
-const FAULT_KEYS: [&str; 8] = [
-    "major_faults",
-    "minor_faults",
-    "blocked_minor_faults",
-    "other_major_faults",
-    "other_minor_faults",
-    "major_latency_ns",
-    "latency_histogram",
-    "stall_ns",
-];
 
 #[derive(Default)]
 struct Process {
@@ -155,8 +144,8 @@ impl Session {
             session.recorder.fact(Fact::WholeRequests);
         }
         if session.backend.kind() == BackendKind::Proc {
-            session.recorder.unmeasured(
-                &FAULT_KEYS,
+            session.recorder.missing(
+                Signal::Faults,
                 "the proc back end sees no single fault; `kernel_counts` has the processes' totals",
             );
         }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::Session;
 use crate::{
     capture::{backend::calls, phases::probes::Tools, sampler},
-    trace::{Extent, Fact, MappingSample, Sample, SampleKind},
+    trace::{Extent, Fact, MappingSample, Sample, SampleKind, Signal},
 };
 
 pub const EVERYWHERE: Range<u64> = 0..u64::MAX;
@@ -13,7 +13,7 @@ pub const EVERYWHERE: Range<u64> = 0..u64::MAX;
 impl Session {
     pub(super) fn describe_sampling(&mut self) {
         if !self.samples_working_set {
-            self.recorder.unmeasured(&["working_set_bytes"], "--working-set is off");
+            self.recorder.missing(Signal::PageTables, "--working-set is off");
         } else if let Some(effect) = sampler::side_effect() {
             self.recorder.warn(effect.to_owned());
         }
@@ -74,7 +74,7 @@ impl Session {
                 && error.raw_os_error() != Some(libc::ESRCH)
             {
                 let reason = format!("the accessed bits could not be cleared: {error}");
-                self.recorder.unmeasured(&["working_set_bytes"], &reason);
+                self.recorder.missing(Signal::PageTables, &reason);
             }
         }
     }

@@ -4,10 +4,12 @@
 //! so one that shows itself to be such is let run until the next phase begins.
 
 use super::{Session, Thread};
-use crate::capture::{
-    backend::{Urgency, calls},
-    clock::now_ns,
-    target::ptrace::{self, SyscallStop},
+use crate::{
+    capture::backend::{Urgency, calls},
+    sys::{
+        clock::now_ns,
+        ptrace::{self, SyscallStop},
+    },
 };
 
 const SCHEDULING_CALLS: [libc::c_long; 2] = [libc::SYS_futex, libc::SYS_sched_yield];

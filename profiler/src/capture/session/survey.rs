@@ -3,10 +3,7 @@
 use procfs::process::MMPermissions;
 
 use super::Session;
-use crate::{
-    capture::{proc, target::AddressSpace},
-    trace::Place,
-};
+use crate::{capture::target::AddressSpace, sys::proc, trace::Place};
 
 const MAPPED_UNSEEN: &str = "a worker thread mapped a model unseen, so that phase's figures for it \
                              are too low; use the ebpf back end, or send a marker before loading";

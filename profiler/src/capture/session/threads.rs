@@ -3,12 +3,11 @@
 use std::time::{Duration, Instant};
 
 use super::{Process, Session, Thread, sampling::EVERYWHERE};
-use crate::capture::{
-    clock::now_ns,
-    phases::probes::Tools,
-    proc,
-    target::{
-        Lifeline,
+use crate::{
+    capture::{phases::probes::Tools, target::Lifeline},
+    sys::{
+        clock::now_ns,
+        proc,
         ptrace::{self, Change, Stop},
     },
 };
@@ -38,7 +37,8 @@ impl Session {
             if let Change::Ended { status, rusage } = change {
                 self.thread_ended(tid);
                 if tid == self.root {
-                    self.root_end = Some((status, rusage));
+                    self.root_end =
+                        Some((status, crate::capture::target::counters::from_wait(&rusage)));
                     // A busy background job must not keep the recording going.
                     return;
                 }

@@ -14,10 +14,9 @@ use self::code::{Code, Section};
 use super::{
     backend::RawStack,
     models::{StatKey, stat_key},
-    proc,
     recorder::Recorder,
 };
-use crate::trace::Fact;
+use crate::{sys::proc, trace::Fact};
 
 /// Stands for the callers whose frames lie beyond the copy of the stack.
 const CUT_OFF: u64 = u64::MAX;

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use procfs::{FromRead, process::Stat};
 
-use crate::{capture::proc, trace::Rusage};
+use crate::{sys::proc, trace::Rusage};
 
 const BLOCK_BYTES: u64 = 512;
 

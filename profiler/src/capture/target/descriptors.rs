@@ -2,7 +2,7 @@
 
 use std::{cell::Cell, collections::BTreeMap, ops::RangeInclusive, rc::Rc};
 
-use crate::{capture::proc, trace::FileId};
+use crate::{sys::proc, trace::FileId};
 
 /// Shared, as in the kernel, by duplicates of a descriptor and across a fork.
 pub struct OpenModel {

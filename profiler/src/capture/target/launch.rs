@@ -14,7 +14,10 @@ use nix::{
     unistd::{ForkResult, fork},
 };
 
-use crate::capture::{cgroup, phases::socket::SOCKET_VARIABLE, user::Invoker};
+use crate::{
+    capture::phases::socket::SOCKET_VARIABLE,
+    sys::{cgroup, user::Invoker},
+};
 
 pub struct Launch<'a> {
     pub command: &'a [OsString],

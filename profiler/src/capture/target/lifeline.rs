@@ -9,7 +9,7 @@ use std::{
     os::fd::AsFd,
 };
 
-use super::io_signal::{self, Recipient};
+use crate::sys::io_signal::{self, Recipient};
 
 pub struct Lifeline(PipeReader, PipeWriter);
 

@@ -4,10 +4,8 @@ mod address_space;
 pub mod counters;
 mod descriptors;
 pub mod injection;
-pub mod io_signal;
 mod launch;
 mod lifeline;
-pub mod ptrace;
 
 pub use address_space::AddressSpace;
 pub use descriptors::{Descriptors, OpenModel};

@@ -11,8 +11,9 @@ pub fn calibrate(report: &mut Report, trace: &Path) -> Result<()> {
     use std::os::unix::fs::OpenOptionsExt;
 
     use crate::{
-        capture::{MemoryLimit, paging::calibration::calibrate_for},
-        output, terminal,
+        files::{output, terminal},
+        pager::calibration::calibrate_for,
+        sys::cgroup::MemoryLimit,
     };
 
     // One that was made without a limit is worth replacing only by one with.

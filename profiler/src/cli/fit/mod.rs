@@ -16,7 +16,8 @@ use verify::verify;
 use crate::{
     advice::fit,
     analysis::{Report, load},
-    output, report,
+    files::output,
+    report,
     units::SizeOrShare,
 };
 

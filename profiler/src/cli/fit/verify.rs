@@ -8,9 +8,8 @@ use super::Args;
 use crate::{
     advice::fit::{self, Fit},
     analysis::Report,
-    child_trace, output,
-    sweep::plan,
-    terminal,
+    experiments::{child_trace, sweep::plan},
+    files::{output, terminal},
     units::Bytes,
 };
 

@@ -13,10 +13,12 @@ use super::{
 };
 use crate::{
     analysis::analyse,
-    capture::{self, Invoker, MemoryLimit, Request, Target, paging::calibration::calibrate_for},
+    capture::{self, Request, Target},
+    files::output::cannot_write,
     options::BackendKind,
-    output::cannot_write,
     package::Package,
+    pager::calibration::calibrate_for,
+    sys::{cgroup::MemoryLimit, user::Invoker},
     trace::{Fact, Reader, append_fact},
 };
 

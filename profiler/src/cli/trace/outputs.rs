@@ -10,9 +10,11 @@ use anyhow::{Result, ensure};
 
 use crate::{
     analysis::analyse,
-    output::{Output, as_invoker, is_same_file, spare_inputs, write_json},
+    files::{
+        output::{Output, as_invoker, is_same_file, spare_inputs, write_json},
+        terminal,
+    },
     report::{DEFAULT_TOP_TENSORS, Style, table},
-    terminal,
     trace::Reader,
 };
 

@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use crate::{
     analysis::{Report, Row, StackRow, Weight, file_name},
-    terminal::printable,
+    files::terminal::printable,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum, Serialize)]

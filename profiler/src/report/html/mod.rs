@@ -7,7 +7,7 @@ use regex_lite::Regex;
 use serde::Serialize;
 
 use super::{escape::markup, grid::Cells};
-use crate::{sweep::summary::Summary, sweetspot::SweetSpot};
+use crate::experiments::{sweep::summary::Summary, sweetspot::SweetSpot};
 
 const FRAME: &str = include_str!("../../../web/page.html");
 const STYLE: &str = include_str!("../../../web/style.css");

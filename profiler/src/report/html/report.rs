@@ -12,6 +12,7 @@ use crate::{
         Report, Row, Step, TensorRow,
         detail::{self, Detail},
     },
+    files::terminal::printable,
     report::{
         self, Grouping, Weight,
         escape::markup,
@@ -19,7 +20,6 @@ use crate::{
         notes,
         sections::{self, PHASE_COLUMNS},
     },
-    terminal::printable,
     trace::Reader,
 };
 

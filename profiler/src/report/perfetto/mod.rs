@@ -18,7 +18,7 @@ use crate::{
         detail::{self, Moment},
         keys::KEYS,
     },
-    terminal::printable,
+    files::terminal::printable,
     trace::{self, Event, Fact, FileId, ModelFile, Place, Reader, WaitKind, What},
 };
 

@@ -18,13 +18,12 @@ use faultscope_ebpf::records::{OpenRuns, loss};
 use programs::Programs;
 use zerocopy::IntoBytes;
 
-use super::{
-    Backend, CacheKey, Observation, ProbeKind, RawStack, Seen,
-    perf_event::{Event, FaultEvent, PerfEvent, close_without_waiting},
-    tracefs::PageCacheEvents,
+use super::{Backend, CacheKey, Observation, ProbeKind, RawStack, Seen, tracefs::PageCacheEvents};
+use crate::{
+    options::BackendKind,
+    sys::perf_event::{Event, FaultEvent, PerfEvent, close_without_waiting},
+    trace::FileId,
 };
-
-use crate::{options::BackendKind, trace::FileId};
 
 const LOSS_CAUSES: [(u32, &str); loss::CAUSES as usize] = [
     (loss::RING_FULL_FAULT, "faults: ring buffer full"),

@@ -21,7 +21,7 @@ use nix::{
     unistd::chroot,
 };
 
-use crate::{capture::backend::tracefs::FolioLayout, terminal};
+use crate::{capture::backend::tracefs::FolioLayout, files::terminal};
 
 #[cfg(target_arch = "x86_64")]
 static OBJECT: &[u8] = include_bytes_aligned!("../../../../objects/x86_64.o");

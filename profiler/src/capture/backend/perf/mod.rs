@@ -21,12 +21,16 @@ use samples::{Sample, Source};
 use uprobes::Uprobes;
 
 use super::{
-    Backend, CacheKey, Observation, ProbeKind, Urgency,
-    perf_event::{Event, FaultEvent, PerfEvent},
-    polling::Poller,
-    tracefs::PageCacheEvents,
+    Backend, CacheKey, Observation, ProbeKind, Urgency, polling::Poller, tracefs::PageCacheEvents,
 };
-use crate::{capture::clock::now_ns, options::BackendKind, trace::FileId};
+use crate::{
+    options::BackendKind,
+    sys::{
+        clock::now_ns,
+        perf_event::{Event, FaultEvent, PerfEvent},
+    },
+    trace::FileId,
+};
 
 pub struct Perf {
     rings: Rings,

@@ -3,7 +3,10 @@
 use std::collections::HashMap;
 
 use super::samples::{Kind, Sample};
-use crate::capture::backend::{Observation, Seen, perf_event::FaultEvent};
+use crate::{
+    capture::backend::{Observation, Seen},
+    sys::perf_event::FaultEvent,
+};
 
 enum State {
     Entered { start_ns: u64, address: u64, slept: bool },

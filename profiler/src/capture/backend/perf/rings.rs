@@ -10,7 +10,7 @@ use nix::{
     unistd::{SysconfVar, sysconf},
 };
 
-use crate::capture::backend::perf_event::{Event, PerfEvent, Record, Ring};
+use crate::sys::perf_event::{Event, PerfEvent, Record, Ring};
 
 const MOST_BYTES_IN_ALL: usize = 8 << 20;
 const LEAST_BYTES_EACH: usize = 16 << 10;

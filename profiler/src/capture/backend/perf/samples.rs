@@ -5,11 +5,8 @@ use std::collections::HashMap;
 use perf_event_open_sys::bindings as sys;
 
 use crate::{
-    capture::backend::{
-        RawStack, Seen,
-        perf_event::{FaultEvent, Record},
-        tracefs::FolioLayout,
-    },
+    capture::backend::{RawStack, Seen, tracefs::FolioLayout},
+    sys::perf_event::{FaultEvent, Record},
     trace::FileId,
 };
 

@@ -6,12 +6,12 @@
 use std::{collections::HashMap, fs::File, io};
 
 use super::samples::{Kind, Sample, stamp, word};
-use crate::capture::{
-    backend::{
-        ProbeKind, Registers, Seen,
+use crate::{
+    capture::backend::{ProbeKind, Registers, Seen},
+    sys::{
         perf_event::{Event, PerfEvent, Ring, close_in_background},
+        proc,
     },
-    proc,
 };
 
 const RING_BYTES: usize = 64 << 10;

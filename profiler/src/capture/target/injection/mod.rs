@@ -17,8 +17,10 @@ use libc::user_regs_struct as Registers;
 use nix::{errno::Errno, sys::ptrace as requests, unistd::Pid};
 use procfs::process::MMapPath;
 
-use super::ptrace::{self, Change, Stop};
-use crate::capture::proc;
+use crate::sys::{
+    proc,
+    ptrace::{self, Change, Stop},
+};
 
 const STUB_WORDS: usize = 12;
 /// Emptying a mapping of many gigabytes takes a fraction of this.

@@ -17,12 +17,12 @@ use crate::{
     },
     analysis::Report,
     capture::{
-        cgroup::Cgroup,
         memory,
         models::{self, stat_key},
-        paging::{engine, mapping::Mapping, room::Room},
     },
     options::PinSize,
+    pager::{engine, mapping::Mapping, room::Room},
+    sys::cgroup::Cgroup,
     units::Bytes,
 };
 

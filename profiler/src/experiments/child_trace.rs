@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail};
 
 use crate::{
     analysis::{Report, analyse},
-    output::as_invoker,
+    files::output::as_invoker,
     report::{DEFAULT_TOP_TENSORS, Style, table},
     trace::Reader,
 };

@@ -11,8 +11,7 @@ use nix::{
     unistd::Pid,
 };
 
-use super::counters;
-use crate::{capture::proc, trace::Rusage};
+use super::proc;
 
 const SYSCALL_STOP: i32 = libc::SIGTRAP | 0x80;
 /// The `si_code` of a descriptor's I/O signal.
@@ -23,7 +22,7 @@ pub enum Change {
     /// The thread is gone. For a process's last thread, this is the process's status.
     Ended {
         status: i32,
-        rusage: Rusage,
+        rusage: libc::rusage,
     },
     Stopped(Stop),
 }
@@ -101,7 +100,7 @@ fn poll_for(wanted: i32) -> Option<(u32, Change)> {
         Change::Stopped(classify(Pid::from_raw(tid), libc::WSTOPSIG(status), status >> 16))
     } else {
         // SAFETY: a zeroed `rusage` is valid, and so is the one that the kernel wrote.
-        Change::Ended { status, rusage: counters::from_wait(unsafe { usage.assume_init_ref() }) }
+        Change::Ended { status, rusage: unsafe { usage.assume_init() } }
     };
     Some((tid as u32, change))
 }

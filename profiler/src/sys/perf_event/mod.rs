@@ -14,7 +14,7 @@ pub use description::{Event, FaultEvent};
 use perf_event_open_sys::ioctls;
 pub use ring::{Record, Ring};
 
-use crate::capture::target::io_signal::{self, Recipient};
+use super::io_signal::{self, Recipient};
 
 /// An open event. It starts disabled.
 pub struct PerfEvent(File);

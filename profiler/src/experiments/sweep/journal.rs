@@ -15,7 +15,7 @@ use super::{
     figures::Figure,
     plan::{Point, Work},
 };
-use crate::output::{as_invoker, cannot_write};
+use crate::files::output::{as_invoker, cannot_write};
 
 #[derive(Serialize, Deserialize)]
 pub struct Entry {

@@ -19,7 +19,8 @@ use anyhow::Result;
 use super::{engine::Engine, follower::Follower, mapping::Mapping, room::Room};
 use crate::{
     advice::pin::{CHUNK_BYTES, HEADROOM_BYTES, Plan},
-    capture::{models::StatKey, proc},
+    capture::models::StatKey,
+    sys::proc,
     trace::paging::Pinning,
 };
 

@@ -22,7 +22,8 @@ use super::{
 use crate::{
     advice::pin::{CHUNK_BYTES, HEADROOM_BYTES, place_in_step},
     analysis::Report,
-    capture::{cgroup::MemoryLimit, models::cache, proc, system},
+    capture::system,
+    sys::{cache, cgroup::MemoryLimit, proc},
     trace::paging::{Calibration, Spread},
     units::Bytes,
 };

@@ -16,7 +16,7 @@ use memmap2::Mmap;
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use serde::{Deserialize, Serialize};
 
-use crate::capture::{models::cache, proc};
+use crate::sys::{cache, proc};
 
 /// The hidden subcommand that does this inside a memory limit.
 pub const COMMAND: &str = "replay-for-calibration";

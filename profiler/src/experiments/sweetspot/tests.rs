@@ -1,7 +1,7 @@
 //! On data generated from the coefficients published for Llama 3.1 8B.
 
 use super::*;
-use crate::input;
+use crate::files::input;
 
 const THETA: [f64; 6] =
     [1.970934e-2, 3.329326e-7, 3.583505e-5, 1.551942e-2, 2.249613e-5, 8.939092e-1];

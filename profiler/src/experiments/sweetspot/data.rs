@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{Sample, Target};
-use crate::input::{
+use crate::files::input::{
     number::Decimal,
     table::{Kind, Table, plain},
 };

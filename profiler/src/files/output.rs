@@ -102,7 +102,7 @@ pub fn json(out: &mut dyn Write, value: &impl serde::Serialize) -> io::Result<()
 /// With the file access of the user behind sudo.
 pub fn as_invoker<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     #[cfg(target_os = "linux")]
-    return crate::capture::as_user(&crate::capture::Invoker::behind_sudo(), work);
+    return crate::sys::user::as_user(&crate::sys::user::Invoker::behind_sudo(), work);
     #[cfg(not(target_os = "linux"))]
     work()
 }

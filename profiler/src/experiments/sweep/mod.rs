@@ -18,10 +18,13 @@ use journal::{Entry, Journal};
 use plan::{Plan, Point};
 use summary::Summary;
 
+use super::child_trace::{self, Run};
 use crate::{
-    child_trace::{self, Run},
-    gate, output,
-    terminal::{self, printable},
+    files::{
+        output,
+        terminal::{self, printable},
+    },
+    gate,
 };
 
 pub const DEFAULT_REPEATS: u32 = 3;

@@ -12,10 +12,8 @@ use std::{
 
 use crate::{
     advice::pin::Chunk,
-    capture::{
-        models::{StatKey, stat_key},
-        proc,
-    },
+    capture::models::{StatKey, stat_key},
+    sys::proc,
 };
 
 const PAGEMAP_PRESENT: u64 = 1 << 63;

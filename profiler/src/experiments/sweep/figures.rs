@@ -7,7 +7,8 @@ use regex_lite::Regex;
 use super::plan::Point;
 use crate::{
     analysis::{Phase, Report, energy::LEAST_INTERVALS, keys::Key},
-    input::number::{Decimal, with_point},
+    files::input::number::{Decimal, with_point},
+    phases::name::{DECODE, LOAD, PREFILL},
 };
 
 pub const FIGURES: [&str; 19] = [
@@ -31,7 +32,6 @@ pub const FIGURES: [&str; 19] = [
     "peak_watts",
     "joules_per_output_token",
 ];
-const NOT_WORK: [&str; 4] = ["startup", "load", "warmup", "idle"];
 const LEAST_OF_OUTPUT: f64 = 0.9;
 
 /// A number, or why there is none.
@@ -59,14 +59,16 @@ pub fn of(
         Some(length) => Ok(length * axis("batch").unwrap_or(1.0)),
         None => Ok(phase(name)?.row.tokens.ok_or("the phase source gave no token count")? as f64),
     };
-    let input = set("input_tokens", tokens("input", "prefill"));
-    let decoded = phase("decode").ok().and_then(|it| it.row.tokens).map(|it| it as f64);
-    // Prefill gives the first token, and a step of several sequences is not seen as decode.
+    let input = set("input_tokens", tokens("input", PREFILL));
+    let decoded = phase(DECODE).ok().and_then(|it| it.row.tokens).map(|it| it as f64);
+    // Prefill gives the first token, and several sequences may share one prompt.
     let is_single = axis("batch").is_none_or(|batch| batch == 1.0);
-    let working = || report.phases.iter().filter(|phase| !NOT_WORK.contains(&phase.name.as_str()));
-    let ended_in_prefill = phase("decode").is_err()
-        && working().next_back().is_some_and(|it| it.name == "prefill" && it.row.tokens.is_some());
-    let output = match (tokens("output", "decode"), decoded.or(ended_in_prefill.then_some(0.0))) {
+    let ended_in_prefill = phase(DECODE).is_err()
+        && report
+            .working_phases()
+            .next_back()
+            .is_some_and(|it| it.name == PREFILL && it.row.tokens.is_some());
+    let output = match (tokens("output", DECODE), decoded.or(ended_in_prefill.then_some(0.0))) {
         (Ok(asked), Some(done)) if is_single && done + 1.0 < asked * LEAST_OF_OUTPUT => {
             Err(format!(
                 "the engine decoded {done} of the {asked} tokens asked for; make it ignore the end of the text"
@@ -76,13 +78,14 @@ pub fn of(
     };
     let output = set("output_tokens", output);
 
-    let work = working().map(busy).reduce(hull).unwrap_or(0..report.total.row.duration_ns);
-    let decode = phase("decode").map(busy);
-    let first_token = match (&decode, phase("prefill")) {
+    let work =
+        report.working_phases().map(busy).reduce(hull).unwrap_or(0..report.total.row.duration_ns);
+    let decode = phase(DECODE).map(busy);
+    let first_token = match (&decode, phase(PREFILL)) {
         (Ok(decode), _) if decode.start > work.start => Ok(seconds(work.start..decode.start)),
         (_, prefill) => prefill.map(|it| seconds(work.start..busy(it).end)),
     };
-    let _ = set("load_seconds", phase("load").map(|it| it.row.duration_ns as f64 / 1e9));
+    let _ = set("load_seconds", phase(LOAD).map(|it| it.row.duration_ns as f64 / 1e9));
     let _ = set("time_to_first_token_seconds", first_token);
     let decoding = set("decode_seconds", decode.map(seconds));
     let latency = set("latency_seconds", Ok(seconds(work.clone())));

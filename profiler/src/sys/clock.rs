@@ -4,18 +4,17 @@ use std::time::Duration;
 
 use nix::time::{ClockId, clock_gettime};
 
-use crate::trace::Clock;
-
 pub fn now_ns() -> u64 {
     read(ClockId::CLOCK_MONOTONIC)
 }
 
-pub fn origin() -> Clock {
-    Clock {
-        monotonic_ns: now_ns(),
-        boottime_ns: read(ClockId::CLOCK_BOOTTIME),
-        realtime_ns: read(ClockId::CLOCK_REALTIME),
-    }
+/// Unlike `now_ns`, this clock runs on while the machine is suspended.
+pub fn since_boot_ns() -> u64 {
+    read(ClockId::CLOCK_BOOTTIME)
+}
+
+pub fn since_epoch_ns() -> u64 {
+    read(ClockId::CLOCK_REALTIME)
 }
 
 fn read(clock: ClockId) -> u64 {

@@ -1,6 +1,6 @@
 //! How much memory the engine's own needs leave for weights.
 
-use crate::capture::{cgroup::Cgroup, memory};
+use crate::{capture::memory, sys::cgroup::Cgroup};
 
 /// Of the machine's memory, this part is left to everything else.
 const SYSTEM_SHARE: u64 = 10;

@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use regex_lite::{Captures, Regex};
 
 use super::plan::Point;
-use crate::input::suggestion;
+use crate::files::input::suggestion;
 
 /// One token for every tokenizer that is known.
 const FILLER: &str = "the";

@@ -7,7 +7,7 @@ use toml::Value;
 
 use super::{figures::FIGURES, template};
 use crate::{
-    input::{settings, suggestion},
+    files::input::{settings, suggestion},
     units::SizeOrShare,
 };
 

@@ -1,0 +1,5 @@
+//! Whatever makes several runs and compares them.
+
+pub mod child_trace;
+pub mod sweep;
+pub mod sweetspot;

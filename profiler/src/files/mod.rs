@@ -1,0 +1,5 @@
+//! Reading people's text files, writing outputs, and writing to the terminal.
+
+pub mod input;
+pub mod output;
+pub mod terminal;

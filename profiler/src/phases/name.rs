@@ -1,0 +1,37 @@
+//! The phase names that faultscope itself gives, or gives a meaning to.
+
+/// The time before the first phase is announced.
+pub const STARTUP: &str = "startup";
+pub const LOAD: &str = "load";
+pub const WARMUP: &str = "warmup";
+pub const PREFILL: &str = "prefill";
+pub const DECODE: &str = "decode";
+/// Work of an engine whose kind could not be told.
+pub const COMPUTE: &str = "compute";
+pub const IDLE: &str = "idle";
+
+/// The names that are taken for phases even among another tool's slices.
+pub const STANDARD: [&str; 9] = [
+    LOAD,
+    WARMUP,
+    PREFILL,
+    DECODE,
+    "image-encode",
+    "audio-encode",
+    "text-encode",
+    "denoise",
+    "image-decode",
+];
+
+pub const MAX_BYTES: usize = 256;
+
+/// Gives the name if a phase may have it, and otherwise the rule that it breaks.
+pub fn checked(name: &str) -> Result<String, String> {
+    if name.is_empty() || name.contains(char::is_whitespace) {
+        Err("a phase name is one word".to_owned())
+    } else if name.len() > MAX_BYTES {
+        Err(format!("a phase name has at most {MAX_BYTES} bytes"))
+    } else {
+        Ok(name.to_owned())
+    }
+}

@@ -1,0 +1,10 @@
+//! Thin wrappers around Linux's interfaces. They know nothing of models, phases or traces.
+
+pub mod cache;
+pub mod cgroup;
+pub mod clock;
+pub mod io_signal;
+pub mod perf_event;
+pub mod proc;
+pub mod ptrace;
+pub mod user;

@@ -1,0 +1,17 @@
+//! The kinds of raw data from which measures are computed.
+
+use serde::{Deserialize, Serialize};
+
+/// A capture names each signal that it could not record; the measures that need it are then null.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Signal {
+    /// Each fault, with its address and latency.
+    Faults,
+    /// Model pages entering the page cache.
+    Insertions,
+    /// Model pages leaving the page cache.
+    Evictions,
+    /// Samples of the target's page tables.
+    PageTables,
+}

@@ -6,8 +6,7 @@ use std::io::{self, Cursor};
 use faultscope_weights::{Format as ModelFormat, read_tensors};
 
 use crate::{
-    advice::fit,
-    analysis::analyse,
+    advice::{assess, fit},
     capture::{Tracker, parse_marker},
     experiments::{
         sweep::plan::Plan,
@@ -55,7 +54,7 @@ pub fn imports(bytes: &[u8]) {
     let mut trace = Vec::new();
     if crate::import::import(bytes, &Default::default(), &mut trace).is_ok() {
         let mut reader = Reader::new(Cursor::new(trace)).expect("an import is a trace");
-        assert!(analyse(&mut reader).is_err() || !reader.is_damaged());
+        assert!(assess(&mut reader).is_err() || !reader.is_damaged());
     }
 }
 
@@ -82,9 +81,9 @@ pub fn texts(bytes: &[u8]) {
     }
 }
 
-fn report_on(file: &[u8]) -> Option<()> {
-    let mut trace = Reader::new(Cursor::new(file)).ok()?;
-    let report = analyse(&mut trace).ok()?;
+fn report_on(file: &[u8]) {
+    let Ok(mut trace) = Reader::new(Cursor::new(file)) else { return };
+    let Ok(report) = assess(&mut trace) else { return };
     let _ = fit::predict(&report, &[]).map(|fit| report::fit::table(&fit));
     baseline::gate(&report, &report, &[]).judge(&report);
     report::diff::table(&Diff::of([&report; 2], None), 1);
@@ -103,7 +102,6 @@ fn report_on(file: &[u8]) -> Option<()> {
         };
         let _ = report::write(&report, &mut trace, &choice, &mut io::sink());
     }
-    Some(())
 }
 
 #[cfg(test)]

@@ -18,6 +18,8 @@ mod files;
 pub mod fuzzing;
 mod gate;
 mod import;
+#[cfg(target_os = "linux")]
+mod model_files;
 mod options;
 mod package;
 #[cfg(target_os = "linux")]
@@ -25,6 +27,7 @@ mod pager;
 mod phases;
 mod remote;
 mod report;
+mod status;
 #[cfg(target_os = "linux")]
 mod sys;
 mod trace;

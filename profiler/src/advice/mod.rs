@@ -1,5 +1,35 @@
 //! What to conclude from a report, and what to change. Nothing here touches the kernel.
 
-pub mod findings;
+mod findings;
 pub mod fit;
 pub mod pin;
+
+use std::{
+    io::{BufRead, Seek},
+    path::Path,
+};
+
+use anyhow::{Context, Result};
+
+use crate::{
+    analysis::{Report, analyse},
+    trace::Reader,
+};
+
+/// The whole report of a trace: its measures, and the findings that follow from them.
+pub fn assess(trace: &mut Reader<impl BufRead + Seek>) -> Result<Report> {
+    let mut report = analyse(trace)?;
+    report.findings = findings::find(&report);
+    Ok(report)
+}
+
+/// The whole report of a trace file.
+pub fn load(trace: &Path) -> Result<Report> {
+    Reader::open(trace)
+        .and_then(|mut reader| assess(&mut reader))
+        .with_context(|| cannot_read(trace))
+}
+
+pub fn cannot_read(trace: &Path) -> String {
+    format!("cannot read {}", trace.display())
+}

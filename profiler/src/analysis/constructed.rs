@@ -2,8 +2,8 @@
 
 use std::{io::Cursor, ops::Range};
 
-use super::{Report, analyse};
-use crate::trace::*;
+use super::Report;
+use crate::{advice::assess, trace::*};
 
 pub const PAGE: u64 = 4096;
 pub const MIB: u64 = 1 << 20;
@@ -116,6 +116,6 @@ impl Run {
     }
 
     pub fn report(&self) -> Report {
-        analyse(&mut Reader::new(Cursor::new(self.bytes())).unwrap()).unwrap()
+        assess(&mut Reader::new(Cursor::new(self.bytes())).unwrap()).unwrap()
     }
 }

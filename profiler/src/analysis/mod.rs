@@ -31,28 +31,15 @@ mod warnings;
 mod weight;
 mod working_set;
 
-use std::{
-    io::{BufRead, Seek},
-    path::Path,
-};
+use std::io::{BufRead, Seek};
 
-use anyhow::Context;
 pub use questions::file_name;
 pub use result::*;
 pub use weight::Weight;
 
 use crate::trace::Reader;
 
-pub fn load(trace: &Path) -> anyhow::Result<Report> {
-    Reader::open(trace)
-        .and_then(|mut reader| analyse(&mut reader))
-        .with_context(|| cannot_read(trace))
-}
-
-pub fn cannot_read(trace: &Path) -> String {
-    format!("cannot read {}", trace.display())
-}
-
+/// Measures only: `advice::assess` adds the findings.
 pub fn analyse(trace: &mut Reader<impl BufRead + Seek>) -> anyhow::Result<Report> {
     let mut outline = outline::Outline::new(trace.header().clone());
     trace.for_each_fact(|time_ns, fact| outline.add(time_ns, fact))?;
@@ -62,6 +49,5 @@ pub fn analyse(trace: &mut Reader<impl BufRead + Seek>) -> anyhow::Result<Report
     let mut report = assemble::report(&outline, &ledger.close(), trace.is_damaged());
     outline.readings.apply(&mut report);
     report.warnings.extend(report.unexplained_reads());
-    report.findings = crate::advice::findings::find(&report);
     Ok(report)
 }

@@ -1,9 +1,10 @@
 //! The target's memory besides its models, and the machine's.
 
-use std::fs;
-
 use nix::errno::Errno;
-use procfs::process::MMapPath;
+use procfs::{
+    Current, FromRead, Meminfo,
+    process::{LimitValue, Limits, MMapPath, Status},
+};
 use rangemap::RangeMap;
 
 use crate::{
@@ -11,32 +12,34 @@ use crate::{
     trace::{Memory, RefusedLock, SystemMemory},
 };
 
-/// Of the process that `tid` belongs to. `None` once that has no memory left.
+/// The unit of the sizes in a task's status.
+const KIB: u64 = 1 << 10;
+
+/// The memory of the process that `tid` belongs to. `None` once that process has none left.
 pub fn of_process(tid: u32) -> Option<Memory> {
-    let status = proc::text(tid, "status").ok()?;
-    let bytes = |key| kibibytes(&status, key);
+    let status: Status = parse(tid, "status")?;
     Some(Memory {
-        anonymous_bytes: bytes("RssAnon")?,
-        swapped_bytes: bytes("VmSwap")?,
-        shared_bytes: bytes("RssShmem")?,
-        file_bytes: bytes("RssFile")?,
-        page_table_bytes: bytes("VmPTE")?,
-        locked_bytes: bytes("VmLck")?,
+        anonymous_bytes: status.rssanon? * KIB,
+        swapped_bytes: status.vmswap? * KIB,
+        shared_bytes: status.rssshmem? * KIB,
+        file_bytes: status.rssfile? * KIB,
+        page_table_bytes: status.vmpte? * KIB,
+        locked_bytes: status.vmlck? * KIB,
     })
 }
 
 pub fn of_system() -> Option<SystemMemory> {
-    let info = fs::read_to_string("/proc/meminfo").ok()?;
+    let info = Meminfo::current().ok()?;
     Some(SystemMemory {
-        total_bytes: kibibytes(&info, "MemTotal")?,
-        free_bytes: kibibytes(&info, "MemFree")?,
-        available_bytes: kibibytes(&info, "MemAvailable")?,
+        total_bytes: info.mem_total,
+        free_bytes: info.mem_free,
+        available_bytes: info.mem_available?,
     })
 }
 
 /// Without a length, the whole address space was asked for.
 pub fn refused_lock(tid: u32, length: Option<u64>, error: i32) -> RefusedLock {
-    let mapped = || kibibytes(&proc::text(tid, "status").ok()?, "VmSize");
+    let mapped = || Some(parse::<Status>(tid, "status")?.vmsize? * KIB);
     RefusedLock {
         asked_bytes: length.or_else(mapped).unwrap_or(0),
         limit_bytes: lock_limit(tid),
@@ -44,11 +47,16 @@ pub fn refused_lock(tid: u32, length: Option<u64>, error: i32) -> RefusedLock {
     }
 }
 
-/// `None` when there is none.
-pub fn lock_limit(tid: u32) -> Option<u64> {
-    let limits = proc::text(tid, "limits").ok()?;
-    let line = limits.lines().find_map(|line| line.strip_prefix("Max locked memory"))?;
-    line.split_whitespace().next()?.parse().ok()
+fn lock_limit(tid: u32) -> Option<u64> {
+    match parse::<Limits>(tid, "limits")?.max_locked_memory.soft_limit {
+        LimitValue::Value(bytes) => Some(bytes),
+        LimitValue::Unlimited => None,
+    }
+}
+
+/// The text is read here because `procfs` would refuse a task name that is not UTF-8.
+fn parse<T: FromRead>(tid: u32, entry: &str) -> Option<T> {
+    T::from_read(proc::text(tid, entry).ok()?.as_bytes()).ok()
 }
 
 /// Which of a process's addresses come back from swap, rather than from a file.
@@ -57,8 +65,7 @@ pub struct Swap(RangeMap<u64, bool>);
 
 impl Swap {
     pub fn exists() -> bool {
-        let info = fs::read_to_string("/proc/meminfo").unwrap_or_default();
-        kibibytes(&info, "SwapTotal") != Some(0)
+        !Meminfo::current().is_ok_and(|info| info.swap_total == 0)
     }
 
     pub fn backs(&mut self, tid: u32, address: u64) -> bool {
@@ -82,6 +89,16 @@ impl Swap {
     }
 }
 
-fn kibibytes(text: &str, key: &str) -> Option<u64> {
-    Some(proc::field(text, key)?.strip_suffix(" kB")?.parse::<u64>().ok()? << 10)
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_task_may_have_any_bytes_in_its_name() {
+        let named = std::thread::spawn(|| {
+            std::fs::write("/proc/thread-self/comm", b"a\xff:\nb").unwrap();
+            of_process(nix::unistd::gettid().as_raw() as u32)
+        });
+        assert!(named.join().unwrap().unwrap().anonymous_bytes > 0);
+    }
 }

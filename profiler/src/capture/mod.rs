@@ -1,16 +1,17 @@
 //! Records a trace: starts or attaches to the target, and writes down what the kernel reports.
 
 mod backend;
+mod companion;
 mod doctor;
 mod event_loop;
-pub mod memory;
-pub mod models;
+mod memory;
+mod models;
 mod outcome;
 mod phases;
 mod plan;
 mod power;
 mod progress;
-pub mod recorder;
+mod recorder;
 mod recording;
 mod sampler;
 mod session;
@@ -19,11 +20,11 @@ mod target;
 
 use std::{ffi::OsString, path::PathBuf, time::Duration};
 
+pub use companion::{Companion, CompanionEnd};
 pub use doctor::diagnose;
 pub use phases::markers::send as send_marker;
 #[cfg(any(test, feature = "fuzzing"))]
 pub use phases::{markers::parse as parse_marker, tracker::Tracker};
-pub use plan::system;
 pub use recording::record;
 pub use target::CannotRun;
 
@@ -49,8 +50,6 @@ pub struct Request {
     pub working_set: WorkingSet,
     pub stacks: bool,
     pub pin: Option<PinSize>,
-    /// An earlier trace, which shows the weights that are worth pinning.
-    pub pin_from: Option<PathBuf>,
     pub power: PowerOptions,
     pub duration: Option<Duration>,
     pub probes: Vec<Probe>,

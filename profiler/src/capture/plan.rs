@@ -5,10 +5,11 @@ use std::{fs::File, path::PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::{
-    Request, Target, models,
+    Request, Target,
     phases::recipes::{self, Recipe},
 };
 use crate::{
+    model_files,
     options::BackendKind,
     sys::{clock, proc},
     trace::{Clock, Header, System},
@@ -31,7 +32,7 @@ pub struct Plan {
 
 impl Plan {
     pub fn of(request: &Request) -> Result<Self> {
-        let named = models::expand_named(&request.models)?;
+        let named = model_files::expand_named(&request.models)?;
         let evicts = request.cold || request.memory_limit.is_some();
         let (command, attached_pid) = match &request.target {
             Target::Command(words) => {
@@ -41,7 +42,7 @@ impl Plan {
         };
         let known = match &request.target {
             Target::Command(words) if named.is_empty() && (evicts || request.pin.is_some()) => {
-                models::in_command(words)
+                model_files::in_command(words)
             }
             _ => named.clone(),
         };
@@ -94,7 +95,9 @@ impl Plan {
     /// For when the models would be found too late: the command cannot be followed, or is pinned.
     pub fn models_in_command(&self, request: &Request) -> Vec<(File, PathBuf)> {
         let paths = match &request.target {
-            Target::Command(words) if self.named_models.is_empty() => models::in_command(words),
+            Target::Command(words) if self.named_models.is_empty() => {
+                model_files::in_command(words)
+            }
             _ => Vec::new(),
         };
         paths.into_iter().filter_map(|path| open(path).ok()).collect()

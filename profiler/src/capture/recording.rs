@@ -9,7 +9,7 @@ use nix::sys::{
 };
 
 use super::{
-    Request, Target,
+    Companion, Request, Target,
     backend::{self, Choice},
     event_loop::{self, EventLoop},
     models::Models,
@@ -24,7 +24,6 @@ use super::{
 };
 use crate::{
     options::BackendKind,
-    pager::side_process::SideProcess,
     sys::{
         cgroup::{Cgroup, MemoryLimit},
         proc, ptrace,
@@ -45,6 +44,7 @@ pub struct Recorded {
 pub fn record(
     request: &Request,
     file: File,
+    companion: Option<Box<dyn Companion>>,
     on_start: impl FnOnce() -> Result<()> + Send,
 ) -> Result<Recorded> {
     let plan = Plan::of(request)?;
@@ -73,7 +73,7 @@ pub fn record(
         limit.admit(root)?;
     }
     let Socket { listener: markers, shortfall: no_markers, path: _socket_file } = socket;
-    let tracer = Tracer { request, plan, root, child, markers, no_markers, relay };
+    let tracer = Tracer { request, plan, root, child, markers, no_markers, relay, companion };
     // The kernel detaches every followed thread when their tracer ends, without stopping any.
     let joined = thread::scope(|scope| scope.spawn(|| tracer.run(file, on_start)).join());
     joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
@@ -105,11 +105,13 @@ struct Tracer<'a> {
     markers: UnixListener,
     no_markers: Option<String>,
     relay: Option<Relay>,
+    companion: Option<Box<dyn Companion>>,
 }
 
 impl Tracer<'_> {
     fn run(self, file: File, on_start: impl FnOnce() -> Result<()>) -> Result<Recorded> {
-        let Self { request, plan, root, mut child, markers, no_markers, relay } = self;
+        let Self { request, plan, root, mut child, markers, no_markers, relay, mut companion } =
+            self;
         // This may take a while, for which a seized process must not be kept waiting.
         let mut meter = Meter::prepare(&request.power, child.is_some());
         let (Choice { mut backend, shortfall }, is_followed) =
@@ -139,16 +141,9 @@ impl Tracer<'_> {
         let relays =
             relay.map(|relay| relay.start(&request.output_rules, &phase_sender)).transpose()?;
 
-        let pin = |size| {
-            SideProcess::start(
-                root,
-                &paths,
-                size,
-                request.pin_from.as_deref(),
-                &mut session.recorder,
-            )
-        };
-        let pinner = request.pin.map(pin).transpose()?;
+        if let Some(companion) = &mut companion {
+            companion.start(root, &paths)?.into_iter().for_each(|line| session.recorder.warn(line));
+        }
         let start = Start::of(root);
         match child {
             Some(_) => session.take_up_launched()?,
@@ -181,7 +176,9 @@ impl Tracer<'_> {
                 .warn(format!("--phase-on {}: no line of the output matched", rule.phase()));
         }
 
-        let other_kills = pinner.map_or(0, |pinner| pinner.finish(&mut session.recorder).into());
+        let ended = companion.map(|mut companion| companion.finish()).unwrap_or_default();
+        ended.facts.into_iter().for_each(|fact| session.recorder.fact(fact));
+        let other_kills = ended.was_killed.into();
         let outcome = start.outcome(&session, request.memory_limit.is_some(), other_kills);
         meter.stop();
         let write_error = session.finish(outcome.clone()).err();

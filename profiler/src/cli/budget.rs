@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail, ensure};
 
 use crate::{
-    analysis::load,
+    advice::load,
     files::{output, terminal},
     gate::{self, baseline, first_budget, origin},
 };

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use clap::ArgGroup;
 
 use crate::{
-    analysis::load,
+    advice::load,
     files::{
         input,
         output::{self, is_same_file},

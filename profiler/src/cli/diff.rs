@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use crate::{
-    analysis::{Weight, load},
+    advice::load,
+    analysis::Weight,
     files::output,
     gate::diff::Diff,
     report::{self, DEFAULT_TOP_TENSORS, by_suffix},

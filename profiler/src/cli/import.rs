@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 
 use crate::{
-    analysis::analyse,
+    advice::assess,
     files::{
         output::{Output, as_invoker, spare_inputs},
         terminal,
@@ -108,7 +108,7 @@ pub fn run(args: Args) -> Result<()> {
     let mut trace = output.file()?;
     import::import(input, &options, &trace).with_context(failed)?;
     trace.rewind()?;
-    let report = analyse(&mut Reader::new(BufReader::new(trace))?)?;
+    let report = assess(&mut Reader::new(BufReader::new(trace))?)?;
     as_invoker(|| output.finish())?;
     let style = Style { width: terminal::width(io::stdout()), top_tensors: DEFAULT_TOP_TENSORS };
     Ok(io::stdout().write_all(table::render(&report, &style).as_bytes())?)

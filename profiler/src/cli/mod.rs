@@ -25,7 +25,10 @@ use std::{io, process::ExitCode};
 
 use clap::{Parser, Subcommand};
 
-use crate::files::terminal;
+use crate::{
+    files::terminal,
+    status::{self, Status},
+};
 
 const BAD_INPUT: u8 = 2;
 const EXAMPLES: &str = "Examples:
@@ -94,10 +97,13 @@ struct AnyArgs {
 
 /// Runs the `faultscope` command on the process's arguments. Call it before starting any thread.
 pub fn main() -> ExitCode {
+    status::connect();
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => {
-            let _ = error.print();
+            if !error.use_stderr() || !status::send(&usage_failure(&error)) {
+                let _ = error.print();
+            }
             // `trace` passes on its command's status, so 2 could not be told from the command's own.
             let is_trace = std::env::args_os().nth(1).is_some_and(|word| word == "trace");
             let bad_usage = if is_trace { trace::OWN_FAILURE } else { BAD_INPUT };
@@ -145,6 +151,13 @@ pub fn main() -> ExitCode {
     result.unwrap_or_else(|error| fail(&error, BAD_INPUT)).into()
 }
 
+/// Leaves out the label and the usage that clap puts around its message.
+fn usage_failure(error: &clap::Error) -> Status {
+    let rendered = error.to_string();
+    let first_line = rendered.lines().next().unwrap_or_default();
+    Status::Failed { message: first_line.trim_start_matches("error: ").to_owned() }
+}
+
 fn succeeded((): ()) -> u8 {
     0
 }
@@ -162,7 +175,10 @@ fn fail(error: &anyhow::Error, code: u8) -> u8 {
     if code == BAD_INPUT && is_broken_pipe(error) {
         return 0;
     }
-    terminal::say(format_args!("{error:#}"));
+    let message = format!("{error:#}");
+    if !status::send(&Status::Failed { message: message.clone() }) {
+        terminal::say(message);
+    }
     code
 }
 

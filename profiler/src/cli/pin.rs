@@ -12,14 +12,12 @@ use clap::ArgGroup;
 use nix::sys::signal::{SigSet, Signal};
 
 use crate::{
-    analysis::load,
+    advice::load,
     files::terminal,
     options::PinSize,
-    pager::{
-        pinner::{Pinner, Request},
-        side_process::READY,
-    },
+    pager::pinner::{Pinner, Request},
     report::notes,
+    status::{self, Status},
 };
 
 const EXAMPLES: &str = "Examples:
@@ -46,7 +44,7 @@ pub struct Args {
     /// Choose the weights, and the engine's headroom, from this trace of it
     #[arg(long, value_name = "TRACE")]
     from: Option<PathBuf>,
-    /// Speak to `trace --pin` on stdout, and end with stdin
+    /// Report to `trace --pin` on its status channel, and end with stdin
     #[arg(long, hide = true)]
     for_trace: bool,
 }
@@ -64,20 +62,20 @@ pub fn run(args: &Args) -> Result<()> {
     let pinner = Pinner::prepare(&request)?;
     // It would count against the engine's limit.
     drop(trace);
-    let mut out = io::stdout();
     if args.for_trace {
         thread::spawn(|| {
             let _ = io::stdin().read_to_end(&mut Vec::new());
             STOP.store(true, Relaxed);
         });
-        pinner.remarks.iter().try_for_each(|remark| writeln!(out, "{remark}"))?;
-        writeln!(out, "{READY}")?;
-        return Ok(writeln!(out, "{}", serde_json::to_string(&pinner.run(&STOP, |_| {})?)?)?);
+        status::send(&Status::Ready { warnings: pinner.remarks.clone() });
+        status::send(&Status::Pinned(pinner.run(&STOP, |_| {})?));
+        return Ok(());
     }
     let endings = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM]);
     endings.thread_block()?;
     thread::spawn(move || STOP.store(endings.wait().is_ok(), Relaxed));
     pinner.remarks.iter().for_each(terminal::say);
-    let announce = |held: &_| drop(writeln!(out, "{}; Ctrl-C lets go", notes::pinning(held)));
+    let announce =
+        |locked: &_| drop(writeln!(io::stdout(), "{}; Ctrl-C lets go", notes::pinning(locked)));
     pinner.run(&STOP, announce).map(drop)
 }

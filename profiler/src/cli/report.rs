@@ -8,7 +8,8 @@ use std::{
 use anyhow::{Context, Result, ensure};
 
 use crate::{
-    analysis::{Weight, analyse, cannot_read},
+    advice::{assess, cannot_read},
+    analysis::Weight,
     files::{output, terminal},
     report::{self, Choice, DEFAULT_TOP_TENSORS, Format, Grouping, Style},
     trace::Reader,
@@ -51,7 +52,7 @@ pub fn run(args: &Args) -> Result<()> {
         "a Perfetto trace is not text; give -o run.pftrace"
     );
     let mut trace = Reader::open(&args.trace).with_context(|| cannot_read(&args.trace))?;
-    let report = analyse(&mut trace).with_context(|| cannot_read(&args.trace))?;
+    let report = assess(&mut trace).with_context(|| cannot_read(&args.trace))?;
     // These have no place of their own for a warning.
     if matches!(
         format,

@@ -5,24 +5,29 @@ use std::{
     ffi::OsStr,
     path::Path,
     process::{Command, Stdio},
+    thread,
 };
 
 use anyhow::{Context, Result, bail};
 
-use crate::{
-    analysis::{Report, analyse},
-    files::output::as_invoker,
-    report::{DEFAULT_TOP_TENSORS, Style, table},
-    trace::Reader,
-};
+use crate::{advice::assess, analysis::Report, files::output::as_invoker, status, trace::Reader};
 
 /// The statuses with which `trace` says that the command never ran.
 const NOT_RUN: std::ops::RangeInclusive<i32> = 125..=127;
 
-pub struct Run {
+pub struct TracedRun {
     pub report: Report,
+    pub stdout: String,
+    pub stderr: String,
+    /// What went wrong in the tracer after it had begun the trace, such as a full disk.
+    pub tracer_error: Option<String>,
+}
+
+impl TracedRun {
     /// What the command printed: stdout, then stderr.
-    pub printed: String,
+    pub fn printed(&self) -> String {
+        format!("{}\n{}", self.stdout, self.stderr)
+    }
 }
 
 /// A command that failed or was killed still has its run.
@@ -30,20 +35,32 @@ pub fn trace(
     options: &[impl AsRef<OsStr>],
     command: &[impl AsRef<OsStr>],
     trace: &Path,
-) -> Result<Run> {
-    // An earlier one must not pass for this run's.
+) -> Result<TracedRun> {
+    // An earlier trace must not pass for this run's.
     let _ = as_invoker(|| Ok(std::fs::remove_file(trace)?));
     let mut tracer = Command::new(env::current_exe()?);
-    tracer.arg("trace").args(options).arg("-o").arg(trace).arg("--").args(command);
-    let ran = tracer.stdin(Stdio::null()).output().context("cannot start faultscope")?;
-    let [stdout, stderr] = [&ran.stdout, &ran.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    tracer.args(["trace", "--quiet"]).args(options).arg("-o").arg(trace).arg("--").args(command);
+    tracer.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let (tracer, statuses) = status::spawn(tracer).context("cannot start faultscope")?;
+    // The three pipes are read together, so that none of them can fill.
+    let failure = thread::spawn(|| statuses.failure());
+    let ran = tracer.wait_with_output()?;
+    let tracer_error = failure.join().unwrap_or_default();
+    let [stdout, stderr] =
+        [&ran.stdout, &ran.stderr].map(|bytes| String::from_utf8_lossy(bytes).into_owned());
     if !trace.exists() && ran.status.code().is_none_or(|code| NOT_RUN.contains(&code)) {
-        let said = |label| stderr.lines().find_map(|line| line.strip_prefix(label));
-        let cause = said("faultscope: ").or_else(|| said("error: "));
-        bail!(cause.map_or(format!("the trace ended with {}", ran.status), str::to_owned));
+        // A tracer on another device has no channel to here, so its stderr is quoted.
+        let ended = || quoting(format!("the trace ended with {}", ran.status), &stderr);
+        bail!(tracer_error.unwrap_or_else(ended));
     }
-    let report = analyse(&mut Reader::open(trace)?)?;
-    let own = table::render(&report, &Style { width: None, top_tensors: DEFAULT_TOP_TENSORS });
-    let stderr = stderr.strip_suffix(&own).unwrap_or(&stderr);
-    Ok(Run { report, printed: format!("{stdout}\n{stderr}") })
+    let report = assess(&mut Reader::open(trace)?)?;
+    Ok(TracedRun { report, stdout, stderr, tracer_error })
+}
+
+/// Adds the last line of `stderr` to `message`, since a program that fails says why last.
+pub fn quoting(message: String, stderr: &str) -> String {
+    match stderr.trim_end().lines().last() {
+        Some(line) => format!("{message} ({line})"),
+        None => message,
+    }
 }

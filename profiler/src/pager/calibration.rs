@@ -13,6 +13,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use nix::sys::utsname::uname;
 
 use super::{
     mapping::Mapping,
@@ -22,7 +23,7 @@ use super::{
 use crate::{
     advice::pin::{CHUNK_BYTES, HEADROOM_BYTES, place_in_step},
     analysis::Report,
-    capture::system,
+    status::{self, Status},
     sys::{cache, cgroup::MemoryLimit, proc},
     trace::paging::{Calibration, Spread},
     units::Bytes,
@@ -44,7 +45,7 @@ pub fn calibrate_for(report: &Report) -> Result<Calibration> {
     let is_same = |it: std::fs::Metadata| it.is_file() && Some(it.len()) == model.size_bytes;
     ensure!(
         Path::new(&model.path).metadata().is_ok_and(is_same)
-            && report.system.kernel == system()?.kernel,
+            && report.system.kernel.as_deref() == uname()?.release().to_str(),
         "the model's storage is not this machine's"
     );
     let mut tensors = Vec::from_iter(report.total.row.tensors.iter().filter(|it| it.file == index));
@@ -94,20 +95,25 @@ fn measure(mapping: &Mapping, size: u64, engine: &Engine) -> Result<Calibration>
         threads: engine.threads,
         evicts: limit.is_none(),
     };
-    let mut scan = Command::new("/proc/self/exe")
-        .arg(replay::COMMAND)
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .spawn()?;
+    let mut command = Command::new("/proc/self/exe");
+    command.arg(replay::COMMAND).stdin(Stdio::piped()).stdout(Stdio::null());
+    let (mut scan, statuses) = status::spawn(command)?;
     let admitted = limit.as_ref().map(|limit| limit.admit(scan.id())).transpose();
     serde_json::to_writer(
         std::io::BufWriter::new(scan.stdin.take().context("the scan has no input")?),
         &job,
     )?;
-    let printed = String::from_utf8(scan.wait_with_output()?.stdout)?;
-    let paging = printed.lines().filter_map(|line| line.parse().ok()).collect();
+    let (mut paging, mut failure) = (Vec::new(), "the scan under a memory limit failed".to_owned());
+    for status in statuses {
+        match status {
+            Status::Scanned { bytes_per_second } => paging.push(bytes_per_second),
+            Status::Failed { message } => failure = format!("{failure}: {message}"),
+            Status::Ready { .. } | Status::Pinned(_) => {}
+        }
+    }
+    scan.wait()?;
     Ok(Calibration {
-        paging_bytes_per_second: spread(paging).context("the scan under a memory limit failed")?,
+        paging_bytes_per_second: spread(paging).context(failure)?,
         bulk_bytes_per_second: spread(bulk).context("nothing was read")?,
         under_limit: admitted?.is_some(),
     })

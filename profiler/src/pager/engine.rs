@@ -12,8 +12,10 @@ use std::{
 
 use crate::{
     advice::pin::Chunk,
-    capture::models::{StatKey, stat_key},
-    sys::proc,
+    sys::{
+        proc,
+        stat::{StatKey, stat_key},
+    },
 };
 
 const PAGEMAP_PRESENT: u64 = 1 << 63;

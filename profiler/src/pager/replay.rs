@@ -16,7 +16,10 @@ use memmap2::Mmap;
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use serde::{Deserialize, Serialize};
 
-use crate::sys::{cache, proc};
+use crate::{
+    status::{self, Status},
+    sys::{cache, proc},
+};
 
 /// The hidden subcommand that does this inside a memory limit.
 pub const COMMAND: &str = "replay-for-calibration";
@@ -35,7 +38,7 @@ pub struct Job {
     pub evicts: bool,
 }
 
-/// Reads a [`Job`] from stdin, and prints each pass's bytes a second.
+/// Reads a [`Job`] from stdin, and sends each pass's speed as a status.
 pub fn run() -> Result<()> {
     let job: Job = serde_json::from_reader(io::stdin().lock())?;
     let file = File::open(&job.model)?;
@@ -49,7 +52,7 @@ pub fn run() -> Result<()> {
         step(&weights, &job);
         let bytes = job.tensors.iter().map(Range::len).sum::<usize>() as u64;
         if let Some(speed) = watch.speed(bytes).filter(|_| pass >= SETTLING_PASSES) {
-            println!("{speed}");
+            status::send(&Status::Scanned { bytes_per_second: speed });
         }
         if job.evicts {
             weights = map()?;

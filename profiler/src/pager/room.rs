@@ -1,6 +1,8 @@
 //! How much memory the engine's own needs leave for weights.
 
-use crate::{capture::memory, sys::cgroup::Cgroup};
+use procfs::{Current, Meminfo};
+
+use crate::sys::cgroup::Cgroup;
 
 /// Of the machine's memory, this part is left to everything else.
 const SYSTEM_SHARE: u64 = 10;
@@ -21,9 +23,9 @@ impl Room {
 
     /// `expected_bytes` is what the engine is known to need in the end.
     pub fn bytes(&self, locked_bytes: u64, expected_bytes: u64) -> u64 {
-        let in_machine = memory::of_system().map_or(0, |system| {
-            (system.available_bytes + locked_bytes)
-                .saturating_sub(system.total_bytes / SYSTEM_SHARE)
+        let in_machine = Meminfo::current().map_or(0, |system| {
+            (system.mem_available.unwrap_or(0) + locked_bytes)
+                .saturating_sub(system.mem_total / SYSTEM_SHARE)
         });
         let Some((cgroup, limit)) = &self.limit else { return in_machine };
         let used = cgroup.unevictable_bytes().unwrap_or(*limit);

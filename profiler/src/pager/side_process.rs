@@ -1,102 +1,108 @@
 //! `trace --pin`: runs `faultscope pin` beside the command, inside its memory limit.
 
 use std::{
-    io::{BufRead, BufReader, Read},
-    os::unix::process::CommandExt,
+    os::unix::process::{CommandExt, ExitStatusExt},
     path::{Path, PathBuf},
-    process::{Child, ChildStdout, Command, Stdio},
+    process::{Child, Command, Stdio},
 };
 
 use anyhow::{Context, Result, bail};
 
 use crate::{
     advice::pin::CHUNK_BYTES,
-    capture::recorder::Recorder,
     options::PinSize,
-    trace::{Fact, paging::Pinning},
+    status::{self, Status, Statuses},
+    trace::paging::Pinning,
     units::{Bytes, SizeOrShare},
 };
 
-/// The line after which the side process's remarks end and its locking begins.
-pub const READY: &str = "ready";
 const KILLED: &str =
     "its side process was killed, most likely to leave the engine its memory; pin less";
 
-/// It ends when its stdin closes, so also when faultscope is killed.
+/// The process ends when its stdin closes, and so also when faultscope is killed.
 pub struct SideProcess {
     child: Child,
-    lines: BufReader<ChildStdout>,
+    statuses: Statuses,
     asked: PinSize,
 }
 
+pub struct Ending {
+    /// `None` when the process ended before it was told to.
+    pub pinning: Option<Pinning>,
+    pub warning: Option<String>,
+    pub was_killed: bool,
+}
+
+/// Why the process ended before it was told to.
+struct Failure {
+    cause: String,
+    was_killed: bool,
+}
+
 impl SideProcess {
+    /// Returns once the process has accepted the request, with its warnings.
     pub fn start(
         engine: u32,
         models: &[PathBuf],
         size: PinSize,
         trace: Option<&Path>,
-        recorder: &mut Recorder,
-    ) -> Result<Self> {
+    ) -> Result<(Self, Vec<String>)> {
         let mut command = Command::new("/proc/self/exe");
         command.arg0("faultscope").args(["pin", "--for-trace", "--pid", &engine.to_string()]);
         command.args(["--size", &size.to_string()]);
         let paths = models
             .iter()
             .map(|model| ("--model", model.as_path()))
-            .chain(trace.map(|it| ("--from", it)));
+            .chain(trace.map(|trace| ("--from", trace)));
         command.args(paths.flat_map(|(option, path)| [Path::new(option), path]));
         // In a group of its own, where Ctrl-C, which is the engine's to interpret, does not reach.
-        command
-            .process_group(0)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped());
-        let mut child = command.spawn().context("--pin cannot start its side process")?;
-        let lines = BufReader::new(child.stdout.take().context("the side process has no output")?);
-        let mut side = Self { child, lines, asked: size };
-        while let Some(line) = side.next_line() {
-            if line == READY {
-                return Ok(side);
+        command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null());
+        let (child, statuses) =
+            status::spawn(command).context("--pin cannot start its side process")?;
+        let mut side = Self { child, statuses, asked: size };
+        match side.statuses.next() {
+            Some(Status::Ready { warnings }) => {
+                Ok((side, warnings.iter().map(|warning| format!("--pin: {warning}")).collect()))
             }
-            recorder.warn(format!("--pin: {line}"));
+            other => bail!("--pin: {}", side.failure(other).cause),
         }
-        bail!("--pin: {}", side.last_words())
     }
 
-    /// Gives whether it had been killed.
-    pub fn finish(mut self, recorder: &mut Recorder) -> bool {
+    pub fn finish(mut self) -> Ending {
         drop(self.child.stdin.take());
-        let last = self.next_line().and_then(|line| serde_json::from_str(&line).ok());
-        let Some(pinning): Option<Pinning> = last else {
-            let words = self.last_words();
-            recorder.warn(format!("--pin ended early: {words}"));
-            return words == KILLED;
+        match self.statuses.next() {
+            Some(Status::Pinned(pinning)) => {
+                let _ = self.child.wait();
+                let warning = self.shortfall(&pinning);
+                Ending { pinning: Some(pinning), warning, was_killed: false }
+            }
+            other => {
+                let Failure { cause, was_killed } = self.failure(other);
+                let warning = Some(format!("--pin ended early: {cause}"));
+                Ending { pinning: None, warning, was_killed }
+            }
+        }
+    }
+
+    /// A warning, if less stayed locked than the size that was asked for.
+    fn shortfall(&self, pinning: &Pinning) -> Option<String> {
+        let PinSize::Given(SizeOrShare::Size(asked)) = self.asked else { return None };
+        let kept = Bytes(pinning.locked_bytes);
+        (pinning.streamed_bytes > 0 && kept.0 + CHUNK_BYTES * 2 < asked.0).then(|| {
+            format!("--pin {asked}: the engine needed the memory, so only {kept} stayed locked")
+        })
+    }
+
+    /// Waits for a process that sent `last_status` in place of the one that was due.
+    fn failure(mut self, last_status: Option<Status>) -> Failure {
+        let exit = self.child.wait();
+        let was_killed = exit.as_ref().is_ok_and(|exit| exit.signal() == Some(libc::SIGKILL));
+        let cause = match (last_status, exit) {
+            (Some(Status::Failed { message }), _) => message,
+            _ if was_killed => KILLED.to_owned(),
+            (_, Ok(exit)) => format!("its side process ended with {exit}"),
+            (_, Err(error)) => format!("its side process was lost: {error}"),
         };
-        if let PinSize::Given(SizeOrShare::Size(asked)) = self.asked
-            && pinning.streamed_bytes > 0
-            && pinning.locked_bytes + CHUNK_BYTES * 2 < asked.0
-        {
-            let kept = Bytes(pinning.locked_bytes);
-            recorder.warn(format!(
-                "--pin {asked}: the engine needed the memory, so only {kept} stayed locked"
-            ));
-        }
-        recorder.fact(Fact::Pinning(pinning));
-        let _ = self.child.wait();
-        false
-    }
-
-    fn next_line(&mut self) -> Option<String> {
-        self.lines.by_ref().lines().next()?.ok()
-    }
-
-    fn last_words(&mut self) -> String {
-        let mut said = String::new();
-        let _ = self.child.stderr.take().map(|mut stderr| stderr.read_to_string(&mut said));
-        let _ = self.child.wait();
-        match said.trim().trim_start_matches("faultscope: ") {
-            "" => KILLED.to_owned(),
-            words => words.to_owned(),
-        }
+        Failure { cause, was_killed }
     }
 }

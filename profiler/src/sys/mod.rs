@@ -7,4 +7,5 @@ pub mod io_signal;
 pub mod perf_event;
 pub mod proc;
 pub mod ptrace;
+pub mod stat;
 pub mod user;

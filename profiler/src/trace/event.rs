@@ -14,6 +14,17 @@ pub struct Event {
     pub what: What,
 }
 
+impl Event {
+    /// A time that the run is known to have reached. A sensor's reading gives none, since an
+    /// imported log may go on after the run has ended.
+    pub fn run_time_ns(&self) -> Option<u64> {
+        match &self.what {
+            What::Fact(fact) if matches!(**fact, Fact::Reading(_)) => None,
+            _ => Some(self.time_ns),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum What {
     Fault(Fault),

@@ -77,6 +77,13 @@ impl<R: BufRead + Seek> Reader<R> {
         })
     }
 
+    /// The time of the last event of the run. This reads the whole trace.
+    pub fn duration_ns(&mut self) -> Result<u64> {
+        let mut end_ns = 0;
+        self.for_each_event(|event| end_ns = end_ns.max(event.run_time_ns().unwrap_or(0)))?;
+        Ok(end_ns)
+    }
+
     fn replay(&mut self, facts_only: bool, mut visit: impl FnMut(Event)) -> Result<()> {
         self.input.seek(SeekFrom::Start(self.events_start))?;
         loop {

@@ -1,6 +1,5 @@
 //! Energy, from the sensors' readings. It is never estimated.
 
-mod curve;
 mod result;
 #[cfg(test)]
 mod tests;
@@ -8,13 +7,12 @@ mod thermal;
 
 use std::ops::Range;
 
-pub use curve::Curve;
 pub use result::*;
 
 use super::{Phase, Report, Row, Unmeasured};
 use crate::{
     phases::name,
-    trace::power::{Reading, Sensors},
+    trace::power::{RailLog, Reading, Sensors},
 };
 
 pub const TOO_SHORT: &str = "too-short";
@@ -31,32 +29,22 @@ const ON_USB: &str = "the device was on external power, so its battery does not 
 #[derive(Default)]
 pub struct Readings {
     sensors: Sensors,
-    /// By rail.
-    values: Vec<Vec<(u64, Option<f64>)>>,
-    /// Without their rails.
+    rails: RailLog,
+    /// The readings that have more than power, without their rails.
     others: Vec<(u64, Reading)>,
 }
 
 impl Readings {
     pub fn describe(&mut self, sensors: Sensors) {
-        *self = Self { values: vec![Vec::new(); sensors.rails.len()], sensors, others: Vec::new() };
+        *self = Self { rails: RailLog::new(&sensors.rails), sensors, others: Vec::new() };
     }
 
     pub fn add(&mut self, time_ns: u64, mut reading: Reading) {
-        for (rail, value) in std::mem::take(&mut reading.rails) {
-            if let Some(values) = self.values.get_mut(rail) {
-                values.push((time_ns.max(values.last().map_or(0, |last| last.0)), value));
-            }
-        }
+        self.rails.add(time_ns, &reading);
+        reading.rails = Vec::new();
         if reading != Reading::default() {
             self.others.push((time_ns, reading));
         }
-    }
-
-    /// Of the rails that count.
-    pub fn total(&self) -> Option<Curve> {
-        let counted = self.sensors.rails.iter().zip(&self.values).filter(|(rail, _)| rail.counted);
-        counted.map(|(rail, values)| Curve::of_rail(rail, values)).reduce(|sum, one| sum.plus(&one))
     }
 
     /// Fills in a report that is otherwise whole.
@@ -77,8 +65,8 @@ impl Readings {
 
     fn power(&self, report: &Report) -> Power {
         let whole = 0..report.total.row.duration_ns;
-        let rails = self.sensors.rails.iter().zip(&self.values).map(|(rail, values)| {
-            let spent = Curve::of_rail(rail, values).spent(std::slice::from_ref(&whole)).ok_or(GAP);
+        let rails = self.rails.curves().map(|(rail, curve)| {
+            let spent = curve.spent(std::slice::from_ref(&whole)).ok_or(GAP);
             let on_usb = self.others.iter().any(|(_, reading)| reading.external_power);
             let mut unmeasured = Unmeasured::default();
             RailEnergy {
@@ -94,7 +82,7 @@ impl Readings {
         });
         let slowest = self.sensors.rails.iter().max_by_key(|it| (it.counted, it.interval_ns));
         let interval_ns = slowest.map_or(0, |rail| rail.interval_ns);
-        let curve = self.total().unwrap_or_default();
+        let curve = self.rails.total().unwrap_or_default();
         let in_idle_phase = || {
             let times = times_of(report.phase(name::IDLE)?).into_iter();
             let longest = times.max_by_key(|time| time.end - time.start)?;

@@ -3,8 +3,7 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::Curve;
-use crate::analysis::Unmeasured;
+use crate::{analysis::Unmeasured, trace::power::Curve};
 
 /// Of the run.
 #[derive(Debug, Serialize, JsonSchema)]

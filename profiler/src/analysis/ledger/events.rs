@@ -1,4 +1,4 @@
-//! What each kind of event is charged as. A handler gives `None` where there is no more to charge.
+//! What each kind of event is charged as.
 
 use super::Ledger;
 use crate::{
@@ -7,18 +7,19 @@ use crate::{
 };
 
 impl Ledger<'_> {
-    pub(super) fn fault(&mut self, time_ns: u64, fault: &Fault) -> Option<()> {
+    pub(super) fn fault(&mut self, time_ns: u64, fault: &Fault) {
         let Some(place) = fault.place else {
             let phase = self.phase(self.outline.timeline.span_at(time_ns));
             *(if fault.major { &mut phase.other_major } else { &mut phase.other_minor }) += 1;
             if fault.swapped {
                 phase.swap_faults += 1;
-                phase.swap_latency_ns = phase.swap_latency_ns.saturating_add(fault.latency_ns?);
+                phase.swap_latency_ns =
+                    phase.swap_latency_ns.saturating_add(fault.latency_ns.unwrap_or(0));
             }
-            return None;
+            return;
         };
-        let (account, mut byte) =
-            self.locate(time_ns, &Extent { file: place.file, offset: place.offset, length: 1 })?;
+        let extent = Extent { file: place.file, offset: place.offset, length: 1 };
+        let Some((account, mut byte)) = self.locate(time_ns, &extent) else { return };
         // The last page is mapped whole, so an address can lie past the end of the file.
         byte.start = byte.end.saturating_sub(1);
         let sums = Sums {
@@ -34,7 +35,7 @@ impl Ledger<'_> {
         if samples_pages {
             evidence.touched.insert(&byte);
         }
-        let latency_ns = fault.latency_ns?;
+        let Some(latency_ns) = fault.latency_ns else { return };
         self.phase(account.span).buckets.record(latency_ns, fault.major);
         if fault.major {
             let layout = &self.outline.models[account.model].layout;
@@ -47,20 +48,19 @@ impl Ledger<'_> {
         if !fault.major && !fault.blocked {
             let phase = self.phase(account.span);
             phase.fault_handling_ns = phase.fault_handling_ns.saturating_add(latency_ns);
-            return None;
+            return;
         }
         let start_ns = time_ns.saturating_sub(latency_ns);
         self.histories[account.model].runs.blocking_fault(start_ns, byte.start);
         let stall_ns = self.stall(start_ns..time_ns, account.model, &byte);
-        let stack = fault.stack?;
+        let Some(stack) = fault.stack else { return };
         let loaded = stack.loaded_bytes.min(self.outline.models[account.model].layout.size);
         let cost = Sums { stall_ns, loaded, ..sums };
         self.phase(account.span).stacks.entry(stack.id).or_default().add(&cost);
-        None
     }
 
-    pub(super) fn insertion(&mut self, time_ns: u64, extent: &Extent) -> Option<()> {
-        let (account, bytes) = self.locate(time_ns, extent)?;
+    pub(super) fn insertion(&mut self, time_ns: u64, extent: &Extent) {
+        let Some((account, bytes)) = self.locate(time_ns, extent) else { return };
         let page_size = self.outline.page_size();
         let history = &mut self.histories[account.model];
         let mut held = std::mem::replace(&mut history.held, PageSet::new(page_size));
@@ -72,22 +72,20 @@ impl Ledger<'_> {
         }
         self.evidence(account.span, account.model).inserted.insert(&bytes);
         self.books.spans[account.span].cache_growth += length(&bytes) as i64;
-        None
     }
 
-    pub(super) fn eviction(&mut self, time_ns: u64, extent: &Extent) -> Option<()> {
-        let (account, bytes) = self.locate(time_ns, extent)?;
+    pub(super) fn eviction(&mut self, time_ns: u64, extent: &Extent) {
+        let Some((account, bytes)) = self.locate(time_ns, extent) else { return };
         self.charge(account, &bytes, |part| Sums { evicted: length(part), ..Sums::default() });
         self.histories[account.model].held.insert(&bytes);
         self.evidence(account.span, account.model).evicted.insert(&bytes);
         self.books.spans[account.span].cache_growth -= length(&bytes) as i64;
-        None
     }
 
-    pub(super) fn wait(&mut self, time_ns: u64, wait: &Wait) -> Option<()> {
-        let (account, bytes) = self.locate(time_ns, &wait.extent)?;
+    pub(super) fn wait(&mut self, time_ns: u64, wait: &Wait) {
+        let Some((account, bytes)) = self.locate(time_ns, &wait.extent) else { return };
         if bytes.is_empty() {
-            return None;
+            return;
         }
         self.stall(time_ns.saturating_sub(wait.duration_ns)..time_ns, account.model, &bytes);
         let file = &mut self.books.files[account.model];
@@ -95,7 +93,7 @@ impl Ledger<'_> {
             WaitKind::Populate | WaitKind::Lock => {
                 self.books.populating_calls += 1;
                 self.evidence(account.span, account.model).faulted.insert(&bytes);
-                return None;
+                return;
             }
             WaitKind::Read => file.read_bytes += length(&bytes),
             WaitKind::DirectRead => file.direct_bytes += length(&bytes),
@@ -110,6 +108,5 @@ impl Ledger<'_> {
             self.histories[account.model].read_directly = before;
         }
         self.evidence(account.span, account.model).read.insert(bytes);
-        None
     }
 }

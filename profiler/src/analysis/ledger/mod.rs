@@ -22,7 +22,7 @@ use super::{
     timeline::overlap,
     working_set::Evidence,
 };
-use crate::trace::{Event, Extent, Fact, What};
+use crate::trace::{Event, Extent, What};
 
 /// What is followed from span to span for one file.
 struct History {
@@ -84,21 +84,16 @@ impl<'a> Ledger<'a> {
         }
     }
 
-    pub fn add(&mut self, Event { time_ns, what }: Event) {
-        // A log of the sensors may run on past the end.
-        if !matches!(&what, What::Fact(fact) if matches!(**fact, Fact::Reading(_))) {
-            self.books.end_ns = self.books.end_ns.max(time_ns);
-        }
+    pub fn add(&mut self, event: Event) {
+        self.books.end_ns = self.books.end_ns.max(event.run_time_ns().unwrap_or(0));
+        let Event { time_ns, what } = event;
         match what {
             What::Fault(fault) => self.fault(time_ns, &fault),
             What::Inserted(extent) => self.insertion(time_ns, &extent),
             What::Evicted(extent) => self.eviction(time_ns, &extent),
             What::Wait(wait) => self.wait(time_ns, &wait),
-            What::Fact(fact) => {
-                self.fact(time_ns, *fact);
-                None
-            }
-        };
+            What::Fact(fact) => self.fact(time_ns, *fact),
+        }
     }
 
     pub fn close(mut self) -> Books {

@@ -14,7 +14,7 @@ impl Ledger<'_> {
                 self.carry_mapped_pages();
             }
             Fact::Sample(sample) => self.sample(&sample),
-            Fact::Dropped(extent) => drop(self.dropped(&extent)),
+            Fact::Dropped(extent) => self.dropped(&extent),
             Fact::Unsampled { file, reason } => {
                 if let Some(model) = self.outline.model_index(file) {
                     self.evidence(self.sampled_span, model).unsampled = Some(reason);
@@ -60,11 +60,12 @@ impl Ledger<'_> {
         }
     }
 
-    fn dropped(&mut self, extent: &Extent) -> Option<()> {
-        let (account, bytes) = self.locate(0, extent)?;
+    fn dropped(&mut self, extent: &Extent) {
+        let Some((account, bytes)) = self.locate(0, extent) else { return };
         self.evidence(self.sampled_span, account.model).mapped_at_start.remove(&bytes);
-        self.mapped_at_boundary.get_mut(&account.model)?.remove(&bytes);
-        Some(())
+        if let Some(mapped) = self.mapped_at_boundary.get_mut(&account.model) {
+            mapped.remove(&bytes);
+        }
     }
 
     fn carry_mapped_pages(&mut self) {

@@ -1,8 +1,5 @@
-//! The model files: finding them, describing them, and their place in the page cache.
+//! The model files that a recording watches, and their place in the page cache.
 
-mod arguments;
-mod external;
-mod header;
 mod identity;
 
 use std::{
@@ -12,30 +9,19 @@ use std::{
     path::{Path, PathBuf},
 };
 
-pub use arguments::{expand_named, in_command, mapped_by};
-pub use header::is_model;
-
 use super::{
     backend::{Backend, CacheKey, Filters},
     recorder::Recorder,
 };
 use crate::{
-    sys::cache,
-    trace::{Fact, FileId, ModelFile, Signal, Tensor},
+    model_files::{DataFiles, is_model},
+    sys::{
+        cache,
+        stat::{StatKey, stat_key},
+    },
+    trace::{Fact, FileId, ModelFile, Signal},
     units::Bytes,
 };
-
-/// Device and inode, as `stat` gives them.
-pub type StatKey = (u64, u64);
-
-pub fn stat_key(metadata: &Metadata) -> StatKey {
-    (metadata.dev(), metadata.ino())
-}
-
-/// Empty when the file has no table that can be read.
-pub fn tensors_of(file: &File, size_bytes: u64, path: &Path) -> Vec<Tensor> {
-    external::DataFiles::default().read_table(file, size_bytes, path).1.unwrap_or_default()
-}
 
 struct Model {
     /// Kept open so that its inode number cannot pass to another file.
@@ -54,7 +40,7 @@ pub struct Models {
     /// Whether any file that looks like a model counts, or only those that were named.
     discover: bool,
     evict: bool,
-    data_files: external::DataFiles,
+    data_files: DataFiles,
 }
 
 impl Models {

@@ -12,10 +12,12 @@ use super::{recipes::Recipe, symbols};
 use crate::{
     capture::{
         backend::{Backend, ProbeKind, Registers},
-        models::{StatKey, stat_key},
         recorder::Recorder,
     },
-    sys::proc,
+    sys::{
+        proc,
+        stat::{StatKey, stat_key},
+    },
 };
 
 const UNMAP_SYMBOL: &str = "munmap";

@@ -19,12 +19,11 @@ use std::{
 
 use super::recorder::SideFacts;
 use crate::{
-    analysis::energy::Readings,
     options::PowerOptions,
     sys::clock::now_ns,
     trace::{
         Fact,
-        power::{Reading, Sensors},
+        power::{RailLog, Reading, Sensors},
     },
 };
 
@@ -97,14 +96,13 @@ impl Board {
 
     fn idle_watts(&mut self, interval: Duration) -> Option<f64> {
         self.sensors.rails.iter().find(|rail| rail.counted)?;
-        let (mut readings, start_ns) = (Readings::default(), now_ns());
-        readings.describe(self.sensors.clone());
+        let (mut readings, start_ns) = (RailLog::new(&self.sensors.rails), now_ns());
         loop {
             let (reading, time_ns) = (self.read(), now_ns() - start_ns);
             if reading.external_power {
                 return None;
             }
-            readings.add(time_ns, reading);
+            readings.add(time_ns, &reading);
             if time_ns >= IDLE_FOR.as_nanos() as u64 {
                 let curve = readings.total()?;
                 return curve.mean_watts(curve.0.first()?.time.start..time_ns);

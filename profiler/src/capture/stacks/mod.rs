@@ -11,12 +11,14 @@ use procfs::process::MMPermissions;
 use rangemap::RangeMap;
 
 use self::code::{Code, Section};
-use super::{
-    backend::RawStack,
-    models::{StatKey, stat_key},
-    recorder::Recorder,
+use super::{backend::RawStack, recorder::Recorder};
+use crate::{
+    sys::{
+        proc,
+        stat::{StatKey, stat_key},
+    },
+    trace::Fact,
 };
-use crate::{sys::proc, trace::Fact};
 
 /// Stands for the callers whose frames lie beyond the copy of the stack.
 const CUT_OFF: u64 = u64::MAX;

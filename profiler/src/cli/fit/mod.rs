@@ -1,7 +1,6 @@
 //! `faultscope fit`
 
 mod calibrate;
-mod verify;
 
 use std::{
     ffi::OsString,
@@ -11,11 +10,11 @@ use std::{
 
 use anyhow::{Context, Result};
 use calibrate::calibrate;
-use verify::verify;
 
 use crate::{
-    advice::fit,
-    analysis::{Report, load},
+    advice::{fit, load},
+    analysis::Report,
+    experiments::verify::verify,
     files::output,
     report,
     units::SizeOrShare,
@@ -78,7 +77,8 @@ pub fn run(args: &Args) -> Result<()> {
         }));
     }
     if args.verify {
-        verify(&mut fit, &report, args)?;
+        let trace_options = args.trace_options.as_deref().unwrap_or_default();
+        verify(&mut fit, &report, &args.command, trace_options)?;
     }
     if args.json.as_deref() != Some("-".as_ref()) {
         io::stdout().write_all(report::fit::table(&fit).as_bytes())?;

@@ -103,6 +103,9 @@ pub struct Args {
     pub for_host: Option<PathBuf>,
     #[arg(long, hide = true, requires = "for_host")]
     pub host_has_terminal: bool,
+    /// Print no report; errors are still shown, and the trace and --json are still written
+    #[arg(long, overrides_with = "quiet")]
+    pub quiet: bool,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]

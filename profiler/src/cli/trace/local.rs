@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use super::{
     args::{Args, Backend},
     outputs::Outputs,
+    pin::PinCompanion,
 };
 use crate::{
     analysis::analyse,
@@ -18,6 +19,7 @@ use crate::{
     options::BackendKind,
     package::Package,
     pager::calibration::calibrate_for,
+    status,
     sys::{cgroup::MemoryLimit, user::Invoker},
     trace::{Fact, Reader, append_fact},
 };
@@ -29,7 +31,8 @@ pub fn run(args: Args) -> Result<u8> {
         None => (&args.output, args.json.as_deref()),
     };
     if args.calibrate || args.memory_limit.is_some() {
-        MemoryLimit::make_possible();
+        // This may start faultscope again, in a cgroup of its own.
+        status::keep_across_exec(MemoryLimit::make_possible);
     }
     let inputs = Vec::from_iter(args.model.iter().chain(&args.pin_from).cloned());
     let mut outputs = Outputs::create(output, json, &inputs)?;
@@ -49,7 +52,6 @@ pub fn run(args: Args) -> Result<u8> {
         working_set: args.working_set,
         stacks: args.stacks,
         pin: args.pin,
-        pin_from: args.pin_from,
         power: args.power,
         duration: args.duration,
         probes: args.probe,
@@ -58,13 +60,15 @@ pub fn run(args: Args) -> Result<u8> {
         user: Invoker::behind_sudo(),
     };
     let trace = outputs.trace_file()?;
-    let recorded = capture::record(&request, trace.try_clone()?, || outputs.publish_trace())?;
+    let pinner = args.pin.map(|size| PinCompanion::boxed(size, args.pin_from));
+    let recorded =
+        capture::record(&request, trace.try_clone()?, pinner, || outputs.publish_trace())?;
     if args.calibrate && recorded.write_error.is_none() {
         add_calibration(&trace).with_context(|| cannot_write(output))?;
     }
     outputs.finish_trace()?;
     if args.for_host.is_none() {
-        outputs.report(trace)?;
+        outputs.report(trace, args.quiet)?;
     }
     recorded.write_error.map_or(Ok(()), Err).with_context(|| cannot_write(output))?;
     // A process that was only attached to is not this command's to answer for.

@@ -4,6 +4,8 @@ mod args;
 #[cfg(target_os = "linux")]
 mod local;
 mod outputs;
+#[cfg(target_os = "linux")]
+mod pin;
 
 use std::{
     env,
@@ -47,7 +49,7 @@ fn on_device(args: &Args, link: Link) -> Result<u8> {
     let status = remote::record(&job, &trace, || outputs.finish_trace())?;
     // Without a trace, the device has said why.
     if trace.metadata()?.len() > 0 {
-        outputs.report(trace)?;
+        outputs.report(trace, args.quiet)?;
     }
     Ok(status)
 }

@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Result, ensure};
 
 use crate::{
-    analysis::analyse,
+    advice::assess,
     files::{
         output::{Output, as_invoker, is_same_file, spare_inputs, write_json},
         terminal,
@@ -52,14 +52,19 @@ impl<'a> Outputs<'a> {
         as_invoker(|| self.trace.take().map_or(Ok(()), Output::finish))
     }
 
-    pub fn report(&self, mut trace: File) -> Result<()> {
+    pub fn report(&self, mut trace: File, is_quiet: bool) -> Result<()> {
+        if is_quiet && self.json.is_none() {
+            return Ok(());
+        }
         trace.rewind()?;
-        let report = analyse(&mut Reader::new(BufReader::new(trace))?)?;
-        let style =
-            Style { width: terminal::width(io::stderr()), top_tensors: DEFAULT_TOP_TENSORS };
-        // The blank line parts the report from the command's output. A closed stderr costs only the
-        // table.
-        let _ = write!(io::stderr(), "\n{}", table::render(&report, &style));
+        let report = assess(&mut Reader::new(BufReader::new(trace))?)?;
+        if !is_quiet {
+            let style =
+                Style { width: terminal::width(io::stderr()), top_tensors: DEFAULT_TOP_TENSORS };
+            // The blank line parts the report from the command's output. A closed stderr costs
+            // only the table.
+            let _ = write!(io::stderr(), "\n{}", table::render(&report, &style));
+        }
         self.json.map_or(Ok(()), |path| write_json(path, &report))
     }
 }

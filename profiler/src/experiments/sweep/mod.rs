@@ -18,7 +18,7 @@ use journal::{Entry, Journal};
 use plan::{Plan, Point};
 use summary::Summary;
 
-use super::child_trace::{self, Run};
+use super::child_trace::{self, TracedRun};
 use crate::{
     files::{
         output,
@@ -97,10 +97,10 @@ impl Sweep<'_> {
             };
             match self.set_up(point).and_then(|()| self.trace(point)) {
                 Ok(run) => {
-                    output::write_text(Some(&self.folder.join("last.log")), &run.printed)?;
+                    let printed = run.printed();
+                    output::write_text(Some(&self.folder.join("last.log")), &printed)?;
                     (entry.status, entry.notes) = outcome(&run);
-                    entry.figures =
-                        figures::of(&run.report, &run.printed, point, &plan.patterns()?);
+                    entry.figures = figures::of(&run.report, &printed, point, &plan.patterns()?);
                 }
                 Err(error) => entry.notes.push(format!("{error:#}")),
             }
@@ -135,7 +135,7 @@ impl Sweep<'_> {
         Ok(())
     }
 
-    fn trace(&self, point: &Point) -> Result<Run> {
+    fn trace(&self, point: &Point) -> Result<TracedRun> {
         let mut options = template::expand(&self.plan.work.trace, point)?;
         options.extend(point.memory_limit().map(|limit| format!("--memory-limit={limit}")));
         child_trace::trace(
@@ -146,7 +146,8 @@ impl Sweep<'_> {
     }
 }
 
-fn outcome(Run { report, printed }: &Run) -> (Status, Vec<String>) {
+fn outcome(run: &TracedRun) -> (Status, Vec<String>) {
+    let (report, printed) = (&run.report, run.printed());
     let mut notes =
         Vec::from_iter(gate::defects(report).into_iter().filter_map(|(_, defect)| defect));
     let status = match report.exit_code {
@@ -161,8 +162,9 @@ fn outcome(Run { report, printed }: &Run) -> (Status, Vec<String>) {
         }
         _ => Status::Failed,
     };
-    let last_words = printed.trim_end().lines().last().filter(|_| status == Status::Failed);
-    notes.extend(last_words.map(|line| line.chars().take(MAX_NOTE_CHARACTERS).collect()));
+    let last_line = run.tracer_error.as_deref().or(printed.trim_end().lines().last());
+    let last_line = last_line.filter(|_| status == Status::Failed);
+    notes.extend(last_line.map(|line| line.chars().take(MAX_NOTE_CHARACTERS).collect()));
     notes.extend(
         report
             .thermal

@@ -15,12 +15,9 @@ use std::{
 use anyhow::{Context, Result};
 
 use self::{log::Log, timing::Timing};
-use crate::{
-    analysis::{analyse, energy::Readings},
-    trace::{
-        Clock, Event, Fact, Header, Outcome, Reader, System, Writer,
-        power::{Reading, Sensors},
-    },
+use crate::trace::{
+    Clock, Event, Fact, Header, Outcome, Reader, System, Writer,
+    power::{RailLog, Reading, Sensors},
 };
 
 /// Idle power is taken from this long before the trace.
@@ -70,7 +67,7 @@ pub fn import(input: impl BufRead, options: &Options, out: impl Write) -> Result
             })?;
             let start_ns = trace.header().clock.realtime_ns;
             if options.lead.is_none() && timing.is_dated && start_ns > 0 {
-                let duration_ns = analyse(&mut trace)?.total.row.duration_ns;
+                let duration_ns = trace.duration_ns()?;
                 origin = timing.origin(start_ns, duration_ns, options.utc_offset_minutes)?;
                 if options.utc_offset_minutes.is_none() && origin != i128::from(start_ns) {
                     warn(&format!(
@@ -141,11 +138,8 @@ fn between((early, before): &(i128, Reading), (late, after): &(i128, Reading)) -
 
 fn idle_watts(sensors: &Sensors, earlier: &[(i128, Reading)]) -> Option<f64> {
     let recent = &earlier[earlier.partition_point(|(time, _)| *time < -IDLE_NS)..];
-    let mut readings = Readings::default();
-    readings.describe(sensors.clone());
-    recent
-        .iter()
-        .for_each(|(time, reading)| readings.add((time + IDLE_NS) as u64, reading.clone()));
+    let mut readings = RailLog::new(&sensors.rails);
+    recent.iter().for_each(|(time, reading)| readings.add((time + IDLE_NS) as u64, reading));
     readings
         .total()?
         .mean_watts((recent.first()?.0 + IDLE_NS) as u64..(recent.last()?.0 + IDLE_NS) as u64)

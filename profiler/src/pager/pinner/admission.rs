@@ -16,13 +16,10 @@ use crate::{
         pin::{CHUNK_BYTES, HEADROOM_BYTES, Plan, Weights},
     },
     analysis::Report,
-    capture::{
-        memory,
-        models::{self, stat_key},
-    },
+    model_files,
     options::PinSize,
     pager::{engine, mapping::Mapping, room::Room},
-    sys::cgroup::Cgroup,
+    sys::{cgroup::Cgroup, stat::stat_key},
     units::Bytes,
 };
 
@@ -95,11 +92,11 @@ impl Pinner {
 
 fn open_models(request: &Request) -> Result<(Vec<Mapping>, Vec<Weights>)> {
     let paths = match (request.models, request.engine, request.trace) {
-        ([], Some(pid), _) => models::mapped_by(pid),
+        ([], Some(pid), _) => model_files::mapped_by(pid),
         ([], None, Some(trace)) => {
             trace.files.iter().map(|file| file.path.clone().into()).collect()
         }
-        (named, ..) => models::expand_named(named)?,
+        (named, ..) => model_files::expand_named(named)?,
     };
     ensure!(!paths.is_empty(), "no mapped model was found to pin; name it with --model");
     let opened = paths.iter().map(|path| {
@@ -107,7 +104,8 @@ fn open_models(request: &Request) -> Result<(Vec<Mapping>, Vec<Weights>)> {
         let file = File::open(path).with_context(failed)?;
         let size_bytes = file.metadata()?.len();
         ensure!(size_bytes > 0, "{} is empty; name a model file", path.display());
-        let weights = Weights { size_bytes, tensors: models::tensors_of(&file, size_bytes, path) };
+        let weights =
+            Weights { size_bytes, tensors: model_files::tensors_of(&file, size_bytes, path) };
         Ok((Mapping::new(file).with_context(failed)?, weights))
     });
     opened.collect()
@@ -129,7 +127,8 @@ fn try_locking(bytes: u64) -> Result<()> {
 }
 
 pub fn refusal(bytes: u64, error: &std::io::Error) -> anyhow::Error {
-    match memory::lock_limit(std::process::id()).filter(|&limit| limit < bytes) {
+    let limit = getrlimit(Resource::RLIMIT_MEMLOCK).ok().map(|(soft, _)| soft);
+    match limit.filter(|&limit| limit < bytes) {
         Some(limit) => anyhow!(
             "the kernel refused to lock {}: without root, a process may lock {} here; use sudo, or raise `ulimit -l`",
             Bytes(bytes),

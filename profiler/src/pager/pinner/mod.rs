@@ -19,8 +19,7 @@ use anyhow::Result;
 use super::{engine::Engine, follower::Follower, mapping::Mapping, room::Room};
 use crate::{
     advice::pin::{CHUNK_BYTES, HEADROOM_BYTES, Plan},
-    capture::models::StatKey,
-    sys::proc,
+    sys::{proc, stat::StatKey},
     trace::paging::Pinning,
 };
 

@@ -10,8 +10,8 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
-use super::{header::data_files, is_model, stat_key};
-use crate::sys::proc;
+use super::{header::data_files, is_model};
+use crate::sys::{proc, stat::stat_key};
 
 /// A diffusers folder keeps its weights one level down.
 const FOLDER_DEPTH: usize = 2;

@@ -1,5 +1,10 @@
 //! What the device's power and thermal sensors read.
 
+mod curve;
+mod rail_log;
+
+pub use curve::Curve;
+pub use rail_log::RailLog;
 use serde::{Deserialize, Serialize};
 
 /// A later one replaces an earlier one, with its readings.

@@ -4,18 +4,22 @@ use std::ffi::OsString;
 
 use anyhow::{Result, ensure};
 
-use super::Args;
+use super::{child_trace, sweep::plan};
 use crate::{
     advice::fit::{self, Fit},
     analysis::Report,
-    experiments::{child_trace, sweep::plan},
     files::{output, terminal},
     units::Bytes,
 };
 
-pub fn verify(fit: &mut Fit, report: &Report, args: &Args) -> Result<()> {
-    let (given, more) =
-        (&args.command, plan::words(args.trace_options.as_deref().unwrap_or_default())?);
+/// Adds a measurement to each point that can run. The command is `given`, or else the report's.
+pub fn verify(
+    fit: &mut Fit,
+    report: &Report,
+    given: &[OsString],
+    trace_options: &str,
+) -> Result<()> {
+    let more = plan::words(trace_options)?;
     let recorded = Vec::from_iter(report.command.iter().map(OsString::from));
     let can_repeat = report.attached_pid.is_none() && !recorded.is_empty();
     ensure!(

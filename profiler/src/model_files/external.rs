@@ -4,7 +4,8 @@ use std::{collections::HashMap, fs::File, path::Path};
 
 use faultscope_weights::{DataFile, Format};
 
-use super::{StatKey, header, stat_key};
+use super::header;
+use crate::sys::stat::{StatKey, stat_key};
 
 /// Those that the models seen so far have named.
 #[derive(Default)]

@@ -13,7 +13,7 @@ use std::{
 use faultscope_weights::{DataFile, Error, Format, is_named_as_model, read_tensors};
 use memmap2::MmapMut;
 
-use crate::trace::Tensor;
+use crate::{sys::cache, trace::Tensor};
 
 const SNIFF_BYTES: usize = 4096;
 const BUFFER_BYTES: usize = 512 << 10;
@@ -95,7 +95,7 @@ impl Uncached {
         let open =
             |flags| OpenOptions::new().read(true).custom_flags(flags | libc::O_NONBLOCK).open(path);
         let file = open(libc::O_DIRECT).or_else(|_| open(0))?;
-        super::cache::forbid_readahead(&file);
+        cache::forbid_readahead(&file);
         let buffer = MmapMut::map_anon(buffer_bytes.max(procfs::page_size() as usize))?;
         Ok(Self { file, buffer, buffered: 0..0, position: 0 })
     }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::trace::power::{Quantity, Rail};
+use super::{Quantity, Rail};
 
 /// Failed or negative readings are bridged for this many intervals.
 const BRIDGED_INTERVALS: u64 = 5;
@@ -44,7 +44,7 @@ impl Segment {
 
 impl Curve {
     /// `readings` are in order of time; `None` is a read that failed.
-    pub fn of_rail(rail: &Rail, readings: &[(u64, Option<f64>)]) -> Self {
+    pub(super) fn of_rail(rail: &Rail, readings: &[(u64, Option<f64>)]) -> Self {
         let bridged_ns = rail.interval_ns.saturating_mul(BRIDGED_INTERVALS);
         let mut segments: Vec<Segment> = Vec::new();
         let (mut last, mut has_failed) = (None::<(u64, f64)>, false);
@@ -95,7 +95,7 @@ impl Curve {
     }
 
     /// Known only where both are.
-    pub fn plus(&self, other: &Self) -> Self {
+    pub(super) fn plus(&self, other: &Self) -> Self {
         let sums = self.0.iter().flat_map(|mine| {
             other.during(&mine.time).map(move |theirs| {
                 let own = mine.clipped(&theirs.time).watts;

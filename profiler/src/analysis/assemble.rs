@@ -1,17 +1,19 @@
 //! Puts the report together from the two passes.
 
-use std::collections::HashMap;
-
 use super::{
     Access, FaultsWithoutEvent, File, Phase, Report, Row, SCHEMA_VERSION, System, Total,
     Unmeasured,
     books::{Books, FileUse},
+    gaps::Gaps,
     outline::{Model, Outline},
     rows::Rows,
 };
 use crate::{
     phases::{PhaseRole, name},
-    trace::{Header, PhaseSource, Rusage},
+    trace::{
+        Header, PhaseSource, Rusage,
+        Signal::{Command, Faults, FileHeaders, FileState, Kernel},
+    },
 };
 
 const NO_END: &str = "the trace stops before its end record";
@@ -40,23 +42,23 @@ pub fn report(outline: &Outline, books: &Books, damaged: bool) -> Report {
     let killed = outcome.and_then(|end| {
         end.killed_for_memory.ok_or("the kernel's count of kills for memory could not be read")
     });
-    let header = &outline.header;
-    let mut known = |key| {
-        unmeasured.note(key, outline.unmeasured.get(key).map_or(Ok(()), |reason| Err(reason)))
-    };
-    let cold = known("cold").map(|()| header.cold);
-    let memory_limit_bytes = known("memory_limit_bytes").and(header.memory_limit_bytes);
-    let signal = known("signal").and(outcome.ok()).and_then(|end| end.signal);
-    let mut report = Report {
+    let (header, gaps) = (&outline.header, &outline.gaps);
+    let reasons = &mut unmeasured;
+    let cold = gaps.note(reasons, "cold", &[Command, Kernel], Ok(header.cold));
+    let limit = gaps.note(reasons, "memory_limit_bytes", &[Command], Ok(header.memory_limit_bytes));
+    let signal =
+        gaps.note(reasons, "signal", &[Command], Ok(outcome.ok().and_then(|end| end.signal)));
+    let files = outline.models.iter().zip(&books.files);
+    Report {
         schema_version: SCHEMA_VERSION,
         backend: header.backend.clone(),
         command: header.command.clone(),
         attached_pid: header.attached_pid,
         cold,
-        memory_limit_bytes,
-        exit_code: unmeasured.note("exit_code", exit_code),
-        signal,
-        killed_for_memory: unmeasured.note("killed_for_memory", killed),
+        memory_limit_bytes: limit.flatten(),
+        exit_code: gaps.note(reasons, "exit_code", &[Command, Kernel], exit_code),
+        signal: signal.flatten(),
+        killed_for_memory: gaps.note(reasons, "killed_for_memory", &[Command], killed),
         ended_on_request: outcome.is_ok_and(|end| end.on_request),
         complete: outcome.is_ok() && !damaged,
         lost_events: outline.lost.values().fold(0, |sum, &count| count.saturating_add(sum)),
@@ -72,7 +74,7 @@ pub fn report(outline: &Outline, books: &Books, damaged: bool) -> Report {
             None => "none",
         },
         approximate: outline.phase_source == Some(PhaseSource::Output),
-        system: system(header, &outline.unmeasured),
+        system: system(header, gaps),
         power: None,
         thermal: None,
         calibration: unmeasured.note(
@@ -83,17 +85,13 @@ pub fn report(outline: &Outline, books: &Books, damaged: bool) -> Report {
         threads: outline.threads,
         gpu_device: outline.gpu.clone(),
         refused_locks: outline.refused_locks.clone(),
-        files: outline.models.iter().zip(&books.files).map(file).collect(),
+        files: files.map(|(model, used)| file(model, used, gaps)).collect(),
         phases: phases.collect(),
         total: total(&rows),
         findings: Vec::new(),
         warnings: outline.warnings.clone(),
         unmeasured,
-    };
-    let of_files = report.files.iter_mut().map(|file| &mut file.unmeasured);
-    let of_run = [&mut report.unmeasured, &mut report.total.row.measures.unmeasured];
-    of_files.chain(of_run).for_each(|noted| noted.prefer(&outline.unmeasured));
-    report
+    }
 }
 
 /// Adds the tokens that were generated beside a prompt. The row's rate stays that of its own steps.
@@ -101,17 +99,17 @@ fn count_mixed_batches(row: &mut Row, outline: &Outline) {
     row.tokens = row.tokens.map(|own| own.saturating_add(outline.timeline.also_decoded()));
 }
 
-fn system(Header { system, .. }: &Header, reasons: &HashMap<String, String>) -> System {
+fn system(Header { system, .. }: &Header, gaps: &Gaps) -> System {
     let mut unmeasured = Unmeasured::default();
     let mut note = |key, value: &Option<String>| {
         unmeasured.note(key, value.clone().ok_or("the capture does not say"))
     };
     let (kernel, arch) = (note("kernel", &system.kernel), note("arch", &system.arch));
-    let page_size = reasons.get("page_size").map_or(Ok(system.page_size), |reason| Err(&**reason));
-    System { kernel, arch, page_size: unmeasured.note("page_size", page_size), unmeasured }
+    let page_size = gaps.note(&mut unmeasured, "page_size", &[Kernel], Ok(system.page_size));
+    System { kernel, arch, page_size, unmeasured }
 }
 
-fn file((model, used): (&Model, &FileUse)) -> File {
+fn file(model: &Model, used: &FileUse, gaps: &Gaps) -> File {
     let file = &model.file;
     // Engines that map their weights still read the header.
     let mostly_read = used.read_bytes + used.direct_bytes > file.size_bytes / 2;
@@ -123,15 +121,19 @@ fn file((model, used): (&Model, &FileUse)) -> File {
     };
     let cached = file.cached_bytes.ok_or("the kernel does not show this user what is cached");
     let size = model.is_sized.then_some(file.size_bytes);
+    // An import has the header of each file of which it was given a copy.
+    let no_format = gaps.check_field("format", &[FileHeaders]).err();
+    let format = file.format.clone().ok_or(no_format.unwrap_or("not a format that is known"));
+    let filesystem = file.filesystem.clone().ok_or("its mount was not found");
     let mut unmeasured = Unmeasured::default();
+    let reasons = &mut unmeasured;
     File {
         path: file.path.clone(),
-        size_bytes: unmeasured.note("size_bytes", size.ok_or("no copy was given with --model")),
-        access: unmeasured.note("access", access),
-        format: unmeasured.note("format", file.format.clone().ok_or("not a format that is known")),
-        filesystem: unmeasured
-            .note("filesystem", file.filesystem.clone().ok_or("its mount was not found")),
-        cached_at_start_bytes: unmeasured.note("cached_at_start_bytes", cached),
+        size_bytes: reasons.note("size_bytes", size.ok_or("no copy was given with --model")),
+        access: gaps.note(reasons, "access", &[FileState], access),
+        format: reasons.note("format", format),
+        filesystem: gaps.note(reasons, "filesystem", &[FileState], filesystem),
+        cached_at_start_bytes: gaps.note(reasons, "cached_at_start_bytes", &[FileState], cached),
         unmeasured,
     }
 }
@@ -150,10 +152,15 @@ fn total(rows: &Rows) -> Total {
     let seen = seen(counts.major_faults, row.other_major_faults)
         .zip(seen(counts.minor_faults, row.other_minor_faults))
         .ok_or("faults were not recorded");
-    let rest = rusage.and_then(|rusage| Ok(faults_without_event(&rusage, seen?, rows.books)));
+    let gaps = &rows.outline.gaps;
+    let rest = match rusage {
+        Ok(rusage) => seen.map(|seen| faults_without_event(&rusage, seen, rows.books)),
+        Err(reason) => gaps.check_field("faults_without_event", &[Faults]).and(Err(reason)),
+    };
     let unmeasured = &mut row.measures.unmeasured;
+    gaps.explain(unmeasured);
     Total {
-        rusage: unmeasured.note("rusage", rusage),
+        rusage: gaps.note(unmeasured, "rusage", &[Command], rusage),
         faults_without_event: unmeasured.note("faults_without_event", rest),
         row,
     }

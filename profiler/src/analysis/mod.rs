@@ -9,14 +9,15 @@ mod books;
 pub mod constructed;
 pub mod detail;
 pub mod energy;
-pub mod keys;
+mod gaps;
 mod latency;
 mod layout;
 mod ledger;
+mod metric;
 mod outline;
 mod page_set;
 mod page_use;
-mod questions;
+mod queries;
 mod result;
 mod rows;
 mod scan;
@@ -33,7 +34,8 @@ mod working_set;
 
 use std::io::{BufRead, Seek};
 
-pub use questions::file_name;
+pub use metric::{Metric, Number, Unit};
+pub use queries::file_name;
 pub use result::*;
 pub use weight::Weight;
 

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{energy::Readings, layout::Layout, timeline::Timeline};
+use super::{energy::Readings, gaps::Gaps, layout::Layout, timeline::Timeline};
 use crate::trace::{
-    Fact, FileId, Header, ModelFile, Outcome, PhaseSource, RefusedLock, Signal,
+    Fact, FileId, Header, ModelFile, Outcome, PhaseSource, RefusedLock,
     paging::{Calibration, Pinning},
 };
 
@@ -43,8 +43,7 @@ pub struct Outline {
     pub not_dropped: Option<String>,
     pub stacks: HashMap<u32, Vec<String>>,
     pub refused_locks: Vec<RefusedLock>,
-    /// Reasons by JSON key.
-    pub unmeasured: HashMap<String, String>,
+    pub gaps: Gaps,
     pub lost: BTreeMap<String, u64>,
     pub warnings: Vec<String>,
     pub outcome: Option<Outcome>,
@@ -72,7 +71,7 @@ impl Outline {
             not_dropped: None,
             stacks: HashMap::new(),
             refused_locks: Vec::new(),
-            unmeasured: HashMap::new(),
+            gaps: Gaps::default(),
             lost: BTreeMap::new(),
             warnings: Vec::new(),
             outcome: None,
@@ -122,10 +121,7 @@ impl Outline {
             Fact::Engine { name, is_probed } => {
                 (self.engine, self.engine_is_probed) = (Some(name), is_probed);
             }
-            Fact::Missing { signal, reason } => {
-                let keys = keys_needing(signal).iter();
-                self.unmeasured.extend(keys.map(|&key| (key.to_owned(), reason.clone())));
-            }
+            Fact::Missing { signal, reason } => self.gaps.add_signal(signal, reason),
             Fact::Memory { target, system, threads } => {
                 self.threads = self.threads.max(threads);
                 self.timeline.add_memory(target, system);
@@ -135,7 +131,7 @@ impl Outline {
             Fact::Calibration(calibration) => self.calibration = Some(calibration),
             Fact::Pinning(pinning) => self.pinning = Some(pinning),
             Fact::GpuOpened { device } => self.gpu = Some(device),
-            Fact::Unmeasured { key, reason } => drop(self.unmeasured.insert(key, reason)),
+            Fact::Unmeasured { key, reason } => self.gaps.add_version_1_key(key, reason),
             Fact::Lost { cause, count } => {
                 let total = self.lost.entry(cause).or_default();
                 *total = total.saturating_add(count);
@@ -186,25 +182,5 @@ impl Outline {
 
     pub fn page_size(&self) -> u64 {
         self.header.system.page_size
-    }
-}
-
-fn keys_needing(signal: Signal) -> &'static [&'static str] {
-    match signal {
-        Signal::Faults => &[
-            "major_faults",
-            "minor_faults",
-            "blocked_minor_faults",
-            "other_major_faults",
-            "other_minor_faults",
-            "major_latency_ns",
-            "latency_histogram",
-            "stall_ns",
-        ],
-        Signal::Insertions => {
-            &["loaded_bytes", "reloaded_bytes", "sequential_share", "pattern", "scans"]
-        }
-        Signal::Evictions => &["evicted_bytes"],
-        Signal::PageTables => &["working_set_bytes"],
     }
 }

@@ -1,11 +1,14 @@
 //! The report. Serialised, it is the JSON contract: keys may be added, never changed or removed.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::energy::{Energy, Power, Thermal};
+use super::{
+    Metric,
+    energy::{Energy, Power, Thermal},
+};
 use crate::{
     phases::PhaseRole,
     trace::{
@@ -26,17 +29,19 @@ impl Unmeasured {
         value.inspect_err(|&reason| drop(self.0.insert(key, reason.to_owned()))).ok()
     }
 
-    /// Why the figure with this key, which may be dotted, is missing.
-    pub fn reason(&self, key: &str) -> &str {
-        let outer = key.split('.').next().unwrap_or(key);
-        self.0.get(outer).map_or("this trace does not have it", String::as_str)
+    /// Gives a row's metric, or notes why there is none.
+    pub fn note_metric<T>(&mut self, metric: Metric, value: Result<T, &str>) -> Option<T> {
+        self.note(metric.field(), value)
     }
 
-    /// Puts the capture's own reasons in place of those that were noted.
-    pub(super) fn prefer(&mut self, reasons: &HashMap<String, String>) {
-        for (key, reason) in &mut self.0 {
-            reasons.get(*key).into_iter().for_each(|own| reason.clone_from(own));
-        }
+    /// The reason that was noted for a row's metric, if that metric is null.
+    pub fn noted(&self, metric: Metric) -> Option<&str> {
+        self.0.get(metric.field()).map(String::as_str)
+    }
+
+    /// Why a row has no figure for the metric, whether it is null or left out.
+    pub fn reason(&self, metric: Metric) -> &str {
+        self.noted(metric).unwrap_or("this trace does not have it")
     }
 }
 

@@ -1,5 +1,5 @@
 use super::{constructed::*, *};
-use crate::trace::{Fact, ModelFile, PhaseSource, WaitKind, What};
+use crate::trace::{Fact, ModelFile, PhaseSource, Signal, WaitKind, What};
 
 fn phase<'a>(report: &'a Report, name: &str) -> &'a Row {
     &report.phase(name).unwrap().row
@@ -189,4 +189,76 @@ fn scattered_windows_that_fill_a_file_are_no_scan() {
     // As when a tied embedding table, which comes first in the file, is read last.
     among_threads.rotate_left(4);
     assert_eq!(pattern(&among_threads), Pattern::Sequential);
+}
+
+/// A run in which every metric that needs a signal has a value, with `facts` at its end.
+fn eventful_run(facts: impl IntoIterator<Item = Fact>) -> Report {
+    let mut run = Run::with_file(MIB);
+    let What::Fact(fact) = &mut run.events[0].what else { unreachable!() };
+    let Fact::File(file) = &mut **fact else { unreachable!() };
+    file.cached_bytes = Some(0);
+    run.map().insert(0..MIB).major_fault(10_000..20_000, 0).evict(0..PAGE);
+    run.boundary_sample(MIB, 0..MIB);
+    facts.into_iter().for_each(|fact| _ = run.push(fact));
+    run.at(1_000_000, Fact::StepEnd).report()
+}
+
+fn missing(signal: Signal) -> Fact {
+    Fact::Missing { signal, reason: "not recorded".into() }
+}
+
+#[test]
+fn a_metric_is_null_exactly_when_a_signal_that_it_needs_is_missing() {
+    let total = |report: Report| serde_json::to_value(report.total).unwrap();
+    let whole = total(eventful_run([]));
+    for signal in [Signal::Faults, Signal::Insertions, Signal::Evictions, Signal::PageTables] {
+        let without = total(eventful_run([missing(signal)]));
+        for metric in Metric::ALL.iter().filter(|&&metric| metric != Metric::UnusedLoaded) {
+            let field = metric.field();
+            assert!(whole.get(field).is_some(), "{field} is no key of the JSON");
+            if metric.signals().contains(&signal) {
+                assert!(!whole[field].is_null() && without[field].is_null(), "{field}");
+                assert_eq!(without["unmeasured"][field], "not recorded");
+            } else {
+                assert_eq!(without[field], whole[field], "{field} without {signal:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn each_metric_reads_the_figure_under_its_key() {
+    let row = eventful_run([]).total.row;
+    let json = serde_json::to_value(&row).unwrap();
+    for metric in Metric::COMPARABLE {
+        let figure = metric.key().split('.').fold(&json, |json, part| &json[part]);
+        assert_eq!(metric.of(&row).ok(), figure.as_f64(), "{metric:?}");
+    }
+}
+
+#[test]
+fn the_keys_of_a_version_1_trace_give_the_report_that_its_signals_would() {
+    let faults = "major_faults minor_faults blocked_minor_faults other_major_faults \
+                  other_minor_faults faults_without_event major_latency_ns latency_histogram stall_ns";
+    for (signal, keys) in [
+        (Signal::Faults, faults),
+        (Signal::Insertions, "loaded_bytes reloaded_bytes sequential_share pattern scans"),
+        (Signal::Evictions, "evicted_bytes"),
+        (Signal::PageTables, "working_set_bytes"),
+        (Signal::Command, "exit_code signal killed_for_memory rusage cold memory_limit_bytes"),
+        (Signal::FileState, "access filesystem cached_at_start_bytes"),
+        (Signal::FileHeaders, "format"),
+        (
+            Signal::Kernel,
+            "other_major_faults other_minor_faults latency_histogram cold page_size exit_code",
+        ),
+    ] {
+        let by_key = keys
+            .split_whitespace()
+            .map(|key| Fact::Unmeasured { key: key.into(), reason: "not recorded".into() });
+        let [old, new, whole] =
+            [eventful_run(by_key), eventful_run([missing(signal)]), eventful_run([])]
+                .map(|report| serde_json::to_value(report).unwrap());
+        assert!(old == new && old != whole, "{signal:?}");
+    }
 }

@@ -1,6 +1,7 @@
 //! What some spans used of one model, or why that is not known.
 
 use super::{
+    Metric,
     books::{Books, FileUse},
     outline::Outline,
     page_use::PageUse,
@@ -62,7 +63,7 @@ impl<'a> Usage<'a> {
 }
 
 fn used_pages<'a>(outline: &'a Outline, spans: &[&Evidence]) -> Result<PageUse, &'a str> {
-    let sees_faults = !outline.unmeasured.contains_key("minor_faults");
+    let sees_faults = outline.gaps.check(Metric::MinorFaults).is_ok();
     let mut all = PageUse::none(outline.page_size());
     for span in spans {
         let used = PageUse::of(span, outline.page_size(), sees_faults);

@@ -4,10 +4,7 @@ use std::str::FromStr;
 
 use super::{Gate, Limit, Measure, Rule, budget::amount, defects, origin};
 use crate::{
-    analysis::{
-        Bound, Pattern, Report, Row,
-        keys::{KEYS, Key},
-    },
+    analysis::{Bound, Metric, Pattern, Report, Row},
     files::input::{number::with_point, suggestion},
     phases::PhaseRole,
 };
@@ -16,18 +13,18 @@ const MIB: f64 = (1 << 20) as f64;
 
 /// What is compared unless told otherwise, each with the share and the amount that it may grow by.
 /// Minor faults vary with the size of the folios that happen to be cached.
-pub const DEFAULTS: [(&str, f64, f64); 5] = [
-    ("major_faults", 0.1, 8.0),
-    ("minor_faults", 0.5, 64.0),
-    ("loaded_bytes", 0.1, MIB),
-    ("reloaded_bytes", 0.1, MIB),
-    ("working_set_bytes", 0.1, 2.0 * MIB),
+pub const DEFAULTS: [(Metric, f64, f64); 5] = [
+    (Metric::MajorFaults, 0.1, 8.0),
+    (Metric::MinorFaults, 0.5, 64.0),
+    (Metric::Loaded, 0.1, MIB),
+    (Metric::Reloaded, 0.1, MIB),
+    (Metric::WorkingSet, 0.1, 2.0 * MIB),
 ];
 
-/// One `--tolerance`. Without a key, it is for each default.
+/// One `--tolerance`. Without a metric, it applies to each of [`DEFAULTS`].
 #[derive(Clone)]
 pub struct Tolerance {
-    key: Option<&'static str>,
+    metric: Option<Metric>,
     /// A share and an amount; `None` turns the comparison off.
     room: Option<(f64, f64)>,
 }
@@ -40,21 +37,23 @@ impl FromStr for Tolerance {
         let (name, room) = text
             .split_once('=')
             .map_or((None, &*text), |(name, room)| (Some(name.trim()), room.trim()));
-        if (name, room) == (Some("pattern"), "off") {
-            return Ok(Self { key: Some("pattern"), room: None });
+        if (name, room) == (Some(Metric::Pattern.key()), "off") {
+            return Ok(Self { metric: Some(Metric::Pattern), room: None });
         }
         let named = |name| {
-            Key::named(name).ok_or_else(|| {
-                format!("unknown key{}", suggestion(name, KEYS.iter().map(|it| it.name)))
+            Metric::named(name).ok_or_else(|| {
+                format!("unknown key{}", suggestion(name, Metric::comparable_keys()))
             })
         };
-        let key = name.map(named).transpose()?;
-        let room = match (key, room) {
+        let metric = name.map(named).transpose()?;
+        let room = match (metric, room) {
             (Some(_), "off") => None,
-            (Some(key), room) if !room.ends_with('%') => Some((0.0, amount(room, key.unit)?)),
+            (Some(metric), room) if !room.ends_with('%') => {
+                Some((0.0, amount(room, metric.unit())?))
+            }
             (_, room) => Some((share(room)?, 0.0)),
         };
-        Ok(Self { key: key.map(|key| key.name), room })
+        Ok(Self { metric, room })
     }
 }
 
@@ -73,10 +72,9 @@ pub fn steady_rows(report: &Report) -> impl Iterator<Item = (Option<String>, &Ro
     phases.map(|phase| (Some(phase.name.clone()), &phase.row)).chain([(None, &report.total.row)])
 }
 
-/// A figure that later runs can be held to.
+/// A figure that later runs can be compared with.
 pub fn reference(measure: Measure, row: &Row) -> Result<f64, String> {
-    let bound = row.measures.working_set_method.map(|method| method.bound);
-    match measure.key.name == "working_set_bytes" && bound == Some(Bound::Lower) {
+    match measure.bound(row) == Some(Bound::Lower) {
         true => Err("it is only a lower bound".to_owned()),
         false => measure.of(row),
     }
@@ -95,48 +93,50 @@ pub fn gate(baseline: &Report, report: &Report, tolerances: &[Tolerance]) -> Gat
     gate.limits.extend(
         flaws.filter_map(|(key, flaw)| Some(broken(key, format!("in the baseline, {}", flaw?)))),
     );
-    let given = |name| tolerances.iter().rfind(|it| it.key == name).map(|it| it.room);
-    let is_default = |name| DEFAULTS.iter().find(|(default, ..)| *default == name);
-    let has_it = |measure| steady_rows(baseline).any(|(_, row)| reference(measure, row).is_ok());
+    let given = |metric| Some(tolerances.iter().rfind(|given| given.metric == metric)?.room);
+    let default_of = |metric| DEFAULTS.iter().find(|(default, ..)| *default == metric);
+    let is_measured =
+        |measure| steady_rows(baseline).any(|(_, row)| reference(measure, row).is_ok());
     let is_excused = |measure: Measure, is_asked: bool, row: &Row| match is_asked {
-        true => has_it(measure) && !(measure.key.is_energy() && row.tokens.is_some()),
-        false => has_it(measure) || measure.key.name == "working_set_bytes",
+        true => is_measured(measure) && !(measure.metric.is_energy() && row.tokens.is_some()),
+        false => is_measured(measure) || measure.metric == Metric::WorkingSet,
     };
     for (phase, row) in steady_rows(baseline) {
-        for key in KEYS {
-            let asked = given(Some(key.name));
-            let default = is_default(key.name).map(|&(_, share, least)| {
+        for &metric in Metric::COMPARABLE {
+            let asked = given(Some(metric));
+            let default = default_of(metric).map(|&(_, share, least)| {
                 Some((given(None).flatten().map_or(share, |(share, _)| share), least))
             });
             let Some((share, least)) = asked.or(default).flatten() else { continue };
-            let measure = Measure { key, per: None };
+            let measure = Measure { metric, per: None };
             let rule = match reference(measure, row) {
-                Ok(value) if key.more_is_better() => {
+                Ok(value) if metric.more_is_better() => {
                     Rule::AtLeast(measure, value - (value * share).max(least))
                 }
                 Ok(value) => Rule::AtMost(measure, value + (value * share).max(least)),
                 // Some rows never have some measures, such as a rate without tokens.
                 Err(reason) if is_excused(measure, asked.is_some(), row) => {
-                    if asked.is_some() || !has_it(measure) && phase.is_none() {
+                    if asked.is_some() || !is_measured(measure) && phase.is_none() {
                         let place = phase.as_deref().unwrap_or("the total");
                         gate.warnings.push(format!(
                             "{} is not compared in {place}; in the baseline, {reason}",
-                            key.name
+                            metric.key()
                         ));
                     }
                     continue;
                 }
                 Err(reason) => Rule::Broken {
-                    key: key.name.to_owned(),
+                    key: metric.key().to_owned(),
                     reason: format!(
                         "in the baseline, {reason}; or give --tolerance {}=off",
-                        key.name
+                        metric.key()
                     ),
                 },
             };
             gate.limits.push(Limit { phase: phase.clone(), rule });
         }
-        if let Some(worst) = row.measures.pattern.filter(|_| given(Some("pattern")).is_none()) {
+        if let Some(worst) = row.measures.pattern.filter(|_| given(Some(Metric::Pattern)).is_none())
+        {
             gate.limits.push(Limit { phase, rule: Rule::Pattern(no_worse_than(worst)) });
         }
     }
@@ -149,7 +149,7 @@ pub fn gate(baseline: &Report, report: &Report, tolerances: &[Tolerance]) -> Gat
         gate.limits.push(broken("ended_on_request", reason.to_owned()));
     }
     if let Some(measure) = Measure::of_work(baseline)
-        && let Some((share, least)) = given(Some(measure.key.name)).unwrap_or(Some((0.0, 0.0)))
+        && let Some((share, least)) = given(Some(measure.metric)).unwrap_or(Some((0.0, 0.0)))
         && let Ok(amount) = measure.of(&baseline.total.row)
     {
         let rule = Rule::AtLeast(measure, amount - (amount * share).max(least));

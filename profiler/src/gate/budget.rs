@@ -3,12 +3,9 @@
 use anyhow::{Result, ensure};
 use toml::{Table, Value};
 
-use super::{Gate, Limit, Measure, Rule, origin};
+use super::{Gate, Limit, Measure, Per, Rule, origin};
 use crate::{
-    analysis::{
-        Pattern,
-        keys::{KEYS, Key, Unit},
-    },
+    analysis::{Metric, Pattern, Unit},
     files::input::{number::with_point, settings, suggestion},
     units::{Bytes, parse_duration},
 };
@@ -87,7 +84,7 @@ fn flattened<'a>(prefix: &str, table: &'a Table) -> Vec<(String, &'a Value)> {
 }
 
 fn rule(name: &str, value: &Value) -> Result<Rule, String> {
-    if name == "pattern" {
+    if name == Metric::Pattern.key() {
         let named = |value: &Value| {
             let pattern =
                 Pattern::ALL.into_iter().find(|it| it.name().eq_ignore_ascii_case(&text_of(value)));
@@ -104,22 +101,22 @@ fn rule(name: &str, value: &Value) -> Result<Rule, String> {
             .map(Rule::Pattern);
     }
     let (is_least, rest) = name.strip_prefix("min.").map_or((false, name), |rest| (true, rest));
-    let per = ["token", "step"]
+    let per = [Per::Token, Per::Step]
         .into_iter()
-        .find_map(|unit| Some((unit, rest.strip_prefix(&format!("per_{unit}."))?)));
+        .find_map(|per| Some((per, rest.strip_prefix(&per.prefix())?)));
     let bare = per.map_or(rest, |(_, bare)| bare);
     let broken = |reason| Ok(Rule::Broken { key: name.to_owned(), reason });
-    let Some(key) = Key::named(bare) else {
-        return broken(format!("unknown key{}", suggestion(bare, KEYS.iter().map(|key| key.name))));
+    let Some(metric) = Metric::named(bare) else {
+        return broken(format!("unknown key{}", suggestion(bare, Metric::comparable_keys())));
     };
-    if per.is_some() && !key.adds_up {
+    if per.is_some() && !metric.adds_up() {
         return broken(format!("unknown key; {bare} is no sum, so limit it as it is"));
     }
-    if key.more_is_better() && !is_least {
+    if metric.more_is_better() && !is_least {
         return broken(format!("an upper limit on this would pass a regression; write min.{bare}"));
     }
     let (measure, limit) =
-        (Measure { key, per: per.map(|(unit, _)| unit) }, amount(&text_of(value), key.unit)?);
+        (Measure { metric, per: per.map(|(per, _)| per) }, amount(&text_of(value), metric.unit())?);
     Ok(if is_least { Rule::AtLeast(measure, limit) } else { Rule::AtMost(measure, limit) })
 }
 

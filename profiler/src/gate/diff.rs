@@ -6,8 +6,7 @@ use serde::Serialize;
 
 use super::origin;
 use crate::analysis::{
-    Measures, Report, Row, SCHEMA_VERSION, TensorRow, Unmeasured, Weight,
-    keys::{KEYS, Key, Number},
+    Counts, Measures, Metric, Number, Report, Row, SCHEMA_VERSION, TensorRow, Unmeasured, Weight,
 };
 
 #[derive(Serialize)]
@@ -36,15 +35,23 @@ pub struct Compared {
 
 #[derive(Serialize)]
 pub struct Change {
-    pub key: &'static str,
+    #[serde(rename = "key")]
+    pub metric: Metric,
     pub a: Option<Number>,
     pub b: Option<Number>,
     pub change: Option<Number>,
     pub unmeasured: Unmeasured,
 }
 
-pub const TENSOR_KEYS: [&str; 5] =
-    ["loaded_bytes", "reloaded_bytes", "major_faults", "minor_faults", "stall_ns"];
+type CountOf = fn(&Counts) -> Option<u64>;
+
+const TENSOR_METRICS: [(Metric, CountOf); 5] = [
+    (Metric::Loaded, |counts| counts.loaded_bytes),
+    (Metric::Reloaded, |counts| counts.reloaded_bytes),
+    (Metric::MajorFaults, |counts| counts.major_faults),
+    (Metric::MinorFaults, |counts| counts.minor_faults),
+    (Metric::Stall, |counts| counts.stall_ns),
+];
 
 impl Diff {
     /// With no weight, by stall or else by bytes: the first that both measured and either has.
@@ -115,43 +122,37 @@ fn paired<T>(sides: [Vec<(String, &T)>; 2]) -> Vec<(String, [Option<&T>; 2])> {
 }
 
 fn of_rows(name: String, rows: [Option<&Row>; 2], weight: Weight) -> Compared {
-    let figures = |key: &Key| (key.name, rows.map(|row| key.of(row?).ok()));
-    compared(name, rows.map(|row| Some(&row?.measures)), KEYS.iter().map(figures), weight)
+    let figures = |&metric: &Metric| (metric, rows.map(|row| metric.of(row?).ok()));
+    compared(
+        name,
+        rows.map(|row| Some(&row?.measures)),
+        Metric::COMPARABLE.iter().map(figures),
+        weight,
+    )
 }
 
 fn of_tensors(name: String, rows: [Option<&TensorRow>; 2], weight: Weight) -> Compared {
-    let figures = rows.map(|row| {
-        let counts = &row?.measures.counts;
-        Some([
-            counts.loaded_bytes,
-            counts.reloaded_bytes,
-            counts.major_faults,
-            counts.minor_faults,
-            counts.stall_ns,
-        ])
+    let figures = TENSOR_METRICS.into_iter().map(|(metric, count_of)| {
+        (metric, rows.map(|row| Some(count_of(&row?.measures.counts)? as f64)))
     });
-    let keyed = TENSOR_KEYS
-        .into_iter()
-        .enumerate()
-        .map(|(index, key)| (key, figures.map(|it| Some(it?[index]? as f64))));
-    compared(name, rows.map(|row| Some(&row?.measures)), keyed, weight)
+    compared(name, rows.map(|row| Some(&row?.measures)), figures, weight)
 }
 
 fn compared(
     name: String,
     sides: [Option<&Measures>; 2],
-    figures: impl Iterator<Item = (&'static str, [Option<f64>; 2])>,
+    figures: impl Iterator<Item = (Metric, [Option<f64>; 2])>,
     weight: Weight,
 ) -> Compared {
     let [before, after] = sides.map(|side| side.and_then(|it| weight.of(&it.counts)).unwrap_or(0));
-    let changes = figures.filter(|(_, sides)| *sides != [None; 2]).map(|(key, [a, b])| {
+    let changes = figures.filter(|(_, sides)| *sides != [None; 2]).map(|(metric, [a, b])| {
         let why = |side: usize| {
-            sides[side].map_or("that run has no such row", |it| it.unmeasured.reason(key))
+            sides[side].map_or("that run has no such row", |it| it.unmeasured.reason(metric))
         };
         let mut unmeasured = Unmeasured::default();
         let change = a.zip(b).map(|(a, b)| b - a).ok_or("only one run has the figure");
         Change {
-            key,
+            metric,
             a: unmeasured.note("a", a.ok_or(why(0))).map(Number),
             b: unmeasured.note("b", b.ok_or(why(1))).map(Number),
             change: unmeasured.note("change", change).map(Number),

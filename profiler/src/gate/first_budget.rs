@@ -3,22 +3,19 @@
 use anyhow::{Result, ensure};
 
 use super::{
-    Measure,
+    Measure, Per,
     baseline::{DEFAULTS, no_worse_than, reference, steady_rows},
     origin,
 };
 use crate::{
-    analysis::{
-        Report, Row,
-        keys::{Key, Unit},
-    },
+    analysis::{Metric, Report, Row, Unit},
     phases::name,
     units::count,
 };
 
 /// A few runs show less spread than many would.
 const SPREADS_OF_ROOM: f64 = 2.0;
-const PER_TOKEN: [&str; 2] = ["reloaded_bytes", "major_faults"];
+const PER_TOKEN: [Metric; 2] = [Metric::Reloaded, Metric::MajorFaults];
 
 /// `margin` replaces each key's own share of room.
 pub fn write(runs: &[Report], margin: Option<f64>) -> Result<String> {
@@ -52,19 +49,18 @@ pub fn write(runs: &[Report], margin: Option<f64>) -> Result<String> {
 
 fn limits(rows: &[&Row], margin: Option<f64>, per_token: bool) -> Vec<String> {
     let mut lines = Vec::new();
-    for (name, share, least) in DEFAULTS {
-        let Some(key) = Key::named(name) else { continue };
+    for (metric, share, least) in DEFAULTS {
         let pers = [None]
             .into_iter()
-            .chain((per_token && PER_TOKEN.contains(&name)).then_some(Some("token")));
-        for measure in pers.map(|per| Measure { key, per }) {
+            .chain((per_token && PER_TOKEN.contains(&metric)).then_some(Some(Per::Token)));
+        for measure in pers.map(|per| Measure { metric, per }) {
             let values: Result<Vec<_>, _> =
                 rows.iter().map(|row| reference(measure, row)).collect();
             let Ok(values) = values else { continue };
             let (low, high) = extremes(&values);
             let limit = high
                 + (SPREADS_OF_ROOM * (high - low)).max(high * margin.unwrap_or(share)).max(least);
-            lines.push(match key.unit {
+            lines.push(match metric.unit() {
                 Unit::Bytes => {
                     format!("{} = \"{}MiB\"", measure.name(), (limit / f64::from(1 << 20)).ceil())
                 }

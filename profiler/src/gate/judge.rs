@@ -4,10 +4,7 @@ use serde::Serialize;
 
 use super::{Gate, Limit, Measure, Rule, defects, origin};
 use crate::{
-    analysis::{
-        Bound, Pattern, Report, Row, SCHEMA_VERSION,
-        keys::{Number, Unit},
-    },
+    analysis::{Bound, Metric, Number, Pattern, Report, Row, SCHEMA_VERSION, Unit},
     files::input::suggestion,
 };
 
@@ -65,9 +62,10 @@ impl Limit {
                 format!("min.{}", measure.name()),
                 self.row(report).and_then(|row| compare(row, measure, limit, Bound::Lower)),
             ),
-            Rule::Pattern(allowed) => {
-                ("pattern".to_owned(), self.row(report).and_then(|row| pattern(row, allowed)))
-            }
+            Rule::Pattern(allowed) => (
+                Metric::Pattern.key().to_owned(),
+                self.row(report).and_then(|row| pattern(row, allowed)),
+            ),
         };
         let (value, limit) = match self.rule {
             Rule::AtMost(measure, limit) | Rule::AtLeast(measure, limit) => {
@@ -103,19 +101,14 @@ impl Limit {
 
 fn compare(row: &Row, measure: Measure, limit: f64, side: Bound) -> Result<String, String> {
     let value = measure.of(row)?;
-    let [mut shown, mut allowed] = [value, limit].map(|it| measure.key.unit.show(it));
-    if shown == allowed && value != limit && measure.key.unit != Unit::Count {
+    let [mut shown, mut allowed] = [value, limit].map(|it| measure.metric.unit().show(it));
+    if shown == allowed && value != limit && measure.metric.unit() != Unit::Count {
         [shown, allowed] = [value, limit].map(|it| it.to_string());
     }
-    let bound = row
-        .measures
-        .working_set_method
-        .filter(|_| measure.key.name == "working_set_bytes")
-        .map(|it| it.bound);
     match side {
         Bound::Upper if value > limit => Err(format!("{shown} is over the limit of {allowed}")),
         Bound::Lower if value < limit => Err(format!("{shown} is under the least of {allowed}")),
-        Bound::Upper if bound == Some(Bound::Lower) => {
+        Bound::Upper if measure.bound(row) == Some(Bound::Lower) => {
             Err(format!("{shown} is only a lower bound, so it may be over {allowed}"))
         }
         Bound::Upper => Ok(format!("{shown} ≤ {allowed}")),
@@ -124,7 +117,7 @@ fn compare(row: &Row, measure: Measure, limit: f64, side: Bound) -> Result<Strin
 }
 
 fn pattern(row: &Row, allowed: &[Pattern]) -> Result<String, String> {
-    let reason = || format!("not measured: {}", row.measures.unmeasured.reason("pattern"));
+    let reason = || format!("not measured: {}", row.measures.unmeasured.reason(Metric::Pattern));
     let pattern = row.measures.pattern.ok_or_else(reason)?;
     let names = Vec::from_iter(allowed.iter().map(|it| it.name())).join(" or ");
     if allowed.contains(&pattern) {

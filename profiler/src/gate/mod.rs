@@ -13,7 +13,7 @@ mod tests;
 pub use judge::{Check, Verdict};
 
 use crate::{
-    analysis::{Pattern, Report, Row, energy::THROTTLED, keys::Key},
+    analysis::{Bound, Metric, Pattern, Report, Row, energy::THROTTLED},
     units::count,
 };
 
@@ -35,46 +35,79 @@ pub enum Rule {
     AtMost(Measure, f64),
     AtLeast(Measure, f64),
     Pattern(Vec<Pattern>),
-    /// It cannot be checked, and why.
+    /// A limit that cannot be checked, and why.
     Broken {
         key: String,
         reason: String,
     },
 }
 
+/// A metric as it is, or divided by the amount of work.
 #[derive(Clone, Copy)]
 pub struct Measure {
-    pub key: &'static Key,
-    /// `token` or `step`.
-    pub per: Option<&'static str>,
+    pub metric: Metric,
+    pub per: Option<Per>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Per {
+    Token,
+    Step,
+}
+
+impl Per {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Token => "token",
+            Self::Step => "step",
+        }
+    }
+
+    /// What a budget writes before a metric's key.
+    fn prefix(self) -> String {
+        format!("per_{}.", self.name())
+    }
+
+    fn count(self, row: &Row) -> Option<u64> {
+        match self {
+            Self::Token => row.tokens,
+            Self::Step => Some(row.steps),
+        }
+    }
 }
 
 impl Measure {
     /// What shows that a run did all its work, since less work fits under every upper limit. A run
     /// that is ended on request has no set amount.
     pub fn of_work(report: &Report) -> Option<Self> {
-        let measures =
-            ["tokens", "steps"].map(|name| Some(Self { key: Key::named(name)?, per: None }));
-        let is_counted = |it: &Self| it.of(&report.total.row).is_ok_and(|amount| amount > 0.0);
-        measures.into_iter().flatten().find(is_counted).filter(|_| !report.ended_on_request)
+        let measures = [Metric::Tokens, Metric::Steps].map(|metric| Self { metric, per: None });
+        let is_counted =
+            |measure: &Self| measure.of(&report.total.row).is_ok_and(|amount| amount > 0.0);
+        measures.into_iter().find(is_counted).filter(|_| !report.ended_on_request)
     }
 
     pub fn name(self) -> String {
-        self.per.map_or(String::new(), |unit| format!("per_{unit}.")) + self.key.name
+        self.per.map_or(String::new(), Per::prefix) + self.metric.key()
     }
 
     pub fn of(self, row: &Row) -> Result<f64, String> {
-        let value = self.key.of(row).map_err(|reason| format!("not measured: {reason}"))?;
+        let value = self.metric.of(row).map_err(|reason| format!("not measured: {reason}"))?;
         let flags = &row.energy.energy_flags;
-        if let Some(flag) = flags.iter().find(|&&flag| self.key.is_energy() && flag != THROTTLED) {
+        if let Some(flag) = flags.iter().find(|&&flag| self.metric.is_energy() && flag != THROTTLED)
+        {
             return Err(format!("the energy is flagged {flag}"));
         }
-        let Some(unit) = self.per else { return Ok(value) };
-        let units = if unit == "token" { row.tokens } else { Some(row.steps) };
-        Ok(value
-            / units
-                .filter(|&units| units > 0)
-                .ok_or(format!("not measured: there is no {unit} count"))? as f64)
+        let Some(per) = self.per else { return Ok(value) };
+        match per.count(row) {
+            Some(count @ 1..) => Ok(value / count as f64),
+            _ => Err(format!("not measured: there is no {} count", per.name())),
+        }
+    }
+
+    /// How exact the row's figure is, for the one metric that may be only a bound.
+    fn bound(self, row: &Row) -> Option<Bound> {
+        let method = row.measures.working_set_method.filter(|_| self.metric == Metric::WorkingSet);
+        method.map(|method| method.bound)
     }
 }
 

@@ -159,6 +159,6 @@ fn a_warm_run_against_a_cold_budget_is_warned_of() {
 fn a_diff_names_a_failed_run_and_what_it_lacks() {
     let diff = diff::Diff::of([&ended(run(10), 0), &ended(Run::with_file(MIB), 1)], None);
     assert_eq!(diff.warnings, ["in B, the command failed with status 1"]);
-    let tokens = diff.total.measures.iter().find(|it| it.key == "tokens").unwrap();
-    assert!(tokens.unmeasured.reason("b").contains("no token count"));
+    let tokens = diff.total.measures.iter().find(|it| it.metric == Metric::Tokens).unwrap();
+    assert!(tokens.unmeasured.0["b"].contains("no token count"));
 }

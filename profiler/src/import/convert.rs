@@ -13,45 +13,22 @@ use super::{
     survey,
 };
 use crate::{
-    trace::{Clock, Event, Fact, FileId, Header, Outcome, System, Writer},
+    trace::{Clock, Event, Fact, FileId, Header, Outcome, Signal, System, Writer},
     units::count,
 };
 
-/// Reasons, each with the JSON keys that it is for.
-const NEVER_MEASURED: [(&str, &[&str]); 5] = [
-    (
-        "a page-cache capture holds no faults",
-        &[
-            "major_faults",
-            "minor_faults",
-            "blocked_minor_faults",
-            "other_major_faults",
-            "other_minor_faults",
-            "faults_without_event",
-            "major_latency_ns",
-            "latency_histogram",
-            "stall_ns",
-        ],
-    ),
-    ("a page-cache capture does not show the use of cached pages", &["working_set_bytes"]),
-    (
-        "a page-cache capture does not say how a command ran or ended",
-        &["exit_code", "signal", "killed_for_memory", "rusage", "cold", "memory_limit_bytes"],
-    ),
-    (
-        "a page-cache capture does not say this of a file",
-        &["access", "filesystem", "cached_at_start_bytes"],
-    ),
-    ("no copy of the file in a known format was given with --model", &["format"]),
+/// The signals that no page-cache capture has, each with the reason that a report gives.
+const NEVER_RECORDED: [(Signal, &str); 5] = [
+    (Signal::Faults, "a page-cache capture holds no faults"),
+    (Signal::PageTables, "a page-cache capture does not show the use of cached pages"),
+    (Signal::Command, "a page-cache capture does not say how a command ran or ended"),
+    (Signal::FileState, "a page-cache capture does not say this of a file"),
+    (Signal::FileHeaders, "no copy of the file in a known format was given with --model"),
 ];
-const NO_INSERTIONS: (&str, &[&str]) = (
-    "the capture holds no insertion; mm_filemap_add_to_page_cache may not have been enabled",
-    &["loaded_bytes", "reloaded_bytes", "sequential_share", "pattern", "scans"],
-);
-const NO_EVICTIONS: (&str, &[&str]) = (
-    "the capture holds no eviction; mm_filemap_delete_from_page_cache may not have been enabled",
-    &["evicted_bytes"],
-);
+const NO_INSERTIONS: &str =
+    "the capture holds no insertion; mm_filemap_add_to_page_cache may not have been enabled";
+const NO_EVICTIONS: &str =
+    "the capture holds no eviction; mm_filemap_delete_from_page_cache may not have been enabled";
 
 pub fn write(mut capture: Capture, options: &Options, out: impl Write) -> Result<()> {
     let Some((start_ns, end_ns)) = capture.times_ns.filter(|_| !capture.files.is_empty()) else {
@@ -111,19 +88,17 @@ fn header(capture: &Capture, start_ns: u64, page_size: u64) -> Header {
 }
 
 fn caveats(capture: &Capture) -> Vec<Fact> {
-    let reasons = (NEVER_MEASURED.into_iter())
-        .chain((!capture.has_insertions).then_some(NO_INSERTIONS))
-        .chain((!capture.has_evictions).then_some(NO_EVICTIONS));
-    let unmeasured = reasons.flat_map(|(reason, keys)| {
-        keys.iter().map(move |&key| Fact::Unmeasured { key: key.into(), reason: reason.into() })
-    });
+    let missing = (NEVER_RECORDED.into_iter())
+        .chain((!capture.has_insertions).then_some((Signal::Insertions, NO_INSERTIONS)))
+        .chain((!capture.has_evictions).then_some((Signal::Evictions, NO_EVICTIONS)))
+        .map(|(signal, reason)| Fact::Missing { signal, reason: reason.into() });
     let lost =
         capture.lost.iter().map(|(&cause, &count)| Fact::Lost { cause: cause.into(), count });
     let warnings = (capture.warnings.iter().cloned())
-        .chain((!capture.has_insertions).then(|| NO_INSERTIONS.0.to_owned()))
+        .chain((!capture.has_insertions).then(|| NO_INSERTIONS.to_owned()))
         .chain(doubt_about_phases(capture))
         .map(|message| Fact::Warning { message });
-    unmeasured.chain(lost).chain(warnings).chain([Fact::WholeRequests]).collect()
+    missing.chain(lost).chain(warnings).chain([Fact::WholeRequests]).collect()
 }
 
 fn doubt_about_phases(capture: &Capture) -> Option<String> {

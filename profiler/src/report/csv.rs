@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::escape::cell;
 use crate::{
-    analysis::{Report, keys::KEYS},
+    analysis::{Metric, Report},
     trace::Header,
 };
 
@@ -29,7 +29,7 @@ const RUN_COLUMNS: [&str; 11] = [
     "lost_events",
 ];
 const SUBJECT_COLUMNS: [&str; 5] = ["scope", "phase", "file", "tensor", "step"];
-/// Those of the JSON's keys that are not among [`KEYS`].
+/// The columns that come from the JSON too, but are not in [`Metric::COMPARABLE`].
 const OTHER_KEYS: [&str; 7] = [
     "layer",
     "type",
@@ -41,7 +41,7 @@ const OTHER_KEYS: [&str; 7] = [
 ];
 
 pub fn write(report: &Report, header: &Header, out: &mut dyn Write) -> Result<()> {
-    let keys = Vec::from_iter(OTHER_KEYS.into_iter().chain(KEYS.iter().map(|key| key.name)));
+    let keys = Vec::from_iter(OTHER_KEYS.into_iter().chain(Metric::comparable_keys()));
     let mut table = csv::Writer::from_writer(out);
     let names = RUN_COLUMNS.iter().chain(&SUBJECT_COLUMNS).chain(&keys);
     table.write_record(names.map(|name| name.replace('.', "_"))).map_err(std::io::Error::from)?;

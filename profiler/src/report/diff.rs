@@ -5,25 +5,25 @@ use super::{
     grid::{Cells, NOT_MEASURED},
 };
 use crate::{
-    analysis::keys::{Key, Number, Unit},
+    analysis::{Metric, Number},
     files::terminal::printable,
     gate::diff::{Change, Compared, Diff},
 };
 
 /// The JSON has the others.
-const SHOWN: [&str; 12] = [
-    "duration_ns",
-    "tokens_per_second",
-    "working_set_bytes",
-    "loaded_bytes",
-    "reloaded_bytes",
-    "major_faults",
-    "minor_faults",
-    "stall_ns",
-    "energy_joules",
-    "mean_watts",
-    "joules_per_token",
-    "joules_per_token_above_idle",
+const SHOWN: [Metric; 12] = [
+    Metric::Duration,
+    Metric::TokensPerSecond,
+    Metric::WorkingSet,
+    Metric::Loaded,
+    Metric::Reloaded,
+    Metric::MajorFaults,
+    Metric::MinorFaults,
+    Metric::Stall,
+    Metric::Energy,
+    Metric::MeanPower,
+    Metric::JoulesPerToken,
+    Metric::JoulesPerTokenAboveIdle,
 ];
 
 pub fn table(diff: &Diff, top_tensors: usize) -> String {
@@ -56,11 +56,19 @@ fn cells(diff: &Diff, top_tensors: usize) -> [Cells; 2] {
 
 /// Only the first has the name.
 fn rows(compared: &Compared) -> Vec<Vec<String>> {
-    let is_shown = |it: &&Change| SHOWN.contains(&it.key) && [it.a, it.b] != [Some(Number(0.0)); 2];
+    let is_shown =
+        |it: &&Change| SHOWN.contains(&it.metric) && [it.a, it.b] != [Some(Number(0.0)); 2];
     let mut rows = Vec::from_iter(compared.measures.iter().filter(is_shown).map(row));
     if compared.pattern[0] != compared.pattern[1] {
         let [a, b] = compared.pattern.clone().map(|it| it.unwrap_or(NOT_MEASURED.to_owned()));
-        rows.push(vec![String::new(), "pattern".to_owned(), a, b, String::new(), String::new()]);
+        rows.push(vec![
+            String::new(),
+            Metric::Pattern.key().to_owned(),
+            a,
+            b,
+            String::new(),
+            String::new(),
+        ]);
     }
     if let Some(first) = rows.first_mut() {
         first[0] = compared.name.clone()
@@ -72,7 +80,7 @@ fn rows(compared: &Compared) -> Vec<Vec<String>> {
 }
 
 fn row(change: &Change) -> Vec<String> {
-    let unit = Key::named(change.key).map_or(Unit::Plain, |key| key.unit);
+    let unit = change.metric.unit();
     let show = |value: Option<f64>| value.map_or(NOT_MEASURED.to_owned(), |it| unit.show(it));
     let [a, b, by] = [change.a, change.b, change.change].map(|it| Some(it?.0));
     let sign = match by {
@@ -85,7 +93,7 @@ fn row(change: &Change) -> Vec<String> {
     let difference = sign.to_owned() + &show(by.map(f64::abs));
     vec![
         String::new(),
-        change.key.to_owned(),
+        change.metric.key().to_owned(),
         show(a),
         show(b),
         difference,

@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, collections::HashMap};
 
 use crate::{
-    analysis::{Access, File, Report},
+    analysis::{Access, File, Metric, Report},
     trace::paging::Pinning,
     units::{Bytes, Nanos, count},
 };
@@ -69,7 +69,7 @@ fn power(report: &Report) -> Option<String> {
         ),
     };
     text += &power.idle_watts.map_or(String::new(), |watts| format!("Idle was {watts:.2} W. "));
-    let missing = report.total.row.measures.unmeasured.0.get("energy_joules");
+    let missing = report.total.row.measures.unmeasured.noted(Metric::Energy);
     Some(
         (text + &missing.map_or(String::new(), |why| format!("No total energy: {why}.")))
             .trim_end()
@@ -135,10 +135,10 @@ fn missing_phases(report: &Report) -> Option<String> {
 fn missing_working_sets(report: &Report) -> Vec<String> {
     let mut phases_by_reason: Vec<(&str, Vec<&str>)> = Vec::new();
     for phase in &report.phases {
-        let Some(reason) = phase.row.measures.unmeasured.0.get("working_set_bytes") else {
+        let Some(reason) = phase.row.measures.unmeasured.noted(Metric::WorkingSet) else {
             continue;
         };
-        match phases_by_reason.iter_mut().find(|(known, _)| known == reason) {
+        match phases_by_reason.iter_mut().find(|(known, _)| *known == reason) {
             Some((_, phases)) => phases.push(&phase.name),
             None => phases_by_reason.push((reason, vec![&phase.name])),
         }

@@ -9,55 +9,51 @@ use super::{
     grid::{align, figure, mebibytes},
 };
 use crate::{
+    analysis::Unit,
     experiments::sweep::summary::{Row, Summary},
     files::terminal::printable,
 };
 
-const SHOWN: [(&str, &str); 7] = [
-    ("time_to_first_token_seconds", "first\ntoken s"),
-    ("latency_seconds", "latency\ns"),
-    ("output_tokens_per_second", "output\ntokens/s"),
-    ("total_tokens_per_second", "in+out\ntokens/s"),
-    ("peak_memory_bytes", "peak\nMiB"),
-    ("reloaded_bytes", "re-read\nMiB"),
-    ("joules_per_output_token", "J per\ntoken"),
+/// The figures that the table shows, each with its heading and unit.
+const SHOWN: [(&str, &str, Unit); 7] = [
+    ("time_to_first_token_seconds", "first\ntoken s", Unit::Plain),
+    ("latency_seconds", "latency\ns", Unit::Plain),
+    ("output_tokens_per_second", "output\ntokens/s", Unit::Plain),
+    ("total_tokens_per_second", "in+out\ntokens/s", Unit::Plain),
+    ("peak_memory_bytes", "peak\nMiB", Unit::Bytes),
+    ("reloaded_bytes", "re-read\nMiB", Unit::Bytes),
+    ("joules_per_output_token", "J per\ntoken", Unit::Plain),
 ];
 
 fn status(row: &Row) -> String {
     format!("{:?}", row.status).to_lowercase()
 }
 
-/// Medians.
+/// A user's capture has nothing but its name to give its unit.
+fn unit_of_capture(name: &str) -> Unit {
+    if name.ends_with("_bytes") { Unit::Bytes } else { Unit::Plain }
+}
+
+/// Shows each figure's median.
 pub fn table(summary: &Summary) -> String {
-    let captured = summary.captured.iter();
-    let columns = Vec::from_iter(
-        SHOWN.into_iter().chain(captured.map(|name| (name.as_str(), name.as_str()))),
-    );
-    let names = summary
-        .axes
-        .iter()
-        .map(String::as_str)
-        .chain(["status"])
-        .chain(columns.iter().map(|it| it.1));
-    let headings = Vec::from_iter(names.map(|name| {
-        if SHOWN.iter().any(|it| it.1 == name) {
-            name.to_owned()
-        } else {
-            format!("\n{}", printable(name))
-        }
-    }));
+    let one_line = |name: &str| format!("\n{}", printable(name));
+    let built_in = SHOWN.map(|(name, heading, unit)| (name, heading.to_owned(), unit));
+    let captured =
+        summary.captured.iter().map(|name| (name.as_str(), one_line(name), unit_of_capture(name)));
+    let columns = Vec::from_iter(built_in.into_iter().chain(captured));
+    let first = summary.axes.iter().map(String::as_str).chain(["status"]).map(one_line);
+    let headings =
+        Vec::from_iter(first.chain(columns.iter().map(|(_, heading, _)| heading.clone())));
     let rows = summary.rows.iter().map(|row| {
-        let figures = columns.iter().map(|(name, _)| match row.spread(name).map(|it| it.median) {
-            median if name.ends_with("_bytes") => mebibytes(median.map(|it| it as u64)),
-            median => figure(median),
+        let figures = columns.iter().map(|(name, _, unit)| {
+            let median = row.spread(name).map(|spread| spread.median);
+            match unit {
+                Unit::Bytes => mebibytes(median.map(|bytes| bytes as u64)),
+                _ => figure(median),
+            }
         });
-        summary
-            .axes
-            .iter()
-            .map(|axis| printable(&row.point[axis]))
-            .chain([status(row)])
-            .chain(figures)
-            .collect()
+        let point = summary.axes.iter().map(|axis| printable(&row.point[axis]));
+        point.chain([status(row)]).chain(figures).collect()
     });
     let text = align(
         headings.iter().map(String::as_str).collect(),

@@ -2,7 +2,7 @@
 
 use super::grid::{NOT_MEASURED, align, figure};
 use crate::{
-    experiments::sweetspot::{SweetSpot, TERMS, distinct},
+    experiments::sweetspot::{SweetSpot, TERMS, Target, distinct},
     files::terminal::printable,
     units::significant,
 };
@@ -15,7 +15,7 @@ pub fn headline(fit: &SweetSpot) -> String {
     let held_out = fit.held_out_mape_percent.map_or("unknown".to_owned(), |it| format!("{it:.2}%"));
     format!(
         "{} an output token, fitted to {} points. Mean error: {:.2}% on them, {held_out} on points held out.",
-        if fit.target.unit() == "J" { "Joules" } else { "Seconds" },
+        if fit.target == Target::Energy { "Joules" } else { "Seconds" },
         fit.samples.len(),
         fit.mape_percent,
     )

@@ -14,4 +14,12 @@ pub enum Signal {
     Evictions,
     /// Samples of the target's page tables.
     PageTables,
+    /// How a command was run and how it ended.
+    Command,
+    /// How each file was opened, its filesystem, and how much of it was cached at the start.
+    FileState,
+    /// The files' headers, which give their formats.
+    FileHeaders,
+    /// Anything at all from the kernel. A log of power sensors lacks this.
+    Kernel,
 }

@@ -2,7 +2,7 @@
 
 use super::{is_stalled, phases_missing::is_waiting};
 use crate::{
-    analysis::{Finding, Pattern, Report},
+    analysis::{Finding, Metric, Pattern, Report},
     units::{Bytes, Nanos, count},
 };
 
@@ -51,7 +51,7 @@ fn doubt(report: &Report) -> Option<(String, &'static str)> {
         Some(("the trace is cut or damaged".to_owned(), AGAIN))
     } else if report.lost_events > 0 {
         Some((format!("the trace lost {}", count(report.lost_events, "event")), AGAIN))
-    } else if let Some(reason) = measures.unmeasured.0.get("reloaded_bytes") {
+    } else if let Some(reason) = measures.unmeasured.noted(Metric::Reloaded) {
         Some((format!("re-reading was not measured: {reason}"), "Record it with sudo."))
     } else if report.used_no_model() {
         Some(("no use of a model was seen".to_owned(), "Check that the engine loads this file."))

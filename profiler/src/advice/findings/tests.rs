@@ -2,7 +2,7 @@
 
 use crate::{
     analysis::constructed::{MIB, Run},
-    trace::{Extent, Fact, Memory, Outcome, SystemMemory, WaitKind, What},
+    trace::{Extent, Fact, Memory, Outcome, Signal, SystemMemory, WaitKind, What},
 };
 
 const SIZE: u64 = 1024 * MIB;
@@ -95,7 +95,7 @@ fn a_run_that_mostly_waits_is_never_healthy() {
     assert_eq!(ids(stalling(80_000_000, new_weights)), ["slow-load"]);
     assert_eq!(ids(stalling(1_000_000, new_weights)), ["healthy"]);
     let mut unmeasured = run(8_000_000_000, SIZE, SIZE);
-    unmeasured.push(Fact::Unmeasured { key: "stall_ns".into(), reason: "no root".into() });
+    unmeasured.push(Fact::Missing { signal: Signal::Faults, reason: "no root".into() });
     assert_eq!(ids(unmeasured), ["slow-load"]);
 }
 

@@ -5,7 +5,7 @@ use anyhow::{Context, Result, bail};
 use super::{Cost, NO_STEPS, NOT_CALIBRATED, Point, unevictable_bytes, units, working_ns};
 use crate::{
     advice::pin,
-    analysis::{Access, Report, Row, Unmeasured},
+    analysis::{Access, Metric, Report, Row, Unmeasured},
     trace::paging::{Calibration, Spread},
     units::Bytes,
 };
@@ -41,8 +41,7 @@ impl<'a> Demand<'a> {
             }
             Some(bytes) => bytes,
             None => {
-                let reason =
-                    row.measures.unmeasured.0.get("working_set_bytes").map_or("", String::as_str);
+                let reason = row.measures.unmeasured.noted(Metric::WorkingSet).unwrap_or_default();
                 bail!(
                     "it has no working set ({reason}); {AGAIN}, with the weights mapped and used by the CPU"
                 )

@@ -9,7 +9,7 @@ use std::ops::Range;
 
 pub use result::*;
 
-use super::{Phase, Report, Row, Unmeasured};
+use super::{Metric, Phase, Report, Row, Unmeasured};
 use crate::{
     phases::name,
     trace::power::{RailLog, Reading, Sensors},
@@ -126,18 +126,19 @@ impl Readings {
             })
         };
         let reasons = &mut row.measures.unmeasured;
-        reasons.0.remove("energy_joules");
-        row.measures.energy_joules = reasons.note("energy_joules", joules);
+        reasons.0.remove(Metric::Energy.field());
+        row.measures.energy_joules = reasons.note_metric(Metric::Energy, joules);
         row.energy = Energy {
-            mean_watts: reasons.note("mean_watts", joules.map(|joules| joules / seconds)),
-            peak_watts: reasons.note("peak_watts", spent.map(|spent| spent.peak_watts)),
-            joules_per_token: reasons.note("joules_per_token", per_token(joules)),
-            tokens_per_joule: reasons.note("tokens_per_joule", per_joule(joules)),
-            energy_above_idle_joules: reasons.note("energy_above_idle_joules", above_idle),
+            mean_watts: reasons
+                .note_metric(Metric::MeanPower, joules.map(|joules| joules / seconds)),
+            peak_watts: reasons.note_metric(Metric::PeakPower, spent.map(|spent| spent.peak_watts)),
+            joules_per_token: reasons.note_metric(Metric::JoulesPerToken, per_token(joules)),
+            tokens_per_joule: reasons.note_metric(Metric::TokensPerJoule, per_joule(joules)),
+            energy_above_idle_joules: reasons.note_metric(Metric::EnergyAboveIdle, above_idle),
             joules_per_token_above_idle: reasons
-                .note("joules_per_token_above_idle", per_token(above_idle)),
+                .note_metric(Metric::JoulesPerTokenAboveIdle, per_token(above_idle)),
             tokens_per_joule_above_idle: reasons
-                .note("tokens_per_joule_above_idle", per_joule(above_idle)),
+                .note_metric(Metric::TokensPerJouleAboveIdle, per_joule(above_idle)),
             energy_flags: flags
                 .into_iter()
                 .filter_map(|(flag, applies)| applies.then_some(flag))

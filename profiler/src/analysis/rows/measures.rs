@@ -2,7 +2,7 @@
 
 use super::Rows;
 use crate::analysis::{
-    Counts, Measures, Unmeasured, scan,
+    Counts, Measures, Metric, Unmeasured, scan,
     tally::{Sums, Tally},
     working_set::Estimate,
 };
@@ -31,50 +31,53 @@ impl Rows<'_> {
 
         let mut unmeasured = Unmeasured::default();
         let reasons = &mut unmeasured;
-        let working_set = self.note(reasons, "working_set_bytes", working_set);
+        let working_set = self.note(reasons, Metric::WorkingSet, working_set);
         Measures {
             working_set_bytes: working_set.map(|used| used.bytes),
             working_set_method: working_set.map(|used| used.method),
             unused_loaded_bytes: subject.unused_loaded_bytes.filter(|_| {
-                !self.outline.models.is_empty() && self.recorded("loaded_bytes").is_ok()
+                !self.outline.models.is_empty()
+                    && self.outline.gaps.check(Metric::UnusedLoaded).is_ok()
             }),
             counts: self.counts(&tally.sums, reasons),
-            major_latency_ns: self.note(reasons, "major_latency_ns", latency),
-            sequential_share: self.note(reasons, "sequential_share", share.ok_or(NOTHING_LOADED)),
-            pattern: self.note(reasons, "pattern", Ok(pattern)),
-            scans: self.note(reasons, "scans", scans.ok_or(NOTHING_LOADED)),
-            energy_joules: reasons
-                .note("energy_joules", Err("energy is measured for phases, not for their parts")),
+            major_latency_ns: self.note(reasons, Metric::MajorLatencyP50, latency),
+            sequential_share: self.note(
+                reasons,
+                Metric::SequentialShare,
+                share.ok_or(NOTHING_LOADED),
+            ),
+            pattern: self.note(reasons, Metric::Pattern, Ok(pattern)),
+            scans: self.note(reasons, Metric::ScanRuns, scans.ok_or(NOTHING_LOADED)),
+            energy_joules: reasons.note_metric(
+                Metric::Energy,
+                Err("energy is measured for phases, not for their parts"),
+            ),
             unmeasured,
         }
     }
 
     pub(super) fn counts(&self, sums: &Sums, unmeasured: &mut Unmeasured) -> Counts {
-        let mut note = |key, value| self.note(unmeasured, key, Ok(value));
+        let mut note = |metric, value| self.note(unmeasured, metric, Ok(value));
         Counts {
-            loaded_bytes: note("loaded_bytes", sums.loaded),
-            reloaded_bytes: note("reloaded_bytes", sums.reloaded),
-            evicted_bytes: note("evicted_bytes", sums.evicted),
-            major_faults: note("major_faults", sums.major),
-            minor_faults: note("minor_faults", sums.minor),
-            blocked_minor_faults: note("blocked_minor_faults", sums.blocked_minor),
-            stall_ns: note("stall_ns", sums.stall_ns),
+            loaded_bytes: note(Metric::Loaded, sums.loaded),
+            reloaded_bytes: note(Metric::Reloaded, sums.reloaded),
+            evicted_bytes: note(Metric::Evicted, sums.evicted),
+            major_faults: note(Metric::MajorFaults, sums.major),
+            minor_faults: note(Metric::MinorFaults, sums.minor),
+            blocked_minor_faults: note(Metric::BlockedMinorFaults, sums.blocked_minor),
+            stall_ns: note(Metric::Stall, sums.stall_ns),
         }
     }
 
-    /// Gives a measure of the models, unless this capture could not take it.
+    /// Gives a metric of the models, unless there is no model or the capture lacks a signal.
     pub(super) fn note<T>(
         &self,
         unmeasured: &mut Unmeasured,
-        key: &'static str,
+        metric: Metric,
         value: Result<T, &str>,
     ) -> Option<T> {
-        let possible =
-            if self.outline.models.is_empty() { Err(NO_MODEL) } else { self.recorded(key) };
-        unmeasured.note(key, possible.and(value))
-    }
-
-    pub(super) fn recorded(&self, key: &str) -> Result<(), &str> {
-        self.outline.unmeasured.get(key).map_or(Ok(()), |reason| Err(reason))
+        let has_models = !self.outline.models.is_empty();
+        let possible = if has_models { self.outline.gaps.check(metric) } else { Err(NO_MODEL) };
+        unmeasured.note_metric(metric, possible.and(value))
     }
 }

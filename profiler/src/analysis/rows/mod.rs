@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, ops::Range};
 use models::OfModels;
 
 use super::{
-    Row, Span, StackRow, Step, Unmeasured,
+    Metric, Row, Span, StackRow, Step, Unmeasured,
     books::{Books, PhaseBook},
     latency::Buckets,
     layout::length,
@@ -57,17 +57,15 @@ impl<'a> Rows<'a> {
             self.of_models(phases, spans);
         let unmeasured = &mut measures.unmeasured;
         let sum = |of: fn(&PhaseBook) -> u64| phases.iter().map(of).fold(0, u64::saturating_add);
-        let mut other = |key, of| unmeasured.note(key, self.recorded(key).map(|()| sum(of)));
-        let other_major_faults = other("other_major_faults", |phase| phase.other_major);
-        let other_minor_faults = other("other_minor_faults", |phase| phase.other_minor);
-        let mut like =
-            |key, model, of| unmeasured.note(key, self.recorded(model).map(|()| sum(of)));
-        let swap_faults = like("swap_faults", "other_major_faults", |phase| phase.swap_faults);
-        let swap_latency_ns =
-            like("swap_latency_ns", "other_major_faults", |phase| phase.swap_latency_ns);
-        let fault_handling_ns =
-            like("fault_handling_ns", "latency_histogram", |phase| phase.fault_handling_ns);
-        let cached_bytes = self.note(unmeasured, "cached_bytes", self.cached_after(spans));
+        let mut total = |metric, of| {
+            unmeasured.note_metric(metric, self.outline.gaps.check(metric).map(|()| sum(of)))
+        };
+        let other_major_faults = total(Metric::OtherMajorFaults, |phase| phase.other_major);
+        let other_minor_faults = total(Metric::OtherMinorFaults, |phase| phase.other_minor);
+        let swap_faults = total(Metric::SwapFaults, |phase| phase.swap_faults);
+        let swap_latency_ns = total(Metric::SwapLatency, |phase| phase.swap_latency_ns);
+        let fault_handling_ns = total(Metric::FaultHandling, |phase| phase.fault_handling_ns);
+        let cached_bytes = self.note(unmeasured, Metric::Cached, self.cached_after(spans));
         let mut buckets = Buckets::default();
         phases.iter().for_each(|phase| buckets.merge(&phase.buckets));
         let (tokens, working_ns) = self.work(spans);
@@ -92,12 +90,13 @@ impl<'a> Rows<'a> {
                 .note("kernel_counts", counted.ok_or("the kernel's counters were not read")),
             duration_ns: spans.clone().map(|span| self.duration(&span.time)).sum(),
             steps: spans.map(|span| span.steps.len() as u64).sum(),
-            tokens: unmeasured.note("tokens", tokens.ok_or(NO_TOKENS)),
-            tokens_per_second: unmeasured.note("tokens_per_second", rate.ok_or(NO_TOKENS)),
+            tokens: unmeasured.note_metric(Metric::Tokens, tokens.ok_or(NO_TOKENS)),
+            tokens_per_second: unmeasured
+                .note_metric(Metric::TokensPerSecond, rate.ok_or(NO_TOKENS)),
             held_ns: sum(|phase| phase.held_ns),
             other_major_faults,
             other_minor_faults,
-            latency_histogram: self.note(unmeasured, "latency_histogram", Ok(buckets.list())),
+            latency_histogram: self.note(unmeasured, Metric::LatencyHistogram, Ok(buckets.list())),
             measures,
             files,
             tensors,
@@ -111,7 +110,7 @@ impl<'a> Rows<'a> {
             Step {
                 start_ns: step.time.start,
                 duration_ns: self.duration(&step.time),
-                tokens: unmeasured.note("tokens", step.tokens.ok_or(NO_TOKENS)),
+                tokens: unmeasured.note_metric(Metric::Tokens, step.tokens.ok_or(NO_TOKENS)),
                 also_decoded_tokens: step.also_decoded,
                 counts: self.counts(sums, &mut unmeasured),
                 unmeasured,
@@ -141,7 +140,6 @@ impl<'a> Rows<'a> {
     }
 
     fn cached_after(&self, spans: &[usize]) -> Result<u64, &str> {
-        self.recorded("loaded_bytes").and(self.recorded("evicted_bytes"))?;
         let at_end = self.cached_bytes.as_ref().zip(spans.last()).map(|(ends, &last)| ends[last]);
         at_end.ok_or("what was cached at the start is not known")
     }

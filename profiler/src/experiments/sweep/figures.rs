@@ -6,7 +6,7 @@ use regex_lite::Regex;
 
 use super::plan::Point;
 use crate::{
-    analysis::{Phase, Report, energy::LEAST_INTERVALS, keys::Key},
+    analysis::{Metric, Phase, Report, energy::LEAST_INTERVALS},
     files::input::number::{Decimal, with_point},
     phases::name::{DECODE, LOAD, PREFILL},
 };
@@ -49,9 +49,7 @@ pub fn of(
     );
     let mut set =
         |name: &str, figure: Figure| figures.entry(name.to_owned()).or_insert(figure).clone();
-    let total = |key| {
-        Key::named(key).ok_or(key).and_then(|key| key.of(&report.total.row)).map_err(str::to_owned)
-    };
+    let total = |metric: Metric| metric.of(&report.total.row).map_err(str::to_owned);
     let seconds = |time: Range<u64>| time.end.saturating_sub(time.start) as f64 / 1e9;
     let phase = |name| report.phase(name).ok_or(format!("the run has no {name} phase"));
     let axis = |name| point.value(name).and_then(|it| it.parse::<f64>().ok());
@@ -105,13 +103,13 @@ pub fn of(
     let peak = report.total.rusage.map(|it| it.max_rss_bytes as f64);
     let _ =
         set("peak_memory_bytes", peak.ok_or("the kernel's counters could not be read".to_owned()));
-    let _ = set("anonymous_bytes", total("memory.anonymous_bytes"));
-    for key in ["loaded_bytes", "reloaded_bytes", "major_faults"] {
-        let _ = set(key, total(key));
+    let _ = set("anonymous_bytes", total(Metric::AnonymousMemory));
+    for metric in [Metric::Loaded, Metric::Reloaded, Metric::MajorFaults] {
+        let _ = set(metric.key(), total(metric));
     }
-    let _ = set("stall_seconds", total("stall_ns").map(|ns| ns / 1e9));
+    let _ = set("stall_seconds", total(Metric::Stall).map(|ns| ns / 1e9));
 
-    let spent = total("energy_joules").and_then(|_| {
+    let spent = total(Metric::Energy).and_then(|_| {
         let power = report.power.as_ref().ok_or("no power sensor was read")?;
         let is_short = work.end - work.start < LEAST_INTERVALS * power.interval_ns;
         let spent = power.curve.spent(std::slice::from_ref(&work)).filter(|_| !is_short);

@@ -16,14 +16,12 @@ use anyhow::{Context, Result};
 
 use self::{log::Log, timing::Timing};
 use crate::trace::{
-    Clock, Event, Fact, Header, Outcome, Reader, System, Writer,
+    Clock, Event, Fact, Header, Outcome, Reader, Signal, System, Writer,
     power::{RailLog, Reading, Sensors},
 };
 
 /// Idle power is taken from this long before the trace.
 const IDLE_NS: i128 = 5_000_000_000;
-const PAGING_KEYS: [&str; 5] =
-    ["other_major_faults", "other_minor_faults", "latency_histogram", "cold", "page_size"];
 
 #[derive(Default)]
 pub struct Options {
@@ -113,12 +111,8 @@ fn alone<W: Write>(out: W, duration_ns: i128) -> Result<Writer<W>> {
         memory_limit_bytes: None,
     };
     let mut writer = Writer::new(out, &header)?;
-    let reason = "a tegrastats log does not show it";
-    let unmeasured = PAGING_KEYS
-        .iter()
-        .chain(&["exit_code"])
-        .map(|&key| Fact::Unmeasured { key: key.into(), reason: reason.into() });
-    for fact in unmeasured.chain([Fact::End(Outcome::default())]) {
+    let reason = "a tegrastats log does not show it".to_owned();
+    for fact in [Fact::Missing { signal: Signal::Kernel, reason }, Fact::End(Outcome::default())] {
         writer.write(&Event {
             time_ns: u64::try_from(duration_ns).unwrap_or(0),
             what: fact.into(),

@@ -14,9 +14,8 @@ use prost::Message;
 
 use crate::{
     analysis::{
-        Report,
+        Metric, Report,
         detail::{self, Moment},
-        keys::KEYS,
     },
     files::terminal::printable,
     trace::{self, Event, Fact, FileId, ModelFile, Place, Reader, WaitKind, What},
@@ -81,8 +80,9 @@ impl Tracks<'_> {
         let during = |start_ns: u64, duration_ns| start_ns..start_ns.saturating_add(duration_ns);
         for (phase, span) in spans {
             // The figures are the whole phase's, so only its first span has them.
-            let keys = KEYS.iter().filter(|_| span.start_ns == phase.start_ns);
-            let figures = keys.filter_map(|key| number(key.name, key.of(&phase.row).ok()));
+            let metrics = Metric::COMPARABLE.iter().filter(|_| span.start_ns == phase.start_ns);
+            let figures =
+                metrics.filter_map(|metric| number(metric.key(), metric.of(&phase.row).ok()));
             self.slice(
                 "phases",
                 &phase.name,
@@ -91,13 +91,13 @@ impl Tracks<'_> {
             )?;
             for step in &span.steps {
                 let figures = [
-                    ("tokens", step.tokens),
-                    ("stall_ns", step.counts.stall_ns),
-                    ("reloaded_bytes", step.counts.reloaded_bytes),
+                    (Metric::Tokens, step.tokens),
+                    (Metric::Stall, step.counts.stall_ns),
+                    (Metric::Reloaded, step.counts.reloaded_bytes),
                 ];
                 let figures = figures
                     .into_iter()
-                    .filter_map(|(name, it)| number(name, it.map(|it| it as f64)));
+                    .filter_map(|(metric, figure)| number(metric.key(), Some(figure? as f64)));
                 self.slice(
                     "steps",
                     &phase.name,

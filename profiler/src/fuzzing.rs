@@ -9,7 +9,7 @@ use crate::{
     advice::{assess, fit},
     capture::{Tracker, parse_marker},
     experiments::{
-        sweep::plan::Plan,
+        sweep::plan::SweepPlan,
         sweetspot::{SweetSpot, Target, data},
     },
     files::input,
@@ -73,7 +73,7 @@ pub fn markers(bytes: &[u8]) {
 pub fn texts(bytes: &[u8]) {
     let Ok(text) = input::decode(bytes) else { return };
     let _ = budget::parse(&text);
-    let _ = Plan::parse(&text).and_then(|plan| plan.points());
+    let _ = SweepPlan::parse(&text).and_then(|plan| plan.points());
     let mut data = data::Data::new(Target::Energy, &[], None);
     let samples = data.add(&text).and_then(|()| data.samples());
     if let Ok(fit) = samples.and_then(|samples| SweetSpot::fit(samples, Target::Energy, &[])) {

@@ -38,7 +38,9 @@ impl Package {
         // A child that the app forked has its name too.
         let processes = procfs::process::all_processes()?.flatten();
         let pids: Vec<_> = processes
-            .filter(|it| is_named(it.pid) && !it.stat().is_ok_and(|stat| is_named(stat.ppid)))
+            .filter(|process| {
+                is_named(process.pid) && !process.stat().is_ok_and(|stat| is_named(stat.ppid))
+            })
             .map(|process| process.pid)
             .collect();
         let pid = match pids[..] {

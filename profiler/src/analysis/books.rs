@@ -56,7 +56,7 @@ pub struct FileUse {
     pub first_read_span: Option<usize>,
     pub first_mapped_span: Option<usize>,
     /// Distinct bytes that were seen in the page cache.
-    pub held_bytes: u64,
+    pub ever_cached_bytes: u64,
 }
 
 impl FileBook {

@@ -27,13 +27,13 @@ pub fn tensor(name: &str, bytes: Range<u64>) -> Tensor {
 }
 
 /// A run on one model file. Each event comes a microsecond after the one before.
-pub struct Run {
+pub struct TraceBuilder {
     pub events: Vec<Event>,
     pub now_ns: u64,
     size: u64,
 }
 
-impl Run {
+impl TraceBuilder {
     pub fn with_file(size: u64) -> Self {
         Self::with_tensors(size, Vec::new())
     }

@@ -8,7 +8,7 @@ use crate::trace::{
     paging::{Calibration, Pinning},
 };
 
-/// Each is far above what a day's recording has.
+/// Each limit is far above what a day's recording has.
 const MAX_FILES: usize = 100_000;
 const MAX_TENSORS: usize = 1 << 20;
 const MAX_SPANS: usize = 1 << 18;

@@ -33,7 +33,7 @@ impl PageSet {
         }
     }
 
-    /// With every page that lies less than `reach` bytes from one of the set.
+    /// The set, and every page that lies less than `reach` bytes from one of its pages.
     pub fn widened(&self, reach: u64) -> Self {
         let (mut wider, mut runs) = (Self::new(self.page_size), self.pages.iter());
         let reach = reach.saturating_sub(self.page_size);

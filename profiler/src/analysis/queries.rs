@@ -1,4 +1,4 @@
-//! What several readers of a report ask of it.
+//! Look-ups in a finished report, shared by the findings, the gates and the outputs.
 
 use super::{File, Phase, Report, Row, TensorRow, Weight};
 use crate::phases::{PhaseRole, name};
@@ -34,7 +34,7 @@ impl Report {
             && counts.loaded_bytes.or(Weight::Faults.of(counts)) == Some(0)
     }
 
-    /// Of all the model files.
+    /// The summed size of the model files, if each is known.
     pub fn model_bytes(&self) -> Option<u64> {
         let add = |sum: u64, file: &File| Some(sum.saturating_add(file.size_bytes?));
         self.files.iter().try_fold(0, add).filter(|&bytes| bytes > 0)
@@ -57,7 +57,7 @@ impl TensorRow {
     }
 }
 
-/// Of a path on the device, whatever this machine's separator is.
+/// The last part of a path on the device, whatever this machine's separator is.
 pub fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }

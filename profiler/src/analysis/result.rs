@@ -61,7 +61,7 @@ pub struct Report {
     pub complete: bool,
     pub lost_events: u64,
     pub lost_events_by_cause: BTreeMap<String, u64>,
-    /// As its recipe names it, such as `llama.cpp` or `ollama`.
+    /// The engine's name in its recipe, such as `llama.cpp` or `ollama`.
     pub engine: Option<String>,
     #[serde(skip)]
     pub engine_is_probed: bool,
@@ -73,7 +73,7 @@ pub struct Report {
     pub thermal: Option<Thermal>,
     pub calibration: Option<Calibration>,
     pub pinning: Option<Pinning>,
-    /// The most that one process was seen to have.
+    /// The most threads that one process was seen to have.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub threads: Option<u32>,
     /// The first GPU device that the target opened.
@@ -155,13 +155,13 @@ pub struct Row {
     pub measures: Measures,
     #[serde(flatten)]
     pub energy: Energy,
-    /// The peak of each kind.
+    /// The peak of each kind of the target's memory.
     pub memory: Option<Memory>,
-    /// When least was free.
+    /// The machine's memory at the moment when least was free.
     pub system_memory: Option<SystemMemory>,
     pub other_major_faults: Option<u64>,
     pub other_minor_faults: Option<u64>,
-    /// The major faults among those that were on swapped memory, and their summed latency.
+    /// The other major faults that were on swapped memory. `swap_latency_ns` sums their latency.
     pub swap_faults: Option<u64>,
     pub swap_latency_ns: Option<u64>,
     /// The summed latency of the faults on the models that did not block.
@@ -235,10 +235,10 @@ pub struct TensorRow {
     #[serde(rename = "type")]
     pub dtype: Option<String>,
     pub layer: Option<u32>,
-    /// Of a mixture-of-experts tensor: how many it holds, one after another.
+    /// How many experts lie one after another in a mixture-of-experts tensor.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub experts: Option<u64>,
-    /// Of a mixture-of-experts tensor, with `--working-set pages`: the bytes used of each expert.
+    /// With `--working-set pages`: the bytes used of each expert of such a tensor.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub experts_working_set_bytes: Option<Vec<u64>>,
     #[serde(flatten)]

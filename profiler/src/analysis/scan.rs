@@ -35,7 +35,7 @@ const MAJORITY: f64 = 0.7;
 const RESIDENT_SHARE: f64 = 0.02;
 const LOOP_PASSES: f64 = 1.5;
 
-pub struct Run {
+pub struct ScanRun {
     pub bytes: RangeSet<u64>,
     pub direction: Direction,
 }
@@ -74,7 +74,7 @@ impl RunFinder {
     }
 
     /// Gives the runs that this load brings to an end.
-    pub fn load(&mut self, time_ns: u64, bytes: Range<u64>) -> Vec<Run> {
+    pub fn load(&mut self, time_ns: u64, bytes: Range<u64>) -> Vec<ScanRun> {
         self.loaded += length(&bytes);
         let jump = self.last_end.replace(bytes.end).map_or(0, |end| end.abs_diff(bytes.start));
         if jump > self.longest_jumps[0] {
@@ -122,7 +122,7 @@ impl RunFinder {
         }
     }
 
-    pub fn finish(&mut self) -> Vec<Run> {
+    pub fn finish(&mut self) -> Vec<ScanRun> {
         let is_scattered = self.is_scattered();
         let unused = Self { small_hole_bytes: self.small_hole_bytes, ..Self::default() };
         let Self { open, loaded, .. } = std::mem::replace(self, unused);
@@ -170,14 +170,14 @@ impl OpenRun {
         self.length / self.pieces < self.long_bytes()
     }
 
-    fn close(self, may_have_direction: bool) -> Run {
+    fn close(self, may_have_direction: bool) -> ScanRun {
         let grown = (self.appended + self.prepended) as f64;
         let direction = match may_have_direction {
             true if self.appended as f64 >= MAJORITY * grown => Direction::Forward,
             true if self.prepended as f64 >= MAJORITY * grown => Direction::Backward,
             _ => Direction::None,
         };
-        Run { bytes: self.loaded, direction }
+        ScanRun { bytes: self.loaded, direction }
     }
 
     fn at(offset: u64) -> Self {

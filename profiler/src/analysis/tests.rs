@@ -12,7 +12,7 @@ fn working_set(row: &Row) -> (u64, &'static str, Bound) {
 
 #[test]
 fn overlapping_waits_count_once_and_split_at_boundaries() {
-    let mut run = Run::with_file(MIB);
+    let mut run = TraceBuilder::with_file(MIB);
     run.major_fault(10_000..30_000, 0).major_fault(20_000..40_000, PAGE);
     run.at(50_000, Fact::Phase { name: "b".into(), source: PhaseSource::Markers, tokens: None });
     run.at(55_000, Fact::Step { tokens: Some(1) }).major_fault(5_000..60_000, 0);
@@ -24,8 +24,10 @@ fn overlapping_waits_count_once_and_split_at_boundaries() {
 
 #[test]
 fn bytes_and_stall_split_among_tensors_by_the_byte() {
-    let mut run =
-        Run::with_tensors(10_000, vec![tensor("a", 1000..3000), tensor("b", 3000..10_000)]);
+    let mut run = TraceBuilder::with_tensors(
+        10_000,
+        vec![tensor("a", 1000..3000), tensor("b", 3000..10_000)],
+    );
     run.insert(0..3 * PAGE).wait(WaitKind::Populate, 1_000_000, 0..3 * PAGE);
     run.evict(0..PAGE).insert(0..PAGE);
     let total = run.report().total.row;
@@ -40,7 +42,7 @@ fn bytes_and_stall_split_among_tensors_by_the_byte() {
 
 #[test]
 fn percentiles_are_within_one_percent() {
-    let mut run = Run::with_file(MIB);
+    let mut run = TraceBuilder::with_file(MIB);
     for rank in 1..=1000 {
         run.major_fault(run.now_ns..run.now_ns + rank * 100_000, 0);
     }
@@ -59,7 +61,7 @@ fn percentiles_are_within_one_percent() {
 
 /// Loads half-MiB readahead windows of a 64 MiB file in the given order.
 fn scan_of(windows: impl IntoIterator<Item = u64>) -> (Pattern, Scans) {
-    let mut run = Run::with_file(64 * MIB);
+    let mut run = TraceBuilder::with_file(64 * MIB);
     for window in windows {
         let (start_ns, offset) = (run.now_ns, window * MIB / 2);
         run.insert(offset..offset + MIB / 2).major_fault(start_ns..start_ns + 2000, offset);
@@ -84,7 +86,7 @@ fn scans_are_named_by_their_order() {
 
 #[test]
 fn the_working_set_says_how_far_it_can_be_trusted() {
-    let mut run = Run::with_file(64 * MIB);
+    let mut run = TraceBuilder::with_file(64 * MIB);
     run.map().phase("first").boundary_sample(32 * MIB, 0..32 * MIB);
     run.phase("warm").boundary_sample(8 * MIB, 0..32 * MIB);
     run.phase("twice").boundary_sample(4 * MIB, 0..32 * MIB);
@@ -104,7 +106,7 @@ fn the_working_set_says_how_far_it_can_be_trusted() {
 
 #[test]
 fn an_upper_bound_never_passes_for_a_lower_one() {
-    let mut run = Run::with_file(64 * MIB);
+    let mut run = TraceBuilder::with_file(64 * MIB);
     run.map()
         .evict(0..32 * MIB)
         .insert(32 * MIB..33 * MIB)
@@ -120,7 +122,7 @@ fn an_upper_bound_never_passes_for_a_lower_one() {
 
 #[test]
 fn the_eviction_of_an_earlier_phases_pages_does_not_make_them_used() {
-    let mut run = Run::with_file(64 * MIB);
+    let mut run = TraceBuilder::with_file(64 * MIB);
     run.map().boundary_sample(64 * MIB, 0..64 * MIB).phase("later");
     run.evict(0..32 * MIB).boundary_sample(MIB, 32 * MIB..64 * MIB);
     assert_eq!(working_set(phase(&run.report(), "later")), (MIB, "referenced", Bound::Lower));
@@ -128,7 +130,7 @@ fn the_eviction_of_an_earlier_phases_pages_does_not_make_them_used() {
 
 #[test]
 fn weights_on_a_gpu_have_no_working_set() {
-    let mut run = Run::with_file(64 * MIB);
+    let mut run = TraceBuilder::with_file(64 * MIB);
     run.push(Fact::GpuOpened { device: "/dev/nvidia0".into() }).map();
     run.phase("load").boundary_sample(64 * MIB, 0..64 * MIB);
     run.phase("decode").push(Fact::Step { tokens: Some(1) }).boundary_sample(PAGE, 0..64 * MIB);
@@ -139,7 +141,7 @@ fn weights_on_a_gpu_have_no_working_set() {
 
 #[test]
 fn token_counts_add_up_across_spans_and_steps() {
-    let mut run = Run::with_file(MIB);
+    let mut run = TraceBuilder::with_file(MIB);
     run.push(Fact::Phase { name: "a".into(), source: PhaseSource::Markers, tokens: Some(5) });
     run.push(Fact::Step { tokens: Some(2) }).push(Fact::Step { tokens: None });
     run.phase("b").phase("a").push(Fact::Step { tokens: Some(1) }).push(Fact::StepEnd);
@@ -151,7 +153,7 @@ fn token_counts_add_up_across_spans_and_steps() {
 
 #[test]
 fn without_a_model_nothing_is_zero() {
-    let mut run = Run::with_file(MIB);
+    let mut run = TraceBuilder::with_file(MIB);
     run.events.clear();
     let measures = run.phase("a").report().total.row.measures;
     assert_eq!((measures.counts.loaded_bytes, measures.pattern), (None, None));
@@ -160,7 +162,7 @@ fn without_a_model_nothing_is_zero() {
 
 #[test]
 fn a_warm_phase_keeps_its_working_set_among_many_files() {
-    let mut run = Run::with_file(8 * MIB);
+    let mut run = TraceBuilder::with_file(8 * MIB);
     for id in 1..100 {
         let What::Fact(fact) = &run.events[0].what else { unreachable!() };
         let Fact::File(first) = &**fact else { unreachable!() };
@@ -175,7 +177,7 @@ fn a_warm_phase_keeps_its_working_set_among_many_files() {
 #[test]
 fn scattered_windows_that_fill_a_file_are_no_scan() {
     let pattern = |windows: &[u64]| {
-        let mut run = Run::with_file(64 * MIB);
+        let mut run = TraceBuilder::with_file(64 * MIB);
         for start in windows.iter().map(|window| window * 4 * MIB) {
             let began_ns = run.now_ns;
             (0..4).for_each(|part| _ = run.insert(start + part * MIB..start + (part + 1) * MIB));
@@ -193,7 +195,7 @@ fn scattered_windows_that_fill_a_file_are_no_scan() {
 
 /// A run in which every metric that needs a signal has a value, with `facts` at its end.
 fn eventful_run(facts: impl IntoIterator<Item = Fact>) -> Report {
-    let mut run = Run::with_file(MIB);
+    let mut run = TraceBuilder::with_file(MIB);
     let What::Fact(fact) = &mut run.events[0].what else { unreachable!() };
     let Fact::File(file) = &mut **fact else { unreachable!() };
     file.cached_bytes = Some(0);

@@ -14,7 +14,7 @@ pub const OPEN: u64 = u64::MAX;
 pub struct Span {
     pub name: String,
     pub time: Range<u64>,
-    /// Those given with the phase itself, not with its steps.
+    /// The tokens given with the phase itself, not with its steps.
     pub tokens: Option<u64>,
     pub steps: Vec<Step>,
     pub kernel_counts: Option<KernelCounts>,
@@ -25,7 +25,7 @@ pub struct Span {
 pub struct Step {
     pub time: Range<u64>,
     pub tokens: Option<u64>,
-    /// Tokens that it generated for other sequences, beside its own.
+    /// Tokens that the step generated for other sequences, beside its own.
     pub also_decoded: Option<u64>,
 }
 

@@ -7,7 +7,7 @@ pub struct Trend([f64; 6]);
 impl Trend {
     pub fn add(&mut self, time: u64, offset: u64, weight: u64) {
         let (t, x) = (time as f64, offset as f64);
-        self.merge(&Self([1.0, t, x, t * t, x * x, t * x].map(|it| it * weight as f64)));
+        self.merge(&Self([1.0, t, x, t * t, x * x, t * x].map(|term| term * weight as f64)));
     }
 
     pub fn merge(&mut self, other: &Self) {

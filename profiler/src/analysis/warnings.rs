@@ -51,7 +51,7 @@ impl Report {
         warnings
     }
 
-    /// Those that do not spoil the run.
+    /// The warnings that do not spoil the run.
     pub fn cautions(&self) -> impl Iterator<Item = String> {
         let approximate = self.approximate.then(|| APPROXIMATE.to_owned());
         approximate.into_iter().chain(self.warnings.iter().cloned())

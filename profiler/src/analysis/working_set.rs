@@ -25,7 +25,7 @@ pub struct Estimate {
     pub method: WorkingSetMethod,
     /// What to give instead where only a lower bound will do.
     floor_bytes: u64,
-    /// Likewise for an upper bound; `None` when there is none.
+    /// What to give where only an upper bound will do; `None` when there is none.
     ceiling_bytes: Option<u64>,
 }
 
@@ -61,7 +61,7 @@ impl Estimate {
         }
     }
 
-    /// Of two sets with no byte in common. The larger names the method.
+    /// Adds the estimates of two sets with no byte in common. The larger names the method.
     pub fn plus(self, other: Self) -> Self {
         let floor_bytes = self.floor_bytes + other.floor_bytes;
         let ceiling_bytes = self.ceiling_bytes.zip(other.ceiling_bytes).map(|(a, b)| a + b);
@@ -86,17 +86,18 @@ impl Estimate {
 /// What one span shows of one file.
 pub struct Evidence {
     pub mapped_at_start: PageSet,
-    /// In any of the span's samples.
+    /// Pages that were mapped in any of the span's samples.
     pub mapped: PageSet,
     /// Each sampled mapping's part of the file, and how many of its bytes were referenced.
     pub referenced: Vec<(Range<u64>, u64)>,
-    /// By a fault of their own, or by populate or mlock.
+    /// Pages that were mapped by a fault of their own, or by populate or mlock.
     pub faulted: PageSet,
-    /// By a fault of their own. Kept only when pages are sampled.
+    /// Pages that had a fault of their own. Kept only when pages are sampled.
     pub touched: PageSet,
     pub inserted: PageSet,
     pub evicted: PageSet,
     pub read: RangeSet<u64>,
+    /// Whether the target's threads were stopped for every sample.
     pub all_held: bool,
     pub unsampled: Option<String>,
 }

@@ -67,7 +67,7 @@ pub fn run(args: &Args) -> Result<u8> {
     let outputs = [&args.output, &args.junit, &args.markdown];
     output::spare_inputs(outputs.into_iter().flatten(), inputs.into_iter().flatten())?;
     ensure!(
-        !args.baseline.iter().any(|it| is_same_file(it, &args.trace)),
+        !args.baseline.iter().any(|baseline| is_same_file(baseline, &args.trace)),
         "the baseline is the trace itself; record the new run under another name"
     );
     let report = load(&args.trace)?;

@@ -76,7 +76,7 @@ fn zone_minutes(text: &str) -> Result<i32, &'static str> {
     let parts = hours
         .parse::<i32>()
         .ok()
-        .filter(|it| (-14..=14).contains(it))
+        .filter(|hours| (-14..=14).contains(hours))
         .zip(minutes.parse::<u8>().ok());
     let (hours, minutes) = parts.ok_or("expected an offset such as +02:00 or -8")?;
     Ok(hours * 60 + i32::from(minutes) * if text.starts_with('-') { -1 } else { 1 })

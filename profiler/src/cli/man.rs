@@ -25,9 +25,10 @@ pub fn run(args: &Args) -> Result<()> {
         return output::write_to(None, |out| Ok(clap_mangen::Man::new(command).render(out)?));
     };
     std::fs::create_dir_all(folder).with_context(|| output::cannot_write(folder))?;
-    let pages =
-        [&command].into_iter().chain(command.get_subcommands().filter(|it| !it.is_hide_set()));
-    pages.map(|it| clap_mangen::Man::new(it.clone())).try_for_each(|page| {
+    let pages = [&command]
+        .into_iter()
+        .chain(command.get_subcommands().filter(|subcommand| !subcommand.is_hide_set()));
+    pages.map(|command| clap_mangen::Man::new(command.clone())).try_for_each(|page| {
         output::write_to(Some(&folder.join(page.get_filename())), |out| Ok(page.render(out)?))
     })
 }

@@ -87,7 +87,7 @@ enum Command {
     Pin(AnyArgs),
 }
 
-/// Of a subcommand that this system only refuses.
+/// The arguments of a subcommand that this system only refuses.
 #[cfg(not(target_os = "linux"))]
 #[derive(clap::Args)]
 struct AnyArgs {

@@ -60,7 +60,7 @@ pub fn run(args: &Args) -> Result<()> {
     let request =
         Request { models: &args.model, engine: args.pid, size: args.size, trace: trace.as_ref() };
     let pinner = Pinner::prepare(&request)?;
-    // It would count against the engine's limit.
+    // The report's memory would count against the engine's limit.
     drop(trace);
     if args.for_trace {
         thread::spawn(|| {

@@ -53,12 +53,15 @@ pub fn run(args: &Args) -> Result<()> {
     );
     let mut trace = Reader::open(&args.trace).with_context(|| cannot_read(&args.trace))?;
     let report = assess(&mut trace).with_context(|| cannot_read(&args.trace))?;
-    // These have no place of their own for a warning.
+    // These formats have no place of their own for a warning.
     if matches!(
         format,
         Format::Folded | Format::Flamegraph | Format::D3 | Format::Speedscope | Format::Perfetto
     ) {
-        report.all_warnings().iter().for_each(|it| terminal::say(format_args!("warning: {it}")));
+        report
+            .all_warnings()
+            .iter()
+            .for_each(|warning| terminal::say(format_args!("warning: {warning}")));
     }
     let style =
         Style { width: terminal::width(io::stdout()).filter(|_| is_shown), top_tensors: args.top };

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use crate::{
     experiments::sweep::{
         self, Status,
-        plan::{self, Plan},
+        plan::{self, SweepPlan},
         summary::Summary,
     },
     files::{input, output, terminal},
@@ -77,10 +77,10 @@ pub fn run(args: &Args) -> Result<()> {
     Ok(())
 }
 
-fn plan_of(args: &Args) -> Result<Plan> {
+fn plan_of(args: &Args) -> Result<SweepPlan> {
     let read = |path: &PathBuf| {
         input::text(path)
-            .and_then(|it| Plan::parse(&it))
+            .and_then(|text| SweepPlan::parse(&text))
             .with_context(|| format!("cannot use the plan {}", path.display()))
     };
     let mut plan = args.plan.as_ref().map(read).transpose()?.unwrap_or_default();

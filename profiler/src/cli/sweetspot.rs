@@ -56,7 +56,7 @@ pub fn run(args: &Args) -> Result<()> {
     let mut fit = SweetSpot::fit(
         samples,
         args.target,
-        &Vec::from_iter(args.input.iter().map(|&it| f64::from(it))),
+        &Vec::from_iter(args.input.iter().map(|&tokens| f64::from(tokens))),
     )?;
     fit.warnings.extend(
         (skipped > 0).then(|| format!("left out {} with no figure", count(skipped, "row"))),
@@ -81,10 +81,9 @@ fn tables_at(path: &Path) -> Vec<PathBuf> {
         return vec![of_sweep];
     }
     let entries = path.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-    let mut tables = Vec::from_iter(
-        entries
-            .filter(|it| it.extension().is_some_and(|suffix| suffix.eq_ignore_ascii_case("csv"))),
-    );
+    let mut tables = Vec::from_iter(entries.filter(|entry| {
+        entry.extension().is_some_and(|suffix| suffix.eq_ignore_ascii_case("csv"))
+    }));
     tables.sort();
     if tables.is_empty() { vec![path.to_owned()] } else { tables }
 }

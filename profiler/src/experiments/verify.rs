@@ -28,7 +28,7 @@ pub fn verify(
     );
     let needs_end = report.ended_on_request
         && given.is_empty()
-        && !more.iter().any(|it| it.starts_with("--duration"));
+        && !more.iter().any(|option| option.starts_with("--duration"));
     ensure!(!needs_end, "the trace's command did not end by itself; add --trace '--duration TIME'");
     let command = if given.is_empty() { &recorded } else { given };
     let words = Vec::from_iter(command.iter().map(|word| word.to_string_lossy()));

@@ -99,7 +99,7 @@ pub fn json(out: &mut dyn Write, value: &impl serde::Serialize) -> io::Result<()
     writeln!(out)
 }
 
-/// With the file access of the user behind sudo.
+/// Runs `work` with the file access of the user behind sudo.
 pub fn as_invoker<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     #[cfg(target_os = "linux")]
     return crate::sys::user::as_user(&crate::sys::user::Invoker::behind_sudo(), work);
@@ -124,7 +124,9 @@ fn open(path: &Path) -> Result<(File, Destination)> {
     if ["/dev/fd", "/dev/stderr", "/proc/self/fd"].iter().any(|links| path.starts_with(links)) {
         return stream(OpenOptions::new().append(true).open(path)?);
     }
-    if let Some(existing) = fs::symlink_metadata(path).ok().filter(|it| !it.is_symlink()) {
+    if let Some(existing) =
+        fs::symlink_metadata(path).ok().filter(|metadata| !metadata.is_symlink())
+    {
         ensure!(!existing.is_dir(), "it is a folder");
         let file = OpenOptions::new().write(true).custom_flags(libc::O_NOFOLLOW).open(path)?;
         if !existing.is_file() {
@@ -145,7 +147,8 @@ fn open(path: &Path) -> Result<(File, Destination)> {
     Ok((file, Destination::Draft(draft)))
 }
 
-/// Those of runs that were killed. An owner in another pid namespace holds its draft's lock.
+/// Removes the half-written outputs that killed runs left behind. A live run in another pid
+/// namespace looks dead by its pid, and is told by its lock on the draft.
 fn remove_dead_drafts(folder: &Path) {
     let owner = |name: &str| name.strip_prefix(DRAFT_PREFIX)?.split_once('-')?.0.parse().ok();
     let mut options = OpenOptions::new();

@@ -58,10 +58,10 @@ impl FromStr for Tolerance {
 }
 
 pub fn share(text: &str) -> Result<f64, String> {
-    let percent = with_point(text)?.strip_suffix('%').and_then(|it| it.trim().parse().ok());
+    let percent = with_point(text)?.strip_suffix('%').and_then(|number| number.trim().parse().ok());
     percent
-        .filter(|it: &f64| it.is_finite() && *it >= 0.0)
-        .map(|it| it / 100.0)
+        .filter(|percent: &f64| percent.is_finite() && *percent >= 0.0)
+        .map(|percent| percent / 100.0)
         .ok_or("expected a share such as 20%".to_owned())
 }
 

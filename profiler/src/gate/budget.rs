@@ -86,8 +86,9 @@ fn flattened<'a>(prefix: &str, table: &'a Table) -> Vec<(String, &'a Value)> {
 fn rule(name: &str, value: &Value) -> Result<Rule, String> {
     if name == Metric::Pattern.key() {
         let named = |value: &Value| {
-            let pattern =
-                Pattern::ALL.into_iter().find(|it| it.name().eq_ignore_ascii_case(&text_of(value)));
+            let pattern = Pattern::ALL
+                .into_iter()
+                .find(|pattern| pattern.name().eq_ignore_ascii_case(&text_of(value)));
             pattern.ok_or_else(|| {
                 format!("expected one of {}", Pattern::ALL.map(Pattern::name).join(", "))
             })
@@ -132,7 +133,7 @@ pub fn amount(text: &str, unit: Unit) -> Result<f64, String> {
         }
         Unit::Nanos if text.trim_end_matches(char::is_alphabetic) == "0" => (Some(0.0), ""),
         Unit::Nanos => (
-            parse_duration(&text.replace(['µ', 'μ'], "u")).ok().map(|it| it.as_nanos() as f64),
+            parse_duration(&text.replace(['µ', 'μ'], "u")).ok().map(|time| time.as_nanos() as f64),
             "a time, such as \"5ms\"",
         ),
         Unit::Count | Unit::Plain => {

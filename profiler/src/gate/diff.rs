@@ -16,7 +16,7 @@ pub struct Diff {
     pub ordered_by: Weight,
     pub phases: Vec<Compared>,
     pub total: Compared,
-    /// Those that changed, over the whole run.
+    /// The tensors whose figures changed, over the whole run.
     pub tensors: Vec<Compared>,
     pub warnings: Vec<String>,
 }
@@ -60,20 +60,21 @@ impl Diff {
         let is_telling =
             |weight: &Weight| matches!(totals(*weight), [Some(a), Some(b)] if a > 0 || b > 0);
         let weight = weight.or(Weight::ALL.into_iter().find(is_telling)).unwrap_or(Weight::Bytes);
-        let phases = paired(
-            runs.map(|run| run.phases.iter().map(|it| (it.name.clone(), &it.row)).collect()),
-        );
+        let phases =
+            paired(runs.map(|run| {
+                run.phases.iter().map(|phase| (phase.name.clone(), &phase.row)).collect()
+            }));
         let mut phases =
             Vec::from_iter(phases.into_iter().map(|(name, rows)| of_rows(name, rows, weight)));
         let tensors = paired(runs.map(named_tensors))
             .into_iter()
             .map(|(name, rows)| of_tensors(name, rows, weight));
         let mut tensors = Vec::from_iter(
-            tensors.filter(|it| it.measures.iter().any(|measure| measure.a != measure.b)),
+            tensors.filter(|tensor| tensor.measures.iter().any(|measure| measure.a != measure.b)),
         );
         [&mut phases, &mut tensors]
             .into_iter()
-            .for_each(|list| list.sort_by_key(|it| std::cmp::Reverse(it.size)));
+            .for_each(|list| list.sort_by_key(|compared| std::cmp::Reverse(compared.size)));
         let mut warnings = origin::warnings("A", &origin::of(runs[0]), runs[1]);
         for (label, run) in ["A", "B"].into_iter().zip(runs) {
             let flagged = run.rows().filter(|(_, row)| !row.energy.energy_flags.is_empty());
@@ -144,10 +145,12 @@ fn compared(
     figures: impl Iterator<Item = (Metric, [Option<f64>; 2])>,
     weight: Weight,
 ) -> Compared {
-    let [before, after] = sides.map(|side| side.and_then(|it| weight.of(&it.counts)).unwrap_or(0));
+    let [before, after] =
+        sides.map(|side| side.and_then(|measures| weight.of(&measures.counts)).unwrap_or(0));
     let changes = figures.filter(|(_, sides)| *sides != [None; 2]).map(|(metric, [a, b])| {
         let why = |side: usize| {
-            sides[side].map_or("that run has no such row", |it| it.unmeasured.reason(metric))
+            sides[side]
+                .map_or("that run has no such row", |measures| measures.unmeasured.reason(metric))
         };
         let mut unmeasured = Unmeasured::default();
         let change = a.zip(b).map(|(a, b)| b - a).ok_or("only one run has the figure");

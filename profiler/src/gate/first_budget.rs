@@ -86,11 +86,11 @@ fn least_work(runs: &[Report]) -> Option<String> {
 }
 
 fn extremes(values: &[f64]) -> (f64, f64) {
-    values.iter().fold((f64::MAX, 0f64), |(low, high), &it| (low.min(it), high.max(it)))
+    values.iter().fold((f64::MAX, 0f64), |(low, high), &value| (low.min(value), high.max(value)))
 }
 
 fn key_text(name: &str) -> String {
-    let is_bare = name.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_".contains(&it));
+    let is_bare = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
     if is_bare && !name.is_empty() { name.to_owned() } else { quoted(name) }
 }
 

@@ -1,4 +1,4 @@
-//! Holds a report to a gate. Serialised, the verdict is the JSON of `check`.
+//! Checks a report against a gate. Serialised, the verdict is the JSON of `check`.
 
 use serde::Serialize;
 
@@ -23,7 +23,7 @@ pub struct Check {
     pub key: String,
     pub passed: bool,
     pub detail: String,
-    /// Of a limit on a number, in the key's own unit. Absent where `detail` says why.
+    /// The figure that was checked, in the key's own unit. If it is absent, `detail` says why.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub value: Option<Number>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -88,7 +88,7 @@ impl Limit {
         let Some(name) = &self.phase else { return Ok(&report.total.row) };
         let names = || report.phases.iter().map(|phase| phase.name.as_str());
         let in_other_case =
-            || report.phases.iter().find(|it| it.name.to_lowercase() == name.to_lowercase());
+            || report.phases.iter().find(|phase| phase.name.to_lowercase() == name.to_lowercase());
         report.phase(name).or_else(in_other_case).map(|phase| &phase.row).ok_or_else(|| {
             format!(
                 "the trace has no phase {name}, only {}{}",
@@ -101,9 +101,9 @@ impl Limit {
 
 fn compare(row: &Row, measure: Measure, limit: f64, side: Bound) -> Result<String, String> {
     let value = measure.of(row)?;
-    let [mut shown, mut allowed] = [value, limit].map(|it| measure.metric.unit().show(it));
+    let [mut shown, mut allowed] = [value, limit].map(|figure| measure.metric.unit().show(figure));
     if shown == allowed && value != limit && measure.metric.unit() != Unit::Count {
-        [shown, allowed] = [value, limit].map(|it| it.to_string());
+        [shown, allowed] = [value, limit].map(|figure| figure.to_string());
     }
     match side {
         Bound::Upper if value > limit => Err(format!("{shown} is over the limit of {allowed}")),
@@ -119,7 +119,7 @@ fn compare(row: &Row, measure: Measure, limit: f64, side: Bound) -> Result<Strin
 fn pattern(row: &Row, allowed: &[Pattern]) -> Result<String, String> {
     let reason = || format!("not measured: {}", row.measures.unmeasured.reason(Metric::Pattern));
     let pattern = row.measures.pattern.ok_or_else(reason)?;
-    let names = Vec::from_iter(allowed.iter().map(|it| it.name())).join(" or ");
+    let names = Vec::from_iter(allowed.iter().map(|pattern| pattern.name())).join(" or ");
     if allowed.contains(&pattern) {
         Ok(pattern.name())
     } else {

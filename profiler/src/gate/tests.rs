@@ -1,13 +1,13 @@
 use super::*;
 use crate::{
-    analysis::constructed::{MIB, Run},
+    analysis::constructed::{MIB, TraceBuilder},
     files::input,
     trace::{Fact, Outcome},
 };
 
 /// Decodes 4 tokens, each of which loads the same `mebibytes` in one 2 ms fault.
-fn run(mebibytes: u64) -> Run {
-    let mut run = Run::with_file(64 * MIB);
+fn run(mebibytes: u64) -> TraceBuilder {
+    let mut run = TraceBuilder::with_file(64 * MIB);
     run.map().phase("decode");
     for _ in 0..4 {
         let start = run.push(Fact::Step { tokens: Some(1) }).insert(0..mebibytes * MIB).now_ns;
@@ -16,7 +16,7 @@ fn run(mebibytes: u64) -> Run {
     run
 }
 
-fn ended(mut run: Run, exit_code: i32) -> Report {
+fn ended(mut run: TraceBuilder, exit_code: i32) -> Report {
     run.push(Fact::End(Outcome { exit_code: Some(exit_code), ..Outcome::default() })).report()
 }
 
@@ -26,8 +26,8 @@ fn failures(budget: &str, report: &Report) -> Vec<String> {
         verdict
             .checks
             .iter()
-            .filter(|it| !it.passed)
-            .map(|it| format!("{} {}: {}", it.phase, it.key, it.detail)),
+            .filter(|check| !check.passed)
+            .map(|check| format!("{} {}: {}", check.phase, check.key, check.detail)),
     );
     assert_eq!(verdict.passed, failed.is_empty());
     failed
@@ -83,7 +83,7 @@ fn a_gate_never_passes_by_accident() {
         (run(10).report(), "incomplete"),
         (ended(lossy, 0), "3 events lost"),
         (ended(run(10), 143), "status 143"),
-        (ended(Run::with_file(MIB), 0), "no use of a model"),
+        (ended(TraceBuilder::with_file(MIB), 0), "no use of a model"),
     ] {
         assert!(
             failures("[total]\nmajor_faults = 9", &report).concat().contains(reason),
@@ -157,8 +157,8 @@ fn a_warm_run_against_a_cold_budget_is_warned_of() {
 
 #[test]
 fn a_diff_names_a_failed_run_and_what_it_lacks() {
-    let diff = diff::Diff::of([&ended(run(10), 0), &ended(Run::with_file(MIB), 1)], None);
+    let diff = diff::Diff::of([&ended(run(10), 0), &ended(TraceBuilder::with_file(MIB), 1)], None);
     assert_eq!(diff.warnings, ["in B, the command failed with status 1"]);
-    let tokens = diff.total.measures.iter().find(|it| it.metric == Metric::Tokens).unwrap();
+    let tokens = diff.total.measures.iter().find(|change| change.metric == Metric::Tokens).unwrap();
     assert!(tokens.unmeasured.0["b"].contains("no token count"));
 }

@@ -7,7 +7,7 @@ use faultscope_weights::{DataFile, Format};
 use super::header;
 use crate::sys::stat::{StatKey, stat_key};
 
-/// Those that the models seen so far have named.
+/// The data files that the models seen so far have named.
 #[derive(Default)]
 pub struct DataFiles(HashMap<StatKey, DataFile>);
 

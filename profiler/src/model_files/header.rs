@@ -57,7 +57,8 @@ pub fn of_data_file(data: DataFile, size: u64) -> Table {
 
 /// The data files that `path` names, if it is an ONNX model.
 pub fn data_files(path: &Path) -> impl Iterator<Item = DataFile> {
-    let size = path.metadata().ok().filter(|it| it.is_file()).map(|it| it.len());
+    let size =
+        path.metadata().ok().filter(|metadata| metadata.is_file()).map(|metadata| metadata.len());
     let size = size.filter(|&size| detect(path, size) == Some(Format::Onnx));
     let files = size.and_then(|size| DataFile::of_model(path, seeking(path).ok()?, size).ok());
     files.into_iter().flatten()

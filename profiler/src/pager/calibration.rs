@@ -42,15 +42,17 @@ pub fn calibrate_for(report: &Report) -> Result<Calibration> {
         .enumerate()
         .max_by_key(|(_, file)| file.size_bytes)
         .context("no model was found")?;
-    let is_same = |it: std::fs::Metadata| it.is_file() && Some(it.len()) == model.size_bytes;
+    let is_same = |file: std::fs::Metadata| file.is_file() && Some(file.len()) == model.size_bytes;
     ensure!(
         Path::new(&model.path).metadata().is_ok_and(is_same)
             && report.system.kernel.as_deref() == uname()?.release().to_str(),
         "the model's storage is not this machine's"
     );
-    let mut tensors = Vec::from_iter(report.total.row.tensors.iter().filter(|it| it.file == index));
+    let mut tensors =
+        Vec::from_iter(report.total.row.tensors.iter().filter(|tensor| tensor.file == index));
     tensors.sort_by_key(|tensor| place_in_step(&tensor.name, tensor.layer));
-    let tensors = tensors.iter().map(|it| it.offset..it.offset + it.size_bytes).collect();
+    let tensors =
+        tensors.iter().map(|tensor| tensor.offset..tensor.offset + tensor.size_bytes).collect();
     let threads = thread::available_parallelism()?
         .get()
         .min(report.threads.unwrap_or(u32::MAX).max(1) as usize);
@@ -88,10 +90,12 @@ fn measure(mapping: &Mapping, size: u64, engine: &Engine) -> Result<Calibration>
     let bulk = (0..3).map(|_| bulk_pass(mapping, bytes)).collect::<Result<_>>()?;
     cache::evict_range(&mapping.file, 0..size);
     let limit = MemoryLimit::create(bytes / 2 + HEADROOM_BYTES).ok();
-    let within = engine.tensors.iter().filter(|it| it.start < bytes);
+    let within = engine.tensors.iter().filter(|tensor| tensor.start < bytes);
     let job = Job {
         model: proc::path(std::process::id(), format_args!("fd/{}", mapping.file.as_raw_fd())),
-        tensors: within.map(|it| it.start as usize..it.end.min(bytes) as usize).collect(),
+        tensors: within
+            .map(|tensor| tensor.start as usize..tensor.end.min(bytes) as usize)
+            .collect(),
         threads: engine.threads,
         evicts: limit.is_none(),
     };

@@ -86,7 +86,7 @@ impl Engine {
     }
 
     fn addresses(&self, file: usize, bytes: Range<u64>) -> impl Iterator<Item = Range<u64>> {
-        self.mappings.iter().filter(move |it| it.0 == file).filter_map(
+        self.mappings.iter().filter(move |mapping| mapping.0 == file).filter_map(
             move |(_, mapped, address)| {
                 let (start, end) = (bytes.start.max(mapped.start), bytes.end.min(mapped.end));
                 (start < end)

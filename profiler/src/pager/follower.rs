@@ -11,7 +11,7 @@ use std::{
 };
 
 use super::{engine::Engine, mapping::Mapping};
-use crate::advice::pin::{AHEAD_CHUNKS, BEHIND_CHUNKS, Plan};
+use crate::advice::pin::{AHEAD_CHUNKS, BEHIND_CHUNKS, PinPlan};
 
 const ACTIVE_PAUSE: Duration = Duration::from_micros(500);
 const IDLE_PAUSE: Duration = Duration::from_millis(10);
@@ -20,7 +20,7 @@ const IDLE_AFTER: Duration = Duration::from_millis(500);
 const LOST_AFTER: Duration = Duration::from_millis(20);
 
 pub struct Follower<'a> {
-    plan: &'a Plan,
+    plan: &'a PinPlan,
     mappings: &'a [Mapping],
     fetches: mpsc::Sender<usize>,
     /// The chunks that are not locked, in order of use, for `locked` that are.
@@ -35,7 +35,7 @@ pub struct Follower<'a> {
 }
 
 impl<'a> Follower<'a> {
-    pub fn new(plan: &'a Plan, mappings: &'a [Mapping], fetches: mpsc::Sender<usize>) -> Self {
+    pub fn new(plan: &'a PinPlan, mappings: &'a [Mapping], fetches: mpsc::Sender<usize>) -> Self {
         let (ring, now) = (plan.scan.clone(), Instant::now());
         let (ahead, behind) = Default::default();
         Self {
@@ -76,7 +76,9 @@ impl<'a> Follower<'a> {
             }
         }
         while self.behind.len() > BEHIND_CHUNKS {
-            let Some(oldest) = self.behind.pop_front().filter(|&it| it >= locked) else { continue };
+            let Some(oldest) = self.behind.pop_front().filter(|&chunk| chunk >= locked) else {
+                continue;
+            };
             self.release(engine, oldest);
         }
         if self.moved.elapsed() < IDLE_AFTER { ACTIVE_PAUSE } else { IDLE_PAUSE }

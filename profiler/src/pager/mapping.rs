@@ -20,8 +20,8 @@ impl Mapping {
         let map = MmapOptions::new().map_raw_read_only(&file)?;
         map.advise(Advice::Random)?;
         // Older kernels take the advice and still read page by page, which no call shows.
-        let honours_advice =
-            procfs::KernelVersion::current().is_ok_and(|it| (it.major, it.minor) >= (5, 19));
+        let honours_advice = procfs::KernelVersion::current()
+            .is_ok_and(|kernel| (kernel.major, kernel.minor) >= (5, 19));
         let reads_huge =
             honours_advice && procfs::page_size() == 4096 && map.advise(Advice::HugePage).is_ok();
         Ok(Self { file, map, reads_huge })

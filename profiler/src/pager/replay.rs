@@ -58,7 +58,7 @@ pub fn run() -> Result<()> {
             weights = map()?;
             cache::evict_range(
                 &file,
-                0..job.tensors.iter().map(|it| it.end as u64).max().unwrap_or(0),
+                0..job.tensors.iter().map(|tensor| tensor.end as u64).max().unwrap_or(0),
             );
         }
     }
@@ -92,7 +92,7 @@ impl Stopwatch {
         Self(Instant::now(), read_bytes())
     }
 
-    /// Of what really came from storage, where the kernel counts that. `None` if little did.
+    /// Bytes a second from storage, by the kernel's count if it has one. `None` if few came.
     pub fn speed(&self, asked_bytes: u64) -> Option<u64> {
         let bytes = read_bytes().zip(self.1).map_or(asked_bytes, |(now, then)| now - then);
         (bytes >= asked_bytes / 4).then(|| (bytes as f64 / self.0.elapsed().as_secs_f64()) as u64)

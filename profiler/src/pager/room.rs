@@ -4,7 +4,7 @@ use procfs::{Current, Meminfo};
 
 use crate::sys::cgroup::Cgroup;
 
-/// Of the machine's memory, this part is left to everything else.
+/// One part in this many of the machine's memory is left to everything else.
 const SYSTEM_SHARE: u64 = 10;
 
 pub struct Room {

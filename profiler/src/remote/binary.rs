@@ -74,7 +74,7 @@ impl Binary {
             other => format!("{other:?}").to_lowercase(),
         };
         let is_static = matches!(&file, File::Elf64(elf)
-            if elf.elf_program_headers().iter().all(|it| it.p_type(elf.endian()) != PT_INTERP));
+            if elf.elf_program_headers().iter().all(|header| header.p_type(elf.endian()) != PT_INTERP));
         Ok(Self { path: path.to_owned(), bytes, architecture, is_static })
     }
 
@@ -111,7 +111,8 @@ mod tests {
     #[test]
     fn itself_is_taken_only_when_static_and_matching() {
         let folder = tempfile::tempdir().unwrap();
-        let [myself, arm] = ["faultscope", "faultscope-aarch64"].map(|it| folder.path().join(it));
+        let [myself, arm] =
+            ["faultscope", "faultscope-aarch64"].map(|name| folder.path().join(name));
         write_elf(&myself, X86_64, true);
         write_elf(&arm, AARCH64, true);
         assert_eq!(Binary::installed(&myself, "x86_64").unwrap().path, myself);

@@ -90,8 +90,9 @@ impl Link {
         match self {
             Self::Ssh(host) => format!("ssh -T -- {} {print} > {to}", quote(host)),
             Self::Adb(serial) => {
-                let serial =
-                    serial.as_ref().map_or(String::new(), |it| format!("-s {} ", quote(it)));
+                let serial = serial
+                    .as_ref()
+                    .map_or(String::new(), |serial| format!("-s {} ", quote(serial)));
                 match owner {
                     None => format!("adb {serial}pull {} {to}", quote(file)),
                     Some(_) => format!("adb {serial}exec-out {print} > {to}"),

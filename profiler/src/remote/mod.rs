@@ -33,7 +33,7 @@ pub struct Job<'a> {
     pub link: Link,
     pub device_binary: Option<&'a Path>,
     pub package: Option<&'a Package>,
-    /// Those of `trace` on the device.
+    /// The arguments of `trace` on the device.
     pub arguments: Vec<OsString>,
     pub passes_stdin: bool,
     /// Where the trace goes, for the advice on fetching it.

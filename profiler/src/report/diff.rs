@@ -10,7 +10,7 @@ use crate::{
     gate::diff::{Change, Compared, Diff},
 };
 
-/// The JSON has the others.
+/// The metrics that the tables show. The JSON has them all.
 const SHOWN: [Metric; 12] = [
     Metric::Duration,
     Metric::TokensPerSecond,
@@ -27,14 +27,16 @@ const SHOWN: [Metric; 12] = [
 ];
 
 pub fn table(diff: &Diff, top_tensors: usize) -> String {
-    let warnings =
-        String::from_iter(diff.warnings.iter().map(|it| format!("warning: {}\n", printable(it))));
+    let warnings = String::from_iter(
+        diff.warnings.iter().map(|warning| format!("warning: {}\n", printable(warning))),
+    );
     let parts = cells(diff, top_tensors).map(Cells::aligned).into_iter().chain([warnings]);
     Vec::from_iter(parts.filter(|part| !part.is_empty())).join("\n\n").trim_end().to_owned() + "\n"
 }
 
 pub fn markdown(diff: &Diff, top_tensors: usize) -> String {
-    let warnings = diff.warnings.iter().map(|it| format!("Warning: {}\n", escape::markdown(it)));
+    let warnings =
+        diff.warnings.iter().map(|warning| format!("Warning: {}\n", escape::markdown(warning)));
     Vec::from_iter(cells(diff, top_tensors).map(Cells::markdown).into_iter().chain(warnings))
         .join("\n")
 }
@@ -54,13 +56,15 @@ fn cells(diff: &Diff, top_tensors: usize) -> [Cells; 2] {
     ]
 }
 
-/// Only the first has the name.
+/// One row a metric. Only the first row has the phase's or tensor's name.
 fn rows(compared: &Compared) -> Vec<Vec<String>> {
-    let is_shown =
-        |it: &&Change| SHOWN.contains(&it.metric) && [it.a, it.b] != [Some(Number(0.0)); 2];
+    let is_shown = |change: &&Change| {
+        SHOWN.contains(&change.metric) && [change.a, change.b] != [Some(Number(0.0)); 2]
+    };
     let mut rows = Vec::from_iter(compared.measures.iter().filter(is_shown).map(row));
     if compared.pattern[0] != compared.pattern[1] {
-        let [a, b] = compared.pattern.clone().map(|it| it.unwrap_or(NOT_MEASURED.to_owned()));
+        let [a, b] =
+            compared.pattern.clone().map(|pattern| pattern.unwrap_or(NOT_MEASURED.to_owned()));
         rows.push(vec![
             String::new(),
             Metric::Pattern.key().to_owned(),
@@ -74,15 +78,15 @@ fn rows(compared: &Compared) -> Vec<Vec<String>> {
         first[0] = compared.name.clone()
             + &compared
                 .only_in
-                .map_or(String::new(), |it| format!(" (only {})", it.to_uppercase()));
+                .map_or(String::new(), |side| format!(" (only {})", side.to_uppercase()));
     }
     rows
 }
 
 fn row(change: &Change) -> Vec<String> {
     let unit = change.metric.unit();
-    let show = |value: Option<f64>| value.map_or(NOT_MEASURED.to_owned(), |it| unit.show(it));
-    let [a, b, by] = [change.a, change.b, change.change].map(|it| Some(it?.0));
+    let show = |value: Option<f64>| value.map_or(NOT_MEASURED.to_owned(), |value| unit.show(value));
+    let [a, b, by] = [change.a, change.b, change.change].map(|number| Some(number?.0));
     let sign = match by {
         Some(0.0) | None => "",
         Some(..0.0) => "-",

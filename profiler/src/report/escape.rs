@@ -11,7 +11,9 @@ pub fn markdown(text: &str) -> String {
     let (text, mut escaped) = (Vec::from_iter(printable(text).chars()), String::new());
     for (index, &character) in text.iter().enumerate() {
         let is_word = |index: Option<usize>| {
-            index.and_then(|it| text.get(it)).is_some_and(|it| it.is_alphanumeric())
+            index
+                .and_then(|index| text.get(index))
+                .is_some_and(|neighbour| neighbour.is_alphanumeric())
         };
         match character {
             '<' => escaped += "&lt;",
@@ -38,7 +40,10 @@ pub fn cell(text: &str) -> String {
 /// The first column is text, and the others are figures.
 pub fn markdown_table(headings: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
     let line = |cells: Vec<String>| format!("| {} |\n", cells.join(" | "));
-    let head = line(headings.iter().map(|it| markdown(it.replace('\n', " ").trim())).collect());
+    let head =
+        line(headings.iter().map(|heading| markdown(heading.replace('\n', " ").trim())).collect());
     let rule = format!("|---|{}\n", "--:|".repeat(headings.len().saturating_sub(1)));
-    rows.fold(head + &rule, |table, row| table + &line(row.iter().map(|it| markdown(it)).collect()))
+    rows.fold(head + &rule, |table, row| {
+        table + &line(row.iter().map(|cell| markdown(cell)).collect())
+    })
 }

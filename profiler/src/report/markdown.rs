@@ -13,8 +13,13 @@ pub fn render(report: &Report, style: &Style) -> String {
         String::from_iter(lines.iter().map(|line| format!("- {}\n", markdown(line))))
     };
     let warnings = report.all_warnings().into_iter().map(|text| format!("Warning: {text}"));
-    let findings = report.findings.iter().map(|it| {
-        format!("**{}**: {}\n\n> {}\n", it.id, markdown(&it.message), markdown(&it.advice))
+    let findings = report.findings.iter().map(|finding| {
+        format!(
+            "**{}**: {}\n\n> {}\n",
+            finding.id,
+            markdown(&finding.message),
+            markdown(&finding.advice)
+        )
     });
     let parts = [
         "## faultscope report\n".to_owned(),

@@ -48,7 +48,7 @@ fn page_use(report: &Report) -> Option<String> {
     let unused = total
         .measures
         .unused_loaded_bytes
-        .map(|it| format!(" At least {} was loaded and never used.", Bytes(it)));
+        .map(|bytes| format!(" At least {} was loaded and never used.", Bytes(bytes)));
     Some(format!(
         "A page counts as used within {resolution} of a touch.{}",
         unused.unwrap_or_default()
@@ -82,12 +82,14 @@ pub fn files(report: &Report) -> Vec<String> {
     let rows = report.total.row.files.iter();
     let loaded: HashMap<_, _> =
         rows.filter_map(|row| Some((&row.path, row.measures.counts.loaded_bytes?))).collect();
-    let mut files: Vec<_> = report.files.iter().map(|it| (it, loaded.get(&it.path))).collect();
+    let mut files: Vec<_> =
+        report.files.iter().map(|file| (file, loaded.get(&file.path))).collect();
     let unlisted = files.len().saturating_sub(MAX_LISTED_FILES) as u64;
     if unlisted > 0 {
         files.sort_by_key(|&(_, loaded)| Reverse(loaded));
     }
-    let listed = files.into_iter().take(MAX_LISTED_FILES).map(|(it, loaded)| file(it, loaded));
+    let listed =
+        files.into_iter().take(MAX_LISTED_FILES).map(|(model, loaded)| file(model, loaded));
     let rest = format!("and {}, listed by `report --format json`", count(unlisted, "more file"));
     listed.chain((unlisted > 0).then_some(rest)).collect()
 }

@@ -81,8 +81,8 @@ pub fn csv(summary: &Summary, out: &mut dyn Write) -> Result<()> {
     table.write_record(first.chain(figures).chain(["notes".to_owned()]))?;
     for row in &summary.rows {
         let figures = summary.figures.iter().flat_map(|name| {
-            row.spread(name).map_or_else(Default::default, |it| {
-                [it.median, it.min, it.max].map(|value| value.to_string())
+            row.spread(name).map_or_else(Default::default, |spread| {
+                [spread.median, spread.min, spread.max].map(|value| value.to_string())
             })
         });
         let first = summary

@@ -6,7 +6,7 @@ use super::*;
 use crate::{
     analysis::{
         analyse,
-        constructed::{MIB, PAGE, Run, header, tensor},
+        constructed::{MIB, PAGE, TraceBuilder, header, tensor},
     },
     gate::{baseline, diff::Diff, first_budget},
     trace::{Event, Extent, Fact, Fault, Outcome, Place, StackUse, What, Writer},
@@ -16,7 +16,7 @@ const NASTY: &str = "=a;b\"c'd</script><!--\ne\x1b[31m|f 7";
 
 fn nasty() -> Vec<u8> {
     let tensors = vec![tensor(NASTY, MIB..3 * MIB), tensor("plain", 3 * MIB..4 * MIB)];
-    let mut run = Run::with_tensors(4 * MIB, tensors);
+    let mut run = TraceBuilder::with_tensors(4 * MIB, tensors);
     if let What::Fact(fact) = &mut run.events[0].what
         && let Fact::File(file) = &mut **fact
     {
@@ -79,14 +79,19 @@ fn every_flamegraph_adds_up_to_the_report() {
             assert_eq!(
                 folded
                     .lines()
-                    .map(|it| it.rsplit_once(' ').unwrap().1.parse::<u64>().unwrap())
+                    .map(|line| line.rsplit_once(' ').unwrap().1.parse::<u64>().unwrap())
                     .sum::<u64>(),
                 total
             );
             assert_eq!(json(Format::D3)["value"], total);
             let weights = json(Format::Speedscope)["profiles"][0]["weights"].clone();
             assert_eq!(
-                weights.as_array().unwrap().iter().map(|it| it.as_u64().unwrap()).sum::<u64>(),
+                weights
+                    .as_array()
+                    .unwrap()
+                    .iter()
+                    .map(|weight| weight.as_u64().unwrap())
+                    .sum::<u64>(),
                 total
             );
             assert!(text(Format::Flamegraph).contains(&format!("total_samples=\"{total}\"")));
@@ -98,7 +103,7 @@ fn every_flamegraph_adds_up_to_the_report() {
 fn names_stay_text_in_every_output() {
     let report = analyse(&mut Reader::new(Cursor::new(nasty())).unwrap()).unwrap();
     let (empty, budget) = (
-        Run::with_file(MIB).report(),
+        TraceBuilder::with_file(MIB).report(),
         first_budget::write(std::slice::from_ref(&report), None).unwrap(),
     );
     let (verdict, difference) =
@@ -148,13 +153,13 @@ fn names_stay_text_in_every_output() {
 #[test]
 fn ten_million_scattered_events_make_a_page_under_5_mb() {
     const SIZE: u64 = 4000 * 8 * MIB;
-    let tensors = (0..4000).map(|it| {
+    let tensors = (0..4000).map(|index| {
         tensor(
-            &format!("model.layers.{it}.self_attn.q_proj.weight"),
-            it * 8 * MIB..(it + 1) * 8 * MIB,
+            &format!("model.layers.{index}.self_attn.q_proj.weight"),
+            index * 8 * MIB..(index + 1) * 8 * MIB,
         )
     });
-    let mut start = Run::with_tensors(SIZE, tensors.collect());
+    let mut start = TraceBuilder::with_tensors(SIZE, tensors.collect());
     start.map().phase("load").phase("prefill").phase("decode");
     let mut bytes = Vec::new();
     let mut writer = Writer::new(&mut bytes, &header()).unwrap();

@@ -33,7 +33,7 @@ pub fn table(verdict: &Verdict, all: bool) -> String {
         line.trim_end_matches(": ").to_owned()
     });
     let lines = shown
-        .chain(verdict.warnings.iter().map(|it| format!("warning: {it}")))
+        .chain(verdict.warnings.iter().map(|warning| format!("warning: {warning}")))
         .chain([summary(verdict)]);
     lines.map(|line| printable(&line) + "\n").collect()
 }
@@ -43,7 +43,7 @@ pub fn as_markdown(verdict: &Verdict) -> String {
         let checks = verdict.checks.iter().filter(|check| check.passed == passed);
         markdown_table(
             &["phase", "key", "result"],
-            checks.map(|it| vec![it.phase.clone(), it.key.clone(), it.detail.clone()]),
+            checks.map(|check| vec![check.phase.clone(), check.key.clone(), check.detail.clone()]),
         )
     };
     let mut text = format!("## faultscope check {}\n\n", summary(verdict));

@@ -26,7 +26,7 @@ impl Invoker {
         })
     }
 
-    /// For good. The process must have one thread.
+    /// Becomes this user for good, in order to run `command`. The process must have one thread.
     pub fn become_for(&self, command: &mut Command) -> io::Result<()> {
         set_thread_groups(&self.groups)?;
         setgid(self.gid)?;

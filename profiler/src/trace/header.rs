@@ -18,7 +18,7 @@ pub struct Header {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct System {
-    /// These two are `None` when an imported capture does not say.
+    /// `kernel` and `arch` are `None` when an imported capture does not say.
     pub kernel: Option<String>,
     pub arch: Option<String>,
     pub page_size: u64,

@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 /// Speeds of the model's own file, in bytes a second.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Calibration {
-    /// Of a cyclic scan through a mapping that does not fit in memory.
+    /// The speed of a cyclic scan through a mapping that does not fit in memory.
     pub paging_bytes_per_second: Spread<u64>,
-    /// Of large requests that are made ahead of need.
+    /// The speed of large requests that are made ahead of need.
     pub bulk_bytes_per_second: Spread<u64>,
     /// If false, no memory limit could be set, so the scan paid nothing for reclaim.
     pub under_limit: bool,
@@ -21,14 +21,14 @@ pub struct Spread<T> {
     pub high: T,
 }
 
-/// What the side process of `--pin` held.
+/// What the side process of `--pin` locked and streamed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Pinning {
-    /// While the engine last had the model mapped.
+    /// The bytes that were locked when the engine, with the model mapped, left least room.
     pub locked_bytes: u64,
     /// Weights in use that were not locked.
     pub streamed_bytes: u64,
-    /// Whether those were read ahead of the scan and released behind it.
+    /// Whether the streamed weights were read ahead of the scan and released behind it.
     pub reads_ahead: bool,
     /// The memory that the engine's own needs left for weights; absent if it was not limited.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -130,7 +130,7 @@ proptest! {
 
     #[test]
     fn any_events_give_a_report(events in proptest::collection::vec(any_event(), 0..40)) {
-        let mut run = crate::analysis::constructed::Run::with_file(1 << 30);
+        let mut run = crate::analysis::constructed::TraceBuilder::with_file(1 << 30);
         run.events.extend(events);
         for phase in run.report().phases {
             prop_assert!(phase.row.measures.counts.stall_ns <= Some(phase.row.duration_ns));

@@ -28,8 +28,11 @@ impl<'a> IdleWeights<'a> {
             return None;
         }
         let mapped_bytes = report.total.row.memory?.file_bytes;
-        let resident_bytes =
-            report.working_phases().filter_map(|it| it.row.cached_bytes).max()?.min(mapped_bytes);
+        let resident_bytes = report
+            .working_phases()
+            .filter_map(|phase| phase.row.cached_bytes)
+            .max()?
+            .min(mapped_bytes);
         let heap = |phase: &Phase| phase.row.memory.map(|memory| memory.anonymous_bytes);
         let before = report.phase(name::STARTUP).and_then(heap).unwrap_or(0);
         let heap_growth_bytes =

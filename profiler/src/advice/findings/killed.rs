@@ -10,7 +10,8 @@ const NEARLY_FULL: u64 = 20;
 
 pub fn find(report: &Report) -> Option<Finding> {
     let system = report.total.row.system_memory;
-    let was_full = system.is_some_and(|it| it.available_bytes < it.total_bytes / NEARLY_FULL);
+    let was_full =
+        system.is_some_and(|system| system.available_bytes < system.total_bytes / NEARLY_FULL);
     let mut message = match report.killed_for_memory {
         Some(true) => "The kernel killed the command for memory",
         _ if report.signal == Some(libc::SIGKILL) && was_full => {
@@ -19,7 +20,8 @@ pub fn find(report: &Report) -> Option<Finding> {
         _ => return None,
     }
     .to_owned();
-    let last = report.phases.iter().max_by_key(|phase| phase.spans.last().map(|it| it.start_ns))?;
+    let last =
+        report.phases.iter().max_by_key(|phase| phase.spans.last().map(|span| span.start_ns))?;
     message += &format!(" in {}", last.name);
     let memory = last.row.memory.or(report.total.row.memory);
     if let Some(memory) = memory {
@@ -38,9 +40,9 @@ pub fn find(report: &Report) -> Option<Finding> {
     let advice = "Shrink what is not mapped: a shorter context (-c), a smaller batch (-ub), and no \
                   --no-mmap or --mlock (in newer llama.cpp, --load-mode mmap).";
     let finding = Finding::new("killed", message + ".", advice)
-        .with("anonymous_bytes", memory.map(|it| it.anonymous_bytes))
-        .with("locked_bytes", memory.map(|it| it.locked_bytes))
+        .with("anonymous_bytes", memory.map(|memory| memory.anonymous_bytes))
+        .with("locked_bytes", memory.map(|memory| memory.locked_bytes))
         .with("memory_limit_bytes", report.memory_limit_bytes)
-        .with("available_bytes", system.map(|it| it.available_bytes));
+        .with("available_bytes", system.map(|system| system.available_bytes));
     Some(finding)
 }

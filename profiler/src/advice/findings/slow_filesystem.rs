@@ -21,7 +21,8 @@ fn of_file(report: &Report, row: &FileRow) -> Option<Finding> {
     let (counts, latency) = (&row.measures.counts, row.measures.major_latency_ns);
     let loaded = counts.loaded_bytes.filter(|&bytes| bytes >= MIB)?;
     let speed = counts.stall_ns.and_then(|stall_ns| per_second(loaded, stall_ns));
-    let is_indirect = filesystem.is_some_and(|kind| INDIRECT.iter().any(|it| kind.starts_with(it)));
+    let is_indirect =
+        filesystem.is_some_and(|kind| INDIRECT.iter().any(|prefix| kind.starts_with(prefix)));
     // Scattered reads are slow on any storage, and a warm read's stall is copying.
     let is_slow = speed.is_some_and(|speed| speed < SLOW_BYTES_PER_SECOND)
         && counts.stall_ns >= Some(LONG_STALL_NS)
@@ -33,13 +34,14 @@ fn of_file(report: &Report, row: &FileRow) -> Option<Finding> {
     let mut message =
         format!("{} is on {kind}, from which {} was loaded", file_name(&row.path), Bytes(loaded));
     message += &speed.map_or(String::new(), |speed| format!(" at {}/s", Bytes(speed)));
-    message += &latency
-        .map_or(String::new(), |it| format!("; the median major fault took {}", Nanos(it.p50)));
+    message += &latency.map_or(String::new(), |latency| {
+        format!("; the median major fault took {}", Nanos(latency.p50))
+    });
     let advice = "Copy the model to internal storage: on Android the app's own files folder or \
                   /data/local/tmp, not Downloads or an SD card.";
     let finding = Finding::new("slow-filesystem", message + ".", advice)
         .with("loaded_bytes", loaded)
         .with("storage_bytes_per_second", speed)
-        .with("major_latency_p50_ns", latency.map(|it| it.p50));
+        .with("major_latency_p50_ns", latency.map(|latency| latency.p50));
     Some(finding)
 }

@@ -58,8 +58,8 @@ fn by_cause(load: &Row, time_ns: u64) -> Option<Finding> {
     let faults_ns =
         load.fault_handling_ns?.saturating_add(stall_ns - storage_ns).min(time_ns - storage_ns);
     let cpu_ns = time_ns - storage_ns - faults_ns;
-    let speed =
-        per_second(loaded, storage_ns).map_or(String::new(), |it| format!(" at {}/s", Bytes(it)));
+    let speed = per_second(loaded, storage_ns)
+        .map_or(String::new(), |speed| format!(" at {}/s", Bytes(speed)));
     let message = format!(
         "Loading took {}: {} waiting for {} from storage{speed}, {} handling faults, and {} of the \
          engine's own work.",

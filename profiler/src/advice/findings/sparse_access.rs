@@ -43,7 +43,7 @@ fn by_tensor(report: &Report) -> Option<Finding> {
 
 fn by_faults(report: &Report) -> Option<Finding> {
     let scattered =
-        report.phases.iter().filter(|it| it.row.measures.pattern == Some(Pattern::Random));
+        report.phases.iter().filter(|phase| phase.row.measures.pattern == Some(Pattern::Random));
     let phase = scattered.max_by_key(|phase| phase.row.measures.counts.loaded_bytes)?;
     let counts = &phase.row.measures.counts;
     let (loaded, faults) = (counts.loaded_bytes?, counts.major_faults? + counts.minor_faults?);

@@ -1,15 +1,15 @@
 //! The rules that need a device, on constructed traces. `tests/e2e/findings.rs` provokes the others.
 
 use crate::{
-    analysis::constructed::{MIB, Run},
+    analysis::constructed::{MIB, TraceBuilder},
     trace::{Extent, Fact, Memory, Outcome, Signal, SystemMemory, WaitKind, What},
 };
 
 const SIZE: u64 = 1024 * MIB;
 
 /// Populates the model in `load_ns`, then decodes from `used` bytes of it.
-fn run(load_ns: u64, used: u64, free_bytes: u64) -> Run {
-    let mut run = Run::with_file(SIZE);
+fn run(load_ns: u64, used: u64, free_bytes: u64) -> TraceBuilder {
+    let mut run = TraceBuilder::with_file(SIZE);
     if let What::Fact(fact) = &mut run.events[0].what
         && let Fact::File(file) = &mut **fact
     {
@@ -25,12 +25,12 @@ fn run(load_ns: u64, used: u64, free_bytes: u64) -> Run {
     run
 }
 
-fn with_gpu(mut run: Run) -> Run {
+fn with_gpu(mut run: TraceBuilder) -> TraceBuilder {
     run.push(Fact::GpuOpened { device: "/dev/nvhost-gpu".into() });
     run
 }
 
-fn ids(mut run: Run) -> Vec<&'static str> {
+fn ids(mut run: TraceBuilder) -> Vec<&'static str> {
     run.push(Fact::End(Outcome { exit_code: Some(0), ..Outcome::default() }));
     run.report().findings.iter().map(|finding| finding.id).collect()
 }
@@ -75,8 +75,8 @@ fn a_trace_with_holes_is_never_healthy() {
 }
 
 /// Decodes 200 tokens, each of which waits `stall_ns` of its 100 ms for the 4 MiB that `place` gives.
-fn stalling(stall_ns: u64, place: fn(u64) -> u64) -> Run {
-    let mut run = Run::with_file(SIZE);
+fn stalling(stall_ns: u64, place: fn(u64) -> u64) -> TraceBuilder {
+    let mut run = TraceBuilder::with_file(SIZE);
     run.map().phase("decode");
     for token in 0..200 {
         let bytes = place(token)..place(token) + 4 * MIB;
@@ -101,9 +101,12 @@ fn a_run_that_mostly_waits_is_never_healthy() {
 
 #[test]
 fn copying_a_warm_model_is_not_blamed_on_storage() {
-    let mut run = Run::with_file(SIZE);
+    let mut run = TraceBuilder::with_file(SIZE);
     run.phase("load").insert(0..2 * MIB).wait(WaitKind::Read, 4_000_000_000, 0..SIZE);
     let findings = run.push(Fact::End(Outcome::default())).report().findings;
-    assert_eq!(Vec::from_iter(findings.iter().map(|it| it.id)), ["not-mapped", "slow-load"]);
+    assert_eq!(
+        Vec::from_iter(findings.iter().map(|finding| finding.id)),
+        ["not-mapped", "slow-load"]
+    );
     assert_eq!(findings[1].evidence["storage_ns"], 0);
 }

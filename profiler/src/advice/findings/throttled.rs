@@ -8,8 +8,9 @@ pub fn find(report: &Report) -> Option<Finding> {
     if !thermal.throttled_phases.is_empty() {
         message += &format!(" in {}", thermal.throttled_phases.join(", "));
     }
-    message +=
-        &thermal.peak_celsius.map_or(String::new(), |it| format!(", and reached {it:.0} °C"));
+    message += &thermal
+        .peak_celsius
+        .map_or(String::new(), |celsius| format!(", and reached {celsius:.0} °C"));
     if let Some((lowest, highest)) = thermal.lowest_cpu_mhz.zip(thermal.highest_cpu_mhz) {
         message += &format!("; its fastest core ran at {lowest:.0} to {highest:.0} MHz");
     }

@@ -121,8 +121,8 @@ impl<'a> Demand<'a> {
         Point {
             memory_bytes,
             runs,
-            cost: self.cost(runs, cached, speeds(|it| it.paging_bytes_per_second)),
-            pinned: self.cost(runs, pinned, speeds(|it| it.bulk_bytes_per_second)),
+            cost: self.cost(runs, cached, speeds(|storage| storage.paging_bytes_per_second)),
+            pinned: self.cost(runs, pinned, speeds(|storage| storage.bulk_bytes_per_second)),
             measured: None,
         }
     }
@@ -142,11 +142,11 @@ impl<'a> Demand<'a> {
                 None => Err(NOT_CALIBRATED),
             };
             // Reading and computing overlap not at all, by half, or wholly.
-            let reading = seconds(bytes.expected, |it| it.expected)?;
+            let reading = seconds(bytes.expected, |speed| speed.expected)?;
             Ok(Spread {
-                low: 1.0 / (compute + seconds(bytes.high, |it| it.low)?),
+                low: 1.0 / (compute + seconds(bytes.high, |speed| speed.low)?),
                 expected: 1.0 / (compute + reading).midpoint(compute.max(reading)),
-                high: 1.0 / compute.max(seconds(bytes.low, |it| it.high)?),
+                high: 1.0 / compute.max(seconds(bytes.low, |speed| speed.high)?),
             })
         });
         let mut unmeasured = Unmeasured::default();

@@ -14,15 +14,16 @@ use crate::{
     trace::Memory,
 };
 
-/// Of the RAM that is needed.
+/// The sizes to predict at, as shares of the RAM that is needed.
 const DEFAULT_PERCENTS: [u64; 9] = [30, 40, 50, 60, 70, 80, 90, 95, 100];
 const NO_STEPS: &str = "the trace has no phase with steps or tokens";
 pub const NOT_CALIBRATED: &str = "the storage was not calibrated; record with `trace --calibrate`";
 
 /// With no `sizes`, at shares of what is needed. An error says why the trace allows no prediction.
 pub fn predict(report: &Report, sizes: &[u64]) -> Result<Fit> {
-    let (name, row) =
-        report.steady_phase().map_or(("total", &report.total.row), |it| (&it.name, &it.row));
+    let (name, row) = report
+        .steady_phase()
+        .map_or(("total", &report.total.row), |phase| (&phase.name, &phase.row));
     let demand = Demand::of(report, row)?;
     let ram_needed_bytes = demand.ram_needed();
     let mut sizes = match sizes {
@@ -92,7 +93,8 @@ fn working_ns(phase: &Phase) -> u64 {
 
 fn warnings(report: &Report, row: &Row) -> Vec<String> {
     let has = |id| report.findings.iter().any(|finding| finding.id == id);
-    let is_partial = row.measures.working_set_method.is_some_and(|it| it.bound == Bound::Lower);
+    let is_partial =
+        row.measures.working_set_method.is_some_and(|method| method.bound == Bound::Lower);
     let doubts = [
         (
             has("thrashing"),
@@ -112,7 +114,7 @@ fn warnings(report: &Report, row: &Row) -> Vec<String> {
             "a token uses only some experts, so the re-reading is an upper bound",
         ),
         (
-            report.calibration.as_ref().is_some_and(|it| !it.under_limit),
+            report.calibration.as_ref().is_some_and(|storage| !storage.under_limit),
             "the storage was calibrated without a memory limit, so the speeds are too high; see `faultscope doctor`",
         ),
     ];

@@ -11,7 +11,7 @@ use crate::{
 pub struct Fit {
     pub schema_version: u32,
     pub ram_needed_bytes: u64,
-    /// The parts of that.
+    /// This and `other_memory_bytes` add up to `ram_needed_bytes`.
     pub weights_in_use_bytes: u64,
     pub other_memory_bytes: u64,
     /// The phase that the points are about.
@@ -30,12 +30,12 @@ pub struct Point {
     pub memory_bytes: u64,
     /// False where the engine's own memory does not fit.
     pub runs: bool,
-    /// With the kernel's cache.
+    /// The cost when the kernel's page cache decides what stays.
     #[serde(flatten)]
     pub cost: Cost,
-    /// With the best pinning.
+    /// The cost with the best pinning.
     pub pinned: Cost,
-    /// With `--verify`.
+    /// What a run of `--verify` measured.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub measured: Option<Measured>,
 }

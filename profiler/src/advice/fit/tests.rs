@@ -1,6 +1,6 @@
 use super::*;
 use crate::{
-    analysis::constructed::{MIB, Run},
+    analysis::constructed::{MIB, TraceBuilder},
     trace::{
         Fact,
         paging::{Calibration, Spread},
@@ -9,7 +9,7 @@ use crate::{
 
 /// 400 of 500 MiB in use, 100 MiB of heap, and 50 ms a token.
 fn report(calibrated: bool) -> Report {
-    let mut run = Run::with_file(500 * MIB);
+    let mut run = TraceBuilder::with_file(500 * MIB);
     run.map().boundary_sample(500 * MIB, 0..500 * MIB).phase("decode");
     for step in 1..=10 {
         run.at(step * 50_000_000, Fact::Step { tokens: Some(1) });
@@ -53,7 +53,7 @@ fn a_heap_that_is_freed_before_the_last_sample_still_counts() {
         system: None,
         threads: None,
     };
-    let mut run = Run::with_file(100 * MIB);
+    let mut run = TraceBuilder::with_file(100 * MIB);
     run.map().boundary_sample(0, 0..100 * MIB).push(memory(50 * MIB)).phase("decode");
     run.push(memory(MIB)).boundary_sample(100 * MIB, 0..100 * MIB);
     assert!(predict(&run.report(), &[]).unwrap().ram_needed_bytes > 150 * MIB);

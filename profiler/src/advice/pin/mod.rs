@@ -1,4 +1,4 @@
-//! Which weights to hold, and in what order the engine will want the others.
+//! Which weights to lock, and in what order the engine will want the others.
 
 #[cfg(test)]
 mod tests;
@@ -49,14 +49,14 @@ pub struct Chunk {
     used: Range<u64>,
 }
 
-pub struct Plan {
+pub struct PinPlan {
     /// Most valuable first: any number of them is locked from the start of this list.
     pub chunks: Vec<Chunk>,
-    /// Those that every step uses, as indices, in order of use.
+    /// The chunks that every step uses, as indices, in order of use.
     pub scan: Vec<usize>,
 }
 
-impl Plan {
+impl PinPlan {
     /// With `interleave`, locked and streamed chunks alternate, so that reading can keep pace with
     /// computing. Without, the streamed ones lie together, as the kernel's readahead needs.
     pub fn new(files: &[Weights], trace: Option<&Report>, interleave: bool) -> Self {
@@ -64,14 +64,14 @@ impl Plan {
         chunks.sort_by_key(|chunk| chunk.used.start);
         let golden = (5f64.sqrt() - 1.0) / 2.0;
         let mut ranked = Vec::from_iter(chunks.into_iter().enumerate().map(|(place, chunk)| {
-            // One that is used at two distant times would be read twice.
+            // A chunk that is used at two distant times would be read twice.
             let is_split =
                 chunk.used.end - chunk.used.start > 4 * BEHIND_CHUNKS as u64 * CHUNK_BYTES;
             let rank = match chunk.worth {
                 worth if worth < DENSE => 2.0 - worth,
                 _ if !interleave => 0.0,
                 _ if is_split => -1.0,
-                // Any number of these is evenly spread.
+                // Multiples of the golden ratio spread any number of chunks evenly.
                 _ => (place as f64 * golden).fract(),
             };
             (rank, chunk)

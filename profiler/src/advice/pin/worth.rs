@@ -23,8 +23,10 @@ pub struct Piece<'a> {
 /// Tensors, and the experts of those whose use by expert is known.
 pub fn pieces<'a>(weights: &'a Weights, trace: Option<&Report>) -> Vec<Piece<'a>> {
     let seen = trace.and_then(|report| Seen::of(report, weights));
-    let has_output =
-        weights.tensors.iter().any(|it| it.name == "output.weight" || it.name.contains("lm_head"));
+    let has_output = weights
+        .tensors
+        .iter()
+        .any(|tensor| tensor.name == "output.weight" || tensor.name.contains("lm_head"));
     let mut pieces = Vec::new();
     for tensor in weights.tensors.iter().filter(|tensor| tensor.size > 0) {
         let is_experts = ["exps", "experts"].iter().any(|word| tensor.name.contains(word));
@@ -62,7 +64,7 @@ impl<'a> Seen<'a> {
         let row = &report.steady_phase()?.row;
         let file =
             report.files.iter().position(|file| file.size_bytes == Some(weights.size_bytes))?;
-        let whole = &row.files.iter().find(|it| it.path == report.files[file].path)?.measures;
+        let whole = &row.files.iter().find(|row| row.path == report.files[file].path)?.measures;
         let passes = whole.scans.as_ref().map(|scans| scans.passes);
         let tensors = row.tensors.iter().filter(|tensor| tensor.file == file);
         Some(Self {
@@ -80,7 +82,7 @@ impl<'a> Seen<'a> {
         match (&row.experts_working_set_bytes, row.measures.working_set_bytes) {
             _ if !self.is_used => Some(vec![0.0]),
             (Some(experts), _) => {
-                Some(experts.iter().map(|&it| share(it, experts.len())).collect())
+                Some(experts.iter().map(|&bytes| share(bytes, experts.len())).collect())
             }
             (None, Some(bytes)) => Some(vec![share(bytes, 1)]),
             // What was never read again may have been used so often that it stayed.

@@ -36,21 +36,21 @@ pub struct Moment {
 struct Placed {
     start: u64,
     size: u64,
-    held: PageSet,
+    ever_cached: PageSet,
 }
 
 pub fn of(report: &Report, trace: &mut Reader<impl BufRead + Seek>) -> anyhow::Result<Detail> {
     let (mut sizes, page_size) = (Vec::new(), trace.header().system.page_size);
     trace.for_each_fact(|_, fact| {
-        sizes.extend(if let Fact::File(it) = fact {
-            Some((it.id, it.size_bytes.min(1 << 44)))
+        sizes.extend(if let Fact::File(file) = fact {
+            Some((file.id, file.size_bytes.min(1 << 44)))
         } else {
             None
         })
     })?;
     let (mut files, mut file_starts, mut total_bytes) = (HashMap::new(), Vec::new(), 0);
     for (id, size) in sizes {
-        files.insert(id, Placed { start: total_bytes, size, held: PageSet::new(page_size) });
+        files.insert(id, Placed { start: total_bytes, size, ever_cached: PageSet::new(page_size) });
         file_starts.push(total_bytes);
         total_bytes += size;
     }
@@ -80,15 +80,15 @@ pub fn of(report: &Report, trace: &mut Reader<impl BufRead + Seek>) -> anyhow::R
         let change = &mut changes[column];
         change.cached_bytes += growth * length as i64;
         if layer == Layer::Loaded {
-            let again = file.held.bytes_within(&bytes);
+            let again = file.ever_cached.bytes_within(&bytes);
             change.loaded_bytes += length;
             change.reloaded_bytes += again;
             layer = if again > length / 2 { Layer::Reloaded } else { layer };
         }
         if layer != Layer::Touched {
-            file.held.insert(&bytes);
-        } else if file.held.bytes_within(&bytes) > 0 {
-            // Its load is in the picture already.
+            file.ever_cached.insert(&bytes);
+        } else if file.ever_cached.bytes_within(&bytes) > 0 {
+            // The load of this page is in the picture already.
             return;
         }
         let row = |offset| scaled(file.start + offset, total_bytes, ROWS);

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 pub const COLUMNS: usize = 8192;
 pub const ROWS: usize = 4096;
-/// Each takes about 10 bytes of the page.
+/// A stroke takes about 10 bytes of the HTML page.
 const MAX_STROKES: usize = 150_000;
 
 /// In the order of painting.

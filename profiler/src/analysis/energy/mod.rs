@@ -75,12 +75,12 @@ impl Readings {
                 counted: rail.counted,
                 energy_joules: unmeasured.note(
                     "energy_joules",
-                    if on_usb { Err(ON_USB) } else { spent.map(|it| it.joules) },
+                    if on_usb { Err(ON_USB) } else { spent.map(|spent| spent.joules) },
                 ),
                 unmeasured,
             }
         });
-        let slowest = self.sensors.rails.iter().max_by_key(|it| (it.counted, it.interval_ns));
+        let slowest = self.sensors.rails.iter().max_by_key(|rail| (rail.counted, rail.interval_ns));
         let interval_ns = slowest.map_or(0, |rail| rail.interval_ns);
         let curve = self.rails.total().unwrap_or_default();
         let in_idle_phase = || {
@@ -97,7 +97,7 @@ impl Readings {
     }
 
     fn fill(&self, times: &[Range<u64>], row: &mut Row, power: Result<&Power, &str>) {
-        let on_usb = self.holds_in(times, |reading| reading.external_power.then_some(true));
+        let on_usb = self.is_true_during(times, |reading| reading.external_power.then_some(true));
         let spent =
             power.and_then(
                 |power| if on_usb { Err(ON_USB) } else { power.curve.spent(times).ok_or(GAP) },
@@ -110,7 +110,7 @@ impl Readings {
             (TOO_SHORT, power.is_ok_and(is_short)),
             (EXTERNAL_POWER, on_usb),
             (SENSOR_GAP, spent.err() == Some(GAP)),
-            (THROTTLED, self.holds_in(times, |reading| reading.throttled)),
+            (THROTTLED, self.is_true_during(times, |reading| reading.throttled)),
         ];
         let seconds = row.duration_ns as f64 / 1e9;
         let joules = spent.map(|spent| spent.joules);
@@ -121,8 +121,8 @@ impl Readings {
         let tokens = row.tokens.filter(|&n| n > 0).ok_or("the phase source gave no token count");
         let per_token = |joules: Result<f64, _>| Ok(joules? / tokens? as f64);
         let per_joule = |joules| {
-            per_token(joules).and_then(|it: f64| {
-                if it > 0.0 { Ok(1.0 / it) } else { Err("the energy was not above zero") }
+            per_token(joules).and_then(|joules: f64| {
+                if joules > 0.0 { Ok(1.0 / joules) } else { Err("the energy was not above zero") }
             })
         };
         let reasons = &mut row.measures.unmeasured;
@@ -147,13 +147,21 @@ impl Readings {
     }
 
     /// Whether a reading in one of `times`, or the last one shortly before it, says yes.
-    fn holds_in(&self, times: &[Range<u64>], says: impl Fn(&Reading) -> Option<bool>) -> bool {
+    fn is_true_during(
+        &self,
+        times: &[Range<u64>],
+        says: impl Fn(&Reading) -> Option<bool>,
+    ) -> bool {
         const LASTS_NS: u64 = 500_000_000;
         times.iter().any(|time| {
             let [early, first, end] = [time.start.saturating_sub(LASTS_NS), time.start, time.end]
                 .map(|at| self.others.partition_point(|(time_ns, _)| *time_ns < at));
             let answers = |range: Range<usize>| {
-                self.others.get(range).into_iter().flatten().filter_map(|(_, it)| says(it))
+                self.others
+                    .get(range)
+                    .into_iter()
+                    .flatten()
+                    .filter_map(|(_, reading)| says(reading))
             };
             answers(first..end).reduce(|a, b| a || b).or_else(|| answers(early..first).next_back())
                 == Some(true)

@@ -5,14 +5,14 @@ use serde::Serialize;
 
 use crate::{analysis::Unmeasured, trace::power::Curve};
 
-/// Of the run.
+/// The power sensors of the run, and what each measured.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Power {
     pub rails: Vec<RailEnergy>,
-    /// Of the slowest rail that counts.
+    /// The time between two readings of the slowest rail that counts.
     pub interval_ns: u64,
     pub idle_watts: Option<f64>,
-    /// Of the rails that count, together.
+    /// The summed power of the rails that count.
     #[serde(skip)]
     pub curve: Curve,
     pub unmeasured: Unmeasured,
@@ -32,7 +32,7 @@ pub struct RailEnergy {
 pub struct Thermal {
     pub power_mode: Option<String>,
     pub peak_celsius: Option<f64>,
-    /// These are of the fastest core at each reading.
+    /// The CPU's clock is that of the fastest core at each reading.
     pub lowest_cpu_mhz: Option<f64>,
     pub highest_cpu_mhz: Option<f64>,
     pub lowest_gpu_mhz: Option<f64>,
@@ -42,7 +42,7 @@ pub struct Thermal {
     pub unmeasured: Unmeasured,
 }
 
-/// Of a phase, beside its `energy_joules`.
+/// A row's power and efficiency, which follow from its `energy_joules`.
 #[derive(Debug, Default, Serialize, JsonSchema)]
 pub struct Energy {
     pub mean_watts: Option<f64>,

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::{
-    analysis::constructed::Run,
+    analysis::constructed::TraceBuilder,
     trace::{
         Fact, PhaseSource,
         power::{Quantity, Rail},
@@ -14,7 +14,7 @@ const INTERVAL: u64 = SECOND / 10;
 
 /// `load` for 2 s, then `decode` of 10 tokens for 2 s. `value` is given the reading's number.
 fn report(quantity: Quantity, value: impl Fn(u64) -> Option<f64>) -> Report {
-    let mut run = Run::with_file(1 << 20);
+    let mut run = TraceBuilder::with_file(1 << 20);
     let rail = Rail {
         source: "test".into(),
         name: "IN".into(),
@@ -58,7 +58,7 @@ fn a_ramp_gives_each_figure() {
         energy.joules_per_token,
         energy.joules_per_token_above_idle,
     ];
-    assert_eq!(figures.map(|it| (it.unwrap() * 10.0).round()), [300.0, 400.0, 60.0, 58.0]);
+    assert_eq!(figures.map(|figure| (figure.unwrap() * 10.0).round()), [300.0, 400.0, 60.0, 58.0]);
     assert!(energy.energy_flags.is_empty());
     assert_eq!(report.phases[0].row.energy.energy_flags, [TOO_SHORT]);
 }

@@ -17,14 +17,16 @@ impl Readings {
         let throttled =
             phases.iter().filter(|phase| phase.row.energy.energy_flags.contains(&THROTTLED));
         let thermal = Thermal {
-            peak_celsius: extreme("peak_celsius", |it| it.celsius, f64::max),
-            lowest_cpu_mhz: extreme("lowest_cpu_mhz", |it| it.cpu_mhz, f64::min),
-            highest_cpu_mhz: extreme("highest_cpu_mhz", |it| it.cpu_mhz, f64::max),
-            lowest_gpu_mhz: extreme("lowest_gpu_mhz", |it| it.gpu_mhz, f64::min),
-            highest_gpu_mhz: extreme("highest_gpu_mhz", |it| it.gpu_mhz, f64::max),
+            peak_celsius: extreme("peak_celsius", |reading| reading.celsius, f64::max),
+            lowest_cpu_mhz: extreme("lowest_cpu_mhz", |reading| reading.cpu_mhz, f64::min),
+            highest_cpu_mhz: extreme("highest_cpu_mhz", |reading| reading.cpu_mhz, f64::max),
+            lowest_gpu_mhz: extreme("lowest_gpu_mhz", |reading| reading.gpu_mhz, f64::min),
+            highest_gpu_mhz: extreme("highest_gpu_mhz", |reading| reading.gpu_mhz, f64::max),
             power_mode: unmeasured.note("power_mode", self.sensors.power_mode.clone().ok_or(NONE)),
-            throttled: unmeasured
-                .note("throttled", readings().filter_map(|it| it.throttled).max().ok_or(NONE)),
+            throttled: unmeasured.note(
+                "throttled",
+                readings().filter_map(|reading| reading.throttled).max().ok_or(NONE),
+            ),
             throttled_phases: throttled.map(|phase| phase.name.clone()).collect(),
             unmeasured,
         };

@@ -63,10 +63,10 @@ impl Ledger<'_> {
         let Some((account, bytes)) = self.locate(time_ns, extent) else { return };
         let page_size = self.outline.page_size();
         let history = &mut self.histories[account.model];
-        let mut held = std::mem::replace(&mut history.held, PageSet::new(page_size));
-        self.load(time_ns, account, &bytes, |part| held.bytes_within(part));
-        held.insert(&bytes);
-        self.histories[account.model].held = held;
+        let mut ever_cached = std::mem::replace(&mut history.ever_cached, PageSet::new(page_size));
+        self.load(time_ns, account, &bytes, |part| ever_cached.bytes_within(part));
+        ever_cached.insert(&bytes);
+        self.histories[account.model].ever_cached = ever_cached;
         if self.outline.whole_requests {
             self.histories[account.model].runs.request(&bytes);
         }
@@ -77,7 +77,7 @@ impl Ledger<'_> {
     pub(super) fn eviction(&mut self, time_ns: u64, extent: &Extent) {
         let Some((account, bytes)) = self.locate(time_ns, extent) else { return };
         self.charge(account, &bytes, |part| Sums { evicted: length(part), ..Sums::default() });
-        self.histories[account.model].held.insert(&bytes);
+        self.histories[account.model].ever_cached.insert(&bytes);
         self.evidence(account.span, account.model).evicted.insert(&bytes);
         self.books.spans[account.span].cache_growth -= length(&bytes) as i64;
     }

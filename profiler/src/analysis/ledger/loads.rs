@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, ops::Range};
 
 use super::{Account, Ledger};
-use crate::analysis::{layout::length, scan::Run, tally::Sums};
+use crate::analysis::{layout::length, scan::ScanRun, tally::Sums};
 
 impl Ledger<'_> {
     pub(super) fn load(
@@ -35,7 +35,7 @@ impl Ledger<'_> {
         self.charge_runs(model, ended);
     }
 
-    fn charge_runs(&mut self, model: usize, runs: Vec<Run>) {
+    fn charge_runs(&mut self, model: usize, runs: Vec<ScanRun>) {
         let layout = &self.outline.models[model].layout;
         for run in runs {
             let book = self.file_book(self.histories[model].runs_span, model);

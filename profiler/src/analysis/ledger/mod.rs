@@ -27,7 +27,7 @@ use crate::trace::{Event, Extent, What};
 /// What is followed from span to span for one file.
 struct History {
     /// Pages that have been in the page cache during the run.
-    held: PageSet,
+    ever_cached: PageSet,
     read_directly: RangeSet<u64>,
     runs: RunFinder,
     runs_span: usize,
@@ -68,7 +68,7 @@ impl<'a> Ledger<'a> {
             phases.push(PhaseBook::default());
         }
         let histories = outline.models.iter().map(|_| History {
-            held: PageSet::new(outline.page_size()),
+            ever_cached: PageSet::new(outline.page_size()),
             read_directly: RangeSet::new(),
             runs: RunFinder::new(outline.page_size()),
             runs_span: 0,
@@ -103,7 +103,7 @@ impl<'a> Ledger<'a> {
             let maps =
                 |span: &SpanBook| span.evidence.get(&model).is_some_and(Evidence::is_of_mapping);
             file.first_mapped_span = self.books.spans.iter().position(maps);
-            file.held_bytes = history.held.bytes();
+            file.ever_cached_bytes = history.ever_cached.bytes();
         }
         self.books
     }

@@ -32,7 +32,9 @@ impl Rows<'_> {
         for (index, model) in self.outline.models.iter().enumerate() {
             let is_idle = || {
                 phases.iter().all(|phase| !phase.files.contains_key(&index))
-                    && spans.iter().all(|&it| !self.books.spans[it].evidence.contains_key(&index))
+                    && spans
+                        .iter()
+                        .all(|&span| !self.books.spans[span].evidence.contains_key(&index))
             };
             if self.outline.models.len() > MAX_IDLE_FILES && is_idle() {
                 continue;
@@ -46,13 +48,13 @@ impl Rows<'_> {
                 tally: &book.whole,
                 size_bytes: match model.is_sized {
                     true => model.layout.size,
-                    false => self.books.files[index].held_bytes,
+                    false => self.books.files[index].ever_cached_bytes,
                 },
                 distinct_loaded_bytes: book.loaded.bytes_within(&(0..model.layout.size)),
                 working_set,
                 unused_loaded_bytes: unused
                     .as_ref()
-                    .map(|it| it.bytes_within(&(0..model.layout.size))),
+                    .map(|pages| pages.bytes_within(&(0..model.layout.size))),
             };
             files
                 .push(FileRow { path: model.file.path.clone(), measures: self.measures(&subject) });
@@ -93,7 +95,9 @@ impl Rows<'_> {
             let (start, size_bytes) = (region.bytes.start, length(&region.bytes));
             let by_expert = used.ok().zip(region.experts).map(|(used, count)| {
                 let edge = |expert| start + size_bytes / count * expert;
-                (0..count).map(|it| used.pages.bytes_within(&(edge(it)..edge(it + 1)))).collect()
+                (0..count)
+                    .map(|expert| used.pages.bytes_within(&(edge(expert)..edge(expert + 1))))
+                    .collect()
             });
             TensorRow {
                 name: region.name.clone(),
@@ -109,8 +113,8 @@ impl Rows<'_> {
                     size_bytes,
                     distinct_loaded_bytes: book.loaded.bytes_within(&region.bytes),
                     working_set: used
-                        .map(|it| Estimate::of_pages(it.pages.bytes_within(&region.bytes))),
-                    unused_loaded_bytes: unused.map(|it| it.bytes_within(&region.bytes)),
+                        .map(|used| Estimate::of_pages(used.pages.bytes_within(&region.bytes))),
+                    unused_loaded_bytes: unused.map(|pages| pages.bytes_within(&region.bytes)),
                 }),
             }
         });

@@ -26,7 +26,7 @@ use crate::{
 struct Model {
     /// Kept open so that its inode number cannot pass to another file.
     file: File,
-    /// As it was when first watched.
+    /// The file's metadata when it was first watched.
     metadata: Metadata,
     path: PathBuf,
     cache_key: CacheKey,
@@ -35,7 +35,7 @@ struct Model {
 pub struct Models {
     models: Vec<Model>,
     ids: HashMap<StatKey, FileId>,
-    /// With size and modification time, since a file can become a model by being written.
+    /// Files found not to be models, with size and time, since writing can make one a model.
     others: HashSet<(StatKey, u64, i64, i64)>,
     /// Whether any file that looks like a model counts, or only those that were named.
     discover: bool,
@@ -149,7 +149,7 @@ impl Models {
         Some(id)
     }
 
-    /// Asked at the end. Each is still the file that was opened, whatever has its name now.
+    /// Called at the end. A model is still the file that was opened, whatever has its name now.
     pub fn warn_of_changes(&self, recorder: &mut Recorder) {
         for Model { file, metadata: before, path, .. } in &self.models {
             let Ok(now) = file.metadata() else { continue };

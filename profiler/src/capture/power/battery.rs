@@ -16,12 +16,12 @@ pub fn find(root: &Path, interval_ns: u64) -> Option<Source> {
     let (mut batteries, chargers): (Vec<_>, Vec<_>) =
         supplies.partition(|supply| sysfs::text(supply.join("type")).as_deref() == Some("Battery"));
     // A mouse or a stylus has a battery too.
-    batteries.retain(|it| {
-        sysfs::text(it.join("scope")).as_deref() != Some("Device")
-            && it.join("current_now").exists()
+    batteries.retain(|supply| {
+        sysfs::text(supply.join("scope")).as_deref() != Some("Device")
+            && supply.join("current_now").exists()
     });
     let battery =
-        batteries.iter().find(|it| it.ends_with("battery")).or(batteries.first())?.clone();
+        batteries.iter().find(|supply| supply.ends_with("battery")).or(batteries.first())?.clone();
     let rail = Rail {
         source: "battery".to_owned(),
         name: "battery".to_owned(),
@@ -52,13 +52,13 @@ pub fn find(root: &Path, interval_ns: u64) -> Option<Source> {
         );
         let is_charger = |supply: &&std::path::PathBuf| {
             sysfs::text(supply.join("type")).is_some_and(|kind| {
-                ["USB", "Mains", "Wireless"].iter().any(|it| kind.starts_with(it))
+                ["USB", "Mains", "Wireless"].iter().any(|charger| kind.starts_with(charger))
             })
         };
         let is_plugged = chargers
             .iter()
             .filter(is_charger)
-            .any(|it| sysfs::number(it.join("online")) > Some(0.0));
+            .any(|supply| sysfs::number(supply.join("online")) > Some(0.0));
         reading.external_power = is_charging || is_plugged;
     };
     Some(Source { sensors, read: Box::new(read) })

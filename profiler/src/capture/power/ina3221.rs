@@ -15,8 +15,8 @@ pub fn find(root: &Path, mut interval_ns: u64) -> Option<Source> {
         let averaging_ms = sysfs::number(chip.join("update_interval")).unwrap_or(0.0);
         interval_ns = interval_ns.max((averaging_ms * 1e6) as u64);
         for number in CHANNELS {
-            let name =
-                sysfs::text(chip.join(format!("in{number}_label"))).map(|it| it.to_uppercase());
+            let name = sysfs::text(chip.join(format!("in{number}_label")))
+                .map(|label| label.to_uppercase());
             if let Some(name) = name.filter(|name| name != "NC" && !names.contains(name)) {
                 names.push(name);
                 channels

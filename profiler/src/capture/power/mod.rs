@@ -42,7 +42,7 @@ struct Source {
 #[derive(Default)]
 struct Board {
     sensors: Sensors,
-    /// Each with the number of its first rail.
+    /// Each source's reader, with the number of its first rail.
     readers: Vec<(usize, Read)>,
 }
 

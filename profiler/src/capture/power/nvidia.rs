@@ -75,7 +75,9 @@ pub(super) fn from_lines(lines: Receiver<String>, interval_ns: u64) -> Option<So
                 return reading.rails.extend((0..cards.len()).map(|rail| (rail, None)));
             }
         };
-        reading.rails.extend(cards.iter().position(|&it| it == card).map(|rail| (rail, watts)));
+        reading
+            .rails
+            .extend(cards.iter().position(|&known| known == card).map(|rail| (rail, watts)));
         reading.celsius = reading.celsius.into_iter().chain(celsius).reduce(f64::max);
         reading.gpu_mhz = reading.gpu_mhz.into_iter().chain(mhz).reduce(f64::max);
         reading.throttled =

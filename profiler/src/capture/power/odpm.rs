@@ -7,8 +7,9 @@ use crate::trace::power::{Quantity, Rail, Reading, Sensors};
 
 pub fn find(root: &Path, interval_ns: u64) -> Option<Source> {
     let devices = sysfs::entries(root.join("sys/bus/iio/devices"), "iio:device").into_iter();
-    let files =
-        Vec::from_iter(devices.map(|device| device.join("energy_value")).filter(|it| it.exists()));
+    let files = Vec::from_iter(
+        devices.map(|device| device.join("energy_value")).filter(|path| path.exists()),
+    );
     let counters = move || {
         let text = Vec::from_iter(files.iter().filter_map(sysfs::text)).join("\n");
         Vec::from_iter(text.lines().filter_map(counter))

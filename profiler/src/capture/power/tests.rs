@@ -3,10 +3,10 @@
 use std::fs;
 
 use super::*;
-use crate::analysis::{Report, constructed::Run};
+use crate::analysis::{Report, constructed::TraceBuilder};
 
 const INTERVAL: Duration = Duration::from_millis(100);
-/// Of [`watts`] over its 10 s.
+/// The energy of [`watts`] over its 10 s.
 const JOULES: f64 = 100.0;
 
 /// A ramp from 5 to 15 W.
@@ -49,7 +49,7 @@ fn record(write: impl Fn(&Tree, u64)) -> Report {
 }
 
 fn record_board(mut board: Board, before: impl Fn(u64)) -> Report {
-    let mut run = Run::with_file(1);
+    let mut run = TraceBuilder::with_file(1);
     run.at(0, Fact::Sensors(board.sensors.clone()));
     for tick in 0..=100 {
         before(tick);

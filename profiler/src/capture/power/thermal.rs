@@ -19,22 +19,29 @@ const GPUS: [&str; 5] = ["gpu", "kgsl-3d", "mali", "ga10b", "gv11b"];
 pub fn find(root: &Path) -> Option<Source> {
     let thermal = root.join("sys/class/thermal");
     let typed = |prefix, wanted: &dyn Fn(&str) -> bool, file: &str| {
-        let is_wanted = |it: &PathBuf| {
-            sysfs::text(it.join("type")).is_some_and(|kind| wanted(&kind.to_lowercase()))
+        let is_wanted = |device: &PathBuf| {
+            sysfs::text(device.join("type")).is_some_and(|kind| wanted(&kind.to_lowercase()))
         };
         Vec::from_iter(
-            sysfs::entries(&thermal, prefix).into_iter().filter(is_wanted).map(|it| it.join(file)),
+            sysfs::entries(&thermal, prefix)
+                .into_iter()
+                .filter(is_wanted)
+                .map(|device| device.join(file)),
         )
     };
     // An older Jetson's PMIC always says 100 °C.
     let zones = typed("thermal_zone", &|kind| !kind.starts_with("pmic-die"), "temp");
-    let coolers =
-        typed("cooling_device", &|kind| SLOWING.iter().any(|it| kind.starts_with(it)), "cur_state");
+    let coolers = typed(
+        "cooling_device",
+        &|kind| SLOWING.iter().any(|prefix| kind.starts_with(prefix)),
+        "cur_state",
+    );
     let policies = sysfs::entries(root.join("sys/devices/system/cpu/cpufreq"), "policy");
     let cpus = Vec::from_iter(policies.iter().map(|policy| policy.join("scaling_cur_freq")));
     let devices = sysfs::entries(root.join("sys/class/devfreq"), "").into_iter();
-    let is_gpu = |it: &PathBuf| {
-        it.file_name()
+    let is_gpu = |device: &PathBuf| {
+        device
+            .file_name()
             .is_some_and(|name| GPUS.iter().any(|gpu| name.to_string_lossy().contains(gpu)))
     };
     let gpus = Vec::from_iter(devices.filter(is_gpu).map(|device| device.join("cur_freq")));
@@ -49,12 +56,12 @@ pub fn find(root: &Path) -> Option<Source> {
         }
         last = Some(Instant::now());
         let values = |files: &[PathBuf], scale: f64| {
-            Vec::from_iter(files.iter().filter_map(sysfs::number).map(|it| it / scale))
+            Vec::from_iter(files.iter().filter_map(sysfs::number).map(|value| value / scale))
         };
         let highest =
             |values: Vec<f64>, known: Option<f64>| values.into_iter().chain(known).reduce(f64::max);
         let mut celsius = values(&zones, 1e3);
-        celsius.retain(|it| PLAUSIBLE_CELSIUS.contains(it));
+        celsius.retain(|degrees| PLAUSIBLE_CELSIUS.contains(degrees));
         reading.celsius = highest(celsius, reading.celsius);
         reading.cpu_mhz = highest(values(&cpus, 1e3), None);
         reading.gpu_mhz = highest(values(&gpus, 1e6), reading.gpu_mhz);
@@ -72,7 +79,7 @@ fn power_mode(root: &Path) -> Option<String> {
     let modes = sysfs::text(root.join("etc/nvpmodel.conf")).unwrap_or_default();
     let name = modes.lines().filter(|line| line.trim_start().starts_with('<')).find_map(|line| {
         let field = |key| line.split(['<', '>', ' ', '\t']).find_map(|word| word.strip_prefix(key));
-        field("NAME=").filter(|_| field("ID=").and_then(|it| it.parse().ok()) == Some(id))
+        field("NAME=").filter(|_| field("ID=").and_then(|number| number.parse().ok()) == Some(id))
     });
     Some(name.map_or(format!("mode {id}"), str::to_owned))
 }

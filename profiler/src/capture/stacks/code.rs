@@ -61,8 +61,10 @@ impl Code {
     pub fn module(&self, addresses: Range<u64>, bias: u64) -> Module<Section> {
         let elf = self.elf();
         let section = |name| elf.as_ref()?.section_by_name(name);
-        let place =
-            |name| section(name).map(|it| it.address()..it.address().saturating_add(it.size()));
+        let place = |name| {
+            section(name)
+                .map(|section| section.address()..section.address().saturating_add(section.size()))
+        };
         let data = |name| {
             let (start, length) = section(name)?.file_range()?;
             Some(Section(self.bytes.clone(), start as usize..start.saturating_add(length) as usize))
@@ -102,8 +104,9 @@ impl Code {
     fn list_functions(&self) -> Option<Vec<(Range<u64>, Range<usize>)>> {
         let elf = self.elf()?;
         let symbols = elf.symbols().chain(elf.dynamic_symbols());
-        let defined = symbols
-            .filter(|it| it.kind() == SymbolKind::Text && it.is_definition() && it.size() > 0);
+        let defined = symbols.filter(|symbol| {
+            symbol.kind() == SymbolKind::Text && symbol.is_definition() && symbol.size() > 0
+        });
         let mut functions = Vec::from_iter(defined.filter_map(|symbol| {
             let name = symbol.name_bytes().ok()?;
             let start = name.as_ptr().addr().checked_sub(self.bytes.as_ptr().addr())?;

@@ -29,7 +29,7 @@ const EXAMPLES: &str = "Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// Of a run with ample memory
+    /// The trace of a run with ample memory
     trace: PathBuf,
     /// Predict at this size, or share of the model files; repeatable [default: 30% to 100% of what is needed]
     #[arg(long, value_name = "SIZE|N%")]
@@ -66,7 +66,7 @@ pub fn run(args: &Args) -> Result<()> {
         fit::predict(report, &sizes).with_context(|| format!("cannot fit {}", args.trace.display()))
     };
     let mut fit = predict(&report)?;
-    let is_calibrated = report.calibration.as_ref().is_some_and(|it| it.under_limit);
+    let is_calibrated = report.calibration.as_ref().is_some_and(|storage| storage.under_limit);
     if !is_calibrated && !args.no_calibrate && fit.weights_in_use_bytes > 0 {
         let calibrated = calibrate(&mut report, &args.trace);
         fit = predict(&report)?;

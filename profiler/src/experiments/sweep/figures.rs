@@ -45,27 +45,28 @@ pub fn of(
     patterns: &[(&str, Regex)],
 ) -> BTreeMap<String, Figure> {
     let mut figures = BTreeMap::from_iter(
-        patterns.iter().map(|(name, it)| (name.to_string(), captured(it, printed))),
+        patterns.iter().map(|(name, pattern)| (name.to_string(), captured(pattern, printed))),
     );
     let mut set =
         |name: &str, figure: Figure| figures.entry(name.to_owned()).or_insert(figure).clone();
     let total = |metric: Metric| metric.of(&report.total.row).map_err(str::to_owned);
     let seconds = |time: Range<u64>| time.end.saturating_sub(time.start) as f64 / 1e9;
     let phase = |name| report.phase(name).ok_or(format!("the run has no {name} phase"));
-    let axis = |name| point.value(name).and_then(|it| it.parse::<f64>().ok());
+    let axis = |name| point.value(name).and_then(|value| value.parse::<f64>().ok());
     let tokens = |length, name| match axis(length) {
         Some(length) => Ok(length * axis("batch").unwrap_or(1.0)),
         None => Ok(phase(name)?.row.tokens.ok_or("the phase source gave no token count")? as f64),
     };
     let input = set("input_tokens", tokens("input", PREFILL));
-    let decoded = phase(DECODE).ok().and_then(|it| it.row.tokens).map(|it| it as f64);
+    let decoded =
+        phase(DECODE).ok().and_then(|decode| decode.row.tokens).map(|tokens| tokens as f64);
     // Prefill gives the first token, and several sequences may share one prompt.
     let is_single = axis("batch").is_none_or(|batch| batch == 1.0);
     let ended_in_prefill = phase(DECODE).is_err()
         && report
             .working_phases()
             .next_back()
-            .is_some_and(|it| it.name == PREFILL && it.row.tokens.is_some());
+            .is_some_and(|last| last.name == PREFILL && last.row.tokens.is_some());
     let output = match (tokens("output", DECODE), decoded.or(ended_in_prefill.then_some(0.0))) {
         (Ok(asked), Some(done)) if is_single && done + 1.0 < asked * LEAST_OF_OUTPUT => {
             Err(format!(
@@ -81,26 +82,26 @@ pub fn of(
     let decode = phase(DECODE).map(busy);
     let first_token = match (&decode, phase(PREFILL)) {
         (Ok(decode), _) if decode.start > work.start => Ok(seconds(work.start..decode.start)),
-        (_, prefill) => prefill.map(|it| seconds(work.start..busy(it).end)),
+        (_, prefill) => prefill.map(|prefill| seconds(work.start..busy(prefill).end)),
     };
-    let _ = set("load_seconds", phase(LOAD).map(|it| it.row.duration_ns as f64 / 1e9));
+    let _ = set("load_seconds", phase(LOAD).map(|load| load.row.duration_ns as f64 / 1e9));
     let _ = set("time_to_first_token_seconds", first_token);
     let decoding = set("decode_seconds", decode.map(seconds));
     let latency = set("latency_seconds", Ok(seconds(work.clone())));
     let per = |amount: &Figure, of: &Figure| {
         Some(amount.clone()? / of.clone()?)
-            .filter(|it| it.is_finite())
+            .filter(|ratio| ratio.is_finite())
             .ok_or("it would divide by zero".to_owned())
     };
     let _ = set("output_tokens_per_second", per(&output, &latency));
     let _ = set(
         "total_tokens_per_second",
-        per(&input.and_then(|it| Ok(it + output.clone()?)), &latency),
+        per(&input.and_then(|input| Ok(input + output.clone()?)), &latency),
     );
     let decoded = decoded.map_or(output.clone(), Ok);
     let _ = set("decode_tokens_per_second", per(&decoded, &decoding));
 
-    let peak = report.total.rusage.map(|it| it.max_rss_bytes as f64);
+    let peak = report.total.rusage.map(|rusage| rusage.max_rss_bytes as f64);
     let _ =
         set("peak_memory_bytes", peak.ok_or("the kernel's counters could not be read".to_owned()));
     let _ = set("anonymous_bytes", total(Metric::AnonymousMemory));
@@ -115,21 +116,21 @@ pub fn of(
         let spent = power.curve.spent(std::slice::from_ref(&work)).filter(|_| !is_short);
         Ok(spent.ok_or("the work was too short for the sensor's rate")?)
     });
-    let joules = set("energy_joules", spent.clone().map(|it| it.joules));
+    let joules = set("energy_joules", spent.clone().map(|spent| spent.joules));
     let _ = set("mean_watts", per(&joules, &Ok(seconds(work))));
-    let _ = set("peak_watts", spent.map(|it| it.peak_watts));
+    let _ = set("peak_watts", spent.map(|spent| spent.peak_watts));
     let _ = set("joules_per_output_token", per(&joules, &output));
     figures
 }
 
-/// From its first step to its last, so without the engine's shutting down.
+/// The time from a phase's first step to its last, which leaves out the engine's shutting down.
 fn busy(phase: &Phase) -> Range<u64> {
     let steps = phase
         .spans
         .iter()
         .flat_map(|span| &span.steps)
-        .map(|it| it.start_ns..it.start_ns + it.duration_ns);
-    let spans = phase.spans.iter().map(|it| it.start_ns..it.start_ns + it.duration_ns);
+        .map(|step| step.start_ns..step.start_ns + step.duration_ns);
+    let spans = phase.spans.iter().map(|span| span.start_ns..span.start_ns + span.duration_ns);
     steps.reduce(hull).or(spans.reduce(hull)).unwrap_or_default()
 }
 
@@ -137,18 +138,18 @@ fn hull(a: Range<u64>, b: Range<u64>) -> Range<u64> {
     a.start.min(b.start)..a.end.max(b.end)
 }
 
-/// Of the last match, since a program's final figure comes after its running ones.
+/// The number in the last match, since a program's final figure comes after its running ones.
 fn captured(pattern: &Regex, printed: &str) -> Figure {
     let found = pattern
         .captures_iter(printed)
         .last()
-        .and_then(|it| it.get(1))
+        .and_then(|groups| groups.get(1))
         .ok_or("the output did not match")?
         .as_str();
-    // It refuses what could be read either way.
+    // A number such as 21,456 could be read two ways, and is refused.
     with_point(found)?;
     Decimal::BOTH
         .iter()
-        .find_map(|it| it.read(found))
+        .find_map(|decimal| decimal.read(found))
         .ok_or(format!("`{found}` in the output is not a number"))
 }

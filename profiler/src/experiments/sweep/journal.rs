@@ -31,7 +31,7 @@ pub struct Entry {
 pub enum Status {
     Ok,
     Failed,
-    /// For memory.
+    /// The kernel killed the command for memory.
     Killed,
 }
 
@@ -42,11 +42,15 @@ pub struct Journal {
 }
 
 impl Journal {
-    /// Its first line says what is run.
+    /// The journal's first line says what is run.
     pub fn open(folder: &Path, work: &Work) -> Result<Self> {
         let path = folder.join("runs.jsonl");
-        let link =
-            folder.components().as_path().symlink_metadata().ok().filter(|it| it.is_symlink());
+        let link = folder
+            .components()
+            .as_path()
+            .symlink_metadata()
+            .ok()
+            .filter(|metadata| metadata.is_symlink());
         ensure!(
             link.is_none(),
             "{} is a symbolic link; give -o the folder itself",
@@ -102,8 +106,8 @@ impl Journal {
         let last = own.len().saturating_sub(1);
         own.iter()
             .enumerate()
-            .filter(|(index, it)| it.status == Status::Ok || *index == last)
-            .map(|(_, it)| it)
+            .filter(|(index, entry)| entry.status == Status::Ok || *index == last)
+            .map(|(_, entry)| entry)
             .collect()
     }
 

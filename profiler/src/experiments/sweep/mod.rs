@@ -15,7 +15,7 @@ use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 pub use journal::Status;
 use journal::{Entry, Journal};
-use plan::{Plan, Point};
+use plan::{Point, SweepPlan};
 use summary::Summary;
 
 use super::child_trace::{self, TracedRun};
@@ -33,7 +33,7 @@ const MAX_NOTE_CHARACTERS: usize = 200;
 const BAR: &str = "{bar:24} {pos}/{len} points, {eta} left  {wide_msg}";
 
 struct Sweep<'a> {
-    plan: &'a Plan,
+    plan: &'a SweepPlan,
     folder: &'a Path,
     journal: Journal,
     /// The set-up command whose effect stands.
@@ -42,7 +42,7 @@ struct Sweep<'a> {
 
 /// `on_progress` is given the rows so far after each point.
 pub fn run(
-    plan: &Plan,
+    plan: &SweepPlan,
     folder: &Path,
     retry: bool,
     mut on_progress: impl FnMut(&Summary) -> Result<()>,
@@ -69,7 +69,7 @@ pub fn run(
             points.len()
         ));
     }
-    // It draws nothing unless stderr is a terminal.
+    // The bar draws nothing unless stderr is a terminal.
     let bar = ProgressBar::new(pending.len() as u64).with_style(ProgressStyle::with_template(BAR)?);
     let mut sweep = Sweep { plan, folder, journal, set_up: Vec::new() };
     for (point, runs) in pending {
@@ -169,7 +169,7 @@ fn outcome(run: &TracedRun) -> (Status, Vec<String>) {
         report
             .thermal
             .iter()
-            .filter(|it| it.throttled == Some(true))
+            .filter(|thermal| thermal.throttled == Some(true))
             .map(|_| "throttled".to_owned()),
     );
     (status, notes)

@@ -12,13 +12,13 @@ use crate::{
 };
 
 pub const MEMORY_LIMIT: &str = "memory_limit";
-/// These give the token counts, so one value of each says something even if the command omits it.
+/// Axes that give token counts, so one value says something even if the command omits it.
 const COUNTING_AXES: [&str; 3] = ["input", "output", "batch"];
 const KEYS: [&str; 7] = ["command", "setup", "trace", "repeats", "warmup", "axes", "capture"];
 const MAX_POINTS: usize = 10_000;
 
 #[derive(Default)]
-pub struct Plan {
+pub struct SweepPlan {
     pub work: Work,
     /// The first changes least often.
     pub axes: Vec<(String, Vec<String>)>,
@@ -70,7 +70,7 @@ pub fn words(line: &str) -> Result<Vec<String>> {
     shlex::split(line).with_context(|| format!("`{line}` has a quote that is not closed"))
 }
 
-impl Plan {
+impl SweepPlan {
     pub fn parse(text: &str) -> Result<Self> {
         let mut plan = Self::default();
         for (key, value) in settings::parse(text, &KEYS)? {
@@ -79,22 +79,22 @@ impl Plan {
             let number = || {
                 value
                     .as_integer()
-                    .and_then(|it| u32::try_from(it).ok())
+                    .and_then(|number| u32::try_from(number).ok())
                     .context("expected a whole number")
             };
             let table = || value.as_table().with_context(|| format!("expected a table, [{key}]"));
             let read = match key.as_str() {
-                "command" => command().map(|it| plan.work.command = it),
-                "setup" => command().map(|it| plan.work.setup = it),
-                "trace" => command().map(|it| plan.work.trace = it),
-                "repeats" => number().map(|it| plan.repeats = Some(it)),
-                "warmup" => number().map(|it| plan.warmup = Some(it)),
-                "axes" => table()?.iter().try_for_each(|(name, it)| {
-                    axis_values(name, it).map(|values| plan.set_axis(name, values))
+                "command" => command().map(|words| plan.work.command = words),
+                "setup" => command().map(|words| plan.work.setup = words),
+                "trace" => command().map(|words| plan.work.trace = words),
+                "repeats" => number().map(|count| plan.repeats = Some(count)),
+                "warmup" => number().map(|count| plan.warmup = Some(count)),
+                "axes" => table()?.iter().try_for_each(|(name, values)| {
+                    axis_values(name, values).map(|values| plan.set_axis(name, values))
                 }),
-                "capture" => table()?
-                    .iter()
-                    .try_for_each(|(name, it)| scalar(it).map(|it| plan.set_capture(name, it))),
+                "capture" => table()?.iter().try_for_each(|(name, pattern)| {
+                    scalar(pattern).map(|pattern| plan.set_capture(name, pattern))
+                }),
                 _ => Err(anyhow!("unknown key{}", suggestion(&key, KEYS))),
             };
             read.with_context(|| key.clone())?;
@@ -130,11 +130,11 @@ impl Plan {
             );
             let is_taken = FIGURES.contains(&name.as_str()) || is_column(name);
             ensure!(
-                !is_taken && captures.iter().all(|(it, _)| it != name),
+                !is_taken && captures.iter().all(|(capture, _)| capture != name),
                 "{name} is the name of a figure; give the axis another"
             );
             ensure!(
-                !values.is_empty() && values.iter().all(|it| !it.is_empty()),
+                !values.is_empty() && values.iter().all(|value| !value.is_empty()),
                 "the axis {name} has an empty value"
             );
             ensure!(

@@ -7,17 +7,17 @@ use serde::Serialize;
 use super::{
     figures::FIGURES,
     journal::{Entry, Journal, Status},
-    plan::{Plan, Point},
+    plan::{Point, SweepPlan},
 };
 
 #[derive(Serialize)]
 pub struct Summary {
     pub schema_version: u32,
     pub command: Vec<String>,
-    /// These two give the order of the columns.
+    /// `axes` and `figures` give the order of the columns.
     pub axes: Vec<String>,
     pub figures: Vec<String>,
-    /// Those of the figures that are not built in.
+    /// The figures that come from `--capture` alone.
     pub captured: Vec<String>,
     /// False while points are still to be run.
     pub complete: bool,
@@ -28,7 +28,7 @@ pub struct Summary {
 pub struct Row {
     pub point: BTreeMap<String, String>,
     pub status: Status,
-    /// Those that worked, which the figures are of.
+    /// How many runs worked. The figures come from these alone.
     pub runs: usize,
     pub notes: Vec<String>,
     /// Whether no other row is both faster and cheaper in energy. Absent without energy.
@@ -46,13 +46,13 @@ pub struct Spread {
 }
 
 impl Summary {
-    pub fn of(plan: &Plan, points: &[Point], journal: &Journal, complete: bool) -> Self {
+    pub fn of(plan: &SweepPlan, points: &[Point], journal: &Journal, complete: bool) -> Self {
         let captured = plan
             .work
             .captures
             .iter()
             .map(|(name, _)| name.as_str())
-            .filter(|it| !FIGURES.contains(it));
+            .filter(|name| !FIGURES.contains(name));
         let figures =
             Vec::from_iter(FIGURES.into_iter().chain(captured.clone()).map(str::to_owned));
         let mut rows = Vec::from_iter(
@@ -99,9 +99,9 @@ impl Row {
             let values = good.iter().map(|entry| {
                 entry.figures.get(name).cloned().unwrap_or(Err("it was not recorded".to_owned()))
             });
-            let spread = values
-                .collect::<Result<Vec<_>, _>>()
-                .and_then(|it| Spread::of(it).ok_or("no run of this point worked".to_owned()));
+            let spread = values.collect::<Result<Vec<_>, _>>().and_then(|values| {
+                Spread::of(values).ok_or("no run of this point worked".to_owned())
+            });
             row.figures.insert(
                 name.clone(),
                 spread.map_err(|reason| row.unmeasured.insert(name.clone(), reason)).ok(),

@@ -22,21 +22,21 @@ pub fn axes_in(words: &[String]) -> Vec<String> {
     words
         .iter()
         .flat_map(|word| pattern.captures_iter(word))
-        .filter_map(|it| Some(super::plan::axis_name(it.get(1)?.as_str())))
+        .filter_map(|found| Some(super::plan::axis_name(found.get(1)?.as_str())))
         .collect()
 }
 
 pub fn expand(words: &[String], point: &Point) -> Result<Vec<String>> {
     let (pattern, mut failure) = (placeholders(), None);
     let mut fill = |found: &Captures| {
-        let Some(name) = found.get(1).map(|it| super::plan::axis_name(it.as_str())) else {
+        let Some(name) = found.get(1).map(|name| super::plan::axis_name(name.as_str())) else {
             return found[0][1..found[0].len() - 1].to_owned();
         };
         let filled = match point.value(&name) {
             None => Err(format!(
                 "{0} names no axis; to keep it as it is, write {{{0}}}{1}",
                 &found[0],
-                suggestion(&name, point.0.iter().map(|(it, _)| it.as_str()))
+                suggestion(&name, point.0.iter().map(|(axis, _)| axis.as_str()))
             )),
             Some(value) if found.get(2).is_none() => Ok(value.to_owned()),
             Some(value) => (value.parse().ok().filter(|&count| count <= MAX_WORDS))

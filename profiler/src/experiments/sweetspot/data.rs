@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{Sample, Target};
+use super::{Measurement, Target};
 use crate::files::input::{
     number::Decimal,
     table::{Kind, Table, plain},
@@ -35,7 +35,7 @@ pub struct Data<'a> {
     /// Keep the rows in which each of these columns has this value.
     filters: &'a [(String, String)],
     decimal: Option<Decimal>,
-    samples: Vec<Sample>,
+    samples: Vec<Measurement>,
     /// Rows that had no figure.
     pub skipped: u64,
     /// The one value of each setting besides the lengths.
@@ -59,7 +59,7 @@ impl<'a> Data<'a> {
                 .column(&[&plain(name)])
                 .with_context(|| format!("--where {name}: there is no such column"))?;
             table.rows.retain(|(_, cells)| {
-                cells.get(column).is_some_and(|it| it.eq_ignore_ascii_case(wanted.trim()))
+                cells.get(column).is_some_and(|cell| cell.eq_ignore_ascii_case(wanted.trim()))
             });
         }
         self.check_one_series(&table)?;
@@ -90,8 +90,11 @@ impl<'a> Data<'a> {
                 self.skipped += 1;
                 continue;
             };
-            let figures =
-                (inputs[row], outputs[row], requests.as_ref().map_or(Some(1.0), |it| it[row]));
+            let figures = (
+                inputs[row],
+                outputs[row],
+                requests.as_ref().map_or(Some(1.0), |requests| requests[row]),
+            );
             let (Some(input @ 0.0..1e9), Some(output @ 1.0..1e9), Some(requests @ 1.0..1e12)) =
                 figures
             else {
@@ -104,7 +107,7 @@ impl<'a> Data<'a> {
                 "line {line}: {} is not above 0; correct or remove it",
                 table.headings[column]
             );
-            self.samples.push(Sample {
+            self.samples.push(Measurement {
                 input,
                 output,
                 cost: total * units[unit].1 / requests / output,
@@ -113,7 +116,7 @@ impl<'a> Data<'a> {
         Ok(())
     }
 
-    pub fn samples(self) -> Result<Vec<Sample>> {
+    pub fn samples(self) -> Result<Vec<Measurement>> {
         match (self.samples.len(), self.skipped, self.target) {
             (0, 0, _) if !self.filters.is_empty() => {
                 bail!("no row has the values of --where; check them")
@@ -134,7 +137,7 @@ impl<'a> Data<'a> {
             .map_or(0, |(column, _)| column);
         for column in axes.chain(table.column(&["model"]).map(|(column, _)| column)) {
             let name = &table.headings[column];
-            let is_length = INPUT.iter().chain(&OUTPUT).any(|it| *it == plain(name));
+            let is_length = INPUT.iter().chain(&OUTPUT).any(|length| *length == plain(name));
             for value in
                 table.rows.iter().filter(|_| !is_length).filter_map(|(_, cells)| cells.get(column))
             {

@@ -11,6 +11,7 @@ use model::Model;
 pub use model::TERMS;
 use serde::Serialize;
 
+use self::Measurement as Sample;
 use crate::analysis::Unmeasured;
 
 const FOLDS: usize = 10;
@@ -27,10 +28,10 @@ pub enum Target {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-pub struct Sample {
+pub struct Measurement {
     pub input: f64,
     pub output: f64,
-    /// Of one output token.
+    /// The cost of one output token.
     pub cost: f64,
 }
 
@@ -44,7 +45,7 @@ pub struct SweetSpot {
     pub mape_percent: f64,
     pub held_out_mape_percent: Option<f64>,
     pub best: Vec<Best>,
-    pub samples: Vec<Sample>,
+    pub samples: Vec<Measurement>,
     pub warnings: Vec<String>,
     pub unmeasured: Unmeasured,
 }
@@ -67,9 +68,9 @@ impl Target {
 
 impl SweetSpot {
     /// With no `inputs`, the best output length is given for each that was measured.
-    pub fn fit(samples: Vec<Sample>, target: Target, inputs: &[f64]) -> Result<Self> {
+    pub fn fit(samples: Vec<Measurement>, target: Target, inputs: &[f64]) -> Result<Self> {
         let (lengths, outputs) =
-            (distinct(&samples, |it| it.input), distinct(&samples, |it| it.output));
+            (distinct(&samples, |sample| sample.input), distinct(&samples, |sample| sample.output));
         const UNDETERMINED: &str = "the data cannot determine the six terms";
         ensure!(
             lengths.len() >= 3 && outputs.len() >= 3,
@@ -91,10 +92,10 @@ impl SweetSpot {
                 .map(|term| format!("θ{term}"))
                 .collect::<Vec<_>>()
         });
-        let warning = unsure.filter(|it| !it.is_empty()).map(|it| {
+        let warning = unsure.filter(|terms| !terms.is_empty()).map(|terms| {
             format!(
                 "the data cannot tell {} from 0; measure longer lengths, or more repeats",
-                it.join(", ")
+                terms.join(", ")
             )
         });
         Ok(Self {
@@ -105,7 +106,7 @@ impl SweetSpot {
                 "theta_standard_errors",
                 model.errors.ok_or("there are only as many points as terms"),
             ),
-            mape_percent: mean(samples.iter().map(|it| model.percent_off(it))),
+            mape_percent: mean(samples.iter().map(|sample| model.percent_off(sample))),
             held_out_mape_percent: unmeasured.note("held_out_mape_percent", held_out),
             best: if inputs.is_empty() { &lengths } else { inputs }
                 .iter()
@@ -142,32 +143,36 @@ fn best(model: &Model, input: f64, measured: &[f64]) -> Best {
         input_length: input,
         output_length: unmeasured.note("output_length", length),
         cost_per_token: unmeasured
-            .note("cost_per_token", length.map(|it| model::cost(&theta, input, it))),
-        extrapolated: length.is_ok_and(|it| it < measured[0] || it > measured[measured.len() - 1]),
+            .note("cost_per_token", length.map(|output| model::cost(&theta, input, output))),
+        extrapolated: length
+            .is_ok_and(|output| output < measured[0] || output > measured[measured.len() - 1]),
         unmeasured,
     }
 }
 
 /// Cross-validation. The repeats of one point are held out together.
-fn held_out_error(samples: &[Sample]) -> Option<f64> {
-    let mut points = Vec::from_iter(samples.iter().map(|it| (it.input as u64, it.output as u64)));
+fn held_out_error(samples: &[Measurement]) -> Option<f64> {
+    let mut points =
+        Vec::from_iter(samples.iter().map(|sample| (sample.input as u64, sample.output as u64)));
     points.sort_unstable();
     points.dedup();
     // Scattered, since taking every tenth point of a grid could take a whole output length.
-    let fold_of = |it: &Sample| {
-        let place = points.partition_point(|&point| point < (it.input as u64, it.output as u64));
+    let fold_of = |sample: &Measurement| {
+        let place =
+            points.partition_point(|&point| point < (sample.input as u64, sample.output as u64));
         (place + place / FOLDS) % FOLDS
     };
     let mut errors = Vec::new();
     for fold in 0..FOLDS {
-        let (held, kept): (Vec<_>, Vec<_>) = samples.iter().partition(|it| fold_of(it) == fold);
+        let (left_out, kept): (Vec<_>, Vec<_>) =
+            samples.iter().partition(|sample| fold_of(sample) == fold);
         let model = Model::fit(&kept)?;
-        errors.extend(held.iter().map(|it| model.percent_off(it)));
+        errors.extend(left_out.iter().map(|sample| model.percent_off(sample)));
     }
     Some(mean(errors.into_iter()))
 }
 
-pub fn distinct(samples: &[Sample], of: fn(&Sample) -> f64) -> Vec<f64> {
+pub fn distinct(samples: &[Measurement], of: fn(&Measurement) -> f64) -> Vec<f64> {
     let mut values = Vec::from_iter(samples.iter().map(of));
     values.sort_by(f64::total_cmp);
     values.dedup();

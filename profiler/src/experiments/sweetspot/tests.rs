@@ -7,9 +7,9 @@ const THETA: [f64; 6] =
     [1.970934e-2, 3.329326e-7, 3.583505e-5, 1.551942e-2, 2.249613e-5, 8.939092e-1];
 const LENGTHS: [f64; 7] = [64.0, 128.0, 256.0, 512.0, 1024.0, 2048.0, 4096.0];
 
-fn generated(theta: [f64; 6], mut noise: impl FnMut() -> f64) -> Vec<Sample> {
+fn generated(theta: [f64; 6], mut noise: impl FnMut() -> f64) -> Vec<Measurement> {
     let grid = LENGTHS.iter().flat_map(|&input| LENGTHS.map(|output| (input, output)));
-    grid.map(|(input, output)| Sample {
+    grid.map(|(input, output)| Measurement {
         input,
         output,
         cost: model::cost(&theta, input, output) * noise(),
@@ -18,14 +18,14 @@ fn generated(theta: [f64; 6], mut noise: impl FnMut() -> f64) -> Vec<Sample> {
 }
 
 fn csv() -> String {
-    let rows = generated(THETA, || 1.0)
-        .into_iter()
-        .map(|it| format!("{},{},1000,{}\n", it.input, it.output, it.cost * it.output));
+    let rows = generated(THETA, || 1.0).into_iter().map(|sample| {
+        format!("{},{},1000,{}\n", sample.input, sample.output, sample.cost * sample.output)
+    });
     "Input Length,Output Length,Number of requests,Energy (KJ)\n".to_owned()
         + &String::from_iter(rows)
 }
 
-fn read(text: &str) -> Result<Vec<Sample>> {
+fn read(text: &str) -> Result<Vec<Measurement>> {
     let mut data = data::Data::new(Target::Energy, &[], None);
     data.add(&input::decode(text.as_bytes())?)?;
     data.samples()
@@ -73,12 +73,12 @@ fn two_percent_of_noise_moves_the_best_length_little() {
 
 #[test]
 fn what_the_data_cannot_show_is_said() {
-    let only = |keep: fn(&Sample) -> bool| {
+    let only = |keep: fn(&Measurement) -> bool| {
         let samples = generated(THETA, || 1.0).into_iter().filter(keep).collect();
         SweetSpot::fit(samples, Target::Energy, &[]).unwrap_err().to_string()
     };
-    assert!(only(|it| it.input < 200.0).contains("it has 2 and 7"));
-    assert!(only(|it| it.input == it.output).contains("vary together"));
+    assert!(only(|sample| sample.input < 200.0).contains("it has 2 and 7"));
+    assert!(only(|sample| sample.input == sample.output).contains("vary together"));
     let flat = SweetSpot::fit(
         generated([0.02, 3e-7, 3e-5, 0.01, 0.0, 0.9], || 1.0),
         Target::Time,

@@ -20,8 +20,10 @@ pub struct Line {
 pub fn parse(line: &str) -> Option<Line> {
     let line = line.to_uppercase();
     let words = Vec::from_iter(
-        line.split(|it: char| it.is_whitespace() || "\u{feff};\"".contains(it))
-            .filter(|it| !it.is_empty()),
+        line.split(|character: char| {
+            character.is_whitespace() || "\u{feff};\"".contains(character)
+        })
+        .filter(|word| !word.is_empty()),
     );
     let start = words
         .windows(2)
@@ -42,8 +44,10 @@ pub fn parse(line: &str) -> Option<Line> {
             // An older Jetson's PMIC always says 100 °C.
             (_, Some((zone, degrees))) if zone != "PMIC" => {
                 let now = degrees.split_once('/').map_or(degrees, |(now, _)| now);
-                let celsius =
-                    now.strip_suffix('C').and_then(decimal).filter(|&it| it > COLDEST_CELSIUS);
+                let celsius = now
+                    .strip_suffix('C')
+                    .and_then(decimal)
+                    .filter(|&celsius| celsius > COLDEST_CELSIUS);
                 parsed.reading.celsius = highest([parsed.reading.celsius, celsius]);
             }
             _ if name == "NC" || parsed.watts.iter().any(|(known, _)| known == name) => {}
@@ -53,10 +57,10 @@ pub fn parse(line: &str) -> Option<Line> {
     Some(parsed)
 }
 
-/// Of `now/average`, with or without `mW` and a third figure.
+/// The present power in `now/average`, with or without `mW` and a third figure.
 fn watts(value: &str) -> Option<f64> {
     let figures: Option<Vec<_>> =
-        value.split('/').map(|it| decimal(it.trim_end_matches("MW"))).collect();
+        value.split('/').map(|figure| decimal(figure.trim_end_matches("MW"))).collect();
     figures.filter(|figures| (2..=3).contains(&figures.len())).map(|figures| figures[0] / 1e3)
 }
 
@@ -65,7 +69,7 @@ fn decimal(text: &str) -> Option<f64> {
 }
 
 fn leading_number(text: &str) -> Option<f64> {
-    text.split(|it: char| !it.is_ascii_digit()).next().and_then(decimal)
+    text.split(|character: char| !character.is_ascii_digit()).next().and_then(decimal)
 }
 
 fn highest(values: impl IntoIterator<Item = Option<f64>>) -> Option<f64> {

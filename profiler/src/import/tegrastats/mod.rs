@@ -34,7 +34,10 @@ pub struct Options {
 }
 
 pub fn begins(head: &[u8]) -> bool {
-    String::from_utf8_lossy(head).split(['\n', '\r']).take(20).any(|it| line::parse(it).is_some())
+    String::from_utf8_lossy(head)
+        .split(['\n', '\r'])
+        .take(20)
+        .any(|text| line::parse(text).is_some())
 }
 
 pub fn import(input: impl BufRead, options: &Options, out: impl Write) -> Result<()> {
@@ -89,7 +92,7 @@ pub fn import(input: impl BufRead, options: &Options, out: impl Write) -> Result
     let readings = at_start.into_iter().chain(timed.into_iter().skip(first));
     let facts = [(0, Fact::Sensors(sensors))]
         .into_iter()
-        .chain(readings.map(|(time, it)| (time, Fact::Reading(it))));
+        .chain(readings.map(|(time, reading)| (time, Fact::Reading(reading))));
     for (time, fact) in facts.chain(warnings.into_iter().map(|warning| (0, warning))) {
         writer.write(&Event {
             time_ns: u64::try_from(time).unwrap_or(u64::MAX),

@@ -96,7 +96,7 @@ fn a_log_finds_its_place_on_a_trace_in_any_time_zone() {
     let report = onto("2025-12-31T18:29:44.625Z").unwrap();
     assert_joules(&report, 44.0);
     assert_eq!(report.total.row.duration_ns, 4_000_000_000);
-    assert!(report.warnings.iter().any(|it| it.contains("taken as UTC+05:30")));
+    assert!(report.warnings.iter().any(|warning| warning.contains("taken as UTC+05:30")));
     assert_eq!(report.thermal.unwrap().power_mode.as_deref(), Some("MAXN"));
     assert!((6.0..8.0).contains(&report.power.unwrap().idle_watts.unwrap()));
     assert!(onto("2025-12-31T18:35:00Z").unwrap_err().to_string().contains("do not overlap"));

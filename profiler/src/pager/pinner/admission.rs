@@ -13,7 +13,7 @@ use super::Pinner;
 use crate::{
     advice::{
         fit::unevictable_bytes,
-        pin::{CHUNK_BYTES, HEADROOM_BYTES, Plan, Weights},
+        pin::{CHUNK_BYTES, HEADROOM_BYTES, PinPlan, Weights},
     },
     analysis::Report,
     model_files,
@@ -49,9 +49,9 @@ impl Pinner {
             format!("the rest is not read ahead, since the engine's pages cannot be released ({error}); that needs root and Linux 5.10")
         }));
         let reads_ahead = request.engine.is_some() && refusal.is_none();
-        let plan = Plan::new(&weights, request.trace, reads_ahead);
+        let plan = PinPlan::new(&weights, request.trace, reads_ahead);
         let expected_bytes =
-            request.trace.and_then(|it| it.total.row.memory).map_or(0, unevictable_bytes);
+            request.trace.and_then(|trace| trace.total.row.memory).map_or(0, unevictable_bytes);
         let room_bytes = room.bytes(0, expected_bytes);
         let most_chunks = match request.size {
             PinSize::Auto => plan.chunks.len(),
@@ -74,8 +74,10 @@ impl Pinner {
             }
         };
         try_locking(plan.bytes(0..most_chunks).min(room_bytes))?;
-        let keys =
-            mappings.iter().map(|it| Ok(stat_key(&it.file.metadata()?))).collect::<Result<_>>()?;
+        let keys = mappings
+            .iter()
+            .map(|mapping| Ok(stat_key(&mapping.file.metadata()?)))
+            .collect::<Result<_>>()?;
         Ok(Self {
             plan,
             mappings,

@@ -1,4 +1,4 @@
-//! Holds weights in memory beside an engine, and streams the rest past it.
+//! Locks weights in memory beside an engine, and streams the rest past it.
 
 mod admission;
 
@@ -18,7 +18,7 @@ use anyhow::Result;
 
 use super::{engine::Engine, follower::Follower, mapping::Mapping, room::Room};
 use crate::{
-    advice::pin::{CHUNK_BYTES, HEADROOM_BYTES, Plan},
+    advice::pin::{CHUNK_BYTES, HEADROOM_BYTES, PinPlan},
     sys::{proc, stat::StatKey},
     trace::paging::Pinning,
 };
@@ -29,7 +29,7 @@ const ENGINE_EVERY: Duration = Duration::from_millis(100);
 pub(super) const READERS: usize = 2;
 
 pub struct Pinner {
-    plan: Plan,
+    plan: PinPlan,
     mappings: Vec<Mapping>,
     keys: Vec<StatKey>,
     room: Room,
@@ -43,8 +43,8 @@ pub struct Pinner {
 }
 
 impl Pinner {
-    /// Runs until `stop` is set or the engine ends. `on_held` is called when locking first pauses.
-    pub fn run(&self, stop: &AtomicBool, on_held: impl FnOnce(&Pinning)) -> Result<Pinning> {
+    /// Runs until `stop` is set or the engine ends. `on_locked` is called when locking first pauses.
+    pub fn run(&self, stop: &AtomicBool, on_locked: impl FnOnce(&Pinning)) -> Result<Pinning> {
         let (locked, is_mapped) = (AtomicUsize::new(0), AtomicBool::new(false));
         let (fetches, queue) = mpsc::channel();
         let queue = Mutex::new(queue);
@@ -58,21 +58,21 @@ impl Pinner {
                     }
                 });
             }
-            let held = self.hold(stop, &locked, &is_mapped, on_held);
+            let pinning = self.keep_locked(stop, &locked, &is_mapped, on_locked);
             stop.store(true, Relaxed);
-            held
+            pinning
         })
     }
 
     /// Locks as much as there is room for, and gives it back as the engine grows.
-    fn hold(
+    fn keep_locked(
         &self,
         stop: &AtomicBool,
         locked: &AtomicUsize,
         is_mapped: &AtomicBool,
-        on_held: impl FnOnce(&Pinning),
+        on_locked: impl FnOnce(&Pinning),
     ) -> Result<Pinning> {
-        let (mut on_held, mut tightest) = (Some(on_held), None::<Pinning>);
+        let (mut on_locked, mut tightest) = (Some(on_locked), None::<Pinning>);
         let mut count = 0;
         loop {
             let room_bytes = self.room.bytes(count as u64 * CHUNK_BYTES, self.expected_bytes);
@@ -110,9 +110,9 @@ impl Pinner {
                 count += 1;
                 continue;
             }
-            on_held.take().into_iter().for_each(|on_held| on_held(&state()));
+            on_locked.take().into_iter().for_each(|on_locked| on_locked(&state()));
             if is_mapped.load(Relaxed)
-                && tightest.as_ref().is_none_or(|it| Some(room_bytes) < it.room_bytes)
+                && tightest.as_ref().is_none_or(|pinning| Some(room_bytes) < pinning.room_bytes)
             {
                 tightest = Some(state());
             }
@@ -134,16 +134,17 @@ impl Pinner {
             if proc::text(root, "status").map_or(true, |status| status.contains("(zombie)")) {
                 return stop.store(true, Relaxed);
             }
-            // Its mappings may have changed. Looking for another process costs far more.
+            // The engine's mappings may have changed. Looking for another process costs far more.
             engine = engine
-                .and_then(|it| Engine::of(it.pid, &self.keys))
+                .and_then(|engine| Engine::of(engine.pid, &self.keys))
                 .or_else(|| Engine::find(root, &self.keys));
             let since = Instant::now();
             is_mapped.store(engine.is_some(), Relaxed);
             while since.elapsed() < ENGINE_EVERY && !stop.load(Relaxed) {
                 let followed = engine.as_ref().filter(|_| self.reads_ahead);
                 thread::sleep(
-                    followed.map_or(ROOM_EVERY, |it| follower.follow(it, locked.load(Relaxed))),
+                    followed
+                        .map_or(ROOM_EVERY, |engine| follower.follow(engine, locked.load(Relaxed))),
                 );
             }
         }

@@ -9,7 +9,9 @@ pub fn lines(flame: &Flame) -> Vec<String> {
         let mut stack =
             Vec::from_iter(frames.iter().map(|name| name.replace(';', "\u{ff1b}"))).join(";");
         // Readers take a second number at the end for a differential graph's.
-        let is_number = |word: &str| word.chars().all(|it| it.is_ascii_digit() || it == '.');
+        let is_number = |word: &str| {
+            word.chars().all(|character| character.is_ascii_digit() || character == '.')
+        };
         if let Some(space) = stack.rfind(' ').filter(|&space| is_number(&stack[space + 1..])) {
             stack.replace_range(space..=space, "_");
         }

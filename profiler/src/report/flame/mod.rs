@@ -177,7 +177,10 @@ impl Node {
 /// The file's name, or its path if another has that name.
 fn file_label<'a>(report: &Report, path: &'a str) -> &'a str {
     let name = file_name(path);
-    let is_shared =
-        report.files.iter().take(256).any(|it| it.path != path && file_name(&it.path) == name);
+    let is_shared = report
+        .files
+        .iter()
+        .take(256)
+        .any(|other| other.path != path && file_name(&other.path) == name);
     if is_shared { path } else { name }
 }

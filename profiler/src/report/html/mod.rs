@@ -40,7 +40,7 @@ fn page(title: &str, body: &str, data: &impl Serialize, scripts: &[&str]) -> Res
     // Modules cannot import each other inside a page, so they become one.
     let linkage = Regex::new(r"(?m)^import [^;]*;\r?\n|^export ")?;
     let script = String::from_iter(
-        SHARED_SCRIPTS.iter().chain(scripts).map(|it| linkage.replace_all(it, "")),
+        SHARED_SCRIPTS.iter().chain(scripts).map(|script| linkage.replace_all(script, "")),
     );
     let parts = [
         ("title", &*markup(title)),
@@ -73,13 +73,13 @@ fn table(cells: &Cells) -> String {
     let row = |tag: &str, cells: &mut dyn Iterator<Item = &str>| {
         format!(
             "<tr>{}</tr>",
-            String::from_iter(cells.map(|it| format!("<{tag}>{}</{tag}>", markup(it))))
+            String::from_iter(cells.map(|cell| format!("<{tag}>{}</{tag}>", markup(cell))))
         )
     };
-    let headings = Vec::from_iter(cells.headings.iter().map(|it| it.replace('\n', " ")));
-    let head = row("th", &mut headings.iter().map(|it| it.trim()));
+    let headings = Vec::from_iter(cells.headings.iter().map(|heading| heading.replace('\n', " ")));
+    let head = row("th", &mut headings.iter().map(|heading| heading.trim()));
     let body = String::from_iter(
-        cells.rows.iter().map(|it| row("td", &mut it.iter().map(String::as_str))),
+        cells.rows.iter().map(|cells| row("td", &mut cells.iter().map(String::as_str))),
     );
     format!(
         r#"<div class="scroll"><table><thead>{head}</thead><tbody>{body}</tbody></table></div>"#

@@ -44,22 +44,22 @@ pub fn render(report: &Report, trace: &mut Reader<impl BufRead + Seek>) -> Resul
     let sizes = |needed: u64| {
         Vec::from_iter((8..=44).map(|fortieths| needed / 40 * fortieths).chain([needed]))
     };
-    let fit =
-        fit::predict(report, &[]).and_then(|it| fit::predict(report, &sizes(it.ram_needed_bytes)));
+    let fit = fit::predict(report, &[])
+        .and_then(|fit| fit::predict(report, &sizes(fit.ram_needed_bytes)));
     let fit_notes = match &fit {
         Ok(fit) => [report::fit::headline(fit)]
             .into_iter()
             .chain(fit.warnings.clone())
-            .chain(fit.unmeasured.0.values().map(|it| format!("No speeds: {it}.")))
+            .chain(fit.unmeasured.0.values().map(|reason| format!("No speeds: {reason}.")))
             .collect(),
         Err(error) => vec![format!("No prediction: {error:#}.")],
     };
-    let findings = report.findings.iter().map(|it| {
+    let findings = report.findings.iter().map(|finding| {
         format!(
             r#"<article data-id="{0}"><h3>{0}</h3><p>{1}</p><p class="advice">{2}</p></article>"#,
-            it.id,
-            markup(&it.message),
-            markup(&it.advice)
+            finding.id,
+            markup(&finding.message),
+            markup(&finding.advice)
         )
     });
     let [phases, energy] = [sections::phases(report, &PHASE_COLUMNS), sections::energy(report)]
@@ -89,19 +89,20 @@ pub fn render(report: &Report, trace: &mut Reader<impl BufRead + Seek>) -> Resul
 fn data(report: &Report, detail: &Detail, fit: Option<fit::Fit>) -> Value {
     let total = &report.total.row;
     let spans = report.phases.iter().flat_map(|phase| {
-        phase.spans.iter().map(|it| (short(&phase.name), it.start_ns, it.duration_ns))
+        phase.spans.iter().map(|span| (short(&phase.name), span.start_ns, span.duration_ns))
     });
     let mut tensors = Vec::from_iter(&total.tensors);
     keep_most(&mut tensors, MAX_TENSORS, |tensor| tensor.size_bytes);
     let start = |file: usize| detail.file_starts.get(file).copied().unwrap_or(0);
-    let placed = tensors
-        .iter()
-        .map(|it| (short(&it.name), start(it.file) + it.offset, it.size_bytes, it.layer));
+    let placed = tensors.iter().map(|tensor| {
+        (short(&tensor.name), start(tensor.file) + tensor.offset, tensor.size_bytes, tensor.layer)
+    });
     let mut spans = Vec::from_iter(spans);
     keep_most(&mut spans, MAX_SPANS, |span| span.2);
     let moments = thinned(&detail.moments).map(|group| &group[group.len() - 1]);
-    let cached =
-        total.cached_bytes.map(|_| Vec::from_iter(moments.map(|it| (it.time_ns, it.cached_bytes))));
+    let cached = total
+        .cached_bytes
+        .map(|_| Vec::from_iter(moments.map(|moment| (moment.time_ns, moment.cached_bytes))));
     let watts = report.power.as_ref().map(|power| {
         let edge =
             |part: usize| (total.duration_ns as f64 * part as f64 / MAX_POINTS as f64) as u64;
@@ -129,30 +130,34 @@ fn data(report: &Report, detail: &Detail, fit: Option<fit::Fit>) -> Value {
     })
 }
 
-/// Of the steady phase. Many steps are shown as the means of neighbours.
+/// The steps of the steady phase. Many steps are shown as the means of neighbours.
 fn steps(report: &Report) -> Option<Value> {
     let phase = report.steady_phase()?;
     let all = Vec::from_iter(phase.spans.iter().flat_map(|span| &span.steps));
     let mean = |group: &[&Step], of: fn(&Step) -> Option<u64>| {
         Some(
-            group.iter().map(|step| of(step).map(|it| it as f64)).sum::<Option<f64>>()?
+            group.iter().map(|step| of(step).map(|figure| figure as f64)).sum::<Option<f64>>()?
                 / group.len() as f64,
         )
     };
     let bars = thinned(&all).map(|group| {
-        (group.len(), mean(group, |it| Some(it.duration_ns)), mean(group, |it| it.counts.stall_ns))
+        (
+            group.len(),
+            mean(group, |step| Some(step.duration_ns)),
+            mean(group, |step| step.counts.stall_ns),
+        )
     });
     Some(json!({ "phase": short(&phase.name), "bars": Vec::from_iter(bars) }))
 }
 
-/// The total's come first. Each phase has an equal part of the limit.
+/// The total's tensors come first. Each phase has an equal part of the limit.
 fn tensor_rows(report: &Report) -> impl Iterator<Item = Value> {
     let phases =
         report.phases.iter().take(MAX_PHASES).map(|phase| (phase.name.as_str(), &phase.row));
     let each = MAX_TENSOR_ROWS / (phases.len() + 1);
     [("total", &report.total.row)].into_iter().chain(phases).map(move |(name, row): (&str, &Row)| {
         let mut tensors = Vec::from_iter(&row.tensors);
-        keep_most(&mut tensors, each, |it| (it.measures.counts.stall_ns, it.measures.counts.loaded_bytes, it.size_bytes));
+        keep_most(&mut tensors, each, |tensor| (tensor.measures.counts.stall_ns, tensor.measures.counts.loaded_bytes, tensor.size_bytes));
         json!({ "phase": short(name), "count": row.tensors.len(), "rows": Vec::from_iter(tensors.into_iter().map(tensor_row)) })
     })
 }

@@ -74,7 +74,10 @@ impl Tracks<'_> {
 
     fn phases(&mut self, report: &Report) -> io::Result<()> {
         let mut spans = Vec::from_iter(
-            report.phases.iter().flat_map(|phase| phase.spans.iter().map(move |it| (phase, it))),
+            report
+                .phases
+                .iter()
+                .flat_map(|phase| phase.spans.iter().map(move |span| (phase, span))),
         );
         spans.sort_by_key(|(_, span)| (span.start_ns, span.duration_ns));
         let during = |start_ns: u64, duration_ns| start_ns..start_ns.saturating_add(duration_ns);
@@ -115,18 +118,29 @@ impl Tracks<'_> {
             moments
                 .iter()
                 .filter(|_| measured.is_some())
-                .try_for_each(|it| self.count(name, unit, it.time_ns, of(it)))
+                .try_for_each(|moment| self.count(name, unit, moment.time_ns, of(moment)))
         };
-        follow("model bytes cached", "bytes", total.cached_bytes, |it| it.cached_bytes as f64)?;
-        follow("model bytes loaded", "bytes", counts.loaded_bytes, |it| it.loaded_bytes as f64)?;
-        follow("model bytes re-read", "bytes", counts.reloaded_bytes, |it| {
-            it.reloaded_bytes as f64
+        follow("model bytes cached", "bytes", total.cached_bytes, |moment| {
+            moment.cached_bytes as f64
         })?;
-        follow("major faults", "faults", counts.major_faults, |it| it.major_faults as f64)?;
+        follow("model bytes loaded", "bytes", counts.loaded_bytes, |moment| {
+            moment.loaded_bytes as f64
+        })?;
+        follow("model bytes re-read", "bytes", counts.reloaded_bytes, |moment| {
+            moment.reloaded_bytes as f64
+        })?;
+        follow("major faults", "faults", counts.major_faults, |moment| moment.major_faults as f64)?;
         let segments = report.power.iter().flat_map(|power| &power.curve.0);
-        segments.take_while(|it| it.time.start < total.duration_ns).try_for_each(|it| {
-            self.count("power", "W", it.time.start, it.watts[0].midpoint(it.watts[1]))
-        })
+        segments.take_while(|segment| segment.time.start < total.duration_ns).try_for_each(
+            |segment| {
+                self.count(
+                    "power",
+                    "W",
+                    segment.time.start,
+                    segment.watts[0].midpoint(segment.watts[1]),
+                )
+            },
+        )
     }
 
     fn stall(&mut self, event: &Event, files: &HashMap<FileId, ModelFile>) -> io::Result<()> {
@@ -154,10 +168,11 @@ impl Tracks<'_> {
         let Some((duration_ns, place)) = duration_ns.zip(place) else { return Ok(()) };
         let tensors = files.get(&place.file).map_or(&[][..], |file| &file.tensors);
         let before = &tensors[..tensors.partition_point(|tensor| tensor.offset <= place.offset)];
-        let tensor = before.last().filter(|it| place.offset.wrapping_sub(it.offset) < it.size);
-        let tensor = tensor.map(|it| Annotation {
+        let tensor =
+            before.last().filter(|tensor| place.offset.wrapping_sub(tensor.offset) < tensor.size);
+        let tensor = tensor.map(|tensor| Annotation {
             name: "tensor".to_owned(),
-            text: Some(printable(&it.name)),
+            text: Some(printable(&tensor.name)),
             number: None,
         });
         let details = tensor.into_iter().chain(number("offset", Some(place.offset as f64)));

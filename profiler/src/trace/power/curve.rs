@@ -69,18 +69,18 @@ impl Curve {
                     })
                 }
             };
-            let watts =
-                watts.filter(|watts| watts.iter().all(|it| (0.0..IMPOSSIBLE_WATTS).contains(it)));
+            let watts = watts
+                .filter(|watts| watts.iter().all(|watts| (0.0..IMPOSSIBLE_WATTS).contains(watts)));
             if let Some(watts) = watts.filter(|_| (1..=longest_ns).contains(&(time_ns - since_ns)))
             {
                 segments.push(Segment { time: since_ns..time_ns, watts });
             }
         }
-        Self(segments).held_at_ends(rail.interval_ns)
+        Self(segments).extended_at_ends(rail.interval_ns)
     }
 
     /// The first and last readings stand for the interval around them.
-    fn held_at_ends(mut self, interval_ns: u64) -> Self {
+    fn extended_at_ends(mut self, interval_ns: u64) -> Self {
         let Some((first, last)) = self.0.first().cloned().zip(self.0.last().cloned()) else {
             return self;
         };
@@ -125,8 +125,9 @@ impl Curve {
 
     fn during<'a>(&'a self, time: &'a Range<u64>) -> impl Iterator<Item = Segment> + 'a {
         let first = self.0.partition_point(|segment| segment.time.end <= time.start);
-        let overlapping =
-            self.0[first..].iter().take_while(|it| it.time.start < time.end && !time.is_empty());
+        let overlapping = self.0[first..]
+            .iter()
+            .take_while(|segment| segment.time.start < time.end && !time.is_empty());
         overlapping.map(|segment| segment.clipped(time))
     }
 }
@@ -143,6 +144,6 @@ fn without_negatives(
         stretch
             .iter()
             .filter(move |_| !is_glitch)
-            .map(|&(at, value)| (at, value.map(|it| it.max(0.0))))
+            .map(|&(at, value)| (at, value.map(|value| value.max(0.0))))
     })
 }

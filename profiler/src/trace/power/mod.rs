@@ -7,7 +7,7 @@ pub use curve::Curve;
 pub use rail_log::RailLog;
 use serde::{Deserialize, Serialize};
 
-/// A later one replaces an earlier one, with its readings.
+/// The sensors that were found. A later description replaces an earlier one and its readings.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Sensors {
@@ -46,10 +46,10 @@ pub struct Reading {
     /// By index into the rails. `None` is a read that failed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub rails: Vec<(usize, Option<f64>)>,
-    /// Of the hottest zone.
+    /// The temperature of the hottest zone.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub celsius: Option<f64>,
-    /// Of the fastest core.
+    /// The clock of the fastest core.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cpu_mhz: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -74,7 +74,7 @@ impl Sensors {
     pub fn of_jetson(source: &str, names: &[String], interval_ns: u64) -> Self {
         let total = JETSON_TOTALS
             .iter()
-            .find(|total| total.iter().all(|it| names.iter().any(|name| name == it)));
+            .find(|total| total.iter().all(|rail| names.iter().any(|name| name == rail)));
         let rails = names.iter().map(|name| Rail {
             source: source.to_owned(),
             name: name.clone(),

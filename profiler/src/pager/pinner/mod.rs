@@ -1,6 +1,7 @@
 //! Locks weights in memory beside an engine, and streams the rest past it.
 
 mod admission;
+mod streaming;
 
 use std::{
     sync::{
@@ -15,6 +16,7 @@ use std::{
 pub use admission::Request;
 use admission::refusal;
 use anyhow::Result;
+use streaming::Streaming;
 
 use super::{engine::Engine, follower::Follower, mapping::Mapping, room::Room};
 use crate::{
@@ -128,7 +130,8 @@ impl Pinner {
         fetches: mpsc::Sender<usize>,
     ) {
         let Some(root) = self.engine else { return };
-        let mut follower = Follower::new(&self.plan, &self.mappings, fetches);
+        let mut follower = Follower::new(&self.plan.scan, Instant::now());
+        let (chunks, mappings, fetches) = (&self.plan.chunks, &self.mappings, &fetches);
         let mut engine: Option<Engine> = None;
         while !stop.load(Relaxed) {
             if proc::text(root, "status").map_or(true, |status| status.contains("(zombie)")) {
@@ -142,10 +145,11 @@ impl Pinner {
             is_mapped.store(engine.is_some(), Relaxed);
             while since.elapsed() < ENGINE_EVERY && !stop.load(Relaxed) {
                 let followed = engine.as_ref().filter(|_| self.reads_ahead);
-                thread::sleep(
-                    followed
-                        .map_or(ROOM_EVERY, |engine| follower.follow(engine, locked.load(Relaxed))),
-                );
+                let pause = followed.map_or(ROOM_EVERY, |engine| {
+                    let mut streaming = Streaming { engine, chunks, mappings, fetches };
+                    follower.follow(&mut streaming, locked.load(Relaxed))
+                });
+                thread::sleep(pause);
             }
         }
     }

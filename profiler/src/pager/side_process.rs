@@ -3,7 +3,7 @@
 use std::{
     os::unix::process::{CommandExt, ExitStatusExt},
     path::{Path, PathBuf},
-    process::{Child, Command, Stdio},
+    process::{Command, Stdio},
 };
 
 use anyhow::{Context, Result, bail};
@@ -12,6 +12,7 @@ use crate::{
     advice::pin::CHUNK_BYTES,
     options::PinSize,
     status::{self, Status, Statuses},
+    sys::side_child::SideChild,
     trace::paging::Pinning,
     units::{Bytes, SizeOrShare},
 };
@@ -21,7 +22,7 @@ const KILLED: &str =
 
 /// The process ends when its stdin closes, and so also when faultscope is killed.
 pub struct SideProcess {
-    child: Child,
+    child: SideChild,
     statuses: Statuses,
     asked: PinSize,
 }
@@ -59,7 +60,7 @@ impl SideProcess {
         command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null());
         let (child, statuses) =
             status::spawn(command).context("--pin cannot start its side process")?;
-        let mut side = Self { child, statuses, asked: size };
+        let mut side = Self { child: SideChild::new(child), statuses, asked: size };
         match side.statuses.next() {
             Some(Status::Ready { warnings }) => {
                 Ok((side, warnings.iter().map(|warning| format!("--pin: {warning}")).collect()))
@@ -69,11 +70,11 @@ impl SideProcess {
     }
 
     pub fn finish(mut self) -> Ending {
-        drop(self.child.stdin.take());
+        self.child.close_stdin();
         match self.statuses.next() {
             Some(Status::Pinned(pinning)) => {
-                let _ = self.child.wait();
                 let warning = self.shortfall(&pinning);
+                let _ = self.child.wait();
                 Ending { pinning: Some(pinning), warning, was_killed: false }
             }
             other => {
@@ -94,7 +95,7 @@ impl SideProcess {
     }
 
     /// Waits for a process that sent `last_status` in place of the one that was due.
-    fn failure(mut self, last_status: Option<Status>) -> Failure {
+    fn failure(self, last_status: Option<Status>) -> Failure {
         let exit = self.child.wait();
         let was_killed = exit.as_ref().is_ok_and(|exit| exit.signal() == Some(libc::SIGKILL));
         let cause = match (last_status, exit) {

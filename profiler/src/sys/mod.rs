@@ -7,5 +7,6 @@ pub mod io_signal;
 pub mod perf_event;
 pub mod proc;
 pub mod ptrace;
+pub mod side_child;
 pub mod stat;
 pub mod user;

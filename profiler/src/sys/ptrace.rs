@@ -99,6 +99,7 @@ fn poll_for(wanted: i32) -> Option<(u32, Change)> {
     let change = if libc::WIFSTOPPED(status) {
         Change::Stopped(classify(Pid::from_raw(tid), libc::WSTOPSIG(status), status >> 16))
     } else {
+        super::side_child::note_end(tid as u32, status);
         // SAFETY: a zeroed `rusage` is valid, and so is the one that the kernel wrote.
         Change::Ended { status, rusage: unsafe { usage.assume_init() } }
     };

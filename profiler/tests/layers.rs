@@ -45,10 +45,11 @@ impl Source {
         self.module.join("::")
     }
 
-    /// The modules that are declared here and lie in files of their own.
-    fn submodules(&self) -> impl Iterator<Item = &String> {
-        let declarations = self.tokens.windows(3).filter(|words| words[0] == "mod");
-        declarations.filter(|words| words[2] == ";").map(|words| &words[1])
+    /// Whether the text declares this submodule under `#[cfg(test)]` alone.
+    fn is_test_module(&self, text: &str, name: &str) -> bool {
+        let declares =
+            |tokens: &[String]| tokens.windows(3).any(|words| words == ["mod", name, ";"]);
+        !declares(&self.tokens) && text.contains(&format!("mod {name};"))
     }
 
     /// The top-level modules that its `crate::` and `super::` paths lead to.
@@ -216,17 +217,22 @@ fn scattered_types(sources: &[Source]) -> Vec<String> {
     scattered.map(|(path, files)| format!("{path} has methods in {} files", files.len())).collect()
 }
 
-/// The file of `module`, and those of all the modules below it.
+/// The file of `module`, and every file below it that is not a test module's.
 fn read_tree(module: &[String]) -> Vec<Source> {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("src").join(module.join("/"));
-    let files = match module {
-        [] => vec![folder.join("lib.rs")],
-        _ => vec![folder.with_extension("rs"), folder.join("mod.rs")],
+    let files = [folder.join("lib.rs"), folder.join("mod.rs"), folder.with_extension("rs")];
+    let Some(text) = files.iter().find_map(|file| fs::read_to_string(file).ok()) else {
+        return Vec::new();
     };
-    let text = files.iter().find_map(|file| fs::read_to_string(file).ok());
-    let source = Source::new(module, &text.unwrap_or_else(|| panic!("none of {files:?} exists")));
-    let below = source.submodules().map(|name| [module, std::slice::from_ref(name)].concat());
-    let mut sources = Vec::from_iter(below.flat_map(|module| read_tree(&module)));
+    let source = Source::new(module, &text);
+    let entries = fs::read_dir(&folder).into_iter().flatten().map(|entry| entry.unwrap().path());
+    let names = entries.map(|path| path.file_stem().unwrap().to_string_lossy().into_owned());
+    let mut sources = Vec::new();
+    for name in BTreeSet::from_iter(names) {
+        if !["lib", "main", "mod"].contains(&&*name) && !source.is_test_module(&text, &name) {
+            sources.extend(read_tree(&[module, &[name]].concat()));
+        }
+    }
     sources.push(source);
     sources
 }

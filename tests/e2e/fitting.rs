@@ -1,4 +1,6 @@
-//! `fit`, against what the kernel then does. Its speeds are for `cargo xtask bench-fit`.
+//! `fit`, against what the kernel then does. `cargo xtask bench-fit` checks its speeds closely.
+
+use serde_json::Value;
 
 use crate::{bad_input::assert_refused, engines::llama_in, support::*};
 
@@ -6,7 +8,7 @@ use crate::{bad_input::assert_refused, engines::llama_in, support::*};
 fn the_ram_needed_is_what_is_used_and_not_what_is_mapped() {
     let scratch = Scratch::with_model(128);
     let tokens = "step:1 scan:0:96 ".repeat(4);
-    scratch.trace(
+    let ample = scratch.trace(
         "--calibrate",
         &format!("open:model map allocate:24 scan:0:96 phase:decode {tokens}"),
     );
@@ -33,6 +35,21 @@ fn the_ram_needed_is_what_is_used_and_not_what_is_mapped() {
             && fit["calibration"]["under_limit"] == true
     );
     assert!(number(&enough["measured"]["reloaded_bytes_per_token"]) < MIB);
+
+    // With enough memory a token takes what it did in the trace, less any stall.
+    let decode = ample.phase("decode");
+    let computing = (real(&decode["tokens"]) / real(&decode["tokens_per_second"])
+        - decode["stall_ns"].as_f64().unwrap_or(0.0) / 1e9)
+        / real(&decode["tokens"]);
+    let seconds = |point: &Value, end: &str| 1.0 / real(&point["tokens_per_second"][end]);
+    assert!((seconds(enough, "expected") / computing - 1.0).abs() < 0.01, "{enough}");
+    // Short of it, a token also waits for storage at the calibrated speed.
+    let reading = real(&short["reloaded_bytes_per_token"]["expected"])
+        / real(&fit["calibration"]["paging_bytes_per_second"]["expected"]);
+    assert!((reading..reading + computing).contains(&seconds(short, "expected")), "{fit}");
+    // The disk is shared, so the measured speed can show only a gross error in the calibration.
+    let plausible = seconds(short, "high") / 10.0..seconds(short, "low") * 10.0;
+    assert!(plausible.contains(&(1.0 / real(&short["measured"]["tokens_per_second"]))), "{short}");
 }
 
 #[test]

@@ -13,10 +13,10 @@ fn stacks_name_the_functions_that_faulted() {
     let mut without = scratch.faultscope("report faultscope.trace --format d3 --by stack");
     assert_refused(&mut without, 2, &["trace --stacks"]);
 
-    let report = scratch.trace(
-        "--stacks --cold --model model",
-        "open:model map no-readahead phase:scan scan:0:1 phase:scatter scatter:50:2",
-    );
+    // A phase begins once the ring is drained, and 50 stacks fit in it, so load loses none.
+    let batches = "phase:scan refault:50:64 evict phase:scatter scatter:50:2 evict ".repeat(3);
+    let report = scratch
+        .trace("--stacks --cold --model model", &format!("open:model map no-readahead {batches}"));
     fs::remove_file(scratch.path("model")).unwrap();
     let folded =
         scratch.printed("report faultscope.trace --format folded --by stack --weight faults");
@@ -29,12 +29,8 @@ fn stacks_name_the_functions_that_faulted() {
     };
     let total = report.total();
     assert_eq!(faults(""), number(&total["major_faults"]) + number(&total["minor_faults"]));
-    // Under load the ring may have no room for some stacks, which is then said.
     let (taken, wanted) = (faults("") - faults("[no stack]"), number(&total["major_faults"]));
-    assert!(
-        taken >= wanted || (taken > wanted / 4 && report.warns_of("no stack was taken")),
-        "{folded}"
-    );
+    assert!(wanted >= 300 && taken >= wanted && !report.warns_of("no stack was taken"), "{folded}");
     assert!(faults(";known_access::main;") > 0 && !folded.contains("_ZN"), "{folded}");
 }
 
@@ -142,6 +138,15 @@ fn every_subcommand_has_examples_a_man_page_and_completions() {
         assert!(scripts.iter().all(|script| script.contains(name)));
     }
     run(scratch.command("bash").args(["-c", &scripts[0]]));
+}
+
+#[test]
+fn quiet_leaves_out_the_report_and_nothing_else() {
+    let scratch = Scratch::with_model(2);
+    let quiet = scratch.trace("--quiet", "open:model map scan:0:2 say:hello");
+    assert_eq!((&*quiet.stdout, &*quiet.stderr), ("hello\n", ""));
+    assert_eq!(scratch.replay("faultscope.trace").json, quiet.json);
+    assert_refused(&mut scratch.faultscope("trace --quiet -- ./missing"), 127, &["not found"]);
 }
 
 #[test]

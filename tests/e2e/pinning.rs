@@ -1,6 +1,10 @@
 //! `pin` and `trace --pin`. Their speed is for `cargo xtask bench-fit`.
 
-use std::process::Stdio;
+use std::{
+    fs,
+    io::Write,
+    process::{Child, Stdio},
+};
 
 use crate::{backends, bad_input::assert_refused, engines::llama_in, support::*};
 
@@ -24,21 +28,67 @@ fn a_cyclic_scan_re_reads_only_what_does_not_fit() {
     assert!(reloaded_per_token(&report) < 80 * MIB, "{}", reloaded_per_token(&report));
 }
 
+/// Starts a pinned engine that has scanned its model, and goes on to `actions` after a line of
+/// input. Gives the tracer and the id of its side process.
+fn start_pinned(scratch: &Scratch, actions: &str) -> (Child, u32) {
+    let mut tracer = scratch.tracer("--model model --memory-limit 128M --pin auto --");
+    tracer.arg(program("known-access")).args(words("open:model map scan:0:128 say:ready wait"));
+    let (tracer, _) = start(tracer.args(words(actions)).stderr(Stdio::piped()));
+    let is_pinner = |pid: &u32| {
+        status_field(*pid, "PPid") == Some(tracer.id().to_string())
+            && text(&fs::read(format!("/proc/{pid}/cmdline")).unwrap()).contains("--for-trace")
+    };
+    let processes = fs::read_dir("/proc").unwrap().flatten();
+    let pinner =
+        processes.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).find(is_pinner);
+    let pinner = pinner.expect("the side process runs");
+    wait_until("most of the limit is locked", || locked_mebibytes(pinner) >= 90);
+    (tracer, pinner)
+}
+
+fn locked_mebibytes(pinner: u32) -> u64 {
+    let locked = status_field(pinner, "VmLck").expect("the side process is alive");
+    words(&locked)[0].parse::<u64>().unwrap() >> 10
+}
+
 #[test]
 fn an_engine_that_grows_gets_the_memory_back() {
     let scratch = Scratch::with_model(128);
-    let report = scratch.trace(
-        "--model model --memory-limit 128M --pin auto",
-        "open:model map scan:0:128 sleep-ms:300 allocate:100 sleep-ms:300 say:alive",
-    );
+    let actions = "allocate:10 wait ".repeat(10) + "sleep-ms:300 say:alive";
+    let (mut tracer, pinner) = start_pinned(&scratch, &actions);
+    // Each step fits in the 20 MiB that are left unlocked, so a slow machine only takes longer.
+    for heap in (10..=100).step_by(10) {
+        writeln!(tracer.stdin.as_mut().unwrap()).unwrap();
+        wait_until("the heap's growth is unlocked", || locked_mebibytes(pinner) + heap <= 108);
+    }
+    let report = scratch.report(&tracer.wait_with_output().unwrap());
     assert_eq!(
         (report.stdout.as_str(), &report.json["killed_for_memory"]),
         ("alive\n", &false.into())
     );
-    assert!(
-        report.warns_of("--pin ended early")
-            || number(&report.json["pinning"]["locked_bytes"]) < 28 * MIB
+    assert!(!report.warns_of("--pin ended early"));
+    assert!(number(&report.json["pinning"]["locked_bytes"]) < 28 * MIB);
+}
+
+#[test]
+fn an_engine_that_grows_at_once_is_not_the_one_to_be_killed() {
+    let scratch = Scratch::with_model(128);
+    let (tracer, _) = start_pinned(&scratch, "allocate:100 say:alive");
+    let report = scratch.report(&tracer.wait_with_output().unwrap());
+    assert_eq!(
+        (report.stdout.as_str(), &report.json["killed_for_memory"]),
+        ("alive\n", &false.into())
     );
+}
+
+#[test]
+fn a_side_process_that_is_killed_costs_only_the_pinning() {
+    let scratch = Scratch::with_model(128);
+    let (tracer, pinner) = start_pinned(&scratch, "say:alive");
+    signal(pinner, libc::SIGKILL);
+    let report = scratch.report(&tracer.wait_with_output().unwrap());
+    assert_eq!((report.status, report.stdout.as_str()), (Some(0), "alive\n"));
+    assert!(report.warns_of("side process was killed") && report.json["pinning"].is_null());
 }
 
 #[test]
@@ -92,7 +142,7 @@ fn by_itself_it_holds_a_running_engines_model_until_either_ends() {
 fn llama_writes_the_same_text_and_re_reads_far_less() {
     let scratch = Scratch::new();
     let (plain, pinned) =
-        (llama_in(&scratch, "", ""), llama_in(&scratch, "--memory-limit 100% --pin auto", ""));
+        (llama_in(&scratch, "", ""), llama_in(&scratch, "--memory-limit 90% --pin auto", ""));
     assert_eq!(pinned.stdout, plain.stdout);
     let least = number(&plain.phase("decode")["working_set_bytes"])
         - number(&pinned.json["pinning"]["room_bytes"]);
@@ -101,4 +151,8 @@ fn llama_writes_the_same_text_and_re_reads_far_less() {
         "{} against {least}",
         reloaded_per_token(&pinned)
     );
+    // With more memory than this, how much the kernel keeps by itself is a matter of chance.
+    let unpinned = llama_in(&scratch, "--memory-limit 90%", "");
+    let [pinned, unpinned] = [&pinned, &unpinned].map(reloaded_per_token);
+    assert!(pinned < unpinned / 4 * 3, "{pinned} against {unpinned}");
 }

@@ -58,6 +58,15 @@ fn the_trace_comes_home_and_the_binary_is_pushed_only_when_it_changed() {
 }
 
 #[test]
+fn quiet_prints_no_report_at_either_end() {
+    on_both(|device| {
+        let quiet = device.scratch.traced(&mut device.tracer("--quiet -- true"));
+        assert!(!quiet.stderr.contains(" on Linux"), "{}", quiet.stderr);
+        refused(&mut device.tracer("--quiet --model no-such-model -- true"), "no-such-model");
+    });
+}
+
+#[test]
 fn arguments_streams_and_status_pass_unchanged() {
     on_both(|device| {
         let typed: [&[u8]; 9] = [

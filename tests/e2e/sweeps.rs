@@ -53,6 +53,23 @@ fn a_point_that_fails_or_is_killed_is_recorded_and_the_rest_run() {
 }
 
 #[test]
+fn the_tracers_errors_are_told_from_the_commands_output() {
+    let notes = |options: &str, command: &[&str]| {
+        let scratch = Scratch::new();
+        let mut sweep = scratch.faultscope(&format!("sweep -o out --warmup 0 {options} --"));
+        assert_eq!(sweep.args(command).output().unwrap().status.code(), Some(2));
+        scratch.json("out/sweep.json")["rows"][0]["notes"].to_string()
+    };
+    assert!(notes("", &["./missing"]).starts_with(r#"["cannot run ./missing"#));
+    assert!(notes("--trace=--bogus", &["true"]).starts_with(r#"["unexpected argument '--bogus'"#));
+    // The command's last line is its own, with no report after it, and it has no status channel.
+    let script = "echo channel=$FAULTSCOPE_STATUS_FD $(ls /proc/self/fd) >&2; exit 125";
+    let alone = Scratch::new().command("sh").args(["-c", script]).output().unwrap();
+    let failed = notes("", &["sh", "-c", script]);
+    assert!(failed.contains(&format!("{:?}", text(&alone.stderr).trim())), "{failed}");
+}
+
+#[test]
 fn a_figure_that_would_be_a_guess_is_null() {
     let scratch = Scratch::new();
     let options = "--repeats 1 --axis output=4,40 --capture ppl=PPL=(.+)";

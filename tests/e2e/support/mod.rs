@@ -6,7 +6,7 @@ mod report;
 use std::{
     env, fs,
     io::{BufRead, BufReader},
-    os::unix::fs::PermissionsExt,
+    os::unix::{fs::PermissionsExt, process::CommandExt},
     path::{Path, PathBuf},
     process::{Child, Command, Output, Stdio},
     time::{Duration, Instant},
@@ -113,6 +113,14 @@ impl Scratch {
     pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new(program);
         command.current_dir(self.0.path()).env_remove("SUDO_UID").stdin(Stdio::null());
+        // A shell starts a background job with SIGINT ignored, and every descendant inherits that.
+        // SAFETY: `signal` may be called between fork and exec, and installs no handler here.
+        unsafe {
+            command.pre_exec(|| {
+                libc::signal(libc::SIGINT, libc::SIG_DFL);
+                Ok(())
+            })
+        };
         command
     }
 

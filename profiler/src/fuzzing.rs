@@ -7,13 +7,14 @@ use faultscope_weights::{Format as ModelFormat, read_tensors};
 
 use crate::{
     advice::{assess, fit},
-    capture::{Tracker, parse_marker},
+    capture::parse_marker,
     experiments::{
         sweep::plan::SweepPlan,
         sweetspot::{SweetSpot, Target, data},
     },
     files::input,
     gate::{baseline, budget, diff::Diff},
+    phases::{Tracker, recipe::Recipes},
     report::{self, Choice, Format, Grouping, Style},
     trace::{Event, Fact, PhaseSource, Reader, Writer},
 };
@@ -59,7 +60,7 @@ pub fn imports(bytes: &[u8]) {
 }
 
 pub fn markers(bytes: &[u8]) {
-    let mut tracker = Tracker::new();
+    let mut tracker = Tracker::default();
     for line in bytes.split_inclusive(|&byte| byte == b'\n') {
         match parse_marker(line) {
             Ok(cue) => drop(tracker.cue(0, PhaseSource::Markers, cue)),
@@ -69,10 +70,11 @@ pub fn markers(bytes: &[u8]) {
     }
 }
 
-/// Budgets, sweep plans and CSV tables.
+/// Budgets, recipes, sweep plans and CSV tables.
 pub fn texts(bytes: &[u8]) {
     let Ok(text) = input::decode(bytes) else { return };
     let _ = budget::parse(&text);
+    let _ = Recipes::parse(&text, None);
     let _ = SweepPlan::parse(&text).and_then(|plan| plan.points());
     let mut data = data::Data::new(Target::Energy, &[], None);
     let samples = data.add(&text).and_then(|()| data.samples());

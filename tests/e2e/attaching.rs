@@ -9,7 +9,7 @@ use std::{
 use crate::support::*;
 
 fn server(scratch: &Scratch, actions: &str) -> Child {
-    start(scratch.command(program("known-access")).args(words(actions))).0
+    start(scratch.command(program("known-engine")).args(words(actions))).0
 }
 
 fn attach(scratch: &Scratch, pid: u32, options: &str) -> Child {
@@ -61,6 +61,16 @@ fn a_pause_between_requests_is_idle_and_an_exit_ends_the_trace() {
     assert_eq!(report.phase_names(), ["startup", "decode", "idle", "prefill"]);
     assert!(number(&report.phase("idle")["duration_ns"]) >= 1_200_000_000);
     assert_eq!((report.status, &report.json["exit_code"]), (Some(0), &3.into()));
+}
+
+#[test]
+fn a_server_that_got_no_request_gets_no_verdict() {
+    let scratch = Scratch::with_model(4);
+    let mut server = server(&scratch, "open:model populate say:ready wait");
+    let report =
+        scratch.traced(&mut scratch.tracer(&format!("--pid {} --duration 500ms", server.id())));
+    assert_eq!(report.finding_ids(), ["inconclusive"]);
+    server.wait().unwrap();
 }
 
 #[test]

@@ -8,7 +8,7 @@ use crate::support::*;
 
 /// Runs a copy of faultscope, which may lie where other users cannot go, as nobody.
 pub fn as_nobody(scratch: &Scratch, arguments: &str) -> Command {
-    for name in ["faultscope", "known-access"] {
+    for name in ["faultscope", "known-access", "known-engine"] {
         if !scratch.path(name).exists() {
             fs::copy(program(name), scratch.path(name)).unwrap();
         }

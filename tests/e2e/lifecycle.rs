@@ -12,8 +12,12 @@ use crate::support::*;
 
 /// Traces a shell that prints its pid and then becomes the known-access program.
 fn launch(scratch: &Scratch, options: &str, actions: &str) -> (Child, u32) {
+    launch_program(scratch, options, "known-access", actions)
+}
+
+fn launch_program(scratch: &Scratch, options: &str, name: &str, actions: &str) -> (Child, u32) {
     let mut tracer = scratch.tracer(&format!("{options} -- sh -c"));
-    tracer.arg(r#"echo $$; exec "$0" "$@""#).arg(program("known-access")).args(words(actions));
+    tracer.arg(r#"echo $$; exec "$0" "$@""#).arg(program(name)).args(words(actions));
     let (tracer, pid) = start(tracer.stderr(Stdio::piped()));
     (tracer, pid.trim().parse().unwrap())
 }
@@ -167,7 +171,12 @@ fn a_killed_faultscope_never_leaves_the_target_stopped() {
     let mut cgroups = Vec::new();
     for round in 0..12 {
         // This target spends most of its time being held.
-        let (mut tracer, pid) = launch(&scratch, "--memory-limit 256M", "open:model map decode-on");
+        let (mut tracer, pid) = launch_program(
+            &scratch,
+            "--memory-limit 256M",
+            "known-engine",
+            "open:model map decode-on",
+        );
         wait_until("the model is mapped", || {
             fs::read_to_string(format!("/proc/{pid}/maps")).unwrap().contains("/model")
         });

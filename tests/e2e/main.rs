@@ -25,6 +25,7 @@ mod pages;
 mod patterns;
 mod phases;
 mod pinning;
+mod recipes;
 mod remote;
 mod support;
 mod sweeps;

@@ -42,7 +42,7 @@ fn it_follows_probes_too_and_counts_what_was_loaded_in_vain() {
     let scratch = Scratch::with_model(64);
     let actions =
         "load-model open:model populate decode:9 scan:8:8 decode:1 scan:8:4 decode:1 scan:8:4";
-    let report = scratch.trace(&format!("{PAGES} --cold --model model"), actions);
+    let report = scratch.trace_engine(&format!("{PAGES} --cold --model model"), actions);
     assert_names(report.phase("decode"), &[8, 9, 10, 11]);
     let unused = number(&report.total()["unused_loaded_bytes"]);
     assert!((52 * MIB..=56 * MIB).contains(&unused), "{unused}");

@@ -64,7 +64,7 @@ fn markers_come_only_from_the_traced_processes() {
 fn recipes_follow_a_statically_linked_engine_into_its_child() {
     let actions = "load-model load-model open:model populate decode:2 clear-cache fork \
                    decode:17 decode-image:1 decode:1 decode:1 scan:0:8 decode:1 clear-cache";
-    let report = Scratch::with_model(16).trace("", actions);
+    let report = Scratch::with_model(16).trace_engine("", actions);
     assert_eq!(report.working_phases(), ["startup", "load", "warmup", "prefill", "decode"]);
     assert_eq!(
         ["warmup", "prefill", "decode"].map(|name| number(&report.phase(name)["tokens"])),
@@ -77,9 +77,9 @@ fn recipes_follow_a_statically_linked_engine_into_its_child() {
 #[test]
 fn a_probe_takes_a_demangled_name_and_a_file() {
     let options =
-        "--probe work=known_access::engine::tick@known-access --probe never=no_such_function";
+        "--probe work=known_engine::engine::tick@known-engine --probe never=no_such_function";
     let report =
-        Scratch::with_model(8).trace(options, "open:model populate tick scan:0:4 tick tick");
+        Scratch::with_model(8).trace_engine(options, "open:model populate tick scan:0:4 tick tick");
     assert_eq!(
         (report.working_phases(), &report.phase("work")["steps"]),
         (vec!["startup", "work"], &3.into())

@@ -67,6 +67,22 @@ fn quiet_prints_no_report_at_either_end() {
 }
 
 #[test]
+fn a_recipe_travels_to_the_device() {
+    on_both(|device| {
+        let recipe = "\u{feff}[[recipe]]\r\nengine = 'mine'\r\nsymbols = 'llama_advance'\r\nstep = 'walk'\r\ntokens = 'arg1'";
+        fs::write(device.scratch.path("mine.toml"), recipe).unwrap();
+        fs::copy(program("known-engine"), device.folder.join("known-engine")).unwrap();
+        let report = device
+            .scratch
+            .traced(&mut device.tracer("--recipe mine.toml -- ./known-engine renamed-step:7"));
+        assert_eq!(
+            (&report.json["engine"], &report.phase("walk")["tokens"]),
+            (&"mine".into(), &7.into())
+        );
+    });
+}
+
+#[test]
 fn arguments_streams_and_status_pass_unchanged() {
     on_both(|device| {
         let typed: [&[u8]; 9] = [

@@ -1,49 +1,121 @@
-//! Functions with llama.cpp's names and calling convention, linked statically, for the uprobes.
+//! Functions with llama.cpp's names and calling conventions, linked statically, for the probes.
 
-use std::{hint::black_box, ptr};
+use std::{hint::black_box, ptr, time::Instant};
+
+/// Gives whether the action is one of the engine's. The numbers of a batch are the tokens that
+/// each sequence has in it.
+pub fn act(verb: &str, numbers: &[usize]) -> bool {
+    match (verb, numbers) {
+        ("load-model", _) => llama_model_load_from_file(),
+        ("decode", _) => decode(numbers, false),
+        ("decode-image", _) => decode(numbers, true),
+        ("decode-on", _) => {
+            // Not for ever, in case a failed test leaves it running.
+            let started = Instant::now();
+            while started.elapsed().as_secs() < 60 {
+                decode(&[1], false);
+            }
+        }
+        ("process", _) => process(|batch| {
+            let sequences = sequences(numbers).into_iter();
+            sequences
+                .for_each(|sequence| black_box(llama_batch_ext_add_token as Add)(batch, sequence));
+        }),
+        ("process-image", &[embeddings]) => process(|batch| {
+            (0..embeddings).for_each(|_| black_box(llama_batch_ext_add_embd as Add)(batch, 0));
+        }),
+        ("encode-image", _) => mtmd_encode_chunk(),
+        ("renamed-step", &[tokens]) => black_box(llama_advance as Add)(ptr::null(), tokens as i32),
+        ("clear-cache", _) => llama_memory_clear(),
+        ("tick", _) => tick(),
+        _ => return false,
+    }
+    true
+}
+
+/// Calls go through pointers, so that the compiler keeps to the C convention.
+type Add = extern "C" fn(*const u8, i32);
 
 #[repr(C)]
-pub struct Batch {
+struct Batch {
     tokens: i32,
     token_ids: *const i32,
     embeddings: *const f32,
-    other_arrays: [*const u8; 4],
+    positions_and_counts: [*const i32; 2],
+    sequences: *const *const i32,
+    outputs: *const u8,
 }
 
-pub fn decode(tokens: usize, as_embeddings: bool) {
+/// The sequence of each token.
+fn sequences(tokens_by_sequence: &[usize]) -> Vec<i32> {
+    (0..).zip(tokens_by_sequence).flat_map(|(sequence, &tokens)| vec![sequence; tokens]).collect()
+}
+
+fn decode(tokens_by_sequence: &[usize], as_embeddings: bool) {
     let (token_ids, embeddings) = match as_embeddings {
         true => (ptr::null(), ptr::dangling()),
         false => (ptr::dangling(), ptr::null()),
     };
-    let batch =
-        Batch { tokens: tokens as i32, token_ids, embeddings, other_arrays: [ptr::null(); 4] };
-    // Through a pointer, so that the compiler keeps to the C convention.
-    let decode: extern "C" fn(*const u8, Batch) = black_box(llama_decode);
-    decode(ptr::null(), batch);
+    let sequences = sequences(tokens_by_sequence);
+    let pointers = Vec::from_iter(sequences.iter().map(ptr::from_ref));
+    let batch = Batch {
+        tokens: sequences.len() as i32,
+        token_ids,
+        embeddings,
+        positions_and_counts: [ptr::null(); 2],
+        // A batch of one sequence may leave them out.
+        sequences: if tokens_by_sequence.len() > 1 { pointers.as_ptr() } else { ptr::null() },
+        outputs: ptr::null(),
+    };
+    black_box(llama_decode as extern "C" fn(*const u8, Batch))(ptr::null(), batch);
+    black_box(&pointers);
+}
+
+fn process(fill: impl FnOnce(*const u8)) {
+    const DECODE: i32 = 1;
+    static BATCH: u8 = 0;
+    black_box(llama_batch_ext_clear as Add)(&BATCH, 0);
+    fill(&BATCH);
+    black_box(llama_process as extern "C" fn(*const u8, i32, *const u8))(
+        ptr::null(),
+        DECODE,
+        &BATCH,
+    );
     black_box(());
 }
 
-#[unsafe(no_mangle)]
-#[inline(never)]
-extern "C" fn llama_decode(context: *const u8, batch: Batch) {
-    black_box((context, batch));
+/// The bodies differ so that the linker does not fold them into one.
+macro_rules! exported {
+    ($($name:ident($($parameter:ident: $type:ty),*);)*) => {$(
+        #[unsafe(no_mangle)]
+        #[inline(never)]
+        extern "C" fn $name($($parameter: $type),*) {
+            black_box((stringify!($name), $($parameter),*));
+        }
+    )*};
 }
 
-// The bodies differ so that the linker does not fold them into one.
-
-#[unsafe(no_mangle)]
-#[inline(never)]
-pub extern "C" fn llama_model_load_from_file() {
-    black_box(1);
+exported! {
+    llama_model_load_from_file();
+    llama_decode(context: *const u8, batch: Batch);
+    llama_process(context: *const u8, kind: i32, batch: *const u8);
+    llama_batch_ext_clear(batch: *const u8, unused: i32);
+    llama_batch_ext_add_token(batch: *const u8, sequence: i32);
+    llama_batch_ext_add_embd(batch: *const u8, sequence: i32);
+    llama_memory_clear();
+    mtmd_encode();
+    llama_advance(context: *const u8, tokens: i32);
 }
 
+/// As in llama.cpp, one known function calls another.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn llama_memory_clear() {
-    black_box(2);
+extern "C" fn mtmd_encode_chunk() {
+    mtmd_encode();
+    black_box(());
 }
 
 #[inline(never)]
-pub fn tick() {
-    black_box(3);
+fn tick() {
+    black_box("tick");
 }

@@ -10,10 +10,12 @@ use serde::Serialize;
 
 use super::{
     backend::{self, Ebpf, Perf},
-    plan, power, sampler,
+    power, preparation,
+    probes::{Mechanism, UprobeTrial},
+    sampler::page_tables::{PageTables, ProcPageTables},
 };
 use crate::{
-    sys::{cgroup::MemoryLimit, perf_event::Event, proc, ptrace},
+    sys::{cgroup::MemoryLimit, proc, ptrace},
     trace::System,
 };
 
@@ -64,17 +66,30 @@ pub fn diagnose() -> Result<Diagnosis> {
         perf.as_ref().is_ok_and(|perf| backend::Backend::page_cache_events(perf).is_some());
     let page_cache =
         sees_page_cache.then_some(()).context("the filemap tracepoints cannot be opened");
+    // Where perf events are allowed, a lack of breakpoints is the hardware's.
+    let unlock_breakpoints = as_root.filter(|_| perf.is_err()).map(|_| Perf::unlock());
     let capabilities = vec![
         check("ebpf", "every event, at the least cost", Ebpf::load().map(drop), as_root),
         check("perf-faults", "each fault, timed", perf.map(drop), as_root.map(|_| Perf::unlock())),
         check("page-cache-events", "each page loaded and evicted", page_cache, as_root),
-        check("uprobes", "phases of unmodified engines", try_uprobe(), as_root),
+        check(
+            "uprobes",
+            "phases of unmodified engines",
+            UprobeTrial::make().map(drop).map_err(Into::into),
+            as_root,
+        ),
+        check(
+            "breakpoints",
+            "the same, without root",
+            Mechanism::try_breakpoints().map(drop).map_err(Into::into),
+            unlock_breakpoints,
+        ),
         check("ptrace", "following threads, forks and calls", follows, as_root),
         check("working-set", "the bytes that a warm phase uses", try_sampling(), None),
         check("memory-limit", "--memory-limit", MemoryLimit::try_out(), as_root),
     ];
     Ok(Diagnosis {
-        system: plan::system()?,
+        system: preparation::system()?,
         uid: uid.as_raw(),
         root: uid.is_root(),
         capabilities,
@@ -101,15 +116,9 @@ fn try_ptrace() -> Result<()> {
     seized.map_err(|_| anyhow!("the attempt failed"))?
 }
 
-/// The event is never enabled, and offset 0 is never run.
-fn try_uprobe() -> Result<()> {
-    let own_code = File::open("/proc/self/exe")?;
-    Ok(Event::uprobe(&own_code, 0)?.on_own_thread().map(drop)?)
-}
-
 fn try_sampling() -> Result<()> {
     let pid = std::process::id();
-    sampler::clear(pid).context("clear_refs")?;
+    ProcPageTables.clear(pid).context("clear_refs")?;
     proc::detailed_maps(pid, |_| true).context("smaps")?;
     File::open(proc::path(pid, "pagemap")).map(drop).context("pagemap")
 }

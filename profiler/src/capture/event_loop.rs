@@ -23,12 +23,8 @@ use tokio::{
     time::{Instant, MissedTickBehavior, interval, sleep_until},
 };
 
-use super::{
-    phases::{markers, tracker::Cue},
-    progress::Progress,
-    session::Session,
-};
-use crate::{sys::proc, trace::PhaseSource};
+use super::{announcements::markers, progress::Progress, session::Session};
+use crate::{phases::Cue, sys::proc, trace::PhaseSource};
 
 const PROGRESS_EVERY: Duration = Duration::from_millis(100);
 /// At most this much of the run is lost if faultscope is killed.
@@ -99,11 +95,11 @@ impl EventLoop<'_> {
 
         loop {
             if let Some(on_start) =
-                on_start.take_if(|_| launched.is_none() || session.root_has_execed)
+                on_start.take_if(|_| launched.is_none() || session.root.has_execed)
             {
                 on_start()?;
             }
-            if session.root_end.is_some() || (launched.is_none() && session.is_over()) {
+            if session.root.end.is_some() || (launched.is_none() && session.is_over()) {
                 return Ok(announced);
             }
             // The pace quickens when a model appears or its pages start to move.
@@ -135,21 +131,22 @@ impl EventLoop<'_> {
                     }
                 }
                 Some(markers::Marker { cue, done }) = markers.recv() => {
-                    session.outside_cue(PhaseSource::Markers, cue);
+                    session.announced_cue(PhaseSource::Markers, cue);
                     drop(done);
                 }
                 Some(name) = output_phases.recv() => {
                     announced.insert(name.clone());
-                    session.outside_cue(PhaseSource::Output, Cue::Enter { name });
+                    session.announced_cue(PhaseSource::Output, Cue::Enter { name });
                 }
                 () = sleep_until(drain_at) => {
                     session.drain();
                     session.look_around_if_due();
+                    session.check_activity_if_due();
                     drain_at = Instant::now() + session.backend.pace();
                 }
                 _ = redraws.tick(), if progress.is_some() => {
                     if let Some(progress) = &progress {
-                        progress.show(session.tracker.phase(), session.recorder.totals);
+                        progress.show(session.phase(), session.recorder.totals);
                     }
                 }
                 _ = flushes.tick() => {
@@ -162,8 +159,8 @@ impl EventLoop<'_> {
                     request = deadline.take().map(|(_, signal)| (signal, false));
                 }
             }
-            session.was_asked_to_end |= request.is_some();
-            let Some((signal, delivered)) = request.filter(|_| session.root_end.is_none()) else {
+            session.root.was_asked_to_end |= request.is_some();
+            let Some((signal, delivered)) = request.filter(|_| session.root.end.is_none()) else {
                 continue;
             };
             let Some(pid) = launched else { return Ok(announced) };

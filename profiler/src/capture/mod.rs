@@ -1,35 +1,46 @@
 //! Records a trace: starts or attaches to the target, and writes down what the kernel reports.
 
+mod activity;
+mod announcements;
 mod backend;
 mod companion;
 mod doctor;
 mod event_loop;
+mod files;
+mod holds;
 mod memory;
 mod models;
 mod outcome;
-mod phases;
-mod plan;
+mod phase_sources;
 mod power;
+mod preparation;
+mod probes;
+mod process_table;
 mod progress;
 mod recorder;
 mod recording;
 mod sampler;
 mod session;
 mod stacks;
+mod syscall_stops;
 mod target;
+mod totals;
+mod trace_file;
 
 use std::{ffi::OsString, path::PathBuf, time::Duration};
 
-pub use companion::{Companion, CompanionEnd};
-pub use doctor::diagnose;
-pub use phases::markers::send as send_marker;
 #[cfg(any(test, feature = "fuzzing"))]
-pub use phases::{markers::parse as parse_marker, tracker::Tracker};
+pub use announcements::markers::parse as parse_marker;
+pub use announcements::markers::send as send_marker;
+pub use companion::{Companion, CompanionEnd};
+pub use doctor::{Diagnosis, diagnose};
+pub use probes::inspection::{Inspection, inspect};
 pub use recording::record;
 pub use target::CannotRun;
 
 use crate::{
-    options::{BackendKind, PinSize, PowerOptions, Probe, Rule, WorkingSet},
+    options::{BackendKind, PhaseMethod, PinSize, PowerOptions, WorkingSet},
+    phases::recipe::{OutputRule, Recipes},
     sys::user::Invoker,
     units::SizeOrShare,
 };
@@ -52,8 +63,10 @@ pub struct Request {
     pub pin: Option<PinSize>,
     pub power: PowerOptions,
     pub duration: Option<Duration>,
-    pub probes: Vec<Probe>,
-    pub output_rules: Vec<Rule>,
+    pub phase_method: PhaseMethod,
+    /// The user's own, which go before the built-in ones.
+    pub recipes: Recipes,
+    pub output_rules: Vec<OutputRule>,
     pub progress: bool,
     pub user: Option<Invoker>,
 }

@@ -23,19 +23,19 @@ impl Start {
 
     /// `other_kills` are those in its cgroup that were not the target's.
     pub fn outcome(&self, session: &Session, is_limited: bool, other_kills: u64) -> Outcome {
-        let status = session.root_end.map(|(status, _)| status);
+        let status = session.root.end.map(|(status, _)| status);
         let signal =
             status.filter(|&status| libc::WIFSIGNALED(status)).map(|status| libc::WTERMSIG(status));
         let exit_code =
             signal.map(|signal| 128 + signal).or(status.map(|status| libc::WEXITSTATUS(status)));
         let counters =
-            session.root_end.map(|(_, rusage)| rusage).or_else(|| counters::of_running(self.pid));
+            session.root.end.map(|(_, rusage)| rusage).or_else(|| counters::of_running(self.pid));
         // A shell that runs the engine reports the kill as its own exit code.
         let was_killed = exit_code == Some(128 + libc::SIGKILL) || is_limited;
         Outcome {
             exit_code,
             signal,
-            on_request: session.was_asked_to_end,
+            on_request: session.root.was_asked_to_end,
             killed_for_memory: match was_killed {
                 true => self
                     .cgroup

@@ -1,12 +1,10 @@
-//! Writes events to the trace, joining page-cache events that follow on from each other.
+//! Passes events to a sink, joining page-cache events that follow on from each other.
 
-use std::{collections::HashSet, fs::File, io, sync::mpsc};
-
-use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
+use std::{collections::HashSet, io, sync::mpsc};
 
 use crate::{
     sys::clock::now_ns,
-    trace::{Event, Extent, Fact, Header, Signal, What, Writer},
+    trace::{Event, EventSink, Extent, Fact, Signal, What},
 };
 
 /// A joined event has one time, so this is how far a page's time can be off.
@@ -37,7 +35,7 @@ pub type SideFacts = mpsc::Sender<(u64, Fact)>;
 
 pub struct Recorder {
     side_facts: (SideFacts, mpsc::Receiver<(u64, Fact)>),
-    writer: Writer<File>,
+    sink: Box<dyn EventSink>,
     origin_ns: u64,
     /// By movement. Under pressure the two interleave, so each has its own.
     pending: [Option<Joined>; 2],
@@ -48,16 +46,17 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    pub fn new(file: File, header: &Header) -> io::Result<Self> {
-        Ok(Self {
-            writer: Writer::new(file, header)?,
-            origin_ns: header.clock.monotonic_ns,
+    /// `origin_ns` is time 0 of the trace, on `CLOCK_MONOTONIC`.
+    pub fn new(sink: impl EventSink + 'static, origin_ns: u64) -> Self {
+        Self {
+            sink: Box::new(sink),
+            origin_ns,
             side_facts: mpsc::channel(),
             pending: [None, None],
             warnings: HashSet::new(),
             error: None,
             totals: Totals::default(),
-        })
+        }
     }
 
     pub fn event(&mut self, time_ns: u64, what: impl Into<What>) {
@@ -123,17 +122,14 @@ impl Recorder {
         self.take_side_facts();
         self.write_pending();
         if self.error.is_none() {
-            self.error = self.writer.flush().err();
+            self.error = self.sink.flush().err();
         }
-        // The trace must not crowd the model out. Each call starts writing what is dirty, and drops
-        // what the last one had written.
-        let _ = posix_fadvise(self.writer.out(), 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED);
     }
 
     pub fn finish(mut self) -> io::Result<()> {
         self.take_side_facts();
         self.write_pending();
-        self.error.map_or_else(|| self.writer.flush(), Err)
+        self.error.map_or_else(|| self.sink.flush(), Err)
     }
 
     fn write_pending(&mut self) {
@@ -154,7 +150,7 @@ impl Recorder {
     fn write(&mut self, time_ns: u64, what: What) {
         if self.error.is_none() {
             let time_ns = time_ns.saturating_sub(self.origin_ns);
-            self.error = self.writer.write(&Event { time_ns, what }).err();
+            self.error = self.sink.write(&Event { time_ns, what }).err();
         }
     }
 }

@@ -10,17 +10,20 @@ use nix::sys::{
 
 use super::{
     Companion, Request, Target,
+    announcements::{output::Relay, socket::Socket},
     backend::{self, Choice},
     event_loop::{self, EventLoop},
     models::Models,
     outcome::Start,
-    phases::{output::Relay, probes::Probes, socket::Socket},
-    plan::Plan,
+    phase_sources::PhaseSources,
     power::Meter,
+    preparation::Preparation,
+    probes::Probes,
     progress::Progress,
     recorder::Recorder,
     session::{Root, Session},
     target::{Child, Launch},
+    trace_file::TraceFile,
 };
 use crate::{
     options::BackendKind,
@@ -47,14 +50,16 @@ pub fn record(
     companion: Option<Box<dyn Companion>>,
     on_start: impl FnOnce() -> Result<()> + Send,
 ) -> Result<Recorded> {
-    let plan = Plan::of(request)?;
+    let prepared = Preparation::of(request)?;
     if let Some(own) = Cgroup::of(std::process::id()) {
         own.remove_leftovers();
     }
-    let limit = plan.memory_limit_bytes.map(MemoryLimit::create).transpose()?;
+    let limit = prepared.memory_limit_bytes.map(MemoryLimit::create).transpose()?;
     let signal_mask = event_loop::signals().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
-    let (relay, outputs) =
-        (!request.output_rules.is_empty()).then(Relay::open).transpose()?.unzip();
+    let (relay, outputs) = (!prepared.phases.output_rules.is_empty())
+        .then(|| Relay::open(!request.output_rules.is_empty()))
+        .transpose()?
+        .unzip();
     let (socket, root, child) = match &request.target {
         Target::Command(command) => {
             let socket = Socket::for_command();
@@ -73,7 +78,7 @@ pub fn record(
         limit.admit(root)?;
     }
     let Socket { listener: markers, shortfall: no_markers, path: _socket_file } = socket;
-    let tracer = Tracer { request, plan, root, child, markers, no_markers, relay, companion };
+    let tracer = Tracer { request, prepared, root, child, markers, no_markers, relay, companion };
     // The kernel detaches every followed thread when their tracer ends, without stopping any.
     let joined = thread::scope(|scope| scope.spawn(|| tracer.run(file, on_start)).join());
     joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
@@ -99,7 +104,7 @@ fn refuse_suspension() {
 
 struct Tracer<'a> {
     request: &'a Request,
-    plan: Plan,
+    prepared: Preparation,
     root: u32,
     child: Option<Child>,
     markers: UnixListener,
@@ -110,36 +115,33 @@ struct Tracer<'a> {
 
 impl Tracer<'_> {
     fn run(self, file: File, on_start: impl FnOnce() -> Result<()>) -> Result<Recorded> {
-        let Self { request, plan, root, mut child, markers, no_markers, relay, mut companion } =
+        let Self { request, prepared, root, mut child, markers, no_markers, relay, mut companion } =
             self;
         // This may take a while, for which a seized process must not be kept waiting.
         let mut meter = Meter::prepare(&request.power, child.is_some());
         let (Choice { mut backend, shortfall }, is_followed) =
             choose_and_seize(request.backend, root)?;
-        let mut recorder =
-            Recorder::new(file, &plan.header(backend.kind())?).context("cannot write the trace")?;
+        let header = prepared.header(backend.kind())?;
+        let trace_file = TraceFile::begin(file, &header).context("cannot write the trace")?;
+        let mut recorder = Recorder::new(trace_file, header.clock.monotonic_ns);
         meter.start(recorder.side_facts());
-        let mut models = Models::new(plan.named_models.is_empty(), plan.evicts);
+        let mut models = Models::new(prepared.named_models.is_empty(), prepared.evicts);
         shortfall.into_iter().chain(no_markers).for_each(|line| recorder.warn(line));
         let finds_in_time = is_followed && request.pin.is_none();
-        let expected = if finds_in_time { Vec::new() } else { plan.models_in_command(request) };
+        let expected = if finds_in_time { Vec::new() } else { prepared.models_in_command(request) };
         let mut paths = Vec::new();
-        for (file, path) in plan.named_models.into_iter().chain(expected) {
+        for (file, path) in prepared.named_models.into_iter().chain(expected) {
             paths.push(path.clone());
             models.add(file, path, std::process::id(), &mut *backend, &mut recorder);
         }
-        let probes = Probes::new(plan.recipes);
-        let mut session = Session::new(
-            Root { pid: root, is_followed },
-            backend,
-            recorder,
-            models,
-            probes,
-            request,
-        );
+        let PhaseSources { recipes, mechanism, output_rules, uprobe_trial: _kept_open } =
+            prepared.phases;
+        // Only ptrace can let a probed thread go on.
+        let probes = Probes::new(recipes, mechanism.filter(|_| is_followed));
+        let mut session =
+            Session::new(Root::new(root, is_followed), backend, recorder, models, probes, request);
         let (phase_sender, output_phases) = tokio::sync::mpsc::unbounded_channel();
-        let relays =
-            relay.map(|relay| relay.start(&request.output_rules, &phase_sender)).transpose()?;
+        let relays = relay.map(|relay| relay.start(&output_rules, &phase_sender)).transpose()?;
 
         if let Some(companion) = &mut companion {
             companion.start(root, &paths)?.into_iter().for_each(|line| session.recorder.warn(line));
@@ -154,7 +156,7 @@ impl Tracer<'_> {
             child.release()?;
             if !is_followed {
                 child.failure().map_or(Ok(()), Err)?;
-                session.root_has_execed = true;
+                session.root.has_execed = true;
             }
         }
         let event_loop = EventLoop {
@@ -166,14 +168,14 @@ impl Tracer<'_> {
             progress: request.progress.then(Progress::start),
         };
         let announced = event_loop.run(on_start)?;
-        if let Some(child) = child.as_mut().filter(|_| !session.root_has_execed) {
+        if let Some(child) = child.as_mut().filter(|_| !session.root.has_execed) {
             child.failure().map_or(Ok(()), Err)?;
             bail!(NOT_BEGUN);
         }
-        for rule in request.output_rules.iter().filter(|rule| !announced.contains(rule.phase())) {
+        for rule in request.output_rules.iter().filter(|rule| !announced.contains(&rule.phase)) {
             session
                 .recorder
-                .warn(format!("--phase-on {}: no line of the output matched", rule.phase()));
+                .warn(format!("--phase-on {}: no line of the output matched", rule.phase));
         }
 
         let ended = companion.map(|mut companion| companion.finish()).unwrap_or_default();

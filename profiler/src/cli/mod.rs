@@ -15,6 +15,7 @@ mod man;
 mod mark;
 #[cfg(target_os = "linux")]
 mod pin;
+mod recipes;
 mod report;
 mod schema;
 mod sweep;

@@ -6,10 +6,11 @@ use anyhow::{Result, ensure};
 
 use super::{
     Inode, Options,
-    marks::{Cue, Mark},
+    marks::Mark,
     record::{Folio, Item, Record},
     sorter::{BATCH_RECORDS, Sorter},
 };
+use crate::phases::Cue;
 
 const MAX_FILES: usize = 100_000;
 const MAX_CUES: usize = 1 << 20;
@@ -100,8 +101,7 @@ impl<'a> Capture<'a> {
             Some(Mark::SliceEnd) => Item::SliceEnd,
             Some(Mark::SliceBegin { pid, cue }) => {
                 self.slices += 1;
-                self.phase_pids
-                    .extend(cue.as_ref().and_then(|cue| cue.phase.as_ref()).and(Some(pid)));
+                self.phase_pids.extend(cue.as_ref().and_then(Cue::phase).and(Some(pid)));
                 Item::SliceBegin(cue.map(|cue| self.add_cue(cue)).transpose()?)
             }
         };

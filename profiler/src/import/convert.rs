@@ -8,12 +8,12 @@ use super::{
     Capture, Options,
     bursts::{Burst, Bursts},
     files,
-    phases::Phases,
     record::{Item, Record},
     survey,
 };
 use crate::{
-    trace::{Clock, Event, Fact, FileId, Header, Outcome, Signal, System, Writer},
+    phases::{Action, Slices, Tracker},
+    trace::{Clock, Event, Fact, FileId, Header, Outcome, PhaseSource, Signal, System, Writer},
     units::count,
 };
 
@@ -47,14 +47,15 @@ pub fn write(mut capture: Capture, options: &Options, out: impl Write) -> Result
 
     let ids: HashMap<u32, FileId> =
         (0..).zip(&picked).filter_map(|(id, file)| Some((file.seen?, id))).collect();
-    let (mut bursts, mut phases) = (Bursts::new(survey.pause_ns), Phases::default());
+    let mut bursts = Bursts::new(survey.pause_ns);
+    let (mut slices, mut tracker) = (Slices::default(), Tracker::default());
     let cue = |index: u32| &capture.cues[index as usize];
     capture.records.for_each(|Record { time_ns, tid, item }| {
         let time_ns = time_ns - start_ns;
-        let fact = match item {
-            Item::Marker(index) => Some(phases.marker(cue(index))),
-            Item::SliceBegin(index) => phases.slice_begin(tid, index.map(cue)),
-            Item::SliceEnd => phases.slice_end(tid),
+        let heard = match item {
+            Item::Marker(index) => Some(slices.marker(cue(index))),
+            Item::SliceBegin(index) => slices.begin(tid, index.map(cue)),
+            Item::SliceEnd => slices.end(tid),
             Item::Folio(index, folio) => {
                 let Some(&file) = ids.get(&index) else { return Ok(()) };
                 let (evicted, bytes) = (folio.evicted, folio.bytes(page_size));
@@ -62,7 +63,15 @@ pub fn write(mut capture: Capture, options: &Options, out: impl Write) -> Result
                 None
             }
         };
-        if let Some(fact) = fact {
+        for action in
+            heard.into_iter().flat_map(|cue| tracker.cue(time_ns, PhaseSource::Markers, cue))
+        {
+            let (time_ns, fact) = match action {
+                Action::Record(fact) => (time_ns, fact),
+                Action::RecordAt(time_ns, fact) => (time_ns, fact),
+                // A capture that is over cannot be sampled.
+                Action::EndSpan => continue,
+            };
             bursts.finish().chain([Event { time_ns, what: fact.into() }]).try_for_each(&mut put)?;
         }
         Ok(())
@@ -102,7 +111,7 @@ fn caveats(capture: &Capture) -> Vec<Fact> {
 }
 
 fn doubt_about_phases(capture: &Capture) -> Option<String> {
-    if capture.slices > 0 && capture.cues.iter().all(|cue| cue.phase.is_none()) {
+    if capture.slices > 0 && capture.cues.iter().all(|cue| cue.phase().is_none()) {
         let slices = count(capture.slices, "slice");
         return Some(format!("no phase is among its {slices}; name one with --phase PHASE=SLICE"));
     }

@@ -2,27 +2,10 @@
 
 use std::str::FromStr;
 
-const STANDARD_PHASES: [&str; 9] = [
-    "load",
-    "warmup",
-    "prefill",
-    "decode",
-    "image-encode",
-    "audio-encode",
-    "text-encode",
-    "denoise",
-    "image-decode",
-];
+use crate::phases::{Cue, name};
+
 const PREFIX: &str = "faultscope:";
 const STEP: &str = "step";
-const MAX_NAME_BYTES: usize = 256;
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Cue {
-    /// `None` for a step.
-    pub phase: Option<String>,
-    pub tokens: Option<u64>,
-}
 
 #[derive(Debug, PartialEq)]
 pub enum Mark {
@@ -88,12 +71,13 @@ impl Rules {
     fn slice(&self, name: &str) -> Option<Cue> {
         if let Some(rule) = self.phases.iter().find(|rule| rule.matches(name)) {
             let tokens = name.split_whitespace().find_map(tokens);
-            return Some(Cue { phase: phase_named(&rule.phase), tokens });
+            return Some(cue_named(&rule.phase, tokens));
         }
         if let Some(rest) = without_prefix(name, PREFIX) {
             return marker(rest).or_else(|| named_cue(rest));
         }
-        let is_standard = |cue: &Cue| STANDARD_PHASES.contains(&cue.phase.as_deref().unwrap_or(""));
+        let is_standard =
+            |cue: &Cue| cue.phase().is_some_and(|phase| name::STANDARD.contains(&phase));
         marker(name).or_else(|| named_cue(name).filter(is_standard))
     }
 }
@@ -102,21 +86,23 @@ impl Rules {
 fn marker(text: &str) -> Option<Cue> {
     match text.trim().split_once(char::is_whitespace) {
         Some((verb, rest)) if verb.eq_ignore_ascii_case("phase") => named_cue(rest),
-        _ => named_cue(text).filter(|cue| cue.phase.is_none()),
+        _ => named_cue(text).filter(|cue| cue.phase().is_none()),
     }
 }
 
 /// One word, then only `key=value` words.
 fn named_cue(text: &str) -> Option<Cue> {
     let mut words = text.split_whitespace();
-    let name = words.next().filter(|name| name.len() <= MAX_NAME_BYTES)?;
-    (words.clone().all(|word| word.contains('=')))
-        .then(|| Cue { phase: phase_named(name), tokens: words.find_map(tokens) })
+    let name = words.next().filter(|name| name.len() <= name::MAX_BYTES)?;
+    (words.clone().all(|word| word.contains('='))).then(|| cue_named(name, words.find_map(tokens)))
 }
 
-fn phase_named(name: &str) -> Option<String> {
-    let standard = STANDARD_PHASES.into_iter().find(|known| known.eq_ignore_ascii_case(name));
-    (!name.eq_ignore_ascii_case(STEP)).then(|| standard.unwrap_or(name).to_owned())
+fn cue_named(name: &str, tokens: Option<u64>) -> Cue {
+    if name.eq_ignore_ascii_case(STEP) {
+        return Cue::Step { tokens };
+    }
+    let standard = name::STANDARD.into_iter().find(|known| known.eq_ignore_ascii_case(name));
+    Cue::Begin { name: standard.unwrap_or(name).to_owned(), tokens }
 }
 
 fn tokens(word: &str) -> Option<u64> {

@@ -12,7 +12,6 @@ mod identity;
 mod lines;
 mod marks;
 mod perfetto;
-mod phases;
 mod record;
 mod sorter;
 mod source;

@@ -3,12 +3,11 @@
 
 mod power;
 
-use std::{fmt, path::PathBuf, str::FromStr};
+use std::{fmt, str::FromStr};
 
 pub use power::{PowerOptions, parse_watts};
-use regex_lite::Regex;
 
-use crate::{phases, units::SizeOrShare};
+use crate::units::SizeOrShare;
 
 /// A way to ask the kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,58 +65,17 @@ impl fmt::Display for PinSize {
     }
 }
 
-/// One `--probe`.
-#[derive(Clone, Debug)]
-pub struct Probe {
-    pub phase: String,
-    pub symbol: String,
-    pub file: Option<PathBuf>,
-    /// As it was typed.
-    pub text: String,
-}
-
-impl FromStr for Probe {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let (phase, target) = split_rule(text, "PHASE=SYMBOL or PHASE=SYMBOL@FILE")?;
-        let (symbol, file) = target
-            .split_once('@')
-            .map_or((target, None), |(symbol, file)| (symbol, Some(file.into())));
-        if symbol.is_empty() {
-            return Err("the symbol is missing".to_owned());
-        }
-        Ok(Self { phase, symbol: symbol.to_owned(), file, text: text.to_owned() })
-    }
-}
-
-/// One `--phase-on`.
-#[derive(Clone, Debug)]
-pub struct Rule {
-    pub phase: String,
-    pub pattern: Regex,
-}
-
-impl FromStr for Rule {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let (phase, pattern) = split_rule(text, "PHASE=REGEX")?;
-        Ok(Self { phase, pattern: Regex::new(pattern).map_err(|error| error.to_string())? })
-    }
-}
-
-impl Rule {
-    pub fn phase(&self) -> &str {
-        &self.phase
-    }
-}
-
-/// Splits an option's `PHASE=REST`.
-fn split_rule<'a>(text: &'a str, form: &str) -> Result<(String, &'a str), String> {
-    let parts = text.split_once('=').filter(|(_, rest)| !rest.is_empty());
-    let (name, rest) = parts.ok_or_else(|| format!("expected {form}"))?;
-    Ok((phases::name::checked(name.trim())?, rest))
+/// How an unmodified engine's phases are found. Markers are always heard.
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum PhaseMethod {
+    /// The best that works here
+    Auto,
+    /// Probes in the engine's code; needs root
+    Uprobes,
+    /// The CPU's own breakpoints; needs perf events, and no root
+    Breakpoints,
+    /// What the engine prints; approximate
+    Output,
 }
 
 pub fn parse_pair(text: &str) -> Result<(String, String), &'static str> {

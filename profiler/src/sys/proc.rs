@@ -4,11 +4,14 @@
 
 use std::{
     fs::{self, File},
-    io::{self, Read},
-    os::unix::fs::FileExt,
+    io::{self, IoSliceMut, Read},
     path::PathBuf,
 };
 
+use nix::{
+    sys::uio::{RemoteIoVec, process_vm_readv},
+    unistd::Pid,
+};
 use procfs::{
     FromRead,
     process::{MMapPath, MemoryMap, MemoryMaps, MountInfo},
@@ -86,8 +89,14 @@ pub fn mapped_file(tid: u32, map: &MemoryMap) -> Option<PathBuf> {
 
 pub fn read_memory<const N: usize>(tid: u32, address: u64) -> Option<[u8; N]> {
     let mut bytes = [0; N];
-    File::open(path(tid, "mem")).ok()?.read_exact_at(&mut bytes, address).ok()?;
-    Some(bytes)
+    (read_into(tid, address, &mut bytes) == N).then_some(bytes)
+}
+
+/// Gives how many bytes could be read. Unlike `/proc/PID/mem`, this needs no file opened first.
+pub fn read_into(tid: u32, address: u64, buffer: &mut [u8]) -> usize {
+    let remote = [RemoteIoVec { base: address as usize, len: buffer.len() }];
+    process_vm_readv(Pid::from_raw(tid as i32), &mut [IoSliceMut::new(buffer)], &remote)
+        .unwrap_or(0)
 }
 
 /// `pid`, its parent, and so on.

@@ -16,6 +16,8 @@ use super::proc;
 const SYSCALL_STOP: i32 = libc::SIGTRAP | 0x80;
 /// The `si_code` of a descriptor's I/O signal.
 const POLL_IN: i32 = 1;
+/// The `si_code` of the signal with which a perf event reports its last hit.
+const POLL_HUP: i32 = 6;
 
 #[derive(Clone, Copy)]
 pub enum Change {
@@ -43,7 +45,11 @@ pub enum Stop {
     Syscall,
     /// The stop that was asked for, a new thread's first, or the end of a suspension.
     Interrupted,
-    /// The thread has made another.
+    /// The thread has made this other thread, or this process.
+    Made {
+        tid: u32,
+    },
+    /// A stop that only lets the tracer choose how the thread goes on.
     Other,
 }
 
@@ -112,6 +118,7 @@ fn classify(tid: Pid, signal: i32, event: i32) -> Stop {
         0 if signal == SYSCALL_STOP => Stop::Syscall,
         0 if signal == libc::SIGSTOP && sent_by(libc::SI_KERNEL) => Stop::Hold,
         0 if signal == libc::SIGURG && sent_by(POLL_IN) => Stop::Hold,
+        0 if signal == libc::SIGURG && sent_by(POLL_HUP) => Stop::Other,
         0 => Stop::Signal(signal),
         libc::PTRACE_EVENT_STOP if signal != libc::SIGTRAP => Stop::Suspended,
         libc::PTRACE_EVENT_STOP => Stop::Interrupted,
@@ -119,16 +126,42 @@ fn classify(tid: Pid, signal: i32, event: i32) -> Stop {
             Stop::Exec { former_tid: ptrace::getevent(tid).unwrap_or(tid.as_raw().into()) as u32 }
         }
         libc::PTRACE_EVENT_EXIT => Stop::Exiting,
-        _ => Stop::Other,
+        _ => ptrace::getevent(tid).map_or(Stop::Other, |made| Stop::Made { tid: made as u32 }),
+    }
+}
+
+/// How far a thread runs when it is resumed.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Until {
+    NextEvent,
+    NextSyscall,
+    /// For a thread of which [`owes_step`] is true. It then runs on to its next event.
+    OwedStep,
+}
+
+/// Whether the kernel has switched the thread's breakpoints off, to step it past one that it hit.
+/// arm64 switches them on again after that step, which any other way of resuming would cancel.
+pub fn owes_step(tid: u32) -> bool {
+    #[cfg(target_arch = "aarch64")]
+    {
+        const SOFTWARE_STEP: u64 = 1 << 21;
+        ptrace::getregs(Pid::from_raw(tid as i32))
+            .is_ok_and(|saved| saved.pstate & SOFTWARE_STEP != 0)
+    }
+    #[cfg(not(target_arch = "aarch64"))]
+    {
+        let _ = tid;
+        false
     }
 }
 
 /// Lets a stopped thread go on as if it had not been followed.
-pub fn resume(tid: u32, stop: Stop, stop_at_syscalls: bool) {
-    let request = match stop {
-        Stop::Suspended => libc::PTRACE_LISTEN,
-        _ if stop_at_syscalls => libc::PTRACE_SYSCALL,
-        _ => libc::PTRACE_CONT,
+pub fn resume(tid: u32, stop: Stop, until: Until) {
+    let request = match until {
+        _ if stop == Stop::Suspended => libc::PTRACE_LISTEN,
+        Until::NextEvent => libc::PTRACE_CONT,
+        Until::NextSyscall => libc::PTRACE_SYSCALL,
+        Until::OwedStep => libc::PTRACE_SINGLESTEP,
     };
     let signal = if let Stop::Signal(signal) = stop { signal as usize } else { 0 };
     // SAFETY: these requests take no pointer. They fail only if the thread was killed meanwhile.

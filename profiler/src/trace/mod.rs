@@ -10,6 +10,7 @@ pub mod paging;
 pub mod power;
 mod reader;
 mod signal;
+mod sink;
 #[cfg(test)]
 mod tests;
 mod writer;
@@ -23,6 +24,7 @@ pub use header::{Clock, Header, System};
 pub use memory::{Memory, SystemMemory};
 pub use reader::Reader;
 pub use signal::Signal;
+pub use sink::EventSink;
 pub use writer::{Writer, append_fact};
 
 const MAGIC: &[u8; 8] = b"FAULTSCP";

@@ -146,6 +146,13 @@ impl Scratch {
         )
     }
 
+    /// Traces the known-access program that has llama.cpp's functions.
+    pub fn trace_engine(&self, options: &str, actions: &str) -> Report {
+        self.traced(
+            self.tracer(options).arg("--").arg(program("known-engine")).args(words(actions)),
+        )
+    }
+
     /// Runs a `tracer` whose command must succeed, and whose trace must be whole.
     pub fn traced(&self, tracer: &mut Command) -> Report {
         let report = self.report(&tracer.output().unwrap());

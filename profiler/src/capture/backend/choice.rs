@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 
-use super::{Backend, Ebpf, Perf, proc_only::ProcOnly};
+use super::{Backend, Capabilities, Ebpf, Perf, proc_only::ProcOnly};
 use crate::options::BackendKind;
 
 pub struct Choice {
@@ -40,17 +40,16 @@ impl Choice {
     fn of(backend: Box<dyn Backend>, obstacle: Option<anyhow::Error>) -> Self {
         const POLLS: &str =
             "polls the page cache, so it misses pages that come and go between polls";
-        let loss = match backend.kind() {
-            BackendKind::Ebpf => None,
-            BackendKind::Perf if backend.page_cache_events().is_none() => {
-                Some(format!("perf back end {POLLS}"))
-            }
-            BackendKind::Perf => {
-                Some("perf back end stops the target at its system calls".to_owned())
-            }
-            BackendKind::Proc => Some(format!("proc back end times no fault, and {POLLS}")),
+        let Capabilities { sees_faults, sees_calls, .. } = backend.capabilities();
+        let loss = if !sees_faults {
+            Some(format!("times no fault, and {POLLS}"))
+        } else if backend.page_cache_events().is_none() {
+            Some(POLLS.to_owned())
+        } else {
+            (!sees_calls).then(|| "stops the target at its system calls".to_owned())
         };
+        let name = backend.kind().name();
         let remedy = obstacle.map_or(String::new(), |obstacle| format!("; {obstacle}"));
-        Self { backend, shortfall: loss.map(|loss| format!("the {loss}{remedy}")) }
+        Self { backend, shortfall: loss.map(|loss| format!("the {name} back end {loss}{remedy}")) }
     }
 }

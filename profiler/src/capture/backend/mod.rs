@@ -11,7 +11,8 @@ pub mod tracefs;
 use std::{fs::File, io, ops::Range, os::fd::BorrowedFd, time::Duration};
 
 pub use choice::{Choice, choose};
-pub use ebpf::{Ebpf, Filters};
+pub use ebpf::Ebpf;
+pub use faultscope_ebpf::control::MAX_FILES;
 pub use perf::Perf;
 use tracefs::PageCacheEvents;
 
@@ -20,14 +21,21 @@ use crate::{options::BackendKind, trace::FileId};
 /// For a back end that is woken when its ring fills.
 const RELAXED_PACE: Duration = Duration::from_millis(100);
 
+/// What a back end can do. Callers ask this, never which back end it is.
+#[derive(Clone, Copy)]
+pub struct Capabilities {
+    /// Each fault, rather than only the kernel's totals.
+    pub sees_faults: bool,
+    /// System calls, from inside the kernel, where it can also hold a thread. Otherwise the session
+    /// stops the target at each call.
+    pub sees_calls: bool,
+}
+
 pub trait Backend {
+    /// For the trace's header and for messages.
     fn kind(&self) -> BackendKind;
 
-    /// The filters of a back end that sees system calls by itself. Without them, the session
-    /// stops the target at each call.
-    fn filters(&mut self) -> Option<&mut Filters> {
-        None
-    }
+    fn capabilities(&self) -> Capabilities;
 
     /// `None` when the page cache is polled instead.
     fn page_cache_events(&self) -> Option<&PageCacheEvents>;
@@ -45,15 +53,23 @@ pub trait Backend {
     /// Files come in the order of their ids. An error says why this one's pages cannot be seen.
     fn watch_file(&mut self, id: FileId, file: &File, key: CacheKey) -> io::Result<()>;
 
-    /// Whether a probe covers one thread only, rather than its whole process.
-    fn probes_single_threads(&self) -> bool {
-        false
+    /// Starts or stops holding threads after the calls that need it. This and the next three are
+    /// for a back end that sees calls.
+    fn set_holding(&mut self, _holds: bool) {}
+
+    fn watch_process(&mut self, _pid: u32, _is_watched: bool) {}
+
+    /// Replaces the descriptors whose calls are reported.
+    fn watch_descriptors(&mut self, _fds: &[i32]) {}
+
+    /// Replaces the addresses whose calls are reported.
+    fn watch_addresses(&mut self, _addresses: Range<u64>) {}
+
+    /// The kernel program that reports a uprobe's hits among the observations. With one, a uprobe
+    /// covers its whole process.
+    fn uprobe_program(&self, _kind: ProbeKind) -> Option<BorrowedFd<'_>> {
+        None
     }
-
-    /// Places a uprobe for the process or thread `owner`.
-    fn probe(&mut self, code: &File, offset: u64, owner: u32, kind: ProbeKind) -> io::Result<()>;
-
-    fn remove_probes(&mut self, _owner: u32) {}
 
     /// Readable when observations should be collected before the next time is due.
     fn wakeup_fd(&self) -> Option<BorrowedFd<'_>>;
@@ -131,7 +147,8 @@ pub enum RawStack {
     },
 }
 
-/// A thread's state at the first instruction of a probed function.
+/// A thread's state at a probed instruction.
+#[derive(Clone, Copy)]
 pub struct Registers {
     pub address: u64,
     pub stack_pointer: u64,
@@ -139,7 +156,7 @@ pub struct Registers {
     pub arguments: [u64; 6],
 }
 
-/// What a uprobe does to the thread that hits it.
+/// What a probe does to the thread that hits it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ProbeKind {
     Hold,

@@ -4,7 +4,8 @@
 use std::{collections::VecDeque, fs::File, io, os::fd::BorrowedFd, time::Duration};
 
 use super::{
-    Backend, CacheKey, Observation, ProbeKind, Urgency, polling::Poller, tracefs::PageCacheEvents,
+    Backend, CacheKey, Capabilities, Observation, Urgency, polling::Poller,
+    tracefs::PageCacheEvents,
 };
 use crate::{options::BackendKind, trace::FileId};
 
@@ -24,6 +25,10 @@ impl Backend for ProcOnly {
         BackendKind::Proc
     }
 
+    fn capabilities(&self) -> Capabilities {
+        Capabilities { sees_faults: false, sees_calls: false }
+    }
+
     fn page_cache_events(&self) -> Option<&PageCacheEvents> {
         None
     }
@@ -34,10 +39,6 @@ impl Backend for ProcOnly {
 
     fn watch_file(&mut self, id: FileId, file: &File, _: CacheKey) -> io::Result<()> {
         self.poller.watch(id, file)
-    }
-
-    fn probe(&mut self, _: &File, _: u64, _: u32, _: ProbeKind) -> io::Result<()> {
-        Err(io::Error::other("the proc back end has no uprobes"))
     }
 
     fn wakeup_fd(&self) -> Option<BorrowedFd<'_>> {

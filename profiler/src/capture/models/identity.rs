@@ -83,13 +83,13 @@ fn ask_tracepoint(file: &File, metadata: &Metadata, events: &PageCacheEvents) ->
 
 /// Reads from `page`, and gives the files into which that put a page of that number.
 fn insertions_of(page: u64, file: &File, events: &PageCacheEvents) -> Option<Vec<CacheKey>> {
-    let event = Event::tracepoint(events.insertion_id).raw().on_own_thread().ok()?;
+    let event = Event::tracepoint(events.insertion_id).stamped().raw().on_own_thread().ok()?;
     let mut ring = event.ring(RING_BYTES).ok()?;
     let _enabled = event.enabled().ok()?;
     file.read_at(&mut [0], page * procfs::page_size()).ok()?;
     let mut keys = Vec::new();
     ring.drain(|record| {
-        let folio = record.sample().and_then(|raw| events.layout.read(raw));
+        let folio = record.sample().and_then(|(_, raw)| events.layout.read(raw));
         keys.extend(folio.filter(|folio| folio.pages.contains(&page)).map(|folio| folio.key));
     });
     Some(keys)

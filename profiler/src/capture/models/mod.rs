@@ -10,7 +10,7 @@ use std::{
 };
 
 use super::{
-    backend::{Backend, CacheKey, Filters},
+    backend::{Backend, CacheKey, MAX_FILES},
     recorder::Recorder,
 };
 use crate::{
@@ -100,10 +100,9 @@ impl Models {
         if let Some(&id) = self.ids.get(&stat_key(&metadata)) {
             return Some(id);
         }
-        if self.models.len() == Filters::MAX_FILES {
-            let limit = Filters::MAX_FILES;
+        if self.models.len() == MAX_FILES {
             recorder.warn(format!(
-                "only the first {limit} model files are traced; choose with --model"
+                "only the first {MAX_FILES} model files are traced; choose with --model"
             ));
             return None;
         }

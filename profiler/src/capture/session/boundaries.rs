@@ -1,107 +1,171 @@
 //! Phase boundaries, and what is recorded at each.
 
+use std::{
+    ops::Range,
+    time::{Duration, Instant},
+};
+
 use super::Session;
 use crate::{
     capture::{
-        backend::{Registers, Urgency},
-        phases::{
-            probes::{Role, Tools},
-            tracker::{Cue, Order},
-        },
+        backend::{Registers, Urgency, calls},
+        probes::Caller,
+        target::counters,
+        totals,
     },
-    sys::clock::now_ns,
-    trace::{Extent, PhaseSource, SampleKind},
+    phases::{Action, Cue},
+    sys::{clock::now_ns, ptrace},
+    trace::{Extent, Fact, PhaseSource, SampleKind},
 };
 
-const MEMORY_EVERY_NS: u64 = 200_000_000;
+/// For a thread to reach the stop at which its mappings are emptied.
+const STOP_PATIENCE: Duration = Duration::from_secs(2);
+const POLL_PAUSE: Duration = Duration::from_micros(50);
 
 impl Session {
-    /// A cue from outside the ring, which may still hold what came before it.
-    pub fn outside_cue(&mut self, source: PhaseSource, cue: Cue) {
+    /// A cue from a marker or from the output. The ring may still hold what came before it.
+    pub fn announced_cue(&mut self, source: PhaseSource, cue: Cue) {
         let since_ns = now_ns();
-        self.drain_with(if matches!(cue, Cue::Step { .. }) {
-            Urgency::IfActive
-        } else {
-            Urgency::Now
-        });
-        self.cue(since_ns, source, cue);
-        if source == PhaseSource::Markers {
+        let is_step = matches!(cue, Cue::Step { .. });
+        self.drain_with(if is_step { Urgency::IfActive } else { Urgency::Now });
+        // The sender of a marker waits for its answer.
+        let held = source == PhaseSource::Markers;
+        self.cue(since_ns, source, held, cue);
+        if held {
             self.wait_until_emptied();
-            self.held_ns += now_ns() - since_ns;
+            self.holds.add(now_ns() - since_ns);
         }
     }
 
-    pub(super) fn probe_hit(
-        &mut self,
-        time_ns: u64,
-        tid: u32,
-        registers: &Registers,
-    ) -> Option<()> {
-        let pid = self.threads.get(&tid)?.pid;
-        match self.probes.role_at(pid, registers.address)? {
-            Role::Unmap => self.before_unmap(tid, &registers.arguments),
-            Role::Return => self.cue(time_ns, PhaseSource::Uprobes, Cue::Returned),
-            Role::Recipe(index) => {
-                let cues = self.probes.recipe(index).cues(tid, registers);
-                if self.probes.recipe(index).step_ends_on_return() {
-                    let tools = Tools { backend: &mut *self.backend, recorder: &mut self.recorder };
-                    self.probes.watch_return(pid, tid, registers, tools);
-                }
-                cues.into_iter().for_each(|cue| self.cue(time_ns, PhaseSource::Uprobes, cue));
+    /// Lets the tracker hear whether a probed engine works or waits.
+    pub fn check_activity_if_due(&mut self) {
+        let time_ns = now_ns();
+        if self.probes.watches_engine() && self.activity.is_due(time_ns) {
+            let usage =
+                Vec::from_iter(self.table.pids().into_iter().filter_map(counters::of_running));
+            if let Some(cue) = self.activity.observe(time_ns, &usage) {
+                // A target that is quiet touches no page while it is sampled.
+                self.probed_cue(time_ns, matches!(cue, Cue::Quiet { .. }), cue);
             }
         }
-        Some(())
     }
 
-    fn cue(&mut self, time_ns: u64, source: PhaseSource, cue: Cue) {
-        // An engine frees its buffers before it unmaps its model, so the last sample misses them.
-        let is_step = matches!(cue, Cue::Step { .. });
-        let orders = self.tracker.cue(time_ns, source, cue);
-        if is_step && time_ns > self.memory_read_ns + MEMORY_EVERY_NS {
+    pub fn record_memory(&mut self) {
+        self.memory.record(&self.table, &mut self.recorder);
+    }
+
+    pub(super) fn record_kernel_counts(&mut self) {
+        let ended = self.root.end.map(|(_, rusage)| rusage);
+        totals::record_kernel_counts(&self.table, ended, &mut self.recorder);
+    }
+
+    pub(super) fn probe_hit(&mut self, time_ns: u64, tid: u32, held: bool, registers: &Registers) {
+        let Some(pid) = self.table.pid_of(tid) else { return };
+        if self.probes.is_unmap(pid, registers.address) {
+            return self.before_unmap(tid, &registers.arguments);
+        }
+        let caller = Caller { pid, tid };
+        let cues = self.probes.cues(caller, registers);
+        let may_change_traps = held || !cues.is_empty();
+        cues.into_iter().for_each(|cue| self.probed_cue(time_ns, held, cue));
+        if may_change_traps {
+            self.update_probes(caller);
+        }
+    }
+
+    pub(super) fn probed_cue(&mut self, time_ns: u64, held: bool, cue: Cue) {
+        if let Some(source) = self.probes.source() {
+            self.cue(time_ns, source, held, cue);
+        }
+    }
+
+    /// `arguments` are `munmap`'s.
+    pub(super) fn before_unmap(&mut self, tid: u32, arguments: &[u64; 6]) {
+        let addresses = calls::pages(arguments[0], arguments[1], procfs::page_size());
+        if self.sampler.before_unmap(tid, &addresses, &self.table, &mut self.recorder) {
             self.record_memory();
         }
-        let ends_span = orders.contains(&Order::Sample);
-        self.carry_out(orders, time_ns, source != PhaseSource::Output);
+    }
+
+    pub(super) fn sample_leaving(&mut self, tid: u32, addresses: &Range<u64>) {
+        if self.sampler.sample_leaving(tid, addresses, &self.table, &mut self.recorder) {
+            self.record_memory();
+        }
+    }
+
+    pub(super) fn empty_all_mappings(&mut self) {
+        self.emptier.want_all(self.root.is_followed, &self.table, &self.holds, &mut self.recorder);
+    }
+
+    pub(super) fn end_last_span(&mut self, time_ns: u64) {
+        let actions = self.tracker.finish(time_ns);
+        // Nothing follows the last sample, so a target that runs on cannot make it miss a page.
+        self.carry_out(actions, time_ns, true);
+    }
+
+    /// Whether the process may have mapped or unmapped a model unseen.
+    pub(super) fn is_out_of_sight(&self, pid: u32) -> bool {
+        !self.root.is_followed || self.syscall_stops.has_unseen_calls(pid)
+    }
+
+    /// `held` says that the target stands still until the cue has been handled.
+    fn cue(&mut self, time_ns: u64, source: PhaseSource, held: bool, cue: Cue) {
+        let is_step = matches!(cue, Cue::Step { .. });
+        let actions = self.tracker.cue(time_ns, source, cue);
+        // An engine frees its buffers before it unmaps its model, so the last sample misses them.
+        if is_step && self.memory.is_due(time_ns) {
+            self.record_memory();
+        }
+        let ends_span = actions.contains(&Action::EndSpan);
+        self.carry_out(actions, time_ns, held);
         if ends_span {
             self.empty_all_mappings();
         }
     }
 
-    pub(super) fn end_last_span(&mut self, time_ns: u64) {
-        let orders = self.tracker.finish(time_ns);
-        // Nothing follows the last sample, so a target that runs on cannot make it miss a page.
-        self.carry_out(orders, time_ns, true);
-    }
-
-    fn carry_out(&mut self, orders: Vec<Order>, cue_ns: u64, held: bool) {
-        for order in orders {
-            match order {
-                Order::Sample => {
-                    self.catch_up();
-                    self.sample_all(SampleKind::Boundary, held);
-                    self.record_counters();
-                    self.record_memory();
-                    self.record_waiting();
-                }
-                Order::Now(fact) if held => self.recorder.fact(fact),
-                Order::Now(fact) => self.recorder.event(cue_ns, fact),
-                Order::At(time_ns, fact) => self.recorder.event(time_ns, fact),
+    fn carry_out(&mut self, actions: Vec<Action>, cue_ns: u64, held: bool) {
+        for action in actions {
+            match action {
+                Action::EndSpan => self.end_span(held),
+                Action::Record(fact) if held => self.recorder.fact(fact),
+                Action::Record(fact) => self.recorder.event(cue_ns, fact),
+                Action::RecordAt(time_ns, fact) => self.recorder.event(time_ns, fact),
             }
         }
     }
 
+    fn end_span(&mut self, held: bool) {
+        self.catch_up();
+        self.sampler.sample_all(SampleKind::Boundary, held, &self.table, &mut self.recorder);
+        self.record_kernel_counts();
+        self.record_memory();
+        let time_ns = now_ns();
+        self.recorder
+            .event(time_ns, Fact::Held { duration_ns: self.holds.take_waiting_ns(time_ns) });
+    }
+
     /// Learns what happened out of sight during the span that is ending.
     fn catch_up(&mut self) {
-        let unseen = self.processes.iter().filter(|(pid, _)| self.is_out_of_sight(**pid));
-        for tid in
-            Vec::from_iter(unseen.filter_map(|(_, process)| process.running.iter().min().copied()))
-        {
-            self.survey(tid);
-        }
-        self.end_rests();
-        if !self.follows {
+        let unseen = self.table.pids().into_iter().filter(|&pid| self.is_out_of_sight(pid));
+        let tids = Vec::from_iter(unseen.filter_map(|pid| self.table.running_threads(pid).next()));
+        tids.into_iter().for_each(|tid| self.survey(tid));
+        self.syscall_stops.recall_all().into_iter().for_each(ptrace::interrupt);
+        if !self.root.is_followed {
             let models = Vec::from_iter(self.models.ids().map(|file| Extent::new(file, 0..0)));
-            self.unsampled(&models, "reads and unmaps are not seen without ptrace");
+            let reason = "reads and unmaps are not seen without ptrace";
+            self.sampler.missed(&models, reason, &mut self.recorder);
+        }
+    }
+
+    /// For a marker, whose sender goes on once it is answered.
+    fn wait_until_emptied(&mut self) {
+        let deadline = Instant::now() + STOP_PATIENCE;
+        while self.root.end.is_none() && self.emptier.is_waiting() {
+            if Instant::now() > deadline {
+                return self.emptier.give_up(&mut self.recorder);
+            }
+            std::thread::sleep(POLL_PAUSE);
+            self.reap();
         }
     }
 }

@@ -1,181 +1,240 @@
-//! The state of one recording. It gives meaning to what the kernel and ptrace report, and passes
-//! the result to the recorder.
+//! One recording's parts, and the order in which they hear of each thing that the target does.
+//!
+//! The session holds no rules of its own about mappings, samples or phases. `observations` handles
+//! what the kernel reports, `stops` what ptrace reports, and `boundaries` what the tracker decides.
 
-mod attaching;
 mod boundaries;
-mod counters;
-mod emptying;
-mod files;
 mod observations;
-mod sampling;
-mod stepping;
-mod survey;
-mod threads;
+mod stops;
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
-    time::Instant,
+    collections::HashMap,
+    time::{Duration, Instant},
 };
+
+use anyhow::{Context, Result};
 
 use super::{
     Request,
+    activity::Activity,
     backend::{Backend, Urgency},
+    holds::Holds,
     memory::Swap,
     models::Models,
-    phases::{probes::Probes, tracker::Tracker},
+    probes::Probes,
+    process_table::{EVERYWHERE, ProcessTable},
     recorder::Recorder,
+    sampler::{Emptier, Sampler, page_tables::ProcPageTables},
     stacks::Stacks,
-    target::{AddressSpace, Descriptors, Lifeline},
+    syscall_stops::SyscallStops,
+    target::Lifelines,
+    totals::MemoryLog,
 };
 use crate::{
-    options::{BackendKind, WorkingSet},
-    sys::clock::now_ns,
-    trace::{Fact, Outcome, Rusage, Signal},
+    options::WorkingSet,
+    phases::Tracker,
+    sys::{clock::now_ns, proc, ptrace},
+    trace::{Fact, Outcome, Rusage, SampleKind, Signal},
+    units::count,
 };
 
-#[derive(Default)]
-struct Process {
-    space: AddressSpace,
-    descriptors: Descriptors,
-    /// The threads that have not begun to exit.
-    running: HashSet<u32>,
-    /// It has had its last sample, though more of its threads may stop on their way out.
-    is_ending: bool,
-    /// Whether it has used a model mapping, rather than only inherited one.
-    uses_mappings: bool,
-    /// With no uprobe on `munmap`, its first thread and those that handle models stop at every system call.
-    unmaps_unseen: bool,
-    lifeline: Option<Lifeline>,
-    /// Its model mappings are to be emptied at the next stop that allows it.
-    wants_emptying: bool,
-    swap: Swap,
-}
-
-#[derive(Default)]
-struct Thread {
-    pid: u32,
-    last_insertion_ns: u64,
-    /// Since its last fault or call.
-    inserted_bytes: u64,
-    /// The `munmap` that it is about to make has had its sample.
-    unmap_sampled: bool,
-    stepping: stepping::Stepping,
-}
+/// How often a target that ptrace cannot follow is looked at.
+const LOOK_EVERY: Duration = Duration::from_millis(250);
 
 pub struct Session {
     pub backend: Box<dyn Backend>,
     pub recorder: Recorder,
-    pub models: Models,
-    pub tracker: Tracker,
+    pub root: Root,
+    table: ProcessTable,
+    models: Models,
+    holds: Holds,
+    lifelines: Lifelines,
+    syscall_stops: SyscallStops,
     probes: Probes,
-    samples_working_set: bool,
-    samples_pages: bool,
+    tracker: Tracker,
+    activity: Activity,
+    sampler: Sampler,
+    emptier: Emptier,
+    memory: MemoryLog,
     stacks: Option<Stacks>,
-    has_swap: bool,
-    refused_locks: usize,
-    page_size: u64,
-    /// Whether ptrace follows the target. If not, it is looked at from time to time.
-    follows: bool,
-    looked: Option<Instant>,
-    /// Whether system calls are seen by stopping at them.
-    steps_calls: bool,
-    /// These two are looked into for every event, and a few numbers compare faster than one hashes.
-    processes: BTreeMap<u32, Process>,
-    threads: BTreeMap<u32, Thread>,
-    /// Threads that a kernel program is stopping, and since when their wait is uncounted.
-    holds: HashMap<u32, u64>,
-    /// Waiting that is not in the trace yet.
-    held_ns: u64,
-    memory_read_ns: u64,
-    root: u32,
-    pub root_has_execed: bool,
-    pub was_asked_to_end: bool,
-    /// Its wait status and final counters.
-    pub root_end: Option<(i32, Rusage)>,
+    /// By process; `None` on a machine without swap.
+    swap: Option<HashMap<u32, Swap>>,
 }
 
 /// The process that was launched or attached to.
 pub struct Root {
     pub pid: u32,
-    /// Whether ptrace has seized it.
-    pub is_followed: bool,
+    /// Whether ptrace has seized it. If not, it is looked at from time to time.
+    is_followed: bool,
+    last_look: Option<Instant>,
+    pub has_execed: bool,
+    pub was_asked_to_end: bool,
+    /// Its wait status and final counters.
+    pub end: Option<(i32, Rusage)>,
+}
+
+impl Root {
+    pub fn new(pid: u32, is_followed: bool) -> Self {
+        Self {
+            pid,
+            is_followed,
+            last_look: None,
+            has_execed: false,
+            was_asked_to_end: false,
+            end: None,
+        }
+    }
 }
 
 impl Session {
     pub fn new(
         root: Root,
         mut backend: Box<dyn Backend>,
-        recorder: Recorder,
+        mut recorder: Recorder,
         models: Models,
         probes: Probes,
         request: &Request,
     ) -> Self {
-        let mut session = Self {
-            follows: root.is_followed,
-            looked: None,
-            steps_calls: backend.filters().is_none(),
-            stacks: (request.stacks && backend.record_stacks()).then(Stacks::default),
+        let page_tables =
+            (request.working_set != WorkingSet::Off).then(|| Box::new(ProcPageTables) as _);
+        let sampler = Sampler::new(page_tables, &mut recorder);
+        let emptier = Emptier::new(request.working_set == WorkingSet::Pages, &mut recorder);
+        let stacks = (request.stacks && backend.record_stacks()).then(Stacks::default);
+        if request.stacks && stacks.is_none() {
+            recorder.warn("--stacks needs the ebpf or perf back end; use sudo".to_owned());
+        }
+        if backend.page_cache_events().is_none() {
+            // A poll finds a fault's pages after the fault, so the two cannot be matched.
+            recorder.fact(Fact::WholeRequests);
+        }
+        let capabilities = backend.capabilities();
+        if !capabilities.sees_faults {
+            let reason =
+                "the proc back end sees no single fault; `kernel_counts` has the processes' totals";
+            recorder.missing(Signal::Faults, reason);
+        }
+        backend.set_holding(true);
+        Self {
             backend,
             recorder,
+            root,
+            table: ProcessTable::default(),
             models,
-            tracker: Tracker::new(),
+            holds: Holds::default(),
+            lifelines: Lifelines::default(),
+            syscall_stops: SyscallStops::new(!capabilities.sees_calls),
             probes,
-            samples_working_set: request.working_set != WorkingSet::Off,
-            samples_pages: request.working_set == WorkingSet::Pages,
-            has_swap: Swap::exists(),
-            refused_locks: 0,
-            page_size: procfs::page_size(),
-            processes: BTreeMap::new(),
-            threads: BTreeMap::new(),
-            holds: HashMap::new(),
-            held_ns: 0,
-            memory_read_ns: 0,
-            root: root.pid,
-            root_has_execed: false,
-            was_asked_to_end: false,
-            root_end: None,
-        };
-        session.describe_sampling();
-        if request.stacks && session.stacks.is_none() {
-            session.recorder.warn("--stacks needs the ebpf or perf back end; use sudo".to_owned());
+            tracker: Tracker::default(),
+            activity: Activity::default(),
+            sampler,
+            emptier,
+            memory: MemoryLog::default(),
+            stacks,
+            swap: Swap::exists().then(HashMap::new),
         }
-        if session.backend.page_cache_events().is_none() {
-            // A poll finds a fault's pages after the fault, so the two cannot be matched.
-            session.recorder.fact(Fact::WholeRequests);
+    }
+
+    /// Takes up a launched process, which has not reached its exec.
+    pub fn take_up_launched(&mut self) -> Result<()> {
+        let pid = self.root.pid;
+        self.add_thread(pid, pid, false).context("cannot watch the command's faults")?;
+        self.record_kernel_counts();
+        Ok(())
+    }
+
+    /// Takes up a process that runs already, with its descendants.
+    pub fn take_up_running(&mut self) -> Result<()> {
+        let pid = self.root.pid;
+        self.add_thread(pid, pid, false).context("cannot watch the process's faults")?;
+        // Threads born to a followed thread announce themselves; the rest need another look.
+        while self.add_relatives() > 0 {}
+        self.table.pids().into_iter().for_each(|pid| self.survey(pid));
+        if self.root.is_followed && self.syscall_stops.stops_at_all_calls() {
+            // Only a thread that has stopped once can be told to stop at system calls.
+            self.table.tids().into_iter().for_each(ptrace::interrupt);
         }
-        if session.backend.kind() == BackendKind::Proc {
-            session.recorder.missing(
-                Signal::Faults,
-                "the proc back end sees no single fault; `kernel_counts` has the processes' totals",
-            );
+        self.sampler.sample_all(SampleKind::Baseline, false, &self.table, &mut self.recorder);
+        self.empty_all_mappings();
+        self.record_kernel_counts();
+        Ok(())
+    }
+
+    /// Does by looking what ptrace would have reported.
+    pub fn look_around_if_due(&mut self) {
+        if self.root.is_followed || self.root.last_look.is_some_and(|at| at.elapsed() < LOOK_EVERY)
+        {
+            return;
         }
-        session.backend.filters().inspect(|filters| filters.start_holding());
-        session
+        self.root.last_look = Some(Instant::now());
+        self.add_relatives();
+        for pid in self.table.pids() {
+            if proc::status_number(pid, "VmSize").is_some() {
+                self.survey(pid);
+                // Nothing announces an unmap or an exit, so the last of these samples has to do.
+                self.sample_leaving(pid, &EVERYWHERE);
+            } else {
+                self.thread_ended(pid);
+            }
+        }
+    }
+
+    /// Whether `pid` is one of the target's processes.
+    pub fn traces(&mut self, pid: u32) -> bool {
+        if !self.root.is_followed {
+            self.add_relatives();
+        }
+        self.table.has_process(pid)
+    }
+
+    pub fn phase(&self) -> &str {
+        self.tracker.phase()
     }
 
     /// Whether the root is gone, even if its status could not be had.
     pub fn is_over(&self) -> bool {
-        !self.processes.contains_key(&self.root)
+        !self.table.has_process(self.root.pid)
     }
 
     /// Lets go of whatever still runs, and ends the trace.
     pub fn finish(mut self, outcome: Outcome) -> std::io::Result<()> {
-        self.stop_emptying();
+        self.emptier.stop();
+        self.drain();
+        self.probes.finish(&mut self.recorder);
         self.settle_holds();
         self.backend.stop();
         self.drain_with(Urgency::Now);
-        let ended_ns = now_ns();
-        self.end_last_span(ended_ns);
+        self.end_last_span(now_ns());
         self.warn_of_gaps();
         for (cause, count) in self.backend.losses().into_iter().filter(|&(_, count)| count > 0) {
             self.recorder.fact(Fact::Lost { cause: cause.to_owned(), count });
         }
         self.recorder.take_side_facts();
         self.recorder.fact(Fact::End(outcome));
-        for pid in Vec::from_iter(self.processes.keys().copied()) {
-            self.forget_process(pid);
-        }
+        self.table.pids().into_iter().for_each(|pid| self.forget_process(pid));
         self.recorder.finish()
+    }
+
+    /// Adds the children and threads that are not known yet. Gives how many.
+    fn add_relatives(&mut self) -> usize {
+        let everyone = procfs::process::all_processes().into_iter().flatten().flatten();
+        let others =
+            everyone.map(|process| process.pid as u32).filter(|&pid| pid != std::process::id());
+        let (is_followed, mut added) = (self.root.is_followed, 0);
+        for pid in others {
+            let is_known = |pid| self.table.has_process(pid);
+            if !is_known(pid) && !proc::status_number(pid, "PPid").is_some_and(is_known) {
+                continue;
+            }
+            // Without ptrace there is nothing to do for a thread.
+            for tid in if is_followed { proc::numbers(pid, "task") } else { vec![pid] } {
+                if self.table.pid_of(tid).is_none() && (!is_followed || ptrace::seize(tid).is_ok())
+                {
+                    self.add_thread_or_warn(pid, tid, false);
+                    added += 1;
+                }
+            }
+        }
+        added
     }
 
     fn warn_of_gaps(&mut self) {
@@ -184,20 +243,15 @@ impl Session {
             self.recorder.warn("no model file was found; name it with --model".to_owned());
         }
         if let Some(missed @ 1..) = self.stacks.as_ref().map(|stacks| stacks.missed) {
-            let faults = crate::units::count(missed, "blocking fault");
+            let faults = count(missed, "blocking fault");
             self.recorder.warn(format!("--stacks: no stack was taken of {faults}"));
         }
-        for option in self.probes.unmatched_options() {
+        let survivors = self.table.pids().len() as u64;
+        if self.is_over() && survivors > 0 {
             self.recorder.warn(format!(
-                "--probe {option}: no code that the target mapped has that function; check it with \
-                 `nm -C`, or use --phase-on"
-            ));
-        }
-        if self.is_over() && !self.processes.is_empty() {
-            let left = crate::units::count(self.processes.len() as u64, "background job");
-            self.recorder.warn(format!(
-                "the target left {left} running, which the trace does not follow further; keep \
-                 the engine in the foreground, or attach to it with --pid"
+                "the target left {} running, which the trace does not follow further; keep the \
+                 engine in the foreground, or attach to it with --pid",
+                count(survivors, "background job")
             ));
         }
     }

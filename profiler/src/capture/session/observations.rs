@@ -1,12 +1,18 @@
-//! Faults and page-cache events: the path that runs a hundred thousand times a second.
+//! What the kernel reports: faults and page-cache events, a hundred thousand a second, and calls.
+
+use std::ops::Range;
 
 use super::Session;
 use crate::{
     capture::{
         backend::{Observation, RawStack, Seen, Urgency},
+        files::{FileFollower, FileNews},
+        probes::Caller,
         recorder::Movement,
     },
-    trace::{Extent, Fault, StackUse, What},
+    phases::{Cue, name},
+    sys::clock::now_ns,
+    trace::{Extent, Fact, Fault, FileId, StackUse, What},
 };
 
 /// A target can fill the ring as fast as it is read; this many is more than the ring holds.
@@ -19,72 +25,139 @@ impl Session {
     }
 
     pub(super) fn drain_with(&mut self, urgency: Urgency) {
+        // Taken first and handled last, so that all that came before a hit is known by then.
+        let hits = self.probes.take_hits();
         self.backend.collect(urgency);
         for _ in 0..MAX_DRAINED {
             let Some(observation) = self.backend.next() else { break };
             self.observe(observation);
         }
+        hits.into_iter().for_each(|hit| self.observe(hit));
     }
 
     fn observe(&mut self, Observation { time_ns, tid, slept, held, seen }: Observation) {
         if held {
-            self.holds.insert(tid, time_ns);
+            self.holds.begin(tid, time_ns);
         }
-        let page_size = self.page_size;
-        let extent = |file, pages: std::ops::Range<u64>| {
-            Extent::new(file, pages.start * page_size..pages.end * page_size)
-        };
         match seen {
             Some(Seen::Inserted { file, pages }) => {
-                let extent = extent(file, pages);
-                if let Some(thread) = self.threads.get_mut(&tid) {
-                    thread.last_insertion_ns = time_ns;
-                    thread.inserted_bytes += extent.length;
-                }
+                let extent = extent_of(file, pages);
+                self.table.note_insertion(tid, time_ns, extent.length);
                 self.recorder.page_cache(time_ns, Movement::Insertion, extent);
             }
             Some(Seen::Evicted { file, pages }) => {
-                self.recorder.page_cache(time_ns, Movement::Eviction, extent(file, pages));
+                self.recorder.page_cache(time_ns, Movement::Eviction, extent_of(file, pages));
             }
             Some(Seen::Fault { start_ns, address, major, stack }) => {
                 let latency_ns = start_ns.map(|start_ns| time_ns.saturating_sub(start_ns));
                 let mut fault =
                     Fault { tid, latency_ns, major, blocked: slept, ..Fault::default() };
-                self.place_fault(&mut fault, start_ns, address, stack);
+                self.explain_fault(&mut fault, start_ns, address, stack);
                 self.recorder.event(time_ns, What::Fault(fault));
             }
-            Some(Seen::Call { start_ns, call }) => self.call(tid, start_ns..time_ns, slept, call),
-            Some(Seen::Probe(registers)) => drop(self.probe_hit(time_ns, tid, &registers)),
+            Some(Seen::Call { start_ns, call }) => {
+                self.follow_files(tid, |files| files.call(start_ns..time_ns, slept, call));
+            }
+            Some(Seen::Probe(registers)) => self.probe_hit(time_ns, tid, held, &registers),
             None => {}
         }
     }
 
-    fn place_fault(
+    /// Fills in where the fault was, what it loaded, and its call stack.
+    fn explain_fault(
         &mut self,
         fault: &mut Fault,
         start_ns: Option<u64>,
         address: u64,
         stack: Option<Box<RawStack>>,
-    ) -> Option<()> {
-        let thread = self.threads.get_mut(&fault.tid)?;
-        let inserted = start_ns.is_some_and(|start_ns| thread.last_insertion_ns >= start_ns);
-        let loaded_bytes = std::mem::take(&mut thread.inserted_bytes) * u64::from(inserted);
-        let process = self.processes.get_mut(&thread.pid)?;
-        fault.blocked |= inserted;
-        fault.place = process.space.place(address);
+    ) {
+        let tid = fault.tid;
+        let Some(pid) = self.table.pid_of(tid) else { return };
+        let loaded_bytes = self.table.take_insertions(tid, start_ns);
+        fault.blocked |= loaded_bytes.is_some();
+        fault.place = self.table.place_fault(tid, address);
         if fault.place.is_none() {
-            fault.swapped = fault.major && self.has_swap && process.swap.backs(fault.tid, address);
-            return None;
+            let swap = self.swap.as_mut().filter(|_| fault.major);
+            fault.swapped =
+                swap.is_some_and(|swap| swap.entry(pid).or_default().backs(tid, address));
+        } else if let Some(stacks) = self.stacks.as_mut().filter(|_| fault.major || fault.blocked) {
+            let id = stacks.identify(pid, tid, stack, &mut self.recorder);
+            fault.stack = id.map(|id| StackUse { id, loaded_bytes: loaded_bytes.unwrap_or(0) });
         }
-        process.uses_mappings = true;
-        let stacks = self.stacks.as_mut().filter(|_| fault.major || fault.blocked)?;
-        let id = stacks.identify(thread.pid, fault.tid, stack, &mut self.recorder)?;
-        fault.stack = Some(StackUse { id, loaded_bytes });
-        Some(())
     }
 
-    /// Readahead is work for model data even when the thread never sleeps over it.
-    pub(super) fn inserted_since(&self, tid: u32, start_ns: u64) -> bool {
-        self.threads.get(&tid).is_some_and(|thread| thread.last_insertion_ns >= start_ns)
+    /// Learns from /proc what the thread's process runs, and has open and mapped.
+    pub(super) fn survey(&mut self, tid: u32) {
+        let Some(pid) = self.table.pid_of(tid) else { return };
+        self.probes.note_program(pid);
+        let is_late = self.syscall_stops.has_unseen_calls(pid);
+        self.follow_files(tid, |files| files.survey(is_late));
     }
+
+    pub(super) fn follow_files(
+        &mut self,
+        tid: u32,
+        act: impl FnOnce(FileFollower) -> Vec<FileNews>,
+    ) {
+        let Some(pid) = self.table.pid_of(tid) else { return };
+        let Self { table, models, backend, recorder, .. } = self;
+        let all_news = FileFollower::of(tid, table, models, &mut **backend, recorder).map(act);
+        let (caller, mut has_new_code) = (Caller { pid, tid }, false);
+        for news in all_news.unwrap_or_default() {
+            has_new_code |= matches!(news, FileNews::CodeMapped { .. });
+            self.pass_on(caller, news);
+        }
+        if has_new_code {
+            self.update_probes(caller);
+        }
+    }
+
+    fn pass_on(&mut self, Caller { pid, tid }: Caller, news: FileNews) {
+        match news {
+            FileNews::CodeMapped { link, addresses, offset } => {
+                self.stacks.iter_mut().for_each(|stacks| stacks.forget(pid));
+                self.probes.code_mapped(pid, &link, &addresses, offset);
+            }
+            FileNews::ModelOpened { is_new } => {
+                self.syscall_stops.note_model_use(tid);
+                if is_new && self.probes.loads_unseen(pid) {
+                    self.probed_cue(now_ns(), true, Cue::enter(name::LOAD));
+                }
+            }
+            FileNews::ModelMapped => {
+                self.syscall_stops.note_model_use(tid);
+                self.guard_mappings(pid);
+            }
+            // What populate mapped was not used yet. The thread is stopped after that call anyway.
+            FileNews::Populated => self.emptier.want(pid),
+            FileNews::Unmapped(extents) => {
+                self.sampler.after_unmap(tid, &extents, &mut self.recorder)
+            }
+            FileNews::GpuOpened(device) => {
+                if self.tracker.note_gpu() {
+                    self.recorder.fact(Fact::GpuOpened { device });
+                }
+            }
+            FileNews::LockRefused { length, error } => {
+                self.memory.lock_refused(tid, length, error, &mut self.recorder);
+            }
+        }
+    }
+
+    /// Makes sure that the process is sampled before it unmaps a model.
+    pub(super) fn guard_mappings(&mut self, pid: u32) {
+        if self.sampler.is_on() && !self.syscall_stops.stops_at_all_calls() {
+            let is_guarded = self.probes.watch_unmap(pid, &*self.backend);
+            self.syscall_stops.set_guarded(pid, is_guarded);
+        }
+    }
+
+    pub(super) fn update_probes(&mut self, caller: Caller) {
+        self.probes.update(caller, &self.tracker, &*self.backend, &mut self.recorder);
+    }
+}
+
+fn extent_of(file: FileId, pages: Range<u64>) -> Extent {
+    let page_size = procfs::page_size();
+    Extent::new(file, pages.start * page_size..pages.end * page_size)
 }

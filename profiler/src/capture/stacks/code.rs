@@ -14,7 +14,7 @@ use object::{
     Object, ObjectSection, ObjectSegment, ObjectSymbol, SymbolKind, read::elf::ElfFile64,
 };
 
-use crate::capture::phases::symbols::demangled;
+use crate::capture::probes::symbols::demangled;
 
 pub struct Code {
     name: String,

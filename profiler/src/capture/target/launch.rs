@@ -15,7 +15,7 @@ use nix::{
 };
 
 use crate::{
-    capture::phases::socket::SOCKET_VARIABLE,
+    capture::announcements::socket::SOCKET_VARIABLE,
     sys::{cgroup, user::Invoker},
 };
 

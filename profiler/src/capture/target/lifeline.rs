@@ -5,25 +5,32 @@
 //! SIGCONT when the other end closes; whichever the kernel closes first, the signal is sent.
 
 use std::{
+    collections::{HashMap, hash_map::Entry},
     io::{self, PipeReader, PipeWriter},
     os::fd::AsFd,
 };
 
 use crate::sys::io_signal::{self, Recipient};
 
-pub struct Lifeline(PipeReader, PipeWriter);
+#[derive(Default)]
+pub struct Lifelines(HashMap<u32, (PipeReader, PipeWriter)>);
 
-impl Lifeline {
-    pub fn to(pid: u32) -> io::Result<Self> {
+impl Lifelines {
+    /// Gives whether the process had none yet.
+    pub fn attach(&mut self, pid: u32) -> io::Result<bool> {
+        let Entry::Vacant(entry) = self.0.entry(pid) else { return Ok(false) };
         let (reader, writer) = io::pipe()?;
         for end in [reader.as_fd(), writer.as_fd()] {
             io_signal::arm(end, Recipient::Process(pid), libc::SIGCONT)?;
         }
-        Ok(Self(reader, writer))
+        entry.insert((reader, writer));
+        Ok(true)
     }
 
-    /// Closes it without the signal. Merely dropping it sends the signal.
-    pub fn release(self) {
-        [self.0.as_fd(), self.1.as_fd()].into_iter().for_each(io_signal::disarm);
+    /// The process gets the signal only if a hold's stop may still be on its way.
+    pub fn detach(&mut self, pid: u32, is_being_held: bool) {
+        if let Some((reader, writer)) = self.0.remove(&pid).filter(|_| !is_being_held) {
+            [reader.as_fd(), writer.as_fd()].into_iter().for_each(io_signal::disarm);
+        }
     }
 }

@@ -10,4 +10,4 @@ mod lifeline;
 pub use address_space::AddressSpace;
 pub use descriptors::{Descriptors, OpenModel};
 pub use launch::{CannotRun, Child, Launch};
-pub use lifeline::Lifeline;
+pub use lifeline::Lifelines;

@@ -5,8 +5,9 @@ use std::{ffi::OsString, path::PathBuf, time::Duration};
 use clap::{ArgGroup, builder::NonEmptyStringValueParser};
 
 use crate::{
-    options::{PinSize, PowerOptions, Probe, Rule, WorkingSet},
+    options::{PhaseMethod, PinSize, PowerOptions, WorkingSet},
     package::Package,
+    phases::recipe::{OutputRule, Recipe},
     remote::Link,
     units::{SizeOrShare, parse_duration},
 };
@@ -18,7 +19,7 @@ const EXAMPLES: &str = "Examples:
   sudo faultscope trace -- llama-completion -m model.gguf -p Hello -n 16 -no-cnv
   sudo faultscope trace --cold --memory-limit 80% --json run.json -- ./engine model.gguf
   sudo faultscope trace --pid \"$(pidof llama-server)\" --duration 30s
-  faultscope trace --ssh orin --cold -- ./llama-completion -m model.gguf -p Hello -n 16
+  faultscope trace --ssh orin --cold -- ./llama-completion -m model.gguf -p Hello -n 16 -no-cnv
   faultscope trace --adb --package com.example.chat --duration 30s
 
 The report goes to stderr. The exit status is the command's: 128+N for signal N, 126 or 127 if it \
@@ -79,19 +80,25 @@ pub struct Args {
     /// Stop after this long; a launched command is then sent SIGTERM
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     pub duration: Option<Duration>,
+    /// Also find phases by the recipes in this file; repeatable
+    #[arg(long, value_name = "FILE")]
+    pub recipe: Vec<PathBuf>,
+    /// How the phases of an engine that sends no markers are found
+    #[arg(long, value_enum, ignore_case = true, default_value = "auto")]
+    pub phase_source: PhaseMethod,
     /// Count each call of this function as a step of PHASE; repeatable
-    #[arg(long, value_name = "PHASE=SYMBOL[@FILE]")]
-    pub probe: Vec<Probe>,
+    #[arg(long, value_name = "PHASE=SYMBOL[@FILE]", value_parser = Recipe::from_probe)]
+    pub probe: Vec<Recipe>,
     /// Begin PHASE when the command prints a match; repeatable, and approximate
     #[arg(long, value_name = "PHASE=REGEX")]
-    pub phase_on: Vec<Rule>,
+    pub phase_on: Vec<OutputRule>,
     /// Show the progress line for a launched command too, among its own output
     #[arg(long)]
     pub progress: bool,
-    /// Record on an Android device; only -o and --json name local files
+    /// Record on an Android device; only -o, --json and --recipe name local files
     #[arg(long, value_name = "SERIAL", value_parser = NonEmptyStringValueParser::new())]
     pub adb: Option<Option<String>>,
-    /// Record on another Linux machine; only -o and --json name local files
+    /// Record on another Linux machine; only -o, --json and --recipe name local files
     #[arg(long, value_name = "HOST", value_parser = NonEmptyStringValueParser::new())]
     pub ssh: Option<String>,
     /// The faultscope to push [default: this one if it is static and fits, else faultscope-ARCH
@@ -103,6 +110,9 @@ pub struct Args {
     pub for_host: Option<PathBuf>,
     #[arg(long, hide = true, requires = "for_host")]
     pub host_has_terminal: bool,
+    /// The text of each --recipe file, which is on the host
+    #[arg(long, hide = true, requires = "for_host")]
+    pub recipe_text: Vec<String>,
     /// Print no report; errors are still shown, and the trace and --json are still written
     #[arg(long, overrides_with = "quiet")]
     pub quiet: bool,

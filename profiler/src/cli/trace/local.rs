@@ -15,10 +15,12 @@ use super::{
 use crate::{
     analysis::analyse,
     capture::{self, Request, Target},
+    cli::recipes,
     files::output::cannot_write,
     options::BackendKind,
     package::Package,
     pager::calibration::calibrate_for,
+    phases::recipe::Recipes,
     status,
     sys::{cgroup::MemoryLimit, user::Invoker},
     trace::{Fact, Reader, append_fact},
@@ -30,11 +32,20 @@ pub fn run(args: Args) -> Result<u8> {
         Some(path) => (path, None),
         None => (&args.output, args.json.as_deref()),
     };
+    let texts = match args.for_host {
+        Some(_) => args.recipe_text,
+        None => recipes::read(&args.recipe)?,
+    };
+    // Of two probes on one function, the later is used.
+    let mut recipes =
+        Recipes { functions: args.probe.into_iter().rev().collect(), programs: Vec::new() };
+    recipes.extend(recipes::parse(&args.recipe, &texts)?);
     if args.calibrate || args.memory_limit.is_some() {
         // This may start faultscope again, in a cgroup of its own.
         status::keep_across_exec(MemoryLimit::make_possible);
     }
-    let inputs = Vec::from_iter(args.model.iter().chain(&args.pin_from).cloned());
+    let inputs =
+        Vec::from_iter(args.model.iter().chain(&args.pin_from).chain(&args.recipe).cloned());
     let mut outputs = Outputs::create(output, json, &inputs)?;
     let pid = args.package.as_ref().map(Package::find_process).transpose()?.or(args.pid);
     let has_terminal = io::stderr().is_terminal() || args.host_has_terminal;
@@ -54,7 +65,8 @@ pub fn run(args: Args) -> Result<u8> {
         pin: args.pin,
         power: args.power,
         duration: args.duration,
-        probes: args.probe,
+        phase_method: args.phase_source,
+        recipes,
         output_rules: args.phase_on,
         progress: has_terminal && (args.progress || pid.is_some()),
         user: Invoker::behind_sudo(),

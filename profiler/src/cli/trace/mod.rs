@@ -17,6 +17,7 @@ use anyhow::Result;
 
 pub use self::args::Args;
 use self::outputs::Outputs;
+use super::recipes;
 use crate::remote::{self, Interrupted, Job, Link};
 
 /// As `env` and `timeout` have it.
@@ -34,14 +35,18 @@ pub fn run(args: Args) -> Result<u8> {
 }
 
 fn on_device(args: &Args, link: Link) -> Result<u8> {
-    let mut outputs = Outputs::create(&args.output, args.json.as_deref(), &[])?;
+    let mut outputs = Outputs::create(&args.output, args.json.as_deref(), &args.recipe)?;
+    let texts = recipes::read(&args.recipe)?;
+    // A mistake is shown before anything is pushed.
+    recipes::parse(&args.recipe, &texts)?;
+    let texts = texts.iter().map(|text| OsString::from(format!("--recipe-text={text}")));
     // The device parses the same words, so it gets every option, and ignores those of the host.
     let terminal = io::stderr().is_terminal().then(|| OsString::from("--host-has-terminal"));
     let job = Job {
         link,
         device_binary: args.device_binary.as_deref(),
         package: args.package.as_ref(),
-        arguments: terminal.into_iter().chain(env::args_os().skip(2)).collect(),
+        arguments: terminal.into_iter().chain(texts).chain(env::args_os().skip(2)).collect(),
         passes_stdin: !args.attaches(),
         output: &args.output,
     };

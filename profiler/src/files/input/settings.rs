@@ -24,7 +24,7 @@ pub fn parse(text: &str, keys: &[&str]) -> Result<Table> {
 }
 
 /// Line for line, so that an error keeps its number.
-fn mended(text: &str, keys: &[&str]) -> String {
+pub fn mended(text: &str, keys: &[&str]) -> String {
     let pattern = |pattern| Regex::new(pattern).expect("the pattern is valid");
     let bare_figure =
         pattern(r"^([^=#]+=\s*)([0-9][0-9.,]*\s*[A-Za-zµ%]+|[0-9]+(?:,[0-9]+)+)\s*(#.*)?$");

@@ -7,11 +7,13 @@ use std::{
     os::fd::{AsRawFd, FromRawFd},
 };
 
-use perf_event_open_sys::{bindings as sys, perf_event_open};
+use perf_event_open_sys::{bindings as sys, ioctls, perf_event_open};
 
 use super::{PerfEvent, check};
 
 const ANY: i32 = -1;
+/// The length that each architecture demands of a breakpoint on an instruction.
+const BREAKPOINT_BYTES: u64 = if cfg!(target_arch = "x86_64") { 8 } else { 4 };
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum FaultEvent {
@@ -54,6 +56,23 @@ impl Event {
         event.attributes.config2 = offset;
         event.uprobe_path = Some(CString::new(format!("/proc/self/fd/{}", code.as_raw_fd()))?);
         Ok(event)
+    }
+
+    /// A hardware breakpoint on the instruction at `address`. It patches no code, and needs no root.
+    pub fn breakpoint(address: u64) -> Self {
+        let mut event = Self::new(sys::PERF_TYPE_BREAKPOINT, 0).user_only(true);
+        event.attributes.set_exclude_hv(1);
+        event.attributes.bp_type = sys::HW_BREAKPOINT_X;
+        event.attributes.config1 = address;
+        event.attributes.config2 = BREAKPOINT_BYTES;
+        event
+    }
+
+    /// Fires each time that the thread has run for this long, if it is then in user mode.
+    pub fn thread_timer(period_ns: u64) -> Self {
+        let mut event = Self::new(sys::PERF_TYPE_SOFTWARE, sys::PERF_COUNT_SW_TASK_CLOCK.into());
+        event.attributes.sample_period = period_ns;
+        event.user_only(true)
     }
 
     fn new(kind: u32, config: u64) -> Self {
@@ -131,6 +150,14 @@ impl Event {
     /// For one thread, 0 being the caller, or for all.
     pub fn on_cpu(self, tid: Option<u32>, cpu: u32) -> io::Result<PerfEvent> {
         self.open(tid.map_or(ANY, |tid| tid as i32), cpu as i32)
+    }
+
+    /// Turns an open breakpoint that differs only in its address into this one, and enables it.
+    pub fn in_place_of(mut self, breakpoint: &PerfEvent) -> io::Result<()> {
+        self.attributes.set_disabled(0);
+        let fd = breakpoint.0.as_raw_fd();
+        // SAFETY: the kernel only reads the attributes, which are initialised.
+        check(unsafe { ioctls::MODIFY_ATTRIBUTES(fd, &mut self.attributes) }).map(drop)
     }
 
     fn open(mut self, tid: i32, cpu: i32) -> io::Result<PerfEvent> {

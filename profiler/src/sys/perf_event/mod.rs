@@ -12,7 +12,7 @@ use std::{
 
 pub use description::{Event, FaultEvent};
 use perf_event_open_sys::ioctls;
-pub use ring::{Record, Ring};
+pub use ring::{Record, Ring, Stamp, take_word};
 
 use super::io_signal::{self, Recipient};
 
@@ -26,10 +26,10 @@ impl PerfEvent {
         Ok(self)
     }
 
-    pub fn writing_to(self, ring_holder: &Self) -> io::Result<Self> {
+    pub fn write_to(&self, ring_holder: &Self) -> io::Result<()> {
         // SAFETY: the request takes a plain number.
-        check(unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), ring_holder.0.as_raw_fd()) })?;
-        Ok(self)
+        check(unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), ring_holder.0.as_raw_fd()) })
+            .map(drop)
     }
 
     /// A condition on a tracepoint's fields, applied in the kernel.
@@ -38,6 +38,16 @@ impl PerfEvent {
         // SAFETY: the kernel only reads the string, which outlives the call.
         check(unsafe { ioctls::SET_FILTER(self.0.as_raw_fd(), filter.as_ptr().cast_mut()) })
             .map(drop)
+    }
+
+    /// Enables the event for its next hit only.
+    pub fn fire_once(&self) -> io::Result<()> {
+        // SAFETY: the request takes a plain number.
+        check(unsafe { ioctls::REFRESH(self.0.as_raw_fd(), 1) }).map(drop)
+    }
+
+    pub fn stop_signalling(&self) {
+        io_signal::disarm(self.as_fd());
     }
 
     pub fn signal_each_hit(&self, tid: u32, signal: i32) -> io::Result<()> {
@@ -113,7 +123,7 @@ pub fn close_without_waiting(events: Vec<PerfEvent>) {
 }
 
 /// Closing a uprobe takes tens of milliseconds, in which the rings would not be read.
-pub fn close_in_background<T: Send + 'static>(probes: Vec<T>) {
+fn close_in_background<T: Send + 'static>(probes: Vec<T>) {
     for probe in probes {
         drop(std::thread::Builder::new().spawn(|| drop(probe)));
     }

@@ -22,11 +22,30 @@ pub struct Record<'a> {
     pub body: &'a [u8],
 }
 
+/// The fields with which a `stamped` event's sample begins.
+pub struct Stamp {
+    pub event_id: u64,
+    pub tid: u32,
+    pub time_ns: u64,
+}
+
 impl<'a> Record<'a> {
-    /// The body, if this is a sample.
-    pub fn sample(&self) -> Option<&'a [u8]> {
-        (self.kind == sys::PERF_RECORD_SAMPLE).then_some(self.body)
+    /// If this is a `stamped` event's sample: its stamp, and its other fields.
+    pub fn sample(&self) -> Option<(Stamp, &'a [u8])> {
+        let mut fields = (self.kind == sys::PERF_RECORD_SAMPLE).then_some(self.body)?;
+        let [event_id, ids, time_ns] = [(); 3].map(|()| take_word(&mut fields));
+        Some((Stamp { event_id: event_id?, tid: (ids? >> 32) as u32, time_ns: time_ns? }, fields))
     }
+
+    /// How many samples did not fit in the ring, if that is what this record says.
+    pub fn lost(&self) -> Option<u64> {
+        let after_event_id = self.body.get(8..).filter(|_| self.kind == sys::PERF_RECORD_LOST);
+        take_word(&mut after_event_id?)
+    }
+}
+
+pub fn take_word(fields: &mut &[u8]) -> Option<u64> {
+    Some(u64::from_ne_bytes(fields.split_off(..8)?.try_into().ok()?))
 }
 
 impl Ring {

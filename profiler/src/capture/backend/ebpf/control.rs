@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Result, bail};
 use aya::maps::Map;
-use faultscope_ebpf::control::{ANY_DEVICE, Control, DESCRIPTOR_SLOTS, MAX_FILES, process_bit};
+use faultscope_ebpf::control::{ANY_DEVICE, Control, DESCRIPTOR_SLOTS, process_bit};
 use memmap2::{MmapOptions, MmapRaw};
 
 use crate::{
@@ -22,8 +22,6 @@ pub struct Filters {
 }
 
 impl Filters {
-    pub const MAX_FILES: usize = MAX_FILES;
-
     pub(super) fn map(map: Map) -> Result<Self> {
         let Map::Array(array) = map else { bail!("the control map is not an array") };
         let memory =
@@ -43,13 +41,10 @@ impl Filters {
         unsafe { &*self.memory.as_ptr().cast() }
     }
 
-    /// From now on threads are held for the calling thread, until it ends.
-    pub fn start_holding(&self) {
-        self.control().tracer_tid.set(nix::unistd::gettid().as_raw() as u64);
-    }
-
-    pub fn stop_holding(&self) {
-        self.control().tracer_tid.set(0);
+    /// Threads are held for the calling thread, and only for as long as that lives.
+    pub fn set_holding(&self, holds: bool) {
+        let tracer = if holds { nix::unistd::gettid().as_raw() as u64 } else { 0 };
+        self.control().tracer_tid.set(tracer);
     }
 
     pub fn watch_process(&self, pid: u32, watched: bool) {
@@ -75,8 +70,8 @@ impl Filters {
         self.control().file_count.set(0);
     }
 
-    pub fn set_descriptors(&mut self, fds: impl Iterator<Item = i32>) {
-        let slots: Vec<_> = fds.map(|fd| fd % DESCRIPTOR_SLOTS as i32).collect();
+    pub fn set_descriptors(&mut self, fds: &[i32]) {
+        let slots: Vec<_> = fds.iter().map(|fd| fd % DESCRIPTOR_SLOTS as i32).collect();
         // No slot that stays watched is ever cleared, since other threads run on meanwhile.
         for slot in self.watched_descriptors.iter().chain(&slots) {
             self.control().descriptors[*slot as usize].set(slots.contains(slot).into());

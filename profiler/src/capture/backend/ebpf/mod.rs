@@ -8,17 +8,21 @@ use std::{
     collections::HashMap,
     fs::File,
     io,
+    ops::Range,
     os::fd::{AsFd, BorrowedFd},
 };
 
 use anyhow::{Context, Result};
 use aya::maps::{MapData, PerCpuArray, RingBuf};
-pub use control::Filters;
+use control::Filters;
 use faultscope_ebpf::records::{OpenRuns, loss};
 use programs::Programs;
 use zerocopy::IntoBytes;
 
-use super::{Backend, CacheKey, Observation, ProbeKind, RawStack, Seen, tracefs::PageCacheEvents};
+use super::{
+    Backend, CacheKey, Capabilities, Observation, ProbeKind, RawStack, Seen,
+    tracefs::PageCacheEvents,
+};
 use crate::{
     options::BackendKind,
     sys::perf_event::{Event, FaultEvent, PerfEvent, close_without_waiting},
@@ -47,7 +51,6 @@ pub struct Ebpf {
     /// Entry, major exit and minor exit, by thread. They are not inherited: a thread born while
     /// its parent was being attached to would have them twice, or not at all.
     threads: HashMap<u32, [PerfEvent; 3]>,
-    uprobes: HashMap<u32, Vec<PerfEvent>>,
     /// The kernel's count of exits on the threads no longer watched.
     faults_counted: u64,
     faults_received: u64,
@@ -77,7 +80,6 @@ impl Ebpf {
             stacks: HashMap::new(),
             tracepoints,
             threads: HashMap::new(),
-            uprobes: HashMap::new(),
             faults_counted: 0,
             faults_received: 0,
             page_size: procfs::page_size(),
@@ -90,8 +92,24 @@ impl Backend for Ebpf {
         BackendKind::Ebpf
     }
 
-    fn filters(&mut self) -> Option<&mut Filters> {
-        Some(&mut self.filters)
+    fn set_holding(&mut self, holds: bool) {
+        self.filters.set_holding(holds);
+    }
+
+    fn watch_process(&mut self, pid: u32, is_watched: bool) {
+        self.filters.watch_process(pid, is_watched);
+    }
+
+    fn watch_descriptors(&mut self, fds: &[i32]) {
+        self.filters.set_descriptors(fds);
+    }
+
+    fn watch_addresses(&mut self, addresses: Range<u64>) {
+        self.filters.set_model_addresses(addresses);
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        Capabilities { sees_faults: true, sees_calls: true }
     }
 
     fn page_cache_events(&self) -> Option<&PageCacheEvents> {
@@ -140,20 +158,12 @@ impl Backend for Ebpf {
         }
     }
 
-    fn probe(&mut self, code: &File, offset: u64, pid: u32, kind: ProbeKind) -> io::Result<()> {
-        let name = match kind {
+    fn uprobe_program(&self, kind: ProbeKind) -> Option<BorrowedFd<'_>> {
+        Some(self.programs.fd(match kind {
             ProbeKind::Hold => "probe_and_hold",
             ProbeKind::Pass => "probe_and_pass",
             ProbeKind::HoldIfUnmappingModel => "hold_before_unmap",
-        };
-        let probe =
-            Event::uprobe(code, offset)?.on_thread(pid)?.with_program(self.programs.fd(name))?;
-        self.uprobes.entry(pid).or_default().push(probe.enabled()?);
-        Ok(())
-    }
-
-    fn remove_probes(&mut self, pid: u32) {
-        close_without_waiting(self.uprobes.remove(&pid).unwrap_or_default());
+        }))
     }
 
     fn stop(&mut self) {

@@ -4,7 +4,6 @@
 mod pairing;
 mod rings;
 mod samples;
-mod uprobes;
 
 use std::{
     collections::{HashMap, VecDeque},
@@ -17,11 +16,11 @@ use std::{
 use anyhow::{Result, anyhow};
 use pairing::Pairing;
 use rings::Rings;
-use samples::{Sample, Source};
-use uprobes::Uprobes;
+use samples::{RawEvent, Source};
 
 use super::{
-    Backend, CacheKey, Observation, ProbeKind, Urgency, polling::Poller, tracefs::PageCacheEvents,
+    Backend, CacheKey, Capabilities, Observation, Urgency, polling::Poller,
+    tracefs::PageCacheEvents,
 };
 use crate::{
     options::BackendKind,
@@ -39,11 +38,10 @@ pub struct Perf {
     with_stacks: bool,
     page_cache_events: Option<PageCacheEvents>,
     poller: Poller,
-    uprobes: Uprobes,
     events: Vec<PerfEvent>,
     sources: HashMap<u64, Source>,
     /// Read from the rings, and not yet known to be in order.
-    unsorted: Vec<Sample>,
+    unsorted: Vec<RawEvent>,
     pairing: Pairing,
     found: VecDeque<Observation>,
     samples_counted: u64,
@@ -69,7 +67,6 @@ impl Perf {
             with_stacks: false,
             page_cache_events: PageCacheEvents::find().ok().filter(is_allowed),
             poller: Poller::default(),
-            uprobes: Uprobes::default(),
             events: Vec::new(),
             sources: HashMap::new(),
             unsorted: Vec::new(),
@@ -97,7 +94,8 @@ impl Perf {
         filter: Option<&str>,
     ) -> io::Result<()> {
         for (cpu, ring) in self.rings.outputs() {
-            let opened = event.clone().stamped().on_cpu(tid, cpu)?.writing_to(ring)?;
+            let opened = event.clone().stamped().on_cpu(tid, cpu)?;
+            opened.write_to(ring)?;
             if let Some(filter) = filter {
                 opened.set_filter(filter)?;
             }
@@ -111,6 +109,10 @@ impl Perf {
 impl Backend for Perf {
     fn kind(&self) -> BackendKind {
         BackendKind::Perf
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        Capabilities { sees_faults: true, sees_calls: false }
     }
 
     fn page_cache_events(&self) -> Option<&PageCacheEvents> {
@@ -149,18 +151,6 @@ impl Backend for Perf {
         Ok(())
     }
 
-    fn probes_single_threads(&self) -> bool {
-        true
-    }
-
-    fn probe(&mut self, code: &File, offset: u64, owner: u32, kind: ProbeKind) -> io::Result<()> {
-        self.uprobes.place(code, offset, owner, kind)
-    }
-
-    fn remove_probes(&mut self, owner: u32) {
-        self.uprobes.remove(owner);
-    }
-
     fn wakeup_fd(&self) -> Option<BorrowedFd<'_>> {
         Some(self.rings.wakeup_fd())
     }
@@ -178,7 +168,6 @@ impl Backend for Perf {
                 self.unsorted.push(sample);
             }
         });
-        self.uprobes.drain(&mut self.unsorted);
         self.unsorted.sort_by_key(|sample| sample.time_ns);
         let settled = self.unsorted.partition_point(|sample| sample.time_ns <= horizon_ns);
         self.found.extend(

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::samples::{Kind, Sample};
+use super::samples::{Kind, RawEvent};
 use crate::{
     capture::backend::{Observation, Seen},
     sys::perf_event::FaultEvent,
@@ -18,11 +18,11 @@ pub struct Pairing(HashMap<u32, State>);
 
 impl Pairing {
     /// Samples must come in order of time.
-    pub fn observe(&mut self, Sample { time_ns, tid, kind }: Sample) -> Option<Observation> {
+    pub fn observe(&mut self, RawEvent { time_ns, tid, kind }: RawEvent) -> Option<Observation> {
         let observation =
-            |seen, slept, held| Some(Observation { time_ns, tid, slept, held, seen: Some(seen) });
+            |seen, slept| Some(Observation { time_ns, tid, slept, held: false, seen: Some(seen) });
         match kind {
-            Kind::Whole { seen, held } => observation(seen, false, held),
+            Kind::Whole(seen) => observation(seen, false),
             Kind::Slept => {
                 if let Some(State::Entered { slept, .. }) = self.0.get_mut(&tid) {
                     *slept = true;
@@ -39,15 +39,10 @@ impl Pairing {
                     Some(State::Entered { start_ns, address, slept }) => observation(
                         Seen::Fault { start_ns: Some(start_ns), address, major, stack },
                         slept,
-                        false,
                     ),
                     // A thread born while its parent was being attached to has each event twice.
                     Some(State::Left { address: last }) if last == address => None,
-                    _ => observation(
-                        Seen::Fault { start_ns: None, address, major, stack },
-                        false,
-                        false,
-                    ),
+                    _ => observation(Seen::Fault { start_ns: None, address, major, stack }, false),
                 }
             }
         }

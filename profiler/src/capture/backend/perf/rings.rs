@@ -14,6 +14,7 @@ use crate::sys::perf_event::{Event, PerfEvent, Record, Ring};
 
 const MOST_BYTES_IN_ALL: usize = 8 << 20;
 const LEAST_BYTES_EACH: usize = 16 << 10;
+const SPARE_BYTES: usize = 256 << 10;
 
 pub struct Rings {
     rings: Vec<(u32, PerfEvent, Ring)>,
@@ -24,6 +25,9 @@ impl Rings {
     pub fn open() -> io::Result<Self> {
         let cpus = sysconf(SysconfVar::_NPROCESSORS_CONF)?.unwrap_or(1) as usize;
         let mut bytes = (MOST_BYTES_IN_ALL / cpus.next_power_of_two()).max(512 << 10);
+        // The limit is shared with the probes' rings, which are made later.
+        let spare_holder = Event::dummy().on_own_thread()?;
+        let _spare = spare_holder.ring(SPARE_BYTES);
         loop {
             match Self::of_size(cpus as u32, bytes) {
                 Err(_) if bytes > LEAST_BYTES_EACH => bytes /= 2,

@@ -19,7 +19,7 @@ use procfs::process::MMapPath;
 
 use crate::sys::{
     proc,
-    ptrace::{self, Change, Stop},
+    ptrace::{self, Change, Stop, Until},
 };
 
 const STUB_WORDS: usize = 12;
@@ -90,13 +90,13 @@ fn run(tid: u32, mappings: &[Range<u64>], emptied: &mut usize) -> nix::Result<Ou
 /// Gives the stop at the call's exit, or whatever came in its place.
 fn step_over_call(tid: u32) -> Option<Change> {
     let step = || {
-        ptrace::resume(tid, Stop::Syscall, true);
+        ptrace::resume(tid, Stop::Syscall, Until::NextSyscall);
         let deadline = Instant::now() + PATIENCE;
         while Instant::now() < deadline {
             match ptrace::poll_thread(tid) {
                 // An earlier request for a stop is still outstanding.
                 Some(Change::Stopped(Stop::Interrupted)) => {
-                    ptrace::resume(tid, Stop::Syscall, true)
+                    ptrace::resume(tid, Stop::Syscall, Until::NextSyscall)
                 }
                 Some(change) => return Some(change),
                 None => std::thread::sleep(Duration::from_micros(20)),

@@ -1,0 +1,213 @@
+//! Follows what a process opens, maps and reads, and finds the models among that.
+
+mod survey;
+
+use std::{
+    ops::Range,
+    path::{Path, PathBuf},
+    rc::Rc,
+};
+
+use super::{
+    backend::{
+        Backend,
+        calls::{Call, MapSource},
+    },
+    models::Models,
+    process_table::ProcessTable,
+    recorder::Recorder,
+    target::OpenModel,
+};
+use crate::{
+    sys::proc,
+    trace::{Extent, Fact, FileId, Place, Wait, WaitKind, What},
+};
+
+/// How the names of NVIDIA's, Jetson's, Adreno's, Mali's and the generic GPU devices begin.
+const GPU_DEVICES: [&str; 7] = [
+    "/dev/nvidia",
+    "/dev/nvgpu",
+    "/dev/nvhost",
+    "/dev/kgsl",
+    "/dev/mali",
+    "/dev/kfd",
+    "/dev/dri/render",
+];
+
+/// What a call or a survey showed that concerns the rest of the session.
+pub enum FileNews {
+    /// `link` opens the file, for as long as the thread is held.
+    CodeMapped {
+        link: PathBuf,
+        addresses: Range<u64>,
+        offset: u64,
+    },
+    /// `is_new` is false for a descriptor that a survey found.
+    ModelOpened {
+        is_new: bool,
+    },
+    ModelMapped,
+    /// The kernel has just filled a new model mapping.
+    Populated,
+    Unmapped(Vec<Extent>),
+    GpuOpened(String),
+    LockRefused {
+        length: Option<u64>,
+        error: i32,
+    },
+}
+
+/// Applies one call of a thread, or one survey of it, to the process table.
+pub struct FileFollower<'a> {
+    pid: u32,
+    tid: u32,
+    table: &'a mut ProcessTable,
+    models: &'a mut Models,
+    backend: &'a mut dyn Backend,
+    recorder: &'a mut Recorder,
+    news: Vec<FileNews>,
+}
+
+impl<'a> FileFollower<'a> {
+    /// `None` for a thread that is not traced.
+    pub fn of(
+        tid: u32,
+        table: &'a mut ProcessTable,
+        models: &'a mut Models,
+        backend: &'a mut dyn Backend,
+        recorder: &'a mut Recorder,
+    ) -> Option<Self> {
+        let pid = table.pid_of(tid)?;
+        Some(Self { pid, tid, table, models, backend, recorder, news: Vec::new() })
+    }
+
+    pub fn call(mut self, time: Range<u64>, slept: bool, call: Call) -> Vec<FileNews> {
+        let inserted = self.table.take_insertions(self.tid, Some(time.start)).is_some();
+        let Some((kind, extents)) = self.apply(call, inserted) else { return self.news };
+        // A call over several mappings is taken to have gone through them at an even pace.
+        let total_bytes: u64 = extents.iter().map(|extent| extent.length).sum();
+        let mut end_ns = time.start;
+        for extent in extents.into_iter().filter(|extent| extent.length > 0) {
+            let share = u128::from(time.end - time.start) * u128::from(extent.length);
+            let duration_ns = (share / u128::from(total_bytes)) as u64;
+            end_ns += duration_ns;
+            let wait =
+                Wait { tid: self.tid, kind, duration_ns, blocked: slept || inserted, extent };
+            self.recorder.event(end_ns, What::Wait(wait));
+        }
+        self.news
+    }
+
+    /// Gives the model bytes that the call waited for, if any.
+    fn apply(&mut self, call: Call, inserted: bool) -> Option<(WaitKind, Vec<Extent>)> {
+        match call {
+            Call::Opened { fd } => drop(self.opened(fd, true)),
+            Call::Duplicated { from, to } => {
+                let open = self.descriptor(from);
+                self.set_descriptor(to, open);
+            }
+            Call::Closed { fds } => {
+                self.table.descriptors(self.pid)?.close(&fds);
+                self.backend.watch_descriptors(&self.table.model_descriptors());
+            }
+            Call::FlagsSet { fd, flags } => self.descriptor(fd)?.set_flags(flags),
+            Call::Sought { fd, position } => self.descriptor(fd)?.position.set(position),
+            Call::Read { fd, offset, length } => {
+                let open = self.descriptor(fd)?;
+                let offset =
+                    offset.unwrap_or_else(|| open.position.replace(open.position.get() + length));
+                // Some filesystems accept O_DIRECT and use the page cache all the same.
+                let is_direct = open.direct.get() && !inserted;
+                let kind = if is_direct { WaitKind::DirectRead } else { WaitKind::Read };
+                return Some((kind, vec![Extent { file: open.file, offset, length }]));
+            }
+            Call::Populated { addresses, kind } => {
+                return Some((kind, self.table.extents(self.pid, &addresses)));
+            }
+            Call::LockRefused { length, error } => {
+                self.news.push(FileNews::LockRefused { length, error })
+            }
+            Call::Unmapped { addresses } => self.unmapped(addresses),
+            Call::Moved { from, to } => {
+                let place = self.table.space(self.pid)?.place(from.start)?;
+                self.table.unmap(self.pid, from);
+                self.model_mapped(to, place);
+            }
+            Call::Mapped { addresses, source } => {
+                self.unmapped(addresses.clone());
+                let source = source?;
+                let extent = self.file_mapped(addresses, &source)?;
+                // After mlockall, a mapping is populated without asking for it.
+                if source.populated || inserted {
+                    self.news.push(FileNews::Populated);
+                    return Some((WaitKind::Populate, vec![extent]));
+                }
+            }
+        }
+        None
+    }
+
+    fn descriptor(&mut self, fd: i32) -> Option<Rc<OpenModel>> {
+        self.table.descriptors(self.pid)?.get(fd)
+    }
+
+    fn set_descriptor(&mut self, fd: i32, model: Option<Rc<OpenModel>>) {
+        if let Some(descriptors) = self.table.descriptors(self.pid) {
+            descriptors.set(fd, model);
+        }
+        self.backend.watch_descriptors(&self.table.model_descriptors());
+    }
+
+    /// Gives the model that the descriptor stands for, if it is one.
+    fn opened(&mut self, fd: i32, is_new: bool) -> Option<Rc<OpenModel>> {
+        let link = self.link_of(fd);
+        let device = link.read_link().unwrap_or_default().display().to_string();
+        if GPU_DEVICES.iter().any(|gpu| device.starts_with(gpu)) {
+            self.news.push(FileNews::GpuOpened(device));
+        }
+        let open = OpenModel::readable_state(self.tid, fd).and_then(|(position, flags)| {
+            Some(Rc::new(OpenModel::new(self.recognise(&link)?, position, flags)))
+        });
+        self.set_descriptor(fd, open.clone());
+        self.news.extend(open.is_some().then_some(FileNews::ModelOpened { is_new }));
+        open
+    }
+
+    fn link_of(&self, fd: i32) -> PathBuf {
+        proc::path(self.tid, format_args!("fd/{fd}"))
+    }
+
+    fn recognise(&mut self, link: &Path) -> Option<FileId> {
+        self.models.recognise(link, self.tid, self.backend, self.recorder)
+    }
+
+    /// Gives the model bytes, if the file is a model.
+    fn file_mapped(&mut self, addresses: Range<u64>, source: &MapSource) -> Option<Extent> {
+        let &MapSource { fd, offset, executable, .. } = source;
+        if executable {
+            let (link, addresses) = (self.link_of(fd), addresses.clone());
+            self.news.push(FileNews::CodeMapped { link, addresses, offset });
+        }
+        // A descriptor can also arrive over a socket, with no open.
+        let open = self.descriptor(fd).or_else(|| self.opened(fd, true))?;
+        Some(self.model_mapped(addresses, Place { file: open.file, offset }))
+    }
+
+    fn model_mapped(&mut self, addresses: Range<u64>, place: Place) -> Extent {
+        let length = addresses.end - addresses.start;
+        let extent = Extent { file: place.file, offset: place.offset, length };
+        self.table.map(self.pid, addresses, place);
+        self.backend.watch_addresses(self.table.model_addresses());
+        self.recorder.fact(Fact::Mapped(extent));
+        self.news.push(FileNews::ModelMapped);
+        extent
+    }
+
+    fn unmapped(&mut self, addresses: Range<u64>) {
+        let removed = self.table.unmap(self.pid, addresses);
+        if !removed.is_empty() {
+            self.backend.watch_addresses(self.table.model_addresses());
+        }
+        self.news.push(FileNews::Unmapped(removed));
+    }
+}

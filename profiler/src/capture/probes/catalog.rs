@@ -1,0 +1,89 @@
+//! Which functions of interest each file of code holds.
+
+use std::{
+    collections::{HashMap, HashSet},
+    fs::File,
+    path::Path,
+    rc::Rc,
+};
+
+use super::symbols;
+use crate::{
+    phases::recipe::Recipe,
+    sys::stat::{StatKey, stat_key},
+};
+
+const UNMAP_SYMBOL: &str = "munmap";
+
+/// An instruction, as a uprobe names it.
+#[derive(Clone)]
+pub struct CodePlace {
+    pub file: Rc<File>,
+    pub offset: u64,
+}
+
+/// Why a function is of interest.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Purpose {
+    /// Indices into the recipes, and into that recipe's symbols.
+    Recipe {
+        recipe: usize,
+        symbol: usize,
+    },
+    Unmap,
+}
+
+#[derive(Default)]
+pub struct Catalog {
+    by_file: HashMap<StatKey, Vec<(Purpose, CodePlace)>>,
+    matched_recipes: HashSet<usize>,
+}
+
+impl Catalog {
+    /// `link` opens the file. Each file is searched once.
+    pub fn functions_in(&mut self, link: &Path, recipes: &[Recipe]) -> &[(Purpose, CodePlace)] {
+        let Some(metadata) = link.metadata().ok().filter(|metadata| metadata.is_file()) else {
+            return &[];
+        };
+        let key = stat_key(&metadata);
+        self.by_file.entry(key).or_insert_with(|| {
+            let found = search(link, key, recipes).unwrap_or_default();
+            self.matched_recipes.extend(found.iter().filter_map(|(purpose, _)| match purpose {
+                Purpose::Recipe { recipe, .. } => Some(recipe),
+                Purpose::Unmap => None,
+            }));
+            found
+        })
+    }
+
+    pub fn has_matched(&self, recipe: usize) -> bool {
+        self.matched_recipes.contains(&recipe)
+    }
+}
+
+fn search(link: &Path, key: StatKey, recipes: &[Recipe]) -> Option<Vec<(Purpose, CodePlace)>> {
+    let path = link.read_link().unwrap_or_else(|_| link.to_owned());
+    let file = Rc::new(File::open(link).ok()?);
+    let code = symbols::Code::read(&file)?;
+    let mut found =
+        Vec::from_iter(code.find(UNMAP_SYMBOL).into_iter().map(|at| (Purpose::Unmap, at)));
+    for (index, recipe) in recipes.iter().enumerate() {
+        let is_for_this_file =
+            recipe.file.as_ref().is_none_or(|named| is_same_code(named, &path, key))
+                && recipe.beside.as_ref().is_none_or(|symbol| !code.find(symbol).is_empty());
+        for (symbol, name) in recipe.symbols.iter().enumerate().filter(|_| is_for_this_file) {
+            let purpose = Purpose::Recipe { recipe: index, symbol };
+            found.extend(code.find(name).into_iter().map(|offset| (purpose, offset)));
+        }
+    }
+    let place = |offset| CodePlace { file: file.clone(), offset };
+    Some(found.into_iter().map(|(purpose, offset)| (purpose, place(offset))).collect())
+}
+
+/// `named` is a path to the file, or its name with or without a library's version.
+fn is_same_code(named: &Path, path: &Path, key: StatKey) -> bool {
+    let (name, wanted) =
+        (path.file_name().unwrap_or_default().to_string_lossy(), named.to_string_lossy());
+    name.strip_prefix(&*wanted).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+        || named.metadata().is_ok_and(|metadata| stat_key(&metadata) == key)
+}

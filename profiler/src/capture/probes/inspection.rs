@@ -1,0 +1,151 @@
+//! Which recipes match a program or a library, found without running it.
+
+use std::{
+    collections::HashSet,
+    env,
+    fs::{self, File},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use object::{elf, read::elf::Dyn};
+use serde::Serialize;
+
+use super::{
+    catalog::{Catalog, Purpose},
+    symbols::Code,
+};
+use crate::phases::recipe::{Effect, Recipe, Recipes};
+
+#[derive(Serialize)]
+pub struct Inspection {
+    pub path: String,
+    /// As a trace of it would name it.
+    pub engine: Option<String>,
+    /// Whether some match is a step function. Without one there are no working phases.
+    pub has_steps: bool,
+    pub matches: Vec<Match>,
+}
+
+#[derive(Serialize)]
+pub struct Match {
+    pub engine: Option<String>,
+    pub symbol: String,
+    /// The program itself, or one of its libraries.
+    pub file: String,
+    /// What a call means, in words.
+    pub gives: String,
+    pub fallback: bool,
+}
+
+/// `name` is a path, or a program on `PATH`.
+pub fn inspect(name: &Path, recipes: &Recipes) -> Result<Inspection> {
+    let cannot = || format!("cannot inspect {}", name.display());
+    let path =
+        locate(name).context("there is no such file, here or on PATH").with_context(cannot)?;
+    ensure!(path.is_file(), "{}: it is not a file; name the engine's program", cannot());
+    File::open(&path).with_context(cannot)?;
+    ensure!(
+        code_of(&path).is_some(),
+        "{}: it is not a 64-bit Linux program or library; for a script, name the library that it loads",
+        cannot()
+    );
+    let program = recipes.program(&path.file_name().unwrap_or_default().to_string_lossy());
+    let folders = program.iter().flat_map(|program| &program.plugins);
+    let plugins = folders.flat_map(|folder| files_in(&path.with_file_name(folder)));
+    let (mut catalog, mut found) = (Catalog::default(), Vec::new());
+    for file in with_libraries([path.clone()].into_iter().chain(plugins).collect()) {
+        for (purpose, _) in catalog.functions_in(&file, &recipes.functions) {
+            if let &Purpose::Recipe { recipe, symbol } = purpose {
+                found.push((recipe, symbol, file.clone()));
+            }
+        }
+    }
+    // A function may have overloads, and a plugin may come in a build for each processor.
+    found.sort();
+    found.dedup_by_key(|&mut (recipe, symbol, _)| (recipe, symbol));
+    found.sort_by(|one, other| one.2.cmp(&other.2));
+    let has_steps = found
+        .iter()
+        .any(|&(recipe, ..)| matches!(recipes.functions[recipe].effect, Effect::Step(_)));
+    let matches = Vec::from_iter(found.into_iter().map(|(recipe, symbol, file)| {
+        let recipe = &recipes.functions[recipe];
+        let (engine, symbol) = (recipe.engine.clone(), recipe.symbols[symbol].clone());
+        Match {
+            engine,
+            symbol,
+            file: file.display().to_string(),
+            gives: meaning(recipe),
+            fallback: recipe.is_fallback,
+        }
+    }));
+    let by_function = || matches.iter().min_by_key(|found| found.fallback)?.engine.clone();
+    let engine = program.map(|program| program.engine.clone()).or_else(by_function);
+    Ok(Inspection { path: path.display().to_string(), engine, has_steps, matches })
+}
+
+fn meaning(recipe: &Recipe) -> String {
+    match &recipe.effect {
+        Effect::Enter(phase) => format!("begins {phase}"),
+        Effect::Step(step) => match &step.batch_phase {
+            Some(batch_phase) => format!("a step of {batch_phase} or {}", step.phase),
+            None => format!("a step of {}", step.phase),
+        },
+        Effect::AddToken { .. } | Effect::AddEmbedding { .. } => "fills a batch".to_owned(),
+        Effect::ClearBatch { .. } => "clears a batch".to_owned(),
+        Effect::Reset { .. } => "ends a warm-up".to_owned(),
+    }
+}
+
+fn locate(name: &Path) -> Option<PathBuf> {
+    let on_path = folders_of("PATH").map(|folder| folder.join(name));
+    let on_path = on_path.filter(|_| name.components().count() == 1);
+    [name.to_owned()].into_iter().chain(on_path).find_map(|path| path.canonicalize().ok())
+}
+
+/// The files, and the libraries that they need, as far as those can be found.
+fn with_libraries(mut pending: Vec<PathBuf>) -> Vec<PathBuf> {
+    let (mut seen, mut files) = (HashSet::new(), Vec::new());
+    while let Some(path) = pending.pop() {
+        if let Some(path) = path.canonicalize().ok().filter(|path| seen.insert(path.clone())) {
+            pending.extend(needed_by(&path).unwrap_or_default());
+            files.push(path);
+        }
+    }
+    files
+}
+
+fn needed_by(path: &Path) -> Option<Vec<PathBuf>> {
+    let code = code_of(path)?;
+    let elf = code.elf()?;
+    let (endian, data, sections) = (elf.endian(), elf.data(), elf.elf_section_table());
+    let (entries, strings) = sections.dynamic(endian, data).ok()??;
+    let strings = sections.strings(endian, data, strings).ok()?;
+    let texts = |tag| {
+        let tagged = entries.iter().filter(move |entry| entry.tag(endian) == tag);
+        tagged.filter_map(|entry| str::from_utf8(entry.string(endian, strings).ok()?).ok())
+    };
+    let origin = path.parent()?.to_string_lossy();
+    let own = texts(elf::DT_RUNPATH).chain(texts(elf::DT_RPATH)).flat_map(|list| list.split(':'));
+    let own =
+        own.map(|folder| folder.replace("${ORIGIN}", &origin).replace("$ORIGIN", &origin).into());
+    let multiarch = format!("/usr/lib/{}-linux-gnu", env::consts::ARCH);
+    let usual = [&*origin, "/usr/local/lib", &multiarch, "/usr/lib64", "/usr/lib", "/system/lib64"];
+    let folders =
+        Vec::from_iter(folders_of("LD_LIBRARY_PATH").chain(own).chain(usual.map(PathBuf::from)));
+    let find = |name| folders.iter().map(|folder| folder.join(name)).find(|path| path.exists());
+    Some(texts(elf::DT_NEEDED).filter_map(find).collect())
+}
+
+fn code_of(path: &Path) -> Option<Code> {
+    Code::read(&File::open(path).ok().filter(|_| path.is_file())?)
+}
+
+fn folders_of(variable: &str) -> impl Iterator<Item = PathBuf> {
+    Vec::from_iter(env::split_paths(&env::var_os(variable).unwrap_or_default())).into_iter()
+}
+
+fn files_in(folder: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.map(|entry| entry.path()).filter(|path| path.is_file()).collect()
+}

@@ -1,0 +1,211 @@
+//! Phases of engines that announce none. As each traced process maps code, the functions that the
+//! recipes name are found in it and watched, so a library that is loaded late is covered too.
+
+mod catalog;
+mod engine;
+pub mod inspection;
+mod mechanism;
+mod process;
+pub mod symbols;
+mod thread_traps;
+mod trap;
+
+use std::{collections::HashMap, ops::Range, path::Path};
+
+use catalog::{Catalog, Purpose};
+use engine::EngineGuess;
+pub use mechanism::{Mechanism, UprobeTrial};
+use process::{ProcessProbes, Setting};
+
+use super::{
+    backend::{Backend, Observation, Registers},
+    recorder::Recorder,
+};
+use crate::{
+    phases::{Cue, Tracker, recipe::Recipes},
+    sys::proc,
+    trace::{Fact, PhaseSource},
+};
+
+const BLOCKS_SIGNAL: &str = "a thread that calls the engine blocks SIGURG, so it cannot be held: \
+                             its phases begin late and may lack tokens; use the ebpf back end";
+
+/// A thread, and the process that it belongs to.
+#[derive(Clone, Copy)]
+pub struct Caller {
+    pub pid: u32,
+    pub tid: u32,
+}
+
+pub struct Probes {
+    recipes: Recipes,
+    mechanism: Option<Mechanism>,
+    catalog: Catalog,
+    processes: HashMap<u32, ProcessProbes>,
+    engine: EngineGuess,
+    lost_hits: u64,
+    /// Stops are still handled afterwards, and must place nothing.
+    is_finished: bool,
+}
+
+impl Probes {
+    /// Without a mechanism, engines are still recognised.
+    pub fn new(recipes: Recipes, mechanism: Option<Mechanism>) -> Self {
+        let (catalog, processes, engine) = Default::default();
+        Self { recipes, mechanism, catalog, processes, engine, lost_hits: 0, is_finished: false }
+    }
+
+    pub fn source(&self) -> Option<PhaseSource> {
+        self.mechanism.map(Mechanism::source)
+    }
+
+    /// Whether a known engine's calls are being seen.
+    pub fn watches_engine(&self) -> bool {
+        self.engine.is_probed()
+    }
+
+    pub fn add_thread(&mut self, Caller { pid, tid }: Caller) {
+        self.processes.entry(pid).or_default().add_thread(tid);
+    }
+
+    pub fn note_birth(&mut self, creator: Caller, tid: u32) {
+        self.processes.entry(creator.pid).or_default().note_birth(creator.tid, tid);
+    }
+
+    pub fn remove_thread(&mut self, Caller { pid, tid }: Caller) {
+        if let Some(process) = self.processes.get_mut(&pid) {
+            process.remove_thread(tid);
+        }
+    }
+
+    pub fn forked(&mut self, parent: u32, child: u32) {
+        let mut process =
+            self.processes.get(&parent).map(ProcessProbes::for_child).unwrap_or_default();
+        process.add_thread(child);
+        self.processes.insert(child, process);
+    }
+
+    /// For a process that has ended, or has replaced its program.
+    pub fn remove_process(&mut self, pid: u32) {
+        self.processes.remove(&pid);
+    }
+
+    /// Looks at the name of the program that the process runs.
+    pub fn note_program(&mut self, pid: u32) {
+        let path = proc::path(pid, "exe").read_link().unwrap_or_default();
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        if let Some(program) = self.recipes.program(&name) {
+            self.engine.program_ran(&program.engine);
+        }
+    }
+
+    /// The process has mapped the file behind `link` as code, from `offset` on.
+    pub fn code_mapped(&mut self, pid: u32, link: &Path, addresses: &Range<u64>, offset: u64) {
+        let process = self.processes.entry(pid).or_default();
+        for (purpose, place) in self.catalog.functions_in(link, &self.recipes.functions) {
+            let inside = place.offset.checked_sub(offset);
+            let address = inside.and_then(|inside| addresses.start.checked_add(inside));
+            let Some(address) = address.filter(|address| addresses.contains(address)) else {
+                continue;
+            };
+            process.add_function(*purpose, address, place.clone());
+            if let &Purpose::Recipe { recipe, .. } = purpose {
+                self.engine.function_found(&self.recipes.functions[recipe]);
+            }
+        }
+    }
+
+    /// Holds the process before it unmaps a model. Gives whether that is possible.
+    pub fn watch_unmap(&mut self, pid: u32, backend: &dyn Backend) -> bool {
+        self.processes.entry(pid).or_default().watch_unmap(pid, backend)
+    }
+
+    pub fn is_unmap(&self, pid: u32, address: u64) -> bool {
+        self.processes.get(&pid).is_some_and(|process| process.is_unmap(address))
+    }
+
+    /// Whether the opening of a model by this process should begin `load`.
+    pub fn loads_unseen(&self, pid: u32) -> bool {
+        self.processes
+            .get(&pid)
+            .is_some_and(|process| process.loads_unseen(&self.recipes.functions))
+    }
+
+    /// The hits that no back end reports, oldest first.
+    pub fn take_hits(&mut self) -> Vec<Observation> {
+        let mut hits = Vec::new();
+        self.lost_hits +=
+            self.processes.values_mut().map(|process| process.drain(&mut hits)).sum::<u64>();
+        hits.sort_by_key(|hit| hit.time_ns);
+        hits
+    }
+
+    /// What a hit says about the phases.
+    pub fn cues(&mut self, Caller { pid, tid }: Caller, registers: &Registers) -> Vec<Cue> {
+        let Some(process) = self.processes.get_mut(&pid) else { return Vec::new() };
+        let (recipe, cues) = process.hit(tid, registers, &self.recipes.functions);
+        recipe.into_iter().for_each(|recipe| self.engine.function_called(recipe));
+        cues
+    }
+
+    /// Places and moves traps to suit what has been learnt, before the caller goes on.
+    pub fn update(
+        &mut self,
+        caller: Caller,
+        tracker: &Tracker,
+        backend: &dyn Backend,
+        recorder: &mut Recorder,
+    ) {
+        let process = self.processes.entry(caller.pid).or_default();
+        let setting = Setting {
+            recipes: &self.recipes.functions,
+            mechanism: self.mechanism.filter(|_| !self.is_finished),
+            backend,
+            lone_step_tokens: tracker.lone_step_tokens(),
+        };
+        match process.update(caller.pid, caller.tid, setting) {
+            Ok(()) if process.is_watched() => self.engine.function_probed(),
+            Ok(()) => {}
+            Err(error) => recorder.warn(format!(
+                "some of the engine's functions could not be probed ({error}), so phases may be \
+                 missing; `faultscope doctor` says what is allowed here"
+            )),
+        }
+        if process.thread_traps(caller.tid).is_some_and(|traps| traps.cannot_be_held()) {
+            recorder.warn(BLOCKS_SIGNAL.to_owned());
+        }
+        self.engine.news().into_iter().for_each(|fact| recorder.fact(fact));
+    }
+
+    /// Makes a thread that has traps of its own stop once it has run for a moment.
+    pub fn stop_soon(&mut self, Caller { pid, tid }: Caller) {
+        if let Some(traps) = self.processes.get_mut(&pid).and_then(|own| own.thread_traps(tid)) {
+            // Without the timer, the thread's next hit or the next phase stops it.
+            let _ = traps.stop_soon();
+        }
+    }
+
+    /// Removes every trap, and says what the probes missed.
+    pub fn finish(&mut self, recorder: &mut Recorder) {
+        self.processes.clear();
+        self.is_finished = true;
+        if self.lost_hits > 0 {
+            let cause = "calls of the engine: ring full".to_owned();
+            recorder.fact(Fact::Lost { cause, count: self.lost_hits });
+        }
+        self.engine.fallback_warning().into_iter().for_each(|warning| recorder.warn(warning));
+        for (index, recipe) in self.recipes.functions.iter().enumerate() {
+            let Some(origin) = &recipe.origin else { continue };
+            if !self.catalog.has_matched(index) {
+                recorder.warn(format!(
+                    "{origin}: no code that the target mapped has that function; check it with \
+                     `nm -C`, or use --phase-on"
+                ));
+            } else if self.mechanism.is_none() {
+                recorder.warn(format!(
+                    "{origin}: functions cannot be probed here; see `faultscope doctor`"
+                ));
+            }
+        }
+    }
+}

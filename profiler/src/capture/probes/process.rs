@@ -1,0 +1,280 @@
+//! One process's known functions, and the traps that follow from what it has done so far.
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    fs::File,
+    io,
+};
+
+use super::{
+    Mechanism,
+    catalog::{CodePlace, Purpose},
+    thread_traps::ThreadTraps,
+    trap::{ProcessTraps, Trap},
+};
+use crate::{
+    capture::backend::{Backend, Observation, ProbeKind, Registers},
+    phases::{
+        Cue, Function, Interpreter, PhaseRole, most_useful_first,
+        recipe::{Call, Effect, Recipe},
+    },
+    sys::proc,
+};
+
+/// What decides a process's traps, besides its own past.
+#[derive(Clone, Copy)]
+pub struct Setting<'a> {
+    pub recipes: &'a [Recipe],
+    pub mechanism: Option<Mechanism>,
+    pub backend: &'a dyn Backend,
+    pub lone_step_tokens: Option<u64>,
+}
+
+impl Setting<'_> {
+    /// The mechanism, if it needs traps of its own on each thread.
+    fn per_thread(&self) -> Option<Mechanism> {
+        let has_program = self.backend.uprobe_program(ProbeKind::Hold).is_some();
+        self.mechanism.filter(|&mechanism| mechanism != Mechanism::Uprobes || !has_program)
+    }
+
+    fn slots(&self) -> Option<usize> {
+        match self.mechanism? {
+            Mechanism::Uprobes => None,
+            Mechanism::Breakpoints { slots } => Some(slots),
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct ProcessProbes {
+    /// By purpose and address, so in the recipes' order.
+    functions: BTreeMap<(Purpose, u64), CodePlace>,
+    interpreter: Interpreter,
+    /// Where step functions return to. A plain probe there leaves the stack alone, which a
+    /// uretprobe would not.
+    returns: BTreeMap<u64, Trap>,
+    /// The functions that every thread is watched at, the most useful first.
+    watched: Vec<Trap>,
+    watches_unmap: bool,
+    unmap_traps: ProcessTraps,
+    function_traps: ProcessTraps,
+    /// The threads that may call the engine, and their traps once there is something to watch.
+    threads: HashMap<u32, Option<ThreadTraps>>,
+    /// Threads that a step made. They only compute, and some engines make new ones for each step.
+    workers: HashSet<u32>,
+}
+
+impl ProcessProbes {
+    /// The state of a child that this process has just forked.
+    pub fn for_child(&self) -> Self {
+        Self { functions: self.functions.clone(), ..Self::default() }
+    }
+
+    pub fn add_function(&mut self, purpose: Purpose, address: u64, place: CodePlace) {
+        self.functions.insert((purpose, address), place);
+    }
+
+    pub fn add_thread(&mut self, tid: u32) {
+        if !self.workers.contains(&tid) {
+            self.threads.entry(tid).or_default();
+        }
+    }
+
+    pub fn note_birth(&mut self, creator: u32, tid: u32) {
+        if self.interpreter.depth(creator) > 0 && !self.threads.contains_key(&tid) {
+            self.workers.insert(tid);
+        }
+    }
+
+    pub fn remove_thread(&mut self, tid: u32) {
+        self.threads.remove(&tid);
+        self.workers.remove(&tid);
+        self.interpreter.forget_thread(tid);
+    }
+
+    pub fn thread_traps(&mut self, tid: u32) -> Option<&mut ThreadTraps> {
+        self.threads.get_mut(&tid)?.as_mut()
+    }
+
+    /// Gives how many hits were lost.
+    pub fn drain(&mut self, hits: &mut Vec<Observation>) -> u64 {
+        self.threads.values_mut().flatten().map(|traps| traps.drain(hits)).sum()
+    }
+
+    pub fn is_unmap(&self, address: u64) -> bool {
+        self.functions.contains_key(&(Purpose::Unmap, address))
+    }
+
+    pub fn is_watched(&self) -> bool {
+        !self.watched.is_empty()
+    }
+
+    /// Holds the process before it unmaps a model. Gives whether that is possible.
+    pub fn watch_unmap(&mut self, pid: u32, backend: &dyn Backend) -> bool {
+        self.watches_unmap = true;
+        let unmaps = self.functions.range((Purpose::Unmap, 0)..);
+        let traps = Vec::from_iter(unmaps.map(|(&(_, address), place)| Trap {
+            address,
+            place: Some(place.clone()),
+            kind: ProbeKind::HoldIfUnmappingModel,
+        }));
+        !traps.is_empty() && self.unmap_traps.set(pid, &traps, backend).is_ok()
+    }
+
+    /// Whether the opening of a model is the only sign that this engine is loading.
+    pub fn loads_unseen(&self, recipes: &[Recipe]) -> bool {
+        let functions = self.recipe_functions(recipes);
+        let mut loaders = functions.iter().filter(|function| is_loader(function.recipe)).peekable();
+        let is_watched = |address| self.watched.iter().any(|trap| trap.address == address);
+        self.is_watched()
+            && functions.iter().any(|function| function.recipe.engine.is_some())
+            && !self.interpreter.is_in_step()
+            && !(loaders.peek().is_some() && loaders.all(|loader| is_watched(loader.address)))
+    }
+
+    /// What a hit means. Also gives the recipe that applied to it, if one did.
+    pub fn hit<'a>(
+        &mut self,
+        tid: u32,
+        registers: &Registers,
+        recipes: &'a [Recipe],
+    ) -> (Option<&'a Recipe>, Vec<Cue>) {
+        let Registers { address, stack_pointer, arguments, .. } = *registers;
+        if self.interpreter.awaited_return(tid) == Some(address) {
+            return (None, self.interpreter.returned(tid, address, stack_pointer));
+        }
+        let functions = self.recipe_functions(recipes);
+        let recipes = functions.iter().filter(|function| function.address == address);
+        let recipes = Vec::from_iter(recipes.map(|function| function.recipe));
+        let mut can_move_traps = true;
+        if let Some(traps) = self.thread_traps(tid) {
+            can_move_traps = !traps.cannot_be_held();
+            if recipes.iter().any(|recipe| !recipe.holds()) {
+                traps.expect_many_hits();
+            }
+        }
+        let may_step = recipes.iter().any(|recipe| matches!(recipe.effect, Effect::Step(_)));
+        let call = Call {
+            tid,
+            function: address,
+            stack_pointer,
+            return_address: (may_step && can_move_traps)
+                .then(|| return_address(tid, registers))
+                .flatten(),
+            arguments,
+            read: &|address, buffer| proc::read_into(tid, address, buffer),
+        };
+        self.interpreter
+            .called(recipes.into_iter(), &call)
+            .map_or((None, Vec::new()), |(recipe, cues)| (Some(recipe), cues))
+    }
+
+    /// Brings the traps up to date. `tid` is the thread whose call or birth is the occasion.
+    pub fn update(&mut self, pid: u32, tid: u32, setting: Setting) -> io::Result<()> {
+        if self.watches_unmap {
+            self.watch_unmap(pid, setting.backend);
+        }
+        let watched = self.functions_to_watch(setting);
+        let has_changed = watched.len() != self.watched.len()
+            || watched.iter().any(|trap| !self.watched.contains(trap));
+        self.watched = watched;
+        self.learn_return(tid, setting);
+        let outcome = match setting.per_thread() {
+            Some(mechanism) => {
+                let affected = Vec::from_iter(
+                    self.threads.keys().copied().filter(|&own| has_changed || own == tid),
+                );
+                let outcomes = affected.into_iter().map(|tid| self.update_thread(tid, mechanism));
+                // A thread that has just ended must not hide another's real error.
+                outcomes.fold(Ok(()), |all, one| all.and(unless_gone(one)))
+            }
+            None => {
+                let traps =
+                    Vec::from_iter(self.watched.iter().chain(self.returns.values()).cloned());
+                unless_gone(self.function_traps.set(pid, &traps, setting.backend))
+            }
+        };
+        outcome.inspect_err(|_| self.interpreter.forget_thread(tid))
+    }
+
+    fn update_thread(&mut self, tid: u32, mechanism: Mechanism) -> io::Result<()> {
+        let mut traps = self.watched.clone();
+        match (mechanism, self.interpreter.awaited_return(tid)) {
+            (Mechanism::Uprobes, _) => traps.extend(self.returns.values().cloned()),
+            // The return holds, so that the borrowed slot is back before the thread goes on.
+            (Mechanism::Breakpoints { slots }, Some(address)) => {
+                traps.truncate(slots - 1);
+                traps.push(Trap { address, place: None, kind: ProbeKind::Hold });
+            }
+            (Mechanism::Breakpoints { .. }, None) => {}
+        }
+        match self.threads.entry(tid).or_default() {
+            Some(placed) => placed.set(&traps),
+            None if traps.is_empty() => Ok(()),
+            none => none.insert(ThreadTraps::new(tid, mechanism)?).set(&traps),
+        }
+    }
+
+    fn functions_to_watch(&self, setting: Setting) -> Vec<Trap> {
+        if setting.mechanism.is_none() {
+            return Vec::new();
+        }
+        let mut functions = self.recipe_functions(setting.recipes);
+        // Calls go unseen for a moment after an arm64 breakpoint, and a loader's first calls open
+        // the model. That opening begins `load` instead.
+        functions.retain(|function| setting.slots().is_none() || !is_loader(function.recipe));
+        let mut ranked = most_useful_first(&functions, &self.interpreter, setting.lone_step_tokens);
+        ranked.truncate(setting.slots().unwrap_or(usize::MAX));
+        let trap = |address: u64| {
+            let holds = functions.iter().any(|own| own.address == address && own.recipe.holds());
+            let place = self.functions.iter().find(|((_, own), _)| *own == address);
+            let kind = if holds { ProbeKind::Hold } else { ProbeKind::Pass };
+            Trap { address, place: place.map(|(_, place)| place.clone()), kind }
+        };
+        ranked.into_iter().map(trap).collect()
+    }
+
+    /// Adds a uprobe for where the thread's step will return to.
+    fn learn_return(&mut self, tid: u32, setting: Setting) {
+        let awaited = self.interpreter.awaited_return(tid).filter(|_| setting.slots().is_none());
+        let Some(address) = awaited.filter(|address| !self.returns.contains_key(address)) else {
+            return;
+        };
+        let Some(place) = code_at(tid, address) else { return self.interpreter.forget_thread(tid) };
+        // The return from a step inside another is a phase boundary.
+        let kind = if self.interpreter.depth(tid) > 1 { ProbeKind::Hold } else { ProbeKind::Pass };
+        self.returns.insert(address, Trap { address, place: Some(place), kind });
+    }
+
+    fn recipe_functions<'a>(&self, recipes: &'a [Recipe]) -> Vec<Function<'a>> {
+        let functions = self.functions.keys().filter_map(|&(purpose, address)| match purpose {
+            Purpose::Recipe { recipe, .. } => Some(Function { address, recipe: &recipes[recipe] }),
+            Purpose::Unmap => None,
+        });
+        functions.collect()
+    }
+}
+
+fn is_loader(recipe: &Recipe) -> bool {
+    matches!(&recipe.effect, Effect::Enter(phase) if PhaseRole::of(phase) == PhaseRole::Loading)
+}
+
+fn unless_gone(outcome: io::Result<()>) -> io::Result<()> {
+    outcome.or_else(
+        |error| if error.raw_os_error() == Some(libc::ESRCH) { Ok(()) } else { Err(error) },
+    )
+}
+
+fn return_address(tid: u32, registers: &Registers) -> Option<u64> {
+    match cfg!(target_arch = "x86_64") {
+        true => proc::read_memory(tid, registers.stack_pointer).map(u64::from_ne_bytes),
+        false => Some(registers.link_register),
+    }
+}
+
+fn code_at(tid: u32, address: u64) -> Option<CodePlace> {
+    let maps = proc::memory_maps(tid).ok()?;
+    let map = maps.iter().find(|map| (map.address.0..map.address.1).contains(&address))?;
+    let file = File::open(proc::mapped_file(tid, map)?).ok()?;
+    Some(CodePlace { file: file.into(), offset: address - map.address.0 + map.offset })
+}

@@ -1,0 +1,189 @@
+//! Breakpoints, or uprobes without BPF. Each is a perf event on one thread: an event that new
+//! threads inherited could not signal the thread that hit it.
+//!
+//! A hit holds the thread by the event's own I/O signal. That is SIGURG, which is ignored by
+//! default, so one that is still on its way when faultscope is killed does no harm.
+
+use std::{collections::HashSet, io};
+
+use super::{Mechanism, trap::Trap};
+use crate::{
+    capture::backend::{Observation, ProbeKind, Registers, Seen},
+    sys::{
+        perf_event::{Event, PerfEvent, Ring, close_without_waiting, take_word},
+        proc,
+    },
+};
+
+/// Enough while every hit holds the thread. Rings count as locked memory, of which an ordinary
+/// user has little, and most threads never call the engine.
+const SMALL_RING_BYTES: usize = 4 << 10;
+/// The smaller takes the hits of a batch of 2048 tokens.
+const LARGE_RING_BYTES: [usize; 2] = [512 << 10, 256 << 10];
+/// Short beside anything that an engine does with its model, and long beside a timer's interrupt.
+const STOP_SOON_NS: u64 = 100_000;
+
+/// The kernel's numbers for the instruction pointer, the stack pointer, the link register (on
+/// x86-64 a stand-in) and the six argument registers.
+#[cfg(target_arch = "x86_64")]
+const REGISTERS: [u32; 9] = [8, 7, 0, 5, 4, 3, 2, 16, 17];
+#[cfg(target_arch = "aarch64")]
+const REGISTERS: [u32; 9] = [32, 31, 30, 0, 1, 2, 3, 4, 5];
+
+pub struct ThreadTraps {
+    tid: u32,
+    mechanism: Mechanism,
+    traps: Vec<(Trap, PerfEvent)>,
+    output: Output,
+    /// Until the ring is large, even a trap that need not hold does.
+    has_large_ring: Option<bool>,
+    /// The addresses whose hits signal the thread, or did before their breakpoint was moved.
+    holding_addresses: HashSet<u64>,
+    /// Known from the thread's first hit on; a newborn thread blocks every signal.
+    blocks_signal: Option<bool>,
+    timer: Option<PerfEvent>,
+}
+
+/// The ring that all of a thread's traps write to.
+struct Output {
+    ring: Ring,
+    holder: PerfEvent,
+}
+
+impl ThreadTraps {
+    pub fn new(tid: u32, mechanism: Mechanism) -> io::Result<Self> {
+        Ok(Self {
+            tid,
+            mechanism,
+            traps: Vec::new(),
+            output: Output::open(tid, SMALL_RING_BYTES)?,
+            has_large_ring: None,
+            holding_addresses: HashSet::new(),
+            blocks_signal: None,
+            timer: None,
+        })
+    }
+
+    /// Makes these the thread's traps.
+    pub fn set(&mut self, wanted: &[Trap]) -> io::Result<()> {
+        let unwanted = self.traps.extract_if(.., |(trap, _)| !wanted.contains(trap));
+        let mut spare = Vec::from_iter(unwanted.map(|(_, event)| event));
+        if self.mechanism == Mechanism::Uprobes {
+            close_without_waiting(std::mem::take(&mut spare));
+        }
+        for trap in wanted {
+            if self.traps.iter().all(|(placed, _)| placed != trap) {
+                let event = self.place(trap, spare.pop())?;
+                self.traps.push((trap.clone(), event));
+            }
+        }
+        Ok(())
+    }
+
+    /// Lets the thread run through the traps that need not hold it. Called while it is held at one
+    /// of them, with its ring read.
+    pub fn expect_many_hits(&mut self) {
+        if self.has_large_ring.is_some() {
+            return;
+        }
+        let large = LARGE_RING_BYTES.iter().find_map(|&bytes| Output::open(self.tid, bytes).ok());
+        self.has_large_ring = Some(large.is_some());
+        let Some(large) = large else { return };
+        for (trap, event) in &self.traps {
+            // This fails only for a thread that has ended.
+            let _ = event.write_to(&large.holder);
+            if trap.kind == ProbeKind::Pass {
+                event.stop_signalling();
+                self.holding_addresses.remove(&trap.address);
+            }
+        }
+        self.output = large;
+    }
+
+    /// Whether the thread was found not to stop at its traps.
+    pub fn cannot_be_held(&self) -> bool {
+        self.blocks_signal == Some(true)
+    }
+
+    /// Makes the thread stop once it has run for a moment. Unlike a request through ptrace, this
+    /// never breaks off a system call.
+    pub fn stop_soon(&mut self) -> io::Result<()> {
+        let timer = match self.timer.take() {
+            Some(timer) => timer,
+            None => Event::thread_timer(STOP_SOON_NS).on_thread(self.tid)?,
+        };
+        timer.signal_each_hit(self.tid, libc::SIGURG)?;
+        self.timer.insert(timer).fire_once()
+    }
+
+    /// Gives how many hits did not fit in the ring.
+    pub fn drain(&mut self, hits: &mut Vec<Observation>) -> u64 {
+        let (tid, mut lost) = (self.tid, 0);
+        self.output.ring.drain(|record| {
+            lost += record.lost().unwrap_or(0);
+            let Some((stamp, fields)) = record.sample() else { return };
+            let registers = registers_in(fields);
+            let blocks_signal = *(self.blocks_signal)
+                .get_or_insert_with(|| proc::lists_signal(tid, "SigBlk", libc::SIGURG));
+            let held = !blocks_signal && self.holding_addresses.contains(&registers.address);
+            let seen = Some(Seen::Probe(registers));
+            hits.push(Observation { time_ns: stamp.time_ns, tid, slept: false, held, seen });
+        });
+        lost
+    }
+
+    /// Moving a breakpoint is much quicker than making one, and this happens twice a step.
+    fn place(&mut self, trap: &Trap, spare: Option<PerfEvent>) -> io::Result<PerfEvent> {
+        let description = match self.mechanism {
+            Mechanism::Uprobes => trap.as_uprobe()?,
+            Mechanism::Breakpoints { .. } => Event::breakpoint(trap.address),
+        };
+        let description = description.stamped().with_registers(register_mask());
+        let Some(moved) = spare else {
+            let event = description.on_thread(self.tid)?;
+            event.write_to(&self.output.holder)?;
+            self.set_signal(trap, &event)?;
+            return event.enabled();
+        };
+        self.set_signal(trap, &moved)?;
+        description.in_place_of(&moved).map(|()| moved)
+    }
+
+    fn set_signal(&mut self, trap: &Trap, event: &PerfEvent) -> io::Result<()> {
+        if trap.kind == ProbeKind::Pass && self.has_large_ring == Some(true) {
+            self.holding_addresses.remove(&trap.address);
+            event.stop_signalling();
+            return Ok(());
+        }
+        self.holding_addresses.insert(trap.address);
+        event.signal_each_hit(self.tid, libc::SIGURG)
+    }
+}
+
+impl Drop for ThreadTraps {
+    fn drop(&mut self) {
+        let _ = self.set(&[]);
+    }
+}
+
+impl Output {
+    fn open(tid: u32, bytes: usize) -> io::Result<Self> {
+        let holder = Event::dummy().stamped().on_thread(tid)?;
+        Ok(Self { ring: holder.ring(bytes)?, holder })
+    }
+}
+
+fn register_mask() -> u64 {
+    REGISTERS.iter().fold(0, |mask, number| mask | 1 << number)
+}
+
+/// A sample has the ABI, and then the registers in order of their numbers.
+fn registers_in(mut fields: &[u8]) -> Registers {
+    let values: Vec<u64> = std::iter::from_fn(|| take_word(&mut fields)).skip(1).collect();
+    let value = |number: u32| {
+        let earlier = (register_mask() & ((1 << number) - 1)).count_ones();
+        values.get(earlier as usize).copied().unwrap_or(0)
+    };
+    let [address, stack_pointer, link_register, arguments @ ..] = REGISTERS.map(value);
+    Registers { address, stack_pointer, link_register, arguments }
+}

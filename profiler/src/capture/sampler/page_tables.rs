@@ -1,0 +1,134 @@
+//! Reads from a process's page tables which model pages it has used.
+
+use std::{
+    fs::{self, File},
+    io,
+    ops::Range,
+    os::unix::fs::FileExt,
+};
+
+use memmap2::MmapMut;
+use nix::sys::resource::{UsageWho, getrusage};
+
+use crate::{
+    capture::target::AddressSpace,
+    sys::proc,
+    trace::{Extent, MappingSample},
+};
+
+const PAGEMAP_PRESENT: u64 = 1 << 63;
+const PAGEMAP_BATCH_PAGES: u64 = 1 << 14;
+const CLEAR_FILE_ACCESSED_BITS: &str = "3";
+/// Meant for soft-dirty bits. It is the one request that flushes the TLB, without which a page
+/// that stays in it is never marked as accessed again.
+const FLUSH_TLB: &str = "4";
+
+pub trait PageTables {
+    /// Samples the model mappings of `tid`'s process that overlap `addresses`.
+    fn sample(
+        &self,
+        pid: u32,
+        tid: u32,
+        space: &AddressSpace,
+        addresses: &Range<u64>,
+    ) -> io::Result<Vec<MappingSample>>;
+
+    /// Starts the count afresh.
+    fn clear(&self, tid: u32) -> io::Result<()>;
+
+    /// Says which counts the sampling itself raises on this machine.
+    fn side_effect(&self) -> Option<&'static str>;
+}
+
+/// The real ones, through `smaps`, `pagemap` and `clear_refs`.
+pub struct ProcPageTables;
+
+impl PageTables for ProcPageTables {
+    fn sample(
+        &self,
+        pid: u32,
+        tid: u32,
+        space: &AddressSpace,
+        addresses: &Range<u64>,
+    ) -> io::Result<Vec<MappingSample>> {
+        let maps = proc::detailed_maps(tid, |start| space.place(start).is_some())?;
+        let pagemap = File::open(proc::path(tid, "pagemap"))?;
+        let mut samples = Vec::new();
+        for map in maps {
+            let (start, end) = map.address;
+            let wanted = start < addresses.end && addresses.start < end && map.inode != 0;
+            let Some(place) = space.place(start).filter(|_| wanted) else { continue };
+            let referenced = map.extension.map.get("Referenced");
+            samples.push(MappingSample {
+                pid,
+                extent: Extent { file: place.file, offset: map.offset, length: end - start },
+                referenced_bytes: *referenced.ok_or(io::Error::other("smaps has no Referenced"))?,
+                mapped_pages: present_pages(&pagemap, start..end, map.offset)?,
+            });
+        }
+        Ok(samples)
+    }
+
+    fn clear(&self, tid: u32) -> io::Result<()> {
+        let path = proc::path(tid, "clear_refs");
+        fs::write(&path, CLEAR_FILE_ACCESSED_BITS)?;
+        fs::write(&path, FLUSH_TLB)
+    }
+
+    /// Found by trying it on this process.
+    fn side_effect(&self) -> Option<&'static str> {
+        const PAGES: usize = 64;
+        let page_size = procfs::page_size() as usize;
+        let mut memory = MmapMut::map_anon(PAGES * page_size).ok()?;
+        let minor_faults =
+            || getrusage(UsageWho::RUSAGE_THREAD).map(|usage| usage.minor_page_faults());
+        let mut faults_after = |request: &str| {
+            memory.fill(1);
+            fs::write("/proc/self/clear_refs", request).ok()?;
+            let before = minor_faults().ok()?;
+            std::hint::black_box(&mut memory[..]).fill(2);
+            Some(minor_faults().ok()? - before >= PAGES as i64 / 2)
+        };
+        const CLEAR_ANONYMOUS_ACCESSED_BITS: &str = "2";
+        if faults_after(CLEAR_ANONYMOUS_ACCESSED_BITS)? {
+            Some(
+                "this CPU sets accessed bits by a fault, so after each phase boundary the working-set \
+             sample adds a minor fault for every file page in use; --working-set off avoids that",
+            )
+        } else if faults_after(FLUSH_TLB)? {
+            Some(
+                "this kernel tracks soft-dirty pages, so after each phase boundary the working-set \
+             sample adds a minor fault outside the models for every page written; --working-set \
+             off avoids that",
+            )
+        } else {
+            None
+        }
+    }
+}
+
+fn present_pages(
+    pagemap: &File,
+    addresses: Range<u64>,
+    offset: u64,
+) -> io::Result<Vec<(u32, u32)>> {
+    let page_size = procfs::page_size();
+    let pages = addresses.start / page_size..addresses.end / page_size;
+    let mut runs: Vec<(u32, u32)> = Vec::new();
+    let mut entries = Vec::new();
+    for first in pages.clone().step_by(PAGEMAP_BATCH_PAGES as usize) {
+        entries.resize(PAGEMAP_BATCH_PAGES.min(pages.end - first) as usize * 8, 0);
+        pagemap.read_exact_at(&mut entries, first * 8)?;
+        let file_pages = first - pages.start + offset / page_size..;
+        for (page, entry) in file_pages.zip(entries.as_chunks().0) {
+            if u64::from_ne_bytes(*entry) & PAGEMAP_PRESENT == 0 {
+                continue;
+            }
+            match runs.last_mut() {
+                Some((start, count)) if u64::from(*start + *count) == page => *count += 1,
+                _ => runs.push((page as u32, 1)),
+            }
+        }
+    }
+    Ok(runs)
+}

@@ -1,0 +1,118 @@
+//! The sampler's decisions, on page tables that answer as a test tells them.
+
+use std::{cell::RefCell, rc::Rc, sync::mpsc};
+
+use super::*;
+use crate::{
+    capture::target::AddressSpace,
+    trace::{Place, What},
+};
+
+const MODEL: Range<u64> = 0x10000..0x20000;
+
+/// Every mapped byte was used. Errors are given as their numbers.
+#[derive(Default)]
+struct Scripted {
+    read_error: Option<i32>,
+    clear_error: Option<i32>,
+    cleared: Rc<RefCell<Vec<u32>>>,
+}
+
+impl PageTables for Scripted {
+    fn sample(
+        &self,
+        pid: u32,
+        _: u32,
+        space: &AddressSpace,
+        addresses: &Range<u64>,
+    ) -> io::Result<Vec<MappingSample>> {
+        let sample = |extent: Extent| MappingSample {
+            pid,
+            extent,
+            referenced_bytes: extent.length,
+            mapped_pages: Vec::new(),
+        };
+        self.read_error.map_or(Ok(()), |number| Err(io::Error::from_raw_os_error(number)))?;
+        Ok(space.extents(addresses).into_iter().map(sample).collect())
+    }
+
+    fn clear(&self, tid: u32) -> io::Result<()> {
+        self.cleared.borrow_mut().push(tid);
+        self.clear_error.map_or(Ok(()), |number| Err(io::Error::from_raw_os_error(number)))
+    }
+
+    fn side_effect(&self) -> Option<&'static str> {
+        None
+    }
+}
+
+/// Process 1 maps a model and has lost its first thread; process 5 maps none.
+fn facts(
+    tables: Option<Scripted>,
+    act: impl FnOnce(&mut Sampler, &ProcessTable, &mut Recorder),
+) -> Vec<Fact> {
+    let mut table = ProcessTable::default();
+    [(1, 1), (1, 2), (5, 5)].into_iter().for_each(|(pid, tid)| table.add_thread(pid, tid));
+    table.map(1, MODEL, Place { file: 0, offset: 0 });
+    table.retire_thread(1);
+    let (sink, events) = mpsc::channel();
+    let mut recorder = Recorder::new(sink, 0);
+    let mut sampler = Sampler::new(tables.map(|tables| Box::new(tables) as _), &mut recorder);
+    act(&mut sampler, &table, &mut recorder);
+    let facts = events.try_iter().map(|event| match event.what {
+        What::Fact(fact) => *fact,
+        other => panic!("{other:?} is no fact"),
+    });
+    facts.collect()
+}
+
+fn at_boundary(sampler: &mut Sampler, table: &ProcessTable, recorder: &mut Recorder) {
+    sampler.sample_all(SampleKind::Boundary, true, table, recorder);
+}
+
+#[test]
+fn a_boundary_samples_each_process_with_a_model_through_a_live_thread() {
+    let tables = Scripted::default();
+    let cleared = tables.cleared.clone();
+    let recorded = facts(Some(tables), at_boundary);
+    let [Fact::Sample(sample)] = &recorded[..] else { panic!("{recorded:?}") };
+    let used = Vec::from_iter(
+        sample.mappings.iter().map(|mapping| (mapping.pid, mapping.referenced_bytes)),
+    );
+    assert_eq!((used, cleared.take()), (vec![(1, 0x10000)], vec![2]));
+}
+
+#[test]
+fn an_unmap_is_flagged_unless_its_own_thread_was_sampled_just_before() {
+    let flags = |sampled: Option<(u32, Range<u64>)>| {
+        let recorded = facts(Some(Scripted::default()), |sampler, table, recorder| {
+            if let Some((tid, addresses)) = sampled {
+                sampler.before_unmap(tid, &addresses, table, recorder);
+            }
+            sampler.after_unmap(2, &table.extents(1, &MODEL), recorder);
+            assert!(!sampler.is_unmapping(2));
+        });
+        recorded.iter().any(|fact| matches!(fact, Fact::Unsampled { file: 0, .. }))
+    };
+    let cases = [Some((2, MODEL)), None, Some((1, MODEL)), Some((2, 0..4096))];
+    assert_eq!(cases.map(flags), [false, true, true, true]);
+}
+
+#[test]
+fn what_could_not_be_sampled_is_never_an_empty_working_set() {
+    let unread = facts(
+        Some(Scripted { read_error: Some(libc::EACCES), ..Scripted::default() }),
+        at_boundary,
+    );
+    assert!(matches!(&unread[0], Fact::Unsampled { reason, .. } if reason.contains("denied")));
+    let lacks_signal = |tables| {
+        let is_missing =
+            |fact: &Fact| matches!(fact, Fact::Missing { signal: Signal::PageTables, .. });
+        facts(tables, at_boundary).iter().any(is_missing)
+    };
+    let uncleared = |number| Some(Scripted { clear_error: Some(number), ..Scripted::default() });
+    assert_eq!(
+        [None, uncleared(libc::EACCES), uncleared(libc::ESRCH)].map(lacks_signal),
+        [true, true, false]
+    );
+}

@@ -1,0 +1,152 @@
+//! System calls seen through ptrace, where the kernel cannot report them.
+//!
+//! Each costs two stops. A compute thread makes nothing but scheduling calls, thousands a second,
+//! so one that shows itself to be such is let run until the next phase begins.
+
+use std::collections::{HashMap, HashSet};
+
+const SCHEDULING_CALLS: [libc::c_long; 2] = [libc::SYS_futex, libc::SYS_sched_yield];
+const SCHEDULING_CALLS_BEFORE_RELEASE: u32 = 32;
+
+/// A call that has not returned yet.
+pub struct EnteredCall {
+    pub start_ns: u64,
+    pub number: u64,
+    pub arguments: [u64; 6],
+}
+
+#[derive(Default)]
+struct Thread {
+    pid: u32,
+    entered: Option<EnteredCall>,
+    scheduling_calls: u32,
+    /// The thread is let run without stopping at its calls.
+    is_released: bool,
+    /// The thread has opened or mapped a model, so it is likely to be the one that unmaps it.
+    handles_models: bool,
+}
+
+pub struct SyscallStops {
+    /// False when the back end sees calls, and threads stop only to be sampled before an unmap.
+    stops_at_all_calls: bool,
+    threads: HashMap<u32, Thread>,
+    /// The processes that have no uprobe on `munmap`.
+    unguarded: HashSet<u32>,
+    /// The processes of which a thread ran for a moment without stops, since the last boundary.
+    briefly_unseen: HashSet<u32>,
+}
+
+impl SyscallStops {
+    pub fn new(stops_at_all_calls: bool) -> Self {
+        let (threads, unguarded, briefly_unseen) = Default::default();
+        Self { stops_at_all_calls, threads, unguarded, briefly_unseen }
+    }
+
+    pub fn stops_at_all_calls(&self) -> bool {
+        self.stops_at_all_calls
+    }
+
+    pub fn add_thread(&mut self, pid: u32, tid: u32) {
+        self.threads.insert(tid, Thread { pid, ..Thread::default() });
+    }
+
+    pub fn forget_thread(&mut self, tid: u32) {
+        self.threads.remove(&tid);
+    }
+
+    pub fn forget_process(&mut self, pid: u32) {
+        self.unguarded.remove(&pid);
+        self.briefly_unseen.remove(&pid);
+    }
+
+    /// While a process is unguarded, its first thread and those that handle models stop at calls.
+    pub fn set_guarded(&mut self, pid: u32, is_guarded: bool) {
+        match is_guarded {
+            true => self.unguarded.remove(&pid),
+            false => self.unguarded.insert(pid),
+        };
+    }
+
+    pub fn note_model_use(&mut self, tid: u32) {
+        if let Some(thread) = self.threads.get_mut(&tid) {
+            thread.handles_models = true;
+        }
+    }
+
+    /// The thread is about to run for a moment without stopping at its calls.
+    pub fn note_gap(&mut self, pid: u32) {
+        if self.stops_at_all_calls {
+            self.briefly_unseen.insert(pid);
+        }
+    }
+
+    pub fn should_stop(&self, tid: u32) -> bool {
+        self.threads.get(&tid).is_some_and(|thread| match self.stops_at_all_calls {
+            true => !thread.is_released,
+            false => !is_worker(tid, thread) && self.unguarded.contains(&thread.pid),
+        })
+    }
+
+    /// `maps_models` says that the process is past loading. A program that `hears_markers`
+    /// announces the end of its work, so any of its threads may be released.
+    pub fn enter(&mut self, tid: u32, call: EnteredCall, maps_models: bool, hears_markers: bool) {
+        let Some(thread) = self.threads.get_mut(&tid) else { return };
+        let schedules = SCHEDULING_CALLS.contains(&(call.number as libc::c_long));
+        thread.scheduling_calls =
+            if schedules { thread.scheduling_calls.saturating_add(1) } else { 0 };
+        thread.is_released = self.stops_at_all_calls
+            && maps_models
+            && (hears_markers || is_worker(tid, thread))
+            && thread.scheduling_calls >= SCHEDULING_CALLS_BEFORE_RELEASE;
+        thread.entered = (self.stops_at_all_calls && !schedules).then_some(call);
+    }
+
+    /// The call from which the thread has returned, if it is one to follow.
+    pub fn leave(&mut self, tid: u32) -> Option<EnteredCall> {
+        self.threads.get_mut(&tid)?.entered.take()
+    }
+
+    /// Whether the process may have mapped or unmapped a model unseen.
+    pub fn has_unseen_calls(&self, pid: u32) -> bool {
+        self.briefly_unseen.contains(&pid)
+            || self.threads.values().any(|thread| thread.pid == pid && thread.is_released)
+    }
+
+    /// Gives the threads that were released, which must be stopped once to stop at calls again.
+    pub fn recall_all(&mut self) -> Vec<u32> {
+        self.briefly_unseen.clear();
+        let released = self.threads.iter_mut().filter(|(_, thread)| thread.is_released);
+        let recalled = released.map(|(&tid, thread)| {
+            (thread.is_released, thread.scheduling_calls) = (false, 0);
+            tid
+        });
+        recalled.collect()
+    }
+}
+
+fn is_worker(tid: u32, thread: &Thread) -> bool {
+    tid != thread.pid && !thread.handles_models
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_worker_that_does_nothing_but_schedule_is_released() {
+        let mut stops = SyscallStops::new(true);
+        (1..=4).for_each(|tid| stops.add_thread(1, tid));
+        stops.note_model_use(3);
+        for round in 0..SCHEDULING_CALLS_BEFORE_RELEASE {
+            for tid in 1..=4 {
+                let number = if (tid, round) == (4, 9) { libc::SYS_read } else { libc::SYS_futex };
+                let call = EnteredCall { start_ns: 0, number: number as u64, arguments: [0; 6] };
+                stops.enter(tid, call, true, false);
+            }
+        }
+        assert_eq!([1, 2, 3, 4].map(|tid| stops.should_stop(tid)), [true, false, true, true]);
+        assert!(stops.has_unseen_calls(1));
+        assert_eq!(stops.recall_all(), [2]);
+        assert!(stops.should_stop(2) && !stops.has_unseen_calls(1));
+    }
+}

@@ -1,0 +1,38 @@
+//! The files that `--recipe` names.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+
+use crate::{files::input, phases::recipe::Recipes};
+
+/// A file travels to a device as one argument, of which Linux allows twice this.
+const MAX_BYTES: usize = 64 << 10;
+
+pub fn read(paths: &[PathBuf]) -> Result<Vec<String>> {
+    let read = |path: &PathBuf| {
+        let text = input::text(path)?;
+        ensure!(
+            text.len() <= MAX_BYTES,
+            "it is over 64 KiB; divide it, and give --recipe for each part"
+        );
+        Ok(text)
+    };
+    paths.iter().map(|path| read(path).with_context(|| option(path))).collect()
+}
+
+/// `texts` are those of `paths`.
+pub fn parse(paths: &[PathBuf], texts: &[String]) -> Result<Recipes> {
+    let mut recipes = Recipes::default();
+    for (path, text) in paths.iter().zip(texts) {
+        let source = option(path);
+        recipes.extend(
+            Recipes::parse(text, Some(&source)).map_err(|error| anyhow!("{source}: {error}"))?,
+        );
+    }
+    Ok(recipes)
+}
+
+fn option(path: &Path) -> String {
+    format!("--recipe {}", path.display())
+}

@@ -1,0 +1,31 @@
+//! Tells a batch's prompt tokens from its generated ones.
+
+use std::collections::HashMap;
+
+/// The entries that one call of a step function processes.
+#[derive(Clone, Default)]
+pub struct Batch {
+    tokens_by_sequence: HashMap<u32, u64>,
+    embeddings: u64,
+}
+
+impl Batch {
+    pub fn add_tokens(&mut self, sequence: u32, count: u64) {
+        *self.tokens_by_sequence.entry(sequence).or_default() += count;
+    }
+
+    /// An embedding stands for part of a picture or a sound, so it is always part of a prompt.
+    pub fn add_embedding(&mut self) {
+        self.embeddings += 1;
+    }
+
+    pub fn size(&self) -> u64 {
+        self.tokens_by_sequence.values().sum::<u64>() + self.embeddings
+    }
+
+    /// A sequence that is generating needs each token's result before it has the next, so it has
+    /// exactly one token in a batch.
+    pub fn generated(&self) -> u64 {
+        self.tokens_by_sequence.values().filter(|&&tokens| tokens == 1).count() as u64
+    }
+}

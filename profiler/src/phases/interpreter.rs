@@ -1,0 +1,226 @@
+//! Turns the calls that one process makes into cues, as the recipes say.
+
+use std::collections::{HashMap, HashSet};
+
+use super::{
+    Cue,
+    batch::Batch,
+    name,
+    recipe::{Call, Effect, Recipe, Step, Value},
+};
+
+/// A count above this means that the engine's calling convention is not the recipe's.
+const MAX_TOKENS: u32 = 1 << 24;
+/// No engine puts more than this into a batch that mixes sequences; each costs a read.
+const MAX_SEQUENCED_TOKENS: u32 = 1 << 16;
+/// Batches are freed unseen, so those beyond this many are forgotten.
+const MAX_BATCHES: usize = 256;
+
+/// A step function that has not returned yet.
+struct OpenStep {
+    phase: String,
+    function: u64,
+    stack_pointer: u64,
+    return_address: u64,
+}
+
+#[derive(Default)]
+struct FilledBatch {
+    batch: Batch,
+    /// A new batch may be made at a freed one's address, so the next entry starts afresh.
+    is_processed: bool,
+}
+
+#[derive(Default)]
+pub struct Interpreter {
+    /// By thread, the innermost last.
+    open_steps: HashMap<u32, Vec<OpenStep>>,
+    /// By the batch's address.
+    batches: HashMap<u64, FilledBatch>,
+    /// The functions that a recipe has applied to, the latest last.
+    used_functions: Vec<u64>,
+    /// The phases that a step recipe other than a fallback has served.
+    served_phases: HashSet<String>,
+}
+
+impl Interpreter {
+    /// `recipes` are those of the called function; the first that applies is used, and is given
+    /// back with its cues.
+    pub fn called<'a>(
+        &mut self,
+        mut recipes: impl Iterator<Item = &'a Recipe>,
+        call: &Call,
+    ) -> Option<(&'a Recipe, Vec<Cue>)> {
+        self.forget_abandoned_steps(call);
+        let recipe = recipes.find(|recipe| self.applies(recipe, call))?;
+        self.used_functions.retain(|&function| function != call.function);
+        self.used_functions.push(call.function);
+        let cues = match &recipe.effect {
+            Effect::Enter(phase) => vec![Cue::enter(phase)],
+            Effect::Step(step) => self.step(step, recipe.is_fallback, call),
+            Effect::AddToken { batch, sequence } => {
+                let sequence = sequence.as_ref().and_then(|value| value.low_word(call, 0));
+                self.batch_to_fill(batch.of(call, 0)?).add_tokens(sequence.unwrap_or(0), 1);
+                Vec::new()
+            }
+            Effect::AddEmbedding { batch } => {
+                self.batch_to_fill(batch.of(call, 0)?).add_embedding();
+                Vec::new()
+            }
+            Effect::ClearBatch { batch } => {
+                self.batches.remove(&batch.of(call, 0)?);
+                Vec::new()
+            }
+            &Effect::Reset { warmup_tokens } => vec![Cue::Reset { warmup_tokens }],
+        };
+        Some((recipe, cues))
+    }
+
+    /// The thread has reached `address`, to which some step returns.
+    pub fn returned(&mut self, tid: u32, address: u64, stack_pointer: u64) -> Vec<Cue> {
+        let Some(steps) = self.open_steps.get_mut(&tid) else { return Vec::new() };
+        let is_ended = |step: &mut OpenStep| {
+            step.return_address == address && stack_pointer >= step.stack_pointer
+        };
+        if steps.pop_if(is_ended).is_none() {
+            return Vec::new();
+        }
+        let outer = steps.last().map(|outer| Cue::enter(&outer.phase));
+        [Cue::StepEnded].into_iter().chain(outer).collect()
+    }
+
+    /// Where the thread's innermost step will return to.
+    pub fn awaited_return(&self, tid: u32) -> Option<u64> {
+        Some(self.open_steps.get(&tid)?.last()?.return_address)
+    }
+
+    /// How many steps the thread is inside.
+    pub fn depth(&self, tid: u32) -> usize {
+        self.open_steps.get(&tid).map_or(0, Vec::len)
+    }
+
+    pub fn is_in_step(&self) -> bool {
+        self.open_steps.values().any(|steps| !steps.is_empty())
+    }
+
+    /// For a thread that has ended, or whose return cannot be seen.
+    pub fn forget_thread(&mut self, tid: u32) {
+        self.open_steps.remove(&tid);
+    }
+
+    /// How many other functions were used since this one; `None` if it never was.
+    pub fn age_of(&self, function: u64) -> Option<usize> {
+        self.used_functions.iter().rev().position(|&used| used == function)
+    }
+
+    pub fn has_served(&self, phase: &str) -> bool {
+        self.served_phases.contains(phase)
+    }
+
+    /// A fallback gives way for good once the engine's own functions have shown a step.
+    pub fn has_retired(&self, recipe: &Recipe) -> bool {
+        recipe.is_fallback && !self.served_phases.is_empty()
+    }
+
+    /// An exception or a `longjmp` leaves a step without returning; the stack shows that.
+    fn forget_abandoned_steps(&mut self, call: &Call) {
+        if let Some(steps) = self.open_steps.get_mut(&call.tid) {
+            // A tail call has its caller's stack pointer.
+            steps.retain(|step| {
+                call.stack_pointer < step.stack_pointer
+                    || (call.stack_pointer == step.stack_pointer && call.function != step.function)
+            });
+        }
+    }
+
+    fn applies(&self, recipe: &Recipe, call: &Call) -> bool {
+        let outer = self.open_steps.get(&call.tid).and_then(|steps| steps.last());
+        let is_in_place = match &recipe.effect {
+            Effect::Step(step) if !step.ends_on_return => true,
+            Effect::Enter(_) | Effect::Step(_) | Effect::Reset { .. } => {
+                outer.map(|outer| &outer.phase) == recipe.within.as_ref()
+            }
+            Effect::AddToken { .. } | Effect::AddEmbedding { .. } | Effect::ClearBatch { .. } => {
+                true
+            }
+        };
+        is_in_place
+            && !self.has_retired(recipe)
+            && recipe.when.as_ref().is_none_or(|condition| condition.holds(call))
+    }
+
+    fn step(&mut self, step: &Step, is_fallback: bool, call: &Call) -> Vec<Cue> {
+        let (phase, cues) = match step.continues {
+            true => (step.phase.as_str(), vec![Cue::Continue { name: step.phase.clone() }]),
+            false => cues_of_step(step, self.batch_of(step, call)),
+        };
+        if let Some(return_address) = call.return_address.filter(|_| step.ends_on_return) {
+            let Call { function, stack_pointer, .. } = *call;
+            let open =
+                OpenStep { phase: phase.to_owned(), function, stack_pointer, return_address };
+            self.open_steps.entry(call.tid).or_default().push(open);
+        }
+        if !is_fallback {
+            let possible =
+                [step.phase.as_str(), phase].into_iter().chain(step.batch_phase.as_deref());
+            self.served_phases.extend(possible.map(str::to_owned));
+        }
+        cues
+    }
+
+    /// `None` when the recipe does not count tokens, or they could not be read.
+    fn batch_of(&mut self, step: &Step, call: &Call) -> Option<Batch> {
+        if let Some(address) = &step.batch {
+            let filled = self.batches.get_mut(&address.of(call, 0)?)?;
+            filled.is_processed = true;
+            return Some(filled.batch.clone());
+        }
+        let tokens =
+            step.tokens.as_ref()?.low_word(call, 0).filter(|&count| count <= MAX_TOKENS)?;
+        let by_sequence = |sequence: &Value| {
+            (0..tokens).try_fold(Batch::default(), |mut batch, index| {
+                batch.add_tokens(sequence.low_word(call, index.into())?, 1);
+                Some(batch)
+            })
+        };
+        let sequence = step.sequence.as_ref().filter(|_| tokens <= MAX_SEQUENCED_TOKENS);
+        sequence.and_then(by_sequence).or_else(|| {
+            let mut one_sequence = Batch::default();
+            one_sequence.add_tokens(0, tokens.into());
+            Some(one_sequence)
+        })
+    }
+
+    fn batch_to_fill(&mut self, address: u64) -> &mut Batch {
+        if self.batches.len() >= MAX_BATCHES && !self.batches.contains_key(&address) {
+            self.batches.clear();
+        }
+        let filled = self.batches.entry(address).or_default();
+        if filled.is_processed {
+            *filled = FilledBatch::default();
+        }
+        &mut filled.batch
+    }
+}
+
+/// Also gives the step's phase. A batch with any prompt in it belongs to the batch phase, since
+/// the prompt is most of its cost.
+fn cues_of_step(step: &Step, batch: Option<Batch>) -> (&str, Vec<Cue>) {
+    let (phase, tokens, also_decoded) = match (&step.batch_phase, batch) {
+        (None, batch) => (step.phase.as_str(), batch.map(|batch| batch.size()), 0),
+        // Without the count, either name would be a guess.
+        (Some(_), None) => (name::COMPUTE, None, 0),
+        (Some(_), Some(batch)) if batch.generated() == batch.size() => {
+            (step.phase.as_str(), Some(batch.size()), 0)
+        }
+        (Some(batch_phase), Some(batch)) => {
+            let decoded = if step.phase == name::DECODE { batch.generated() } else { 0 };
+            (batch_phase.as_str(), Some(batch.size() - decoded), decoded)
+        }
+    };
+    let mixed = (also_decoded > 0).then_some(Cue::AlsoDecoded { tokens: also_decoded });
+    (phase, [Cue::enter(phase), Cue::Step { tokens }].into_iter().chain(mixed).collect())
+}
+
+#[cfg(test)]
+mod tests;

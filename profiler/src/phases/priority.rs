@@ -1,0 +1,77 @@
+//! Which of an engine's functions to watch, when a CPU has breakpoints for only a few.
+
+use super::{
+    Interpreter,
+    recipe::{Effect, Recipe},
+};
+
+/// A function in a process that a recipe is for.
+#[derive(Clone, Copy)]
+pub struct Function<'a> {
+    pub address: u64,
+    pub recipe: &'a Recipe,
+}
+
+/// From the most to the least.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Usefulness {
+    /// The next call may show that the last step was a warm-up.
+    Urgent,
+    /// The engine has used it, this many other functions ago.
+    Used(usize),
+    /// It may show something that no used function does.
+    Promising,
+    Spare,
+}
+
+/// The addresses that are still worth watching. `functions` are in the recipes' order, and
+/// `lone_step_tokens` is the tracker's.
+pub fn most_useful_first(
+    functions: &[Function],
+    interpreter: &Interpreter,
+    lone_step_tokens: Option<u64>,
+) -> Vec<u64> {
+    let mut ranked = Vec::new();
+    for alternatives in functions.chunk_by(|one, next| std::ptr::eq(one.recipe, next.recipe)) {
+        let current =
+            alternatives.iter().filter(|function| !interpreter.has_retired(function.recipe));
+        // Each recipe's first function goes before any recipe's second.
+        for (place, function) in current.enumerate() {
+            ranked.push((
+                usefulness(function, interpreter, lone_step_tokens),
+                place,
+                function.address,
+            ));
+        }
+    }
+    ranked.sort_by(|one, other| (&one.0, one.1).cmp(&(&other.0, other.1)));
+    let mut addresses = Vec::new();
+    for (_, _, address) in ranked {
+        if !addresses.contains(&address) {
+            addresses.push(address);
+        }
+    }
+    addresses
+}
+
+fn usefulness(
+    function: &Function,
+    interpreter: &Interpreter,
+    lone_step_tokens: Option<u64>,
+) -> Usefulness {
+    let recipe = function.recipe;
+    let is_expected =
+        recipe.after.is_empty() || recipe.after.iter().any(|phase| interpreter.has_served(phase));
+    match (&recipe.effect, interpreter.age_of(function.address)) {
+        (&Effect::Reset { warmup_tokens }, _) => match lone_step_tokens {
+            Some(tokens) if tokens <= warmup_tokens => Usefulness::Urgent,
+            _ => Usefulness::Spare,
+        },
+        // A step leaves its batch to be filled afresh, so this matters only for one never run.
+        (Effect::ClearBatch { .. }, _) => Usefulness::Spare,
+        (_, Some(age)) => Usefulness::Used(age),
+        (Effect::Step(step), None) if interpreter.has_served(&step.phase) => Usefulness::Spare,
+        (_, None) if is_expected => Usefulness::Promising,
+        (_, None) => Usefulness::Spare,
+    }
+}

@@ -1,0 +1,160 @@
+//! Recipes: data that says what a call of an engine's function means. `docs/recipes.md` has the
+//! format, and `built_in.toml` the engines that faultscope knows.
+
+mod expression;
+mod parse;
+#[cfg(test)]
+mod tests;
+
+use std::{path::PathBuf, str::FromStr};
+
+pub use expression::{Call, Condition, Value};
+use regex_lite::Regex;
+
+use super::name;
+
+#[derive(Clone, Debug, Default)]
+pub struct Recipes {
+    /// Where two apply to one call, the earlier is used.
+    pub functions: Vec<Recipe>,
+    pub programs: Vec<Program>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Recipe {
+    /// `None` for a `--probe`.
+    pub engine: Option<String>,
+    /// The likeliest first. A leading `*` stands for any text.
+    pub symbols: Vec<String>,
+    /// Limits the recipe to the code with this path or name.
+    pub file: Option<PathBuf>,
+    /// Limits the recipe to code that also defines this function.
+    pub beside: Option<String>,
+    pub when: Option<Condition>,
+    /// The phase of the step that the call must be inside. Otherwise it must be inside none.
+    pub within: Option<String>,
+    /// If there are any, the function is unlikely to be called before a step of one of these phases.
+    pub after: Vec<String>,
+    /// Whether it serves only until another recipe takes a step.
+    pub is_fallback: bool,
+    pub effect: Effect,
+    /// How the user gave it, for messages. `None` for a built-in one.
+    pub origin: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Effect {
+    /// Begins this phase, unless it is under way.
+    Enter(String),
+    Step(Step),
+    AddToken {
+        batch: Value,
+        sequence: Option<Value>,
+    },
+    AddEmbedding {
+        batch: Value,
+    },
+    ClearBatch {
+        batch: Value,
+    },
+    Reset {
+        warmup_tokens: u64,
+    },
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Step {
+    pub phase: String,
+    /// The phase instead, if the batch holds any of a prompt.
+    pub batch_phase: Option<String>,
+    pub tokens: Option<Value>,
+    /// The sequence of token `i`.
+    pub sequence: Option<Value>,
+    /// The address of a batch that other recipes saw being filled.
+    pub batch: Option<Value>,
+    /// Whether a call that follows another phase's step is more of that step.
+    pub continues: bool,
+    /// False for a `--probe`, which may sit on a function that only announces the work.
+    pub ends_on_return: bool,
+}
+
+/// What is known of an engine's program by its file name alone.
+#[derive(Clone, Debug)]
+pub struct Program {
+    pub engine: String,
+    pub names: Vec<String>,
+    /// Folders, relative to the program's, whose libraries it loads while it runs.
+    pub plugins: Vec<PathBuf>,
+    /// Where its functions cannot be probed.
+    pub output: Vec<OutputRule>,
+}
+
+/// A phase that begins when the command prints a match.
+#[derive(Clone, Debug)]
+pub struct OutputRule {
+    pub phase: String,
+    pub pattern: Regex,
+}
+
+impl Recipes {
+    pub fn built_in() -> Self {
+        Self::parse(include_str!("built_in.toml"), None).expect("the built-in recipes are valid")
+    }
+
+    /// Adds recipes that give way to those already here.
+    pub fn extend(&mut self, more: Self) {
+        self.functions.extend(more.functions);
+        self.programs.extend(more.programs);
+    }
+
+    pub fn program(&self, file_name: &str) -> Option<&Program> {
+        self.programs.iter().find(|program| program.names.iter().any(|name| name == file_name))
+    }
+}
+
+impl Recipe {
+    /// One `--probe`: `PHASE=SYMBOL[@FILE]`.
+    pub fn from_probe(text: &str) -> Result<Self, String> {
+        let (phase, target) = split_phase(text, "PHASE=SYMBOL or PHASE=SYMBOL@FILE")?;
+        let (symbol, file) = target
+            .split_once('@')
+            .map_or((target, None), |(symbol, file)| (symbol, Some(file.into())));
+        if symbol.is_empty() {
+            return Err("the symbol is missing".to_owned());
+        }
+        Ok(Self {
+            engine: None,
+            symbols: vec![symbol.to_owned()],
+            file,
+            beside: None,
+            when: None,
+            within: None,
+            after: Vec::new(),
+            is_fallback: false,
+            effect: Effect::Step(Step { phase, ..Step::default() }),
+            origin: Some(format!("--probe {text}")),
+        })
+    }
+
+    /// Whether the thread must wait at the call. Filling a batch needs only the registers, and
+    /// happens once a token.
+    pub fn holds(&self) -> bool {
+        matches!(self.effect, Effect::Enter(_) | Effect::Step(_) | Effect::Reset { .. })
+    }
+}
+
+impl FromStr for OutputRule {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (phase, pattern) = split_phase(text, "PHASE=REGEX")?;
+        Ok(Self { phase, pattern: Regex::new(pattern).map_err(|error| error.to_string())? })
+    }
+}
+
+/// Splits `PHASE=REST`.
+fn split_phase<'a>(text: &'a str, form: &str) -> Result<(String, &'a str), String> {
+    let parts = text.split_once('=').filter(|(_, rest)| !rest.is_empty());
+    let (phase, rest) = parts.ok_or_else(|| format!("expected {form}"))?;
+    Ok((name::checked(phase.trim())?, rest))
+}

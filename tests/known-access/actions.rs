@@ -1,0 +1,59 @@
+//! Runs the program's arguments as actions.
+
+use std::{io::BufRead, os::unix::process::CommandExt, process::Command, thread};
+
+use crate::{markers, model::Model, system};
+
+/// Carries out an action of the program's own, and gives whether it knew the verb.
+type OwnAction = fn(&str, &[usize]) -> bool;
+
+pub fn run(own_action: OwnAction) {
+    run_from(Vec::from_iter(std::env::args().skip(1)).into_iter(), None, own_action);
+}
+
+fn run_from(
+    mut actions: std::vec::IntoIter<String>,
+    mut model: Option<Model>,
+    own_action: OwnAction,
+) {
+    while let Some(action) = actions.next() {
+        let (verb, rest) = action.split_once(':').unwrap_or((&action, ""));
+        let numbers: Vec<usize> = rest.split(':').filter_map(|word| word.parse().ok()).collect();
+        match (verb, numbers.as_slice()) {
+            ("open", _) => model = Some(Model::open(rest)),
+            ("phase", _) => markers::send(&format!("phase {rest}")),
+            ("step", _) => markers::send(&format!("step tokens={rest}")),
+            ("flood", &[count]) => markers::flood(count),
+            ("stall", _) => markers::stall(),
+            ("say", _) => println!("{rest}"),
+            ("say-cpu-ns", _) => println!("{}", system::cpu_ns()),
+            ("wait", _) => drop(std::io::stdin().lock().lines().next()),
+            ("sleep-ms", &[ms]) => thread::sleep(std::time::Duration::from_millis(ms as u64)),
+            ("allocate", &[mebibytes]) => {
+                std::mem::forget(std::hint::black_box(vec![1u8; mebibytes << 20]))
+            }
+            ("churn", &[mebibytes]) => {
+                let mut heap = vec![1u8; mebibytes << 20];
+                (2..4).for_each(|round| std::hint::black_box(&mut heap[..]).fill(round));
+            }
+            ("park", &[threads]) => (0..threads).for_each(|_| drop(thread::spawn(thread::park))),
+            ("fork", _) => system::continue_in_child(),
+            ("exec", _) => {
+                panic!("{}", Command::new("/proc/self/exe").args(actions.by_ref()).exec())
+            }
+            ("block-signals", _) => system::block_signals(),
+            ("exit", &[code]) => std::process::exit(code as i32),
+            ("spin-ms", &[ms]) => {
+                let started = std::time::Instant::now();
+                while started.elapsed().as_millis() < ms as u128 {}
+            }
+            ("thread", _) => {
+                return thread::spawn(move || run_from(actions, model, own_action)).join().unwrap();
+            }
+            _ if own_action(verb, &numbers) => {}
+            _ => model.as_mut().expect("`open` comes first").act(verb, &numbers),
+        }
+    }
+    // Exits with the model still mapped, as many engines do.
+    std::mem::forget(model);
+}

@@ -1,0 +1,12 @@
+//! The known-access program, with llama.cpp's functions linked in. It is a program of its own so
+//! that the plain one is taken for no engine.
+
+mod actions;
+mod engine;
+mod markers;
+mod model;
+mod system;
+
+fn main() {
+    actions::run(engine::act);
+}

@@ -15,7 +15,7 @@ pub struct Collector {
 }
 
 impl Collector {
-    /// Of tensors at one offset, the first stays. Empty ones are left out.
+    /// Adds a tensor, unless it is empty or an earlier one has the same offset.
     pub fn add(
         &mut self,
         name: String,
@@ -47,13 +47,14 @@ impl Collector {
     }
 }
 
-/// Looks a type up in a list of names by id, parted by spaces, with `-` for an id not in use.
+/// Looks a type's name up by its id. `names` is separated by spaces, with `-` for an unused id.
 pub fn type_name(names: &str, id: u64) -> String {
     let name = usize::try_from(id).ok().and_then(|id| names.split_whitespace().nth(id));
     name.filter(|&name| name != "-").map_or_else(|| format!("type {id}"), str::to_owned)
 }
 
-/// A range that a header claims. One that overflows is refused later, as lying past the end.
+/// The byte range that a header claims. A range that overflows is refused later, as lying past the
+/// end of the file.
 pub fn claimed(offset: u64, size: u64) -> Range<u64> {
     offset.min(u64::MAX - size)..offset.saturating_add(size)
 }

@@ -1,6 +1,6 @@
 use std::{fmt, io};
 
-/// Why a header could not be read. It prints as one clause that names the cause.
+/// The reason that a header could not be read, printed as one clause.
 #[derive(Debug)]
 pub struct Error(String);
 

@@ -48,15 +48,16 @@ const KIND_TENSOR: u64 = 5;
 const TYPES: &str = "U8 I8 I16 I32 I64 F16 F32 F64 - - - BOOL QI8 QU8 QI32 BF16 QU4X2 QU2X4 - - - \
                      - BITS16 F8_E5M2 F8_E4M3 F8_E5M2FNUZ F8_E4M3FNUZ U16 U32 U64";
 
-/// An extended header follows the file's identifier: its magic, and where it gives the segments' base.
+/// The offset of the extended header, which follows the file's identifier.
 const HEADER_AT: u64 = 8;
+/// Each extended header's magic, and the offset of its field that holds the segments' base.
 const PROGRAM_HEADER: (&[u8; 2], u64) = (b"eh", 24);
 const DATA_HEADER: (&[u8; 2], u64) = (b"FH", 32);
 
 pub fn read_program(source: &Source) -> Result<Vec<Tensor>, Error> {
     let program = Table::root(source)?;
     let segments = Segments::new(source, PROGRAM_HEADER, program.tables(PROGRAM_SEGMENTS)?)?;
-    let constants = constant_places(program, &segments)?;
+    let constants = constant_ranges(program, &segments)?;
     let mut tensors = Collector::default();
     for method in program.tables(PROGRAM_METHODS)?.iter() {
         let method = method?;
@@ -121,10 +122,11 @@ impl<'a> Segments<'a> {
     }
 }
 
-/// The room of each constant, by its index, with the padding after it.
-fn constant_places(program: Table, segments: &Segments) -> Result<Vec<Range<u64>>, Error> {
+/// The byte range of each constant, by its index, including the padding after it.
+fn constant_ranges(program: Table, segments: &Segments) -> Result<Vec<Range<u64>>, Error> {
     let parts = program.table(PROGRAM_CONSTANTS)?;
-    let offsets = parts.map(|it| it.numbers::<8>(PARTS_OFFSETS, limits::TENSORS)).transpose()?;
+    let offsets =
+        parts.map(|parts| parts.numbers::<8>(PARTS_OFFSETS, limits::TENSORS)).transpose()?;
     let Some((parts, offsets)) = parts.zip(offsets).filter(|(_, offsets)| offsets.len() > 1) else {
         let inline = program.tables(PROGRAM_INLINE_CONSTANTS)?.iter();
         return inline.map(|buffer| buffer?.vector(INLINE_DATA, 1)).collect();
@@ -138,7 +140,7 @@ fn constant_places(program: Table, segments: &Segments) -> Result<Vec<Range<u64>
 fn add_constant(
     source: &Source,
     tensor: Table,
-    places: &[Range<u64>],
+    ranges: &[Range<u64>],
     tensors: &mut Collector,
 ) -> Result<(), Error> {
     let index @ 1.. = tensor.number::<4>(TENSOR_CONSTANT)? else { return Ok(()) };
@@ -147,14 +149,14 @@ fn add_constant(
     if is_external || tensor.table(TENSOR_ALLOCATION)?.is_some() {
         return Ok(());
     }
-    let place = (places.get(index as usize))
+    let range = (ranges.get(index as usize))
         .ok_or_else(|| source.invalid(format_args!("no data for constant {index}")))?;
     let name = extra.map(|extra| extra.string(EXTRA_NAME)).transpose()?;
     let name = name.filter(|name| !name.is_empty()).unwrap_or_else(|| format!("constant.{index}"));
     let (kind, shape) = (tensor.number::<1>(TENSOR_TYPE)?, tensor.shape(TENSOR_SHAPE)?);
     let size = element_count(&shape).and_then(|count| count.checked_mul(element_bytes(kind)?));
-    let end = size.map_or(place.end, |size| place.start.saturating_add(size).min(place.end));
-    tensors.add(name, place.start..end, &type_name(TYPES, kind), shape)
+    let end = size.map_or(range.end, |size| range.start.saturating_add(size).min(range.end));
+    tensors.add(name, range.start..end, &type_name(TYPES, kind), shape)
 }
 
 fn add_named(list: Tables, segments: &Segments, tensors: &mut Collector) -> Result<(), Error> {

@@ -6,7 +6,8 @@ use std::ops::Range;
 use crate::source::Source;
 use crate::{Error, limits};
 
-/// A field's place in its table's definition, from 0. A union takes two: its type, then its value.
+/// A field's index in its table's definition, from 0. A union takes two slots: its type, then its
+/// value.
 pub type Slot = u64;
 
 #[derive(Clone, Copy)]
@@ -31,7 +32,7 @@ impl<'a> Table<'a> {
         Ok(Self { source, start: follow(source, 0)? })
     }
 
-    /// An unsigned number of `N` bytes; 0 when the field is absent.
+    /// Reads an unsigned number of `N` bytes, or 0 when the field is absent.
     pub fn number<const N: usize>(&self, slot: Slot) -> Result<u64, Error> {
         self.field(slot)?.map_or(Ok(0), |at| self.number_at::<N>(at))
     }
@@ -47,7 +48,7 @@ impl<'a> Table<'a> {
         Ok(Tables { source: self.source, start: bytes.start, count: (bytes.end - bytes.start) / 4 })
     }
 
-    /// Empty when the field is absent.
+    /// Reads a string, which is empty when the field is absent.
     pub fn string(&self, slot: Slot) -> Result<String, Error> {
         let bytes = self.vector(slot, 1)?;
         self.source.name(bytes.start, bytes.end - bytes.start)
@@ -63,7 +64,7 @@ impl<'a> Table<'a> {
         self.numbers::<4>(slot, limits::DIMENSIONS)
     }
 
-    /// Where a vector's items lie in the file; empty when the field is absent.
+    /// The byte range of a vector's items, which is empty when the field is absent.
     pub fn vector(&self, slot: Slot, item_bytes: u64) -> Result<Range<u64>, Error> {
         let Some(pointer) = self.field(slot)? else { return Ok(0..0) };
         let length_at = follow(self.source, pointer)?;

@@ -5,7 +5,8 @@ use crate::{limits, onnx, zip};
 
 const HEAD_BYTES: u64 = 4096;
 
-/// These include formats with no mark of their own, and formats whose tables are not read.
+/// File suffixes of models, including formats with no magic number and formats whose tables are not
+/// read.
 const MODEL_SUFFIXES: &str = "gguf safetensors onnx onnx_data ort tflite litertlm task pte ptd pt \
                               pth ckpt engine plan mnn dlc";
 const MIN_SUFFIXED_BYTES: u64 = 1 << 20;
@@ -24,7 +25,8 @@ pub enum Format {
     Executorch,
     /// A `.ptd` file of a program's weights.
     ExecutorchData,
-    /// Its table lists the weights that are inline; see [`DataFile`](crate::DataFile) for the rest.
+    /// An ONNX model, whose table lists the inline weights; see [`DataFile`](crate::DataFile) for
+    /// the rest.
     Onnx,
     /// An APK or another zip, with at least one model stored uncompressed.
     Zip,

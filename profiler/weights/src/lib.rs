@@ -29,8 +29,8 @@ pub use tensor::Tensor;
 
 /// Lists a file's tensors, sorted by offset and not overlapping.
 ///
-/// It reads the tables and seeks over the weights, in many small reads, so pass a buffered reader.
-/// The list is empty for a format that has no table.
+/// This function reads the tables and seeks over the weights, in many small reads, so pass a
+/// buffered reader. The list is empty for a format that has no table.
 pub fn read_tensors(
     mut reader: impl Read + Seek,
     format: Format,

@@ -4,15 +4,15 @@ use crate::Error;
 #[non_exhaustive]
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Tensor {
-    /// Bytes that are not UTF-8 become U+FFFD.
+    /// The tensor's name, in which bytes that are not UTF-8 become U+FFFD.
     pub name: String,
-    /// In bytes, from the start of the file.
+    /// The offset of the data in bytes, from the start of the file.
     pub offset: u64,
-    /// In bytes.
+    /// The size of the data in bytes.
     pub size: u64,
-    /// Such as `Q8_0` or `F16`; `type 57` for a GGUF id that is not known.
+    /// The element type, such as `Q8_0` or `F16`; `type 57` for a GGUF id that is not known.
     pub dtype: String,
-    /// Outermost dimension first.
+    /// The dimensions, outermost first.
     pub shape: Vec<u64>,
     /// The `N` of `blk.N.`, `layers.N.`, `h.N.` and the like in the name.
     pub layer: Option<u32>,

@@ -10,13 +10,13 @@ use crate::format::{is_named_as_model, read_head};
 use crate::source::ReadSeek;
 use crate::{Error, Format, Tensor, limits, read_nested};
 
-/// A smaller entry is looked into only if its name has a model's suffix.
+/// A smaller entry is opened only if its name has a model's suffix.
 const MIN_UNNAMED_BYTES: u64 = 64 << 10;
 
 struct Model {
     name: String,
     bytes: Range<u64>,
-    /// `None` for one that is known only by its name.
+    /// The model's format, or `None` for a model that is recognised only by its name.
     format: Option<Format>,
 }
 
@@ -81,7 +81,7 @@ fn models(reader: &mut dyn ReadSeek, size: u64, depth: u32) -> Result<Vec<Model>
     Ok(models)
 }
 
-/// The stored entries that could be models, each with where its data lies.
+/// The name and byte range of each uncompressed entry that could be a model.
 fn candidates(zip: Window, size: u64) -> Result<Vec<(String, Range<u64>)>, Error> {
     let invalid = |error| Error::new(format!("the zip's directory is not valid ({error})"));
     let mut buffer = vec![0; RECOMMENDED_BUFFER_SIZE];
@@ -113,7 +113,7 @@ fn candidates(zip: Window, size: u64) -> Result<Vec<(String, Range<u64>)>, Error
 struct Window<'a> {
     file: &'a mut dyn ReadSeek,
     bytes: Range<u64>,
-    /// In the whole file.
+    /// The current offset, counted from the start of the whole file.
     position: u64,
 }
 

@@ -9,7 +9,8 @@ pub struct Markers {
 }
 
 impl Markers {
-    /// Without a profiler this does nothing. It looks for one each time, since one can attach late.
+    /// Sends a marker, if a profiler is listening. Each call looks for the profiler again, since it
+    /// can attach late.
     pub fn send(&mut self, line: &str) {
         let profiler = self.profiler.take().or_else(|| connect().map(BufReader::new));
         self.profiler = profiler.and_then(|profiler| exchange(profiler, line).ok());

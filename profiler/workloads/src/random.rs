@@ -1,7 +1,7 @@
 //! A seeded generator that gives the same stream everywhere, and is short enough to repeat in a
 //! reference script.
 
-/// SplitMix64.
+/// The SplitMix64 generator.
 pub struct Random(u64);
 
 impl Random {
@@ -16,12 +16,12 @@ impl Random {
         mixed ^ (mixed >> 31)
     }
 
-    /// In (0, 1].
+    /// A uniform random number in (0, 1].
     fn uniform(&mut self) -> f64 {
         ((self.next() >> 11) + 1) as f64 / (1u64 << 53) as f64
     }
 
-    /// By the Box-Muller transform.
+    /// A standard normal random number, by the Box-Muller transform.
     pub fn normal(&mut self) -> f32 {
         let radius = (-2.0 * self.uniform().ln()).sqrt();
         (radius * (std::f64::consts::TAU * self.uniform()).cos()) as f32

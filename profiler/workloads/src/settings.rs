@@ -9,7 +9,8 @@ use faultscope_weights::gguf;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-/// Above any real width, vocabulary or context, and low enough that products cannot overflow.
+/// This limit is above any real width, vocabulary or context, and low enough that products cannot
+/// overflow.
 const LARGEST_COUNT: usize = 1 << 24;
 
 pub fn read_text(path: &Path) -> Result<String> {
@@ -67,7 +68,7 @@ impl Settings {
         Ok(self.optional(key)?.unwrap_or(default))
     }
 
-    /// A size, which is never zero.
+    /// Reads a size, which must not be zero.
     pub fn count(&self, key: &str) -> Result<usize> {
         self.checked(key, self.get(key)?)
     }
@@ -76,7 +77,7 @@ impl Settings {
         self.checked(key, self.or(key, default)?)
     }
 
-    /// One to eight sizes.
+    /// Reads a list of one to eight sizes.
     pub fn counts(&self, key: &str) -> Result<Vec<usize>> {
         let counts: Vec<usize> = self.get(key)?;
         let source = self.source.display();
@@ -84,7 +85,7 @@ impl Settings {
         counts.into_iter().map(|count| self.checked(key, count)).collect()
     }
 
-    /// A token id or a list of them.
+    /// Reads a token id or a list of token ids.
     pub fn ids(&self, key: &str) -> Result<Vec<u32>> {
         match self.values[key].is_array() {
             true => self.get(key),

@@ -5,23 +5,23 @@ use anyhow::{Result, ensure};
 use crate::store::Scope;
 use crate::tensor::{Heads, LayerNorm, Linear, Matrix, attend};
 
-/// The keys and values that queries attend to.
-pub struct Memory {
+/// The key-value cache: the keys and values that queries attend to.
+pub struct KvCache {
     pub keys: Matrix,
     pub values: Matrix,
 }
 
-impl Memory {
+impl KvCache {
     pub fn empty(width: usize) -> Self {
         Self { keys: Matrix::zeros(0, width), values: Matrix::zeros(0, width) }
     }
 
-    pub fn extend(&mut self, more: &Memory) {
+    pub fn extend(&mut self, more: &KvCache) {
         self.keys.append_rows(&more.keys);
         self.values.append_rows(&more.values);
     }
 
-    pub fn recall(&self, queries: &Matrix, heads: Heads) -> Matrix {
+    pub fn attend(&self, queries: &Matrix, heads: Heads) -> Matrix {
         attend(queries.view(), self.keys.view(), self.values.view(), heads)
     }
 }
@@ -29,7 +29,7 @@ impl Memory {
 #[derive(Clone, Copy)]
 pub struct AttentionShape {
     pub width: usize,
-    /// Of what the keys and values are made from.
+    /// The width of the input from which the keys and values are projected.
     pub source_width: usize,
     pub heads: usize,
     pub causal: bool,
@@ -58,16 +58,16 @@ impl<'m> Attention<'m> {
         })
     }
 
-    pub fn memorize(&self, source: &Matrix) -> Memory {
-        Memory { keys: self.key.forward(source), values: self.value.forward(source) }
+    pub fn keys_and_values(&self, source: &Matrix) -> KvCache {
+        KvCache { keys: self.key.forward(source), values: self.value.forward(source) }
     }
 
-    /// `input` and `memory` each hold `batch` sequences, which do not see each other.
-    pub fn forward(&self, input: &Matrix, memory: &Memory, batch: usize) -> Matrix {
+    /// `input` and `cache` each hold `batch` sequences, which do not see each other.
+    pub fn forward(&self, input: &Matrix, cache: &KvCache, batch: usize) -> Matrix {
         let queries = self.query.forward(input);
         let mut mixed = Matrix::zeros(0, queries.cols);
         for item in 0..batch {
-            let [queries, keys, values] = [&queries, &memory.keys, &memory.values].map(|all| {
+            let [queries, keys, values] = [&queries, &cache.keys, &cache.values].map(|all| {
                 let length = all.rows() / batch;
                 all.view().with_rows(item * length..(item + 1) * length)
             });
@@ -77,7 +77,7 @@ impl<'m> Attention<'m> {
     }
 
     pub fn forward_self(&self, input: &Matrix, batch: usize) -> Matrix {
-        self.forward(input, &self.memorize(input), batch)
+        self.forward(input, &self.keys_and_values(input), batch)
     }
 }
 
@@ -111,7 +111,7 @@ pub struct Layer<'m> {
 impl<'m> Layer<'m> {
     pub const CLIP_NAMES: [&'static str; 4] = ["layer_norm1", "layer_norm2", "mlp.fc1", "mlp.fc2"];
 
-    /// `names` are those of the two norms and the perceptron's two layers.
+    /// `names` holds the tensor names of the two norms and of the perceptron's two layers.
     pub fn new(scope: Scope<'m>, names: [&str; 4], shape: LayerShape) -> Result<Self> {
         let LayerShape { width, inner_width, epsilon, activation, .. } = shape;
         let attention = scope.at("self_attn");

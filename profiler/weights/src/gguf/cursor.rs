@@ -7,18 +7,18 @@ use crate::{Error, limits};
 
 /// The part of the header being read. Indices count from 1.
 #[derive(Clone, Copy)]
-pub enum Place {
+pub enum Section {
     Start,
     Key(u64, u64),
     Tensor(u64, u64),
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for Section {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Place::Start => write!(formatter, "its first fields"),
-            Place::Key(index, count) => write!(formatter, "metadata key {index} of {count}"),
-            Place::Tensor(index, count) => write!(formatter, "tensor {index} of {count}"),
+            Section::Start => write!(formatter, "its first fields"),
+            Section::Key(index, count) => write!(formatter, "metadata key {index} of {count}"),
+            Section::Tensor(index, count) => write!(formatter, "tensor {index} of {count}"),
         }
     }
 }
@@ -27,17 +27,17 @@ pub struct Cursor<R> {
     reader: R,
     file_size: u64,
     pub position: u64,
-    pub place: Place,
+    pub section: Section,
     pub array_items: u64,
 }
 
 impl<R: Read + Seek> Cursor<R> {
     pub fn new(reader: R, file_size: u64) -> Self {
-        Self { reader, file_size, position: 0, place: Place::Start, array_items: 0 }
+        Self { reader, file_size, position: 0, section: Section::Start, array_items: 0 }
     }
 
     pub fn invalid(&self, what: impl fmt::Display) -> Error {
-        Error::new(format!("the GGUF header has {what} in {}", self.place))
+        Error::new(format!("the GGUF header has {what} in {}", self.section))
     }
 
     pub fn at_most(&self, count: u64, limit: u64, what: &str) -> Result<u64, Error> {
@@ -50,7 +50,7 @@ impl<R: Read + Seek> Cursor<R> {
     fn advance(&mut self, bytes: u64) -> Result<(), Error> {
         let end = self.position.saturating_add(bytes);
         if end > self.file_size {
-            return Err(Error::new(format!("the GGUF header is cut off in {}", self.place)));
+            return Err(Error::new(format!("the GGUF header is cut off in {}", self.section)));
         }
         self.position = self.at_most(end, limits::GGUF_HEADER_BYTES, "bytes")?;
         Ok(())

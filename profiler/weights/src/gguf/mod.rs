@@ -7,7 +7,7 @@ mod value;
 use std::collections::BTreeMap;
 use std::io::{Read, Seek};
 
-use cursor::{Cursor, Place};
+use cursor::{Cursor, Section};
 pub use value::Value;
 
 use crate::tensor::{element_count, into_table, layer_of};
@@ -21,7 +21,7 @@ const DEFAULT_ALIGNMENT: u64 = 32;
 #[derive(Clone, Debug)]
 pub struct Header {
     pub metadata: BTreeMap<String, Value>,
-    /// As [`read_tensors`](crate::read_tensors) gives them.
+    /// The tensor table, as [`read_tensors`](crate::read_tensors) returns it.
     pub tensors: Vec<Tensor>,
 }
 
@@ -44,7 +44,7 @@ fn read(reader: impl Read + Seek, file_size: u64, keep: fn(&str) -> bool) -> Res
 
     let mut metadata = BTreeMap::new();
     for index in 1..=key_count {
-        cursor.place = Place::Key(index, key_count);
+        cursor.section = Section::Key(index, key_count);
         let (key, kind) = (cursor.name()?, cursor.u32()?);
         if keep(&key) {
             metadata.insert(key, cursor.value(kind, 0)?);
@@ -54,11 +54,11 @@ fn read(reader: impl Read + Seek, file_size: u64, keep: fn(&str) -> bool) -> Res
     }
     let mut entries = Vec::new();
     for index in 1..=tensor_count {
-        cursor.place = Place::Tensor(index, tensor_count);
+        cursor.section = Section::Tensor(index, tensor_count);
         entries.push(read_entry(&mut cursor)?);
     }
     let data_start = cursor.position.next_multiple_of(alignment(&metadata)?);
-    let tensors = into_table(place(entries, data_start, file_size), file_size)?;
+    let tensors = into_table(locate(entries, data_start, file_size), file_size)?;
     Ok(Header { metadata, tensors })
 }
 
@@ -116,7 +116,7 @@ fn read_entry(cursor: &mut Cursor<impl Read + Seek>) -> Result<Entry, Error> {
 }
 
 /// Makes offsets absolute. A tensor of unknown type reaches to the next one, or the file's end.
-fn place(mut entries: Vec<Entry>, data_start: u64, file_size: u64) -> Vec<Tensor> {
+fn locate(mut entries: Vec<Entry>, data_start: u64, file_size: u64) -> Vec<Tensor> {
     entries.sort_by_key(|entry| (entry.tensor.offset, !entry.size_is_known));
     let mut next_offset = file_size;
     for Entry { tensor, size_is_known } in entries.iter_mut().rev() {

@@ -21,7 +21,8 @@ pub enum Value {
 }
 
 impl Value {
-    /// Any integer that is not negative: writers differ on which type they use.
+    /// The value of a non-negative integer of any type, since writers differ on which type they
+    /// use.
     pub fn as_u64(&self) -> Option<u64> {
         match *self {
             Value::Unsigned(number) => Some(number),
@@ -58,7 +59,7 @@ impl<R: Read + Seek> Cursor<R> {
         })
     }
 
-    /// Passes over a value without allocating: a vocabulary is most of a header.
+    /// Skips a value without allocating, since a vocabulary is most of a header.
     pub fn skip_value(&mut self, kind: u32, depth: u32) -> Result<(), Error> {
         match kind {
             STRING => {

@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{self, Read, Seek};
 use std::path::{Component, Path, PathBuf};
 
-use super::Found;
+use super::ModelTensors;
 use crate::collector::Collector;
 use crate::source::Source;
 use crate::{Error, Tensor};
@@ -24,7 +24,7 @@ impl DataFile {
     /// The name to report where a [`Format`](crate::Format)'s would stand.
     pub const FORMAT: &str = "onnx-data";
 
-    /// The files that the model at `path` names. They need not exist.
+    /// Lists the data files that the model at `path` names. The files need not exist.
     ///
     /// A location outside the model's folder is left out, as ONNX's own loader refuses it.
     pub fn of_model(
@@ -32,9 +32,9 @@ impl DataFile {
         mut reader: impl Read + Seek,
         file_size: u64,
     ) -> Result<Vec<Self>, Error> {
-        let found = Found::in_model(&Source::new(&mut reader, file_size, "ONNX"))?;
+        let model = ModelTensors::in_model(&Source::new(&mut reader, file_size, "ONNX"))?;
         let is_inside = |part: Component| matches!(part, Component::Normal(_) | Component::CurDir);
-        let files = (found.external.into_iter())
+        let files = (model.external.into_iter())
             .filter(|(location, _)| Path::new(location).components().all(is_inside))
             .map(|(location, tensors)| Self { path: path.with_file_name(location), tensors });
         Ok(files.collect())
@@ -48,7 +48,9 @@ impl DataFile {
         let path = std::path::absolute(path).ok()?;
         let entries = fs::read_dir(path.parent()?).ok()?.take(FOLDER_ENTRIES).flatten();
         let mut models: Vec<_> = (entries.map(|entry| entry.path()))
-            .filter(|model| model.extension().is_some_and(|it| it.eq_ignore_ascii_case("onnx")))
+            .filter(|model| {
+                model.extension().is_some_and(|suffix| suffix.eq_ignore_ascii_case("onnx"))
+            })
             .collect();
         // A data file is usually named after its model, which then goes first.
         let stem = path.file_prefix();
@@ -64,7 +66,7 @@ impl DataFile {
         &self.path
     }
 
-    /// As [`read_tensors`](crate::read_tensors) gives them.
+    /// Lists this file's tensors, as [`read_tensors`](crate::read_tensors) does for a model.
     pub fn tensors(self, file_size: u64) -> Result<Vec<Tensor>, Error> {
         self.tensors.into_table(file_size)
     }

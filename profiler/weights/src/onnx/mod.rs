@@ -24,15 +24,15 @@ const ATTRIBUTE_TENSOR: u64 = 5;
 const ATTRIBUTE_GRAPH: u64 = 6;
 
 #[derive(Default)]
-struct Found {
+struct ModelTensors {
     inline: Collector,
-    /// By the location that the model gives.
+    /// The tensors in data files, keyed by the file's location as the model gives it.
     external: BTreeMap<String, Collector>,
     count: u64,
 }
 
 pub(crate) fn read_tensors(source: &Source) -> Result<Vec<Tensor>, Error> {
-    Found::in_model(source)?.inline.into_table(source.size)
+    ModelTensors::in_model(source)?.inline.into_table(source.size)
 }
 
 /// ONNX has no magic. Its writers put a small version number first, then a few texts and numbers,
@@ -64,16 +64,16 @@ pub(crate) fn begins(head: &[u8]) -> bool {
     )
 }
 
-impl Found {
+impl ModelTensors {
     fn in_model(source: &Source) -> Result<Self, Error> {
-        let mut found = Self::default();
+        let mut tensors = Self::default();
         let mut fields = Fields::new(source, 0..source.size);
         while let Some(field) = fields.next_field()? {
             if let (MODEL_GRAPH, Value::Bytes(graph)) = field {
-                found.graph(source, graph, 1)?;
+                tensors.graph(source, graph, 1)?;
             }
         }
-        Ok(found)
+        Ok(tensors)
     }
 
     fn graph(&mut self, source: &Source, graph: Range<u64>, depth: u32) -> Result<(), Error> {
@@ -115,7 +115,8 @@ impl Found {
         Ok(())
     }
 
-    /// `name` is where a name lies that goes before the tensor's own; it may be empty.
+    /// Adds the tensor whose message lies `at`. `name` is the byte range of a name that overrides
+    /// the tensor's own, unless the range is empty.
     fn tensor(&mut self, source: &Source, at: Range<u64>, name: Range<u64>) -> Result<(), Error> {
         self.count = source.at_most(self.count + 1, limits::TENSORS, "tensors")?;
         let entry = tensor::read(source, at)?;

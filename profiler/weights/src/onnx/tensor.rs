@@ -11,7 +11,8 @@ use crate::{Error, limits};
 const DIMENSION: u64 = 1;
 const TYPE: u64 = 2;
 const NAME: u64 = 8;
-/// Raw bytes, and the packed lists of floats, 32-bit, 64-bit, double and unsigned numbers.
+/// The fields that hold data: raw bytes, and the packed lists of floats, 32-bit, 64-bit, double and
+/// unsigned numbers.
 const DATA: [u64; 6] = [9, 4, 5, 7, 10, 11];
 const EXTERNAL_ENTRY: u64 = 13;
 const IS_EXTERNAL: u64 = 14;
@@ -22,11 +23,11 @@ const TYPES: &str = "- F32 U8 I8 U16 I16 I32 I64 STRING BOOL F16 F64 U32 U64 C64
                      F8_E4M3FNUZ F8_E5M2 F8_E5M2FNUZ U4 I4 F4_E2M1 F8_E8M0 U2 I2 F6_E2M3 F6_E3M2";
 
 pub struct Entry {
-    /// Where the name lies in the model.
+    /// The byte range of the name in the model file.
     pub name: Range<u64>,
     pub dtype: String,
     pub shape: Vec<u64>,
-    /// The file that holds `bytes`, unless the model does.
+    /// The data file that holds `bytes`, or `None` if the model file holds them.
     pub location: Option<String>,
     pub bytes: Range<u64>,
 }

@@ -7,7 +7,7 @@ use crate::source::Source;
 
 pub enum Value {
     Number(u64),
-    /// Where a string, a message or a packed list lies.
+    /// The byte range of a string, a message or a packed list.
     Bytes(Range<u64>),
     Fixed,
 }

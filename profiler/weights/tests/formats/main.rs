@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use faultscope_weights::{Format, Tensor, read_tensors};
 
-/// These two are written by `cargo xtask executorch-fixtures`.
+/// `cargo xtask executorch-fixtures` writes these two files.
 const PROGRAM: &[u8] = include_bytes!("../generated/counting.pte");
 const PROGRAM_DATA: &[u8] = include_bytes!("../generated/counting.ptd");
 

@@ -66,7 +66,7 @@ fn a_zip_without_a_stored_model_is_no_model() {
 #[test]
 fn entries_that_share_their_bytes_are_read_once() {
     let mut file = zip(&[("a.ptd", PROGRAM_DATA), ("b.ptd", PROGRAM_DATA)]);
-    let second_in_directory = file.windows(4).rposition(|it| it == b"PK\x01\x02").unwrap();
+    let second_in_directory = file.windows(4).rposition(|magic| magic == b"PK\x01\x02").unwrap();
     file[second_in_directory + 42..][..4].fill(0);
     assert_eq!(names(&file), ["weight", "bias"]);
 }

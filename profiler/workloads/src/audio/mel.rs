@@ -5,12 +5,13 @@ use std::f32::consts::TAU;
 use super::wav::RATE;
 use crate::tensor::Matrix;
 
-/// Samples from one frame to the next.
+/// The number of samples from one frame to the next.
 pub const HOP: usize = 160;
 const WINDOW: usize = 400;
 const BINS: usize = WINDOW / 2 + 1;
 
-/// One row for each frame. The sound is padded with silence to fill them.
+/// Computes the log-mel spectrogram, with one row for each frame. The sound is padded with silence
+/// to fill the frames.
 pub fn spectrogram(samples: &[f32], frames: usize, bands: usize) -> Matrix {
     // Frames are centred, and the sound is mirrored where they overhang.
     let last = frames * HOP - 1;
@@ -37,7 +38,8 @@ fn fourier_basis() -> Matrix {
     })
 }
 
-/// Triangles of equal area on Slaney's scale, which is linear up to 1 kHz (15 mels).
+/// The mel filter bank: triangles of equal area on Slaney's scale, which is linear up to 1 kHz (15
+/// mels).
 fn filters(bands: usize) -> Matrix {
     let log_step = 6.4f32.ln() / 27.0;
     let top = 15.0 + (RATE as f32 / 2000.0).ln() / log_step;

@@ -54,12 +54,12 @@ pub fn run(args: &AudioArgs, progress: &mut Progress, output: &mut dyn Write) ->
     Ok(writeln!(output)?)
 }
 
-/// Whisper's control tokens, and which tokens it may not say.
+/// Whisper's control tokens, and the tokens that decoding suppresses.
 struct Rules {
     start: u32,
-    /// The candidates; none for a model that knows only English.
+    /// The candidate language tokens; empty for a model that knows only English.
     languages: Vec<u32>,
-    /// What follows the language: transcribe, without timestamps.
+    /// The tokens that follow the language token: transcribe, without timestamps.
     task: Vec<u32>,
     end: u32,
     never: Vec<u32>,

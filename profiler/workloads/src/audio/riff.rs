@@ -1,26 +1,26 @@
-//! Puts right the WAV headers that recorders write and the decoder would misread.
+//! Repairs the WAV headers that recorders write and the decoder would misread.
 
 use anyhow::{Context, Result, ensure};
 
 /// A program that writes to a pipe cannot know the length, and claims this much or more.
 const UNKNOWN_LENGTH: usize = 0x7fff_0000;
-/// As many as the format has speaker positions.
+/// The WAV format has this many speaker positions.
 const MAX_CHANNELS: usize = 18;
 /// Offsets in the `fmt ` chunk.
 const CHANNELS: usize = 2;
 const FRAME_BYTES: usize = 12;
 const SAMPLE_BITS: usize = 14;
 
-pub fn mend(file: &mut [u8]) -> Result<()> {
+pub fn repair(file: &mut [u8]) -> Result<()> {
     ensure!(file.starts_with(b"RIFF") && file.get(8..12) == Some(b"WAVE"), "it has no WAV header");
-    // The length of the whole is often wrong, and this value makes the decoder ignore it.
+    // The RIFF length is often wrong, and this value makes the decoder ignore it.
     file[4..8].fill(0xff);
     let (format, _) = chunk(file, b"fmt ").context("its header is cut off")?;
     let (data, length) = chunk(file, b"data")
-        .filter(|it| it.0 > format + SAMPLE_BITS)
+        .filter(|&(data, _)| data > format + SAMPLE_BITS)
         .context("its header is cut off")?;
-    let held = file.len() - data;
-    ensure!(length <= held || length >= UNKNOWN_LENGTH, "its samples are cut off");
+    let available = file.len() - data;
+    ensure!(length <= available || length >= UNKNOWN_LENGTH, "its samples are cut off");
 
     let field = |at| usize::from(u16::from_le_bytes([file[format + at], file[format + at + 1]]));
     let [channels, frame_bytes, bits] = [CHANNELS, FRAME_BYTES, SAMPLE_BITS].map(field);
@@ -31,7 +31,7 @@ pub fn mend(file: &mut [u8]) -> Result<()> {
     if (bits, frame_bytes) == (24, 4 * channels) {
         // `arecord -f S24_LE` puts each sample in the low three of four bytes.
         file[format + SAMPLE_BITS] = 32;
-        for sample in file[data..][..length.min(held)].as_chunks_mut().0 {
+        for sample in file[data..][..length.min(available)].as_chunks_mut().0 {
             *sample = (u32::from_le_bytes(*sample) << 8).to_le_bytes();
         }
     } else {
@@ -40,13 +40,13 @@ pub fn mend(file: &mut [u8]) -> Result<()> {
     Ok(())
 }
 
-/// Where the chunk's body begins, and the length that it claims.
+/// Returns the offset of the named chunk's body, and the length that the chunk claims.
 fn chunk(file: &[u8], name: &[u8; 4]) -> Option<(usize, usize)> {
     let mut at = 12;
     loop {
-        let (own, rest) = file.get(at..)?.split_first_chunk()?;
+        let (id, rest) = file.get(at..)?.split_first_chunk()?;
         let length = u32::from_le_bytes(*rest.first_chunk()?) as usize;
-        if own == name {
+        if id == name {
             return Some((at + 8, length));
         }
         at += 8 + length.next_multiple_of(2);

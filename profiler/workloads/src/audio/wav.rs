@@ -25,7 +25,7 @@ pub fn read(path: &Path) -> Result<Vec<f32>> {
 }
 
 fn decode_mono(mut file: Vec<u8>) -> Result<(Vec<f32>, u32)> {
-    super::riff::mend(&mut file)?;
+    super::riff::repair(&mut file)?;
     let stream = MediaSourceStream::new(Box::new(Cursor::new(file)), Default::default());
     let mut reader = WavReader::try_new(stream, Default::default())?;
     let track = reader.tracks().first().context("it holds no sound")?;
@@ -126,7 +126,7 @@ mod tests {
 
     #[test]
     fn a_file_written_to_a_pipe_is_read_to_its_end() {
-        // As espeak-ng and ffmpeg write them.
+        // espeak-ng and ffmpeg write these lengths.
         for (whole, data) in [(0x7fff_f024u32, 0x7fff_f000u32), (u32::MAX, u32::MAX)] {
             let mut file = wav(&[(b"fmt ", &format(INTEGER, 16)), (b"data", &[1; 6000])]);
             file[4..8].copy_from_slice(&whole.to_le_bytes());

@@ -7,7 +7,7 @@ use crate::settings::Settings;
 use crate::store::Scope;
 use crate::tensor::activation::gelu;
 use crate::tensor::{Conv, LayerNorm, Matrix, Planes, Weight};
-use crate::transformer::{Attention, AttentionShape, Layer, LayerShape, Memory};
+use crate::transformer::{Attention, AttentionShape, KvCache, Layer, LayerShape};
 
 const EPSILON: f32 = 1e-5;
 const LAYER_NAMES: [&str; 4] = ["self_attn_layer_norm", "final_layer_norm", "fc1", "fc2"];
@@ -79,15 +79,16 @@ pub struct Decoder<'m> {
 
 struct DecoderLayer<'m> {
     own: Layer<'m>,
-    sound_norm: LayerNorm<'m>,
-    sound_attention: Attention<'m>,
+    cross_attention_norm: LayerNorm<'m>,
+    cross_attention: Attention<'m>,
 }
 
-/// What the decoder has heard and said in one window.
+/// The decoder's state for one window: the encoded audio and the key-value caches.
 pub struct Transcript {
     sound: Matrix,
-    /// For each layer. The first pass fills in the sound, as it reaches the layer's weights.
-    memories: Vec<(Memory, Option<Memory>)>,
+    /// Each layer's caches for self-attention and cross-attention. The first pass fills the second
+    /// cache as it reaches the layer's weights.
+    caches: Vec<(KvCache, Option<KvCache>)>,
     length: usize,
 }
 
@@ -97,8 +98,12 @@ impl<'m> Decoder<'m> {
         let table = |name, key| scope.get(name, &[settings.count(key)?, shape.width]);
         let layer = |at: Scope<'m>, _| {
             Ok(DecoderLayer {
-                sound_norm: LayerNorm::new(at.at("encoder_attn_layer_norm"), shape.width, EPSILON)?,
-                sound_attention: Attention::new(
+                cross_attention_norm: LayerNorm::new(
+                    at.at("encoder_attn_layer_norm"),
+                    shape.width,
+                    EPSILON,
+                )?,
+                cross_attention: Attention::new(
                     at.at("encoder_attn"),
                     Attention::TRANSFORMERS_NAMES,
                     AttentionShape { causal: false, ..shape.attention() },
@@ -115,28 +120,28 @@ impl<'m> Decoder<'m> {
     }
 
     pub fn begin(&self, sound: Matrix) -> Transcript {
-        let memories = self.layers.iter().map(|_| (Memory::empty(sound.cols), None)).collect();
-        Transcript { sound, memories, length: 0 }
+        let caches = self.layers.iter().map(|_| (KvCache::empty(sound.cols), None)).collect();
+        Transcript { sound, caches, length: 0 }
     }
 
     pub fn is_full(&self, transcript: &Transcript) -> bool {
         transcript.length >= self.positions.rows
     }
 
-    /// Takes in the next tokens, and scores the token after them.
+    /// Feeds `tokens` to the decoder, and returns the logits of the next token.
     pub fn forward(&self, transcript: &mut Transcript, tokens: &[u32]) -> Result<Vec<f32>> {
         let mut state = self.embeddings.look_up(tokens.iter().copied())?;
         state.add(&self.positions.look_up((transcript.length as u32..).take(tokens.len()))?.data);
         transcript.length += tokens.len();
-        for (layer, (said, heard)) in self.layers.iter().zip(&mut transcript.memories) {
+        for (layer, (self_cache, cross_cache)) in self.layers.iter().zip(&mut transcript.caches) {
             let input = layer.own.attention_norm.forward(&state);
-            said.extend(&layer.own.attention.memorize(&input));
-            state.add(&layer.own.attention.forward(&input, said, 1).data);
+            self_cache.extend(&layer.own.attention.keys_and_values(&input));
+            state.add(&layer.own.attention.forward(&input, self_cache, 1).data);
 
-            let heard =
-                heard.get_or_insert_with(|| layer.sound_attention.memorize(&transcript.sound));
-            let input = layer.sound_norm.forward(&state);
-            state.add(&layer.sound_attention.forward(&input, heard, 1).data);
+            let cross_cache = cross_cache
+                .get_or_insert_with(|| layer.cross_attention.keys_and_values(&transcript.sound));
+            let input = layer.cross_attention_norm.forward(&state);
+            state.add(&layer.cross_attention.forward(&input, cross_cache, 1).data);
             layer.own.add_perceptron(&mut state);
         }
         Ok(self.embeddings.project(&self.norm.forward(&state.last_row())).data)

@@ -27,12 +27,12 @@ impl NormedConv<'_> {
     }
 }
 
-/// What the residual blocks of one network have in common.
+/// The settings that all residual blocks of one network share.
 #[derive(Clone, Copy)]
 pub struct Style {
     pub groups: usize,
     pub epsilon: f32,
-    /// Of the time embedding, which the VAE lacks.
+    /// The width of the time embedding, which the VAE lacks.
     pub time_width: Option<usize>,
 }
 
@@ -95,7 +95,7 @@ pub struct SpatialTransformer<'m> {
 }
 
 impl<'m> SpatialTransformer<'m> {
-    /// `shape` is that of the attention to the prompt.
+    /// `shape` describes the cross-attention to the prompt.
     pub fn new(scope: Scope<'m>, groups: usize, shape: AttentionShape) -> Result<Self> {
         let (block, width) = (scope.at("transformer_blocks.0"), shape.width);
         let norm = |name| LayerNorm::new(block.at(name), width, 1e-5);
@@ -116,7 +116,7 @@ impl<'m> SpatialTransformer<'m> {
         let batch = input.batch();
         let mut state = self.enter.forward(&self.norm.forward(input).pixels);
         state.add(&self.pixel_attention.forward_self(&self.norms[0].forward(&state), batch).data);
-        let prompt = self.prompt_attention.memorize(prompt);
+        let prompt = self.prompt_attention.keys_and_values(prompt);
         let queries = self.norms[1].forward(&state);
         state.add(&self.prompt_attention.forward(&queries, &prompt, batch).data);
         state

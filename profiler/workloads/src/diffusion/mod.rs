@@ -47,9 +47,10 @@ pub fn run(args: &ImageArgs, progress: &mut Progress, output: &mut dyn Write) ->
     let text_encoder = TextEncoder::new(text_store.root(), &settings("text_encoder")?)?;
     let unet = Unet::new(unet_store.root(), &unet_settings, text_encoder.width())?;
     let decoder = vae::Decoder::new(vae_store.root(), &settings("vae")?)?;
-    let unit = decoder.growth() * unet.shrinkage();
+    let unit = decoder.upscale_factor() * unet.downscale_factor();
     ensure!(args.size.is_multiple_of(unit), "--size must be a multiple of {unit} for this model");
-    // Guidance compares with an empty prompt. As one batch, the two share each scan of the UNet.
+    // Guidance compares with an empty prompt. As one batch, the two prompts share each scan of the
+    // UNet.
     let prompts: &[&str] = if args.guidance > 1.0 { &["", &args.prompt] } else { &[&args.prompt] };
     let tokens = text_encoder.tokenize(&Tokenizer::clip(&folder.join("tokenizer"))?, prompts)?;
     let unwritable = || format!("cannot write {}; choose another --output", args.output.display());
@@ -60,7 +61,7 @@ pub fn run(args: &ImageArgs, progress: &mut Progress, output: &mut dyn Write) ->
     let prompt = text_encoder.forward(tokens)?;
 
     progress.phase("denoise");
-    let mut latents = first_noise(args.size / decoder.growth(), args.seed);
+    let mut latents = first_noise(args.size / decoder.upscale_factor(), args.seed);
     for step in steps {
         progress.step();
         denoise(&unet, &mut latents, &step, &prompt, args.guidance);
@@ -77,7 +78,7 @@ pub fn run(args: &ImageArgs, progress: &mut Progress, output: &mut dyn Write) ->
     Ok(writeln!(output, "{}{note}", args.output.display())?)
 }
 
-/// Fails before minutes of work, and leaves an older picture whole until the new one is ready.
+/// Checks the output path before minutes of work, without truncating an older picture there.
 fn check_writable(path: &Path) -> Result<()> {
     match path.symlink_metadata() {
         Ok(entry) if entry.is_symlink() => bail!("it is a symbolic link; name the file itself"),

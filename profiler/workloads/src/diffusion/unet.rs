@@ -82,7 +82,7 @@ impl<'m> Unet<'m> {
             Ok(Stage(residual, attends.then(transformer).transpose()?))
         };
 
-        // The widths of the states that the way down leaves for the way up.
+        // The widths of the skip connections, which the down blocks leave for the up blocks.
         let mut skips = vec![first];
         let mut current = first;
         let down = root.list("down_blocks", widths.len(), |scope, level| {
@@ -126,7 +126,7 @@ impl<'m> Unet<'m> {
     }
 
     /// The sides of a latent picture must be a multiple of this.
-    pub fn shrinkage(&self) -> usize {
+    pub fn downscale_factor(&self) -> usize {
         1 << (self.down.len() - 1)
     }
 
@@ -159,7 +159,7 @@ impl<'m> Unet<'m> {
         self.leave.forward(&state)
     }
 
-    /// Includes the SiLU that every residual block applies to it.
+    /// Computes the time embedding, including the SiLU that every residual block applies to it.
     fn embed_time(&self, timestep: usize) -> Matrix {
         let half = self.first_width.div_ceil(2);
         let waves = Matrix::from_fn(1, self.first_width, |_, at| {

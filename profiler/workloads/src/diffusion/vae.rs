@@ -9,7 +9,8 @@ use crate::store::Scope;
 use crate::tensor::{Conv, GroupNorm, Linear, Planes};
 use crate::transformer::{Attention, AttentionShape};
 
-/// As in the published Stable Diffusion 1.x folders, which predate diffusers' present names.
+/// The attention tensors' names in the published Stable Diffusion 1.x folders, which predate
+/// diffusers' present names.
 const OLD_ATTENTION_NAMES: [&str; 4] = ["query", "key", "value", "proj_attn"];
 
 pub struct Decoder<'m> {
@@ -62,12 +63,12 @@ impl<'m> Decoder<'m> {
         })
     }
 
-    /// Pixels along one latent pixel.
-    pub fn growth(&self) -> usize {
+    /// The number of output pixels along one side of a latent pixel.
+    pub fn upscale_factor(&self) -> usize {
         1 << (self.levels.len() - 1)
     }
 
-    /// Gives red, green and blue from about -1 to 1.
+    /// Decodes latents to red, green and blue values from about -1 to 1.
     pub fn forward(&self, latents: Planes) -> Planes {
         let latents = latents.map(|value| value / self.latent_scale);
         let mut state = self.enter.forward(&latents.with(self.unquantize.forward(&latents.pixels)));

@@ -29,7 +29,7 @@ const Q8_0_ID: u32 = 8;
 pub fn write_seeded_model(path: &Path, size_bytes: u64, seed: u64) -> Result<()> {
     ensure!(size_bytes <= LARGEST_BYTES, "a generated model can have at most 1 TiB");
     let partial = path.with_added_extension(format!("{}.partial", std::process::id()));
-    // What has that name already may be a link, which is not to be followed.
+    // An existing file of that name may be a symbolic link, which must not be followed.
     let _ = fs::remove_file(&partial);
     let written = write(&partial, Shape::of_size(size_bytes), seed);
     written
@@ -44,7 +44,7 @@ struct Shape {
     layers: u64,
 }
 
-/// A name and a shape. Vectors are F32 and matrices Q8_0.
+/// A tensor's name and shape. Vectors are F32 and matrices Q8_0.
 type Entry = (String, Vec<usize>);
 
 fn size_of_tensor(shape: &[usize]) -> usize {
@@ -70,7 +70,7 @@ impl Shape {
         self.tensors().iter().map(|(_, shape)| size_of_tensor(shape) as u64).sum()
     }
 
-    /// In the order of their use.
+    /// Lists the tensors in the order in which a pass uses them.
     fn tensors(self) -> Vec<Entry> {
         let (width, keys, inner) = (self.width, self.width / 2, 3 * self.width);
         let layer: [(&str, &[usize]); 9] = [
@@ -120,7 +120,7 @@ fn describe_tokenizer(header: &mut Header, random: &mut Random) {
     tokens.extend(letters().map(String::from));
     tokens.extend(letters().flat_map(|a| letters().map(move |b| format!("{a}{b}"))));
     tokens.extend(('A'..='Z').map(String::from).take(VOCABULARY - tokens.len()));
-    // Unknown, control, control, then bytes.
+    // The token types are unknown, control, control, then the bytes.
     let mut types = [vec![2, 3, 3], vec![6; 256]].concat();
     types.resize(VOCABULARY, NORMAL);
     header.key("tokenizer.ggml.model", "llama");
@@ -160,7 +160,8 @@ fn write_rows(
     cols: usize,
     random: &mut Random,
 ) -> io::Result<()> {
-    // Random bytes deviate by 74, so with this scale a row keeps its input's variance.
+    // Random bytes have a standard deviation of 74, so with this scale a row keeps its input's
+    // variance.
     let mut block = [0; 34];
     block[..2].copy_from_slice(&f16::from_f32(1.0 / (74.0 * (cols as f32).sqrt())).to_le_bytes());
     for _ in 0..rows * cols / 32 {

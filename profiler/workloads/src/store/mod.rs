@@ -21,7 +21,7 @@ pub type Metadata = BTreeMap<String, Value>;
 pub struct Store {
     path: PathBuf,
     files: Vec<Backing>,
-    /// Each with its index in `files`.
+    /// The tensors by name, each with the index of its file in `files`.
     tensors: HashMap<String, (usize, Tensor)>,
 }
 

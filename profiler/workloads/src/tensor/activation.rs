@@ -14,7 +14,7 @@ pub fn gelu(x: f32) -> f32 {
     0.5 * x * (1.0 + libm::erff(x * FRAC_1_SQRT_2))
 }
 
-/// The tanh approximation, through (1 + tanh z) / 2 = sigmoid 2z.
+/// GELU's tanh approximation, computed through (1 + tanh z) / 2 = sigmoid 2z.
 pub fn gelu_tanh(x: f32) -> f32 {
     x * sigmoid(2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2 * (x + 0.044715 * x * x * x))
 }

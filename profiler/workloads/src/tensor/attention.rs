@@ -6,9 +6,11 @@ const QUERIES_PER_TASK: usize = 128;
 
 #[derive(Clone, Copy)]
 pub struct Heads {
-    /// Channels in each head. Keys may have fewer heads than queries, which then share them.
+    /// The number of channels in each head. Keys may have fewer heads than queries, which then
+    /// share them.
     pub width: usize,
-    /// The queries are the last of the keys' positions, and see none after their own.
+    /// Whether attention is causal: the queries stand at the keys' last positions, and see no key
+    /// after their own.
     pub causal: bool,
 }
 

@@ -81,7 +81,7 @@ pub fn half_at(bytes: &[u8], at: usize) -> f32 {
     f16::from_le_bytes([bytes[at], bytes[at + 1]]).to_f32_const()
 }
 
-/// A scale, then 32 signed bytes.
+/// A Q8_0 block is a scale, then 32 signed bytes.
 #[inline(always)]
 fn q8_0(block: &[u8; 34], values: &mut [f32; 32]) {
     let scale = half_at(block, 0);
@@ -90,7 +90,8 @@ fn q8_0(block: &[u8; 34], values: &mut [f32; 32]) {
     }
 }
 
-/// A scale, then 16 bytes: the low nibbles are the first 16 values, the high ones the rest.
+/// A Q4_0 block is a scale, then 16 bytes: the low nibbles are the first 16 values, the high
+/// nibbles the rest.
 #[inline(always)]
 fn q4_0(block: &[u8; 18], values: &mut [f32; 32]) {
     let scale = half_at(block, 0);
@@ -100,7 +101,7 @@ fn q4_0(block: &[u8; 18], values: &mut [f32; 32]) {
     }
 }
 
-/// Like Q4_0, with a word of fifth bits after the scale.
+/// A Q5_0 block is like Q4_0's, with a word of fifth bits after the scale.
 #[inline(always)]
 fn q5_0(block: &[u8; 22], values: &mut [f32; 32]) {
     let scale = half_at(block, 0);
@@ -112,7 +113,8 @@ fn q5_0(block: &[u8; 22], values: &mut [f32; 32]) {
     }
 }
 
-/// Two units, eight 6-bit scales and minimums in 12 bytes, then nibbles for 8 groups of 32.
+/// A Q4_K block is two F16 factors, eight 6-bit scales and minimums in 12 bytes, then nibbles for 8
+/// groups of 32.
 #[inline(always)]
 fn q4_k(block: &[u8; 144], values: &mut [f32; 256]) {
     let (scale_unit, minimum_unit, packed) = (half_at(block, 0), half_at(block, 2), &block[4..16]);
@@ -131,7 +133,8 @@ fn q4_k(block: &[u8; 144], values: &mut [f32; 256]) {
     }
 }
 
-/// 128 bytes of low nibbles, 64 of high bit pairs, a signed scale for each 16 values, a unit.
+/// A Q6_K block is 128 bytes of low nibbles, 64 of high bit pairs, a signed scale for each 16
+/// values, and an F16 factor.
 #[inline(always)]
 fn q6_k(block: &[u8; 210], values: &mut [f32; 256]) {
     let unit = half_at(block, 208);

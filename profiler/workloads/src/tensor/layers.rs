@@ -11,7 +11,7 @@ pub struct Linear<'m> {
 }
 
 impl<'m> Linear<'m> {
-    /// `shape` is the weight's, outputs first.
+    /// `shape` is the shape of the weight, outputs first.
     pub fn new(scope: Scope<'m>, shape: &[usize]) -> Result<Self> {
         Ok(Self {
             weight: scope.get("weight", shape)?,
@@ -19,7 +19,7 @@ impl<'m> Linear<'m> {
         })
     }
 
-    /// For a layer that need not have a bias.
+    /// Builds a layer that need not have a bias.
     pub fn plain(scope: Scope<'m>, shape: &[usize]) -> Result<Self> {
         match scope.has("bias") {
             true => Self::new(scope, shape),

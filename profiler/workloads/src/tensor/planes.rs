@@ -121,7 +121,8 @@ impl<'m> GroupNorm<'m> {
         output
     }
 
-    /// For each channel, its group's mean and the reciprocal of its deviation.
+    /// Returns, for each channel, its group's mean and the reciprocal of the group's standard
+    /// deviation.
     fn statistics(&self, image: &[f32]) -> Vec<(f32, f32)> {
         let mut sums = vec![(0.0f64, 0.0f64); self.gain.cols];
         for pixel in image.chunks_exact(sums.len()) {

@@ -51,7 +51,8 @@ impl<'a> View<'a> {
         Matrix { cols: right.rows, data }
     }
 
-    /// The library repacks both sides first, which pays only for several rows.
+    /// Multiplies through `matrixmultiply`, which repacks both sides first and so pays only for
+    /// several rows.
     fn gemm(self, right: &[f32], cols: usize, (down, across): (usize, usize)) -> Matrix {
         assert!((self.rows - 1) * self.stride + self.cols <= self.data.len());
         assert!((self.cols - 1) * down + (cols - 1) * across < right.len());

@@ -4,7 +4,8 @@ use super::{Encoding, Matrix, simd};
 
 /// Up to this many inputs, dot products beat a matrix product that must repack the weights.
 const FEW_INPUTS: usize = 8;
-/// Small enough to share a small tensor among threads, large enough to hide the hand-over.
+/// The bytes of weights in one task: few enough to share a small tensor among threads, and enough
+/// to hide the hand-over.
 const DOT_TASK_BYTES: usize = 32 << 10;
 /// A thread decodes at most this much of a tensor at a time.
 const PANEL_VALUES: usize = 1 << 19;
@@ -96,7 +97,7 @@ impl Weight<'_> {
         })
     }
 
-    /// Gives `tile` the bytes and count of each run of rows, and joins the outputs.
+    /// Calls `tile` with the bytes and the row count of each run of rows, and joins the outputs.
     fn scan(
         &self,
         input: &Matrix,

@@ -24,7 +24,7 @@ pub struct Config {
     pub key_heads: usize,
     pub head_width: usize,
     pub epsilon: f32,
-    /// Radians for each position, one for each pair of a head's channels.
+    /// The rotary frequencies in radians a position, one for each pair of a head's channels.
     pub frequencies: Vec<f32>,
     /// The output layer is the embedding table, unless the file holds another.
     pub may_tie_output: bool,

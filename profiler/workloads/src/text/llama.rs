@@ -6,7 +6,7 @@ use super::config::{Config, Layout};
 use crate::store::Scope;
 use crate::tensor::activation::silu;
 use crate::tensor::{Heads, Linear, Matrix, RmsNorm, Weight};
-use crate::transformer::Memory;
+use crate::transformer::KvCache;
 
 pub struct Llama<'m> {
     pub config: Config,
@@ -15,7 +15,7 @@ pub struct Llama<'m> {
     norm: RmsNorm<'m>,
     output: Weight<'m>,
     /// Llama 3's divisors for the rotation frequencies, which GGUF stores as a tensor.
-    slowdowns: Option<Weight<'m>>,
+    frequency_divisors: Option<Weight<'m>>,
     position: usize,
 }
 
@@ -34,7 +34,7 @@ impl<'m> Llama<'m> {
             layers: body.list(layers, config.layers, |scope, _| Layer::new(scope, &config))?,
             norm: RmsNorm::new(body.at(norm), config.width, config.epsilon)?,
             output: if tied { embeddings } else { root.get(output, &table_shape)? },
-            slowdowns: (root.has("rope_freqs.weight"))
+            frequency_divisors: (root.has("rope_freqs.weight"))
                 .then(|| root.get("rope_freqs.weight", &[config.head_width / 2]))
                 .transpose()?,
             position: 0,
@@ -42,7 +42,7 @@ impl<'m> Llama<'m> {
         })
     }
 
-    /// Takes in the next embedded tokens, and scores the token after them.
+    /// Feeds the next embedded tokens to the model, and returns the logits of the token after them.
     pub fn forward(&mut self, mut state: Matrix) -> Vec<f32> {
         let rotation = self.rotation(state.rows());
         for layer in &mut self.layers {
@@ -54,29 +54,29 @@ impl<'m> Llama<'m> {
 
     fn rotation(&self, tokens: usize) -> Rotation {
         let mut frequencies = self.config.frequencies.clone();
-        let slowdowns = self.slowdowns.map(Weight::to_vec).unwrap_or_default();
-        frequencies.iter_mut().zip(slowdowns).for_each(|(frequency, by)| *frequency /= by);
+        let frequency_divisors = self.frequency_divisors.map(Weight::to_vec).unwrap_or_default();
+        frequencies.iter_mut().zip(frequency_divisors).for_each(|(frequency, by)| *frequency /= by);
         let at = |position| frequencies.iter().map(|f| (position as f32 * f).sin_cos()).collect();
-        let turns = (self.position..self.position + tokens).map(at).collect();
-        Rotation { turns, layout: self.config.layout }
+        let sin_cos = (self.position..self.position + tokens).map(at).collect();
+        Rotation { sin_cos, layout: self.config.layout }
     }
 }
 
 /// Rotary position embedding.
 struct Rotation {
-    /// For each token, the sine and cosine for each pair of channels.
-    turns: Vec<Vec<(f32, f32)>>,
+    /// Each token's sine and cosine for each pair of channels.
+    sin_cos: Vec<Vec<(f32, f32)>>,
     layout: Layout,
 }
 
 impl Rotation {
     fn apply(&self, mut values: Matrix) -> Matrix {
-        for (row, turns) in values.each_row_mut().zip(&self.turns) {
-            for head in row.chunks_exact_mut(2 * turns.len()) {
-                for (pair, (sin, cos)) in turns.iter().enumerate() {
+        for (row, sin_cos) in values.each_row_mut().zip(&self.sin_cos) {
+            for head in row.chunks_exact_mut(2 * sin_cos.len()) {
+                for (pair, (sin, cos)) in sin_cos.iter().enumerate() {
                     let (a, b) = match self.layout {
                         Layout::Gguf => (2 * pair, 2 * pair + 1),
-                        Layout::Hub => (pair, pair + turns.len()),
+                        Layout::Hub => (pair, pair + sin_cos.len()),
                     };
                     (head[a], head[b]) =
                         (head[a] * cos - head[b] * sin, head[a] * sin + head[b] * cos);
@@ -98,7 +98,7 @@ struct Layer<'m> {
     up: Linear<'m>,
     down: Linear<'m>,
     heads: Heads,
-    memory: Memory,
+    cache: KvCache,
 }
 
 impl<'m> Layer<'m> {
@@ -119,7 +119,7 @@ impl<'m> Layer<'m> {
             up: linear("ffn_up", "mlp.up_proj", inner, width)?,
             down: linear("ffn_down", "mlp.down_proj", width, inner)?,
             heads: Heads { width: config.head_width, causal: true },
-            memory: Memory::empty(keys),
+            cache: KvCache::empty(keys),
         })
     }
 
@@ -127,8 +127,8 @@ impl<'m> Layer<'m> {
         let input = self.attention_norm.forward(state);
         let queries = rotation.apply(self.query.forward(&input));
         let keys = rotation.apply(self.key.forward(&input));
-        self.memory.extend(&Memory { keys, values: self.value.forward(&input) });
-        state.add(&self.attention_output.forward(&self.memory.recall(&queries, self.heads)).data);
+        self.cache.extend(&KvCache { keys, values: self.value.forward(&input) });
+        state.add(&self.attention_output.forward(&self.cache.attend(&queries, self.heads)).data);
 
         let input = self.mlp_norm.forward(state);
         let inner = self.gate.forward(&input).map(silu).times(&self.up.forward(&input));

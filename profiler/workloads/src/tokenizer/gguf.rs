@@ -45,11 +45,12 @@ impl Tokenizer {
                 Some(AddedToken { content: content.clone(), id: *id, special })
             })
             .collect();
-        // Old files do not say. Llama 2 and 3 have a first token; other byte-level models do not.
+        // Old files lack `add_bos_token`. Llama 2 and 3 have a BOS token; other byte-level models
+        // do not.
         let usual = !matches!(dialect, Dialect::ByteLevel { whole_words: false, .. });
-        let has_first = settings.or("tokenizer.ggml.add_bos_token", usual)?;
-        let first = settings.optional("tokenizer.ggml.bos_token_id")?.filter(|_| has_first);
-        Ok(Self { dialect, ranking, ids: tokens.into_iter().collect(), added, first })
+        let has_bos = settings.or("tokenizer.ggml.add_bos_token", usual)?;
+        let bos_token = settings.optional("tokenizer.ggml.bos_token_id")?.filter(|_| has_bos);
+        Ok(Self { dialect, ranking, ids: tokens.into_iter().collect(), added, bos_token })
     }
 }
 

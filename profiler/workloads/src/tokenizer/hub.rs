@@ -59,10 +59,10 @@ impl Tokenizer {
         }));
         let added = file.added_tokens;
         ids.extend(added.iter().map(|token| (token.content.clone(), token.id)));
-        let first = stages(&file.post_processor, "processors")
+        let bos_token = stages(&file.post_processor, "processors")
             .iter()
             .find_map(|stage| ids.get(stage["single"][0]["SpecialToken"]["id"].as_str()?).copied());
-        Ok(Self { dialect, ranking, ids, added, first })
+        Ok(Self { dialect, ranking, ids, added, bos_token })
     }
 
     /// Reads CLIP's `vocab.json` and `merges.txt`.
@@ -74,9 +74,9 @@ impl Tokenizer {
             ranking: Ranking::from_merges(merges.map(str::to_owned)),
             ids: read_json(&folder.join("vocab.json"))?,
             added: Vec::new(),
-            first: None,
+            bos_token: None,
         };
-        tokenizer.first = Some(tokenizer.id("<|startoftext|>")?);
+        tokenizer.bos_token = Some(tokenizer.id("<|startoftext|>")?);
         Ok(tokenizer)
     }
 }

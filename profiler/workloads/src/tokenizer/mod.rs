@@ -23,17 +23,17 @@ enum Dialect {
     /// Each pattern in turn cuts the text into words, whose bytes are merged. With `whole_words`,
     /// a word that is a token is taken as it is.
     ByteLevel { patterns: Vec<Regex>, whole_words: bool },
-    /// Lower case, no spaces, and `</w>` on the last byte of each word.
+    /// Words are in lower case, without spaces, and with `</w>` on their last byte.
     Clip { words: Regex },
     /// Characters are merged, `▁` stands for a space, and unknown characters become `<0xNN>`.
     SentencePiece { leading_space: bool },
 }
 
-/// Which neighbours merge first.
+/// The rule for which adjacent symbols merge first.
 enum Ranking {
-    /// By the place of `left right` in a list.
+    /// A pair's rank is the index of `left right` in the list of merges.
     Merges(HashMap<String, u32>),
-    /// By the score of the token that they make.
+    /// A pair's rank follows the score of the token that it makes.
     Scores(Vec<f32>),
 }
 
@@ -48,7 +48,8 @@ impl Ranking {
 struct AddedToken {
     content: String,
     id: u32,
-    /// `<|im_start|>` is, and is never printed; `<think>` is not.
+    /// Whether the token is special, and so never printed. `<|im_start|>` is special; `<think>` is
+    /// not.
     #[serde(default)]
     special: bool,
 }
@@ -58,8 +59,8 @@ pub struct Tokenizer {
     ranking: Ranking,
     ids: HashMap<String, u32>,
     added: Vec<AddedToken>,
-    /// Put before every text.
-    first: Option<u32>,
+    /// The token that is put before every text.
+    bos_token: Option<u32>,
 }
 
 impl Tokenizer {
@@ -68,7 +69,7 @@ impl Tokenizer {
     }
 
     pub fn encode(&self, mut text: &str) -> Result<Vec<u32>> {
-        let mut ids = Vec::from_iter(self.first);
+        let mut ids = Vec::from_iter(self.bos_token);
         while let Some((at, token)) = self.next_added(text) {
             self.encode_plain(&text[..at], &mut ids)?;
             ids.push(token.id);
@@ -78,7 +79,7 @@ impl Tokenizer {
         Ok(ids)
     }
 
-    /// The earliest, and of those the longest.
+    /// Finds the earliest added token in `text`, and the longest if several begin there.
     fn next_added(&self, text: &str) -> Option<(usize, &AddedToken)> {
         let usable = self.added.iter().filter(|token| !token.content.is_empty());
         let found = usable.filter_map(|token| Some((text.find(&token.content)?, token)));
@@ -135,10 +136,10 @@ impl Tokenizer {
         }
     }
 
-    /// Of merging the first two symbols. The lowest goes first.
+    /// The rank of merging the first two symbols. The lowest rank merges first.
     fn rank(&self, symbols: &[String]) -> Option<f32> {
         match &self.ranking {
-            Ranking::Merges(places) => places.get(&symbols[..2].join(" ")).map(|&at| at as f32),
+            Ranking::Merges(merges) => merges.get(&symbols[..2].join(" ")).map(|&at| at as f32),
             Ranking::Scores(scores) => {
                 scores.get(*self.ids.get(&symbols[..2].concat())? as usize).map(|score| -score)
             }

@@ -5,28 +5,28 @@ use super::{Dialect, SPACE_MARK, Tokenizer, bytes};
 /// The bytes that each token stands for. Special tokens stand for none.
 pub struct Pieces {
     bytes: Vec<u8>,
-    /// Sorted by id.
-    places: Vec<(u32, Range<u32>)>,
+    /// Each token's range in `bytes`, sorted by the token's id.
+    ranges: Vec<(u32, Range<u32>)>,
 }
 
 impl Pieces {
     pub fn get(&self, id: u32) -> &[u8] {
-        self.places.binary_search_by_key(&id, |place| place.0).map_or(&[], |at| {
-            let place = &self.places[at].1;
-            &self.bytes[place.start as usize..place.end as usize]
+        self.ranges.binary_search_by_key(&id, |(id, _)| *id).map_or(&[], |at| {
+            let range = &self.ranges[at].1;
+            &self.bytes[range.start as usize..range.end as usize]
         })
     }
 
     fn push(&mut self, id: u32, bytes: impl IntoIterator<Item = u8>) {
         let start = self.bytes.len() as u32;
         self.bytes.extend(bytes);
-        self.places.push((id, start..self.bytes.len() as u32));
+        self.ranges.push((id, start..self.bytes.len() as u32));
     }
 }
 
 impl Tokenizer {
     pub fn into_pieces(mut self) -> Pieces {
-        let mut pieces = Pieces { bytes: Vec::new(), places: Vec::with_capacity(self.ids.len()) };
+        let mut pieces = Pieces { bytes: Vec::new(), ranges: Vec::with_capacity(self.ids.len()) };
         for token in &self.added {
             self.ids.remove(&token.content);
             if !token.special {
@@ -42,7 +42,7 @@ impl Tokenizer {
                 _ => pieces.push(*id, token.chars().filter_map(bytes::byte_of)),
             }
         }
-        pieces.places.sort_unstable_by_key(|place| place.0);
+        pieces.ranges.sort_unstable_by_key(|(id, _)| *id);
         pieces
     }
 }

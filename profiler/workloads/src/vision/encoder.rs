@@ -16,7 +16,8 @@ pub struct Encoder<'m> {
     layers: Vec<Layer<'m>>,
     norm: LayerNorm<'m>,
     connector: Linear<'m>,
-    /// Pixels along a patch, patches along the picture, and patches along a token.
+    /// These three count the pixels along a patch, the patches along the picture, and the patches
+    /// along a token.
     patch: usize,
     grid: usize,
     group: usize,

@@ -1,4 +1,4 @@
-//! Pictures as the vision encoder wants them.
+//! Reads pictures, and cuts them into the patches that the vision encoder takes.
 
 use std::fs;
 use std::io::Cursor;

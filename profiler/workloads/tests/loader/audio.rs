@@ -4,7 +4,7 @@ use hound::{SampleFormat, WavReader, WavSpec, WavWriter};
 
 use crate::support::{Scratch, assert_refused, model, run};
 
-/// What espeak-ng says in `speech.wav`.
+/// The sentence that espeak-ng says in `speech.wav`.
 const SENTENCE: &str = "The capital of France is Paris.";
 const RATE: u32 = 16_000;
 

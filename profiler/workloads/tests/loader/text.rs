@@ -5,8 +5,8 @@ use faultscope_workloads::write_seeded_model;
 
 use crate::support::{Scratch, assert_refused, llama_cpp, model, run, split_in_two};
 
-/// The first takes the path for few tokens, the second the matrix product. llama.cpp rounds its
-/// activations to F16, so a prompt must not lead to two tokens that score within about 0.01.
+/// The first prompt takes the path for few tokens, the second the matrix product. llama.cpp rounds
+/// its activations to F16, so a prompt must not lead to two tokens that score within about 0.01.
 const PROMPTS: [&str; 2] = [
     "The capital of France is",
     "<|im_start|>user\nIt's 2024 in Zürich 🙂.  What is  a river?<|im_end|>\n<|im_start|>assistant",
@@ -43,7 +43,7 @@ fn llama_cpp_runs_the_generated_model_whole_and_we_run_it_split() {
     let scratch = Scratch::new();
     let whole = scratch.seeded_model("whole.gguf");
     let ours = complete(&whole, "hello there");
-    // Untrained scores lie close together, so rounding soon parts the two engines.
+    // Untrained scores lie close together, so rounding soon makes the two engines diverge.
     assert_eq!(ours[..4], llama_cpp(&whole, "hello there")[..4]);
     assert_eq!(complete(&split_in_two(&whole, &scratch.path("part"), "20"), "hello there"), ours);
 }

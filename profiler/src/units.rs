@@ -73,7 +73,7 @@ impl FromStr for SizeOrShare {
     }
 }
 
-/// A bare number is seconds.
+/// Parses a duration. A bare number counts seconds.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     let duration = match split_number(text) {
         Some((seconds, "")) => Duration::try_from_secs_f64(seconds).ok(),
@@ -89,7 +89,7 @@ fn split_number(text: &str) -> Option<(f64, &str)> {
     Some((text[..end].parse().ok()?, text[end..].trim_start()))
 }
 
-/// Shown to three significant digits.
+/// A duration in nanoseconds, shown to three significant digits.
 #[derive(Clone, Copy, Debug)]
 pub struct Nanos(pub u64);
 
@@ -107,14 +107,15 @@ impl fmt::Display for Nanos {
     }
 }
 
-/// To three significant digits, or to the unit if it has more before the point.
+/// Formats a number to three significant digits, or as a whole number if it has more digits before
+/// the point.
 pub fn significant(value: f64) -> String {
     let decimals =
         if value == 0.0 { 0.0 } else { (2.0 - value.abs().log10().floor()).clamp(0.0, 9.0) };
     format!("{value:.*}", decimals as usize)
 }
 
-/// "1 file", "2 files".
+/// Formats a count with its noun: "1 file", "2 files".
 pub fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

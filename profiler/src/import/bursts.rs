@@ -8,7 +8,8 @@ use std::ops::Range;
 
 use crate::trace::{Event, Extent, FileId, What};
 
-/// One for each CPU that can be loading at a time, with room to spare.
+/// The most bursts that stay open: one for each CPU that can be loading at a time, with room to
+/// spare.
 const MAX_OPEN: usize = 64;
 
 pub struct Burst {
@@ -21,7 +22,7 @@ pub struct Burst {
 
 pub struct Bursts {
     pause_ns: u64,
-    /// The most recently grown comes last.
+    /// The bursts that may still grow, with the most recently extended last.
     open: Vec<Burst>,
 }
 
@@ -30,7 +31,7 @@ impl Bursts {
         Self { pause_ns, open: Vec::new() }
     }
 
-    /// Takes folios in order of time, and gives the bursts that are over.
+    /// Takes folios in order of time, and returns the events of the bursts that have ended.
     pub fn add(&mut self, mut next: Burst) -> impl Iterator<Item = Event> {
         let is_recent = |burst: &Burst| next.time_ns - burst.time_ns <= self.pause_ns;
         let must_end = |burst: &Burst| !is_recent(burst) || burst.must_precede(&next);

@@ -30,22 +30,23 @@ struct LocalCopy {
     bad_header: Option<String>,
 }
 
-/// A file of the trace.
+/// A file that goes into the trace.
 pub struct Picked<'a> {
-    /// Its index in the capture; `None` when it has no event there.
+    /// The file's index in the capture, or `None` when the capture has no event for it.
     pub seen: Option<u32>,
     inode: Inode,
     copy: Option<&'a LocalCopy>,
 }
 
 impl Choice {
-    /// Pairs the two in order. A model that is left over stands for its own inode.
+    /// Pairs inodes with models, in order. A model that is left over stands for its own inode.
     pub fn list(inodes: &[Inode], models: &[PathBuf]) -> Result<Vec<Self>> {
         let mut choices = Vec::new();
         for (index, path) in models.iter().enumerate() {
-            let (own, copy) =
+            let (local_inode, copy) =
                 read_copy(path).with_context(|| format!("--model {}", path.display()))?;
-            choices.push(Self { inode: *inodes.get(index).unwrap_or(&own), copy: Some(copy) });
+            choices
+                .push(Self { inode: *inodes.get(index).unwrap_or(&local_inode), copy: Some(copy) });
         }
         choices.extend(inodes.iter().skip(models.len()).map(|&inode| Self { inode, copy: None }));
         Ok(choices)
@@ -78,7 +79,8 @@ fn read_copy(path: &Path) -> Result<(Inode, LocalCopy)> {
     Ok((Inode { device: None, number: metadata.ino() }, copy))
 }
 
-/// The chosen files in the order given; or else every file, the one that loaded most first.
+/// Returns the chosen files in the order given. Without a choice it returns every file, most loaded
+/// first.
 pub fn pick<'a>(capture: &mut Capture, choices: &'a [Choice]) -> Result<Vec<Picked<'a>>> {
     let mut seen: Vec<(u32, &SeenFile)> = (0..).zip(&capture.files).collect();
     seen.sort_by_key(|(_, file)| (Reverse(file.inserted_pages), file.inode));

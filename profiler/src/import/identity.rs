@@ -9,12 +9,12 @@ pub struct Device {
 }
 
 impl Device {
-    /// From the number in the kernel's own events.
+    /// Decodes the device number in the kernel's own events.
     pub fn from_kernel(number: u64) -> Self {
         Self { major: (number >> 20) as u32, minor: (number & 0xf_ffff) as u32 }
     }
 
-    /// From the number that Linux's `stat` gives, to which Perfetto converts.
+    /// Decodes the device number that Linux's `stat` gives, to which Perfetto converts.
     pub fn from_stat(number: u64) -> Self {
         Self {
             major: ((number >> 32 & 0xffff_f000) | (number >> 8 & 0xfff)) as u32,
@@ -22,7 +22,7 @@ impl Device {
         }
     }
 
-    /// From `MAJOR:MINOR`.
+    /// Parses `MAJOR:MINOR`.
     pub fn parse(text: &str) -> Option<Self> {
         let (major, minor) = text.split_once(':')?;
         Some(Self { major: major.parse().ok()?, minor: minor.parse().ok()? })
@@ -31,7 +31,7 @@ impl Device {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Inode {
-    /// `None` stands for any.
+    /// The inode's device, or `None` to match any device.
     pub device: Option<Device>,
     pub number: u64,
 }
@@ -42,7 +42,7 @@ impl Inode {
     }
 }
 
-/// With or without `0x`.
+/// Parses a hexadecimal number, with or without `0x`.
 pub fn hex(text: &str) -> Option<u64> {
     let digits = text.strip_prefix("0x").or_else(|| text.strip_prefix("0X"));
     u64::from_str_radix(digits.unwrap_or(text), 16).ok()
@@ -62,7 +62,7 @@ impl FromStr for Inode {
     }
 }
 
-/// As `--inode` takes it.
+/// Formats the inode as `--inode` takes it.
 impl fmt::Display for Inode {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(Device { major, minor }) = self.device {

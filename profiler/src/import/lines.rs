@@ -5,25 +5,27 @@ use std::{
     io::{self, BufRead},
 };
 
-/// The kernel's lines fit a page. What lies beyond this, such as a viewer's script, is dropped.
+/// The kernel's lines fit a page. The rest of a longer line, such as a viewer's script, is dropped.
 const MAX_LINE_BYTES: usize = 64 << 10;
 
 pub struct Lines<R> {
     input: R,
     line: Vec<u8>,
     number: u64,
-    after_return: bool,
+    after_carriage_return: bool,
 }
 
 impl<R: BufRead> Lines<R> {
     pub fn new(input: R) -> Self {
-        Self { input, line: Vec::new(), number: 0, after_return: false }
+        Self { input, line: Vec::new(), number: 0, after_carriage_return: false }
     }
 
-    /// With its number, from 1.
+    /// Returns the next line and its number, counted from 1.
     pub fn next_line(&mut self) -> io::Result<Option<(u64, Cow<'_, str>)>> {
         self.line.clear();
-        if std::mem::take(&mut self.after_return) && self.input.fill_buf()?.starts_with(b"\n") {
+        if std::mem::take(&mut self.after_carriage_return)
+            && self.input.fill_buf()?.starts_with(b"\n")
+        {
             self.input.consume(1);
         }
         loop {
@@ -34,7 +36,7 @@ impl<R: BufRead> Lines<R> {
             let end = memchr::memchr2(b'\n', b'\r', buffer);
             let length = end.unwrap_or(buffer.len());
             self.line.extend(&buffer[..length.min(MAX_LINE_BYTES - self.line.len())]);
-            self.after_return = buffer.get(length) == Some(&b'\r');
+            self.after_carriage_return = buffer.get(length) == Some(&b'\r');
             let is_whole = end.is_some() || buffer.is_empty();
             self.input.consume(length + usize::from(end.is_some()));
             if is_whole {

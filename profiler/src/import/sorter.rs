@@ -11,9 +11,10 @@ use anyhow::{Context, Result};
 
 use super::record::{Record, Stored};
 
-/// About 40 MiB.
+/// A batch of this many records takes about 40 MiB.
 pub const BATCH_RECORDS: usize = 1 << 20;
-const NO_SCRATCH: &str = "cannot use a temporary file; set TMPDIR to a folder with free space";
+const TEMPORARY_FILE_ERROR: &str =
+    "cannot use a temporary file; set TMPDIR to a folder with free space";
 
 pub struct Sorter {
     batch_records: usize,
@@ -28,18 +29,19 @@ impl Sorter {
 
     pub fn push(&mut self, record: Record) -> Result<()> {
         if self.batch.len() == self.batch_records {
-            self.spill().context(NO_SCRATCH)?;
+            self.spill().context(TEMPORARY_FILE_ERROR)?;
         }
         self.batch.push(record);
         Ok(())
     }
 
-    /// Records of one time keep the order in which they came.
+    /// Visits the records in order of time. Records with the same time keep the order in which they
+    /// came.
     pub fn for_each(&mut self, mut visit: impl FnMut(Record) -> Result<()>) -> Result<()> {
         self.batch.sort_by_key(|record| record.time_ns);
         let mut batches: Vec<Box<dyn Iterator<Item = io::Result<Record>>>> = Vec::new();
         for mut file in &self.spilled {
-            file.rewind().context(NO_SCRATCH)?;
+            file.rewind().context(TEMPORARY_FILE_ERROR)?;
             let mut file = BufReader::new(file);
             batches.push(Box::new(std::iter::from_fn(move || next_stored(&mut file).transpose())));
         }
@@ -47,15 +49,15 @@ impl Sorter {
 
         let mut heads = vec![None; batches.len()];
         let mut earliest = BinaryHeap::new();
-        let mut spent: Vec<_> = (0..batches.len()).collect();
+        let mut to_refill: Vec<_> = (0..batches.len()).collect();
         loop {
-            for index in spent.drain(..) {
-                heads[index] = batches[index].next().transpose().context(NO_SCRATCH)?;
+            for index in to_refill.drain(..) {
+                heads[index] = batches[index].next().transpose().context(TEMPORARY_FILE_ERROR)?;
                 earliest.extend(heads[index].map(|record| Reverse((record.time_ns, index))));
             }
             let Some(Reverse((_, index))) = earliest.pop() else { return Ok(()) };
             heads[index].into_iter().try_for_each(&mut visit)?;
-            spent.push(index);
+            to_refill.push(index);
         }
     }
 

@@ -14,7 +14,7 @@ const MAX_WRAPPERS: usize = 3;
 /// atrace prints a line or two of progress before its data.
 const ATRACE_PREAMBLE_BYTES: usize = 1024;
 
-/// Files that are taken for captures by mistake, each with what to do instead.
+/// The magic numbers of files that are mistaken for captures, each with advice.
 const NOT_CAPTURES: [(&[u8], &str); 4] = [
     (b"PERFILE2", "it is perf's own file; import the output of `perf script --show-lost-events`"),
     (b"\x17\x08Dtracing", "it is trace-cmd's own file; import the output of `trace-cmd report`"),
@@ -52,7 +52,8 @@ pub fn open<'a>(input: impl Read + 'a) -> Result<(Kind, impl BufRead + 'a)> {
     bail!("it is compressed more than {MAX_WRAPPERS} times over; unpack it first")
 }
 
-/// Text is ftrace's unless another reader claims it, as ftrace's lines can begin anywhere.
+/// Identifies the format. Text counts as ftrace unless another reader claims it, since ftrace's
+/// lines can begin anywhere.
 fn kind(head: &[u8]) -> Result<Kind> {
     ensure!(!head.is_empty(), "it is empty; record the capture again");
     if let Some((_, advice)) = NOT_CAPTURES.iter().find(|(magic, _)| head.starts_with(magic)) {
@@ -70,7 +71,7 @@ fn kind(head: &[u8]) -> Result<Kind> {
     Ok(if tegrastats::begins(head) { Kind::Tegrastats } else { Kind::Ftrace })
 }
 
-/// Where the zlib stream of `atrace -z` begins.
+/// Finds the offset at which the zlib stream of `atrace -z` begins.
 fn deflated_atrace(head: &[u8]) -> Option<usize> {
     let preamble = &head[..head.len().min(ATRACE_PREAMBLE_BYTES)];
     let label = memchr::memmem::find(preamble, b"TRACE:").map_or(0, |at| at + b"TRACE:".len());
@@ -78,7 +79,7 @@ fn deflated_atrace(head: &[u8]) -> Option<usize> {
     matches!(head[start..], [0x78, 0x01 | 0x9c | 0xda, ..]).then_some(start)
 }
 
-/// Gives again, in its place, an error that was met while looking ahead.
+/// A reader that repeats an error met while looking ahead, at the point where it occurred.
 struct Failed(io::Error);
 
 impl Read for Failed {

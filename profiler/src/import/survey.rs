@@ -1,4 +1,5 @@
-//! What only the whole capture tells: its page size, its pace, and how far each file reaches.
+//! Properties that need a pass over the whole capture: its page size, the usual gap between
+//! consecutive pages, and how far each file reaches.
 
 use std::collections::HashMap;
 
@@ -16,25 +17,27 @@ const LARGER_PAGES: [u64; 2] = [64 << 10, 16 << 10];
 /// Fewer offsets than this could all be multiples of a larger page by chance.
 const CONVINCING_OFFSETS: u64 = 16;
 
-/// A gap of this many times the kernel's pace from page to page is a wait.
-const PAUSE_PACES: u64 = 16;
-const PACE_QUANTILE: f64 = 0.1;
-const MIN_PACE_SAMPLES: u64 = 8;
+/// A gap of this many times the usual gap between consecutive pages is a wait for storage.
+const USUAL_GAPS_PER_PAUSE: u64 = 16;
+const USUAL_GAP_QUANTILE: f64 = 0.1;
+const MIN_GAP_SAMPLES: u64 = 8;
 const MIN_PAUSE_NS: u64 = 25_000;
 const MAX_PAUSE_NS: u64 = 1_000_000;
-/// So many strides that look like large folios are no chance.
+/// This many strides that look like large folios do not occur by chance.
 const CONVINCING_STRIDES: u64 = 16;
 
 pub struct Survey {
-    /// A task that was silent for longer has begun another request.
+    /// A task that has no event for longer than this has begun another request.
     pub pause_ns: u64,
-    /// By the file's index: the last folio in it.
+    /// The byte range of each file's last folio, keyed by the file's index.
     pub last_folios: HashMap<u32, std::ops::Range<u64>>,
 }
 
-/// The option's, else the capture's own, else what its offsets allow.
+/// Chooses the page size: the option's value, else the size that the capture states, else the
+/// largest that its offsets allow.
 pub fn page_size(capture: &mut Capture, option: Option<u64>) -> Result<u64> {
-    // A folio is aligned to its size, so this divides every offset if the page size does.
+    // A folio is aligned to its size, so the page size must divide every offset shifted right by
+    // its folio's order.
     let (mut offset_bits, mut offsets) = (0, 0);
     capture.records.for_each(|record| {
         if let Item::Folio(_, Folio { position: Position::Byte(offset @ 1..), order, .. }) =
@@ -48,7 +51,7 @@ pub fn page_size(capture: &mut Capture, option: Option<u64>) -> Result<u64> {
     let fits = |size: u64| offset_bits % size == 0;
     if let Some(size) = option.or(capture.page_size) {
         ensure!(
-            capture.page_size.is_none_or(|own| own == size),
+            capture.page_size.is_none_or(|stated| stated == size),
             "it says that pages have {}; leave out --page-size",
             Bytes(capture.page_size.unwrap_or(size))
         );
@@ -103,12 +106,17 @@ pub fn survey(capture: &mut Capture, page_size: u64) -> Result<Survey> {
         );
     }
     // Evictions come back to back even where every insertion waits for storage.
-    let sampled = gaps.iter().filter(|gaps| gaps.len() >= MIN_PACE_SAMPLES);
-    let pace_ns = sampled.map(|gaps| gaps.value_at_quantile(PACE_QUANTILE)).min().unwrap_or(0);
-    Ok(Survey { pause_ns: (PAUSE_PACES * pace_ns).clamp(MIN_PAUSE_NS, MAX_PAUSE_NS), last_folios })
+    let sampled = gaps.iter().filter(|gaps| gaps.len() >= MIN_GAP_SAMPLES);
+    let usual_gap_ns =
+        sampled.map(|gaps| gaps.value_at_quantile(USUAL_GAP_QUANTILE)).min().unwrap_or(0);
+    Ok(Survey {
+        pause_ns: (USUAL_GAPS_PER_PAUSE * usual_gap_ns).clamp(MIN_PAUSE_NS, MAX_PAUSE_NS),
+        last_folios,
+    })
 }
 
-/// Whether a folio of unknown size is aligned, in the file and in memory, to reach the next one.
+/// Whether a folio of unknown size is aligned, in the file and in memory, as it would be if it
+/// reached to `next_offset`.
 fn looks_large(folio: &Folio, next_offset: u64, page_size: u64) -> bool {
     let offset = folio.bytes(page_size).start;
     let pages = next_offset.saturating_sub(offset) / page_size;

@@ -4,10 +4,11 @@
 use std::io::{self, BufRead, Read, Seek, SeekFrom, Write};
 
 const MARK: [u8; 4] = *b"\xfaCHK";
-/// In place of [`MARK`] on a chunk that holds no fact, which a pass for facts need not inflate.
+/// The mark of a chunk that holds no fact, which a pass that wants only facts need not inflate.
 const BULK_MARK: [u8; 4] = *b"\xfaBLK";
 const FRAME_BYTES: usize = 12;
-/// Far above what the writer makes, unless a tensor table has about half a million entries.
+/// The largest chunk. The writer stays far below this, unless a tensor table has about half a
+/// million entries.
 pub const MAX_BYTES: usize = 64 << 20;
 /// Recording competes with the target for the CPU, so speed matters more than size.
 const DEFLATE_LEVEL: u8 = 1;
@@ -27,7 +28,7 @@ pub fn write(out: &mut impl Write, data: &[u8], is_bulk: bool) -> io::Result<()>
     out.write_all(&[&mark[..], &length, &checksum, &deflated].concat())
 }
 
-/// With `skip_bulk`, a chunk without facts is given as empty.
+/// Reads the next chunk. With `skip_bulk`, a chunk without facts is returned empty.
 pub fn read(input: &mut (impl BufRead + Seek), skip_bulk: bool) -> io::Result<Chunk> {
     if input.fill_buf()?.is_empty() {
         return Ok(Chunk::End);
@@ -41,7 +42,7 @@ pub fn read(input: &mut (impl BufRead + Seek), skip_bulk: bool) -> io::Result<Ch
     Ok(Chunk::Damaged)
 }
 
-/// `None` for a chunk that is damaged.
+/// Returns the next chunk's data, or `None` if the chunk is damaged.
 pub fn read_whole(input: &mut impl Read, skip_bulk: bool) -> io::Result<Option<Vec<u8>>> {
     let frame = read_up_to(input, FRAME_BYTES)?;
     let &[mark, length, checksum] = frame.as_chunks().0 else { return Ok(None) };

@@ -1,6 +1,6 @@
 //! Numbers with a decimal point or a decimal comma, and with or without thousands marked.
 
-const SPACERS: [char; 6] = [' ', '\u{a0}', '\u{202f}', '\'', '’', '_'];
+const GROUP_SEPARATORS: [char; 6] = [' ', '\u{a0}', '\u{202f}', '\'', '’', '_'];
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Decimal {
@@ -11,25 +11,28 @@ pub enum Decimal {
 impl Decimal {
     pub const BOTH: [Self; 2] = [Self::Point, Self::Comma];
 
-    /// `None` unless the text is a number in this convention, with its thousands in threes.
+    /// Parses `text`, if it is a number in this convention with its thousands in groups of three.
     pub fn read(self, text: &str) -> Option<f64> {
         let (decimal, thousands) = if self == Self::Point { ('.', ',') } else { (',', '.') };
         let text = text.trim().replace('−', "-");
         let (whole, fraction) =
             text.split_once(decimal).map_or((&*text, None), |(a, b)| (a, Some(b)));
-        let groups = Vec::from_iter(whole.split(|it| it == thousands || SPACERS.contains(&it)));
+        let groups = Vec::from_iter(
+            whole.split(|mark| mark == thousands || GROUP_SEPARATORS.contains(&mark)),
+        );
         if let [first, rest @ ..] = &groups[..]
             && !rest.is_empty()
         {
             let first = first.trim_start_matches(['-', '+']);
             let is_three =
-                |group: &&str| group.len() == 3 && group.bytes().all(|it| it.is_ascii_digit());
-            (rest.iter().all(is_three)
-                && (1..=3).contains(&first.len())
-                && !first.starts_with('0'))
-            .then_some(())?;
+                |group: &&str| group.len() == 3 && group.bytes().all(|byte| byte.is_ascii_digit());
+            let is_leading_group = (1..=3).contains(&first.len()) && !first.starts_with('0');
+            if !is_leading_group || !rest.iter().all(is_three) {
+                return None;
+            }
         }
-        let plain = groups.concat() + &fraction.map_or(String::new(), |it| format!(".{it}"));
+        let plain =
+            groups.concat() + &fraction.map_or(String::new(), |digits| format!(".{digits}"));
         plain.parse().ok().filter(|number: &f64| number.is_finite())
     }
 }
@@ -37,8 +40,9 @@ impl Decimal {
 /// Rewrites the number that `text` begins with, as in `1,5 GiB`, with a plain decimal point.
 pub fn with_point(text: &str) -> Result<String, String> {
     let text = text.trim();
-    let end =
-        text.find(|it: char| !it.is_ascii_digit() && !".,".contains(it) && !SPACERS.contains(&it));
+    let end = text.find(|symbol: char| {
+        !symbol.is_ascii_digit() && !".,".contains(symbol) && !GROUP_SEPARATORS.contains(&symbol)
+    });
     let (number, rest) = text.split_at(end.unwrap_or(text.len()));
     match Decimal::BOTH.map(|decimal| decimal.read(number)) {
         [Some(large), Some(small)] if large != small && number.contains(',') => {

@@ -10,7 +10,7 @@ const TITLE_LINES: usize = 50;
 
 pub struct Table {
     pub headings: Vec<String>,
-    /// Each with its line's number.
+    /// The data rows, each with its line number.
     pub rows: Vec<(u64, Vec<String>)>,
     separator: u8,
 }
@@ -18,13 +18,13 @@ pub struct Table {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
     Amount,
-    /// A whole number, in which a mark before three digits parts the thousands.
+    /// A whole number, in which a point or comma before three digits separates the thousands.
     Count,
 }
 
-/// Letters and digits alone, in lower case: `Energy (KJ)` is `energykj`.
+/// Reduces a heading to its letters and digits, in lower case: `Energy (KJ)` becomes `energykj`.
 pub fn plain(heading: &str) -> String {
-    heading.chars().filter(|it| it.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+    heading.chars().filter(|letter| letter.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 
 impl Table {
@@ -48,7 +48,7 @@ impl Table {
                 rows.by_ref().take(TITLE_LINES).find(|(_, cells)| is_header(&names(cells)))?;
             // Files that were joined repeat their header.
             let is_data = |cells: &Vec<String>| {
-                cells.iter().any(|it| !it.is_empty())
+                cells.iter().any(|cell| !cell.is_empty())
                     && *cells != headings
                     && !cells[0].starts_with('#')
             };
@@ -57,13 +57,15 @@ impl Table {
         })
     }
 
-    /// The first of `names` that is a column, with its place among them.
+    /// Finds the first of `names` that heads a column. Returns the column's index and the name's
+    /// index in `names`.
     pub fn column(&self, names: &[&str]) -> Option<(usize, usize)> {
-        let place = |name: &&str| self.headings.iter().position(|heading| plain(heading) == *name);
-        names.iter().enumerate().find_map(|(which, name)| Some((place(name)?, which)))
+        let column_of =
+            |name: &&str| self.headings.iter().position(|heading| plain(heading) == *name);
+        names.iter().enumerate().find_map(|(which, name)| Some((column_of(name)?, which)))
     }
 
-    /// An empty cell is `None`.
+    /// Parses a column's numbers, with `None` for an empty cell.
     pub fn numbers(
         &self,
         column: usize,
@@ -72,8 +74,10 @@ impl Table {
     ) -> Result<Vec<Option<f64>>> {
         let heading = &self.headings[column];
         let width = self.headings.len();
-        if let Some((line, _)) =
-            self.rows.iter().find(|(_, cells)| cells.iter().skip(width).any(|it| !it.is_empty()))
+        if let Some((line, _)) = self
+            .rows
+            .iter()
+            .find(|(_, cells)| cells.iter().skip(width).any(|cell| !cell.is_empty()))
         {
             bail!(
                 "line {line} has more cells than the header; if its numbers have decimal commas, save it with semicolons"
@@ -84,33 +88,34 @@ impl Table {
                 .contains(&cell.to_lowercase().as_str())
         };
         let cells = self.rows.iter().map(|(line, cells)| {
-            (line, cells.get(column).map(String::as_str).filter(|it| !is_blank(it)))
+            (line, cells.get(column).map(String::as_str).filter(|cell| !is_blank(cell)))
         });
         let decimal = decimal.or_else(|| self.convention(column, kind));
         let numbers = cells.map(|(line, cell)| {
             let number = |cell| {
                 read_cell(cell, kind, decimal)
-                    .map_err(|fault| anyhow!("line {line}: `{cell}` under {heading} {fault}"))
+                    .map_err(|problem| anyhow!("line {line}: `{cell}` under {heading} {problem}"))
             };
             cell.map(number).transpose()
         });
         numbers.collect()
     }
 
-    /// Other columns may hold versions or lists, so against the separator's custom they cannot
-    /// turn an amount's mark into one that parts thousands.
+    /// Infers a column's decimal mark from its own cells, or else from the whole table. Other
+    /// columns may hold versions or lists, so they cannot turn an amount's mark into a thousands
+    /// separator unless the cell separator suggests the same.
     fn convention(&self, column: usize, kind: Kind) -> Option<Decimal> {
         let own = Vec::from_iter(self.rows.iter().filter_map(|(_, cells)| cells.get(column)));
         let all = Vec::from_iter(self.rows.iter().flat_map(|(_, cells)| cells));
         let has_comma = |cells: &[&String]| cells.iter().any(|cell| cell.contains(','));
         let own_mark = if has_comma(&own) { Decimal::Comma } else { Decimal::Point };
-        let custom = if self.separator == b';' { Decimal::Comma } else { Decimal::Point };
+        let usual_mark = if self.separator == b';' { Decimal::Comma } else { Decimal::Point };
         match (&needed(&own)[..], &needed(&all)[..]) {
             (&[only], _) => Some(only),
-            ([], &[only]) if kind == Kind::Count || [own_mark, custom].contains(&only) => {
+            ([], &[only]) if kind == Kind::Count || [own_mark, usual_mark].contains(&only) => {
                 Some(only)
             }
-            ([], []) if custom == Decimal::Point && !has_comma(&all) => Some(custom),
+            ([], []) if usual_mark == Decimal::Point && !has_comma(&all) => Some(usual_mark),
             _ => None,
         }
     }
@@ -118,19 +123,19 @@ impl Table {
 
 /// The conventions without which some cell is no number.
 fn needed(cells: &[&String]) -> Vec<Decimal> {
-    let only_reading = |cell: &str| match Decimal::BOTH.map(|it| it.read(cell)) {
+    let only_reading = |cell: &str| match Decimal::BOTH.map(|mark| mark.read(cell)) {
         [Some(_), None] => Some(Decimal::Point),
         [None, Some(_)] => Some(Decimal::Comma),
         _ => None,
     };
-    let is_needed = |&it: &Decimal| cells.iter().any(|cell| only_reading(cell) == Some(it));
+    let is_needed = |&mark: &Decimal| cells.iter().any(|cell| only_reading(cell) == Some(mark));
     Decimal::BOTH.into_iter().filter(is_needed).collect()
 }
 
 /// The error says what is wrong with the cell.
 fn read_cell(cell: &str, kind: Kind, decimal: Option<Decimal>) -> Result<f64, String> {
     let fits = |number: &f64| kind == Kind::Amount || number.fract() == 0.0;
-    match (Decimal::BOTH.map(|it| it.read(cell).filter(fits)), decimal) {
+    match (Decimal::BOTH.map(|mark| mark.read(cell).filter(fits)), decimal) {
         ([Some(a), Some(b)], None) if a != b => {
             Err(format!("may mean {a} or {b}; give --decimal point or --decimal comma"))
         }

@@ -23,18 +23,19 @@ pub fn parse(body: &str, evicted: bool) -> Option<(Inode, Folio)> {
         } else if is("i_ino") {
             inode = number(words.next()?);
         } else if is("ofs") {
-            // One that is not aligned comes from a line that was cut short.
-            let offset = number(words.next()?).filter(|it| it.is_multiple_of(SMALLEST_PAGE));
+            // An offset that is not aligned comes from a line that was cut short.
+            let offset =
+                number(words.next()?).filter(|offset| offset.is_multiple_of(SMALLEST_PAGE));
             position = offset.map(Position::Byte);
         } else if is("index") {
             position = number(words.next()?).map(Position::Page);
         } else if is("order") {
-            order = Some(number(words.next()?).filter(|&it| it <= MAX_ORDER.into())? as u8);
+            order = Some(number(words.next()?).filter(|&order| order <= MAX_ORDER.into())? as u8);
         } else if is("pfn") {
             frame = number(words.next()?);
         }
     }
-    let frame_alignment = frame.filter(|&it| it != 0).map_or(0, u64::trailing_zeros) as u8;
+    let frame_alignment = frame.filter(|&frame| frame != 0).map_or(0, u64::trailing_zeros) as u8;
     let folio = Folio { evicted, position: position?, order, frame_alignment };
     Some((Inode { device: Some(device?), number: inode? }, folio))
 }

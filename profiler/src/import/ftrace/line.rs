@@ -1,11 +1,11 @@
-//! The columns of an event's line. Those before the time vary, and a task's name may hold
+//! The columns of an event's line. The columns before the time vary, and a task's name may hold
 //! anything, so the time is found first.
 
 pub struct Line<'a> {
     /// The task, and perhaps its process, CPU and flags.
     context: &'a str,
     pub time_ns: u64,
-    /// perf writes `filemap:` before the event.
+    /// Whether the event's name has a group before it, as in perf's `filemap:`.
     pub has_group: bool,
     pub event: &'a str,
     pub body: &'a str,
@@ -37,7 +37,8 @@ impl<'a> Line<'a> {
         Some(Self { context, time_ns, has_group: event != name, event, body })
     }
 
-    /// From `name-TID`, or perf's `name TID` and `name PID/TID`; 0 when it was not printed.
+    /// Reads the thread id from `name-TID`, or from perf's `name TID` and `name PID/TID`. Returns 0
+    /// when the id was not printed.
     pub fn tid(&self) -> u32 {
         let mut task = self.context;
         if let Some((before, after)) = task.rsplit_once('[')
@@ -61,9 +62,10 @@ fn first_word(text: &str) -> (&str, &str) {
     (word, rest.trim_start())
 }
 
-/// Seconds with three to nine decimals. Clocks that count ticks print no point.
+/// Parses seconds with three to nine decimals. Clocks that count ticks print no point.
 fn nanoseconds(text: &str) -> Option<u64> {
-    let (seconds, decimals) = text.split_once('.').filter(|(_, it)| (3..=9).contains(&it.len()))?;
+    let (seconds, decimals) =
+        text.split_once('.').filter(|(_, decimals)| (3..=9).contains(&decimals.len()))?;
     let fraction = decimals.parse::<u64>().ok()? * 10u64.pow(9 - decimals.len() as u32);
     seconds.parse::<u64>().ok()?.checked_mul(1_000_000_000)?.checked_add(fraction)
 }

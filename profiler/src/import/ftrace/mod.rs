@@ -1,11 +1,11 @@
 //! ftrace's text, as the kernel, atrace, systrace, trace-cmd and `perf script` print it.
 //!
-//! Each line stands alone, and one that is not understood is passed over: that covers titles,
+//! Each line stands alone, and a line that is not understood is skipped: that covers titles,
 //! progress messages, call chains and the page around a systrace capture.
 
 mod folio;
 mod line;
-mod remarks;
+mod notices;
 
 use std::io::BufRead;
 
@@ -15,7 +15,8 @@ use super::{Capture, EVICTION, INSERTION, lines::Lines, marks::without_prefix, s
 use crate::units::count;
 use line::Line;
 
-/// The kernel prints `0` for the writer's name when it hides its symbols.
+/// The event names of trace markers. The kernel prints `0` for the writer's name when it hides its
+/// symbols.
 const MARKS: [&str; 3] = ["tracing_mark_write", "print", "0"];
 
 pub fn read<'a>(input: impl BufRead, mut capture: Capture<'a>) -> Result<Capture<'a>> {
@@ -34,7 +35,7 @@ pub fn read<'a>(input: impl BufRead, mut capture: Capture<'a>) -> Result<Capture
                 event(&line, &mut capture).with_context(|| format!("line {number}"))?
             }
             None => {
-                remarks::read(&text, &mut capture);
+                notices::read(&text, &mut capture);
                 !text.contains("_page_cache: ")
             }
         };
@@ -59,10 +60,10 @@ pub fn read<'a>(input: impl BufRead, mut capture: Capture<'a>) -> Result<Capture
     Ok(capture)
 }
 
-/// Gives `false` for a page-cache event that cannot be read.
+/// Adds a line's event to the capture. Returns `false` for a page-cache event that cannot be read.
 fn event(line: &Line, capture: &mut Capture) -> Result<bool> {
     let is = |name: &str| line.event.eq_ignore_ascii_case(name);
-    // perf dates its records of what was there already to the machine's start.
+    // perf dates its records of already running processes to the machine's start.
     if without_prefix(line.event, "PERF_RECORD").is_none() {
         capture.saw(line.time_ns);
     }
@@ -74,7 +75,7 @@ fn event(line: &Line, capture: &mut Capture) -> Result<bool> {
         let text = without_prefix(line.body, "tracing_mark_write:").unwrap_or(line.body);
         capture.mark(line.time_ns, line.tid(), text)?;
     } else if is("PERF_RECORD_LOST") || is("PERF_RECORD_LOST_SAMPLES") {
-        remarks::perf_loss(line.body, capture);
+        notices::perf_loss(line.body, capture);
     }
     Ok(true)
 }

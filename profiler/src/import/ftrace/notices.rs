@@ -1,4 +1,4 @@
-//! The lines that are no events: headers, and notices of lost events.
+//! The lines that hold no event: headers, and notices of lost events.
 
 use super::{EVICTION, INSERTION};
 use crate::import::{Capture, marks::without_prefix};
@@ -16,7 +16,7 @@ pub fn read(text: &str, capture: &mut Capture) {
             capture.lose(OVERWRITTEN, overwritten(value).unwrap_or(0));
         }
         "cpu" => gap(value, capture),
-        // These three come from `perf script --header`.
+        // These three keys come from `perf script --header`.
         "os release" => capture.kernel = Some(value.to_owned()),
         "arch" => capture.arch = Some(value.to_owned()),
         "event" if without_prefix(value, "name").is_some() => {
@@ -28,13 +28,14 @@ pub fn read(text: &str, capture: &mut Capture) {
     }
 }
 
-/// From `KEPT/WRITTEN   #P:8`.
+/// Counts the overwritten events from `KEPT/WRITTEN   #P:8`.
 fn overwritten(value: &str) -> Option<u64> {
     let (kept, written) = value.split_whitespace().next()?.split_once('/')?;
     written.parse::<u64>().ok()?.checked_sub(kept.parse().ok()?)
 }
 
-/// The kernel's `[LOST 7 EVENTS]` and trace-cmd's `[7 EVENTS DROPPED]`; either may lack the count.
+/// Reads the kernel's `[LOST 7 EVENTS]` and trace-cmd's `[7 EVENTS DROPPED]`; either may lack the
+/// count.
 fn gap(value: &str, capture: &mut Capture) {
     let Some((_cpu, notice)) = value.split_once('[') else { return };
     let notice = notice.to_ascii_lowercase();

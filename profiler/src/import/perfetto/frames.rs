@@ -5,11 +5,12 @@ use std::io::{self, BufRead, Read};
 use prost::bytes::Bytes;
 
 const PACKET_TAG: u8 = 0x0a;
-/// Perfetto writes at most 512 KiB of ftrace events to a packet. A larger one is passed over.
+/// Perfetto writes at most 512 KiB of ftrace events to a packet. A packet above this limit is
+/// skipped.
 const MAX_PACKET_BYTES: u64 = 8 << 20;
 
-/// `passed_over` counts the packets that were too large.
-pub fn next_packet(input: &mut dyn BufRead, passed_over: &mut u64) -> io::Result<Option<Bytes>> {
+/// Reads the next packet. `skipped` counts the packets that were too large.
+pub fn next_packet(input: &mut dyn BufRead, skipped: &mut u64) -> io::Result<Option<Bytes>> {
     loop {
         if input.fill_buf()?.is_empty() {
             return Ok(None);
@@ -26,7 +27,7 @@ pub fn next_packet(input: &mut dyn BufRead, passed_over: &mut u64) -> io::Result
         if !packet.is_empty() {
             return Ok(Some(packet.into()));
         }
-        *passed_over += u64::from(length > 0);
+        *skipped += u64::from(length > 0);
     }
 }
 
@@ -57,8 +58,8 @@ mod tests {
         let nine_mebibytes = [PACKET_TAG, 0x80, 0x80, 0xc0, 0x04];
         let trace =
             [&nine_mebibytes[..], &vec![0; 9 << 20], &[PACKET_TAG, 0, PACKET_TAG, 1, 7]].concat();
-        let mut passed_over = 0;
-        let next = next_packet(&mut &trace[..], &mut passed_over).unwrap();
-        assert_eq!((next.as_deref(), passed_over), (Some(&[7][..]), 1));
+        let mut skipped = 0;
+        let next = next_packet(&mut &trace[..], &mut skipped).unwrap();
+        assert_eq!((next.as_deref(), skipped), (Some(&[7][..]), 1));
     }
 }

@@ -1,4 +1,4 @@
-//! What a Perfetto trace says of itself: which events it asked for, and what it lost.
+//! A Perfetto trace's account of itself: which events it asked for, and how many it lost.
 
 use prost::bytes::Bytes;
 
@@ -10,7 +10,7 @@ const EVENTS: [&str; 2] = [INSERTION, EVICTION];
 
 #[derive(Default)]
 pub struct Health {
-    /// These two are by the index in `EVENTS`.
+    /// `requested` and `refused` have a flag for each of `EVENTS`.
     requested: [bool; 2],
     refused: [bool; 2],
     /// The kernel's counters do not start at zero.
@@ -32,14 +32,16 @@ impl Health {
             flag_named(&mut self.refused, &stats.unknown_events);
             flag_named(&mut self.refused, &stats.failed_events);
             let cpus = stats.cpus.iter();
-            self.overruns = sum(cpus.flat_map(|it| [it.overrun, it.commit_overrun, it.dropped]));
+            self.overruns =
+                sum(cpus.flat_map(|cpu| [cpu.overrun, cpu.commit_overrun, cpu.dropped]));
             if stats.phase == START_OF_TRACE {
                 self.overruns_at_start = self.overruns;
             }
         }
         if let Some(stats) = &packet.trace_stats {
-            self.lost_chunks = sum((stats.buffers.iter())
-                .flat_map(|it| [it.chunks_overwritten, it.chunks_discarded, it.writer_losses]));
+            self.lost_chunks = sum((stats.buffers.iter()).flat_map(|buffer| {
+                [buffer.chunks_overwritten, buffer.chunks_discarded, buffer.writer_losses]
+            }));
         }
     }
 

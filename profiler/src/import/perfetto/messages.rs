@@ -23,7 +23,7 @@ pub struct Packet {
 
 #[derive(Message)]
 pub struct Bundle {
-    /// Each an [`Event`], decoded one at a time to bound memory.
+    /// Encoded [`Event`]s, which are decoded one at a time to bound memory.
     #[prost(bytes = "bytes", repeated, tag = "2")]
     pub events: Vec<Bytes>,
     #[prost(bool, tag = "3")]
@@ -88,7 +88,7 @@ pub struct FtraceConfig {
 
 #[derive(Message)]
 pub struct FtraceStats {
-    /// 1 at the start of the trace, 2 at its end.
+    /// The phase is 1 at the start of the trace, and 2 at its end.
     #[prost(int32, tag = "1")]
     pub phase: i32,
     #[prost(message, repeated, tag = "2")]

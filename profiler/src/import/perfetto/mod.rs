@@ -21,11 +21,11 @@ use super::{
 use health::Health;
 use messages::{Event, Packet, SystemInfo};
 
-/// Whether these first bytes of a file are those of a trace.
+/// Whether a file that starts with `head` is a Perfetto trace.
 pub fn begins(mut head: &[u8]) -> bool {
     match frames::next_packet(&mut head, &mut 0) {
         Ok(packet) => packet.is_some_and(|packet| Packet::decode(packet).is_ok()),
-        // The first packet can be longer than the head, which no length made of text could be.
+        // The first packet can be longer than the head. Text cannot spell a length that large.
         Err(error) => error.kind() == io::ErrorKind::UnexpectedEof,
     }
 }
@@ -47,7 +47,7 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    /// Gives what stopped it, if that was not the end of the input.
+    /// Reads packets to the end of the input, or returns the I/O error that stopped the reading.
     fn packets(&mut self, input: &mut dyn BufRead, is_nested: bool) -> Result<Option<io::Error>> {
         loop {
             let next = frames::next_packet(input, &mut self.health.bad_messages);
@@ -74,7 +74,7 @@ impl Reader<'_> {
                 // Perfetto never compresses twice.
                 _ if is_nested => None,
                 (Some(data), _) => Some(Box::new(ZlibDecoder::new(data))),
-                (_, Some(data)) => StreamingDecoder::new(data).ok().map(|it| Box::new(it) as _),
+                (_, Some(data)) => StreamingDecoder::new(data).ok().map(|zstd| Box::new(zstd) as _),
             };
         let is_whole = match unpacked {
             Some(packets) => self.packets(&mut BufReader::new(packets), true)?.is_none(),

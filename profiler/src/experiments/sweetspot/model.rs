@@ -1,17 +1,20 @@
 //! Least squares on the relative error, since costs span orders of magnitude and so does their noise.
 
-use nalgebra::{DMatrix, DVector};
+use std::array;
 
 use super::Sample;
 
 pub const TERMS: [&str; 6] = ["1", "I²/O", "I", "I/O", "O", "1/O"];
-/// Below this share of the largest, a singular value is taken as 0.
+/// A singular value below this share of the largest counts as 0.
 const SINGULAR: f64 = 1e-9;
-const MAX_ITERATIONS: usize = 1000;
+/// Two columns count as orthogonal when the cosine of their angle is below this.
+const ORTHOGONAL: f64 = 1e-14;
+/// Six columns converge in about ten rounds.
+const MAX_ROUNDS: usize = 60;
 
 pub struct Model {
     pub theta: [f64; 6],
-    /// `None` when no point is to spare.
+    /// The standard error of each coefficient, or `None` when there are only as many samples as terms.
     pub errors: Option<[f64; 6]>,
 }
 
@@ -24,33 +27,106 @@ pub fn cost(theta: &[f64; 6], input: f64, output: f64) -> f64 {
 }
 
 impl Model {
-    /// `None` when the samples do not determine every term.
+    /// Fits the coefficients, unless the samples do not determine every term.
     pub fn fit(samples: &[Sample]) -> Option<Self> {
-        let spare = samples.len().checked_sub(TERMS.len())?;
-        let mut design = DMatrix::from_fn(samples.len(), TERMS.len(), |row, term| {
-            terms(samples[row].input, samples[row].output)[term] / samples[row].cost
+        let degrees_of_freedom = samples.len().checked_sub(TERMS.len())?;
+        let mut design: [Vec<f64>; 6] = array::from_fn(|term| {
+            let relative = |sample: &Sample| terms(sample.input, sample.output)[term] / sample.cost;
+            samples.iter().map(relative).collect()
         });
-        let scales =
-            Vec::from_iter(design.column_iter_mut().map(|mut column| column.normalize_mut()));
-        design.iter().all(|it| it.is_finite()).then_some(())?;
-        let ones = DVector::from_element(samples.len(), 1.0);
-        let parts = design.clone().try_svd(true, true, f64::EPSILON, MAX_ITERATIONS)?;
-        (parts.singular_values.min() > SINGULAR * parts.singular_values.max()).then_some(())?;
-        let scaled = parts.solve(&ones, 0.0).ok()?;
-        let variance = (design * &scaled - ones).norm_squared() / spare as f64;
-        let turn = parts.v_t?;
-        let error = |term: usize| {
-            (turn.column(term).component_div(&parts.singular_values).norm_squared() * variance)
-                .sqrt()
-                / scales[term]
-        };
-        Some(Self {
-            theta: std::array::from_fn(|term| scaled[term] / scales[term]),
-            errors: (spare > 0).then(|| std::array::from_fn(error)),
-        })
+        let scales = design.each_mut().map(|column| normalize(column));
+        if !design.iter().flatten().all(|value| value.is_finite()) {
+            return None;
+        }
+        let Svd { u, singular_values, v } = Svd::of(design);
+        let largest = singular_values.into_iter().fold(0.0, f64::max);
+        if singular_values.iter().any(|&value| value <= SINGULAR * largest) {
+            return None;
+        }
+        // Every sample's target is 1, so the target's component along a column is that column's sum.
+        let components = u.map(|column| column.iter().sum::<f64>());
+        let inverse: [[f64; 6]; 6] = array::from_fn(|term| {
+            array::from_fn(|axis| v[axis][term] / singular_values[axis] / scales[term])
+        });
+        let theta = inverse.map(|row| dot(&row, &components));
+        let residual =
+            |sample: &Sample| cost(&theta, sample.input, sample.output) / sample.cost - 1.0;
+        let squares: f64 = samples.iter().map(|sample| residual(sample).powi(2)).sum();
+        let variance = squares / degrees_of_freedom as f64;
+        let errors = inverse.map(|row| (dot(&row, &row) * variance).sqrt());
+        Some(Self { theta, errors: (degrees_of_freedom > 0).then_some(errors) })
     }
 
     pub fn percent_off(&self, sample: &Sample) -> f64 {
         100.0 * (cost(&self.theta, sample.input, sample.output) / sample.cost - 1.0).abs()
+    }
+}
+
+/// The singular value decomposition of a matrix with six columns. `u` and `v` are lists of columns.
+struct Svd {
+    u: [Vec<f64>; 6],
+    singular_values: [f64; 6],
+    v: [[f64; 6]; 6],
+}
+
+impl Svd {
+    /// Rotates pairs of columns until all are orthogonal (one-sided Jacobi). Unlike the normal
+    /// equations, this does not square the condition number.
+    fn of(mut columns: [Vec<f64>; 6]) -> Self {
+        let mut v: [[f64; 6]; 6] = array::from_fn(|i| array::from_fn(|j| f64::from(i == j)));
+        for _ in 0..MAX_ROUNDS {
+            let mut converged = true;
+            for (i, j) in (0..6).flat_map(|j| (0..j).map(move |i| (i, j))) {
+                let [ii, jj, ij] =
+                    [(i, i), (j, j), (i, j)].map(|(a, b)| dot(&columns[a], &columns[b]));
+                if ij.abs() > ORTHOGONAL * (ii * jj).sqrt() {
+                    let angle = 0.5 * (2.0 * ij / (jj - ii)).atan();
+                    rotate(&mut columns, i, j, angle);
+                    rotate(&mut v, i, j, angle);
+                    converged = false;
+                }
+            }
+            if converged {
+                break;
+            }
+        }
+        let singular_values = columns.each_mut().map(|column| normalize(column));
+        Self { u: columns, singular_values, v }
+    }
+}
+
+/// Rotates columns `i` and `j`, where `i < j`, in their plane.
+fn rotate(columns: &mut [impl AsMut<[f64]>], i: usize, j: usize, angle: f64) {
+    let (sin, cos) = angle.sin_cos();
+    let (before, from_j) = columns.split_at_mut(j);
+    for (a, b) in before[i].as_mut().iter_mut().zip(from_j[0].as_mut()) {
+        (*a, *b) = (cos * *a - sin * *b, sin * *a + cos * *b);
+    }
+}
+
+/// Scales a column to length 1, and returns the length that it had.
+fn normalize(column: &mut [f64]) -> f64 {
+    let length = dot(column, column).sqrt();
+    column.iter_mut().for_each(|value| *value /= length);
+    length
+}
+
+fn dot(left: &[f64], right: &[f64]) -> f64 {
+    left.iter().zip(right).map(|(a, b)| a * b).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_hilbert_matrix_has_its_known_singular_values() {
+        let column = |i: usize| (0..6).map(|j| 1.0 / (i + j + 1) as f64).collect();
+        let mut found = Svd::of(array::from_fn(column)).singular_values;
+        found.sort_by(f64::total_cmp);
+        let known = [1.0827995e-7, 1.2570757e-5, 6.1574835e-4, 1.6321521e-2, 0.24236087, 1.6188999];
+        for (found, known) in found.into_iter().zip(known) {
+            assert!((found / known - 1.0).abs() < 1e-7, "{found} is not {known}");
+        }
     }
 }

@@ -3,6 +3,8 @@
 
 use std::io::{self, BufRead, Read, Seek, SeekFrom, Write};
 
+use flate2::{Compression, bufread::DeflateDecoder, write::DeflateEncoder};
+
 const MARK: [u8; 4] = *b"\xfaCHK";
 /// The mark of a chunk that holds no fact, which a pass that wants only facts need not inflate.
 const BULK_MARK: [u8; 4] = *b"\xfaBLK";
@@ -11,7 +13,7 @@ const FRAME_BYTES: usize = 12;
 /// million entries.
 pub const MAX_BYTES: usize = 64 << 20;
 /// Recording competes with the target for the CPU, so speed matters more than size.
-const DEFLATE_LEVEL: u8 = 1;
+const DEFLATE_LEVEL: Compression = Compression::fast();
 
 pub enum Chunk {
     Whole(Vec<u8>),
@@ -22,7 +24,9 @@ pub enum Chunk {
 
 pub fn write(out: &mut impl Write, data: &[u8], is_bulk: bool) -> io::Result<()> {
     let mark = if is_bulk { BULK_MARK } else { MARK };
-    let deflated = miniz_oxide::deflate::compress_to_vec(data, DEFLATE_LEVEL);
+    let mut encoder = DeflateEncoder::new(Vec::new(), DEFLATE_LEVEL);
+    encoder.write_all(data)?;
+    let deflated = encoder.finish()?;
     let length = (deflated.len() as u32).to_le_bytes();
     let checksum = crc32fast::hash(&deflated).to_le_bytes();
     out.write_all(&[&mark[..], &length, &checksum, &deflated].concat())
@@ -57,7 +61,8 @@ pub fn read_whole(input: &mut impl Read, skip_bulk: bool) -> io::Result<Option<V
     if skip_bulk && mark == BULK_MARK {
         return Ok(Some(Vec::new()));
     }
-    Ok(miniz_oxide::inflate::decompress_to_vec_with_limit(&deflated, MAX_BYTES).ok())
+    let inflated = read_up_to(&mut DeflateDecoder::new(&deflated[..]), MAX_BYTES + 1);
+    Ok(inflated.ok().filter(|data| data.len() <= MAX_BYTES))
 }
 
 pub fn read_up_to(input: &mut impl Read, length: usize) -> io::Result<Vec<u8>> {
@@ -75,4 +80,21 @@ fn seek_mark(input: &mut (impl BufRead + Seek)) -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cut_deflate_stream_is_damage_even_under_a_matching_checksum() {
+        let data = Vec::from_iter((0..4000u32).flat_map(u32::to_le_bytes));
+        let mut whole = Vec::new();
+        write(&mut whole, &data, false).unwrap();
+        assert_eq!(read_whole(&mut &whole[..], false).unwrap(), Some(data));
+        let cut = &whole[FRAME_BYTES..whole.len() / 2];
+        let frame = [MARK, (cut.len() as u32).to_le_bytes(), crc32fast::hash(cut).to_le_bytes()];
+        let chunk = [frame.as_flattened(), cut].concat();
+        assert_eq!(read_whole(&mut &chunk[..], false).unwrap(), None);
+    }
 }

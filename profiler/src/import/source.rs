@@ -6,11 +6,10 @@ use anyhow::{Result, bail, ensure};
 use flate2::read::{MultiGzDecoder, ZlibDecoder};
 
 use super::{perfetto, tegrastats};
-use crate::files::input::Utf16;
+use crate::files::input::transcoded;
 
 const HEAD_BYTES: u64 = 64 << 10;
-/// Such as UTF-16 inside gzip.
-const MAX_WRAPPERS: usize = 3;
+const MAX_COMPRESSION_LAYERS: usize = 3;
 /// atrace prints a line or two of progress before its data.
 const ATRACE_PREAMBLE_BYTES: usize = 1024;
 
@@ -31,7 +30,9 @@ pub enum Kind {
 
 pub fn open<'a>(input: impl Read + 'a) -> Result<(Kind, impl BufRead + 'a)> {
     let mut input: Box<dyn Read + 'a> = Box::new(input);
-    for _ in 0..=MAX_WRAPPERS {
+    for _ in 0..=MAX_COMPRESSION_LAYERS {
+        // Compressed data and protobuf never begin with a byte order mark, so they pass unchanged.
+        input = Box::new(transcoded(input));
         let mut head = Vec::new();
         let failure = input.by_ref().take(HEAD_BYTES).read_to_end(&mut head).err();
         if let Some(error) = &failure {
@@ -43,13 +44,11 @@ pub fn open<'a>(input: impl Read + 'a) -> Result<(Kind, impl BufRead + 'a)> {
             Box::new(MultiGzDecoder::new(from(0)))
         } else if let Some(start) = deflated_atrace(&head) {
             Box::new(ZlibDecoder::new(from(start)))
-        } else if let Some(decode) = Utf16::byte_order(&head) {
-            Box::new(Utf16::new(from(0), decode))
         } else {
             return Ok((kind(&head)?, BufReader::with_capacity(HEAD_BYTES as usize, from(0))));
         };
     }
-    bail!("it is compressed more than {MAX_WRAPPERS} times over; unpack it first")
+    bail!("it is compressed more than {MAX_COMPRESSION_LAYERS} times over; unpack it first")
 }
 
 /// Identifies the format. Text counts as ftrace unless another reader claims it, since ftrace's
@@ -65,8 +64,8 @@ fn kind(head: &[u8]) -> Result<Kind> {
     }
     ensure!(
         controls <= head.len() / 50,
-        "it is neither ftrace text nor a Perfetto trace; if it came through `adb shell`, copy it \
-         again with `adb pull`"
+        "it is neither ftrace text nor a Perfetto trace; if it is UTF-16 without a byte order mark, \
+         save it as UTF-8, and if it came through `adb shell`, copy it again with `adb pull`"
     );
     Ok(if tegrastats::begins(head) { Kind::Tegrastats } else { Kind::Ftrace })
 }

@@ -1,10 +1,12 @@
 //! A model's settings, from a JSON file or GGUF metadata, with errors that name file and key.
 
 use std::collections::BTreeMap;
-use std::fs;
+use std::fs::{self, File};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use faultscope_weights::gguf;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -13,10 +15,18 @@ use serde_json::Value;
 /// overflow.
 const LARGEST_COUNT: usize = 1 << 24;
 
+/// Reads UTF-8, or UTF-16 that a byte order mark announces.
 pub fn read_text(path: &Path) -> Result<String> {
-    let text =
-        fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-    Ok(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text))
+    let shown = path.display();
+    let transcoded =
+        |file| DecodeReaderBytesBuilder::new().strip_bom(true).utf8_passthru(true).build(file);
+    let text = File::open(path).map(transcoded).and_then(io::read_to_string);
+    let text = text.with_context(|| format!("cannot read {shown}"))?;
+    ensure!(
+        !text.contains('\0'),
+        "{shown} is not text, or is UTF-16 without a byte order mark; save it as UTF-8"
+    );
+    Ok(text)
 }
 
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
@@ -117,5 +127,22 @@ impl Settings {
             bail!("{} sets {key} to {found}; only {supported} is supported", self.source.display());
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn utf16_is_read_only_with_a_byte_order_mark() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let read = |text: &str| {
+            fs::write(&file, Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes)))
+                .unwrap();
+            read_text(file.path())
+        };
+        assert_eq!(read("\u{feff}{}").unwrap(), "{}");
+        assert!(read("{}").unwrap_err().to_string().contains("save it as UTF-8"));
     }
 }

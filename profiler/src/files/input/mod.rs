@@ -3,16 +3,15 @@
 pub mod number;
 pub mod settings;
 pub mod table;
-mod utf16;
 
 use std::{fs::File, io::Read, path::Path};
 
 use anyhow::{Result, ensure};
-pub use utf16::Utf16;
+use encoding_rs_io::DecodeReaderBytesBuilder;
 
 const MAX_BYTES: u64 = 16 << 20;
 
-/// With `\n` for every line end. `-` is stdin.
+/// Reads a text file, or stdin for `-`, with `\n` for every line end.
 pub fn text(path: &Path) -> Result<String> {
     ensure!(!path.is_dir(), "it is a folder; name a file");
     let input: Box<dyn Read> = if path == Path::new("-") {
@@ -29,19 +28,49 @@ pub fn text(path: &Path) -> Result<String> {
     decode(&bytes)
 }
 
-pub fn decode(bytes: &[u8]) -> Result<String> {
-    let mut text = String::new();
-    match Utf16::byte_order(bytes) {
-        Some(order) => drop(Utf16::new(bytes, order).read_to_string(&mut text)?),
-        None => text = String::from_utf8_lossy(bytes).into_owned(),
-    }
-    ensure!(!text.contains('\0'), "it is not a text file; save it as plain text");
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+/// Reads UTF-8 as it is, and UTF-16 as UTF-8 if a byte order mark (BOM) announces it. The BOM is
+/// dropped. Bytes without one pass through unchanged, so they need not be text.
+pub fn transcoded(input: impl Read) -> impl Read {
+    DecodeReaderBytesBuilder::new().strip_bom(true).utf8_passthru(true).build(input)
 }
 
-/// "; did you mean `x`?", if one of `known` is close.
+/// Turns a file's bytes into text, with `\n` for every line end.
+pub fn decode(bytes: &[u8]) -> Result<String> {
+    let mut utf8 = Vec::new();
+    transcoded(bytes).read_to_end(&mut utf8)?;
+    ensure!(
+        !utf8.contains(&0),
+        "it is not a text file, or is UTF-16 without a byte order mark; save it as UTF-8 text"
+    );
+    Ok(String::from_utf8_lossy(&utf8).replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+/// Returns "; did you mean `x`?" if one of `known` is close to `word`, and otherwise nothing.
 pub fn suggestion<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    let scored = known.into_iter().map(|it| (strsim::jaro_winkler(word, it), it));
+    let scored = known.into_iter().map(|name| (strsim::jaro_winkler(word, name), name));
     let best = scored.max_by(|a, b| a.0.total_cmp(&b.0)).filter(|(score, _)| *score > 0.8);
     best.map_or(String::new(), |(_, name)| format!("; did you mean `{name}`?"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn utf16(text: &str, to_bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
+        text.encode_utf16().flat_map(to_bytes).collect()
+    }
+
+    #[test]
+    fn a_byte_order_mark_chooses_the_encoding_and_is_dropped() {
+        let text = "\u{feff}é𝄞\r\n";
+        for bytes in [text.into(), utf16(text, u16::to_le_bytes), utf16(text, u16::to_be_bytes)] {
+            assert_eq!(decode(&bytes).unwrap(), "é𝄞\n");
+        }
+    }
+
+    #[test]
+    fn utf16_without_a_byte_order_mark_is_refused() {
+        let refusal = decode(&utf16("stall = 1s", u16::to_le_bytes)).unwrap_err().to_string();
+        assert!(refusal.contains("UTF-16 without a byte order mark; save it as UTF-8"));
+    }
 }

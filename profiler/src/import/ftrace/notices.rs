@@ -8,7 +8,7 @@ const UNCOUNTED: &str = "at least; the kernel's buffer was full, so enlarge it";
 const PERF: &str = "perf's buffer was full; enlarge it with -m";
 
 pub fn read(text: &str, capture: &mut Capture) {
-    let text = text.trim_start_matches(['\u{feff}', '#', ' ', '\t']);
+    let text = text.trim_start_matches(['#', ' ', '\t']);
     let Some((key, value)) = text.split_once(':') else { return };
     let (key, value) = (key.trim().to_ascii_lowercase(), value.trim());
     match key.as_str() {

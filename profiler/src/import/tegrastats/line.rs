@@ -20,10 +20,8 @@ pub struct Line {
 pub fn parse(line: &str) -> Option<Line> {
     let line = line.to_uppercase();
     let words = Vec::from_iter(
-        line.split(|character: char| {
-            character.is_whitespace() || "\u{feff};\"".contains(character)
-        })
-        .filter(|word| !word.is_empty()),
+        line.split(|character: char| character.is_whitespace() || ";\"".contains(character))
+            .filter(|word| !word.is_empty()),
     );
     let start = words
         .windows(2)

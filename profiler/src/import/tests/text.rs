@@ -60,11 +60,13 @@ fn a_capture_reads_the_same_however_it_was_saved() {
         ("html", format!("<script>{script}</script>\n<script>\n{text}</script>").into()),
         ("utf-16le", utf16("\u{feff}", u16::to_le_bytes)),
         ("utf-16be", utf16("\u{feff}", u16::to_be_bytes)),
-        ("utf-16 unmarked", utf16("", u16::to_le_bytes)),
         ("atrace -z", [&b"capturing... done\nTRACE:\n"[..], &deflate(text.as_bytes())].concat()),
         ("gzip", gzip.finish().unwrap()),
     ] {
         assert_eq!(json(saved), json(&text), "{form}");
+    }
+    for to_bytes in [u16::to_le_bytes, u16::to_be_bytes] {
+        assert_refused(utf16("", to_bytes), &Options::default(), "without a byte order mark");
     }
     let counts = imported(&text).total.row.measures.counts;
     let bytes = [counts.loaded_bytes, counts.reloaded_bytes, counts.evicted_bytes];

@@ -1,11 +1,11 @@
 //! WAV files as 16 kHz mono samples.
 
-use std::f64::consts::PI;
 use std::io::{Cursor, ErrorKind};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use rayon::prelude::*;
+use rubato::audioadapter_buffers::direct::InterleavedSlice;
+use rubato::{Async, FixedAsync, Resampler, SincInterpolationParameters, WindowFunction};
 use symphonia::core::codecs::audio::AudioDecoder;
 use symphonia::core::errors::Error;
 use symphonia::core::formats::FormatReader;
@@ -13,15 +13,18 @@ use symphonia::core::io::MediaSourceStream;
 use symphonia::default::{codecs::PcmDecoder, formats::WavReader};
 
 pub const RATE: u32 = 16_000;
-/// Zero crossings on each side of the resampling filter.
-const FILTER_LOBES: f64 = 16.0;
+/// The length of the resampling filter, in samples at the lower of the two rates.
+const FILTER_LENGTH: usize = 128;
+/// How many phases of the filter are tabulated for each sample at the lower of the two rates.
+const FILTER_PHASES: usize = 512;
+const RESAMPLED_CHUNK: usize = 4096;
 
 pub fn read(path: &Path) -> Result<Vec<f32>> {
     let file = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
     let (samples, rate) = decode_mono(file).with_context(|| {
         format!("cannot read {} as a WAV file (`ffmpeg -i FILE out.wav` makes one)", path.display())
     })?;
-    Ok(if rate == RATE { samples } else { resample(&samples, rate) })
+    if rate == RATE { Ok(samples) } else { resample(&samples, rate) }
 }
 
 fn decode_mono(mut file: Vec<u8>) -> Result<(Vec<f32>, u32)> {
@@ -54,27 +57,30 @@ fn decode_mono(mut file: Vec<u8>) -> Result<(Vec<f32>, u32)> {
     Ok((samples, rate))
 }
 
-/// A Hann-windowed sinc filter, which cuts off at half the lower of the two rates.
-fn resample(samples: &[f32], rate: u32) -> Vec<f32> {
-    let step = f64::from(rate) / f64::from(RATE);
-    let lobe = step.max(1.0);
-    let reach = FILTER_LOBES * lobe;
-    let sample_at = |index: usize| {
-        let centre = index as f64 * step;
-        let near =
-            (centre - reach).ceil() as usize..samples.len().min((centre + reach) as usize + 1);
-        let weighted = near.map(|at| {
-            let angle = PI * (at as f64 - centre) / lobe;
-            let sinc = if angle == 0.0 { 1.0 } else { angle.sin() / angle };
-            f64::from(samples[at]) * sinc * (0.5 + 0.5 * (angle / FILTER_LOBES).cos())
-        });
-        (weighted.sum::<f64>() / lobe) as f32
-    };
-    (0..(samples.len() as f64 / step).ceil() as usize).into_par_iter().map(sample_at).collect()
+/// Converts samples at `rate` to [`RATE`], without shifting them in time.
+fn resample(samples: &[f32], rate: u32) -> Result<Vec<f32>> {
+    let decimation = rate.div_ceil(RATE) as usize;
+    let filter_length = FILTER_LENGTH * decimation;
+    let filter = SincInterpolationParameters::new(filter_length, WindowFunction::Blackman2)
+        .oversampling_factor(FILTER_PHASES / decimation);
+    let ratio = f64::from(RATE) / f64::from(rate);
+    let mut resampler =
+        Async::new_sinc(ratio, 1.0, &filter, RESAMPLED_CHUNK, 1, FixedAsync::Input)?;
+    // The filter delays the sound by half its length, of which rubato trims only whole output
+    // samples. Silence in front makes the delay one second, a whole number of samples at both rates.
+    let padded = [&vec![0.0; rate as usize - filter_length / 2], samples].concat();
+    let input = InterleavedSlice::new(&padded, 1, padded.len())?;
+    let mut output = resampler.process_all(&input, padded.len(), None)?.take_data();
+    // rubato's first output lies one sample after the start.
+    output.drain(..RATE as usize - resampler.output_delay() - 1);
+    output.truncate((samples.len() as f64 * ratio).ceil() as usize);
+    Ok(output)
 }
 
 #[cfg(test)]
 mod tests {
+    use std::f64::consts::PI;
+
     use super::*;
 
     fn tone(hertz: f64, rate: u32) -> Vec<f32> {
@@ -160,14 +166,24 @@ mod tests {
     fn resampling_keeps_a_tone() {
         let expected = tone(1000.0, RATE);
         for rate in [8_000, 22_050, 44_100, 96_000] {
-            let resampled = resample(&tone(1000.0, rate), rate);
+            let resampled = resample(&tone(1000.0, rate), rate).unwrap();
             assert!((100..1500).all(|at| (resampled[at] - expected[at]).abs() < 0.002), "{rate}");
         }
     }
 
     #[test]
+    fn resampling_keeps_the_duration_at_any_rate() {
+        for (rate, length) in
+            [1_000, 11_025, 16_001, 768_000].into_iter().flat_map(|rate| [(rate, 1), (rate, 999)])
+        {
+            let resampled = resample(&vec![0.5; length], rate).unwrap();
+            assert_eq!(resampled.len(), (length * RATE as usize).div_ceil(rate as usize), "{rate}");
+        }
+    }
+
+    #[test]
     fn resampling_removes_what_would_alias() {
-        let resampled = resample(&tone(12_000.0, 48_000), 48_000);
+        let resampled = resample(&tone(12_000.0, 48_000), 48_000).unwrap();
         assert!(resampled[100..1500].iter().all(|sample| sample.abs() < 0.002));
     }
 }

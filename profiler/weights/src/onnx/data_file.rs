@@ -32,9 +32,9 @@ impl DataFile {
         mut reader: impl Read + Seek,
         file_size: u64,
     ) -> Result<Vec<Self>, Error> {
-        let model = ModelTensors::in_model(&Source::new(&mut reader, file_size, "ONNX"))?;
+        let all = ModelTensors::in_model(&Source::new(&mut reader, file_size, "ONNX"))?;
         let is_inside = |part: Component| matches!(part, Component::Normal(_) | Component::CurDir);
-        let files = (model.external.into_iter())
+        let files = (all.external.into_iter())
             .filter(|(location, _)| Path::new(location).components().all(is_inside))
             .map(|(location, tensors)| Self { path: path.with_file_name(location), tensors });
         Ok(files.collect())

@@ -43,7 +43,7 @@ pub fn traces(bytes: &[u8]) {
     let mut writer = Writer::new(&mut file, &header).expect("memory takes it");
     for (line, number) in bytes.split(|&byte| byte == b'\n').zip(1..) {
         let written = match serde_json::from_slice::<Fact>(line) {
-            Ok(fact) => writer.write(&Event { time_ns: number * 1000, what: fact.into() }),
+            Ok(fact) => writer.write(&Event { time_ns: number * 1000, kind: fact.into() }),
             Err(_) => writer.write_unchecked(line),
         };
         written.and_then(|()| writer.flush()).expect("memory takes it");

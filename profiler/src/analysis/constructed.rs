@@ -52,13 +52,13 @@ impl TraceBuilder {
         run
     }
 
-    pub fn push(&mut self, what: impl Into<What>) -> &mut Self {
-        self.at(self.now_ns + 1000, what)
+    pub fn push(&mut self, kind: impl Into<EventKind>) -> &mut Self {
+        self.at(self.now_ns + 1000, kind)
     }
 
-    pub fn at(&mut self, time_ns: u64, what: impl Into<What>) -> &mut Self {
+    pub fn at(&mut self, time_ns: u64, kind: impl Into<EventKind>) -> &mut Self {
         self.now_ns = time_ns;
-        self.events.push(Event { time_ns, what: what.into() });
+        self.events.push(Event { time_ns, kind: kind.into() });
         self
     }
 
@@ -71,18 +71,18 @@ impl TraceBuilder {
     }
 
     pub fn insert(&mut self, bytes: Range<u64>) -> &mut Self {
-        self.push(What::Inserted(Extent::new(0, bytes)))
+        self.push(EventKind::Inserted(Extent::new(0, bytes)))
     }
 
     pub fn evict(&mut self, bytes: Range<u64>) -> &mut Self {
-        self.push(What::Evicted(Extent::new(0, bytes)))
+        self.push(EventKind::Evicted(Extent::new(0, bytes)))
     }
 
     pub fn major_fault(&mut self, time: Range<u64>, offset: u64) -> &mut Self {
         let (latency_ns, place) = (Some(time.end - time.start), Some(Place { file: 0, offset }));
         self.at(
             time.end,
-            What::Fault(Fault {
+            EventKind::Fault(Fault {
                 tid: 1,
                 latency_ns,
                 major: true,
@@ -95,7 +95,7 @@ impl TraceBuilder {
 
     pub fn wait(&mut self, kind: WaitKind, duration_ns: u64, bytes: Range<u64>) -> &mut Self {
         let wait = Wait { tid: 1, kind, duration_ns, blocked: true, extent: Extent::new(0, bytes) };
-        self.at(self.now_ns + duration_ns, What::Wait(wait))
+        self.at(self.now_ns + duration_ns, EventKind::Wait(wait))
     }
 
     pub fn boundary_sample(&mut self, referenced_bytes: u64, mapped: Range<u64>) -> &mut Self {

@@ -1,5 +1,5 @@
 use super::{constructed::*, *};
-use crate::trace::{Fact, ModelFile, PhaseSource, Signal, WaitKind, What};
+use crate::trace::{EventKind, Fact, ModelFile, PhaseSource, Signal, WaitKind};
 
 fn phase<'a>(report: &'a Report, name: &str) -> &'a Row {
     &report.phase(name).unwrap().row
@@ -164,7 +164,7 @@ fn without_a_model_nothing_is_zero() {
 fn a_warm_phase_keeps_its_working_set_among_many_files() {
     let mut run = TraceBuilder::with_file(8 * MIB);
     for id in 1..100 {
-        let What::Fact(fact) = &run.events[0].what else { unreachable!() };
+        let EventKind::Fact(fact) = &run.events[0].kind else { unreachable!() };
         let Fact::File(first) = &**fact else { unreachable!() };
         run.push(Fact::File(ModelFile { id, path: format!("part-{id}"), ..first.clone() }));
     }
@@ -196,7 +196,7 @@ fn scattered_windows_that_fill_a_file_are_no_scan() {
 /// A run in which every metric that needs a signal has a value, with `facts` at its end.
 fn eventful_run(facts: impl IntoIterator<Item = Fact>) -> Report {
     let mut run = TraceBuilder::with_file(MIB);
-    let What::Fact(fact) = &mut run.events[0].what else { unreachable!() };
+    let EventKind::Fact(fact) = &mut run.events[0].kind else { unreachable!() };
     let Fact::File(file) = &mut **fact else { unreachable!() };
     file.cached_bytes = Some(0);
     run.map().insert(0..MIB).major_fault(10_000..20_000, 0).evict(0..PAGE);

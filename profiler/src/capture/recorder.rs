@@ -4,7 +4,7 @@ use std::{collections::HashSet, io, sync::mpsc};
 
 use crate::{
     sys::clock::now_ns,
-    trace::{Event, EventSink, Extent, Fact, Signal, What},
+    trace::{Event, EventKind, EventSink, Extent, Fact, Signal},
 };
 
 /// A joined event has one time, so this is how far a page's time can be off.
@@ -59,13 +59,13 @@ impl Recorder {
         }
     }
 
-    pub fn event(&mut self, time_ns: u64, what: impl Into<What>) {
-        let what = what.into();
-        if matches!(what, What::Fault(fault) if fault.major && fault.place.is_some()) {
+    pub fn event(&mut self, time_ns: u64, kind: impl Into<EventKind>) {
+        let kind = kind.into();
+        if matches!(kind, EventKind::Fault(fault) if fault.major && fault.place.is_some()) {
             self.totals.major_faults += 1;
         }
         self.write_pending();
-        self.write(time_ns, what);
+        self.write(time_ns, kind);
     }
 
     pub fn fact(&mut self, fact: Fact) {
@@ -142,15 +142,15 @@ impl Recorder {
     fn write_joined(&mut self, movement: Movement, joined: Option<Joined>) {
         let Some(Joined { last_ns, extent, .. }) = joined else { return };
         match movement {
-            Movement::Insertion => self.write(last_ns, What::Inserted(extent)),
-            Movement::Eviction => self.write(last_ns, What::Evicted(extent)),
+            Movement::Insertion => self.write(last_ns, EventKind::Inserted(extent)),
+            Movement::Eviction => self.write(last_ns, EventKind::Evicted(extent)),
         }
     }
 
-    fn write(&mut self, time_ns: u64, what: What) {
+    fn write(&mut self, time_ns: u64, kind: EventKind) {
         if self.error.is_none() {
             let time_ns = time_ns.saturating_sub(self.origin_ns);
-            self.error = self.sink.write(&Event { time_ns, what }).err();
+            self.error = self.sink.write(&Event { time_ns, kind }).err();
         }
     }
 }

@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use crate::trace::{Event, Extent, FileId, What};
+use crate::trace::{Event, EventKind, Extent, FileId};
 
 /// The most bursts that stay open: one for each CPU that can be loading at a time, with room to
 /// spare.
@@ -66,7 +66,8 @@ impl Burst {
 
     fn into_event(self) -> Event {
         let extent = Extent::new(self.file, self.bytes);
-        let what = if self.evicted { What::Evicted(extent) } else { What::Inserted(extent) };
-        Event { time_ns: self.time_ns, what }
+        let kind =
+            if self.evicted { EventKind::Evicted(extent) } else { EventKind::Inserted(extent) };
+        Event { time_ns: self.time_ns, kind }
     }
 }

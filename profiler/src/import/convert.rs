@@ -42,7 +42,7 @@ pub fn write(mut capture: Capture, options: &Options, out: impl Write) -> Result
     let mut put = |event: Event| writer.write(&event);
     let described = (0..).zip(&picked).flat_map(|(id, file)| file.facts(id, &survey));
     for fact in described.chain(caveats(&capture)) {
-        put(Event { time_ns: 0, what: fact.into() })?;
+        put(Event { time_ns: 0, kind: fact.into() })?;
     }
 
     let ids: HashMap<u32, FileId> =
@@ -72,13 +72,13 @@ pub fn write(mut capture: Capture, options: &Options, out: impl Write) -> Result
                 // A capture that is over cannot be sampled.
                 Action::EndSpan => continue,
             };
-            bursts.finish().chain([Event { time_ns, what: fact.into() }]).try_for_each(&mut put)?;
+            bursts.finish().chain([Event { time_ns, kind: fact.into() }]).try_for_each(&mut put)?;
         }
         Ok(())
     })?;
     bursts.finish().try_for_each(&mut put)?;
     if !capture.is_cut {
-        put(Event { time_ns: end_ns - start_ns, what: Fact::End(Outcome::default()).into() })?;
+        put(Event { time_ns: end_ns - start_ns, kind: Fact::End(Outcome::default()).into() })?;
     }
     Ok(writer.flush()?)
 }

@@ -9,7 +9,7 @@ use crate::{
         constructed::{MIB, PAGE, TraceBuilder, header, tensor},
     },
     gate::{baseline, diff::Diff, first_budget},
-    trace::{Event, Extent, Fact, Fault, Outcome, Place, StackUse, What, Writer},
+    trace::{Event, EventKind, Extent, Fact, Fault, Outcome, Place, StackUse, Writer},
 };
 
 const NASTY: &str = "=a;b\"c'd</script><!--\ne\x1b[31m|f 7";
@@ -17,7 +17,7 @@ const NASTY: &str = "=a;b\"c'd</script><!--\ne\x1b[31m|f 7";
 fn nasty() -> Vec<u8> {
     let tensors = vec![tensor(NASTY, MIB..3 * MIB), tensor("plain", 3 * MIB..4 * MIB)];
     let mut run = TraceBuilder::with_tensors(4 * MIB, tensors);
-    if let What::Fact(fact) = &mut run.events[0].what
+    if let EventKind::Fact(fact) = &mut run.events[0].kind
         && let Fact::File(file) = &mut **fact
     {
         file.path = format!("/{}", NASTY.replace('/', ""));
@@ -27,7 +27,7 @@ fn nasty() -> Vec<u8> {
     run.push(Fact::Stack { id: 0, frames: vec!["main".into(), NASTY.into()] });
     let (place, stack) =
         (Some(Place { file: 0, offset: 3 * MIB }), Some(StackUse { id: 0, loaded_bytes: MIB }));
-    run.push(What::Fault(Fault {
+    run.push(EventKind::Fault(Fault {
         latency_ns: Some(500),
         blocked: true,
         place,
@@ -166,17 +166,17 @@ fn ten_million_scattered_events_make_a_page_under_5_mb() {
     start.events.iter().for_each(|event| writer.write(event).unwrap());
     for number in 0..10_000_000u64 {
         let offset = number.wrapping_mul(0x9e37_79b9_7f4a_7c15) % (SIZE / PAGE) * PAGE;
-        let what = match number % 1000 {
+        let kind = match number % 1000 {
             0 => Fact::Step { tokens: Some(1) }.into(),
-            1..100 => What::Inserted(Extent::new(0, offset..offset + PAGE)),
-            100..200 => What::Evicted(Extent::new(0, offset..offset + PAGE)),
-            _ => What::Fault(Fault {
+            1..100 => EventKind::Inserted(Extent::new(0, offset..offset + PAGE)),
+            100..200 => EventKind::Evicted(Extent::new(0, offset..offset + PAGE)),
+            _ => EventKind::Fault(Fault {
                 latency_ns: Some(900),
                 place: Some(Place { file: 0, offset }),
                 ..Fault::default()
             }),
         };
-        writer.write(&Event { time_ns: 10_000 + number * 1000, what }).unwrap();
+        writer.write(&Event { time_ns: 10_000 + number * 1000, kind }).unwrap();
     }
     writer.flush().unwrap();
     let page = render(&bytes, Format::Html, Weight::Stall, Grouping::Tensor);

@@ -1,7 +1,7 @@
 //! Events as records: a kind, a length and fields, each a delta from the one before where that
 //! makes it small. The length lets a reader skip kinds and trailing fields that it does not know.
 
-use super::{Event, Extent, Fault, FileId, Place, StackUse, Wait, WaitKind, What};
+use super::{Event, EventKind, Extent, Fault, FileId, Place, StackUse, Wait, WaitKind};
 
 const FAULT: u8 = 1;
 const INSERTED: u8 = 2;
@@ -37,12 +37,12 @@ impl Codec {
     pub fn encode(&mut self, event: &Event, out: &mut Vec<u8>) {
         self.fields.clear();
         put_signed(&mut self.fields, advance(&mut self.time_ns, event.time_ns));
-        let kind = match &event.what {
-            What::Fault(fault) => self.put_fault(fault),
-            What::Inserted(extent) => self.put_extent(INSERTED, extent),
-            What::Evicted(extent) => self.put_extent(EVICTED, extent),
-            What::Wait(wait) => self.put_wait(wait),
-            What::Fact(fact) => {
+        let kind = match &event.kind {
+            EventKind::Fault(fault) => self.put_fault(fault),
+            EventKind::Inserted(extent) => self.put_extent(INSERTED, extent),
+            EventKind::Evicted(extent) => self.put_extent(EVICTED, extent),
+            EventKind::Wait(wait) => self.put_wait(wait),
+            EventKind::Fact(fact) => {
                 serde_json::to_writer(&mut self.fields, fact).expect("facts have only string keys");
                 FACT
             }
@@ -63,16 +63,16 @@ impl Codec {
         let length = usize::try_from(take(input)?).map_err(|_| Malformed)?;
         let fields = &mut input.split_off(..length).ok_or(Malformed)?;
         self.time_ns = self.time_ns.wrapping_add_signed(take_signed(fields)?);
-        let what = match kind {
-            FACT => What::Fact(serde_json::from_slice(fields).map_err(|_| Malformed)?),
+        let kind = match kind {
+            FACT => EventKind::Fact(serde_json::from_slice(fields).map_err(|_| Malformed)?),
             _ if facts_only => return Ok(None),
-            FAULT => What::Fault(self.take_fault(fields)?),
-            INSERTED => What::Inserted(self.take_extent(kind, fields)?),
-            EVICTED => What::Evicted(self.take_extent(kind, fields)?),
-            WAIT => What::Wait(self.take_wait(fields)?),
+            FAULT => EventKind::Fault(self.take_fault(fields)?),
+            INSERTED => EventKind::Inserted(self.take_extent(kind, fields)?),
+            EVICTED => EventKind::Evicted(self.take_extent(kind, fields)?),
+            WAIT => EventKind::Wait(self.take_wait(fields)?),
             _ => return Ok(None),
         };
-        Ok(Some(Event { time_ns: self.time_ns, what }))
+        Ok(Some(Event { time_ns: self.time_ns, kind }))
     }
 
     fn put_fault(&mut self, fault: &Fault) -> u8 {

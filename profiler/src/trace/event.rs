@@ -11,22 +11,22 @@ pub type FileId = u32;
 pub struct Event {
     /// Since the start of the trace. For something that took time, its end.
     pub time_ns: u64,
-    pub what: What,
+    pub kind: EventKind,
 }
 
 impl Event {
     /// A time that the run is known to have reached. A sensor's reading gives none, since an
     /// imported log may go on after the run has ended.
     pub fn run_time_ns(&self) -> Option<u64> {
-        match &self.what {
-            What::Fact(fact) if matches!(**fact, Fact::Reading(_)) => None,
+        match &self.kind {
+            EventKind::Fact(fact) if matches!(**fact, Fact::Reading(_)) => None,
             _ => Some(self.time_ns),
         }
     }
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum What {
+pub enum EventKind {
     Fault(Fault),
     Inserted(Extent),
     Evicted(Extent),
@@ -105,7 +105,7 @@ impl WaitKind {
     pub const ALL: [Self; 4] = [Self::Populate, Self::Lock, Self::Read, Self::DirectRead];
 }
 
-impl From<Fact> for What {
+impl From<Fact> for EventKind {
     fn from(fact: Fact) -> Self {
         Self::Fact(Box::new(fact))
     }

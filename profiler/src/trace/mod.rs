@@ -15,7 +15,7 @@ mod sink;
 mod tests;
 mod writer;
 
-pub use event::{Event, Extent, Fault, FileId, Place, StackUse, Wait, WaitKind, What};
+pub use event::{Event, EventKind, Extent, Fault, FileId, Place, StackUse, Wait, WaitKind};
 pub use fact::{
     Fact, KernelCounts, MappingSample, ModelFile, Outcome, PhaseSource, RefusedLock, Rusage,
     Sample, SampleKind, Tensor,

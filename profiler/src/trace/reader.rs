@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{
-    Event, FORMAT_VERSION, Fact, Header, MAGIC, What,
+    Event, EventKind, FORMAT_VERSION, Fact, Header, MAGIC,
     chunk::{self, Chunk},
     codec::Codec,
 };
@@ -71,7 +71,7 @@ impl<R: BufRead + Seek> Reader<R> {
     /// Quicker than `for_each_event`: it does not decode the other records.
     pub fn for_each_fact(&mut self, mut visit: impl FnMut(u64, Fact)) -> Result<()> {
         self.replay(true, |event| {
-            if let What::Fact(fact) = event.what {
+            if let EventKind::Fact(fact) = event.kind {
                 visit(event.time_ns, *fact);
             }
         })

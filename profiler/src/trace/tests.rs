@@ -6,7 +6,7 @@ use super::*;
 use crate::analysis::constructed::header;
 
 fn eviction(number: u64) -> Event {
-    Event { time_ns: number, what: What::Evicted(Extent::new(0, number..number + 4096)) }
+    Event { time_ns: number, kind: EventKind::Evicted(Extent::new(0, number..number + 4096)) }
 }
 
 /// Gives the file, with one chunk an event, and the offset at which each chunk ends.
@@ -79,8 +79,8 @@ fn unknown_kinds_facts_and_fields_are_skipped() {
         [&[200, 3, 10, 1, 2][..], &[5, fact.len() as u8 + 1, 2], fact, &[3, 6, 2, 0, 2, 6, 9, 9]];
     chunk::write(&mut bytes, &records.concat(), false).unwrap();
     let expected = vec![
-        Event { time_ns: 6, what: Fact::Unknown.into() },
-        Event { time_ns: 7, what: What::Evicted(Extent::new(0, 0..4096)) },
+        Event { time_ns: 6, kind: Fact::Unknown.into() },
+        Event { time_ns: 7, kind: EventKind::Evicted(Extent::new(0, 0..4096)) },
     ];
     assert_eq!(read_all(&bytes).unwrap(), (expected, false));
 }
@@ -95,25 +95,39 @@ fn any_event() -> impl Strategy<Value = Event> {
         })
     };
     let place = (0..4u32, bytes()).prop_map(|(file, offset)| Place { file, offset });
-    let what = prop_oneof![
+    let kind = prop_oneof![
         (any::<(u32, Option<u64>, bool, bool)>(), proptest::option::of(place)).prop_map(
             |((tid, latency_ns, major, blocked), place)| {
                 let stack = place
                     .filter(|_| blocked)
                     .map(|place| StackUse { id: tid, loaded_bytes: place.offset });
-                What::Fault(Fault { tid, latency_ns, major, blocked, place, swapped: major, stack })
+                EventKind::Fault(Fault {
+                    tid,
+                    latency_ns,
+                    major,
+                    blocked,
+                    place,
+                    swapped: major,
+                    stack,
+                })
             }
         ),
-        extent().prop_map(What::Inserted),
-        extent().prop_map(What::Evicted),
+        extent().prop_map(EventKind::Inserted),
+        extent().prop_map(EventKind::Evicted),
         (any::<(u32, u64, bool)>(), 0..4usize, extent()).prop_map(
             |((tid, duration_ns, blocked), kind, extent)| {
-                What::Wait(Wait { tid, kind: WaitKind::ALL[kind], duration_ns, blocked, extent })
+                EventKind::Wait(Wait {
+                    tid,
+                    kind: WaitKind::ALL[kind],
+                    duration_ns,
+                    blocked,
+                    extent,
+                })
             }
         ),
         ".*".prop_map(|name| Fact::Rename { name }.into()),
     ];
-    (any::<u64>(), what).prop_map(|(time_ns, what)| Event { time_ns, what })
+    (any::<u64>(), kind).prop_map(|(time_ns, kind)| Event { time_ns, kind })
 }
 
 proptest! {

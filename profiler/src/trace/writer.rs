@@ -6,7 +6,7 @@ use std::{
     path::Path,
 };
 
-use super::{Event, FORMAT_VERSION, Fact, Header, MAGIC, What, chunk, codec::Codec};
+use super::{Event, EventKind, FORMAT_VERSION, Fact, Header, MAGIC, chunk, codec::Codec};
 
 const CHUNK_BYTES: usize = 256 << 10;
 
@@ -39,7 +39,7 @@ impl<W: Write> Writer<W> {
     }
 
     pub fn write(&mut self, event: &Event) -> io::Result<()> {
-        self.has_facts |= matches!(event.what, What::Fact(_));
+        self.has_facts |= matches!(event.kind, EventKind::Fact(_));
         self.codec.encode(event, &mut self.records);
         if self.records.len() >= CHUNK_BYTES { self.flush() } else { Ok(()) }
     }
@@ -66,6 +66,6 @@ impl<W: Write> Writer<W> {
 /// Adds a fact that has no time to a finished trace, at whose end `out` stands.
 pub fn append_fact(out: impl Write, fact: Fact) -> io::Result<()> {
     let mut writer = Writer::continuing(out);
-    writer.write(&Event { time_ns: 0, what: fact.into() })?;
+    writer.write(&Event { time_ns: 0, kind: fact.into() })?;
     writer.flush()
 }

@@ -2,7 +2,7 @@
 
 use crate::{
     analysis::constructed::{MIB, TraceBuilder},
-    trace::{Extent, Fact, Memory, Outcome, Signal, SystemMemory, WaitKind, What},
+    trace::{EventKind, Extent, Fact, Memory, Outcome, Signal, SystemMemory, WaitKind},
 };
 
 const SIZE: u64 = 1024 * MIB;
@@ -10,7 +10,7 @@ const SIZE: u64 = 1024 * MIB;
 /// Populates the model in `load_ns`, then decodes from `used` bytes of it.
 fn run(load_ns: u64, used: u64, free_bytes: u64) -> TraceBuilder {
     let mut run = TraceBuilder::with_file(SIZE);
-    if let What::Fact(fact) = &mut run.events[0].what
+    if let EventKind::Fact(fact) = &mut run.events[0].kind
         && let Fact::File(file) = &mut **fact
     {
         (file.cached_bytes, file.filesystem) = (Some(0), Some("f2fs".into()));
@@ -60,7 +60,7 @@ fn slow_storage_is_told_from_a_long_load() {
 #[test]
 fn shared_storage_is_named_however_fast_it_was() {
     let mut shared = run(1_000_000, SIZE, SIZE);
-    let What::Fact(fact) = &mut shared.events[0].what else { unreachable!() };
+    let EventKind::Fact(fact) = &mut shared.events[0].kind else { unreachable!() };
     let Fact::File(file) = &mut **fact else { unreachable!() };
     file.filesystem = Some("fuse".into());
     assert_eq!(ids(shared), ["slow-filesystem"]);
@@ -82,7 +82,7 @@ fn stalling(stall_ns: u64, place: fn(u64) -> u64) -> TraceBuilder {
         let bytes = place(token)..place(token) + 4 * MIB;
         let start = run.push(Fact::Step { tokens: Some(1) }).insert(bytes.clone()).now_ns;
         run.major_fault(start..start + stall_ns, bytes.start);
-        run.at(start + 100_000_000, What::Evicted(Extent::new(0, bytes)));
+        run.at(start + 100_000_000, EventKind::Evicted(Extent::new(0, bytes)));
     }
     run
 }

@@ -11,7 +11,7 @@ pub use raster::Picture;
 use raster::{COLUMNS, Layer, ROWS, Raster};
 
 use super::{Report, page_set::PageSet};
-use crate::trace::{Extent, Fact, Reader, WaitKind, What};
+use crate::trace::{EventKind, Extent, Fact, Reader, WaitKind};
 
 pub struct Detail {
     /// The files lie one after another on the axis of offsets.
@@ -61,18 +61,18 @@ pub fn of(report: &Report, trace: &mut Reader<impl BufRead + Seek>) -> anyhow::R
     let (mut raster, mut changes) = (Raster::new(), vec![Moment::default(); COLUMNS]);
     trace.for_each_event(|event| {
         let column = scaled(event.time_ns, duration_ns, COLUMNS);
-        let (extent, mut layer, growth) = match event.what {
-            What::Inserted(extent) => (extent, Layer::Loaded, 1),
-            What::Evicted(extent) => (extent, Layer::Evicted, -1),
-            What::Wait(wait) if wait.kind == WaitKind::DirectRead => {
+        let (extent, mut layer, growth) = match event.kind {
+            EventKind::Inserted(extent) => (extent, Layer::Loaded, 1),
+            EventKind::Evicted(extent) => (extent, Layer::Evicted, -1),
+            EventKind::Wait(wait) if wait.kind == WaitKind::DirectRead => {
                 (wait.extent, Layer::Loaded, 0)
             }
-            What::Fault(fault) => {
+            EventKind::Fault(fault) => {
                 let Some(place) = fault.place else { return };
                 changes[column].major_faults += u64::from(fault.major);
                 (Extent { file: place.file, offset: place.offset, length: 1 }, Layer::Touched, 0)
             }
-            What::Wait(_) | What::Fact(_) => return,
+            EventKind::Wait(_) | EventKind::Fact(_) => return,
         };
         let Some(file) = files.get_mut(&extent.file) else { return };
         let bytes = extent.offset..extent.range().end.min(file.size);

@@ -22,7 +22,7 @@ use super::{
     timeline::overlap,
     working_set::Evidence,
 };
-use crate::trace::{Event, Extent, What};
+use crate::trace::{Event, EventKind, Extent};
 
 /// What is followed from span to span for one file.
 struct History {
@@ -86,13 +86,13 @@ impl<'a> Ledger<'a> {
 
     pub fn add(&mut self, event: Event) {
         self.books.end_ns = self.books.end_ns.max(event.run_time_ns().unwrap_or(0));
-        let Event { time_ns, what } = event;
-        match what {
-            What::Fault(fault) => self.fault(time_ns, &fault),
-            What::Inserted(extent) => self.insertion(time_ns, &extent),
-            What::Evicted(extent) => self.eviction(time_ns, &extent),
-            What::Wait(wait) => self.wait(time_ns, &wait),
-            What::Fact(fact) => self.fact(time_ns, *fact),
+        let Event { time_ns, kind } = event;
+        match kind {
+            EventKind::Fault(fault) => self.fault(time_ns, &fault),
+            EventKind::Inserted(extent) => self.insertion(time_ns, &extent),
+            EventKind::Evicted(extent) => self.eviction(time_ns, &extent),
+            EventKind::Wait(wait) => self.wait(time_ns, &wait),
+            EventKind::Fact(fact) => self.fact(time_ns, *fact),
         }
     }
 

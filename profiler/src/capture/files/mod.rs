@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     sys::proc,
-    trace::{Extent, Fact, FileId, Place, Wait, WaitKind, What},
+    trace::{EventKind, Extent, Fact, FileId, Place, Wait, WaitKind},
 };
 
 /// How the names of NVIDIA's, Jetson's, Adreno's, Mali's and the generic GPU devices begin.
@@ -93,7 +93,7 @@ impl<'a> FileFollower<'a> {
             end_ns += duration_ns;
             let wait =
                 Wait { tid: self.tid, kind, duration_ns, blocked: slept || inserted, extent };
-            self.recorder.event(end_ns, What::Wait(wait));
+            self.recorder.event(end_ns, EventKind::Wait(wait));
         }
         self.news
     }

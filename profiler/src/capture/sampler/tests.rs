@@ -5,7 +5,7 @@ use std::{cell::RefCell, rc::Rc, sync::mpsc};
 use super::*;
 use crate::{
     capture::target::AddressSpace,
-    trace::{Place, What},
+    trace::{EventKind, Place},
 };
 
 const MODEL: Range<u64> = 0x10000..0x20000;
@@ -59,8 +59,8 @@ fn facts(
     let mut recorder = Recorder::new(sink, 0);
     let mut sampler = Sampler::new(tables.map(|tables| Box::new(tables) as _), &mut recorder);
     act(&mut sampler, &table, &mut recorder);
-    let facts = events.try_iter().map(|event| match event.what {
-        What::Fact(fact) => *fact,
+    let facts = events.try_iter().map(|event| match event.kind {
+        EventKind::Fact(fact) => *fact,
         other => panic!("{other:?} is no fact"),
     });
     facts.collect()

@@ -12,7 +12,7 @@ use crate::{
     },
     phases::{Cue, name},
     sys::clock::now_ns,
-    trace::{Extent, Fact, Fault, FileId, StackUse, What},
+    trace::{EventKind, Extent, Fact, Fault, FileId, StackUse},
 };
 
 /// A target can fill the ring as fast as it is read; this many is more than the ring holds.
@@ -53,7 +53,7 @@ impl Session {
                 let mut fault =
                     Fault { tid, latency_ns, major, blocked: slept, ..Fault::default() };
                 self.explain_fault(&mut fault, start_ns, address, stack);
-                self.recorder.event(time_ns, What::Fault(fault));
+                self.recorder.event(time_ns, EventKind::Fault(fault));
             }
             Some(Seen::Call { start_ns, call }) => {
                 self.follow_files(tid, |files| files.call(start_ns..time_ns, slept, call));

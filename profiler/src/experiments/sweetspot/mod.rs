@@ -11,7 +11,6 @@ use model::Model;
 pub use model::TERMS;
 use serde::Serialize;
 
-use self::Measurement as Sample;
 use crate::analysis::Unmeasured;
 
 const FOLDS: usize = 10;

@@ -2,7 +2,7 @@
 
 use std::array;
 
-use super::Sample;
+use super::Measurement;
 
 pub const TERMS: [&str; 6] = ["1", "I²/O", "I", "I/O", "O", "1/O"];
 /// A singular value below this share of the largest counts as 0.
@@ -14,7 +14,7 @@ const MAX_ROUNDS: usize = 60;
 
 pub struct Model {
     pub theta: [f64; 6],
-    /// The standard error of each coefficient, or `None` when there are only as many samples as terms.
+    /// The standard error of each coefficient, or `None` when there are only as many measurements as terms.
     pub errors: Option<[f64; 6]>,
 }
 
@@ -27,12 +27,14 @@ pub fn cost(theta: &[f64; 6], input: f64, output: f64) -> f64 {
 }
 
 impl Model {
-    /// Fits the coefficients, unless the samples do not determine every term.
-    pub fn fit(samples: &[Sample]) -> Option<Self> {
-        let degrees_of_freedom = samples.len().checked_sub(TERMS.len())?;
+    /// Fits the coefficients, unless the measurements do not determine every term.
+    pub fn fit(measurements: &[Measurement]) -> Option<Self> {
+        let degrees_of_freedom = measurements.len().checked_sub(TERMS.len())?;
         let mut design: [Vec<f64>; 6] = array::from_fn(|term| {
-            let relative = |sample: &Sample| terms(sample.input, sample.output)[term] / sample.cost;
-            samples.iter().map(relative).collect()
+            let relative = |measurement: &Measurement| {
+                terms(measurement.input, measurement.output)[term] / measurement.cost
+            };
+            measurements.iter().map(relative).collect()
         });
         let scales = design.each_mut().map(|column| normalize(column));
         if !design.iter().flatten().all(|value| value.is_finite()) {
@@ -43,22 +45,26 @@ impl Model {
         if singular_values.iter().any(|&value| value <= SINGULAR * largest) {
             return None;
         }
-        // Every sample's target is 1, so the target's component along a column is that column's sum.
+        // Every measurement's target is 1, so the target's component along a column is that column's sum.
         let components = u.map(|column| column.iter().sum::<f64>());
         let inverse: [[f64; 6]; 6] = array::from_fn(|term| {
             array::from_fn(|axis| v[axis][term] / singular_values[axis] / scales[term])
         });
         let theta = inverse.map(|row| dot(&row, &components));
-        let residual =
-            |sample: &Sample| cost(&theta, sample.input, sample.output) / sample.cost - 1.0;
-        let squares: f64 = samples.iter().map(|sample| residual(sample).powi(2)).sum();
+        let residual = |measurement: &Measurement| {
+            cost(&theta, measurement.input, measurement.output) / measurement.cost - 1.0
+        };
+        let squares: f64 =
+            measurements.iter().map(|measurement| residual(measurement).powi(2)).sum();
         let variance = squares / degrees_of_freedom as f64;
         let errors = inverse.map(|row| (dot(&row, &row) * variance).sqrt());
         Some(Self { theta, errors: (degrees_of_freedom > 0).then_some(errors) })
     }
 
-    pub fn percent_off(&self, sample: &Sample) -> f64 {
-        100.0 * (cost(&self.theta, sample.input, sample.output) / sample.cost - 1.0).abs()
+    pub fn percent_off(&self, measurement: &Measurement) -> f64 {
+        100.0
+            * (cost(&self.theta, measurement.input, measurement.output) / measurement.cost - 1.0)
+                .abs()
     }
 }
 

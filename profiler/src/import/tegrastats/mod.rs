@@ -96,7 +96,7 @@ pub fn import(input: impl BufRead, options: &Options, out: impl Write) -> Result
     for (time, fact) in facts.chain(warnings.into_iter().map(|warning| (0, warning))) {
         writer.write(&Event {
             time_ns: u64::try_from(time).unwrap_or(u64::MAX),
-            what: fact.into(),
+            kind: fact.into(),
         })?;
     }
     Ok(writer.flush()?)
@@ -118,7 +118,7 @@ fn alone<W: Write>(out: W, duration_ns: i128) -> Result<Writer<W>> {
     for fact in [Fact::Missing { signal: Signal::Kernel, reason }, Fact::End(Outcome::default())] {
         writer.write(&Event {
             time_ns: u64::try_from(duration_ns).unwrap_or(0),
-            what: fact.into(),
+            kind: fact.into(),
         })?;
     }
     Ok(writer)

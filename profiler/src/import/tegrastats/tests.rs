@@ -85,9 +85,9 @@ fn a_log_finds_its_place_on_a_trace_in_any_time_zone() {
         let path = folder.path().join("run.trace");
         let mut writer = Writer::new(std::fs::File::create(&path).unwrap(), &header).unwrap();
         let sensors = Sensors { power_mode: Some("MAXN".into()), ..Sensors::default() };
-        writer.write(&Event { time_ns: 0, what: Fact::Sensors(sensors).into() }).unwrap();
+        writer.write(&Event { time_ns: 0, kind: Fact::Sensors(sensors).into() }).unwrap();
         writer
-            .write(&Event { time_ns: 4_000_000_000, what: Fact::End(Outcome::default()).into() })
+            .write(&Event { time_ns: 4_000_000_000, kind: Fact::End(Outcome::default()).into() })
             .unwrap();
         writer.flush().unwrap();
         read(log(agx).as_bytes(), Options { onto: Some(path), ..Options::default() })

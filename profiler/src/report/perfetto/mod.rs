@@ -18,7 +18,7 @@ use crate::{
         detail::{self, Moment},
     },
     files::terminal::printable,
-    trace::{self, Event, Fact, FileId, ModelFile, Place, Reader, WaitKind, What},
+    trace::{self, Event, EventKind, Fact, FileId, ModelFile, Place, Reader, WaitKind},
 };
 
 /// Any number will do that a system trace, joined to this one, is unlikely to use.
@@ -43,8 +43,8 @@ pub fn write(
     tracks.phases(report)?;
     tracks.counters(report, &detail::of(report, trace)?.moments)?;
     let (mut files, mut written) = (HashMap::new(), Ok(()));
-    trace.for_each_event(|event| match event.what {
-        What::Fact(fact) => {
+    trace.for_each_event(|event| match event.kind {
+        EventKind::Fact(fact) => {
             files.extend(if let Fact::File(file) = *fact { Some((file.id, file)) } else { None })
         }
         _ if written.is_ok() => written = tracks.stall(&event, &files),
@@ -144,12 +144,12 @@ impl Tracks<'_> {
     }
 
     fn stall(&mut self, event: &Event, files: &HashMap<FileId, ModelFile>) -> io::Result<()> {
-        let (tid, name, duration_ns, place) = match event.what {
-            What::Fault(fault) if fault.major || fault.blocked => {
+        let (tid, name, duration_ns, place) = match event.kind {
+            EventKind::Fault(fault) if fault.major || fault.blocked => {
                 let name = if fault.major { "major fault" } else { "blocked minor fault" };
                 (fault.tid, name, fault.latency_ns, fault.place)
             }
-            What::Wait(wait) => {
+            EventKind::Wait(wait) => {
                 let name = match wait.kind {
                     WaitKind::Populate => "populate",
                     WaitKind::Lock => "mlock",

@@ -149,7 +149,8 @@ mod tests {
                 let mut bytes = seed.clone();
                 for (at, new) in damage {
                     let start = at.index(bytes.len());
-                    let digits = bytes[start..].iter().take_while(|it| it.is_ascii_digit()).count();
+                    let digits =
+                        bytes[start..].iter().take_while(|byte| byte.is_ascii_digit()).count();
                     bytes.splice(start..start + digits.max(1), new);
                 }
                 parser(&bytes);

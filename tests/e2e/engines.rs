@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::support::*;
+use crate::{backends::as_nobody, support::*};
 
 const LLAMA_OPTIONS: &str = "-n 16 -c 512 -t 2 -no-cnv --temp 0 --ignore-eos";
 const PROMPT: &str = "The three longest rivers of Europe, from east to west, are";
@@ -63,6 +63,37 @@ fn llama_cold_then_warm() {
     assert_eq!(warm.phase("decode")["pattern"], "resident");
     assert_eq!(warm.stdout, cold.stdout);
     assert_eq!(warm.finding_ids(), ["healthy"]);
+}
+
+#[test]
+#[ignore = "needs cargo xtask test"]
+fn todays_llama_with_root_and_without() {
+    let scratch = Scratch::new();
+    let built =
+        std::env::var_os("FAULTSCOPE_TEST_LLAMA").expect("run this with `cargo xtask test`");
+    run(scratch.command("cp").arg("-R").arg(built).arg("llama"));
+    std::fs::copy(cached("models/smollm2-135m-q8_0.gguf"), scratch.path("model")).unwrap();
+    std::os::unix::fs::chown(scratch.path("model"), Some(NOBODY), None).unwrap();
+    let arguments =
+        format!("trace --json run.json -- llama/llama-completion -m model {LLAMA_OPTIONS}");
+    let tracers = [
+        (scratch.faultscope(&arguments), "uprobes"),
+        (as_nobody(&scratch, &arguments), "breakpoints"),
+    ];
+    for (mut tracer, source) in tracers {
+        let report = scratch.traced(tracer.args(["-p", PROMPT]));
+        assert_eq!(
+            (&report.json["engine"], &report.json["phase_source"]),
+            (&"llama.cpp".into(), &source.into())
+        );
+        assert_eq!(report.working_phases(), ["startup", "load", "warmup", "prefill", "decode"]);
+        assert_tokens_are_llamas_own(&report);
+        assert_within(2.0, &report.phase("decode")["working_set_bytes"], weight_bytes(&report));
+    }
+    let report = scratch.traced(&mut scratch.tracer(&format!(
+        "--backend proc -- llama/llama-completion -m model -p Once {LLAMA_OPTIONS}"
+    )));
+    assert_eq!(report.working_phases(), ["startup", "load", "generate"]);
 }
 
 #[test]

@@ -84,7 +84,10 @@ fn perfettos_own_definitions_parse_the_export() {
     let threads = Vec::from_iter(
         tracks.as_object().unwrap().keys().filter(|name| name.starts_with("stalls")),
     );
-    assert_eq!((threads.len(), threads.iter().map(|it| names(it).len()).sum::<usize>()), (2, 40));
+    assert_eq!(
+        (threads.len(), threads.iter().map(|thread| names(thread).len()).sum::<usize>()),
+        (2, 40)
+    );
     assert_eq!(real(&tracks["model bytes loaded"]["last"]), real(&report.total()["loaded_bytes"]));
 }
 
@@ -97,7 +100,7 @@ fn csv_rows_add_up_at_every_scope() {
     );
     let table = scratch.printed("report faultscope.trace --format csv");
     let rows = Vec::from_iter(table.lines().map(|line| Vec::from_iter(line.split(','))));
-    let column = |name| rows[0].iter().position(|it| *it == name).unwrap();
+    let column = |name| rows[0].iter().position(|heading| *heading == name).unwrap();
     for scope in ["total", "phase", "file", "tensor", "step"] {
         let own = rows.iter().filter(|row| row[column("scope")] == scope);
         assert_eq!(

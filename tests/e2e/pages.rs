@@ -10,7 +10,8 @@ const PAGES: &str = "--working-set pages";
 
 /// The MiB at which each tensor that the phase used lies.
 fn used_tensors(phase: &Value) -> Vec<u64> {
-    let used = items(&phase["tensors"]).iter().filter(|it| number(&it["working_set_bytes"]) > 0);
+    let used =
+        items(&phase["tensors"]).iter().filter(|tensor| number(&tensor["working_set_bytes"]) > 0);
     used.map(|tensor| number(&tensor["offset"]) / MIB).collect()
 }
 
@@ -18,8 +19,9 @@ fn used_tensors(phase: &Value) -> Vec<u64> {
 fn assert_names(phase: &Value, touched: &[u64]) {
     let (used, resolution) = (used_tensors(phase), number(&phase["working_set_resolution_bytes"]));
     assert!(touched.iter().all(|tensor| used.contains(tensor)), "{used:?}");
-    let is_near =
-        |tensor: &u64| touched.iter().any(|it| it.abs_diff(*tensor) <= resolution.div_ceil(MIB));
+    let is_near = |tensor: &u64| {
+        touched.iter().any(|touch| touch.abs_diff(*tensor) <= resolution.div_ceil(MIB))
+    };
     assert!(used.iter().all(is_near) && used.len() < 20, "{used:?} within {resolution}");
     assert_eq!(phase["working_set_method"], json!({ "method": "pages", "bound": "upper" }));
 }
@@ -32,7 +34,8 @@ fn a_warm_phase_names_the_tensors_that_it_touched() {
     assert_names(report.phase("a"), &[4, 5, 41, 50]);
     assert_names(report.phase("b"), &[20, 21, 22]);
     assert_eq!(
-        [report.phase("none"), report.phase("startup")].map(|it| number(&it["working_set_bytes"])),
+        [report.phase("none"), report.phase("startup")]
+            .map(|phase| number(&phase["working_set_bytes"])),
         [0, 0]
     );
 }

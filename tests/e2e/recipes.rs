@@ -141,7 +141,7 @@ fn doctor_says_which_recipes_match() {
     };
     let known = inspect("known-engine", "");
     assert!(
-        known.contains(": llama.cpp") && known.contains("a step of prefill or decode"),
+        known.contains(": llama.cpp") && known.contains("a step of decode or prefill"),
         "{known}"
     );
     assert!(!known.contains("llama_advance") && !known.contains("No step function"));

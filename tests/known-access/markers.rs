@@ -22,7 +22,7 @@ pub fn flood(count: usize) {
     let mut stream = connect().unwrap();
     let answers = BufReader::new(stream.try_clone().unwrap());
     std::thread::spawn(move || {
-        (0..count).cycle().try_for_each(|it| writeln!(stream, "phase p{it}"))
+        (0..count).cycle().try_for_each(|number| writeln!(stream, "phase p{number}"))
     });
     answers.lines().nth(1).unwrap().unwrap();
 }

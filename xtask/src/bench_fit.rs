@@ -74,7 +74,7 @@ impl Bench<'_> {
         let report = self.workbench.json("run.json")?;
         let decode = report["phases"]
             .as_array()
-            .and_then(|all| all.iter().find(|it| it["name"] == "decode"))
+            .and_then(|all| all.iter().find(|phase| phase["name"] == "decode"))
             .context("no decode")?;
         let reloaded_mib = number(&decode["reloaded_bytes"])? / number(&decode["tokens"])? / MIB;
         Ok(Decode { reloaded_mib, tokens_per_second: number(&decode["tokens_per_second"])?, text })

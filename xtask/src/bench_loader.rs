@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use serde_json::Value;
 use xshell::{Cmd, Shell, cmd};
 
 use crate::{models, spread::Spread, tools};
@@ -34,13 +35,20 @@ pub fn run(args: &Args) -> Result<()> {
     let llama = args.llama.clone().unwrap_or(cache.join("engines/bin/llama-completion"));
     let threads = args.threads.unwrap_or(std::thread::available_parallelism()?.get()).to_string();
     let faultscope = tools::release_binary(&sh)?;
+    let scratch = sh.create_temp_dir()?;
+    let trace = scratch.path().join("run.trace");
     let task = ["-p", PROMPT, "-n", "128", "--ignore-eos", "-t", &threads];
 
     let (mut ours, mut theirs, mut ratios) = (Vec::new(), Vec::new(), Vec::new());
     for _ in 0..args.rounds {
-        let our_run = cmd!(sh, "{faultscope} run text -m {model} {task...}");
+        let our_run = cmd!(sh, "{faultscope} trace --quiet -o {trace} --json - -- sh -c")
+            .args([r#""$@" > /dev/null"#, "sh"])
+            .arg(&faultscope)
+            .args(["run", "text", "-m"])
+            .arg(&model)
+            .args(task);
         let their_run = cmd!(sh, "{llama} -m {model} {task...} -c 512 -no-cnv --temp 0");
-        let pair = (rate(our_run, "decode", "tokens/s")?, rate(their_run, "runs", "tokens per")?);
+        let pair = (traced_rate(our_run)?, logged_rate(their_run)?);
         ours.push(pair.0);
         theirs.push(pair.1);
         ratios.push(pair.0 / pair.1);
@@ -53,19 +61,26 @@ pub fn run(args: &Args) -> Result<()> {
     Ok(())
 }
 
-/// The number before `unit`, on the line of stderr that holds `label`.
-fn rate(command: Cmd, label: &str, unit: &str) -> Result<f64> {
-    rate_in(
-        &String::from_utf8_lossy(&command.quiet().ignore_status().output()?.stderr),
-        label,
-        unit,
-    )
+/// The loader's decode speed, from the report on its markers.
+fn traced_rate(trace: Cmd) -> Result<f64> {
+    let report: Value = serde_json::from_str(&trace.quiet().ignore_stderr().read()?)?;
+    let decode =
+        report["phases"].as_array().into_iter().flatten().find(|phase| phase["name"] == "decode");
+    decode
+        .and_then(|phase| phase["tokens_per_second"].as_f64())
+        .context("the loader decoded nothing")
 }
 
-pub fn rate_in(log: &str, label: &str, unit: &str) -> Result<f64> {
-    let number = |line: &str| line.split_once(unit)?.0.split_whitespace().last()?.parse().ok();
-    let mut lines = log.lines().filter(|line| line.contains(label));
-    lines.find_map(number).with_context(|| format!("found no decode speed in:\n{log}"))
+fn logged_rate(llama: Cmd) -> Result<f64> {
+    llama_rate_in(&String::from_utf8_lossy(&llama.quiet().ignore_status().output()?.stderr))
+}
+
+/// The decode speed in llama.cpp's log.
+pub fn llama_rate_in(log: &str) -> Result<f64> {
+    let rate =
+        |line: &str| line.split_once("tokens per")?.0.split_whitespace().last()?.parse().ok();
+    let mut lines = log.lines().filter(|line| line.contains("runs"));
+    lines.find_map(rate).with_context(|| format!("found no decode speed in:\n{log}"))
 }
 
 /// Prints the spread and returns the median.

@@ -3,7 +3,11 @@
 use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
-use crate::{debian, ebpf, models, toolchain, tools};
+use crate::{
+    debian, ebpf,
+    engines::{LLAMA_TODAY, Release},
+    field, models, toolchain, tools,
+};
 
 const LINTERS: &[&str] = &["ruff==0.17.8", "mypy==2.5.0", "numpy==2.4.6"];
 /// What the tests run, as program and Debian package.
@@ -72,6 +76,8 @@ pub fn test(sh: &Shell, args: &TestArgs) -> Result<()> {
     models::run(&models::Args { all: false })?;
     debian::unpack_native("device", "bookworm", DEVICE_PACKAGES)?;
     debian::unpack_native("adb", "bookworm-backports", ADB_PACKAGES)?;
+    let todays_llama = LLAMA_TODAY.install(Release::Pinned, "llama-completion")?.prefix;
+    let _llama = sh.push_env("FAULTSCOPE_TEST_LLAMA", todays_llama.join("bin"));
     let _cache = sh.push_env("FAULTSCOPE_DEV_CACHE", tools::cache_dir()?);
     let runner =
         toolchain::sudo(sh)?.map(|sudo| format!("--config=target.'cfg(all())'.runner='{sudo} -E'"));
@@ -81,6 +87,7 @@ pub fn test(sh: &Shell, args: &TestArgs) -> Result<()> {
         .run()
         .context("the tests failed")?;
     if filter.is_none() {
+        field::replay(sh, &sh.current_dir().join("target/debug/faultscope"))?;
         cmd!(sh, "npm test --silent").run().context("the browser tests failed")?;
     }
     Ok(())

@@ -46,7 +46,7 @@ pub fn run(sh: &Shell, args: &Args) -> Result<()> {
     let (cache, mut running) = (tools::cache_dir()?, Vec::new());
     for target in TARGETS
         .into_iter()
-        .filter(|it| args.targets.is_empty() || args.targets.iter().any(|name| name == it))
+        .filter(|target| args.targets.is_empty() || args.targets.iter().any(|name| name == target))
     {
         let corpus = sh.create_dir(cache.join("fuzz").join(target))?;
         let made = MADE_SEEDS

@@ -8,6 +8,8 @@ mod cross;
 mod debian;
 mod dist;
 mod ebpf;
+mod engines;
+mod field;
 mod fuzz;
 mod install;
 mod models;
@@ -47,6 +49,8 @@ enum Task {
     BenchFit(bench_fit::Args),
     /// Compare faultscope's cost with that of perf and bpftrace
     Bench(bench::Args),
+    /// Trace real engines, and check each report against what the engine says that it did
+    Field(field::Args),
     /// Fuzz the parsers
     Fuzz(fuzz::Args),
     /// Install from git and from packages, and run what was installed
@@ -74,6 +78,7 @@ fn main() -> anyhow::Result<()> {
         Task::BenchLoader(args) => bench_loader::run(&args),
         Task::BenchFit(args) => bench_fit::run(&args),
         Task::Bench(args) => bench::run(&args),
+        Task::Field(args) => field::run(&sh, &args),
         Task::Fuzz(args) => fuzz::run(&sh, &args),
         Task::CheckInstall => install::run(&sh),
         Task::Sweep => sweep::run(&sh),

@@ -7,7 +7,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use xshell::{Cmd, Shell, cmd};
 
-use crate::{toolchain::debian_packages, tools};
+use crate::{
+    engines::{LLAMA_9222, Release},
+    toolchain::debian_packages,
+    tools,
+};
 
 pub const PYTHON_PACKAGES: &[&str] =
     &["gguf==0.19.0", "numpy==2.4.6", "huggingface_hub==2.8.0", "pillow==13.0.0"];
@@ -79,7 +83,7 @@ pub fn export_executorch(sh: &Shell) -> Result<()> {
 
 /// Returns a prefix whose `bin` holds llama.cpp's programs and `whisper-cli`.
 fn install_engines() -> Result<PathBuf> {
-    let engines = tools::conda_env("engines", &["llama.cpp=9222=cpu*"])?;
+    let engines = LLAMA_9222.install(Release::Pinned, "llama-completion")?.prefix;
     // Each package ships its own libggml, so the two cannot share a prefix.
     tools::conda_env("whisper", &["whisper.cpp=1.8.3"])?;
     let link = engines.join("bin/whisper-cli");
@@ -94,7 +98,7 @@ struct Store {
     dir: PathBuf,
     engines: PathBuf,
     python: PathBuf,
-    /// Of the scripts, so that a change to one makes their files again.
+    /// A digest of the scripts, so that a change to one makes their files again.
     digest: String,
 }
 
@@ -170,7 +174,7 @@ impl Store {
     /// Has a command write `name` unless it is fresh. An interrupted run leaves only a `.partial`.
     fn make<'a>(&self, name: &str, command: impl FnOnce(&Path) -> Cmd<'a>) -> Result<PathBuf> {
         let (path, stamp) = (self.dir.join(name), self.dir.join(format!(".{name}.digest")));
-        if path.exists() && self.sh.read_file(&stamp).is_ok_and(|it| it == self.digest) {
+        if path.exists() && self.sh.read_file(&stamp).is_ok_and(|digest| digest == self.digest) {
             return Ok(path);
         }
         eprintln!("Making {name}");
@@ -194,7 +198,8 @@ fn scripts_digest(sh: &Shell) -> Result<String> {
     let mut hasher = DefaultHasher::new();
     (SENTENCE, PYTHON_PACKAGES, FORMAT_WRITERS).hash(&mut hasher);
     let files = sh.read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("python"))?;
-    for script in files.iter().filter(|path| path.extension().is_some_and(|it| it == "py")) {
+    for script in files.iter().filter(|path| path.extension().is_some_and(|suffix| suffix == "py"))
+    {
         fs::read(script)?.hash(&mut hasher);
     }
     Ok(format!("{:016x}", hasher.finish()))

@@ -3,17 +3,20 @@
 use std::fs;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
-use crate::{models, workbench::Workbench};
+use crate::{
+    engines::{LLAMA_TODAY, Release},
+    models,
+    workbench::Workbench,
+};
 
-/// A trace stores its models' full paths, so they must say nothing about the machine.
-const NEUTRAL_FOLDER: &str = "/var/tmp/models";
 const LLAMA: &str = "llama-completion -m smollm2-135m-q8_0.gguf -p 'Once upon a time' \
                      -n 16 -c 512 -no-cnv -t 2 --temp 0 --ignore-eos";
 
 /// Name, options of `faultscope trace`, and command.
 const TRACES: &[(&str, &str, &str)] = &[
+    ("llama-today", "--cold --memory-limit 80%", LLAMA),
     ("llama-limited", "--cold --memory-limit 80%", LLAMA),
     ("llama-warm", "", LLAMA),
     ("llama-pages", "--cold --working-set pages --calibrate", LLAMA),
@@ -43,12 +46,11 @@ pub fn run() -> Result<()> {
         return Ok(());
     }
     models::run(&models::Args { all: false })?;
-    let folder = Path::new(NEUTRAL_FOLDER);
-    fs::create_dir(folder)
-        .with_context(|| format!("cannot make {NEUTRAL_FOLDER} for the models"))?;
-    let recorded = Workbench::open(folder).and_then(|workbench| {
+    let todays_llama = LLAMA_TODAY.install(Release::Pinned, "llama-completion")?.prefix;
+    Workbench::in_neutral_folder(|workbench| {
+        workbench.add_programs(&todays_llama.join("bin"))?;
         missing.into_iter().try_for_each(|(name, options, command)| {
-            let scratch = folder.join("faultscope.trace");
+            let scratch = workbench.path("faultscope.trace");
             // The first run caches the model and, outside any limit, the engine's libraries.
             for options in ["", options] {
                 let output =
@@ -60,7 +62,5 @@ pub fn run() -> Result<()> {
             eprintln!("Recorded {name}.trace, {bytes} bytes");
             Ok(())
         })
-    });
-    fs::remove_dir_all(folder)?;
-    recorded
+    })
 }

@@ -21,7 +21,7 @@ impl Spread {
         }
     }
 
-    /// Of runs that were made in turn, and so met the same noise.
+    /// The ratios of runs that were made in turn, and so met the same noise.
     pub fn of_ratios(above: &[f64], below: &[f64]) -> Self {
         Self::of(above.iter().zip(below).map(|(above, below)| above / below))
     }

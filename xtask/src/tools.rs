@@ -65,7 +65,8 @@ pub fn node_packages(sh: &Shell) -> Result<()> {
 }
 
 fn is_newer(sh: &Shell, path: &str, than: &str) -> bool {
-    let modified = |path| sh.current_dir().join(path).metadata().and_then(|it| it.modified()).ok();
+    let modified =
+        |path| sh.current_dir().join(path).metadata().and_then(|metadata| metadata.modified()).ok();
     modified(path) > modified(than)
 }
 

@@ -8,8 +8,12 @@ use xshell::{Cmd, Shell, cmd};
 
 use crate::{toolchain, tools};
 
+/// A trace stores its models' full paths, so they must say nothing about the machine.
+const NEUTRAL_FOLDER: &str = "/var/tmp/models";
+
 pub struct Workbench {
     sh: Shell,
+    faultscope: PathBuf,
 }
 
 impl Workbench {
@@ -19,10 +23,24 @@ impl Workbench {
         sh.change_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."));
         let faultscope = tools::release_binary(&sh)?;
         sh.change_dir(sh.create_dir(folder)?);
-        let mut workbench = Self { sh };
+        let mut workbench = Self { sh, faultscope: faultscope.clone() };
         workbench.add_programs(&tools::cache_dir()?.join("engines/bin"))?;
         workbench.add_programs(faultscope.parent().context("faultscope is in no folder")?)?;
         Ok(workbench)
+    }
+
+    /// For traces that are to be stored. The folder is removed afterwards.
+    pub fn in_neutral_folder<T>(work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        fs::create_dir(NEUTRAL_FOLDER)
+            .with_context(|| format!("cannot make {NEUTRAL_FOLDER} for the models"))?;
+        let outcome =
+            Self::open(Path::new(NEUTRAL_FOLDER)).and_then(|mut workbench| work(&mut workbench));
+        fs::remove_dir_all(NEUTRAL_FOLDER)?;
+        outcome
+    }
+
+    pub fn faultscope(&self) -> &Path {
+        &self.faultscope
     }
 
     pub fn add_programs(&mut self, folder: &Path) -> Result<()> {
@@ -55,8 +73,8 @@ impl Workbench {
     /// What a command that must succeed printed, on stdout and on stderr.
     pub fn output(&self, command: &str) -> Result<(String, String)> {
         let output = self.as_root(command)?.ignore_status().output()?;
-        let [stdout, stderr] =
-            [output.stdout, output.stderr].map(|it| String::from_utf8_lossy(&it).into_owned());
+        let [stdout, stderr] = [output.stdout, output.stderr]
+            .map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         anyhow::ensure!(output.status.success(), "{command} failed:\n{stderr}");
         Ok((stdout, stderr))
     }
@@ -72,7 +90,11 @@ impl Workbench {
 
     /// Reads the command's models into the page cache.
     pub fn cache_models(&self, command: &str) -> Result<()> {
-        let models = words_of(command)?.into_iter().filter(|word| self.sh.path_exists(word));
+        let mut models = words_of(command)?;
+        models.retain(|word| self.sh.path_exists(word));
+        if models.is_empty() {
+            return Ok(());
+        }
         let read = cmd!(self.sh, "find {models...} -type f -exec cat '{}' +");
         Ok(read.quiet().ignore_stdout().run()?)
     }

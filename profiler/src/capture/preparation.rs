@@ -17,7 +17,7 @@ use crate::{
 const MIN_MEMORY_LIMIT: Bytes = Bytes(1 << 20);
 
 pub struct Preparation {
-    /// Those of `--model`, watched from the start.
+    /// The files that `--model` names, watched from the start.
     pub named_models: Vec<(File, PathBuf)>,
     /// A limit does not bind pages that are charged to another cgroup, so it evicts too.
     pub evicts: bool,
@@ -57,8 +57,11 @@ impl Preparation {
         let memory_limit_bytes = match request.memory_limit {
             Some(SizeOrShare::Percent(percent)) => {
                 ensure!(!known.is_empty(), needs("--memory-limit N%"));
-                let size: u64 =
-                    known.iter().filter_map(|path| path.metadata().ok()).map(|it| it.len()).sum();
+                let size: u64 = known
+                    .iter()
+                    .filter_map(|path| path.metadata().ok())
+                    .map(|metadata| metadata.len())
+                    .sum();
                 Some((size as f64 * percent / 100.0) as u64)
             }
             Some(SizeOrShare::Size(size)) => Some(size.0),

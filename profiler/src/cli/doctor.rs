@@ -71,11 +71,9 @@ In {}:",
             )?;
         }
         let fallback = if found.fallback { ", if no other function steps" } else { "" };
-        writeln!(
-            out,
-            "{}",
-            printable(&format!("  {:width$}  {}{fallback}", found.symbol, found.gives))
-        )?;
+        let phases = Vec::from_iter(found.phases.iter().map(String::as_str)).join(" or ");
+        let line = format!("  {:width$}  {} {phases}{fallback}", found.symbol, found.gives);
+        writeln!(out, "{}", printable(line.trim_end()))?;
     }
     if !found.has_steps {
         writeln!(

@@ -34,7 +34,7 @@ use crate::{
 const BAD_INPUT: u8 = 2;
 const EXAMPLES: &str = "Examples:
   faultscope demo
-  sudo faultscope trace -- llama-cli -m model.gguf -p Hello
+  sudo faultscope trace -- llama-cli -m model.gguf -p Hello -n 16 -st
   faultscope report faultscope.trace -o report.html";
 
 /// Shows what each inference phase of a memory-mapped model touches, loads and waits for

@@ -25,7 +25,7 @@ pub struct SeenFile {
 pub struct Capture<'a> {
     options: &'a Options,
     pub backend: &'static str,
-    /// Of the chosen files only.
+    /// The records of the chosen files only.
     pub records: Sorter,
     pub files: Vec<SeenFile>,
     file_indices: HashMap<Inode, u32>,
@@ -77,7 +77,8 @@ impl<'a> Capture<'a> {
     pub fn folio(&mut self, time_ns: u64, tid: u32, inode: Inode, folio: Folio) -> Result<()> {
         *(if folio.evicted { &mut self.has_evictions } else { &mut self.has_insertions }) = true;
         let choices = &self.options.files;
-        let is_chosen = choices.is_empty() || choices.iter().any(|it| it.inode.covers(&inode));
+        let is_chosen =
+            choices.is_empty() || choices.iter().any(|choice| choice.inode.covers(&inode));
         let index = match self.file_indices.get(&inode) {
             Some(&index) => index,
             // The others serve only as suggestions, so they leave room for the chosen.

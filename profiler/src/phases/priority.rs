@@ -17,9 +17,9 @@ pub struct Function<'a> {
 enum Usefulness {
     /// The next call may show that the last step was a warm-up.
     Urgent,
-    /// The engine has used it, this many other functions ago.
+    /// The engine has used the function, this many other functions ago.
     Used(usize),
-    /// It may show something that no used function does.
+    /// The function may show something that no used function does.
     Promising,
     Spare,
 }

@@ -63,9 +63,13 @@ pub fn detailed_maps(tid: u32, is_wanted: impl Fn(u64) -> bool) -> io::Result<Ve
     for line in all.split_inclusive(|&byte| byte == b'\n') {
         // The lines under an entry begin with a capital letter.
         if !line[0].is_ascii_uppercase() {
-            let start =
-                line.split(|&byte| byte == b'-').next().and_then(|it| str::from_utf8(it).ok());
-            keeps = start.and_then(|it| u64::from_str_radix(it, 16).ok()).is_some_and(&is_wanted);
+            let start = line
+                .split(|&byte| byte == b'-')
+                .next()
+                .and_then(|digits| str::from_utf8(digits).ok());
+            keeps = start
+                .and_then(|digits| u64::from_str_radix(digits, 16).ok())
+                .is_some_and(&is_wanted);
         }
         if keeps {
             kept += &String::from_utf8_lossy(line);

@@ -74,11 +74,11 @@ pub enum Fact {
     },
     /// Running totals. The first is the baseline; each later one belongs to the open span.
     KernelCounts(KernelCounts),
-    /// It belongs to the open span.
+    /// A reading of memory, which belongs to the open span.
     Memory {
         target: Memory,
         system: Option<SystemMemory>,
-        /// Of the process that has most.
+        /// The thread count of the process that has most.
         #[serde(default)]
         threads: Option<u32>,
     },
@@ -94,7 +94,7 @@ pub enum Fact {
         signal: Signal,
         reason: String,
     },
-    /// This capture cannot give the measure with this JSON key.
+    /// How version 1 said `Missing`: the capture cannot give the measure with this JSON key.
     Unmeasured {
         key: String,
         reason: String,
@@ -174,11 +174,11 @@ pub struct Sample {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum SampleKind {
-    /// Of a process that was running already, before anything counts.
+    /// A sample of a process that was running already, before anything counts.
     Baseline,
-    /// Of one process, before it unmaps a model or exits.
+    /// A sample of one process, before it unmaps a model or exits.
     Interim,
-    /// Of every process, at the end of a span. Accessed bits are cleared after it.
+    /// A sample of every process, at the end of a span. Accessed bits are cleared after it.
     Boundary,
 }
 

@@ -73,7 +73,7 @@ pub fn assert_runs_on(pid: u32) {
     let ticks = || {
         let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
         let user_and_system = &words(stat.rsplit_once(')').unwrap().1)[11..13];
-        user_and_system.iter().map(|it| it.parse::<u64>().unwrap()).sum::<u64>()
+        user_and_system.iter().map(|ticks| ticks.parse::<u64>().unwrap()).sum::<u64>()
     };
     let before = ticks();
     wait_until("the target runs", || ticks() > before + 5);

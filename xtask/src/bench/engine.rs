@@ -6,12 +6,18 @@ use super::{
     Bench,
     peers::{PERF_FAULTS, PERF_PAGE_CACHE, Tool},
 };
-use crate::{bench_fit::number, bench_loader::rate_in, spread::Spread};
+use crate::{
+    bench_fit::number,
+    bench_loader::llama_rate_in,
+    engines::{LLAMA_TODAY, Release},
+    spread::Spread,
+};
 
 const MODEL: &str = "smollm2-360m-q8_0.gguf";
 const TASK: &str = "-p Once -c 512 -no-cnv -t 2 --temp 0 --ignore-eos";
+const LONG_PROMPT_TOKENS: usize = 1900;
 /// A sample with one of these on its stack is time that the kernel spent for a tracer.
-const HOOKS: [&str; 9] = [
+const HOOKS: [&str; 11] = [
     "bpf_",
     "perf_trace_",
     "perf_tp_event",
@@ -19,6 +25,8 @@ const HOOKS: [&str; 9] = [
     "perf_swevent_event",
     "__traceiter_",
     "uprobe",
+    "exc_debug",
+    "exc_int3",
     "ptrace_",
     "perf_event_task_sched",
 ];
@@ -32,12 +40,17 @@ impl Bench {
         Ok(format!("{} -m {MODEL} -n {tokens} {TASK}", self.located("llama-completion")?))
     }
 
+    /// On today's llama.cpp, whose tokens are each a probed call: with root and without, and over
+    /// a long prompt.
     pub fn warm_decode(&mut self) -> Result<()> {
-        let llama = self.llama(128)?;
+        let program = LLAMA_TODAY
+            .install(Release::Pinned, "llama-completion")?
+            .prefix
+            .join("bin/llama-completion");
+        self.workbench.copy_if_model(MODEL)?;
+        let llama = format!("{} -m {MODEL} -n 128 {TASK}", program.display());
         self.workbench.output(&llama)?;
-        let rate = |tool: Tool| {
-            rate_in(&self.workbench.output(&tool.around(&llama))?.1, "runs", "tokens per")
-        };
+        let rate = |tool: Tool| llama_rate_in(&self.workbench.output(&tool.around(&llama))?.1);
         let rates = self.in_turn(self.rounds, rate)?;
         println!(
             "llama.cpp, warm: decode time against untraced, which ran at {:.1} tokens/s",
@@ -46,29 +59,40 @@ impl Bench {
         (1..4).for_each(|tool| {
             println!("  {:?}: {:.3}", Tool::ALL[tool], Spread::of_ratios(&rates[0], &rates[tool]))
         });
+        let prompt = vec!["word"; LONG_PROMPT_TOKENS].join(" ");
+        let long = format!("{llama} -c {} -n 1 -p '{prompt}'", LONG_PROMPT_TOKENS + 64);
+        for (how, options) in
+            [("uprobes", ""), ("breakpoints", "--backend perf --phase-source breakpoints")]
+        {
+            for (phase, command) in [("decode", &llama), ("prefill", &long)] {
+                let [cpu, held] = self.warm_shares(options, command, phase)?;
+                println!(
+                    "  {phase} by {how}: tracing takes {cpu}% of the engine's CPU time, and holds it for {held}% of the time"
+                );
+                let target = format!(
+                    "warm {phase} by {how} is slowed by under 1%, by CPU time and by time held"
+                );
+                self.targets.check(cpu.median.max(held.median) < 1.0, &target);
+            }
+        }
+        Ok(())
+    }
+
+    /// The percentages of CPU time and of time held. `phase` must take most of the command's time.
+    fn warm_shares(&self, options: &str, command: &str, phase: &str) -> Result<[Spread; 2]> {
         let shares = (0..self.rounds.min(3)).map(|_| {
-            let shares = self.cpu_shares(
-                &format!("faultscope trace -o run.trace --json run.json -- {llama}"),
-                true,
-            )?;
+            let traced =
+                format!("faultscope trace -o run.trace --json run.json {options} -- {command}");
+            // A batch is filled before its step begins, so a prompt's cost is not all in the last half.
+            let (in_kernel, own) = self.cpu_shares(&traced, phase == "decode")?;
             let report = self.workbench.json("run.json")?;
-            let decode =
-                report["phases"].as_array().and_then(|all| all.last()).context("no decode")?;
-            Ok((
-                shares.0 + shares.1,
-                100.0 * number(&decode["held_ns"])? / number(&decode["duration_ns"])?,
-            ))
+            let mut phases = report["phases"].as_array().into_iter().flatten();
+            let row =
+                phases.find(|row| row["name"] == phase).with_context(|| format!("no {phase}"))?;
+            Ok((in_kernel + own, 100.0 * number(&row["held_ns"])? / number(&row["duration_ns"])?))
         });
         let (cpu, held): (Vec<_>, Vec<_>) = shares.collect::<Result<_>>()?;
-        let (cpu, held) = (Spread::of(cpu), Spread::of(held));
-        println!(
-            "  in decode, faultscope's CPU time is {cpu}% of the engine's, and it holds the engine for {held}% of the time"
-        );
-        self.targets.check(
-            cpu.median.max(held.median) < 1.0,
-            "warm decode is slowed by under 1%, by CPU time and by time held",
-        );
-        Ok(())
+        Ok([cpu, held].map(Spread::of))
     }
 
     pub fn limited_decode(&mut self) -> Result<()> {
@@ -84,8 +108,9 @@ impl Bench {
                 / number(&report["system"]["page_size"])?;
             lost += number(&report["lost_events"])?;
             self.workbench.output(&format!("{ONLY_LIMITING} {limit} -- {llama}"))?;
-            let read = [total, &self.workbench.json("outer.json")?["total"]]
-                .map(|it| number(&it["rusage"]["read_bytes"]).map(|it| it / f64::from(1 << 20)));
+            let read = [total, &self.workbench.json("outer.json")?["total"]].map(|total| {
+                number(&total["rusage"]["read_bytes"]).map(|bytes| bytes / f64::from(1 << 20))
+            });
             let [with, without] = read;
             let row = [
                 in_kernel,
@@ -145,10 +170,15 @@ impl Bench {
         let first = samples.iter().position(is_engine).context("the engine was not sampled")?;
         let last = samples.iter().rposition(is_engine).unwrap_or(first);
         let during = &samples[if last_half { first.midpoint(last) } else { first }..=last];
-        let count =
-            |wanted: &dyn Fn(&&str) -> bool| during.iter().filter(|it| wanted(it)).count() as f64;
-        let hooks = count(&|it| is_engine(it) && HOOKS.iter().any(|hook| it.contains(hook)));
+        let count = |wanted: &dyn Fn(&&str) -> bool| {
+            during.iter().filter(|sample| wanted(sample)).count() as f64
+        };
+        let hooks =
+            count(&|sample| is_engine(sample) && HOOKS.iter().any(|hook| sample.contains(hook)));
         let engine = count(&is_engine) - hooks;
-        Ok((100.0 * hooks / engine, 100.0 * count(&|it| it.starts_with("faultscope")) / engine))
+        Ok((
+            100.0 * hooks / engine,
+            100.0 * count(&|sample| sample.starts_with("faultscope")) / engine,
+        ))
     }
 }

@@ -41,7 +41,8 @@ impl Bench {
         mut measure: impl FnMut(Tool) -> Result<f64>,
     ) -> Result<[Vec<f64>; 4]> {
         let mut figures: [Vec<f64>; 4] = Default::default();
-        for place in (0..rounds as usize).flat_map(|round| (round..round + 4).map(|it| it % 4)) {
+        for place in (0..rounds as usize).flat_map(|round| (round..round + 4).map(|turn| turn % 4))
+        {
             let tool = Tool::ALL[place];
             figures[place].push(measure(tool).with_context(|| format!("with {tool:?}"))?);
         }

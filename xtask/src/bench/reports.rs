@@ -56,10 +56,10 @@ impl Bench {
 
     fn scatter_in_sparse_model(&self, gigabytes: u64) -> Result<String> {
         let size = gigabytes * 1000 * MILLION / TENSORS;
-        let tensor = |it: u64| {
+        let tensor = |number: u64| {
             (
-                format!("layers.{it}.weight"),
-                json!({ "dtype": "U8", "shape": [size], "data_offsets": [it * size, (it + 1) * size] }),
+                format!("layers.{number}.weight"),
+                json!({ "dtype": "U8", "shape": [size], "data_offsets": [number * size, (number + 1) * size] }),
             )
         };
         let table = Value::from_iter((0..TENSORS).map(tensor)).to_string();

@@ -2,7 +2,6 @@
 
 mod neighbours;
 mod plan;
-mod stable_diffusion;
 
 use std::path::Path;
 
@@ -10,7 +9,11 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use xshell::{Shell, cmd};
 
-use crate::{models, tools, workbench::Workbench};
+use crate::{
+    engines::{Release, STABLE_DIFFUSION},
+    models, tools,
+    workbench::Workbench,
+};
 use neighbours::Ticks;
 use plan::{Condition, Run};
 
@@ -31,7 +34,9 @@ pub fn run(args: &Args) -> Result<()> {
     let (sh, home) = (Shell::new()?, tools::cache_dir()?.join("study"));
     let mut workbench = Workbench::open(&home.join("models"))?;
     if runs.iter().any(|run| run.engine == "stable-diffusion.cpp") {
-        workbench.add_programs(&stable_diffusion::install()?)?;
+        workbench.add_programs(
+            &STABLE_DIFFUSION.install(Release::Pinned, "sd-cli")?.prefix.join("bin"),
+        )?;
     }
 
     let mut folders = Vec::new();

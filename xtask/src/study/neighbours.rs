@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 pub struct Ticks {
     all: f64,
     busy: f64,
-    /// Of the children that this process has waited for.
+    /// The ticks of the children that this process has waited for.
     ours: f64,
 }
 

@@ -8,7 +8,7 @@ use xshell::{Shell, cmd};
 use super::Guest;
 use crate::debian;
 
-/// Those that a kernel lacks are built into it.
+/// The modules that a kernel lacks are built into it.
 const MODULES: [&str; 5] = ["virtio_mmio", "virtio_blk", "crc32c_generic", "ext4", "overlay"];
 
 pub struct Image {

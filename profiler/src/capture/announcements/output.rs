@@ -24,7 +24,7 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use crate::{files::terminal, phases::recipe::OutputRule};
 
-/// Of a longer line only the end is searched.
+/// Only the end of a longer line is searched.
 const MAX_LINE_BYTES: usize = 4096;
 const POLL_MILLISECONDS: u8 = 100;
 /// A background job may keep the output open for good. Once the command has ended, this much more

@@ -1,6 +1,6 @@
 //! The device and inode by which the page-cache tracepoints name a file.
 //!
-//! They name the superblock's device, which on btrfs is not the one that `stat` gives. On a stacked
+//! The tracepoints name the superblock's device, which on btrfs is not the one that `stat` gives. On a stacked
 //! filesystem they name the file underneath, which no interface reveals; there one page is loaded,
 //! and the tracepoint itself is asked.
 

@@ -1,7 +1,7 @@
 //! Which recipes match a program or a library, found without running it.
 
 use std::{
-    collections::HashSet,
+    collections::{BTreeSet, HashSet},
     env,
     fs::{self, File},
     path::{Path, PathBuf},
@@ -33,8 +33,9 @@ pub struct Match {
     pub symbol: String,
     /// The program itself, or one of its libraries.
     pub file: String,
-    /// What a call means, in words.
-    pub gives: String,
+    /// What a call means, in words that `phases` completes.
+    pub gives: &'static str,
+    pub phases: BTreeSet<String>,
     pub fallback: bool,
 }
 
@@ -61,39 +62,53 @@ pub fn inspect(name: &Path, recipes: &Recipes) -> Result<Inspection> {
             }
         }
     }
-    // A function may have overloads, and a plugin may come in a build for each processor.
-    found.sort();
-    found.dedup_by_key(|&mut (recipe, symbol, _)| (recipe, symbol));
-    found.sort_by(|one, other| one.2.cmp(&other.2));
-    let has_steps = found
-        .iter()
-        .any(|&(recipe, ..)| matches!(recipes.functions[recipe].effect, Effect::Step(_)));
-    let matches = Vec::from_iter(found.into_iter().map(|(recipe, symbol, file)| {
-        let recipe = &recipes.functions[recipe];
-        let (engine, symbol) = (recipe.engine.clone(), recipe.symbols[symbol].clone());
-        Match {
-            engine,
-            symbol,
-            file: file.display().to_string(),
-            gives: meaning(recipe),
-            fallback: recipe.is_fallback,
-        }
-    }));
+    let recipe_of = |index: usize| &recipes.functions[index];
+    let has_steps =
+        found.iter().any(|&(recipe, ..)| matches!(recipe_of(recipe).effect, Effect::Step(_)));
+    found.sort_by_key(|(recipe, symbol, file)| (file.clone(), *recipe, *symbol));
+    // A function may have overloads and several recipes, and a plugin a build for each processor.
+    let mut matches: Vec<Match> = Vec::new();
+    for (recipe, symbol, file) in found {
+        let recipe = recipe_of(recipe);
+        let symbol = &recipe.symbols[symbol];
+        let known = matches.iter().position(|known| known.symbol == *symbol).unwrap_or_else(|| {
+            matches.push(Match::new(recipe, symbol, &file));
+            matches.len() - 1
+        });
+        matches[known].add_phases_of(recipe);
+    }
     let by_function = || matches.iter().min_by_key(|found| found.fallback)?.engine.clone();
     let engine = program.map(|program| program.engine.clone()).or_else(by_function);
     Ok(Inspection { path: path.display().to_string(), engine, has_steps, matches })
 }
 
-fn meaning(recipe: &Recipe) -> String {
-    match &recipe.effect {
-        Effect::Enter(phase) => format!("begins {phase}"),
-        Effect::Step(step) => match &step.batch_phase {
-            Some(batch_phase) => format!("a step of {batch_phase} or {}", step.phase),
-            None => format!("a step of {}", step.phase),
-        },
-        Effect::AddToken { .. } | Effect::AddEmbedding { .. } => "fills a batch".to_owned(),
-        Effect::ClearBatch { .. } => "clears a batch".to_owned(),
-        Effect::Reset { .. } => "ends a warm-up".to_owned(),
+impl Match {
+    fn new(recipe: &Recipe, symbol: &str, file: &Path) -> Self {
+        let gives = match recipe.effect {
+            Effect::Enter(_) => "begins",
+            Effect::Step(_) => "a step of",
+            Effect::AddToken { .. } | Effect::AddEmbedding { .. } => "fills a batch",
+            Effect::ClearBatch { .. } => "clears a batch",
+            Effect::Reset { .. } => "ends a warm-up",
+        };
+        Self {
+            engine: recipe.engine.clone(),
+            symbol: symbol.to_owned(),
+            file: file.display().to_string(),
+            gives,
+            phases: BTreeSet::new(),
+            fallback: recipe.is_fallback,
+        }
+    }
+
+    fn add_phases_of(&mut self, recipe: &Recipe) {
+        match &recipe.effect {
+            Effect::Enter(phase) => self.phases.extend([phase.clone()]),
+            Effect::Step(step) => {
+                self.phases.extend(step.batch_phase.iter().chain([&step.phase]).cloned())
+            }
+            _ => {}
+        }
     }
 }
 

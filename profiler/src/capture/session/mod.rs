@@ -69,7 +69,7 @@ pub struct Root {
     last_look: Option<Instant>,
     pub has_execed: bool,
     pub was_asked_to_end: bool,
-    /// Its wait status and final counters.
+    /// The process's wait status and final counters.
     pub end: Option<(i32, Rusage)>,
 }
 

@@ -36,7 +36,7 @@ pub fn run(args: Args) -> Result<u8> {
         Some(_) => args.recipe_text,
         None => recipes::read(&args.recipe)?,
     };
-    // Of two probes on one function, the later is used.
+    // The later of two probes on one function is used.
     let mut recipes =
         Recipes { functions: args.probe.into_iter().rev().collect(), programs: Vec::new() };
     recipes.extend(recipes::parse(&args.recipe, &texts)?);

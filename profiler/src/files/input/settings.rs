@@ -12,7 +12,7 @@ pub fn parse(text: &str, keys: &[&str]) -> Result<Table> {
         let text = mended(text, keys);
         let number = error
             .span()
-            .map_or(0, |span| text.bytes().take(span.start).filter(|&it| it == b'\n').count());
+            .map_or(0, |span| text.bytes().take(span.start).filter(|&byte| byte == b'\n').count());
         let line: String =
             text.lines().nth(number).unwrap_or_default().trim().chars().take(80).collect();
         anyhow!(

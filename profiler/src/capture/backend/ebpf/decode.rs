@@ -20,8 +20,9 @@ pub fn observation(record: &[u8], page_size: u64) -> Option<Observation> {
 
 /// The thread and its stack, if that is what the record holds.
 pub fn stack(record: &[u8]) -> Option<(u32, Box<RawStack>)> {
-    let (stack, pages) =
-        Stack::read_from_prefix(record).ok().filter(|(it, _)| it.header.kind == kind::STACK)?;
+    let (stack, pages) = Stack::read_from_prefix(record)
+        .ok()
+        .filter(|(stack, _)| stack.header.kind == kind::STACK)?;
     let Stack { header, address, stack_pointer, frame_pointer, link_register, .. } = stack;
     let start = stack_pointer - stack_pointer % STACK_PAGE_BYTES as u64;
     let memory = pages.get(..stack.pages as usize * STACK_PAGE_BYTES)?.to_vec();

@@ -69,7 +69,9 @@ impl Programs {
         // The verifier takes most of the start-up time, and can work on all of them at once.
         std::thread::scope(|scope| {
             let loading = Vec::from_iter(
-                object.programs_mut().map(|(name, it)| scope.spawn(|| load_one(name, it))),
+                object
+                    .programs_mut()
+                    .map(|(name, program)| scope.spawn(|| load_one(name, program))),
             );
             loading
                 .into_iter()
@@ -106,7 +108,7 @@ fn load_one(name: &str, program: &mut Program) -> Result<()> {
         Program::PerfEvent(program) => program.load(),
         Program::TracePoint(program) => program.load(),
         Program::UProbe(program) => program.load(),
-        // These are named after their tracepoints.
+        // These programs are named after their tracepoints.
         Program::RawTracePoint(program) => {
             program.load().and_then(|()| program.attach(name).map(drop))
         }

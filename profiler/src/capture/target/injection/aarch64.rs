@@ -24,7 +24,7 @@ pub fn calling(mut saved: Registers, pc: u64, addresses: &Range<u64>) -> Registe
 /// A call clears the scalable vector registers, so only a thread at a call of its own will do.
 pub fn keeps_every_register(tid: u32) -> bool {
     let saved = requests::getregs(Pid::from_raw(tid as i32)).ok();
-    let code = saved.and_then(|it| proc::read_memory::<8>(tid, it.pc.wrapping_sub(4)));
+    let code = saved.and_then(|saved| proc::read_memory::<8>(tid, saved.pc.wrapping_sub(4)));
     code.is_some_and(|code| code.as_chunks().0.contains(&SUPERVISOR_CALL.to_le_bytes()))
 }
 

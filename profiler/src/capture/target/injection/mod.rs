@@ -82,7 +82,7 @@ fn run(tid: u32, mappings: &[Range<u64>], emptied: &mut usize) -> nix::Result<Ou
             }
         }
     }
-    // These fail only for a thread that has ended.
+    // These requests fail only for a thread that has ended.
     let _ = requests::setregs(thread, restored).and_then(|()| stub.write(&original));
     outcome
 }

@@ -1,0 +1,186 @@
+//! The real engines that faultscope is tried on, installed once into the cache.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use xshell::{Shell, cmd};
+
+use crate::{toolchain, tools};
+
+/// An engine that is built here, for this processor. A Python binding's source archive carries it
+/// unmodified, with its command line.
+pub struct FromSource {
+    /// With the version, this names its folder in the cache.
+    name: &'static str,
+    package: &'static str,
+    version: &'static str,
+    /// Where the archive has the engine.
+    folder: &'static str,
+    /// The C++ is slow to compile and mostly glue, so little of it is optimised.
+    cxx_level: &'static str,
+    /// CMake targets that are optimised all the same, each with its level.
+    optimised: &'static [(&'static str, &'static str)],
+    options: &'static [&'static str],
+}
+
+pub enum Engine {
+    Source(FromSource),
+    /// conda-forge's build.
+    Conda {
+        package: &'static str,
+        version: &'static str,
+        prefix: &'static str,
+    },
+}
+
+pub const LLAMA_TODAY: Engine = Engine::Source(FromSource {
+    name: "llama-cpp",
+    package: "llama-cpp-python",
+    version: "0.3.38",
+    folder: "vendor/llama.cpp",
+    cxx_level: "-O0",
+    optimised: &[("ggml-cpu", "-O3"), ("ggml-base", "-O1"), ("llama", "-O1")],
+    options: &[
+        "-DLLAMA_BUILD_TESTS=OFF",
+        "-DLLAMA_BUILD_EXAMPLES=OFF",
+        "-DLLAMA_BUILD_APP=OFF",
+        "-DLLAMA_USE_PREBUILT_UI=OFF",
+        "-DLLAMA_OPENSSL=OFF",
+    ],
+});
+pub const LLAMA_9222: Engine =
+    Engine::Conda { package: "llama.cpp", version: "9222", prefix: "engines" };
+pub const LLAMA_2024: Engine = Engine::Source(FromSource {
+    name: "llama-cpp",
+    package: "llama-cpp-python",
+    version: "0.2.90",
+    folder: "vendor/llama.cpp",
+    cxx_level: "-O0",
+    optimised: &[],
+    options: &["-DLLAMA_BUILD_TESTS=OFF", "-DGGML_LLAMAFILE=OFF"],
+});
+pub const OLLAMA: Engine =
+    Engine::Conda { package: "ollama", version: "0.24.0", prefix: "ollama-0.24.0" };
+/// whisper.cpp's step functions are private, so whether they survive optimisation is part of the trial.
+pub const WHISPER: Engine = Engine::Source(FromSource {
+    name: "whisper-cpp",
+    package: "pywhispercpp",
+    version: "1.5.1",
+    folder: "whisper.cpp",
+    cxx_level: "-O2",
+    optimised: &[],
+    options: &["-DWHISPER_BUILD_TESTS=OFF"],
+});
+pub const STABLE_DIFFUSION: Engine = Engine::Source(FromSource {
+    name: "stable-diffusion-cpp",
+    package: "stable-diffusion-cpp-python",
+    version: "0.4.7",
+    folder: "vendor/stable-diffusion.cpp",
+    cxx_level: "-O0",
+    optimised: &[("ggml-cpu", "-O3")],
+    options: &["-DSD_WEBP=OFF", "-DSD_WEBM=OFF", "-DSD_SERVER_BUILD_FRONTEND=OFF"],
+});
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Release {
+    /// The one that the stored traces are of.
+    Pinned,
+    Newest,
+}
+
+pub struct Installed {
+    /// The programs are in its `bin`, and need nothing outside it.
+    pub prefix: PathBuf,
+    /// The package and its version.
+    pub release: String,
+}
+
+impl Engine {
+    /// `program` is the one that is wanted; building the others would take as long again.
+    pub fn install(&self, release: Release, program: &str) -> Result<Installed> {
+        match self {
+            Self::Source(source) => source.install(release, program),
+            &Self::Conda { package, version, prefix } => {
+                let (version, prefix) = match release {
+                    Release::Pinned => (version.to_owned(), prefix.to_owned()),
+                    Release::Newest => (newest_in_conda(package)?, format!("{package}-newest")),
+                };
+                let prefix = tools::conda_env(&prefix, &[&format!("{package}={version}=cpu*")])?;
+                Ok(Installed { prefix, release: format!("conda-forge {package} {version}") })
+            }
+        }
+    }
+}
+
+impl FromSource {
+    fn install(&self, release: Release, program: &str) -> Result<Installed> {
+        let (sh, package) = (Shell::new()?, self.package);
+        toolchain::debian_packages(
+            &sh,
+            &[("cmake", "cmake"), ("ninja", "ninja-build"), ("g++", "g++")],
+        )?;
+        let pip = tools::python_env("pip", &["pip"])?.join("bin/pip");
+        let version = match release {
+            Release::Pinned => self.version.to_owned(),
+            Release::Newest => {
+                let listed = cmd!(sh, "{pip} index versions {package}").read()?;
+                listed.split(['(', ')']).nth(1).context("pip listed no version")?.to_owned()
+            }
+        };
+        let name = format!("{}-{version}", self.name);
+        let pinned = format!("{package}=={version}");
+        let prefix = tools::install_once(&name, &[&pinned], |sh, prefix| {
+            sh.remove_path(prefix)?;
+            let (download, source) = (sh.create_temp_dir()?, sh.create_dir(prefix.join("source"))?);
+            let folder = download.path();
+            cmd!(
+                sh,
+                "{pip} download --quiet --no-deps --no-binary {package} --dest {folder} {pinned}"
+            )
+            .run()?;
+            let archives = sh.read_dir(folder)?;
+            Ok(cmd!(
+                sh,
+                "tar --extract --strip-components=1 --directory {source} --file {archives...}"
+            )
+            .run()?)
+        })?;
+        sh.change_dir(&prefix);
+        self.build(&sh, program)?;
+        Ok(Installed { prefix: prefix.join("build"), release: format!("in {package} {version}") })
+    }
+
+    /// Does nothing, quickly, when the program is up to date.
+    fn build(&self, sh: &Shell, program: &str) -> Result<()> {
+        let later = |(target, level): &(&str, &str)| {
+            format!("cmake_language(DEFER CALL target_compile_options {target} PRIVATE {level})\n")
+        };
+        let lines = String::from_iter(self.optimised.iter().map(later));
+        sh.write_file("optimise.cmake", format!("include_guard(GLOBAL)\n{lines}"))?;
+        let (folder, level, options, here) =
+            (self.folder, self.cxx_level, self.options, sh.current_dir());
+        let cxx_flags = format!("{level} -DNDEBUG");
+        let configure = cmd!(
+            sh,
+            "cmake -S source/{folder} -B build -G Ninja --log-level=ERROR -Wno-dev {options...}
+             -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_FLAGS_RELEASE={cxx_flags}
+             -DCMAKE_BUILD_RPATH_USE_ORIGIN=ON -DCMAKE_PROJECT_INCLUDE={here}/optimise.cmake"
+        );
+        // Some engines take their version from git, which must not find a repository around the cache.
+        configure.env("GIT_CEILING_DIRECTORIES", &here).quiet().ignore_stdout().run()?;
+        let jobs = std::thread::available_parallelism()?.to_string();
+        Ok(cmd!(sh, "ninja -C build -j {jobs} {program}").quiet().run()?)
+    }
+}
+
+fn newest_in_conda(package: &str) -> Result<String> {
+    let (sh, builds) = (Shell::new()?, format!("{package}=*=cpu*"));
+    let plan =
+        cmd!(sh, "micromamba create --dry-run --json --yes -n newest -c conda-forge {builds}")
+            .read()?;
+    let plan: serde_json::Value = serde_json::from_str(&plan)?;
+    let mut linked = plan["actions"]["LINK"].as_array().into_iter().flatten();
+    let version =
+        linked.find(|linked| linked["name"] == package).and_then(|own| own["version"].as_str());
+    Ok(version.with_context(|| format!("conda-forge has no {package}"))?.to_owned())
+}

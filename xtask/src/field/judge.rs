@@ -1,0 +1,73 @@
+//! Sets a report against what its row and its engine say.
+
+use serde_json::Value;
+
+use super::{own_counts::OwnCount, table::Row};
+
+const WORKING_SET_TOLERANCE: f64 = 0.02;
+
+/// What is wrong, a sentence each.
+pub fn faults(row: &Row, own_counts: &[OwnCount], report: &Value) -> Vec<String> {
+    let mut faults = Vec::new();
+    for (key, wanted) in [
+        ("engine", Value::from(row.engine_name)),
+        ("phase_source", row.phase_source.into()),
+        ("complete", true.into()),
+        ("lost_events", 0.into()),
+    ] {
+        if report[key] != wanted {
+            faults.push(format!("{key} is {}, not {wanted}", report[key]));
+        }
+    }
+    let names = items(&report["phases"]).filter_map(|phase| phase["name"].as_str());
+    let names = Vec::from_iter(names.filter(|&name| name != "idle"));
+    if names != row.phases {
+        faults.push(format!("the phases are {names:?}, not {:?}", row.phases));
+    }
+    for OwnCount { phase: name, key, count, slack } in own_counts {
+        let ours = &phase(report, name)[key];
+        if ours.as_u64().is_none_or(|ours| ours.abs_diff(*count) > *slack) {
+            faults.push(format!("{name} has {ours} {key}, and the engine counted {count}"));
+        }
+    }
+    faults.extend(row.uses_all_weights.and_then(|name| working_set_fault(name, report)));
+    faults.extend(finding_faults(row, report));
+    faults
+}
+
+fn working_set_fault(name: &str, report: &Value) -> Option<String> {
+    let sizes = items(&report["total"]["tensors"]).filter(|tensor| !tensor["type"].is_null());
+    let weights: f64 = sizes.filter_map(|tensor| tensor["size_bytes"].as_f64()).sum();
+    let used = &phase(report, name)["working_set_bytes"];
+    let is_right =
+        used.as_f64().is_some_and(|used| (used / weights - 1.0).abs() <= WORKING_SET_TOLERANCE);
+    (!is_right).then(|| format!("{name} uses {used} bytes, and the weights have {weights}"))
+}
+
+fn finding_faults(row: &Row, report: &Value) -> Vec<String> {
+    let text = |finding: &Value, key: &str| finding[key].as_str().unwrap_or_default().to_owned();
+    let given = Vec::from_iter(
+        items(&report["findings"]).map(|finding| (text(finding, "id"), text(finding, "advice"))),
+    );
+    let is_given = |wanted: &str, part: &str| {
+        given.iter().any(|(id, advice)| id == wanted && advice.contains(part))
+    };
+    let missing = row.findings.iter().filter(|(id, part)| !is_given(id, part));
+    let wrong = row.forbidden_findings.iter().filter(|id| is_given(id, ""));
+    let misleading =
+        row.forbidden_advice.iter().filter(|part| given.iter().any(|(id, _)| is_given(id, part)));
+    (missing
+        .map(|(id, part)| format!("there is no `{id}` with `{part}` in its advice, but {given:?}")))
+    .chain(wrong.map(|id| format!("it gives `{id}`")))
+    .chain(misleading.map(|part| format!("it advises `{part}`")))
+    .collect()
+}
+
+fn phase<'a>(report: &'a Value, name: &str) -> &'a Value {
+    let named = items(&report["phases"]).find(|phase| phase["name"] == name);
+    named.unwrap_or(if name == "total" { &report["total"] } else { &Value::Null })
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}

@@ -1,0 +1,125 @@
+//! What an engine itself says that it did.
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::run::Printed;
+
+/// A figure of the report, and what the engine gave for it.
+#[derive(Serialize, Deserialize)]
+pub struct OwnCount {
+    pub phase: String,
+    /// `tokens` or `steps`.
+    pub key: String,
+    pub count: u64,
+    /// How far the report may be from it, where the engine's own figure is no more exact.
+    pub slack: u64,
+}
+
+#[derive(Clone, Copy)]
+pub enum Counter {
+    None,
+    LlamaContextLog,
+    LlamaSlotLog,
+    LlamaPictureLog,
+    LlamaResponses,
+    LlamaBenchJson,
+    OllamaResponse,
+    WhisperLog,
+    DiffusionLog,
+}
+
+impl Counter {
+    pub fn read(self, printed: &Printed) -> Result<Vec<OwnCount>> {
+        let log = format!("{}\n{}", printed.stdout, printed.stderr);
+        let logged = |label| count_after_time(&log, label);
+        // A server counts an answer's first token too, which comes from the prompt's step.
+        let answered =
+            |prompt: u64, generated: u64, requests: u64| text(prompt, generated - requests);
+        Ok(match self {
+            Self::None => Vec::new(),
+            Self::LlamaContextLog => text(logged("prompt eval time")?, logged("  eval time")?),
+            Self::LlamaSlotLog => answered(logged("prompt eval time")?, logged("  eval time")?, 1),
+            Self::LlamaPictureLog => {
+                let encodings =
+                    log.matches("encoding done in").chain(log.matches("slice encoded in"));
+                let tokens = logged("prompt eval time")? + logged("  eval time")?;
+                // llama.cpp's counters take a prompt's lone token between two pictures for a generated one.
+                vec![
+                    own("total", "tokens", tokens + WARMUP_TOKENS),
+                    own("image-encode", "steps", encodings.count() as u64),
+                ]
+            }
+            Self::LlamaResponses => {
+                let responses = &printed.responses;
+                let (prompt, generated) =
+                    (sum(responses, "/timings/prompt_n")?, sum(responses, "/timings/predicted_n")?);
+                answered(prompt, generated, responses.len() as u64)
+            }
+            Self::LlamaBenchJson => {
+                let tests: Vec<Value> = serde_json::from_str(&printed.stdout)?;
+                let repeats = tests
+                    .first()
+                    .and_then(|test| test["samples_ns"].as_array())
+                    .context("no test ran")?
+                    .len() as u64;
+                text(sum(&tests, "/n_prompt")? * repeats, sum(&tests, "/n_gen")? * repeats)
+            }
+            Self::OllamaResponse => {
+                let counts = text(
+                    sum(&printed.responses, "/prompt_eval_count")?,
+                    sum(&printed.responses, "/eval_count")?,
+                );
+                counts.into_iter().map(|count| OwnCount { slack: 1, ..count }).collect()
+            }
+            Self::WhisperLog => {
+                let decoded =
+                    logged("decode time")? + logged("batchd time")? + logged("prompt time")?;
+                // whisper.cpp prints 1 for a kind of call that it never made.
+                vec![
+                    own("audio-encode", "steps", logged("encode time")?),
+                    OwnCount { slack: 2, ..own("decode", "tokens", decoded) },
+                ]
+            }
+            Self::DiffusionLog => {
+                let bar = log
+                    .split(['\r', '\n'])
+                    .rfind(|line| line.contains("s/it") || line.contains("it/s"));
+                let steps = bar.and_then(|bar| {
+                    bar.rsplit_once("| ")?.1.split('/').next()?.trim().parse::<u64>().ok()
+                });
+                // With guidance, a sampling step is two passes over the weights.
+                vec![own("denoise", "steps", 2 * steps.context("it printed no progress")?)]
+            }
+        })
+    }
+}
+
+/// llama.cpp resets its counters after warming up on these.
+const WARMUP_TOKENS: u64 = 2;
+
+fn own(phase: &str, key: &str, count: u64) -> OwnCount {
+    OwnCount { phase: phase.to_owned(), key: key.to_owned(), count, slack: 0 }
+}
+
+fn text(prompt: u64, decoded: u64) -> Vec<OwnCount> {
+    vec![own("prefill", "tokens", prompt), own("decode", "tokens", decoded)]
+}
+
+/// From a line such as `prompt eval time = 66.85 ms / 8 tokens`.
+fn count_after_time(log: &str, label: &str) -> Result<u64> {
+    let count = |line: &str| line.split_once(" ms /")?.1.split_whitespace().next()?.parse().ok();
+    let mut lines = log.lines().filter(|line| line.contains(label));
+    lines.find_map(count).with_context(|| format!("the engine printed no `{}`", label.trim()))
+}
+
+fn sum(objects: &[Value], pointer: &str) -> Result<u64> {
+    let count = |object: &Value| {
+        object
+            .pointer(pointer)
+            .and_then(Value::as_u64)
+            .with_context(|| format!("{object} has no {pointer}"))
+    };
+    objects.iter().map(count).sum()
+}

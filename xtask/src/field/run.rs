@@ -1,0 +1,173 @@
+//! Traces one row's engine, and sends a server its requests.
+
+use std::{
+    fs::File,
+    net::TcpListener,
+    path::Path,
+    process::{Child, Command, Stdio},
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+use xshell::{Shell, cmd};
+
+use super::table::{Driver, Row, User};
+use crate::workbench::Workbench;
+
+pub const TRACE: &str = "run.trace";
+const MODEL: &str = "smollm2-135m-q8_0.gguf";
+const START_PATIENCE: Duration = Duration::from_secs(120);
+/// Long enough for the second request to come while the first is being answered.
+const GENERATED_TOKENS: u32 = 48;
+const SECOND_REQUEST_AFTER: Duration = Duration::from_millis(300);
+/// An ordinary user may not reach the cache, so the engine is mounted in a namespace of the run's own.
+const WITH_ENGINE: &str =
+    r#"mount --bind "$0" engine && PATH="$PWD/engine/bin:$PWD/bin:$PATH" exec "$@""#;
+const AS_NOBODY: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups";
+
+#[derive(Default)]
+pub struct Printed {
+    pub stdout: String,
+    pub stderr: String,
+    pub responses: Vec<Value>,
+}
+
+/// One run of an engine, in the workbench's folder.
+pub struct FieldRun<'a> {
+    workbench: &'a Workbench,
+    row: &'a Row,
+    prefix: &'a Path,
+    port: u16,
+}
+
+/// A server that is ended, by its id, when this is dropped.
+struct Server(Child);
+
+impl<'a> FieldRun<'a> {
+    pub fn new(workbench: &'a Workbench, row: &'a Row, prefix: &'a Path) -> Result<Self> {
+        let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
+        Ok(Self { workbench, row, prefix, port })
+    }
+
+    /// Leaves the trace in the workbench.
+    pub fn trace(&self) -> Result<Printed> {
+        let command = self.row.command.replace("{port}", &self.port.to_string());
+        let sh = Shell::new()?;
+        sh.change_dir(self.workbench.path(""));
+        command
+            .split(' ')
+            .chain([MODEL])
+            .try_for_each(|word| self.workbench.copy_if_model(word))?;
+        self.workbench.cache_models(&command)?;
+        if let Driver::OllamaRequest = self.row.driver {
+            self.give_ollama_its_model(&sh)?;
+        }
+        // The kernel shows what is cached only to a file's owner.
+        cmd!(sh, "chown -R 65534:65534 .").quiet().run()?;
+        sh.remove_path(TRACE)?;
+        let options = self.row.options;
+        let mut tracer =
+            self.command(&format!("faultscope trace --quiet -o {TRACE} {options} -- {command}"))?;
+        let responses = match self.row.driver {
+            Driver::None => {
+                ensure!(tracer.status()?.success(), "it failed:\n{}", sh.read_file("stderr")?);
+                Vec::new()
+            }
+            Driver::LlamaRequests(count) => {
+                self.serving(tracer, "health", || self.ask_llama(count))?
+            }
+            Driver::OllamaRequest => self.serving(tracer, "api/version", || self.ask_ollama())?,
+        };
+        let read = |name| {
+            sh.read_binary_file(name).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+        };
+        Ok(Printed { stdout: read("stdout")?, stderr: read("stderr")?, responses })
+    }
+
+    fn command(&self, line: &str) -> Result<Command> {
+        let user = if self.row.user == User::Ordinary { AS_NOBODY } else { "" };
+        let words = shlex::split(&format!("{user} {line}")).context("bad quoting")?;
+        let (folder, log) =
+            (self.workbench.path(""), |name| File::create(self.workbench.path(name)));
+        let mut command = Command::new("unshare");
+        command.args(["--mount", "sh", "-c", WITH_ENGINE]).arg(self.prefix).args(words);
+        command.current_dir(&folder).env_remove("SUDO_UID").env("HOME", folder);
+        command.env("OLLAMA_HOST", format!("127.0.0.1:{}", self.port)).env("OLLAMA_NO_CLOUD", "1");
+        command.stdin(Stdio::null()).stdout(log("stdout")?).stderr(log("stderr")?);
+        Ok(command)
+    }
+
+    fn serving<T>(
+        &self,
+        mut server: Command,
+        ready_path: &str,
+        work: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        let mut server = Server(server.spawn()?);
+        let deadline = Instant::now() + START_PATIENCE;
+        while request(self.port, ready_path, None).is_err() {
+            let has_ended = server.0.try_wait()?.is_some();
+            ensure!(!has_ended && Instant::now() < deadline, "the server did not start");
+            thread::sleep(Duration::from_millis(100));
+        }
+        work()
+    }
+
+    fn ask_llama(&self, count: usize) -> Result<Vec<Value>> {
+        let prompts = [
+            "The three longest rivers of Europe are",
+            "Once upon a time, in a village by the sea,",
+        ];
+        let port = self.port;
+        thread::scope(|scope| {
+            let asking = Vec::from_iter((0..).zip(&prompts[..count]).map(|(number, prompt)| {
+                let body =
+                    json!({ "prompt": prompt, "n_predict": GENERATED_TOKENS, "ignore_eos": true });
+                scope.spawn(move || {
+                    thread::sleep(SECOND_REQUEST_AFTER * number);
+                    request(port, "completion", Some(&body))
+                })
+            }));
+            asking.into_iter().map(|thread| thread.join().expect("asking does not panic")).collect()
+        })
+    }
+
+    fn ask_ollama(&self) -> Result<Vec<Value>> {
+        let options =
+            json!({ "num_predict": 16, "temperature": 0, "num_thread": 2, "num_ctx": 512 });
+        let body = json!({ "model": "smol", "prompt": "Once upon a time", "raw": true, "stream": false, "options": options });
+        Ok(vec![request(self.port, "api/generate", Some(&body))?])
+    }
+
+    fn give_ollama_its_model(&self, sh: &Shell) -> Result<()> {
+        sh.remove_path(".ollama")?;
+        sh.write_file("Modelfile", format!("FROM ./{MODEL}\n"))?;
+        self.serving(self.command("ollama serve")?, "api/version", || {
+            ensure!(
+                self.command("ollama create smol")?.status()?.success(),
+                "ollama create failed"
+            );
+            Ok(())
+        })
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        if self.0.try_wait().is_ok_and(|status| status.is_none()) {
+            let _ = Command::new("sh")
+                .args(["-c", r#"kill -TERM "$0""#, &self.0.id().to_string()])
+                .status();
+            let _ = self.0.wait();
+        }
+    }
+}
+
+fn request(port: u16, path: &str, body: Option<&Value>) -> Result<Value> {
+    let (sh, url) = (Shell::new()?, format!("http://127.0.0.1:{port}/{path}"));
+    let body = body.into_iter().flat_map(|body| ["--data".to_owned(), body.to_string()]);
+    let curl = cmd!(sh, "curl --silent --fail --noproxy '*' --max-time 300 {body...} {url}");
+    Ok(serde_json::from_str(&curl.quiet().read()?)?)
+}

@@ -39,12 +39,18 @@ fn assert_is_the_servers(report: &Report, source: &str) {
 #[test]
 fn a_servers_batches_are_divided_by_sequence_on_whichever_thread() {
     let scratch = Scratch::with_model(16);
-    for source in ["uprobes", "breakpoints"] {
-        assert_is_the_servers(
-            &scratch.trace_engine(&format!("--phase-source {source}"), SERVER),
-            source,
-        );
+    for (backend, source) in [("ebpf", "uprobes"), ("ebpf", "breakpoints"), ("perf", "uprobes")] {
+        let options = format!("--backend {backend} --phase-source {source}");
+        assert_is_the_servers(&scratch.trace_engine(&options, SERVER), source);
     }
+}
+
+#[test]
+fn a_thread_that_cannot_be_held_is_warned_of_and_still_counted() {
+    let actions = "open:model populate block-signals process:5 process:1 process:1 sleep-ms:300";
+    let report = Scratch::with_model(4).trace_engine("--phase-source breakpoints", actions);
+    assert_eq!(tokens(&report, ["prefill", "decode"]), [5, 2]);
+    assert!(report.warns_of("blocks SIGURG"));
 }
 
 #[test]

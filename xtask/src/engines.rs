@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
 use crate::{toolchain, tools};
@@ -169,7 +169,17 @@ impl FromSource {
         // Some engines take their version from git, which must not find a repository around the cache.
         configure.env("GIT_CEILING_DIRECTORIES", &here).quiet().ignore_stdout().run()?;
         let jobs = std::thread::available_parallelism()?.to_string();
-        Ok(cmd!(sh, "ninja -C build -j {jobs} {program}").quiet().run()?)
+        if !sh.path_exists(format!("build/bin/{program}")) {
+            eprintln!("Building {program}, which takes some minutes once");
+        }
+        let built =
+            cmd!(sh, "ninja -C build -j {jobs} {program}").quiet().ignore_status().output()?;
+        ensure!(
+            built.status.success(),
+            "could not build {program}:\n{}",
+            String::from_utf8_lossy(&built.stdout)
+        );
+        Ok(())
     }
 }
 

@@ -30,12 +30,19 @@ impl Activity {
         self.last.is_none_or(|last| time_ns >= last.time_ns + READ_EVERY_NS)
     }
 
-    /// Takes each process's counters. Gives a cue once the target has been quiet or busy for long.
-    pub fn observe(&mut self, time_ns: u64, processes: &[Rusage]) -> Option<Cue> {
+    /// Takes each process's counters, and the model bytes loaded so far, which the counters miss on
+    /// FUSE. Gives a cue once the target has been quiet or busy for long.
+    pub fn observe(
+        &mut self,
+        time_ns: u64,
+        processes: &[Rusage],
+        loaded_bytes: u64,
+    ) -> Option<Cue> {
         let now = Totals {
             time_ns,
             cpu_ns: processes.iter().map(|usage| usage.user_ns + usage.system_ns).sum(),
-            read_bytes: processes.iter().filter_map(|usage| usage.read_bytes).sum(),
+            read_bytes: processes.iter().filter_map(|usage| usage.read_bytes).sum::<u64>()
+                + loaded_bytes,
         };
         let last = self.last.replace(now)?;
         let share = now.cpu_ns.abs_diff(last.cpu_ns) as f64 / (time_ns - last.time_ns) as f64;
@@ -60,11 +67,11 @@ mod tests {
     /// The last cue, for intervals with this much CPU time in milliseconds, and these bytes read.
     fn after(intervals: &[(u64, u64)]) -> Option<Cue> {
         let (mut activity, mut usage) = (Activity::default(), Rusage::default());
-        activity.observe(0, &[usage]);
+        activity.observe(0, &[usage], 0);
         let cues = (1..).zip(intervals).map(|(number, (cpu_ms, bytes))| {
             usage.user_ns += cpu_ms * 1_000_000;
             usage.read_bytes = Some(usage.read_bytes.unwrap_or(0) + bytes);
-            activity.observe(number * READ_EVERY_NS, &[usage])
+            activity.observe(number * READ_EVERY_NS, &[usage], 0)
         });
         Vec::from_iter(cues).pop()?
     }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 /// The entries that one call of a step function processes.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Batch {
     tokens_by_sequence: HashMap<u32, u64>,
     embeddings: u64,

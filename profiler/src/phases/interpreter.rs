@@ -25,18 +25,11 @@ struct OpenStep {
 }
 
 #[derive(Default)]
-struct FilledBatch {
-    batch: Batch,
-    /// A new batch may be made at a freed one's address, so the next entry starts afresh.
-    is_processed: bool,
-}
-
-#[derive(Default)]
 pub struct Interpreter {
     /// By thread, the innermost last.
     open_steps: HashMap<u32, Vec<OpenStep>>,
     /// By the batch's address.
-    batches: HashMap<u64, FilledBatch>,
+    batches: HashMap<u64, Batch>,
     /// The functions that a recipe has applied to, the latest last.
     used_functions: Vec<u64>,
     /// The phases that a step recipe other than a fallback has served.
@@ -171,9 +164,9 @@ impl Interpreter {
     /// `None` when the recipe does not count tokens, or they could not be read.
     fn batch_of(&mut self, step: &Step, call: &Call) -> Option<Batch> {
         if let Some(address) = &step.batch {
-            let filled = self.batches.get_mut(&address.of(call, 0)?)?;
-            filled.is_processed = true;
-            return Some(filled.batch.clone());
+            // The batch may be filled next by a function that is not watched, or be freed and
+            // another made in its place, so its count serves one step only.
+            return self.batches.remove(&address.of(call, 0)?);
         }
         let tokens =
             step.tokens.as_ref()?.low_word(call, 0).filter(|&count| count <= MAX_TOKENS)?;
@@ -195,11 +188,7 @@ impl Interpreter {
         if self.batches.len() >= MAX_BATCHES && !self.batches.contains_key(&address) {
             self.batches.clear();
         }
-        let filled = self.batches.entry(address).or_default();
-        if filled.is_processed {
-            *filled = FilledBatch::default();
-        }
-        &mut filled.batch
+        self.batches.entry(address).or_default()
     }
 }
 

@@ -67,7 +67,7 @@ fn usefulness(
             Some(tokens) if tokens <= warmup_tokens => Usefulness::Urgent,
             _ => Usefulness::Spare,
         },
-        // A step leaves its batch to be filled afresh, so this matters only for one never run.
+        // A step empties its batch, so this matters only for a batch that is never run.
         (Effect::ClearBatch { .. }, _) => Usefulness::Spare,
         (_, Some(age)) => Usefulness::Used(age),
         (Effect::Step(step), None) if interpreter.has_served(&step.phase) => Usefulness::Spare,

@@ -64,8 +64,7 @@ fn finding_faults(row: &Row, report: &Value) -> Vec<String> {
 }
 
 fn phase<'a>(report: &'a Value, name: &str) -> &'a Value {
-    let named = items(&report["phases"]).find(|phase| phase["name"] == name);
-    named.unwrap_or(if name == "total" { &report["total"] } else { &Value::Null })
+    items(&report["phases"]).find(|phase| phase["name"] == name).unwrap_or(&Value::Null)
 }
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {

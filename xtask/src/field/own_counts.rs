@@ -44,12 +44,10 @@ impl Counter {
             Self::LlamaPictureLog => {
                 let encodings =
                     log.matches("encoding done in").chain(log.matches("slice encoded in"));
-                let tokens = logged("prompt eval time")? + logged("  eval time")?;
-                // llama.cpp's counters take a prompt's lone token between two pictures for a generated one.
-                vec![
-                    own("total", "tokens", tokens + WARMUP_TOKENS),
-                    own("image-encode", "steps", encodings.count() as u64),
-                ]
+                // The last token is decoded and never waited for, which llama.cpp's counters need.
+                let mut counts = text(logged("prompt eval time")?, logged("  eval time")? + 1);
+                counts.push(own("image-encode", "steps", encodings.count() as u64));
+                counts
             }
             Self::LlamaResponses => {
                 let responses = &printed.responses;
@@ -95,9 +93,6 @@ impl Counter {
         })
     }
 }
-
-/// llama.cpp resets its counters after warming up on these.
-const WARMUP_TOKENS: u64 = 2;
 
 fn own(phase: &str, key: &str, count: u64) -> OwnCount {
     OwnCount { phase: phase.to_owned(), key: key.to_owned(), count, slack: 0 }

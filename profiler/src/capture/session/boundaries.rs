@@ -43,7 +43,9 @@ impl Session {
         if self.probes.watches_engine() && self.activity.is_due(time_ns) {
             let usage =
                 Vec::from_iter(self.table.pids().into_iter().filter_map(counters::of_running));
-            if let Some(cue) = self.activity.observe(time_ns, &usage) {
+            if let Some(cue) =
+                self.activity.observe(time_ns, &usage, self.recorder.totals.loaded_bytes)
+            {
                 // A target that is quiet touches no page while it is sampled.
                 self.probed_cue(time_ns, matches!(cue, Cue::Quiet { .. }), cue);
             }

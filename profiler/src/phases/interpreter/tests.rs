@@ -106,6 +106,8 @@ fn a_batch_that_was_not_seen_being_filled_has_no_guessed_phase_or_count() {
     engine.call("llama_batch_ext_add_token", [BATCH, 0, 0]);
     engine.call("llama_batch_ext_clear", [BATCH, 0, 0]);
     assert_eq!(engine.process(&[]), step("compute", None));
+    engine.process(&[0, 0]);
+    assert_eq!(engine.process(&[]), step("compute", None), "the last step's count");
 }
 
 #[test]

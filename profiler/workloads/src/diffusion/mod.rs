@@ -13,8 +13,6 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use clip::TextEncoder;
-use image::codecs::png::PngEncoder;
-use image::{ExtendedColorType, ImageEncoder};
 use schedule::Step;
 use unet::Unet;
 
@@ -110,9 +108,14 @@ fn denoise(unet: &Unet, latents: &mut Planes, step: &Step, prompt: &Matrix, guid
 fn save(picture: &Planes, path: &Path) -> Result<()> {
     let level = |value: &f32| ((value + 1.0) * 127.5).round() as u8;
     let levels: Vec<u8> = picture.pixels.data.iter().map(level).collect();
-    let (mut png, side) = (Vec::new(), picture.width as u32);
-    PngEncoder::new(&mut png).write_image(&levels, side, side, ExtendedColorType::Rgb8)?;
+    let (mut encoded, side) = (Vec::new(), picture.width as u32);
+    let mut encoder = png::Encoder::new(&mut encoded, side, side);
+    encoder.set_color(png::ColorType::Rgb);
+    encoder.set_compression(png::Compression::Fast);
+    let mut writer = encoder.write_header()?;
+    writer.write_image_data(&levels)?;
+    writer.finish()?;
     let mut options = File::options();
     options.write(true).create(true).truncate(true).custom_flags(libc::O_NOFOLLOW);
-    Ok(options.open(path)?.write_all(&png)?)
+    Ok(options.open(path)?.write_all(&encoded)?)
 }

@@ -1,9 +1,8 @@
 //! SmolVLM's eye: a SigLIP encoder, and a connector that turns its patches into tokens.
 
 use anyhow::{Result, ensure};
-use image::RgbImage;
 
-use super::picture;
+use super::picture::Picture;
 use crate::settings::Settings;
 use crate::store::Scope;
 use crate::tensor::activation::gelu_tanh;
@@ -64,14 +63,13 @@ impl<'m> Encoder<'m> {
         (self.grid / self.group).pow(2)
     }
 
-    pub fn forward(&self, picture: RgbImage) -> Matrix {
-        let mut state =
-            self.patch_embedding.forward(&picture::patches(picture, self.grid, self.patch));
+    pub fn forward(&self, picture: Picture) -> Result<Matrix> {
+        let mut state = self.patch_embedding.forward(&picture.into_patches(self.grid, self.patch)?);
         state.add(&self.positions.to_vec());
         for layer in &self.layers {
             layer.forward(&mut state, 1);
         }
-        self.connector.forward(&self.grouped(&self.norm.forward(&state)))
+        Ok(self.connector.forward(&self.grouped(&self.norm.forward(&state))))
     }
 
     /// Puts each square of patches side by side in one row.

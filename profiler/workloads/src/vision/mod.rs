@@ -20,7 +20,7 @@ const OPENING: &str = "<|im_start|>User:<fake_token_around_image><global-img>";
 const TURN_END: &str = "<end_of_utterance>";
 
 pub fn run(args: &VisionArgs, progress: &mut Progress, output: &mut dyn Write) -> Result<()> {
-    let picture = picture::read(&args.image)?;
+    let picture = picture::Picture::read(&args.image)?;
 
     progress.phase("load");
     let folder = &args.model.path;
@@ -41,7 +41,7 @@ pub fn run(args: &VisionArgs, progress: &mut Progress, output: &mut dyn Write) -
 
     progress.phase("image-encode");
     progress.step();
-    let picture = encoder.forward(picture);
+    let picture = encoder.forward(picture)?;
 
     progress.phase("prefill");
     progress.token_step(prompt_tokens);

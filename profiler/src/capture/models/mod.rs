@@ -23,6 +23,9 @@ use crate::{
     units::Bytes,
 };
 
+/// A smaller file is a header alone, such as the one with which ollama tries its devices.
+const LEAST_FOUND_BYTES: u64 = 256;
+
 struct Model {
     /// Kept open so that its inode number cannot pass to another file.
     file: File,
@@ -76,6 +79,7 @@ impl Models {
             return Some(id);
         }
         if !self.discover
+            || metadata.len() < LEAST_FOUND_BYTES
             || !self.others.insert((key, metadata.len(), metadata.mtime(), metadata.mtime_nsec()))
         {
             return None;

@@ -5,7 +5,7 @@ use std::{io::BufRead, os::unix::process::CommandExt, process::Command, thread};
 use crate::{markers, model::Model, system};
 
 /// Carries out an action of the program's own, and gives whether it knew the verb.
-type OwnAction = fn(&str, &[usize]) -> bool;
+type OwnAction = fn(&str, &[usize], Option<&mut Model>) -> bool;
 
 pub fn run(own_action: OwnAction) {
     run_from(Vec::from_iter(std::env::args().skip(1)).into_iter(), None, own_action);
@@ -47,10 +47,15 @@ fn run_from(
                 let started = std::time::Instant::now();
                 while started.elapsed().as_millis() < ms as u128 {}
             }
+            ("crowd-ms", &[threads, ms]) => {
+                let started = std::time::Instant::now();
+                let spin = || while started.elapsed().as_millis() < ms as u128 {};
+                thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(spin))));
+            }
             ("thread", _) => {
                 return thread::spawn(move || run_from(actions, model, own_action)).join().unwrap();
             }
-            _ if own_action(verb, &numbers) => {}
+            _ if own_action(verb, &numbers, model.as_mut()) => {}
             _ => model.as_mut().expect("`open` comes first").act(verb, &numbers),
         }
     }

@@ -2,9 +2,11 @@
 
 use std::{hint::black_box, ptr, time::Instant};
 
+use crate::model::Model;
+
 /// Gives whether the action is one of the engine's. The numbers of a batch are the tokens that
 /// each sequence has in it.
-pub fn act(verb: &str, numbers: &[usize]) -> bool {
+pub fn act(verb: &str, numbers: &[usize], model: Option<&mut Model>) -> bool {
     match (verb, numbers) {
         ("load-model", _) => llama_model_load_from_file(),
         ("decode", _) => decode(numbers, false),
@@ -27,6 +29,14 @@ pub fn act(verb: &str, numbers: &[usize]) -> bool {
         ("encode-image", _) => mtmd_encode_chunk(),
         ("renamed-step", &[tokens]) => black_box(llama_advance as Add)(ptr::null(), tokens as i32),
         ("clear-cache", _) => llama_memory_clear(),
+        ("repack", &[start, length]) => model.unwrap().copy_each(start, length, |from, to| {
+            set_tensor(from, to.as_ptr());
+            to.copy_from_slice(from);
+        }),
+        // As Vulkan's are, the device's addresses are small numbers.
+        ("upload", &[start, length]) => model.unwrap().copy_each(start, length, |from, _| {
+            set_tensor(from, ptr::without_provenance(0x1000));
+        }),
         ("tick", _) => tick(),
         _ => return false,
     }
@@ -44,6 +54,19 @@ struct Batch {
     positions_and_counts: [*const i32; 2],
     sequences: *const *const i32,
     outputs: *const u8,
+}
+
+#[repr(C)]
+struct Tensor {
+    others: [u64; 31],
+    data: *const u8,
+    name: [u8; 8],
+}
+
+fn set_tensor(from: &[u8], data: *const u8) {
+    let tensor = Tensor { others: [0; 31], data, name: *b"weight\0\0" };
+    let set = ggml_backend_tensor_set as extern "C" fn(*const Tensor, *const u8, usize, usize);
+    black_box(set)(&tensor, from.as_ptr(), 0, from.len());
 }
 
 /// The sequence of each token.
@@ -104,6 +127,7 @@ exported! {
     llama_batch_ext_add_embd(batch: *const u8, sequence: i32);
     llama_memory_clear();
     mtmd_encode();
+    ggml_backend_tensor_set(tensor: *const Tensor, from: *const u8, offset: usize, bytes: usize);
     llama_advance(context: *const u8, tokens: i32);
 }
 

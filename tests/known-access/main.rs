@@ -7,5 +7,5 @@ mod model;
 mod system;
 
 fn main() {
-    actions::run(|_, _| false);
+    actions::run(|_, _, _| false);
 }

@@ -2,8 +2,8 @@
 
 use std::{
     fs::{File, OpenOptions},
-    io::{Read, Seek, SeekFrom},
-    os::unix::fs::OpenOptionsExt,
+    io::{Read, Seek, SeekFrom, Write},
+    os::unix::fs::{FileExt, OpenOptionsExt},
     thread,
 };
 
@@ -11,15 +11,18 @@ use memmap2::{Advice, MmapMut, MmapOptions, MmapRaw, RemapOptions};
 
 use crate::system;
 
+const MIB: usize = 1 << 20;
+
 pub struct Model {
     path: String,
     file: File,
     map: Option<MmapRaw>,
+    copy: Option<MmapMut>,
 }
 
 impl Model {
     pub fn open(path: &str) -> Self {
-        Self { path: path.to_owned(), file: File::open(path).unwrap(), map: None }
+        Self { path: path.to_owned(), file: File::open(path).unwrap(), map: None, copy: None }
     }
 
     pub fn act(&mut self, verb: &str, numbers: &[usize]) {
@@ -54,16 +57,40 @@ impl Model {
                 unsafe { map.remap(length << 20, options) }.unwrap();
             }
             ("refault", &[count, kibibytes]) => self.refault(count, kibibytes << 10),
-            ("try-lock", &[length]) => drop(system::lock(self.map(), length << 20)),
+            ("try-lock", &[length]) => drop(system::lock(self.map(), 0, length << 20)),
             ("unmap", _) => self.map = None,
             ("no-readahead", _) => self.map().advise(Advice::Random).unwrap(),
-            ("lock", &[length]) => system::lock(self.map(), length << 20).unwrap(),
+            ("lock", &[length]) => system::lock(self.map(), 0, length << 20).unwrap(),
             ("evict", _) => system::evict(self.map(), &self.file),
             ("scan", &[start, length]) => pages(start, length).for_each(|page| self.touch(page)),
             ("scan-back", &[start, length]) => {
                 pages(start, length).rev().for_each(|page| self.touch(page))
             }
             ("scatter", &[count, threads]) => self.scatter(count, threads),
+            ("copy", &[start, length]) => {
+                self.copy_each(start, length, |from, to| to.copy_from_slice(from))
+            }
+            ("read-copy", &[start, length]) => {
+                let copy = self.copy.insert(MmapMut::map_anon(length << 20).unwrap());
+                self.file.read_exact_at(copy, (start as u64) << 20).unwrap();
+            }
+            ("heap", &[length]) => {
+                self.copy.insert(MmapMut::map_anon(length << 20).unwrap()).fill(1)
+            }
+            ("use-copy", &[start, length]) => {
+                let copy = self.copy.as_ref().expect("a copy comes first");
+                // SAFETY: the reference is to a byte of the copy.
+                let touch = |page: usize| unsafe {
+                    std::ptr::read_volatile(&copy[page * system::page_size()])
+                };
+                std::hint::black_box(pages(start, length).map(touch).max());
+            }
+            ("free-copy", _) => self.copy = None,
+            ("pack", &[length]) => self.pack(length),
+            ("send", _) => system::send_to_nowhere(&self.file),
+            ("try-locks", &[count, kibibytes]) => (0..count).for_each(|piece| {
+                drop(system::lock(self.map(), piece * (kibibytes << 10), kibibytes << 10))
+            }),
             ("read", _) => read_all(&self.file),
             ("read-part", &[start, length]) => {
                 // Through a duplicate, which shares the position.
@@ -81,6 +108,29 @@ impl Model {
             }
             _ => panic!("unknown action {verb} {numbers:?}"),
         }
+    }
+
+    /// Makes the copy a mebibyte at a time, which is a tensor of the tests' models.
+    pub fn copy_each(&mut self, start: usize, length: usize, transfer: impl Fn(&[u8], &mut [u8])) {
+        let mut copy = MmapMut::map_anon(length << 20).unwrap();
+        let tensors = self.bytes()[start << 20..].chunks(MIB);
+        tensors.zip(copy.chunks_mut(MIB)).for_each(|(from, to)| transfer(from, to));
+        self.copy = Some(copy);
+    }
+
+    /// Writes the first mebibytes to `packed` unless that exists, and goes on with it mapped.
+    fn pack(&mut self, length: usize) {
+        if let Ok(mut packed) = File::create_new("packed") {
+            let tensors = self.bytes()[..length << 20].chunks(MIB);
+            tensors.for_each(|tensor| packed.write_all(&[tensor].concat()).unwrap());
+        }
+        let packed = MmapOptions::new().map_raw_read_only(&File::open("packed").unwrap());
+        std::mem::forget(self.map.replace(packed.unwrap()));
+    }
+
+    fn bytes(&self) -> &[u8] {
+        // SAFETY: the mapping is that long, and nobody changes the file meanwhile.
+        unsafe { std::slice::from_raw_parts(self.map().as_ptr(), self.map().len()) }
     }
 
     fn map(&self) -> &MmapRaw {

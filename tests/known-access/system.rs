@@ -16,12 +16,21 @@ pub fn cpu_ns() -> i64 {
     time.tv_sec * 1_000_000_000 + time.tv_nsec
 }
 
-pub fn lock(map: &MmapRaw, length: usize) -> io::Result<()> {
+pub fn lock(map: &MmapRaw, start: usize, length: usize) -> io::Result<()> {
     // SAFETY: locking changes no memory.
-    match unsafe { libc::mlock(map.as_ptr().cast(), length) } {
+    match unsafe { libc::mlock(map.as_ptr().wrapping_add(start).cast(), length) } {
         0 => Ok(()),
         _ => Err(io::Error::last_os_error()),
     }
+}
+
+/// Loads the file by a call that faultscope does not follow.
+pub fn send_to_nowhere(file: &File) {
+    let nowhere = File::create("/dev/null").unwrap();
+    // SAFETY: the call takes plain numbers, and no offset.
+    while unsafe { libc::sendfile(nowhere.as_raw_fd(), file.as_raw_fd(), ptr::null_mut(), 1 << 20) }
+        > 0
+    {}
 }
 
 /// Maps another part of the file in the same place, by a call that faultscope does not follow.

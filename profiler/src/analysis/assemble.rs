@@ -3,9 +3,10 @@
 use super::{
     Access, FaultsWithoutEvent, File, Phase, Report, Row, SCHEMA_VERSION, System, Total,
     Unmeasured,
-    books::{Books, FileUse},
+    books::Books,
+    copies::{NOT_FOLLOWED, distinct_bytes},
     gaps::Gaps,
-    outline::{Model, Outline},
+    outline::Outline,
     rows::Rows,
 };
 use crate::{
@@ -48,7 +49,7 @@ pub fn report(outline: &Outline, books: &Books, damaged: bool) -> Report {
     let limit = gaps.note(reasons, "memory_limit_bytes", &[Command], Ok(header.memory_limit_bytes));
     let signal =
         gaps.note(reasons, "signal", &[Command], Ok(outcome.ok().and_then(|end| end.signal)));
-    let files = outline.models.iter().zip(&books.files);
+    let engine = outline.engine.clone().or_else(|| engine_by_library(outline));
     Report {
         schema_version: SCHEMA_VERSION,
         backend: header.backend.clone(),
@@ -63,9 +64,9 @@ pub fn report(outline: &Outline, books: &Books, damaged: bool) -> Report {
         complete: outcome.is_ok() && !damaged,
         lost_events: outline.lost.values().fold(0, |sum, &count| count.saturating_add(sum)),
         lost_events_by_cause: outline.lost.clone(),
-        engine: unmeasured
-            .note("engine", outline.engine.clone().ok_or("no known engine was recorded")),
+        engine: unmeasured.note("engine", engine.ok_or("no known engine was recorded")),
         engine_is_probed: outline.engine_is_probed,
+        engine_has_recipe: outline.engine.is_some(),
         phase_source: match outline.phase_source {
             Some(PhaseSource::Markers) => "markers",
             Some(PhaseSource::Uprobes) => "uprobes",
@@ -85,7 +86,9 @@ pub fn report(outline: &Outline, books: &Books, damaged: bool) -> Report {
         threads: outline.threads,
         gpu_device: outline.gpu.clone(),
         refused_locks: outline.refused_locks.clone(),
-        files: files.map(|(model, used)| file(model, used, gaps)).collect(),
+        written_files: outline.written_files.clone(),
+        memory_breakdown: None,
+        files: (0..outline.models.len()).map(|model| file(outline, books, model)).collect(),
         phases: phases.collect(),
         total: total(&rows),
         findings: Vec::new(),
@@ -109,7 +112,29 @@ fn system(Header { system, .. }: &Header, gaps: &Gaps) -> System {
     System { kernel, arch, page_size, unmeasured }
 }
 
-fn file(model: &Model, used: &FileUse, gaps: &Gaps) -> File {
+/// A program may load a library that it never computes with, so a model must be in its format.
+fn engine_by_library(outline: &Outline) -> Option<String> {
+    let largest = outline.models.iter().max_by_key(|model| model.file.size_bytes)?;
+    let engine = match largest.file.format.as_deref()? {
+        "safetensors" => "pytorch",
+        format if format.starts_with("onnx") => "onnxruntime",
+        _ => return None,
+    };
+    outline.libraries.get(engine).cloned()
+}
+
+fn file(outline: &Outline, books: &Books, index: usize) -> File {
+    let (model, used, gaps) = (&outline.models[index], &books.files[index], &outline.gaps);
+    let copy = books.copying.files[index];
+    let on_device = match distinct_bytes(&used.on_device) {
+        _ if !outline.follows_copies => Err(NOT_FOLLOWED),
+        0 if outline.gpu.is_some() && used.copied_by_call_bytes == 0 => {
+            Err("a GPU is open, and no copying function was seen")
+        }
+        bytes => Ok(bytes),
+    };
+    let spans = books.spans.iter().filter_map(|span| span.evidence.get(&index));
+    let seen_in_use_bytes = spans.map(|span| span.engines_own_bytes()).max().unwrap_or(0);
     let file = &model.file;
     // Engines that map their weights still read the header.
     let mostly_read = used.read_bytes + used.direct_bytes > file.size_bytes / 2;
@@ -134,6 +159,11 @@ fn file(model: &Model, used: &FileUse, gaps: &Gaps) -> File {
         format: reasons.note("format", format),
         filesystem: gaps.note(reasons, "filesystem", &[FileState], filesystem),
         cached_at_start_bytes: gaps.note(reasons, "cached_at_start_bytes", &[FileState], cached),
+        copied_bytes: reasons.note("copied_bytes", copy.map(|copy| copy.bytes)),
+        copied_method: copy.ok().and_then(|copy| copy.method),
+        device_bytes: reasons.note("device_bytes", on_device),
+        seen_in_use_bytes,
+        readahead_off: model.readahead_off,
         unmeasured,
     }
 }

@@ -101,8 +101,13 @@ impl TraceBuilder {
     pub fn boundary_sample(&mut self, referenced_bytes: u64, mapped: Range<u64>) -> &mut Self {
         let pages = ((mapped.start / PAGE) as u32, ((mapped.end - mapped.start) / PAGE) as u32);
         let extent = Extent::new(0, 0..self.size);
-        let mappings =
-            vec![MappingSample { pid: 1, extent, referenced_bytes, mapped_pages: vec![pages] }];
+        let mappings = vec![MappingSample {
+            pid: 1,
+            extent,
+            referenced_bytes,
+            huge_bytes: 0,
+            mapped_pages: vec![pages],
+        }];
         self.push(Fact::Sample(Sample { kind: SampleKind::Boundary, held: true, mappings }))
     }
 

@@ -25,7 +25,9 @@ impl Gaps {
     pub fn check(&self, metric: Metric) -> Result<(), &str> {
         // Version 1 never named the metrics that follow from others.
         let named = match metric {
-            Metric::SwapFaults | Metric::SwapLatency => &[Metric::OtherMajorFaults][..],
+            Metric::SwapFaults | Metric::SwapLatency | Metric::SwapStall => {
+                &[Metric::OtherMajorFaults][..]
+            }
             Metric::FaultHandling => &[Metric::LatencyHistogram],
             Metric::UnusedLoaded => &[Metric::Loaded],
             Metric::Cached => &[Metric::Loaded, Metric::Evicted],

@@ -116,6 +116,10 @@ metrics! {
         JoulesPerTokenAboveIdle: "joules_per_token_above_idle", Plain, Less, Level, Sensors;
         TokensPerJoule: "tokens_per_joule", Plain, More, Level, Sensors;
         TokensPerJouleAboveIdle: "tokens_per_joule_above_idle", Plain, More, Level, Sensors;
+        Copied: "copied_bytes", Bytes, Less, Level, Events(&[PageTables]);
+        CopiedWorkingSet: "copied_working_set_bytes", Bytes, Less, Level, Events(&[PageTables]);
+        SwapStall: "swap_stall_ns", Nanos, Less, Sum, Events(&[Faults, Kernel]);
+        CpuWait: "cpu_wait_ns", Nanos, Less, Sum, Facts;
     }
     others {
         SwapLatency: "swap_latency_ns", Nanos, Less, Sum, Events(&[Faults, Kernel]);
@@ -214,6 +218,10 @@ impl Metric {
             Self::JoulesPerTokenAboveIdle => energy.joules_per_token_above_idle,
             Self::TokensPerJoule => energy.tokens_per_joule,
             Self::TokensPerJouleAboveIdle => energy.tokens_per_joule_above_idle,
+            Self::Copied => whole(row.copied_bytes),
+            Self::CopiedWorkingSet => whole(row.copied_working_set_bytes),
+            Self::SwapStall => whole(row.swap_stall_ns),
+            Self::CpuWait => whole(row.cpu_wait_ns),
             Self::SwapLatency => whole(row.swap_latency_ns),
             Self::FaultHandling => whole(row.fault_handling_ns),
             Self::LatencyHistogram | Self::Pattern => None,

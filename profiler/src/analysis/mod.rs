@@ -5,8 +5,10 @@
 
 mod assemble;
 mod books;
+mod breakdown;
 #[cfg(test)]
 pub mod constructed;
+mod copies;
 pub mod detail;
 pub mod energy;
 mod gaps;
@@ -34,6 +36,7 @@ mod working_set;
 
 use std::io::{BufRead, Seek};
 
+pub use breakdown::MemoryBreakdown;
 pub use metric::{Metric, Number, Unit};
 pub use queries::file_name;
 pub use result::*;
@@ -50,6 +53,8 @@ pub fn analyse(trace: &mut Reader<impl BufRead + Seek>) -> anyhow::Result<Report
     trace.for_each_event(|event| ledger.add(event))?;
     let mut report = assemble::report(&outline, &ledger.close(), trace.is_damaged());
     outline.readings.apply(&mut report);
+    let breakdown = MemoryBreakdown::of(&report);
+    report.memory_breakdown = report.unmeasured.note("memory_breakdown", breakdown);
     report.warnings.extend(report.unexplained_reads());
     Ok(report)
 }

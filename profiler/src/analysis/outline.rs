@@ -1,10 +1,10 @@
 //! The first pass: everything that the facts alone tell.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::{energy::Readings, gaps::Gaps, layout::Layout, timeline::Timeline};
 use crate::trace::{
-    Fact, FileId, Header, ModelFile, Outcome, PhaseSource, RefusedLock,
+    Fact, FileId, Header, ModelFile, Outcome, PhaseSource, RefusedLock, WrittenFile,
     paging::{Calibration, Pinning},
 };
 
@@ -22,6 +22,7 @@ pub struct Model {
     pub layout: Layout,
     pub was_mapped: bool,
     pub is_sized: bool,
+    pub readahead_off: bool,
 }
 
 pub struct Outline {
@@ -32,6 +33,10 @@ pub struct Outline {
     pub phase_source: Option<PhaseSource>,
     pub engine: Option<String>,
     pub engine_is_probed: bool,
+    /// The engines whose libraries were loaded.
+    pub libraries: BTreeSet<String>,
+    pub follows_copies: bool,
+    pub written_files: Vec<WrittenFile>,
     pub gpu: Option<String>,
     pub threads: Option<u32>,
     pub readings: Readings,
@@ -61,6 +66,9 @@ impl Outline {
             phase_source: None,
             engine: None,
             engine_is_probed: false,
+            libraries: BTreeSet::new(),
+            follows_copies: false,
+            written_files: Vec::new(),
             gpu: None,
             threads: None,
             readings: Readings::default(),
@@ -89,13 +97,29 @@ impl Outline {
                 self.model_indices.insert(file.id, self.models.len());
                 let layout = Layout::of(&file);
                 self.regions += layout.regions.len();
-                self.models.push(Model { layout, file, was_mapped: false, is_sized: true });
+                self.models.push(Model {
+                    layout,
+                    file,
+                    was_mapped: false,
+                    is_sized: true,
+                    readahead_off: false,
+                });
             }
             Fact::Unsized { file } => {
                 if let Some(index) = self.model_index(file) {
                     self.models[index].is_sized = false;
                 }
             }
+            Fact::ReadaheadOff { file } => {
+                if let Some(index) = self.model_index(file) {
+                    self.models[index].readahead_off = true;
+                }
+            }
+            Fact::FollowsCopies => self.follows_copies = true,
+            Fact::Library { engine } => drop(self.libraries.insert(engine)),
+            Fact::Written(file) => self.written_files.push(file),
+            Fact::CpuTime(time) => self.timeline.add_cpu_time(time),
+            Fact::CgroupMemory(memory) => self.timeline.add_cgroup_memory(memory),
             Fact::WholeRequests => self.whole_requests = true,
             Fact::SamplesPages => self.samples_pages = true,
             Fact::NotDropped { reason } => self.not_dropped = Some(reason),
@@ -140,6 +164,9 @@ impl Outline {
             Fact::End(outcome) => self.outcome = Some(outcome),
             Fact::KernelCounts(counts) => self.timeline.add_kernel_counts(counts),
             Fact::Sample(_)
+            | Fact::Heap(_)
+            | Fact::Copied { .. }
+            | Fact::CountRestarted { .. }
             | Fact::Dropped(_)
             | Fact::Unsampled { .. }
             | Fact::Held { .. }

@@ -45,6 +45,14 @@ impl Report {
         let stepping = self.phases.iter().filter(|phase| phase.row.steps > 0);
         self.phase(name::DECODE).or(stepping.max_by_key(|phase| phase.row.steps))
     }
+
+    /// The name and row that best show the engine at work: the steady phase, or else the working
+    /// phase that uses most, or else the total.
+    pub fn main_row(&self) -> (&str, &Row) {
+        let busiest = || self.working_phases().max_by_key(|phase| phase.row.weights_in_use);
+        let phase = self.steady_phase().or_else(busiest);
+        phase.map_or(("total", &self.total.row), |phase| (&phase.name, &phase.row))
+    }
 }
 
 impl TensorRow {

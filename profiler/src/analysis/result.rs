@@ -6,13 +6,13 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{
-    Metric,
+    MemoryBreakdown, Metric,
     energy::{Energy, Power, Thermal},
 };
 use crate::{
     phases::PhaseRole,
     trace::{
-        KernelCounts, Memory, RefusedLock, Rusage, SystemMemory,
+        KernelCounts, Memory, RefusedLock, Rusage, SystemMemory, WrittenFile,
         paging::{Calibration, Pinning},
     },
 };
@@ -65,6 +65,9 @@ pub struct Report {
     pub engine: Option<String>,
     #[serde(skip)]
     pub engine_is_probed: bool,
+    /// False for an engine that is known only by its library, and so has no functions to probe.
+    #[serde(skip)]
+    pub engine_has_recipe: bool,
     pub phase_source: &'static str,
     /// Whether the phase boundaries are late, and every per-phase figure with them.
     pub approximate: bool,
@@ -80,6 +83,10 @@ pub struct Report {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gpu_device: Option<String>,
     pub refused_locks: Vec<RefusedLock>,
+    /// Large files that the target wrote and then mapped.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub written_files: Vec<WrittenFile>,
+    pub memory_breakdown: Option<MemoryBreakdown>,
     pub files: Vec<File>,
     pub phases: Vec<Phase>,
     pub total: Total,
@@ -113,7 +120,25 @@ pub struct File {
     pub format: Option<String>,
     pub filesystem: Option<String>,
     pub cached_at_start_bytes: Option<u64>,
+    /// Bytes of the file that the engine keeps in its own memory, by a read, a copy or a repack.
+    pub copied_bytes: Option<u64>,
+    /// `read`, `recipe` or `inferred`; absent without a copy.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub copied_method: Option<WorkingSetMethod>,
+    /// Bytes of the file that were handed to a GPU or another device.
+    pub device_bytes: Option<u64>,
+    /// The most that the engine itself was seen to go through in one span. Populating is not that.
+    #[serde(skip)]
+    pub seen_in_use_bytes: u64,
+    #[serde(skip)]
+    pub readahead_off: bool,
     pub unmeasured: Unmeasured,
+}
+
+impl File {
+    pub fn is_copy_inferred(&self) -> bool {
+        self.copied_method.is_some_and(|how| how.method == super::copies::INFERRED)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
@@ -159,6 +184,30 @@ pub struct Row {
     pub memory: Option<Memory>,
     /// The machine's memory at the moment when least was free.
     pub system_memory: Option<SystemMemory>,
+    /// The same for the tightest memory limit on the target; absent without one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cgroup_memory: Option<SystemMemory>,
+    /// The most heap that copies of weights took, in RAM or in swap.
+    pub copied_bytes: Option<u64>,
+    /// The bytes of those copies that were used. `working_set_bytes` has the rest of the weights.
+    pub copied_working_set_bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub copied_working_set_method: Option<WorkingSetMethod>,
+    #[serde(skip)]
+    pub copied_swapped_bytes: u64,
+    /// The two working sets together.
+    #[serde(skip)]
+    pub weights_in_use: Option<(u64, Bound)>,
+    /// The most model bytes that a span's samples found in the page tables.
+    #[serde(skip)]
+    pub mapped_bytes: u64,
+    #[serde(skip)]
+    pub heap_at_start_bytes: Option<u64>,
+    /// Wall time in which a thread waited for swap.
+    pub swap_stall_ns: Option<u64>,
+    /// Summed over the threads: the time on a CPU, and the time ready to run without one.
+    pub cpu_ns: Option<u64>,
+    pub cpu_wait_ns: Option<u64>,
     pub other_major_faults: Option<u64>,
     pub other_minor_faults: Option<u64>,
     /// The other major faults that were on swapped memory. `swap_latency_ns` sums their latency.
@@ -241,6 +290,14 @@ pub struct TensorRow {
     /// With `--working-set pages`: the bytes used of each expert of such a tensor.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub experts_working_set_bytes: Option<Vec<u64>>,
+    /// Present for a tensor whose copy has a known place, or that went to a device.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub copied_bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub device_bytes: Option<u64>,
+    /// Present when its copy was waited for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub swap_stall_ns: Option<u64>,
     #[serde(flatten)]
     pub measures: Measures,
 }

@@ -11,6 +11,7 @@ pub struct Sums {
     pub minor: u64,
     pub blocked_minor: u64,
     pub stall_ns: u64,
+    pub swap_stall_ns: u64,
 }
 
 impl Sums {
@@ -22,6 +23,7 @@ impl Sums {
         self.minor += other.minor;
         self.blocked_minor += other.blocked_minor;
         self.stall_ns += other.stall_ns;
+        self.swap_stall_ns += other.swap_stall_ns;
     }
 }
 

@@ -4,7 +4,7 @@ use std::{collections::HashMap, ops::Range};
 
 use crate::{
     phases::name,
-    trace::{KernelCounts, Memory, SystemMemory},
+    trace::{CpuTime, KernelCounts, Memory, SystemMemory},
 };
 
 /// The end of whatever is still under way.
@@ -19,7 +19,10 @@ pub struct Span {
     pub steps: Vec<Step>,
     pub kernel_counts: Option<KernelCounts>,
     pub memory: Option<Memory>,
+    pub memory_at_start: Option<Memory>,
     pub system_memory: Option<SystemMemory>,
+    pub cgroup_memory: Option<SystemMemory>,
+    pub cpu_time: Option<CpuTime>,
 }
 
 pub struct Step {
@@ -47,7 +50,14 @@ impl Timeline {
         self.open_span().time.end = start;
         // What was read at the boundary is what this span begins with.
         let memory = self.last_memory;
-        self.spans.push(Span { name, time: start..OPEN, tokens, memory, ..Span::default() });
+        self.spans.push(Span {
+            name,
+            time: start..OPEN,
+            tokens,
+            memory,
+            memory_at_start: memory,
+            ..Span::default()
+        });
     }
 
     pub fn rename_span(&mut self, name: String) {
@@ -69,6 +79,17 @@ impl Timeline {
         span.memory = span.memory.into_iter().chain([target]).reduce(Memory::peak);
         span.system_memory =
             span.system_memory.into_iter().chain(system).reduce(SystemMemory::fuller);
+    }
+
+    pub fn add_cgroup_memory(&mut self, memory: SystemMemory) {
+        let span = self.open_span();
+        span.cgroup_memory =
+            Some(span.cgroup_memory.map_or(memory, |before| before.fuller(memory)));
+    }
+
+    pub fn add_cpu_time(&mut self, time: CpuTime) {
+        let span = self.open_span();
+        span.cpu_time = Some(span.cpu_time.unwrap_or_default().plus(time));
     }
 
     pub fn begin_step(&mut self, time_ns: u64, tokens: Option<u64>) {

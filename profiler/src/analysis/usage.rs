@@ -3,6 +3,7 @@
 use super::{
     Metric,
     books::{Books, FileUse},
+    copies::distinct_bytes,
     outline::Outline,
     page_use::PageUse,
     working_set::{self, Estimate, Evidence},
@@ -25,6 +26,7 @@ impl<'a> Usage<'a> {
         let no_events = Evidence::new(outline.page_size());
         let size = outline.models[model].layout.size;
         let was_mapped = outline.models[model].was_mapped;
+        let has_known_copy = distinct_bytes(&books.files[model].copied) >= size / 2;
         let (mut seen, mut unseen) = (Vec::new(), None);
         let mut is_sampled = true;
         for &span in spans {
@@ -39,10 +41,17 @@ impl<'a> Usage<'a> {
             } else if was_mapped && !book.has_boundary_sample {
                 unseen = Some("the page tables were not sampled at the end of the phase");
                 is_sampled &= is_idle && spans.len() > 1;
-            } else if outline.gpu.is_some() && computes && evidence.estimate(size).bytes < size / 2
+            } else if outline.gpu.is_some()
+                && computes
+                && books.files[model].on_device.is_empty()
+                && !has_known_copy
+                && evidence.estimate(size).bytes < size / 2
             {
                 (unseen, is_sampled) = (Some(ON_GPU), false);
-            } else if let Some(reason) = use_unseen(&books.files[model], span, evidence) {
+            } else if let Some(reason) = use_unseen(&books.files[model], span, evidence)
+                // The use of a copy that was found is counted apart.
+                .filter(|_| !books.copying.has_copy(model))
+            {
                 unseen = Some(reason);
                 is_sampled &= reason == UNMAPPED && spans.len() > 1;
             } else {

@@ -11,7 +11,7 @@ use super::{Bound, WorkingSetMethod, layout::length, page_set::PageSet};
 const NEGLIGIBLE: f64 = 0.01;
 
 /// Accessed bits, cleared at the span's start and counted at its end.
-const REFERENCED: &str = "referenced";
+pub const REFERENCED: &str = "referenced";
 /// Every page that was mapped at either end of the span, or came or went during it.
 const MAPPED_OR_LOADED: &str = "mapped-or-loaded";
 /// The ranges that read calls returned.
@@ -100,6 +100,13 @@ pub struct Evidence {
     /// Whether the target's threads were stopped for every sample.
     pub all_held: bool,
     pub unsampled: Option<String>,
+    /// Sampled bytes in huge pages, each of which one touch marks as a whole.
+    pub huge_bytes: u64,
+    /// What is left to use in place, where copies are known to have replaced the rest.
+    pub uncopied_bytes: Option<u64>,
+    pub was_populated: bool,
+    /// Whether the accessed bits were cleared after the last populating.
+    pub is_count_restarted: bool,
 }
 
 impl Evidence {
@@ -116,11 +123,30 @@ impl Evidence {
             read: RangeSet::new(),
             all_held: true,
             unsampled: None,
+            huge_bytes: 0,
+            uncopied_bytes: None,
+            was_populated: false,
+            is_count_restarted: false,
         }
     }
 
     pub fn is_of_mapping(&self) -> bool {
         !self.referenced.is_empty() || self.faulted.bytes() > 0
+    }
+
+    /// The bytes that the engine itself read or touched, as opposed to having them populated.
+    pub fn engines_own_bytes(&self) -> u64 {
+        let touched = match (self.was_populated, self.is_count_restarted) {
+            (true, false) => 0,
+            (true, true) => self.referenced_bytes().0,
+            // Under pressure the pages that were touched first are gone again.
+            (false, _) => self
+                .referenced_bytes()
+                .0
+                .max(self.faulted.bytes())
+                .max(self.inserted.within(&self.evicted).bytes()),
+        };
+        touched.max(self.read.iter().map(length).sum())
     }
 
     pub fn estimate(&self, file_size: u64) -> Estimate {
@@ -145,7 +171,8 @@ impl Evidence {
 
     /// Reclaim clears accessed bits and takes pages away, so they would count too few.
     fn is_under_pressure(&self) -> bool {
-        self.evicted.bytes() as f64 > NEGLIGIBLE * self.referenced_bytes().0 as f64
+        let populated = if self.is_count_restarted { self.faulted.bytes() } else { 0 };
+        self.evicted.bytes() as f64 > NEGLIGIBLE * self.referenced_bytes().0.max(populated) as f64
     }
 
     /// Every page that the span can have used.
@@ -161,6 +188,12 @@ impl Evidence {
     fn by_accessed_bits(&self) -> Estimate {
         let (referenced, overlapping) = self.referenced_bytes();
         let bytes = referenced.max(self.faulted.bytes());
+        // A small tensor that is used in place marks the copied ones in its huge page too.
+        let is_blur =
+            |uncopied: &u64| (1..=self.huge_bytes).contains(&bytes.saturating_sub(*uncopied));
+        if let Some(uncopied) = self.uncopied_bytes.filter(is_blur) {
+            return Estimate::new(uncopied, REFERENCED, Bound::Upper);
+        }
         let matters = |effect: u64| effect as f64 > NEGLIGIBLE * bytes as f64;
         let mut known = self.mapped_at_start.clone();
         known |= &self.faulted;
@@ -170,7 +203,11 @@ impl Evidence {
             || (overlapping && matters(self.mapped.bytes().saturating_sub(bytes)))
         {
             Bound::Lower
-        } else if matters(self.mapped.bytes_not_in(&known)) {
+        } else if matters(self.mapped.bytes_not_in(&known))
+            || (bytes > 0
+                && matters(self.huge_bytes)
+                && matters(self.mapped.bytes().saturating_sub(bytes)))
+        {
             // The kernel maps a touched page's neighbours too, and marks them all as accessed.
             Bound::Upper
         } else {

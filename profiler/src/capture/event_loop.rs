@@ -142,6 +142,9 @@ impl EventLoop<'_> {
                     session.drain();
                     session.look_around_if_due();
                     session.check_activity_if_due();
+                    if on_start.is_none() {
+                        session.watch_heap();
+                    }
                     drain_at = Instant::now() + session.backend.pace();
                 }
                 _ = redraws.tick(), if progress.is_some() => {

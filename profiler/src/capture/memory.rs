@@ -8,7 +8,7 @@ use procfs::{
 use rangemap::RangeMap;
 
 use crate::{
-    sys::proc,
+    sys::{cgroup::Cgroup, proc},
     trace::{Memory, RefusedLock, SystemMemory},
 };
 
@@ -17,15 +17,21 @@ const KIB: u64 = 1 << 10;
 
 /// The memory of the process that `tid` belongs to. `None` once that process has none left.
 pub fn of_process(tid: u32) -> Option<Memory> {
+    with_high_water(tid).map(|(memory, _)| memory)
+}
+
+/// Also gives the most that the process has had in RAM, of all kinds together.
+pub fn with_high_water(tid: u32) -> Option<(Memory, u64)> {
     let status: Status = parse(tid, "status")?;
-    Some(Memory {
+    let memory = Memory {
         anonymous_bytes: status.rssanon? * KIB,
         swapped_bytes: status.vmswap? * KIB,
         shared_bytes: status.rssshmem? * KIB,
         file_bytes: status.rssfile? * KIB,
         page_table_bytes: status.vmpte? * KIB,
         locked_bytes: status.vmlck? * KIB,
-    })
+    };
+    Some((memory, status.vmhwm? * KIB))
 }
 
 pub fn of_system() -> Option<SystemMemory> {
@@ -37,6 +43,30 @@ pub fn of_system() -> Option<SystemMemory> {
     })
 }
 
+/// The tightest limit on a process's cgroup or on one above it.
+#[derive(Default)]
+pub struct Limit {
+    /// The process's entry in /proc when the limit was looked up.
+    memberships: String,
+    found: Option<(Cgroup, u64)>,
+}
+
+impl Limit {
+    pub fn memory(&mut self, tid: u32) -> Option<SystemMemory> {
+        let memberships = proc::text(tid, "cgroup").ok()?;
+        if memberships != self.memberships {
+            let found = Cgroup::of(tid).and_then(|cgroup| cgroup.tightest_limit());
+            *self = Self { memberships, found };
+        }
+        let (cgroup, limit) = self.found.as_ref()?;
+        Some(SystemMemory {
+            total_bytes: *limit,
+            free_bytes: limit.saturating_sub(cgroup.charged_bytes()?),
+            available_bytes: limit.saturating_sub(cgroup.unevictable_bytes()?),
+        })
+    }
+}
+
 /// Without a length, the whole address space was asked for.
 pub fn refused_lock(tid: u32, length: Option<u64>, error: i32) -> RefusedLock {
     let mapped = || Some(parse::<Status>(tid, "status")?.vmsize? * KIB);
@@ -44,6 +74,7 @@ pub fn refused_lock(tid: u32, length: Option<u64>, error: i32) -> RefusedLock {
         asked_bytes: length.or_else(mapped).unwrap_or(0),
         limit_bytes: lock_limit(tid),
         error: Errno::from_raw(error).desc().to_owned(),
+        calls: None,
     }
 }
 

@@ -4,6 +4,8 @@ mod activity;
 mod announcements;
 mod backend;
 mod companion;
+mod copies;
+mod cpu_time;
 mod doctor;
 mod event_loop;
 mod files;

@@ -20,6 +20,10 @@ struct Process {
     is_ending: bool,
     /// Whether the process has used a model mapping, rather than only inherited one.
     uses_mappings: bool,
+    /// The length of all the model mappings that the program has made.
+    ever_mapped_bytes: u64,
+    /// Encloses the copies of weights in its own memory.
+    copies: Option<Range<u64>>,
 }
 
 struct Thread {
@@ -68,16 +72,18 @@ impl ProcessTable {
     /// Gives a forked child its parent's mappings and descriptors, unless either is unknown.
     pub fn inherit(&mut self, parent: u32, child: u32) -> bool {
         let Some(parent) = self.processes.get(&parent) else { return false };
-        let inherited = (parent.space.clone(), parent.descriptors.clone());
+        let inherited =
+            (parent.space.clone(), parent.descriptors.clone(), parent.ever_mapped_bytes);
         let Some(child) = self.processes.get_mut(&child) else { return false };
-        (child.space, child.descriptors) = inherited;
+        (child.space, child.descriptors, child.ever_mapped_bytes) = inherited;
         true
     }
 
     /// Forgets what the program before an exec had open.
     pub fn restart(&mut self, pid: u32) {
         if let Some(process) = self.processes.get_mut(&pid) {
-            (process.descriptors, process.is_ending) = Default::default();
+            (process.descriptors, process.is_ending, process.copies, process.ever_mapped_bytes) =
+                Default::default();
         }
     }
 
@@ -128,6 +134,8 @@ impl ProcessTable {
 
     pub fn map(&mut self, pid: u32, addresses: Range<u64>, place: Place) {
         if let Some(process) = self.processes.get_mut(&pid) {
+            process.ever_mapped_bytes =
+                process.ever_mapped_bytes.saturating_add(addresses.end - addresses.start);
             process.space.map(addresses, place);
             process.uses_mappings = true;
         }
@@ -144,9 +152,28 @@ impl ProcessTable {
         DroppedMappings { extents: process.space.unmap(EVERYWHERE), were_used }
     }
 
-    /// From the lowest address at which any process maps a model to the highest.
+    pub fn ever_mapped_bytes(&self, pid: u32) -> u64 {
+        self.processes.get(&pid).map_or(0, |process| process.ever_mapped_bytes)
+    }
+
+    /// Whether the process has a model mapped or open.
+    pub fn has_models(&self, pid: u32) -> bool {
+        let has_open = |process: &Process| process.descriptors.numbers().next().is_some();
+        self.maps_models(pid) || self.processes.get(&pid).is_some_and(has_open)
+    }
+
+    /// Gives the addresses that were set before.
+    pub fn set_copies(&mut self, pid: u32, addresses: Range<u64>) -> Option<Range<u64>> {
+        self.processes.get_mut(&pid)?.copies.replace(addresses)
+    }
+
+    /// From the lowest address at which any process maps a model, or keeps a copy, to the highest.
     pub fn model_addresses(&self) -> Range<u64> {
-        let hulls = self.processes.values().filter_map(|process| process.space.hull());
+        let hulls = self
+            .processes
+            .values()
+            .flat_map(|process| [process.space.hull(), process.copies.clone()])
+            .flatten();
         hulls.reduce(|all, one| all.start.min(one.start)..all.end.max(one.end)).unwrap_or_default()
     }
 

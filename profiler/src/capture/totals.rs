@@ -1,13 +1,20 @@
 //! Running totals that are read from /proc: the kernel's counts, and the target's memory.
 
+use std::{collections::HashMap, ops::Range};
+
+use rangemap::RangeSet;
+
 use super::{memory, process_table::ProcessTable, recorder::Recorder, target::counters};
 use crate::{
     sys::clock::now_ns,
-    trace::{Fact, KernelCounts, Memory, Rusage},
+    trace::{Fact, KernelCounts, Memory, RefusedLock, Rusage},
 };
 
 const MEMORY_EVERY_NS: u64 = 200_000_000;
-/// A smaller lock is of a key or a buffer, not of weights.
+/// Between two recorded readings, a heap that has grown by this much is recorded too.
+const NOTABLE_GROWTH_BYTES: u64 = 1 << 20;
+const WATCH_EVERY_NS: u64 = 50_000_000;
+/// Less than this in all is a key or a buffer, not weights.
 const MIN_LOCK_BYTES: u64 = 1 << 20;
 const MAX_REFUSED_LOCKS: usize = 64;
 
@@ -22,38 +29,110 @@ pub fn record_kernel_counts(table: &ProcessTable, ended: Option<Rusage>, recorde
 
 #[derive(Default)]
 pub struct MemoryLog {
+    last_recorded_ns: u64,
     last_read_ns: u64,
-    refused_locks: usize,
+    recorded_heap_bytes: u64,
+    /// By process: its last reading, with its high-water mark.
+    last: HashMap<u32, (Memory, u64)>,
+    limit: memory::Limit,
 }
 
 impl MemoryLog {
     pub fn is_due(&self, time_ns: u64) -> bool {
-        time_ns > self.last_read_ns + MEMORY_EVERY_NS
+        time_ns > self.last_recorded_ns + MEMORY_EVERY_NS
     }
 
     pub fn record(&mut self, table: &ProcessTable, recorder: &mut Recorder) {
-        self.last_read_ns = now_ns();
-        let pids = table.pids();
-        // A process whose last thread is exiting still has its memory.
-        let tids = pids.iter().map(|&pid| table.running_threads(pid).next().unwrap_or(pid));
-        if let Some(target) = tids.filter_map(memory::of_process).reduce(Memory::plus) {
-            let threads = pids.iter().map(|&pid| table.running_threads(pid).count() as u32).max();
-            recorder.fact(Fact::Memory { target, system: memory::of_system(), threads });
+        let Some((peak, now)) = self.read(table) else { return };
+        if peak != now {
+            self.write(peak, table, recorder);
+        }
+        self.write(now, table, recorder);
+        let limited = table.tids().first().and_then(|&tid| self.limit.memory(tid));
+        limited.into_iter().for_each(|memory| recorder.fact(Fact::CgroupMemory(memory)));
+    }
+
+    /// Catches a peak between the recorded readings.
+    pub fn record_if_grown(&mut self, table: &ProcessTable, recorder: &mut Recorder) {
+        if now_ns() >= self.last_read_ns + WATCH_EVERY_NS
+            && let Some((peak, _)) = self.read(table)
+            && peak.anonymous_bytes >= self.recorded_heap_bytes + NOTABLE_GROWTH_BYTES
+        {
+            self.write(peak, table, recorder);
         }
     }
 
-    /// `mlockall` has no length.
-    pub fn lock_refused(
+    /// The memory at the heap's peak since the last reading, and now.
+    fn read(&mut self, table: &ProcessTable) -> Option<(Memory, Memory)> {
+        self.last_read_ns = now_ns();
+        let before = std::mem::take(&mut self.last);
+        let readings = table.pids().into_iter().filter_map(|pid| {
+            // A process whose last thread is exiting still has its memory.
+            let reading =
+                memory::with_high_water(table.running_threads(pid).next().unwrap_or(pid))?;
+            self.last.insert(pid, reading);
+            let peak = before
+                .get(&pid)
+                .map(|&last| peak_between(last, reading, table.ever_mapped_bytes(pid)));
+            Some((peak.unwrap_or(reading.0), reading.0))
+        });
+        readings.reduce(|all, one| (all.0.plus(one.0), all.1.plus(one.1)))
+    }
+
+    fn write(&mut self, target: Memory, table: &ProcessTable, recorder: &mut Recorder) {
+        (self.last_recorded_ns, self.recorded_heap_bytes) = (now_ns(), target.anonymous_bytes);
+        let threads =
+            table.pids().iter().map(|&pid| table.running_threads(pid).count() as u32).max();
+        recorder.fact(Fact::Memory { target, system: memory::of_system(), threads });
+    }
+}
+
+/// The kernel keeps one high-water mark for all kinds of memory. A new mark that the files cannot
+/// account for, even with every model mapping full, was the heap's.
+fn peak_between(before: (Memory, u64), (now, mark): (Memory, u64), mapped_bytes: u64) -> Memory {
+    let most = before.0.peak(now);
+    let others = (most.file_bytes + most.shared_bytes).saturating_add(mapped_bytes);
+    let heap_bytes = if mark > before.1 { mark.saturating_sub(others) } else { 0 };
+    Memory { anonymous_bytes: now.anonymous_bytes.max(heap_bytes), ..now }
+}
+
+#[derive(Default)]
+pub struct LockLog {
+    recorded: usize,
+    /// The small calls together, and the addresses that they asked for.
+    small: Option<RefusedLock>,
+    small_addresses: RangeSet<u64>,
+}
+
+impl LockLog {
+    /// `mlockall` has no addresses.
+    pub fn refused(
         &mut self,
         tid: u32,
-        length: Option<u64>,
+        addresses: Option<Range<u64>>,
         error: i32,
         recorder: &mut Recorder,
     ) {
-        let lock = memory::refused_lock(tid, length, error);
-        if lock.asked_bytes >= MIN_LOCK_BYTES && self.refused_locks < MAX_REFUSED_LOCKS {
-            self.refused_locks += 1;
-            recorder.fact(Fact::LockRefused(lock));
+        let length = addresses.as_ref().map(|addresses| addresses.end - addresses.start);
+        let lock = || memory::refused_lock(tid, length, error);
+        match addresses.filter(|_| length < Some(MIN_LOCK_BYTES)) {
+            Some(addresses) if addresses.is_empty() => {}
+            Some(addresses) => {
+                *self.small.get_or_insert_with(lock).calls.get_or_insert(0) += 1;
+                self.small_addresses.insert(addresses);
+            }
+            None if self.recorded < MAX_REFUSED_LOCKS => {
+                self.recorded += 1;
+                recorder.fact(Fact::LockRefused(lock()));
+            }
+            None => {}
+        }
+    }
+
+    pub fn finish(&mut self, recorder: &mut Recorder) {
+        let asked_bytes = self.small_addresses.iter().map(|range| range.end - range.start).sum();
+        if let Some(lock) = self.small.take().filter(|_| asked_bytes >= MIN_LOCK_BYTES) {
+            recorder.fact(Fact::LockRefused(RefusedLock { asked_bytes, ..lock }));
         }
     }
 }

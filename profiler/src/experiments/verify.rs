@@ -39,6 +39,9 @@ pub fn verify(
         terminal::say(format_args!("at {}", Bytes(point.memory_bytes)));
         let options = [&more[..], &[format!("--memory-limit={}", point.memory_bytes)]].concat();
         let run = child_trace::trace(&options, command, &folder.path().join("verify.trace"))?;
+        if run.report.killed_for_memory == Some(true) {
+            fit.killed_at_bytes = Some(point.memory_bytes);
+        }
         point.measured = Some(fit::measure(&run.report, &fit.phase));
     }
     Ok(())

@@ -13,13 +13,18 @@ const MIB: f64 = (1 << 20) as f64;
 
 /// What is compared unless told otherwise, each with the share and the amount that it may grow by.
 /// Minor faults vary with the size of the folios that happen to be cached.
-pub const DEFAULTS: [(Metric, f64, f64); 5] = [
+pub const DEFAULTS: [(Metric, f64, f64); 7] = [
     (Metric::MajorFaults, 0.1, 8.0),
     (Metric::MinorFaults, 0.5, 64.0),
     (Metric::Loaded, 0.1, MIB),
     (Metric::Reloaded, 0.1, MIB),
     (Metric::WorkingSet, 0.1, 2.0 * MIB),
+    (Metric::AnonymousMemory, 0.1, 16.0 * MIB),
+    (Metric::Copied, 0.1, 2.0 * MIB),
 ];
+
+/// The defaults that a sound baseline may lack, such as an import or an older trace.
+const OPTIONAL: [Metric; 3] = [Metric::WorkingSet, Metric::AnonymousMemory, Metric::Copied];
 
 /// One `--tolerance`. Without a metric, it applies to each of [`DEFAULTS`].
 #[derive(Clone)]
@@ -99,7 +104,7 @@ pub fn gate(baseline: &Report, report: &Report, tolerances: &[Tolerance]) -> Gat
         |measure| steady_rows(baseline).any(|(_, row)| reference(measure, row).is_ok());
     let is_excused = |measure: Measure, is_asked: bool, row: &Row| match is_asked {
         true => is_measured(measure) && !(measure.metric.is_energy() && row.tokens.is_some()),
-        false => is_measured(measure) || measure.metric == Metric::WorkingSet,
+        false => is_measured(measure) || OPTIONAL.contains(&measure.metric),
     };
     for (phase, row) in steady_rows(baseline) {
         for &metric in Metric::COMPARABLE {

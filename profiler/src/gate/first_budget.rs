@@ -37,7 +37,15 @@ pub fn write(runs: &[Report], margin: Option<f64>) -> Result<String> {
             let table =
                 phase.map_or("total".to_owned(), |name| format!("phase.{}", key_text(&name)));
             text += &format!("\n[{table}]\n{}\n", lines.join("\n"));
-            has_limits = true;
+            // The heap is known of any program, with or without a model.
+            has_limits |= rows.iter().all(|row| {
+                row.measures
+                    .counts
+                    .loaded_bytes
+                    .or(row.measures.counts.major_faults)
+                    .or(row.measures.working_set_bytes)
+                    .is_some()
+            });
         }
     }
     ensure!(

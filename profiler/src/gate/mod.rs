@@ -104,9 +104,13 @@ impl Measure {
         }
     }
 
-    /// How exact the row's figure is, for the one metric that may be only a bound.
+    /// How exact the row's figure is, for the metrics that may be only a bound.
     fn bound(self, row: &Row) -> Option<Bound> {
-        let method = row.measures.working_set_method.filter(|_| self.metric == Metric::WorkingSet);
+        let method = match self.metric {
+            Metric::WorkingSet => row.measures.working_set_method,
+            Metric::CopiedWorkingSet => row.copied_working_set_method,
+            _ => None,
+        };
         method.map(|method| method.bound)
     }
 }

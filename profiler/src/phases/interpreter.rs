@@ -65,6 +65,7 @@ impl Interpreter {
                 Vec::new()
             }
             &Effect::Reset { warmup_tokens } => vec![Cue::Reset { warmup_tokens }],
+            Effect::Copy { .. } => Vec::new(),
         };
         Some((recipe, cues))
     }
@@ -133,9 +134,10 @@ impl Interpreter {
             Effect::Enter(_) | Effect::Step(_) | Effect::Reset { .. } => {
                 outer.map(|outer| &outer.phase) == recipe.within.as_ref()
             }
-            Effect::AddToken { .. } | Effect::AddEmbedding { .. } | Effect::ClearBatch { .. } => {
-                true
-            }
+            Effect::AddToken { .. }
+            | Effect::AddEmbedding { .. }
+            | Effect::ClearBatch { .. }
+            | Effect::Copy { .. } => true,
         };
         is_in_place
             && !self.has_retired(recipe)

@@ -13,6 +13,7 @@ pub mod recipe;
 mod role;
 mod slices;
 mod tracker;
+mod transfer;
 
 pub use cue::Cue;
 pub use interpreter::Interpreter;
@@ -20,3 +21,4 @@ pub use priority::{Function, most_useful_first};
 pub use role::PhaseRole;
 pub use slices::Slices;
 pub use tracker::{Action, Tracker};
+pub use transfer::Transfer;

@@ -21,6 +21,8 @@ enum Usefulness {
     Used(usize),
     /// The function may show something that no used function does.
     Promising,
+    /// It shows where weights go, which can be inferred without it as phases cannot.
+    Copying,
     Spare,
 }
 
@@ -69,6 +71,7 @@ fn usefulness(
         },
         // A step empties its batch, so this matters only for a batch that is never run.
         (Effect::ClearBatch { .. }, _) => Usefulness::Spare,
+        (Effect::Copy { .. }, _) => Usefulness::Copying,
         (_, Some(age)) => Usefulness::Used(age),
         (Effect::Step(step), None) if interpreter.has_served(&step.phase) => Usefulness::Spare,
         (_, None) if is_expected => Usefulness::Promising,

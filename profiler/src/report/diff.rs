@@ -5,21 +5,29 @@ use super::{
     grid::{Cells, NOT_MEASURED},
 };
 use crate::{
-    analysis::{Metric, Number},
+    analysis::Metric,
     files::terminal::printable,
     gate::diff::{Change, Compared, Diff},
 };
 
+/// A change below this share would be shown as 0%, and is left out.
+const NO_CHANGE: f64 = 0.005;
+const SAME: &str = "No figure differs by 0.5% or more.";
 /// The metrics that the tables show. The JSON has them all.
-const SHOWN: [Metric; 12] = [
+const SHOWN: [Metric; 17] = [
     Metric::Duration,
     Metric::TokensPerSecond,
     Metric::WorkingSet,
+    Metric::CopiedWorkingSet,
+    Metric::Copied,
+    Metric::AnonymousMemory,
     Metric::Loaded,
     Metric::Reloaded,
     Metric::MajorFaults,
     Metric::MinorFaults,
     Metric::Stall,
+    Metric::SwapStall,
+    Metric::CpuWait,
     Metric::Energy,
     Metric::MeanPower,
     Metric::JoulesPerToken,
@@ -30,15 +38,22 @@ pub fn table(diff: &Diff, top_tensors: usize) -> String {
     let warnings = String::from_iter(
         diff.warnings.iter().map(|warning| format!("warning: {}\n", printable(warning))),
     );
-    let parts = cells(diff, top_tensors).map(Cells::aligned).into_iter().chain([warnings]);
+    let parts = tables(diff, top_tensors, Cells::aligned).into_iter().chain([warnings]);
     Vec::from_iter(parts.filter(|part| !part.is_empty())).join("\n\n").trim_end().to_owned() + "\n"
 }
 
 pub fn markdown(diff: &Diff, top_tensors: usize) -> String {
     let warnings =
         diff.warnings.iter().map(|warning| format!("Warning: {}\n", escape::markdown(warning)));
-    Vec::from_iter(cells(diff, top_tensors).map(Cells::markdown).into_iter().chain(warnings))
+    Vec::from_iter(tables(diff, top_tensors, Cells::markdown).into_iter().chain(warnings))
         .join("\n")
+}
+
+fn tables(diff: &Diff, top_tensors: usize, form: fn(Cells) -> String) -> [String; 2] {
+    match cells(diff, top_tensors).map(form) {
+        [phases, tensors] if phases.is_empty() && tensors.is_empty() => [SAME.to_owned(), tensors],
+        tables => tables,
+    }
 }
 
 fn cells(diff: &Diff, top_tensors: usize) -> [Cells; 2] {
@@ -59,7 +74,9 @@ fn cells(diff: &Diff, top_tensors: usize) -> [Cells; 2] {
 /// One row a metric. Only the first row has the phase's or tensor's name.
 fn rows(compared: &Compared) -> Vec<Vec<String>> {
     let is_shown = |change: &&Change| {
-        SHOWN.contains(&change.metric) && [change.a, change.b] != [Some(Number(0.0)); 2]
+        let is_same =
+            change.a.zip(change.b).is_some_and(|(a, b)| (b.0 - a.0).abs() <= a.0 * NO_CHANGE);
+        SHOWN.contains(&change.metric) && !is_same
     };
     let mut rows = Vec::from_iter(compared.measures.iter().filter(is_shown).map(row));
     if compared.pattern[0] != compared.pattern[1] {

@@ -9,12 +9,22 @@ use crate::{
 };
 
 pub fn headline(fit: &Fit) -> String {
+    let needed = Bytes(fit.ram_needed_bytes);
+    if let Some(killed) = fit.killed_at_bytes.filter(|&bytes| bytes >= fit.ram_needed_bytes) {
+        return format!(
+            "It needs more than {}, where it was killed for memory. The trace suggested {needed}, \
+             so it missed a peak or this run differs; verify at larger sizes with --at.",
+            Bytes(killed)
+        );
+    }
+    let peak =
+        fit.peak_phase.as_ref().map(|phase| format!(" The heap's peak in {phase} sets that."));
     format!(
-        "{} runs {} without re-reading: {} of weights in use, and {} of other memory and headroom.",
-        Bytes(fit.ram_needed_bytes),
+        "{needed} runs {} without re-reading: {} of mapped weights in use, and {} of other memory and headroom.{}",
         fit.phase,
         Bytes(fit.weights_in_use_bytes),
         Bytes(fit.other_memory_bytes),
+        peak.unwrap_or_default(),
     )
 }
 

@@ -123,12 +123,16 @@ pub fn mebibytes(bytes: Option<u64>) -> String {
 }
 
 pub fn working_set(measures: &Measures) -> String {
-    let sign = match measures.working_set_method.map(|method| method.bound) {
-        Some(Bound::Upper) => "≤",
-        Some(Bound::Lower) => "≥",
-        Some(Bound::Exact) | None => "",
+    bounded(measures.working_set_bytes.zip(measures.working_set_method.map(|method| method.bound)))
+}
+
+pub fn bounded(figure: Option<(u64, Bound)>) -> String {
+    let sign = match figure {
+        Some((_, Bound::Upper)) => "≤",
+        Some((_, Bound::Lower)) => "≥",
+        Some((_, Bound::Exact)) | None => "",
     };
-    sign.to_owned() + &mebibytes(measures.working_set_bytes)
+    sign.to_owned() + &mebibytes(figure.map(|(bytes, _)| bytes))
 }
 
 pub fn pattern(measures: &Measures) -> String {

@@ -104,7 +104,14 @@ fn file(file: &File, loaded_bytes: Option<&u64>) -> String {
         None => loaded.as_deref().unwrap_or("no use seen"),
     };
     let size = file.size_bytes.map_or("size unknown".to_owned(), |size| Bytes(size).to_string());
-    format!("{}: {size}, {access}", file.path)
+    let copied = match file.copied_bytes {
+        None | Some(0) => String::new(),
+        Some(bytes) if file.is_copy_inferred() => {
+            format!(", about {} copied (inferred)", Bytes(bytes))
+        }
+        Some(bytes) => format!(", {} copied", Bytes(bytes)),
+    };
+    format!("{}: {size}, {access}{copied}", file.path)
 }
 
 /// Sets the faults seen against the kernel's own count.
@@ -127,7 +134,7 @@ fn reconciliation(report: &Report) -> Option<String> {
 /// How to get phases, for a run that has none.
 fn missing_phases(report: &Report) -> Option<String> {
     let was_recorded_live = report.total.row.kernel_counts.is_some();
-    let is_explained = report.engine.is_some()
+    let is_explained = report.engine_has_recipe
         || report.findings.iter().any(|finding| finding.id == "phases-missing");
     (report.phase_source == "none" && was_recorded_live && !is_explained)
         .then(|| "No phase was announced: send markers, or use --recipe or --phase-on.".to_owned())

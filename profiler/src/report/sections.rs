@@ -1,15 +1,19 @@
 //! The tables that the terminal, Markdown and HTML reports share.
 
 use super::grid::{
-    Cells, Column, figure, major_faults, mebibytes, minor_faults, number, pattern, time,
+    Cells, Column, bounded, figure, major_faults, mebibytes, minor_faults, number, pattern, time,
     working_set,
 };
 use crate::analysis::{Report, Row, TensorRow, file_name};
 
-pub const PHASE_COLUMNS: [Column<Row>; 12] = [
+pub const PHASE_COLUMNS: [Column<Row>; 13] = [
     Column { heading: "\ntime", cell: |row| time(Some(row.duration_ns)) },
     Column { heading: "\ntokens", cell: |row| number(row.tokens) },
-    Column { heading: "working\nset MiB", cell: |row| working_set(&row.measures) },
+    Column { heading: "working\nset MiB", cell: |row| bounded(row.weights_in_use) },
+    Column {
+        heading: "peak heap\nMiB",
+        cell: |row| mebibytes(row.memory.map(|memory| memory.anonymous_bytes)),
+    },
     Column { heading: "loaded\nMiB", cell: |row| mebibytes(row.measures.counts.loaded_bytes) },
     Column { heading: "re-read\nMiB", cell: |row| mebibytes(row.measures.counts.reloaded_bytes) },
     Column { heading: "evicted\nMiB", cell: |row| mebibytes(row.measures.counts.evicted_bytes) },
@@ -58,6 +62,33 @@ pub fn energy(report: &Report) -> Cells {
     if !report.power.iter().flat_map(|power| &power.rails).any(|rail| rail.counted) {
         cells.rows.clear();
     }
+    cells
+}
+
+/// What was not measured is left out, as is a device or swap that holds nothing.
+pub fn memory(report: &Report) -> Cells {
+    let mut cells = Cells { headings: vec!["where the memory is", "MiB"], rows: Vec::new() };
+    let Some(memory) = &report.memory_breakdown else { return cells };
+    let is_inferred = report.files.iter().any(|file| file.is_copy_inferred());
+    let if_any = |bytes: Option<u64>| bytes.filter(|&bytes| bytes > 0);
+    let used = match memory.phase.as_str() {
+        "total" => "weights mapped and used".to_owned(),
+        phase => format!("weights mapped, used in {phase}"),
+    };
+    let rows = [
+        (used.as_str(), memory.mapped_used_bytes),
+        ("weights mapped and idle", memory.mapped_idle_bytes),
+        (
+            if is_inferred { "weights copied (inferred)" } else { "weights copied" },
+            memory.copied_bytes,
+        ),
+        ("weights on a device", if_any(memory.device_bytes)),
+        ("weights swapped", if_any(memory.swapped_bytes)),
+        ("rest of the heap", memory.other_heap_bytes),
+        (&format!("peak heap, in {}", memory.peak_heap_phase), Some(memory.peak_heap_bytes)),
+    ];
+    let measured = rows.into_iter().filter(|(_, bytes)| bytes.is_some());
+    cells.rows.extend(measured.map(|(name, bytes)| vec![name.to_owned(), mebibytes(bytes)]));
     cells
 }
 

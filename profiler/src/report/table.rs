@@ -16,7 +16,7 @@ use crate::{
 const DEFAULT_WIDTH: usize = 110;
 const HISTOGRAM_BAR_CELLS: f64 = 24.0;
 
-const MEMORY_COLUMNS: usize = 7;
+const MEMORY_COLUMNS: usize = 8;
 
 pub fn render(report: &Report, style: &Style) -> String {
     let width = style.width.unwrap_or(DEFAULT_WIDTH);
@@ -34,6 +34,7 @@ pub fn render(report: &Report, style: &Style) -> String {
     let sections = [
         opening.join("\n"),
         phases(report, width),
+        sections::memory(report).aligned(),
         sections::energy(report).aligned(),
         sections::costliest_tensors(report, style.top_tensors).aligned(),
         sections::least_used_tensors(report, style.top_tensors).aligned(),

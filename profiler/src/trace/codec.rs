@@ -15,6 +15,7 @@ const IN_MODEL: u64 = 4;
 const UNTIMED: u64 = 8;
 const SWAPPED: u64 = 16;
 const WITH_STACK: u64 = 32;
+const ON_COPY: u64 = 64;
 
 /// Most byte counts are multiples of this, whatever the machine's page size.
 const GRAIN: i64 = 4096;
@@ -81,7 +82,8 @@ impl Codec {
             | bit(fault.place.is_some(), IN_MODEL)
             | bit(fault.latency_ns.is_none(), UNTIMED)
             | bit(fault.swapped, SWAPPED)
-            | bit(fault.stack.is_some(), WITH_STACK);
+            | bit(fault.stack.is_some(), WITH_STACK)
+            | bit(fault.copy_of.is_some(), ON_COPY);
         self.put_timed(flags, fault.tid, fault.latency_ns.unwrap_or(0));
         if let Some(place) = fault.place {
             self.put_place(FAULT, place);
@@ -89,6 +91,9 @@ impl Codec {
         if let Some(stack) = fault.stack {
             put(&mut self.fields, stack.id.into());
             put_bytes(&mut self.fields, stack.loaded_bytes as i64);
+        }
+        if let Some(place) = fault.copy_of {
+            self.put_place(FAULT, place);
         }
         FAULT
     }
@@ -103,6 +108,7 @@ impl Codec {
             place: (flags & IN_MODEL != 0).then(|| self.take_place(FAULT, fields)).transpose()?,
             swapped: flags & SWAPPED != 0,
             stack: (flags & WITH_STACK != 0).then(|| take_stack(fields)).transpose()?,
+            copy_of: (flags & ON_COPY != 0).then(|| self.take_place(FAULT, fields)).transpose()?,
         })
     }
 

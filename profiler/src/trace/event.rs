@@ -46,6 +46,8 @@ pub struct Fault {
     pub place: Option<Place>,
     /// A major fault on anonymous memory.
     pub swapped: bool,
+    /// For a fault on swap: the model byte whose copy it was on.
+    pub copy_of: Option<Place>,
     /// Only a fault with a place has one.
     pub stack: Option<StackUse>,
 }

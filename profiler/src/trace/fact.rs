@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Extent, FileId, Memory, Signal, SystemMemory,
+    CopyRoute, Extent, FileId, HeapSample, Memory, Signal, SystemMemory,
     paging::{Calibration, Pinning},
     power::{Reading, Sensors},
 };
@@ -67,6 +67,34 @@ pub enum Fact {
         id: u32,
         frames: Vec<String>,
     },
+    /// This capture follows weights into the engine's own memory.
+    FollowsCopies,
+    /// These model bytes are kept outside their file. A later fact may repeat them.
+    Copied {
+        route: CopyRoute,
+        extents: Vec<Extent>,
+    },
+    /// It belongs to the open span.
+    Heap(HeapSample),
+    /// The accessed bits that populating this file set were cleared, so those that the open span's
+    /// samples count are the engine's own doing.
+    CountRestarted {
+        file: FileId,
+    },
+    /// The target advised the kernel that it reads a mapping of this file at random.
+    ReadaheadOff {
+        file: FileId,
+    },
+    /// The target wrote this file and then mapped it.
+    Written(WrittenFile),
+    /// The target loaded this engine's library, which it may or may not compute with.
+    Library {
+        engine: String,
+    },
+    /// Since the last such fact. It belongs to the open span.
+    CpuTime(CpuTime),
+    /// The target's tightest memory limit, described as if it were a machine.
+    CgroupMemory(SystemMemory),
     LockRefused(RefusedLock),
     /// A thread of the target waited this long for the profiler.
     Held {
@@ -149,6 +177,34 @@ pub struct RefusedLock {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub limit_bytes: Option<u64>,
     pub error: String,
+    /// How many small calls asked for it together; absent for a single call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub calls: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct WrittenFile {
+    pub path: String,
+    pub bytes: u64,
+    /// From opening it to the last write.
+    pub duration_ns: u64,
+}
+
+/// Summed over the target's threads.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CpuTime {
+    pub running_ns: u64,
+    /// Ready to run, with no CPU free.
+    pub waiting_ns: u64,
+}
+
+impl CpuTime {
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            running_ns: self.running_ns.saturating_add(other.running_ns),
+            waiting_ns: self.waiting_ns.saturating_add(other.waiting_ns),
+        }
+    }
 }
 
 /// Most exact first.
@@ -188,6 +244,9 @@ pub struct MappingSample {
     pub extent: Extent,
     /// Bytes whose accessed bit is set.
     pub referenced_bytes: u64,
+    /// Bytes in huge pages, each of which has one accessed bit.
+    #[serde(default)]
+    pub huge_bytes: u64,
     /// The file's pages that are present in the page table, as first page and count.
     pub mapped_pages: Vec<(u32, u32)>,
 }

@@ -2,6 +2,7 @@
 
 mod chunk;
 mod codec;
+mod copies;
 mod event;
 mod fact;
 mod header;
@@ -15,10 +16,11 @@ mod sink;
 mod tests;
 mod writer;
 
+pub use copies::{CopyRoute, HeapPart, HeapSample};
 pub use event::{Event, EventKind, Extent, Fault, FileId, Place, StackUse, Wait, WaitKind};
 pub use fact::{
-    Fact, KernelCounts, MappingSample, ModelFile, Outcome, PhaseSource, RefusedLock, Rusage,
-    Sample, SampleKind, Tensor,
+    CpuTime, Fact, KernelCounts, MappingSample, ModelFile, Outcome, PhaseSource, RefusedLock,
+    Rusage, Sample, SampleKind, Tensor, WrittenFile,
 };
 pub use header::{Clock, Header, System};
 pub use memory::{Memory, SystemMemory};

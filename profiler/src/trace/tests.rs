@@ -108,6 +108,7 @@ fn any_event() -> impl Strategy<Value = Event> {
                     blocked,
                     place,
                     swapped: major,
+                    copy_of: place.filter(|_| major),
                     stack,
                 })
             }

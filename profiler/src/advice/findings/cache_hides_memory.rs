@@ -1,8 +1,12 @@
 //! Memory looks full because models fill the page cache, and something needed it free.
 
-use super::file_name;
+use super::{
+    file_name,
+    remedies::{Remedy, with_setting},
+};
 use crate::{
     analysis::{Finding, Report},
+    trace::SystemMemory,
     units::Bytes,
 };
 
@@ -11,34 +15,45 @@ const MAX_NAMED_FILES: usize = 3;
 
 pub fn find(report: &Report) -> Option<Finding> {
     let total = &report.total.row;
-    let system = total.system_memory?;
     let cached = report.rows().filter_map(|(_, row)| row.cached_bytes).max()?;
     // A full cache is the kernel working as it should, until an allocator looks only at what is free.
-    let matters = report.gpu_device.is_some() || report.failure().is_some();
-    if !matters
-        || system.free_bytes > system.total_bytes / LITTLE_FREE
-        || system.available_bytes < system.free_bytes.saturating_mul(2)
-        || cached < system.free_bytes
-    {
-        return None;
-    }
+    // The kernel drops the cache before it kills.
+    let has_failed = report.failure().is_some() && report.killed_for_memory != Some(true);
+    let is_hidden = |memory: &SystemMemory| {
+        (report.gpu_device.is_some() || has_failed)
+            && memory.free_bytes <= memory.total_bytes / LITTLE_FREE
+            && memory.available_bytes
+                >= memory.free_bytes.saturating_mul(2).max(memory.total_bytes / LITTLE_FREE)
+            && cached > memory.free_bytes
+    };
+    // A cgroup is charged only for the pages that it loaded itself.
+    let has_loaded = |memory: &SystemMemory| {
+        total.measures.counts.loaded_bytes >= Some(memory.available_bytes / 2)
+    };
+    let of_cgroup = total.cgroup_memory.filter(is_hidden).filter(has_loaded);
+    let system = of_cgroup.or(total.system_memory.filter(is_hidden))?;
+    let place = of_cgroup.map_or(String::new(), |limit| {
+        format!(" under the cgroup's limit of {}", Bytes(limit.total_bytes))
+    });
     let mut files = Vec::from_iter(&report.files);
     files.sort_by_key(|file| std::cmp::Reverse(file.size_bytes));
     let names =
         Vec::from_iter(files.iter().take(MAX_NAMED_FILES).map(|file| file_name(&file.path)));
     let message = format!(
-        "Only {} was free, though {} was available: {} of the page cache held {}. A GPU's \
-         allocator that looks at free memory finds too little.",
+        "Only {} was free{place}, though {} was available: {} of the page cache held {}. An \
+         engine or a GPU's allocator that looks at free memory finds too little.",
         Bytes(system.free_bytes),
         Bytes(system.available_bytes),
         Bytes(cached),
         names.join(", "),
     );
     let advice = "Evict a model that is not in use with `dd if=MODEL iflag=nocache count=0`, or load \
-                  with direct I/O (-dio; in newer llama.cpp, --load-mode dio).";
+                  with direct I/O";
+    let advice = with_setting(report, advice, Remedy::BypassCache);
     let finding = Finding::new("cache-hides-memory", message, advice)
         .with("free_bytes", system.free_bytes)
         .with("available_bytes", system.available_bytes)
-        .with("cached_bytes", cached);
+        .with("cached_bytes", cached)
+        .with("cgroup_limit_bytes", of_cgroup.map(|limit| limit.total_bytes));
     Some(finding)
 }

@@ -1,34 +1,52 @@
 //! The weights went to a GPU, where their use is not seen.
 
+use super::remedies::{Remedy, with_setting};
 use crate::{
     analysis::{Finding, Report},
     units::Bytes,
 };
 
 pub fn find(report: &Report) -> Option<Finding> {
-    let (device, model) = (report.gpu_device.as_ref()?, report.model_bytes()?);
-    let steady = report.steady_phase().and_then(|phase| phase.row.measures.working_set_bytes);
-    // An engine may open a GPU only to look at it.
-    if steady.is_some_and(|bytes| bytes >= model / 2) {
-        return None;
-    }
+    let model = report.model_bytes()?;
+    let handed =
+        report.files.iter().filter_map(|file| file.device_bytes).fold(0, u64::saturating_add);
+    let mut message = if handed > model / 10 {
+        format!(
+            "{} of the {} of weights was handed to a GPU or another device, where its use is not \
+             seen, so a lack of faults says nothing about the engine's speed.",
+            Bytes(handed),
+            Bytes(model)
+        )
+    } else {
+        let device = report.gpu_device.as_ref()?;
+        // An engine may open a GPU only to look at it.
+        let on_cpu =
+            report.main_row().1.weights_in_use.filter(|_| report.working_phases().next().is_some());
+        let copied =
+            report.files.iter().filter_map(|file| file.copied_bytes).fold(0, u64::saturating_add);
+        if on_cpu.map_or(copied, |(bytes, _)| bytes) >= model / 2 {
+            return None;
+        }
+        format!(
+            "The engine has {device} open and was not seen to compute from its {} of weights, so they \
+             are most likely on the GPU, and a lack of faults says nothing about its speed.",
+            Bytes(model)
+        )
+    };
     let cached = report.total.row.cached_bytes;
-    let mut message = format!(
-        "The engine has {device} open and was not seen to compute from its {} of weights, so they \
-         are most likely on the GPU, and a lack of faults says nothing about its speed.",
-        Bytes(model)
-    );
     if let Some(bytes @ 1..) = cached {
         message += &format!(
             " On a Jetson or a phone, the {} still cached shares RAM with that copy.",
             Bytes(bytes)
         );
     }
-    let advice = "Load without a second copy: -dio or --no-mmap (in newer llama.cpp, --load-mode dio); \
-                  profile the decode with the GPU's own tools.";
+    let advice =
+        "Profile the work with the GPU's own tools, and load without leaving the file cached";
+    let advice = with_setting(report, advice, Remedy::BypassCache);
     Some(
         Finding::new("gpu-offload", message, advice)
             .with("model_bytes", model)
-            .with("cached_bytes", cached),
+            .with("cached_bytes", cached)
+            .with("device_bytes", Some(handed).filter(|&bytes| bytes > 0)),
     )
 }

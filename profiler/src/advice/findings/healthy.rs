@@ -1,10 +1,14 @@
-//! No rule found anything: the run is sound, or the trace cannot tell.
+//! No rule found anything: the weights were seen in use and did not wait, or the trace cannot tell.
 
-use super::{is_stalled, phases_missing::is_waiting};
+use super::{idle_weights::IdleWeights, is_stalled, phases_missing::is_waiting};
 use crate::{
-    analysis::{Finding, Metric, Pattern, Report},
+    analysis::{File, Finding, Metric, Pattern, Report, Row, Weight},
+    phases::PhaseRole,
     units::{Bytes, Nanos, count},
 };
+
+/// A shorter run may be all starting and ending.
+const LONG_NS: u64 = 1_000_000_000;
 
 pub fn verdict(report: &Report) -> Finding {
     if let Some((doubt, advice)) = doubt(report) {
@@ -15,7 +19,7 @@ pub fn verdict(report: &Report) -> Finding {
         );
     }
     let total = &report.total.row;
-    let used = report.steady_phase().map_or(total, |phase| &phase.row).measures.working_set_bytes;
+    let used = report.main_row().1.weights_in_use.map(|(bytes, _)| bytes);
     let figures = [
         ("model_bytes", "of models", report.model_bytes()),
         ("cached_bytes", "cached", total.cached_bytes),
@@ -34,6 +38,9 @@ pub fn verdict(report: &Report) -> Finding {
     let paging = match total.measures.counts.stall_ns.filter(|_| has_loaded && is_stalled(total)) {
         Some(stall_ns) => {
             format!("A warm run is spared the {} spent loading them.", Nanos(stall_ns))
+        }
+        None if total.measures.counts.stall_ns.is_none() => {
+            "Nothing was re-read; waits were not measured.".to_owned()
         }
         None => "Paging is not what limits this run.".to_owned(),
     };
@@ -55,13 +62,53 @@ fn doubt(report: &Report) -> Option<(String, &'static str)> {
         Some((format!("re-reading was not measured: {reason}"), "Record it with sudo."))
     } else if report.used_no_model() {
         Some(("no use of a model was seen".to_owned(), "Check that the engine loads this file."))
-    } else if report.engine.is_some()
-        && report.working_phases().next().is_none()
-        && is_waiting(report)
-    {
-        Some(("the engine did no work".to_owned(), "Send it a request while it is traced."))
-    } else {
-        let code = report.failure()?;
+    } else if let Some(code) = report.failure() {
         Some((format!("the command failed with status {code}"), "Read its own messages."))
+    } else if let Some(reason) =
+        measures.unmeasured.noted(Metric::Stall).filter(|_| measures.counts.major_faults.is_some())
+    {
+        Some((reason.to_owned(), "Compare a cold run's time with a warm one's."))
+    } else if did_no_work(report) {
+        Some(("the engine did no work".to_owned(), "Send it a request while it is traced."))
+    } else if !were_seen_in_use(report) {
+        let unknown = report.main_row().1.measures.unmeasured.noted(Metric::WorkingSet);
+        let why = unknown.map_or(String::new(), |reason| format!(": {reason}"));
+        Some((
+            format!("the weights were not seen in use{why}"),
+            "Trace it from its start, while it works, with the working set on.",
+        ))
+    } else {
+        IdleWeights::of(report).filter(|idle| idle.may_be_copied(report)).map(|idle| {
+            let doubt = format!(
+                "{} of the weights is idle beside a heap that may hold its copy",
+                Bytes(idle.bytes())
+            );
+            (doubt, "Trace it again from its start.")
+        })
+    }
+}
+
+fn did_no_work(report: &Report) -> bool {
+    let has_idled = report.phases.iter().any(|phase| phase.role == PhaseRole::Idle);
+    let total = &report.total.row;
+    // Without phases, only the CPU tells a server that waits from one that works.
+    let busy_ns = total.cpu_ns.zip(total.cpu_wait_ns).map(|(running, waiting)| {
+        running.saturating_add(waiting).saturating_add(total.measures.counts.stall_ns.unwrap_or(0))
+    });
+    let has_slept =
+        total.duration_ns > LONG_NS && busy_ns.is_some_and(|ns| ns < total.duration_ns / 4);
+    report.working_phases().next().is_none() && (has_idled || has_slept || is_waiting(report))
+}
+
+/// Having them populated, or reading a header, is no use of the weights.
+fn were_seen_in_use(report: &Report) -> bool {
+    let is_used = |row: &Row| {
+        row.weights_in_use.is_some_and(|(bytes, _)| bytes > 0)
+            || Weight::Faults.of(&row.measures.counts) > Some(0)
+    };
+    let is_gone_through = |file: &File| file.seen_in_use_bytes > file.size_bytes.unwrap_or(0) / 4;
+    match report.working_phases().next() {
+        Some(_) => report.working_phases().any(|phase| is_used(&phase.row)),
+        None => report.files.iter().any(is_gone_through),
     }
 }

@@ -1,6 +1,6 @@
 //! Weights that stay mapped and resident while the work goes on without them.
 
-use super::MIB;
+use super::{MIB, weights_copied};
 use crate::{
     analysis::{Bound, Phase, Report},
     phases::name,
@@ -23,11 +23,21 @@ impl<'a> IdleWeights<'a> {
             report.working_phases().max_by_key(|phase| phase.row.measures.working_set_bytes)?;
         let measures = &phase.row.measures;
         let used_bytes = measures.working_set_bytes?;
-        // Part of the use is unknown, or none of it is the mapping's.
-        if report.gpu_device.is_some() || measures.working_set_method?.bound == Bound::Lower {
+        // Part of the use is unknown, or is of a device's copy or of a packed file.
+        let is_elsewhere = report.gpu_device.is_some()
+            || !report.written_files.is_empty()
+            || report.files.iter().any(|file| file.device_bytes > Some(0));
+        if is_elsewhere || measures.working_set_method?.bound == Bound::Lower {
             return None;
         }
-        let mapped_bytes = report.total.row.memory?.file_bytes;
+        // What the work has mapped may be a library, and a model that was unmapped is only cached.
+        let in_tables = report.working_phases().map(|phase| phase.row.mapped_bytes).max()?;
+        let is_emptied = report.total.row.working_set_resolution_bytes.is_some();
+        let mapped_bytes = if is_emptied && in_tables > 0 {
+            report.total.row.memory?.file_bytes
+        } else {
+            in_tables
+        };
         let resident_bytes = report
             .working_phases()
             .filter_map(|phase| phase.row.cached_bytes)
@@ -45,10 +55,14 @@ impl<'a> IdleWeights<'a> {
         self.resident_bytes.saturating_sub(self.used_bytes)
     }
 
-    /// Whether loading went through them, and the heap grew by about as much.
+    /// Whether copies account for most of them.
     pub fn were_copied(&self, report: &Report) -> bool {
-        let in_load = report.phase(name::LOAD).and_then(|load| load.row.measures.working_set_bytes);
-        let most = self.bytes() / 4 * 3;
-        in_load >= Some(most) && self.heap_growth_bytes >= most
+        weights_copied::bytes(report).is_some_and(|copied| copied >= self.bytes() / 2)
+    }
+
+    /// Whether a copy that the trace could not see would explain them.
+    pub fn may_be_copied(&self, report: &Report) -> bool {
+        report.files.iter().any(|file| file.copied_bytes.is_none())
+            && self.heap_growth_bytes >= self.bytes() / 4 * 3
     }
 }

@@ -1,5 +1,6 @@
 //! The target was killed for memory.
 
+use super::shrink_heap;
 use crate::{
     analysis::{Finding, Report},
     units::Bytes,
@@ -37,8 +38,7 @@ pub fn find(report: &Report) -> Option<Finding> {
         }
         (None, None) => {}
     }
-    let advice = "Shrink what is not mapped: a shorter context (-c), a smaller batch (-ub), and no \
-                  --no-mmap or --mlock (in newer llama.cpp, --load-mode mmap).";
+    let advice = shrink_heap(report);
     let finding = Finding::new("killed", message + ".", advice)
         .with("anonymous_bytes", memory.map(|memory| memory.anonymous_bytes))
         .with("locked_bytes", memory.map(|memory| memory.locked_bytes))

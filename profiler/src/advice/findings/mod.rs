@@ -1,6 +1,8 @@
 //! Why a run is slow, and one step to take. One rule a file.
 
 mod cache_hides_memory;
+mod cache_rebuilt;
+mod cpu_starved;
 mod gpu_offload;
 mod healthy;
 mod idle_weights;
@@ -8,18 +10,26 @@ mod killed;
 mod mlock_failed;
 mod not_mapped;
 mod phases_missing;
+mod remedies;
 mod resident_unused;
 mod slow_filesystem;
 mod slow_load;
+mod small_requests;
 mod sparse_access;
 mod swapping;
 #[cfg(test)]
 mod tests;
 mod thrashing;
 mod throttled;
+mod weights_copied;
 mod weights_held_twice;
 
-use crate::analysis::{Finding, Report, Row, file_name};
+use remedies::{Remedy, with_setting};
+
+use crate::{
+    analysis::{Access, File, Finding, Report, Row, file_name},
+    units::Bytes,
+};
 
 const MIB: u64 = 1 << 20;
 
@@ -34,14 +44,17 @@ enum RestsOn {
 type Rule = fn(&Report) -> Option<Finding>;
 
 /// Most serious first.
-const RULES: [(Rule, RestsOn); 13] = [
+const RULES: [(Rule, RestsOn); 16] = [
     (killed::find, RestsOn::Counts),
     (swapping::find, RestsOn::Counts),
     (thrashing::find, RestsOn::Counts),
+    (cpu_starved::find, RestsOn::Counts),
     (slow_filesystem::find, RestsOn::Counts),
     (mlock_failed::find, RestsOn::Counts),
     (gpu_offload::find, RestsOn::Phases),
     (cache_hides_memory::find, RestsOn::Counts),
+    (cache_rebuilt::find, RestsOn::Counts),
+    (weights_copied::find, RestsOn::Counts),
     (weights_held_twice::find, RestsOn::Phases),
     (not_mapped::find, RestsOn::Counts),
     (slow_load::find, RestsOn::Phases),
@@ -76,6 +89,26 @@ impl Finding {
 /// Whether waiting for model data took a quarter of the row's time.
 fn is_stalled(row: &Row) -> bool {
     row.measures.counts.stall_ns.is_some_and(|ns| ns > row.duration_ns / 4)
+}
+
+/// Advice for a heap that is too large, by whether weights or other things fill it.
+fn shrink_heap(report: &Report) -> String {
+    let total = &report.total.row;
+    let heap = total
+        .memory
+        .map_or(0, |memory| memory.anonymous_bytes.saturating_add(memory.swapped_bytes));
+    let is_read = |file: &File| matches!(file.access, Some(Access::Read | Access::Direct));
+    let remedy = if report.files.iter().any(is_read) { Remedy::Map } else { Remedy::StopCopying };
+    match total.copied_bytes.filter(|&copied| copied > heap / 3) {
+        Some(copied) => {
+            let advice = format!(
+                "Copies of weights take {} of the heap; compute from a mapping instead",
+                Bytes(copied)
+            );
+            with_setting(report, &advice, remedy)
+        }
+        None => with_setting(report, "Give it more memory, or shrink its heap", Remedy::ShrinkHeap),
+    }
 }
 
 fn per_second(amount: u64, time_ns: u64) -> Option<u64> {

@@ -1,6 +1,9 @@
 //! A model was read into the engine's own memory.
 
-use super::{MIB, file_name};
+use super::{
+    MIB, file_name,
+    remedies::{self, Remedy, with_setting},
+};
 use crate::{
     analysis::{Access, Finding, Report},
     units::Bytes,
@@ -14,21 +17,36 @@ pub fn find(report: &Report) -> Option<Finding> {
             Access::Read => "read()",
             Access::Direct => "direct reads",
         };
-        let bytes = row.measures.working_set_bytes.or(row.measures.counts.loaded_bytes)?;
-        // A program may only have looked at the header.
-        (bytes >= MIB.max(file.size_bytes? / 2)).then_some((bytes, call, &file.path))
+        let bytes = file.seen_in_use_bytes.max(row.measures.working_set_bytes.unwrap_or(0));
+        // A program may only have looked at the header, or have passed the weights on to a device.
+        (bytes.saturating_sub(file.device_bytes.unwrap_or(0)) >= MIB.max(file.size_bytes? / 2))
+            .then_some((bytes, call, file))
     });
-    let (bytes, call, path) = copied.max()?;
+    let (bytes, call, file) = copied.max_by_key(|(bytes, ..)| *bytes)?;
     let heap = report.total.row.memory.map(|memory| memory.anonymous_bytes);
     let mut message =
-        format!("{} of {} was copied by {call}, not mapped", Bytes(bytes), file_name(path));
+        format!("{} of {} was taken in by {call}, not mapped", Bytes(bytes), file_name(&file.path));
+    message += &match file.copied_bytes {
+        Some(0) => ", though no copy of it was found to stay".to_owned(),
+        Some(kept) if file.is_copy_inferred() => {
+            format!(", and about {} of it is inferred to stay in the heap", Bytes(kept))
+        }
+        Some(kept) => format!(", and {} of it stays in the heap", Bytes(kept)),
+        None => String::new(),
+    };
     message += &heap.map_or(String::new(), |heap| format!("; the heap reached {}", Bytes(heap)));
     message += ". Short of memory, the kernel can only swap that or kill the engine.";
-    let advice = "Map it where the engine can: drop --no-mmap or -dio (in newer llama.cpp, use \
-                  --load-mode mmap). Otherwise count its whole size as RAM.";
+    // llama.cpp maps no projector, and whisper.cpp no model, whatever their options.
+    let can_map =
+        remedies::is_known(report, Remedy::Map) && !file_name(&file.path).contains("mmproj");
+    let advice = match can_map {
+        true => with_setting(report, "Map it", Remedy::Map),
+        false => "Map it if the engine has a way to. Otherwise count its whole size as RAM, or use a smaller quantization.".to_owned(),
+    };
     Some(
         Finding::new("not-mapped", message, advice)
             .with("read_bytes", bytes)
+            .with("copied_bytes", file.copied_bytes)
             .with("anonymous_bytes", heap),
     )
 }

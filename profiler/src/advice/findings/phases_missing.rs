@@ -23,12 +23,14 @@ pub fn find(report: &Report) -> Option<Finding> {
     let plain_work = plain_work(report);
     let may_have_worked =
         report.failure().is_none() && !report.used_no_model() && !is_waiting(report);
-    let cause = match &report.engine {
+    let cause = match report.engine.as_ref().filter(|_| report.engine_has_recipe) {
         Some(engine) if plain_work.is_some() || may_have_worked => match report.engine_is_probed {
             true => format!("{engine} was recognised, but never called a known step function"),
             false => format!("{engine} was recognised, but its functions could not be probed"),
         },
-        None if plain_work.is_some() => "No known engine was found, and no marker came".to_owned(),
+        None if plain_work.is_some() => {
+            "No known step function was found, and no marker came".to_owned()
+        }
         _ => return None,
     };
     let names = Vec::from_iter(report.phases.iter().map(|phase| phase.name.as_str())).join(", ");
@@ -40,7 +42,7 @@ pub fn find(report: &Report) -> Option<Finding> {
 }
 
 fn advice(report: &Report) -> &'static str {
-    match (&report.engine, report.engine_is_probed) {
+    match (report.engine.as_ref().filter(|_| report.engine_has_recipe), report.engine_is_probed) {
         (Some(_), true) => {
             "If it is a server, send it a request while it is traced. If it did infer, `faultscope \
              doctor PROGRAM` shows which functions are known; name its step function in a --recipe."

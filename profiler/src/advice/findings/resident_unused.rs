@@ -7,7 +7,12 @@ use crate::{
 };
 
 pub fn find(report: &Report) -> Option<Finding> {
-    let idle = IdleWeights::of(report).filter(|idle| !idle.were_copied(report))?;
+    let idle = IdleWeights::of(report)
+        .filter(|idle| !idle.were_copied(report) && !idle.may_be_copied(report))?;
+    // Work that uses no weights at all has them somewhere unseen, or did not take place.
+    if idle.used_bytes == 0 {
+        return None;
+    }
     let message = format!(
         "{} of weights is resident, but no phase uses more than the {} of {}.",
         Bytes(idle.resident_bytes),

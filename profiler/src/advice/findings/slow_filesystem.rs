@@ -1,6 +1,6 @@
 //! A model lies where reading it is slow.
 
-use super::{MIB, file_name, per_second};
+use super::{MIB, file_name, per_second, small_requests};
 use crate::{
     analysis::{FileRow, Finding, Pattern, Report},
     units::{Bytes, Nanos},
@@ -23,9 +23,10 @@ fn of_file(report: &Report, row: &FileRow) -> Option<Finding> {
     let speed = counts.stall_ns.and_then(|stall_ns| per_second(loaded, stall_ns));
     let is_indirect =
         filesystem.is_some_and(|kind| INDIRECT.iter().any(|prefix| kind.starts_with(prefix)));
-    // Scattered reads are slow on any storage, and a warm read's stall is copying.
+    // Small or scattered reads are slow on any storage, and a warm read's stall is copying.
     let is_slow = speed.is_some_and(|speed| speed < SLOW_BYTES_PER_SECOND)
         && counts.stall_ns >= Some(LONG_STALL_NS)
+        && small_requests::bytes_each(report, counts).is_none()
         && !matches!(row.measures.pattern, Some(Pattern::Random | Pattern::Resident));
     if !is_indirect && !is_slow {
         return None;

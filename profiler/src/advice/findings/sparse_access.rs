@@ -50,6 +50,13 @@ fn by_faults(report: &Report) -> Option<Finding> {
     if faults == 0 || loaded < LEAST_BYTES.max(WASTEFUL * faults * report.system.page_size?) {
         return None;
     }
+    // Faults look as scattered when an engine goes through every tensor in an order of its own.
+    let others = report.phases.iter().filter(|other| other.start_ns > phase.start_ns);
+    let used_later = others.filter_map(|other| Some(other.row.weights_in_use?.0)).max();
+    let used_then = phase.row.measures.working_set_bytes.max(report.total.row.copied_bytes);
+    if used_later >= Some(loaded / 2) || used_then >= Some(report.model_bytes()? / 10 * 9) {
+        return None;
+    }
     let message = format!(
         "{} loaded {} for {faults} scattered faults, {} each; --working-set pages shows how much of that is used.",
         phase.name,

@@ -1,6 +1,6 @@
 //! The engine's own memory comes back from swap.
 
-use super::MIB;
+use super::{MIB, shrink_heap};
 use crate::{
     analysis::{Finding, Report},
     units::{Bytes, Nanos},
@@ -25,11 +25,22 @@ pub fn find(report: &Report) -> Option<Finding> {
     if let Some(bytes) = swapped.filter(|&bytes| bytes > 0) {
         message += &format!(" Up to {} of its memory was in swap.", Bytes(bytes));
     }
-    let advice = "Shrink the heap: a shorter context (-c), a quantized KV cache (-ctk q8_0), and \
-                  mapped weights (no --no-mmap; in newer llama.cpp, --load-mode mmap).";
+    let worst = report.phases.iter().max_by_key(|phase| phase.row.swap_stall_ns);
+    if let Some((phase, stall_ns @ 1..)) =
+        worst.and_then(|phase| Some((phase, phase.row.swap_stall_ns?)))
+    {
+        message += &format!(" That stalled {} for {}", phase.name, Nanos(stall_ns));
+        let on_copies = phase.row.tensors.iter().filter_map(|tensor| tensor.swap_stall_ns).sum();
+        if on_copies > 0 {
+            message += &format!(", {} of it on copies of weights", Nanos(on_copies));
+        }
+        message.push('.');
+    }
+    let advice = shrink_heap(report);
     let finding = Finding::new("swapping", message, advice)
         .with("swap_faults", total.swap_faults)
         .with("swap_latency_ns", total.swap_latency_ns)
+        .with("swap_stall_ns", total.swap_stall_ns)
         .with("swapped_bytes", swapped);
     Some(finding)
 }

@@ -1,8 +1,12 @@
 //! The weights do not stay in memory from one step to the next.
 
-use super::{MIB, is_stalled, per_second};
+use super::{
+    MIB, is_stalled, per_second,
+    remedies::{Remedy, with_setting},
+};
 use crate::{
-    analysis::{Finding, Report},
+    analysis::{Finding, Phase, Report, Step},
+    trace::SystemMemory,
     units::Bytes,
 };
 
@@ -26,11 +30,18 @@ pub fn find(report: &Report) -> Option<Finding> {
     let work =
         row.tokens.map(|n| (n, "token")).or(Some((row.steps, "step"))).filter(|(n, _)| *n > 0);
     let each = work.map(|(units, _)| reloaded / units);
-    let mut message = format!(
-        "The weights do not fit in memory: {} re-read {}",
-        phase.name,
-        Bytes(each.unwrap_or(reloaded))
-    );
+    let growth = heap_growth(phase, model);
+    let cause = match growth {
+        Some((from, to)) => format!(
+            "The heap grew from {} to {}, and pushed the weights out",
+            Bytes(from),
+            Bytes(to)
+        ),
+        None if is_short_of_memory(report, model) => "The weights do not fit in memory".to_owned(),
+        None => "The weights are evicted though memory was not seen to be short".to_owned(),
+    };
+    let mut message =
+        format!("{cause}: {} re-read {}", phase.name, Bytes(each.unwrap_or(reloaded)));
     message += &work.map_or(String::new(), |(_, unit)| format!(" a {unit}"));
     if let Some(stall_ns) = counts.stall_ns {
         let percent = 100.0 * stall_ns as f64 / row.duration_ns.max(1) as f64;
@@ -47,18 +58,42 @@ pub fn find(report: &Report) -> Option<Finding> {
         );
     }
     let advice = match report.pinning {
-        None => {
-            "Trace it again with --pin auto, which re-reads only what does not fit; `faultscope \
-                 fit` on a run with ample memory says how much would end the re-reading."
-        }
-        Some(_) => {
-            "The rest is what does not fit: use a smaller quantization or a shorter context."
-        }
+        _ if growth.is_some() => with_setting(report, "The weights fitted at first: find what each step keeps, and bound it", Remedy::ShrinkHeap),
+        None if !is_short_of_memory(report, model) => "Look for what drops them: the engine's own fadvise or madvise, or a reclaimer such as DAMON. `faultscope pin` holds them.".to_owned(),
+        None => "Trace it again with --pin auto, which re-reads only what does not fit; `faultscope \
+                 fit` on a run with ample memory says how much would end the re-reading.".to_owned(),
+        Some(_) => "The rest is what does not fit: use a smaller quantization or a shorter context.".to_owned(),
     };
     let finding = Finding::new("thrashing", message + ".", advice)
         .with("reloaded_bytes", reloaded)
         .with("reloaded_bytes_per_token", each.filter(|_| row.tokens.is_some()))
+        .with("heap_growth_bytes", growth.map(|(from, to)| to - from))
         .with("stall_ns", counts.stall_ns)
         .with("storage_bytes_per_second", speed);
     Some(finding)
+}
+
+/// The heap at the phase's start and at its peak, if it grew by much and the first steps re-read
+/// next to nothing.
+fn heap_growth(phase: &Phase, model_bytes: u64) -> Option<(u64, u64)> {
+    let (from, to) = (phase.row.heap_at_start_bytes?, phase.row.memory?.anonymous_bytes);
+    let mut steps = phase.spans.iter().flat_map(|span| &span.steps);
+    let is_calm =
+        |step: &Step| step.counts.reloaded_bytes.is_some_and(|bytes| bytes < model_bytes / 50);
+    // A first step may load the weights for the first time, and so proves nothing alone.
+    let fitted_at_first = steps.by_ref().take(2).all(is_calm) && steps.next().is_some();
+    (fitted_at_first && to.saturating_sub(from) >= (16 * MIB).max(model_bytes / 10))
+        .then_some((from, to))
+}
+
+/// True also where the trace cannot say.
+fn is_short_of_memory(report: &Report, model_bytes: u64) -> bool {
+    let total = &report.total.row;
+    let is_ample =
+        |memory: SystemMemory| memory.free_bytes > model_bytes.max(memory.total_bytes / 4);
+    // Older traces have no word of a cgroup's limit, as they have none of the CPU's time.
+    report.memory_limit_bytes.is_some()
+        || total.cpu_ns.is_none()
+        || !total.system_memory.is_some_and(is_ample)
+        || !total.cgroup_memory.is_none_or(is_ample)
 }

@@ -1,6 +1,10 @@
 //! Mapped weights were copied to the heap, and stay resident beside their copy.
 
-use super::idle_weights::IdleWeights;
+use super::{
+    idle_weights::IdleWeights,
+    remedies::{Remedy, with_setting},
+    weights_copied,
+};
 use crate::{
     analysis::{Finding, Report},
     units::Bytes,
@@ -8,14 +12,14 @@ use crate::{
 
 pub fn find(report: &Report) -> Option<Finding> {
     let idle = IdleWeights::of(report).filter(|idle| idle.were_copied(report))?;
+    let copied = weights_copied::bytes(report)?;
     let message = format!(
-        "{} of the weights was used in load and stays resident, though no later phase needs that \
-         much, and the heap grew by {}: the engine most likely keeps a repacked copy.",
-        Bytes(idle.bytes()),
-        Bytes(idle.heap_growth_bytes),
+        "{} of the weights stays mapped and resident beside its copy, though the work does not use \
+         it. The kernel can drop it, but it counts as the engine's until then.",
+        Bytes(idle.bytes().min(copied)),
     );
-    let advice = "Keep one of the two: --no-repack to compute from the mapping, or --no-mmap (in \
-                  newer llama.cpp, --load-mode none) to keep only the copy.";
+    let advice =
+        with_setting(report, "If you keep the copy, do without the mapping", Remedy::StopMapping);
     let finding = Finding::new("weights-held-twice", message, advice)
         .with("idle_resident_bytes", idle.bytes())
         .with("anonymous_growth_bytes", idle.heap_growth_bytes);

@@ -24,6 +24,8 @@ pub struct Demand<'a> {
     other_bytes: u64,
     /// The most that could not be evicted, in any phase.
     peak_other_bytes: u64,
+    /// The most that any phase of several steps needs, of weights and other memory together.
+    busiest_bytes: u64,
     /// Passes over the weights, and seconds without stalls, for one token.
     pace: Option<(f64, f64)>,
     calibration: Option<&'a Calibration>,
@@ -38,6 +40,11 @@ impl<'a> Demand<'a> {
                 && report.files.iter().all(|file| is_copied(file.access)) =>
             {
                 0
+            }
+            // Without phases, the working set takes in what was only gone through to be copied.
+            Some(bytes) if report.working_phases().next().is_none() => {
+                let copied = report.files.iter().filter_map(|file| file.copied_bytes);
+                copied.fold(bytes, u64::saturating_sub)
             }
             Some(bytes) => bytes,
             None => {
@@ -61,6 +68,11 @@ impl<'a> Demand<'a> {
             let passes = if row.steps == 0 { 1.0 } else { row.steps as f64 / units };
             Some((passes, busy_ns.max(1) as f64 / 1e9 / units))
         });
+        let need_of = |row: &Row| {
+            let mapped = row.measures.working_set_bytes?.min(row.mapped_bytes);
+            Some(unevictable_bytes(row.memory?).saturating_add(mapped))
+        };
+        let stepping = report.working_phases().filter(|phase| phase.row.steps > 1);
         let resident_bytes = row.cached_bytes.unwrap_or(0).min(peak.file_bytes);
         let idle_bytes = resident_bytes.saturating_sub(weights_bytes);
         Ok(Self {
@@ -72,6 +84,7 @@ impl<'a> Demand<'a> {
             },
             other_bytes: unevictable_bytes(row.memory.unwrap_or(peak)).saturating_add(index_bytes),
             peak_other_bytes: unevictable_bytes(peak),
+            busiest_bytes: stepping.filter_map(|phase| need_of(&phase.row)).max().unwrap_or(0),
             pace,
             calibration: report.calibration.as_ref(),
         })
@@ -79,8 +92,13 @@ impl<'a> Demand<'a> {
 
     pub fn ram_needed(&self) -> u64 {
         let steady = self.weights_bytes.saturating_add(self.other_bytes);
-        let bare = steady.max(self.peak_other_bytes);
+        let bare = steady.max(self.peak_other_bytes).max(self.busiest_bytes);
         bare.saturating_add(pin::HEADROOM_BYTES.max(bare / MARGIN_PARTS))
+    }
+
+    /// Whether it is the heap's peak that sets the need, and not the work.
+    pub fn is_set_by_peak(&self) -> bool {
+        self.peak_other_bytes > self.weights_bytes.saturating_add(self.other_bytes)
     }
 
     pub fn crowding(&self) -> Option<String> {

@@ -21,9 +21,7 @@ pub const NOT_CALIBRATED: &str = "the storage was not calibrated; record with `t
 
 /// With no `sizes`, at shares of what is needed. An error says why the trace allows no prediction.
 pub fn predict(report: &Report, sizes: &[u64]) -> Result<Fit> {
-    let (name, row) = report
-        .steady_phase()
-        .map_or(("total", &report.total.row), |phase| (&phase.name, &phase.row));
+    let (name, row) = report.main_row();
     let demand = Demand::of(report, row)?;
     let ram_needed_bytes = demand.ram_needed();
     let mut sizes = match sizes {
@@ -40,6 +38,12 @@ pub fn predict(report: &Report, sizes: &[u64]) -> Result<Fit> {
         ram_needed_bytes,
         weights_in_use_bytes: demand.weights_bytes,
         other_memory_bytes: ram_needed_bytes - demand.weights_bytes,
+        peak_phase: report
+            .memory_breakdown
+            .as_ref()
+            .filter(|_| demand.is_set_by_peak())
+            .map(|memory| memory.peak_heap_phase.clone()),
+        killed_at_bytes: None,
         phase: name.to_owned(),
         unit: if row.tokens.is_some() { "token" } else { "step" },
         calibration: unmeasured

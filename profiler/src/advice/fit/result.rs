@@ -14,6 +14,12 @@ pub struct Fit {
     /// This and `other_memory_bytes` add up to `ram_needed_bytes`.
     pub weights_in_use_bytes: u64,
     pub other_memory_bytes: u64,
+    /// The phase whose heap sets `ram_needed_bytes`; absent when the steady work does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub peak_phase: Option<String>,
+    /// The largest size at which a run of `--verify` was killed for memory; absent if none was.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub killed_at_bytes: Option<u64>,
     /// The phase that the points are about.
     pub phase: String,
     /// What "token" stands for in the keys: `token`, or `step` for a phase that has none.

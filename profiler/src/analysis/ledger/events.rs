@@ -1,20 +1,28 @@
 //! What each kind of event is charged as.
 
-use super::Ledger;
+use std::ops::Range;
+
+use super::{Account, Ledger};
 use crate::{
     analysis::{layout::length, page_set::PageSet, tally::Sums, timeline::overlap},
-    trace::{Extent, Fault, Wait, WaitKind},
+    phases::PhaseRole,
+    trace::{Extent, Fault, Place, Wait, WaitKind},
 };
 
 impl Ledger<'_> {
     pub(super) fn fault(&mut self, time_ns: u64, fault: &Fault) {
         let Some(place) = fault.place else {
+            self.other_faults += 1;
             let phase = self.phase(self.outline.timeline.span_at(time_ns));
             *(if fault.major { &mut phase.other_major } else { &mut phase.other_minor }) += 1;
             if fault.swapped {
                 phase.swap_faults += 1;
                 phase.swap_latency_ns =
                     phase.swap_latency_ns.saturating_add(fault.latency_ns.unwrap_or(0));
+                self.swap_stall(
+                    time_ns.saturating_sub(fault.latency_ns.unwrap_or(0))..time_ns,
+                    fault.copy_of,
+                );
             }
             return;
         };
@@ -29,6 +37,7 @@ impl Ledger<'_> {
             ..Sums::default()
         };
         self.charge(account, &byte, |_| sums);
+        self.note_order(account);
         let samples_pages = self.outline.samples_pages;
         let evidence = self.evidence(account.span, account.model);
         evidence.faulted.insert(&byte);
@@ -57,6 +66,33 @@ impl Ledger<'_> {
         let loaded = stack.loaded_bytes.min(self.outline.models[account.model].layout.size);
         let cost = Sums { stall_ns, loaded, ..sums };
         self.phase(account.span).stacks.entry(stack.id).or_default().add(&cost);
+    }
+
+    fn swap_stall(&mut self, wait: Range<u64>, copy_of: Option<Place>) {
+        let timeline = &self.outline.timeline;
+        let byte = copy_of.map(|Place { file, offset }| Extent { file, offset, length: 1 });
+        for time in self.swap_stalls.claim(wait) {
+            for span in timeline.span_at(time.start)..=timeline.span_at(time.end - 1) {
+                let swap_stall_ns = overlap(&timeline.spans[span].time, &time);
+                self.phase(span).swap_stall_ns += swap_stall_ns;
+                if let Some((account, byte)) = byte.and_then(|byte| self.locate(time.start, &byte))
+                {
+                    let account = Account { span, step: None, ..account };
+                    self.charge(account, &byte, |_| Sums { swap_stall_ns, ..Sums::default() });
+                }
+            }
+        }
+    }
+
+    /// Counts the other faults since loading last took something from this file.
+    fn note_order(&mut self, account: Account) {
+        let seen = self.histories[account.model].other_faults_seen.replace(self.other_faults);
+        let between = seen.map_or(0, |seen| self.other_faults - seen);
+        if between > 0
+            && PhaseRole::of(&self.outline.timeline.spans[account.span].name) == PhaseRole::Loading
+        {
+            self.books.files[account.model].heap_faults_while_loading += between;
+        }
     }
 
     pub(super) fn insertion(&mut self, time_ns: u64, extent: &Extent) {
@@ -92,13 +128,18 @@ impl Ledger<'_> {
         match wait.kind {
             WaitKind::Populate | WaitKind::Lock => {
                 self.books.populating_calls += 1;
-                self.evidence(account.span, account.model).faulted.insert(&bytes);
+                let evidence = self.evidence(account.span, account.model);
+                evidence.faulted.insert(&bytes);
+                evidence.was_populated = true;
+                evidence.is_count_restarted = false;
                 return;
             }
             WaitKind::Read => file.read_bytes += length(&bytes),
             WaitKind::DirectRead => file.direct_bytes += length(&bytes),
         }
         file.first_read_span.get_or_insert(account.span);
+        file.read.insert(bytes.clone());
+        self.note_order(account);
         if wait.kind == WaitKind::DirectRead {
             let mut before = std::mem::take(&mut self.histories[account.model].read_directly);
             self.load(time_ns, account, &bytes, |part| {

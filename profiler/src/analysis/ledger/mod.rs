@@ -13,6 +13,7 @@ use rangemap::RangeSet;
 
 use super::{
     books::{Books, FileBook, FileUse, PhaseBook, SpanBook},
+    copies::Copying,
     layout::length,
     outline::Outline,
     page_set::PageSet,
@@ -31,6 +32,8 @@ struct History {
     read_directly: RangeSet<u64>,
     runs: RunFinder,
     runs_span: usize,
+    /// The ledger's `other_faults` at this file's last fault or read in loading.
+    other_faults_seen: Option<u64>,
 }
 
 /// Where an event is charged.
@@ -46,6 +49,9 @@ pub struct Ledger<'a> {
     books: Books,
     histories: Vec<History>,
     stalls: StallClock,
+    swap_stalls: StallClock,
+    /// The faults outside the models so far.
+    other_faults: u64,
     /// Samples follow the order of the facts, not their times.
     sampled_span: usize,
     mapped_at_boundary: HashMap<usize, PageSet>,
@@ -59,6 +65,7 @@ impl<'a> Ledger<'a> {
                 steps: vec![Sums::default(); span.steps.len()],
                 evidence: BTreeMap::new(),
                 has_boundary_sample: false,
+                heaps: BTreeMap::new(),
                 cache_growth: 0,
             })
             .collect();
@@ -72,13 +79,23 @@ impl<'a> Ledger<'a> {
             read_directly: RangeSet::new(),
             runs: RunFinder::new(outline.page_size()),
             runs_span: 0,
+            other_faults_seen: None,
         });
         let files = vec![FileUse::default(); outline.models.len()];
         Self {
             outline,
-            books: Books { phases, spans, files, populating_calls: 0, end_ns: 0 },
+            books: Books {
+                phases,
+                spans,
+                files,
+                copying: Copying::default(),
+                populating_calls: 0,
+                end_ns: 0,
+            },
             histories: histories.collect(),
             stalls: StallClock::default(),
+            swap_stalls: StallClock::default(),
+            other_faults: 0,
             sampled_span: 0,
             mapped_at_boundary: HashMap::new(),
         }
@@ -105,6 +122,7 @@ impl<'a> Ledger<'a> {
             file.first_mapped_span = self.books.spans.iter().position(maps);
             file.ever_cached_bytes = history.ever_cached.bytes();
         }
+        self.books.copying = Copying::of(self.outline, &self.books);
         self.books
     }
 

@@ -3,7 +3,8 @@
 use super::Ledger;
 use crate::{
     analysis::{layout::length, page_set::PageSet},
-    trace::{Extent, Fact, Sample, SampleKind},
+    phases::PhaseRole,
+    trace::{CopyRoute, Extent, Fact, Sample, SampleKind},
 };
 
 impl Ledger<'_> {
@@ -14,6 +15,19 @@ impl Ledger<'_> {
                 self.carry_mapped_pages();
             }
             Fact::Sample(sample) => self.sample(&sample),
+            Fact::Heap(sample) => {
+                let heaps = &mut self.books.spans[self.sampled_span].heaps;
+                let peaks = heaps.entry((sample.shows_use, sample.pid)).or_default();
+                *peaks = (peaks.0.peak(sample.copies), peaks.1.peak(sample.grown));
+            }
+            Fact::Copied { route, extents } => {
+                extents.iter().for_each(|extent| self.copied(route, extent))
+            }
+            Fact::CountRestarted { file } => {
+                if let Some(model) = self.outline.model_index(file) {
+                    self.evidence(self.sampled_span, model).is_count_restarted = true;
+                }
+            }
             Fact::Dropped(extent) => self.dropped(&extent),
             Fact::Unsampled { file, reason } => {
                 if let Some(model) = self.outline.model_index(file) {
@@ -43,7 +57,10 @@ impl Ledger<'_> {
             }
             if sample.kind != SampleKind::Baseline {
                 let referenced = mapping.referenced_bytes.min(length(&bytes));
+                let uncopied_bytes = self.uncopied_bytes(account.model);
                 let evidence = self.evidence(self.sampled_span, account.model);
+                evidence.uncopied_bytes = uncopied_bytes;
+                evidence.huge_bytes = evidence.huge_bytes.saturating_add(mapping.huge_bytes);
                 evidence.mapped |= &pages;
                 evidence.referenced.push((bytes, referenced));
                 evidence.all_held &= sample.held;
@@ -58,6 +75,27 @@ impl Ledger<'_> {
             SampleKind::Boundary => self.books.spans[self.sampled_span].has_boundary_sample = true,
             SampleKind::Interim => {}
         }
+    }
+
+    fn copied(&mut self, route: CopyRoute, extent: &Extent) {
+        let located = self.locate(0, extent).filter(|(_, bytes)| !bytes.is_empty());
+        let Some((account, bytes)) = located else { return };
+        let file = &mut self.books.files[account.model];
+        if route == CopyRoute::Call {
+            file.copied_by_call_bytes = file.copied_by_call_bytes.saturating_add(length(&bytes));
+        }
+        let set = if route == CopyRoute::Device { &mut file.on_device } else { &mut file.copied };
+        set.insert(bytes);
+    }
+
+    /// The tensors' bytes that no copying function has taken, once loading is over.
+    fn uncopied_bytes(&self, model: usize) -> Option<u64> {
+        let file = &self.books.files[model];
+        let role = PhaseRole::of(&self.outline.timeline.spans[self.sampled_span].name);
+        (file.copied_by_call_bytes > 0 && role != PhaseRole::Loading).then(|| {
+            let regions = self.outline.models[model].layout.regions.iter();
+            regions.flat_map(|region| file.copied.gaps(&region.bytes)).map(|gap| length(&gap)).sum()
+        })
     }
 
     fn dropped(&mut self, extent: &Extent) {

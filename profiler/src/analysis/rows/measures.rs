@@ -8,6 +8,7 @@ use crate::analysis::{
 };
 
 const NO_MODEL: &str = "no model file was found";
+const LOADED_UNSEEN: &str = "a model was loaded by calls that are not timed, such as io_uring's or sendfile, or by another process";
 const NOTHING_LOADED: &str = "nothing was loaded";
 
 /// The part of the models that a row is about.
@@ -57,6 +58,12 @@ impl Rows<'_> {
     }
 
     pub(super) fn counts(&self, sums: &Sums, unmeasured: &mut Unmeasured) -> Counts {
+        let is_unseen = self.has_unseen_loads && sums.loaded > 0;
+        let stall_ns = self.note(
+            unmeasured,
+            Metric::Stall,
+            if is_unseen { Err(LOADED_UNSEEN) } else { Ok(sums.stall_ns) },
+        );
         let mut note = |metric, value| self.note(unmeasured, metric, Ok(value));
         Counts {
             loaded_bytes: note(Metric::Loaded, sums.loaded),
@@ -65,7 +72,7 @@ impl Rows<'_> {
             major_faults: note(Metric::MajorFaults, sums.major),
             minor_faults: note(Metric::MinorFaults, sums.minor),
             blocked_minor_faults: note(Metric::BlockedMinorFaults, sums.blocked_minor),
-            stall_ns: note(Metric::Stall, sums.stall_ns),
+            stall_ns,
         }
     }
 

@@ -1,10 +1,12 @@
 //! Turns sums into the report's measures, with a reason for each that cannot be given.
 
+mod copies;
 mod measures;
 mod models;
 
 use std::{collections::BTreeMap, ops::Range};
 
+use copies::CopyUse;
 use models::OfModels;
 
 use super::{
@@ -17,9 +19,10 @@ use super::{
     tally::Sums,
     usage::Usage,
 };
-use crate::trace::{KernelCounts, Memory, SystemMemory};
+use crate::trace::{CpuTime, KernelCounts, Memory, SystemMemory};
 
 const NO_TOKENS: &str = "the phase source gave no token count";
+const NO_CPU_TIME: &str = "the scheduler's counts were not read";
 const NO_MEMORY: &str = "memory was not read";
 
 pub struct Rows<'a> {
@@ -29,6 +32,8 @@ pub struct Rows<'a> {
     ever_used: Vec<Option<PageSet>>,
     /// By span: the model bytes in the page cache at its end.
     cached_bytes: Option<Vec<u64>>,
+    /// Whether some waits for a model were out of sight.
+    has_unseen_loads: bool,
 }
 
 impl<'a> Rows<'a> {
@@ -48,13 +53,17 @@ impl<'a> Rows<'a> {
             });
             ends.collect()
         });
-        Self { outline, books, ever_used: ever_used.collect(), cached_bytes }
+        let has_unseen_loads = (outline.models.iter().zip(&books.files))
+            .any(|(model, file)| !model.was_mapped && file.was_loaded_unseen(model.layout.size));
+        Self { outline, books, ever_used: ever_used.collect(), cached_bytes, has_unseen_loads }
     }
 
     /// The row of some phases together; `spans` are theirs.
     pub fn row(&self, phases: &[PhaseBook], spans: &[usize]) -> Row {
         let OfModels { mut measures, files, tensors, resolution_bytes } =
             self.of_models(phases, spans);
+        let of_files =
+            measures.working_set_bytes.zip(measures.working_set_method.map(|how| how.bound));
         let unmeasured = &mut measures.unmeasured;
         let sum = |of: fn(&PhaseBook) -> u64| phases.iter().map(of).fold(0, u64::saturating_add);
         let mut total = |metric, of| {
@@ -64,8 +73,19 @@ impl<'a> Rows<'a> {
         let other_minor_faults = total(Metric::OtherMinorFaults, |phase| phase.other_minor);
         let swap_faults = total(Metric::SwapFaults, |phase| phase.swap_faults);
         let swap_latency_ns = total(Metric::SwapLatency, |phase| phase.swap_latency_ns);
+        let swap_stall_ns = total(Metric::SwapStall, |phase| phase.swap_stall_ns);
         let fault_handling_ns = total(Metric::FaultHandling, |phase| phase.fault_handling_ns);
         let cached_bytes = self.note(unmeasured, Metric::Cached, self.cached_after(spans));
+        let copies = CopyUse::of(self.outline, self.books, spans);
+        let copies = copies.as_ref().map_err(|&reason| reason);
+        let copied_bytes =
+            self.note(unmeasured, Metric::Copied, copies.map(|copies| copies.held_bytes));
+        let copies_used =
+            self.note(unmeasured, Metric::CopiedWorkingSet, copies.and_then(|copies| copies.used));
+        let mapped_in = |&span: &usize| {
+            self.books.spans[span].evidence.values().map(|file| file.mapped.bytes()).sum()
+        };
+        let mapped_bytes = spans.iter().map(mapped_in).max().unwrap_or(0);
         let mut buckets = Buckets::default();
         phases.iter().for_each(|phase| buckets.merge(&phase.buckets));
         let (tokens, working_ns) = self.work(spans);
@@ -76,7 +96,26 @@ impl<'a> Rows<'a> {
         let memory = spans.clone().filter_map(|span| span.memory).reduce(Memory::peak);
         let system =
             spans.clone().filter_map(|span| span.system_memory).reduce(SystemMemory::fuller);
+        let cpu =
+            spans.clone().filter_map(|span| span.cpu_time).reduce(CpuTime::plus).ok_or(NO_CPU_TIME);
         Row {
+            copied_bytes,
+            copied_working_set_bytes: copies_used.map(|(bytes, _)| bytes),
+            copied_working_set_method: copies_used.map(|(_, method)| method),
+            copied_swapped_bytes: copies.map_or(0, |copies| copies.swapped_bytes),
+            weights_in_use: copies.map_or(of_files, |copies| copies.with_files(of_files)),
+            mapped_bytes,
+            heap_at_start_bytes: spans
+                .clone()
+                .next()
+                .and_then(|span| Some(span.memory_at_start?.anonymous_bytes)),
+            cgroup_memory: spans
+                .clone()
+                .filter_map(|span| span.cgroup_memory)
+                .reduce(SystemMemory::fuller),
+            swap_stall_ns,
+            cpu_ns: unmeasured.note("cpu_ns", cpu.map(|time| time.running_ns)),
+            cpu_wait_ns: unmeasured.note_metric(Metric::CpuWait, cpu.map(|time| time.waiting_ns)),
             energy: Default::default(),
             stacks: self.stacks(phases),
             swap_faults,

@@ -1,5 +1,7 @@
 //! What some phases did with each model file and tensor, and with all of them together.
 
+use rangemap::RangeSet;
+
 use super::{Rows, measures::Subject};
 use crate::analysis::{
     FileRow, Measures, TensorRow,
@@ -8,6 +10,7 @@ use crate::analysis::{
     page_set::PageSet,
     page_use::PageUse,
     tally::Tally,
+    timeline::overlap,
     usage::Usage,
     working_set::Estimate,
 };
@@ -99,6 +102,13 @@ impl Rows<'_> {
                     .map(|expert| used.pages.bytes_within(&(edge(expert)..edge(expert + 1))))
                     .collect()
             });
+            let file = &self.books.files[model];
+            let part_in = |set: &RangeSet<u64>| {
+                Some(
+                    set.overlapping(&region.bytes).map(|bytes| overlap(bytes, &region.bytes)).sum(),
+                )
+                .filter(|&bytes| bytes > 0)
+            };
             TensorRow {
                 name: region.name.clone(),
                 file: model,
@@ -108,6 +118,9 @@ impl Rows<'_> {
                 layer: region.layer,
                 experts: region.experts,
                 experts_working_set_bytes: by_expert,
+                copied_bytes: part_in(&file.copied),
+                device_bytes: part_in(&file.on_device),
+                swap_stall_ns: Some(tally.sums.swap_stall_ns).filter(|&ns| ns > 0),
                 measures: self.measures(&Subject {
                     tally,
                     size_bytes,

@@ -39,6 +39,8 @@ pub enum Call {
         fd: i32,
         offset: Option<u64>,
         length: u64,
+        /// `None` for a read into several buffers.
+        destination: Option<u64>,
     },
     Mapped {
         addresses: Range<u64>,
@@ -55,9 +57,12 @@ pub enum Call {
         addresses: Range<u64>,
         kind: WaitKind,
     },
-    /// The one failure that matters. `mlockall` has no length.
+    AdvisedRandom {
+        addresses: Range<u64>,
+    },
+    /// The one failure that matters. `mlockall` has no addresses.
     LockRefused {
-        length: Option<u64>,
+        addresses: Option<Range<u64>>,
         error: i32,
     },
 }
@@ -102,15 +107,19 @@ pub const RULES: &[(c_long, u64, u64)] = &[
 /// `None` for a call that has no bearing on a model.
 pub fn decode(number: u64, arguments: [u64; 6], result: i64, page_size: u64) -> Option<Call> {
     let Ok(result) = u64::try_from(result) else {
-        let length = match number as c_long {
-            libc::SYS_mlock | libc::SYS_mlock2 => Some(arguments[1]),
+        let addresses = match number as c_long {
+            libc::SYS_mlock | libc::SYS_mlock2 => {
+                Some(arguments[0]..arguments[0].saturating_add(arguments[1]))
+            }
             libc::SYS_mlockall => None,
             _ => return None,
         };
-        return Some(Call::LockRefused { length, error: result.wrapping_neg() as i32 });
+        return Some(Call::LockRefused { addresses, error: result.wrapping_neg() as i32 });
     };
     let [fd, second, third, fourth, fifth, _] = arguments.map(|argument| argument as i32);
     let addresses = pages(arguments[0], arguments[1], page_size);
+    let destination =
+        matches!(number as c_long, libc::SYS_read | libc::SYS_pread64).then_some(arguments[1]);
     Some(match number as c_long {
         #[cfg(target_arch = "x86_64")]
         libc::SYS_open => Call::Opened { fd: result as i32 },
@@ -130,11 +139,14 @@ pub fn decode(number: u64, arguments: [u64; 6], result: i64, page_size: u64) -> 
             Call::Closed { fds: fd..=if second < 0 { i32::MAX } else { second } }
         }
         libc::SYS_lseek => Call::Sought { fd, position: result },
-        libc::SYS_read | libc::SYS_readv => Call::Read { fd, offset: None, length: result },
+        libc::SYS_read | libc::SYS_readv => {
+            Call::Read { fd, offset: None, length: result, destination }
+        }
         libc::SYS_pread64 | libc::SYS_preadv | libc::SYS_preadv2 => Call::Read {
             fd,
             offset: Some(arguments[3]).filter(|&at| at != u64::MAX),
             length: result,
+            destination,
         },
         libc::SYS_mmap => Call::Mapped {
             addresses: pages(result, arguments[1], page_size),
@@ -154,6 +166,7 @@ pub fn decode(number: u64, arguments: [u64; 6], result: i64, page_size: u64) -> 
         {
             Call::Populated { addresses, kind: WaitKind::Populate }
         }
+        libc::SYS_madvise if third == libc::MADV_RANDOM => Call::AdvisedRandom { addresses },
         libc::SYS_mlock | libc::SYS_mlock2 => Call::Populated { addresses, kind: WaitKind::Lock },
         libc::SYS_mlockall if fd & libc::MCL_CURRENT != 0 => {
             Call::Populated { addresses: 0..u64::MAX, kind: WaitKind::Lock }

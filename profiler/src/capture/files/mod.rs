@@ -1,12 +1,15 @@
 //! Follows what a process opens, maps and reads, and finds the models among that.
 
 mod survey;
+mod written;
 
 use std::{
     ops::Range,
     path::{Path, PathBuf},
     rc::Rc,
 };
+
+pub use written::WrittenFiles;
 
 use super::{
     backend::{
@@ -34,6 +37,10 @@ const GPU_DEVICES: [&str; 7] = [
     "/dev/dri/render",
 ];
 
+/// Engines that export no function to probe, each with a part of its library's file name.
+const ENGINE_LIBRARIES: [(&str, &str); 2] =
+    [("onnxruntime", "onnxruntime"), ("pytorch", "libtorch_cpu")];
+
 /// What a call or a survey showed that concerns the rest of the session.
 pub enum FileNews {
     /// `link` opens the file, for as long as the thread is held.
@@ -48,11 +55,18 @@ pub enum FileNews {
     },
     ModelMapped,
     /// The kernel has just filled a new model mapping.
-    Populated,
+    Populated(Extent),
     Unmapped(Vec<Extent>),
+    ModelClosed,
+    Read {
+        destination: Option<u64>,
+        extent: Extent,
+    },
+    /// Whatever was at these addresses is gone.
+    Freed(Range<u64>),
     GpuOpened(String),
     LockRefused {
-        length: Option<u64>,
+        addresses: Option<Range<u64>>,
         error: i32,
     },
 }
@@ -101,34 +115,49 @@ impl<'a> FileFollower<'a> {
     /// Gives the model bytes that the call waited for, if any.
     fn apply(&mut self, call: Call, inserted: bool) -> Option<(WaitKind, Vec<Extent>)> {
         match call {
-            Call::Opened { fd } => drop(self.opened(fd, true)),
+            Call::Opened { fd } => {
+                let link = self.link_of(fd);
+                self.models.written.opened(&link);
+                self.opened(fd, true);
+            }
             Call::Duplicated { from, to } => {
                 let open = self.descriptor(from);
                 self.set_descriptor(to, open);
             }
             Call::Closed { fds } => {
-                self.table.descriptors(self.pid)?.close(&fds);
+                let descriptors = self.table.descriptors(self.pid)?;
+                let has_model = descriptors.numbers().any(|fd| fds.contains(&fd));
+                descriptors.close(&fds);
+                self.news.extend(has_model.then_some(FileNews::ModelClosed));
                 self.backend.watch_descriptors(&self.table.model_descriptors());
             }
             Call::FlagsSet { fd, flags } => self.descriptor(fd)?.set_flags(flags),
             Call::Sought { fd, position } => self.descriptor(fd)?.position.set(position),
-            Call::Read { fd, offset, length } => {
+            Call::Read { fd, offset, length, destination } => {
                 let open = self.descriptor(fd)?;
                 let offset =
                     offset.unwrap_or_else(|| open.position.replace(open.position.get() + length));
                 // Some filesystems accept O_DIRECT and use the page cache all the same.
                 let is_direct = open.direct.get() && !inserted;
                 let kind = if is_direct { WaitKind::DirectRead } else { WaitKind::Read };
-                return Some((kind, vec![Extent { file: open.file, offset, length }]));
+                let extent = Extent { file: open.file, offset, length };
+                self.news.push(FileNews::Read { destination, extent });
+                return Some((kind, vec![extent]));
             }
             Call::Populated { addresses, kind } => {
                 return Some((kind, self.table.extents(self.pid, &addresses)));
             }
-            Call::LockRefused { length, error } => {
-                self.news.push(FileNews::LockRefused { length, error })
+            Call::AdvisedRandom { addresses } => {
+                for Extent { file, .. } in self.table.extents(self.pid, &addresses) {
+                    self.recorder.fact(Fact::ReadaheadOff { file });
+                }
+            }
+            Call::LockRefused { addresses, error } => {
+                self.news.push(FileNews::LockRefused { addresses, error })
             }
             Call::Unmapped { addresses } => self.unmapped(addresses),
             Call::Moved { from, to } => {
+                self.news.extend((from.start != to.start).then(|| FileNews::Freed(from.clone())));
                 let place = self.table.space(self.pid)?.place(from.start)?;
                 self.table.unmap(self.pid, from);
                 self.model_mapped(to, place);
@@ -139,7 +168,7 @@ impl<'a> FileFollower<'a> {
                 let extent = self.file_mapped(addresses, &source)?;
                 // After mlockall, a mapping is populated without asking for it.
                 if source.populated || inserted {
-                    self.news.push(FileNews::Populated);
+                    self.news.push(FileNews::Populated(extent));
                     return Some((WaitKind::Populate, vec![extent]));
                 }
             }
@@ -186,11 +215,22 @@ impl<'a> FileFollower<'a> {
         let &MapSource { fd, offset, executable, .. } = source;
         if executable {
             let (link, addresses) = (self.link_of(fd), addresses.clone());
-            self.news.push(FileNews::CodeMapped { link, addresses, offset });
+            self.code_mapped(link, addresses, offset);
+        } else if let Some(written) = self.models.written.mapped(&self.link_of(fd)) {
+            self.recorder.fact(Fact::Written(written));
         }
         // A descriptor can also arrive over a socket, with no open.
         let open = self.descriptor(fd).or_else(|| self.opened(fd, true))?;
         Some(self.model_mapped(addresses, Place { file: open.file, offset }))
+    }
+
+    fn code_mapped(&mut self, link: PathBuf, addresses: Range<u64>, offset: u64) {
+        let path = link.read_link().unwrap_or_else(|_| link.clone());
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        if let Some((engine, _)) = ENGINE_LIBRARIES.iter().find(|(_, part)| name.contains(part)) {
+            self.recorder.fact(Fact::Library { engine: (*engine).to_owned() });
+        }
+        self.news.push(FileNews::CodeMapped { link, addresses, offset });
     }
 
     fn model_mapped(&mut self, addresses: Range<u64>, place: Place) -> Extent {
@@ -204,6 +244,7 @@ impl<'a> FileFollower<'a> {
     }
 
     fn unmapped(&mut self, addresses: Range<u64>) {
+        self.news.push(FileNews::Freed(addresses.clone()));
         let removed = self.table.unmap(self.pid, addresses);
         if !removed.is_empty() {
             self.backend.watch_addresses(self.table.model_addresses());

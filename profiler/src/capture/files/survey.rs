@@ -31,7 +31,7 @@ impl FileFollower<'_> {
         for (map, link) in self.mapped_files() {
             let (addresses, offset) = (map.address.0..map.address.1, map.offset);
             if map.perms.contains(MMPermissions::EXECUTE) {
-                self.news.push(FileNews::CodeMapped { link, addresses, offset });
+                self.code_mapped(link, addresses, offset);
             } else if let Some(file) = self.recognise(&link) {
                 found.map(addresses, Place { file, offset });
             }

@@ -11,6 +11,7 @@ use std::{
 
 use super::{
     backend::{Backend, CacheKey, MAX_FILES},
+    files::WrittenFiles,
     recorder::Recorder,
 };
 use crate::{
@@ -44,12 +45,13 @@ pub struct Models {
     discover: bool,
     evict: bool,
     data_files: DataFiles,
+    pub written: WrittenFiles,
 }
 
 impl Models {
     pub fn new(discover: bool, evict: bool) -> Self {
-        let (models, ids, others, data_files) = Default::default();
-        Self { models, ids, others, discover, evict, data_files }
+        let (models, ids, others, data_files, written) = Default::default();
+        Self { models, ids, others, discover, evict, data_files, written }
     }
 
     pub fn ids(&self) -> std::ops::Range<FileId> {

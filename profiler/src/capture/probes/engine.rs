@@ -31,7 +31,7 @@ impl EngineGuess {
     }
 
     pub fn function_found(&mut self, recipe: &Recipe) {
-        let Some(engine) = &recipe.engine else { return };
+        let Some(engine) = recipe.engine.as_ref().filter(|_| !recipe.copies()) else { return };
         self.has_own_functions |= !recipe.is_fallback;
         let evidence =
             if recipe.is_fallback { Evidence::FallbackFunction } else { Evidence::OwnFunction };

@@ -90,6 +90,7 @@ impl Match {
             Effect::AddToken { .. } | Effect::AddEmbedding { .. } => "fills a batch",
             Effect::ClearBatch { .. } => "clears a batch",
             Effect::Reset { .. } => "ends a warm-up",
+            Effect::Copy { .. } => "copies weights",
         };
         Self {
             engine: recipe.engine.clone(),

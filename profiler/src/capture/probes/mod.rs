@@ -22,7 +22,7 @@ use super::{
     recorder::Recorder,
 };
 use crate::{
-    phases::{Cue, Tracker, recipe::Recipes},
+    phases::{Cue, Tracker, Transfer, recipe::Recipes},
     sys::proc,
     trace::{Fact, PhaseSource},
 };
@@ -146,6 +146,16 @@ impl Probes {
         let (recipe, cues) = process.hit(tid, registers, &self.recipes.functions);
         recipe.into_iter().for_each(|recipe| self.engine.function_called(recipe));
         cues
+    }
+
+    /// The process has opened a model, so its copying functions are worth watching.
+    pub fn expect_copies(&mut self, pid: u32) {
+        self.processes.entry(pid).or_default().expect_copies();
+    }
+
+    /// What the hit last given to `cues` is about to copy.
+    pub fn take_transfer(&mut self, pid: u32) -> Option<Transfer> {
+        self.processes.get_mut(&pid)?.take_transfer()
     }
 
     /// Places and moves traps to suit what has been learnt, before the caller goes on.

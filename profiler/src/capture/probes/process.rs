@@ -15,7 +15,7 @@ use super::{
 use crate::{
     capture::backend::{Backend, Observation, ProbeKind, Registers},
     phases::{
-        Cue, Function, Interpreter, PhaseRole, most_useful_first,
+        Cue, Function, Interpreter, PhaseRole, Transfer, most_useful_first,
         recipe::{Call, Effect, Recipe},
     },
     sys::proc,
@@ -56,6 +56,10 @@ pub struct ProcessProbes {
     /// The functions that every thread is watched at, the most useful first.
     watched: Vec<Trap>,
     watches_unmap: bool,
+    /// From the opening of a model to the next step, which copies its inputs by the same functions.
+    expects_copies: bool,
+    /// What the last hit is about to copy.
+    transfer: Option<Transfer>,
     unmap_traps: ProcessTraps,
     function_traps: ProcessTraps,
     /// The threads that may call the engine, and their traps once there is something to watch.
@@ -99,6 +103,14 @@ impl ProcessProbes {
     /// Gives how many hits were lost.
     pub fn drain(&mut self, hits: &mut Vec<Observation>) -> u64 {
         self.threads.values_mut().flatten().map(|traps| traps.drain(hits)).sum()
+    }
+
+    pub fn expect_copies(&mut self) {
+        self.expects_copies = true;
+    }
+
+    pub fn take_transfer(&mut self) -> Option<Transfer> {
+        self.transfer.take()
     }
 
     pub fn is_unmap(&self, address: u64) -> bool {
@@ -164,9 +176,12 @@ impl ProcessProbes {
             arguments,
             read: &|address, buffer| proc::read_into(tid, address, buffer),
         };
-        self.interpreter
-            .called(recipes.into_iter(), &call)
-            .map_or((None, Vec::new()), |(recipe, cues)| (Some(recipe), cues))
+        let Some((recipe, cues)) = self.interpreter.called(recipes.into_iter(), &call) else {
+            return (None, Vec::new());
+        };
+        self.expects_copies &= !matches!(recipe.effect, Effect::Step(_));
+        self.transfer = Transfer::of(recipe, &call).filter(|_| can_move_traps);
+        (Some(recipe), cues)
     }
 
     /// Brings the traps up to date. `tid` is the thread whose call or birth is the occasion.
@@ -223,6 +238,7 @@ impl ProcessProbes {
         // Calls go unseen for a moment after an arm64 breakpoint, and a loader's first calls open
         // the model. That opening begins `load` instead.
         functions.retain(|function| setting.slots().is_none() || !is_loader(function.recipe));
+        functions.retain(|function| self.expects_copies || !function.recipe.copies());
         let mut ranked = most_useful_first(&functions, &self.interpreter, setting.lone_step_tokens);
         ranked.truncate(setting.slots().unwrap_or(usize::MAX));
         let trap = |address: u64| {

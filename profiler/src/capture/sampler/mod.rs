@@ -77,6 +77,22 @@ impl Sampler {
         has_any
     }
 
+    /// Populating marks every page as accessed, which hides what the engine itself goes through.
+    /// The marks can be cleared only for all files at once, so only a lone mapping's are.
+    pub fn after_populate(
+        &self,
+        tid: u32,
+        extent: Extent,
+        table: &ProcessTable,
+        recorder: &mut Recorder,
+    ) {
+        let is_alone =
+            table.pid_of(tid).is_some_and(|pid| table.extents(pid, &EVERYWHERE) == [extent]);
+        if self.page_tables.as_ref().is_some_and(|tables| is_alone && tables.clear(tid).is_ok()) {
+            recorder.fact(Fact::CountRestarted { file: extent.file });
+        }
+    }
+
     /// The thread is about to unmap these addresses. Gives whether a sample was taken.
     pub fn before_unmap(
         &mut self,

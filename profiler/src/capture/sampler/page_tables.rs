@@ -17,11 +17,13 @@ use crate::{
 };
 
 const PAGEMAP_PRESENT: u64 = 1 << 63;
+const PAGEMAP_SWAPPED: u64 = 1 << 62;
 const PAGEMAP_BATCH_PAGES: u64 = 1 << 14;
+pub const CLEAR_ANONYMOUS_ACCESSED_BITS: &str = "2";
 const CLEAR_FILE_ACCESSED_BITS: &str = "3";
 /// Meant for soft-dirty bits. It is the one request that flushes the TLB, without which a page
 /// that stays in it is never marked as accessed again.
-const FLUSH_TLB: &str = "4";
+pub const FLUSH_TLB: &str = "4";
 
 pub trait PageTables {
     /// Samples the model mappings of `tid`'s process that overlap `addresses`.
@@ -63,7 +65,8 @@ impl PageTables for ProcPageTables {
                 pid,
                 extent: Extent { file: place.file, offset: map.offset, length: end - start },
                 referenced_bytes: *referenced.ok_or(io::Error::other("smaps has no Referenced"))?,
-                mapped_pages: present_pages(&pagemap, start..end, map.offset)?,
+                huge_bytes: map.extension.map.get("FilePmdMapped").copied().unwrap_or(0),
+                mapped_pages: pages_with(PAGEMAP_PRESENT, &pagemap, start..end, map.offset)?,
             });
         }
         Ok(samples)
@@ -89,11 +92,10 @@ impl PageTables for ProcPageTables {
             std::hint::black_box(&mut memory[..]).fill(2);
             Some(minor_faults().ok()? - before >= PAGES as i64 / 2)
         };
-        const CLEAR_ANONYMOUS_ACCESSED_BITS: &str = "2";
         if faults_after(CLEAR_ANONYMOUS_ACCESSED_BITS)? {
             Some(
                 "this CPU sets accessed bits by a fault, so after each phase boundary the working-set \
-             sample adds a minor fault for every file page in use; --working-set off avoids that",
+             sample adds a minor fault for every page of a file or a copy in use; --working-set off avoids that",
             )
         } else if faults_after(FLUSH_TLB)? {
             Some(
@@ -107,7 +109,15 @@ impl PageTables for ProcPageTables {
     }
 }
 
-fn present_pages(
+pub fn swapped_bytes(tid: u32, addresses: Range<u64>) -> Option<u64> {
+    let pagemap = File::open(proc::path(tid, "pagemap")).ok()?;
+    let runs = pages_with(PAGEMAP_SWAPPED, &pagemap, addresses, 0).ok()?;
+    Some(runs.iter().map(|&(_, count)| u64::from(count) * procfs::page_size()).sum())
+}
+
+/// The runs of pages whose entry has `flag`, numbered as in a file that is mapped from `offset`.
+fn pages_with(
+    flag: u64,
     pagemap: &File,
     addresses: Range<u64>,
     offset: u64,
@@ -121,7 +131,7 @@ fn present_pages(
         pagemap.read_exact_at(&mut entries, first * 8)?;
         let file_pages = first - pages.start + offset / page_size..;
         for (page, entry) in file_pages.zip(entries.as_chunks().0) {
-            if u64::from_ne_bytes(*entry) & PAGEMAP_PRESENT == 0 {
+            if u64::from_ne_bytes(*entry) & flag == 0 {
                 continue;
             }
             match runs.last_mut() {

@@ -30,6 +30,7 @@ impl PageTables for Scripted {
             pid,
             extent,
             referenced_bytes: extent.length,
+            huge_bytes: 0,
             mapped_pages: Vec::new(),
         };
         self.read_error.map_or(Ok(()), |number| Err(io::Error::from_raw_os_error(number)))?;

@@ -13,7 +13,7 @@ use crate::{
         target::counters,
         totals,
     },
-    phases::{Action, Cue},
+    phases::{Action, Cue, PhaseRole},
     sys::{clock::now_ns, ptrace},
     trace::{Extent, Fact, PhaseSource, SampleKind},
 };
@@ -56,6 +56,10 @@ impl Session {
         self.memory.record(&self.table, &mut self.recorder);
     }
 
+    pub fn watch_heap(&mut self) {
+        self.memory.record_if_grown(&self.table, &mut self.recorder);
+    }
+
     pub(super) fn record_kernel_counts(&mut self) {
         let ended = self.root.end.map(|(_, rusage)| rusage);
         totals::record_kernel_counts(&self.table, ended, &mut self.recorder);
@@ -68,6 +72,10 @@ impl Session {
         }
         let caller = Caller { pid, tid };
         let cues = self.probes.cues(caller, registers);
+        if let Some(transfer) = self.probes.take_transfer(pid) {
+            self.copies.transfer(caller, transfer, &self.table);
+            return self.guard_copies(pid);
+        }
         let may_change_traps = held || !cues.is_empty();
         cues.into_iter().for_each(|cue| self.probed_cue(time_ns, held, cue));
         if may_change_traps {
@@ -84,7 +92,11 @@ impl Session {
     /// `arguments` are `munmap`'s.
     pub(super) fn before_unmap(&mut self, tid: u32, arguments: &[u64; 6]) {
         let addresses = calls::pages(arguments[0], arguments[1], procfs::page_size());
-        if self.sampler.before_unmap(tid, &addresses, &self.table, &mut self.recorder) {
+        let Self { copies, table, recorder, .. } = self;
+        let frees_copies = table.pid_of(tid).is_some_and(|pid| {
+            copies.sample_leaving(Caller { pid, tid }, &addresses, table, recorder)
+        });
+        if self.sampler.before_unmap(tid, &addresses, table, recorder) || frees_copies {
             self.record_memory();
         }
     }
@@ -100,9 +112,14 @@ impl Session {
     }
 
     pub(super) fn end_last_span(&mut self, time_ns: u64) {
+        let was_loading = self.is_loading();
         let actions = self.tracker.finish(time_ns);
         // Nothing follows the last sample, so a target that runs on cannot make it miss a page.
-        self.carry_out(actions, time_ns, true);
+        self.carry_out(actions, time_ns, true, was_loading);
+    }
+
+    pub(super) fn is_loading(&self) -> bool {
+        PhaseRole::of(self.tracker.phase()) == PhaseRole::Loading
     }
 
     /// Whether the process may have mapped or unmapped a model unseen.
@@ -113,22 +130,26 @@ impl Session {
     /// `held` says that the target stands still until the cue has been handled.
     fn cue(&mut self, time_ns: u64, source: PhaseSource, held: bool, cue: Cue) {
         let is_step = matches!(cue, Cue::Step { .. });
+        let was_loading = self.is_loading();
         let actions = self.tracker.cue(time_ns, source, cue);
+        if is_step {
+            self.copies.note_step();
+        }
         // An engine frees its buffers before it unmaps its model, so the last sample misses them.
         if is_step && self.memory.is_due(time_ns) {
             self.record_memory();
         }
         let ends_span = actions.contains(&Action::EndSpan);
-        self.carry_out(actions, time_ns, held);
+        self.carry_out(actions, time_ns, held, was_loading);
         if ends_span {
             self.empty_all_mappings();
         }
     }
 
-    fn carry_out(&mut self, actions: Vec<Action>, cue_ns: u64, held: bool) {
+    fn carry_out(&mut self, actions: Vec<Action>, cue_ns: u64, held: bool, was_loading: bool) {
         for action in actions {
             match action {
-                Action::EndSpan => self.end_span(held),
+                Action::EndSpan => self.end_span(held, was_loading),
                 Action::Record(fact) if held => self.recorder.fact(fact),
                 Action::Record(fact) => self.recorder.event(cue_ns, fact),
                 Action::RecordAt(time_ns, fact) => self.recorder.event(time_ns, fact),
@@ -136,8 +157,13 @@ impl Session {
         }
     }
 
-    fn end_span(&mut self, held: bool) {
+    fn end_span(&mut self, held: bool, was_loading: bool) {
         self.catch_up();
+        self.copies.end_span(was_loading, &self.table, &mut self.recorder);
+        self.table.pids().into_iter().for_each(|pid| self.guard_copies(pid));
+        if self.root.is_followed {
+            self.cpu.end_span(&self.table, &mut self.recorder);
+        }
         self.sampler.sample_all(SampleKind::Boundary, held, &self.table, &mut self.recorder);
         self.record_kernel_counts();
         self.record_memory();

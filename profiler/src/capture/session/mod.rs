@@ -18,6 +18,8 @@ use super::{
     Request,
     activity::Activity,
     backend::{Backend, Urgency},
+    copies::Copies,
+    cpu_time::CpuLog,
     holds::Holds,
     memory::Swap,
     models::Models,
@@ -28,7 +30,7 @@ use super::{
     stacks::Stacks,
     syscall_stops::SyscallStops,
     target::Lifelines,
-    totals::MemoryLog,
+    totals::{LockLog, MemoryLog},
 };
 use crate::{
     options::WorkingSet,
@@ -55,7 +57,10 @@ pub struct Session {
     activity: Activity,
     sampler: Sampler,
     emptier: Emptier,
+    copies: Copies,
     memory: MemoryLog,
+    locks: LockLog,
+    cpu: CpuLog,
     stacks: Option<Stacks>,
     /// By process; `None` on a machine without swap.
     swap: Option<HashMap<u32, Swap>>,
@@ -98,6 +103,7 @@ impl Session {
         let page_tables =
             (request.working_set != WorkingSet::Off).then(|| Box::new(ProcPageTables) as _);
         let sampler = Sampler::new(page_tables, &mut recorder);
+        let copies = Copies::new(sampler.is_on(), &mut recorder);
         let emptier = Emptier::new(request.working_set == WorkingSet::Pages, &mut recorder);
         let stacks = (request.stacks && backend.record_stacks()).then(Stacks::default);
         if request.stacks && stacks.is_none() {
@@ -128,7 +134,10 @@ impl Session {
             activity: Activity::default(),
             sampler,
             emptier,
+            copies,
             memory: MemoryLog::default(),
+            locks: LockLog::default(),
+            cpu: CpuLog::default(),
             stacks,
             swap: Swap::exists().then(HashMap::new),
         }
@@ -155,6 +164,7 @@ impl Session {
         }
         self.sampler.sample_all(SampleKind::Baseline, false, &self.table, &mut self.recorder);
         self.empty_all_mappings();
+        self.cpu.begin(&self.table);
         self.record_kernel_counts();
         Ok(())
     }
@@ -204,6 +214,7 @@ impl Session {
         self.backend.stop();
         self.drain_with(Urgency::Now);
         self.end_last_span(now_ns());
+        self.locks.finish(&mut self.recorder);
         self.warn_of_gaps();
         for (cause, count) in self.backend.losses().into_iter().filter(|&(_, count)| count > 0) {
             self.recorder.fact(Fact::Lost { cause: cause.to_owned(), count });

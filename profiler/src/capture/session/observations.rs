@@ -80,6 +80,7 @@ impl Session {
             let swap = self.swap.as_mut().filter(|_| fault.major);
             fault.swapped =
                 swap.is_some_and(|swap| swap.entry(pid).or_default().backs(tid, address));
+            fault.copy_of = fault.swapped.then(|| self.copies.place(pid, address)).flatten();
         } else if let Some(stacks) = self.stacks.as_mut().filter(|_| fault.major || fault.blocked) {
             let id = stacks.identify(pid, tid, stack, &mut self.recorder);
             fault.stack = id.map(|id| StackUse { id, loaded_bytes: loaded_bytes.unwrap_or(0) });
@@ -102,17 +103,21 @@ impl Session {
         let Some(pid) = self.table.pid_of(tid) else { return };
         let Self { table, models, backend, recorder, .. } = self;
         let all_news = FileFollower::of(tid, table, models, &mut **backend, recorder).map(act);
-        let (caller, mut has_new_code) = (Caller { pid, tid }, false);
+        let (caller, mut may_change_traps) = (Caller { pid, tid }, false);
         for news in all_news.unwrap_or_default() {
-            has_new_code |= matches!(news, FileNews::CodeMapped { .. });
+            may_change_traps |= matches!(
+                news,
+                FileNews::CodeMapped { .. } | FileNews::ModelOpened { is_new: true }
+            );
             self.pass_on(caller, news);
         }
-        if has_new_code {
+        if may_change_traps {
             self.update_probes(caller);
         }
     }
 
-    fn pass_on(&mut self, Caller { pid, tid }: Caller, news: FileNews) {
+    fn pass_on(&mut self, caller: Caller, news: FileNews) {
+        let Caller { pid, tid } = caller;
         match news {
             FileNews::CodeMapped { link, addresses, offset } => {
                 self.stacks.iter_mut().for_each(|stacks| stacks.forget(pid));
@@ -120,27 +125,65 @@ impl Session {
             }
             FileNews::ModelOpened { is_new } => {
                 self.syscall_stops.note_model_use(tid);
+                if is_new {
+                    self.copies.model_opened(caller);
+                    self.probes.expect_copies(pid);
+                }
                 if is_new && self.probes.loads_unseen(pid) {
                     self.probed_cue(now_ns(), true, Cue::enter(name::LOAD));
                 }
             }
             FileNews::ModelMapped => {
                 self.syscall_stops.note_model_use(tid);
+                self.copies.model_mapped(pid);
                 self.guard_mappings(pid);
             }
             // What populate mapped was not used yet. The thread is stopped after that call anyway.
-            FileNews::Populated => self.emptier.want(pid),
-            FileNews::Unmapped(extents) => {
-                self.sampler.after_unmap(tid, &extents, &mut self.recorder)
+            FileNews::Populated(extent) => {
+                if self.is_loading() {
+                    self.sampler.after_populate(tid, extent, &self.table, &mut self.recorder);
+                }
+                self.emptier.want(pid);
             }
+            FileNews::Unmapped(extents) => {
+                self.sampler.after_unmap(tid, &extents, &mut self.recorder);
+                if !extents.is_empty() {
+                    self.model_released(caller, extents.iter().map(|extent| extent.length).sum());
+                }
+            }
+            FileNews::ModelClosed => self.model_released(caller, 0),
+            FileNews::Read { destination, extent } => {
+                self.copies.read(pid, destination, extent);
+                self.guard_copies(pid);
+            }
+            FileNews::Freed(addresses) => self.copies.freed(pid, addresses),
             FileNews::GpuOpened(device) => {
                 if self.tracker.note_gpu() {
                     self.recorder.fact(Fact::GpuOpened { device });
                 }
             }
-            FileNews::LockRefused { length, error } => {
-                self.memory.lock_refused(tid, length, error, &mut self.recorder);
+            FileNews::LockRefused { addresses, error } => {
+                self.locks.refused(tid, addresses, error, &mut self.recorder);
             }
+        }
+    }
+
+    fn model_released(&mut self, caller: Caller, unmapped_bytes: u64) {
+        if self.is_loading() {
+            self.copies.model_released(caller, unmapped_bytes, self.table.has_models(caller.pid));
+            self.guard_copies(caller.pid);
+        }
+    }
+
+    /// Makes sure that the process is sampled before it frees a copy.
+    pub(super) fn guard_copies(&mut self, pid: u32) {
+        let Some(addresses) = self.copies.guarded_addresses(pid) else { return };
+        let before = self.table.set_copies(pid, addresses.clone());
+        if before != Some(addresses) {
+            self.backend.watch_addresses(self.table.model_addresses());
+        }
+        if before.is_none() {
+            self.guard_mappings(pid);
         }
     }
 

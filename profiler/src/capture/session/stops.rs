@@ -197,6 +197,7 @@ impl Session {
     fn exiting(&mut self, tid: u32) {
         let Some(pid) = self.table.pid_of(tid) else { return };
         self.table.retire_thread(tid);
+        self.cpu.read(tid);
         // A thread that was just made is not known until its first stop.
         let is_last = self.table.running_threads(pid).next().is_none()
             && proc::numbers(pid, "task").into_iter().all(|tid| self.table.pid_of(tid).is_some());
@@ -208,7 +209,9 @@ impl Session {
             } else {
                 self.follow_files(tid, |files| files.audit());
             }
-            self.sample_leaving(tid, &EVERYWHERE);
+            self.copies.sample(Caller { pid, tid }, &self.table, &mut self.recorder);
+            self.sampler.sample_leaving(tid, &EVERYWHERE, &self.table, &mut self.recorder);
+            self.record_memory();
             self.drop_mappings(pid, None);
         }
     }
@@ -225,6 +228,7 @@ impl Session {
     /// A process ends with the thread whose id it bears.
     pub(super) fn thread_ended(&mut self, tid: u32) {
         self.forget_thread(tid);
+        self.cpu.forget_thread(tid);
         if self.table.has_process(tid) {
             self.drop_mappings(tid, Some("the process ended before it could be sampled"));
             self.forget_process(tid);
@@ -247,6 +251,7 @@ impl Session {
         self.probes.remove_process(pid);
         self.syscall_stops.forget_process(pid);
         self.emptier.forget_process(pid);
+        self.copies.forget_process(pid);
         self.stacks.iter_mut().for_each(|stacks| stacks.forget(pid));
         self.swap.iter_mut().for_each(|swap| drop(swap.remove(&pid)));
     }

@@ -60,6 +60,14 @@ pub enum Effect {
     Reset {
         warmup_tokens: u64,
     },
+    /// Copies memory, which may hold weights.
+    Copy {
+        from: Value,
+        to: Value,
+        bytes: Value,
+        /// The address of a name. If no text is there, the layout is not the recipe's.
+        name: Option<Value>,
+    },
 }
 
 #[derive(Clone, Debug, Default)]
@@ -136,10 +144,17 @@ impl Recipe {
         })
     }
 
+    pub fn copies(&self) -> bool {
+        matches!(self.effect, Effect::Copy { .. })
+    }
+
     /// Whether the thread must wait at the call. Filling a batch needs only the registers, and
     /// happens once a token.
     pub fn holds(&self) -> bool {
-        matches!(self.effect, Effect::Enter(_) | Effect::Step(_) | Effect::Reset { .. })
+        matches!(
+            self.effect,
+            Effect::Enter(_) | Effect::Step(_) | Effect::Reset { .. } | Effect::Copy { .. }
+        )
     }
 }
 

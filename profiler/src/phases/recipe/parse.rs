@@ -15,9 +15,16 @@ use crate::{
 
 const TABLES: [&str; 2] = ["recipe", "program"];
 /// A recipe has exactly one of these.
-const EFFECTS: [&str; 6] =
-    ["enter", "step", "adds_token_to", "adds_embedding_to", "clears", "warmup_tokens"];
-const OTHER_RECIPE_KEYS: [&str; 13] = [
+const EFFECTS: [&str; 7] = [
+    "enter",
+    "step",
+    "adds_token_to",
+    "adds_embedding_to",
+    "clears",
+    "warmup_tokens",
+    "copies_from",
+];
+const OTHER_RECIPE_KEYS: [&str; 16] = [
     "engine",
     "symbols",
     "file",
@@ -31,6 +38,9 @@ const OTHER_RECIPE_KEYS: [&str; 13] = [
     "sequence",
     "batch",
     "continues",
+    "to",
+    "bytes",
+    "name",
 ];
 const PROGRAM_KEYS: [&str; 4] = ["engine", "names", "plugins", "output"];
 const ARCHITECTURES: [&str; 2] = ["x86_64", "aarch64"];
@@ -98,7 +108,9 @@ fn recipe(table: &Entry, origin: Option<String>) -> Result<Recipe> {
     let values = match &recipe.effect {
         Effect::AddToken { batch, sequence } => [Some(batch), sequence.as_ref()],
         Effect::AddEmbedding { batch } | Effect::ClearBatch { batch } => [Some(batch), None],
-        Effect::Enter(_) | Effect::Step(_) | Effect::Reset { .. } => [None, None],
+        Effect::Enter(_) | Effect::Step(_) | Effect::Reset { .. } | Effect::Copy { .. } => {
+            [None, None]
+        }
     };
     let reads_memory = values.into_iter().flatten().any(Value::reads_memory)
         || recipe.when.as_ref().is_some_and(Condition::reads_memory);
@@ -123,6 +135,13 @@ fn effect(keys: &mut Keys) -> Result<Effect> {
         Ok(Effect::ClearBatch { batch })
     } else if let Some(warmup_tokens) = keys.take("warmup_tokens", parsed)? {
         Ok(Effect::Reset { warmup_tokens })
+    } else if let Some(from) = keys.take("copies_from", for_this_machine)? {
+        Ok(Effect::Copy {
+            from,
+            to: keys.required("to", for_this_machine)?,
+            bytes: keys.required("bytes", for_this_machine)?,
+            name: keys.take("name", for_this_machine)?,
+        })
     } else {
         let message = format!("this recipe does nothing; give it one of {}", EFFECTS.join(", "));
         Err(Error(keys.table.clone(), message))

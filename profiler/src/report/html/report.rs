@@ -76,6 +76,7 @@ pub fn render(report: &Report, trace: &mut Reader<impl BufRead + Seek>) -> Resul
         ("setting", &list(notes::files(report).into_iter().chain([notes::setting(report)]))),
         ("warnings", &list(report.all_warnings())),
         ("phases", &phases),
+        ("memory", &table(&sections::memory(report))),
         ("energy", &energy),
         ("fit", &list(fit_notes)),
         ("remarks", &list(notes::remarks(report))),

@@ -73,6 +73,13 @@ impl Cgroup {
         limited.min_by_key(|(_, limit)| *limit)
     }
 
+    /// All that counts against its limit, the page cache included.
+    pub fn charged_bytes(&self) -> Option<u64> {
+        let file =
+            if self.version == Version::One { "memory.usage_in_bytes" } else { "memory.current" };
+        self.read(file).ok()?.trim().parse().ok()
+    }
+
     /// What is charged to it besides the cache of files on a disk.
     pub fn unevictable_bytes(&self) -> Option<u64> {
         let stat = self.read("memory.stat").ok()?;

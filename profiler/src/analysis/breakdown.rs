@@ -1,0 +1,68 @@
+//! Where the memory is while the engine works.
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::{Metric, Report, Unmeasured};
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct MemoryBreakdown {
+    /// The phase that all figures but the peak are of, or `total`.
+    pub phase: String,
+    pub mapped_used_bytes: Option<u64>,
+    /// Weights that are in the engine's page tables and were not used.
+    pub mapped_idle_bytes: Option<u64>,
+    /// The RAM that copies of weights take in the heap.
+    pub copied_bytes: Option<u64>,
+    pub device_bytes: Option<u64>,
+    /// The part of the copies that is in swap.
+    pub swapped_bytes: Option<u64>,
+    /// In RAM or in swap.
+    pub other_heap_bytes: Option<u64>,
+    pub peak_heap_bytes: u64,
+    pub peak_heap_phase: String,
+    pub unmeasured: Unmeasured,
+}
+
+impl MemoryBreakdown {
+    pub fn of(report: &Report) -> Result<Self, &'static str> {
+        if report.files.is_empty() {
+            return Err("no model file was found");
+        }
+        let heaps = report
+            .phases
+            .iter()
+            .filter_map(|phase| Some((phase.row.memory?.anonymous_bytes, &phase.name)));
+        // A phase begins with its predecessor's heap, so the first to have the peak reached it.
+        let (peak_heap_bytes, peak_phase) =
+            heaps.rev().max_by_key(|(bytes, _)| *bytes).ok_or("memory was not read")?;
+        let (phase, row) = report.main_row();
+        let figure = |metric: Metric| metric.of(row).map(|bytes| bytes as u64);
+        let used = figure(Metric::WorkingSet).map(|bytes| bytes.min(row.mapped_bytes));
+        let copied = figure(Metric::Copied);
+        let heap = figure(Metric::AnonymousMemory)
+            .and_then(|bytes| Ok(bytes.saturating_add(figure(Metric::SwappedMemory)?)));
+        let on_device = report.files.iter().try_fold(0, |sum: u64, file| match file.device_bytes {
+            Some(bytes) => Ok(sum.saturating_add(bytes)),
+            None => Err(file.unmeasured.0.get("device_bytes").map_or("", String::as_str)),
+        });
+        let swapped = row.copied_swapped_bytes;
+        let mut unmeasured = Unmeasured::default();
+        let mut note = |key, value| unmeasured.note(key, value);
+        Ok(Self {
+            phase: phase.to_owned(),
+            mapped_used_bytes: note("mapped_used_bytes", used),
+            mapped_idle_bytes: note("mapped_idle_bytes", used.map(|used| row.mapped_bytes - used)),
+            copied_bytes: note("copied_bytes", copied.map(|bytes| bytes.saturating_sub(swapped))),
+            device_bytes: note("device_bytes", on_device),
+            swapped_bytes: note("swapped_bytes", copied.map(|_| swapped)),
+            other_heap_bytes: note(
+                "other_heap_bytes",
+                heap.and_then(|heap| Ok(heap.saturating_sub(copied?))),
+            ),
+            peak_heap_bytes,
+            peak_heap_phase: peak_phase.clone(),
+            unmeasured,
+        })
+    }
+}

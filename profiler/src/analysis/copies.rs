@@ -1,0 +1,138 @@
+//! How much of each file the engine keeps outside its mapping, and how that is known.
+//!
+//! A copy is inferred only where loading went through the bytes, the work did without them, and
+//! heap that appeared meanwhile was then put to use. A cache or a buffer lacks one of the three.
+
+use rangemap::RangeSet;
+
+use super::{
+    Bound, Metric, WorkingSetMethod,
+    books::{Books, FileUse},
+    layout::length,
+    outline::Outline,
+};
+use crate::{phases::PhaseRole, trace::HeapPart};
+
+pub const READ: &str = "read";
+pub const RECIPE: &str = "recipe";
+pub const INFERRED: &str = "inferred";
+
+pub const NOT_FOLLOWED: &str = "this trace did not follow copies";
+const ATTACHED: &str = "copies made before the trace began are not seen";
+const NO_USE_SEEN: &str = "the heap grew as the model was loaded, but nothing shows what it holds";
+const NOT_SAMPLED: &str = "the heap was not sampled";
+
+const LEAST_INFERRED_BYTES: u64 = 8 << 20;
+/// Writing a copy takes a fault for each page, and no page is larger than this.
+const MOST_BYTES_A_FAULT: u64 = 4 << 20;
+/// From 8-bit weights to 32-bit ones.
+const MOST_EXPANSION: u64 = 4;
+
+#[derive(Clone, Copy)]
+pub struct FileCopy {
+    pub bytes: u64,
+    /// `None` when there is no copy.
+    pub method: Option<WorkingSetMethod>,
+}
+
+#[derive(Default)]
+pub struct Copying {
+    /// By model.
+    pub files: Vec<Result<FileCopy, &'static str>>,
+    /// The heap that the inferred copies take together, which a change of type can make larger.
+    pub inferred_heap_bytes: u64,
+}
+
+/// The bytes of a file that loading went through, and that are neither used in place nor in a
+/// known copy.
+struct Missing {
+    bytes: u64,
+    /// Whether the work still has the file mapped.
+    stays_mapped: bool,
+}
+
+impl Copying {
+    pub fn of(outline: &Outline, books: &Books) -> Self {
+        let models = 0..outline.models.len();
+        if !outline.follows_copies {
+            return Self { files: models.map(|_| Err(NOT_FOLLOWED)).collect(), ..Self::default() };
+        }
+        let missing = Vec::from_iter(models.clone().map(|model| missing(outline, books, model)));
+        let missing_bytes: u64 = missing.iter().map(|part| part.bytes).sum();
+        let stays_mapped = missing.iter().any(|part| part.bytes > 0 && part.stays_mapped);
+        let grown = |shows_use: bool| {
+            let spans = books.spans.iter().filter_map(|span| span.heap(shows_use));
+            spans.map(|(_, grown)| grown).reduce(HeapPart::peak)
+        };
+        // An engine that has let go of its file has nowhere else to keep the weights.
+        let (held, used) = match stays_mapped {
+            true => (missing_bytes / 4 * 3, missing_bytes / 2),
+            false => (missing_bytes / 2, missing_bytes / 4),
+        };
+        let is_enough =
+            |heap: &HeapPart| missing_bytes >= LEAST_INFERRED_BYTES && heap.bytes >= held;
+        let in_use = grown(true).filter(is_enough);
+        let copy = in_use.filter(|heap| heap.most_used_bytes + heap.swapped_bytes >= used);
+        let is_in_doubt = grown(false).is_some_and(|heap| is_enough(&heap))
+            && (in_use.is_none() || !stays_mapped);
+        let copied_bytes = copy.map_or(0, |heap| heap.bytes.min(missing_bytes));
+        let files = models.zip(missing).map(|(model, missing)| match known(&books.files[model]) {
+            known if missing.bytes > 0 && copied_bytes > 0 => {
+                let share = u128::from(missing.bytes) * u128::from(copied_bytes);
+                let bytes = (share / u128::from(missing_bytes)) as u64;
+                let most = outline.models[model].layout.size;
+                let method = Some(WorkingSetMethod { method: INFERRED, bound: Bound::Upper });
+                Ok(FileCopy { bytes: (bytes + known.bytes).min(most), method })
+            }
+            known if known.bytes > 0 => Ok(known),
+            _ if outline.header.attached_pid.is_some() => Err(ATTACHED),
+            _ if outline.gaps.check(Metric::WorkingSet).is_err() => Err(NOT_SAMPLED),
+            _ if missing.bytes > 0 && is_in_doubt => Err(NO_USE_SEEN),
+            none => Ok(none),
+        });
+        let most_bytes = copied_bytes.saturating_mul(MOST_EXPANSION);
+        let in_heap = copy.map_or(0, |heap| heap.most_used_bytes.clamp(copied_bytes, most_bytes));
+        Self { files: files.collect(), inferred_heap_bytes: in_heap }
+    }
+
+    pub fn has_copy(&self, model: usize) -> bool {
+        matches!(self.files.get(model), Some(Ok(FileCopy { bytes: 1.., .. })))
+    }
+}
+
+pub fn distinct_bytes(set: &RangeSet<u64>) -> u64 {
+    set.iter().map(length).sum()
+}
+
+fn known(file: &FileUse) -> FileCopy {
+    let bytes = distinct_bytes(&file.copied);
+    let method = if file.copied_by_call_bytes > bytes / 2 { RECIPE } else { READ };
+    // Bytes that passed through a reader's own buffer may be kept too.
+    let unplaced =
+        distinct_bytes(&file.read).saturating_sub(bytes + distinct_bytes(&file.on_device));
+    let bound = if unplaced > bytes / 100 { Bound::Lower } else { Bound::Exact };
+    FileCopy { bytes, method: (bytes > 0).then_some(WorkingSetMethod { method, bound }) }
+}
+
+fn missing(outline: &Outline, books: &Books, model: usize) -> Missing {
+    let (file, size) = (&books.files[model], outline.models[model].layout.size);
+    let (mut taken_in, mut used_in_place, mut stays_mapped, mut was_populated) =
+        (0, 0, false, false);
+    for (span, book) in outline.timeline.spans.iter().zip(&books.spans) {
+        let Some(evidence) = book.evidence.get(&model) else { continue };
+        if PhaseRole::of(&span.name) == PhaseRole::Loading {
+            taken_in = evidence.engines_own_bytes().min(size).max(taken_in);
+            was_populated |= evidence.was_populated;
+        } else {
+            used_in_place = evidence.estimate(size).bytes.max(used_in_place);
+            stays_mapped |= evidence.is_of_mapping();
+        }
+    }
+    let placed = distinct_bytes(&file.copied) + distinct_bytes(&file.on_device);
+    let bytes = taken_in.saturating_sub(used_in_place).saturating_sub(placed);
+    // Where the order shows, the heap must have grown as the model was gone through, not after.
+    let shows_order = !was_populated && outline.gaps.check(Metric::MinorFaults).is_ok();
+    let grew_apart = shows_order && file.heap_faults_while_loading < bytes / MOST_BYTES_A_FAULT;
+    let is_explained = (stays_mapped && grew_apart) || bytes < placed / 2;
+    Missing { bytes: if is_explained { 0 } else { bytes }, stays_mapped }
+}

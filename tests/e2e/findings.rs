@@ -17,6 +17,7 @@ fn thrashing_needs_a_model_that_does_not_fit() {
     let (scratch, actions) = (Scratch::with_model(64), format!("populate {THREE_TOKENS}"));
     let short = assert_finds(&scratch, "--model model --memory-limit 50%", &actions, "thrashing");
     let each = number(&short.json["findings"][0]["evidence"]["reloaded_bytes_per_token"]);
+    assert!(short.stderr.contains("The weights do not fit"));
     assert!(each >= 32 * MIB && each == number(&short.phase("decode")["reloaded_bytes"]) / 3);
     let ample = assert_finds(&scratch, "--model model --memory-limit 150%", &actions, "healthy");
     assert_eq!(ample.json["findings"][0]["evidence"]["cached_bytes"], 64 * MIB);
@@ -26,12 +27,12 @@ fn thrashing_needs_a_model_that_does_not_fit() {
 fn idle_weights_are_held_twice_only_beside_a_copy() {
     let scratch = Scratch::with_model(64);
     let load = "map scan:0:64";
-    assert_finds(
-        &scratch,
-        "",
-        &format!("{load} allocate:48 phase:decode step:1 scan:0:16"),
-        "weights-held-twice",
-    );
+    let decode = "phase:decode step:1 scan:0:16 use-copy:0:48";
+    let copied =
+        scratch.trace("", &format!("phase:load open:model map scan:0:16 copy:16:48 {decode}"));
+    assert_eq!(copied.finding_ids(), ["weights-copied", "weights-held-twice"]);
+    // A cache of the same size, made after the weights were gone through, and as much in use.
+    assert_finds(&scratch, "", &format!("{load} heap:48 {decode}"), "resident-unused");
     assert_finds(
         &scratch,
         "",
@@ -105,4 +106,94 @@ fn only_a_kill_for_memory_is_called_one() {
     assert_eq!(killed.finding_ids(), ["killed"]);
     assert!(killed.stderr.contains("for memory in prefill"));
     assert_eq!(ended_by("", "kill -KILL $$").finding_ids(), ["inconclusive"]);
+}
+
+#[test]
+fn many_small_refused_locks_add_up() {
+    let scratch = Scratch::with_model(64);
+    let first_finding = |locks: &str| {
+        let mut tracer =
+            backends::as_nobody(&scratch, "trace --json user.json -o user.trace -- sh -c");
+        run(tracer.arg(format!(
+            "ulimit -l 64; exec ./known-access open:model map {locks} {THREE_TOKENS}"
+        )));
+        scratch.json("user.json")["findings"][0].clone()
+    };
+    let many = first_finding("try-locks:100:512");
+    assert_eq!(many["id"], "mlock-failed");
+    assert_eq!(["asked_bytes", "calls"].map(|key| number(&many["evidence"][key])), [50 * MIB, 100]);
+    assert_eq!(first_finding("try-locks:1:512")["id"], "healthy");
+}
+
+#[test]
+fn a_scattered_load_is_not_sparse_if_the_work_uses_it() {
+    let actions = "map scatter:100:1 phase:decode scan:0:256";
+    let report = Scratch::with_model(256)
+        .trace("--cold --model model", &format!("phase:load open:model {actions}"));
+    assert_eq!(report.phase("load")["pattern"], "random");
+    assert!(!report.finding_ids().contains(&"sparse-access"));
+}
+
+#[test]
+fn a_heap_that_pushes_the_weights_out_is_named() {
+    let scratch = Scratch::with_model(64);
+    let steps = "step:1 allocate:8 scan:0:64 ".repeat(9);
+    let report = scratch.trace(
+        "--model model --memory-limit 112M",
+        &format!("open:model populate phase:decode {steps}"),
+    );
+    let finding = &report.json["findings"][0];
+    assert_eq!(finding["id"], "thrashing");
+    assert_within(5.0, &finding["evidence"]["heap_growth_bytes"], 72 * MIB);
+    assert!(report.stderr.contains("The heap grew") && !report.stderr.contains("do not fit"));
+}
+
+#[test]
+fn a_packed_file_is_reported_when_it_is_written_and_not_when_it_is_reused() {
+    let (scratch, actions) = (Scratch::with_model(64), format!("map pack:64 {THREE_TOKENS}"));
+    let first = assert_finds(&scratch, "--model model", &actions, "cache-rebuilt");
+    let evidence = &first.json["findings"][0]["evidence"];
+    assert_eq!(evidence["written_bytes"], 64 * MIB);
+    assert!(
+        (1..number(&first.phase("load")["duration_ns"]))
+            .contains(&number(&evidence["duration_ns"]))
+    );
+    assert_finds(&scratch, "", &actions, "healthy");
+}
+
+#[test]
+fn threads_without_a_cpu_are_starved() {
+    let scratch = Scratch::with_model(4);
+    let threads = 8 * std::thread::available_parallelism().unwrap().get();
+    let work = "map phase:decode step:1 scan:0:4";
+    let crowded =
+        assert_finds(&scratch, "", &format!("{work} crowd-ms:{threads}:1500"), "cpu-starved");
+    let usage = &crowded.total()["rusage"];
+    assert_within(
+        10.0,
+        &crowded.total()["cpu_ns"],
+        number(&usage["user_ns"]) + number(&usage["system_ns"]),
+    );
+    assert_finds(&scratch, "", &format!("{work} crowd-ms:1:300"), "healthy");
+}
+
+#[test]
+fn a_run_that_shows_no_use_of_its_weights_is_inconclusive() {
+    let scratch = Scratch::with_model(64);
+    assert_finds(&scratch, "", "populate sleep-ms:300", "inconclusive");
+    assert_finds(&scratch, "", "populate scan:0:64", "healthy");
+    let sent = assert_finds(&scratch, "--cold --model model", "send phase:decode", "inconclusive");
+    assert!(sent.phase("load")["stall_ns"].is_null() && sent.total()["stall_ns"].is_null());
+}
+
+#[test]
+fn a_limit_that_the_cache_fills_matters_to_an_engine_that_gives_up() {
+    let scratch = Scratch::with_model(64);
+    let ids = |end: &str| {
+        let mut tracer = scratch.tracer("--model model --memory-limit 48M --");
+        tracer.arg(program("known-access")).args(words(&format!("open:model map scan:0:64 {end}")));
+        scratch.report(&tracer.output().unwrap()).finding_ids().join(" ")
+    };
+    assert!(ids("exit:1").contains("cache-hides-memory"));
+    assert!(!ids("exit:0").contains("cache-hides-memory"));
 }

@@ -126,3 +126,22 @@ fn faults_on_swap_are_told_from_faults_on_the_model() {
     );
     assert!(!ample.finding_ids().contains(&"swapping") && ample.total()["swap_faults"] == 0);
 }
+
+#[test]
+fn a_copy_in_zram_stalls_the_phase_that_uses_it() {
+    let scratch = Scratch::with_model(32);
+    assert!(std::env::var_os("FAULTSCOPE_TEST_GUEST").is_some(), "this is not a guest");
+    fs::write("/sys/block/zram0/disksize", "128M").unwrap();
+    run(scratch.command("sh").args(["-c", "mkswap /dev/zram0 && swapon /dev/zram0"]));
+    let actions = "phase:load open:model read-copy:0:32 page-out-copy phase:calm \
+                   phase:decode step:1 use-copy:8:8";
+    let report = scratch.trace("", actions);
+    run(scratch.command("swapoff").arg("/dev/zram0"));
+    fs::write("/sys/block/zram0/reset", "1").unwrap();
+    let decode = report.phase("decode");
+    assert!(number(&decode["swap_stall_ns"]) > 0 && report.phase("calm")["swap_stall_ns"] == 0);
+    let stall_of = |name| named(&decode["tensors"], name)["swap_stall_ns"].as_u64();
+    assert!(stall_of("blk.9.weight") > Some(0) && stall_of("blk.20.weight").is_none());
+    assert!(number(&report.json["memory_breakdown"]["swapped_bytes"]) >= 16 * MIB);
+    assert_eq!(report.finding_ids()[0], "swapping");
+}

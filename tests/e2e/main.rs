@@ -3,6 +3,7 @@
 mod attaching;
 mod backends;
 mod bad_input;
+mod copies;
 mod counts;
 mod devices;
 mod energy;

@@ -9,7 +9,8 @@ use crate::{backends::as_nobody, support::*};
 const SERVER: &str = "load-model open:model populate process:2 clear-cache thread \
                       process:7 encode-image process-image:5 process:1 process:1:300 \
                       process:1:1 scan:0:8 process:0:1 sleep-ms:20";
-const RENAMED: &str = "load-model open:model populate renamed-step:9 renamed-step:1 renamed-step:1";
+const RENAMED: &str =
+    "load-model open:model populate renamed-step:9 renamed-step:1 scan:0:4 renamed-step:1";
 const FIVE_LINES: &str = "[[recipe]]
 engine = \"llama.cpp\"
 symbols = \"llama_advance\"
@@ -124,7 +125,8 @@ fn a_bad_or_unmatched_recipe_is_named_by_its_line() {
 
 #[test]
 fn waiting_for_a_request_is_not_a_slow_load() {
-    let actions = "load-model open:model populate sleep-ms:3500 process:5 process:1";
+    let actions =
+        "load-model open:model populate sleep-ms:3500 process:5 process:1 scan:0:4 process:1";
     let report = Scratch::with_model(4).trace_engine("", actions);
     assert_eq!(report.phase_names()[..4], ["startup", "load", "idle", "prefill"]);
     assert_eq!(report.finding_ids(), ["healthy"]);

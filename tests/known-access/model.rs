@@ -85,6 +85,8 @@ impl Model {
                 };
                 std::hint::black_box(pages(start, length).map(touch).max());
             }
+            ("close", _) => self.file = File::open("/dev/null").unwrap(),
+            ("page-out-copy", _) => system::page_out(self.copy.as_ref().unwrap()),
             ("free-copy", _) => self.copy = None,
             ("pack", &[length]) => self.pack(length),
             ("send", _) => system::send_to_nowhere(&self.file),

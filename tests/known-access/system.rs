@@ -33,6 +33,14 @@ pub fn send_to_nowhere(file: &File) {
     {}
 }
 
+pub fn page_out(memory: &[u8]) {
+    // SAFETY: the contents come back from swap unchanged.
+    let result = unsafe {
+        libc::madvise(memory.as_ptr().cast_mut().cast(), memory.len(), libc::MADV_PAGEOUT)
+    };
+    assert_eq!(result, 0, "{}", io::Error::last_os_error());
+}
+
 /// Maps another part of the file in the same place, by a call that faultscope does not follow.
 pub fn repoint(map: &MmapRaw, page: usize) {
     // SAFETY: nothing points into the mapping.

@@ -41,7 +41,7 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     let store = Store::open()?;
     debian_packages(&store.sh, &[("espeak-ng", "espeak-ng")])?;
-    store.smollm("135M", &["q8_0", "q4_k_m"])?;
+    store.smollm("135M", &["q8_0", "q4_k_m", "q4_0"])?;
     store.whisper("tiny")?;
     store.smolvlm()?;
     store.make("speech.wav", |out| store.script("speak").arg(SENTENCE).arg(out))?;

@@ -9,7 +9,8 @@ use super::Guest;
 use crate::debian;
 
 /// The modules that a kernel lacks are built into it.
-const MODULES: [&str; 5] = ["virtio_mmio", "virtio_blk", "crc32c_generic", "ext4", "overlay"];
+const MODULES: [&str; 7] =
+    ["virtio_mmio", "virtio_blk", "crc32c_generic", "ext4", "overlay", "lzo_rle", "zram"];
 
 pub struct Image {
     pub kernel: PathBuf,

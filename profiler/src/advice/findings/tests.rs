@@ -110,3 +110,34 @@ fn copying_a_warm_model_is_not_blamed_on_storage() {
     );
     assert_eq!(findings[1].evidence["storage_ns"], 0);
 }
+
+/// Loads 16 MiB in 4 s of faults, each of which brings in `request_bytes`.
+fn loading_by(request_bytes: u64) -> TraceBuilder {
+    let (mut run, faults) = (TraceBuilder::with_file(16 * MIB), 16 * MIB / request_bytes);
+    run.phase("load").map().push(Fact::ReadaheadOff { file: 0 });
+    for offset in (0..faults).map(|fault| fault * request_bytes) {
+        let start = run.insert(offset..offset + request_bytes).now_ns;
+        run.major_fault(start..start + 4_000_000_000 / faults, offset);
+    }
+    run
+}
+
+#[test]
+fn small_requests_are_not_blamed_on_storage() {
+    assert_eq!(ids(loading_by(4096)), ["slow-load"]);
+    let finding = &loading_by(4096).report().findings[0];
+    assert!(finding.message.contains("too small") && finding.message.contains("MADV_RANDOM"));
+    assert_eq!(ids(loading_by(MIB)), ["slow-filesystem", "slow-load"]);
+}
+
+#[test]
+fn each_engine_is_advised_in_its_own_terms() {
+    let advice = |engine: &str| {
+        let mut run = TraceBuilder::with_file(SIZE);
+        run.push(Fact::Engine { name: engine.into(), is_probed: true });
+        run.phase("load").wait(WaitKind::Read, 1, 0..SIZE).report().findings.remove(0).advice
+    };
+    assert!(advice("llama.cpp").contains("--load-mode mmap"));
+    assert!(advice("ollama").contains("use_mmap") && !advice("ollama").contains("--"));
+    assert!(!advice("another").contains([':', '-']));
+}

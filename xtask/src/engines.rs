@@ -31,7 +31,15 @@ pub enum Engine {
         version: &'static str,
         prefix: &'static str,
     },
+    /// A package of the one Python environment that has them all.
+    Python(&'static str),
 }
+
+/// From conda-forge, because PyPI's PyTorch brings its CUDA libraries.
+const TORCH: &[&str] =
+    &["python=3.12", "pytorch-cpu=2.13.0", "diffusers=0.35.2", "transformers=5.17.0", "pillow"];
+const BESIDE_TORCH: [&str; 4] =
+    ["onnxruntime==1.32.0", "onnxruntime-genai==0.18.0", "onnx==1.24.0", "onnx-ir==1.2.0"];
 
 pub const LLAMA_TODAY: Engine = Engine::Source(FromSource {
     name: "llama-cpp",
@@ -81,6 +89,10 @@ pub const STABLE_DIFFUSION: Engine = Engine::Source(FromSource {
     options: &["-DSD_WEBP=OFF", "-DSD_WEBM=OFF", "-DSD_SERVER_BUILD_FRONTEND=OFF"],
 });
 
+pub const PYTORCH: Engine = Engine::Python("torch");
+pub const ONNX_RUNTIME: Engine = Engine::Python("onnxruntime");
+pub const ONNX_GENAI: Engine = Engine::Python("onnxruntime-genai");
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Release {
     /// The one that the stored traces are of.
@@ -89,7 +101,7 @@ pub enum Release {
 }
 
 pub struct Installed {
-    /// The programs are in its `bin`, and need nothing outside it.
+    /// The programs are in its `bin`. All but Python need nothing outside it.
     pub prefix: PathBuf,
     /// The package and its version.
     pub release: String,
@@ -108,8 +120,34 @@ impl Engine {
                 let prefix = tools::conda_env(&prefix, &[&format!("{package}={version}=cpu*")])?;
                 Ok(Installed { prefix, release: format!("conda-forge {package} {version}") })
             }
+            Self::Python(package) => {
+                let (sh, prefix) = (Shell::new()?, python_engines(release)?);
+                let ask = format!("import importlib.metadata as m; print(m.version('{package}'))");
+                let version = cmd!(sh, "{prefix}/bin/python -c {ask}").quiet().read()?;
+                Ok(Installed { prefix, release: format!("{package} {version}") })
+            }
         }
     }
+}
+
+pub fn torch_python() -> Result<PathBuf> {
+    Ok(tools::conda_env("torch", TORCH)?.join("bin/python"))
+}
+
+/// PyTorch stays at its pinned release.
+fn python_engines(release: Release) -> Result<PathBuf> {
+    let (name, packages) = match release {
+        Release::Pinned => ("python-engines", BESIDE_TORCH),
+        Release::Newest => (
+            "python-engines-newest",
+            BESIDE_TORCH.map(|pinned| pinned.split_once("==").map_or(pinned, |(name, _)| name)),
+        ),
+    };
+    let python = torch_python()?;
+    tools::install_once(name, &packages, |sh, prefix| {
+        cmd!(sh, "{python} -m venv --clear --system-site-packages {prefix}").run()?;
+        Ok(cmd!(sh, "{prefix}/bin/python -m pip install --quiet {packages...}").run()?)
+    })
 }
 
 impl FromSource {

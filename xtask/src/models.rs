@@ -8,15 +8,13 @@ use anyhow::{Context, Result};
 use xshell::{Cmd, Shell, cmd};
 
 use crate::{
-    engines::{LLAMA_9222, Release},
+    engines::{LLAMA_9222, ONNX_RUNTIME, Release, torch_python},
     toolchain::debian_packages,
     tools,
 };
 
 pub const PYTHON_PACKAGES: &[&str] =
     &["gguf==0.19.0", "numpy==2.4.6", "huggingface_hub==2.8.0", "pillow==13.0.0"];
-const TORCH: &[&str] =
-    &["python=3.12", "pytorch-cpu=2.13.0", "diffusers=0.35.2", "transformers=5.17.0", "pillow"];
 const FORMAT_WRITERS: &[&str] = &[
     "onnx==1.24.0",
     "ai-edge-litert==2.4.1",
@@ -58,11 +56,29 @@ pub fn run(args: &Args) -> Result<()> {
     Ok(())
 }
 
+/// Makes the ONNX models, which only `cargo xtask field` needs.
+pub fn for_onnx_runtime() -> Result<()> {
+    let store = Store::open()?;
+    let python = ONNX_RUNTIME.install(Release::Pinned, "python")?.prefix.join("bin/python");
+    let (sh, script) = (&store.sh, script_path("engines/fetch_minilm"));
+    store.make("minilm", |out| cmd!(sh, "{python} {script} {out}"))?;
+    let (source, scratch) = (store.dir.join("smollm2-135m"), sh.create_temp_dir()?);
+    let scratch = scratch.path();
+    store.make("smollm2-135m-genai", |out| {
+        cmd!(
+            sh,
+            "{python} -m onnxruntime_genai.models.builder -i {source} -o {out} -c {scratch}
+             -p fp32 -e cpu --extra_options hf_token=false"
+        )
+    })?;
+    Ok(())
+}
+
 /// Redraws, with diffusers, the picture that the loader's image test must match.
 pub fn redraw_reference() -> Result<()> {
     let store = Store::open()?;
     let (sh, pipeline) = (&store.sh, store.seeded_pipeline("tiny", "sd-tiny-seeded")?);
-    let python = tools::conda_env("torch", TORCH)?.join("bin/python");
+    let python = torch_python()?;
     let script = script_path("diffusers_reference");
     let picture = Path::new(env!("CARGO_MANIFEST_DIR"))
         .join("../profiler/workloads/tests/loader/seeded-diffusers.png");
@@ -71,7 +87,7 @@ pub fn redraw_reference() -> Result<()> {
 
 /// Exports again the tiny ExecuTorch files that are checked in, so that the tests need no PyTorch.
 pub fn export_executorch(sh: &Shell) -> Result<()> {
-    let python = tools::conda_env("torch", TORCH)?.join("bin/python");
+    let python = torch_python()?;
     let packages = tools::install_once("executorch", EXECUTORCH, |sh, prefix| {
         let pip = cmd!(sh, "{python} -m pip install --quiet --no-deps --upgrade --target {prefix}");
         Ok(pip.args(EXECUTORCH).run()?)

@@ -50,6 +50,13 @@ impl Workbench {
         Ok(())
     }
 
+    /// Copies in the scripts that drive the engines which are Python packages.
+    pub fn add_python_scripts(&self) -> Result<()> {
+        let scripts = self.sh.read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/python/engines"))?;
+        let mut scripts = scripts.iter().filter(|path| path.is_file());
+        Ok(scripts.try_for_each(|script| self.sh.copy_file(script, "."))?)
+    }
+
     /// `faultscope trace OPTIONS -o TRACE -- COMMAND`, as root. The command's models are copied in.
     pub fn trace(&self, options: &str, trace: &Path, command: &str) -> Result<Cmd<'_>> {
         let trace = shlex::try_quote(trace.to_str().context("the path is not UTF-8")?)?;
@@ -100,7 +107,9 @@ impl Workbench {
     }
 
     /// A link would share its cached pages with every other user of the model.
-    pub fn copy_if_model(&self, name: &str) -> Result<()> {
+    pub fn copy_if_model(&self, path: &str) -> Result<()> {
+        // A model in a folder may refer to the files beside it.
+        let name = path.split('/').next().unwrap_or(path);
         let original = tools::cache_dir()?.join("models").join(name);
         let copy = self.sh.current_dir().join(name);
         if name.is_empty() || !original.exists() || copy.exists() {

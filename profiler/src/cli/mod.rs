@@ -47,7 +47,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    Trace(trace::Args),
+    Trace(Box<trace::Args>),
     Report(report::Args),
     #[cfg(target_os = "linux")]
     Demo(demo::Args),
@@ -114,7 +114,7 @@ pub fn main() -> ExitCode {
     let result = match cli.command {
         Command::Trace(args) => {
             let failed = |error| fail(&error, trace::exit_code_of(&error));
-            return trace::run(args).unwrap_or_else(failed).into();
+            return trace::run(*args).unwrap_or_else(failed).into();
         }
         Command::Check(args) => check::run(&args),
         Command::Fit(args) => fit::run(&args).map(succeeded),

@@ -2,9 +2,11 @@
 
 use serde_json::Value;
 
-use super::{own_counts::OwnCount, table::Row};
+use super::{own_counts::OwnCount, row::Row};
 
-const WORKING_SET_TOLERANCE: f64 = 0.02;
+const MAPPED_TOLERANCE: f64 = 0.02;
+/// The kernel counts accessed bytes by mapping, and a copy may share one with other memory.
+const COPIED_TOLERANCE: f64 = 0.05;
 
 /// What is wrong, a sentence each.
 pub fn faults(row: &Row, own_counts: &[OwnCount], report: &Value) -> Vec<String> {
@@ -24,24 +26,32 @@ pub fn faults(row: &Row, own_counts: &[OwnCount], report: &Value) -> Vec<String>
     if names != row.phases {
         faults.push(format!("the phases are {names:?}, not {:?}", row.phases));
     }
-    for OwnCount { phase: name, key, count, slack } in own_counts {
-        let ours = &phase(report, name)[key];
-        if ours.as_u64().is_none_or(|ours| ours.abs_diff(*count) > *slack) {
-            faults.push(format!("{name} has {ours} {key}, and the engine counted {count}"));
+    for own in own_counts {
+        let ours = match &own.phase {
+            Some(name) => phase(report, name)[&own.key].as_u64(),
+            None => items(&report["files"]).map(|file| file[&own.key].as_u64()).sum(),
+        };
+        if ours.is_none_or(|ours| ours.abs_diff(own.count) > own.slack) {
+            faults.push(format!("the engine counted {own}, and the report has {ours:?}"));
         }
     }
-    faults.extend(row.uses_all_weights.and_then(|name| working_set_fault(name, report)));
+    faults.extend(working_set_fault(row.use_all_weights, report));
     faults.extend(finding_faults(row, report));
     faults
 }
 
-fn working_set_fault(name: &str, report: &Value) -> Option<String> {
+fn working_set_fault(names: &[&str], report: &Value) -> Option<String> {
     let sizes = items(&report["total"]["tensors"]).filter(|tensor| !tensor["type"].is_null());
     let weights: f64 = sizes.filter_map(|tensor| tensor["size_bytes"].as_f64()).sum();
-    let used = &phase(report, name)["working_set_bytes"];
-    let is_right =
-        used.as_f64().is_some_and(|used| (used / weights - 1.0).abs() <= WORKING_SET_TOLERANCE);
-    (!is_right).then(|| format!("{name} uses {used} bytes, and the weights have {weights}"))
+    let [mapped, copied] = ["working_set_bytes", "copied_working_set_bytes"]
+        .map(|key| names.iter().map(|name| phase(report, name)[key].as_f64()).sum::<Option<f64>>());
+    let is_right = mapped.zip(copied).is_some_and(|(mapped, copied)| {
+        let tolerance = if copied > 0.0 { COPIED_TOLERANCE } else { MAPPED_TOLERANCE };
+        ((mapped + copied) / weights - 1.0).abs() <= tolerance
+    });
+    (!names.is_empty() && !is_right).then(|| {
+        format!("{names:?} use {mapped:?} bytes mapped and {copied:?} copied, of {weights}")
+    })
 }
 
 fn finding_faults(row: &Row, report: &Value) -> Vec<String> {

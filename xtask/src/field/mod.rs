@@ -5,6 +5,7 @@
 
 mod judge;
 mod own_counts;
+mod row;
 mod run;
 mod table;
 
@@ -12,13 +13,17 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use own_counts::OwnCount;
+use row::{Row, User};
 use run::FieldRun;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use table::{Row, User};
 use xshell::{Shell, cmd};
 
-use crate::{engines::Release, models, toolchain, workbench::Workbench};
+use crate::{
+    engines::{Engine, Release},
+    models, toolchain,
+    workbench::Workbench,
+};
 
 const STORE: &str = "traces/field";
 const PAGE: &str = "docs/engines.md";
@@ -49,9 +54,13 @@ pub fn run(sh: &Shell, args: &Args) -> Result<()> {
     ensure!(!rows.is_empty(), "no row's name contains that; one is {}", table::rows()[0].name);
     toolchain::debian_packages(sh, &[("curl", "curl"), ("setpriv", "util-linux")])?;
     models::run(&models::Args { all: false })?;
+    if rows.iter().any(|row| matches!(row.engine, Engine::Python(_))) {
+        models::for_onnx_runtime()?;
+    }
     let release = if args.newest { Release::Newest } else { Release::Pinned };
     let failed = Workbench::in_neutral_folder(|workbench| {
         sh.create_dir(workbench.path("engine"))?;
+        workbench.add_python_scripts()?;
         sh.copy_file(
             workbench.faultscope(),
             sh.create_dir(workbench.path("bin"))?.join("faultscope"),
@@ -137,8 +146,7 @@ fn page(sh: &Shell) -> Result<String> {
     let after = rest.split_once("\n\n").map_or("", |(_, after)| after);
     let lines = table::rows().into_iter().filter_map(|row| {
         let note = note_of(sh, &row).ok()?;
-        let counts =
-            note.own_counts.iter().map(|own| format!("{} {} {}", own.count, own.phase, own.key));
+        let counts = note.own_counts.iter().map(OwnCount::to_string);
         let counts = Some(Vec::from_iter(counts).join(", ")).filter(|counts| !counts.is_empty());
         let user = if row.user == User::Root { "root" } else { "no root" };
         let cells = [

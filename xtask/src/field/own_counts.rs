@@ -1,26 +1,40 @@
 //! What an engine itself says that it did.
 
-use anyhow::{Context, Result};
+use std::fmt;
+
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::run::Printed;
 
+const MIB: f64 = (1 << 20) as f64;
+
 /// A figure of the report, and what the engine gave for it.
 #[derive(Serialize, Deserialize)]
 pub struct OwnCount {
-    pub phase: String,
-    /// `tokens` or `steps`.
+    /// `None` for a figure of the model files, summed.
+    pub phase: Option<String>,
     pub key: String,
     pub count: u64,
     /// How far the report may be from it, where the engine's own figure is no more exact.
     pub slack: u64,
 }
 
+impl fmt::Display for OwnCount {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match &self.phase {
+            Some(phase) => write!(out, "{} {phase} {}", self.count, self.key),
+            None => write!(out, "{:.1} MiB copied", self.count as f64 / MIB),
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub enum Counter {
     None,
     LlamaContextLog,
+    LlamaBufferLog,
     LlamaSlotLog,
     LlamaPictureLog,
     LlamaResponses,
@@ -28,6 +42,7 @@ pub enum Counter {
     OllamaResponse,
     WhisperLog,
     DiffusionLog,
+    ConvertedBytes,
 }
 
 impl Counter {
@@ -40,6 +55,12 @@ impl Counter {
         Ok(match self {
             Self::None => Vec::new(),
             Self::LlamaContextLog => text(logged("prompt eval time")?, logged("  eval time")?),
+            Self::LlamaBufferLog => {
+                let mut counts = Self::LlamaContextLog.read(printed)?;
+                counts.push(copied(heap_buffer_bytes(&log)?));
+                counts
+            }
+            Self::ConvertedBytes => vec![copied(number_after(&log, "file bytes converted:")?)],
             Self::LlamaSlotLog => answered(logged("prompt eval time")?, logged("  eval time")?, 1),
             Self::LlamaPictureLog => {
                 let encodings =
@@ -69,7 +90,8 @@ impl Counter {
                     sum(&printed.responses, "/prompt_eval_count")?,
                     sum(&printed.responses, "/eval_count")?,
                 );
-                counts.into_iter().map(|count| OwnCount { slack: 1, ..count }).collect()
+                let counts = counts.into_iter().map(|count| OwnCount { slack: 1, ..count });
+                counts.chain([copied(heap_buffer_bytes(&log)?)]).collect()
             }
             Self::WhisperLog => {
                 let decoded =
@@ -78,6 +100,7 @@ impl Counter {
                 vec![
                     own("audio-encode", "steps", logged("encode time")?),
                     OwnCount { slack: 2, ..own("decode", "tokens", decoded) },
+                    copied(number_after(&log, "model size    =")? * 1e6),
                 ]
             }
             Self::DiffusionLog => {
@@ -95,7 +118,27 @@ impl Counter {
 }
 
 fn own(phase: &str, key: &str, count: u64) -> OwnCount {
-    OwnCount { phase: phase.to_owned(), key: key.to_owned(), count, slack: 0 }
+    OwnCount { phase: Some(phase.to_owned()), key: key.to_owned(), count, slack: 0 }
+}
+
+/// To within 5%.
+fn copied(bytes: f64) -> OwnCount {
+    let count = bytes as u64;
+    OwnCount { phase: None, key: "copied_bytes".to_owned(), count, slack: count / 20 }
+}
+
+/// From lines such as `CPU_REPACK model buffer size = 56.95 MiB`. A dry run's buffers are empty.
+fn heap_buffer_bytes(log: &str) -> Result<f64> {
+    const LABEL: &str = "model buffer size =";
+    let buffers = Vec::from_iter(log.lines().filter(|line| line.contains(LABEL)));
+    ensure!(!buffers.is_empty(), "the engine printed no `{LABEL}`");
+    let in_heap = buffers.iter().filter(|line| !line.contains("Mapped"));
+    in_heap.map(|line| Ok(number_after(line, LABEL)? * MIB)).sum()
+}
+
+fn number_after(log: &str, label: &str) -> Result<f64> {
+    let number = || log.split_once(label)?.1.split_whitespace().next()?.parse().ok();
+    number().with_context(|| format!("the engine printed no `{label}`"))
 }
 
 fn text(prompt: u64, decoded: u64) -> Vec<OwnCount> {

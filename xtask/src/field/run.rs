@@ -13,7 +13,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use xshell::{Shell, cmd};
 
-use super::table::{Driver, Row, User};
+use super::row::{Driver, Row, User};
 use crate::workbench::Workbench;
 
 pub const TRACE: &str = "run.trace";
@@ -25,6 +25,9 @@ const SECOND_REQUEST_AFTER: Duration = Duration::from_millis(300);
 /// An ordinary user may not reach the cache, so the engine is mounted in a namespace of the run's own.
 const WITH_ENGINE: &str =
     r#"mount --bind "$0" engine && PATH="$PWD/engine/bin:$PWD/bin:$PATH" exec "$@""#;
+const OLLAMA_OPTIONS: &str = r#""num_predict":16,"temperature":0,"num_thread":2,"num_ctx":512"#;
+const SPINNERS_PER_CPU: usize = 2;
+const IDLE_TIME: Duration = Duration::from_secs(3);
 const AS_NOBODY: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups";
 
 #[derive(Default)]
@@ -42,8 +45,8 @@ pub struct FieldRun<'a> {
     port: u16,
 }
 
-/// A server that is ended, by its id, when this is dropped.
-struct Server(Child);
+/// A process that is ended, by its id, when this is dropped.
+struct Background(Child);
 
 impl<'a> FieldRun<'a> {
     pub fn new(workbench: &'a Workbench, row: &'a Row, prefix: &'a Path) -> Result<Self> {
@@ -61,7 +64,7 @@ impl<'a> FieldRun<'a> {
             .chain([MODEL])
             .try_for_each(|word| self.workbench.copy_if_model(word))?;
         self.workbench.cache_models(&command)?;
-        if let Driver::OllamaRequest = self.row.driver {
+        if let Driver::OllamaRequest(_) = self.row.driver {
             self.give_ollama_its_model(&sh)?;
         }
         // The kernel shows what is cached only to a file's owner.
@@ -71,14 +74,17 @@ impl<'a> FieldRun<'a> {
         let mut tracer =
             self.command(&format!("faultscope trace --quiet -o {TRACE} {options} -- {command}"))?;
         let responses = match self.row.driver {
-            Driver::None => {
+            Driver::None | Driver::Crowded => {
+                let _crowd = matches!(self.row.driver, Driver::Crowded).then(crowd).transpose()?;
                 ensure!(tracer.status()?.success(), "it failed:\n{}", sh.read_file("stderr")?);
                 Vec::new()
             }
             Driver::LlamaRequests(count) => {
                 self.serving(tracer, "health", || self.ask_llama(count))?
             }
-            Driver::OllamaRequest => self.serving(tracer, "api/version", || self.ask_ollama())?,
+            Driver::OllamaRequest(options) => {
+                self.serving(tracer, "api/version", || self.ask_ollama(options))?
+            }
         };
         let read = |name| {
             sh.read_binary_file(name).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
@@ -105,7 +111,7 @@ impl<'a> FieldRun<'a> {
         ready_path: &str,
         work: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
-        let mut server = Server(server.spawn()?);
+        let mut server = Background(server.spawn()?);
         let deadline = Instant::now() + START_PATIENCE;
         while request(self.port, ready_path, None).is_err() {
             let has_ended = server.0.try_wait()?.is_some();
@@ -121,6 +127,9 @@ impl<'a> FieldRun<'a> {
             "Once upon a time, in a village by the sea,",
         ];
         let port = self.port;
+        if count == 0 {
+            thread::sleep(IDLE_TIME);
+        }
         thread::scope(|scope| {
             let asking = Vec::from_iter((0..).zip(&prompts[..count]).map(|(number, prompt)| {
                 let body =
@@ -134,9 +143,8 @@ impl<'a> FieldRun<'a> {
         })
     }
 
-    fn ask_ollama(&self) -> Result<Vec<Value>> {
-        let options =
-            json!({ "num_predict": 16, "temperature": 0, "num_thread": 2, "num_ctx": 512 });
+    fn ask_ollama(&self, more_options: &str) -> Result<Vec<Value>> {
+        let options: Value = serde_json::from_str(&format!("{{{OLLAMA_OPTIONS}{more_options}}}"))?;
         let body = json!({ "model": "smol", "prompt": "Once upon a time", "raw": true, "stream": false, "options": options });
         Ok(vec![request(self.port, "api/generate", Some(&body))?])
     }
@@ -154,7 +162,7 @@ impl<'a> FieldRun<'a> {
     }
 }
 
-impl Drop for Server {
+impl Drop for Background {
     fn drop(&mut self) {
         if self.0.try_wait().is_ok_and(|status| status.is_none()) {
             let _ = Command::new("sh")
@@ -163,6 +171,12 @@ impl Drop for Server {
             let _ = self.0.wait();
         }
     }
+}
+
+fn crowd() -> Result<Vec<Background>> {
+    let spinners = 0..SPINNERS_PER_CPU * thread::available_parallelism()?.get();
+    let spin = |_| Ok(Background(Command::new("sh").args(["-c", "while :; do :; done"]).spawn()?));
+    spinners.map(spin).collect()
 }
 
 fn request(port: u16, path: &str, body: Option<&Value>) -> Result<Value> {

@@ -199,9 +199,11 @@ impl ProcessProbes {
                 let affected = Vec::from_iter(
                     self.threads.keys().copied().filter(|&own| has_changed || own == tid),
                 );
-                let outcomes = affected.into_iter().map(|tid| self.update_thread(tid, mechanism));
-                // A thread that has just ended must not hide another's real error.
-                outcomes.fold(Ok(()), |all, one| all.and(unless_gone(one)))
+                // Every thread is updated, whichever of them fails.
+                let outcomes = Vec::from_iter(
+                    affected.into_iter().map(|tid| self.update_thread(tid, mechanism)),
+                );
+                outcomes.into_iter().try_for_each(unless_gone)
             }
             None => {
                 let traps =

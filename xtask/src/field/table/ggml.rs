@@ -1,8 +1,11 @@
-//! The situations that faultscope must be right about.
+//! llama.cpp, and the other engines that compute with ggml.
 
-use super::own_counts::Counter;
-use crate::engines::{
-    Engine, LLAMA_2024, LLAMA_9222, LLAMA_TODAY, OLLAMA, STABLE_DIFFUSION, WHISPER,
+use crate::{
+    engines::{Engine, LLAMA_2024, LLAMA_9222, LLAMA_TODAY, OLLAMA, STABLE_DIFFUSION, WHISPER},
+    field::{
+        own_counts::Counter,
+        row::{Driver, Row, User},
+    },
 };
 
 const TEXT: &str = "-m smollm2-135m-q8_0.gguf -c 1024 -t 2";
@@ -12,72 +15,36 @@ const PICTURE: &str = "-m smolvlm-256m-f16.gguf --mmproj smolvlm-256m-mmproj-1-l
 const SPEECH: &str = "whisper-cli -m whisper-tiny.bin -f speech.wav -t 2 -bs 1 -nf -ac 256";
 const DRAWING: &str = "sd-cli -m sd15-seeded -p 'a lighthouse' --steps 2 -t 2 -W 64 -H 64";
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum User {
-    Root,
-    Ordinary,
-}
-
-/// What makes the engine work.
-#[derive(Clone, Copy)]
-pub enum Driver {
-    /// The command ends by itself.
-    None,
-    /// This many requests to llama-server, at once.
-    LlamaRequests(usize),
-    OllamaRequest,
-}
-
-#[derive(Clone)]
-pub struct Row {
-    /// Also names its stored trace.
-    pub name: String,
-    pub engine: &'static Engine,
-    /// False for a build that is kept because it is old.
-    pub follows_releases: bool,
-    /// What the report must call the engine.
-    pub engine_name: &'static str,
-    /// For docs/engines.md.
-    pub situation: &'static str,
-    pub user: User,
-    /// The options of `faultscope trace`.
-    pub options: &'static str,
-    pub command: String,
-    pub driver: Driver,
-    pub counter: Counter,
-    pub phase_source: &'static str,
-    /// The phases that the report must have, in order. `idle` may come anywhere.
-    pub phases: &'static [&'static str],
-    /// The phase whose working set must be that of the weights, as the file's header gives them.
-    pub uses_all_weights: Option<&'static str>,
-    /// Each must be given, with advice that holds the text beside it.
-    pub findings: &'static [(&'static str, &'static str)],
-    pub forbidden_findings: &'static [&'static str],
-    /// No advice may hold any of these.
-    pub forbidden_advice: &'static [&'static str],
-}
-
 pub fn rows() -> Vec<Row> {
     let mut rows = Vec::new();
     for (build, engine) in [("today", &LLAMA_TODAY), ("9222", &LLAMA_9222)] {
-        for row in
-            [completion, cli, server, concurrent, picture].map(|row| row(llama(build, engine)))
-        {
-            rows.extend([as_ordinary_user(&row), row].into_iter().rev());
+        for row in [completion, cli, server, concurrent, picture] {
+            rows.extend(row(llama(build, engine)).for_both_users());
         }
     }
     let today = || llama("today", &LLAMA_TODAY);
-    let by_ggml = [ollama(), whisper(), stable_diffusion()];
-    rows.extend([
-        bench(today()),
-        thrashing(today()),
-        under_perf(today()),
-        by_output(today()),
-        llama_2024(),
-    ]);
     rows.extend(
-        by_ggml.into_iter().flat_map(|row| [as_ordinary_user(&row), row].into_iter().rev()),
+        [bench, thrashing, under_perf, by_output, unasked, crowded].map(|row| row(today())),
     );
+    let [repacked, repacked_as_user] = repacked(today()).for_both_users();
+    rows.push(repacked_as_user);
+    rows.extend(
+        repacked.with_advice_taken("The same with `--no-repack`", |row| {
+            row.with_arguments("--no-repack")
+        }),
+    );
+    rows.extend(read(today()).with_advice_taken("The same, mapped", |row| Row {
+        command: row.command.replace("--load-mode none", "--load-mode mmap --no-repack"),
+        ..row
+    }));
+    rows.push(llama_2024());
+    let [ollama, ollama_as_user] = ollama().for_both_users();
+    rows.push(ollama_as_user);
+    rows.extend(ollama.with_advice_taken("The same with `use_mmap`", |row| Row {
+        driver: Driver::OllamaRequest(r#","use_mmap":true"#),
+        ..row
+    }));
+    rows.extend([whisper(), stable_diffusion()].into_iter().flat_map(Row::for_both_users));
     rows
 }
 
@@ -96,29 +63,15 @@ fn llama(build: &str, engine: &'static Engine) -> Row {
         counter: Counter::LlamaContextLog,
         phase_source: "uprobes",
         phases: &["startup", "load", "warmup", "prefill", "decode"],
-        uses_all_weights: Some("decode"),
+        use_all_weights: &["decode"],
         findings: &[("healthy", "")],
         forbidden_findings: &["phases-missing", "slow-load"],
         forbidden_advice: &[],
     }
 }
 
-fn named(row: Row, suffix: &str, situation: &'static str, command: String) -> Row {
-    Row { name: format!("{}-{suffix}", row.name), situation, command, ..row }
-}
-
-fn as_ordinary_user(row: &Row) -> Row {
-    Row {
-        name: format!("{}-user", row.name),
-        user: User::Ordinary,
-        phase_source: "breakpoints",
-        ..row.clone()
-    }
-}
-
 fn completion(row: Row) -> Row {
-    named(
-        row,
+    row.variant(
         "completion",
         "`llama-completion`",
         format!("llama-completion {TEXT} {ANSWER} -no-cnv"),
@@ -127,13 +80,13 @@ fn completion(row: Row) -> Row {
 
 /// At this verbosity, its built-in server logs the counts.
 fn cli(row: Row) -> Row {
-    let row = named(row, "cli", "`llama-cli -st`", format!("llama-cli {TEXT} {ANSWER} -st -lv 3"));
+    let row = row.variant("cli", "`llama-cli -st`", format!("llama-cli {TEXT} {ANSWER} -st -lv 3"));
     Row { counter: Counter::LlamaSlotLog, ..row }
 }
 
 fn server(row: Row) -> Row {
     let command = format!("llama-server {TEXT} --host 127.0.0.1 --port {{port}}");
-    let row = named(row, "server", "`llama-server`, one request", command);
+    let row = row.variant("server", "`llama-server`, one request", command);
     Row { driver: Driver::LlamaRequests(1), counter: Counter::LlamaResponses, ..row }
 }
 
@@ -147,10 +100,9 @@ fn picture(row: Row) -> Row {
     Row {
         counter: Counter::LlamaPictureLog,
         phases: &["startup", "load", "warmup", "prefill", "image-encode", "decode"],
-        uses_all_weights: None,
+        use_all_weights: &[],
         findings: &[],
-        ..named(
-            row,
+        ..row.variant(
             "picture",
             "`llama-mtmd-cli`, a picture",
             format!("llama-mtmd-cli {PICTURE} -v"),
@@ -164,7 +116,7 @@ fn bench(row: Row) -> Row {
     Row {
         counter: Counter::LlamaBenchJson,
         phases: &["startup", "load", "prefill", "decode"],
-        ..named(row, "bench", "`llama-bench --no-warmup`", command.to_owned())
+        ..row.variant("bench", "`llama-bench --no-warmup`", command.to_owned())
     }
 }
 
@@ -173,10 +125,10 @@ fn thrashing(row: Row) -> Row {
         format!("llama-completion {TEXT} -p 'Once upon' -n 6 --temp 0 --ignore-eos -no-cnv");
     Row {
         options: "--memory-limit 80%",
-        uses_all_weights: None,
+        use_all_weights: &[],
         findings: &[("thrashing", "--pin auto")],
         forbidden_findings: &["phases-missing", "healthy"],
-        ..named(row, "limited", "`llama-completion`, in 80% of the model's size", command)
+        ..row.variant("limited", "`llama-completion`, in 80% of the model's size", command)
     }
 }
 
@@ -194,15 +146,56 @@ fn by_output(row: Row) -> Row {
         counter: Counter::None,
         phase_source: "output",
         phases: &["startup", "load", "generate"],
-        uses_all_weights: None,
+        use_all_weights: &[],
         ..completion(row)
+    }
+}
+
+fn unasked(row: Row) -> Row {
+    Row {
+        name: format!("{}-unasked", row.name),
+        situation: "`llama-server`, no request",
+        driver: Driver::LlamaRequests(0),
+        counter: Counter::None,
+        phases: &["startup", "load", "warmup"],
+        use_all_weights: &[],
+        findings: &[("inconclusive", "Send it a request")],
+        ..server(row)
+    }
+}
+
+fn crowded(row: Row) -> Row {
+    Row {
+        name: format!("{}-crowded", row.name),
+        situation: "`llama-completion`, beside busy processes",
+        driver: Driver::Crowded,
+        findings: &[("cpu-starved", "-t")],
+        ..completion(row)
+    }
+}
+
+/// At this verbosity it logs the size of each buffer.
+fn repacked(row: Row) -> Row {
+    let command = format!("llama-completion {} {ANSWER} -no-cnv -v", TEXT.replace("q8_0", "q4_0"));
+    Row {
+        counter: Counter::LlamaBufferLog,
+        findings: &[("weights-copied", "--no-repack")],
+        ..row.variant("repacked", "`llama-completion`, Q4_0", command)
+    }
+}
+
+fn read(row: Row) -> Row {
+    Row {
+        name: format!("{}-read", row.name),
+        situation: "`llama-completion --load-mode none`, Q4_0",
+        findings: &[("not-mapped", "--load-mode mmap --no-repack")],
+        ..repacked(row).with_arguments("--load-mode none")
     }
 }
 
 /// llama.cpp was linked statically then, and `llama-cli` was what `llama-completion` is now.
 fn llama_2024() -> Row {
-    named(
-        llama("2024", &LLAMA_2024),
+    llama("2024", &LLAMA_2024).variant(
         "cli",
         "`llama-cli` of August 2024",
         format!("llama-cli {TEXT} {ANSWER}"),
@@ -221,16 +214,19 @@ fn reader(
         engine_name: name,
         situation,
         command: command.to_owned(),
-        uses_all_weights: None,
+        use_all_weights: &[],
         findings: &[("not-mapped", "")],
         forbidden_findings: &["phases-missing", "healthy"],
+        forbidden_advice: &["--"],
         ..llama("today", engine)
     }
 }
 
 fn ollama() -> Row {
     Row {
-        driver: Driver::OllamaRequest,
+        driver: Driver::OllamaRequest(""),
+        use_all_weights: &["decode"],
+        findings: &[("not-mapped", "use_mmap")],
         counter: Counter::OllamaResponse,
         phases: &["startup", "load", "prefill", "decode"],
         ..reader("ollama", &OLLAMA, "`ollama serve`, one request", "ollama serve")
@@ -240,6 +236,7 @@ fn ollama() -> Row {
 fn whisper() -> Row {
     Row {
         counter: Counter::WhisperLog,
+        use_all_weights: &["audio-encode", "decode"],
         phases: &["startup", "load", "audio-encode", "decode"],
         ..reader("whisper.cpp", &WHISPER, "`whisper-cli`", SPEECH)
     }

@@ -1,4 +1,6 @@
-//! `cargo xtask bench-fit`: `fit` and `--pin auto` against what llama.cpp then does.
+//! `cargo xtask bench-fit`: `fit` and `--pin auto` against what real engines then do.
+
+mod engines;
 
 use anyhow::{Context, Result};
 use serde_json::Value;
@@ -21,6 +23,9 @@ pub struct Args {
     /// Runs of each kind
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
+    /// Check only the RAM that is needed, on each engine
+    #[arg(long)]
+    only_ram: bool,
 }
 
 struct Bench<'a> {
@@ -39,7 +44,8 @@ pub fn run(args: &Args) -> Result<()> {
     models::run(&models::Args { all: true })?;
     let workbench = Workbench::open(&tools::cache_dir()?.join("bench"))?;
     let mut targets = Targets::default();
-    for model in MODELS {
+    engines::run(&workbench, args.rounds, &mut targets)?;
+    for model in MODELS.into_iter().filter(|_| !args.only_ram) {
         let bench = Bench {
             workbench: &workbench,
             command: format!("llama-completion -m {model} {TASK}"),

@@ -1,0 +1,24 @@
+"""Generate text with onnxruntime-genai: genai_text.py FOLDER [--no-markers]."""
+
+import sys
+
+import onnxruntime_genai as genai
+from markers import Markers
+
+TOKENS = 8
+
+if __name__ == "__main__":
+    markers = Markers()
+    markers.send("phase load")
+    model = genai.Model(sys.argv[1])
+    prompt = genai.Tokenizer(model).encode("Once upon a time")
+    parameters = genai.GeneratorParams(model)
+    parameters.set_search_options(max_length=64)
+    generator = genai.Generator(model, parameters)
+    markers.send(f"phase prefill tokens={len(prompt)}")
+    generator.append_tokens(prompt)
+    markers.send("phase decode")
+    for _ in range(TOKENS):
+        markers.send("step tokens=1")
+        generator.generate_next_token()
+    markers.send("phase idle")

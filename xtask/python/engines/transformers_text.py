@@ -1,0 +1,27 @@
+"""Generate text with transformers: transformers_text.py FOLDER DTYPE [--no-markers]."""
+
+import sys
+
+import torch
+from markers import Markers
+from transformers import AutoTokenizer, LlamaForCausalLM
+
+TOKENS = 8
+
+if __name__ == "__main__":
+    folder, dtype = sys.argv[1:3]
+    markers = Markers()
+    tokens = AutoTokenizer.from_pretrained(folder)("Once upon a time", return_tensors="pt").input_ids
+    markers.send("phase load")
+    model = LlamaForCausalLM.from_pretrained(folder, dtype=dtype)
+    with torch.inference_mode():
+        markers.send(f"phase prefill tokens={tokens.numel()}")
+        output = model(tokens)
+        markers.send("phase decode")
+        for _ in range(TOKENS):
+            markers.send("step tokens=1")
+            chosen = output.logits[:, -1:].argmax(-1)
+            output = model(chosen, past_key_values=output.past_key_values)
+    markers.send("phase idle")
+    is_converted = model.dtype != torch.bfloat16
+    print(f"file bytes converted: {2 * model.num_parameters() if is_converted else 0}")

@@ -1,0 +1,84 @@
+//! One situation, and what its report must say.
+
+use super::own_counts::Counter;
+use crate::engines::Engine;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum User {
+    Root,
+    Ordinary,
+}
+
+/// What makes the engine work.
+#[derive(Clone, Copy)]
+pub enum Driver {
+    /// The command ends by itself.
+    None,
+    /// The same, while other processes spin on every CPU.
+    Crowded,
+    /// This many requests to llama-server, at once.
+    LlamaRequests(usize),
+    /// With these options, as members of a JSON object.
+    OllamaRequest(&'static str),
+}
+
+#[derive(Clone)]
+pub struct Row {
+    /// Also names its stored trace.
+    pub name: String,
+    pub engine: &'static Engine,
+    /// False for a build that is kept because it is old.
+    pub follows_releases: bool,
+    /// What the report must call the engine.
+    pub engine_name: &'static str,
+    /// For docs/engines.md.
+    pub situation: &'static str,
+    pub user: User,
+    /// The options of `faultscope trace`.
+    pub options: &'static str,
+    pub command: String,
+    pub driver: Driver,
+    pub counter: Counter,
+    pub phase_source: &'static str,
+    /// The phases that the report must have, in order. `idle` may come anywhere.
+    pub phases: &'static [&'static str],
+    /// The phases whose working sets, mapped and copied, must add up to the weights, as the file's
+    /// header gives them.
+    pub use_all_weights: &'static [&'static str],
+    /// Each must be given, with advice that holds the text beside it.
+    pub findings: &'static [(&'static str, &'static str)],
+    pub forbidden_findings: &'static [&'static str],
+    /// No advice may hold any of these.
+    pub forbidden_advice: &'static [&'static str],
+}
+
+impl Row {
+    pub fn variant(self, suffix: &str, situation: &'static str, command: String) -> Self {
+        Self { name: format!("{}-{suffix}", self.name), situation, command, ..self }
+    }
+
+    /// This row, and the same without root.
+    pub fn for_both_users(self) -> [Self; 2] {
+        let name = format!("{}-user", self.name);
+        let ordinary =
+            Self { name, user: User::Ordinary, phase_source: "breakpoints", ..self.clone() };
+        [self, ordinary]
+    }
+
+    /// This row, and the same with its advice taken, which must leave nothing to find.
+    pub fn with_advice_taken(self, situation: &'static str, take: fn(Self) -> Self) -> [Self; 2] {
+        let name = format!("{}-advised", self.name);
+        let advised = Self {
+            name,
+            situation,
+            findings: &[("healthy", "")],
+            forbidden_findings: &[],
+            ..self.clone()
+        };
+        [self, take(advised)]
+    }
+
+    pub fn with_arguments(self, more: &str) -> Self {
+        Self { command: format!("{} {more}", self.command), ..self }
+    }
+}

@@ -1,0 +1,10 @@
+//! The situations that faultscope must be right about.
+
+mod ggml;
+mod python;
+
+use super::row::Row;
+
+pub fn rows() -> Vec<Row> {
+    [ggml::rows(), python::rows()].concat()
+}

@@ -63,11 +63,11 @@ pub fn for_onnx_runtime() -> Result<()> {
     let (sh, script) = (&store.sh, script_path("engines/fetch_minilm"));
     store.make("minilm", |out| cmd!(sh, "{python} {script} {out}"))?;
     let (source, scratch) = (store.dir.join("smollm2-135m"), sh.create_temp_dir()?);
-    let scratch = scratch.path();
+    let (scratch, builder) = (scratch.path(), script_path("engines/build_genai"));
     store.make("smollm2-135m-genai", |out| {
         cmd!(
             sh,
-            "{python} -m onnxruntime_genai.models.builder -i {source} -o {out} -c {scratch}
+            "{python} {builder} -i {source} -o {out} -c {scratch}
              -p fp32 -e cpu --extra_options hf_token=false"
         )
     })?;

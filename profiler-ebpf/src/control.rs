@@ -20,7 +20,10 @@ pub const USUAL_ORDER_OFFSET: u8 = 36;
 /// Matches a file by its inode number alone.
 pub const ANY_DEVICE: u64 = 0;
 
-/// Conditions on a system call's arguments.
+/// A smaller file is taken for a model only if its name ends like one, or the user named it.
+pub const LEAST_NOTABLE_BYTES: u64 = 1 << 20;
+
+/// Conditions on a system call.
 pub mod when {
     pub const NEVER: u64 = 0;
     pub const ALWAYS: u64 = 1;
@@ -30,6 +33,18 @@ pub mod when {
     pub const MODEL_RANGE: u64 = 4;
     /// The arguments are mmap's, and it maps a file.
     pub const MAPS_FILE: u64 = 8;
+    /// The same, and the file is code or may be a model.
+    pub const MAPS_NOTABLE_FILE: u64 = 16;
+    /// The call opens a file that may be a model, a device, or an empty file to write to. The path
+    /// is the first argument, or the second.
+    pub const OPENS_NOTABLE_FILE: u64 = 32;
+    pub const OPENS_NOTABLE_FILE_AT: u64 = 64;
+    /// The arguments are madvise's, and the advice tells something new about a model.
+    pub const NOTABLE_ADVICE: u64 = 128;
+    /// The arguments are clone's, and it makes a child that ptrace may not follow.
+    pub const CLONES_UNTRACED: u64 = 256;
+    /// The call fails with EINTR.
+    pub const INTERRUPTED: u64 = 512;
 }
 
 /// A number that the other side may change at any time. The BPF target has no atomic loads;
@@ -68,10 +83,31 @@ pub struct FileKey {
     pub device: Word,
 }
 
+/// The offsets of the kernel's own fields that lead from a task to an open file, from its BTF.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[cfg_attr(not(target_arch = "bpf"), derive(zerocopy::IntoBytes))]
+pub struct FileOffsets {
+    /// 0 on a kernel without BTF, where every file is notable.
+    pub task_files: u32,
+    pub files_table: u32,
+    pub table_entries: u32,
+    pub file_mode: u32,
+    pub file_inode: u32,
+    pub inode_mode: u32,
+    pub inode_size: u32,
+}
+
 #[repr(C)]
 pub struct Control {
     /// The thread that resumes held threads. Nothing is held while this is 0.
     pub tracer_tid: Word,
+    /// Whether to report each thread's first event and its end, for a tracer without ptrace.
+    pub announces_threads: Word,
+    /// Counts the spans. A thread reports the pages that it ages once in each.
+    pub span: Word,
+    /// A regular file of this size may be a model.
+    pub least_model_bytes: Word,
     pub file_count: Word,
     /// Whether blocking faults on the models bring their call stack.
     pub wants_stacks: Word,

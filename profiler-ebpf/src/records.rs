@@ -8,6 +8,8 @@ pub mod kind {
     pub const SYSCALL: u16 = 4;
     pub const PROBE: u16 = 5;
     pub const STACK: u16 = 6;
+    pub const THREAD_BEGAN: u16 = 7;
+    pub const THREAD_ENDED: u16 = 8;
 }
 
 /// Bits of [`Header::flags`].
@@ -92,6 +94,17 @@ record! {
         /// The return address on arm64; x86-64 keeps it on the stack.
         pub link_register: u64,
         pub arguments: [u64; 6],
+        /// A thread that is not held may have overwritten these by the time that they are wanted.
+        pub stack_top: [u64; 8],
+        /// 0 if they could not be read.
+        pub has_stack_top: u64,
+    }
+}
+
+record! {
+    pub struct ThreadChange {
+        pub header: Header,
+        pub pid: u64,
     }
 }
 

@@ -7,6 +7,7 @@ use faultscope_weights::{Format as ModelFormat, read_tensors};
 
 use crate::{
     advice::{assess, fit},
+    analysis::Listing,
     capture::parse_marker,
     experiments::{
         sweep::plan::SweepPlan,
@@ -55,7 +56,7 @@ pub fn imports(bytes: &[u8]) {
     let mut trace = Vec::new();
     if crate::import::import(bytes, &Default::default(), &mut trace).is_ok() {
         let mut reader = Reader::new(Cursor::new(trace)).expect("an import is a trace");
-        assert!(assess(&mut reader).is_err() || !reader.is_damaged());
+        assert!(assess(&mut reader, Listing::FULL).is_err() || !reader.is_damaged());
     }
 }
 
@@ -85,7 +86,7 @@ pub fn texts(bytes: &[u8]) {
 
 fn report_on(file: &[u8]) {
     let Ok(mut trace) = Reader::new(Cursor::new(file)) else { return };
-    let Ok(report) = assess(&mut trace) else { return };
+    let Ok(mut report) = assess(&mut trace, Listing::FULL) else { return };
     let _ = fit::predict(&report, &[]).map(|fit| report::fit::table(&fit));
     baseline::gate(&report, &report, &[]).judge(&report);
     report::diff::table(&Diff::of([&report; 2], None), 1);
@@ -101,8 +102,9 @@ fn report_on(file: &[u8]) {
             style: Style { width: None, top_tensors: 3 },
             weight: None,
             grouping: Grouping::Tensor,
+            omitted: Vec::new(),
         };
-        let _ = report::write(&report, &mut trace, &choice, &mut io::sink());
+        let _ = report::write(&mut report, &mut trace, &choice, &mut io::sink());
     }
 }
 

@@ -1,18 +1,11 @@
 //! Engines that are linked in other ways than the known-access program.
 
-use std::fs;
-
 use crate::support::*;
-
-fn compile(scratch: &Scratch, source: &str, options: &str) {
-    fs::write(scratch.path("source.c"), source).unwrap();
-    run(scratch.command("cc").arg("source.c").args(words(options)));
-}
 
 #[test]
 fn a_stripped_static_program_is_sampled_before_it_unmaps() {
     let scratch = Scratch::with_model(16);
-    compile(&scratch, include_str!("../native/scan.c"), "-static -s -o scan");
+    scratch.compile(include_str!("../native/scan.c"), "-static -s -o scan");
     let report = scratch.traced(&mut scratch.tracer("-- ./scan model"));
     assert_within(2.0, &report.total()["working_set_bytes"], 4 * MIB);
     assert_ne!(report.total()["working_set_method"]["bound"], "lower");
@@ -21,8 +14,8 @@ fn a_stripped_static_program_is_sampled_before_it_unmaps() {
 #[test]
 fn an_older_engine_that_is_loaded_late_has_its_phases() {
     let (scratch, source) = (Scratch::new(), include_str!("../native/late.c"));
-    compile(&scratch, source, "-DLIBRARY -shared -fPIC -s -o libengine.so");
-    compile(&scratch, source, "-o app -ldl");
+    scratch.compile(source, "-DLIBRARY -shared -fPIC -s -o libengine.so");
+    scratch.compile(source, "-o app -ldl");
     let report = scratch.traced(&mut scratch.tracer("-- ./app"));
     assert_eq!(report.working_phases(), ["startup", "load", "warmup", "prefill", "decode"]);
     assert_eq!(["prefill", "decode"].map(|name| number(&report.phase(name)["tokens"])), [7, 1]);

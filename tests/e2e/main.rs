@@ -15,6 +15,7 @@ mod formats;
 mod gates;
 #[cfg(feature = "guest")]
 mod guest;
+mod harmless;
 mod importing;
 mod lifecycle;
 mod linking;
@@ -23,6 +24,7 @@ mod mishaps;
 mod models;
 mod outputs;
 mod pages;
+mod passive;
 mod patterns;
 mod phases;
 mod pinning;

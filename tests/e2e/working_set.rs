@@ -9,7 +9,8 @@ pub fn warm_scans_are_measured(scratch: &Scratch, model: &str) {
         assert_within(2.0, &report.phase(name)["working_set_bytes"], mebibytes * MIB);
         assert_eq!(report.phase(name)["pattern"], "resident");
     }
-    assert_eq!(report.phase("small")["working_set_method"]["bound"], "exact");
+    // It is an upper bound where the kernel maps the file in huge pages.
+    assert_ne!(report.phase("small")["working_set_method"]["bound"], "lower");
 }
 
 #[test]
@@ -27,6 +28,7 @@ fn a_hot_set_that_fits_in_the_tlb_is_counted_again() {
         ["a", "b", "none"].map(|name| number(&report.phase(name)["working_set_bytes"])),
         [MIB, MIB, 0]
     );
+    assert_eq!(report.phase("b")["working_set_method"]["bound"], "exact");
 }
 
 #[test]
@@ -34,7 +36,7 @@ fn it_is_sampled_before_an_unmap_even_with_all_signals_blocked() {
     let actions = "block-signals open:model populate phase:last scan:0:16 unmap";
     let last = &Scratch::with_model(32).trace("", actions).phase("last").clone();
     assert_within(2.0, &last["working_set_bytes"], 16 * MIB);
-    assert_eq!(last["working_set_method"]["bound"], "exact");
+    assert_ne!(last["working_set_method"]["bound"], "lower");
 }
 
 #[test]
@@ -75,4 +77,26 @@ fn what_cannot_be_seen_is_null() {
         reason(scratch.trace("--working-set off", "open:model map phase:use scan:0:8"))
             .contains("off")
     );
+}
+
+#[test]
+fn pages_that_the_target_ages_after_use_still_count() {
+    let scratch = Scratch::with_model(32);
+    for (advice, options) in [("cold", ""), ("drop", ""), ("drop", "--working-set pages")] {
+        let actions =
+            format!("open:model populate phase:aged scan:0:16 {advice}:0:16 phase:next scan:24:8");
+        let report = scratch.trace(options, &actions);
+        let (aged, next) = (report.phase("aged"), report.phase("next"));
+        assert_within(2.0, &aged["working_set_bytes"], 16 * MIB);
+        assert_eq!(aged["working_set_method"]["bound"], "upper", "{advice} {options}");
+        assert_within(2.0, &next["working_set_bytes"], 8 * MIB);
+    }
+}
+
+#[test]
+fn each_of_many_mappings_is_sampled_before_it_goes() {
+    let scratch = Scratch::with_model(64);
+    let actions = "open:model map-pieces:100:512 phase:use scan-pieces:60 unmap-pieces";
+    let used = &scratch.trace("", actions).phase("use").clone();
+    assert_within(2.0, &used["working_set_bytes"], 30 * MIB);
 }

@@ -2,7 +2,7 @@
 
 use std::{io::BufRead, os::unix::process::CommandExt, process::Command, thread};
 
-use crate::{markers, model::Model, system};
+use crate::{markers, model::Model, system, waits};
 
 /// Carries out an action of the program's own, and gives whether it knew the verb.
 type OwnAction = fn(&str, &[usize], Option<&mut Model>) -> bool;
@@ -16,6 +16,7 @@ fn run_from(
     mut model: Option<Model>,
     own_action: OwnAction,
 ) {
+    let started = std::time::Instant::now();
     while let Some(action) = actions.next() {
         let (verb, rest) = action.split_once(':').unwrap_or((&action, ""));
         let numbers: Vec<usize> = rest.split(':').filter_map(|word| word.parse().ok()).collect();
@@ -24,6 +25,19 @@ fn run_from(
             ("phase", _) => markers::send(&format!("phase {rest}")),
             ("step", _) => markers::send(&format!("step tokens={rest}")),
             ("flood", &[count]) => markers::flood(count),
+            ("steps", &[count]) => markers::steps(count),
+            ("open-often", &[count]) => {
+                let started = std::time::Instant::now();
+                (0..count).for_each(|_| drop(std::fs::File::open("/etc/passwd").unwrap()));
+                println!("{}", started.elapsed().as_nanos());
+            }
+            ("call-often", &[count]) => {
+                let started = std::time::Instant::now();
+                (0..count).for_each(|_| _ = std::os::unix::process::parent_id());
+                println!("{}", started.elapsed().as_nanos());
+            }
+            ("say-now-ns", _) => println!("{}", started.elapsed().as_nanos()),
+            ("waits", &[timeout_ms]) => waits::run(timeout_ms as u64),
             ("stall", _) => markers::stall(),
             ("say", _) => println!("{rest}"),
             ("say-cpu-ns", _) => println!("{}", system::cpu_ns()),

@@ -6,6 +6,7 @@ mod engine;
 mod markers;
 mod model;
 mod system;
+mod waits;
 
 fn main() {
     actions::run(engine::act);

@@ -5,6 +5,7 @@ mod actions;
 mod markers;
 mod model;
 mod system;
+mod waits;
 
 fn main() {
     actions::run(|_, _, _| false);

@@ -27,6 +27,18 @@ pub fn flood(count: usize) {
     answers.lines().nth(1).unwrap().unwrap();
 }
 
+/// Sends steps of one token as fast as they are answered.
+pub fn steps(count: usize) {
+    let Ok(stream) = connect() else { return };
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let mut lines = std::io::BufWriter::new(&stream);
+            (0..count).for_each(|_| writeln!(lines, "step tokens=1").unwrap());
+        });
+        assert_eq!(BufReader::new(&stream).lines().take(count).count(), count);
+    });
+}
+
 /// Leaves many connections open in the middle of a line.
 pub fn stall() {
     for _ in 0..100 {

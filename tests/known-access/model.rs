@@ -18,11 +18,18 @@ pub struct Model {
     file: File,
     map: Option<MmapRaw>,
     copy: Option<MmapMut>,
+    pieces: Vec<MmapRaw>,
 }
 
 impl Model {
     pub fn open(path: &str) -> Self {
-        Self { path: path.to_owned(), file: File::open(path).unwrap(), map: None, copy: None }
+        Self {
+            path: path.to_owned(),
+            file: File::open(path).unwrap(),
+            map: None,
+            copy: None,
+            pieces: Vec::new(),
+        }
     }
 
     pub fn act(&mut self, verb: &str, numbers: &[usize]) {
@@ -57,6 +64,28 @@ impl Model {
                 unsafe { map.remap(length << 20, options) }.unwrap();
             }
             ("refault", &[count, kibibytes]) => self.refault(count, kibibytes << 10),
+            ("refault-each", &[count]) => self.refault_each(count),
+            ("cold", &[start, length]) => {
+                system::advise(self.map(), start << 20, length << 20, libc::MADV_COLD)
+            }
+            ("drop", &[start, length]) => {
+                system::advise(self.map(), start << 20, length << 20, libc::MADV_DONTNEED)
+            }
+            ("map-pieces", &[count, kibibytes]) => {
+                let piece = |number: usize| {
+                    let mut options = MmapOptions::new();
+                    options.offset((number * (kibibytes << 10)) as u64).len(kibibytes << 10);
+                    options.map_raw_read_only(&self.file).unwrap()
+                };
+                // Each lies below the one before, so the kernel cannot join them.
+                self.pieces = (0..count).map(piece).collect();
+            }
+            ("scan-pieces", &[count]) => {
+                for piece in &self.pieces[..count] {
+                    (0..piece.len() / system::page_size()).for_each(|page| touch(piece, page));
+                }
+            }
+            ("unmap-pieces", _) => self.pieces.clear(),
             ("try-lock", &[length]) => drop(system::lock(self.map(), 0, length << 20)),
             ("unmap", _) => self.map = None,
             ("no-readahead", _) => self.map().advise(Advice::Random).unwrap(),
@@ -140,10 +169,7 @@ impl Model {
     }
 
     fn touch(&self, page: usize) {
-        let offset = page * system::page_size();
-        assert!(offset < self.map().len());
-        // SAFETY: the byte lies inside the mapping.
-        unsafe { self.map().as_ptr().add(offset).read_volatile() };
+        touch(self.map(), page);
     }
 
     /// A private mapping whose first byte is 42.
@@ -166,6 +192,16 @@ impl Model {
         println!("{}", started.elapsed().as_nanos());
     }
 
+    /// The same, with a system call before each fault.
+    fn refault_each(&self, count: usize) {
+        let started = std::time::Instant::now();
+        for _ in 0..count {
+            system::advise(self.map(), 0, system::page_size(), libc::MADV_DONTNEED);
+            self.touch(0);
+        }
+        println!("{}", started.elapsed().as_nanos());
+    }
+
     /// Touches `count` distinct pages in a shuffled order, shared among the threads.
     fn scatter(&self, count: usize, threads: usize) {
         let mut pages: Vec<usize> = (0..self.map().len() / system::page_size()).collect();
@@ -180,6 +216,13 @@ impl Model {
             }
         });
     }
+}
+
+fn touch(map: &MmapRaw, page: usize) {
+    let offset = page * system::page_size();
+    assert!(offset < map.len());
+    // SAFETY: the byte lies inside the mapping.
+    unsafe { map.as_ptr().add(offset).read_volatile() };
 }
 
 fn read_all(mut from: impl Read) {

@@ -33,6 +33,13 @@ pub fn send_to_nowhere(file: &File) {
     {}
 }
 
+pub fn advise(map: &MmapRaw, start: usize, length: usize, advice: i32) {
+    // SAFETY: the mapping is shared and read-only, so its contents stay the same.
+    let result =
+        unsafe { libc::madvise(map.as_mut_ptr().wrapping_add(start).cast(), length, advice) };
+    assert_eq!(result, 0, "{}", io::Error::last_os_error());
+}
+
 pub fn page_out(memory: &[u8]) {
     // SAFETY: the contents come back from swap unchanged.
     let result = unsafe {

@@ -1,9 +1,11 @@
-//! The kernel programs. They need no BTF and no kprobes, and load on Linux 5.8 and later.
+//! The kernel programs. They need no kprobes, do without BTF, and load on Linux 5.8 and later.
 
 #![no_std]
 #![no_main]
 
+mod advice;
 mod faults;
+mod files;
 mod output;
 mod page_cache;
 mod probes;

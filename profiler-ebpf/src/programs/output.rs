@@ -41,12 +41,32 @@ pub fn count_loss(cause: u32) {
 #[inline(always)]
 pub fn emit_bulk<T>(record: &T, cause: u32) {
     let queued = RECORDS.query(BPF_RB_AVAIL_DATA.into());
-    // Only the record that crosses the mark wakes the tracer; the timer covers a missed crossing.
-    let crosses = queued.wrapping_sub(WAKE_ABOVE_BYTES) < 2 * size_of::<T>() as u64;
-    let wakeup = if crosses { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
-    if queued > BULK_LIMIT_BYTES || RECORDS.output::<T>(record, wakeup.into()).is_err() {
+    if queued > BULK_LIMIT_BYTES || !emit(record, crosses_mark::<T>(queued)) {
         count_loss(cause);
     }
+}
+
+/// Only the record that crosses the mark wakes the tracer; the timer covers a missed crossing.
+#[inline(always)]
+fn crosses_mark<T>(queued: u64) -> bool {
+    queued.wrapping_sub(WAKE_ABOVE_BYTES) < 2 * size_of::<T>() as u64
+}
+
+/// Gives whether the record fitted.
+#[inline(always)]
+fn emit<T>(record: &T, wakes: bool) -> bool {
+    let wakeup = if wakes { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
+    RECORDS.output::<T>(record, wakeup.into()).is_ok()
+}
+
+/// Writes a record that later ones cannot be understood without. Gives whether it fitted.
+#[inline(always)]
+pub fn emit_vital<T>(record: &T, wakes: bool) -> bool {
+    let fits = emit(record, wakes || crosses_mark::<T>(RECORDS.query(BPF_RB_AVAIL_DATA.into())));
+    if !fits {
+        count_loss(loss::RING_FULL_CALL);
+    }
+    fits
 }
 
 /// Writes a large record in place, unless it could crowd out those that are counted.
@@ -68,12 +88,12 @@ pub fn hold_flag(control: &Control, wanted: bool) -> u16 {
     if wanted && control.tracer_tid.get() != 0 { flag::HELD } else { 0 }
 }
 
-/// Writes a call's record, then stops the thread before it runs on if `flags` ask for that.
+/// Writes a call's record, then stops the thread before it runs on if `flags` ask for that. An
+/// urgent call that holds no thread wakes the tracer instead.
 #[inline(always)]
-pub fn emit_call<T>(context: &impl EbpfContext, record: &T, flags: u16) {
-    if RECORDS.output::<T>(record, BPF_RB_NO_WAKEUP.into()).is_err() {
-        count_loss(loss::RING_FULL_CALL);
-    } else if flags & flag::HELD != 0 {
+pub fn emit_call<T>(context: &impl EbpfContext, record: &T, flags: u16, is_urgent: bool) {
+    let holds = flags & flag::HELD != 0;
+    if emit_vital(record, is_urgent && !holds) && holds {
         // SIGSTOP, because a thread can block any other signal. ptrace intercepts and drops it.
         // SAFETY: the helper takes a plain number.
         let error = unsafe { bpf_send_signal_thread(SIGSTOP) };

@@ -1,6 +1,6 @@
 //! Uprobes. What a function means is the tracer's business; these only report the registers.
 
-use aya_ebpf::{macros::uprobe, programs::ProbeContext};
+use aya_ebpf::{helpers::generated::bpf_probe_read_user, macros::uprobe, programs::ProbeContext};
 use faultscope_ebpf::records::{Header, Probe, kind};
 
 use crate::{
@@ -37,17 +37,27 @@ fn report(context: &ProbeContext, hold: bool) -> Option<()> {
     if !current.is_traced(control) {
         return None;
     }
+    // A tracer without ptrace may not know of this thread yet.
+    current.state();
     runs::flush();
     let flags = hold_flag(control, hold);
     let (address, stack_pointer, link_register) = registers::frame(context);
     let argument = |index| context.arg(index).unwrap_or(0);
-    let record = Probe {
+    let mut record = Probe {
         header: Header { kind: kind::PROBE, flags, tid: current.tid, time_ns: now_ns() },
         address,
         stack_pointer,
         link_register,
         arguments: [argument(0), argument(1), argument(2), argument(3), argument(4), argument(5)],
+        stack_top: [0; 8],
+        has_stack_top: 0,
     };
-    emit_call(context, &record, flags);
+    let (top, bytes) =
+        (record.stack_top.as_mut_ptr().cast(), size_of_val(&record.stack_top) as u32);
+    // SAFETY: the helper checks the address, and writes no more than the size given.
+    if unsafe { bpf_probe_read_user(top, bytes, stack_pointer as *const _) } == 0 {
+        record.has_stack_top = 1;
+    }
+    emit_call(context, &record, flags, hold);
     None
 }

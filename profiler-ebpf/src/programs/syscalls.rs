@@ -10,13 +10,18 @@ use faultscope_ebpf::{
 };
 
 use crate::{
-    control,
+    advice, control, files,
     output::{emit_call, hold_flag, now_ns},
     registers, runs,
     threads::{Current, Wait},
 };
 
 const MAP_ANONYMOUS: u64 = 0x20;
+const PROT_EXEC: u64 = 4;
+const CLONE_UNTRACED: u64 = 0x0080_0000;
+const EINTR: i64 = 4;
+/// The conditions that only a call's result can settle.
+const OF_RESULT: u64 = when::OPENS_NOTABLE_FILE | when::OPENS_NOTABLE_FILE_AT | when::INTERRUPTED;
 
 #[raw_tracepoint]
 fn sys_enter(context: RawTracePointContext) -> Option<()> {
@@ -32,13 +37,13 @@ fn sys_enter(context: RawTracePointContext) -> Option<()> {
         return None;
     }
     let arguments = registers::syscall_arguments(context.arg(0))?;
-    let met = conditions_met(control, &arguments);
-    if met & report_when != 0 {
+    let met = met_at_entry(control, current, report_when, &arguments);
+    if (met | OF_RESULT) & report_when != 0 {
         let thread = current.state()?;
         runs::flush();
         thread.call_number = number;
         thread.call_arguments = arguments;
-        thread.call_holds = met & rule.hold_when.get();
+        thread.call_conditions = met;
         thread.call = Wait::since(now_ns());
     }
     None
@@ -56,33 +61,61 @@ fn sys_exit(context: RawTracePointContext) -> Option<()> {
     if start_ns == 0 {
         return None;
     }
+    let (number, result): (u64, i64) = (thread.call_number, context.arg(1));
+    let rule = control.syscalls.get(number as usize)?;
+    let report_when = rule.report_when.get();
+    let met =
+        thread.call_conditions | met_at_exit(control, report_when, &thread.call_arguments, result);
+    if met & report_when == 0 {
+        return None;
+    }
     runs::flush();
-    let result: i64 = context.arg(1);
-    let flags = slept | hold_flag(control, thread.call_holds != 0 && result >= 0);
-    let record = Syscall {
-        header: Header { kind: kind::SYSCALL, flags, tid: current.tid, time_ns: now_ns() },
-        start_ns,
-        number: thread.call_number,
-        arguments: thread.call_arguments,
-        result,
-    };
-    emit_call(&context, &record, flags);
+    let header = Header { kind: kind::SYSCALL, flags: slept, tid: current.tid, time_ns: now_ns() };
+    let mut record = Syscall { header, start_ns, number, arguments: thread.call_arguments, result };
+    let is_urgent = met & rule.hold_when.get() != 0 && result >= 0;
+    record.header.flags |= hold_flag(control, is_urgent);
+    emit_call(&context, &record, record.header.flags, is_urgent);
     None
 }
 
+/// The dearer conditions are looked into only if they are `wanted`.
 #[inline(always)]
-fn conditions_met(control: &Control, arguments: &[u64; 6]) -> u64 {
+fn met_at_entry(control: &Control, current: Current, wanted: u64, arguments: &[u64; 6]) -> u64 {
+    let is_watched = |fd: u64| control.descriptors[fd as usize % DESCRIPTOR_SLOTS].get() != 0;
     let mut met = when::ALWAYS;
-    if control.descriptors[arguments[0] as usize % DESCRIPTOR_SLOTS].get() != 0 {
+    if is_watched(arguments[0]) {
         met |= when::WATCHED_DESCRIPTOR;
     }
     if may_overlap_model(control, arguments[0], arguments[1]) {
         met |= when::MODEL_RANGE;
+        if wanted & when::NOTABLE_ADVICE != 0 && advice::is_notable(control, current, arguments) {
+            met |= when::NOTABLE_ADVICE;
+        }
     }
-    if arguments[3] & MAP_ANONYMOUS == 0 {
+    if wanted & when::MAPS_NOTABLE_FILE != 0 && arguments[3] & MAP_ANONYMOUS == 0 {
         met |= when::MAPS_FILE;
+        let (protection, fd) = (arguments[2], arguments[4]);
+        if protection & PROT_EXEC != 0 || is_watched(fd) || files::is_notable_to_map(control, fd) {
+            met |= when::MAPS_NOTABLE_FILE;
+        }
+    }
+    if arguments[0] & CLONE_UNTRACED != 0 {
+        met |= when::CLONES_UNTRACED;
     }
     met
+}
+
+#[inline(always)]
+fn met_at_exit(control: &Control, wanted: u64, arguments: &[u64; 6], result: i64) -> u64 {
+    if result == -EINTR {
+        return when::INTERRUPTED;
+    }
+    let opens = wanted & (when::OPENS_NOTABLE_FILE | when::OPENS_NOTABLE_FILE_AT);
+    let (first, second) = (arguments[0], arguments[1]);
+    let path = if opens == when::OPENS_NOTABLE_FILE { first } else { second };
+    let is_notable =
+        opens != 0 && result >= 0 && files::is_notable_to_open(control, result as u64, path);
+    if is_notable { opens } else { when::NEVER }
 }
 
 #[inline(always)]

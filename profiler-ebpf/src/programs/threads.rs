@@ -10,10 +10,15 @@ use aya_ebpf::{
 };
 use faultscope_ebpf::{
     control::{Control, process_bit},
-    records::{flag, loss},
+    records::{Header, ThreadChange, flag, kind, loss},
 };
 
-use crate::{control, output::count_loss, runs};
+use crate::{
+    advice::Aged,
+    control,
+    output::{count_loss, emit_vital, now_ns},
+    runs,
+};
 
 /// The tracer's pid namespace; 0 for the initial one, where every thread has a number.
 #[unsafe(no_mangle)]
@@ -32,7 +37,9 @@ pub struct Thread {
     pub call: Wait,
     pub call_number: u64,
     pub call_arguments: [u64; 6],
-    pub call_holds: u64,
+    /// Those that were met at the call's entry.
+    pub call_conditions: u64,
+    pub aged: Aged,
 }
 
 #[repr(C)]
@@ -102,12 +109,23 @@ impl Current {
             call: Wait::NONE,
             call_number: 0,
             call_arguments: [0; 6],
-            call_holds: 0,
+            call_conditions: 0,
+            aged: Aged::NONE,
         };
         if THREADS.insert(self.tid, &idle, BPF_NOEXIST.into()).is_err() {
             count_loss(loss::THREAD_TABLE_FULL);
         }
+        self.announce(kind::THREAD_BEGAN);
         self.known_state()
+    }
+
+    #[inline(always)]
+    fn announce(self, kind: u16) {
+        if let Some(control) = control().filter(|control| control.announces_threads.get() != 0) {
+            let header = Header { kind, flags: 0, tid: self.tid, time_ns: now_ns() };
+            // A new process's calls are not seen until the tracer has heard of it.
+            emit_vital(&ThreadChange { header, pid: self.pid.into() }, !self.is_traced(control));
+        }
     }
 }
 
@@ -132,8 +150,8 @@ fn sched_process_exit(_: RawTracePointContext) -> Option<()> {
     if u64::from(current.tid) == control.tracer_tid.get() {
         // A dying tracer's programs stay attached for a moment, and nobody would resume a hold.
         control.tracer_tid.set(0);
-    } else if current.is_traced(control) {
-        THREADS.remove(current.tid).ok()?;
+    } else if THREADS.remove(current.tid).is_ok() {
+        current.announce(kind::THREAD_ENDED);
     }
     None
 }

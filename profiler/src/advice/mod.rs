@@ -12,21 +12,21 @@ use std::{
 use anyhow::{Context, Result};
 
 use crate::{
-    analysis::{Report, analyse},
+    analysis::{Listing, Report, analyse},
     trace::Reader,
 };
 
 /// The whole report of a trace: its measures, and the findings that follow from them.
-pub fn assess(trace: &mut Reader<impl BufRead + Seek>) -> Result<Report> {
-    let mut report = analyse(trace)?;
+pub fn assess(trace: &mut Reader<impl BufRead + Seek>, listing: Listing) -> Result<Report> {
+    let mut report = analyse(trace, listing)?;
     report.findings = findings::find(&report);
     Ok(report)
 }
 
 /// The whole report of a trace file.
-pub fn load(trace: &Path) -> Result<Report> {
+pub fn load(trace: &Path, listing: Listing) -> Result<Report> {
     Reader::open(trace)
-        .and_then(|mut reader| assess(&mut reader))
+        .and_then(|mut reader| assess(&mut reader, listing))
         .with_context(|| cannot_read(trace))
 }
 

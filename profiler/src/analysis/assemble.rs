@@ -24,7 +24,7 @@ pub fn report(outline: &Outline, books: &Books, damaged: bool) -> Report {
     let members = outline.timeline.phases();
     let phases = members.iter().enumerate().map(|(number, spans)| {
         let first = &outline.timeline.spans[spans[0]];
-        let mut row = rows.row(&books.phases[number..=number], spans);
+        let mut row = rows.row(Some(number), spans);
         if first.name == name::DECODE {
             count_mixed_batches(&mut row, outline);
         }
@@ -170,7 +170,7 @@ fn file(outline: &Outline, books: &Books, index: usize) -> File {
 
 fn total(rows: &Rows) -> Total {
     let every_span: Vec<_> = (0..rows.books.spans.len()).collect();
-    let mut row = rows.row(&rows.books.phases, &every_span);
+    let mut row = rows.row(None, &every_span);
     count_mixed_batches(&mut row, rows.outline);
     let rusage =
         rows.outline.outcome.as_ref().ok_or(NO_END).and_then(|end| {

@@ -7,7 +7,6 @@ use rangemap::RangeSet;
 use super::{
     copies::Copying,
     latency::Buckets,
-    outline::Outline,
     page_set::PageSet,
     tally::{Sums, Tally},
     working_set::Evidence,
@@ -44,7 +43,8 @@ pub struct PhaseBook {
 
 pub struct FileBook {
     pub whole: Tally,
-    pub regions: Vec<Tally>,
+    /// By index; only those with events.
+    pub regions: BTreeMap<u32, Box<Tally>>,
     pub loaded: PageSet,
 }
 
@@ -98,14 +98,11 @@ impl FileUse {
 }
 
 impl FileBook {
-    pub fn new(outline: &Outline, model: usize) -> Self {
-        let regions = vec![Tally::default(); outline.models[model].layout.regions.len()];
-        Self { whole: Tally::default(), regions, loaded: PageSet::new(outline.page_size()) }
+    pub fn new(page_size: u64) -> Self {
+        Self { whole: Tally::default(), regions: BTreeMap::new(), loaded: PageSet::new(page_size) }
     }
 
-    pub fn merge(&mut self, other: &Self) {
-        self.whole.merge(&other.whole);
-        self.regions.iter_mut().zip(&other.regions).for_each(|(mine, theirs)| mine.merge(theirs));
-        self.loaded |= &other.loaded;
+    pub fn region(&mut self, index: usize) -> &mut Tally {
+        self.regions.entry(index as u32).or_default()
     }
 }

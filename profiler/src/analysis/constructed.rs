@@ -2,7 +2,7 @@
 
 use std::{io::Cursor, ops::Range};
 
-use super::Report;
+use super::{Listing, Report};
 use crate::{advice::assess, trace::*};
 
 pub const PAGE: u64 = 4096;
@@ -121,6 +121,10 @@ impl TraceBuilder {
     }
 
     pub fn report(&self) -> Report {
-        assess(&mut Reader::new(Cursor::new(self.bytes())).unwrap()).unwrap()
+        self.report_with(Listing::FULL)
+    }
+
+    pub fn report_with(&self, listing: Listing) -> Report {
+        assess(&mut Reader::new(Cursor::new(self.bytes())).unwrap(), listing).unwrap()
     }
 }

@@ -56,8 +56,8 @@ impl Gaps {
     /// Puts the capture's own reasons in place of those that a row has for its null metrics.
     pub fn explain(&self, row: &mut Unmeasured) {
         for &metric in Metric::ALL {
-            if let (Some(noted), Err(own)) = (row.0.get_mut(metric.field()), self.check(metric)) {
-                own.clone_into(noted);
+            if let (Some(_), Err(own)) = (row.noted(metric), self.check(metric)) {
+                row.note_metric::<()>(metric, Err(own));
             }
         }
     }

@@ -8,43 +8,80 @@ use super::{Latency, LatencyBucket};
 const RESOLUTION_NS: u64 = 128;
 const SIGNIFICANT_DIGITS: u8 = 2;
 
-/// Allocates on first use: most tensors of most phases have no major fault.
+/// A histogram takes several kilobytes, and most tensors have fewer major faults than this.
+const MOST_LISTED: usize = 256;
+
 #[derive(Clone, Default)]
-pub struct Percentiles {
-    histogram: Option<Box<Histogram<u32>>>,
+pub struct Percentiles(Option<Box<Recorded>>);
+
+#[derive(Clone)]
+enum Recorded {
+    Listed(Vec<u64>),
+    Counted(Box<Counted>),
+}
+
+#[derive(Clone)]
+struct Counted {
+    histogram: Histogram<u32>,
     max_ns: u64,
 }
 
 impl Percentiles {
     pub fn record(&mut self, latency_ns: u64) {
-        self.max_ns = self.max_ns.max(latency_ns);
-        let histogram = self.histogram();
-        if histogram.record(latency_ns).is_err() {
-            histogram.saturating_record(latency_ns);
+        match &mut **self.0.get_or_insert_with(|| Box::new(Recorded::Listed(Vec::new()))) {
+            Recorded::Counted(counted) => counted.record(latency_ns),
+            Recorded::Listed(list) if list.len() < MOST_LISTED => list.push(latency_ns),
+            Recorded::Listed(list) => {
+                let counted = Counted::of(list.iter().chain([&latency_ns]));
+                self.0 = Some(Box::new(Recorded::Counted(counted.into())));
+            }
         }
     }
 
     pub fn merge(&mut self, other: &Self) {
-        if let Some(theirs) = &other.histogram {
-            self.max_ns = self.max_ns.max(other.max_ns);
-            self.histogram().add(&**theirs).expect("the histogram grows to fit");
+        match (self.0.as_deref_mut(), other.0.as_deref()) {
+            (_, None) => {}
+            (_, Some(Recorded::Listed(list))) => list.iter().for_each(|&ns| self.record(ns)),
+            (Some(Recorded::Counted(mine)), Some(Recorded::Counted(theirs))) => {
+                mine.max_ns = mine.max_ns.max(theirs.max_ns);
+                mine.histogram.add(&theirs.histogram).expect("the histogram grows to fit");
+            }
+            (_, Some(Recorded::Counted(_))) => {
+                let mine = std::mem::replace(self, other.clone());
+                self.merge(&mine);
+            }
         }
     }
 
     pub fn summary(&self) -> Option<Latency> {
-        let histogram = self.histogram.as_ref()?;
-        let at = |quantile| histogram.value_at_quantile(quantile).min(self.max_ns);
-        Some(Latency { p50: at(0.5), p90: at(0.9), p99: at(0.99), max: self.max_ns })
+        Some(match self.0.as_deref()? {
+            Recorded::Listed(list) => Counted::of(list).summary(),
+            Recorded::Counted(counted) => counted.summary(),
+        })
+    }
+}
+
+impl Counted {
+    fn of<'a>(latencies_ns: impl IntoIterator<Item = &'a u64>) -> Self {
+        let mut histogram =
+            Histogram::new_with_bounds(RESOLUTION_NS, 2 * RESOLUTION_NS, SIGNIFICANT_DIGITS)
+                .expect("the bounds are valid");
+        histogram.auto(true);
+        let mut counted = Self { histogram, max_ns: 0 };
+        latencies_ns.into_iter().for_each(|&ns| counted.record(ns));
+        counted
     }
 
-    fn histogram(&mut self) -> &mut Histogram<u32> {
-        self.histogram.get_or_insert_with(|| {
-            let mut histogram =
-                Histogram::new_with_bounds(RESOLUTION_NS, 2 * RESOLUTION_NS, SIGNIFICANT_DIGITS)
-                    .expect("the bounds are valid");
-            histogram.auto(true);
-            Box::new(histogram)
-        })
+    fn record(&mut self, latency_ns: u64) {
+        self.max_ns = self.max_ns.max(latency_ns);
+        if self.histogram.record(latency_ns).is_err() {
+            self.histogram.saturating_record(latency_ns);
+        }
+    }
+
+    fn summary(&self) -> Latency {
+        let at = |quantile| self.histogram.value_at_quantile(quantile).min(self.max_ns);
+        Latency { p50: at(0.5), p90: at(0.9), p99: at(0.99), max: self.max_ns }
     }
 }
 

@@ -1,11 +1,8 @@
 //! Which tensor a byte of a model file belongs to.
 
-use std::ops::Range;
+use std::{collections::BTreeSet, ops::Range, rc::Rc};
 
-use crate::{
-    trace::{ModelFile, Tensor},
-    units::Bytes,
-};
+use crate::{trace::Tensor, units::Bytes};
 
 /// A file without a tensor table is cut into at most this many ranges.
 const MAX_RANGES: u64 = 64;
@@ -16,34 +13,52 @@ const MAX_EXPERTS: u64 = 4096;
 
 /// A tensor, or a plain range of offsets standing in for one.
 pub struct Region {
-    pub name: String,
+    pub name: Box<str>,
     pub bytes: Range<u64>,
-    pub dtype: Option<String>,
+    pub dtype: Option<Rc<str>>,
     pub layer: Option<u32>,
-    pub experts: Option<u64>,
+    pub experts: Option<u32>,
 }
 
 pub struct Layout {
     pub size: u64,
     /// Sorted and disjoint. Headers and padding lie between them.
     pub regions: Vec<Region>,
+    dtypes: BTreeSet<Rc<str>>,
 }
 
 impl Layout {
-    pub fn of(file: &ModelFile) -> Self {
-        let size = file.size_bytes.min(MAX_FILE_BYTES);
-        let mut regions: Vec<Region> = Vec::new();
-        for tensor in &file.tensors {
-            let start = tensor.offset.clamp(regions.last().map_or(0, |last| last.bytes.end), size);
-            regions.push(Region {
-                name: tensor.name.clone(),
-                bytes: start..tensor.offset.saturating_add(tensor.size).clamp(start, size),
-                dtype: Some(tensor.dtype.clone()),
+    pub fn new(size_bytes: u64) -> Self {
+        Self { size: size_bytes.min(MAX_FILE_BYTES), regions: Vec::new(), dtypes: BTreeSet::new() }
+    }
+
+    pub fn add(&mut self, tensors: Vec<Tensor>) {
+        for tensor in tensors {
+            let start = tensor
+                .offset
+                .clamp(self.regions.last().map_or(0, |last| last.bytes.end), self.size);
+            let dtype = self
+                .dtypes
+                .get(&*tensor.dtype)
+                .cloned()
+                .unwrap_or_else(|| tensor.dtype.as_str().into());
+            self.dtypes.insert(dtype.clone());
+            self.regions.push(Region {
+                bytes: start..tensor.offset.saturating_add(tensor.size).clamp(start, self.size),
+                dtype: Some(dtype),
                 layer: tensor.layer,
-                experts: experts(tensor),
+                experts: experts(&tensor),
+                name: tensor.name.into(),
             });
         }
-        Self { size, regions: if regions.is_empty() { offset_ranges(size) } else { regions } }
+    }
+
+    /// Called after the last tensor.
+    pub fn close(&mut self) {
+        if self.regions.is_empty() {
+            self.regions = offset_ranges(self.size);
+        }
+        self.regions.shrink_to_fit();
     }
 
     pub fn clip(&self, bytes: Range<u64>) -> Range<u64> {
@@ -63,9 +78,9 @@ impl Layout {
 }
 
 /// Experts that share a tensor are its outermost dimension.
-fn experts(tensor: &Tensor) -> Option<u64> {
+fn experts(tensor: &Tensor) -> Option<u32> {
     let &[count @ 2..=MAX_EXPERTS, _, _] = tensor.shape.as_slice() else { return None };
-    ["exps", "experts"].iter().any(|word| tensor.name.contains(word)).then_some(count)
+    ["exps", "experts"].iter().any(|word| tensor.name.contains(word)).then_some(count as u32)
 }
 
 fn offset_ranges(size: u64) -> Vec<Region> {
@@ -74,7 +89,7 @@ fn offset_ranges(size: u64) -> Vec<Region> {
         .map(|index| {
             let bytes = index * step..size.min((index + 1) * step);
             let name = format!("[{}, {})", Bytes(bytes.start), Bytes(bytes.end));
-            Region { name, bytes, dtype: None, layer: None, experts: None }
+            Region { name: name.into(), bytes, dtype: None, layer: None, experts: None }
         })
         .collect()
 }

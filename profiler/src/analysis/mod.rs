@@ -15,6 +15,7 @@ mod gaps;
 mod latency;
 mod layout;
 mod ledger;
+mod listing;
 mod metric;
 mod outline;
 mod page_set;
@@ -23,11 +24,14 @@ mod queries;
 mod result;
 mod rows;
 mod scan;
+#[cfg(test)]
+mod size_tests;
 mod stall;
 mod tally;
 #[cfg(test)]
 mod tests;
 mod timeline;
+mod totals;
 mod trend;
 mod usage;
 mod warnings;
@@ -37,6 +41,8 @@ mod working_set;
 use std::io::{BufRead, Seek};
 
 pub use breakdown::MemoryBreakdown;
+pub use listing::Listing;
+use listing::TensorListing;
 pub use metric::{Metric, Number, Unit};
 pub use queries::file_name;
 pub use result::*;
@@ -45,13 +51,17 @@ pub use weight::Weight;
 use crate::trace::Reader;
 
 /// Measures only: `advice::assess` adds the findings.
-pub fn analyse(trace: &mut Reader<impl BufRead + Seek>) -> anyhow::Result<Report> {
-    let mut outline = outline::Outline::new(trace.header().clone());
+pub fn analyse(
+    trace: &mut Reader<impl BufRead + Seek>,
+    listing: Listing,
+) -> anyhow::Result<Report> {
+    let mut outline = outline::Outline::new(trace.header().clone(), listing);
     trace.for_each_fact(|time_ns, fact| outline.add(time_ns, fact))?;
     outline.close()?;
     let mut ledger = ledger::Ledger::new(&outline);
     trace.for_each_event(|event| ledger.add(event))?;
     let mut report = assemble::report(&outline, &ledger.close(), trace.is_damaged());
+    totals::cover_phases(&mut report);
     outline.readings.apply(&mut report);
     let breakdown = MemoryBreakdown::of(&report);
     report.memory_breakdown = report.unmeasured.note("memory_breakdown", breakdown);

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::{energy::Readings, gaps::Gaps, layout::Layout, timeline::Timeline};
+use super::{Listing, energy::Readings, gaps::Gaps, layout::Layout, timeline::Timeline};
 use crate::trace::{
     Fact, FileId, Header, ModelFile, Outcome, PhaseSource, RefusedLock, WrittenFile,
     paging::{Calibration, Pinning},
@@ -12,12 +12,11 @@ use crate::trace::{
 const MAX_FILES: usize = 100_000;
 const MAX_TENSORS: usize = 1 << 20;
 const MAX_SPANS: usize = 1 << 18;
-const MAX_STEPS: usize = 1 << 22;
-/// Phases beyond what these allow are reported together, as each has a row for every tensor.
-const PHASES: std::ops::RangeInclusive<usize> = 4..=1024;
-const MAX_TENSOR_ROWS: usize = 1 << 18;
+/// More names than this are a counter in a marker, and are reported together.
+const MAX_PHASES: usize = 1024;
 
 pub struct Model {
+    /// Its tensors have moved to `layout`.
     pub file: ModelFile,
     pub layout: Layout,
     pub was_mapped: bool,
@@ -52,17 +51,18 @@ pub struct Outline {
     pub lost: BTreeMap<String, u64>,
     pub warnings: Vec<String>,
     pub outcome: Option<Outcome>,
-    regions: usize,
-    steps: usize,
+    pub listing: Listing,
+    /// Of all the files together.
+    pub regions: usize,
 }
 
 impl Outline {
-    pub fn new(header: Header) -> Self {
+    pub fn new(header: Header, listing: Listing) -> Self {
         Self {
             header,
             models: Vec::new(),
             model_indices: HashMap::new(),
-            timeline: Timeline::new(),
+            timeline: Timeline::new(listing.step_rows),
             phase_source: None,
             engine: None,
             engine_is_probed: false,
@@ -83,8 +83,8 @@ impl Outline {
             lost: BTreeMap::new(),
             warnings: Vec::new(),
             outcome: None,
+            listing,
             regions: 0,
-            steps: 0,
         }
     }
 
@@ -93,10 +93,11 @@ impl Outline {
             return;
         }
         match fact {
-            Fact::File(file) => {
+            Fact::File(mut file) => {
                 self.model_indices.insert(file.id, self.models.len());
-                let layout = Layout::of(&file);
-                self.regions += layout.regions.len();
+                let mut layout = Layout::new(file.size_bytes);
+                self.regions += file.tensors.len();
+                layout.add(std::mem::take(&mut file.tensors));
                 self.models.push(Model {
                     layout,
                     file,
@@ -104,6 +105,12 @@ impl Outline {
                     is_sized: true,
                     readahead_off: false,
                 });
+            }
+            Fact::Tensors { file, tensors } => {
+                if let Some(index) = self.model_index(file) {
+                    self.regions += tensors.len();
+                    self.models[index].layout.add(tensors);
+                }
             }
             Fact::Unsized { file } => {
                 if let Some(index) = self.model_index(file) {
@@ -135,10 +142,7 @@ impl Outline {
                 self.timeline.begin_span(time_ns, name, tokens);
             }
             Fact::Rename { name } => self.timeline.rename_span(name),
-            Fact::Step { tokens } => {
-                self.steps += 1;
-                self.timeline.begin_step(time_ns, tokens);
-            }
+            Fact::Step { tokens } => self.timeline.begin_step(time_ns, tokens),
             Fact::StepEnd => drop(self.timeline.end_step(time_ns)),
             Fact::AlsoDecoded { tokens } => self.timeline.add_decoded(tokens),
             Fact::StepResumed => self.timeline.resume_step(),
@@ -168,6 +172,8 @@ impl Outline {
             | Fact::Copied { .. }
             | Fact::CountRestarted { .. }
             | Fact::Dropped(_)
+            | Fact::Aged(_)
+            | Fact::Reclaimed
             | Fact::Unsampled { .. }
             | Fact::Held { .. }
             | Fact::Unknown => {}
@@ -176,14 +182,23 @@ impl Outline {
 
     /// Called after the last fact.
     pub fn close(&mut self) -> anyhow::Result<()> {
+        if self.excess().is_none() {
+            self.models.iter_mut().for_each(|model| model.layout.close());
+            self.regions = self.models.iter().map(|model| model.layout.regions.len()).sum();
+        }
         if let Some((limit, what)) = self.excess() {
             anyhow::bail!(
                 "it has over {limit} {what}; record a shorter run, or send fewer markers"
             );
         }
-        let allowed = (MAX_TENSOR_ROWS / self.regions.max(1)).clamp(*PHASES.start(), *PHASES.end());
-        if self.timeline.merge_phases_beyond(allowed) {
-            self.warnings.push(format!("the phases after the first {allowed} are reported together; use `step` for what repeats"));
+        if self.timeline.merge_phases_beyond(MAX_PHASES) {
+            self.warnings.push(format!("the phases after the first {MAX_PHASES} are reported together; use `step` for what repeats"));
+        }
+        if self.timeline.has_merged_steps() && self.listing.shows_steps() {
+            let limit = self.listing.step_rows;
+            self.warnings.push(format!(
+                "there are over {limit} steps, so old ones are listed together; see `merged_steps`"
+            ));
         }
         Ok(())
     }
@@ -193,7 +208,6 @@ impl Outline {
             (self.models.len(), MAX_FILES, "files"),
             (self.regions, MAX_TENSORS, "tensors"),
             (self.timeline.spans.len(), MAX_SPANS, "spans"),
-            (self.steps, MAX_STEPS, "steps"),
         ];
         counts.into_iter().find_map(|(count, limit, what)| (count > limit).then_some((limit, what)))
     }

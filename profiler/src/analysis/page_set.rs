@@ -45,6 +45,15 @@ impl PageSet {
         wider
     }
 
+    /// The aligned blocks of this many bytes that hold a page of the set.
+    pub fn blocks(&self, size: u64) -> Self {
+        let mut blocks = Self::new(self.page_size);
+        for start in self.pages.iter().map(|page| u64::from(page) * self.page_size / size * size) {
+            blocks.insert(&(start..start + size));
+        }
+        blocks
+    }
+
     pub fn within(&self, other: &Self) -> Self {
         Self { pages: &self.pages & &other.pages, page_size: self.page_size }
     }

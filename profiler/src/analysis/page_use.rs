@@ -38,6 +38,13 @@ impl PageUse {
         used.pages |= &span.touched;
         // An evicted page is gone from the sample; it may have been used if a fault came near.
         used.pages |= &if sees_faults { span.evicted.within(&near) } else { span.evicted.clone() };
+        // So is one that the target dropped, with whichever neighbours its fault had mapped.
+        used.pages |= &match sees_faults {
+            true => {
+                span.touched.without(&span.mapped).without(&span.evicted).blocks(coarsest_bytes)
+            }
+            false => span.aged.clone(),
+        };
         span.read.iter().for_each(|bytes| used.pages.insert(bytes));
         Some(used)
     }

@@ -1,6 +1,6 @@
 //! The report. Serialised, it is the JSON contract: keys may be added, never changed or removed.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -20,18 +20,33 @@ use crate::{
 pub const SCHEMA_VERSION: u32 = 1;
 
 /// Why each null beside it is null, by JSON key.
-#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
-pub struct Unmeasured(pub BTreeMap<&'static str, String>);
+#[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]
+pub struct Unmeasured(pub Arc<BTreeMap<&'static str, String>>);
 
 impl Unmeasured {
     /// Gives the value, or notes why there is none.
     pub fn note<T>(&mut self, key: &'static str, value: Result<T, &str>) -> Option<T> {
-        value.inspect_err(|&reason| drop(self.0.insert(key, reason.to_owned()))).ok()
+        value
+            .inspect_err(|&reason| drop(Arc::make_mut(&mut self.0).insert(key, reason.to_owned())))
+            .ok()
+    }
+
+    /// Shares the memory of an equal one among `known`, or becomes one of them. The rows of a long
+    /// list have few distinct ones.
+    pub fn share(&mut self, known: &mut Vec<Self>) {
+        match known.iter().find(|other| *other == self) {
+            Some(equal) => *self = equal.clone(),
+            None => known.push(self.clone()),
+        }
     }
 
     /// Gives a row's metric, or notes why there is none.
     pub fn note_metric<T>(&mut self, metric: Metric, value: Result<T, &str>) -> Option<T> {
         self.note(metric.field(), value)
+    }
+
+    pub fn forget(&mut self, metric: Metric) {
+        Arc::make_mut(&mut self.0).remove(metric.field());
     }
 
     /// The reason that was noted for a row's metric, if that metric is null.
@@ -174,7 +189,7 @@ pub struct Row {
     pub steps: u64,
     pub tokens: Option<u64>,
     pub tokens_per_second: Option<f64>,
-    /// How long the profiler kept threads of the target waiting.
+    /// Wall time in which the profiler kept a thread of the target waiting.
     pub held_ns: u64,
     #[serde(flatten)]
     pub measures: Measures,
@@ -224,6 +239,9 @@ pub struct Row {
     pub latency_histogram: Option<Vec<LatencyBucket>>,
     pub files: Vec<FileRow>,
     pub tensors: Vec<TensorRow>,
+    /// How many tensors are left out, of very many; absent when none is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unlisted_tensors: Option<u64>,
     /// With `--stacks`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stacks: Option<Vec<StackRow>>,
@@ -258,6 +276,9 @@ pub struct Span {
 pub struct Step {
     pub start_ns: u64,
     pub duration_ns: u64,
+    /// How many old steps this row stands for; absent for a single one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub merged_steps: Option<u64>,
     pub tokens: Option<u64>,
     /// In a server's mixed batch: the tokens generated beside the prompt's. They count for `decode`.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -269,6 +290,9 @@ pub struct Step {
 
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct FileRow {
+    /// Into the report's `files`.
+    #[serde(skip)]
+    pub index: usize,
     pub path: String,
     #[serde(flatten)]
     pub measures: Measures,

@@ -9,6 +9,8 @@ use crate::{
 
 /// The end of whatever is still under way.
 pub const OPEN: u64 = u64::MAX;
+/// A span's first steps show whether the weights fitted at first, and are never merged.
+const FIRST_STEPS_KEPT: usize = 2;
 
 #[derive(Default)]
 pub struct Span {
@@ -25,8 +27,12 @@ pub struct Span {
     pub cpu_time: Option<CpuTime>,
 }
 
+/// One step, or several old ones together.
 pub struct Step {
     pub time: Range<u64>,
+    pub count: u64,
+    /// The time between the steps, if there are several.
+    pub pauses_ns: u64,
     pub tokens: Option<u64>,
     /// Tokens that the step generated for other sequences, beside its own.
     pub also_decoded: Option<u64>,
@@ -37,12 +43,21 @@ pub struct Timeline {
     pub spans: Vec<Span>,
     highest_counts: Option<KernelCounts>,
     last_memory: Option<Memory>,
+    step_rows: usize,
+    /// Old steps are merged when there are more rows than this.
+    most_step_rows: usize,
 }
 
 impl Timeline {
-    pub fn new() -> Self {
+    pub fn new(most_step_rows: usize) -> Self {
         let startup = Span { name: name::STARTUP.into(), time: 0..OPEN, ..Span::default() };
-        Self { spans: vec![startup], highest_counts: None, last_memory: None }
+        Self {
+            spans: vec![startup],
+            highest_counts: None,
+            last_memory: None,
+            step_rows: 0,
+            most_step_rows,
+        }
     }
 
     pub fn begin_span(&mut self, time_ns: u64, name: String, tokens: Option<u64>) {
@@ -94,7 +109,37 @@ impl Timeline {
 
     pub fn begin_step(&mut self, time_ns: u64, tokens: Option<u64>) {
         let start = self.end_step(time_ns);
-        self.open_span().steps.push(Step { time: start..OPEN, tokens, also_decoded: None });
+        if self.step_rows >= self.most_step_rows {
+            self.merge_old_steps();
+        }
+        self.step_rows += 1;
+        let step = Step { time: start..OPEN, count: 1, pauses_ns: 0, tokens, also_decoded: None };
+        self.open_span().steps.push(step);
+    }
+
+    /// Joins the older half of the rows in pairs, so a row stands for more steps the older it is.
+    fn merge_old_steps(&mut self) {
+        let mut old_rows = self.step_rows / 2;
+        for span in &mut self.spans {
+            let (rows, mut place, mut may_join) = (old_rows.min(span.steps.len()), 0, false);
+            old_rows -= rows;
+            span.steps.dedup_by(|later, earlier| {
+                place += 1;
+                let joins = may_join
+                    && (FIRST_STEPS_KEPT + 1..rows).contains(&place)
+                    && earlier.absorb(later);
+                may_join = !joins;
+                joins
+            });
+            span.steps.shrink_to_fit();
+        }
+        self.step_rows = self.spans.iter().map(|span| span.steps.len()).sum();
+        // Spans of a few steps each cannot shrink, and must not be gone through at every step.
+        self.most_step_rows = self.most_step_rows.max(self.step_rows + self.step_rows / 8);
+    }
+
+    pub fn has_merged_steps(&self) -> bool {
+        self.spans.iter().flat_map(|span| &span.steps).any(|step| step.count > 1)
     }
 
     pub fn add_decoded(&mut self, tokens: u64) {
@@ -153,6 +198,25 @@ impl Timeline {
 
     fn open_span(&mut self) -> &mut Span {
         self.spans.last_mut().expect("the timeline begins with a span")
+    }
+}
+
+impl Step {
+    /// Takes in the next step, unless only one of the two has a count of tokens. Gives whether it did.
+    fn absorb(&mut self, next: &Self) -> bool {
+        let sum =
+            |a: Option<u64>, b: Option<u64>| a.into_iter().chain(b).reduce(u64::saturating_add);
+        let is_alike = self.tokens.is_some() == next.tokens.is_some();
+        if is_alike {
+            *self = Self {
+                time: self.time.start..next.time.end,
+                count: self.count + next.count,
+                pauses_ns: self.pauses_ns + next.pauses_ns + (next.time.start - self.time.end),
+                tokens: sum(self.tokens, next.tokens),
+                also_decoded: sum(self.also_decoded, next.also_decoded),
+            };
+        }
+        is_alike
     }
 }
 

@@ -14,6 +14,8 @@ const NEGLIGIBLE: f64 = 0.01;
 pub const REFERENCED: &str = "referenced";
 /// Every page that was mapped at either end of the span, or came or went during it.
 const MAPPED_OR_LOADED: &str = "mapped-or-loaded";
+/// The accessed bits, and every page whose bit the target cleared.
+const REFERENCED_OR_AGED: &str = "referenced-or-aged";
 /// The ranges that read calls returned.
 const READ: &str = "read";
 /// The pages that were mapped again after the mappings had been emptied.
@@ -72,7 +74,9 @@ impl Estimate {
             ..Self::new(self.bytes + other.bytes, larger.method.method, bound)
         };
         // Under pressure a floor is far too low, so the ceiling says more.
-        let is_pressed = [self, other].iter().any(|part| part.method.method == MAPPED_OR_LOADED);
+        let is_pressed = [self, other]
+            .iter()
+            .any(|part| matches!(part.method.method, MAPPED_OR_LOADED | REFERENCED_OR_AGED));
         match ceiling_bytes {
             _ if bound != Bound::Lower => sum,
             Some(bytes) if is_pressed => {
@@ -96,6 +100,10 @@ pub struct Evidence {
     pub touched: PageSet,
     pub inserted: PageSet,
     pub evicted: PageSet,
+    /// Pages whose accessed bits the target may have cleared.
+    pub aged: PageSet,
+    /// Whether the kernel may have cleared some, in looking for pages to evict.
+    pub was_reclaiming: bool,
     pub read: RangeSet<u64>,
     /// Whether the target's threads were stopped for every sample.
     pub all_held: bool,
@@ -119,7 +127,9 @@ impl Evidence {
             faulted: none.clone(),
             touched: none.clone(),
             inserted: none.clone(),
-            evicted: none,
+            evicted: none.clone(),
+            aged: none,
+            was_reclaiming: false,
             read: RangeSet::new(),
             all_held: true,
             unsampled: None,
@@ -162,7 +172,7 @@ impl Evidence {
         } else {
             let unmapped = |bytes| length(bytes) - self.mapped.bytes_within(bytes);
             let only_read = Estimate::new(self.read.iter().map(unmapped).sum(), READ, Bound::Exact);
-            self.by_accessed_bits().plus(only_read)
+            self.with_aged(self.by_accessed_bits()).plus(only_read)
         };
         estimate.bytes = estimate.bytes.min(file_size);
         estimate.floor_bytes = estimate.floor_bytes.min(file_size);
@@ -178,11 +188,28 @@ impl Evidence {
     /// Every page that the span can have used.
     fn superset(&self) -> PageSet {
         let mut pages = self.mapped.clone();
-        for more in [&self.mapped_at_start, &self.faulted, &self.inserted, &self.evicted] {
+        for more in
+            [&self.mapped_at_start, &self.faulted, &self.inserted, &self.evicted, &self.aged]
+        {
             pages |= more;
         }
         self.read.iter().for_each(|bytes| pages.insert(bytes));
         pages
+    }
+
+    /// Any page that the target aged may have been used before that.
+    fn with_aged(&self, counted: Estimate) -> Estimate {
+        if self.aged.bytes() as f64 <= NEGLIGIBLE * counted.bytes as f64 {
+            return counted;
+        }
+        let mut lost = self.mapped_at_start.clone();
+        lost |= &self.faulted;
+        let lost = lost.without(&self.mapped).without(&self.aged);
+        let is_count_whole = self.all_held && !self.was_reclaiming && !self.referenced_bytes().1;
+        let most = self.referenced_bytes().0 + self.aged.bytes() + lost.bytes();
+        let bytes = self.superset().bytes().min(if is_count_whole { most } else { u64::MAX });
+        let floor_bytes = counted.bytes.min(bytes);
+        Estimate { floor_bytes, ..Estimate::new(bytes, REFERENCED_OR_AGED, Bound::Upper) }
     }
 
     fn by_accessed_bits(&self) -> Estimate {
@@ -200,7 +227,9 @@ impl Evidence {
         let bound = if !self.all_held
             // Pages that the target dropped from its page table took their bits with them.
             || matters(known.bytes_not_in(&self.mapped))
-            || (overlapping && matters(self.mapped.bytes().saturating_sub(bytes)))
+            || ((overlapping || self.was_reclaiming) && matters(self.mapped.bytes().saturating_sub(bytes)))
+            // A fault sets its page's bit, so someone else has cleared that.
+            || (!self.was_populated && matters(bytes - referenced))
         {
             Bound::Lower
         } else if matters(self.mapped.bytes_not_in(&known))
@@ -240,7 +269,7 @@ impl Evidence {
 /// The working set of several spans in one file.
 pub fn merge(spans: &[&Evidence], file_size: u64) -> Estimate {
     let used: Vec<_> = (spans.iter().map(|&span| (span, span.estimate(file_size))))
-        .filter(|(_, estimate)| estimate.bytes > 0 || estimate.ceiling_bytes > Some(0))
+        .filter(|(_, estimate)| estimate.bytes > 0 || estimate.ceiling_bytes != Some(0))
         .collect();
     let Some(&(span, largest)) = used.iter().max_by_key(|(_, estimate)| estimate.bytes) else {
         return Estimate::NOTHING;

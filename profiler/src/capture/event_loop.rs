@@ -20,11 +20,15 @@ use nix::{
 use tokio::{
     io::{AsyncWriteExt, Interest, unix::AsyncFd},
     sync::mpsc,
-    time::{Instant, MissedTickBehavior, interval, sleep_until},
+    time::{Instant, MissedTickBehavior, interval, sleep, sleep_until},
 };
 
 use super::{announcements::markers, progress::Progress, session::Session};
-use crate::{phases::Cue, sys::proc, trace::PhaseSource};
+use crate::{
+    phases::Cue,
+    sys::{clock::now_ns, proc},
+    trace::PhaseSource,
+};
 
 const PROGRESS_EVERY: Duration = Duration::from_millis(100);
 /// At most this much of the run is lost if faultscope is killed.
@@ -106,6 +110,9 @@ impl EventLoop<'_> {
             drain_at = drain_at.min(Instant::now() + session.backend.pace());
             // A signal for the target, and whether it has had it already.
             let mut request = None;
+            let until_expiry = session
+                .next_expiry_ns()
+                .map(|at_ns| Duration::from_nanos(at_ns.saturating_sub(now_ns())));
             tokio::select! {
                 ready = signalled.readable() => {
                     ready?.clear_ready();
@@ -146,6 +153,9 @@ impl EventLoop<'_> {
                         session.watch_heap();
                     }
                     drain_at = Instant::now() + session.backend.pace();
+                }
+                () = sleep(until_expiry.unwrap_or_default()), if until_expiry.is_some() => {
+                    session.end_overdue_waits();
                 }
                 _ = redraws.tick(), if progress.is_some() => {
                     if let Some(progress) = &progress {

@@ -1,12 +1,17 @@
-//! How long the profiler keeps the target's threads waiting.
+//! How long the profiler keeps the target waiting. An instant counts once, however many threads wait.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, ops::Range};
+
+use rangemap::RangeSet;
 
 #[derive(Default)]
 pub struct Holds {
-    /// The threads that are stopping or stopped, and since when their wait is uncounted.
+    /// The threads that are stopping or stopped, and since when.
     under_way: HashMap<u32, u64>,
-    /// Waiting that is not in the trace yet.
+    /// The waits that one still under way may overlap.
+    recent: RangeSet<u64>,
+    /// All waiting before this is in `unrecorded_ns`, or in the trace.
+    summed_until_ns: u64,
     unrecorded_ns: u64,
 }
 
@@ -17,7 +22,7 @@ impl Holds {
 
     pub fn end(&mut self, tid: u32, time_ns: u64) {
         if let Some(since_ns) = self.under_way.remove(&tid) {
-            self.add(time_ns.saturating_sub(since_ns));
+            self.add(since_ns..time_ns);
         }
     }
 
@@ -26,9 +31,11 @@ impl Holds {
         self.under_way.remove(&tid);
     }
 
-    /// Counts a wait of another kind, such as for the answer to a marker.
-    pub fn add(&mut self, duration_ns: u64) {
-        self.unrecorded_ns += duration_ns;
+    /// Counts a wait of another kind that has just ended, such as for the answer to a marker.
+    pub fn add(&mut self, time: Range<u64>) {
+        self.insert(time.clone());
+        let earliest_ns = self.under_way.values().copied().min();
+        self.sum_until(earliest_ns.map_or(time.end, |since_ns| since_ns.min(time.end)));
     }
 
     pub fn is_held(&self, tid: u32) -> bool {
@@ -41,15 +48,49 @@ impl Holds {
 
     /// The waiting since this was last asked, that of the holds under way included.
     pub fn take_waiting_ns(&mut self, now_ns: u64) -> u64 {
-        let since = self.under_way.values_mut().map(|since_ns| std::mem::replace(since_ns, now_ns));
-        let under_way_ns: u64 = since.map(|since_ns| now_ns.saturating_sub(since_ns)).sum();
-        under_way_ns + std::mem::take(&mut self.unrecorded_ns)
+        self.insert(self.under_way.values().copied().min().unwrap_or(now_ns)..now_ns);
+        self.sum_until(now_ns);
+        std::mem::take(&mut self.unrecorded_ns)
+    }
+
+    fn insert(&mut self, time: Range<u64>) {
+        let unsummed = time.start.max(self.summed_until_ns)..time.end;
+        if !unsummed.is_empty() {
+            self.recent.insert(unsummed);
+        }
+    }
+
+    fn sum_until(&mut self, time_ns: u64) {
+        let past = self.summed_until_ns..time_ns;
+        if !past.is_empty() {
+            let waits = self.recent.overlapping(&past);
+            self.unrecorded_ns += waits.map(|wait| wait.end.min(time_ns) - wait.start).sum::<u64>();
+            self.recent.remove(past);
+            self.summed_until_ns = time_ns;
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+
+    proptest! {
+        #[test]
+        fn the_time_held_is_the_time_in_which_some_thread_was(
+            changes in prop::collection::vec((0..4u32, 1..50u64), 0..60),
+        ) {
+            let (mut holds, mut now_ns, mut expected_ns) = (Holds::default(), 0, 0);
+            for (tid, later_ns) in changes {
+                now_ns += later_ns;
+                expected_ns += if holds.is_empty() { 0 } else { later_ns };
+                if holds.is_held(tid) { holds.end(tid, now_ns) } else { holds.begin(tid, now_ns) }
+            }
+            prop_assert_eq!(holds.take_waiting_ns(now_ns), expected_ns);
+        }
+    }
 
     #[test]
     fn a_hold_across_a_boundary_is_counted_once_on_each_side() {
@@ -58,7 +99,7 @@ mod tests {
         assert_eq!(holds.take_waiting_ns(130), 30);
         assert!(holds.is_held(1));
         holds.end(1, 150);
-        holds.add(5);
+        holds.add(160..165);
         assert_eq!([200, 300].map(|now_ns| holds.take_waiting_ns(now_ns)), [25, 0]);
     }
 

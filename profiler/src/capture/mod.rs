@@ -10,6 +10,7 @@ mod doctor;
 mod event_loop;
 mod files;
 mod holds;
+mod lookout;
 mod memory;
 mod models;
 mod outcome;
@@ -28,6 +29,7 @@ mod syscall_stops;
 mod target;
 mod totals;
 mod trace_file;
+mod waits;
 
 use std::{ffi::OsString, path::PathBuf, time::Duration};
 
@@ -60,6 +62,8 @@ pub struct Request {
     pub memory_limit: Option<SizeOrShare>,
     /// `None` asks for the best that works.
     pub backend: Option<BackendKind>,
+    /// Never stop the target, nor ptrace it.
+    pub is_passive: bool,
     pub working_set: WorkingSet,
     pub stacks: bool,
     pub pin: Option<PinSize>,

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::{
     Request, Target,
@@ -57,6 +57,10 @@ fn mechanism_for(request: &Request) -> Result<(Option<Mechanism>, Option<UprobeT
         |what| format!("--phase-source {what} does not work here; see `faultscope doctor`");
     match (request.phase_method, request.backend) {
         (PhaseMethod::Output, _) | (PhaseMethod::Auto, Some(BackendKind::Proc)) => Ok((None, None)),
+        (PhaseMethod::Auto, _) if request.is_passive => Ok(uprobes().unwrap_or_default()),
+        (PhaseMethod::Breakpoints, _) if request.is_passive => {
+            bail!("breakpoints stop the target; use --passive with uprobes, markers or --phase-on")
+        }
         (PhaseMethod::Auto, _) => Ok(uprobes().or_else(|_| breakpoints()).unwrap_or_default()),
         (PhaseMethod::Uprobes, _) => uprobes().with_context(|| refused("uprobes")),
         (PhaseMethod::Breakpoints, _) => breakpoints().with_context(|| refused("breakpoints")),

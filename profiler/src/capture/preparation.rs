@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use super::{Request, Target, phase_sources::PhaseSources};
 use crate::{
     model_files,
-    options::BackendKind,
+    options::{BackendKind, WorkingSet},
     sys::{clock, proc},
     trace::{Clock, Header, System},
     units::{Bytes, SizeOrShare},
@@ -29,6 +29,10 @@ pub struct Preparation {
 
 impl Preparation {
     pub fn of(request: &Request) -> Result<Self> {
+        ensure!(
+            !request.is_passive || request.working_set != WorkingSet::Pages,
+            "--working-set pages stops the target; leave out that or --passive"
+        );
         let named = model_files::expand_named(&request.models)?;
         let evicts = request.cold || request.memory_limit.is_some();
         let (command, attached_pid) = match &request.target {

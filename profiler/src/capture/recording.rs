@@ -18,7 +18,7 @@ use super::{
     phase_sources::PhaseSources,
     power::Meter,
     preparation::Preparation,
-    probes::Probes,
+    probes::{Mechanism, Probes},
     progress::Progress,
     recorder::Recorder,
     session::{Root, Session},
@@ -35,6 +35,8 @@ use crate::{
 };
 
 const NOT_BEGUN: &str = "the command was ended before it began, so nothing was recorded";
+const PASSIVE: &str = "--passive never stops the target, so it finds a model a moment late, follows \
+                       no read or copy, and gives working sets as lower bounds";
 
 pub struct Recorded {
     pub outcome: Outcome,
@@ -119,14 +121,14 @@ impl Tracer<'_> {
             self;
         // This may take a while, for which a seized process must not be kept waiting.
         let mut meter = Meter::prepare(&request.power, child.is_some());
-        let (Choice { mut backend, shortfall }, is_followed) =
-            choose_and_seize(request.backend, root)?;
+        let (Choice { mut backend, shortfall }, is_followed) = choose_and_seize(request, root)?;
         let header = prepared.header(backend.kind())?;
         let trace_file = TraceFile::begin(file, &header).context("cannot write the trace")?;
         let mut recorder = Recorder::new(trace_file, header.clock.monotonic_ns);
         meter.start(recorder.side_facts());
         let mut models = Models::new(prepared.named_models.is_empty(), prepared.evicts);
-        shortfall.into_iter().chain(no_markers).for_each(|line| recorder.warn(line));
+        let passive = request.is_passive.then(|| PASSIVE.to_owned());
+        passive.into_iter().chain(shortfall).chain(no_markers).for_each(|line| recorder.warn(line));
         let finds_in_time = is_followed && request.pin.is_none();
         let expected = if finds_in_time { Vec::new() } else { prepared.models_in_command(request) };
         let mut paths = Vec::new();
@@ -136,8 +138,10 @@ impl Tracer<'_> {
         }
         let PhaseSources { recipes, mechanism, output_rules, uprobe_trial: _kept_open } =
             prepared.phases;
-        // Only ptrace can let a probed thread go on.
-        let probes = Probes::new(recipes, mechanism.filter(|_| is_followed));
+        // Only ptrace can let a probed thread go on, and only a kernel program need not stop it.
+        let needs_no_hold =
+            mechanism == Some(Mechanism::Uprobes) && backend.capabilities().sees_calls;
+        let probes = Probes::new(recipes, mechanism.filter(|_| is_followed || needs_no_hold));
         let mut session =
             Session::new(Root::new(root, is_followed), backend, recorder, models, probes, request);
         let (phase_sender, output_phases) = tokio::sync::mpsc::unbounded_channel();
@@ -196,7 +200,13 @@ impl Tracer<'_> {
 }
 
 /// Also gives whether ptrace follows the target.
-fn choose_and_seize(wanted: Option<BackendKind>, root: u32) -> Result<(Choice, bool)> {
+fn choose_and_seize(request: &Request, root: u32) -> Result<(Choice, bool)> {
+    let wanted = request.backend;
+    if request.is_passive {
+        proc::text(root, "maps")
+            .with_context(|| format!("cannot look into process {root}; use sudo"))?;
+        return Ok((Choice::passive(wanted)?, false));
+    }
     let choice = backend::choose(wanted)?;
     let Err(error) = ptrace::seize(root) else { return Ok((choice, true)) };
     let refusal = ptrace::refusal(root, error);

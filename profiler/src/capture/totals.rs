@@ -27,19 +27,32 @@ pub fn record_kernel_counts(table: &ProcessTable, ended: Option<Rusage>, recorde
     }
 }
 
+#[derive(Clone, Copy)]
+struct Reading {
+    memory: Memory,
+    high_water_bytes: u64,
+    /// The length of all the model mappings made so far.
+    mapped_bytes: u64,
+}
+
 #[derive(Default)]
 pub struct MemoryLog {
     last_recorded_ns: u64,
     last_read_ns: u64,
     recorded_heap_bytes: u64,
-    /// By process: its last reading, with its high-water mark.
-    last: HashMap<u32, (Memory, u64)>,
+    /// By process.
+    last: HashMap<u32, Reading>,
     limit: memory::Limit,
 }
 
 impl MemoryLog {
     pub fn is_due(&self, time_ns: u64) -> bool {
         time_ns > self.last_recorded_ns + MEMORY_EVERY_NS
+    }
+
+    /// Whether the last reading took in this process.
+    pub fn has_counted(&self, pid: u32) -> bool {
+        self.last.contains_key(&pid)
     }
 
     pub fn record(&mut self, table: &ProcessTable, recorder: &mut Recorder) {
@@ -54,8 +67,14 @@ impl MemoryLog {
 
     /// Catches a peak between the recorded readings.
     pub fn record_if_grown(&mut self, table: &ProcessTable, recorder: &mut Recorder) {
-        if now_ns() >= self.last_read_ns + WATCH_EVERY_NS
-            && let Some((peak, _)) = self.read(table)
+        if now_ns() >= self.last_read_ns + WATCH_EVERY_NS {
+            self.note_mapping(table, recorder);
+        }
+    }
+
+    /// Called at each new model mapping, whose pages a later peak may consist of.
+    pub fn note_mapping(&mut self, table: &ProcessTable, recorder: &mut Recorder) {
+        if let Some((peak, _)) = self.read(table)
             && peak.anonymous_bytes >= self.recorded_heap_bytes + NOTABLE_GROWTH_BYTES
         {
             self.write(peak, table, recorder);
@@ -68,13 +87,12 @@ impl MemoryLog {
         let before = std::mem::take(&mut self.last);
         let readings = table.pids().into_iter().filter_map(|pid| {
             // A process whose last thread is exiting still has its memory.
-            let reading =
+            let (memory, high_water_bytes) =
                 memory::with_high_water(table.running_threads(pid).next().unwrap_or(pid))?;
+            let reading =
+                Reading { memory, high_water_bytes, mapped_bytes: table.ever_mapped_bytes(pid) };
             self.last.insert(pid, reading);
-            let peak = before
-                .get(&pid)
-                .map(|&last| peak_between(last, reading, table.ever_mapped_bytes(pid)));
-            Some((peak.unwrap_or(reading.0), reading.0))
+            Some((before.get(&pid).map_or(memory, |&last| peak_between(last, reading)), memory))
         });
         readings.reduce(|all, one| (all.0.plus(one.0), all.1.plus(one.1)))
     }
@@ -89,11 +107,12 @@ impl MemoryLog {
 
 /// The kernel keeps one high-water mark for all kinds of memory. A new mark that the files cannot
 /// account for, even with every model mapping full, was the heap's.
-fn peak_between(before: (Memory, u64), (now, mark): (Memory, u64), mapped_bytes: u64) -> Memory {
-    let most = before.0.peak(now);
-    let others = (most.file_bytes + most.shared_bytes).saturating_add(mapped_bytes);
-    let heap_bytes = if mark > before.1 { mark.saturating_sub(others) } else { 0 };
-    Memory { anonymous_bytes: now.anonymous_bytes.max(heap_bytes), ..now }
+fn peak_between(before: Reading, now: Reading) -> Memory {
+    let most = before.memory.peak(now.memory);
+    let others = (most.file_bytes + most.shared_bytes).saturating_add(before.mapped_bytes);
+    let is_new_mark = now.high_water_bytes > before.high_water_bytes;
+    let heap_bytes = if is_new_mark { now.high_water_bytes.saturating_sub(others) } else { 0 };
+    Memory { anonymous_bytes: now.memory.anonymous_bytes.max(heap_bytes), ..now.memory }
 }
 
 #[derive(Default)]

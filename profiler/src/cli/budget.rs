@@ -6,6 +6,7 @@ use anyhow::{Result, bail, ensure};
 
 use crate::{
     advice::load,
+    analysis::Listing,
     files::{output, terminal},
     gate::{self, baseline, first_budget, origin},
 };
@@ -30,7 +31,7 @@ pub fn run(args: &Args) -> Result<()> {
     output::spare_inputs(&args.output, &args.traces)?;
     let mut runs = Vec::new();
     for path in &args.traces {
-        let run = load(path)?;
+        let run = load(path, Listing::SUMMARY)?;
         if let Some(defect) = gate::defects(&run).into_iter().find_map(|(_, defect)| defect) {
             bail!("{}: {defect}; leave it out", path.display());
         }

@@ -7,6 +7,7 @@ use clap::ArgGroup;
 
 use crate::{
     advice::load,
+    analysis::Listing,
     files::{
         input,
         output::{self, is_same_file},
@@ -70,13 +71,13 @@ pub fn run(args: &Args) -> Result<u8> {
         !args.baseline.iter().any(|baseline| is_same_file(baseline, &args.trace)),
         "the baseline is the trace itself; record the new run under another name"
     );
-    let report = load(&args.trace)?;
+    let report = load(&args.trace, Listing::SUMMARY)?;
     let gate = match (&args.budget, &args.baseline) {
         (Some(path), _) => input::text(path)
             .and_then(|text| budget::parse(&text))
             .with_context(|| format!("cannot use the budget {}", path.display()))?,
         (_, path) => baseline::gate(
-            &load(path.as_ref().context("give --budget or --baseline")?)?,
+            &load(path.as_ref().context("give --budget or --baseline")?, Listing::SUMMARY)?,
             &report,
             &args.tolerance,
         ),

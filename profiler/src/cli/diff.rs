@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::{
     advice::load,
-    analysis::Weight,
+    analysis::{Listing, Weight},
     files::output,
     gate::diff::Diff,
     report::{self, DEFAULT_TOP_TENSORS, by_suffix},
@@ -43,12 +43,15 @@ enum Shape {
 
 pub fn run(args: &Args) -> Result<()> {
     output::spare_inputs(&args.output, [&args.a, &args.b])?;
-    let diff = Diff::of([&load(&args.a)?, &load(&args.b)?], args.weight);
+    let diff =
+        Diff::of([&load(&args.a, Listing::TOTALS)?, &load(&args.b, Listing::TOTALS)?], args.weight);
     let named =
         by_suffix(args.output.as_deref(), [(".json", Shape::Json), (".md", Shape::Markdown)]);
     let text = match args.format.or(named).unwrap_or(Shape::Table) {
         Shape::Table => report::diff::table(&diff, args.top),
-        Shape::Json => serde_json::to_string_pretty(&diff)? + "\n",
+        Shape::Json => {
+            return output::write_to(args.output.as_deref(), |out| Ok(output::json(out, &diff)?));
+        }
         Shape::Markdown => report::diff::markdown(&diff, args.top),
     };
     output::write_text(args.output.as_deref(), &text)

@@ -11,6 +11,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::{
     advice::assess,
+    analysis::Listing,
     files::{
         output::{Output, as_invoker, spare_inputs},
         terminal,
@@ -108,7 +109,7 @@ pub fn run(args: Args) -> Result<()> {
     let mut trace = output.file()?;
     import::import(input, &options, &trace).with_context(failed)?;
     trace.rewind()?;
-    let report = assess(&mut Reader::new(BufReader::new(trace))?)?;
+    let report = assess(&mut Reader::new(BufReader::new(trace))?, Listing::SUMMARY)?;
     as_invoker(|| output.finish())?;
     let style = Style { width: terminal::width(io::stdout()), top_tensors: DEFAULT_TOP_TENSORS };
     Ok(io::stdout().write_all(table::render(&report, &style).as_bytes())?)

@@ -13,6 +13,7 @@ use nix::sys::signal::{SigSet, Signal};
 
 use crate::{
     advice::load,
+    analysis::Listing,
     files::terminal,
     options::PinSize,
     pager::pinner::{Pinner, Request},
@@ -56,7 +57,7 @@ pub fn run(args: &Args) -> Result<()> {
         let exists = PathBuf::from(format!("/proc/{pid}")).exists();
         ensure!(exists, "there is no process {pid}; check the number with `ps`");
     }
-    let trace = args.from.as_deref().map(load).transpose()?;
+    let trace = args.from.as_deref().map(|path| load(path, Listing::FULL)).transpose()?;
     let request =
         Request { models: &args.model, engine: args.pid, size: args.size, trace: trace.as_ref() };
     let pinner = Pinner::prepare(&request)?;

@@ -11,7 +11,7 @@ use crate::{
     advice::{assess, cannot_read},
     analysis::Weight,
     files::{output, terminal},
-    report::{self, Choice, DEFAULT_TOP_TENSORS, Format, Grouping, Style},
+    report::{self, Choice, DEFAULT_TOP_TENSORS, Format, Grouping, Part, Style},
     trace::Reader,
 };
 
@@ -40,6 +40,9 @@ pub struct Args {
     /// What a flamegraph's levels are
     #[arg(long, value_enum, ignore_case = true, default_value = "tensor")]
     by: Grouping,
+    /// Leave these out of an export
+    #[arg(long, value_enum, ignore_case = true, value_delimiter = ',', value_name = "PARTS")]
+    omit: Vec<Part>,
 }
 
 pub fn run(args: &Args) -> Result<()> {
@@ -51,8 +54,18 @@ pub fn run(args: &Args) -> Result<()> {
         !is_shown || format != Format::Perfetto,
         "a Perfetto trace is not text; give -o run.pftrace"
     );
+    let style =
+        Style { width: terminal::width(io::stdout()).filter(|_| is_shown), top_tensors: args.top };
+    let choice = Choice {
+        format,
+        style,
+        weight: args.weight,
+        grouping: args.by,
+        omitted: args.omit.clone(),
+    };
     let mut trace = Reader::open(&args.trace).with_context(|| cannot_read(&args.trace))?;
-    let report = assess(&mut trace).with_context(|| cannot_read(&args.trace))?;
+    let mut report =
+        assess(&mut trace, choice.listing()).with_context(|| cannot_read(&args.trace))?;
     // These formats have no place of their own for a warning.
     if matches!(
         format,
@@ -63,8 +76,5 @@ pub fn run(args: &Args) -> Result<()> {
             .iter()
             .for_each(|warning| terminal::say(format_args!("warning: {warning}")));
     }
-    let style =
-        Style { width: terminal::width(io::stdout()).filter(|_| is_shown), top_tensors: args.top };
-    let choice = Choice { format, style, weight: args.weight, grouping: args.by };
-    output::write_to(path, |out| report::write(&report, &mut trace, &choice, out))
+    output::write_to(path, |out| report::write(&mut report, &mut trace, &choice, out))
 }

@@ -10,7 +10,13 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 
-use crate::{advice::assess, analysis::Report, files::output::as_invoker, status, trace::Reader};
+use crate::{
+    advice::assess,
+    analysis::{Listing, Report},
+    files::output::as_invoker,
+    status,
+    trace::Reader,
+};
 
 /// The statuses with which `trace` says that the command never ran.
 const NOT_RUN: std::ops::RangeInclusive<i32> = 125..=127;
@@ -53,7 +59,7 @@ pub fn trace(
         let ended = || quoting(format!("the trace ended with {}", ran.status), &stderr);
         bail!(tracer_error.unwrap_or_else(ended));
     }
-    let report = assess(&mut Reader::open(trace)?)?;
+    let report = assess(&mut Reader::open(trace)?, Listing::FULL)?;
     Ok(TracedRun { report, stdout, stderr, tracer_error })
 }
 

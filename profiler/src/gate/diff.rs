@@ -66,9 +66,12 @@ impl Diff {
             }));
         let mut phases =
             Vec::from_iter(phases.into_iter().map(|(name, rows)| of_rows(name, rows, weight)));
-        let tensors = paired(runs.map(named_tensors))
-            .into_iter()
-            .map(|(name, rows)| of_tensors(name, rows, weight));
+        let mut reasons = Vec::new();
+        let tensors = paired(runs.map(named_tensors)).into_iter().map(|(name, rows)| {
+            let mut compared = of_tensors(name, rows, runs.map(|run| &run.total.row), weight);
+            compared.measures.iter_mut().for_each(|change| change.unmeasured.share(&mut reasons));
+            compared
+        });
         let mut tensors = Vec::from_iter(
             tensors.filter(|tensor| tensor.measures.iter().any(|measure| measure.a != measure.b)),
         );
@@ -132,11 +135,23 @@ fn of_rows(name: String, rows: [Option<&Row>; 2], weight: Weight) -> Compared {
     )
 }
 
-fn of_tensors(name: String, rows: [Option<&TensorRow>; 2], weight: Weight) -> Compared {
+fn of_tensors(
+    name: String,
+    rows: [Option<&TensorRow>; 2],
+    totals: [&Row; 2],
+    weight: Weight,
+) -> Compared {
+    // A run with very many tensors lists none that was idle.
+    let is_idle = |side: usize| rows[side].is_none() && totals[side].unlisted_tensors.is_some();
     let figures = TENSOR_METRICS.into_iter().map(|(metric, count_of)| {
-        (metric, rows.map(|row| Some(count_of(&row?.measures.counts)? as f64)))
+        let count = |side: usize| match is_idle(side) {
+            true => count_of(&totals[side].measures.counts).map(|_| 0),
+            false => count_of(&rows[side]?.measures.counts),
+        };
+        (metric, [0, 1].map(|side| count(side).map(|count| count as f64)))
     });
-    compared(name, rows.map(|row| Some(&row?.measures)), figures, weight)
+    let compared = compared(name, rows.map(|row| Some(&row?.measures)), figures, weight);
+    Compared { only_in: compared.only_in.filter(|_| !is_idle(0) && !is_idle(1)), ..compared }
 }
 
 fn compared(

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::escape::cell;
 use crate::{
-    analysis::{Metric, Report},
+    analysis::{Metric, Report, Row},
     trace::Header,
 };
 
@@ -40,7 +40,13 @@ const OTHER_KEYS: [&str; 7] = [
     "energy_flags",
 ];
 
-pub fn write(report: &Report, header: &Header, out: &mut dyn Write) -> Result<()> {
+/// The report is left as it was.
+pub fn write(
+    report: &mut Report,
+    header: &Header,
+    repeats_command: bool,
+    out: &mut dyn Write,
+) -> Result<()> {
     let keys = Vec::from_iter(OTHER_KEYS.into_iter().chain(Metric::comparable_keys()));
     let mut table = csv::Writer::from_writer(out);
     let names = RUN_COLUMNS.iter().chain(&SUBJECT_COLUMNS).chain(&keys);
@@ -49,27 +55,45 @@ pub fn write(report: &Report, header: &Header, out: &mut dyn Write) -> Result<()
     let mut row = |subject: [&str; 5], json: Value| {
         let figures =
             keys.iter().map(|key| text(key.split('.').fold(&json, |json, part| &json[part])));
-        let cells = run.iter().cloned().chain(subject.map(cell)).chain(figures);
+        let has_command = repeats_command || subject[0] == "total";
+        let run = run.iter().zip(RUN_COLUMNS).map(|(cell, column)| {
+            if has_command || column != "command" { cell.clone() } else { String::new() }
+        });
+        let cells = run.chain(subject.map(cell)).chain(figures);
         table.write_record(cells).map_err(|error| match error.into_kind() {
             csv::ErrorKind::Io(error) => error,
             other => std::io::Error::other(format!("{other:?}")),
         })
     };
-    for phase in &report.phases {
+    for phase in &mut report.phases {
+        let mut figures = figures_of(&mut phase.row);
+        figures["start_ns"] = phase.start_ns.into();
         let name = phase.name.as_str();
-        row(["phase", name, "", "", ""], json(phase))?;
+        row(["phase", name, "", "", ""], figures)?;
         for file in &phase.row.files {
             row(["file", name, &file.path, "", ""], json(file))?;
         }
         for tensor in &phase.row.tensors {
             row(["tensor", name, &report.files[tensor.file].path, &tensor.name, ""], json(tensor))?;
         }
-        for (number, step) in phase.spans.iter().flat_map(|span| &span.steps).enumerate() {
-            row(["step", name, "", "", &number.to_string()], json(step))?;
+        let mut number = 0;
+        for step in phase.spans.iter().flat_map(|span| &span.steps) {
+            let mut figures = json(step);
+            figures["steps"] = step.merged_steps.into();
+            row(["step", name, "", "", &number.to_string()], figures)?;
+            number += step.merged_steps.unwrap_or(1);
         }
     }
-    row(["total", "", "", "", ""], json(&report.total))?;
+    row(["total", "", "", "", ""], figures_of(&mut report.total.row))?;
     Ok(table.flush()?)
+}
+
+/// Without its tensors, whose JSON can take gigabytes.
+fn figures_of(row: &mut Row) -> Value {
+    let tensors = std::mem::take(&mut row.tensors);
+    let figures = json(&*row);
+    row.tensors = tensors;
+    figures
 }
 
 fn run_cells(report: &Report, header: &Header) -> [String; RUN_COLUMNS.len()] {

@@ -28,7 +28,7 @@ use anyhow::Result;
 pub use flame::Grouping;
 
 use crate::{
-    analysis::{Report, Weight},
+    analysis::{Listing, Report, Weight},
     trace::Reader,
 };
 
@@ -83,6 +83,15 @@ pub struct Style {
     pub top_tensors: usize,
 }
 
+/// What an export can do without.
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Part {
+    Steps,
+    Tensors,
+    /// In CSV, the command on every row but the total's
+    Command,
+}
+
 /// How one report is to be written.
 pub struct Choice {
     pub format: Format,
@@ -90,28 +99,72 @@ pub struct Choice {
     /// `None` is the first that the trace has.
     pub weight: Option<Weight>,
     pub grouping: Grouping,
+    pub omitted: Vec<Part>,
+}
+
+impl Choice {
+    /// The least that the output needs.
+    pub fn listing(&self) -> Listing {
+        let (has_steps, has_tensors) = match self.format {
+            Format::Table | Format::Markdown => (false, self.style.top_tensors > MANY_TOP_TENSORS),
+            Format::Folded | Format::Flamegraph | Format::D3 | Format::Speedscope => (false, true),
+            Format::Perfetto => (true, false),
+            Format::Json | Format::Csv | Format::Html => (true, true),
+        };
+        let with = |is_used: bool, part| {
+            if is_used && !self.omitted.contains(&part) { Listing::FULL } else { Listing::SUMMARY }
+        };
+        Listing {
+            step_rows: with(has_steps, Part::Steps).step_rows,
+            ..with(has_tensors, Part::Tensors)
+        }
+    }
+}
+
+/// The findings have seen what is taken out here.
+fn omit(report: &mut Report, parts: &[Part]) {
+    if parts.contains(&Part::Steps) {
+        report
+            .phases
+            .iter_mut()
+            .flat_map(|phase| &mut phase.spans)
+            .for_each(|span| span.steps.clear());
+    }
+    if parts.contains(&Part::Tensors) {
+        for row in
+            report.phases.iter_mut().map(|phase| &mut phase.row).chain([&mut report.total.row])
+        {
+            let unlisted = row.unlisted_tensors.unwrap_or(0) + row.tensors.drain(..).count() as u64;
+            row.unlisted_tensors = Some(unlisted).filter(|&count| count > 0);
+        }
+    }
 }
 
 pub const DEFAULT_TOP_TENSORS: usize = 5;
+/// A summary has at least this many of the costliest.
+const MANY_TOP_TENSORS: usize = 100;
 
 pub fn write(
-    report: &Report,
+    report: &mut Report,
     trace: &mut Reader<impl BufRead + Seek>,
     choice: &Choice,
     out: &mut dyn Write,
 ) -> Result<()> {
-    let flame = || flame::Flame::of(report, choice.weight, choice.grouping);
+    omit(report, &choice.omitted);
+    let flame = |report| flame::Flame::of(report, choice.weight, choice.grouping);
     match choice.format {
         Format::Table => out.write_all(table::render(report, &choice.style).as_bytes())?,
         Format::Json => crate::files::output::json(out, report)?,
-        Format::Csv => csv::write(report, trace.header(), out)?,
+        Format::Csv => {
+            csv::write(report, trace.header(), !choice.omitted.contains(&Part::Command), out)?
+        }
         Format::Markdown => out.write_all(markdown::render(report, &choice.style).as_bytes())?,
         Format::Html => out.write_all(html::report::render(report, trace)?.as_bytes())?,
-        Format::Folded => flame::folded::write(&flame()?, out)?,
-        Format::Flamegraph => flame::svg::write(&flame()?, out)?,
-        Format::D3 => crate::files::output::json(out, &flame()?.root)?,
+        Format::Folded => flame::folded::write(&flame(report)?, out)?,
+        Format::Flamegraph => flame::svg::write(&flame(report)?, out)?,
+        Format::D3 => crate::files::output::json(out, &flame(report)?.root)?,
         Format::Speedscope => {
-            crate::files::output::json(out, &flame::speedscope::profile(&flame()?))?
+            crate::files::output::json(out, &flame::speedscope::profile(&flame(report)?))?
         }
         Format::Perfetto => perfetto::write(report, trace, out)?,
     }

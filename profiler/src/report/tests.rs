@@ -39,14 +39,15 @@ fn nasty() -> Vec<u8> {
 
 fn render(trace: &[u8], format: Format, weight: Weight, grouping: Grouping) -> String {
     let mut reader = Reader::new(Cursor::new(trace)).unwrap();
-    let (report, mut out) = (analyse(&mut reader).unwrap(), Vec::new());
+    let (mut report, mut out) = (analyse(&mut reader, Listing::FULL).unwrap(), Vec::new());
     let choice = Choice {
         format,
         style: Style { width: None, top_tensors: 9 },
         weight: Some(weight),
         grouping,
+        omitted: Vec::new(),
     };
-    write(&report, &mut reader, &choice, &mut out).unwrap();
+    write(&mut report, &mut reader, &choice, &mut out).unwrap();
     String::from_utf8_lossy(&out).into_owned()
 }
 
@@ -101,7 +102,7 @@ fn every_flamegraph_adds_up_to_the_report() {
 
 #[test]
 fn names_stay_text_in_every_output() {
-    let report = analyse(&mut Reader::new(Cursor::new(nasty())).unwrap()).unwrap();
+    let report = analyse(&mut Reader::new(Cursor::new(nasty())).unwrap(), Listing::FULL).unwrap();
     let (empty, budget) = (
         TraceBuilder::with_file(MIB).report(),
         first_budget::write(std::slice::from_ref(&report), None).unwrap(),

@@ -163,6 +163,15 @@ pub fn resume(tid: u32, stop: Stop, until: Until) {
         Until::NextSyscall => libc::PTRACE_SYSCALL,
         Until::OwedStep => libc::PTRACE_SINGLESTEP,
     };
+    go_on(request, tid, stop);
+}
+
+/// Stops following a stopped thread, and lets it go on.
+pub fn detach(tid: u32, stop: Stop) {
+    go_on(libc::PTRACE_DETACH, tid, stop);
+}
+
+fn go_on(request: libc::c_uint, tid: u32, stop: Stop) {
     let signal = if let Stop::Signal(signal) = stop { signal as usize } else { 0 };
     // SAFETY: these requests take no pointer. They fail only if the thread was killed meanwhile.
     unsafe { libc::ptrace(request, tid, ptr::null_mut::<()>(), signal) };
@@ -171,6 +180,10 @@ pub fn resume(tid: u32, stop: Stop, until: Until) {
 pub enum SyscallStop {
     Entry { number: u64, arguments: [u64; 6] },
     Exit { result: i64 },
+}
+
+pub fn is_syscall_entry(tid: u32) -> bool {
+    matches!(syscall_stop(tid), Some(SyscallStop::Entry { .. }))
 }
 
 /// Where a thread at [`Stop::Syscall`] stands. It is read from the registers, because many phones

@@ -9,8 +9,7 @@ const MARK: [u8; 4] = *b"\xfaCHK";
 /// The mark of a chunk that holds no fact, which a pass that wants only facts need not inflate.
 const BULK_MARK: [u8; 4] = *b"\xfaBLK";
 const FRAME_BYTES: usize = 12;
-/// The largest chunk. The writer stays far below this, unless a tensor table has about half a
-/// million entries.
+/// The largest chunk. The writer stays far below this, but version 1 kept a tensor table whole.
 pub const MAX_BYTES: usize = 64 << 20;
 /// Recording competes with the target for the CPU, so speed matters more than size.
 const DEFLATE_LEVEL: Compression = Compression::fast();

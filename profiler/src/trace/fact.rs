@@ -13,6 +13,11 @@ use super::{
 #[serde(tag = "fact", rename_all = "snake_case")]
 pub enum Fact {
     File(ModelFile),
+    /// More of a file's table. A long one comes in parts, so that no reader needs all its text at once.
+    Tensors {
+        file: FileId,
+        tensors: Vec<Tensor>,
+    },
     /// This file's size is not known: its `size_bytes` is only as far as its events reach.
     Unsized {
         file: FileId,
@@ -54,6 +59,10 @@ pub enum Fact {
         file: FileId,
         reason: String,
     },
+    /// During the open span the target cleared the accessed bits of some of these bytes.
+    Aged(Extent),
+    /// During the open span the kernel looked for pages to evict, which clears accessed bits.
+    Reclaimed,
     /// The model mappings are emptied at each boundary, so a sample shows which pages were used.
     SamplesPages,
     /// These bytes were taken out of the page tables, though not out of the page cache.
@@ -249,6 +258,12 @@ pub struct MappingSample {
     pub huge_bytes: u64,
     /// The file's pages that are present in the page table, as first page and count.
     pub mapped_pages: Vec<(u32, u32)>,
+}
+
+impl MappingSample {
+    pub fn mapped_bytes(&self, page_size: u64) -> u64 {
+        self.mapped_pages.iter().map(|&(_, count)| u64::from(count) * page_size).sum()
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

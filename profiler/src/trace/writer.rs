@@ -6,9 +6,12 @@ use std::{
     path::Path,
 };
 
-use super::{Event, EventKind, FORMAT_VERSION, Fact, Header, MAGIC, chunk, codec::Codec};
+use super::{
+    Event, EventKind, FORMAT_VERSION, Fact, Header, MAGIC, ModelFile, chunk, codec::Codec,
+};
 
 const CHUNK_BYTES: usize = 256 << 10;
+const TENSORS_A_FACT: usize = 2048;
 
 pub struct Writer<W> {
     out: W,
@@ -39,6 +42,30 @@ impl<W: Write> Writer<W> {
     }
 
     pub fn write(&mut self, event: &Event) -> io::Result<()> {
+        match &event.kind {
+            EventKind::Fact(fact) => match &**fact {
+                Fact::File(file) if file.tensors.len() > TENSORS_A_FACT => {
+                    self.write_in_parts(event.time_ns, file)
+                }
+                _ => self.write_whole(event),
+            },
+            _ => self.write_whole(event),
+        }
+    }
+
+    fn write_in_parts(&mut self, time_ns: u64, file: &ModelFile) -> io::Result<()> {
+        let ModelFile { path, format, filesystem, .. } = file;
+        let (path, format, filesystem) = (path.clone(), format.clone(), filesystem.clone());
+        let bare = Fact::File(ModelFile { path, format, filesystem, tensors: Vec::new(), ..*file });
+        let parts = file.tensors.chunks(TENSORS_A_FACT);
+        let parts = parts.map(|part| Fact::Tensors { file: file.id, tensors: part.to_vec() });
+        [bare]
+            .into_iter()
+            .chain(parts)
+            .try_for_each(|fact| self.write_whole(&Event { time_ns, kind: fact.into() }))
+    }
+
+    fn write_whole(&mut self, event: &Event) -> io::Result<()> {
         self.has_facts |= matches!(event.kind, EventKind::Fact(_));
         self.codec.encode(event, &mut self.records);
         if self.records.len() >= CHUNK_BYTES { self.flush() } else { Ok(()) }

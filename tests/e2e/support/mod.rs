@@ -124,6 +124,12 @@ impl Scratch {
         command
     }
 
+    /// With the machine's C compiler, which a guest does not have.
+    pub fn compile(&self, source: &str, options: &str) {
+        fs::write(self.path("source.c"), source).unwrap();
+        run(self.command("cc").arg("source.c").args(words(options)));
+    }
+
     pub fn faultscope(&self, arguments: &str) -> Command {
         let mut command = self.command(program("faultscope"));
         command.args(words(arguments));

@@ -21,28 +21,41 @@ impl Bench {
         Ok(format!("{} open:{LOOP_FILE} map refault:{faults}:64", self.located("known-access")?))
     }
 
-    pub fn minor_faults(&mut self) -> Result<()> {
-        let command = self.fault_loop(FAULTS)?;
+    /// The nanoseconds that faultscope, perf and bpftrace add to each round of a loop.
+    fn added_ns(&self, label: &str, command: &str, count: u64) -> Result<[Spread; 3]> {
         let times = self.in_turn(self.rounds * 2, |tool| {
-            let (printed, _) = self.workbench.output(&tool.around(&command))?;
-            printed
-                .lines()
-                .find_map(|line| line.parse::<f64>().ok())
-                .map(|ns| ns / FAULTS as f64)
-                .context("the loop gave no time")
+            let printed = self.printed_numbers(&tool.around(command))?;
+            Ok(printed[printed.len() - 1] / count as f64)
         })?;
         let added = [1, 2, 3].map(|tool| {
             Spread::of(times[tool].iter().zip(&times[0]).map(|(with, without)| with - without))
         });
-        println!("{FAULTS} minor faults, of {:.0} ns each untraced", Spread::of(times[0].clone()));
+        println!("{count} {label}, of {:.0} ns each untraced", Spread::of(times[0].clone()));
         (1..4).for_each(|tool| {
             println!(
-                "  {:?}: {} times, {:.0} ns more a fault",
+                "  {:?}: {} times, {:.0} ns more each",
                 Tool::ALL[tool],
                 Spread::of_ratios(&times[tool], &times[0]),
                 added[tool - 1]
             )
         });
+        Ok(added)
+    }
+
+    pub fn faults_with_calls(&mut self) -> Result<()> {
+        for count in [FAULTS / 10, FAULTS] {
+            let command = format!("{} refault-each:{count}", self.fault_loop(1)?);
+            let added = self.added_ns("minor faults, each after a system call", &command, count)?;
+            self.targets.check(
+                added[0].median <= added[2].median,
+                "with a call for each fault, no more added time than bpftrace",
+            );
+        }
+        Ok(())
+    }
+
+    pub fn minor_faults(&mut self) -> Result<()> {
+        let added = self.added_ns("minor faults", &self.fault_loop(FAULTS)?, FAULTS)?;
         self.workbench.output("faultscope report run.trace -o run.json")?;
         let total = &self.workbench.json("run.json")?["total"];
         let kept = number(&total["minor_faults"])? + number(&total["major_faults"])?;

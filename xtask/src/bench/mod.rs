@@ -2,8 +2,10 @@
 
 mod engine;
 mod faults;
+mod growth;
 mod peers;
 mod reports;
+mod sizes;
 mod usage;
 
 use anyhow::{Result, ensure};
@@ -30,9 +32,12 @@ enum Part {
     Warm,
     Limited,
     Faults,
+    Calls,
     Start,
     Memory,
     Report,
+    Growth,
+    Sizes,
 }
 
 struct Bench {
@@ -68,6 +73,9 @@ pub fn run(args: &Args) -> Result<()> {
             Part::Warm => bench.warm_decode(),
             Part::Limited => bench.limited_decode(),
             Part::Faults => bench.minor_faults(),
+            Part::Calls => bench.faults_with_calls(),
+            Part::Growth => bench.growth(),
+            Part::Sizes => bench.sizes(),
             Part::Start => bench.start_and_stop(),
             Part::Memory => bench.memory(args.long_run),
             Part::Report => bench.reports(),

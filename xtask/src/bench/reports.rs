@@ -1,9 +1,8 @@
 //! How fast `report` is, and how it grows with the trace and the model.
 
-use std::{fs, io::Write};
+use std::fs;
 
 use anyhow::Result;
-use serde_json::{Value, json};
 
 use super::{Bench, peers::Tool};
 use crate::spread::Spread;
@@ -55,17 +54,11 @@ impl Bench {
     }
 
     fn scatter_in_sparse_model(&self, gigabytes: u64) -> Result<String> {
-        let size = gigabytes * 1000 * MILLION / TENSORS;
-        let tensor = |number: u64| {
-            (
-                format!("layers.{number}.weight"),
-                json!({ "dtype": "U8", "shape": [size], "data_offsets": [number * size, (number + 1) * size] }),
-            )
-        };
-        let table = Value::from_iter((0..TENSORS).map(tensor)).to_string();
-        let mut file = fs::File::create(self.workbench.path("sparse.safetensors"))?;
-        file.write_all(&[&(table.len() as u64).to_le_bytes(), table.as_bytes()].concat())?;
-        file.set_len(8 + table.len() as u64 + TENSORS * size)?;
+        self.write_sparse_model(
+            "sparse.safetensors",
+            TENSORS,
+            gigabytes * 1000 * MILLION / TENSORS,
+        )?;
         Ok("known-access open:sparse.safetensors map no-readahead scatter:200000:1".to_owned())
     }
 }

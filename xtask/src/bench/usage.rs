@@ -22,6 +22,21 @@ impl Bench {
         Ok(started.elapsed().as_secs_f64())
     }
 
+    /// Of the command and all that it waited for.
+    pub fn cpu_seconds(&self, command: &str) -> Result<f64> {
+        let (_, said) = self.workbench.output(&format!("/usr/bin/time -f '%U %S' {command}"))?;
+        let figures = said.lines().last().unwrap_or_default().split(' ').map(str::parse::<f64>);
+        Ok(figures.sum::<Result<_, _>>()?)
+    }
+
+    /// The lines of its output that are numbers. There must be one.
+    pub fn printed_numbers(&self, command: &str) -> Result<Vec<f64>> {
+        let (printed, _) = self.workbench.output(command)?;
+        let numbers = Vec::from_iter(printed.lines().filter_map(|line| line.parse().ok()));
+        ensure!(!numbers.is_empty(), "{command} printed no figure");
+        Ok(numbers)
+    }
+
     /// Through GNU time, because a child's peak begins at that of the process that starts it.
     pub fn peak_mib(&self, command: &str) -> Result<f64> {
         let (_, said) = self.workbench.output(&format!("/usr/bin/time -f %M {command}"))?;

@@ -11,7 +11,7 @@ use crate::{
 
 pub fn find(report: &Report) -> Option<Finding> {
     let copied = report.total.row.files.iter().filter_map(|row| {
-        let file = report.files.iter().find(|file| file.path == row.path)?;
+        let file = &report.files[row.index];
         let call = match file.access? {
             Access::Mmap => return None,
             Access::Read => "read()",

@@ -126,7 +126,7 @@ impl Readings {
             })
         };
         let reasons = &mut row.measures.unmeasured;
-        reasons.0.remove(Metric::Energy.field());
+        reasons.forget(Metric::Energy);
         row.measures.energy_joules = reasons.note_metric(Metric::Energy, joules);
         row.energy = Energy {
             mean_watts: reasons

@@ -51,7 +51,7 @@ impl Ledger<'_> {
             let book = self.file_book(account.span, account.model);
             book.whole.major_latency.record(latency_ns);
             for (region, _) in layout.split(&byte) {
-                book.regions[region].major_latency.record(latency_ns);
+                book.region(region).major_latency.record(latency_ns);
             }
         }
         if !fault.major && !fault.blocked {

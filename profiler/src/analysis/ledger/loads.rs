@@ -45,7 +45,7 @@ impl Ledger<'_> {
                 *by_region.entry(region).or_default() += length(&part);
             }
             for (region, bytes) in by_region {
-                book.regions[region].add_run(run.direction, bytes);
+                book.region(region).add_run(run.direction, bytes);
             }
         }
     }

@@ -54,6 +54,8 @@ pub struct Ledger<'a> {
     other_faults: u64,
     /// Samples follow the order of the facts, not their times.
     sampled_span: usize,
+    /// The last span in which the kernel was short of memory.
+    reclaimed_span: Option<usize>,
     mapped_at_boundary: HashMap<usize, PageSet>,
 }
 
@@ -97,6 +99,7 @@ impl<'a> Ledger<'a> {
             swap_stalls: StallClock::default(),
             other_faults: 0,
             sampled_span: 0,
+            reclaimed_span: None,
             mapped_at_boundary: HashMap::new(),
         }
     }
@@ -162,7 +165,7 @@ impl<'a> Ledger<'a> {
         let book = self.file_book(account.span, account.model);
         book.whole.sums.add(&whole);
         for (region, part) in layout.split(bytes) {
-            book.regions[region].sums.add(&if part == *bytes { whole } else { sums_of(&part) });
+            book.region(region).sums.add(&if part == *bytes { whole } else { sums_of(&part) });
         }
     }
 
@@ -181,8 +184,8 @@ impl<'a> Ledger<'a> {
     }
 
     fn file_book(&mut self, span: usize, model: usize) -> &mut FileBook {
-        let outline = self.outline;
-        self.phase(span).files.entry(model).or_insert_with(|| FileBook::new(outline, model))
+        let page_size = self.outline.page_size();
+        self.phase(span).files.entry(model).or_insert_with(|| FileBook::new(page_size))
     }
 
     fn evidence(&mut self, span: usize, model: usize) -> &mut Evidence {

@@ -28,6 +28,12 @@ impl Ledger<'_> {
                     self.evidence(self.sampled_span, model).is_count_restarted = true;
                 }
             }
+            Fact::Aged(extent) => {
+                if let Some((account, bytes)) = self.locate(0, &extent) {
+                    self.evidence(self.sampled_span, account.model).aged.insert(&bytes);
+                }
+            }
+            Fact::Reclaimed => self.reclaimed_span = Some(self.sampled_span),
             Fact::Dropped(extent) => self.dropped(&extent),
             Fact::Unsampled { file, reason } => {
                 if let Some(model) = self.outline.model_index(file) {
@@ -58,7 +64,9 @@ impl Ledger<'_> {
             if sample.kind != SampleKind::Baseline {
                 let referenced = mapping.referenced_bytes.min(length(&bytes));
                 let uncopied_bytes = self.uncopied_bytes(account.model);
+                let was_reclaiming = self.reclaimed_span == Some(self.sampled_span);
                 let evidence = self.evidence(self.sampled_span, account.model);
+                evidence.was_reclaiming |= was_reclaiming;
                 evidence.uncopied_bytes = uncopied_bytes;
                 evidence.huge_bytes = evidence.huge_bytes.saturating_add(mapping.huge_bytes);
                 evidence.mapped |= &pages;

@@ -3,6 +3,7 @@
 mod copies;
 mod measures;
 mod models;
+mod tensors;
 
 use std::{collections::BTreeMap, ops::Range};
 
@@ -17,6 +18,7 @@ use super::{
     outline::Outline,
     page_set::PageSet,
     tally::Sums,
+    timeline,
     usage::Usage,
 };
 use crate::trace::{CpuTime, KernelCounts, Memory, SystemMemory};
@@ -58,10 +60,12 @@ impl<'a> Rows<'a> {
         Self { outline, books, ever_used: ever_used.collect(), cached_bytes, has_unseen_loads }
     }
 
-    /// The row of some phases together; `spans` are theirs.
-    pub fn row(&self, phases: &[PhaseBook], spans: &[usize]) -> Row {
-        let OfModels { mut measures, files, tensors, resolution_bytes } =
-            self.of_models(phases, spans);
+    /// The row of one phase, or without one of the whole run. `spans` are its own.
+    pub fn row(&self, phase: Option<usize>, spans: &[usize]) -> Row {
+        let phases =
+            phase.map_or(&self.books.phases[..], |phase| &self.books.phases[phase..=phase]);
+        let OfModels { mut measures, files, tensors, unlisted_tensors, resolution_bytes } =
+            self.of_models(phases, spans, phase.is_none());
         let of_files =
             measures.working_set_bytes.zip(measures.working_set_method.map(|how| how.bound));
         let unmeasured = &mut measures.unmeasured;
@@ -98,6 +102,7 @@ impl<'a> Rows<'a> {
             spans.clone().filter_map(|span| span.system_memory).reduce(SystemMemory::fuller);
         let cpu =
             spans.clone().filter_map(|span| span.cpu_time).reduce(CpuTime::plus).ok_or(NO_CPU_TIME);
+        let duration_ns = spans.clone().map(|span| self.duration(&span.time)).sum();
         Row {
             copied_bytes,
             copied_working_set_bytes: copies_used.map(|(bytes, _)| bytes),
@@ -127,31 +132,38 @@ impl<'a> Rows<'a> {
             system_memory: unmeasured.note("system_memory", system.ok_or(NO_MEMORY)),
             kernel_counts: unmeasured
                 .note("kernel_counts", counted.ok_or("the kernel's counters were not read")),
-            duration_ns: spans.clone().map(|span| self.duration(&span.time)).sum(),
-            steps: spans.map(|span| span.steps.len() as u64).sum(),
+            duration_ns,
+            steps: spans.flat_map(|span| &span.steps).map(|step| step.count).sum(),
             tokens: unmeasured.note_metric(Metric::Tokens, tokens.ok_or(NO_TOKENS)),
             tokens_per_second: unmeasured
                 .note_metric(Metric::TokensPerSecond, rate.ok_or(NO_TOKENS)),
-            held_ns: sum(|phase| phase.held_ns),
+            // A wait that began before a backdated boundary is recorded whole after it.
+            held_ns: sum(|phase| phase.held_ns).min(duration_ns),
             other_major_faults,
             other_minor_faults,
             latency_histogram: self.note(unmeasured, Metric::LatencyHistogram, Ok(buckets.list())),
             measures,
             files,
             tensors,
+            unlisted_tensors: Some(unlisted_tensors).filter(|&count| count > 0),
         }
     }
 
     pub fn span(&self, index: usize) -> Span {
         let span = &self.outline.timeline.spans[index];
+        let mut reasons = Vec::new();
         let steps = span.steps.iter().zip(&self.books.spans[index].steps).map(|(step, sums)| {
             let mut unmeasured = Unmeasured::default();
+            let tokens = unmeasured.note_metric(Metric::Tokens, step.tokens.ok_or(NO_TOKENS));
+            let counts = self.counts(sums, &mut unmeasured);
+            unmeasured.share(&mut reasons);
             Step {
                 start_ns: step.time.start,
-                duration_ns: self.duration(&step.time),
-                tokens: unmeasured.note_metric(Metric::Tokens, step.tokens.ok_or(NO_TOKENS)),
+                duration_ns: self.busy_ns(step),
+                merged_steps: Some(step.count).filter(|&count| count > 1),
+                tokens,
                 also_decoded_tokens: step.also_decoded,
-                counts: self.counts(sums, &mut unmeasured),
+                counts,
                 unmeasured,
             }
         });
@@ -163,6 +175,10 @@ impl<'a> Rows<'a> {
         length(&(time.start..time.end.min(self.books.end_ns)))
     }
 
+    fn busy_ns(&self, step: &timeline::Step) -> u64 {
+        self.duration(&step.time).saturating_sub(step.pauses_ns)
+    }
+
     /// The tokens of `spans`, and the time spent on them: that of the steps, if they carry them all.
     fn work(&self, spans: &[usize]) -> (Option<u64>, u64) {
         let (mut tokens, mut working_ns) = (None, 0);
@@ -170,7 +186,7 @@ impl<'a> Rows<'a> {
             let counted = span.steps.iter().filter(|step| step.tokens.is_some());
             working_ns += match span.tokens {
                 Some(_) => self.duration(&span.time),
-                None => counted.clone().map(|step| self.duration(&step.time)).sum(),
+                None => counted.clone().map(|step| self.busy_ns(step)).sum(),
             };
             let counts = counted.filter_map(|step| step.tokens).chain(span.tokens).chain(tokens);
             tokens = counts.reduce(u64::saturating_add);

@@ -2,7 +2,10 @@
 
 use std::ops::{Range, RangeInclusive};
 
-use faultscope_ebpf::control::when::{ALWAYS, MAPS_FILE, MODEL_RANGE, NEVER, WATCHED_DESCRIPTOR};
+use faultscope_ebpf::control::when::{
+    self, ALWAYS, CLONES_UNTRACED, MAPS_FILE, MAPS_NOTABLE_FILE, MODEL_RANGE, NEVER,
+    NOTABLE_ADVICE, WATCHED_DESCRIPTOR,
+};
 use libc::c_long;
 
 use crate::trace::WaitKind;
@@ -60,7 +63,19 @@ pub enum Call {
     AdvisedRandom {
         addresses: Range<u64>,
     },
-    /// The one failure that matters. `mlockall` has no addresses.
+    /// The accessed bits of these pages were cleared, or went with their page-table entries.
+    Aged {
+        addresses: Range<u64>,
+    },
+    Executed,
+    /// The thread has made a child that ptrace may not follow, most likely to ptrace its maker.
+    ClonedUntraced,
+    /// The call failed with EINTR.
+    Interrupted {
+        number: u64,
+        arguments: [u64; 6],
+    },
+    /// `mlockall` has no addresses.
     LockRefused {
         addresses: Option<Range<u64>>,
         error: i32,
@@ -79,15 +94,15 @@ pub struct MapSource {
 /// is held wherever the session must look into the process or change a filter before it goes on.
 pub const RULES: &[(c_long, u64, u64)] = &[
     #[cfg(target_arch = "x86_64")]
-    (libc::SYS_open, ALWAYS, ALWAYS),
-    (libc::SYS_openat, ALWAYS, ALWAYS),
-    (libc::SYS_openat2, ALWAYS, ALWAYS),
+    (libc::SYS_open, when::OPENS_NOTABLE_FILE, ALWAYS),
+    (libc::SYS_openat, when::OPENS_NOTABLE_FILE_AT, ALWAYS),
+    (libc::SYS_openat2, when::OPENS_NOTABLE_FILE_AT, ALWAYS),
     (libc::SYS_dup, WATCHED_DESCRIPTOR, ALWAYS),
     #[cfg(target_arch = "x86_64")]
     (libc::SYS_dup2, ALWAYS, WATCHED_DESCRIPTOR),
     (libc::SYS_dup3, ALWAYS, WATCHED_DESCRIPTOR),
     (libc::SYS_fcntl, WATCHED_DESCRIPTOR, ALWAYS),
-    (libc::SYS_close, WATCHED_DESCRIPTOR, NEVER),
+    (libc::SYS_close, WATCHED_DESCRIPTOR, ALWAYS),
     (libc::SYS_close_range, ALWAYS, NEVER),
     (libc::SYS_lseek, WATCHED_DESCRIPTOR, NEVER),
     (libc::SYS_read, WATCHED_DESCRIPTOR, NEVER),
@@ -95,16 +110,18 @@ pub const RULES: &[(c_long, u64, u64)] = &[
     (libc::SYS_pread64, WATCHED_DESCRIPTOR, NEVER),
     (libc::SYS_preadv, WATCHED_DESCRIPTOR, NEVER),
     (libc::SYS_preadv2, WATCHED_DESCRIPTOR, NEVER),
-    (libc::SYS_mmap, MAPS_FILE | MODEL_RANGE, MAPS_FILE),
-    (libc::SYS_munmap, MODEL_RANGE, NEVER),
+    (libc::SYS_mmap, MAPS_NOTABLE_FILE | MODEL_RANGE, MAPS_FILE),
+    (libc::SYS_munmap, MODEL_RANGE, ALWAYS),
     (libc::SYS_mremap, MODEL_RANGE, ALWAYS),
-    (libc::SYS_madvise, MODEL_RANGE, NEVER),
+    (libc::SYS_madvise, NOTABLE_ADVICE, NEVER),
     (libc::SYS_mlock, ALWAYS, NEVER),
     (libc::SYS_mlock2, ALWAYS, NEVER),
     (libc::SYS_mlockall, ALWAYS, NEVER),
+    (libc::SYS_clone, CLONES_UNTRACED, ALWAYS),
+    (libc::SYS_execve, ALWAYS, NEVER),
 ];
 
-/// `None` for a call that has no bearing on a model.
+/// `None` for a call that has no bearing on a model, or on how the target is followed.
 pub fn decode(number: u64, arguments: [u64; 6], result: i64, page_size: u64) -> Option<Call> {
     let Ok(result) = u64::try_from(result) else {
         let addresses = match number as c_long {
@@ -112,6 +129,9 @@ pub fn decode(number: u64, arguments: [u64; 6], result: i64, page_size: u64) -> 
                 Some(arguments[0]..arguments[0].saturating_add(arguments[1]))
             }
             libc::SYS_mlockall => None,
+            _ if result == -i64::from(libc::EINTR) => {
+                return Some(Call::Interrupted { number, arguments });
+            }
             _ => return None,
         };
         return Some(Call::LockRefused { addresses, error: result.wrapping_neg() as i32 });
@@ -167,6 +187,13 @@ pub fn decode(number: u64, arguments: [u64; 6], result: i64, page_size: u64) -> 
             Call::Populated { addresses, kind: WaitKind::Populate }
         }
         libc::SYS_madvise if third == libc::MADV_RANDOM => Call::AdvisedRandom { addresses },
+        libc::SYS_madvise
+            if matches!(third, libc::MADV_DONTNEED | libc::MADV_COLD | libc::MADV_PAGEOUT) =>
+        {
+            Call::Aged { addresses }
+        }
+        libc::SYS_execve => Call::Executed,
+        libc::SYS_clone if fd & libc::CLONE_UNTRACED != 0 => Call::ClonedUntraced,
         libc::SYS_mlock | libc::SYS_mlock2 => Call::Populated { addresses, kind: WaitKind::Lock },
         libc::SYS_mlockall if fd & libc::MCL_CURRENT != 0 => {
             Call::Populated { addresses: 0..u64::MAX, kind: WaitKind::Lock }

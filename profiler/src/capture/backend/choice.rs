@@ -1,6 +1,6 @@
 //! Picks the back end by trying each, best first.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
 use super::{Backend, Capabilities, Ebpf, Perf, proc_only::ProcOnly};
 use crate::options::BackendKind;
@@ -30,11 +30,27 @@ pub fn choose(wanted: Option<BackendKind>) -> Result<Choice> {
 }
 
 impl Choice {
-    /// For a target that cannot be followed, which the other two need.
+    /// For a target that ptrace was refused for.
     pub fn without_ptrace(obstacle: anyhow::Error) -> Self {
         let loss = "finds models and threads late, since it cannot follow the target";
         let shortfall = Some(format!("the proc back end times no fault, and {loss}: {obstacle}"));
         Self { backend: Box::new(ProcOnly::new()), shortfall }
+    }
+
+    /// For `--passive`. The perf back end learns of mappings only by stopping the target.
+    pub fn passive(wanted: Option<BackendKind>) -> Result<Self> {
+        let load = || Ebpf::load().map(|ebpf| Box::new(ebpf.without_ptrace()));
+        Ok(match wanted {
+            Some(BackendKind::Ebpf) => Self::of(load()?, None),
+            Some(BackendKind::Perf) => {
+                bail!("the perf back end stops the target; use --passive with ebpf or proc")
+            }
+            Some(BackendKind::Proc) => Self::of(Box::new(ProcOnly::new()), None),
+            None => match load() {
+                Ok(ebpf) => Self::of(ebpf, None),
+                Err(no_ebpf) => Self::of(Box::new(ProcOnly::new()), Some(no_ebpf)),
+            },
+        })
     }
 
     fn of(backend: Box<dyn Backend>, obstacle: Option<anyhow::Error>) -> Self {

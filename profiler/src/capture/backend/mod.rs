@@ -16,7 +16,7 @@ pub use faultscope_ebpf::control::MAX_FILES;
 pub use perf::Perf;
 use tracefs::PageCacheEvents;
 
-use crate::{options::BackendKind, trace::FileId};
+use crate::{options::BackendKind, sys::proc, trace::FileId};
 
 /// For a back end that is woken when its ring fills.
 const RELAXED_PACE: Duration = Duration::from_millis(100);
@@ -53,7 +53,7 @@ pub trait Backend {
     /// Files come in the order of their ids. An error says why this one's pages cannot be seen.
     fn watch_file(&mut self, id: FileId, file: &File, key: CacheKey) -> io::Result<()>;
 
-    /// Starts or stops holding threads after the calls that need it. This and the next three are
+    /// Starts or stops holding threads after the calls that need it. This and the next five are
     /// for a back end that sees calls.
     fn set_holding(&mut self, _holds: bool) {}
 
@@ -64,6 +64,12 @@ pub trait Backend {
 
     /// Replaces the addresses whose calls are reported.
     fn watch_addresses(&mut self, _addresses: Range<u64>) {}
+
+    /// On at first, since a loading engine that lets go of its model goes on to use a copy.
+    fn hold_after_unmap(&mut self, _holds: bool) {}
+
+    /// From now on, pages that the target ages are reported afresh.
+    fn begin_span(&mut self) {}
 
     /// The kernel program that reports a uprobe's hits among the observations. With one, a uprobe
     /// covers its whole process.
@@ -126,11 +132,30 @@ impl Observation {
 }
 
 pub enum Seen {
-    Fault { start_ns: Option<u64>, address: u64, major: bool, stack: Option<Box<RawStack>> },
-    Inserted { file: FileId, pages: Range<u64> },
-    Evicted { file: FileId, pages: Range<u64> },
-    Call { start_ns: u64, call: calls::Call },
+    Fault {
+        start_ns: Option<u64>,
+        address: u64,
+        major: bool,
+        stack: Option<Box<RawStack>>,
+    },
+    Inserted {
+        file: FileId,
+        pages: Range<u64>,
+    },
+    Evicted {
+        file: FileId,
+        pages: Range<u64>,
+    },
+    Call {
+        start_ns: u64,
+        call: calls::Call,
+    },
     Probe(Registers),
+    /// These two come only where ptrace does not follow the target.
+    ThreadBegan {
+        pid: u32,
+    },
+    ThreadEnded,
 }
 
 pub enum RawStack {
@@ -148,12 +173,28 @@ pub enum RawStack {
 }
 
 /// A thread's state at a probed instruction.
-#[derive(Clone, Copy)]
 pub struct Registers {
     pub address: u64,
     pub stack_pointer: u64,
     pub link_register: u64,
     pub arguments: [u64; 6],
+    /// The memory at the stack pointer, where the back end copies that.
+    pub stack_top: Option<Box<[u8; 64]>>,
+}
+
+impl Registers {
+    /// Reads the thread's memory, as it was at the probe if that was copied. Gives how many bytes.
+    pub fn read(&self, tid: u32, address: u64, buffer: &mut [u8]) -> usize {
+        let start = address.checked_sub(self.stack_pointer);
+        let copied = self.stack_top.as_ref().zip(start);
+        match copied.and_then(|(top, start)| top.get(start as usize..)?.get(..buffer.len())) {
+            Some(bytes) => {
+                buffer.copy_from_slice(bytes);
+                bytes.len()
+            }
+            None => proc::read_into(tid, address, buffer),
+        }
+    }
 }
 
 /// What a probe does to the thread that hits it.

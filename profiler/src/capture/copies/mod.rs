@@ -31,8 +31,12 @@ pub struct Copies {
 }
 
 impl Copies {
-    pub fn new(samples: bool, recorder: &mut Recorder) -> Self {
-        recorder.fact(Fact::FollowsCopies);
+    /// Without ptrace no read's destination is known, nor the heap before a model was opened.
+    pub fn new(is_followed: bool, samples: bool, recorder: &mut Recorder) -> Self {
+        if is_followed {
+            recorder.fact(Fact::FollowsCopies);
+        }
+        let samples = samples && is_followed;
         Self { samples, processes: HashMap::new(), last_freed_ns: None }
     }
 

@@ -64,6 +64,7 @@ pub enum FileNews {
     },
     /// Whatever was at these addresses is gone.
     Freed(Range<u64>),
+    Aged(Range<u64>),
     GpuOpened(String),
     LockRefused {
         addresses: Option<Range<u64>>,
@@ -152,6 +153,8 @@ impl<'a> FileFollower<'a> {
                     self.recorder.fact(Fact::ReadaheadOff { file });
                 }
             }
+            Call::Aged { addresses } => self.news.push(FileNews::Aged(addresses)),
+            Call::Executed | Call::ClonedUntraced | Call::Interrupted { .. } => {}
             Call::LockRefused { addresses, error } => {
                 self.news.push(FileNews::LockRefused { addresses, error })
             }

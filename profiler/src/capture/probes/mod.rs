@@ -30,6 +30,9 @@ use crate::{
 const BLOCKS_SIGNAL: &str = "a thread that calls the engine blocks SIGURG, so it cannot be held: \
                              its phases begin late and may lack tokens; use the ebpf back end";
 
+const REPLACED: &str = "the engine's process ended and another took over; a phase that both had \
+                        shows their sums, and the higher of their heaps";
+
 /// A thread, and the process that it belongs to.
 #[derive(Clone, Copy)]
 pub struct Caller {
@@ -44,6 +47,8 @@ pub struct Probes {
     processes: HashMap<u32, ProcessProbes>,
     engine: EngineGuess,
     lost_hits: u64,
+    /// The process that took the last step, and whether it has ended since.
+    last_stepper: Option<(u32, bool)>,
     /// Stops are still handled afterwards, and must place nothing.
     is_finished: bool,
 }
@@ -52,7 +57,16 @@ impl Probes {
     /// Without a mechanism, engines are still recognised.
     pub fn new(recipes: Recipes, mechanism: Option<Mechanism>) -> Self {
         let (catalog, processes, engine) = Default::default();
-        Self { recipes, mechanism, catalog, processes, engine, lost_hits: 0, is_finished: false }
+        Self {
+            recipes,
+            mechanism,
+            catalog,
+            processes,
+            engine,
+            lost_hits: 0,
+            last_stepper: None,
+            is_finished: false,
+        }
     }
 
     pub fn source(&self) -> Option<PhaseSource> {
@@ -88,6 +102,13 @@ impl Probes {
     /// For a process that has ended, or has replaced its program.
     pub fn remove_process(&mut self, pid: u32) {
         self.processes.remove(&pid);
+        self.last_stepper.iter_mut().for_each(|(stepper, has_ended)| *has_ended |= *stepper == pid);
+    }
+
+    pub fn note_step(&mut self, pid: u32, recorder: &mut Recorder) {
+        if let Some((_, true)) = self.last_stepper.replace((pid, false)) {
+            recorder.warn(REPLACED.to_owned());
+        }
     }
 
     /// Looks at the name of the program that the process runs.

@@ -174,7 +174,7 @@ impl ProcessProbes {
                 .then(|| return_address(tid, registers))
                 .flatten(),
             arguments,
-            read: &|address, buffer| proc::read_into(tid, address, buffer),
+            read: &|address, buffer| registers.read(tid, address, buffer),
         };
         let Some((recipe, cues)) = self.interpreter.called(recipes.into_iter(), &call) else {
             return (None, Vec::new());
@@ -284,10 +284,11 @@ fn unless_gone(outcome: io::Result<()>) -> io::Result<()> {
 }
 
 fn return_address(tid: u32, registers: &Registers) -> Option<u64> {
-    match cfg!(target_arch = "x86_64") {
-        true => proc::read_memory(tid, registers.stack_pointer).map(u64::from_ne_bytes),
-        false => Some(registers.link_register),
+    if cfg!(target_arch = "aarch64") {
+        return Some(registers.link_register);
     }
+    let mut word = [0; 8];
+    (registers.read(tid, registers.stack_pointer, &mut word) == 8).then(|| u64::from_ne_bytes(word))
 }
 
 fn code_at(tid: u32, address: u64) -> Option<CodePlace> {

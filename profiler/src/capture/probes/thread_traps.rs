@@ -185,5 +185,5 @@ fn registers_in(mut fields: &[u8]) -> Registers {
         values.get(earlier as usize).copied().unwrap_or(0)
     };
     let [address, stack_pointer, link_register, arguments @ ..] = REGISTERS.map(value);
-    Registers { address, stack_pointer, link_register, arguments }
+    Registers { address, stack_pointer, link_register, arguments, stack_top: None }
 }

@@ -12,6 +12,7 @@ use crate::{
         process_table::ProcessTable,
         recorder::Recorder,
         target::injection::{self, Outcome},
+        waits,
     },
     sys::{
         clock::now_ns,
@@ -58,6 +59,10 @@ impl Emptier {
             recorder.warn(effect.to_owned());
         }
         Self { is_on, wanted: HashSet::new() }
+    }
+
+    pub fn is_on(&self) -> bool {
+        self.is_on
     }
 
     /// For a process of which a thread is about to stop.
@@ -144,7 +149,7 @@ impl Emptier {
         {
             recorder.fact(Fact::Dropped(extent));
         }
-        holds.add(now_ns() - since_ns);
+        holds.add(since_ns..now_ns());
         match outcome {
             Outcome::Done => None,
             Outcome::Failed(reason) => {
@@ -209,8 +214,9 @@ fn disturbance(tid: u32) -> Option<Disturbance> {
         Ok(libc::SYS_futex | libc::SYS_nanosleep | libc::SYS_clock_nanosleep) => {
             on_x86(Disturbance::DelaysAWait)
         }
+        Ok(number) if waits::is_fragile(number as u64) => Some(Disturbance::DelaysAWait),
         #[cfg(target_arch = "x86_64")]
-        Ok(libc::SYS_poll | libc::SYS_select | libc::SYS_accept) => Some(Disturbance::DelaysAWait),
+        Ok(libc::SYS_poll | libc::SYS_select) => Some(Disturbance::DelaysAWait),
         // A thread that stands at a stop is in no call that could be broken off.
         Ok(0..) => proc::text(tid, "status")
             .ok()?

@@ -1,12 +1,20 @@
 //! Working-set samples: of every mapping at a boundary, and of one that is about to go.
 
+mod ageing;
+mod burst;
 mod emptier;
 pub mod page_tables;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::HashSet, io, ops::Range};
+use std::{
+    collections::{HashMap, HashSet},
+    io,
+    ops::Range,
+};
 
+use ageing::Ageing;
+use burst::{Burst, Known};
 pub use emptier::Emptier;
 use page_tables::PageTables;
 
@@ -14,13 +22,23 @@ use super::{
     process_table::{EVERYWHERE, ProcessTable},
     recorder::Recorder,
 };
-use crate::trace::{Extent, Fact, MappingSample, Sample, SampleKind, Signal};
+use crate::{
+    sys::clock::now_ns,
+    trace::{Extent, Fact, MappingSample, Sample, SampleKind, Signal},
+};
+
+/// In one span, this many unmaps each get a reading of their own.
+const UNMAPS_BEFORE_BURST: u32 = 8;
 
 pub struct Sampler {
     /// `None` with `--working-set off`.
     page_tables: Option<Box<dyn PageTables>>,
     /// The threads whose coming `munmap` has had its sample.
     sampled_unmaps: HashSet<u32>,
+    /// These two are of the open span; the second is by process.
+    unmaps: u32,
+    bursts: HashMap<u32, Burst>,
+    ageing: Ageing,
 }
 
 impl Sampler {
@@ -30,7 +48,13 @@ impl Sampler {
             Some(Some(effect)) => recorder.warn(effect.to_owned()),
             Some(None) => {}
         }
-        Self { page_tables, sampled_unmaps: HashSet::new() }
+        let (sampled_unmaps, bursts, mut ageing) =
+            (HashSet::new(), HashMap::new(), Ageing::default());
+        ageing.check_reclaim(
+            page_tables.as_ref().and_then(|tables| tables.scanned_pages()),
+            recorder,
+        );
+        Self { page_tables, sampled_unmaps, unmaps: 0, bursts, ageing }
     }
 
     pub fn is_on(&self) -> bool {
@@ -39,13 +63,16 @@ impl Sampler {
 
     /// Samples every process, and starts the count afresh. `held` says that the target stands still.
     pub fn sample_all(
-        &self,
+        &mut self,
         kind: SampleKind,
         held: bool,
         table: &ProcessTable,
         recorder: &mut Recorder,
     ) {
         let Some(page_tables) = &self.page_tables else { return };
+        (self.unmaps, self.bursts) = Default::default();
+        self.ageing.end_span(table, recorder);
+        self.ageing.check_reclaim(page_tables.scanned_pages(), recorder);
         let pids = table.pids_with_models().into_iter();
         let tids = Vec::from_iter(pids.filter_map(|pid| table.running_threads(pid).next()));
         let mappings =
@@ -63,24 +90,37 @@ impl Sampler {
 
     /// Samples mappings that are about to go. Gives whether there were any.
     pub fn sample_leaving(
-        &self,
+        &mut self,
         tid: u32,
         addresses: &Range<u64>,
         table: &ProcessTable,
         recorder: &mut Recorder,
     ) -> bool {
         let mappings = self.read(tid, addresses, table, recorder);
-        let has_any = !mappings.is_empty();
-        if has_any {
-            recorder.fact(Fact::Sample(Sample { kind: SampleKind::Interim, held: true, mappings }));
+        if let Some(page_tables) = self.page_tables.as_ref().filter(|_| !mappings.is_empty()) {
+            self.ageing.check_reclaim(page_tables.scanned_pages(), recorder);
         }
-        has_any
+        self.record_interim(
+            Sample { kind: SampleKind::Interim, held: true, mappings },
+            tid,
+            addresses,
+            table,
+            recorder,
+        )
+    }
+
+    /// The process has cleared the accessed bits at these addresses.
+    pub fn note_aged(&mut self, pid: u32, addresses: Range<u64>, table: &ProcessTable) {
+        if self.is_on() && !table.extents(pid, &addresses).is_empty() {
+            self.ageing.note(pid, addresses);
+            self.bursts.remove(&pid);
+        }
     }
 
     /// Populating marks every page as accessed, which hides what the engine itself goes through.
     /// The marks can be cleared only for all files at once, so only a lone mapping's are.
     pub fn after_populate(
-        &self,
+        &mut self,
         tid: u32,
         extent: Extent,
         table: &ProcessTable,
@@ -89,6 +129,7 @@ impl Sampler {
         let is_alone =
             table.pid_of(tid).is_some_and(|pid| table.extents(pid, &EVERYWHERE) == [extent]);
         if self.page_tables.as_ref().is_some_and(|tables| is_alone && tables.clear(tid).is_ok()) {
+            self.bursts.clear();
             recorder.fact(Fact::CountRestarted { file: extent.file });
         }
     }
@@ -102,11 +143,112 @@ impl Sampler {
         recorder: &mut Recorder,
     ) -> bool {
         // The end of any other call may go unreported, and would leave the thread marked.
-        match table.pid_of(tid).is_some_and(|pid| !table.extents(pid, addresses).is_empty()) {
-            true => self.sampled_unmaps.insert(tid),
-            false => self.sampled_unmaps.remove(&tid),
+        let Some(pid) = table.pid_of(tid).filter(|&pid| !table.extents(pid, addresses).is_empty())
+        else {
+            self.sampled_unmaps.remove(&tid);
+            return false;
         };
-        self.sample_leaving(tid, addresses, table, recorder)
+        self.sampled_unmaps.insert(tid);
+        self.unmaps = self.unmaps.saturating_add(1);
+        if self.unmaps <= UNMAPS_BEFORE_BURST {
+            return self.sample_leaving(tid, addresses, table, recorder);
+        }
+        match self
+            .bursts
+            .get(&pid)
+            .and_then(|burst| self.sample_in(burst, pid, tid, addresses, table))
+        {
+            Some(sample) => self.record_interim(sample, tid, addresses, table, recorder),
+            None => self.begin_burst(pid, tid, addresses, table, recorder),
+        }
+    }
+
+    fn begin_burst(
+        &mut self,
+        pid: u32,
+        tid: u32,
+        addresses: &Range<u64>,
+        table: &ProcessTable,
+        recorder: &mut Recorder,
+    ) -> bool {
+        let since_ns = now_ns();
+        let all = self.read(tid, &EVERYWHERE, table, recorder);
+        let burst = Burst::new(all, procfs::page_size(), since_ns..now_ns());
+        let sample = self.sample_in(&burst, pid, tid, addresses, table);
+        self.bursts.insert(pid, burst);
+        match sample {
+            Some(sample) => self.record_interim(
+                Sample { held: true, ..sample },
+                tid,
+                addresses,
+                table,
+                recorder,
+            ),
+            None => self.sample_leaving(tid, addresses, table, recorder),
+        }
+    }
+
+    /// `None` when the burst cannot tell.
+    fn sample_in(
+        &self,
+        burst: &Burst,
+        pid: u32,
+        tid: u32,
+        addresses: &Range<u64>,
+        table: &ProcessTable,
+    ) -> Option<Sample> {
+        let mut sample = Sample { kind: SampleKind::Interim, held: true, mappings: Vec::new() };
+        for (start, extent) in table.space(pid)?.parts(addresses) {
+            sample.mappings.push(match burst.about(extent, now_ns()) {
+                Known::TooOld => return None,
+                Known::Earlier(earlier) => {
+                    sample.held = false;
+                    earlier
+                }
+                Known::AllUsed => {
+                    let addresses = start..start + extent.length;
+                    let mapped_pages = self
+                        .page_tables
+                        .as_ref()?
+                        .mapped_pages(tid, addresses, extent.offset)
+                        .ok()?;
+                    let unused = MappingSample {
+                        pid,
+                        extent,
+                        referenced_bytes: 0,
+                        huge_bytes: 0,
+                        mapped_pages,
+                    };
+                    MappingSample {
+                        referenced_bytes: unused.mapped_bytes(procfs::page_size()),
+                        ..unused
+                    }
+                }
+            });
+        }
+        Some(sample)
+    }
+
+    /// Gives whether the sample has any mapping.
+    fn record_interim(
+        &self,
+        sample: Sample,
+        tid: u32,
+        addresses: &Range<u64>,
+        table: &ProcessTable,
+        recorder: &mut Recorder,
+    ) -> bool {
+        let has_any = !sample.mappings.is_empty();
+        if has_any {
+            self.ageing.record(table.pid_of(tid).unwrap_or(tid), addresses, table, recorder);
+            recorder.fact(Fact::Sample(sample));
+        }
+        has_any
+    }
+
+    /// Whether unmaps come so thick that nothing else should be read for each.
+    pub fn is_in_burst(&self) -> bool {
+        !self.bursts.is_empty()
     }
 
     /// The thread has unmapped these model bytes.

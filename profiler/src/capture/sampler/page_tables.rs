@@ -35,8 +35,19 @@ pub trait PageTables {
         addresses: &Range<u64>,
     ) -> io::Result<Vec<MappingSample>>;
 
+    /// The pages that are present at these addresses, which map a file from `offset`.
+    fn mapped_pages(
+        &self,
+        tid: u32,
+        addresses: Range<u64>,
+        offset: u64,
+    ) -> io::Result<Vec<(u32, u32)>>;
+
     /// Starts the count afresh.
     fn clear(&self, tid: u32) -> io::Result<()>;
+
+    /// How many pages the kernel has looked at so far for want of memory.
+    fn scanned_pages(&self) -> Option<u64>;
 
     /// Says which counts the sampling itself raises on this machine.
     fn side_effect(&self) -> Option<&'static str>;
@@ -70,6 +81,21 @@ impl PageTables for ProcPageTables {
             });
         }
         Ok(samples)
+    }
+
+    fn mapped_pages(
+        &self,
+        tid: u32,
+        addresses: Range<u64>,
+        offset: u64,
+    ) -> io::Result<Vec<(u32, u32)>> {
+        pages_with(PAGEMAP_PRESENT, &File::open(proc::path(tid, "pagemap"))?, addresses, offset)
+    }
+
+    fn scanned_pages(&self) -> Option<u64> {
+        let text = fs::read_to_string("/proc/vmstat").ok()?;
+        let count = |key| text.lines().find_map(|line| line.strip_prefix(key)?.parse::<u64>().ok());
+        Some(count("pgscan_kswapd ")? + count("pgscan_direct ")?)
     }
 
     fn clear(&self, tid: u32) -> io::Result<()> {

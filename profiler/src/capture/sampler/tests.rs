@@ -1,6 +1,10 @@
 //! The sampler's decisions, on page tables that answer as a test tells them.
 
-use std::{cell::RefCell, rc::Rc, sync::mpsc};
+use std::{
+    cell::{Cell, RefCell},
+    rc::Rc,
+    sync::mpsc,
+};
 
 use super::*;
 use crate::{
@@ -16,6 +20,10 @@ struct Scripted {
     read_error: Option<i32>,
     clear_error: Option<i32>,
     cleared: Rc<RefCell<Vec<u32>>>,
+    readings: Rc<Cell<u32>>,
+    /// The pages that each look at the kernel's count finds more.
+    scanning: u64,
+    scanned: Cell<u64>,
 }
 
 impl PageTables for Scripted {
@@ -33,6 +41,7 @@ impl PageTables for Scripted {
             huge_bytes: 0,
             mapped_pages: Vec::new(),
         };
+        self.readings.set(self.readings.get() + 1);
         self.read_error.map_or(Ok(()), |number| Err(io::Error::from_raw_os_error(number)))?;
         Ok(space.extents(addresses).into_iter().map(sample).collect())
     }
@@ -40,6 +49,14 @@ impl PageTables for Scripted {
     fn clear(&self, tid: u32) -> io::Result<()> {
         self.cleared.borrow_mut().push(tid);
         self.clear_error.map_or(Ok(()), |number| Err(io::Error::from_raw_os_error(number)))
+    }
+
+    fn mapped_pages(&self, _: u32, _: Range<u64>, _: u64) -> io::Result<Vec<(u32, u32)>> {
+        Ok(vec![(0, 1)])
+    }
+
+    fn scanned_pages(&self) -> Option<u64> {
+        Some(self.scanned.replace(self.scanned.get() + self.scanning))
     }
 
     fn side_effect(&self) -> Option<&'static str> {
@@ -116,4 +133,28 @@ fn what_could_not_be_sampled_is_never_an_empty_working_set() {
         [None, uncleared(libc::EACCES), uncleared(libc::ESRCH)].map(lacks_signal),
         [true, true, false]
     );
+}
+
+#[test]
+fn many_unmaps_are_each_sampled_from_a_few_readings() {
+    let tables = Scripted::default();
+    let readings = tables.readings.clone();
+    let recorded = facts(Some(tables), |sampler, table, recorder| {
+        (0..100).for_each(|_| assert!(sampler.before_unmap(2, &MODEL, table, recorder)));
+    });
+    assert_eq!((recorded.len(), readings.get()), (100, UNMAPS_BEFORE_BURST + 1));
+}
+
+#[test]
+fn ageing_and_reclaim_are_recorded_for_their_own_span_only() {
+    let recorded = facts(Some(Scripted::default()), |sampler, table, recorder| {
+        for addresses in [0x11000..0x12000, 0x14000..0x15000, 0x90000..0x91000] {
+            sampler.note_aged(1, addresses, table);
+        }
+        (0..2).for_each(|_| at_boundary(sampler, table, recorder));
+    });
+    let aged = Fact::Aged(Extent::new(0, 0x1000..0x5000));
+    assert!(matches!(&recorded[..], [first, Fact::Sample(_), Fact::Sample(_)] if *first == aged));
+    let pressed = facts(Some(Scripted { scanning: 1, ..Scripted::default() }), at_boundary);
+    assert_eq!(pressed[0], Fact::Reclaimed);
 }

@@ -33,7 +33,7 @@ impl Session {
         self.cue(since_ns, source, held, cue);
         if held {
             self.wait_until_emptied();
-            self.holds.add(now_ns() - since_ns);
+            self.holds.add(since_ns..now_ns());
         }
     }
 
@@ -72,6 +72,9 @@ impl Session {
         }
         let caller = Caller { pid, tid };
         let cues = self.probes.cues(caller, registers);
+        if cues.iter().any(|cue| matches!(cue, Cue::Step { .. })) {
+            self.probes.note_step(pid, &mut self.recorder);
+        }
         if let Some(transfer) = self.probes.take_transfer(pid) {
             self.copies.transfer(caller, transfer, &self.table);
             return self.guard_copies(pid);
@@ -96,7 +99,10 @@ impl Session {
         let frees_copies = table.pid_of(tid).is_some_and(|pid| {
             copies.sample_leaving(Caller { pid, tid }, &addresses, table, recorder)
         });
-        if self.sampler.before_unmap(tid, &addresses, table, recorder) || frees_copies {
+        let unmaps_model = self.sampler.before_unmap(tid, &addresses, table, recorder);
+        if self.sampler.is_in_burst() {
+            self.backend.hold_after_unmap(false);
+        } else if frees_copies || unmaps_model {
             self.record_memory();
         }
     }
@@ -124,7 +130,10 @@ impl Session {
 
     /// Whether the process may have mapped or unmapped a model unseen.
     pub(super) fn is_out_of_sight(&self, pid: u32) -> bool {
-        !self.root.is_followed || self.syscall_stops.has_unseen_calls(pid)
+        match self.root.is_followed {
+            true => self.syscall_stops.has_unseen_calls(pid),
+            false => !self.backend.capabilities().sees_calls,
+        }
     }
 
     /// `held` says that the target stands still until the cue has been handled.
@@ -142,6 +151,7 @@ impl Session {
         let ends_span = actions.contains(&Action::EndSpan);
         self.carry_out(actions, time_ns, held, was_loading);
         if ends_span {
+            self.backend.hold_after_unmap(self.is_loading());
             self.empty_all_mappings();
         }
     }
@@ -165,6 +175,7 @@ impl Session {
             self.cpu.end_span(&self.table, &mut self.recorder);
         }
         self.sampler.sample_all(SampleKind::Boundary, held, &self.table, &mut self.recorder);
+        self.backend.begin_span();
         self.record_kernel_counts();
         self.record_memory();
         let time_ns = now_ns();
@@ -177,7 +188,10 @@ impl Session {
         let unseen = self.table.pids().into_iter().filter(|&pid| self.is_out_of_sight(pid));
         let tids = Vec::from_iter(unseen.filter_map(|pid| self.table.running_threads(pid).next()));
         tids.into_iter().for_each(|tid| self.survey(tid));
-        self.syscall_stops.recall_all().into_iter().for_each(ptrace::interrupt);
+        for tid in self.syscall_stops.recall_all() {
+            self.waits.look_at(tid);
+            ptrace::interrupt(tid);
+        }
         if !self.root.is_followed {
             let models = Vec::from_iter(self.models.ids().map(|file| Extent::new(file, 0..0)));
             let reason = "reads and unmaps are not seen without ptrace";

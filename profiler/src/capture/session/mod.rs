@@ -7,10 +7,7 @@ mod boundaries;
 mod observations;
 mod stops;
 
-use std::{
-    collections::HashMap,
-    time::{Duration, Instant},
-};
+use std::collections::{HashMap, HashSet};
 
 use anyhow::{Context, Result};
 
@@ -21,6 +18,7 @@ use super::{
     copies::Copies,
     cpu_time::CpuLog,
     holds::Holds,
+    lookout::Lookout,
     memory::Swap,
     models::Models,
     probes::Probes,
@@ -31,6 +29,7 @@ use super::{
     syscall_stops::SyscallStops,
     target::Lifelines,
     totals::{LockLog, MemoryLog},
+    waits::Waits,
 };
 use crate::{
     options::WorkingSet,
@@ -39,9 +38,6 @@ use crate::{
     trace::{Fact, Outcome, Rusage, SampleKind, Signal},
     units::count,
 };
-
-/// How often a target that ptrace cannot follow is looked at.
-const LOOK_EVERY: Duration = Duration::from_millis(250);
 
 pub struct Session {
     pub backend: Box<dyn Backend>,
@@ -52,6 +48,10 @@ pub struct Session {
     holds: Holds,
     lifelines: Lifelines,
     syscall_stops: SyscallStops,
+    waits: Waits,
+    /// The threads that are about to have their own process ptraced.
+    self_tracers: HashSet<u32>,
+    lookout: Lookout,
     probes: Probes,
     tracker: Tracker,
     activity: Activity,
@@ -71,7 +71,6 @@ pub struct Root {
     pub pid: u32,
     /// Whether ptrace has seized it. If not, it is looked at from time to time.
     is_followed: bool,
-    last_look: Option<Instant>,
     pub has_execed: bool,
     pub was_asked_to_end: bool,
     /// The process's wait status and final counters.
@@ -80,14 +79,7 @@ pub struct Root {
 
 impl Root {
     pub fn new(pid: u32, is_followed: bool) -> Self {
-        Self {
-            pid,
-            is_followed,
-            last_look: None,
-            has_execed: false,
-            was_asked_to_end: false,
-            end: None,
-        }
+        Self { pid, is_followed, has_execed: false, was_asked_to_end: false, end: None }
     }
 }
 
@@ -103,7 +95,7 @@ impl Session {
         let page_tables =
             (request.working_set != WorkingSet::Off).then(|| Box::new(ProcPageTables) as _);
         let sampler = Sampler::new(page_tables, &mut recorder);
-        let copies = Copies::new(sampler.is_on(), &mut recorder);
+        let copies = Copies::new(root.is_followed, sampler.is_on(), &mut recorder);
         let emptier = Emptier::new(request.working_set == WorkingSet::Pages, &mut recorder);
         let stacks = (request.stacks && backend.record_stacks()).then(Stacks::default);
         if request.stacks && stacks.is_none() {
@@ -119,7 +111,7 @@ impl Session {
                 "the proc back end sees no single fault; `kernel_counts` has the processes' totals";
             recorder.missing(Signal::Faults, reason);
         }
-        backend.set_holding(true);
+        backend.set_holding(root.is_followed);
         Self {
             backend,
             recorder,
@@ -129,6 +121,9 @@ impl Session {
             holds: Holds::default(),
             lifelines: Lifelines::default(),
             syscall_stops: SyscallStops::new(!capabilities.sees_calls),
+            waits: Waits::default(),
+            self_tracers: HashSet::new(),
+            lookout: Lookout::default(),
             probes,
             tracker: Tracker::default(),
             activity: Activity::default(),
@@ -156,11 +151,14 @@ impl Session {
         let pid = self.root.pid;
         self.add_thread(pid, pid, false).context("cannot watch the process's faults")?;
         // Threads born to a followed thread announce themselves; the rest need another look.
-        while self.add_relatives() > 0 {}
+        while self.add_relatives() > 0 && self.root.is_followed {}
         self.table.pids().into_iter().for_each(|pid| self.survey(pid));
-        if self.root.is_followed && self.syscall_stops.stops_at_all_calls() {
-            // Only a thread that has stopped once can be told to stop at system calls.
-            self.table.tids().into_iter().for_each(ptrace::interrupt);
+        for tid in self.table.tids().into_iter().filter(|_| self.root.is_followed) {
+            self.waits.look_at(tid);
+            if self.syscall_stops.stops_at_all_calls() {
+                // Only a thread that has stopped once can be told to stop at system calls.
+                ptrace::interrupt(tid);
+            }
         }
         self.sampler.sample_all(SampleKind::Baseline, false, &self.table, &mut self.recorder);
         self.empty_all_mappings();
@@ -171,15 +169,18 @@ impl Session {
 
     /// Does by looking what ptrace would have reported.
     pub fn look_around_if_due(&mut self) {
-        if self.root.is_followed || self.root.last_look.is_some_and(|at| at.elapsed() < LOOK_EVERY)
-        {
+        if self.root.is_followed || !self.lookout.takes_look(now_ns()) {
             return;
         }
-        self.root.last_look = Some(Instant::now());
-        self.add_relatives();
+        let hears_changes = self.backend.capabilities().sees_calls;
+        if !hears_changes {
+            self.add_relatives();
+        }
         for pid in self.table.pids() {
             if proc::status_number(pid, "VmSize").is_some() {
-                self.survey(pid);
+                if !hears_changes {
+                    self.survey(pid);
+                }
                 // Nothing announces an unmap or an exit, so the last of these samples has to do.
                 self.sample_leaving(pid, &EVERYWHERE);
             } else {
@@ -190,10 +191,22 @@ impl Session {
 
     /// Whether `pid` is one of the target's processes.
     pub fn traces(&mut self, pid: u32) -> bool {
-        if !self.root.is_followed {
-            self.add_relatives();
+        if !self.root.is_followed && !self.table.has_process(pid) {
+            match self.backend.capabilities().sees_calls {
+                true => self.drain(),
+                false => drop(self.add_relatives()),
+            }
         }
         self.table.has_process(pid)
+    }
+
+    /// When `end_overdue_waits` is next to be called.
+    pub fn next_expiry_ns(&self) -> Option<u64> {
+        self.waits.next_expiry_ns()
+    }
+
+    pub fn end_overdue_waits(&mut self) {
+        self.waits.end_overdue();
     }
 
     pub fn phase(&self) -> &str {
@@ -236,8 +249,8 @@ impl Session {
             if !is_known(pid) && !proc::status_number(pid, "PPid").is_some_and(is_known) {
                 continue;
             }
-            // Without ptrace there is nothing to do for a thread.
-            for tid in if is_followed { proc::numbers(pid, "task") } else { vec![pid] } {
+            let has_work_for_threads = is_followed || self.backend.capabilities().sees_faults;
+            for tid in if has_work_for_threads { proc::numbers(pid, "task") } else { vec![pid] } {
                 if self.table.pid_of(tid).is_none() && (!is_followed || ptrace::seize(tid).is_ok())
                 {
                     self.add_thread_or_warn(pid, tid, false);

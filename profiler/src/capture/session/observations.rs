@@ -5,14 +5,14 @@ use std::ops::Range;
 use super::Session;
 use crate::{
     capture::{
-        backend::{Observation, RawStack, Seen, Urgency},
+        backend::{Observation, RawStack, Seen, Urgency, calls::Call},
         files::{FileFollower, FileNews},
         probes::Caller,
         recorder::Movement,
     },
     phases::{Cue, name},
     sys::clock::now_ns,
-    trace::{EventKind, Extent, Fact, Fault, FileId, StackUse},
+    trace::{EventKind, Extent, Fact, Fault, FileId, StackUse, WaitKind},
 };
 
 /// A target can fill the ring as fast as it is read; this many is more than the ring holds.
@@ -56,10 +56,74 @@ impl Session {
                 self.recorder.event(time_ns, EventKind::Fault(fault));
             }
             Some(Seen::Call { start_ns, call }) => {
-                self.follow_files(tid, |files| files.call(start_ns..time_ns, slept, call));
+                self.returned(tid, start_ns..time_ns, slept, call)
             }
+            Some(Seen::ThreadBegan { pid }) if self.table.pid_of(tid).is_none() => {
+                let is_new_process = !self.table.has_process(pid);
+                self.add_thread_or_warn(pid, tid, true);
+                if is_new_process {
+                    self.survey_after(tid, time_ns);
+                }
+            }
+            // A process's end is found by looking, since its first thread may end before the others.
+            Some(Seen::ThreadEnded) if !self.table.has_process(tid) => self.thread_ended(tid),
             Some(Seen::Probe(registers)) => self.probe_hit(time_ns, tid, held, &registers),
-            None => {}
+            Some(Seen::ThreadBegan { .. } | Seen::ThreadEnded) | None => {}
+        }
+    }
+
+    pub(super) fn returned(&mut self, tid: u32, time: Range<u64>, slept: bool, call: Call) {
+        match call {
+            _ if !self.root.is_followed => self.returned_earlier(tid, time, slept, call),
+            Call::Interrupted { number, arguments } => {
+                self.waits.note_call(tid, number, arguments, time.start)
+            }
+            Call::ClonedUntraced => drop(self.self_tracers.insert(tid)),
+            call => self.follow_files(tid, |files| files.call(time, slept, call)),
+        }
+    }
+
+    /// For a thread that has run on since its call. Its descriptors may stand for other files by
+    /// now, so a change to its mappings is looked up, and its reads are not followed.
+    fn returned_earlier(&mut self, tid: u32, time: Range<u64>, slept: bool, call: Call) {
+        let Some(pid) = self.table.pid_of(tid) else { return };
+        if call == Call::Executed {
+            self.forget_program(pid);
+            self.probes.add_thread(Caller { pid, tid });
+            self.lookout.forget_process(pid);
+        }
+        let maps_model_at = |addresses| !self.table.extents(pid, addresses).is_empty();
+        let remaps = match &call {
+            Call::Executed | Call::Mapped { source: Some(_), .. } => true,
+            Call::Mapped { addresses, .. }
+            | Call::Unmapped { addresses }
+            | Call::Moved { from: addresses, .. } => maps_model_at(addresses),
+            _ => false,
+        };
+        if remaps {
+            self.survey_after(tid, time.end);
+        }
+        let call = match call {
+            Call::Mapped { addresses, source: Some(source) } if source.populated => {
+                Call::Populated { addresses, kind: WaitKind::Populate }
+            }
+            Call::Opened { .. }
+            | Call::Closed { .. }
+            | Call::Populated { .. }
+            | Call::AdvisedRandom { .. }
+            | Call::LockRefused { .. } => call,
+            _ => return,
+        };
+        self.follow_files(tid, |files| files.call(time, slept, call));
+    }
+
+    fn survey_after(&mut self, tid: u32, changed_ns: u64) {
+        if let Some(pid) = self
+            .table
+            .pid_of(tid)
+            .filter(|&pid| self.lookout.takes_survey(pid, changed_ns, now_ns()))
+        {
+            self.survey(pid);
         }
     }
 
@@ -125,17 +189,21 @@ impl Session {
             }
             FileNews::ModelOpened { is_new } => {
                 self.syscall_stops.note_model_use(tid);
-                if is_new {
+                if is_new && self.root.is_followed {
                     self.copies.model_opened(caller);
                     self.probes.expect_copies(pid);
                 }
-                if is_new && self.probes.loads_unseen(pid) {
-                    self.probed_cue(now_ns(), true, Cue::enter(name::LOAD));
+                // A probe may come too late for the loading function of a target that is not held.
+                let may_be_late =
+                    !self.root.is_followed && self.probes.watches_engine() && self.is_loading();
+                if is_new && (may_be_late || self.probes.loads_unseen(pid)) {
+                    self.probed_cue(now_ns(), self.root.is_followed, Cue::enter(name::LOAD));
                 }
             }
             FileNews::ModelMapped => {
                 self.syscall_stops.note_model_use(tid);
                 self.copies.model_mapped(pid);
+                self.memory.note_mapping(&self.table, &mut self.recorder);
                 self.guard_mappings(pid);
             }
             // What populate mapped was not used yet. The thread is stopped after that call anyway.
@@ -157,6 +225,10 @@ impl Session {
                 self.guard_copies(pid);
             }
             FileNews::Freed(addresses) => self.copies.freed(pid, addresses),
+            // The kernel programs report the calls that empty the mappings too.
+            FileNews::Aged(_) if self.emptier.is_on() && self.backend.capabilities().sees_calls => {
+            }
+            FileNews::Aged(addresses) => self.sampler.note_aged(pid, addresses, &self.table),
             FileNews::GpuOpened(device) => {
                 if self.tracker.note_gpu() {
                     self.recorder.fact(Fact::GpuOpened { device });
@@ -189,7 +261,8 @@ impl Session {
 
     /// Makes sure that the process is sampled before it unmaps a model.
     pub(super) fn guard_mappings(&mut self, pid: u32) {
-        if self.sampler.is_on() && !self.syscall_stops.stops_at_all_calls() {
+        if self.root.is_followed && self.sampler.is_on() && !self.syscall_stops.stops_at_all_calls()
+        {
             let is_guarded = self.probes.watch_unmap(pid, &*self.backend);
             self.syscall_stops.set_guarded(pid, is_guarded);
         }

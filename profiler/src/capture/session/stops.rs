@@ -9,7 +9,7 @@ use crate::{
         probes::Caller,
         process_table::EVERYWHERE,
         syscall_stops::EnteredCall,
-        target::counters,
+        target::{counters, privilege},
     },
     sys::{
         clock::now_ns,
@@ -21,6 +21,8 @@ use crate::{
 /// How long to wait for a hold's record, or for its stop. Both come within microseconds, unless a
 /// SIGCONT from elsewhere cancelled the stop.
 const HOLD_PATIENCE: Duration = Duration::from_millis(200);
+const SELF_TRACED: &str = "a process was let go because it wanted to ptrace itself, as LeakSanitizer \
+                           does at exit; what it did afterwards is not recorded";
 const MAX_REAPED: usize = 256;
 const POLL_PAUSE: Duration = Duration::from_millis(1);
 
@@ -50,6 +52,10 @@ impl Session {
         while let Change::Stopped(stop) = change {
             owes_step |= stop != Stop::Syscall && ptrace::owes_step(tid);
             self.stopped(tid, stop);
+            if self.self_tracers.remove(&tid) {
+                self.let_go(tid, stop);
+                break;
+            }
             let Self { emptier, table, sampler, holds, recorder, .. } = self;
             let Some(next) = emptier.empty_if_wanted(tid, stop, table, sampler, holds, recorder)
             else {
@@ -62,7 +68,7 @@ impl Session {
     }
 
     fn how_far(&mut self, tid: u32, owes_step: bool) -> Until {
-        let stops_at_calls = self.syscall_stops.should_stop(tid);
+        let stops_at_calls = self.syscall_stops.should_stop(tid) || self.waits.follows(tid);
         if !owes_step {
             return if stops_at_calls { Until::NextSyscall } else { Until::NextEvent };
         }
@@ -92,6 +98,46 @@ impl Session {
             }
             Stop::Signal(_) | Stop::Suspended | Stop::Interrupted | Stop::Other => {}
         }
+        self.waits.mend(tid, stop, &mut self.recorder);
+    }
+
+    /// A thread has one tracer at most, so ours makes way. `tid` stands at `stop` until the other
+    /// threads of its process are free.
+    fn let_go(&mut self, tid: u32, stop: Stop) {
+        let Some(pid) = self.table.pid_of(tid) else { return ptrace::detach(tid, stop) };
+        self.recorder.warn(SELF_TRACED.to_owned());
+        self.table.running_threads(pid).for_each(|tid| self.cpu.read(tid));
+        self.take_last_sample(Caller { pid, tid });
+        self.backend.watch_process(pid, false);
+        self.probes.remove_process(pid);
+        let others = Vec::from_iter(self.table.running_threads(pid).filter(|&other| other != tid));
+        for &other in &others {
+            self.waits.look_at(other);
+            ptrace::interrupt(other);
+        }
+        others.iter().for_each(|&other| self.detach_when_stopped(other));
+        ptrace::detach(tid, stop);
+        let threads = others.into_iter().chain([tid]).filter(|&thread| thread != pid);
+        threads.chain([pid]).for_each(|thread| self.thread_ended(thread));
+    }
+
+    fn detach_when_stopped(&mut self, tid: u32) {
+        let deadline = Instant::now() + HOLD_PATIENCE;
+        while Instant::now() < deadline {
+            match ptrace::poll_thread(tid) {
+                None => std::thread::yield_now(),
+                Some(Change::Ended { .. }) => return,
+                Some(Change::Stopped(stop)) => {
+                    self.drain();
+                    self.stopped(tid, stop);
+                    // A hold's signal that is still on its way would stop the process for good.
+                    if !self.holds.is_held(tid) {
+                        return ptrace::detach(tid, stop);
+                    }
+                    ptrace::resume(tid, stop, Until::NextEvent);
+                }
+            }
+        }
     }
 
     fn end_hold(&mut self, tid: u32) {
@@ -115,6 +161,7 @@ impl Session {
                 let maps_models =
                     self.table.pid_of(tid).is_some_and(|pid| self.table.maps_models(pid));
                 let call = EnteredCall { start_ns: now_ns(), number, arguments };
+                self.waits.note_call(tid, number, arguments, call.start_ns);
                 self.syscall_stops.enter(tid, call, maps_models, self.tracker.hears_markers());
             }
             Some(SyscallStop::Exit { result }) => {
@@ -122,7 +169,7 @@ impl Session {
                 let EnteredCall { start_ns, number, arguments } = entered;
                 self.catch_eviction(number);
                 if let Some(call) = calls::decode(number, arguments, result, procfs::page_size()) {
-                    self.follow_files(tid, |files| files.call(start_ns..stopped_ns, false, call));
+                    self.returned(tid, start_ns..stopped_ns, false, call);
                 }
             }
             None => {}
@@ -175,8 +222,9 @@ impl Session {
         self.table.add_thread(pid, tid);
         self.syscall_stops.add_thread(pid, tid);
         self.probes.add_thread(Caller { pid, tid });
-        // A back end that sees calls also holds threads, which is safe only with a lifeline.
-        if self.backend.capabilities().sees_calls && self.lifelines.attach(pid)? {
+        // A back end that sees calls holds followed threads, which is safe only with a lifeline.
+        let sees_calls = self.backend.capabilities().sees_calls;
+        if sees_calls && (!self.root.is_followed || self.lifelines.attach(pid)?) {
             self.backend.watch_process(pid, true);
         }
         self.backend.watch_thread(tid, is_new)
@@ -188,7 +236,8 @@ impl Session {
         self.forget_thread(pid);
         self.forget_program(pid);
         // The kernel drops a thread's perf events when it execs a set-uid program.
-        self.add_thread_or_warn(pid, pid, !is_set_id(pid));
+        self.add_thread_or_warn(pid, pid, !privilege::is_set_id(pid));
+        privilege::loss(pid).into_iter().for_each(|warning| self.recorder.warn(warning));
         self.drop_mappings(pid, Some("the process ran exec before it could be sampled"));
         self.table.restart(pid);
         self.survey(pid);
@@ -203,7 +252,13 @@ impl Session {
             && proc::numbers(pid, "task").into_iter().all(|tid| self.table.pid_of(tid).is_some());
         // When a process ends, its other threads may never reach this stop.
         let call = || proc::text(tid, "syscall").ok()?.split(' ').next()?.parse().ok();
-        if (is_last || call() == Some(libc::SYS_exit_group)) && self.table.begin_ending(pid) {
+        if is_last || call() == Some(libc::SYS_exit_group) {
+            self.take_last_sample(Caller { pid, tid });
+        }
+    }
+
+    fn take_last_sample(&mut self, Caller { pid, tid }: Caller) {
+        if self.table.begin_ending(pid) {
             if self.is_out_of_sight(pid) {
                 self.survey(tid);
             } else {
@@ -232,6 +287,10 @@ impl Session {
         if self.table.has_process(tid) {
             self.drop_mappings(tid, Some("the process ended before it could be sampled"));
             self.forget_process(tid);
+            // The next span must not begin with the memory of a process that is gone.
+            if self.memory.has_counted(tid) {
+                self.record_memory();
+            }
         }
     }
 
@@ -241,13 +300,14 @@ impl Session {
         }
         self.backend.forget_thread(tid);
         self.holds.cancel(tid);
+        self.waits.forget_thread(tid);
         self.sampler.forget_thread(tid);
         self.syscall_stops.forget_thread(tid);
         self.table.remove_thread(tid);
     }
 
     /// Forgets what was learnt of the program that the process ran.
-    fn forget_program(&mut self, pid: u32) {
+    pub(super) fn forget_program(&mut self, pid: u32) {
         self.probes.remove_process(pid);
         self.syscall_stops.forget_process(pid);
         self.emptier.forget_process(pid);
@@ -259,6 +319,7 @@ impl Session {
     pub(super) fn forget_process(&mut self, pid: u32) {
         let is_being_held = self.table.running_threads(pid).any(|tid| self.holds.is_held(tid));
         self.table.remove_process(pid);
+        self.lookout.forget_process(pid);
         self.backend.watch_process(pid, false);
         self.backend.watch_descriptors(&self.table.model_descriptors());
         self.forget_program(pid);
@@ -270,7 +331,8 @@ impl Session {
         self.backend.set_holding(false);
         self.table.pids().into_iter().for_each(|pid| self.backend.watch_process(pid, false));
         let deadline = Instant::now() + HOLD_PATIENCE;
-        while self.backend.capabilities().sees_calls && !self.table.pids().is_empty() {
+        let may_hold = self.root.is_followed && self.backend.capabilities().sees_calls;
+        while may_hold && !self.table.pids().is_empty() {
             // Also gives a kernel program that was already running the time to finish.
             std::thread::sleep(POLL_PAUSE);
             self.drain();
@@ -280,12 +342,4 @@ impl Session {
             }
         }
     }
-}
-
-fn is_set_id(pid: u32) -> bool {
-    let status = proc::text(pid, "status").unwrap_or_default();
-    ["Uid", "Gid"].iter().filter_map(|key| proc::field(&status, key)).any(|ids| {
-        let mut real_then_effective = ids.split_whitespace();
-        real_then_effective.next() != real_then_effective.next()
-    })
 }

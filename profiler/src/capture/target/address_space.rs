@@ -42,12 +42,17 @@ impl AddressSpace {
     }
 
     pub fn extents(&self, addresses: &Range<u64>) -> Vec<Extent> {
+        self.parts(addresses).map(|(_, extent)| extent).collect()
+    }
+
+    /// The same, each with its first address.
+    pub fn parts(&self, addresses: &Range<u64>) -> impl Iterator<Item = (u64, Extent)> {
         let overlaps = self.0.overlapping(addresses).map(|(mapped, backing)| {
             let (start, end) = (mapped.start.max(addresses.start), mapped.end.min(addresses.end));
             let offset = start.wrapping_add(backing.offset_minus_address);
-            Extent { file: backing.file, offset, length: end.saturating_sub(start) }
+            (start, Extent { file: backing.file, offset, length: end.saturating_sub(start) })
         });
-        overlaps.filter(|extent| extent.length > 0).collect()
+        overlaps.filter(|(_, extent)| extent.length > 0)
     }
 
     /// The mappings, or parts of them, that `other` lacks.

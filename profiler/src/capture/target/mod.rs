@@ -6,6 +6,7 @@ mod descriptors;
 pub mod injection;
 mod launch;
 mod lifeline;
+pub mod privilege;
 
 pub use address_space::AddressSpace;
 pub use descriptors::{Descriptors, OpenModel};

@@ -13,7 +13,7 @@ use calibrate::calibrate;
 
 use crate::{
     advice::{fit, load},
-    analysis::Report,
+    analysis::{Listing, Report},
     experiments::verify::verify,
     files::output,
     report,
@@ -53,7 +53,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     output::spare_inputs(&args.json, [&args.trace])?;
-    let mut report = load(&args.trace)?;
+    let mut report = load(&args.trace, Listing::TOTALS)?;
     let size_of = |size: &SizeOrShare| match size {
         SizeOrShare::Size(size) => Ok(size.0),
         share => report

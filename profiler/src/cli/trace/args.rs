@@ -60,6 +60,9 @@ pub struct Args {
     /// How the kernel is asked
     #[arg(long, value_enum, ignore_case = true, default_value = "auto")]
     pub backend: Backend,
+    /// Never stop or ptrace the target, and do without what needs that
+    #[arg(long)]
+    pub passive: bool,
     /// How the bytes that each phase uses are measured
     #[arg(long, value_enum, ignore_case = true, default_value = "total")]
     pub working_set: WorkingSet,

@@ -13,7 +13,7 @@ use super::{
     pin::PinCompanion,
 };
 use crate::{
-    analysis::analyse,
+    analysis::{Listing, analyse},
     capture::{self, Request, Target},
     cli::recipes,
     files::output::cannot_write,
@@ -60,6 +60,7 @@ pub fn run(args: Args) -> Result<u8> {
             Backend::Perf => Some(BackendKind::Perf),
             Backend::Proc => Some(BackendKind::Proc),
         },
+        is_passive: args.passive,
         working_set: args.working_set,
         stacks: args.stacks,
         pin: args.pin,
@@ -89,7 +90,7 @@ pub fn run(args: Args) -> Result<u8> {
 
 fn add_calibration(mut trace: &File) -> Result<()> {
     trace.rewind()?;
-    let report = analyse(&mut Reader::new(BufReader::new(trace))?)?;
+    let report = analyse(&mut Reader::new(BufReader::new(trace))?, Listing::TOTALS)?;
     let fact = calibrate_for(&report).map_or_else(
         |error| Fact::Warning { message: format!("--calibrate: {error:#}") },
         Fact::Calibration,

@@ -10,6 +10,7 @@ use anyhow::{Result, ensure};
 
 use crate::{
     advice::assess,
+    analysis::Listing,
     files::{
         output::{Output, as_invoker, is_same_file, spare_inputs, write_json},
         terminal,
@@ -57,7 +58,8 @@ impl<'a> Outputs<'a> {
             return Ok(());
         }
         trace.rewind()?;
-        let report = assess(&mut Reader::new(BufReader::new(trace))?)?;
+        let listing = if self.json.is_some() { Listing::FULL } else { Listing::SUMMARY };
+        let report = assess(&mut Reader::new(BufReader::new(trace))?, listing)?;
         if !is_quiet {
             let style =
                 Style { width: terminal::width(io::stderr()), top_tensors: DEFAULT_TOP_TENSORS };

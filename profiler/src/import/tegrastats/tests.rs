@@ -3,7 +3,11 @@
 use std::io::Cursor;
 
 use super::*;
-use crate::{advice::assess, analysis::Report, import};
+use crate::{
+    advice::assess,
+    analysis::{Listing, Report},
+    import,
+};
 
 const START: &str = "RAM 2448/62840MB (lfb 9x4MB) SWAP 0/31420MB (cached 0MB) CPU [2%@729,0%@2201,off] \
                      EMC_FREQ 0%@204 GR3D_FREQ 0%@[305,611] cv0@-256C cpu@47.5C tj@51.25C";
@@ -28,7 +32,7 @@ fn agx(tick: u64, milliwatts: f64) -> String {
 fn read(log: &[u8], tegrastats: Options) -> Result<Report> {
     let mut trace = Vec::new();
     import::import(log, &import::Options { tegrastats, ..Default::default() }, &mut trace)?;
-    assess(&mut Reader::new(Cursor::new(trace))?)
+    assess(&mut Reader::new(Cursor::new(trace))?, Listing::FULL)
 }
 
 #[track_caller]

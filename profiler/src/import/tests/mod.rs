@@ -10,7 +10,11 @@ mod text;
 use std::io::Cursor;
 
 use super::{Options, import};
-use crate::{advice::assess, analysis::Report, trace::Reader};
+use crate::{
+    advice::assess,
+    analysis::{Listing, Report},
+    trace::Reader,
+};
 
 const PAGE: u64 = 4096;
 const MIB: u64 = 1 << 20;
@@ -20,7 +24,7 @@ const DELETE: &str = "mm_filemap_delete_from_page_cache";
 fn try_import(capture: impl AsRef<[u8]>, options: &Options) -> Result<Report, String> {
     let mut trace = Vec::new();
     import(capture.as_ref(), options, &mut trace).map_err(|error| format!("{error:#}"))?;
-    Ok(assess(&mut Reader::new(Cursor::new(trace)).unwrap()).unwrap())
+    Ok(assess(&mut Reader::new(Cursor::new(trace)).unwrap(), Listing::FULL).unwrap())
 }
 
 fn imported(capture: impl AsRef<[u8]>) -> Report {

@@ -4,7 +4,7 @@ pub mod folded;
 pub mod speedscope;
 pub mod svg;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use anyhow::{Result, anyhow, ensure};
 use serde::Serialize;
@@ -84,9 +84,10 @@ impl Flame {
             "this trace has no call stacks; record it with `trace --stacks`"
         );
         let mut root = Node { name: "all".to_owned(), ..Node::default() };
+        let labels = file_labels(report);
         for phase in &report.phases {
             match grouping {
-                Grouping::Tensor => root.add_tensors(report, &phase.name, &phase.row, weight),
+                Grouping::Tensor => root.add_tensors(&labels, &phase.name, &phase.row, weight),
                 Grouping::Stack => root.add_stacks(&phase.name, &phase.row, weight),
             }
         }
@@ -109,30 +110,19 @@ impl Flame {
 }
 
 impl Node {
-    fn add_tensors(&mut self, report: &Report, phase: &str, row: &Row, weight: Weight) {
-        let mut in_tensors = HashMap::<&str, u64>::new();
+    fn add_tensors(&mut self, labels: &[&str], phase: &str, row: &Row, weight: Weight) {
+        let mut in_tensors = HashMap::<usize, u64>::new();
         for tensor in &row.tensors {
-            let (path, value) =
-                (&report.files[tensor.file].path, weight.of(&tensor.measures.counts).unwrap_or(0));
+            let Some(value @ 1..) = weight.of(&tensor.measures.counts) else { continue };
             let layer = tensor.layer.map(|layer| format!("layer {layer}"));
-            self.add(
-                [phase, file_label(report, path)]
-                    .into_iter()
-                    .chain(layer.as_deref())
-                    .chain([&*tensor.name]),
-                value,
-            );
-            *in_tensors.entry(path).or_default() += value;
+            let path = [phase, labels[tensor.file]].into_iter().chain(layer.as_deref());
+            self.add(path.chain([&*tensor.name]), value);
+            *in_tensors.entry(tensor.file).or_default() += value;
         }
         for file in &row.files {
-            let (whole, counted) = (
-                weight.of(&file.measures.counts).unwrap_or(0),
-                in_tensors.entry(&file.path).or_default(),
-            );
-            // Two files can have had one path.
-            let own = whole.min(*counted);
-            *counted -= own;
-            self.add([phase, file_label(report, &file.path), "[header and padding]"], whole - own);
+            let whole = weight.of(&file.measures.counts).unwrap_or(0);
+            let rest = whole.saturating_sub(in_tensors.get(&file.index).copied().unwrap_or(0));
+            self.add([phase, labels[file.index], "[header and padding]"], rest);
         }
     }
 
@@ -174,13 +164,14 @@ impl Node {
     }
 }
 
-/// The file's name, or its path if another has that name.
-fn file_label<'a>(report: &Report, path: &'a str) -> &'a str {
-    let name = file_name(path);
-    let is_shared = report
-        .files
-        .iter()
-        .take(256)
-        .any(|other| other.path != path && file_name(&other.path) == name);
-    if is_shared { path } else { name }
+/// Each file's name, or its path if another has that name.
+fn file_labels(report: &Report) -> Vec<&str> {
+    let paths = report.files.iter().map(|file| file.path.as_str());
+    let mut paths_by_name = HashMap::<_, HashSet<_>>::new();
+    for path in paths.clone() {
+        paths_by_name.entry(file_name(path)).or_default().insert(path);
+    }
+    paths
+        .map(|path| if paths_by_name[file_name(path)].len() > 1 { path } else { file_name(path) })
+        .collect()
 }

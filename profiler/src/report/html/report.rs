@@ -135,15 +135,17 @@ fn data(report: &Report, detail: &Detail, fit: Option<fit::Fit>) -> Value {
 fn steps(report: &Report) -> Option<Value> {
     let phase = report.steady_phase()?;
     let all = Vec::from_iter(phase.spans.iter().flat_map(|span| &span.steps));
+    let count =
+        |group: &[&Step]| group.iter().map(|step| step.merged_steps.unwrap_or(1)).sum::<u64>();
     let mean = |group: &[&Step], of: fn(&Step) -> Option<u64>| {
         Some(
             group.iter().map(|step| of(step).map(|figure| figure as f64)).sum::<Option<f64>>()?
-                / group.len() as f64,
+                / count(group) as f64,
         )
     };
     let bars = thinned(&all).map(|group| {
         (
-            group.len(),
+            count(group),
             mean(group, |step| Some(step.duration_ns)),
             mean(group, |step| step.counts.stall_ns),
         )
@@ -159,7 +161,7 @@ fn tensor_rows(report: &Report) -> impl Iterator<Item = Value> {
     [("total", &report.total.row)].into_iter().chain(phases).map(move |(name, row): (&str, &Row)| {
         let mut tensors = Vec::from_iter(&row.tensors);
         keep_most(&mut tensors, each, |tensor| (tensor.measures.counts.stall_ns, tensor.measures.counts.loaded_bytes, tensor.size_bytes));
-        json!({ "phase": short(name), "count": row.tensors.len(), "rows": Vec::from_iter(tensors.into_iter().map(tensor_row)) })
+        json!({ "phase": short(name), "count": row.tensors.len() as u64 + row.unlisted_tensors.unwrap_or(0), "rows": Vec::from_iter(tensors.into_iter().map(tensor_row)) })
     })
 }
 

@@ -44,9 +44,13 @@ pub fn write(
     tracks.counters(report, &detail::of(report, trace)?.moments)?;
     let (mut files, mut written) = (HashMap::new(), Ok(()));
     trace.for_each_event(|event| match event.kind {
-        EventKind::Fact(fact) => {
-            files.extend(if let Fact::File(file) = *fact { Some((file.id, file)) } else { None })
-        }
+        EventKind::Fact(fact) => match *fact {
+            Fact::File(file) => drop(files.insert(file.id, file)),
+            Fact::Tensors { file, tensors } => {
+                files.entry(file).and_modify(|file| file.tensors.extend(tensors));
+            }
+            _ => {}
+        },
         _ if written.is_ok() => written = tracks.stall(&event, &files),
         _ => {}
     })?;

@@ -8,11 +8,16 @@ use std::{
 
 use anyhow::{Result, bail};
 use aya::maps::Map;
-use faultscope_ebpf::control::{ANY_DEVICE, Control, DESCRIPTOR_SLOTS, process_bit};
+use faultscope_ebpf::control::{
+    ANY_DEVICE, Control, DESCRIPTOR_SLOTS, LEAST_NOTABLE_BYTES, process_bit, when,
+};
 use memmap2::{MmapOptions, MmapRaw};
 
 use crate::{
-    capture::backend::{CacheKey, calls},
+    capture::{
+        backend::{CacheKey, calls},
+        waits,
+    },
     trace::FileId,
 };
 
@@ -32,6 +37,12 @@ impl Filters {
             rule.report_when.set(report_when);
             rule.hold_when.set(hold_when);
         }
+        for number in waits::fragile_calls() {
+            let report_when = &filters.control().syscalls[number as usize].report_when;
+            report_when.set(report_when.get() | when::INTERRUPTED);
+        }
+        filters.control().least_model_bytes.set(LEAST_NOTABLE_BYTES);
+        filters.begin_span();
         Ok(filters)
     }
 
@@ -47,6 +58,19 @@ impl Filters {
         self.control().tracer_tid.set(tracer);
     }
 
+    pub fn hold_after_unmap(&self, holds: bool) {
+        let rule = &self.control().syscalls[libc::SYS_munmap as usize];
+        rule.hold_when.set(if holds { when::ALWAYS } else { when::NEVER });
+    }
+
+    pub fn announce_threads(&self) {
+        self.control().announces_threads.set(1);
+    }
+
+    pub fn begin_span(&self) {
+        self.control().span.set(self.control().span.get() + 1);
+    }
+
     pub fn watch_process(&self, pid: u32, watched: bool) {
         let (word, bit) = process_bit(pid);
         let word = &self.control().processes[word];
@@ -54,7 +78,9 @@ impl Filters {
     }
 
     /// Files are added in the order of their ids.
-    pub(super) fn watch_file(&self, id: FileId, key: CacheKey) {
+    pub(super) fn watch_file(&self, id: FileId, key: CacheKey, size_bytes: u64) {
+        let least_bytes = &self.control().least_model_bytes;
+        least_bytes.set(least_bytes.get().min(size_bytes));
         let slot = &self.control().files[id as usize];
         slot.inode.set(key.inode);
         slot.device.set(key.device.map_or(ANY_DEVICE, u64::from));

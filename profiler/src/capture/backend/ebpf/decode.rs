@@ -1,7 +1,7 @@
 //! Ring-buffer records as observations.
 
 use faultscope_ebpf::records::{
-    Fault, Header, Probe, Run, STACK_PAGE_BYTES, Stack, Syscall, flag, kind,
+    Fault, Header, Probe, Run, STACK_PAGE_BYTES, Stack, Syscall, ThreadChange, flag, kind,
 };
 use zerocopy::FromBytes;
 
@@ -57,10 +57,16 @@ fn seen(header: &Header, record: &[u8], page_size: u64) -> Option<Seen> {
             Seen::Call { start_ns: raw.start_ns, call }
         }
         kind::PROBE => {
-            let Probe { address, stack_pointer, link_register, arguments, .. } =
-                Probe::read_from_bytes(record).ok()?;
-            Seen::Probe(Registers { address, stack_pointer, link_register, arguments })
+            let probe = Probe::read_from_bytes(record).ok()?;
+            let Probe { address, stack_pointer, link_register, arguments, .. } = probe;
+            let stack_top =
+                (probe.has_stack_top != 0).then(|| Box::new(zerocopy::transmute!(probe.stack_top)));
+            Seen::Probe(Registers { address, stack_pointer, link_register, arguments, stack_top })
         }
+        kind::THREAD_BEGAN => {
+            Seen::ThreadBegan { pid: ThreadChange::read_from_bytes(record).ok()?.pid as u32 }
+        }
+        kind::THREAD_ENDED => Seen::ThreadEnded,
         _ => return None,
     })
 }

@@ -1,5 +1,6 @@
 //! The eBPF back end: attaches the kernel programs and reads what they report.
 
+mod btf;
 mod control;
 mod decode;
 mod programs;
@@ -48,9 +49,10 @@ pub struct Ebpf {
     /// By thread, until its fault's record arrives.
     stacks: HashMap<u32, Box<RawStack>>,
     tracepoints: Vec<PerfEvent>,
-    /// Entry, major exit and minor exit, by thread. They are not inherited: a thread born while
-    /// its parent was being attached to would have them twice, or not at all.
+    /// Entry, major exit and minor exit, by thread. With ptrace they are not inherited: a thread
+    /// born while its parent was being attached to would have them twice, or not at all.
     threads: HashMap<u32, [PerfEvent; 3]>,
+    are_inherited: bool,
     /// The kernel's count of exits on the threads no longer watched.
     faults_counted: u64,
     faults_received: u64,
@@ -80,10 +82,26 @@ impl Ebpf {
             stacks: HashMap::new(),
             tracepoints,
             threads: HashMap::new(),
+            are_inherited: false,
             faults_counted: 0,
             faults_received: 0,
             page_size: procfs::page_size(),
         })
+    }
+
+    /// For a target that ptrace does not follow: new threads inherit their events, and announce
+    /// themselves.
+    pub fn without_ptrace(mut self) -> Self {
+        self.are_inherited = true;
+        self.filters.announce_threads();
+        self
+    }
+
+    fn close(&mut self, [_entry, exits @ ..]: [PerfEvent; 3]) {
+        for mut exit in exits {
+            exit.disable();
+            self.faults_counted += exit.count().unwrap_or(0);
+        }
     }
 }
 
@@ -108,6 +126,14 @@ impl Backend for Ebpf {
         self.filters.set_model_addresses(addresses);
     }
 
+    fn hold_after_unmap(&mut self, holds: bool) {
+        self.filters.hold_after_unmap(holds);
+    }
+
+    fn begin_span(&mut self) {
+        self.filters.begin_span();
+    }
+
     fn capabilities(&self) -> Capabilities {
         Capabilities { sees_faults: true, sees_calls: true }
     }
@@ -120,19 +146,24 @@ impl Backend for Ebpf {
         Some(self.ring.as_fd())
     }
 
-    fn watch_file(&mut self, id: FileId, _: &File, key: CacheKey) -> io::Result<()> {
-        self.filters.watch_file(id, key);
+    fn watch_file(&mut self, id: FileId, file: &File, key: CacheKey) -> io::Result<()> {
+        self.filters.watch_file(id, key, file.metadata()?.len());
         Ok(())
     }
 
-    fn watch_thread(&mut self, tid: u32, _: bool) -> io::Result<()> {
+    fn watch_thread(&mut self, tid: u32, is_new: bool) -> io::Result<()> {
+        if is_new && self.are_inherited {
+            return Ok(());
+        }
         if !programs::can_name(tid) {
             return Err(io::Error::other(
                 "it is in a nested pid namespace; use --backend perf, or run faultscope outside the container",
             ));
         }
         let open = |event, name| {
-            Event::fault(event).on_thread(tid)?.with_program(self.programs.fd(name))?.enabled()
+            let event = Event::fault(event);
+            let event = if self.are_inherited { event.inherited() } else { event };
+            event.on_thread(tid)?.with_program(self.programs.fd(name))?.enabled()
         };
         let events = [
             open(FaultEvent::Entry, "fault_entry")?,
@@ -150,11 +181,11 @@ impl Backend for Ebpf {
 
     fn forget_thread(&mut self, tid: u32) {
         self.stacks.remove(&tid);
-        if let Some([_entry, exits @ ..]) = self.threads.remove(&tid) {
-            for mut exit in exits {
-                exit.disable();
-                self.faults_counted += exit.count().unwrap_or(0);
-            }
+        // Closing an event would take it from the threads that inherited it.
+        if !self.are_inherited
+            && let Some(events) = self.threads.remove(&tid)
+        {
+            self.close(events);
         }
     }
 
@@ -168,9 +199,7 @@ impl Backend for Ebpf {
 
     fn stop(&mut self) {
         self.filters.watch_no_files();
-        for tid in Vec::from_iter(self.threads.keys().copied()) {
-            self.forget_thread(tid);
-        }
+        std::mem::take(&mut self.threads).into_values().for_each(|events| self.close(events));
         for words in self.open_runs.get(&0, 0).iter().flat_map(|per_cpu| per_cpu.iter()) {
             let OpenRuns { inserted, evicted, .. } = zerocopy::transmute!(*words);
             let open = [inserted, evicted].into_iter().filter(|run| run.pages > 0);

@@ -21,6 +21,7 @@ use nix::{
     unistd::chroot,
 };
 
+use super::btf;
 use crate::{capture::backend::tracefs::FolioLayout, files::terminal};
 
 #[cfg(target_arch = "x86_64")]
@@ -57,7 +58,9 @@ impl Programs {
                 && layout.device == USUAL_DEVICE_OFFSET
                 && [0, USUAL_ORDER_OFFSET].contains(&order),
         );
+        let offsets: [u32; 7] = zerocopy::transmute!(btf::file_offsets().unwrap_or_default());
         let mut object = loader_without_btf()
+            .override_global("FILE_OFFSETS", &offsets, true)
             .override_global("USUAL_LAYOUT", &is_usual, true)
             .override_global("INODE_OFFSET", &layout.inode, true)
             .override_global("DEVICE_OFFSET", &layout.device, true)
@@ -118,7 +121,7 @@ fn load_one(name: &str, program: &mut Program) -> Result<()> {
 }
 
 /// aya parses the kernel's BTF wherever it finds it, at the cost of most of the start-up time and
-/// memory. The programs need none, so the loader is made on a thread that cannot see /sys.
+/// memory. It has nothing to relocate, so the loader is made on a thread that cannot see /sys.
 fn loader_without_btf<'a>() -> EbpfLoader<'a> {
     let make = || {
         let _ = unshare(CloneFlags::CLONE_FS).and_then(|()| chroot("/proc"));

@@ -4,8 +4,8 @@ use super::{Range, Registers, STUB_WORDS};
 
 const SYSCALL: [u8; 2] = [0x0f, 0x05];
 const JUMP_TO_NEXT_WORD: [u8; 6] = [0xff, 0x25, 0, 0, 0, 0];
-/// The kernel's own ERESTARTSYS, ERESTARTNOINTR and ERESTARTNOHAND, which libc lacks, and EINTR.
-const RESTART_AS_IT_WAS: [i64; 4] = [-512, -513, -514, -(libc::EINTR as i64)];
+/// The kernel's own ERESTARTSYS, ERESTARTNOINTR and ERESTARTNOHAND, which libc lacks.
+const RESTART_AS_IT_WAS: [i64; 3] = [-512, -513, -514];
 /// ERESTART_RESTARTBLOCK.
 const RESTART_WHERE_IT_STOPPED: i64 = -516;
 

@@ -1,0 +1,58 @@
+//! Programs that gain privileges at exec, which the kernel withholds under an ordinary user's ptrace.
+
+use std::{
+    ffi::CString,
+    fs,
+    os::unix::{ffi::OsStrExt, fs::MetadataExt},
+    path::Path,
+};
+
+use nix::sys::statvfs::{FsFlags, statvfs};
+
+use crate::sys::proc;
+
+/// Whether the process runs with other ids than those of whoever started it.
+pub fn is_set_id(pid: u32) -> bool {
+    let status = proc::text(pid, "status").unwrap_or_default();
+    ["Uid", "Gid"]
+        .iter()
+        .filter_map(|key| ids(&status, key))
+        .any(|(real, effective)| real != effective)
+}
+
+/// A warning, if the program that the process has just begun would have had more untraced.
+pub fn loss(pid: u32) -> Option<String> {
+    const SET_GID: u32 = libc::S_ISGID | libc::S_IXGRP;
+    let (link, status) = (proc::path(pid, "exe"), proc::text(pid, "status").ok()?);
+    let (file, (_, user), (_, group)) =
+        (fs::metadata(&link).ok()?, ids(&status, "Uid")?, ids(&status, "Gid")?);
+    let has_none = proc::field(&status, "CapPrm")?.bytes().all(|digit| digit == b'0');
+    let lacks = (file.mode() & libc::S_ISUID != 0 && user != file.uid())
+        || (file.mode() & SET_GID == SET_GID && group != file.gid())
+        || (has_none && grants_capabilities(&link));
+    let could_gain = || {
+        proc::field(&status, "NoNewPrivs") != Some("1")
+            && statvfs(&link).is_ok_and(|mount| !mount.flags().contains(FsFlags::ST_NOSUID))
+    };
+    let program = (lacks && could_gain()).then(|| link.read_link().ok())??;
+    Some(format!(
+        "{} ran without its privileges, which Linux withholds under ptrace; use sudo, or --passive",
+        program.display()
+    ))
+}
+
+/// The real one and the effective one.
+fn ids(status: &str, key: &str) -> Option<(u32, u32)> {
+    let mut numbers = proc::field(status, key)?.split_whitespace().map(|word| word.parse().ok());
+    numbers.next()?.zip(numbers.next()?)
+}
+
+fn grants_capabilities(program: &Path) -> bool {
+    CString::new(program.as_os_str().as_bytes()).is_ok_and(|path| {
+        // SAFETY: both strings end in a NUL, and with a size of 0 nothing is written.
+        unsafe {
+            libc::getxattr(path.as_ptr(), c"security.capability".as_ptr(), std::ptr::null_mut(), 0)
+                > 0
+        }
+    })
+}

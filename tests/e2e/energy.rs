@@ -50,7 +50,8 @@ fn energy_is_in_the_same_rows_as_faults_and_in_every_output() {
             "{arguments}"
         );
     }
-    assert!(scratch.printed("diff faultscope.trace faultscope.trace").contains("joules_per_token"));
+    scratch.trace("--no-power -o unpowered", "phase:decode step:1");
+    assert!(scratch.printed("diff faultscope.trace unpowered").contains("joules_per_token"));
     for (limits, status) in [
         ("decode]\nmean_watts = 10.5", 0),
         ("decode]\nmean_watts = 9.5", 1),

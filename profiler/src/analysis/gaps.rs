@@ -29,6 +29,7 @@ impl Gaps {
                 &[Metric::OtherMajorFaults][..]
             }
             Metric::FaultHandling => &[Metric::LatencyHistogram],
+            Metric::Copied | Metric::CopiedWorkingSet => &[Metric::WorkingSet],
             Metric::UnusedLoaded => &[Metric::Loaded],
             Metric::Cached => &[Metric::Loaded, Metric::Evicted],
             _ => std::slice::from_ref(&metric),

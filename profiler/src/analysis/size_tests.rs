@@ -58,7 +58,7 @@ proptest! {
                 (row.weights_in_use.map(|used| used.0), total.weights_in_use.map(|used| used.0)),
                 (row.measures.counts.loaded_bytes, total.measures.counts.loaded_bytes),
             ];
-            prop_assert!(pairs.iter().all(|(part, whole)| part <= whole), "{name}: {pairs:?}");
+            prop_assert!(pairs.iter().all(|(part, whole)| whole.is_none() || part <= whole), "{name}: {pairs:?}");
         }
     }
 

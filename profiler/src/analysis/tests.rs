@@ -117,7 +117,7 @@ fn an_upper_bound_never_passes_for_a_lower_one() {
         working_set(phase(&report, "startup")),
         (64 * MIB, "mapped-or-loaded", Bound::Upper)
     );
-    assert_eq!(working_set(&report.total.row), (MIB, "referenced", Bound::Lower));
+    assert_eq!(working_set(&report.total.row), (64 * MIB, "whole-file", Bound::Upper));
 }
 
 #[test]
@@ -200,7 +200,7 @@ fn eventful_run(facts: impl IntoIterator<Item = Fact>) -> Report {
     let Fact::File(file) = &mut **fact else { unreachable!() };
     file.cached_bytes = Some(0);
     run.map().insert(0..MIB).major_fault(10_000..20_000, 0).evict(0..PAGE);
-    run.boundary_sample(MIB, 0..MIB);
+    run.push(Fact::FollowsCopies).boundary_sample(MIB, 0..MIB);
     facts.into_iter().for_each(|fact| _ = run.push(fact));
     run.at(1_000_000, Fact::StepEnd).report()
 }

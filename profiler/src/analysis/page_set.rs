@@ -45,13 +45,16 @@ impl PageSet {
         wider
     }
 
-    /// The aligned blocks of this many bytes that hold a page of the set.
-    pub fn blocks(&self, size: u64) -> Self {
-        let mut blocks = Self::new(self.page_size);
-        for start in self.pages.iter().map(|page| u64::from(page) * self.page_size / size * size) {
-            blocks.insert(&(start..start + size));
+    /// The huge pages that hold a page of the set. No folio is larger, and no fault maps more.
+    pub fn in_huge_pages(&self) -> Self {
+        let (mut huge, mut runs) = (Self::new(self.page_size), self.pages.iter());
+        let size = self.page_size * (self.page_size / 8);
+        while let Some(run) = runs.next_range() {
+            let [start, last] = [run.start(), run.end()]
+                .map(|&page| u64::from(page) * self.page_size / size * size);
+            huge.insert(&(start..last + size));
         }
-        blocks
+        huge
     }
 
     pub fn within(&self, other: &Self) -> Self {

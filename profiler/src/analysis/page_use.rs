@@ -40,9 +40,7 @@ impl PageUse {
         used.pages |= &if sees_faults { span.evicted.within(&near) } else { span.evicted.clone() };
         // So is one that the target dropped, with whichever neighbours its fault had mapped.
         used.pages |= &match sees_faults {
-            true => {
-                span.touched.without(&span.mapped).without(&span.evicted).blocks(coarsest_bytes)
-            }
+            true => span.touched.without(&span.mapped).without(&span.evicted).in_huge_pages(),
             false => span.aged.clone(),
         };
         span.read.iter().for_each(|bytes| used.pages.insert(bytes));

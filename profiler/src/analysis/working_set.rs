@@ -87,6 +87,14 @@ impl Estimate {
     }
 }
 
+/// What is left to use in place, where copies are known to have replaced the rest.
+#[derive(Clone, Copy)]
+pub struct Uncopied {
+    pub bytes: u64,
+    /// With all that may share a large folio with those bytes.
+    pub with_neighbours_bytes: u64,
+}
+
 /// What one span shows of one file.
 pub struct Evidence {
     pub mapped_at_start: PageSet,
@@ -110,8 +118,7 @@ pub struct Evidence {
     pub unsampled: Option<String>,
     /// Sampled bytes in huge pages, each of which one touch marks as a whole.
     pub huge_bytes: u64,
-    /// What is left to use in place, where copies are known to have replaced the rest.
-    pub uncopied_bytes: Option<u64>,
+    pub uncopied: Option<Uncopied>,
     pub was_populated: bool,
     /// Whether the accessed bits were cleared after the last populating.
     pub is_count_restarted: bool,
@@ -134,7 +141,7 @@ impl Evidence {
             all_held: true,
             unsampled: None,
             huge_bytes: 0,
-            uncopied_bytes: None,
+            uncopied: None,
             was_populated: false,
             is_count_restarted: false,
         }
@@ -215,11 +222,12 @@ impl Evidence {
     fn by_accessed_bits(&self) -> Estimate {
         let (referenced, overlapping) = self.referenced_bytes();
         let bytes = referenced.max(self.faulted.bytes());
-        // A small tensor that is used in place marks the copied ones in its huge page too.
-        let is_blur =
-            |uncopied: &u64| (1..=self.huge_bytes).contains(&bytes.saturating_sub(*uncopied));
-        if let Some(uncopied) = self.uncopied_bytes.filter(is_blur) {
-            return Estimate::new(uncopied, REFERENCED, Bound::Upper);
+        // A small tensor that is used in place can mark the copied ones in its folio too.
+        let is_blur = |uncopied: &Uncopied| {
+            (uncopied.bytes + 1..=uncopied.with_neighbours_bytes).contains(&bytes)
+        };
+        if let Some(uncopied) = self.uncopied.filter(is_blur) {
+            return Estimate::new(uncopied.bytes, REFERENCED, Bound::Upper);
         }
         let matters = |effect: u64| effect as f64 > NEGLIGIBLE * bytes as f64;
         let mut known = self.mapped_at_start.clone();

@@ -2,7 +2,7 @@
 
 use super::Ledger;
 use crate::{
-    analysis::{layout::length, page_set::PageSet},
+    analysis::{layout::length, page_set::PageSet, working_set::Uncopied},
     phases::PhaseRole,
     trace::{CopyRoute, Extent, Fact, Sample, SampleKind},
 };
@@ -63,11 +63,11 @@ impl Ledger<'_> {
             }
             if sample.kind != SampleKind::Baseline {
                 let referenced = mapping.referenced_bytes.min(length(&bytes));
-                let uncopied_bytes = self.uncopied_bytes(account.model);
+                let uncopied = self.uncopied(account.model);
                 let was_reclaiming = self.reclaimed_span == Some(self.sampled_span);
                 let evidence = self.evidence(self.sampled_span, account.model);
                 evidence.was_reclaiming |= was_reclaiming;
-                evidence.uncopied_bytes = uncopied_bytes;
+                evidence.uncopied = uncopied;
                 evidence.huge_bytes = evidence.huge_bytes.saturating_add(mapping.huge_bytes);
                 evidence.mapped |= &pages;
                 evidence.referenced.push((bytes, referenced));
@@ -97,12 +97,17 @@ impl Ledger<'_> {
     }
 
     /// The tensors' bytes that no copying function has taken, once loading is over.
-    fn uncopied_bytes(&self, model: usize) -> Option<u64> {
+    fn uncopied(&self, model: usize) -> Option<Uncopied> {
         let file = &self.books.files[model];
         let role = PhaseRole::of(&self.outline.timeline.spans[self.sampled_span].name);
         (file.copied_by_call_bytes > 0 && role != PhaseRole::Loading).then(|| {
             let regions = self.outline.models[model].layout.regions.iter();
-            regions.flat_map(|region| file.copied.gaps(&region.bytes)).map(|gap| length(&gap)).sum()
+            let (mut bytes, mut pages) = (0, PageSet::new(self.outline.page_size()));
+            for gap in regions.flat_map(|region| file.copied.gaps(&region.bytes)) {
+                bytes += length(&gap);
+                pages.insert(&gap);
+            }
+            Uncopied { bytes, with_neighbours_bytes: pages.in_huge_pages().bytes() }
         })
     }
 

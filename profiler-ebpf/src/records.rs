@@ -10,6 +10,7 @@ pub mod kind {
     pub const STACK: u16 = 6;
     pub const THREAD_BEGAN: u16 = 7;
     pub const THREAD_ENDED: u16 = 8;
+    pub const EVICTOR: u16 = 9;
 }
 
 /// Bits of [`Header::flags`].
@@ -102,6 +103,14 @@ record! {
 }
 
 record! {
+    /// The task whose evictions follow on this CPU. It may have ended before the tracer reads this.
+    pub struct Evictor {
+        pub header: Header,
+        pub name: [u8; 16],
+    }
+}
+
+record! {
     pub struct ThreadChange {
         pub header: Header,
         pub pid: u64,
@@ -115,6 +124,8 @@ record! {
         pub evicted: Run,
         /// Set by a program that another may interrupt.
         pub busy: u64,
+        /// The kernel's own number for the task that evicted last.
+        pub evictor: u64,
     }
 }
 

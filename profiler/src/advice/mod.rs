@@ -11,6 +11,8 @@ use std::{
 
 use anyhow::{Context, Result};
 
+pub use findings::remedy_for_eviction;
+
 use crate::{
     analysis::{Listing, Report, analyse},
     trace::Reader,

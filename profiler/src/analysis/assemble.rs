@@ -55,6 +55,7 @@ pub fn report(outline: &Outline, books: &Books, damaged: bool) -> Report {
         backend: header.backend.clone(),
         command: header.command.clone(),
         attached_pid: header.attached_pid,
+        dropped_ns: Some(header.dropped_ns).filter(|&ns| ns > 0),
         cold,
         memory_limit_bytes: limit.flatten(),
         exit_code: gaps.note(reasons, "exit_code", &[Command, Kernel], exit_code),
@@ -91,6 +92,9 @@ pub fn report(outline: &Outline, books: &Books, damaged: bool) -> Report {
         files: (0..outline.models.len()).map(|model| file(outline, books, model)).collect(),
         phases: phases.collect(),
         total: total(&rows),
+        requests: books.requests.clone(),
+        evictions: books.evictions.list(header.clock.realtime_ns),
+        evicted_at_rest_bytes: books.evictions.at_rest_bytes,
         findings: Vec::new(),
         warnings: outline.warnings.clone(),
         unmeasured,
@@ -174,7 +178,10 @@ fn total(rows: &Rows) -> Total {
     count_mixed_batches(&mut row, rows.outline);
     let rusage =
         rows.outline.outcome.as_ref().ok_or(NO_END).and_then(|end| {
-            end.rusage.ok_or("the kernel's counters for the target could not be read")
+            match rows.outline.header.dropped_ns {
+                0 => end.rusage.ok_or("the kernel's counters for the target could not be read"),
+                _ => Err("the kernel's counters cover the whole run, of which only the end is kept"),
+            }
         });
     let counts = &row.measures.counts;
     let seen =

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use rangemap::RangeSet;
 
 use super::{
+    Request,
     copies::Copying,
+    evictions::EvictionLog,
     latency::Buckets,
     page_set::PageSet,
     tally::{Sums, Tally},
@@ -21,6 +23,8 @@ pub struct Books {
     pub spans: Vec<SpanBook>,
     pub files: Vec<FileUse>,
     pub copying: Copying,
+    pub requests: Vec<Request>,
+    pub evictions: EvictionLog,
     pub populating_calls: u64,
     pub end_ns: u64,
 }

@@ -17,6 +17,7 @@ pub fn header() -> Header {
         system: System { kernel: None, arch: None, page_size: PAGE },
         clock: Clock::default(),
         cold: false,
+        dropped_ns: 0,
         memory_limit_bytes: None,
     }
 }

@@ -85,7 +85,7 @@ impl Copying {
                 Ok(FileCopy { bytes: (bytes + known.bytes).min(most), method })
             }
             known if known.bytes > 0 => Ok(known),
-            _ if outline.header.attached_pid.is_some() => Err(ATTACHED),
+            _ if outline.header.began_late() => Err(ATTACHED),
             _ if outline.gaps.check(Metric::WorkingSet).is_err() => Err(NOT_SAMPLED),
             _ if missing.bytes > 0 && is_in_doubt => Err(NO_USE_SEEN),
             none => Ok(none),

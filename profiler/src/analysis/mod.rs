@@ -11,6 +11,7 @@ pub mod constructed;
 mod copies;
 pub mod detail;
 pub mod energy;
+mod evictions;
 mod gaps;
 mod latency;
 mod layout;
@@ -21,8 +22,10 @@ mod outline;
 mod page_set;
 mod page_use;
 mod queries;
+mod requests;
 mod result;
 mod rows;
+pub mod running;
 mod scan;
 #[cfg(test)]
 mod size_tests;
@@ -41,10 +44,12 @@ mod working_set;
 use std::io::{BufRead, Seek};
 
 pub use breakdown::MemoryBreakdown;
+pub use evictions::{Eviction, EvictionCause};
 pub use listing::Listing;
 use listing::TensorListing;
 pub use metric::{Metric, Number, Unit};
 pub use queries::file_name;
+pub use requests::{Request, RequestFigure, wall_clock};
 pub use result::*;
 pub use weight::Weight;
 

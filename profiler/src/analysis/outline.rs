@@ -172,6 +172,10 @@ impl Outline {
             | Fact::Copied { .. }
             | Fact::CountRestarted { .. }
             | Fact::Dropped(_)
+            | Fact::Sequences { .. }
+            | Fact::Request(_)
+            | Fact::Evictor { .. }
+            | Fact::Cached { .. }
             | Fact::Aged(_)
             | Fact::Reclaimed
             | Fact::Unsampled { .. }

@@ -25,6 +25,11 @@ impl Report {
         })
     }
 
+    /// Whether the target had run before the trace begins.
+    pub fn began_late(&self) -> bool {
+        self.attached_pid.is_some() || self.dropped_ns.is_some()
+    }
+
     /// Whether models were watched, and the target went near none of them.
     pub fn used_no_model(&self) -> bool {
         let is_unused = |file: &File| file.access.is_none();

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{
-    MemoryBreakdown, Metric,
+    Eviction, MemoryBreakdown, Metric, Request,
     energy::{Energy, Power, Thermal},
 };
 use crate::{
@@ -66,6 +66,9 @@ pub struct Report {
     pub backend: String,
     pub command: Vec<String>,
     pub attached_pid: Option<u32>,
+    /// With `--keep`: how long the run had lasted when what is kept of it begins.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dropped_ns: Option<u64>,
     pub cold: Option<bool>,
     pub memory_limit_bytes: Option<u64>,
     pub exit_code: Option<i32>,
@@ -105,6 +108,12 @@ pub struct Report {
     pub files: Vec<File>,
     pub phases: Vec<Phase>,
     pub total: Total,
+    pub requests: Vec<Request>,
+    /// The largest bursts in which weights left the page cache.
+    pub evictions: Vec<Eviction>,
+    /// All that was evicted while the engine was between steps, or waiting.
+    #[serde(skip)]
+    pub evicted_at_rest_bytes: u64,
     pub findings: Vec<Finding>,
     pub warnings: Vec<String>,
     pub unmeasured: Unmeasured,

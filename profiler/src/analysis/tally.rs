@@ -25,6 +25,22 @@ impl Sums {
         self.stall_ns += other.stall_ns;
         self.swap_stall_ns += other.swap_stall_ns;
     }
+
+    /// Takes out one of so many equal parts, of the sums that a request has.
+    pub fn take_share(&mut self, parts: u64) -> Self {
+        let take = |sum: &mut u64| {
+            let share = *sum / parts;
+            *sum -= share;
+            share
+        };
+        Self {
+            loaded: take(&mut self.loaded),
+            reloaded: take(&mut self.reloaded),
+            major: take(&mut self.major),
+            stall_ns: take(&mut self.stall_ns),
+            ..Self::default()
+        }
+    }
 }
 
 #[derive(Clone, Default)]

@@ -1,7 +1,7 @@
 //! What a reader must know before trusting a report's figures.
 
 use super::Report;
-use crate::units::{Bytes, count};
+use crate::units::{Bytes, Nanos, count};
 
 const APPROXIMATE: &str = "phases read from the output begin late; their figures are approximate";
 
@@ -54,6 +54,7 @@ impl Report {
     /// The warnings that do not spoil the run.
     pub fn cautions(&self) -> impl Iterator<Item = String> {
         let approximate = self.approximate.then(|| APPROXIMATE.to_owned());
-        approximate.into_iter().chain(self.warnings.iter().cloned())
+        let dropped = self.dropped_ns.map(|ns| format!("--keep has dropped the first {} of the run", Nanos(ns)));
+        approximate.into_iter().chain(dropped).chain(self.warnings.iter().cloned())
     }
 }

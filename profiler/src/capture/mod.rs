@@ -8,6 +8,7 @@ mod copies;
 mod cpu_time;
 mod doctor;
 mod event_loop;
+mod evictors;
 mod files;
 mod holds;
 mod lookout;
@@ -69,6 +70,8 @@ pub struct Request {
     pub pin: Option<PinSize>,
     pub power: PowerOptions,
     pub duration: Option<Duration>,
+    /// Keep only this much of the end.
+    pub keep: Option<Duration>,
     pub phase_method: PhaseMethod,
     /// The user's own, which go before the built-in ones.
     pub recipes: Recipes,

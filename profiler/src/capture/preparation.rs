@@ -115,6 +115,7 @@ impl Preparation {
                 realtime_ns: clock::since_epoch_ns(),
             },
             cold: self.evicts,
+            dropped_ns: 0,
             memory_limit_bytes: self.memory_limit_bytes,
         })
     }

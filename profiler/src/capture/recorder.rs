@@ -129,7 +129,7 @@ impl Recorder {
     pub fn finish(mut self) -> io::Result<()> {
         self.take_side_facts();
         self.write_pending();
-        self.error.map_or_else(|| self.sink.flush(), Err)
+        self.error.map_or_else(|| self.sink.finish(), Err)
     }
 
     fn write_pending(&mut self) {

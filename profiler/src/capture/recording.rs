@@ -123,7 +123,7 @@ impl Tracer<'_> {
         let mut meter = Meter::prepare(&request.power, child.is_some());
         let (Choice { mut backend, shortfall }, is_followed) = choose_and_seize(request, root)?;
         let header = prepared.header(backend.kind())?;
-        let trace_file = TraceFile::begin(file, &header).context("cannot write the trace")?;
+        let trace_file = TraceFile::begin(file, &header, request.keep).context("cannot write the trace")?;
         let mut recorder = Recorder::new(trace_file, header.clock.monotonic_ns);
         meter.start(recorder.side_facts());
         let mut models = Models::new(prepared.named_models.is_empty(), prepared.evicts);

@@ -1,29 +1,47 @@
 //! The trace file, as the sink of a live recording.
 
-use std::{fs::File, io};
+use std::{fs::File, io, time::Duration};
 
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 
-use crate::trace::{Event, EventSink, Header, Writer};
+use crate::trace::{Event, EventSink, Header, Window, Writer};
 
-pub struct TraceFile(Writer<File>);
+pub enum TraceFile {
+    Whole(Writer<File>),
+    Newest(Box<Window>),
+}
 
 impl TraceFile {
-    pub fn begin(file: File, header: &Header) -> io::Result<Self> {
-        Writer::new(file, header).map(Self)
+    pub fn begin(file: File, header: &Header, keep: Option<Duration>) -> io::Result<Self> {
+        let Some(keep) = keep else { return Writer::new(file, header).map(Self::Whole) };
+        let keep_ns = u64::try_from(keep.as_nanos()).unwrap_or(u64::MAX);
+        Ok(Self::Newest(Window::begin(file, header.clone(), keep_ns, u64::MAX)?.into()))
     }
 }
 
 impl EventSink for TraceFile {
     fn write(&mut self, event: &Event) -> io::Result<()> {
-        self.0.write(event)
+        match self {
+            Self::Whole(writer) => writer.write(event),
+            Self::Newest(window) => window.write(event),
+        }
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.0.flush()?;
+        let file = match self {
+            Self::Whole(writer) => writer.flush().map(|()| writer.out()),
+            Self::Newest(window) => window.flush().map(|()| window.file()),
+        }?;
         // The trace must not crowd the model out. Each call starts writing what is dirty, and drops
         // what the last one had written.
-        let _ = posix_fadvise(self.0.out(), 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED);
+        let _ = posix_fadvise(file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED);
         Ok(())
+    }
+
+    fn finish(&mut self) -> io::Result<()> {
+        if let Self::Newest(window) = self {
+            window.trim()?;
+        }
+        self.flush()
     }
 }

@@ -1,16 +1,16 @@
-//! Reads a budget: `[total]` and `[phase.NAME]` tables of limits, by JSON key.
+//! Reads a budget: `[total]`, `[phase.NAME]` and `[requests]` tables of limits, by JSON key.
 
 use anyhow::{Result, ensure};
 use toml::{Table, Value};
 
-use super::{Gate, Limit, Measure, Per, Rule, origin};
+use super::{Gate, Limit, Measure, Per, RequestMeasure, Rule, origin};
 use crate::{
     analysis::{Metric, Pattern, Unit},
     files::input::{number::with_point, settings, suggestion},
     units::{Bytes, parse_duration},
 };
 
-const TABLES: [&str; 3] = ["total", "phase", "system"];
+const TABLES: [&str; 4] = ["total", "phase", "requests", "system"];
 
 pub fn parse(text: &str) -> Result<Gate> {
     let mut gate = Gate::default();
@@ -28,6 +28,7 @@ pub fn parse(text: &str) -> Result<Gate> {
                     }
                 }
             }
+            ("requests", Value::Table(limits)) => gate.add_for_requests(&limits)?,
             ("system", Value::Table(facts)) => {
                 for (key, value) in
                     facts.into_iter().map(|(key, value)| (key.to_lowercase(), value))
@@ -63,6 +64,21 @@ impl Gate {
             let rule =
                 rule(&key, value).map_err(|error| anyhow::anyhow!("{place} {key}: {error}"))?;
             self.limits.push(Limit { phase: phase.clone(), rule });
+        }
+        Ok(())
+    }
+
+    fn add_for_requests(&mut self, limits: &Table) -> Result<()> {
+        ensure!(!limits.is_empty(), "[requests] sets no limit; add one, or remove the table");
+        for (key, value) in flattened("", limits) {
+            match RequestMeasure::named(&key) {
+                Ok(measure) => {
+                    let limit = amount(&text_of(value), measure.unit());
+                    let limit = limit.map_err(|error| anyhow::anyhow!("[requests] {key}: {error}"))?;
+                    self.limits.push(Limit { phase: Some("requests".to_owned()), rule: Rule::OfRequests(measure, limit) });
+                }
+                Err(reason) => self.refuse(format!("requests.{key}"), reason),
+            }
         }
         Ok(())
     }

@@ -18,7 +18,7 @@ pub struct Verdict {
 
 #[derive(Serialize)]
 pub struct Check {
-    /// A phase's name, `total`, or `trace`.
+    /// A phase's name, `total`, `requests`, or `trace`.
     pub phase: String,
     pub key: String,
     pub passed: bool,
@@ -62,6 +62,13 @@ impl Limit {
                 format!("min.{}", measure.name()),
                 self.row(report).and_then(|row| compare(row, measure, limit, Bound::Lower)),
             ),
+            &Rule::OfRequests(measure, limit) => {
+                let judged = measure.of(report).and_then(|value| {
+                    let [shown, allowed] = [value, limit].map(|figure| measure.unit().show(figure));
+                    if value > limit { Err(format!("{shown} is over the limit of {allowed}")) } else { Ok(format!("{shown} ≤ {allowed}")) }
+                });
+                (measure.name(), judged)
+            }
             Rule::Pattern(allowed) => (
                 Metric::Pattern.key().to_owned(),
                 self.row(report).and_then(|row| pattern(row, allowed)),
@@ -71,6 +78,7 @@ impl Limit {
             Rule::AtMost(measure, limit) | Rule::AtLeast(measure, limit) => {
                 (self.row(report).and_then(|row| measure.of(row)).ok(), Some(limit))
             }
+            Rule::OfRequests(measure, limit) => (measure.of(report).ok(), Some(limit)),
             _ => (None, None),
         };
         let phase = self.phase.clone().unwrap_or("total".to_owned());

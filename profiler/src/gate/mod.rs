@@ -7,10 +7,12 @@ pub mod diff;
 pub mod first_budget;
 mod judge;
 pub mod origin;
+mod requests;
 #[cfg(test)]
 mod tests;
 
 pub use judge::{Check, Verdict};
+use requests::RequestMeasure;
 
 use crate::{
     analysis::{Bound, Metric, Pattern, Report, Row, energy::THROTTLED},
@@ -35,6 +37,7 @@ pub enum Rule {
     AtMost(Measure, f64),
     AtLeast(Measure, f64),
     Pattern(Vec<Pattern>),
+    OfRequests(RequestMeasure, f64),
     /// A limit that cannot be checked, and why.
     Broken {
         key: String,

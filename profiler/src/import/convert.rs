@@ -92,6 +92,7 @@ fn header(capture: &Capture, start_ns: u64, page_size: u64) -> Header {
         system: System { kernel: capture.kernel.clone(), arch: capture.arch.clone(), page_size },
         clock: Clock { monotonic_ns: start_ns, ..Clock::default() },
         cold: false,
+        dropped_ns: 0,
         memory_limit_bytes: None,
     }
 }

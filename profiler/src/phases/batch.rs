@@ -1,11 +1,11 @@
 //! Tells a batch's prompt tokens from its generated ones.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 /// The entries that one call of a step function processes.
 #[derive(Default)]
 pub struct Batch {
-    tokens_by_sequence: HashMap<u32, u64>,
+    tokens_by_sequence: BTreeMap<u32, u64>,
     embeddings: u64,
 }
 
@@ -21,6 +21,12 @@ impl Batch {
 
     pub fn size(&self) -> u64 {
         self.tokens_by_sequence.values().sum::<u64>() + self.embeddings
+    }
+
+    /// `None` for a batch of sequence 0 alone, which needs no word.
+    pub fn sequences(&self) -> Option<Vec<(u32, u64)>> {
+        let is_usual = self.embeddings == 0 && self.tokens_by_sequence.keys().eq([&0]);
+        (!is_usual).then(|| self.tokens_by_sequence.clone().into_iter().collect())
     }
 
     /// A sequence that is generating needs each token's result before it has the next, so it has

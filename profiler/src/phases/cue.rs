@@ -1,5 +1,7 @@
 //! What a source of phases can say.
 
+use crate::trace::RequestMark;
+
 /// One thing that the target was seen to do. A cue is a hint; the tracker decides what follows.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Cue {
@@ -12,6 +14,11 @@ pub enum Cue {
     Enter {
         name: String,
     },
+    /// Each sequence in the batch of the step that follows, with its tokens there.
+    Sequences {
+        tokens: Vec<(u32, u64)>,
+    },
+    Request(RequestMark),
     Step {
         tokens: Option<u64>,
     },

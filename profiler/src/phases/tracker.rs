@@ -4,7 +4,7 @@ use super::{Cue, PhaseRole, name};
 use crate::trace::{Fact, PhaseSource};
 
 /// An engine that stays out of its step function for this long is waiting for a request.
-const IDLE_AFTER_NS: u64 = 1_000_000_000;
+pub const IDLE_AFTER_NS: u64 = 1_000_000_000;
 /// Computing for this long between steps is more than sampling a token or answering a request.
 const UNSEEN_WORK_NS: u64 = 3_000_000_000;
 const UNSEEN_WORK: &str = "the target was busy outside the engine's known functions, and that \
@@ -78,11 +78,16 @@ impl Tracker {
     }
 
     pub fn cue(&mut self, time_ns: u64, source: PhaseSource, cue: Cue) -> Vec<Action> {
-        if source > self.best_source {
-            return Vec::new();
+        // A server may mark its requests, and leave its phases to the probes.
+        if !matches!(cue, Cue::Request(_)) {
+            if source > self.best_source {
+                return Vec::new();
+            }
+            self.best_source = source;
         }
-        self.best_source = source;
         match cue {
+            Cue::Request(mark) => vec![Action::Record(Fact::Request(mark))],
+            Cue::Sequences { tokens } => vec![Action::Record(Fact::Sequences { tokens })],
             Cue::Begin { name, tokens } => self.begin(time_ns, name, tokens),
             Cue::Enter { name } => self.enter(time_ns, name),
             Cue::Step { tokens } => self.step(tokens),

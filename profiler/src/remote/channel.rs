@@ -20,7 +20,7 @@ const MAX_SILENCE: Duration = Duration::from_secs(60);
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
     Heartbeat,
-    /// From the host: the arguments, each followed by a NUL.
+    /// From the host: the subcommand and its arguments, each followed by a NUL.
     Start,
     /// From the host; empty at the end. Each waits for `StdinTaken`, so none holds up a signal.
     Stdin,
@@ -38,13 +38,15 @@ pub enum Kind {
     Trace,
     /// The exit status. The whole trace came before it.
     Ended,
+    /// The recording has begun.
+    Ready,
 }
 
 impl Kind {
     fn numbered(number: u8) -> Option<Self> {
         use Kind::*;
         let from_host = [Heartbeat, Start, Stdin, Signal, StdoutClosed, Kept];
-        let from_agent = [Started, StdinTaken, Stdout, Stderr, Trace, Ended];
+        let from_agent = [Started, StdinTaken, Stdout, Stderr, Trace, Ended, Ready];
         from_host.into_iter().chain(from_agent).find(|&kind| kind as u8 == number)
     }
 }

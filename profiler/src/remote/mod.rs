@@ -33,9 +33,12 @@ pub struct Job<'a> {
     pub link: Link,
     pub device_binary: Option<&'a Path>,
     pub package: Option<&'a Package>,
-    /// The arguments of `trace` on the device.
+    /// What runs on the device. It takes `--for-host FILE` before these arguments.
+    pub subcommand: &'static str,
     pub arguments: Vec<OsString>,
     pub passes_stdin: bool,
+    /// Called once the device's recording has begun.
+    pub on_ready: &'a dyn Fn() -> Result<()>,
     /// Where the trace goes, for the advice on fetching it.
     pub output: &'a Path,
 }

@@ -26,7 +26,7 @@ pub fn relay(
     trace: &File,
     keep: impl FnOnce() -> Result<()>,
 ) -> Result<u8> {
-    let arguments = job.arguments.iter().flat_map(|word| [word.as_bytes(), b"\0"]);
+    let arguments = [job.subcommand.as_bytes()].into_iter().chain(job.arguments.iter().map(|word| word.as_bytes())).flat_map(|word| [word, b"\0"]);
     signals.start_run(&channel.sender, &arguments.collect::<Vec<_>>().concat())?;
     let (Kind::Started, path) = channel.receive().context("the device did not start the run")?
     else {
@@ -64,6 +64,7 @@ fn follow(
                 }
             }
             (Kind::Stderr, bytes) => drop(io::stderr().write_all(bytes)),
+            (Kind::Ready, _) => (job.on_ready)()?,
             (Kind::StdinTaken, _) => stdin_taken.send(()).unwrap_or_default(),
             (Kind::Trace, bytes) => {
                 trace.write_all(bytes).with_context(|| cannot_write(job.output))?;

@@ -40,6 +40,9 @@ const OTHER_KEYS: [&str; 7] = [
     "energy_flags",
 ];
 
+/// The last columns, which only a request has.
+const REQUEST_KEYS: [&str; 5] = ["request", "prompt_tokens", "generated_tokens", "time_to_first_token_ns", "overlaps"];
+
 /// The report is left as it was.
 pub fn write(
     report: &mut Report,
@@ -47,7 +50,7 @@ pub fn write(
     repeats_command: bool,
     out: &mut dyn Write,
 ) -> Result<()> {
-    let keys = Vec::from_iter(OTHER_KEYS.into_iter().chain(Metric::comparable_keys()));
+    let keys = Vec::from_iter(OTHER_KEYS.into_iter().chain(Metric::comparable_keys()).chain(REQUEST_KEYS));
     let mut table = csv::Writer::from_writer(out);
     let names = RUN_COLUMNS.iter().chain(&SUBJECT_COLUMNS).chain(&keys);
     table.write_record(names.map(|name| name.replace('.', "_"))).map_err(std::io::Error::from)?;
@@ -83,6 +86,11 @@ pub fn write(
             row(["step", name, "", "", &number.to_string()], figures)?;
             number += step.merged_steps.unwrap_or(1);
         }
+    }
+    for request in &report.requests {
+        let mut figures = json(request);
+        figures["request"] = request.id.as_str().into();
+        row(["request", "", "", "", ""], figures)?;
     }
     row(["total", "", "", "", ""], figures_of(&mut report.total.row))?;
     Ok(table.flush()?)

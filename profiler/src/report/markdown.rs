@@ -4,7 +4,7 @@ use super::{
     Style,
     escape::markdown,
     notes,
-    sections::{self, PHASE_COLUMNS},
+    sections::{self, PHASE_COLUMNS, TOP_REQUESTS},
 };
 use crate::analysis::Report;
 
@@ -25,6 +25,7 @@ pub fn render(report: &Report, style: &Style) -> String {
         "## faultscope report\n".to_owned(),
         list(notes::files(report).into_iter().chain([notes::setting(report)]).collect()),
         sections::phases(report, &PHASE_COLUMNS).markdown(),
+        sections::slowest_requests(report, TOP_REQUESTS).markdown(),
         sections::memory(report).markdown(),
         sections::energy(report).markdown(),
         sections::costliest_tensors(report, style.top_tensors).markdown(),

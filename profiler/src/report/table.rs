@@ -4,7 +4,7 @@ use super::{
     Style,
     grid::align,
     notes,
-    sections::{self, PHASE_COLUMNS},
+    sections::{self, PHASE_COLUMNS, TOP_REQUESTS},
 };
 use crate::{
     analysis::{Report, Row},
@@ -34,6 +34,7 @@ pub fn render(report: &Report, style: &Style) -> String {
     let sections = [
         opening.join("\n"),
         phases(report, width),
+        sections::slowest_requests(report, TOP_REQUESTS).aligned(),
         sections::memory(report).aligned(),
         sections::energy(report).aligned(),
         sections::costliest_tensors(report, style.top_tensors).aligned(),

@@ -37,8 +37,25 @@ pub enum Fact {
     Rename {
         name: String,
     },
+    /// Each sequence in the next step's batch, with its tokens there. Without this fact, the batch
+    /// is of sequence 0 alone.
+    Sequences {
+        tokens: Vec<(u32, u64)>,
+    },
     Step {
         tokens: Option<u64>,
+    },
+    Request(RequestMark),
+    /// Since the last such fact, this task evicted so many bytes of the models.
+    Evictor {
+        name: String,
+        is_target: bool,
+        bytes: u64,
+    },
+    /// The file's pages that were cached when it was first watched, as first page and count.
+    Cached {
+        file: FileId,
+        pages: Vec<(u32, u32)>,
     },
     /// The open step also generated these tokens for other sequences. They count for `decode`.
     AlsoDecoded {
@@ -176,6 +193,23 @@ impl From<faultscope_weights::Tensor> for Tensor {
         let faultscope_weights::Tensor { name, offset, size, dtype, shape, layer, .. } = tensor;
         Self { name, offset, size, dtype, shape, layer }
     }
+}
+
+/// What a marker says of one of a server's requests.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RequestMark {
+    pub id: String,
+    pub stage: RequestStage,
+    /// The prompt's when it begins, and afterwards those generated since its last marker.
+    pub tokens: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RequestStage {
+    Began,
+    Answering,
+    Done,
 }
 
 /// An `mlock` or `mlockall` that failed.

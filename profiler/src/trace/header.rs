@@ -14,6 +14,17 @@ pub struct Header {
     /// Whether the models were evicted before use.
     pub cold: bool,
     pub memory_limit_bytes: Option<u64>,
+    /// The run's first so many nanoseconds were dropped. Records keep their times, and a reader
+    /// takes this off; `clock` has moved on by as much.
+    #[serde(default)]
+    pub dropped_ns: u64,
+}
+
+impl Header {
+    /// Whether the target had run before the trace begins.
+    pub fn began_late(&self) -> bool {
+        self.attached_pid.is_some() || self.dropped_ns > 0
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -12,14 +12,16 @@ pub mod power;
 mod reader;
 mod signal;
 mod sink;
+mod standing;
 #[cfg(test)]
 mod tests;
+mod window;
 mod writer;
 
 pub use copies::{CopyRoute, HeapPart, HeapSample};
 pub use event::{Event, EventKind, Extent, Fault, FileId, Place, StackUse, Wait, WaitKind};
 pub use fact::{
-    CpuTime, Fact, KernelCounts, MappingSample, ModelFile, Outcome, PhaseSource, RefusedLock,
+    CpuTime, Fact, KernelCounts, MappingSample, ModelFile, Outcome, PhaseSource, RefusedLock, RequestMark, RequestStage,
     Rusage, Sample, SampleKind, Tensor, WrittenFile,
 };
 pub use header::{Clock, Header, System};
@@ -27,6 +29,7 @@ pub use memory::{Memory, SystemMemory};
 pub use reader::Reader;
 pub use signal::Signal;
 pub use sink::EventSink;
+pub use window::Window;
 pub use writer::{Writer, append_fact};
 
 const MAGIC: &[u8; 8] = b"FAULTSCP";

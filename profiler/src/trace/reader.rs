@@ -99,7 +99,10 @@ impl<R: BufRead + Seek> Reader<R> {
             let mut records = data.as_slice();
             while !records.is_empty() {
                 match codec.decode(&mut records, facts_only) {
-                    Ok(event) => event.into_iter().for_each(&mut visit),
+                    Ok(None) => {}
+                    Ok(Some(Event { time_ns, kind })) => {
+                        visit(Event { time_ns: time_ns.saturating_sub(self.header.dropped_ns), kind })
+                    }
                     Err(_) => {
                         self.damaged = true;
                         break;

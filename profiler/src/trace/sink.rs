@@ -9,6 +9,11 @@ pub trait EventSink {
 
     /// Makes the events so far survive the end of this process.
     fn flush(&mut self) -> io::Result<()>;
+
+    /// Called after the last event.
+    fn finish(&mut self) -> io::Result<()> {
+        self.flush()
+    }
 }
 
 #[cfg(test)]

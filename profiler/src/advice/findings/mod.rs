@@ -3,6 +3,7 @@
 mod cache_hides_memory;
 mod cache_rebuilt;
 mod cpu_starved;
+mod evicted;
 mod gpu_offload;
 mod healthy;
 mod idle_weights;
@@ -24,6 +25,7 @@ mod throttled;
 mod weights_copied;
 mod weights_held_twice;
 
+pub use evicted::remedy as remedy_for_eviction;
 use remedies::{Remedy, with_setting};
 
 use crate::{
@@ -44,10 +46,11 @@ enum RestsOn {
 type Rule = fn(&Report) -> Option<Finding>;
 
 /// Most serious first.
-const RULES: [(Rule, RestsOn); 16] = [
+const RULES: [(Rule, RestsOn); 17] = [
     (killed::find, RestsOn::Counts),
     (swapping::find, RestsOn::Counts),
     (thrashing::find, RestsOn::Counts),
+    (evicted::find, RestsOn::Counts),
     (cpu_starved::find, RestsOn::Counts),
     (slow_filesystem::find, RestsOn::Counts),
     (mlock_failed::find, RestsOn::Counts),

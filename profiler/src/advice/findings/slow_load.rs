@@ -1,7 +1,7 @@
 //! Loading takes long enough for a person to notice.
 
 use super::{
-    per_second,
+    evicted, per_second,
     remedies::{Remedy, with_setting},
     small_requests, weights_copied,
 };
@@ -14,8 +14,9 @@ use crate::{
 const SLOW_NS: u64 = 3_000_000_000;
 
 pub fn find(report: &Report) -> Option<Finding> {
-    in_its_phase(report)
-        .or_else(|| report.phases.iter().find_map(|phase| during_work(report, phase)))
+    let is_explained = || evicted::find(report).is_some();
+    let phases = || report.phases.iter().find_map(|phase| during_work(report, phase));
+    in_its_phase(report).or_else(|| phases().filter(|_| !is_explained()))
 }
 
 fn in_its_phase(report: &Report) -> Option<Finding> {

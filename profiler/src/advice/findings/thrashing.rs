@@ -14,6 +14,9 @@ use crate::{
 const OF_MODEL: (f64, f64) = (0.1, 0.02);
 /// A mixture of experts can spend its time re-reading a far smaller share.
 const STALLING_BYTES: u64 = 64 * MIB;
+/// Re-reading goes on when this many steps in a row each do this much of it.
+const STREAK: u64 = 3;
+const LEAST_STEP_BYTES: u64 = MIB / 4;
 
 pub fn find(report: &Report) -> Option<Finding> {
     let phase =
@@ -21,10 +24,12 @@ pub fn find(report: &Report) -> Option<Finding> {
     let (row, counts) = (&phase.row, &phase.row.measures.counts);
     let reloaded = counts.reloaded_bytes?;
     let model = report.model_bytes().or(counts.loaded_bytes?.checked_sub(reloaded))?.max(1);
-    let share = reloaded as f64 / model as f64;
+    // What went while the engine rested, and came back once, is no sign that it does not fit.
+    let unexplained = report.total.row.measures.counts.reloaded_bytes?.saturating_sub(report.evicted_at_rest_bytes);
+    let share = reloaded.min(unexplained) as f64 / model as f64;
     let is_much = share >= OF_MODEL.0 && share / row.steps.max(1) as f64 >= OF_MODEL.1;
-    let is_costly = is_stalled(row) && reloaded >= STALLING_BYTES.max(counts.loaded_bytes? / 2);
-    if !is_much && !is_costly {
+    let is_costly = is_stalled(row) && reloaded.min(unexplained) >= STALLING_BYTES.max(counts.loaded_bytes? / 2);
+    if !(is_much || is_costly) || !goes_on(phase) {
         return None;
     }
     let work =
@@ -71,6 +76,18 @@ pub fn find(report: &Report) -> Option<Finding> {
         .with("stall_ns", counts.stall_ns)
         .with("storage_bytes_per_second", speed);
     Some(finding)
+}
+
+/// Whether step after step re-reads. A phase of too few steps cannot show otherwise.
+fn goes_on(phase: &Phase) -> bool {
+    let steps = phase.spans.iter().flat_map(|span| &span.steps);
+    let mut streaks = steps.scan(0, |streak, step| {
+        let count = step.merged_steps.unwrap_or(1);
+        let rereads = step.counts.reloaded_bytes.is_some_and(|bytes| bytes / count >= LEAST_STEP_BYTES);
+        *streak = if rereads { *streak + count } else { 0 };
+        Some(*streak)
+    });
+    phase.row.steps <= STREAK || streaks.any(|streak| streak >= STREAK)
 }
 
 /// The heap at the phase's start and at its peak, if it grew by much and the first steps re-read

@@ -115,6 +115,7 @@ impl Ledger<'_> {
         self.charge(account, &bytes, |part| Sums { evicted: length(part), ..Sums::default() });
         self.histories[account.model].ever_cached.insert(&bytes);
         self.evidence(account.span, account.model).evicted.insert(&bytes);
+        self.books.evictions.add(time_ns, length(&bytes));
         self.books.spans[account.span].cache_growth -= length(&bytes) as i64;
     }
 

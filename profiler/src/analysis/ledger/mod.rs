@@ -17,6 +17,7 @@ use super::{
     layout::length,
     outline::Outline,
     page_set::PageSet,
+    requests::RequestLog,
     scan::RunFinder,
     stall::StallClock,
     tally::Sums,
@@ -24,6 +25,8 @@ use super::{
     working_set::Evidence,
 };
 use crate::trace::{Event, EventKind, Extent};
+
+const MAX_REQUESTS: usize = 1 << 18;
 
 /// What is followed from span to span for one file.
 struct History {
@@ -48,6 +51,7 @@ pub struct Ledger<'a> {
     outline: &'a Outline,
     books: Books,
     histories: Vec<History>,
+    requests: RequestLog,
     stalls: StallClock,
     swap_stalls: StallClock,
     /// The faults outside the models so far.
@@ -91,10 +95,13 @@ impl<'a> Ledger<'a> {
                 spans,
                 files,
                 copying: Copying::default(),
+                requests: Vec::new(),
+                evictions: Default::default(),
                 populating_calls: 0,
                 end_ns: 0,
             },
             histories: histories.collect(),
+            requests: RequestLog::new(MAX_REQUESTS, outline.header.began_late()),
             stalls: StallClock::default(),
             swap_stalls: StallClock::default(),
             other_faults: 0,
@@ -125,6 +132,7 @@ impl<'a> Ledger<'a> {
             file.first_mapped_span = self.books.spans.iter().position(maps);
             file.ever_cached_bytes = history.ever_cached.bytes();
         }
+        self.books.requests = self.requests.list(self.outline.header.clock.realtime_ns, &self.outline.gaps);
         self.books.copying = Copying::of(self.outline, &self.books);
         self.books
     }
@@ -158,6 +166,7 @@ impl<'a> Ledger<'a> {
         sums_of: impl Fn(&Range<u64>) -> Sums,
     ) {
         let whole = sums_of(bytes);
+        self.requests.charge(&whole);
         if let Some(step) = account.step {
             self.books.spans[account.span].steps[step].add(&whole);
         }

@@ -9,6 +9,8 @@ use crate::{
 
 impl Ledger<'_> {
     pub(super) fn fact(&mut self, time_ns: u64, fact: Fact) {
+        self.requests.fact(time_ns, &fact);
+        self.books.evictions.fact(&fact);
         match fact {
             Fact::Phase { .. } => {
                 self.sampled_span = (self.sampled_span + 1).min(self.books.spans.len() - 1);

@@ -151,6 +151,10 @@ pub enum Seen {
         call: calls::Call,
     },
     Probe(Registers),
+    /// The name of the thread, which is about to evict.
+    Evictor {
+        name: String,
+    },
     /// These two come only where ptrace does not follow the target.
     ThreadBegan {
         pid: u32,

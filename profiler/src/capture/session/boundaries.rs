@@ -26,7 +26,7 @@ impl Session {
     /// A cue from a marker or from the output. The ring may still hold what came before it.
     pub fn announced_cue(&mut self, source: PhaseSource, cue: Cue) {
         let since_ns = now_ns();
-        let is_step = matches!(cue, Cue::Step { .. });
+        let is_step = matches!(cue, Cue::Step { .. } | Cue::Request(_));
         self.drain_with(if is_step { Urgency::IfActive } else { Urgency::Now });
         // The sender of a marker waits for its answer.
         let held = source == PhaseSource::Markers;
@@ -52,7 +52,9 @@ impl Session {
         }
     }
 
+    /// Also records who has evicted since the last time, which the memory helps to explain.
     pub fn record_memory(&mut self) {
+        self.evictors.record(&mut self.recorder);
         self.memory.record(&self.table, &mut self.recorder);
     }
 

@@ -17,6 +17,7 @@ use super::{
     backend::{Backend, Urgency},
     copies::Copies,
     cpu_time::CpuLog,
+    evictors::Evictors,
     holds::Holds,
     lookout::Lookout,
     memory::Swap,
@@ -61,6 +62,7 @@ pub struct Session {
     memory: MemoryLog,
     locks: LockLog,
     cpu: CpuLog,
+    evictors: Evictors,
     stacks: Option<Stacks>,
     /// By process; `None` on a machine without swap.
     swap: Option<HashMap<u32, Swap>>,
@@ -133,6 +135,7 @@ impl Session {
             memory: MemoryLog::default(),
             locks: LockLog::default(),
             cpu: CpuLog::default(),
+            evictors: Evictors::default(),
             stacks,
             swap: Swap::exists().then(HashMap::new),
         }

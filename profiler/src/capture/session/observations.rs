@@ -46,8 +46,11 @@ impl Session {
                 self.recorder.page_cache(time_ns, Movement::Insertion, extent);
             }
             Some(Seen::Evicted { file, pages }) => {
-                self.recorder.page_cache(time_ns, Movement::Eviction, extent_of(file, pages));
+                let extent = extent_of(file, pages);
+                self.evictors.add(tid, extent.length, &self.table);
+                self.recorder.page_cache(time_ns, Movement::Eviction, extent);
             }
+            Some(Seen::Evictor { name }) => self.evictors.name(tid, name, &mut self.recorder),
             Some(Seen::Fault { start_ns, address, major, stack }) => {
                 let latency_ns = start_ns.map(|start_ns| time_ns.saturating_sub(start_ns));
                 let mut fault =

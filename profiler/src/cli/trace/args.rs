@@ -83,6 +83,12 @@ pub struct Args {
     /// Stop after this long; a launched command is then sent SIGTERM
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     pub duration: Option<Duration>,
+    /// Keep only the newest TIME of the run, so that it can be left running for days
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    pub keep: Option<Duration>,
+    /// Make this file once the recording has begun
+    #[arg(long, value_name = "FILE")]
+    pub ready: Option<PathBuf>,
     /// Also find phases by the recipes in this file; repeatable
     #[arg(long, value_name = "FILE")]
     pub recipe: Vec<PathBuf>,
@@ -98,10 +104,10 @@ pub struct Args {
     /// Show the progress line for a launched command too, among its own output
     #[arg(long)]
     pub progress: bool,
-    /// Record on an Android device; only -o, --json and --recipe name local files
+    /// Record on an Android device; only -o, --json, --ready and --recipe name local files
     #[arg(long, value_name = "SERIAL", value_parser = NonEmptyStringValueParser::new())]
     pub adb: Option<Option<String>>,
-    /// Record on another Linux machine; only -o, --json and --recipe name local files
+    /// Record on another Linux machine; only -o, --json, --ready and --recipe name local files
     #[arg(long, value_name = "HOST", value_parser = NonEmptyStringValueParser::new())]
     pub ssh: Option<String>,
     /// The faultscope to push [default: this one if it is static and fits, else faultscope-ARCH

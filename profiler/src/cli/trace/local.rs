@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 
 use super::{
     args::{Args, Backend},
-    outputs::Outputs,
+    outputs::{Outputs, Ready},
     pin::PinCompanion,
 };
 use crate::{
@@ -28,9 +28,9 @@ use crate::{
 
 /// Gives the exit status.
 pub fn run(args: Args) -> Result<u8> {
-    let (output, json) = match &args.for_host {
-        Some(path) => (path, None),
-        None => (&args.output, args.json.as_deref()),
+    let (output, json, ready) = match &args.for_host {
+        Some(path) => (path, None, None),
+        None => (&args.output, args.json.as_deref(), args.ready.as_deref()),
     };
     let texts = match args.for_host {
         Some(_) => args.recipe_text,
@@ -47,6 +47,7 @@ pub fn run(args: Args) -> Result<u8> {
     let inputs =
         Vec::from_iter(args.model.iter().chain(&args.pin_from).chain(&args.recipe).cloned());
     let mut outputs = Outputs::create(output, json, &inputs)?;
+    let ready = Ready::expect(ready, inputs.iter().chain([output]))?;
     let pid = args.package.as_ref().map(Package::find_process).transpose()?.or(args.pid);
     let has_terminal = io::stderr().is_terminal() || args.host_has_terminal;
     let request = Request {
@@ -66,6 +67,7 @@ pub fn run(args: Args) -> Result<u8> {
         pin: args.pin,
         power: args.power,
         duration: args.duration,
+        keep: args.keep,
         phase_method: args.phase_source,
         recipes,
         output_rules: args.phase_on,
@@ -75,7 +77,7 @@ pub fn run(args: Args) -> Result<u8> {
     let trace = outputs.trace_file()?;
     let pinner = args.pin.map(|size| PinCompanion::boxed(size, args.pin_from));
     let recorded =
-        capture::record(&request, trace.try_clone()?, pinner, || outputs.publish_trace())?;
+        capture::record(&request, trace.try_clone()?, pinner, || outputs.publish_trace().and_then(|()| ready.announce()))?;
     if args.calibrate && recorded.write_error.is_none() {
         add_calibration(&trace).with_context(|| cannot_write(output))?;
     }

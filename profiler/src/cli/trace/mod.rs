@@ -16,7 +16,7 @@ use std::{
 use anyhow::Result;
 
 pub use self::args::Args;
-use self::outputs::Outputs;
+use self::outputs::{Outputs, Ready};
 use super::recipes;
 use crate::remote::{self, Interrupted, Job, Link};
 
@@ -42,8 +42,11 @@ fn on_device(args: &Args, link: Link) -> Result<u8> {
     let texts = texts.iter().map(|text| OsString::from(format!("--recipe-text={text}")));
     // The device parses the same words, so it gets every option, and ignores those of the host.
     let terminal = io::stderr().is_terminal().then(|| OsString::from("--host-has-terminal"));
+    let ready = Ready::expect(args.ready.as_deref(), args.recipe.iter().chain([&args.output]))?;
     let job = Job {
         link,
+        subcommand: "trace",
+        on_ready: &|| ready.announce(),
         device_binary: args.device_binary.as_deref(),
         package: args.package.as_ref(),
         arguments: terminal.into_iter().chain(texts).chain(env::args_os().skip(2)).collect(),

@@ -111,6 +111,7 @@ fn alone<W: Write>(out: W, duration_ns: i128) -> Result<Writer<W>> {
         system: System { kernel: None, arch: None, page_size: 4096 },
         clock: Clock::default(),
         cold: false,
+        dropped_ns: 0,
         memory_limit_bytes: None,
     };
     let mut writer = Writer::new(out, &header)?;

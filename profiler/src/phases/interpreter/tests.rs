@@ -50,7 +50,10 @@ impl Engine {
             .functions
             .iter()
             .filter(|recipe| recipe.symbols.iter().any(|own| own == symbol));
-        self.interpreter.called(recipes, &call).map_or(Vec::new(), |(_, cues)| cues)
+        let mut cues = self.interpreter.called(recipes, &call).map_or(Vec::new(), |(_, cues)| cues);
+        // The tests of requests see to these.
+        cues.retain(|cue| !matches!(cue, Cue::Sequences { .. }));
+        cues
     }
 
     fn call(&mut self, symbol: &str, arguments: [u64; 3]) -> Vec<Cue> {

@@ -14,7 +14,7 @@ use std::{
     process,
     sync::{atomic::Ordering, mpsc},
     thread,
-    time::SystemTime,
+    time::{Duration, SystemTime},
 };
 
 use anyhow::{Context, Result, bail};
@@ -53,7 +53,10 @@ pub fn serve() -> Result<()> {
         listen(&channel, &listener, &stdin, on_closed).unwrap_or_else(|_| give_up(&listener))
     });
 
-    let status = tracer.wait(&mut child)?;
+    let status = thread::scope(|scope| {
+        scope.spawn(|| announce_start(&trace, &tracer, &host));
+        tracer.wait(&mut child)
+    })?;
     stdout.finish();
     stderr.finish();
     let sent = send_trace(&trace, &host).and_then(|()| Ok(host.send(Kind::Ended, &[status])?));
@@ -65,6 +68,16 @@ pub fn serve() -> Result<()> {
         let _ = fs::remove_file(trace);
     }
     Ok(())
+}
+
+/// The trace gets its name when the recording begins.
+fn announce_start(trace: &Path, tracer: &Tracer, host: &Sender) {
+    while !trace.exists() && !tracer.has_ended() {
+        thread::sleep(Duration::from_millis(50));
+    }
+    if trace.exists() {
+        let _ = host.send(Kind::Ready, &[]);
+    }
 }
 
 /// Beside the binary's own folder, which the next version replaces.

@@ -52,12 +52,12 @@ impl Tracer {
     pub fn start<'a>(
         myself: &Path,
         trace: &Path,
-        arguments: impl Iterator<Item = &'a OsStr>,
+        mut arguments: impl Iterator<Item = &'a OsStr>,
     ) -> Result<(Arc<Self>, Child, Pipes)> {
         let ((their_stdin, stdin), (stdout, their_stdout), (stderr, their_stderr)) =
             (pipe()?, pipe()?, pipe()?);
         let mut command = Command::new(myself);
-        command.args(["trace", "--for-host"]).arg(trace).args(arguments).process_group(0);
+        command.args(arguments.next()).arg("--for-host").arg(trace).args(arguments).process_group(0);
         command.stdin(their_stdin).stdout(their_stdout).stderr(their_stderr);
         // So that the command can be, or call, `faultscope`.
         if let Some(path) = env::var_os("PATH") {
@@ -68,6 +68,10 @@ impl Tracer {
         let child = command.spawn().context("cannot start the tracer on the device")?;
         let tracer = Self { pid: Pid::from_raw(child.id() as i32), ended: AtomicBool::new(false) };
         Ok((Arc::new(tracer), child, Pipes { stdin, stdout, stderr }))
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.ended.load(Ordering::Relaxed)
     }
 
     /// Gives the exit status.
@@ -81,7 +85,7 @@ impl Tracer {
     /// A terminal signals the whole group. The tracer passes the signal to the command, which must
     /// not get it twice: engines take a second Ctrl-C as an order to quit at once.
     pub fn signal(&self, signal: Signal) {
-        if self.ended.load(Ordering::Relaxed) {
+        if self.has_ended() {
             return;
         }
         let further = if signal == Signal::SIGTERM { Vec::new() } else { self.below_the_command() };
@@ -109,7 +113,7 @@ impl Tracer {
     pub fn hang_up(&self) {
         self.signal(Signal::SIGHUP);
         let deadline = Instant::now() + PATIENCE;
-        while !self.ended.load(Ordering::Relaxed) {
+        while !self.has_ended() {
             if Instant::now() > deadline {
                 let _ = killpg(self.pid, Signal::SIGKILL);
                 return;

@@ -35,6 +35,7 @@ const MAX_SPANS: usize = 2000;
 const MAX_TENSORS: usize = 6000;
 const MAX_TENSOR_ROWS: usize = 8000;
 const MAX_NAME_CHARACTERS: usize = 120;
+const MAX_REQUESTS: usize = 2000;
 const MAX_PHASES: usize = 100;
 /// A frame under this part of the whole is left out.
 const FLAME_PARTS: u64 = 1500;
@@ -76,6 +77,7 @@ pub fn render(report: &Report, trace: &mut Reader<impl BufRead + Seek>) -> Resul
         ("setting", &list(notes::files(report).into_iter().chain([notes::setting(report)]))),
         ("warnings", &list(report.all_warnings())),
         ("phases", &phases),
+        ("requests", &table(&sections::slowest_requests(report, MAX_REQUESTS))),
         ("memory", &table(&sections::memory(report))),
         ("energy", &energy),
         ("fit", &list(fit_notes)),

@@ -14,7 +14,7 @@ use prost::Message;
 
 use crate::{
     analysis::{
-        Metric, Report,
+        Metric, Report, Request,
         detail::{self, Moment},
     },
     files::terminal::printable,
@@ -41,6 +41,7 @@ pub fn write(
         Tracks { out, origin_ns: clock.boottime_ns.max(clock.monotonic_ns), uuids: HashMap::new() };
     tracks.begin(clock)?;
     tracks.phases(report)?;
+    tracks.requests(report)?;
     tracks.counters(report, &detail::of(report, trace)?.moments)?;
     let (mut files, mut written) = (HashMap::new(), Ok(()));
     trace.for_each_event(|event| match event.kind {
@@ -112,6 +113,22 @@ impl Tracks<'_> {
                     figures.collect(),
                 )?;
             }
+        }
+        Ok(())
+    }
+
+    /// Slices of one track must nest, so concurrent requests get tracks of their own.
+    fn requests(&mut self, report: &Report) -> io::Result<()> {
+        let mut free_from_ns = Vec::new();
+        for request in &report.requests {
+            let time = request.start_ns..request.start_ns.saturating_add(request.duration_ns);
+            let lane = free_from_ns.iter().position(|&ns| ns <= time.start).unwrap_or(free_from_ns.len());
+            free_from_ns.resize(free_from_ns.len().max(lane + 1), 0);
+            free_from_ns[lane] = time.end;
+            let tokens = [("prompt_tokens", request.prompt_tokens), ("generated_tokens", request.generated_tokens)];
+            let figures = Request::FIGURES.into_iter().map(|(key, _, of)| (key, of(request))).chain(tokens);
+            let figures = figures.filter_map(|(key, figure)| number(key, Some(figure? as f64)));
+            self.slice(&format!("requests {}", lane + 1), &format!("request {}", request.id), time, figures.collect())?;
         }
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! Ring-buffer records as observations.
 
 use faultscope_ebpf::records::{
-    Fault, Header, Probe, Run, STACK_PAGE_BYTES, Stack, Syscall, ThreadChange, flag, kind,
+    Evictor, Fault, Header, Probe, Run, STACK_PAGE_BYTES, Stack, Syscall, ThreadChange, flag, kind,
 };
 use zerocopy::FromBytes;
 
@@ -65,6 +65,10 @@ fn seen(header: &Header, record: &[u8], page_size: u64) -> Option<Seen> {
         }
         kind::THREAD_BEGAN => {
             Seen::ThreadBegan { pid: ThreadChange::read_from_bytes(record).ok()?.pid as u32 }
+        }
+        kind::EVICTOR => {
+            let name = Evictor::read_from_bytes(record).ok()?.name;
+            Seen::Evictor { name: String::from_utf8_lossy(&name).trim_end_matches('\0').to_owned() }
         }
         kind::THREAD_ENDED => Seen::ThreadEnded,
         _ => return None,

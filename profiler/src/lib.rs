@@ -18,6 +18,7 @@ mod files;
 pub mod fuzzing;
 mod gate;
 mod import;
+mod live;
 #[cfg(target_os = "linux")]
 mod model_files;
 mod options;

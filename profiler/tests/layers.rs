@@ -10,7 +10,7 @@ use std::{
 };
 
 /// Lowest first. A module may use those of its own layer and of any before it.
-const LAYERS: [&[&str]; 12] = [
+const LAYERS: [&[&str]; 13] = [
     &["sys"],
     &["units", "files"],
     &["trace"],
@@ -19,6 +19,7 @@ const LAYERS: [&[&str]; 12] = [
     &["analysis"],
     &["advice", "gate"],
     &["pager"],
+    &["live"],
     &["experiments"],
     &["report", "remote"],
     &["cli"],

@@ -12,19 +12,12 @@ fn server(scratch: &Scratch, actions: &str) -> Child {
     start(scratch.command(program("known-engine")).args(words(actions))).0
 }
 
-fn attach(scratch: &Scratch, pid: u32, options: &str) -> Child {
-    let tracer =
-        scratch.tracer(&format!("--pid {pid} {options}")).stderr(Stdio::piped()).spawn().unwrap();
-    wait_until("the trace appears", || scratch.path("faultscope.trace").exists());
-    tracer
-}
-
 #[test]
 fn a_running_server_is_measured_and_left_running() {
     let scratch = Scratch::with_model(32);
     let actions = "open:model populate say:ready wait scan:0:8 phase:request decode:5 scan:0:16 say:served wait exit:7";
     let mut server = server(&scratch, actions);
-    let tracer = attach(&scratch, server.id(), "");
+    let tracer = scratch.attach(server.id(), "");
     writeln!(server.stdin.as_mut().unwrap()).unwrap();
     BufReader::new(server.stdout.as_mut().unwrap()).lines().next();
     signal(tracer.id(), libc::SIGINT);
@@ -55,7 +48,7 @@ fn a_pause_between_requests_is_idle_and_an_exit_ends_the_trace() {
     let scratch = Scratch::with_model(4);
     let mut server =
         server(&scratch, "open:model map say:ready wait decode:1 sleep-ms:1200 decode:9 exit:3");
-    let tracer = attach(&scratch, server.id(), "");
+    let tracer = scratch.attach(server.id(), "");
     server.wait().unwrap();
     let report = scratch.report(&tracer.wait_with_output().unwrap());
     assert_eq!(report.phase_names(), ["startup", "decode", "idle", "prefill"]);
@@ -99,7 +92,7 @@ fn a_server_in_a_container_can_send_markers() {
         start(container.args(words("open:model map say:ready wait phase:request step:2")));
     let children = format!("/proc/{0}/task/{0}/children", container.id());
     let tracer =
-        attach(&scratch, std::fs::read_to_string(children).unwrap().trim().parse().unwrap(), "");
+        scratch.attach(std::fs::read_to_string(children).unwrap().trim().parse().unwrap(), "");
     container.wait().unwrap();
     assert_eq!(scratch.report(&tracer.wait_with_output().unwrap()).phase("request")["tokens"], 2);
 }
@@ -115,7 +108,7 @@ fn containers_that_share_a_network_are_traced_side_by_side() {
         let (container, _) = start(container.args(words("open:model map say:ready wait")));
         let children = format!("/proc/{0}/task/{0}/children", container.id());
         let pid = std::fs::read_to_string(children).unwrap().trim().parse().unwrap();
-        let tracer = attach(&scratch, pid, "");
+        let tracer = scratch.attach(pid, "");
         (scratch, container, tracer)
     });
     run(&mut Scratch::new().faultscope("mark bystander"));

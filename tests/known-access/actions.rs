@@ -24,6 +24,7 @@ fn run_from(
             ("open", _) => model = Some(Model::open(rest)),
             ("phase", _) => markers::send(&format!("phase {rest}")),
             ("step", _) => markers::send(&format!("step tokens={rest}")),
+            ("mark", _) => markers::send(&rest.replace(':', " ")),
             ("flood", &[count]) => markers::flood(count),
             ("steps", &[count]) => markers::steps(count),
             ("open-often", &[count]) => {
@@ -40,6 +41,7 @@ fn run_from(
             ("waits", &[timeout_ms]) => waits::run(timeout_ms as u64),
             ("stall", _) => markers::stall(),
             ("say", _) => println!("{rest}"),
+            ("say-pid", _) => println!("{}", std::process::id()),
             ("say-cpu-ns", _) => println!("{}", system::cpu_ns()),
             ("wait", _) => drop(std::io::stdin().lock().lines().next()),
             ("sleep-ms", &[ms]) => thread::sleep(std::time::Duration::from_millis(ms as u64)),

@@ -18,6 +18,7 @@ pub fn act(verb: &str, numbers: &[usize], model: Option<&mut Model>) -> bool {
                 decode(&[1], false);
             }
         }
+        ("serve", &[mebibytes]) => serve(mebibytes, model.unwrap()),
         ("process", _) => process(|batch| {
             let sequences = sequences(numbers).into_iter();
             sequences
@@ -41,6 +42,24 @@ pub fn act(verb: &str, numbers: &[usize], model: Option<&mut Model>) -> bool {
         _ => return false,
     }
     true
+}
+
+/// Each line of input is a request: its prompt's tokens and its answer's. Every step goes through
+/// the model.
+fn serve(mebibytes: usize, model: &mut Model) {
+    for line in std::io::stdin().lines() {
+        let counts = Vec::from_iter(line.unwrap().split(' ').map(|word| word.parse::<usize>().unwrap()));
+        for tokens in [counts[0]].into_iter().chain(vec![1; counts[1] - 1]) {
+            let mut work = || {
+                model.act("scan", &[0, mebibytes]);
+                std::thread::sleep(std::time::Duration::from_millis(5));
+            };
+            let batch = ptr::without_provenance(0x1000);
+            (0..tokens).for_each(|_| black_box(llama_batch_ext_add_token as Add)(batch, 3));
+            process_with(batch, &mut work);
+        }
+        println!("answered");
+    }
 }
 
 /// Calls go through pointers, so that the compiler keeps to the C convention.

@@ -19,6 +19,7 @@ const TEST_PROGRAMS: &[(&str, &str)] = &[
     ("mkfs.btrfs", "btrfs-progs"),
     ("setpriv", "util-linux"),
     ("zip", "zip"),
+    ("tmux", "tmux"),
     ("ip", "iproute2"),
     ("ssh", "openssh-client"),
     ("sudo", "sudo"),
@@ -76,6 +77,7 @@ pub fn test(sh: &Shell, args: &TestArgs) -> Result<()> {
     models::run(&models::Args { all: false })?;
     debian::unpack_native("device", "bookworm", DEVICE_PACKAGES)?;
     debian::unpack_native("adb", "bookworm-backports", ADB_PACKAGES)?;
+    debian::unpack_native("prometheus", "bookworm", &["prometheus"])?;
     let todays_llama = LLAMA_TODAY.install(Release::Pinned, "llama-completion")?.prefix;
     let _llama = sh.push_env("FAULTSCOPE_TEST_LLAMA", todays_llama.join("bin"));
     let _cache = sh.push_env("FAULTSCOPE_DEV_CACHE", tools::cache_dir()?);

@@ -7,14 +7,24 @@ use rangemap::RangeSet;
 /// Waits arrive in order of their end, so only a long one can reach back further than this many.
 const REMEMBERED_WAITS: usize = 1 << 18;
 
-#[derive(Default)]
 pub struct StallClock {
+    remembered: usize,
     covered: RangeSet<u64>,
     /// Time before this is forgotten, and taken as counted.
     floor_ns: u64,
 }
 
+impl Default for StallClock {
+    fn default() -> Self {
+        Self::remembering(REMEMBERED_WAITS)
+    }
+}
+
 impl StallClock {
+    pub fn remembering(waits: usize) -> Self {
+        Self { remembered: waits, covered: RangeSet::new(), floor_ns: 0 }
+    }
+
     /// The parts of `wait` that no earlier wait covered.
     pub fn claim(&mut self, wait: Range<u64>) -> Vec<Range<u64>> {
         let wait = wait.start.max(self.floor_ns)..wait.end;
@@ -23,8 +33,8 @@ impl StallClock {
         }
         let fresh = self.covered.gaps(&wait).collect();
         self.covered.insert(wait);
-        if self.covered.len() > REMEMBERED_WAITS {
-            let middle = self.covered.iter().nth(REMEMBERED_WAITS / 2);
+        if self.covered.len() > self.remembered {
+            let middle = self.covered.iter().nth(self.remembered / 2);
             self.floor_ns = middle.map_or(self.floor_ns, |wait| wait.end);
             self.covered.remove(0..self.floor_ns);
         }

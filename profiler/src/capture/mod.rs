@@ -31,6 +31,7 @@ mod target;
 mod totals;
 mod trace_file;
 mod waits;
+mod watch;
 
 use std::{ffi::OsString, path::PathBuf, time::Duration};
 
@@ -42,6 +43,7 @@ pub use doctor::{Diagnosis, diagnose};
 pub use probes::inspection::{Inspection, inspect};
 pub use recording::record;
 pub use target::CannotRun;
+pub use watch::watch;
 
 use crate::{
     options::{BackendKind, PhaseMethod, PinSize, PowerOptions, WorkingSet},

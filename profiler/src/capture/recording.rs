@@ -18,7 +18,7 @@ use super::{
     phase_sources::PhaseSources,
     power::Meter,
     preparation::Preparation,
-    probes::{Mechanism, Probes},
+    probes::Probes,
     progress::Progress,
     recorder::Recorder,
     session::{Root, Session},
@@ -88,12 +88,16 @@ pub fn record(
 
 /// After the fork, so that the command inherits none of it.
 fn prepare_own_process() {
-    // Each thread of the target takes three descriptors.
+    allow_descriptors();
+    // SAFETY: no handler is installed. Were SIGCHLD left ignored, stops would go unannounced.
+    let _ = unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) };
+}
+
+/// Each thread of the target takes three.
+pub fn allow_descriptors() {
     if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
         let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
     }
-    // SAFETY: no handler is installed. Were SIGCHLD left ignored, stops would go unannounced.
-    let _ = unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) };
 }
 
 /// Ctrl-Z would not reach a process that was attached to, which would then wait for its tracer.
@@ -138,10 +142,8 @@ impl Tracer<'_> {
         }
         let PhaseSources { recipes, mechanism, output_rules, uprobe_trial: _kept_open } =
             prepared.phases;
-        // Only ptrace can let a probed thread go on, and only a kernel program need not stop it.
-        let needs_no_hold =
-            mechanism == Some(Mechanism::Uprobes) && backend.capabilities().sees_calls;
-        let probes = Probes::new(recipes, mechanism.filter(|_| is_followed || needs_no_hold));
+        let mechanism = mechanism.filter(|mechanism| is_followed || mechanism.needs_no_hold(&*backend));
+        let probes = Probes::new(recipes, mechanism);
         let mut session =
             Session::new(Root::new(root, is_followed), backend, recorder, models, probes, request);
         let (phase_sender, output_phases) = tokio::sync::mpsc::unbounded_channel();

@@ -14,12 +14,15 @@ mod man;
 #[cfg(target_os = "linux")]
 mod mark;
 #[cfg(target_os = "linux")]
+mod metrics;
+#[cfg(target_os = "linux")]
 mod pin;
 mod recipes;
 mod report;
 mod schema;
 mod sweep;
 mod sweetspot;
+mod top;
 mod trace;
 
 use std::{io, process::ExitCode};
@@ -49,6 +52,9 @@ struct Cli {
 enum Command {
     Trace(Box<trace::Args>),
     Report(report::Args),
+    Top(top::Args),
+    #[cfg(target_os = "linux")]
+    Metrics(metrics::Args),
     #[cfg(target_os = "linux")]
     Demo(demo::Args),
     Run(faultscope_workloads::RunArgs),
@@ -85,6 +91,9 @@ enum Command {
     Mark(AnyArgs),
     #[cfg(not(target_os = "linux"))]
     #[command(hide = true)]
+    Metrics(AnyArgs),
+    #[cfg(not(target_os = "linux"))]
+    #[command(hide = true)]
     Pin(AnyArgs),
 }
 
@@ -116,6 +125,11 @@ pub fn main() -> ExitCode {
             let failed = |error| fail(&error, trace::exit_code_of(&error));
             return trace::run(*args).unwrap_or_else(failed).into();
         }
+        Command::Top(args) => top::run(&args),
+        #[cfg(target_os = "linux")]
+        Command::Metrics(args) => metrics::run(&args).map(succeeded),
+        #[cfg(not(target_os = "linux"))]
+        Command::Metrics(_) => Err(needs_linux("metrics")),
         Command::Check(args) => check::run(&args),
         Command::Fit(args) => fit::run(&args).map(succeeded),
         #[cfg(target_os = "linux")]

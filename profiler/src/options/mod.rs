@@ -5,7 +5,7 @@ mod power;
 
 use std::{fmt, str::FromStr};
 
-pub use power::{PowerOptions, parse_watts};
+pub use power::{LivePowerOptions, PowerOptions, parse_watts};
 
 use crate::units::SizeOrShare;
 

@@ -20,6 +20,25 @@ pub struct PowerOptions {
     pub sensor_root: PathBuf,
 }
 
+/// Those of `top` and `metrics`.
+#[derive(clap::Args)]
+pub struct LivePowerOptions {
+    /// Read no power sensor
+    #[arg(long)]
+    no_power: bool,
+    /// Look for the sensors below this folder, such as the host's root in a container
+    #[arg(long, value_name = "FOLDER", default_value = "/")]
+    sensor_root: PathBuf,
+}
+
+impl LivePowerOptions {
+    pub fn each_second(&self) -> PowerOptions {
+        let (no_power, sensor_root) = (self.no_power, self.sensor_root.clone());
+        // Twice, so that no second goes without a reading.
+        PowerOptions { no_power, power_interval: Duration::from_millis(500), idle_watts: None, sensor_root }
+    }
+}
+
 pub fn parse_watts(text: &str) -> Result<f64, &'static str> {
     let watts = text.trim().trim_end_matches(['w', 'W', ' ']).parse().ok();
     watts.filter(|watts: &f64| (0.0..1e6).contains(watts)).ok_or("expected watts, such as 4.5")

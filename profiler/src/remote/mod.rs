@@ -39,8 +39,8 @@ pub struct Job<'a> {
     pub passes_stdin: bool,
     /// Called once the device's recording has begun.
     pub on_ready: &'a dyn Fn() -> Result<()>,
-    /// Where the trace goes, for the advice on fetching it.
-    pub output: &'a Path,
+    /// Where the trace goes, if there is to be one, for the advice on fetching it.
+    pub output: Option<&'a Path>,
 }
 
 /// Gives the exit status. If the device made a trace, it is copied to `trace`, and removed from the

@@ -33,7 +33,8 @@ pub fn relay(
         bail!("the device did not start the run; use one version of faultscope on both sides");
     };
     let status = follow(job, channel, trace, keep).map_err(|error| {
-        let fetch = job.link.fetch_command(&String::from_utf8_lossy(&path), owner, job.output);
+        let Some(output) = job.output else { return error };
+        let fetch = job.link.fetch_command(&String::from_utf8_lossy(&path), owner, output);
         anyhow!("{error:#}. What was recorded stays on the device; fetch it with: {fetch}")
     })?;
     // The agent removes its copy, and then closes the link.
@@ -54,7 +55,7 @@ fn follow(
     let stdin: Box<dyn Read + Send> =
         if job.passes_stdin { Box::new(io::stdin()) } else { Box::new(io::empty()) };
     thread::spawn(move || pass_stdin(stdin, &agent, &next_piece));
-    let mut has_trace = false;
+    let (mut has_trace, output) = (false, job.output.unwrap_or("the trace".as_ref()));
     loop {
         let (kind, bytes) = channel.receive()?;
         match (kind, bytes.as_slice()) {
@@ -67,12 +68,12 @@ fn follow(
             (Kind::Ready, _) => (job.on_ready)()?,
             (Kind::StdinTaken, _) => stdin_taken.send(()).unwrap_or_default(),
             (Kind::Trace, bytes) => {
-                trace.write_all(bytes).with_context(|| cannot_write(job.output))?;
+                trace.write_all(bytes).with_context(|| cannot_write(output))?;
                 has_trace = true;
             }
             (Kind::Ended, &[status]) => {
                 if has_trace {
-                    trace.sync_all().with_context(|| cannot_write(job.output))?;
+                    trace.sync_all().with_context(|| cannot_write(output))?;
                     keep()?;
                 }
                 return Ok(status);

@@ -11,6 +11,7 @@ pub mod html;
 mod markdown;
 pub mod notes;
 mod perfetto;
+pub mod screen;
 mod sections;
 pub mod sweep;
 pub mod sweetspot;

@@ -31,6 +31,16 @@ pub fn cached_bytes(file: &File) -> Option<u64> {
     Some((pages * procfs::page_size()).min(file.metadata().ok()?.len()))
 }
 
+/// As first page and count.
+pub fn cached_runs(file: &File) -> Option<Vec<(u32, u32)>> {
+    let (states, mut runs, mut first) = (cached_pages(file)?, Vec::new(), 0);
+    for run in states.chunk_by(|a, b| a & 1 == b & 1) {
+        runs.extend((run[0] & 1 != 0).then_some((first, run.len() as u32)));
+        first += run.len() as u32;
+    }
+    Some(runs)
+}
+
 /// A byte a page, with its low bit set if the page is cached.
 pub fn cached_pages(file: &File) -> Option<Vec<u8>> {
     let mut states = Vec::new();

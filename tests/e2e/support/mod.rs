@@ -2,6 +2,7 @@
 
 mod files;
 mod report;
+mod server;
 
 use std::{
     env, fs,
@@ -14,6 +15,7 @@ use std::{
 
 pub use files::*;
 pub use report::*;
+pub use server::*;
 
 pub const MIB: u64 = 1 << 20;
 pub const NOBODY: u32 = 65534;

@@ -136,7 +136,7 @@ impl Bench {
 }
 
 /// The peak of the tool alone: `getrusage` would give the largest among it and its command.
-fn status_number(pid: u32, key: &str) -> Option<f64> {
+pub fn status_number(pid: u32, key: &str) -> Option<f64> {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
     status.lines().find_map(|line| line.strip_prefix(key)?.split_whitespace().next()?.parse().ok())
 }

@@ -3,6 +3,7 @@
 mod engine;
 mod faults;
 mod growth;
+mod live;
 mod peers;
 mod reports;
 mod sizes;
@@ -38,6 +39,7 @@ enum Part {
     Report,
     Growth,
     Sizes,
+    Live,
 }
 
 struct Bench {
@@ -57,6 +59,7 @@ pub fn run(args: &Args) -> Result<()> {
         &sh,
         &[
             ("perf", "linux-perf"),
+            ("curl", "curl"),
             ("bpftrace", "bpftrace"),
             ("/usr/bin/time", "time"),
             ("fincore", "util-linux-extra"),
@@ -76,6 +79,7 @@ pub fn run(args: &Args) -> Result<()> {
             Part::Calls => bench.faults_with_calls(),
             Part::Growth => bench.growth(),
             Part::Sizes => bench.sizes(),
+            Part::Live => bench.live(args.long_run),
             Part::Start => bench.start_and_stop(),
             Part::Memory => bench.memory(args.long_run),
             Part::Report => bench.reports(),

@@ -27,9 +27,10 @@ pub fn faults(row: &Row, own_counts: &[OwnCount], report: &Value) -> Vec<String>
         faults.push(format!("the phases are {names:?}, not {:?}", row.phases));
     }
     for own in own_counts {
-        let ours = match &own.phase {
-            Some(name) => phase(report, name)[&own.key].as_u64(),
-            None => items(&report["files"]).map(|file| file[&own.key].as_u64()).sum(),
+        let ours = match (&own.phase, own.request) {
+            (Some(name), _) => phase(report, name)[&own.key].as_u64(),
+            (None, Some(place)) => report["requests"][place][&own.key].as_u64(),
+            (None, None) => items(&report["files"]).map(|file| file[&own.key].as_u64()).sum(),
         };
         if ours.is_none_or(|ours| ours.abs_diff(own.count) > own.slack) {
             faults.push(format!("the engine counted {own}, and the report has {ours:?}"));

@@ -15,6 +15,9 @@ const MIB: f64 = (1 << 20) as f64;
 pub struct OwnCount {
     /// `None` for a figure of the model files, summed.
     pub phase: Option<String>,
+    /// In place of a phase, the request with this place in the list.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request: Option<usize>,
     pub key: String,
     pub count: u64,
     /// How far the report may be from it, where the engine's own figure is no more exact.
@@ -23,9 +26,10 @@ pub struct OwnCount {
 
 impl fmt::Display for OwnCount {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        match &self.phase {
-            Some(phase) => write!(out, "{} {phase} {}", self.count, self.key),
-            None => write!(out, "{:.1} MiB copied", self.count as f64 / MIB),
+        match (&self.phase, self.request) {
+            (Some(phase), _) => write!(out, "{} {phase} {}", self.count, self.key),
+            (None, Some(place)) => write!(out, "{} {} in request {}", self.count, self.key, place + 1),
+            (None, None) => write!(out, "{:.1} MiB copied", self.count as f64 / MIB),
         }
     }
 }
@@ -74,7 +78,13 @@ impl Counter {
                 let responses = &printed.responses;
                 let (prompt, generated) =
                     (sum(responses, "/timings/prompt_n")?, sum(responses, "/timings/predicted_n")?);
-                answered(prompt, generated, responses.len() as u64)
+                let mut counts = answered(prompt, generated, responses.len() as u64);
+                for (place, response) in responses.chunks(1).enumerate() {
+                    for (key, own_key) in [("prompt_tokens", "/timings/prompt_n"), ("generated_tokens", "/timings/predicted_n")] {
+                        counts.push(OwnCount { phase: None, request: Some(place), ..own("", key, sum(response, own_key)?) });
+                    }
+                }
+                counts
             }
             Self::LlamaBenchJson => {
                 let tests: Vec<Value> = serde_json::from_str(&printed.stdout)?;
@@ -118,13 +128,13 @@ impl Counter {
 }
 
 fn own(phase: &str, key: &str, count: u64) -> OwnCount {
-    OwnCount { phase: Some(phase.to_owned()), key: key.to_owned(), count, slack: 0 }
+    OwnCount { phase: Some(phase.to_owned()), request: None, key: key.to_owned(), count, slack: 0 }
 }
 
 /// To within 5%.
 fn copied(bytes: f64) -> OwnCount {
     let count = bytes as u64;
-    OwnCount { phase: None, key: "copied_bytes".to_owned(), count, slack: count / 20 }
+    OwnCount { phase: None, request: None, key: "copied_bytes".to_owned(), count, slack: count / 20 }
 }
 
 /// From lines such as `CPU_REPACK model buffer size = 56.95 MiB`. A dry run's buffers are empty.

@@ -18,6 +18,8 @@ pub enum Driver {
     Crowded,
     /// This many requests to llama-server, at once.
     LlamaRequests(usize),
+    /// Three requests to llama-server in turn, with the model evicted before the second.
+    LlamaEviction,
     /// With these options, as members of a JSON object.
     OllamaRequest(&'static str),
 }

@@ -94,7 +94,7 @@ pub trait Backend {
     /// Nothing that happens from now on is observed.
     fn stop(&mut self);
 
-    /// Counts by cause, asked after `stop` once every observation has been taken.
+    /// Counts so far, by cause. They are whole only after `stop`, once every observation has been taken.
     fn losses(&mut self) -> Vec<(&'static str, u64)>;
 }
 

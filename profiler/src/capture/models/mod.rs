@@ -44,6 +44,7 @@ pub struct Models {
     /// Whether any file that looks like a model counts, or only those that were named.
     discover: bool,
     evict: bool,
+    lists_cached_pages: bool,
     data_files: DataFiles,
     pub written: WrittenFiles,
 }
@@ -51,7 +52,12 @@ pub struct Models {
 impl Models {
     pub fn new(discover: bool, evict: bool) -> Self {
         let (models, ids, others, data_files, written) = Default::default();
-        Self { models, ids, others, discover, evict, data_files, written }
+        Self { models, ids, others, discover, evict, lists_cached_pages: false, data_files, written }
+    }
+
+    /// For a live view, which shows where in a file the cached pages are.
+    pub fn listing_cached_pages(self) -> Self {
+        Self { lists_cached_pages: true, ..self }
     }
 
     pub fn ids(&self) -> std::ops::Range<FileId> {
@@ -149,6 +155,9 @@ impl Models {
         let described =
             ModelFile { id, path: name, size_bytes, format, filesystem, cached_bytes, tensors };
         recorder.fact(Fact::File(described));
+        if let Some(pages) = self.lists_cached_pages.then(|| cache::cached_runs(&file)).flatten() {
+            recorder.fact(Fact::Cached { file: id, pages });
+        }
         self.ids.insert(stat_key(&metadata), id);
         self.models.push(Model { file, metadata, path, cache_key: identity.key });
         Some(id)

@@ -3,6 +3,7 @@
 use std::{fs::File, hint::black_box, io};
 
 use crate::{
+    capture::backend::Backend,
     sys::perf_event::{Event, PerfEvent, close_without_waiting},
     trace::PhaseSource,
 };
@@ -30,6 +31,11 @@ impl Mechanism {
             Self::Uprobes => PhaseSource::Uprobes,
             Self::Breakpoints { .. } => PhaseSource::Breakpoints,
         }
+    }
+
+    /// Only ptrace can let a probed thread go on, and only a kernel program need not stop it.
+    pub fn needs_no_hold(self, backend: &dyn Backend) -> bool {
+        self == Self::Uprobes && backend.capabilities().sees_calls
     }
 
     /// Some hypervisors accept a breakpoint that never fires, so one is run into.

@@ -63,6 +63,7 @@ pub struct Session {
     locks: LockLog,
     cpu: CpuLog,
     evictors: Evictors,
+    recorded_losses: HashMap<&'static str, u64>,
     stacks: Option<Stacks>,
     /// By process; `None` on a machine without swap.
     swap: Option<HashMap<u32, Swap>>,
@@ -136,6 +137,7 @@ impl Session {
             locks: LockLog::default(),
             cpu: CpuLog::default(),
             evictors: Evictors::default(),
+            recorded_losses: HashMap::new(),
             stacks,
             swap: Swap::exists().then(HashMap::new),
         }
@@ -232,13 +234,28 @@ impl Session {
         self.end_last_span(now_ns());
         self.locks.finish(&mut self.recorder);
         self.warn_of_gaps();
-        for (cause, count) in self.backend.losses().into_iter().filter(|&(_, count)| count > 0) {
-            self.recorder.fact(Fact::Lost { cause: cause.to_owned(), count });
-        }
+        self.record_losses();
         self.recorder.take_side_facts();
         self.recorder.fact(Fact::End(outcome));
         self.table.pids().into_iter().for_each(|pid| self.forget_process(pid));
         self.recorder.finish()
+    }
+
+    /// For a live view, which cannot wait for a boundary or the end.
+    pub fn record_totals(&mut self) {
+        self.record_memory();
+        self.record_kernel_counts();
+        self.record_losses();
+    }
+
+    fn record_losses(&mut self) {
+        for (cause, total) in self.backend.losses() {
+            let recorded = self.recorded_losses.entry(cause).or_default();
+            if total > *recorded {
+                let count = total - std::mem::replace(recorded, total);
+                self.recorder.fact(Fact::Lost { cause: cause.to_owned(), count });
+            }
+        }
     }
 
     /// Adds the children and threads that are not known yet. Gives how many.

@@ -51,7 +51,7 @@ fn on_device(args: &Args, link: Link) -> Result<u8> {
         package: args.package.as_ref(),
         arguments: terminal.into_iter().chain(texts).chain(env::args_os().skip(2)).collect(),
         passes_stdin: !args.attaches(),
-        output: &args.output,
+        output: Some(&args.output),
     };
     let trace = outputs.trace_file()?;
     let status = remote::record(&job, &trace, || outputs.finish_trace())?;

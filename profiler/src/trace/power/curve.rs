@@ -31,6 +31,11 @@ pub struct Spent {
 }
 
 impl Segment {
+    /// By the trapezoid rule.
+    pub fn joules(&self) -> f64 {
+        self.watts[0].midpoint(self.watts[1]) * (self.time.end - self.time.start) as f64 / 1e9
+    }
+
     fn watts_at(&self, time_ns: u64) -> f64 {
         let share = (time_ns - self.time.start) as f64 / (self.time.end - self.time.start) as f64;
         self.watts[0] + (self.watts[1] - self.watts[0]) * share
@@ -105,14 +110,13 @@ impl Curve {
         Self(sums.collect())
     }
 
-    /// By the trapezoid rule. `None` if part of the time is not known.
+    /// `None` if part of the time is not known.
     pub fn spent(&self, times: &[Range<u64>]) -> Option<Spent> {
         let (mut spent, mut known_ns) = (Spent { joules: 0.0, peak_watts: 0.0 }, 0.0);
-        for Segment { time, watts } in times.iter().flat_map(|time| self.during(time)) {
-            let length_ns = (time.end - time.start) as f64;
-            known_ns += length_ns;
-            spent.joules += watts[0].midpoint(watts[1]) * length_ns / 1e9;
-            spent.peak_watts = spent.peak_watts.max(watts[0]).max(watts[1]);
+        for segment in times.iter().flat_map(|time| self.during(time)) {
+            known_ns += (segment.time.end - segment.time.start) as f64;
+            spent.joules += segment.joules();
+            spent.peak_watts = spent.peak_watts.max(segment.watts[0]).max(segment.watts[1]);
         }
         let whole_ns: f64 =
             times.iter().map(|time| time.end.saturating_sub(time.start) as f64).sum();

@@ -21,6 +21,11 @@ impl RailLog {
         }
     }
 
+    /// Keeps only each rail's last reading, from which its curve goes on.
+    pub fn forget_past(&mut self) {
+        self.0.iter_mut().for_each(|(_, points)| drop(points.drain(..points.len().saturating_sub(1))));
+    }
+
     pub fn curves(&self) -> impl Iterator<Item = (&Rail, Curve)> {
         self.0.iter().map(|(rail, points)| (rail, Curve::of_rail(rail, points)))
     }

@@ -24,7 +24,7 @@ pub fn rows() -> Vec<Row> {
     }
     let today = || llama("today", &LLAMA_TODAY);
     rows.extend(
-        [bench, thrashing, under_perf, by_output, unasked, crowded].map(|row| row(today())),
+        [bench, thrashing, under_perf, by_output, unasked, evicted, crowded].map(|row| row(today())),
     );
     let [repacked, repacked_as_user] = repacked(today()).for_both_users();
     rows.push(repacked_as_user);
@@ -160,6 +160,17 @@ fn unasked(row: Row) -> Row {
         phases: &["startup", "load", "warmup"],
         use_all_weights: &[],
         findings: &[("inconclusive", "Send it a request")],
+        ..server(row)
+    }
+}
+
+fn evicted(row: Row) -> Row {
+    Row {
+        name: format!("{}-evicted", row.name),
+        situation: "`llama-server`, evicted before the second of three requests",
+        driver: Driver::LlamaEviction,
+        findings: &[("evicted", "faultscope pin")],
+        forbidden_findings: &["thrashing", "healthy"],
         ..server(row)
     }
 }

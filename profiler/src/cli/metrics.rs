@@ -1,0 +1,62 @@
+//! `faultscope metrics`
+
+use std::{
+    collections::HashSet,
+    net::{SocketAddr, TcpListener},
+};
+
+use anyhow::{Context, Result};
+
+use crate::{
+    files::terminal,
+    live::{Fleet, http, metrics},
+    options::LivePowerOptions,
+};
+
+const EXAMPLES: &str = "Examples:
+  sudo faultscope metrics
+  sudo faultscope metrics --pid \"$(pidof ollama)\" --listen 0.0.0.0:9464";
+
+/// Serve the figures of `top` to Prometheus, at /metrics
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// Only this process and its children; ends when it does [default: every process with a model,
+    /// as they come and go]
+    #[arg(long)]
+    pid: Option<u32>,
+    /// The address and port; anyone who can reach them can read the models' names
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:9464")]
+    listen: SocketAddr,
+    #[command(flatten)]
+    power: LivePowerOptions,
+}
+
+struct Exporter {
+    fleet: Fleet,
+    /// The warnings that hold now, and have been printed.
+    said: HashSet<String>,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let fleet = Fleet::new(args.pid, args.power.each_second(), false)?;
+    let listener = TcpListener::bind(args.listen).with_context(|| format!("cannot listen on {} (choose another with --listen)", args.listen))?;
+    terminal::say(format_args!("serving http://{}/metrics", listener.local_addr()?));
+    Ok(http::serve(listener, &mut Exporter { fleet, said: HashSet::new() })?)
+}
+
+impl http::Site for Exporter {
+    fn tick(&mut self) -> bool {
+        self.fleet.update();
+        let frame = self.fleet.frame();
+        let of_processes = frame.processes.into_iter().flat_map(|process| process.warnings);
+        let warnings = HashSet::from_iter(frame.warnings.into_iter().chain(of_processes));
+        warnings.difference(&self.said).for_each(|warning| terminal::say(format_args!("warning: {warning}")));
+        self.said = warnings;
+        !self.fleet.is_over()
+    }
+
+    fn page(&self) -> String {
+        metrics::page(self.fleet.totals())
+    }
+}

@@ -1,0 +1,86 @@
+//! Finds the processes that compute with a model.
+
+use std::{
+    collections::HashMap,
+    ffi::OsString,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use procfs::process::MMPermissions;
+
+use crate::{model_files, sys::proc};
+
+/// Looking into each small file of every process would cost more than all else.
+const LEAST_MODEL_BYTES: u64 = 1 << 20;
+
+pub struct Found {
+    pub pid: u32,
+    /// The models that it has read into its heap. Those that it maps show in /proc.
+    pub read_models: Vec<PathBuf>,
+}
+
+#[derive(Default)]
+pub struct Discovery {
+    /// By process: the pages of its address space and of its heap when it was last looked into.
+    sizes: HashMap<u32, (u64, u64)>,
+    /// Whether some process could not be looked into.
+    pub was_refused: bool,
+}
+
+impl Discovery {
+    /// Looks only into the processes that `is_wanted`, and whose memory has changed.
+    pub fn look(&mut self, is_wanted: impl Fn(u32) -> bool) -> Vec<Found> {
+        let before = std::mem::take(&mut self.sizes);
+        let pids = fs::read_dir("/proc").into_iter().flatten().flatten();
+        let pids = pids.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+        let found = pids.filter_map(|pid: u32| {
+            // A kernel thread has no memory, and never will.
+            let known = before.get(&pid).copied();
+            let size = known.filter(|size| size.0 == 0).or_else(|| size_of(pid))?;
+            self.sizes.insert(pid, size);
+            let has_changed = known.is_none_or(|known| known.0 != size.0 || size.1 > known.1 + known.1 / 4);
+            (size.0 > 0 && has_changed && is_wanted(pid)).then(|| self.examine(pid, size.1 * procfs::page_size()))?
+        });
+        found.collect()
+    }
+
+    fn examine(&mut self, pid: u32, heap_bytes: u64) -> Option<Found> {
+        let words = Vec::from_iter(proc::text(pid, "cmdline").ok()?.split_terminator('\0').map(OsString::from));
+        // Another faultscope has its target's models open, and its pinner maps them.
+        let is_faultscope = Path::new(words.first()?).file_name()?.to_string_lossy().starts_with("faultscope");
+        if is_faultscope && words.get(1).is_none_or(|subcommand| subcommand != "run") {
+            return None;
+        }
+        let maps = proc::memory_maps(pid).inspect_err(|error| self.was_refused |= error.kind() == std::io::ErrorKind::PermissionDenied).ok()?;
+        let is_large_data = |map: &&procfs::process::MemoryMap| {
+            map.address.1 - map.address.0 >= LEAST_MODEL_BYTES && !map.perms.contains(MMPermissions::EXECUTE)
+        };
+        let mut mapped = maps.iter().filter(is_large_data).filter_map(|map| proc::mapped_file(pid, map));
+        if mapped.any(|link| is_model(&link)) {
+            return Some(Found { pid, read_models: Vec::new() });
+        }
+        // A program that only copies or inspects a model has no heap to match.
+        let fits_heap = |path: &PathBuf| path.metadata().is_ok_and(|file| (LEAST_MODEL_BYTES..=2 * heap_bytes).contains(&file.len()));
+        let open = proc::numbers::<i32>(pid, "fd").into_iter().map(|fd| proc::path(pid, format_args!("fd/{fd}")));
+        let named = words.iter().skip(1).map(|word| as_seen_by(pid, word.to_string_lossy().rsplit('=').next().unwrap_or_default()));
+        let read_models = Vec::from_iter(open.chain(named).filter(|path| fits_heap(path) && is_model(path)));
+        (!read_models.is_empty()).then_some(Found { pid, read_models })
+    }
+}
+
+/// In pages: the address space, and the resident memory that no file backs.
+fn size_of(pid: u32) -> Option<(u64, u64)> {
+    let text = proc::text(pid, "statm").ok()?;
+    let mut pages = text.split(' ').map(|word| word.parse::<u64>().ok());
+    let (size, resident, shared) = (pages.next()??, pages.next()??, pages.next()??);
+    Some((size, resident.saturating_sub(shared)))
+}
+
+fn as_seen_by(pid: u32, path: &str) -> PathBuf {
+    path.strip_prefix('/').map_or_else(|| proc::path(pid, "cwd").join(path), |path| proc::path(pid, "root").join(path))
+}
+
+fn is_model(link: &Path) -> bool {
+    model_files::is_model(link, &link.read_link().unwrap_or(link.to_owned()))
+}

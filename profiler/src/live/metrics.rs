@@ -1,0 +1,142 @@
+//! The running totals, for Prometheus. What is not measured has no series.
+
+use std::{collections::BTreeMap, fmt};
+
+use prometheus_client::{
+    collector::Collector,
+    encoding::{DescriptorEncoder, NoLabelSet, prometheus_text},
+    metrics::MetricType,
+    registry::Registry,
+};
+pub use prometheus_text::CONTENT_TYPE;
+
+use crate::analysis::{
+    file_name,
+    running::{Counters, FileTotals, LATENCY_EDGES_NS, Totals},
+};
+
+/// A name, its help, whether a process has it, and its value.
+type Counter = (&'static str, &'static str, fn(&Totals) -> bool, fn(&Counters) -> f64);
+type Gauge = (&'static str, &'static str, fn(&FileTotals) -> Option<u64>);
+
+const COUNTERS: [Counter; 7] = [
+    ("model_loaded_bytes", "Model bytes brought from storage.", sees_loads, |counters| counters.loaded_bytes as f64),
+    ("model_reloaded_bytes", "Those of them that had been in memory.", sees_loads, |counters| counters.reloaded_bytes as f64),
+    ("model_evicted_bytes", "Model bytes removed from the page cache.", sees_loads, |counters| counters.evicted_bytes as f64),
+    ("major_faults", "Major faults on the model.", sees_faults, |counters| counters.major_faults as f64),
+    ("stall_seconds", "Time in which a thread waited for the model.", sees_faults, |counters| counters.stall_ns as f64 / 1e9),
+    ("tokens", "Tokens that the engine processed.", |totals| totals.phase.is_some(), |counters| counters.tokens as f64),
+    ("energy_joules", "The whole device's energy.", |totals| totals.no_energy.is_none(), |counters| counters.joules),
+];
+const GAUGES: [Gauge; 3] = [
+    ("model_size_bytes", "The size of the model file.", |file| Some(file.size_bytes)),
+    ("model_cached_bytes", "How much of it is in the page cache.", |file| file.cached_bytes),
+    ("model_mapped", "Whether the engine has mapped it, and not only read it.", |file| Some(file.is_mapped.into())),
+];
+
+/// A model of a process, with its labels.
+#[derive(Debug)]
+struct Subject {
+    labels: Vec<(&'static str, String)>,
+    process: usize,
+    file: usize,
+}
+
+#[derive(Debug)]
+struct Page {
+    processes: Vec<(u32, Totals)>,
+    subjects: Vec<Subject>,
+}
+
+/// The text of `/metrics`.
+pub fn page(processes: Vec<(u32, Totals)>) -> String {
+    let mut subjects = Vec::new();
+    for (process, (pid, totals)) in processes.iter().enumerate() {
+        let mut uses = BTreeMap::new();
+        for (file, FileTotals { path, .. }) in totals.files.iter().enumerate() {
+            let count: &mut u32 = uses.entry(file_name(path)).or_default();
+            *count += 1;
+            // The first of a name keeps its label, so that its counters never go back.
+            let model = if *count == 1 { file_name(path).to_owned() } else { format!("{} ({count})", file_name(path)) };
+            subjects.push(Subject { labels: vec![("pid", pid.to_string()), ("model", model)], process, file });
+        }
+    }
+    let (mut registry, mut text) = (Registry::with_prefix("faultscope"), String::new());
+    registry.register_collector(Box::new(Page { processes, subjects }));
+    prometheus_text::encode(&mut text, &registry).expect("a string takes any text");
+    text
+}
+
+impl Page {
+    fn models(&self) -> impl Iterator<Item = (&Vec<(&'static str, String)>, &Totals, &FileTotals)> {
+        self.subjects.iter().map(|subject| {
+            let (_, totals) = &self.processes[subject.process];
+            (&subject.labels, totals, &totals.files[subject.file])
+        })
+    }
+
+    fn encode_counters(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
+        for (name, help, is_measured, value) in COUNTERS {
+            let mut family = encoder.encode_descriptor(name, help, None, MetricType::Counter)?;
+            for (labels, totals, file) in self.models().filter(|(_, totals, _)| is_measured(totals)) {
+                for (number, phase) in totals.phase_names.iter().enumerate() {
+                    let labels = [&labels[..], &[("phase", phase.clone())]].concat();
+                    let counters = file.counters.get(number).copied().unwrap_or_default();
+                    family.encode_family(&labels)?.encode_counter::<NoLabelSet, _, f64>(&value(&counters), None)?;
+                }
+            }
+        }
+        let mut family = encoder.encode_descriptor("lost_events", "Events that the kernel dropped.", None, MetricType::Counter)?;
+        for (pid, totals) in &self.processes {
+            let labels = [("pid", pid.to_string())];
+            family.encode_family(&labels)?.encode_counter::<NoLabelSet, _, f64>(&totals.lost_events, None)?;
+        }
+        Ok(())
+    }
+
+    fn encode_gauges(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
+        for (name, help, value) in GAUGES {
+            let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
+            for (labels, _, file) in self.models() {
+                if let Some(value) = value(file) {
+                    family.encode_family(labels)?.encode_gauge(&(value as i64))?;
+                }
+            }
+        }
+        for (name, help, is_swap) in [("heap_bytes", "The engine's own memory in RAM.", false), ("swapped_bytes", "Its memory in swap.", true)] {
+            let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
+            for (pid, memory) in self.processes.iter().filter_map(|(pid, totals)| Some((pid, totals.memory?))) {
+                let bytes = if is_swap { memory.swapped_bytes } else { memory.anonymous_bytes };
+                family.encode_family(&[("pid", pid.to_string())])?.encode_gauge(&(bytes as i64))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn encode_latencies(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
+        let help = "The latency of the major faults on the model.";
+        let mut family = encoder.encode_descriptor("major_fault_seconds", help, None, MetricType::Histogram)?;
+        let edges = LATENCY_EDGES_NS.iter().map(|&ns| ns as f64 / 1e9).chain([f64::MAX]);
+        for (labels, _, file) in self.models().filter(|(_, totals, _)| sees_faults(totals)) {
+            let (buckets, count) = (Vec::from_iter(edges.clone().zip(file.latency_counts)), file.latency_counts.iter().sum());
+            family.encode_family(labels)?.encode_histogram::<NoLabelSet>(file.latency_sum_ns as f64 / 1e9, count, &buckets, None)?;
+        }
+        Ok(())
+    }
+}
+
+impl Collector for Page {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        self.encode_gauges(&mut encoder)?;
+        self.encode_counters(&mut encoder)?;
+        self.encode_latencies(&mut encoder)
+    }
+}
+
+fn sees_loads(totals: &Totals) -> bool {
+    totals.no_loads.is_none()
+}
+
+fn sees_faults(totals: &Totals) -> bool {
+    totals.no_faults.is_none()
+}

@@ -19,7 +19,11 @@ struct Exporter {
 
 impl Exporter {
     fn start(scratch: &Scratch) -> Self {
-        let mut child = scratch.faultscope("metrics --listen 127.0.0.1:0").stderr(Stdio::piped()).spawn().unwrap();
+        let mut child = scratch
+            .faultscope("metrics --listen 127.0.0.1:0")
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
         let line = BufReader::new(child.stderr.as_mut().unwrap()).lines().next().unwrap().unwrap();
         Self { _process: Background(child), address: line.split('/').nth(2).unwrap().to_owned() }
     }
@@ -31,13 +35,17 @@ impl Exporter {
     /// The sum of the series whose lines have this name and these labels.
     fn sum(&self, name: &str, labels: &str) -> f64 {
         let page = self.page();
-        let lines = page.lines().filter(|line| line.starts_with(&format!("faultscope_{name}{{")) && line.contains(labels));
+        let lines = page.lines().filter(|line| {
+            line.starts_with(&format!("faultscope_{name}{{")) && line.contains(labels)
+        });
         lines.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
     }
 
     fn wait_for(&self, server: &Server) {
         let series = format!("pid=\"{}\"", server.pid);
-        wait_until("the server is watched", || self.page().lines().any(|line| line.contains(&series) && line.contains("decode")));
+        wait_until("the server is watched", || {
+            self.page().lines().any(|line| line.contains(&series) && line.contains("decode"))
+        });
     }
 }
 
@@ -49,7 +57,9 @@ fn get(address: &str, path: &str) -> Option<String> {
 }
 
 fn debians(program: &str) -> PathBuf {
-    Path::new(&env::var_os("FAULTSCOPE_DEV_CACHE").unwrap()).join("prometheus/usr/bin").join(program)
+    Path::new(&env::var_os("FAULTSCOPE_DEV_CACHE").unwrap())
+        .join("prometheus/usr/bin")
+        .join(program)
 }
 
 #[test]
@@ -81,7 +91,9 @@ fn the_counters_agree_with_a_trace_and_follow_a_restart() {
     let mut server = Server::start(&scratch, "other", 8);
     exporter.wait_for(&server);
     server.ask(4, 2);
-    wait_until("the new server is counted", || exporter.sum("tokens_total", "model=\"other\"") == 5.0);
+    wait_until("the new server is counted", || {
+        exporter.sum("tokens_total", "model=\"other\"") == 5.0
+    });
     assert_eq!(exporter.sum("tokens_total", "model=\"model\""), 26.0);
 }
 
@@ -95,30 +107,58 @@ fn prometheus_takes_the_examples_and_alerts_on_thrashing() {
     let mut server = Server::thrashing(&scratch, NAME, 64);
     exporter.wait_for(&server);
     server.send(7, 5000);
-    run(Command::new(debians("promtool")).args(["check", "config"]).arg(examples.join("prometheus.yml")));
+    run(Command::new(debians("promtool"))
+        .args(["check", "config"])
+        .arg(examples.join("prometheus.yml")));
     fs::write(scratch.path("page"), exporter.page()).unwrap();
-    run(Command::new(debians("promtool")).args(["check", "metrics"]).stdin(fs::File::open(scratch.path("page")).unwrap()));
+    run(Command::new(debians("promtool"))
+        .args(["check", "metrics"])
+        .stdin(fs::File::open(scratch.path("page")).unwrap()));
 
     for name in ["prometheus.yml", "alerts.yml"] {
-        let hurried = fs::read_to_string(examples.join(name)).unwrap().replace("15s", "1s").replace("[1m]", "[4s]").replace("3m", "2s");
-        fs::write(scratch.path(name), hurried.replace("127.0.0.1:9464", &exporter.address)).unwrap();
+        let hurried = fs::read_to_string(examples.join(name))
+            .unwrap()
+            .replace("15s", "1s")
+            .replace("[1m]", "[4s]")
+            .replace("3m", "2s");
+        fs::write(scratch.path(name), hurried.replace("127.0.0.1:9464", &exporter.address))
+            .unwrap();
     }
     let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
     let mut prometheus = scratch.command(debians("prometheus"));
-    prometheus.args(words("--config.file prometheus.yml --storage.tsdb.path data --web.listen-address")).arg(&address);
+    prometheus
+        .args(words("--config.file prometheus.yml --storage.tsdb.path data --web.listen-address"))
+        .arg(&address);
     let _prometheus = Background(prometheus.stderr(Stdio::null()).spawn().unwrap());
     let ask = |path: &str| serde_json::from_str::<Value>(&get(&address, path)?).ok();
-    let alerts = || ask("/api/v1/alerts").map_or(Value::Null, |answer| answer["data"]["alerts"].clone());
+    let alerts =
+        || ask("/api/v1/alerts").map_or(Value::Null, |answer| answer["data"]["alerts"].clone());
     wait_until("an alert fires", || alerts()[0]["state"] == "firing");
     let fired = alerts();
     assert_eq!(items(&fired).len(), 1);
-    assert_eq!(["alertname", "model"].map(|key| fired[0]["labels"][key].clone()), ["ModelThrashing", NAME]);
+    assert_eq!(
+        ["alertname", "model"].map(|key| fired[0]["labels"][key].clone()),
+        ["ModelThrashing", NAME]
+    );
 
-    let dashboard: Value = serde_json::from_slice(&fs::read(examples.join("dashboard.json")).unwrap()).unwrap();
+    let dashboard: Value =
+        serde_json::from_slice(&fs::read(examples.join("dashboard.json")).unwrap()).unwrap();
     for panel in items(&dashboard["panels"]) {
-        let query = panel["targets"][0]["expr"].as_str().unwrap().replace("$instance", ".*").replace("$__rate_interval", "4s");
-        let answer = ask(&format!("/api/v1/query?query={}", String::from_iter(query.bytes().map(|byte| format!("%{byte:02x}"))))).unwrap();
+        let query = panel["targets"][0]["expr"]
+            .as_str()
+            .unwrap()
+            .replace("$instance", ".*")
+            .replace("$__rate_interval", "4s");
+        let answer = ask(&format!(
+            "/api/v1/query?query={}",
+            String::from_iter(query.bytes().map(|byte| format!("%{byte:02x}")))
+        ))
+        .unwrap();
         // There is no power sensor here.
-        assert_eq!(items(&answer["data"]["result"]).len(), usize::from(panel["title"] != "Power"), "{query}");
+        assert_eq!(
+            items(&answer["data"]["result"]).len(),
+            usize::from(panel["title"] != "Power"),
+            "{query}"
+        );
     }
 }

@@ -16,14 +16,20 @@ struct Terminal<'a>(&'a Scratch);
 impl<'a> Terminal<'a> {
     /// Afterwards the shell shows whether the terminal is as it was.
     fn running(scratch: &'a Scratch, command: &str) -> Self {
-        let script = format!("stty -g > before; {command}; echo status $?; stty -g | cmp - before && echo restored; read line");
+        let script = format!(
+            "stty -g > before; {command}; echo status $?; stty -g | cmp - before && echo restored; read line"
+        );
         run(Self::tmux(scratch, "new-session -d -x 80 -y 24").arg(script));
         Self(scratch)
     }
 
     fn tmux(scratch: &Scratch, arguments: &str) -> Command {
         let mut tmux = scratch.command("tmux");
-        tmux.args(words("-u -f /dev/null -S tmux")).args(words(arguments)).env("SHELL", "/bin/sh").env("LC_ALL", "C.UTF-8").env_remove("NO_COLOR");
+        tmux.args(words("-u -f /dev/null -S tmux"))
+            .args(words(arguments))
+            .env("SHELL", "/bin/sh")
+            .env("LC_ALL", "C.UTF-8")
+            .env_remove("NO_COLOR");
         tmux
     }
 
@@ -56,8 +62,14 @@ fn top(options: &str) -> String {
 
 /// The screen without what differs from run to run: figures, and the shapes of the curves.
 fn layout(screen: &str) -> String {
-    let is_figure = |word: &&str| word.contains(|letter: char| letter.is_ascii_digit() || ('▁'..='▓').contains(&letter) || letter == '·');
-    let lines = screen.lines().map(|line| Vec::from_iter(line.split_whitespace().filter(|word| !is_figure(word))).join(" "));
+    let is_figure = |word: &&str| {
+        word.contains(|letter: char| {
+            letter.is_ascii_digit() || ('▁'..='▓').contains(&letter) || letter == '·'
+        })
+    };
+    let lines = screen.lines().map(|line| {
+        Vec::from_iter(line.split_whitespace().filter(|word| !is_figure(word))).join(" ")
+    });
     Vec::from_iter(lines.filter(|line| !line.is_empty())).join("\n") + "\n"
 }
 
@@ -86,7 +98,10 @@ fn an_idle_server_shows_its_request_and_then_its_eviction() {
     terminal.ask("send-keys s");
     let saved = terminal.wait_for("saved top-");
     let report = scratch.replay(saved.split_whitespace().last().unwrap());
-    assert_eq!((report.finding_ids(), &report.json["requests"][0]["generated_tokens"]), (vec!["evicted"], &5.into()));
+    assert_eq!(
+        (report.finding_ids(), &report.json["requests"][0]["generated_tokens"]),
+        (vec!["evicted"], &5.into())
+    );
     terminal.ask("send-keys q");
     assert!(terminal.wait_for("restored").starts_with("status 0"));
 }
@@ -95,13 +110,19 @@ fn an_idle_server_shows_its_request_and_then_its_eviction() {
 fn a_thrashing_server_is_named_without_colour_and_a_signal_restores_the_terminal() {
     let scratch = Scratch::with_model(64);
     write_gguf(&scratch.path("calm"), 4);
-    let (_calm, mut server) = (Server::start(&scratch, "calm", 4), Server::thrashing(&scratch, "model", 64));
-    let terminal = Terminal::running(&scratch, &format!("NO_COLOR=1 sh -c 'echo $$ > pid; exec {}'", top("")));
+    let (_calm, mut server) =
+        (Server::start(&scratch, "calm", 4), Server::thrashing(&scratch, "model", 64));
+    let terminal =
+        Terminal::running(&scratch, &format!("NO_COLOR=1 sh -c 'echo $$ > pid; exec {}'", top("")));
     terminal.wait_for("idle: ");
     server.send(7, 5000);
     terminal.ask("send-keys Down");
     let screen = terminal.wait_for("thrashing: ");
-    assert_eq!(layout(screen.split_once("thrashing: ").unwrap().0), include_str!("screens/thrashing.txt"), "{screen}");
+    assert_eq!(
+        layout(screen.split_once("thrashing: ").unwrap().0),
+        include_str!("screens/thrashing.txt"),
+        "{screen}"
+    );
     assert!(!terminal.ask("capture-pane -p -e").contains("\x1b[38"));
     signal(fs::read_to_string(scratch.path("pid")).unwrap().trim().parse().unwrap(), libc::SIGTERM);
     assert!(terminal.wait_for("restored").starts_with("status 143"));
@@ -118,14 +139,27 @@ fn a_model_that_was_read_is_found_and_a_power_sensor_is_shown() {
     let scratch = Scratch::with_model(16);
     let rail = scratch.path("root/sys/class/power_supply/battery");
     fs::create_dir_all(&rail).unwrap();
-    for (name, value) in [("type", "Battery"), ("status", "Discharging"), ("voltage_now", "4000000"), ("current_now", "1500000")] {
+    for (name, value) in [
+        ("type", "Battery"),
+        ("status", "Discharging"),
+        ("voltage_now", "4000000"),
+        ("current_now", "1500000"),
+    ] {
         fs::write(rail.join(name), value).unwrap();
     }
-    let reader = |actions| Background(start(scratch.command(program("known-access")).args(words(actions))).0);
-    let (engine, _copier) = (reader("open:model read-copy:0:16 say:ready wait"), reader("open:model read say:ready wait"));
+    let reader = |actions| {
+        Background(start(scratch.command(program("known-access")).args(words(actions))).0)
+    };
+    let (engine, _copier) = (
+        reader("open:model read-copy:0:16 say:ready wait"),
+        reader("open:model read say:ready wait"),
+    );
     let frame = last_frame(&mut scratch.faultscope("top --json --count 2 --sensor-root root"));
     let [process] = items(&frame["processes"]) else { panic!("{frame}") };
-    assert_eq!((&process["pid"], &process["finding"]["id"]), (&engine.0.id().into(), &"inconclusive".into()));
+    assert_eq!(
+        (&process["pid"], &process["finding"]["id"]),
+        (&engine.0.id().into(), &"inconclusive".into())
+    );
     assert!((real(&process["watts"]) - 6.0).abs() < 3.1, "{process}");
 }
 
@@ -148,7 +182,9 @@ fn without_root_it_shows_the_cache_and_says_what_it_lacks() {
 fn it_watches_a_device_over_ssh_and_adb() {
     for kind in [Kind::Board, Kind::Phone("root")] {
         with_device(kind, |device| {
-            let mut engine = device.tracer("--quiet --passive --ready ready -- ./known-access open:model populate wait");
+            let mut engine = device.tracer(
+                "--quiet --passive --ready ready -- ./known-access open:model populate wait",
+            );
             let _engine = Background(engine.stdin(std::process::Stdio::piped()).spawn().unwrap());
             wait_until("the recording begins", || device.scratch.path("ready").exists());
             let frame = last_frame(device.faultscope("top").args(words("--json --count 2")));

@@ -48,15 +48,17 @@ pub fn act(verb: &str, numbers: &[usize], model: Option<&mut Model>) -> bool {
 /// the model.
 fn serve(mebibytes: usize, model: &mut Model) {
     for line in std::io::stdin().lines() {
-        let counts = Vec::from_iter(line.unwrap().split(' ').map(|word| word.parse::<usize>().unwrap()));
+        let counts =
+            Vec::from_iter(line.unwrap().split(' ').map(|word| word.parse::<usize>().unwrap()));
         for tokens in [counts[0]].into_iter().chain(vec![1; counts[1] - 1]) {
             let mut work = || {
                 model.act("scan", &[0, mebibytes]);
                 std::thread::sleep(std::time::Duration::from_millis(5));
             };
-            let batch = ptr::without_provenance(0x1000);
-            (0..tokens).for_each(|_| black_box(llama_batch_ext_add_token as Add)(batch, 3));
-            process_with(batch, &mut work);
+            let fill = |batch| {
+                (0..tokens).for_each(|_| black_box(llama_batch_ext_add_token as Add)(batch, 3))
+            };
+            process_with(fill, &mut work);
         }
         println!("answered");
     }
@@ -114,12 +116,16 @@ fn decode(tokens_by_sequence: &[usize], as_embeddings: bool) {
 }
 
 fn process(fill: impl FnOnce(*const u8)) {
+    process_with(fill, &mut || ());
+}
+
+fn process_with(fill: impl FnOnce(*const u8), work: &mut dyn FnMut()) {
     const DECODE: i32 = 1;
     static BATCH: u8 = 0;
     black_box(llama_batch_ext_clear as Add)(&BATCH, 0);
     fill(&BATCH);
-    black_box(llama_process as extern "C" fn(*const u8, i32, *const u8))(
-        ptr::null(),
+    black_box(llama_process as extern "C" fn(&mut Context, i32, *const u8))(
+        &mut Context { work },
         DECODE,
         &BATCH,
     );
@@ -140,7 +146,6 @@ macro_rules! exported {
 exported! {
     llama_model_load_from_file();
     llama_decode(context: *const u8, batch: Batch);
-    llama_process(context: *const u8, kind: i32, batch: *const u8);
     llama_batch_ext_clear(batch: *const u8, unused: i32);
     llama_batch_ext_add_token(batch: *const u8, sequence: i32);
     llama_batch_ext_add_embd(batch: *const u8, sequence: i32);
@@ -148,6 +153,18 @@ exported! {
     mtmd_encode();
     ggml_backend_tensor_set(tensor: *const Tensor, from: *const u8, offset: usize, bytes: usize);
     llama_advance(context: *const u8, tokens: i32);
+}
+
+/// What a step does.
+struct Context<'work> {
+    work: &'work mut dyn FnMut(),
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn llama_process(context: &mut Context, kind: i32, batch: *const u8) {
+    (context.work)();
+    black_box((kind, batch));
 }
 
 /// As in llama.cpp, one known function calls another.

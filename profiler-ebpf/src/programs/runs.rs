@@ -3,7 +3,11 @@
 //!
 //! A run ends before anything is reported that must come after it, and when its CPU changes thread.
 
-use aya_ebpf::{helpers::{bpf_get_current_comm, bpf_get_current_pid_tgid}, macros::map, maps::PerCpuArray};
+use aya_ebpf::{
+    helpers::{bpf_get_current_comm, bpf_get_current_pid_tgid},
+    macros::map,
+    maps::PerCpuArray,
+};
 use faultscope_ebpf::records::{Evictor, Header, OpenRuns, Run, kind, loss};
 
 use crate::{
@@ -70,7 +74,10 @@ pub fn add(kind: u16, file: u32, page_index: u64, pages: u32) -> Option<()> {
         let task = bpf_get_current_pid_tgid();
         if core::mem::replace(&mut runs.evictor, task) != task {
             let header = Header { kind: kind::EVICTOR, ..run.header };
-            emit_bulk(&Evictor { header, name: bpf_get_current_comm().ok()? }, loss::RING_FULL_CACHE);
+            emit_bulk(
+                &Evictor { header, name: bpf_get_current_comm().ok()? },
+                loss::RING_FULL_CACHE,
+            );
         }
     }
     None

@@ -176,13 +176,12 @@ fn total(rows: &Rows) -> Total {
     let every_span: Vec<_> = (0..rows.books.spans.len()).collect();
     let mut row = rows.row(None, &every_span);
     count_mixed_batches(&mut row, rows.outline);
-    let rusage =
-        rows.outline.outcome.as_ref().ok_or(NO_END).and_then(|end| {
-            match rows.outline.header.dropped_ns {
-                0 => end.rusage.ok_or("the kernel's counters for the target could not be read"),
-                _ => Err("the kernel's counters cover the whole run, of which only the end is kept"),
-            }
-        });
+    let rusage = rows.outline.outcome.as_ref().ok_or(NO_END).and_then(|end| {
+        match rows.outline.header.dropped_ns {
+            0 => end.rusage.ok_or("the kernel's counters for the target could not be read"),
+            _ => Err("the kernel's counters cover the whole run, of which only the end is kept"),
+        }
+    });
     let counts = &row.measures.counts;
     let seen =
         |model: Option<u64>, other: Option<u64>| other.map(|other| other + model.unwrap_or(0));

@@ -76,13 +76,20 @@ pub struct EvictionLog {
 impl EvictionLog {
     pub fn add(&mut self, time_ns: u64, bytes: u64) {
         let at_rest = self.is_at_rest;
-        let goes_on = |last: &Burst| last.at_rest == at_rest && time_ns < last.time.end.saturating_add(PAUSE_NS);
+        let goes_on = |last: &Burst| {
+            last.at_rest == at_rest && time_ns < last.time.end.saturating_add(PAUSE_NS)
+        };
         if !self.bursts.last().is_some_and(goes_on) {
             if self.bursts.len() >= MOST_KEPT {
                 self.bursts.sort_by_key(|burst| Reverse(burst.bytes));
                 self.bursts.pop();
             }
-            self.bursts.push(Burst { time: time_ns..time_ns, at_rest, is_at_limit: self.is_at_limit, ..Burst::default() });
+            self.bursts.push(Burst {
+                time: time_ns..time_ns,
+                at_rest,
+                is_at_limit: self.is_at_limit,
+                ..Burst::default()
+            });
         }
         if let Some(burst) = self.bursts.last_mut() {
             (burst.time.end, burst.bytes) = (time_ns.max(burst.time.end), burst.bytes + bytes);
@@ -98,10 +105,14 @@ impl EvictionLog {
             }
             Fact::Step { .. } | Fact::StepResumed => self.is_at_rest = false,
             Fact::StepEnd => self.is_at_rest |= self.is_working,
-            Fact::Evictor { name, is_target, bytes } => self.credit((name.clone(), *is_target), *bytes),
+            Fact::Evictor { name, is_target, bytes } => {
+                self.credit((name.clone(), *is_target), *bytes)
+            }
             &Fact::CgroupMemory(SystemMemory { total_bytes, free_bytes, .. }) => {
                 self.is_at_limit = free_bytes < total_bytes / NEARLY_FULL;
-                if let Some(last) = self.bursts.last_mut().filter(|_| std::mem::take(&mut self.awaits_reading)) {
+                if let Some(last) =
+                    self.bursts.last_mut().filter(|_| std::mem::take(&mut self.awaits_reading))
+                {
                     last.is_at_limit |= self.is_at_limit;
                 }
             }
@@ -132,7 +143,8 @@ impl EvictionLog {
 
 impl Burst {
     fn described(&self, realtime_ns: u64) -> Eviction {
-        let hand = self.hands.iter().max_by_key(|(_, bytes)| **bytes).map(|(hand, _)| hand).ok_or(UNSEEN);
+        let hand =
+            self.hands.iter().max_by_key(|(_, bytes)| **bytes).map(|(hand, _)| hand).ok_or(UNSEEN);
         let cause = hand.map(|(name, is_target)| match is_target {
             _ if name.starts_with("kswapd") => EvictionCause::Kswapd,
             _ if name.starts_with("kdamond") => EvictionCause::Damon,
@@ -141,7 +153,8 @@ impl Burst {
             false => EvictionCause::OtherProcess,
         });
         let mut unmeasured = Unmeasured::default();
-        let started = wall_clock(realtime_ns, self.time.start).ok_or("the capture has no wall clock");
+        let started =
+            wall_clock(realtime_ns, self.time.start).ok_or("the capture has no wall clock");
         Eviction {
             started: unmeasured.note("started", started),
             start_ns: self.time.start,
@@ -162,7 +175,9 @@ impl Eviction {
         let when = time.map_or(String::new(), |time| format!(" at {time} UTC"));
         let task = self.task.as_deref().unwrap_or_default();
         let hand = match self.cause {
-            Some(EvictionCause::Kswapd) => " by kswapd, as the machine was short of memory".to_owned(),
+            Some(EvictionCause::Kswapd) => {
+                " by kswapd, as the machine was short of memory".to_owned()
+            }
             Some(EvictionCause::Damon) => " by DAMON, which reclaims idle pages".to_owned(),
             Some(EvictionCause::CgroupLimit) => format!(" by {task}, at the cgroup's memory limit"),
             Some(EvictionCause::Target) => " by the engine's own process".to_owned(),

@@ -54,7 +54,9 @@ impl Report {
     /// The warnings that do not spoil the run.
     pub fn cautions(&self) -> impl Iterator<Item = String> {
         let approximate = self.approximate.then(|| APPROXIMATE.to_owned());
-        let dropped = self.dropped_ns.map(|ns| format!("--keep has dropped the first {} of the run", Nanos(ns)));
+        let dropped = self
+            .dropped_ns
+            .map(|ns| format!("--keep has dropped the first {} of the run", Nanos(ns)));
         approximate.into_iter().chain(dropped).chain(self.warnings.iter().cloned())
     }
 }

@@ -19,7 +19,8 @@ pub struct Evictors {
 impl Evictors {
     pub fn name(&mut self, tid: u32, name: String, recorder: &mut Recorder) {
         // Every task outside our pid namespace has the number 0.
-        if self.names.get(&tid).is_some_and(|known| *known != name) || self.names.len() >= MAX_NAMES {
+        if self.names.get(&tid).is_some_and(|known| *known != name) || self.names.len() >= MAX_NAMES
+        {
             self.record(recorder);
             self.names.retain(|&known, _| known != tid && proc::path(known, "").exists());
         }

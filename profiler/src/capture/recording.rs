@@ -127,7 +127,8 @@ impl Tracer<'_> {
         let mut meter = Meter::prepare(&request.power, child.is_some());
         let (Choice { mut backend, shortfall }, is_followed) = choose_and_seize(request, root)?;
         let header = prepared.header(backend.kind())?;
-        let trace_file = TraceFile::begin(file, &header, request.keep).context("cannot write the trace")?;
+        let trace_file =
+            TraceFile::begin(file, &header, request.keep).context("cannot write the trace")?;
         let mut recorder = Recorder::new(trace_file, header.clock.monotonic_ns);
         meter.start(recorder.side_facts());
         let mut models = Models::new(prepared.named_models.is_empty(), prepared.evicts);
@@ -142,7 +143,8 @@ impl Tracer<'_> {
         }
         let PhaseSources { recipes, mechanism, output_rules, uprobe_trial: _kept_open } =
             prepared.phases;
-        let mechanism = mechanism.filter(|mechanism| is_followed || mechanism.needs_no_hold(&*backend));
+        let mechanism =
+            mechanism.filter(|mechanism| is_followed || mechanism.needs_no_hold(&*backend));
         let probes = Probes::new(recipes, mechanism);
         let mut session =
             Session::new(Root::new(root, is_followed), backend, recorder, models, probes, request);

@@ -66,9 +66,11 @@ pub fn watch<S: EventSink + 'static>(
     for (file, path) in prepared.named_models {
         models.add(file, path, std::process::id(), &mut *backend, &mut recorder);
     }
-    let mechanism = prepared.phases.mechanism.filter(|&mechanism| mechanism.needs_no_hold(&*backend));
+    let mechanism =
+        prepared.phases.mechanism.filter(|&mechanism| mechanism.needs_no_hold(&*backend));
     let probes = Probes::new(prepared.phases.recipes, mechanism);
-    let mut session = Session::new(Root::new(pid, false), backend, recorder, models, probes, &request);
+    let mut session =
+        Session::new(Root::new(pid, false), backend, recorder, models, probes, &request);
     let wakeups = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
     if let Some(ring) = session.backend.wakeup_fd() {
         // The ring is readable as soon as it has one record; only an edge is a call for attention.

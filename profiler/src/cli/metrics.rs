@@ -40,7 +40,9 @@ struct Exporter {
 
 pub fn run(args: &Args) -> Result<()> {
     let fleet = Fleet::new(args.pid, args.power.each_second(), false)?;
-    let listener = TcpListener::bind(args.listen).with_context(|| format!("cannot listen on {} (choose another with --listen)", args.listen))?;
+    let listener = TcpListener::bind(args.listen).with_context(|| {
+        format!("cannot listen on {} (choose another with --listen)", args.listen)
+    })?;
     terminal::say(format_args!("serving http://{}/metrics", listener.local_addr()?));
     Ok(http::serve(listener, &mut Exporter { fleet, said: HashSet::new() })?)
 }
@@ -51,7 +53,9 @@ impl http::Site for Exporter {
         let frame = self.fleet.frame();
         let of_processes = frame.processes.into_iter().flat_map(|process| process.warnings);
         let warnings = HashSet::from_iter(frame.warnings.into_iter().chain(of_processes));
-        warnings.difference(&self.said).for_each(|warning| terminal::say(format_args!("warning: {warning}")));
+        warnings
+            .difference(&self.said)
+            .for_each(|warning| terminal::say(format_args!("warning: {warning}")));
         self.said = warnings;
         !self.fleet.is_over()
     }

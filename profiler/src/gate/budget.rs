@@ -74,8 +74,12 @@ impl Gate {
             match RequestMeasure::named(&key) {
                 Ok(measure) => {
                     let limit = amount(&text_of(value), measure.unit());
-                    let limit = limit.map_err(|error| anyhow::anyhow!("[requests] {key}: {error}"))?;
-                    self.limits.push(Limit { phase: Some("requests".to_owned()), rule: Rule::OfRequests(measure, limit) });
+                    let limit =
+                        limit.map_err(|error| anyhow::anyhow!("[requests] {key}: {error}"))?;
+                    self.limits.push(Limit {
+                        phase: Some("requests".to_owned()),
+                        rule: Rule::OfRequests(measure, limit),
+                    });
                 }
                 Err(reason) => self.refuse(format!("requests.{key}"), reason),
             }

@@ -65,7 +65,11 @@ impl Limit {
             &Rule::OfRequests(measure, limit) => {
                 let judged = measure.of(report).and_then(|value| {
                     let [shown, allowed] = [value, limit].map(|figure| measure.unit().show(figure));
-                    if value > limit { Err(format!("{shown} is over the limit of {allowed}")) } else { Ok(format!("{shown} ≤ {allowed}")) }
+                    if value > limit {
+                        Err(format!("{shown} is over the limit of {allowed}"))
+                    } else {
+                        Ok(format!("{shown} ≤ {allowed}"))
+                    }
                 });
                 (measure.name(), judged)
             }

@@ -15,10 +15,15 @@ pub struct RequestMeasure {
 
 impl RequestMeasure {
     pub fn named(key: &str) -> Result<Self, String> {
-        let all = Request::FIGURES.into_iter().flat_map(|figure| PERCENTILES.map(|percentile| Self { figure, percentile }));
+        let all = Request::FIGURES
+            .into_iter()
+            .flat_map(|figure| PERCENTILES.map(|percentile| Self { figure, percentile }));
         all.clone().find(|measure| measure.name() == key).ok_or_else(|| {
             let names = Vec::from_iter(all.map(Self::name));
-            format!("unknown key; write a figure and p50, p90, p99 or max{}", suggestion(key, names.iter().map(String::as_str)))
+            format!(
+                "unknown key; write a figure and p50, p90, p99 or max{}",
+                suggestion(key, names.iter().map(String::as_str))
+            )
         })
     }
 
@@ -37,7 +42,8 @@ impl RequestMeasure {
         let mut values = Vec::from_iter(report.requests.iter().filter_map(value_of));
         values.sort_unstable();
         let rank = (values.len() * self.percentile.1).div_ceil(100);
-        let reason = || format!("not measured: {}", first.unmeasured.0.get(key).map_or("", String::as_str));
+        let reason =
+            || format!("not measured: {}", first.unmeasured.0.get(key).map_or("", String::as_str));
         rank.checked_sub(1).map(|place| values[place] as f64).ok_or_else(reason)
     }
 }

@@ -39,32 +39,51 @@ impl Discovery {
             let known = before.get(&pid).copied();
             let size = known.filter(|size| size.0 == 0).or_else(|| size_of(pid))?;
             self.sizes.insert(pid, size);
-            let has_changed = known.is_none_or(|known| known.0 != size.0 || size.1 > known.1 + known.1 / 4);
-            (size.0 > 0 && has_changed && is_wanted(pid)).then(|| self.examine(pid, size.1 * procfs::page_size()))?
+            let has_changed =
+                known.is_none_or(|known| known.0 != size.0 || size.1 > known.1 + known.1 / 4);
+            (size.0 > 0 && has_changed && is_wanted(pid))
+                .then(|| self.examine(pid, size.1 * procfs::page_size()))?
         });
         found.collect()
     }
 
     fn examine(&mut self, pid: u32, heap_bytes: u64) -> Option<Found> {
-        let words = Vec::from_iter(proc::text(pid, "cmdline").ok()?.split_terminator('\0').map(OsString::from));
+        let words = Vec::from_iter(
+            proc::text(pid, "cmdline").ok()?.split_terminator('\0').map(OsString::from),
+        );
         // Another faultscope has its target's models open, and its pinner maps them.
-        let is_faultscope = Path::new(words.first()?).file_name()?.to_string_lossy().starts_with("faultscope");
+        let is_faultscope =
+            Path::new(words.first()?).file_name()?.to_string_lossy().starts_with("faultscope");
         if is_faultscope && words.get(1).is_none_or(|subcommand| subcommand != "run") {
             return None;
         }
-        let maps = proc::memory_maps(pid).inspect_err(|error| self.was_refused |= error.kind() == std::io::ErrorKind::PermissionDenied).ok()?;
+        let maps = proc::memory_maps(pid)
+            .inspect_err(|error| {
+                self.was_refused |= error.kind() == std::io::ErrorKind::PermissionDenied
+            })
+            .ok()?;
         let is_large_data = |map: &&procfs::process::MemoryMap| {
-            map.address.1 - map.address.0 >= LEAST_MODEL_BYTES && !map.perms.contains(MMPermissions::EXECUTE)
+            map.address.1 - map.address.0 >= LEAST_MODEL_BYTES
+                && !map.perms.contains(MMPermissions::EXECUTE)
         };
-        let mut mapped = maps.iter().filter(is_large_data).filter_map(|map| proc::mapped_file(pid, map));
+        let mut mapped =
+            maps.iter().filter(is_large_data).filter_map(|map| proc::mapped_file(pid, map));
         if mapped.any(|link| is_model(&link)) {
             return Some(Found { pid, read_models: Vec::new() });
         }
         // A program that only copies or inspects a model has no heap to match.
-        let fits_heap = |path: &PathBuf| path.metadata().is_ok_and(|file| (LEAST_MODEL_BYTES..=2 * heap_bytes).contains(&file.len()));
-        let open = proc::numbers::<i32>(pid, "fd").into_iter().map(|fd| proc::path(pid, format_args!("fd/{fd}")));
-        let named = words.iter().skip(1).map(|word| as_seen_by(pid, word.to_string_lossy().rsplit('=').next().unwrap_or_default()));
-        let read_models = Vec::from_iter(open.chain(named).filter(|path| fits_heap(path) && is_model(path)));
+        let fits_heap = |path: &PathBuf| {
+            path.metadata()
+                .is_ok_and(|file| (LEAST_MODEL_BYTES..=2 * heap_bytes).contains(&file.len()))
+        };
+        let open = proc::numbers::<i32>(pid, "fd")
+            .into_iter()
+            .map(|fd| proc::path(pid, format_args!("fd/{fd}")));
+        let named = words.iter().skip(1).map(|word| {
+            as_seen_by(pid, word.to_string_lossy().rsplit('=').next().unwrap_or_default())
+        });
+        let read_models =
+            Vec::from_iter(open.chain(named).filter(|path| fits_heap(path) && is_model(path)));
         (!read_models.is_empty()).then_some(Found { pid, read_models })
     }
 }
@@ -78,7 +97,10 @@ fn size_of(pid: u32) -> Option<(u64, u64)> {
 }
 
 fn as_seen_by(pid: u32, path: &str) -> PathBuf {
-    path.strip_prefix('/').map_or_else(|| proc::path(pid, "cwd").join(path), |path| proc::path(pid, "root").join(path))
+    path.strip_prefix('/').map_or_else(
+        || proc::path(pid, "cwd").join(path),
+        |path| proc::path(pid, "root").join(path),
+    )
 }
 
 fn is_model(link: &Path) -> bool {

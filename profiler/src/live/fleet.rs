@@ -38,23 +38,35 @@ impl Fleet {
     pub fn new(root: Option<u32>, power: PowerOptions, keeps_traces: bool) -> Result<Self> {
         if let Some(pid) = root {
             let process = proc::status_number(pid, "Tgid");
-            let process = process.with_context(|| format!("there is no process {pid}; check the number with `ps`"))?;
+            let process = process.with_context(|| {
+                format!("there is no process {pid}; check the number with `ps`")
+            })?;
             ensure!(process == pid, "{pid} is a thread; give its process with --pid {process}");
-            proc::text(pid, "maps").with_context(|| format!("cannot look into process {pid}; use sudo"))?;
+            proc::text(pid, "maps")
+                .with_context(|| format!("cannot look into process {pid}; use sudo"))?;
         }
-        Ok(Self { root, power, keeps_traces, discovery: Discovery::default(), last_look: None, watched: BTreeMap::new() })
+        Ok(Self {
+            root,
+            power,
+            keeps_traces,
+            discovery: Discovery::default(),
+            last_look: None,
+            watched: BTreeMap::new(),
+        })
     }
 
     /// Called about once a second.
     pub fn update(&mut self) {
         for watched in self.watched.values_mut() {
             if let Some(end) = watched.watcher.take_end() {
-                (watched.ended, watched.failure) = (Some(Instant::now()), end.err().map(|error| format!("{error:#}")));
+                (watched.ended, watched.failure) =
+                    (Some(Instant::now()), end.err().map(|error| format!("{error:#}")));
             }
         }
         self.watched.retain(|_, watched| watched.ended.is_none_or(|at| at.elapsed() < LINGER));
         while self.watched.len() > 2 * MAX_WATCHED {
-            let ended = self.watched.iter().filter_map(|(&pid, watched)| Some((watched.ended?, pid)));
+            let ended =
+                self.watched.iter().filter_map(|(&pid, watched)| Some((watched.ended?, pid)));
             let Some((_, oldest)) = ended.min() else { break };
             self.watched.remove(&oldest);
         }
@@ -63,7 +75,10 @@ impl Fleet {
         }
         self.last_look = Some(Instant::now());
         let root = self.root;
-        for found in self.discovery.look(|pid| root.is_none_or(|root| proc::ancestry(pid).any(|one| one == root))) {
+        for found in self
+            .discovery
+            .look(|pid| root.is_none_or(|root| proc::ancestry(pid).any(|one| one == root)))
+        {
             // A watch takes in its process's children.
             let is_covered = proc::ancestry(found.pid).any(|pid| self.watched.contains_key(&pid));
             if !is_covered && self.running().count() < MAX_WATCHED {
@@ -81,9 +96,14 @@ impl Fleet {
 
     pub fn frame(&self) -> Frame {
         let failures = self.watched.iter().filter(|&(&pid, _)| proc::path(pid, "").exists());
-        let failures = failures.filter_map(|(pid, watched)| Some(format!("process {pid} is not watched: {}", watched.failure.as_ref()?)));
-        let refused = (self.discovery.was_refused && self.root.is_none()).then(|| REFUSED.to_owned());
-        let full = (self.running().count() == MAX_WATCHED).then(|| format!("no more than {MAX_WATCHED} processes are watched; choose with --pid"));
+        let failures = failures.filter_map(|(pid, watched)| {
+            Some(format!("process {pid} is not watched: {}", watched.failure.as_ref()?))
+        });
+        let refused =
+            (self.discovery.was_refused && self.root.is_none()).then(|| REFUSED.to_owned());
+        let full = (self.running().count() == MAX_WATCHED).then(|| {
+            format!("no more than {MAX_WATCHED} processes are watched; choose with --pid")
+        });
         Frame {
             time: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
             processes: self.running().filter_map(Watcher::process).collect(),
@@ -93,7 +113,10 @@ impl Fleet {
 
     /// By process, those that ended lately too.
     pub fn totals(&self) -> Vec<(u32, Totals)> {
-        self.watched.iter().filter_map(|(&pid, watched)| Some((pid, watched.watcher.totals()?))).collect()
+        self.watched
+            .iter()
+            .filter_map(|(&pid, watched)| Some((pid, watched.watcher.totals()?)))
+            .collect()
     }
 
     pub fn trace(&self, pid: u32) -> Result<Vec<u8>> {
@@ -101,6 +124,9 @@ impl Fleet {
     }
 
     fn running(&self) -> impl Iterator<Item = &Watcher> {
-        self.watched.values().filter(|watched| watched.ended.is_none()).map(|watched| &watched.watcher)
+        self.watched
+            .values()
+            .filter(|watched| watched.ended.is_none())
+            .map(|watched| &watched.watcher)
     }
 }

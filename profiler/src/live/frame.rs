@@ -61,5 +61,8 @@ pub struct Finding {
 pub enum Message {
     Frame(Frame),
     /// The answer to a line with a process's id: its last minutes, as a trace.
-    Saved { pid: u32, trace: Result<Vec<u8>, String> },
+    Saved {
+        pid: u32,
+        trace: Result<Vec<u8>, String>,
+    },
 }

@@ -10,7 +10,8 @@ use crate::analysis::running::{Counters, Part, Totals};
 
 const KEPT_TICKS: usize = 6;
 const RATE_TICKS: usize = 2;
-const NO_PHASES: &str = "the engine's steps are not seen; that needs root, uprobes and a recipe for it";
+const NO_PHASES: &str =
+    "the engine's steps are not seen; that needs root, uprobes and a recipe for it";
 const TOO_EARLY: &str = "the watch has only just begun";
 const NO_CACHE: &str = "the kernel shows what is cached only to a file's owner";
 const NO_MEMORY: &str = "memory was not read";
@@ -36,9 +37,16 @@ pub struct History {
 impl History {
     pub fn add(&mut self, time_ns: u64, totals: &Totals) {
         let kernel_major_faults = totals.kernel_counts.map_or(0, |counts| counts.major_faults);
-        let tick = Tick { time_ns, counters: totals.sum(), steps: totals.steps, swap_faults: totals.swap_faults, kernel_major_faults };
+        let tick = Tick {
+            time_ns,
+            counters: totals.sum(),
+            steps: totals.steps,
+            swap_faults: totals.swap_faults,
+            kernel_major_faults,
+        };
         if let Some(last) = self.ticks.back() {
-            self.has_worked_since_eviction &= tick.counters.evicted_bytes == last.counters.evicted_bytes;
+            self.has_worked_since_eviction &=
+                tick.counters.evicted_bytes == last.counters.evicted_bytes;
             self.has_worked_since_eviction |= tick.steps > last.steps;
         }
         if self.ticks.len() == KEPT_TICKS {
@@ -49,19 +57,31 @@ impl History {
 
     /// What a running total gained a second, of late.
     pub fn rate(&self, of: impl Fn(&Tick) -> f64) -> Option<f64> {
-        let (first, last) = (self.ticks.iter().rev().take(RATE_TICKS + 1).next_back()?, self.ticks.back()?);
+        let (first, last) =
+            (self.ticks.iter().rev().take(RATE_TICKS + 1).next_back()?, self.ticks.back()?);
         let seconds = (last.time_ns - first.time_ns) as f64 / 1e9;
         (seconds > 0.0).then(|| (of(last) - of(first)).max(0.0) / seconds)
     }
 
-    pub fn describe(&self, pid: u32, program: &str, totals: &Totals, parts: Vec<Vec<Part>>) -> Process {
+    pub fn describe(
+        &self,
+        pid: u32,
+        program: &str,
+        totals: &Totals,
+        parts: Vec<Vec<Part>>,
+    ) -> Process {
         let mut unmeasured = BTreeMap::new();
-        let mut note = |key: &str, value: Result<f64, &str>| value.inspect_err(|reason| drop(unmeasured.insert(key.to_owned(), reason.to_string()))).ok();
+        let mut note = |key: &str, value: Result<f64, &str>| {
+            value
+                .inspect_err(|reason| drop(unmeasured.insert(key.to_owned(), reason.to_string())))
+                .ok()
+        };
         let rate = |lack: Option<&'_ str>, of: fn(&Tick) -> f64| match lack {
             Some(reason) => Err(reason.to_owned()),
             None => self.rate(of).ok_or(TOO_EARLY.to_owned()),
         };
-        let mut rated = |key, lack, of| note(key, rate(lack, of).as_ref().copied().map_err(String::as_str));
+        let mut rated =
+            |key, lack, of| note(key, rate(lack, of).as_ref().copied().map_err(String::as_str));
         let no_phases = totals.phase.is_none().then_some(NO_PHASES);
         let (no_loads, no_faults) = (totals.no_loads.as_deref(), totals.no_faults.as_deref());
         let mut process = Process {
@@ -69,17 +89,36 @@ impl History {
             program: program.to_owned(),
             engine: totals.engine.clone(),
             phase: totals.phase.clone(),
-            tokens_per_second: rated("tokens_per_second", no_phases, |tick| tick.counters.tokens as f64),
-            loaded_bytes_per_second: rated("loaded_bytes_per_second", no_loads, |tick| tick.counters.loaded_bytes as f64),
-            reloaded_bytes_per_second: rated("reloaded_bytes_per_second", no_loads, |tick| tick.counters.reloaded_bytes as f64),
-            major_faults_per_second: rated("major_faults_per_second", no_faults, |tick| tick.counters.major_faults as f64),
-            kernel_major_faults_per_second: rated("kernel_major_faults_per_second", None, |tick| tick.kernel_major_faults as f64),
-            stall_share: rated("stall_share", no_faults, |tick| tick.counters.stall_ns as f64 / 1e9).map(|share| share.min(1.0)),
+            tokens_per_second: rated("tokens_per_second", no_phases, |tick| {
+                tick.counters.tokens as f64
+            }),
+            loaded_bytes_per_second: rated("loaded_bytes_per_second", no_loads, |tick| {
+                tick.counters.loaded_bytes as f64
+            }),
+            reloaded_bytes_per_second: rated("reloaded_bytes_per_second", no_loads, |tick| {
+                tick.counters.reloaded_bytes as f64
+            }),
+            major_faults_per_second: rated("major_faults_per_second", no_faults, |tick| {
+                tick.counters.major_faults as f64
+            }),
+            kernel_major_faults_per_second: rated("kernel_major_faults_per_second", None, |tick| {
+                tick.kernel_major_faults as f64
+            }),
+            stall_share: rated("stall_share", no_faults, |tick| {
+                tick.counters.stall_ns as f64 / 1e9
+            })
+            .map(|share| share.min(1.0)),
             watts: rated("watts", totals.no_energy.as_deref(), |tick| tick.counters.joules),
             cached_share: note("cached_share", cached_share(totals).ok_or(NO_CACHE)),
             heap_bytes: totals.memory.map(|memory| memory.anonymous_bytes),
             swapped_bytes: totals.memory.map(|memory| memory.swapped_bytes),
-            models: (totals.files.iter().zip(parts)).map(|(file, parts)| Model { path: file.path.clone(), size_bytes: file.size_bytes, parts }).collect(),
+            models: (totals.files.iter().zip(parts))
+                .map(|(file, parts)| Model {
+                    path: file.path.clone(),
+                    size_bytes: file.size_bytes,
+                    parts,
+                })
+                .collect(),
             requests: totals.requests.clone(),
             warnings: totals.warnings.clone(),
             ..Process::default()
@@ -90,7 +129,12 @@ impl History {
             ("heap_bytes", totals.memory.is_none(), NO_MEMORY),
             ("swapped_bytes", totals.memory.is_none(), NO_MEMORY),
         ];
-        unmeasured.extend(absent.into_iter().filter(|(_, is_absent, _)| *is_absent).map(|(key, _, reason)| (key.to_owned(), reason.to_owned())));
+        unmeasured.extend(
+            absent
+                .into_iter()
+                .filter(|(_, is_absent, _)| *is_absent)
+                .map(|(key, _, reason)| (key.to_owned(), reason.to_owned())),
+        );
         process.unmeasured = unmeasured;
         process.finding = verdict::of(&process, totals, self);
         process

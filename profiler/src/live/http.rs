@@ -69,14 +69,19 @@ async fn answer(mut stream: TcpStream, page: Rc<str>) -> io::Result<()> {
             Ok(httparse::Status::Complete(_)) => {
                 let path = parsed.path.and_then(|path| path.split('?').next());
                 break match (parsed.method, path) {
-                    (Some(method @ ("GET" | "HEAD")), Some("/metrics")) => ("200 OK", &*page, method == "GET"),
+                    (Some(method @ ("GET" | "HEAD")), Some("/metrics")) => {
+                        ("200 OK", &*page, method == "GET")
+                    }
                     (method, _) => ("404 Not Found", "GET /metrics\n", method != Some("HEAD")),
                 };
             }
             _ => break ("400 Bad Request", "GET /metrics\n", true),
         }
     };
-    let head = format!("HTTP/1.1 {status}\r\nContent-Type: {CONTENT_TYPE}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n", body.len());
+    let head = format!(
+        "HTTP/1.1 {status}\r\nContent-Type: {CONTENT_TYPE}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n",
+        body.len()
+    );
     stream.write_all(head.as_bytes()).await?;
     stream.write_all(if wants_body { body.as_bytes() } else { &[] }).await
 }

@@ -20,18 +20,40 @@ type Counter = (&'static str, &'static str, fn(&Totals) -> bool, fn(&Counters) -
 type Gauge = (&'static str, &'static str, fn(&FileTotals) -> Option<u64>);
 
 const COUNTERS: [Counter; 7] = [
-    ("model_loaded_bytes", "Model bytes brought from storage.", sees_loads, |counters| counters.loaded_bytes as f64),
-    ("model_reloaded_bytes", "Those of them that had been in memory.", sees_loads, |counters| counters.reloaded_bytes as f64),
-    ("model_evicted_bytes", "Model bytes removed from the page cache.", sees_loads, |counters| counters.evicted_bytes as f64),
-    ("major_faults", "Major faults on the model.", sees_faults, |counters| counters.major_faults as f64),
-    ("stall_seconds", "Time in which a thread waited for the model.", sees_faults, |counters| counters.stall_ns as f64 / 1e9),
-    ("tokens", "Tokens that the engine processed.", |totals| totals.phase.is_some(), |counters| counters.tokens as f64),
-    ("energy_joules", "The whole device's energy.", |totals| totals.no_energy.is_none(), |counters| counters.joules),
+    ("model_loaded_bytes", "Model bytes brought from storage.", sees_loads, |counters| {
+        counters.loaded_bytes as f64
+    }),
+    ("model_reloaded_bytes", "Those of them that had been in memory.", sees_loads, |counters| {
+        counters.reloaded_bytes as f64
+    }),
+    ("model_evicted_bytes", "Model bytes removed from the page cache.", sees_loads, |counters| {
+        counters.evicted_bytes as f64
+    }),
+    ("major_faults", "Major faults on the model.", sees_faults, |counters| {
+        counters.major_faults as f64
+    }),
+    ("stall_seconds", "Time in which a thread waited for the model.", sees_faults, |counters| {
+        counters.stall_ns as f64 / 1e9
+    }),
+    (
+        "tokens",
+        "Tokens that the engine processed.",
+        |totals| totals.phase.is_some(),
+        |counters| counters.tokens as f64,
+    ),
+    (
+        "energy_joules",
+        "The whole device's energy.",
+        |totals| totals.no_energy.is_none(),
+        |counters| counters.joules,
+    ),
 ];
 const GAUGES: [Gauge; 3] = [
     ("model_size_bytes", "The size of the model file.", |file| Some(file.size_bytes)),
     ("model_cached_bytes", "How much of it is in the page cache.", |file| file.cached_bytes),
-    ("model_mapped", "Whether the engine has mapped it, and not only read it.", |file| Some(file.is_mapped.into())),
+    ("model_mapped", "Whether the engine has mapped it, and not only read it.", |file| {
+        Some(file.is_mapped.into())
+    }),
 ];
 
 /// A model of a process, with its labels.
@@ -57,8 +79,16 @@ pub fn page(processes: Vec<(u32, Totals)>) -> String {
             let count: &mut u32 = uses.entry(file_name(path)).or_default();
             *count += 1;
             // The first of a name keeps its label, so that its counters never go back.
-            let model = if *count == 1 { file_name(path).to_owned() } else { format!("{} ({count})", file_name(path)) };
-            subjects.push(Subject { labels: vec![("pid", pid.to_string()), ("model", model)], process, file });
+            let model = if *count == 1 {
+                file_name(path).to_owned()
+            } else {
+                format!("{} ({count})", file_name(path))
+            };
+            subjects.push(Subject {
+                labels: vec![("pid", pid.to_string()), ("model", model)],
+                process,
+                file,
+            });
         }
     }
     let (mut registry, mut text) = (Registry::with_prefix("faultscope"), String::new());
@@ -78,18 +108,28 @@ impl Page {
     fn encode_counters(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
         for (name, help, is_measured, value) in COUNTERS {
             let mut family = encoder.encode_descriptor(name, help, None, MetricType::Counter)?;
-            for (labels, totals, file) in self.models().filter(|(_, totals, _)| is_measured(totals)) {
+            for (labels, totals, file) in self.models().filter(|(_, totals, _)| is_measured(totals))
+            {
                 for (number, phase) in totals.phase_names.iter().enumerate() {
                     let labels = [&labels[..], &[("phase", phase.clone())]].concat();
                     let counters = file.counters.get(number).copied().unwrap_or_default();
-                    family.encode_family(&labels)?.encode_counter::<NoLabelSet, _, f64>(&value(&counters), None)?;
+                    family
+                        .encode_family(&labels)?
+                        .encode_counter::<NoLabelSet, _, f64>(&value(&counters), None)?;
                 }
             }
         }
-        let mut family = encoder.encode_descriptor("lost_events", "Events that the kernel dropped.", None, MetricType::Counter)?;
+        let mut family = encoder.encode_descriptor(
+            "lost_events",
+            "Events that the kernel dropped.",
+            None,
+            MetricType::Counter,
+        )?;
         for (pid, totals) in &self.processes {
             let labels = [("pid", pid.to_string())];
-            family.encode_family(&labels)?.encode_counter::<NoLabelSet, _, f64>(&totals.lost_events, None)?;
+            family
+                .encode_family(&labels)?
+                .encode_counter::<NoLabelSet, _, f64>(&totals.lost_events, None)?;
         }
         Ok(())
     }
@@ -103,9 +143,14 @@ impl Page {
                 }
             }
         }
-        for (name, help, is_swap) in [("heap_bytes", "The engine's own memory in RAM.", false), ("swapped_bytes", "Its memory in swap.", true)] {
+        for (name, help, is_swap) in [
+            ("heap_bytes", "The engine's own memory in RAM.", false),
+            ("swapped_bytes", "Its memory in swap.", true),
+        ] {
             let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
-            for (pid, memory) in self.processes.iter().filter_map(|(pid, totals)| Some((pid, totals.memory?))) {
+            for (pid, memory) in
+                self.processes.iter().filter_map(|(pid, totals)| Some((pid, totals.memory?)))
+            {
                 let bytes = if is_swap { memory.swapped_bytes } else { memory.anonymous_bytes };
                 family.encode_family(&[("pid", pid.to_string())])?.encode_gauge(&(bytes as i64))?;
             }
@@ -115,11 +160,20 @@ impl Page {
 
     fn encode_latencies(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
         let help = "The latency of the major faults on the model.";
-        let mut family = encoder.encode_descriptor("major_fault_seconds", help, None, MetricType::Histogram)?;
+        let mut family =
+            encoder.encode_descriptor("major_fault_seconds", help, None, MetricType::Histogram)?;
         let edges = LATENCY_EDGES_NS.iter().map(|&ns| ns as f64 / 1e9).chain([f64::MAX]);
         for (labels, _, file) in self.models().filter(|(_, totals, _)| sees_faults(totals)) {
-            let (buckets, count) = (Vec::from_iter(edges.clone().zip(file.latency_counts)), file.latency_counts.iter().sum());
-            family.encode_family(labels)?.encode_histogram::<NoLabelSet>(file.latency_sum_ns as f64 / 1e9, count, &buckets, None)?;
+            let (buckets, count) = (
+                Vec::from_iter(edges.clone().zip(file.latency_counts)),
+                file.latency_counts.iter().sum(),
+            );
+            family.encode_family(labels)?.encode_histogram::<NoLabelSet>(
+                file.latency_sum_ns as f64 / 1e9,
+                count,
+                &buckets,
+                None,
+            )?;
         }
         Ok(())
     }

@@ -47,17 +47,34 @@ struct Sink {
 }
 
 impl Watcher {
-    pub fn start(Found { pid, read_models }: Found, power: PowerOptions, keeps_trace: bool) -> Self {
+    pub fn start(
+        Found { pid, read_models }: Found,
+        power: PowerOptions,
+        keeps_trace: bool,
+    ) -> Self {
         let shared = Arc::<Shared>::default();
         let own = shared.clone();
         let sink_for = move |header: &Header| {
             if keeps_trace {
                 let memory = File::from(memfd_create("faultscope", MFdFlags::MFD_CLOEXEC)?);
-                *lock(&own.window) = Some(Window::begin(memory, header.clone(), SAVED_NS, SAVED_BYTES)?);
+                *lock(&own.window) =
+                    Some(Window::begin(memory, header.clone(), SAVED_NS, SAVED_BYTES)?);
             }
-            let program = header.command.first().and_then(|word| Path::new(word).file_name()).unwrap_or_default();
-            let (program, origin_ns) = (program.to_string_lossy().into_owned(), header.clock.monotonic_ns);
-            Ok(Sink { pid, program, origin_ns, running: Running::new(header), history: History::default(), shared: own })
+            let program = header
+                .command
+                .first()
+                .and_then(|word| Path::new(word).file_name())
+                .unwrap_or_default();
+            let (program, origin_ns) =
+                (program.to_string_lossy().into_owned(), header.clock.monotonic_ns);
+            Ok(Sink {
+                pid,
+                program,
+                origin_ns,
+                running: Running::new(header),
+                history: History::default(),
+                shared: own,
+            })
         };
         let thread = thread::spawn(move || capture::watch(pid, read_models, power, sink_for));
         Self { shared, thread: Some(thread) }
@@ -84,7 +101,14 @@ impl Watcher {
         window.trim()?;
         let mut bytes = vec![0; window.file().metadata()?.len() as usize];
         window.file().read_exact_at(&mut bytes, 0)?;
-        append_fact(&mut bytes, Fact::End(Outcome { on_request: true, killed_for_memory: Some(false), ..Outcome::default() }))?;
+        append_fact(
+            &mut bytes,
+            Fact::End(Outcome {
+                on_request: true,
+                killed_for_memory: Some(false),
+                ..Outcome::default()
+            }),
+        )?;
         Ok(bytes)
     }
 }

@@ -35,7 +35,12 @@ impl LivePowerOptions {
     pub fn each_second(&self) -> PowerOptions {
         let (no_power, sensor_root) = (self.no_power, self.sensor_root.clone());
         // Twice, so that no second goes without a reading.
-        PowerOptions { no_power, power_interval: Duration::from_millis(500), idle_watts: None, sensor_root }
+        PowerOptions {
+            no_power,
+            power_interval: Duration::from_millis(500),
+            idle_watts: None,
+            sensor_root,
+        }
     }
 }
 

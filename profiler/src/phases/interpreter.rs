@@ -197,7 +197,8 @@ impl Interpreter {
 /// Also gives the step's phase. A batch with any prompt in it belongs to the batch phase, since
 /// the prompt is most of its cost.
 fn cues_of_step(step: &Step, batch: Option<Batch>) -> (&str, Vec<Cue>) {
-    let sequences = batch.as_ref().and_then(Batch::sequences).map(|tokens| Cue::Sequences { tokens });
+    let sequences =
+        batch.as_ref().and_then(Batch::sequences).map(|tokens| Cue::Sequences { tokens });
     let (phase, tokens, also_decoded) = match (&step.batch_phase, batch) {
         (None, batch) => (step.phase.as_str(), batch.map(|batch| batch.size()), 0),
         // Without the count, either name would be a guess.

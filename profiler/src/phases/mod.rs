@@ -20,5 +20,5 @@ pub use interpreter::Interpreter;
 pub use priority::{Function, most_useful_first};
 pub use role::PhaseRole;
 pub use slices::Slices;
-pub use tracker::{IDLE_AFTER_NS, Action, Tracker};
+pub use tracker::{Action, IDLE_AFTER_NS, Tracker};
 pub use transfer::Transfer;

@@ -26,7 +26,10 @@ pub fn relay(
     trace: &File,
     keep: impl FnOnce() -> Result<()>,
 ) -> Result<u8> {
-    let arguments = [job.subcommand.as_bytes()].into_iter().chain(job.arguments.iter().map(|word| word.as_bytes())).flat_map(|word| [word, b"\0"]);
+    let arguments = [job.subcommand.as_bytes()]
+        .into_iter()
+        .chain(job.arguments.iter().map(|word| word.as_bytes()))
+        .flat_map(|word| [word, b"\0"]);
     signals.start_run(&channel.sender, &arguments.collect::<Vec<_>>().concat())?;
     let (Kind::Started, path) = channel.receive().context("the device did not start the run")?
     else {

@@ -41,7 +41,8 @@ const OTHER_KEYS: [&str; 7] = [
 ];
 
 /// The last columns, which only a request has.
-const REQUEST_KEYS: [&str; 5] = ["request", "prompt_tokens", "generated_tokens", "time_to_first_token_ns", "overlaps"];
+const REQUEST_KEYS: [&str; 5] =
+    ["request", "prompt_tokens", "generated_tokens", "time_to_first_token_ns", "overlaps"];
 
 /// The report is left as it was.
 pub fn write(
@@ -50,7 +51,8 @@ pub fn write(
     repeats_command: bool,
     out: &mut dyn Write,
 ) -> Result<()> {
-    let keys = Vec::from_iter(OTHER_KEYS.into_iter().chain(Metric::comparable_keys()).chain(REQUEST_KEYS));
+    let keys =
+        Vec::from_iter(OTHER_KEYS.into_iter().chain(Metric::comparable_keys()).chain(REQUEST_KEYS));
     let mut table = csv::Writer::from_writer(out);
     let names = RUN_COLUMNS.iter().chain(&SUBJECT_COLUMNS).chain(&keys);
     table.write_record(names.map(|name| name.replace('.', "_"))).map_err(std::io::Error::from)?;

@@ -1,8 +1,8 @@
 //! The tables that the terminal, Markdown and HTML reports share.
 
 use super::grid::{
-    Cells, Column, NOT_MEASURED, bounded, figure, major_faults, mebibytes, minor_faults, number, pattern, time,
-    working_set,
+    Cells, Column, NOT_MEASURED, bounded, figure, major_faults, mebibytes, minor_faults, number,
+    pattern, time, working_set,
 };
 use crate::analysis::{Report, Request, Row, TensorRow, file_name};
 
@@ -97,7 +97,16 @@ pub fn memory(report: &Report) -> Cells {
 /// The slowest to their first token come first. A lone request is in the phases' rows already.
 pub fn slowest_requests(report: &Report, limit: usize) -> Cells {
     const COLUMNS: [Column<Request>; 9] = [
-        Column { heading: "started\nUTC", cell: |row| row.started.as_deref().and_then(|time| time.get(11..19)).unwrap_or(NOT_MEASURED).to_owned() },
+        Column {
+            heading: "started\nUTC",
+            cell: |row| {
+                row.started
+                    .as_deref()
+                    .and_then(|time| time.get(11..19))
+                    .unwrap_or(NOT_MEASURED)
+                    .to_owned()
+            },
+        },
         Column { heading: "\ntime", cell: |row| time(Some(row.duration_ns)) },
         Column { heading: "prompt\ntokens", cell: |row| number(row.prompt_tokens) },
         Column { heading: "answer\ntokens", cell: |row| number(row.generated_tokens) },
@@ -105,10 +114,15 @@ pub fn slowest_requests(report: &Report, limit: usize) -> Cells {
         Column { heading: "\nstall", cell: |row| time(row.stall_ns) },
         Column { heading: "loaded\nMiB", cell: |row| mebibytes(row.loaded_bytes) },
         Column { heading: "re-read\nMiB", cell: |row| mebibytes(row.reloaded_bytes) },
-        Column { heading: "shared\nsteps", cell: |row| if row.overlaps { "yes" } else { "no" }.to_owned() },
+        Column {
+            heading: "shared\nsteps",
+            cell: |row| if row.overlaps { "yes" } else { "no" }.to_owned(),
+        },
     ];
     let mut requests = Vec::from_iter(report.requests.iter().filter(|_| report.requests.len() > 1));
-    requests.sort_by_key(|row| std::cmp::Reverse(row.time_to_first_token_ns.unwrap_or(row.duration_ns)));
+    requests.sort_by_key(|row| {
+        std::cmp::Reverse(row.time_to_first_token_ns.unwrap_or(row.duration_ns))
+    });
     let named = Vec::from_iter(requests.into_iter().take(limit).map(|row| (row.id.clone(), row)));
     Cells::of("slowest\nrequests", &COLUMNS, &named)
 }

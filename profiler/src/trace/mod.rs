@@ -21,8 +21,8 @@ mod writer;
 pub use copies::{CopyRoute, HeapPart, HeapSample};
 pub use event::{Event, EventKind, Extent, Fault, FileId, Place, StackUse, Wait, WaitKind};
 pub use fact::{
-    CpuTime, Fact, KernelCounts, MappingSample, ModelFile, Outcome, PhaseSource, RefusedLock, RequestMark, RequestStage,
-    Rusage, Sample, SampleKind, Tensor, WrittenFile,
+    CpuTime, Fact, KernelCounts, MappingSample, ModelFile, Outcome, PhaseSource, RefusedLock,
+    RequestMark, RequestStage, Rusage, Sample, SampleKind, Tensor, WrittenFile,
 };
 pub use header::{Clock, Header, System};
 pub use memory::{Memory, SystemMemory};

@@ -100,9 +100,10 @@ impl<R: BufRead + Seek> Reader<R> {
             while !records.is_empty() {
                 match codec.decode(&mut records, facts_only) {
                     Ok(None) => {}
-                    Ok(Some(Event { time_ns, kind })) => {
-                        visit(Event { time_ns: time_ns.saturating_sub(self.header.dropped_ns), kind })
-                    }
+                    Ok(Some(Event { time_ns, kind })) => visit(Event {
+                        time_ns: time_ns.saturating_sub(self.header.dropped_ns),
+                        kind,
+                    }),
                     Err(_) => {
                         self.damaged = true;
                         break;

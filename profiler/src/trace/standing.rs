@@ -43,7 +43,8 @@ impl Standing {
         let moment = &mut self.moment;
         match fact {
             Fact::Phase { name, source, .. } => {
-                moment.phase = Some(Fact::Phase { name: name.clone(), source: *source, tokens: None });
+                moment.phase =
+                    Some(Fact::Phase { name: name.clone(), source: *source, tokens: None });
             }
             Fact::Rename { name: new } => {
                 if let Some(Fact::Phase { name, .. }) = &mut moment.phase {
@@ -53,7 +54,8 @@ impl Standing {
             Fact::KernelCounts(_) => moment.kernel_counts = Some(fact.clone()),
             Fact::Memory { .. } => moment.memory = Some(fact.clone()),
             Fact::Sample(sample) if sample.kind != SampleKind::Interim => {
-                moment.sample = Some(Sample { kind: SampleKind::Baseline, ..sample.clone() }.into());
+                moment.sample =
+                    Some(Sample { kind: SampleKind::Baseline, ..sample.clone() }.into());
             }
             Fact::Mapped(extent) if !self.mapped.insert(extent.file) => {}
             Fact::File(file) => {
@@ -72,7 +74,11 @@ impl Standing {
             | Fact::Sensors(_)
             | Fact::GpuOpened { .. }
             | Fact::Missing { .. }
-            | Fact::Warning { .. } if self.lasting.len() < MAX_LASTING => self.lasting.push(fact.clone()),
+            | Fact::Warning { .. }
+                if self.lasting.len() < MAX_LASTING =>
+            {
+                self.lasting.push(fact.clone())
+            }
             _ => {}
         }
         moment.lasting_count = self.lasting.len();
@@ -81,15 +87,24 @@ impl Standing {
     pub fn facts_at(&self, moment: &Moment) -> impl Iterator<Item = Fact> {
         let lasting = self.lasting[..moment.lasting_count].iter().cloned().map(|mut fact| {
             if let Fact::File(file) = &mut fact {
-                file.cached_bytes = moment.cached_bytes[&file.id].map(|bytes| bytes.min(file.size_bytes));
+                file.cached_bytes =
+                    moment.cached_bytes[&file.id].map(|bytes| bytes.min(file.size_bytes));
             }
             fact
         });
         let sample = moment.sample.as_deref().cloned().map(Fact::Sample);
         // The span before the open one has no length, and needs a sample only to have ended.
-        let ended = sample.is_some().then(|| Fact::Sample(Sample { kind: SampleKind::Boundary, held: true, mappings: Vec::new() }));
+        let ended = sample.is_some().then(|| {
+            Fact::Sample(Sample { kind: SampleKind::Boundary, held: true, mappings: Vec::new() })
+        });
         let ended = ended.filter(|_| moment.phase.is_some());
-        let latest = [moment.kernel_counts.clone(), ended, moment.phase.clone(), sample, moment.memory.clone()];
+        let latest = [
+            moment.kernel_counts.clone(),
+            ended,
+            moment.phase.clone(),
+            sample,
+            moment.memory.clone(),
+        ];
         lasting.chain(latest.into_iter().flatten())
     }
 }

@@ -42,7 +42,16 @@ impl Window {
     /// `file` must be readable too. Less than `keep_ns` is kept where that would pass `most_bytes`.
     pub fn begin(file: File, header: Header, keep_ns: u64, most_bytes: u64) -> io::Result<Self> {
         let (writer, standing) = (Writer::new(file, &header)?, Standing::default());
-        Ok(Self { writer, header, keep_ns, most_bytes, standing, seams: VecDeque::new(), start_ns: 0, latest_ns: 0 })
+        Ok(Self {
+            writer,
+            header,
+            keep_ns,
+            most_bytes,
+            standing,
+            seams: VecDeque::new(),
+            start_ns: 0,
+            latest_ns: 0,
+        })
     }
 
     pub fn file(&self) -> &File {
@@ -53,7 +62,10 @@ impl Window {
     pub fn trim(&mut self) -> io::Result<()> {
         self.writer.flush()?;
         let (mut file, end) = (self.writer.out(), self.writer.out().stream_position()?);
-        let is_spare = |seam: &Seam| seam.time_ns.saturating_add(self.keep_ns) <= self.latest_ns || end - seam.offset > self.most_bytes / 2;
+        let is_spare = |seam: &Seam| {
+            seam.time_ns.saturating_add(self.keep_ns) <= self.latest_ns
+                || end - seam.offset > self.most_bytes / 2
+        };
         let Some(cut) = self.seams.iter().rposition(is_spare) else { return Ok(()) };
         let opening = self.opening(&self.seams[cut])?;
         let (from, to) = (self.seams[cut].offset, opening.len() as u64);
@@ -82,7 +94,8 @@ impl Window {
             realtime_ns: clock.realtime_ns + time_ns,
         };
         let mut bytes = Vec::new();
-        let mut writer = Writer::new(&mut bytes, &Header { clock, dropped_ns: time_ns, ..self.header.clone() })?;
+        let mut writer =
+            Writer::new(&mut bytes, &Header { clock, dropped_ns: time_ns, ..self.header.clone() })?;
         for fact in self.standing.facts_at(&seam.moment) {
             writer.write(&Event { time_ns, kind: fact.into() })?;
         }
@@ -101,11 +114,19 @@ impl EventSink for Window {
     fn flush(&mut self) -> io::Result<()> {
         self.writer.flush()?;
         let offset = self.writer.out().stream_position()?;
-        let (last_ns, last_offset) = self.seams.back().map_or((self.start_ns, 0), |last| (last.time_ns, last.offset));
-        if self.latest_ns - last_ns >= self.keep_ns / PARTS || offset - last_offset >= self.most_bytes / PARTS {
-            self.seams.push_back(Seam { time_ns: self.latest_ns, offset, moment: self.standing.moment.clone() });
+        let (last_ns, last_offset) =
+            self.seams.back().map_or((self.start_ns, 0), |last| (last.time_ns, last.offset));
+        if self.latest_ns - last_ns >= self.keep_ns / PARTS
+            || offset - last_offset >= self.most_bytes / PARTS
+        {
+            self.seams.push_back(Seam {
+                time_ns: self.latest_ns,
+                offset,
+                moment: self.standing.moment.clone(),
+            });
         }
-        let is_full = (self.latest_ns - self.start_ns) / 2 > self.keep_ns || offset > self.most_bytes;
+        let is_full =
+            (self.latest_ns - self.start_ns) / 2 > self.keep_ns || offset > self.most_bytes;
         if is_full { self.trim() } else { Ok(()) }
     }
 }
@@ -141,7 +162,8 @@ mod tests {
             run.insert(second * MIB..(second + 1) * MIB).at((second + 1) * SECOND, Fact::StepEnd);
         }
         run.at(1000 * SECOND, Fact::End(Outcome::default()));
-        let mut window = Window::begin(tempfile::tempfile().unwrap(), header(), 10 * SECOND, u64::MAX).unwrap();
+        let mut window =
+            Window::begin(tempfile::tempfile().unwrap(), header(), 10 * SECOND, u64::MAX).unwrap();
         for event in &run.events {
             window.write(event).unwrap();
             if event.time_ns % SECOND == 0 {
@@ -151,7 +173,9 @@ mod tests {
         }
         window.trim().unwrap();
         window.file().rewind().unwrap();
-        let report = assess(&mut Reader::new(BufReader::new(window.file())).unwrap(), Listing::FULL).unwrap();
+        let report =
+            assess(&mut Reader::new(BufReader::new(window.file())).unwrap(), Listing::FULL)
+                .unwrap();
         let decode = &report.phase("decode").unwrap().row;
         assert_eq!((report.complete, report.dropped_ns), (true, Some(990 * SECOND)));
         assert_eq!((decode.tokens, decode.duration_ns), (Some(10), 10 * SECOND));

@@ -113,20 +113,30 @@ impl Device {
         shell
     }
 
-    /// `faultscope trace` for this device, with no binary named.
-    pub fn bare_tracer(&self) -> Command {
+    fn linked(&self, subcommand: &str) -> Command {
         let link = match self.kind {
             Kind::Board => ["--ssh", "127.0.0.1"],
             Kind::Phone(_) => ["--adb", SERIAL],
         };
-        let mut tracer = self.command(program("faultscope"));
-        tracer.args(["trace", "--json", "run.json"]).args(link);
-        tracer
+        let mut command = self.command(program("faultscope"));
+        command.args(words(subcommand)).args(link);
+        command
+    }
+
+    /// `faultscope trace` for this device, with no binary named.
+    pub fn bare_tracer(&self) -> Command {
+        self.linked("trace --json run.json")
+    }
+
+    pub fn faultscope(&self, subcommand: &str) -> Command {
+        let mut command = self.linked(subcommand);
+        command.arg("--device-binary").arg(program("faultscope"));
+        command
     }
 
     pub fn tracer(&self, arguments: &str) -> Command {
-        let mut tracer = self.bare_tracer();
-        tracer.arg("--device-binary").arg(program("faultscope")).args(words(arguments));
+        let mut tracer = self.faultscope("trace --json run.json");
+        tracer.args(words(arguments));
         tracer
     }
 

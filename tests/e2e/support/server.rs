@@ -32,8 +32,11 @@ impl Server {
 
     /// A server with memory for half of its model.
     pub fn thrashing(scratch: &Scratch, model: &str, mebibytes: u64) -> Self {
-        let mut limiter = scratch.faultscope("trace --quiet -o limit.trace --passive --backend proc --working-set off");
-        limiter.args(["--memory-limit", "50%", "--model", model, "--"]).arg(program("known-engine"));
+        let mut limiter = scratch
+            .faultscope("trace --quiet -o limit.trace --passive --backend proc --working-set off");
+        limiter
+            .args(["--memory-limit", "50%", "--model", model, "--"])
+            .arg(program("known-engine"));
         Self::under(&mut limiter, model, mebibytes)
     }
 
@@ -44,7 +47,8 @@ impl Server {
     }
 
     pub fn send(&mut self, prompt_tokens: u64, answer_tokens: u64) {
-        writeln!(self.process.0.stdin.as_mut().unwrap(), "{prompt_tokens} {answer_tokens}").unwrap();
+        writeln!(self.process.0.stdin.as_mut().unwrap(), "{prompt_tokens} {answer_tokens}")
+            .unwrap();
     }
 
     pub fn ask(&mut self, prompt_tokens: u64, answer_tokens: u64) {
@@ -72,7 +76,11 @@ impl Scratch {
     /// Returns once the recording has begun.
     pub fn attach(&self, pid: u32, options: &str) -> Child {
         let _ = fs::remove_file(self.path("ready"));
-        let tracer = self.tracer(&format!("--pid {pid} --ready ready {options}")).stderr(Stdio::piped()).spawn().unwrap();
+        let tracer = self
+            .tracer(&format!("--pid {pid} --ready ready {options}"))
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
         wait_until("the recording begins", || self.path("ready").exists());
         tracer
     }

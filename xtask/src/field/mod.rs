@@ -146,8 +146,12 @@ fn page(sh: &Shell) -> Result<String> {
     let after = rest.split_once("\n\n").map_or("", |(_, after)| after);
     let lines = table::rows().into_iter().filter_map(|row| {
         let note = note_of(sh, &row).ok()?;
-        let (of_requests, others): (Vec<_>, Vec<_>) = note.own_counts.iter().partition(|own| own.request.is_some());
-        let counts = others.iter().map(|own| own.to_string()).chain(of_requests.first().map(|_| "each request's tokens".to_owned()));
+        let (of_requests, others): (Vec<_>, Vec<_>) =
+            note.own_counts.iter().partition(|own| own.request.is_some());
+        let counts = others
+            .iter()
+            .map(|own| own.to_string())
+            .chain(of_requests.first().map(|_| "each request's tokens".to_owned()));
         let counts = Some(Vec::from_iter(counts).join(", ")).filter(|counts| !counts.is_empty());
         let user = if row.user == User::Root { "root" } else { "no root" };
         let cells = [

@@ -28,7 +28,9 @@ impl fmt::Display for OwnCount {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match (&self.phase, self.request) {
             (Some(phase), _) => write!(out, "{} {phase} {}", self.count, self.key),
-            (None, Some(place)) => write!(out, "{} {} in request {}", self.count, self.key, place + 1),
+            (None, Some(place)) => {
+                write!(out, "{} {} in request {}", self.count, self.key, place + 1)
+            }
             (None, None) => write!(out, "{:.1} MiB copied", self.count as f64 / MIB),
         }
     }
@@ -80,8 +82,15 @@ impl Counter {
                     (sum(responses, "/timings/prompt_n")?, sum(responses, "/timings/predicted_n")?);
                 let mut counts = answered(prompt, generated, responses.len() as u64);
                 for (place, response) in responses.chunks(1).enumerate() {
-                    for (key, own_key) in [("prompt_tokens", "/timings/prompt_n"), ("generated_tokens", "/timings/predicted_n")] {
-                        counts.push(OwnCount { phase: None, request: Some(place), ..own("", key, sum(response, own_key)?) });
+                    for (key, own_key) in [
+                        ("prompt_tokens", "/timings/prompt_n"),
+                        ("generated_tokens", "/timings/predicted_n"),
+                    ] {
+                        counts.push(OwnCount {
+                            phase: None,
+                            request: Some(place),
+                            ..own("", key, sum(response, own_key)?)
+                        });
                     }
                 }
                 counts
@@ -134,7 +143,13 @@ fn own(phase: &str, key: &str, count: u64) -> OwnCount {
 /// To within 5%.
 fn copied(bytes: f64) -> OwnCount {
     let count = bytes as u64;
-    OwnCount { phase: None, request: None, key: "copied_bytes".to_owned(), count, slack: count / 20 }
+    OwnCount {
+        phase: None,
+        request: None,
+        key: "copied_bytes".to_owned(),
+        count,
+        slack: count / 20,
+    }
 }
 
 /// From lines such as `CPU_REPACK model buffer size = 56.95 MiB`. A dry run's buffers are empty.

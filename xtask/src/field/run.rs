@@ -82,7 +82,9 @@ impl<'a> FieldRun<'a> {
             Driver::LlamaRequests(count) => {
                 self.serving(tracer, "health", || self.ask_llama(count))?
             }
-            Driver::LlamaEviction => self.serving(tracer, "health", || self.ask_around_eviction())?,
+            Driver::LlamaEviction => {
+                self.serving(tracer, "health", || self.ask_around_eviction())?
+            }
             Driver::OllamaRequest(options) => {
                 self.serving(tracer, "api/version", || self.ask_ollama(options))?
             }
@@ -145,11 +147,21 @@ impl<'a> FieldRun<'a> {
     }
 
     fn ask_around_eviction(&self) -> Result<Vec<Value>> {
-        let ask = |prompt: &str| request(self.port, "completion", Some(&json!({ "prompt": prompt, "n_predict": 8, "ignore_eos": true })));
+        let ask = |prompt: &str| {
+            request(
+                self.port,
+                "completion",
+                Some(&json!({ "prompt": prompt, "n_predict": 8, "ignore_eos": true })),
+            )
+        };
         let first = ask("The three longest rivers of Europe are")?;
         let (sh, model) = (Shell::new()?, self.workbench.path(MODEL));
         cmd!(sh, "python3").arg(self.workbench.path("page_out.py")).arg(model).quiet().run()?;
-        Ok(vec![first, ask("Once upon a time, in a village by the sea,")?, ask("A list of five fruits:")?])
+        Ok(vec![
+            first,
+            ask("Once upon a time, in a village by the sea,")?,
+            ask("A list of five fruits:")?,
+        ])
     }
 
     fn ask_ollama(&self, more_options: &str) -> Result<Vec<Value>> {

@@ -25,10 +25,17 @@ pub fn find(report: &Report) -> Option<Finding> {
     let reloaded = counts.reloaded_bytes?;
     let model = report.model_bytes().or(counts.loaded_bytes?.checked_sub(reloaded))?.max(1);
     // What went while the engine rested, and came back once, is no sign that it does not fit.
-    let unexplained = report.total.row.measures.counts.reloaded_bytes?.saturating_sub(report.evicted_at_rest_bytes);
+    let unexplained = report
+        .total
+        .row
+        .measures
+        .counts
+        .reloaded_bytes?
+        .saturating_sub(report.evicted_at_rest_bytes);
     let share = reloaded.min(unexplained) as f64 / model as f64;
     let is_much = share >= OF_MODEL.0 && share / row.steps.max(1) as f64 >= OF_MODEL.1;
-    let is_costly = is_stalled(row) && reloaded.min(unexplained) >= STALLING_BYTES.max(counts.loaded_bytes? / 2);
+    let is_costly = is_stalled(row)
+        && reloaded.min(unexplained) >= STALLING_BYTES.max(counts.loaded_bytes? / 2);
     if !(is_much || is_costly) || !goes_on(phase) {
         return None;
     }
@@ -83,7 +90,8 @@ fn goes_on(phase: &Phase) -> bool {
     let steps = phase.spans.iter().flat_map(|span| &span.steps);
     let mut streaks = steps.scan(0, |streak, step| {
         let count = step.merged_steps.unwrap_or(1);
-        let rereads = step.counts.reloaded_bytes.is_some_and(|bytes| bytes / count >= LEAST_STEP_BYTES);
+        let rereads =
+            step.counts.reloaded_bytes.is_some_and(|bytes| bytes / count >= LEAST_STEP_BYTES);
         *streak = if rereads { *streak + count } else { 0 };
         Some(*streak)
     });

@@ -132,7 +132,8 @@ impl<'a> Ledger<'a> {
             file.first_mapped_span = self.books.spans.iter().position(maps);
             file.ever_cached_bytes = history.ever_cached.bytes();
         }
-        self.books.requests = self.requests.list(self.outline.header.clock.realtime_ns, &self.outline.gaps);
+        self.books.requests =
+            self.requests.list(self.outline.header.clock.realtime_ns, &self.outline.gaps);
         self.books.copying = Copying::of(self.outline, &self.books);
         self.books
     }

@@ -97,7 +97,8 @@ impl RequestLog {
     pub fn list(&mut self, realtime_ns: u64, gaps: &Gaps) -> Vec<Request> {
         self.share_cost();
         let all = self.ended.iter().chain(self.open.values());
-        let mut requests = Vec::from_iter(all.map(|tracked| Request::of(tracked, realtime_ns, gaps)));
+        let mut requests =
+            Vec::from_iter(all.map(|tracked| Request::of(tracked, realtime_ns, gaps)));
         requests.sort_by_key(|request| request.start_ns);
         requests
     }
@@ -107,13 +108,19 @@ impl RequestLog {
         let sequences = self.next_sequences.take();
         let Some(phase) = self.probed_phase.clone().filter(|_| self.is_text) else { return };
         let has_text = phase == name::PREFILL || phase == name::DECODE;
-        let batch = tokens.filter(|_| has_text).map(|tokens| sequences.unwrap_or(vec![(0, tokens)])).unwrap_or_default();
+        let batch = tokens
+            .filter(|_| has_text)
+            .map(|tokens| sequences.unwrap_or(vec![(0, tokens)]))
+            .unwrap_or_default();
         // A sequence that is generating has a token in every batch, until it ends.
         let has_ended = |key: &Key, tracked: &Tracked| {
-            let is_in_batch = batch.iter().any(|&(sequence, tokens)| *key == Key::Sequence(sequence) && tokens == 1);
+            let is_in_batch = batch
+                .iter()
+                .any(|&(sequence, tokens)| *key == Key::Sequence(sequence) && tokens == 1);
             tracked.generated_tokens.is_some() && !batch.is_empty() && !is_in_batch
         };
-        let ended = Vec::from_iter(self.open.extract_if(.., |key, tracked| has_ended(key, tracked)));
+        let ended =
+            Vec::from_iter(self.open.extract_if(.., |key, tracked| has_ended(key, tracked)));
         ended.into_iter().for_each(|(_, tracked)| self.keep(tracked));
         self.may_have_missed &= time_ns < IDLE_AFTER_NS;
         for &(sequence, tokens) in &batch {
@@ -121,10 +128,12 @@ impl RequestLog {
         }
         // A picture is encoded, and its embeddings processed, for a prompt that is under way.
         if batch.is_empty()
-            && let Some(tracked) = self.open.values_mut().find(|tracked| tracked.generated_tokens.is_none())
+            && let Some(tracked) =
+                self.open.values_mut().find(|tracked| tracked.generated_tokens.is_none())
         {
             let embeddings = tokens.filter(|_| has_text).unwrap_or(0);
-            tracked.prompt_tokens = tracked.prompt_tokens.map(|count| count.saturating_add(embeddings));
+            tracked.prompt_tokens =
+                tracked.prompt_tokens.map(|count| count.saturating_add(embeddings));
             tracked.is_at_work = true;
         }
         self.may_have_missed = false;
@@ -134,8 +143,12 @@ impl RequestLog {
     fn advance(&mut self, time_ns: u64, key: Key, tokens: u64) {
         let is_new = !self.open.contains_key(&key);
         if is_new {
-            let (id, began_earlier) = ((self.begun + 1).to_string(), self.may_have_missed && tokens == 1);
-            self.begin(key.clone(), Tracked { id, time: time_ns..time_ns, began_earlier, ..Tracked::default() });
+            let (id, began_earlier) =
+                ((self.begun + 1).to_string(), self.may_have_missed && tokens == 1);
+            self.begin(
+                key.clone(),
+                Tracked { id, time: time_ns..time_ns, began_earlier, ..Tracked::default() },
+            );
         }
         let Some(tracked) = self.open.get_mut(&key) else { return };
         tracked.is_at_work = true;
@@ -165,16 +178,28 @@ impl RequestLog {
         let key = Key::Marked(id.clone());
         if *stage == RequestStage::Began || !self.open.contains_key(&key) {
             let began_earlier = *stage != RequestStage::Began;
-            let tracked = Tracked { id: id.clone(), time: time_ns..time_ns, began_earlier, is_at_work: true, ..Tracked::default() };
+            let tracked = Tracked {
+                id: id.clone(),
+                time: time_ns..time_ns,
+                began_earlier,
+                is_at_work: true,
+                ..Tracked::default()
+            };
             self.begin(key.clone(), Tracked { prompt_tokens: *tokens, ..tracked });
             self.mark_overlaps();
         }
-        let Some(tracked) = self.open.get_mut(&key).filter(|_| *stage != RequestStage::Began) else { return };
+        let Some(tracked) = self.open.get_mut(&key).filter(|_| *stage != RequestStage::Began)
+        else {
+            return;
+        };
         tracked.time.end = time_ns.max(tracked.time.end);
         let generated = tokens.or((*stage == RequestStage::Answering).then_some(1));
-        tracked.generated_tokens = tracked.generated_tokens.into_iter().chain(generated).reduce(u64::saturating_add);
+        tracked.generated_tokens =
+            tracked.generated_tokens.into_iter().chain(generated).reduce(u64::saturating_add);
         match stage {
-            RequestStage::Done => self.open.remove(&key).into_iter().for_each(|tracked| self.keep(tracked)),
+            RequestStage::Done => {
+                self.open.remove(&key).into_iter().for_each(|tracked| self.keep(tracked))
+            }
             _ => _ = tracked.first_token_ns.get_or_insert(tracked.time.end),
         }
     }
@@ -201,7 +226,9 @@ impl RequestLog {
 
     fn mark_overlaps(&mut self) {
         let overlap = self.open.values().filter(|tracked| tracked.is_at_work).count() > 1;
-        self.open.values_mut().for_each(|tracked| tracked.overlaps |= overlap && tracked.is_at_work);
+        self.open
+            .values_mut()
+            .for_each(|tracked| tracked.overlaps |= overlap && tracked.is_at_work);
     }
 
     fn share_cost(&mut self) {

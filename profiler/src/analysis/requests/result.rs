@@ -47,14 +47,19 @@ impl Request {
     ];
 
     /// `realtime_ns` is that of the trace's start, or 0.
-    pub(in crate::analysis) fn of(tracked: &Tracked, realtime_ns: u64, gaps: &Gaps) -> Self {
+    pub(super) fn of(tracked: &Tracked, realtime_ns: u64, gaps: &Gaps) -> Self {
         let Tracked { time, cost, .. } = tracked;
         let seen_whole = if tracked.began_earlier { Err(BEGAN_EARLIER) } else { Ok(()) };
-        let first_token_ns = tracked.first_token_ns.ok_or(NO_ANSWER).map(|at_ns| at_ns - time.start);
+        let first_token_ns =
+            tracked.first_token_ns.ok_or(NO_ANSWER).map(|at_ns| at_ns - time.start);
         let mut unmeasured = Unmeasured::default();
-        let mut count = |metric: Metric, value| unmeasured.note_metric(metric, gaps.check(metric).map(|()| value));
-        let (stall_ns, major_faults) = (count(Metric::Stall, cost.stall_ns), count(Metric::MajorFaults, cost.major));
-        let (loaded_bytes, reloaded_bytes) = (count(Metric::Loaded, cost.loaded), count(Metric::Reloaded, cost.reloaded));
+        let mut count = |metric: Metric, value| {
+            unmeasured.note_metric(metric, gaps.check(metric).map(|()| value))
+        };
+        let (stall_ns, major_faults) =
+            (count(Metric::Stall, cost.stall_ns), count(Metric::MajorFaults, cost.major));
+        let (loaded_bytes, reloaded_bytes) =
+            (count(Metric::Loaded, cost.loaded), count(Metric::Reloaded, cost.reloaded));
         let started = wall_clock(realtime_ns, time.start).ok_or("the capture has no wall clock");
         let prompt_tokens = tracked.prompt_tokens.ok_or("the marker gave no count");
         Self {
@@ -63,8 +68,10 @@ impl Request {
             start_ns: time.start,
             duration_ns: time.end - time.start,
             prompt_tokens: unmeasured.note("prompt_tokens", seen_whole.and(prompt_tokens)),
-            generated_tokens: unmeasured.note("generated_tokens", tracked.generated_tokens.ok_or(NO_ANSWER)),
-            time_to_first_token_ns: unmeasured.note("time_to_first_token_ns", seen_whole.and(first_token_ns)),
+            generated_tokens: unmeasured
+                .note("generated_tokens", tracked.generated_tokens.ok_or(NO_ANSWER)),
+            time_to_first_token_ns: unmeasured
+                .note("time_to_first_token_ns", seen_whole.and(first_token_ns)),
             stall_ns,
             loaded_bytes,
             reloaded_bytes,
@@ -77,6 +84,7 @@ impl Request {
 
 /// A time of the trace in RFC 3339.
 pub fn wall_clock(realtime_ns: u64, time_ns: u64) -> Option<String> {
-    let since_epoch = Duration::from_nanos(realtime_ns.checked_add(time_ns).filter(|_| realtime_ns > 0)?);
+    let since_epoch =
+        Duration::from_nanos(realtime_ns.checked_add(time_ns).filter(|_| realtime_ns > 0)?);
     Some(humantime::format_rfc3339_millis(UNIX_EPOCH + since_epoch).to_string())
 }

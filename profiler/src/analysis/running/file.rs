@@ -89,7 +89,11 @@ impl RunningFile {
     pub fn new(file: &ModelFile, page_size: u64) -> Self {
         let none = PageSet::new(page_size);
         let mut running = Self {
-            totals: FileTotals { path: file.path.clone(), size_bytes: file.size_bytes, ..FileTotals::default() },
+            totals: FileTotals {
+                path: file.path.clone(),
+                size_bytes: file.size_bytes,
+                ..FileTotals::default()
+            },
             layers: BTreeMap::new(),
             cached: None,
             ever_cached: none.clone(),
@@ -112,7 +116,9 @@ impl RunningFile {
     /// `runs` are first pages and counts.
     pub fn set_cached(&mut self, runs: &[(u32, u32)]) {
         let cached = self.cached.insert(PageSet::new(self.page_size));
-        for (first, count) in runs.iter().map(|&(first, count)| (u64::from(first), u64::from(count))) {
+        for (first, count) in
+            runs.iter().map(|&(first, count)| (u64::from(first), u64::from(count)))
+        {
             cached.insert(&(first * self.page_size..(first + count) * self.page_size));
         }
     }
@@ -130,7 +136,10 @@ impl RunningFile {
     /// Gives how many of the bytes had been cached before.
     pub fn insert(&mut self, bytes: &Range<u64>) -> u64 {
         let again = self.ever_cached.bytes_within(bytes);
-        [&mut self.ever_cached, &mut self.just_loaded].into_iter().chain(&mut self.cached).for_each(|set| set.insert(bytes));
+        [&mut self.ever_cached, &mut self.just_loaded]
+            .into_iter()
+            .chain(&mut self.cached)
+            .for_each(|set| set.insert(bytes));
         again
     }
 
@@ -141,23 +150,40 @@ impl RunningFile {
     }
 
     pub fn record_latency(&mut self, latency_ns: u64) {
-        self.totals.latency_counts[LATENCY_EDGES_NS.partition_point(|&edge| edge < latency_ns)] += 1;
+        self.totals.latency_counts[LATENCY_EDGES_NS.partition_point(|&edge| edge < latency_ns)] +=
+            1;
         self.totals.latency_sum_ns += latency_ns;
     }
 
     /// Also brings the cached bytes up to date. There are no parts where those are not known.
     pub fn take_parts(&mut self) -> Vec<Part> {
-        let [loaded, evicted] = [&mut self.just_loaded, &mut self.just_evicted].map(|set| std::mem::replace(set, PageSet::new(self.page_size)));
-        let (Some(cached), size) = (&self.cached, self.totals.size_bytes) else { return Vec::new() };
+        let [loaded, evicted] = [&mut self.just_loaded, &mut self.just_evicted]
+            .map(|set| std::mem::replace(set, PageSet::new(self.page_size)));
+        let (Some(cached), size) = (&self.cached, self.totals.size_bytes) else {
+            return Vec::new();
+        };
         self.totals.cached_bytes = Some(cached.bytes_within(&(0..size)));
         let part = |layer, ranges: Vec<Range<u64>>| {
-            let [cached_bytes, loaded_bytes, evicted_bytes] = [cached, &loaded, &evicted].map(|set| ranges.iter().map(|bytes| set.bytes_within(bytes)).sum());
-            Part { layer, size_bytes: ranges.iter().map(length).sum(), cached_bytes, loaded_bytes, evicted_bytes }
+            let [cached_bytes, loaded_bytes, evicted_bytes] = [cached, &loaded, &evicted]
+                .map(|set| ranges.iter().map(|bytes| set.bytes_within(bytes)).sum());
+            Part {
+                layer,
+                size_bytes: ranges.iter().map(length).sum(),
+                cached_bytes,
+                loaded_bytes,
+                evicted_bytes,
+            }
         };
         if self.layers.keys().any(Option::is_some) {
-            return self.layers.iter().map(|(&layer, ranges)| part(layer, ranges.iter().cloned().collect())).collect();
+            return self
+                .layers
+                .iter()
+                .map(|(&layer, ranges)| part(layer, ranges.iter().cloned().collect()))
+                .collect();
         }
         let edge = |number: u64| (size.div_ceil(EVEN_PARTS) * number).min(size);
-        (0..EVEN_PARTS).map(|number| part(None, Vec::from_iter(Some(edge(number)..edge(number + 1))))).collect()
+        (0..EVEN_PARTS)
+            .map(|number| part(None, Vec::from_iter(Some(edge(number)..edge(number + 1)))))
+            .collect()
     }
 }

@@ -4,8 +4,8 @@ mod file;
 
 use std::ops::Range;
 
-pub use file::{Counters, FileTotals, LATENCY_EDGES_NS, Part};
 use file::RunningFile;
+pub use file::{Counters, FileTotals, LATENCY_EDGES_NS, Part};
 
 use super::{
     Eviction, Metric, Request, evictions::EvictionLog, gaps::Gaps, layout::length,
@@ -66,7 +66,10 @@ pub struct Running {
 
 impl Totals {
     pub fn sum(&self) -> Counters {
-        self.files.iter().flat_map(|file| &file.counters).fold(Counters::default(), |sum, &one| sum.plus(one))
+        self.files
+            .iter()
+            .flat_map(|file| &file.counters)
+            .fold(Counters::default(), |sum, &one| sum.plus(one))
     }
 }
 
@@ -97,7 +100,11 @@ impl Running {
                 let Some(file) = self.files.get_mut(extent.file as usize) else { return };
                 let bytes = file.clip(extent.range());
                 let sums = if let EventKind::Inserted(_) = kind {
-                    Sums { loaded: length(&bytes), reloaded: file.insert(&bytes), ..Sums::default() }
+                    Sums {
+                        loaded: length(&bytes),
+                        reloaded: file.insert(&bytes),
+                        ..Sums::default()
+                    }
                 } else {
                     file.evict(&bytes);
                     self.evictions.add(time_ns, length(&bytes));
@@ -107,12 +114,22 @@ impl Running {
             }
             EventKind::Fault(fault) => {
                 self.totals.swap_faults += u64::from(fault.swapped);
-                let Some(place) = fault.place.filter(|_| fault.major || fault.blocked) else { return };
-                if let Some((file, latency_ns)) = self.files.get_mut(place.file as usize).zip(fault.latency_ns).filter(|_| fault.major) {
+                let Some(place) = fault.place.filter(|_| fault.major || fault.blocked) else {
+                    return;
+                };
+                if let Some((file, latency_ns)) = self
+                    .files
+                    .get_mut(place.file as usize)
+                    .zip(fault.latency_ns)
+                    .filter(|_| fault.major)
+                {
                     file.record_latency(latency_ns);
                 }
                 let stall_ns = self.stall(until_now(fault.latency_ns.unwrap_or(0)));
-                self.charge(place.file, &Sums { major: fault.major.into(), stall_ns, ..Sums::default() });
+                self.charge(
+                    place.file,
+                    &Sums { major: fault.major.into(), stall_ns, ..Sums::default() },
+                );
             }
             EventKind::Wait(wait) => {
                 let stall_ns = self.stall(until_now(wait.duration_ns));
@@ -147,18 +164,31 @@ impl Running {
         self.evictions.fact(fact);
         match fact {
             Fact::File(file) => {
-                let is_main = |(main, found_ns): (usize, u64)| time_ns > found_ns + IDLE_AFTER_NS || file.size_bytes > self.files[main].totals.size_bytes;
+                let is_main = |(main, found_ns): (usize, u64)| {
+                    time_ns > found_ns + IDLE_AFTER_NS
+                        || file.size_bytes > self.files[main].totals.size_bytes
+                };
                 if self.main_file.is_none_or(is_main) {
                     self.main_file = Some((self.files.len(), time_ns));
                 }
                 self.files.push(RunningFile::new(file, self.page_size));
             }
-            Fact::Cached { file, pages } => self.files.get_mut(*file as usize).into_iter().for_each(|file| file.set_cached(pages)),
-            Fact::Mapped(extent) => self.files.get_mut(extent.file as usize).into_iter().for_each(|file| file.totals.is_mapped = true),
+            Fact::Cached { file, pages } => self
+                .files
+                .get_mut(*file as usize)
+                .into_iter()
+                .for_each(|file| file.set_cached(pages)),
+            Fact::Mapped(extent) => self
+                .files
+                .get_mut(extent.file as usize)
+                .into_iter()
+                .for_each(|file| file.totals.is_mapped = true),
             Fact::Engine { name, is_probed } => {
                 if *is_probed && self.phase == 0 {
                     // Prometheus misses the first rise of a counter that it has not seen at 0.
-                    [name::IDLE, name::PREFILL, name::DECODE].into_iter().for_each(|phase| _ = self.number_of(phase));
+                    [name::IDLE, name::PREFILL, name::DECODE]
+                        .into_iter()
+                        .for_each(|phase| _ = self.number_of(phase));
                     self.enter(name::STARTUP);
                 }
                 (self.totals.engine, self.is_probed) = (Some(name.clone()), *is_probed);
@@ -178,13 +208,16 @@ impl Running {
             &Fact::KernelCounts(counts) => self.totals.kernel_counts = Some(counts),
             Fact::Sensors(sensors) => {
                 let has_total = sensors.rails.iter().any(|rail| rail.counted);
-                self.totals.no_energy = (!has_total).then(|| sensors.absence.clone().unwrap_or_default());
+                self.totals.no_energy =
+                    (!has_total).then(|| sensors.absence.clone().unwrap_or_default());
                 self.rails = RailLog::new(&sensors.rails);
             }
             Fact::Reading(reading) => self.rails.add(time_ns, reading),
             Fact::Missing { signal, reason } => self.gaps.add_signal(*signal, reason.clone()),
             Fact::Lost { count, .. } => self.totals.lost_events += count,
-            Fact::Warning { message } if self.totals.warnings.len() < MAX_WARNINGS => self.totals.warnings.push(message.clone()),
+            Fact::Warning { message } if self.totals.warnings.len() < MAX_WARNINGS => {
+                self.totals.warnings.push(message.clone())
+            }
             _ => {}
         }
     }

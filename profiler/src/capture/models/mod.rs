@@ -52,7 +52,16 @@ pub struct Models {
 impl Models {
     pub fn new(discover: bool, evict: bool) -> Self {
         let (models, ids, others, data_files, written) = Default::default();
-        Self { models, ids, others, discover, evict, lists_cached_pages: false, data_files, written }
+        Self {
+            models,
+            ids,
+            others,
+            discover,
+            evict,
+            lists_cached_pages: false,
+            data_files,
+            written,
+        }
     }
 
     /// For a live view, which shows where in a file the cached pages are.

@@ -21,7 +21,13 @@ pub fn run(args: &Args) -> Result<()> {
     let (sender, requests) = mpsc::channel();
     // With nobody to make requests, the sender is kept so that the channel stays open.
     let _unused = if args.feed {
-        thread::spawn(move || io::stdin().lines().map_while(Result::ok).filter_map(|line| line.parse().ok()).try_for_each(|pid: u32| sender.send(pid)));
+        thread::spawn(move || {
+            io::stdin()
+                .lines()
+                .map_while(Result::ok)
+                .filter_map(|line| line.parse().ok())
+                .try_for_each(|pid: u32| sender.send(pid))
+        });
         None
     } else {
         Some(sender)
@@ -30,11 +36,18 @@ pub fn run(args: &Args) -> Result<()> {
     fleet.update();
     while args.count != Some(frames) && !fleet.is_over() {
         match requests.recv_timeout(due.saturating_duration_since(Instant::now())) {
-            Ok(pid) => print(&Message::Saved { pid, trace: fleet.trace(pid).map_err(|error| format!("{error:#}")) })?,
+            Ok(pid) => print(&Message::Saved {
+                pid,
+                trace: fleet.trace(pid).map_err(|error| format!("{error:#}")),
+            })?,
             Err(RecvTimeoutError::Disconnected) => break,
             Err(RecvTimeoutError::Timeout) => {
                 fleet.update();
-                if args.feed { print(&Message::Frame(fleet.frame())) } else { print(&fleet.frame()) }?;
+                if args.feed {
+                    print(&Message::Frame(fleet.frame()))
+                } else {
+                    print(&fleet.frame())
+                }?;
                 (due, frames) = (Instant::now().max(due + TICK), frames + 1);
             }
         }

@@ -45,11 +45,14 @@ impl Drop for Takeover {
 /// Gives the exit status.
 pub fn run() -> Result<u8> {
     let (sender, inputs) = mpsc::channel();
-    let interrupts = SigSet::from_iter([Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM, Signal::SIGHUP]);
+    let interrupts =
+        SigSet::from_iter([Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM, Signal::SIGHUP]);
     interrupts.thread_block()?;
     let mut feed = start_feed(interrupts, &sender)?;
     let signalled = sender.clone();
-    thread::spawn(move || interrupts.wait().map(|signal| signalled.send(Input::Signalled(signal)).is_ok()));
+    thread::spawn(move || {
+        interrupts.wait().map(|signal| signalled.send(Input::Signalled(signal)).is_ok())
+    });
     let mut held_back = Vec::new();
     let shown = show(&mut feed, sender, &inputs, &mut held_back);
     drop(feed.stdin.take());
@@ -66,8 +69,10 @@ fn start_feed(interrupts: SigSet, inputs: &Sender<Input>) -> Result<Child> {
     command.args(["top", "--feed"]).args(env::args_os().skip(2));
     // SAFETY: the call may be made between fork and exec.
     unsafe { command.pre_exec(move || Ok(interrupts.thread_unblock()?)) };
-    let mut feed = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
-    let (stdout, mut stderr) = feed.stdout.take().zip(feed.stderr.take()).context("the feed has no pipes")?;
+    let mut feed =
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+    let (stdout, mut stderr) =
+        feed.stdout.take().zip(feed.stderr.take()).context("the feed has no pipes")?;
     let (fed, said) = (inputs.clone(), inputs.clone());
     let saying = thread::spawn(move || {
         let mut buffer = [0; 4096];
@@ -76,7 +81,8 @@ fn start_feed(interrupts: SigSet, inputs: &Sender<Input>) -> Result<Child> {
         }
     });
     thread::spawn(move || {
-        let messages = BufReader::new(stdout).lines().map_while(|line| serde_json::from_str(&line.ok()?).ok());
+        let messages =
+            BufReader::new(stdout).lines().map_while(|line| serde_json::from_str(&line.ok()?).ok());
         let _ = messages.map(Input::Fed).try_for_each(|input| fed.send(input).map_err(drop));
         let _ = saying.join();
         let _ = fed.send(Input::FeedEnded);
@@ -85,9 +91,15 @@ fn start_feed(interrupts: SigSet, inputs: &Sender<Input>) -> Result<Child> {
 }
 
 /// Gives the exit status, unless it is the feed that has ended.
-fn show(feed: &mut Child, keys: Sender<Input>, inputs: &Receiver<Input>, held_back: &mut Vec<u8>) -> Result<Option<u8>> {
+fn show(
+    feed: &mut Child,
+    keys: Sender<Input>,
+    inputs: &Receiver<Input>,
+    held_back: &mut Vec<u8>,
+) -> Result<Option<u8>> {
     let has_colour = env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-    let (mut screen, mut keys, mut terminal) = (Screen::new(Palette { has_colour }), Some(keys), None::<Takeover>);
+    let (mut screen, mut keys, mut terminal) =
+        (Screen::new(Palette { has_colour }), Some(keys), None::<Takeover>);
     for input in inputs {
         match input {
             Input::FeedEnded => break,
@@ -98,18 +110,28 @@ fn show(feed: &mut Child, keys: Sender<Input>, inputs: &Receiver<Input>, held_ba
             Input::Fed(Message::Frame(frame)) => {
                 if let Some(keys) = keys.take() {
                     terminal = Some(Takeover(ratatui::try_init()?));
-                    thread::spawn(move || while event::read().is_ok_and(|event| keys.send(Input::Typed(event)).is_ok()) {});
+                    thread::spawn(move || {
+                        while event::read()
+                            .is_ok_and(|event| keys.send(Input::Typed(event)).is_ok())
+                        {
+                        }
+                    });
                 }
                 screen.show(frame);
             }
             Input::Fed(Message::Saved { pid, trace }) => {
                 let saved = trace.map_err(anyhow::Error::msg).and_then(|trace| save(pid, &trace));
-                screen.notice = Some(saved.map_or_else(|error| format!("not saved: {error:#}"), |path| format!("saved {}", path.display())));
+                screen.notice = Some(saved.map_or_else(
+                    |error| format!("not saved: {error:#}"),
+                    |path| format!("saved {}", path.display()),
+                ));
             }
             Input::Typed(Event::Key(key)) => {
                 screen.notice = None;
                 match key.code {
-                    KeyCode::Char('c') if key.modifiers.contains(KeyModifiers::CONTROL) => return Ok(Some(0)),
+                    KeyCode::Char('c') if key.modifiers.contains(KeyModifiers::CONTROL) => {
+                        return Ok(Some(0));
+                    }
                     KeyCode::Char('q') | KeyCode::Esc => return Ok(Some(0)),
                     KeyCode::Up | KeyCode::Char('k') => screen.choose(-1),
                     KeyCode::Down | KeyCode::Char('j') => screen.choose(1),
@@ -117,7 +139,10 @@ fn show(feed: &mut Child, keys: Sender<Input>, inputs: &Receiver<Input>, held_ba
                     KeyCode::Char('p' | ' ') => screen.is_paused ^= true,
                     KeyCode::Char('s') => {
                         // If the feed has ended, that shows next.
-                        let _ = screen.chosen().zip(feed.stdin.as_mut()).map(|(pid, requests)| writeln!(requests, "{pid}"));
+                        let _ = screen
+                            .chosen()
+                            .zip(feed.stdin.as_mut())
+                            .map(|(pid, requests)| writeln!(requests, "{pid}"));
                     }
                     _ => {}
                 }
@@ -133,7 +158,8 @@ fn show(feed: &mut Child, keys: Sender<Input>, inputs: &Receiver<Input>, held_ba
 }
 
 fn save(pid: u32, trace: &[u8]) -> Result<PathBuf> {
-    let time = humantime::format_rfc3339_seconds(SystemTime::now()).to_string().replace([':', '-'], "");
+    let time =
+        humantime::format_rfc3339_seconds(SystemTime::now()).to_string().replace([':', '-'], "");
     let path = PathBuf::from(format!("top-{pid}-{time}.trace"));
     write_to(Some(&path), |out| Ok(out.write_all(trace)?))?;
     Ok(path)

@@ -76,8 +76,9 @@ pub fn run(args: Args) -> Result<u8> {
     };
     let trace = outputs.trace_file()?;
     let pinner = args.pin.map(|size| PinCompanion::boxed(size, args.pin_from));
-    let recorded =
-        capture::record(&request, trace.try_clone()?, pinner, || outputs.publish_trace().and_then(|()| ready.announce()))?;
+    let recorded = capture::record(&request, trace.try_clone()?, pinner, || {
+        outputs.publish_trace().and_then(|()| ready.announce())
+    })?;
     if args.calibrate && recorded.write_error.is_none() {
         add_calibration(&trace).with_context(|| cannot_write(output))?;
     }

@@ -76,11 +76,18 @@ pub struct Ready<'a>(Option<&'a Path>);
 
 impl<'a> Ready<'a> {
     /// Removes the file of an earlier run, which a script would take for this one's.
-    pub fn expect<'b>(path: Option<&'a Path>, others: impl IntoIterator<Item = &'b PathBuf>) -> Result<Self> {
+    pub fn expect<'b>(
+        path: Option<&'a Path>,
+        others: impl IntoIterator<Item = &'b PathBuf>,
+    ) -> Result<Self> {
         let Some(path) = path else { return Ok(Self(None)) };
         spare_inputs([path], others)?;
         let is_own = path.symlink_metadata().map(|found| found.is_file() && found.len() == 0);
-        ensure!(*is_own.as_ref().unwrap_or(&true), "--ready {} is there and is not an empty file; choose another", path.display());
+        ensure!(
+            *is_own.as_ref().unwrap_or(&true),
+            "--ready {} is there and is not an empty file; choose another",
+            path.display()
+        );
         as_invoker(|| {
             Output::create(path).map(drop)?;
             Ok(is_own.map_or(Ok(()), |_| std::fs::remove_file(path))?)

@@ -57,7 +57,12 @@ impl Tracer {
         let ((their_stdin, stdin), (stdout, their_stdout), (stderr, their_stderr)) =
             (pipe()?, pipe()?, pipe()?);
         let mut command = Command::new(myself);
-        command.args(arguments.next()).arg("--for-host").arg(trace).args(arguments).process_group(0);
+        command
+            .args(arguments.next())
+            .arg("--for-host")
+            .arg(trace)
+            .args(arguments)
+            .process_group(0);
         command.stdin(their_stdin).stdout(their_stdout).stderr(their_stderr);
         // So that the command can be, or call, `faultscope`.
         if let Some(path) = env::var_os("PATH") {

@@ -122,13 +122,23 @@ impl Tracks<'_> {
         let mut free_from_ns = Vec::new();
         for request in &report.requests {
             let time = request.start_ns..request.start_ns.saturating_add(request.duration_ns);
-            let lane = free_from_ns.iter().position(|&ns| ns <= time.start).unwrap_or(free_from_ns.len());
+            let lane =
+                free_from_ns.iter().position(|&ns| ns <= time.start).unwrap_or(free_from_ns.len());
             free_from_ns.resize(free_from_ns.len().max(lane + 1), 0);
             free_from_ns[lane] = time.end;
-            let tokens = [("prompt_tokens", request.prompt_tokens), ("generated_tokens", request.generated_tokens)];
-            let figures = Request::FIGURES.into_iter().map(|(key, _, of)| (key, of(request))).chain(tokens);
+            let tokens = [
+                ("prompt_tokens", request.prompt_tokens),
+                ("generated_tokens", request.generated_tokens),
+            ];
+            let figures =
+                Request::FIGURES.into_iter().map(|(key, _, of)| (key, of(request))).chain(tokens);
             let figures = figures.filter_map(|(key, figure)| number(key, Some(figure? as f64)));
-            self.slice(&format!("requests {}", lane + 1), &format!("request {}", request.id), time, figures.collect())?;
+            self.slice(
+                &format!("requests {}", lane + 1),
+                &format!("request {}", request.id),
+                time,
+                figures.collect(),
+            )?;
         }
         Ok(())
     }

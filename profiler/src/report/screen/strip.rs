@@ -30,7 +30,9 @@ pub fn lines(parts: &[Part], width: usize, palette: Palette) -> [Line<'static>; 
         cells.push(Span::styled(shape, palette.of(colour)));
         let has_room = ticks.is_empty() || column >= ticks.len() + TICK_EVERY / 2;
         if part.layer != std::mem::replace(&mut labelled, part.layer) && has_room {
-            let label = part.layer.map_or(String::new(), |layer| if ticks.is_empty() { format!("layer {layer}") } else { layer.to_string() });
+            let label = part.layer.map_or(String::new(), |layer| {
+                if ticks.is_empty() { format!("layer {layer}") } else { layer.to_string() }
+            });
             ticks = format!("{ticks:column$}{label}");
         }
     }
@@ -38,7 +40,9 @@ pub fn lines(parts: &[Part], width: usize, palette: Palette) -> [Line<'static>; 
 }
 
 pub fn legend(palette: Palette) -> Vec<Span<'static>> {
-    let entry = |(shape, colour, meaning): (&'static str, Color, &str)| [Span::styled(shape, palette.of(colour)), Span::raw(format!(" {meaning} "))];
+    let entry = |(shape, colour, meaning): (&'static str, Color, &str)| {
+        [Span::styled(shape, palette.of(colour)), Span::raw(format!(" {meaning} "))]
+    };
     [CACHED, PARTLY, LOADING, EVICTED].into_iter().flat_map(entry).collect()
 }
 

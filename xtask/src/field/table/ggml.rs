@@ -24,7 +24,8 @@ pub fn rows() -> Vec<Row> {
     }
     let today = || llama("today", &LLAMA_TODAY);
     rows.extend(
-        [bench, thrashing, under_perf, by_output, unasked, evicted, crowded].map(|row| row(today())),
+        [bench, thrashing, under_perf, by_output, unasked, evicted, crowded]
+            .map(|row| row(today())),
     );
     let [repacked, repacked_as_user] = repacked(today()).for_both_users();
     rows.push(repacked_as_user);

@@ -160,7 +160,11 @@ fn a_model_that_was_read_is_found_and_a_power_sensor_is_shown() {
         (&process["pid"], &process["finding"]["id"]),
         (&engine.0.id().into(), &"inconclusive".into())
     );
-    assert!((real(&process["watts"]) - 6.0).abs() < 3.1, "{process}");
+    assert!((real(&process["watts"]) - 6.0).abs() < 0.01, "{process}");
+    fs::write(rail.join("status"), "Charging").unwrap();
+    let frame = last_frame(&mut scratch.faultscope("top --json --count 2 --sensor-root root"));
+    let reason = frame["processes"][0]["unmeasured"]["watts"].as_str().unwrap();
+    assert!(reason.contains("external power"), "{reason}");
 }
 
 #[test]

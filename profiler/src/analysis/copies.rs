@@ -46,7 +46,9 @@ pub struct Copying {
 /// The bytes of a file that loading went through, and that are neither used in place nor in a
 /// known copy.
 struct Missing {
+    /// At least this many: what the work uses in place may all have been among them.
     bytes: u64,
+    most_bytes: u64,
     /// Whether the work still has the file mapped.
     stays_mapped: bool,
 }
@@ -75,11 +77,12 @@ impl Copying {
         let copy = in_use.filter(|heap| heap.most_used_bytes + heap.swapped_bytes >= used);
         let is_in_doubt = grown(false).is_some_and(|heap| is_enough(&heap))
             && (in_use.is_none() || !stays_mapped);
-        let copied_bytes = copy.map_or(0, |heap| heap.bytes.min(missing_bytes));
+        let most_missing_bytes: u64 = missing.iter().map(|part| part.most_bytes).sum();
+        let copied_bytes = copy.map_or(0, |heap| heap.bytes.min(most_missing_bytes));
         let files = models.zip(missing).map(|(model, missing)| match known(&books.files[model]) {
             known if missing.bytes > 0 && copied_bytes > 0 => {
-                let share = u128::from(missing.bytes) * u128::from(copied_bytes);
-                let bytes = (share / u128::from(missing_bytes)) as u64;
+                let share = u128::from(missing.most_bytes) * u128::from(copied_bytes);
+                let bytes = (share / u128::from(most_missing_bytes)) as u64;
                 let most = outline.models[model].layout.size;
                 let method = Some(WorkingSetMethod { method: INFERRED, bound: Bound::Upper });
                 Ok(FileCopy { bytes: (bytes + known.bytes).min(most), method })
@@ -134,5 +137,9 @@ fn missing(outline: &Outline, books: &Books, model: usize) -> Missing {
     let shows_order = !was_populated && outline.gaps.check(Metric::MinorFaults).is_ok();
     let grew_apart = shows_order && file.heap_faults_while_loading < bytes / MOST_BYTES_A_FAULT;
     let is_explained = (stays_mapped && grew_apart) || bytes < placed / 2;
-    Missing { bytes: if is_explained { 0 } else { bytes }, stays_mapped }
+    if is_explained || bytes == 0 {
+        return Missing { bytes: 0, most_bytes: 0, stays_mapped };
+    }
+    let most_bytes = taken_in.min(size.saturating_sub(used_in_place)).saturating_sub(placed);
+    Missing { bytes, most_bytes: most_bytes.max(bytes), stays_mapped }
 }

@@ -6,6 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use nix::unistd::geteuid;
 
 use super::{discovery::Discovery, frame::Frame, watcher::Watcher};
 use crate::{analysis::running::Totals, options::PowerOptions, sys::proc};
@@ -99,8 +100,9 @@ impl Fleet {
         let failures = failures.filter_map(|(pid, watched)| {
             Some(format!("process {pid} is not watched: {}", watched.failure.as_ref()?))
         });
-        let refused =
-            (self.discovery.was_refused && self.root.is_none()).then(|| REFUSED.to_owned());
+        let would_sudo_help =
+            self.discovery.was_refused && self.root.is_none() && !geteuid().is_root();
+        let refused = would_sudo_help.then(|| REFUSED.to_owned());
         let full = (self.running().count() == MAX_WATCHED).then(|| {
             format!("no more than {MAX_WATCHED} processes are watched; choose with --pid")
         });

@@ -14,6 +14,7 @@ const NO_PHASES: &str =
     "the engine's steps are not seen; that needs root, uprobes and a recipe for it";
 const TOO_EARLY: &str = "the watch has only just begun";
 const NO_CACHE: &str = "the kernel shows what is cached only to a file's owner";
+const NO_READING: &str = "the power sensor gave no reading in the last seconds";
 const NO_MEMORY: &str = "memory was not read";
 
 /// The running totals at one time.
@@ -21,6 +22,7 @@ const NO_MEMORY: &str = "memory was not read";
 pub struct Tick {
     pub time_ns: u64,
     pub counters: Counters,
+    pub metered_ns: u64,
     pub steps: u64,
     pub swap_faults: u64,
     pub kernel_major_faults: u64,
@@ -40,6 +42,7 @@ impl History {
         let tick = Tick {
             time_ns,
             counters: totals.sum(),
+            metered_ns: totals.metered_ns,
             steps: totals.steps,
             swap_faults: totals.swap_faults,
             kernel_major_faults,
@@ -61,6 +64,12 @@ impl History {
             (self.ticks.iter().rev().take(RATE_TICKS + 1).next_back()?, self.ticks.back()?);
         let seconds = (last.time_ns - first.time_ns) as f64 / 1e9;
         (seconds > 0.0).then(|| (of(last) - of(first)).max(0.0) / seconds)
+    }
+
+    fn watts(&self) -> Result<f64, &'static str> {
+        let metered_share = self.rate(|tick| tick.metered_ns as f64 / 1e9).ok_or(TOO_EARLY)?;
+        let joules = self.rate(|tick| tick.counters.joules).filter(|_| metered_share > 0.0);
+        Ok(joules.ok_or(NO_READING)? / metered_share)
     }
 
     pub fn describe(
@@ -108,7 +117,7 @@ impl History {
                 tick.counters.stall_ns as f64 / 1e9
             })
             .map(|share| share.min(1.0)),
-            watts: rated("watts", totals.no_energy.as_deref(), |tick| tick.counters.joules),
+            watts: note("watts", totals.no_energy.as_deref().map_or_else(|| self.watts(), Err)),
             cached_share: note("cached_share", cached_share(totals).ok_or(NO_CACHE)),
             heap_bytes: totals.memory.map(|memory| memory.anonymous_bytes),
             swapped_bytes: totals.memory.map(|memory| memory.swapped_bytes),

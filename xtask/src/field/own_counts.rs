@@ -116,7 +116,12 @@ impl Counter {
                 let decoded =
                     logged("decode time")? + logged("batchd time")? + logged("prompt time")?;
                 // whisper.cpp prints 1 for a kind of call that it never made.
+                let decoder_bytes = whisper_decoder_bytes(&log)?;
                 vec![
+                    OwnCount {
+                        slack: decoder_bytes / 20,
+                        ..own("decode", "copied_working_set_bytes", decoder_bytes)
+                    },
                     own("audio-encode", "steps", logged("encode time")?),
                     OwnCount { slack: 2, ..own("decode", "tokens", decoded) },
                     copied(number_after(&log, "model size    =")? * 1e6),
@@ -185,4 +190,14 @@ fn sum(objects: &[Value], pointer: &str) -> Result<u64> {
             .with_context(|| format!("{object} has no {pointer}"))
     };
     objects.iter().map(count).sum()
+}
+
+/// From the sizes in the log: the 16-bit tokens' table and layers, and the 32-bit positions.
+fn whisper_decoder_bytes(log: &str) -> Result<u64> {
+    /// Two attentions of four square matrices each, and two matrices four times as large.
+    const SQUARES_A_LAYER: f64 = 16.0;
+    let size = |name: &str| number_after(log, &format!("{name:<14}="));
+    let (width, layers) = (size("n_text_state")?, size("n_text_layer")?);
+    let halves = width * (size("n_vocab")? + layers * SQUARES_A_LAYER * width);
+    Ok((2.0 * halves + 4.0 * width * size("n_text_ctx")?) as u64)
 }

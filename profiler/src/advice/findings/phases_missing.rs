@@ -2,6 +2,7 @@
 
 use crate::{
     analysis::{Finding, Report},
+    phases::PhaseRole,
     units::{Bytes, Nanos},
 };
 
@@ -21,8 +22,10 @@ pub fn find(report: &Report) -> Option<Finding> {
         return None;
     }
     let plain_work = plain_work(report);
-    let may_have_worked =
-        report.failure().is_none() && !report.used_no_model() && !is_waiting(report);
+    let may_have_worked = report.failure().is_none()
+        && !report.used_no_model()
+        && !is_waiting(report)
+        && !has_only_warmed_up(report);
     let cause = match report.engine.as_ref().filter(|_| report.engine_has_recipe) {
         Some(engine) if plain_work.is_some() || may_have_worked => match report.engine_is_probed {
             true => format!("{engine} was recognised, but never called a known step function"),
@@ -71,6 +74,12 @@ fn plain_work(report: &Report) -> Option<String> {
     let cpu_ns = report.total.rusage?.user_ns;
     (cpu_ns > STARTING_CPU_NS.saturating_add(loading_ns))
         .then(|| format!("it computed for {} of CPU time", Nanos(cpu_ns)))
+}
+
+/// A server whose warm-up was seen would have had its work seen too.
+fn has_only_warmed_up(report: &Report) -> bool {
+    let has = |role| report.phases.iter().any(|phase| phase.role == role);
+    has(PhaseRole::Warming) && has(PhaseRole::Idle)
 }
 
 /// Whether the target is a running process that did next to nothing while it was traced.

@@ -23,7 +23,8 @@ pub const THROTTLED: &str = "throttled";
 pub const LEAST_INTERVALS: u64 = 3;
 const NO_SENSOR: &str = "no power sensor was read";
 const GAP: &str = "a sensor gave no reading for part of the time";
-const ON_USB: &str = "the device was on external power, so its battery does not show what it used";
+pub(super) const ON_USB: &str =
+    "the device was on external power, so its battery does not show what it used";
 
 /// What the first pass keeps of the sensors.
 #[derive(Default)]

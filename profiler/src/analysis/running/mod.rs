@@ -8,7 +8,7 @@ use file::RunningFile;
 pub use file::{Counters, FileTotals, LATENCY_EDGES_NS, Part};
 
 use super::{
-    Eviction, Metric, Request, evictions::EvictionLog, gaps::Gaps, layout::length,
+    Eviction, Metric, Request, energy::ON_USB, evictions::EvictionLog, gaps::Gaps, layout::length,
     requests::RequestLog, stall::StallClock, tally::Sums,
 };
 use crate::{
@@ -40,6 +40,8 @@ pub struct Totals {
     pub kernel_counts: Option<KernelCounts>,
     /// Why there is no energy, if there is none.
     pub no_energy: Option<String>,
+    /// The time that the energy is of. Readings come late, so it lags the clock.
+    pub metered_ns: u64,
     pub no_faults: Option<String>,
     pub no_loads: Option<String>,
     pub requests: Vec<Request>,
@@ -59,6 +61,7 @@ pub struct Running {
     requests: RequestLog,
     evictions: EvictionLog,
     rails: RailLog,
+    is_on_external_power: bool,
     gaps: Gaps,
     page_size: u64,
     realtime_ns: u64,
@@ -86,6 +89,7 @@ impl Running {
             requests: RequestLog::new(LATEST_REQUESTS, header.began_late()),
             evictions: EvictionLog::default(),
             rails: RailLog::default(),
+            is_on_external_power: false,
             gaps: Gaps::default(),
             page_size: header.system.page_size,
             realtime_ns: header.clock.realtime_ns,
@@ -150,6 +154,8 @@ impl Running {
         let totals = Totals {
             phase: self.is_probed.then(|| self.totals.phase_names[self.phase].clone()),
             files: self.files.iter().map(|file| file.totals.clone()).collect(),
+            no_energy: (self.is_on_external_power.then(|| ON_USB.to_owned()))
+                .or(self.totals.no_energy.clone()),
             no_faults: lacking(Metric::MajorFaults),
             no_loads: lacking(Metric::Loaded),
             requests: self.requests.list(self.realtime_ns, &self.gaps),
@@ -212,7 +218,14 @@ impl Running {
                     (!has_total).then(|| sensors.absence.clone().unwrap_or_default());
                 self.rails = RailLog::new(&sensors.rails);
             }
-            Fact::Reading(reading) => self.rails.add(time_ns, reading),
+            Fact::Reading(reading) if !reading.rails.is_empty() => {
+                let was_external =
+                    std::mem::replace(&mut self.is_on_external_power, reading.external_power);
+                self.rails.add(time_ns, reading);
+                if was_external || reading.external_power {
+                    self.rails.forget_past();
+                }
+            }
             Fact::Missing { signal, reason } => self.gaps.add_signal(*signal, reason.clone()),
             Fact::Lost { count, .. } => self.totals.lost_events += count,
             Fact::Warning { message } if self.totals.warnings.len() < MAX_WARNINGS => {
@@ -259,11 +272,11 @@ impl Running {
 
     /// Gives the phase under way what the sensors have shown since this was last done.
     fn charge_energy(&mut self) {
-        let counted = self.rails.curves().filter(|(rail, _)| rail.counted);
-        let pieces = counted.flat_map(|(_, curve)| curve.0);
-        let joules: f64 = pieces.map(|piece| piece.joules()).sum();
+        let pieces = self.rails.total().map_or(Vec::new(), |curve| curve.0);
+        let joules: f64 = pieces.iter().map(|piece| piece.joules()).sum();
         self.rails.forget_past();
         if let Some((main, _)) = self.main_file {
+            self.totals.metered_ns += pieces.iter().map(|piece| length(&piece.time)).sum::<u64>();
             self.files[main].counters(self.phase).joules += joules.max(0.0);
         }
     }

@@ -41,11 +41,12 @@ pub fn figure(map: &MemoryMap, key: &str) -> u64 {
     map.extension.map.get(key).copied().unwrap_or(0)
 }
 
-/// The part of one entry of `smaps` that lies at these addresses.
-pub fn part(tid: u32, map: &MemoryMap, addresses: &RangeSet<u64>) -> HeapPart {
+/// The part of one entry of `smaps` that lies at these addresses. `claimed_bytes` of the entry are
+/// known to lie elsewhere in it.
+pub fn part(tid: u32, map: &MemoryMap, addresses: &RangeSet<u64>, claimed_bytes: u64) -> HeapPart {
     let whole = range_of(map);
     let [resident, swapped, referenced] = ["Rss", "Swap", "Referenced"].map(|key| figure(map, key));
-    let bytes = bytes_within(addresses, &whole).min(resident + swapped);
+    let bytes = bytes_within(addresses, &whole).min(resident + swapped - claimed_bytes);
     let swapped_within = |range: &Range<u64>| {
         page_tables::swapped_bytes(tid, range.start.max(whole.start)..range.end.min(whole.end))
     };

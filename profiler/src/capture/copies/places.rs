@@ -42,14 +42,17 @@ impl CopyPlaces {
 
     /// The model bytes that a read left at exactly these addresses, which are now copied on.
     pub fn take_staged(&mut self, addresses: Range<u64>) -> Option<Extent> {
-        let &[extent] = self.contents.extents(&addresses).as_slice() else { return None };
         // A reader's own small buffer may have supplied a tensor's first and last bytes.
+        let (address, read) =
+            self.contents.parts(&addresses).max_by_key(|(_, part)| part.length)?;
         let length = addresses.end - addresses.start;
-        if extent.length < length / 2 || self.set_by_call.overlaps(&addresses) {
+        if read.length < length / 2 || self.set_by_call.overlaps(&addresses) {
             return None;
         }
+        let offset = read.offset.checked_sub(address - addresses.start)?;
+        self.contents.unmap(addresses.clone());
         self.stage(addresses);
-        Some(extent)
+        Some(Extent { offset, length, ..read })
     }
 
     pub fn free(&mut self, addresses: Range<u64>) {
@@ -120,5 +123,13 @@ mod tests {
 
         places.free(0..1150);
         assert_eq!(places.extents(CopyRoute::Read), [Extent::new(0, 150..200)]);
+    }
+
+    #[test]
+    fn a_tensor_is_whole_though_its_ends_came_through_the_reader_s_buffer() {
+        let mut places = CopyPlaces::default();
+        places.read_into(5000, Extent::new(0, 0..100));
+        places.read_into(5010, Extent::new(0, 310..390));
+        assert_eq!(places.take_staged(5000..5100), Some(Extent::new(0, 300..400)));
     }
 }

@@ -120,11 +120,12 @@ impl ProcessCopies {
         // Memory may have been freed unseen.
         let live = RangeSet::from_iter(heap_maps.iter().map(heap::range_of));
         live.gaps(&EVERYWHERE).for_each(|addresses| self.free(addresses));
-        let part_at = |addresses: &RangeSet<u64>| {
-            let parts = heap_maps.iter().map(|map| heap::part(tid, map, addresses));
-            parts.fold(HeapPart::default(), HeapPart::plus)
-        };
-        let (copies, grown) = (part_at(self.places.kept()), part_at(&self.grown));
+        let (mut copies, mut grown) = (HeapPart::default(), HeapPart::default());
+        for map in &heap_maps {
+            let known = heap::part(tid, map, self.places.kept(), 0);
+            copies = copies.plus(known);
+            grown = grown.plus(heap::part(tid, map, &self.grown, known.bytes));
+        }
         let of_models = others.iter().filter(|map| space.place(map.address.0).is_some());
         let used_in_place: u64 = of_models.map(|map| heap::figure(map, "Referenced")).sum();
         let taken_in = self.consumed_bytes.max(self.touched_bytes);

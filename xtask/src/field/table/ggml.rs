@@ -28,7 +28,8 @@ pub fn rows() -> Vec<Row> {
             .map(|row| row(today())),
     );
     let [repacked, repacked_as_user] = repacked(today()).for_both_users();
-    rows.push(repacked_as_user);
+    // An inferred copy shares its heap with buffers, so the report only bounds its use.
+    rows.push(Row { use_all_weights: &[], ..repacked_as_user });
     rows.extend(
         repacked.with_advice_taken("The same with `--no-repack`", |row| {
             row.with_arguments("--no-repack")
@@ -248,7 +249,6 @@ fn ollama() -> Row {
 fn whisper() -> Row {
     Row {
         counter: Counter::WhisperLog,
-        use_all_weights: &["audio-encode", "decode"],
         phases: &["startup", "load", "audio-encode", "decode"],
         ..reader("whisper.cpp", &WHISPER, "`whisper-cli`", SPEECH)
     }

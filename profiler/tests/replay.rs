@@ -87,7 +87,7 @@ fn reports_match_their_snapshots() {
 fn the_readme_opens_with_a_real_report() {
     let readme = fs::read_to_string(format!("{TRACES}/../README.md")).unwrap();
     let shown = readme.split("\n…\n").nth(1).unwrap();
-    assert!(shown.contains("decode") && report("llama-limited", "table").starts_with(shown));
+    assert!(shown.contains("decode") && report("llama-today", "table").starts_with(shown));
 }
 
 #[test]

@@ -26,7 +26,7 @@ const LEAST_INFERRED_BYTES: u64 = 8 << 20;
 /// Writing a copy takes a fault for each page, and no page is larger than this.
 const MOST_BYTES_A_FAULT: u64 = 4 << 20;
 /// From 8-bit weights to 32-bit ones.
-const MOST_EXPANSION: u64 = 4;
+pub const MOST_EXPANSION: u64 = 4;
 
 #[derive(Clone, Copy)]
 pub struct FileCopy {

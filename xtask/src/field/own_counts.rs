@@ -27,6 +27,9 @@ pub struct OwnCount {
 impl fmt::Display for OwnCount {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match (&self.phase, self.request) {
+            (Some(phase), _) if self.key.ends_with("_bytes") => {
+                write!(out, "{:.1} MiB used in {phase}", self.count as f64 / MIB)
+            }
             (Some(phase), _) => write!(out, "{} {phase} {}", self.count, self.key),
             (None, Some(place)) => {
                 write!(out, "{} {} in request {}", self.count, self.key, place + 1)

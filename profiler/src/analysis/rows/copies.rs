@@ -4,7 +4,7 @@ use crate::{
     analysis::{
         Bound, WorkingSetMethod,
         books::Books,
-        copies::{INFERRED, NOT_FOLLOWED},
+        copies::{INFERRED, MOST_EXPANSION, NOT_FOLLOWED},
         outline::Outline,
         working_set::REFERENCED,
     },
@@ -95,7 +95,14 @@ impl CopyUse {
 
     /// All the weights in use, given those of the files.
     pub fn with_files(&self, of_files: Option<(u64, Bound)>) -> Option<(u64, Bound)> {
-        let Ok((copied @ 1.., method)) = self.used else { return of_files };
+        let (copied, method) = match self.used {
+            Ok(used @ (1.., _)) => used,
+            // Copies from an earlier phase may have been used too.
+            Err(_) if of_files?.0 < self.held_bytes / MOST_EXPANSION => {
+                return of_files.filter(|files| files.0 > 0).map(|files| (files.0, Bound::Lower));
+            }
+            _ => return of_files,
+        };
         Some(match of_files {
             None => (copied, Bound::Lower),
             Some(files) if self.includes_making && files.0 >= copied => files,

@@ -8,7 +8,10 @@ mod heap;
 mod places;
 mod process;
 
-use std::{collections::HashMap, ops::Range};
+use std::{
+    collections::{HashMap, HashSet},
+    ops::Range,
+};
 
 use process::ProcessCopies;
 
@@ -26,6 +29,9 @@ pub struct Copies {
     /// False with `--working-set off`.
     samples: bool,
     processes: HashMap<u32, ProcessCopies>,
+    /// The processes that have read a model since the last step or boundary. Any other may have
+    /// freed its read buffers, and put something else there.
+    readers: HashSet<u32>,
     /// When memory that holds weights was last freed, unless the engine has worked since.
     last_freed_ns: Option<u64>,
 }
@@ -37,7 +43,7 @@ impl Copies {
             recorder.fact(Fact::FollowsCopies);
         }
         let samples = samples && is_followed;
-        Self { samples, processes: HashMap::new(), last_freed_ns: None }
+        Self { samples, processes: HashMap::new(), readers: HashSet::new(), last_freed_ns: None }
     }
 
     pub fn model_opened(&mut self, Caller { pid, tid }: Caller) {
@@ -46,6 +52,7 @@ impl Copies {
 
     /// `destination` is `None` for a read into several buffers.
     pub fn read(&mut self, pid: u32, destination: Option<u64>, extent: Extent) {
+        self.readers.insert(pid);
         let process = self.of(pid);
         process.note_consumed(extent.length);
         if let Some(address) = destination {
@@ -57,9 +64,11 @@ impl Copies {
     /// The thread is about to copy memory, which counts if it holds model bytes.
     pub fn transfer(&mut self, caller: Caller, transfer: Transfer, table: &ProcessTable) {
         let Transfer { from, to, bytes } = transfer;
+        let is_reading = self.readers.contains(&caller.pid);
         let (source, process) = (from..from.saturating_add(bytes), self.of(caller.pid));
         let mapped = table.extents(caller.pid, &source).first().copied();
-        let Some(extent) = mapped.or_else(|| process.places.take_staged(source)) else { return };
+        let staged = || is_reading.then(|| process.places.take_staged(source))?;
+        let Some(extent) = mapped.or_else(staged) else { return };
         if proc::read_memory::<1>(caller.tid, to).is_none() {
             return process.note_on_device(extent);
         }
@@ -89,11 +98,13 @@ impl Copies {
     }
 
     pub fn note_step(&mut self) {
+        self.readers.clear();
         self.last_freed_ns = None;
     }
 
     pub fn forget_process(&mut self, pid: u32) {
         self.processes.remove(&pid);
+        self.readers.remove(&pid);
     }
 
     /// The model byte whose copy lies at this address.
@@ -126,6 +137,7 @@ impl Copies {
     /// Samples every process, and starts the count afresh. This must come before the mappings'
     /// accessed bits are cleared.
     pub fn end_span(&mut self, was_loading: bool, table: &ProcessTable, recorder: &mut Recorder) {
+        self.readers.clear();
         self.last_freed_ns = None;
         for pid in Vec::from_iter(self.processes.keys().copied()) {
             let Some(tid) = table.running_threads(pid).next() else { continue };

@@ -82,6 +82,9 @@ fn todays_llama_with_root_and_without() {
     ];
     for (mut tracer, source) in tracers {
         let report = scratch.traced(tracer.args(["-p", PROMPT]));
+        for output in ["faultscope.trace", "run.json"] {
+            std::fs::remove_file(scratch.path(output)).unwrap();
+        }
         assert_eq!(
             (&report.json["engine"], &report.json["phase_source"]),
             (&"llama.cpp".into(), &source.into())
@@ -123,7 +126,12 @@ fn llama_without_its_mapping() {
             &report.phase("load")["loaded_bytes"],
             number(&report.json["files"][0]["size_bytes"]),
         );
-        assert!(report.phase("decode")["working_set_bytes"].is_null());
+        assert_eq!(report.phase("decode")["working_set_bytes"], 0);
+        assert_within(
+            5.0,
+            &report.phase("decode")["copied_working_set_bytes"],
+            weight_bytes(&report),
+        );
     }
 }
 

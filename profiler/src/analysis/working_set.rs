@@ -232,9 +232,11 @@ impl Evidence {
         let matters = |effect: u64| effect as f64 > NEGLIGIBLE * bytes as f64;
         let mut known = self.mapped_at_start.clone();
         known |= &self.faulted;
+        // Each page that is known by its fault stands for the neighbours that came with it.
+        let left_share = known.bytes_not_in(&self.mapped) as f64 / known.bytes().min(bytes) as f64;
         let bound = if !self.all_held
-            // Pages that the target dropped from its page table took their bits with them.
-            || matters(known.bytes_not_in(&self.mapped))
+            // Pages that left the page table took their bits with them.
+            || left_share > NEGLIGIBLE
             || ((overlapping || self.was_reclaiming) && matters(self.mapped.bytes().saturating_sub(bytes)))
             // A fault sets its page's bit, so someone else has cleared that.
             || (!self.was_populated && matters(bytes - referenced))

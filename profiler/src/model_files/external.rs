@@ -1,6 +1,10 @@
 //! ONNX data files. They have no header, so they are known by the model that names them.
 
-use std::{collections::HashMap, fs::File, path::Path};
+use std::{
+    collections::HashMap,
+    fs::File,
+    path::{Path, PathBuf},
+};
 
 use faultscope_weights::{DataFile, Format};
 
@@ -14,6 +18,15 @@ pub struct DataFiles(HashMap<StatKey, DataFile>);
 impl DataFiles {
     pub fn contains(&self, key: &StatKey) -> bool {
         self.0.contains_key(key)
+    }
+
+    /// Of those whose table has not been read, in order of name.
+    pub fn smaller_than(&self, bytes: u64) -> Vec<PathBuf> {
+        let paths = self.0.values().map(|data| data.path().to_owned());
+        let is_small = |path: &PathBuf| path.metadata().is_ok_and(|file| file.len() < bytes);
+        let mut small = Vec::from_iter(paths.filter(is_small));
+        small.sort();
+        small
     }
 
     /// Reads a file's table from its own header, or else from the model that names it.

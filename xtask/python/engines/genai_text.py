@@ -3,6 +3,7 @@
 import sys
 
 import onnxruntime_genai as genai
+
 from markers import Markers
 
 TOKENS = 8

@@ -4,6 +4,7 @@ import sys
 
 import numpy as np
 import onnxruntime
+
 from markers import Markers
 
 PASSES = 8

@@ -3,15 +3,18 @@
 import sys
 
 import torch
-from markers import Markers
 from transformers import AutoTokenizer, LlamaForCausalLM
+
+from markers import Markers
 
 TOKENS = 8
 
 if __name__ == "__main__":
     folder, dtype = sys.argv[1:3]
     markers = Markers()
-    tokens = AutoTokenizer.from_pretrained(folder)("Once upon a time", return_tensors="pt").input_ids
+    tokens = AutoTokenizer.from_pretrained(folder)(
+        "Once upon a time", return_tensors="pt"
+    ).input_ids
     markers.send("phase load")
     model = LlamaForCausalLM.from_pretrained(folder, dtype=dtype)
     with torch.inference_mode():

@@ -12,7 +12,7 @@ use std::{fs::File, io, ops::Range, os::fd::BorrowedFd, time::Duration};
 
 pub use choice::{Choice, choose};
 pub use ebpf::Ebpf;
-pub use faultscope_ebpf::control::MAX_FILES;
+pub use faultscope_ebpf::control::{LEAST_NOTABLE_BYTES, MAX_FILES};
 pub use perf::Perf;
 use tracefs::PageCacheEvents;
 

@@ -10,7 +10,7 @@ use std::{
 };
 
 use super::{
-    backend::{Backend, CacheKey, MAX_FILES},
+    backend::{Backend, CacheKey, LEAST_NOTABLE_BYTES, MAX_FILES},
     files::WrittenFiles,
     recorder::Recorder,
 };
@@ -105,7 +105,20 @@ impl Models {
         if !self.data_files.contains(&key) && !is_model(link, &path) {
             return None;
         }
-        self.add(File::open(link).ok()?, path, pid, backend, recorder)
+        let id = self.add(File::open(link).ok()?, path, pid, backend, recorder);
+        self.add_small_data_files(backend, recorder);
+        id
+    }
+
+    /// The opening of a small file is seen only if it is watched already. Half of the places are
+    /// left for the large ones.
+    fn add_small_data_files(&mut self, backend: &mut dyn Backend, recorder: &mut Recorder) {
+        let room = (MAX_FILES / 2).saturating_sub(self.models.len());
+        for path in self.data_files.smaller_than(LEAST_NOTABLE_BYTES).into_iter().take(room) {
+            if let Ok(file) = File::open(&path) {
+                self.add(file, path, std::process::id(), backend, recorder);
+            }
+        }
     }
 
     /// Starts watching a file as it is seen from process `pid`, before that loads any of it.

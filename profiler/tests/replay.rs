@@ -102,6 +102,19 @@ fn short_of_memory_each_token_reads_most_of_the_model_again() {
 }
 
 #[test]
+fn fit_leaves_room_for_repacked_weights_that_stay_mapped() {
+    let name = "field/llama-today-repacked";
+    let fit = Command::new(env!("CARGO_BIN_EXE_faultscope"))
+        .args(["fit", &format!("{TRACES}/{name}.trace"), "--no-calibrate", "--json", "-"])
+        .output()
+        .unwrap();
+    let fit: Value = serde_json::from_slice(&fit.stdout).unwrap();
+    let report = json(name);
+    let heap = number(&report["memory_breakdown"]["peak_heap_bytes"]);
+    assert_within(8.0, &fit["ram_needed_bytes"], heap + tensor_bytes(&report, ""));
+}
+
+#[test]
 fn a_warm_run_uses_every_tensor_and_loads_none() {
     let report = json("llama-warm");
     assert_eq!(report["total"]["loaded_bytes"], 0);

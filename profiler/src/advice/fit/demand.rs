@@ -21,6 +21,9 @@ pub struct Demand<'a> {
     pub weights_bytes: u64,
     /// Weights that are resident and unused. The kernel takes many passes to prefer the used ones.
     idle_bytes: u64,
+    /// Weights that were copied and stay mapped. They lie among those in use, whose every fault
+    /// reads them back, so the kernel never settles without room for them.
+    left_behind_bytes: u64,
     other_bytes: u64,
     /// The most that could not be evicted, in any phase.
     peak_other_bytes: u64,
@@ -74,7 +77,12 @@ impl<'a> Demand<'a> {
         };
         let stepping = report.working_phases().filter(|phase| phase.row.steps > 1);
         let resident_bytes = row.cached_bytes.unwrap_or(0).min(peak.file_bytes);
-        let idle_bytes = resident_bytes.saturating_sub(weights_bytes);
+        let unused_bytes = resident_bytes.saturating_sub(weights_bytes);
+        let mapped = report.files.iter().filter(|file| !is_copied(file.access));
+        let copied_bytes = mapped.filter_map(|file| file.copied_bytes).fold(0, u64::saturating_add);
+        let still_mapped = row.mapped_bytes.saturating_sub(weights_bytes);
+        let left_behind_bytes = if weights_bytes > 0 { copied_bytes.min(still_mapped) } else { 0 };
+        let idle_bytes = unused_bytes.saturating_sub(left_behind_bytes);
         Ok(Self {
             weights_bytes,
             idle_bytes: if idle_bytes > weights_bytes / MARGIN_PARTS && weights_bytes > 0 {
@@ -82,6 +90,7 @@ impl<'a> Demand<'a> {
             } else {
                 0
             },
+            left_behind_bytes,
             other_bytes: unevictable_bytes(row.memory.unwrap_or(peak)).saturating_add(index_bytes),
             peak_other_bytes: unevictable_bytes(peak),
             busiest_bytes: stepping.filter_map(|phase| need_of(&phase.row)).max().unwrap_or(0),
@@ -91,14 +100,26 @@ impl<'a> Demand<'a> {
     }
 
     pub fn ram_needed(&self) -> u64 {
-        let steady = self.weights_bytes.saturating_add(self.other_bytes);
-        let bare = steady.max(self.peak_other_bytes).max(self.busiest_bytes);
+        let bare = self.steady_bytes().max(self.peak_other_bytes).max(self.busiest_bytes);
         bare.saturating_add(pin::HEADROOM_BYTES.max(bare / MARGIN_PARTS))
     }
 
     /// Whether it is the heap's peak that sets the need, and not the work.
     pub fn is_set_by_peak(&self) -> bool {
-        self.peak_other_bytes > self.weights_bytes.saturating_add(self.other_bytes)
+        self.peak_other_bytes > self.steady_bytes()
+    }
+
+    fn steady_bytes(&self) -> u64 {
+        self.weights_bytes.saturating_add(self.left_behind_bytes).saturating_add(self.other_bytes)
+    }
+
+    pub fn double_keeping(&self) -> Option<String> {
+        (self.left_behind_bytes > 0).then(|| {
+            format!(
+                "{} of that RAM is for weights that were copied and stay mapped, which the kernel reads again beside those in use; computing from the mapping would spare it",
+                Bytes(self.left_behind_bytes),
+            )
+        })
     }
 
     pub fn crowding(&self) -> Option<String> {
@@ -121,7 +142,7 @@ impl<'a> Demand<'a> {
         } else {
             let expected = match weights - least {
                 // Inside the margin.
-                _ if least == 0 => 0,
+                _ if memory_bytes >= self.steady_bytes() => 0,
                 // With next to nothing missing, the kernel may keep all that fits, or none.
                 room if least <= pin::RESERVE_BYTES => weights - room / 2,
                 room => weights - protectable_bytes(room, least) / 2,
@@ -131,7 +152,7 @@ impl<'a> Demand<'a> {
             let streamed =
                 |more: u64| if fits { 0 } else { least.saturating_add(more).min(weights) };
             (
-                [least, expected, weights],
+                [least, expected, weights.saturating_add(self.left_behind_bytes)],
                 [least, streamed(pin::RESERVE_BYTES), streamed(2 * pin::RESERVE_BYTES)],
             )
         };

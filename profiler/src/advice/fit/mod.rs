@@ -49,7 +49,11 @@ pub fn predict(report: &Report, sizes: &[u64]) -> Result<Fit> {
         calibration: unmeasured
             .note("calibration", report.calibration.clone().ok_or(NOT_CALIBRATED)),
         points: sizes.into_iter().map(|size| demand.at(size)).collect(),
-        warnings: demand.crowding().into_iter().chain(warnings(report, row)).collect(),
+        warnings: [demand.double_keeping(), demand.crowding()]
+            .into_iter()
+            .flatten()
+            .chain(warnings(report, row))
+            .collect(),
         unmeasured,
     })
 }

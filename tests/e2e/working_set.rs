@@ -87,7 +87,10 @@ fn pages_that_the_target_ages_after_use_still_count() {
             format!("open:model populate phase:aged scan:0:16 {advice}:0:16 phase:next scan:24:8");
         let report = scratch.trace(options, &actions);
         let (aged, next) = (report.phase("aged"), report.phase("next"));
-        assert_within(2.0, &aged["working_set_bytes"], 16 * MIB);
+        // A page that was dropped may have been mapped with all of its huge page.
+        let huge_page = number(&report.json["system"]["page_size"]).pow(2) / 8;
+        let unit = if options.is_empty() { 1 } else { huge_page };
+        assert_within(2.0, &aged["working_set_bytes"], (16 * MIB).next_multiple_of(unit));
         assert_eq!(aged["working_set_method"]["bound"], "upper", "{advice} {options}");
         assert_within(2.0, &next["working_set_bytes"], 8 * MIB);
     }

@@ -15,7 +15,12 @@ impl Bench {
     pub fn sizes(&mut self) -> Result<()> {
         for (tensors, is_usual) in [(100_000, true), (1_000_000, false)] {
             self.write_sparse_model("many.safetensors", tensors, TENSOR_BYTES)?;
-            let work = "phase:load no-readahead scatter:20000:1 phase:prefill scan:1:8 phase:decode scan:1:8";
+            // The peak that is measured is the target's if that is larger, so it drops what it used.
+            let scatters =
+                format!(" scatter:5000:1 drop:0:{}", (tensors * TENSOR_BYTES) >> 20).repeat(4);
+            let work = format!(
+                "phase:load no-readahead{scatters} phase:prefill scan:1:8 phase:decode scan:1:8"
+            );
             self.costs(
                 &format!("{tensors} tensors"),
                 &format!("open:many.safetensors map {work}"),

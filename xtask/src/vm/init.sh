@@ -28,7 +28,7 @@ echo +memory > /sys/fs/cgroup/cgroup.subtree_control
 tests() {
     # A name that matches nothing would pass.
     for name in "$@"; do
-        [ "$name" = --skip ] || /var/tmp/bin/deps/e2e --list "$name" | grep -q ': test$'
+        [ "$name" = --skip ] || /var/tmp/bin/deps/e2e --list "$name" | grep ': test$' > /dev/null
     done
     /var/tmp/bin/deps/e2e --test-threads=1 --color=never "$@"
 }

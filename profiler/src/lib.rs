@@ -12,6 +12,7 @@ mod analysis;
 mod capture;
 mod cli;
 mod experiments;
+mod experts;
 mod files;
 #[cfg(all(target_os = "linux", any(test, feature = "fuzzing")))]
 #[doc(hidden)]

@@ -19,7 +19,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::trace::paging::Pinning;
+use crate::trace::{Route, paging::Pinning};
 
 const DESCRIPTOR_VARIABLE: &str = "FAULTSCOPE_STATUS_FD";
 
@@ -32,6 +32,10 @@ pub enum Status {
     Failed { message: String },
     /// The pinner has accepted its request, and begins to lock.
     Ready { warnings: Vec<String> },
+    /// Something that the pager's user should know now.
+    Remark { message: String },
+    /// What the pager heard, at this time of `CLOCK_MONOTONIC`.
+    Routed { time_ns: u64, route: Route },
     /// The pinner's result, once it has been told to stop.
     Pinned(Pinning),
     /// One pass of the calibration's scan.

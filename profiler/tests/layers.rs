@@ -14,7 +14,7 @@ const LAYERS: [&[&str]; 13] = [
     &["sys"],
     &["units", "files"],
     &["trace"],
-    &["phases", "options", "package", "model_files", "status"],
+    &["phases", "experts", "options", "package", "model_files", "status"],
     &["capture", "import"],
     &["analysis"],
     &["advice", "gate"],

@@ -1,6 +1,7 @@
 // The report's page.
 
 import { box, find, make, pageData } from "./dom.js";
+import { showRouting } from "./experts.js";
 import { showFlames } from "./flame.js";
 import { bytes, nanos, plain } from "./format.js";
 import { overTime, showFit, showHistogram, showSteps } from "./plots.js";
@@ -15,6 +16,7 @@ import { sortableTable } from "./table.js";
  * @property {import("./plots.js").Steps | null} steps
  * @property {import("./plots.js").Bucket[] | null} histogram
  * @property {import("./plots.js").Fit | null} fit
+ * @property {import("./experts.js").RoutingLayer[] | null} routing
  * @property {TensorRows[]} tensorRows
  * @property {import("./flame.js").Flame[]} flames
  * @property {Record<string, string | undefined>} unmeasured
@@ -50,6 +52,7 @@ function showTensors(phases) {
 
 const report = /** @type {Figures & import("./scan-paint.js").Scan} */ (pageData());
 showScan(report);
+showRouting(report.routing);
 overTime(
   "cached",
   report.cached,

@@ -8,6 +8,7 @@ mod counts;
 mod devices;
 mod energy;
 mod engines;
+mod experts;
 mod filesystems;
 mod findings;
 mod fitting;

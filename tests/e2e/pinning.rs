@@ -3,7 +3,9 @@
 use std::{
     fs,
     io::Write,
+    os::unix::fs::FileExt,
     process::{Child, Stdio},
+    time::Duration,
 };
 
 use crate::{backends, bad_input::assert_refused, engines::llama_in, support::*};
@@ -34,16 +36,19 @@ fn start_pinned(scratch: &Scratch, actions: &str) -> (Child, u32) {
     let mut tracer = scratch.tracer("--model model --memory-limit 128M --pin auto --");
     tracer.arg(program("known-access")).args(words("open:model map scan:0:128 say:ready wait"));
     let (tracer, _) = start(tracer.args(words(actions)).stderr(Stdio::piped()));
-    let is_pinner = |pid: &u32| {
-        status_field(*pid, "PPid") == Some(tracer.id().to_string())
-            && text(&fs::read(format!("/proc/{pid}/cmdline")).unwrap()).contains("--for-trace")
-    };
-    let processes = fs::read_dir("/proc").unwrap().flatten();
-    let pinner =
-        processes.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).find(is_pinner);
-    let pinner = pinner.expect("the side process runs");
+    let pinner = side_process_of(tracer.id());
     wait_until("most of the limit is locked", || locked_mebibytes(pinner) >= 90);
     (tracer, pinner)
+}
+
+pub fn side_process_of(faultscope: u32) -> u32 {
+    let is_pinner = |pid: &u32| {
+        status_field(*pid, "PPid") == Some(faultscope.to_string())
+            && text(&fs::read(format!("/proc/{pid}/cmdline")).unwrap()).contains("--role")
+    };
+    let processes = fs::read_dir("/proc").unwrap().flatten();
+    let mut pids = processes.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    pids.find(is_pinner).expect("the side process runs")
 }
 
 fn locked_mebibytes(pinner: u32) -> u64 {
@@ -135,6 +140,112 @@ fn by_itself_it_holds_a_running_engines_model_until_either_ends() {
         assert!(pin.wait().unwrap().success());
     }
     assert!(engine.wait().unwrap().success());
+}
+
+#[test]
+fn a_model_that_the_engine_drops_is_let_go_within_a_second_and_held_when_it_is_back() {
+    for drop_it in ["unmap", "exec"] {
+        let scratch = Scratch::with_model(32);
+        let actions = format!("open:model map say:ready wait {drop_it} wait open:model map wait");
+        let (mut engine, _) = start(scratch.command(program("known-access")).args(words(&actions)));
+        let (mut pin, _) = start(&mut scratch.faultscope(&format!("pin --pid {}", engine.id())));
+        assert_eq!(locked_mebibytes(pin.id()), 32);
+        writeln!(engine.stdin.as_mut().unwrap()).unwrap();
+        let is_mapped = || {
+            fs::read_to_string(format!("/proc/{}/maps", engine.id())).unwrap().contains("/model")
+        };
+        wait_until("the engine drops it", || !is_mapped());
+        std::thread::sleep(Duration::from_secs(1));
+        assert_eq!(locked_mebibytes(pin.id()), 0, "{drop_it}");
+        writeln!(engine.stdin.as_mut().unwrap()).unwrap();
+        wait_until("it is held again", || locked_mebibytes(pin.id()) == 32);
+        drop(engine.stdin.take());
+        assert!(engine.wait().unwrap().success() && pin.wait().unwrap().success());
+    }
+}
+
+#[test]
+fn beside_a_sleeping_engine_it_reads_nothing_about_it_whatever_the_size() {
+    let scratch = Scratch::new();
+    write_gguf(&scratch.path("model"), 2);
+    fs::File::options().write(true).open(scratch.path("model")).unwrap().set_len(8 << 30).unwrap();
+    let mut pin = scratch.faultscope("pin --model model --memory-limit 96M --");
+    pin.arg(program("known-access")).args(words("open:model map scan:0:200 say:ready wait"));
+    let (mut pin, _) = start(pin.stderr(Stdio::null()));
+    let pinner = side_process_of(pin.id());
+    wait_until("most of the limit is locked", || locked_mebibytes(pinner) >= 60);
+    std::thread::sleep(Duration::from_secs(1));
+    let reads = || {
+        let counts = fs::read_to_string(format!("/proc/{pinner}/io")).unwrap();
+        counts.lines().find_map(|line| line.strip_prefix("syscr: ")?.parse::<u64>().ok()).unwrap()
+    };
+    let before = reads();
+    std::thread::sleep(Duration::from_secs(1));
+    // A search of the engine's page table would take 4,000, and a look at its memory takes a dozen.
+    assert!(reads() - before < 200, "{}", reads() - before);
+    drop(pin.stdin.take());
+    assert!(pin.wait().unwrap().success());
+}
+
+#[test]
+fn every_page_of_a_pinned_model_is_unevictable() {
+    const UNEVICTABLE: u64 = 1 << 18;
+    let scratch = Scratch::with_model(64);
+    // The kernel's own readahead leaves folios of many sizes.
+    scratch.trace("--cold --model model", "open:model map scan:0:64");
+    let (mut pin, line) = start(&mut scratch.faultscope("pin --model model"));
+    assert!(line.starts_with("64 MiB pinned;"), "{line}");
+    let word = |path: &str, index: u64| {
+        let mut word = [0; 8];
+        fs::File::open(path).unwrap().read_exact_at(&mut word, index * 8).unwrap();
+        u64::from_ne_bytes(word)
+    };
+    let maps = fs::read_to_string(format!("/proc/{}/maps", pin.id())).unwrap();
+    let address = maps.lines().find(|line| line.ends_with("/model")).unwrap().split('-').next();
+    let first = u64::from_str_radix(address.unwrap(), 16).unwrap() / page_size();
+    let pagemap = format!("/proc/{}/pagemap", pin.id());
+    let frames =
+        (first..first + 64 * MIB / page_size()).map(|page| word(&pagemap, page) & ((1 << 55) - 1));
+    assert_eq!(
+        frames.filter(|&frame| word("/proc/kpageflags", frame) & UNEVICTABLE == 0).count(),
+        0
+    );
+    signal(pin.id(), libc::SIGINT);
+    assert!(pin.wait().unwrap().success());
+}
+
+#[test]
+fn with_a_command_it_passes_on_signals_and_the_exit_status() {
+    let scratch = Scratch::with_model(8);
+    let mut pin = scratch.faultscope("pin --model model --");
+    let (mut pin, _) =
+        start(pin.arg(program("known-access")).args(words("say:ready sleep-ms:60000")));
+    signal(pin.id(), libc::SIGTERM);
+    assert_eq!(pin.wait().unwrap().code(), Some(128 + libc::SIGTERM));
+    assert_refused(
+        &mut scratch.faultscope("pin --model model -- no-such-engine"),
+        127,
+        &["not found"],
+    );
+    assert_refused(&mut scratch.faultscope("pin -- echo ran"), 125, &["--model"]);
+    let mut too_small = scratch.faultscope("pin --model model --memory-limit 80 -- echo ran");
+    assert_refused(&mut too_small, 125, &["512M or 80%"]);
+}
+
+#[test]
+fn an_engine_that_repacks_is_told_of_and_one_that_does_not_is_not() {
+    let scratch = Scratch::with_model(32);
+    for (work, is_told) in [("repack:1:16", true), ("scan:1:16", false)] {
+        let mut pin = scratch.faultscope("pin --model model --");
+        let actions = format!("open:model map spin-ms:500 {work} spin-ms:200");
+        let output = pin.arg(program("known-engine")).args(words(&actions)).output().unwrap();
+        assert_eq!(
+            text(&output.stderr).contains("--no-repack"),
+            is_told,
+            "{}",
+            text(&output.stderr)
+        );
+    }
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::{hint::black_box, ptr, time::Instant};
 
-use crate::model::Model;
+use crate::{mixture, model::Model};
 
 /// Gives whether the action is one of the engine's. The numbers of a batch are the tokens that
 /// each sequence has in it.
@@ -19,6 +19,12 @@ pub fn act(verb: &str, numbers: &[usize], model: Option<&mut Model>) -> bool {
             }
         }
         ("serve", &[mebibytes]) => serve(mebibytes, model.unwrap()),
+        ("mixture", &[prompt, steps]) => {
+            run_mixture(model.unwrap(), prompt, steps, "ffn_moe_topk-")
+        }
+        ("renamed-mixture", &[prompt, steps]) => {
+            run_mixture(model.unwrap(), prompt, steps, "chosen-")
+        }
         ("process", _) => process(|batch| {
             let sequences = sequences(numbers).into_iter();
             sequences
@@ -61,6 +67,14 @@ fn serve(mebibytes: usize, model: &mut Model) {
             process_with(fill, &mut work);
         }
         println!("answered");
+    }
+}
+
+fn run_mixture(model: &mut Model, prompt_tokens: usize, steps: usize, prefix: &str) {
+    for (step, tokens) in [prompt_tokens].into_iter().chain(vec![1; steps]).enumerate() {
+        let fill =
+            |batch| (0..tokens).for_each(|_| black_box(llama_batch_ext_add_token as Add)(batch, 0));
+        process_with(fill, &mut || mixture::pass(model, tokens, step, prefix));
     }
 }
 

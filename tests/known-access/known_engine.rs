@@ -4,6 +4,7 @@
 mod actions;
 mod engine;
 mod markers;
+mod mixture;
 mod model;
 mod system;
 mod waits;

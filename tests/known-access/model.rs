@@ -92,6 +92,10 @@ impl Model {
             ("lock", &[length]) => system::lock(self.map(), 0, length << 20).unwrap(),
             ("evict", _) => system::evict(self.map(), &self.file),
             ("scan", &[start, length]) => pages(start, length).for_each(|page| self.touch(page)),
+            ("scan-kib", &[start, length]) => {
+                let page_of = |kibibytes: usize| (kibibytes << 10) / system::page_size();
+                (page_of(start)..page_of(start + length)).for_each(|page| self.touch(page))
+            }
             ("scan-back", &[start, length]) => {
                 pages(start, length).rev().for_each(|page| self.touch(page))
             }

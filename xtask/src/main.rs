@@ -3,6 +3,7 @@
 mod bench;
 mod bench_fit;
 mod bench_loader;
+mod bench_pager;
 mod checks;
 mod cross;
 mod debian;
@@ -47,6 +48,8 @@ enum Task {
     BenchLoader(bench_loader::Args),
     /// Set `fit` and `pin` against measurements of llama.cpp
     BenchFit(bench_fit::Args),
+    /// Set the pager against the kernel's cache, on models larger than their memory
+    BenchPager(bench_pager::Args),
     /// Compare faultscope's cost with that of perf and bpftrace
     Bench(bench::Args),
     /// Trace real engines, and check each report against what the engine says that it did
@@ -77,6 +80,7 @@ fn main() -> anyhow::Result<()> {
         Task::ExecutorchFixtures => models::export_executorch(&sh),
         Task::BenchLoader(args) => bench_loader::run(&args),
         Task::BenchFit(args) => bench_fit::run(&args),
+        Task::BenchPager(args) => bench_pager::run(&args),
         Task::Bench(args) => bench::run(&args),
         Task::Field(args) => field::run(&sh, &args),
         Task::Fuzz(args) => fuzz::run(&sh, &args),

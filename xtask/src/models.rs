@@ -56,6 +56,14 @@ pub fn run(args: &Args) -> Result<()> {
     Ok(())
 }
 
+/// Makes the large models that only `cargo xtask bench-pager` needs.
+pub fn for_the_pager() -> Result<()> {
+    let store = Store::open()?;
+    store.smollm("1.7B", &["q8_0"])?;
+    store.language_model("granite-1b", "ibm-granite/granite-3.1-1b-a400m-instruct", &["q8_0"])?;
+    store.seeded_pipeline("sd15", "sd15-seeded").map(drop)
+}
+
 /// Makes the ONNX models, which only `cargo xtask field` needs.
 pub fn for_onnx_runtime() -> Result<()> {
     let store = Store::open()?;
@@ -132,7 +140,11 @@ impl Store {
 
     fn smollm(&self, size: &str, quantizations: &[&str]) -> Result<()> {
         let stem = format!("smollm2-{}", size.to_lowercase());
-        let folder = self.download(&stem, &format!("HuggingFaceTB/SmolLM2-{size}-Instruct"))?;
+        self.language_model(&stem, &format!("HuggingFaceTB/SmolLM2-{size}-Instruct"), quantizations)
+    }
+
+    fn language_model(&self, stem: &str, repository: &str, quantizations: &[&str]) -> Result<()> {
+        let folder = self.download(stem, repository)?;
         let f16 = self.convert("convert_llama", &folder, &format!("{stem}-f16.gguf"))?;
         let (sh, quantize) = (&self.sh, self.engines.join("bin/llama-quantize"));
         for kind in quantizations {

@@ -1,5 +1,6 @@
 //! What to conclude from a report, and what to change. Nothing here touches the kernel.
 
+pub mod expert_cache;
 mod findings;
 pub mod fit;
 pub mod pin;

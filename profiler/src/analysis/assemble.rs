@@ -50,6 +50,7 @@ pub fn report(outline: &Outline, books: &Books, damaged: bool) -> Report {
     let signal =
         gaps.note(reasons, "signal", &[Command], Ok(outcome.ok().and_then(|end| end.signal)));
     let engine = outline.engine.clone().or_else(|| engine_by_library(outline));
+    let (routing, expert_use) = outline.routes.summary(&books.expert_loads, gaps).unzip();
     Report {
         schema_version: SCHEMA_VERSION,
         backend: header.backend.clone(),
@@ -93,6 +94,9 @@ pub fn report(outline: &Outline, books: &Books, damaged: bool) -> Report {
         phases: phases.collect(),
         total: total(&rows),
         requests: books.requests.clone(),
+        routing,
+        expert_use,
+        routes: outline.routes.routes(),
         evictions: books.evictions.list(header.clock.realtime_ns),
         evicted_at_rest_bytes: books.evictions.at_rest_bytes,
         findings: Vec::new(),

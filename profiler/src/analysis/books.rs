@@ -10,6 +10,7 @@ use super::{
     evictions::EvictionLog,
     latency::Buckets,
     page_set::PageSet,
+    routing::ExpertLoads,
     tally::{Sums, Tally},
     working_set::Evidence,
 };
@@ -25,6 +26,7 @@ pub struct Books {
     pub copying: Copying,
     pub requests: Vec<Request>,
     pub evictions: EvictionLog,
+    pub expert_loads: ExpertLoads,
     pub populating_calls: u64,
     pub end_ns: u64,
 }

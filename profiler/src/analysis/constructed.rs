@@ -53,6 +53,25 @@ impl TraceBuilder {
         run
     }
 
+    /// Each expert is one slice of 1 MiB.
+    pub fn with_experts(layers: u32, experts: u64) -> Self {
+        let stack = |layer: u32| Tensor {
+            shape: vec![experts, 1, MIB],
+            layer: Some(layer),
+            ..tensor(
+                "ffn_exps",
+                u64::from(layer) * experts * MIB..u64::from(layer + 1) * experts * MIB,
+            )
+        };
+        Self::with_tensors(u64::from(layers) * experts * MIB, (0..layers).map(stack).collect())
+    }
+
+    /// Of one token.
+    pub fn route(&mut self, layer: u32, experts: &[u32]) -> &mut Self {
+        let experts = experts.iter().map(|&expert| (expert, 1)).collect();
+        self.push(Fact::Routed(Route { layer, tokens: 1, experts }))
+    }
+
     pub fn push(&mut self, kind: impl Into<EventKind>) -> &mut Self {
         self.at(self.now_ns + 1000, kind)
     }

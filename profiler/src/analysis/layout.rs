@@ -2,14 +2,13 @@
 
 use std::{collections::BTreeSet, ops::Range, rc::Rc};
 
-use crate::{trace::Tensor, units::Bytes};
+use crate::{experts, trace::Tensor, units::Bytes};
 
 /// A file without a tensor table is cut into at most this many ranges.
 const MAX_RANGES: u64 = 64;
 const MIN_RANGE_BYTES: u64 = 1 << 20;
 /// Page numbers are 32 bits wide, so with 4 KiB pages nothing past this can be told apart.
 const MAX_FILE_BYTES: u64 = 1 << 44;
-const MAX_EXPERTS: u64 = 4096;
 
 /// A tensor, or a plain range of offsets standing in for one.
 pub struct Region {
@@ -47,7 +46,7 @@ impl Layout {
                 bytes: start..tensor.offset.saturating_add(tensor.size).clamp(start, self.size),
                 dtype: Some(dtype),
                 layer: tensor.layer,
-                experts: experts(&tensor),
+                experts: experts::count_in(&tensor),
                 name: tensor.name.into(),
             });
         }
@@ -75,12 +74,6 @@ impl Layout {
                 (index, region.bytes.start.max(bytes.start)..region.bytes.end.min(bytes.end))
             })
     }
-}
-
-/// Experts that share a tensor are its outermost dimension.
-fn experts(tensor: &Tensor) -> Option<u32> {
-    let &[count @ 2..=MAX_EXPERTS, _, _] = tensor.shape.as_slice() else { return None };
-    ["exps", "experts"].iter().any(|word| tensor.name.contains(word)).then_some(count as u32)
 }
 
 fn offset_ranges(size: u64) -> Vec<Region> {

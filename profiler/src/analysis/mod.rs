@@ -24,6 +24,7 @@ mod page_use;
 mod queries;
 mod requests;
 mod result;
+mod routing;
 mod rows;
 pub mod running;
 mod scan;
@@ -51,6 +52,7 @@ pub use metric::{Metric, Number, Unit};
 pub use queries::file_name;
 pub use requests::{Request, RequestFigure, wall_clock};
 pub use result::*;
+pub use routing::{ExpertUse, Routes, RoutingLayer, TimedRoute};
 pub use weight::Weight;
 
 use crate::trace::Reader;

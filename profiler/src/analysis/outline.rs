@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::{Listing, energy::Readings, gaps::Gaps, layout::Layout, timeline::Timeline};
+use super::{
+    Listing, energy::Readings, gaps::Gaps, layout::Layout, routing::RouteLog, timeline::Timeline,
+};
 use crate::trace::{
     Fact, FileId, Header, ModelFile, Outcome, PhaseSource, RefusedLock, WrittenFile,
     paging::{Calibration, Pinning},
@@ -41,6 +43,7 @@ pub struct Outline {
     pub readings: Readings,
     pub calibration: Option<Calibration>,
     pub pinning: Option<Pinning>,
+    pub routes: RouteLog,
     pub whole_requests: bool,
     pub samples_pages: bool,
     /// Why the mappings could not be emptied, the last time that happened.
@@ -74,6 +77,7 @@ impl Outline {
             readings: Readings::default(),
             calibration: None,
             pinning: None,
+            routes: RouteLog::default(),
             whole_requests: false,
             samples_pages: false,
             not_dropped: None,
@@ -158,6 +162,8 @@ impl Outline {
             Fact::Reading(reading) => self.readings.add(time_ns, reading),
             Fact::Calibration(calibration) => self.calibration = Some(calibration),
             Fact::Pinning(pinning) => self.pinning = Some(pinning),
+            Fact::WantsRoutes => self.routes.was_asked_for = true,
+            Fact::Routed(route) => self.routes.add(time_ns, route),
             Fact::GpuOpened { device } => self.gpu = Some(device),
             Fact::Unmeasured { key, reason } => self.gaps.add_version_1_key(key, reason),
             Fact::Lost { cause, count } => {
@@ -198,6 +204,7 @@ impl Outline {
         if self.timeline.merge_phases_beyond(MAX_PHASES) {
             self.warnings.push(format!("the phases after the first {MAX_PHASES} are reported together; use `step` for what repeats"));
         }
+        self.warnings.extend(self.routes.close(&self.models, &self.timeline));
         if self.timeline.has_merged_steps() && self.listing.shows_steps() {
             let limit = self.listing.step_rows;
             self.warnings.push(format!(

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{
-    Eviction, MemoryBreakdown, Metric, Request,
+    Eviction, ExpertUse, MemoryBreakdown, Metric, Request, Routes, RoutingLayer,
     energy::{Energy, Power, Thermal},
 };
 use crate::{
@@ -109,6 +109,14 @@ pub struct Report {
     pub phases: Vec<Phase>,
     pub total: Total,
     pub requests: Vec<Request>,
+    /// With `--experts`: each layer that has experts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub routing: Option<Vec<RoutingLayer>>,
+    /// With `--experts`: all those layers together.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expert_use: Option<ExpertUse>,
+    #[serde(skip)]
+    pub routes: Option<Arc<Routes>>,
     /// The largest bursts in which weights left the page cache.
     pub evictions: Vec<Eviction>,
     /// All that was evicted while the engine was between steps, or waiting.

@@ -4,11 +4,12 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
+use super::SideFacts;
 use crate::trace::Fact;
 
 pub trait Companion: Send {
     /// Called before a launched target runs, with the model files known by then. Gives warnings.
-    fn start(&mut self, target: u32, models: &[PathBuf]) -> Result<Vec<String>>;
+    fn start(&mut self, target: u32, models: &[PathBuf], facts: SideFacts) -> Result<Vec<String>>;
 
     /// Called once the target has ended, or has been let go.
     fn finish(&mut self) -> CompanionEnd;

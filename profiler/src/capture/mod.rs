@@ -41,8 +41,9 @@ pub use announcements::markers::send as send_marker;
 pub use companion::{Companion, CompanionEnd};
 pub use doctor::{Diagnosis, diagnose};
 pub use probes::inspection::{Inspection, inspect};
+pub use recorder::SideFacts;
 pub use recording::record;
-pub use target::CannotRun;
+pub use target::{CannotRun, Launch};
 pub use watch::watch;
 
 use crate::{
@@ -69,6 +70,8 @@ pub struct Request {
     pub is_passive: bool,
     pub working_set: WorkingSet,
     pub stacks: bool,
+    /// Record which experts each layer chooses.
+    pub experts: bool,
     pub pin: Option<PinSize>,
     pub power: PowerOptions,
     pub duration: Option<Duration>,

@@ -9,7 +9,7 @@ use super::{
     probes::{Mechanism, UprobeTrial},
 };
 use crate::{
-    options::{BackendKind, PhaseMethod},
+    options::{BackendKind, PhaseMethod, PinSize},
     phases::recipe::{OutputRule, Recipes},
 };
 
@@ -33,6 +33,10 @@ impl PhaseSources {
             recipes.extend(Recipes::built_in());
         }
         let (mechanism, uprobe_trial) = mechanism_for(request)?;
+        let mechanism = match request.pin {
+            Some(PinSize::Auto) => mechanism.map(Mechanism::sparing_a_slot),
+            _ => mechanism,
+        };
         let mut output_rules = request.output_rules.clone();
         if let Target::Command(words) = &request.target
             && mechanism.is_none()

@@ -10,11 +10,8 @@ use crate::{
     options::{BackendKind, WorkingSet},
     sys::{clock, proc},
     trace::{Clock, Header, System},
-    units::{Bytes, SizeOrShare},
+    units::SizeOrShare,
 };
-
-/// Below this not even the dynamic loader runs; most likely a unit or a `%` was left out.
-const MIN_MEMORY_LIMIT: Bytes = Bytes(1 << 20);
 
 pub struct Preparation {
     /// The files that `--model` names, watched from the start.
@@ -32,6 +29,10 @@ impl Preparation {
         ensure!(
             !request.is_passive || request.working_set != WorkingSet::Pages,
             "--working-set pages stops the target; leave out that or --passive"
+        );
+        ensure!(
+            !request.is_passive || !request.experts,
+            "--experts stops the target at each layer; leave out that or --passive"
         );
         let named = model_files::expand_named(&request.models)?;
         let evicts = request.cold || request.memory_limit.is_some();
@@ -58,27 +59,10 @@ impl Preparation {
             request.pin.is_none() || attached_pid.is_some() || !known.is_empty(),
             needs("--pin")
         );
-        let memory_limit_bytes = match request.memory_limit {
-            Some(SizeOrShare::Percent(percent)) => {
-                ensure!(!known.is_empty(), needs("--memory-limit N%"));
-                let size: u64 = known
-                    .iter()
-                    .filter_map(|path| path.metadata().ok())
-                    .map(|metadata| metadata.len())
-                    .sum();
-                Some((size as f64 * percent / 100.0) as u64)
-            }
-            Some(SizeOrShare::Size(size)) => Some(size.0),
-            None => None,
-        };
-        if let Some(bytes) = memory_limit_bytes {
-            ensure!(
-                bytes >= MIN_MEMORY_LIMIT.0,
-                "--memory-limit comes to {}, in which nothing can start; give at least \
-                 {MIN_MEMORY_LIMIT}, as in 512M or 80%",
-                Bytes(bytes)
-            );
-        }
+        let is_share = matches!(request.memory_limit, Some(SizeOrShare::Percent(_)));
+        ensure!(!is_share || !known.is_empty(), needs("--memory-limit N%"));
+        let limit = request.memory_limit.map(|limit| model_files::limit_bytes(limit, &known));
+        let memory_limit_bytes = limit.transpose()?;
 
         Ok(Self {
             named_models: named.into_iter().map(open).collect::<Result<_>>()?,

@@ -26,12 +26,12 @@ use super::{
     trace_file::TraceFile,
 };
 use crate::{
-    options::BackendKind,
+    options::{BackendKind, PinSize},
     sys::{
         cgroup::{Cgroup, MemoryLimit},
         proc, ptrace,
     },
-    trace::Outcome,
+    trace::{Fact, Outcome},
 };
 
 const NOT_BEGUN: &str = "the command was ended before it began, so nothing was recorded";
@@ -145,14 +145,20 @@ impl Tracer<'_> {
             prepared.phases;
         let mechanism =
             mechanism.filter(|mechanism| is_followed || mechanism.needs_no_hold(&*backend));
-        let probes = Probes::new(recipes, mechanism);
+        // The pager hears the routes itself, and passes them on.
+        let wants_routes = request.experts && !matches!(request.pin, Some(PinSize::Auto));
+        if request.experts {
+            recorder.fact(Fact::WantsRoutes);
+        }
+        let probes = Probes::new(recipes, mechanism, wants_routes);
         let mut session =
             Session::new(Root::new(root, is_followed), backend, recorder, models, probes, request);
         let (phase_sender, output_phases) = tokio::sync::mpsc::unbounded_channel();
         let relays = relay.map(|relay| relay.start(&output_rules, &phase_sender)).transpose()?;
 
         if let Some(companion) = &mut companion {
-            companion.start(root, &paths)?.into_iter().for_each(|line| session.recorder.warn(line));
+            let warnings = companion.start(root, &paths, session.recorder.side_facts())?;
+            warnings.into_iter().for_each(|line| session.recorder.warn(line));
         }
         let start = Start::of(root);
         match child {

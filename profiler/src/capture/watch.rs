@@ -44,6 +44,7 @@ pub fn watch<S: EventSink + 'static>(
         // Clearing accessed bits for days would change what the kernel chooses to evict.
         working_set: WorkingSet::Off,
         stacks: false,
+        experts: false,
         pin: None,
         power,
         duration: None,
@@ -68,7 +69,7 @@ pub fn watch<S: EventSink + 'static>(
     }
     let mechanism =
         prepared.phases.mechanism.filter(|&mechanism| mechanism.needs_no_hold(&*backend));
-    let probes = Probes::new(prepared.phases.recipes, mechanism);
+    let probes = Probes::new(prepared.phases.recipes, mechanism, false);
     let mut session =
         Session::new(Root::new(pid, false), backend, recorder, models, probes, &request);
     let wakeups = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;

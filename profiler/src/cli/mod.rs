@@ -133,7 +133,7 @@ pub fn main() -> ExitCode {
         Command::Check(args) => check::run(&args),
         Command::Fit(args) => fit::run(&args).map(succeeded),
         #[cfg(target_os = "linux")]
-        Command::Pin(args) => pin::run(&args).map(succeeded),
+        Command::Pin(args) => pin::run(&args),
         Command::Sweep(args) => sweep::run(&args).map(succeeded),
         Command::Report(args) => report::run(&args).map(succeeded),
         #[cfg(target_os = "linux")]

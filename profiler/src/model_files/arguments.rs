@@ -11,12 +11,17 @@ use std::{
 use anyhow::{Context, Result, ensure};
 
 use super::{header::data_files, is_model};
-use crate::sys::{proc, stat::stat_key};
+use crate::{
+    sys::{proc, stat::stat_key},
+    units::{Bytes, SizeOrShare},
+};
 
 /// A diffusers folder keeps its weights one level down.
 const FOLDER_DEPTH: usize = 2;
 /// What makes a folder among the command's arguments a model, rather than any folder.
 const MODEL_FOLDER_MARKS: [&str; 2] = ["config.json", "model_index.json"];
+/// Below this not even the dynamic loader runs; most likely a unit or a `%` was left out.
+const MIN_MEMORY_LIMIT: Bytes = Bytes(1 << 20);
 
 /// The files that `--model` names: any file, the other parts of a split one, a folder's models.
 pub fn expand_named(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
@@ -61,6 +66,19 @@ pub fn mapped_by(pid: u32) -> Vec<PathBuf> {
         .into_iter()
         .filter(|link| is_model(link, &link.read_link().unwrap_or(link.clone())))
         .collect()
+}
+
+/// What `--memory-limit` comes to for these models.
+pub fn limit_bytes(limit: SizeOrShare, models: &[PathBuf]) -> Result<u64> {
+    let sizes = models.iter().filter_map(|path| path.metadata().ok()).map(|own| own.len());
+    let bytes = limit.of(sizes.sum());
+    ensure!(
+        bytes >= MIN_MEMORY_LIMIT.0,
+        "--memory-limit comes to {}, in which nothing can start; give at least \
+         {MIN_MEMORY_LIMIT}, as in 512M or 80%",
+        Bytes(bytes)
+    );
+    Ok(bytes)
 }
 
 /// With the other parts of a split model, and the data files of an ONNX one.

@@ -6,7 +6,7 @@ mod header;
 
 use std::{fs::File, path::Path};
 
-pub use arguments::{expand_named, in_command, mapped_by};
+pub use arguments::{expand_named, in_command, limit_bytes, mapped_by};
 pub use external::DataFiles;
 pub use header::is_model;
 

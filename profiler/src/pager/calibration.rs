@@ -16,15 +16,16 @@ use anyhow::{Context, Result, ensure};
 use nix::sys::utsname::uname;
 
 use super::{
+    follower::READERS,
     mapping::Mapping,
-    pinner::READERS,
     replay::{self, Job, Stopwatch},
 };
 use crate::{
     advice::pin::{CHUNK_BYTES, HEADROOM_BYTES, place_in_step},
     analysis::Report,
+    experts::Stack,
     status::{self, Status},
-    sys::{cache, cgroup::MemoryLimit, proc},
+    sys::{cache, cgroup::MemoryLimit, proc, storage},
     trace::paging::{Calibration, Spread},
     units::Bytes,
 };
@@ -33,6 +34,8 @@ const LEAST_BYTES: u64 = 32 << 20;
 const MOST_BYTES: u64 = 256 << 20;
 /// Slow storage gets a shorter stretch, so that a pass in bulk takes about this long.
 const PASS_TIME: Duration = Duration::from_millis(250);
+/// Three experts of three slices each.
+const SLICES_AT_ONCE: usize = 9;
 
 /// On the largest model of a trace, which must have been recorded on this machine.
 pub fn calibrate_for(report: &Report) -> Result<Calibration> {
@@ -56,18 +59,24 @@ pub fn calibrate_for(report: &Report) -> Result<Calibration> {
     let threads = thread::available_parallelism()?
         .get()
         .min(report.threads.unwrap_or(u32::MAX).max(1) as usize);
-    calibrate(model.path.as_ref(), &Engine { tensors, threads })
+    let stack = report.routes.as_ref().and_then(|routes| routes.table.stacks().next());
+    calibrate(
+        model.path.as_ref(),
+        &Engine { tensors, threads, slice_bytes: stack.map(Stack::slice_bytes) },
+    )
 }
 
 struct Engine {
     /// In order of use.
     tensors: Vec<Range<u64>>,
     threads: usize,
+    /// For a mixture of experts.
+    slice_bytes: Option<u64>,
 }
 
 /// Evicts and reads the start of the file, and leaves cached what was.
 fn calibrate(model: &Path, engine: &Engine) -> Result<Calibration> {
-    let mapping = Mapping::new(File::open(model)?)?;
+    let mapping = Mapping::by_chunk(File::open(model)?)?;
     let size = mapping.file.metadata()?.len().min(MOST_BYTES) / CHUNK_BYTES * CHUNK_BYTES;
     ensure!(size >= LEAST_BYTES, "the model is under {}, too small to time", Bytes(LEAST_BYTES));
     let was_cached = cache::cached_pages(&mapping.file).unwrap_or_default();
@@ -88,6 +97,9 @@ fn measure(mapping: &Mapping, size: u64, engine: &Engine) -> Result<Calibration>
     let in_time = bulk_pass(mapping, LEAST_BYTES)? as f64 * PASS_TIME.as_secs_f64();
     let bytes = (in_time as u64 / CHUNK_BYTES * CHUNK_BYTES).clamp(LEAST_BYTES, size);
     let bulk = (0..3).map(|_| bulk_pass(mapping, bytes)).collect::<Result<_>>()?;
+    let by_page = Mapping::by_page(mapping.file.try_clone()?)?;
+    let in_slices = |slice| (0..3).filter_map(|_| slice_pass(&by_page, bytes, slice)).collect();
+    let slices = engine.slice_bytes.map(in_slices);
     cache::evict_range(&mapping.file, 0..size);
     let limit = MemoryLimit::create(bytes / 2 + HEADROOM_BYTES).ok();
     let within = engine.tensors.iter().filter(|tensor| tensor.start < bytes);
@@ -112,13 +124,15 @@ fn measure(mapping: &Mapping, size: u64, engine: &Engine) -> Result<Calibration>
         match status {
             Status::Scanned { bytes_per_second } => paging.push(bytes_per_second),
             Status::Failed { message } => failure = format!("{failure}: {message}"),
-            Status::Ready { .. } | Status::Pinned(_) => {}
+            _ => {}
         }
     }
     scan.wait()?;
     Ok(Calibration {
         paging_bytes_per_second: spread(paging).context(failure)?,
         bulk_bytes_per_second: spread(bulk).context("nothing was read")?,
+        slice_bytes_per_second: slices.and_then(spread),
+        readahead_bytes: engine.slice_bytes.and(storage::readahead_bytes(&mapping.file)),
         under_limit: admitted?.is_some(),
     })
 }
@@ -137,6 +151,24 @@ fn bulk_pass(mapping: &Mapping, bytes: u64) -> Result<u64> {
     let speed = watch.speed(bytes);
     mapping.unmap(&(0..bytes));
     speed.context("the model stays cached: it is in memory (tmpfs), or another process maps it; stop that process")
+}
+
+/// Bytes a second, read and let go as the slices of a layer's missing experts are.
+fn slice_pass(mapping: &Mapping, bytes: u64, slice_bytes: u64) -> Option<u64> {
+    cache::evict_range(&mapping.file, 0..bytes);
+    let slice_bytes =
+        slice_bytes.clamp(procfs::page_size(), CHUNK_BYTES).next_multiple_of(procfs::page_size());
+    // Every other slice, since the chosen experts seldom lie side by side.
+    let starts = (0..bytes - slice_bytes).step_by(2 * slice_bytes as usize);
+    let (slices, watch) =
+        (Vec::from_iter(starts.map(|start| start..start + slice_bytes)), Stopwatch::start());
+    for missing in slices.chunks(SLICES_AT_ONCE) {
+        missing.iter().for_each(|slice| mapping.request(slice));
+        missing.iter().for_each(|slice| mapping.fetch(slice));
+        missing.iter().for_each(|slice| mapping.unmap(slice));
+        missing.iter().for_each(|slice| mapping.evict(slice));
+    }
+    watch.speed(bytes / 2)
 }
 
 fn spread(mut speeds: Vec<u64>) -> Option<Spread<u64>> {

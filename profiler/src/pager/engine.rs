@@ -10,11 +10,14 @@ use std::{
     },
 };
 
+use procfs::process::MMPermissions;
+
 use crate::{
     advice::pin::Chunk,
     sys::{
         proc,
         stat::{StatKey, stat_key},
+        symbols::Code,
     },
 };
 
@@ -31,37 +34,44 @@ pub struct Engine {
 }
 
 impl Engine {
-    /// The first among `root` and its descendants that maps one of `files`.
-    pub fn find(root: u32, files: &[StatKey]) -> Option<Self> {
-        let mut family = vec![root];
-        while let Some(pid) = family.pop() {
-            if let Some(engine) = Self::of(pid, files).filter(|_| pid != std::process::id()) {
-                return Some(engine);
-            }
-            family.extend(children(pid));
-        }
-        None
-    }
-
+    /// `None` unless the process maps one of `files`.
     pub fn of(pid: u32, files: &[StatKey]) -> Option<Self> {
-        let maps = proc::memory_maps(pid).ok()?;
-        let is_candidate = |inode| files.iter().any(|&(_, own)| own == inode);
-        let mappings =
-            Vec::from_iter(maps.iter().filter(|map| is_candidate(map.inode)).filter_map(|map| {
-                let key = stat_key(&proc::mapped_file(pid, map)?.metadata().ok()?);
-                let file = files.iter().position(|&own| own == key)?;
-                Some((
-                    file,
-                    map.offset..map.offset + (map.address.1 - map.address.0),
-                    map.address.0,
-                ))
-            }));
+        let inodes = Vec::from_iter(files.iter().map(|&(_, inode)| inode));
+        let maps = proc::maps_of_inodes(pid, &inodes).ok()?;
+        let mappings = Vec::from_iter(maps.iter().filter_map(|map| {
+            let key = stat_key(&proc::mapped_file(pid, map)?.metadata().ok()?);
+            let file = files.iter().position(|&own| own == key)?;
+            Some((file, map.offset..map.offset + (map.address.1 - map.address.0), map.address.0))
+        }));
         mappings.first()?;
         Some(Self {
             pid,
             pagemap: File::open(proc::path(pid, "pagemap")).ok()?,
             process: open_process(pid).ok()?,
             mappings,
+        })
+    }
+
+    pub fn maps(&self, file: usize) -> bool {
+        self.mappings.iter().any(|mapping| mapping.0 == file)
+    }
+
+    /// The file and the offset that are mapped at an address.
+    pub fn place_of(&self, address: u64) -> Option<(usize, u64)> {
+        self.mappings.iter().find_map(|(file, bytes, start)| {
+            let offset = bytes.start.checked_add(address.checked_sub(*start)?)?;
+            bytes.contains(&offset).then_some((*file, offset))
+        })
+    }
+
+    /// The address of a function in the engine's code. The search takes milliseconds.
+    pub fn function(&self, name: &str) -> Option<u64> {
+        let maps = proc::memory_maps(self.pid).ok()?;
+        maps.iter().filter(|map| map.perms.contains(MMPermissions::EXECUTE)).find_map(|map| {
+            let path = proc::mapped_file(self.pid, map).filter(|path| path.is_file())?;
+            let offset = *Code::read(&File::open(path).ok()?)?.find(name).first()?;
+            let address = map.address.0.checked_add(offset.checked_sub(map.offset)?)?;
+            (address < map.address.1).then_some(address)
         })
     }
 
@@ -78,9 +88,9 @@ impl Engine {
         })
     }
 
-    /// Has the kernel reclaim the chunk's pages, as it would when short of memory.
-    pub fn page_out(&self, chunk: &Chunk) {
-        for addresses in self.addresses(chunk.file, chunk.bytes.clone()) {
+    /// Has the kernel reclaim these pages, as it would when short of memory.
+    pub fn page_out(&self, file: usize, bytes: Range<u64>) {
+        for addresses in self.addresses(file, bytes) {
             let _ = page_out(&self.process, &addresses);
         }
     }
@@ -133,10 +143,4 @@ fn page_out(process: &OwnedFd, addresses: &Range<u64>) -> io::Result<()> {
         0.. => Ok(()),
         _ => Err(io::Error::last_os_error()),
     }
-}
-
-fn children(pid: u32) -> Vec<u32> {
-    let everyone = procfs::process::all_processes().into_iter().flatten().flatten();
-    let own = everyone.filter(|process| process.stat().is_ok_and(|stat| stat.ppid as u32 == pid));
-    own.map(|process| process.pid as u32).collect()
 }

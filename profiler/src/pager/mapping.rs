@@ -5,26 +5,35 @@ use std::{fs::File, io, ops::Range};
 use memmap2::{Advice, MmapOptions, MmapRaw, UncheckedAdvice};
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 
-/// The kernel cuts a request for readahead down to this, unless the device allows more.
-const READAHEAD_BYTES: usize = 128 << 10;
+use crate::sys::storage;
 
 pub struct Mapping {
     pub file: File,
     map: MmapRaw,
     /// Whether a fault reads a whole chunk, as one folio where the filesystem can.
     reads_huge: bool,
+    request_bytes: usize,
 }
 
 impl Mapping {
-    pub fn new(file: File) -> io::Result<Self> {
+    /// Reads just the pages that are asked for.
+    pub fn by_page(file: File) -> io::Result<Self> {
         let map = MmapOptions::new().map_raw_read_only(&file)?;
         map.advise(Advice::Random)?;
+        let request_bytes = storage::largest_request_bytes(&file) as usize;
+        Ok(Self { file, map, reads_huge: false, request_bytes })
+    }
+
+    /// Reads whole chunks, which costs the kernel far less for each byte.
+    pub fn by_chunk(file: File) -> io::Result<Self> {
+        let mut mapping = Self::by_page(file)?;
         // Older kernels take the advice and still read page by page, which no call shows.
         let honours_advice = procfs::KernelVersion::current()
             .is_ok_and(|kernel| (kernel.major, kernel.minor) >= (5, 19));
-        let reads_huge =
-            honours_advice && procfs::page_size() == 4096 && map.advise(Advice::HugePage).is_ok();
-        Ok(Self { file, map, reads_huge })
+        mapping.reads_huge = honours_advice
+            && procfs::page_size() == 4096
+            && mapping.map.advise(Advice::HugePage).is_ok();
+        Ok(mapping)
     }
 
     /// Returns once the bytes are cached.
@@ -37,7 +46,8 @@ impl Mapping {
     }
 
     pub fn lock(&self, bytes: &Range<u64>) -> io::Result<()> {
-        self.request(bytes);
+        // The kernel locks a large folio only if all of it is mapped by then.
+        self.fetch(bytes);
         let (start, length) = span(bytes);
         // SAFETY: locking changes no memory.
         match unsafe { libc::mlock(self.map.as_ptr().wrapping_add(start).cast(), length) } {
@@ -53,6 +63,14 @@ impl Mapping {
         self.unmap(bytes);
     }
 
+    pub fn unlock_all(&self) {
+        self.unlock(&(0..self.size()));
+    }
+
+    pub fn size(&self) -> u64 {
+        self.map.len() as u64
+    }
+
     /// Takes the pages out of our page table. Locked ones stay.
     pub fn unmap(&self, bytes: &Range<u64>) {
         let (start, length) = span(bytes);
@@ -66,11 +84,12 @@ impl Mapping {
         self.advise(span(bytes), PosixFadviseAdvice::POSIX_FADV_DONTNEED);
     }
 
-    fn request(&self, bytes: &Range<u64>) {
+    /// Begins to read what is not cached, and does not wait for it.
+    pub fn request(&self, bytes: &Range<u64>) {
         let (start, length) = span(bytes);
-        for at in (0..length).step_by(READAHEAD_BYTES).filter(|_| !self.reads_huge) {
+        for at in (0..length).step_by(self.request_bytes).filter(|_| !self.reads_huge) {
             self.advise(
-                (start + at, READAHEAD_BYTES.min(length - at)),
+                (start + at, self.request_bytes.min(length - at)),
                 PosixFadviseAdvice::POSIX_FADV_WILLNEED,
             );
         }

@@ -1,17 +1,21 @@
-//! `trace --pin`: runs `faultscope pin` beside the command, inside its memory limit.
+//! Runs `faultscope pin` beside a command, inside its memory limit. Should memory run out, the
+//! kernel then kills a process that nothing depends on.
 
 use std::{
     os::unix::process::{CommandExt, ExitStatusExt},
     path::{Path, PathBuf},
     process::{Command, Stdio},
+    thread::{self, JoinHandle},
 };
 
 use anyhow::{Context, Result, bail};
+use clap::ValueEnum;
 
+use super::{News, Role};
 use crate::{
     advice::pin::CHUNK_BYTES,
     options::PinSize,
-    status::{self, Status, Statuses},
+    status::{self, Status},
     sys::side_child::SideChild,
     trace::paging::Pinning,
     units::{Bytes, SizeOrShare},
@@ -23,8 +27,17 @@ const KILLED: &str =
 /// The process ends when its stdin closes, and so also when faultscope is killed.
 pub struct SideProcess {
     child: SideChild,
-    statuses: Statuses,
+    /// Passes the news on, and gives the status that ends it.
+    listener: JoinHandle<Option<Status>>,
     asked: PinSize,
+}
+
+pub struct Task<'a> {
+    pub role: Role,
+    pub engine: u32,
+    pub models: &'a [PathBuf],
+    pub size: PinSize,
+    pub trace: Option<&'a Path>,
 }
 
 pub struct Ending {
@@ -42,14 +55,17 @@ struct Failure {
 
 impl SideProcess {
     /// Returns once the process has accepted the request, with its warnings.
-    pub fn start(
-        engine: u32,
-        models: &[PathBuf],
-        size: PinSize,
-        trace: Option<&Path>,
-    ) -> Result<(Self, Vec<String>)> {
+    pub fn start(task: &Task, hear: impl Fn(News) + Send + 'static) -> Result<(Self, Vec<String>)> {
+        let &Task { role, engine, models, size, trace } = task;
+        let role = role.to_possible_value().context("the role has no name")?;
         let mut command = Command::new("/proc/self/exe");
-        command.arg0("faultscope").args(["pin", "--for-trace", "--pid", &engine.to_string()]);
+        command.arg0("faultscope").args([
+            "pin",
+            "--role",
+            role.get_name(),
+            "--pid",
+            &engine.to_string(),
+        ]);
         command.args(["--size", &size.to_string()]);
         let paths = models
             .iter()
@@ -58,45 +74,60 @@ impl SideProcess {
         command.args(paths.flat_map(|(option, path)| [Path::new(option), path]));
         // In a group of its own, where Ctrl-C, which is the engine's to interpret, does not reach.
         command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null());
-        let (child, statuses) =
-            status::spawn(command).context("--pin cannot start its side process")?;
-        let mut side = Self { child: SideChild::new(child), statuses, asked: size };
-        match side.statuses.next() {
-            Some(Status::Ready { warnings }) => {
-                Ok((side, warnings.iter().map(|warning| format!("--pin: {warning}")).collect()))
-            }
-            other => bail!("--pin: {}", side.failure(other).cause),
-        }
+        let (child, mut statuses) =
+            status::spawn(command).context("cannot start its side process")?;
+        let child = SideChild::new(child);
+        let warnings = match statuses.next() {
+            Some(Status::Ready { warnings }) => warnings,
+            other => bail!(Failure::of(child, other).cause),
+        };
+        let listener = thread::spawn(move || {
+            statuses.find_map(|status| {
+                match status {
+                    Status::Remark { message } => hear(News::Remark(message)),
+                    Status::Routed { time_ns, route } => hear(News::Routed { time_ns, route }),
+                    last => return Some(last),
+                }
+                None
+            })
+        });
+        Ok((Self { child, listener, asked: size }, warnings))
     }
 
-    pub fn finish(mut self) -> Ending {
-        self.child.close_stdin();
-        match self.statuses.next() {
+    pub fn finish(self) -> Ending {
+        let Self { mut child, listener, asked } = self;
+        child.close_stdin();
+        match listener.join().ok().flatten() {
             Some(Status::Pinned(pinning)) => {
-                let warning = self.shortfall(&pinning);
-                let _ = self.child.wait();
-                Ending { pinning: Some(pinning), warning, was_killed: false }
+                let _ = child.wait();
+                Ending {
+                    warning: shortfall(asked, &pinning),
+                    pinning: Some(pinning),
+                    was_killed: false,
+                }
             }
             other => {
-                let Failure { cause, was_killed } = self.failure(other);
+                let Failure { cause, was_killed } = Failure::of(child, other);
                 let warning = Some(format!("--pin ended early: {cause}"));
                 Ending { pinning: None, warning, was_killed }
             }
         }
     }
+}
 
-    /// A warning, if less stayed locked than the size that was asked for.
-    fn shortfall(&self, pinning: &Pinning) -> Option<String> {
-        let PinSize::Given(SizeOrShare::Size(asked)) = self.asked else { return None };
-        let kept = Bytes(pinning.locked_bytes);
-        (pinning.streamed_bytes > 0 && kept.0 + CHUNK_BYTES * 2 < asked.0).then(|| {
-            format!("--pin {asked}: the engine needed the memory, so only {kept} stayed locked")
-        })
-    }
+/// A warning, if less stayed locked than the size that was asked for.
+fn shortfall(asked: PinSize, pinning: &Pinning) -> Option<String> {
+    let PinSize::Given(SizeOrShare::Size(asked)) = asked else { return None };
+    let kept = Bytes(pinning.locked_bytes);
+    (pinning.streamed_bytes > 0 && kept.0 + CHUNK_BYTES * 2 < asked.0).then(|| {
+        format!("--pin {asked}: the engine needed the memory, so only {kept} stayed locked")
+    })
+}
 
+impl Failure {
     /// Waits for a process that sent `last_status` in place of the one that was due.
-    fn failure(self, last_status: Option<Status>) -> Failure {
-        let exit = self.child.wait();
+    fn of(child: SideChild, last_status: Option<Status>) -> Self {
+        let exit = child.wait();
         let was_killed = exit.as_ref().is_ok_and(|exit| exit.signal() == Some(libc::SIGKILL));
         let cause = match (last_status, exit) {
             (Some(Status::Failed { message }), _) => message,
@@ -104,6 +135,6 @@ impl SideProcess {
             (_, Ok(exit)) => format!("its side process ended with {exit}"),
             (_, Err(error)) => format!("its side process was lost: {error}"),
         };
-        Failure { cause, was_killed }
+        Self { cause, was_killed }
     }
 }

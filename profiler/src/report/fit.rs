@@ -31,8 +31,11 @@ pub fn headline(fit: &Fit) -> String {
 pub fn table(fit: &Fit) -> String {
     let is_verified = fit.points.iter().any(|point| point.measured.is_some());
     let (bytes, rate) = (format!("MiB/{}", fit.unit), format!("{}s/s", fit.unit));
-    let groups = [["re-read", "speed"], ["pinned", "pinned"], ["measured", "measured"]];
-    let pairs = groups.iter().take(2 + usize::from(is_verified));
+    let is_replayed = fit.points.iter().any(|point| point.optimum.is_some());
+    let pairs = [["re-read", "speed"], ["pinned", "pinned"]]
+        .into_iter()
+        .chain(is_replayed.then_some(["optimum", "optimum"]))
+        .chain(is_verified.then_some(["measured", "measured"]));
     let headings =
         Vec::from_iter(pairs.flat_map(|[a, b]| [format!("{a}\n{bytes}"), format!("{b}\n{rate}")]));
     let headings =
@@ -42,6 +45,9 @@ pub fn table(fit: &Fit) -> String {
     let mut notes = Vec::new();
     if fit.points.iter().any(|point| !point.runs) {
         notes.push("killed: the engine's own memory does not fit.".to_owned());
+    }
+    if is_replayed {
+        notes.push("optimum: a pager that knew every route beforehand.".to_owned());
     }
     if let Some(storage) = &fit.calibration {
         let speeds = [storage.paging_bytes_per_second, storage.bulk_bytes_per_second];
@@ -71,6 +77,13 @@ fn row(point: &Point, is_verified: bool) -> Vec<String> {
             range(cost.reloaded_bytes_per_token, whole),
             range(cost.tokens_per_second, rate),
         ]);
+    }
+    if let Some(optimum) = &point.optimum {
+        let [bytes, speed] = [
+            optimum.reloaded_bytes_per_token.map(|bytes| whole(bytes.expected)),
+            optimum.tokens_per_second.map(|speed| rate(speed.expected)),
+        ];
+        cells.extend([bytes, speed].map(|cell| cell.unwrap_or(NOT_MEASURED.to_owned())));
     }
     if let Some(measured) = point.measured.as_ref().filter(|_| is_verified) {
         let why = |key| measured.unmeasured.0.get(key).cloned().unwrap_or_default();

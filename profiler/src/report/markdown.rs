@@ -27,6 +27,7 @@ pub fn render(report: &Report, style: &Style) -> String {
         sections::phases(report, &PHASE_COLUMNS).markdown(),
         sections::slowest_requests(report, TOP_REQUESTS).markdown(),
         sections::memory(report).markdown(),
+        sections::experts(report).markdown(),
         sections::energy(report).markdown(),
         sections::costliest_tensors(report, style.top_tensors).markdown(),
         sections::least_used_tensors(report, style.top_tensors).markdown(),

@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::HashMap};
 
 use crate::{
     analysis::{Access, File, Metric, Report},
-    trace::paging::Pinning,
+    trace::paging::{ExpertPaging, ExpertSource, Pinning},
     units::{Bytes, Nanos, count},
 };
 
@@ -30,16 +30,37 @@ pub fn setting(report: &Report) -> String {
 
 pub fn pinning(pinning: &Pinning) -> String {
     let locked = format!("{} pinned", Bytes(pinning.locked_bytes));
-    match pinning.streamed_bytes {
-        bytes @ 1.. if pinning.reads_ahead => format!("{locked} and {} read ahead", Bytes(bytes)),
-        _ => locked,
+    match (pinning.experts, pinning.streamed_bytes) {
+        (Some(ExpertPaging { heard_by, held_bytes }), _) => {
+            let when = match heard_by {
+                ExpertSource::Routes => "as they are chosen",
+                ExpertSource::Faults => "at their first fault",
+            };
+            let held = held_bytes.map(|bytes| format!(", {} of them kept", Bytes(bytes)));
+            format!("{locked} and experts fetched {when}{}", held.unwrap_or_default())
+        }
+        (None, 0) => locked,
+        (None, bytes) if pinning.reads_ahead => format!("{locked} and {} read ahead", Bytes(bytes)),
+        (None, bytes) => format!("{locked} and {} left to the kernel", Bytes(bytes)),
     }
 }
 
 /// What a reader needs beside the tables.
 pub fn remarks(report: &Report) -> Vec<String> {
     let first = missing_phases(report).into_iter().chain(missing_working_sets(report));
-    first.chain(page_use(report)).chain(power(report)).chain(reconciliation(report)).collect()
+    first
+        .chain(uncounted_experts(report))
+        .chain(page_use(report))
+        .chain(power(report))
+        .chain(reconciliation(report))
+        .collect()
+}
+
+fn uncounted_experts(report: &Report) -> Option<String> {
+    let has_experts = report.total.row.tensors.iter().any(|tensor| tensor.experts.is_some());
+    let was_tried = report.warnings.iter().any(|warning| warning.starts_with("--experts"));
+    (has_experts && report.engine_is_probed && report.routing.is_none() && !was_tried)
+        .then(|| "This is a mixture of experts: --experts records which ones it uses.".to_owned())
 }
 
 fn page_use(report: &Report) -> Option<String> {

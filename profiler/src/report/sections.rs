@@ -94,6 +94,33 @@ pub fn memory(report: &Report) -> Cells {
     cells
 }
 
+/// With `--experts`.
+pub fn experts(report: &Report) -> Cells {
+    let mut cells = Cells { headings: vec!["experts in decode", ""], rows: Vec::new() };
+    let Some((whole, layers)) = report.expert_use.as_ref().zip(report.routing.as_ref()) else {
+        return cells;
+    };
+    let uses = Vec::from_iter(layers.iter().flat_map(|layer| &layer.uses));
+    let used = uses.iter().filter(|&&&tokens| tokens > 0).count();
+    let in_layer = layers.iter().map(|layer| layer.experts).max().unwrap_or(0);
+    let a_token = |bytes: Option<u64>| mebibytes(bytes.map(|bytes| bytes / whole.tokens.max(1)));
+    let rows = [
+        (
+            "chosen by a token, in each layer",
+            format!("{:.0} of {in_layer}", whole.experts_per_token),
+        ),
+        ("chosen by any token", format!("{used} of {}", uses.len())),
+        ("uses of the busiest quarter", format!("{:.0}%", 100.0 * whole.busiest_quarter_share)),
+        ("hits", number(whole.hits)),
+        ("misses", number(whole.misses)),
+        ("MiB a token: used", mebibytes(Some(whole.used_bytes_per_token))),
+        ("MiB a token: loaded and needed", a_token(whole.needed_bytes)),
+        ("MiB a token: loaded and not needed", a_token(whole.wasted_bytes)),
+    ];
+    cells.rows.extend(rows.map(|(name, figure)| vec![name.to_owned(), figure]));
+    cells
+}
+
 /// The slowest to their first token come first. A lone request is in the phases' rows already.
 pub fn slowest_requests(report: &Report, limit: usize) -> Cells {
     const COLUMNS: [Column<Request>; 9] = [
@@ -135,7 +162,7 @@ pub fn least_used_tensors(report: &Report, limit: usize) -> Cells {
         Column {
             heading: "experts\nused",
             cell: |row| {
-                row.experts_used().map_or(String::new(), |(used, all)| format!("{used} of {all}"))
+                row.experts_used().map_or(String::new(), |(used, all)| format!("≤{used} of {all}"))
             },
         },
     ];

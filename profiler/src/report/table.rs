@@ -36,6 +36,7 @@ pub fn render(report: &Report, style: &Style) -> String {
         phases(report, width),
         sections::slowest_requests(report, TOP_REQUESTS).aligned(),
         sections::memory(report).aligned(),
+        sections::experts(report).aligned(),
         sections::energy(report).aligned(),
         sections::costliest_tensors(report, style.top_tensors).aligned(),
         sections::least_used_tensors(report, style.top_tensors).aligned(),

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use nix::time::{ClockId, clock_gettime};
+use nix::{
+    time::{ClockId, clock_getcpuclockid, clock_gettime},
+    unistd::Pid,
+};
 
 pub fn now_ns() -> u64 {
     read(ClockId::CLOCK_MONOTONIC)
@@ -15,6 +18,12 @@ pub fn since_boot_ns() -> u64 {
 
 pub fn since_epoch_ns() -> u64 {
     read(ClockId::CLOCK_REALTIME)
+}
+
+/// The CPU time of all of a process's threads. `None` once it is gone.
+pub fn cpu_time(pid: u32) -> Option<Duration> {
+    let clock = clock_getcpuclockid(Pid::from_raw(pid as i32)).ok()?;
+    clock_gettime(clock).ok().map(Duration::from)
 }
 
 fn read(clock: ClockId) -> u64 {

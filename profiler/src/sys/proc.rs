@@ -51,6 +51,17 @@ pub fn memory_maps(tid: u32) -> io::Result<Vec<MemoryMap>> {
     Ok(MemoryMaps::from_read(text(tid, "maps")?.as_bytes()).map_err(io::Error::other)?.0)
 }
 
+/// The mappings of files with these inode numbers. Parsing the others would take ten times as long.
+pub fn maps_of_inodes(tid: u32, inodes: &[u64]) -> io::Result<Vec<MemoryMap>> {
+    let inode_of = |line: &str| line.split_ascii_whitespace().nth(4)?.parse().ok();
+    let all = text(tid, "maps")?;
+    let lines = all.split_inclusive('\n');
+    let kept = String::from_iter(
+        lines.filter(|line| inode_of(line).is_some_and(|inode| inodes.contains(&inode))),
+    );
+    Ok(MemoryMaps::from_read(kept.as_bytes()).map_err(io::Error::other)?.0)
+}
+
 /// The entries of `smaps` that begin at a wanted address. Parsing the hundreds of others would take
 /// longer than the kernel does to write them.
 pub fn detailed_maps(tid: u32, is_wanted: impl Fn(u64) -> bool) -> io::Result<Vec<MemoryMap>> {

@@ -46,6 +46,9 @@ pub enum Fact {
         tokens: Option<u64>,
     },
     Request(RequestMark),
+    /// `--experts` was given.
+    WantsRoutes,
+    Routed(Route),
     /// Since the last such fact, this task evicted so many bytes of the models.
     Evictor {
         name: String,
@@ -193,6 +196,15 @@ impl From<faultscope_weights::Tensor> for Tensor {
         let faultscope_weights::Tensor { name, offset, size, dtype, shape, layer, .. } = tensor;
         Self { name, offset, size, dtype, shape, layer }
     }
+}
+
+/// The experts that one layer chose for one batch.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Route {
+    pub layer: u32,
+    pub tokens: u32,
+    /// In order of their numbers, each with how many of the tokens went to it.
+    pub experts: Vec<(u32, u32)>,
 }
 
 /// What a marker says of one of a server's requests.

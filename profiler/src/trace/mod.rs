@@ -22,7 +22,7 @@ pub use copies::{CopyRoute, HeapPart, HeapSample};
 pub use event::{Event, EventKind, Extent, Fault, FileId, Place, StackUse, Wait, WaitKind};
 pub use fact::{
     CpuTime, Fact, KernelCounts, MappingSample, ModelFile, Outcome, PhaseSource, RefusedLock,
-    RequestMark, RequestStage, Rusage, Sample, SampleKind, Tensor, WrittenFile,
+    RequestMark, RequestStage, Route, Rusage, Sample, SampleKind, Tensor, WrittenFile,
 };
 pub use header::{Clock, Header, System};
 pub use memory::{Memory, SystemMemory};

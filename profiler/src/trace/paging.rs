@@ -10,6 +10,12 @@ pub struct Calibration {
     pub paging_bytes_per_second: Spread<u64>,
     /// The speed of large requests that are made ahead of need.
     pub bulk_bytes_per_second: Spread<u64>,
+    /// The speed of requests for one expert's slice; only for a mixture of experts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slice_bytes_per_second: Option<Spread<u64>>,
+    /// The device's readahead; only for a mixture of experts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub readahead_bytes: Option<u64>,
     /// If false, no memory limit could be set, so the scan paid nothing for reclaim.
     pub under_limit: bool,
 }
@@ -33,4 +39,23 @@ pub struct Pinning {
     /// The memory that the engine's own needs left for weights; absent if it was not limited.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub room_bytes: Option<u64>,
+    /// Present when the experts of a mixture did not all fit, and were paged.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub experts: Option<ExpertPaging>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ExpertPaging {
+    pub heard_by: ExpertSource,
+    /// The memory in which the pager chose the experts that stay; absent if the kernel chose.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub held_bytes: Option<u64>,
+}
+
+/// How the pager learnt which experts to fetch.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ExpertSource {
+    Routes,
+    Faults,
 }

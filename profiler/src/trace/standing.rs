@@ -67,6 +67,7 @@ impl Standing {
             | Fact::Library { .. }
             | Fact::WholeRequests
             | Fact::SamplesPages
+            | Fact::WantsRoutes
             | Fact::FollowsCopies
             | Fact::Copied { .. }
             | Fact::Stack { .. }

@@ -22,6 +22,7 @@ mod swapping;
 mod tests;
 mod thrashing;
 mod throttled;
+mod wasted_readahead;
 mod weights_copied;
 mod weights_held_twice;
 
@@ -46,10 +47,11 @@ enum RestsOn {
 type Rule = fn(&Report) -> Option<Finding>;
 
 /// Most serious first.
-const RULES: [(Rule, RestsOn); 17] = [
+const RULES: [(Rule, RestsOn); 18] = [
     (killed::find, RestsOn::Counts),
     (swapping::find, RestsOn::Counts),
     (thrashing::find, RestsOn::Counts),
+    (wasted_readahead::find, RestsOn::Counts),
     (evicted::find, RestsOn::Counts),
     (cpu_starved::find, RestsOn::Counts),
     (slow_filesystem::find, RestsOn::Counts),

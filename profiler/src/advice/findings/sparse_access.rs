@@ -36,7 +36,7 @@ fn by_tensor(report: &Report) -> Option<Finding> {
         Bytes(worst.size_bytes),
     );
     if let Some((used, all)) = worst.experts_used() {
-        message += &format!(", {used} of its {all} experts");
+        message += &format!(", in at most {used} of its {all} experts");
     }
     Some(Finding::new("sparse-access", message + ".", ADVICE).with("unused_loaded_bytes", wasted))
 }
@@ -47,7 +47,11 @@ fn by_faults(report: &Report) -> Option<Finding> {
     let phase = scattered.max_by_key(|phase| phase.row.measures.counts.loaded_bytes)?;
     let counts = &phase.row.measures.counts;
     let (loaded, faults) = (counts.loaded_bytes?, counts.major_faults? + counts.minor_faults?);
-    if faults == 0 || loaded < LEAST_BYTES.max(WASTEFUL * faults * report.system.page_size?) {
+    // The routes show what was wasted, and `wasted-readahead` says so.
+    if report.expert_use.is_some()
+        || faults == 0
+        || loaded < LEAST_BYTES.max(WASTEFUL * faults * report.system.page_size?)
+    {
         return None;
     }
     // Faults look as scattered when an engine goes through every tensor in an order of its own.

@@ -2,7 +2,9 @@
 
 use anyhow::{Context, Result, bail};
 
-use super::{Cost, NO_STEPS, NOT_CALIBRATED, Point, unevictable_bytes, units, working_ns};
+use super::{
+    Cost, NO_STEPS, NOT_CALIBRATED, Point, replay::Replay, unevictable_bytes, units, working_ns,
+};
 use crate::{
     advice::pin,
     analysis::{Access, Metric, Report, Row, Unmeasured},
@@ -32,6 +34,8 @@ pub struct Demand<'a> {
     /// Passes over the weights, and seconds without stalls, for one token.
     pace: Option<(f64, f64)>,
     calibration: Option<&'a Calibration>,
+    /// For a mixture whose routes were recorded.
+    replay: Option<Replay<'a>>,
 }
 
 impl<'a> Demand<'a> {
@@ -96,6 +100,10 @@ impl<'a> Demand<'a> {
             busiest_bytes: stepping.filter_map(|phase| need_of(&phase.row)).max().unwrap_or(0),
             pace,
             calibration: report.calibration.as_ref(),
+            replay: report.routes.as_deref().filter(|_| weights_bytes > 0).map(|routes| {
+                let readahead = report.calibration.as_ref().and_then(|own| own.readahead_bytes);
+                Replay::new(routes, pin::dense_bytes(report), page_size, readahead)
+            }),
         })
     }
 
@@ -134,6 +142,9 @@ impl<'a> Demand<'a> {
 
     pub fn at(&self, memory_bytes: u64) -> Point {
         let runs = memory_bytes > self.peak_other_bytes;
+        if let Some(replay) = self.replay.as_ref().filter(|_| runs) {
+            return self.replayed_at(memory_bytes, replay);
+        }
         let weights = self.weights_bytes;
         let least = weights.saturating_sub(memory_bytes.saturating_sub(self.other_bytes));
         let (cached, pinned) = if memory_bytes >= self.ram_needed() {
@@ -162,6 +173,36 @@ impl<'a> Demand<'a> {
             runs,
             cost: self.cost(runs, cached, speeds(|storage| storage.paging_bytes_per_second)),
             pinned: self.cost(runs, pinned, speeds(|storage| storage.bulk_bytes_per_second)),
+            optimum: None,
+            least_recent: None,
+            measured: None,
+        }
+    }
+
+    fn replayed_at(&self, memory_bytes: u64, replay: &Replay) -> Point {
+        let room = memory_bytes.saturating_sub(self.other_bytes);
+        let policies = [Replay::optimum, Replay::pager, Replay::least_recent, Replay::kernel];
+        let [optimum, pager, least_recent, kernel] = match memory_bytes >= self.ram_needed() {
+            true => [0; 4],
+            false => policies.map(|policy| policy(replay, room)),
+        };
+        let paging = self.calibration.map(|storage| storage.paging_bytes_per_second);
+        let slices = self
+            .calibration
+            .map(|own| own.slice_bytes_per_second.unwrap_or(own.bulk_bytes_per_second));
+        // `cost` takes the bytes of a pass, and a replay gives those of a token.
+        let passes = self.pace.map_or(1.0, |(passes, _)| passes);
+        let cost = |bytes: [u64; 3], speed| {
+            self.cost(true, bytes.map(|bytes| (bytes as f64 / passes) as u64), speed)
+        };
+        let kernel = kernel.max(least_recent);
+        Point {
+            memory_bytes,
+            runs: true,
+            cost: cost([least_recent, kernel, kernel.saturating_add(kernel / 2)], paging),
+            pinned: cost([optimum.min(pager), pager, least_recent.max(pager)], slices),
+            optimum: Some(cost([optimum; 3], slices)),
+            least_recent: Some(cost([least_recent; 3], slices)),
             measured: None,
         }
     }

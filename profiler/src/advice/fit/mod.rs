@@ -1,6 +1,7 @@
 //! How much RAM a run needs, and what less would cost. See `docs/memory.md`.
 
 mod demand;
+mod replay;
 mod result;
 #[cfg(test)]
 mod tests;
@@ -118,8 +119,8 @@ fn warnings(report: &Report, row: &Row) -> Vec<String> {
         ),
         (report.gpu_device.is_some(), "memory that the GPU holds is not counted"),
         (
-            row.tensors.iter().any(|tensor| tensor.experts.is_some()),
-            "a token uses only some experts, so the re-reading is an upper bound",
+            row.tensors.iter().any(|tensor| tensor.experts.is_some()) && report.routes.is_none(),
+            "a token uses only some experts, so the re-reading is a rough upper bound; record with --experts",
         ),
         (
             report.calibration.as_ref().is_some_and(|storage| !storage.under_limit),

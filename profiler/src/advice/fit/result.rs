@@ -41,6 +41,12 @@ pub struct Point {
     pub cost: Cost,
     /// The cost with the best pinning.
     pub pinned: Cost,
+    /// For a mixture traced with `--experts`: the cost to a pager that knew every route beforehand.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub optimum: Option<Cost>,
+    /// The same for one that lets go of the expert that was used longest ago.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub least_recent: Option<Cost>,
     /// What a run of `--verify` measured.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub measured: Option<Measured>,

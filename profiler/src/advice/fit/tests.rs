@@ -23,6 +23,8 @@ fn report(calibrated: bool) -> Report {
     let steady = |bytes| Spread { low: bytes, expected: bytes, high: bytes };
     if calibrated {
         run.push(Fact::Calibration(Calibration {
+            slice_bytes_per_second: None,
+            readahead_bytes: None,
             paging_bytes_per_second: steady(2000 * MIB),
             bulk_bytes_per_second: steady(4000 * MIB),
             under_limit: true,
@@ -65,4 +67,19 @@ fn without_a_calibration_no_speed_is_guessed() {
     assert!(fit.points[0].cost.tokens_per_second.is_none());
     assert_eq!(fit.points[0].cost.unmeasured.0["tokens_per_second"], NOT_CALIBRATED);
     assert!(fit.points[1].cost.tokens_per_second.is_some());
+}
+
+#[test]
+fn a_replay_of_a_cycle_loads_all_by_recency_and_little_at_best() {
+    let mut run = TraceBuilder::with_experts(1, 16);
+    run.phase("decode");
+    (0..1000).for_each(|token| _ = run.route(0, &[token % 10]));
+    let routes = run.report().routes.unwrap();
+    let replay = replay::Replay::new(&routes, 0, 4096, Some(0));
+    assert_eq!([replay.least_recent(9 * MIB), replay.kernel(9 * MIB)], [MIB; 2]);
+    // The first ten tokens load their experts, and after them one token in nine does.
+    assert_eq!(replay.optimum(9 * MIB), (10 + 990 / 9) * MIB / 1000);
+    assert_eq!([replay.least_recent(10 * MIB), replay.pager(17 * MIB)], [10 * MIB / 1000; 2]);
+    let with_readahead = replay::Replay::new(&routes, 0, 4096, Some(MIB));
+    assert!(with_readahead.kernel(2 * MIB) > 2 * MIB);
 }

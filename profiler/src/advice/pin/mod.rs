@@ -1,12 +1,21 @@
 //! Which weights to lock, and in what order the engine will want the others.
 
+mod focus;
 #[cfg(test)]
 mod tests;
 mod worth;
 
-use std::ops::Range;
+use std::{ops::Range, path::PathBuf};
 
-use crate::{analysis::Report, trace::Tensor};
+pub use focus::Focus;
+use rangemap::RangeSet;
+pub use worth::{dense_bytes, traced_file};
+
+use crate::{
+    analysis::Report,
+    experts::{ExpertTable, Stack},
+    trace::Tensor,
+};
 
 /// One request to storage, and the largest folio that most kernels make.
 pub const CHUNK_BYTES: u64 = 2 << 20;
@@ -34,6 +43,7 @@ const STAGES: [&[&str]; 9] = [
 ];
 
 pub struct Weights {
+    pub path: PathBuf,
     pub size_bytes: u64,
     /// Sorted by offset; empty when the format has no table.
     pub tensors: Vec<Tensor>,
@@ -49,6 +59,7 @@ pub struct Chunk {
     used: Range<u64>,
 }
 
+#[derive(Default)]
 pub struct PinPlan {
     /// Most valuable first: any number of them is locked from the start of this list.
     pub chunks: Vec<Chunk>,
@@ -77,7 +88,35 @@ impl PinPlan {
             (rank, chunk)
         }));
         ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
-        let chunks = Vec::from_iter(ranked.into_iter().map(|(_, chunk)| chunk));
+        Self::of_ranked(ranked.into_iter().map(|(_, chunk)| chunk).collect())
+    }
+
+    /// For a mixture whose experts are paged: what every step uses, to the page, so that no room
+    /// goes to the experts that lie between.
+    pub fn without_experts(files: &[Weights], trace: Option<&Report>, page_size: u64) -> Self {
+        let mut chunks = Vec::new();
+        for (file, weights) in files.iter().enumerate() {
+            let pieces = worth::pieces(weights, trace).into_iter();
+            let dense = pieces.filter(|piece| piece.worth >= DENSE).map(|piece| {
+                let end = piece.bytes.end.next_multiple_of(page_size).min(weights.size_bytes);
+                piece.bytes.start / page_size * page_size..end
+            });
+            for run in RangeSet::from_iter(dense.filter(|bytes| !bytes.is_empty())) {
+                chunks.extend(run.clone().step_by(CHUNK_BYTES as usize).map(|start| {
+                    let bytes = start..run.end.min(start + CHUNK_BYTES);
+                    Chunk { file, bytes, worth: 1.0, used: 0..0 }
+                }));
+            }
+        }
+        Self::of_ranked(chunks)
+    }
+
+    /// The part of the plan that lies in these files.
+    pub fn of_files(&self, is_wanted: &[bool]) -> Self {
+        Self::of_ranked(self.chunks.iter().filter(|chunk| is_wanted[chunk.file]).cloned().collect())
+    }
+
+    fn of_ranked(chunks: Vec<Chunk>) -> Self {
         let mut scan =
             Vec::from_iter((0..chunks.len()).filter(|&index| chunks[index].worth >= DENSE));
         scan.sort_by_key(|&index| chunks[index].used.start);
@@ -93,10 +132,41 @@ impl PinPlan {
         count.max(within(RESERVE_BYTES)).min(self.chunks.len())
     }
 
+    /// How many chunks come to no more than `bytes`.
+    pub fn within(&self, bytes: u64) -> usize {
+        let mut left = Some(bytes);
+        let mut fits = |chunk: &Chunk| {
+            left = left.and_then(|left| left.checked_sub(chunk.bytes.end - chunk.bytes.start));
+            left.is_some()
+        };
+        self.chunks.iter().take_while(|chunk| fits(chunk)).count()
+    }
+
     pub fn bytes(&self, chunks: Range<usize>) -> u64 {
         let chunks = self.chunks.get(chunks).unwrap_or_default();
         chunks.iter().map(|chunk| chunk.bytes.end - chunk.bytes.start).sum()
     }
+}
+
+pub fn expert_table(files: &[Weights]) -> ExpertTable {
+    ExpertTable::new(files.iter().enumerate().flat_map(|(file, weights)| {
+        weights.tensors.iter().filter_map(move |tensor| Stack::of(file, tensor))
+    }))
+}
+
+/// What the room for weights leaves for whole experts.
+pub fn room_for_experts(
+    table: &ExpertTable,
+    room_bytes: u64,
+    dense_bytes: u64,
+    page_size: u64,
+) -> u64 {
+    // The page that two slices share stays when either is let go.
+    let slices: usize =
+        table.layers().iter().map(|layer| layer.ids.len() * layer.stacks.len()).sum();
+    let room_bytes = room_bytes.saturating_sub(dense_bytes).saturating_sub(HEADROOM_BYTES);
+    let absent_share = 1.0 - (room_bytes as f64 / table.bytes().max(1) as f64).min(1.0);
+    room_bytes.saturating_sub(((slices as u64 * page_size) as f64 * absent_share) as u64)
 }
 
 fn cut(files: &[Weights], trace: Option<&Report>) -> Vec<Chunk> {

@@ -9,7 +9,11 @@ fn weights(names: &[&str]) -> Weights {
     let placed = (0..)
         .zip(names)
         .map(|(index, name)| tensor(name, index * 20 * MIB..(index + 1) * 20 * MIB));
-    Weights { size_bytes: names.len() as u64 * 20 * MIB, tensors: placed.collect() }
+    Weights {
+        path: "/elsewhere/model".into(),
+        size_bytes: names.len() as u64 * 20 * MIB,
+        tensors: placed.collect(),
+    }
 }
 
 fn tensors_in_order(plan: &PinPlan) -> Vec<u64> {
@@ -45,4 +49,38 @@ fn streamed_chunks_are_spread_over_the_scan() {
     assert_eq!(streamed.len(), 25);
     assert!(streamed.windows(2).all(|pair| (2..=8).contains(&(pair[1] - pair[0]))), "{streamed:?}");
     assert_eq!((plan.lockable(RESERVE_BYTES), plan.lockable(HEADROOM_BYTES + 200 * MIB)), (0, 100));
+}
+
+#[test]
+fn a_trace_of_another_model_of_the_same_size_is_not_used() {
+    let own = weights(&["vision.weight", "text.weight"]);
+    let report =
+        TraceBuilder::with_tensors(40 * MIB, own.tensors.clone()).insert(0..40 * MIB).report();
+    assert_eq!(traced_file(&report, &own), Some(0));
+    assert_eq!(traced_file(&report, &weights(&["text.weight", "vision.weight"])), None);
+    assert_eq!(traced_file(&report, &Weights { path: "/tuned".into(), ..own }), None);
+}
+
+#[test]
+fn without_experts_a_plan_holds_the_dense_weights_to_the_page() {
+    let mut files = [weights(&["ffn_up_exps.weight", "attn_q.weight", "ffn_down_exps.weight"])];
+    files[0].tensors[1] = tensor("attn_q.weight", 21 * MIB + 32..24 * MIB + 32);
+    let plan = PinPlan::without_experts(&files, None, 4096);
+    let bytes = Vec::from_iter(plan.chunks.iter().map(|chunk| chunk.bytes.clone()));
+    assert_eq!(bytes, [21 * MIB..23 * MIB, 23 * MIB..24 * MIB + 4096]);
+    assert_eq!([MIB, 3 * MIB, 4 * MIB].map(|bytes| plan.within(bytes)), [0, 1, 2]);
+}
+
+#[test]
+fn a_file_drops_out_when_passes_go_by_without_it_and_is_back_at_its_first_fault() {
+    let mut focus = Focus::new(&[200 * MIB, 400 * MIB, MIB]);
+    let mut scan = |files: &[usize]| {
+        for &file in files {
+            (0..200 * (file as u64 + 1)).for_each(|mebibyte| focus.fault(file, mebibyte * MIB));
+        }
+        focus.files()
+    };
+    assert_eq!(scan(&[0, 1, 0, 1, 0, 1]), [true; 3], "the parts of one model");
+    assert_eq!(scan(&[1]), [false, true, true]);
+    assert_eq!(scan(&[0]), [true; 3]);
 }

@@ -106,6 +106,7 @@ impl Ledger<'_> {
         if self.outline.whole_requests {
             self.histories[account.model].runs.request(&bytes);
         }
+        self.books.expert_loads.add(&self.outline.routes, time_ns, account.model, &bytes);
         self.evidence(account.span, account.model).inserted.insert(&bytes);
         self.books.spans[account.span].cache_growth += length(&bytes) as i64;
     }

@@ -97,6 +97,7 @@ impl<'a> Ledger<'a> {
                 copying: Copying::default(),
                 requests: Vec::new(),
                 evictions: Default::default(),
+                expert_loads: Default::default(),
                 populating_calls: 0,
                 end_ns: 0,
             },

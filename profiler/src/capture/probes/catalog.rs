@@ -7,10 +7,13 @@ use std::{
     rc::Rc,
 };
 
-use super::symbols;
 use crate::{
+    experts::ggml::GATHER_FUNCTION,
     phases::recipe::Recipe,
-    sys::stat::{StatKey, stat_key},
+    sys::{
+        stat::{StatKey, stat_key},
+        symbols,
+    },
 };
 
 const UNMAP_SYMBOL: &str = "munmap";
@@ -30,6 +33,7 @@ pub enum Purpose {
         recipe: usize,
         symbol: usize,
     },
+    Route,
     Unmap,
 }
 
@@ -50,7 +54,7 @@ impl Catalog {
             let found = search(link, key, recipes).unwrap_or_default();
             self.matched_recipes.extend(found.iter().filter_map(|(purpose, _)| match purpose {
                 Purpose::Recipe { recipe, .. } => Some(recipe),
-                Purpose::Unmap => None,
+                Purpose::Route | Purpose::Unmap => None,
             }));
             found
         })
@@ -65,8 +69,10 @@ fn search(link: &Path, key: StatKey, recipes: &[Recipe]) -> Option<Vec<(Purpose,
     let path = link.read_link().unwrap_or_else(|_| link.to_owned());
     let file = Rc::new(File::open(link).ok()?);
     let code = symbols::Code::read(&file)?;
-    let mut found =
-        Vec::from_iter(code.find(UNMAP_SYMBOL).into_iter().map(|at| (Purpose::Unmap, at)));
+    let mut found = Vec::new();
+    for (purpose, symbol) in [(Purpose::Unmap, UNMAP_SYMBOL), (Purpose::Route, GATHER_FUNCTION)] {
+        found.extend(code.find(symbol).into_iter().map(|offset| (purpose, offset)));
+    }
     for (index, recipe) in recipes.iter().enumerate() {
         let is_for_this_file =
             recipe.file.as_ref().is_none_or(|named| is_same_code(named, &path, key))

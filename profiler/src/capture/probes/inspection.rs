@@ -11,11 +11,11 @@ use anyhow::{Context, Result, ensure};
 use object::{elf, read::elf::Dyn};
 use serde::Serialize;
 
-use super::{
-    catalog::{Catalog, Purpose},
-    symbols::Code,
+use super::catalog::{Catalog, Purpose};
+use crate::{
+    phases::recipe::{Effect, Recipe, Recipes},
+    sys::symbols::Code,
 };
-use crate::phases::recipe::{Effect, Recipe, Recipes};
 
 #[derive(Serialize)]
 pub struct Inspection {

@@ -38,6 +38,14 @@ impl Mechanism {
         self == Self::Uprobes && backend.capabilities().sees_calls
     }
 
+    /// Leaves a breakpoint to another program, if one can be spared.
+    pub fn sparing_a_slot(self) -> Self {
+        match self {
+            Self::Breakpoints { slots } => Self::Breakpoints { slots: LEAST_SLOTS.max(slots - 1) },
+            Self::Uprobes => self,
+        }
+    }
+
     /// Some hypervisors accept a breakpoint that never fires, so one is run into.
     pub fn try_breakpoints() -> io::Result<Self> {
         let target: fn() = black_box(breakpoint_target);

@@ -6,7 +6,6 @@ mod engine;
 pub mod inspection;
 mod mechanism;
 mod process;
-pub mod symbols;
 mod thread_traps;
 mod trap;
 
@@ -43,6 +42,7 @@ pub struct Caller {
 pub struct Probes {
     recipes: Recipes,
     mechanism: Option<Mechanism>,
+    wants_routes: bool,
     catalog: Catalog,
     processes: HashMap<u32, ProcessProbes>,
     engine: EngineGuess,
@@ -55,11 +55,12 @@ pub struct Probes {
 
 impl Probes {
     /// Without a mechanism, engines are still recognised.
-    pub fn new(recipes: Recipes, mechanism: Option<Mechanism>) -> Self {
+    pub fn new(recipes: Recipes, mechanism: Option<Mechanism>, wants_routes: bool) -> Self {
         let (catalog, processes, engine) = Default::default();
         Self {
             recipes,
             mechanism,
+            wants_routes,
             catalog,
             processes,
             engine,
@@ -145,6 +146,11 @@ impl Probes {
         self.processes.get(&pid).is_some_and(|process| process.is_unmap(address))
     }
 
+    /// Whether a hit there may show which experts a layer chose.
+    pub fn is_routing(&self, pid: u32, address: u64) -> bool {
+        self.processes.get(&pid).is_some_and(|process| process.is_routing(address))
+    }
+
     /// Whether the opening of a model by this process should begin `load`.
     pub fn loads_unseen(&self, pid: u32) -> bool {
         self.processes
@@ -193,6 +199,7 @@ impl Probes {
             mechanism: self.mechanism.filter(|_| !self.is_finished),
             backend,
             lone_step_tokens: tracker.lone_step_tokens(),
+            wants_routes: self.wants_routes,
         };
         match process.update(caller.pid, caller.tid, setting) {
             Ok(()) if process.is_watched() => self.engine.function_probed(),

@@ -28,6 +28,7 @@ pub struct Setting<'a> {
     pub mechanism: Option<Mechanism>,
     pub backend: &'a dyn Backend,
     pub lone_step_tokens: Option<u64>,
+    pub wants_routes: bool,
 }
 
 impl Setting<'_> {
@@ -115,6 +116,10 @@ impl ProcessProbes {
 
     pub fn is_unmap(&self, address: u64) -> bool {
         self.functions.contains_key(&(Purpose::Unmap, address))
+    }
+
+    pub fn is_routing(&self, address: u64) -> bool {
+        self.functions.contains_key(&(Purpose::Route, address))
     }
 
     pub fn is_watched(&self) -> bool {
@@ -242,9 +247,14 @@ impl ProcessProbes {
         functions.retain(|function| setting.slots().is_none() || !is_loader(function.recipe));
         functions.retain(|function| self.expects_copies || !function.recipe.copies());
         let mut ranked = most_useful_first(&functions, &self.interpreter, setting.lone_step_tokens);
+        if setting.wants_routes {
+            let routing = self.functions.range((Purpose::Route, 0)..(Purpose::Unmap, 0));
+            ranked.splice(0..0, routing.map(|(&(_, address), _)| address).take(1));
+        }
         ranked.truncate(setting.slots().unwrap_or(usize::MAX));
         let trap = |address: u64| {
-            let holds = functions.iter().any(|own| own.address == address && own.recipe.holds());
+            let holds = self.is_routing(address)
+                || functions.iter().any(|own| own.address == address && own.recipe.holds());
             let place = self.functions.iter().find(|((_, own), _)| *own == address);
             let kind = if holds { ProbeKind::Hold } else { ProbeKind::Pass };
             Trap { address, place: place.map(|(_, place)| place.clone()), kind }
@@ -267,7 +277,7 @@ impl ProcessProbes {
     fn recipe_functions<'a>(&self, recipes: &'a [Recipe]) -> Vec<Function<'a>> {
         let functions = self.functions.keys().filter_map(|&(purpose, address)| match purpose {
             Purpose::Recipe { recipe, .. } => Some(Function { address, recipe: &recipes[recipe] }),
-            Purpose::Unmap => None,
+            Purpose::Route | Purpose::Unmap => None,
         });
         functions.collect()
     }

@@ -10,7 +10,7 @@ use super::{Mechanism, trap::Trap};
 use crate::{
     capture::backend::{Observation, ProbeKind, Registers, Seen},
     sys::{
-        perf_event::{Event, PerfEvent, Ring, close_without_waiting, take_word},
+        perf_event::{CallRegisters, Event, PerfEvent, Ring, close_without_waiting},
         proc,
     },
 };
@@ -22,13 +22,6 @@ const SMALL_RING_BYTES: usize = 4 << 10;
 const LARGE_RING_BYTES: [usize; 2] = [512 << 10, 256 << 10];
 /// Short beside anything that an engine does with its model, and long beside a timer's interrupt.
 const STOP_SOON_NS: u64 = 100_000;
-
-/// The kernel's numbers for the instruction pointer, the stack pointer, the link register (on
-/// x86-64 a stand-in) and the six argument registers.
-#[cfg(target_arch = "x86_64")]
-const REGISTERS: [u32; 9] = [8, 7, 0, 5, 4, 3, 2, 16, 17];
-#[cfg(target_arch = "aarch64")]
-const REGISTERS: [u32; 9] = [32, 31, 30, 0, 1, 2, 3, 4, 5];
 
 pub struct ThreadTraps {
     tid: u32,
@@ -138,7 +131,7 @@ impl ThreadTraps {
             Mechanism::Uprobes => trap.as_uprobe()?,
             Mechanism::Breakpoints { .. } => Event::breakpoint(trap.address),
         };
-        let description = description.stamped().with_registers(register_mask());
+        let description = description.stamped().with_call_registers();
         let Some(moved) = spare else {
             let event = description.on_thread(self.tid)?;
             event.write_to(&self.output.holder)?;
@@ -173,17 +166,8 @@ impl Output {
     }
 }
 
-fn register_mask() -> u64 {
-    REGISTERS.iter().fold(0, |mask, number| mask | 1 << number)
-}
-
-/// A sample has the ABI, and then the registers in order of their numbers.
-fn registers_in(mut fields: &[u8]) -> Registers {
-    let values: Vec<u64> = std::iter::from_fn(|| take_word(&mut fields)).skip(1).collect();
-    let value = |number: u32| {
-        let earlier = (register_mask() & ((1 << number) - 1)).count_ones();
-        values.get(earlier as usize).copied().unwrap_or(0)
-    };
-    let [address, stack_pointer, link_register, arguments @ ..] = REGISTERS.map(value);
+fn registers_in(fields: &[u8]) -> Registers {
+    let CallRegisters { address, stack_pointer, link_register, arguments } =
+        CallRegisters::in_sample(fields);
     Registers { address, stack_pointer, link_register, arguments, stack_top: None }
 }

@@ -13,6 +13,7 @@ use crate::{
         target::counters,
         totals,
     },
+    experts::ggml,
     phases::{Action, Cue, PhaseRole},
     sys::{clock::now_ns, ptrace},
     trace::{Extent, Fact, PhaseSource, SampleKind},
@@ -72,6 +73,9 @@ impl Session {
         if self.probes.is_unmap(pid, registers.address) {
             return self.before_unmap(tid, &registers.arguments);
         }
+        if self.probes.is_routing(pid, registers.address) {
+            return self.record_route(time_ns, tid, registers);
+        }
         let caller = Caller { pid, tid };
         let cues = self.probes.cues(caller, registers);
         if cues.iter().any(|cue| matches!(cue, Cue::Step { .. })) {
@@ -85,6 +89,15 @@ impl Session {
         cues.into_iter().for_each(|cue| self.probed_cue(time_ns, held, cue));
         if may_change_traps {
             self.update_probes(caller);
+        }
+    }
+
+    fn record_route(&mut self, time_ns: u64, tid: u32, registers: &Registers) {
+        let memory = |address, buffer: &mut [u8]| registers.read(tid, address, buffer);
+        if ggml::is_first_thread(&registers.arguments, &memory) == Some(true)
+            && let Some(route) = ggml::route(&registers.arguments, &memory)
+        {
+            self.recorder.event(time_ns, Fact::Routed(route));
         }
     }
 

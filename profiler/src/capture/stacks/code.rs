@@ -14,7 +14,7 @@ use object::{
     Object, ObjectSection, ObjectSegment, ObjectSymbol, SymbolKind, read::elf::ElfFile64,
 };
 
-use crate::capture::probes::symbols::demangled;
+use crate::sys::symbols::demangled;
 
 pub struct Code {
     name: String,

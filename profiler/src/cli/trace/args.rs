@@ -69,6 +69,9 @@ pub struct Args {
     /// Record the call stack of each fault that waits for model data
     #[arg(long)]
     pub stacks: bool,
+    /// Record which experts each layer of a mixture chooses; `--pin auto` does so by itself
+    #[arg(long)]
+    pub experts: bool,
     /// Lock this much of the weights from a side process, and read the rest ahead of the engine
     #[arg(long, value_name = "SIZE|auto")]
     pub pin: Option<PinSize>,

@@ -64,6 +64,7 @@ pub fn run(args: Args) -> Result<u8> {
         is_passive: args.passive,
         working_set: args.working_set,
         stacks: args.stacks,
+        experts: args.experts,
         pin: args.pin,
         power: args.power,
         duration: args.duration,

@@ -2,12 +2,15 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use crate::{
-    capture::{Companion, CompanionEnd},
+    capture::{Companion, CompanionEnd, SideFacts},
     options::PinSize,
-    pager::side_process::{Ending, SideProcess},
+    pager::{
+        News, Role,
+        side_process::{Ending, SideProcess, Task},
+    },
     trace::Fact,
 };
 
@@ -25,11 +28,22 @@ impl PinCompanion {
 }
 
 impl Companion for PinCompanion {
-    fn start(&mut self, target: u32, models: &[PathBuf]) -> Result<Vec<String>> {
-        let (process, warnings) =
-            SideProcess::start(target, models, self.size, self.from.as_deref())?;
+    fn start(&mut self, engine: u32, models: &[PathBuf], facts: SideFacts) -> Result<Vec<String>> {
+        let task = Task {
+            role: Role::Trace,
+            engine,
+            models,
+            size: self.size,
+            trace: self.from.as_deref(),
+        };
+        let record = move |news| {
+            if let News::Routed { time_ns, route } = news {
+                let _ = facts.send((time_ns, Fact::Routed(route)));
+            }
+        };
+        let (process, warnings) = SideProcess::start(&task, record).context("--pin")?;
         self.process = Some(process);
-        Ok(warnings)
+        Ok(warnings.iter().map(|warning| format!("--pin: {warning}")).collect())
     }
 
     fn finish(&mut self) -> CompanionEnd {

@@ -6,6 +6,7 @@
 //!
 //! [`Follower`] only decides. Whatever it asks of the kernel goes through [`Paging`].
 
+mod streaming;
 #[cfg(test)]
 mod tests;
 
@@ -14,6 +15,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub use streaming::{READERS, Streamer};
+
 use crate::advice::pin::{AHEAD_CHUNKS, BEHIND_CHUNKS};
 
 const ACTIVE_PAUSE: Duration = Duration::from_micros(500);
@@ -21,10 +24,14 @@ const IDLE_PAUSE: Duration = Duration::from_millis(10);
 const IDLE_AFTER: Duration = Duration::from_millis(500);
 /// Without progress for this long, the engine is looked for in the whole scan.
 const LOST_AFTER: Duration = Duration::from_millis(20);
+/// A search takes a tenth of this for each chunk, and waits until the engine has computed as long.
+/// So an engine that is nearly idle is hardly ever searched for.
+const SEARCH_CPU_TIME_A_CHUNK: Duration = Duration::from_micros(20);
 
 /// What a follower can see and do. A chunk is an index into the plan's chunks.
 pub trait Paging {
     fn now(&self) -> Instant;
+    fn engine_cpu_time(&self) -> Duration;
     /// Whether the engine has touched the chunk since it was last released.
     fn has_mapped(&self, chunk: usize) -> bool;
     /// Starts reading the chunk into the page cache.
@@ -48,12 +55,24 @@ pub struct Follower<'a> {
     behind: VecDeque<usize>,
     moved_at: Instant,
     searched_at: Instant,
+    /// The engine's CPU time then.
+    searched_at_cpu: Duration,
 }
 
 impl<'a> Follower<'a> {
     pub fn new(scan: &'a [usize], now: Instant) -> Self {
         let (ring, ahead, behind) = (scan.to_vec(), Vec::new(), VecDeque::new());
-        Self { scan, ring, locked: 0, next: 0, ahead, behind, moved_at: now, searched_at: now }
+        Self {
+            scan,
+            ring,
+            locked: 0,
+            next: 0,
+            ahead,
+            behind,
+            moved_at: now,
+            searched_at: now,
+            searched_at_cpu: Duration::ZERO,
+        }
     }
 
     /// Gives how long to wait before the next call.
@@ -67,7 +86,7 @@ impl<'a> Follower<'a> {
         let near = (2 * AHEAD_CHUNKS).min(self.ring.len() - BEHIND_CHUNKS);
         if let Some(last) = self.reached(paging, near).last() {
             self.advance(last + 1, paging.now());
-        } else if paging.now() - self.moved_at.max(self.searched_at) > LOST_AFTER {
+        } else if self.is_lost(paging) {
             self.search(paging);
         }
         let wanted = Vec::from_iter((0..AHEAD_CHUNKS).map(|steps| self.chunk(steps)));
@@ -86,6 +105,12 @@ impl<'a> Follower<'a> {
             paging.release(oldest);
         }
         if paging.now() - self.moved_at < IDLE_AFTER { ACTIVE_PAUSE } else { IDLE_PAUSE }
+    }
+
+    fn is_lost(&self, paging: &impl Paging) -> bool {
+        let cost = SEARCH_CPU_TIME_A_CHUNK * self.ring.len() as u32;
+        paging.now() - self.moved_at.max(self.searched_at) > LOST_AFTER
+            && paging.engine_cpu_time() >= self.searched_at_cpu + cost
     }
 
     fn chunk(&self, steps: usize) -> usize {
@@ -119,7 +144,7 @@ impl<'a> Follower<'a> {
             self.next = (self.next + first) % self.ring.len();
             self.advance(last - first + 1, paging.now());
         }
-        self.searched_at = paging.now();
+        (self.searched_at, self.searched_at_cpu) = (paging.now(), paging.engine_cpu_time());
     }
 
     fn resize(&mut self, locked: usize) {

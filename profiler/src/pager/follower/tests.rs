@@ -8,6 +8,7 @@ const WINDOW: usize = AHEAD_CHUNKS + BEHIND_CHUNKS;
 
 struct Machine {
     now: Instant,
+    engine_cpu_time: Duration,
     mapped: BTreeSet<usize>,
     cached: BTreeSet<usize>,
     fetched: Vec<usize>,
@@ -17,6 +18,10 @@ struct Machine {
 impl Paging for Machine {
     fn now(&self) -> Instant {
         self.now
+    }
+
+    fn engine_cpu_time(&self) -> Duration {
+        self.engine_cpu_time
     }
 
     fn has_mapped(&self, chunk: usize) -> bool {
@@ -45,7 +50,8 @@ impl<'a> Simulation<'a> {
     /// The follower has had its first turn.
     fn new(scan: &'a [usize], locked: usize) -> Self {
         let (now, (mapped, cached, fetched, released)) = (Instant::now(), Default::default());
-        let machine = Machine { now, mapped, cached, fetched, released };
+        let machine =
+            Machine { now, engine_cpu_time: Duration::ZERO, mapped, cached, fetched, released };
         let mut simulation = Self { follower: Follower::new(scan, now), machine, locked };
         simulation.follow_after(Duration::ZERO);
         simulation
@@ -61,6 +67,7 @@ impl<'a> Simulation<'a> {
         let mut missed = Vec::new();
         for chunk in chunks {
             self.machine.mapped.insert(chunk);
+            self.machine.engine_cpu_time += ACTIVE_PAUSE;
             if chunk >= self.locked && self.machine.cached.insert(chunk) {
                 missed.push(chunk);
             }
@@ -141,4 +148,16 @@ fn an_idle_engine_is_polled_less_often() {
     assert_eq!(simulation.follow_after(IDLE_AFTER), IDLE_PAUSE);
     assert_eq!(simulation.scan([10]), [0; 0]);
     assert_eq!(simulation.follow_after(Duration::ZERO), ACTIVE_PAUSE);
+}
+
+#[test]
+fn an_engine_that_has_hardly_computed_is_not_searched_for() {
+    let scan = in_order(4000);
+    let mut simulation = Simulation::new(&scan, 0);
+    simulation.scan([2000, 3000, 3001]);
+    simulation.follow_after(100 * LOST_AFTER);
+    assert!(simulation.machine.released.is_empty());
+    simulation.machine.engine_cpu_time += Duration::from_millis(80);
+    simulation.follow_after(Duration::ZERO);
+    assert_eq!(simulation.machine.released[0], 2000);
 }

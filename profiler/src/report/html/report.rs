@@ -23,10 +23,11 @@ use crate::{
     trace::Reader,
 };
 
-const SCRIPTS: [&str; 5] = [
+const SCRIPTS: [&str; 6] = [
     include_str!("../../../web/scan-paint.js"),
     include_str!("../../../web/scan.js"),
     include_str!("../../../web/flame.js"),
+    include_str!("../../../web/experts.js"),
     include_str!("../../../web/plots.js"),
     include_str!("../../../web/report.js"),
 ];
@@ -36,6 +37,7 @@ const MAX_TENSORS: usize = 6000;
 const MAX_TENSOR_ROWS: usize = 8000;
 const MAX_NAME_CHARACTERS: usize = 120;
 const MAX_REQUESTS: usize = 2000;
+const MAX_EXPERTS: u64 = 1 << 16;
 const MAX_PHASES: usize = 100;
 /// A frame under this part of the whole is left out.
 const FLAME_PARTS: u64 = 1500;
@@ -79,6 +81,7 @@ pub fn render(report: &Report, trace: &mut Reader<impl BufRead + Seek>) -> Resul
         ("phases", &phases),
         ("requests", &table(&sections::slowest_requests(report, MAX_REQUESTS))),
         ("memory", &table(&sections::memory(report))),
+        ("experts", &table(&sections::experts(report))),
         ("energy", &energy),
         ("fit", &list(fit_notes)),
         ("remarks", &list(notes::remarks(report))),
@@ -128,6 +131,9 @@ fn data(report: &Report, detail: &Detail, fit: Option<fit::Fit>) -> Value {
         "histogram": total.latency_histogram,
         "tensorRows": Vec::from_iter(tensor_rows(report)),
         "flames": flames(report),
+        "routing": report.routing.as_ref().filter(|layers| {
+            layers.iter().map(|layer| layer.experts).sum::<u64>() <= MAX_EXPERTS
+        }),
         "fit": fit,
         "unmeasured": total.measures.unmeasured,
     })

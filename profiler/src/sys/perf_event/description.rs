@@ -9,7 +9,7 @@ use std::{
 
 use perf_event_open_sys::{bindings as sys, ioctls, perf_event_open};
 
-use super::{PerfEvent, check};
+use super::{CallRegisters, PerfEvent, check};
 
 const ANY: i32 = -1;
 /// The length that each architecture demands of a breakpoint on an instruction.
@@ -106,8 +106,8 @@ impl Event {
         self.sampling(sys::PERF_SAMPLE_RAW)
     }
 
-    pub fn with_registers(mut self, mask: u64) -> Self {
-        self.attributes.sample_regs_user = mask;
+    pub fn with_call_registers(mut self) -> Self {
+        self.attributes.sample_regs_user = CallRegisters::mask();
         self.sampling(sys::PERF_SAMPLE_REGS_USER)
     }
 

@@ -1,6 +1,7 @@
 //! A thin layer over `perf_event_open`.
 
 mod description;
+mod registers;
 mod ring;
 
 use std::{
@@ -12,6 +13,7 @@ use std::{
 
 pub use description::{Event, FaultEvent};
 use perf_event_open_sys::ioctls;
+pub use registers::CallRegisters;
 pub use ring::{Record, Ring, Stamp, take_word};
 
 use super::io_signal::{self, Recipient};

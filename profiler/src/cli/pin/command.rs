@@ -1,0 +1,120 @@
+//! `faultscope pin -- COMMAND`: starts the command and the pager, and stands in for the command.
+
+use std::fs::File;
+
+use anyhow::{Context, Result, ensure};
+use nix::{
+    sys::{
+        signal::{SigHandler, SigSet, SigmaskHow, Signal, kill, signal},
+        signalfd::{SfdFlags, SignalFd},
+        wait::{WaitPidFlag, WaitStatus, waitpid},
+    },
+    unistd::{Pid, getpgid, getpgrp},
+};
+
+use super::{Args, tell_user};
+use crate::{
+    capture::Launch,
+    files::terminal,
+    model_files,
+    pager::{
+        Role,
+        side_process::{SideProcess, Task},
+    },
+    report::notes,
+    status,
+    sys::{
+        cache,
+        cgroup::{Cgroup, MemoryLimit},
+        user::Invoker,
+    },
+    units::Bytes,
+};
+
+const PASSED_ON: [Signal; 6] = [
+    Signal::SIGHUP,
+    Signal::SIGINT,
+    Signal::SIGQUIT,
+    Signal::SIGTERM,
+    Signal::SIGUSR1,
+    Signal::SIGUSR2,
+];
+
+/// Gives the exit status.
+pub fn run(args: &Args) -> Result<u8> {
+    let models = match args.model.is_empty() {
+        true => model_files::in_command(&args.command),
+        false => model_files::expand_named(&args.model)?,
+    };
+    ensure!(!models.is_empty(), "no model is among the command's arguments; name it with --model");
+    let limit_bytes =
+        args.memory_limit.map(|limit| model_files::limit_bytes(limit, &models)).transpose()?;
+    if limit_bytes.is_some() {
+        // This may start faultscope again, in a cgroup of its own.
+        status::keep_across_exec(MemoryLimit::make_possible);
+        // A limit does not bind pages that are charged to another cgroup.
+        models.iter().filter_map(|path| File::open(path).ok()).for_each(|file| cache::evict(&file));
+    }
+    let limit = limit_bytes.map(MemoryLimit::create).transpose()?;
+    let signals = SigSet::from_iter(PASSED_ON.into_iter().chain([Signal::SIGCHLD]));
+    let signal_mask = signals.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+    let user = Invoker::behind_sudo();
+    let launch = Launch {
+        command: &args.command,
+        user: user.as_ref(),
+        marker_socket: None,
+        outputs: None,
+        signal_mask,
+    };
+    let mut child = launch.fork()?;
+    // SAFETY: no handler is installed. Were SIGCHLD left ignored, the command's status would be lost.
+    unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
+    limit.iter().try_for_each(|limit| limit.admit(child.pid))?;
+    let cgroup = limit.as_ref().and_then(|_| Cgroup::of(child.pid));
+    let task = Task {
+        role: Role::Command,
+        engine: child.pid,
+        models: &models,
+        size: args.size,
+        trace: args.from.as_deref(),
+    };
+    let (pager, warnings) = SideProcess::start(&task, tell_user)?;
+    warnings.iter().for_each(terminal::say);
+    child.release()?;
+    child.failure().map_or(Ok(()), Err)?;
+    let exit_code = stand_in(Pid::from_raw(child.pid as i32), &signals)?;
+    let ending = pager.finish();
+    let kills = cgroup.and_then(|cgroup| cgroup.oom_kills()).unwrap_or(0);
+    if let Some(bytes) = limit_bytes.filter(|_| kills > ending.was_killed.into()) {
+        terminal::say(format!(
+            "the command was killed for memory: its heap does not fit in {}; `faultscope trace` shows what fills it",
+            Bytes(bytes)
+        ));
+    }
+    ending
+        .warning
+        .into_iter()
+        .chain(ending.pinning.as_ref().map(notes::pinning))
+        .for_each(terminal::say);
+    Ok(exit_code)
+}
+
+/// Passes signals on to the command until it ends, and gives its exit status.
+fn stand_in(command: Pid, signals: &SigSet) -> Result<u8> {
+    let signals = SignalFd::with_flags(signals, SfdFlags::SFD_CLOEXEC)?;
+    loop {
+        match waitpid(command, Some(WaitPidFlag::WNOHANG))? {
+            WaitStatus::Exited(_, code) => return Ok(code as u8),
+            WaitStatus::Signaled(_, signal, _) => return Ok(128 + signal as u8),
+            _ => {}
+        }
+        let info = signals.read_signal()?.context("no signal came")?;
+        let signal = Signal::try_from(info.ssi_signo as i32)?;
+        // The terminal's keys signal the whole foreground group.
+        let is_typed = info.ssi_code == libc::SI_KERNEL && signal != Signal::SIGHUP;
+        let is_delivered = is_typed && getpgid(Some(command)) == Ok(getpgrp());
+        if signal != Signal::SIGCHLD && !is_delivered {
+            let _ = kill(command, signal);
+        }
+    }
+}

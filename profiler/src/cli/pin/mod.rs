@@ -1,0 +1,125 @@
+//! `faultscope pin`
+
+mod command;
+
+use std::{
+    ffi::OsString,
+    io::{self, Read, Write},
+    path::PathBuf,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    thread,
+};
+
+use anyhow::{Result, ensure};
+use clap::ArgGroup;
+use nix::sys::signal::{SigSet, Signal};
+
+use crate::{
+    advice::load,
+    analysis::Listing,
+    files::terminal,
+    options::PinSize,
+    pager::{News, Pager, Request, Role},
+    report::notes,
+    status::{self, Status},
+    units::SizeOrShare,
+};
+
+const EXAMPLES: &str = "Examples:
+  sudo faultscope pin -- llama-server -m model.gguf --no-repack
+  sudo faultscope pin --pid \"$(pidof llama-server)\"
+  sudo faultscope pin --pid 1234 --from ample.trace --size 2G
+  sudo faultscope pin --model model.gguf --size 50%
+
+Without a command, it runs until Ctrl-C or the end of the engine. With one, the exit status is the \
+command's: 128+N for signal N, 126 or 127 if it cannot be run, and 125 if faultscope itself fails.";
+
+/// Keep the most valuable weights resident beside any engine, and read the rest ahead of it
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+#[command(group(ArgGroup::new("subject").required(true).multiple(true).args(["command", "pid", "model", "from"])))]
+pub struct Args {
+    /// The engine to run, with its arguments
+    #[arg(last = true, conflicts_with = "pid")]
+    command: Vec<OsString>,
+    /// Limit the command's memory, page cache included, to a size or a share of the model files;
+    /// also evicts them first
+    #[arg(long, value_name = "SIZE|N%", requires = "command")]
+    memory_limit: Option<SizeOrShare>,
+    /// The engine to follow, inside whose memory limit the pages count; without it, only lock
+    #[arg(long)]
+    pid: Option<u32>,
+    /// A model file or folder; repeatable [default: those that the engine maps, or that the command names]
+    #[arg(long, value_name = "PATH")]
+    model: Vec<PathBuf>,
+    /// How much to lock: a size, a share of the models, or what the engine leaves room for
+    #[arg(long, value_name = "SIZE|N%|auto", default_value = "auto")]
+    size: PinSize,
+    /// Choose the weights, and the engine's headroom, from this trace of it
+    #[arg(long, value_name = "TRACE")]
+    from: Option<PathBuf>,
+    /// In any role but `alone`: report on the status channel, and end with stdin
+    #[arg(long, hide = true, value_enum, default_value = "alone")]
+    role: Role,
+}
+
+static STOP: AtomicBool = AtomicBool::new(false);
+
+/// Gives the exit status.
+pub fn run(args: &Args) -> Result<u8> {
+    match args.command.is_empty() {
+        true => page(args).map(|()| 0),
+        false => Ok(command::run(args)
+            .unwrap_or_else(|error| super::fail(&error, super::trace::exit_code_of(&error)))),
+    }
+}
+
+fn page(args: &Args) -> Result<()> {
+    if let Some(pid) = args.pid {
+        let exists = PathBuf::from(format!("/proc/{pid}")).exists();
+        ensure!(exists, "there is no process {pid}; check the number with `ps`");
+    }
+    let trace = args.from.as_deref().map(|path| load(path, Listing::FULL)).transpose()?;
+    let request = Request {
+        models: &args.model,
+        engine: args.pid,
+        size: args.size,
+        trace: trace.as_ref(),
+        role: args.role,
+    };
+    let pager = Pager::prepare(&request)?;
+    // The report's memory would count against the engine's limit.
+    drop(trace);
+    if args.role != Role::Alone {
+        thread::spawn(|| {
+            let _ = io::stdin().read_to_end(&mut Vec::new());
+            STOP.store(true, Relaxed);
+        });
+        status::send(&Status::Ready { warnings: pager.remarks.clone() });
+        status::send(&Status::Pinned(pager.run(&STOP, &tell_parent)?));
+        return Ok(());
+    }
+    let endings = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM]);
+    endings.thread_block()?;
+    thread::spawn(move || STOP.store(endings.wait().is_ok(), Relaxed));
+    pager.remarks.iter().for_each(terminal::say);
+    pager.run(&STOP, &tell_user).map(drop)
+}
+
+fn tell_parent(news: News) {
+    match news {
+        News::Remark(message) => status::send(&Status::Remark { message }),
+        News::Routed { time_ns, route } => status::send(&Status::Routed { time_ns, route }),
+        News::Locked(_) => return,
+    };
+}
+
+fn tell_user(news: News) {
+    match news {
+        News::Locked(locked) => {
+            drop(writeln!(io::stdout(), "{}; Ctrl-C lets go", notes::pinning(&locked)))
+        }
+        News::Remark(message) => terminal::say(message),
+        News::Routed { .. } => {}
+    }
+}

@@ -1,0 +1,34 @@
+//! The registers that tell where a thread is, and what it passes to a function.
+
+use super::take_word;
+
+/// The kernel's numbers for the instruction pointer, the stack pointer, the link register (on
+/// x86-64 a stand-in) and the six argument registers.
+#[cfg(target_arch = "x86_64")]
+const NUMBERS: [u32; 9] = [8, 7, 0, 5, 4, 3, 2, 16, 17];
+#[cfg(target_arch = "aarch64")]
+const NUMBERS: [u32; 9] = [32, 31, 30, 0, 1, 2, 3, 4, 5];
+
+pub struct CallRegisters {
+    pub address: u64,
+    pub stack_pointer: u64,
+    pub link_register: u64,
+    pub arguments: [u64; 6],
+}
+
+impl CallRegisters {
+    pub(super) fn mask() -> u64 {
+        NUMBERS.iter().fold(0, |mask, number| mask | 1 << number)
+    }
+
+    /// A sample has the ABI, and then the registers in order of their numbers.
+    pub fn in_sample(mut fields: &[u8]) -> Self {
+        let values: Vec<u64> = std::iter::from_fn(|| take_word(&mut fields)).skip(1).collect();
+        let value = |number: u32| {
+            let earlier = (Self::mask() & ((1 << number) - 1)).count_ones();
+            values.get(earlier as usize).copied().unwrap_or(0)
+        };
+        let [address, stack_pointer, link_register, arguments @ ..] = NUMBERS.map(value);
+        Self { address, stack_pointer, link_register, arguments }
+    }
+}

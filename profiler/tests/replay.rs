@@ -71,6 +71,10 @@ fn reports_match_their_snapshots() {
         let mut json = json(&name);
         shorten(&mut json["phases"]);
         shorten(&mut json["total"]);
+        json.get_mut("routing")
+            .and_then(Value::as_array_mut)
+            .into_iter()
+            .for_each(|layers| layers.truncate(1));
         json.sort_all_objects();
         insta::with_settings!({
             snapshot_path => TRACES,
@@ -147,4 +151,17 @@ fn each_of_the_loaders_phases_uses_its_own_part_of_the_model() {
     let (denoise, unet) = (phase(&report, "denoise"), &report["files"][1]);
     assert_eq!(denoise["steps"], 4);
     assert_within(2.0, &denoise["working_set_bytes"], number(&unet["size_bytes"]));
+}
+
+#[test]
+fn every_layer_of_a_mixture_routes_each_token_to_eight_experts() {
+    let report = json("granite-experts");
+    let (layers, tokens) =
+        (report["routing"].as_array().unwrap(), &phase(&report, "decode")["tokens"]);
+    assert_eq!(layers.len(), 24);
+    for layer in layers {
+        let uses: f64 = layer["uses"].as_array().unwrap().iter().map(number).sum();
+        assert_eq!((&layer["tokens"], uses), (tokens, 8.0 * number(tokens)));
+        assert_eq!(number(&layer["expert_bytes"]) * 32.0 * 24.0, tensor_bytes(&report, "_exps"));
+    }
 }

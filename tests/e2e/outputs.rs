@@ -31,7 +31,7 @@ fn stacks_name_the_functions_that_faulted() {
     assert_eq!(faults(""), number(&total["major_faults"]) + number(&total["minor_faults"]));
     let (taken, wanted) = (faults("") - faults("[no stack]"), number(&total["major_faults"]));
     assert!(wanted >= 300 && taken >= wanted && !report.warns_of("no stack was taken"), "{folded}");
-    assert!(faults(";known_access::main;") > 0 && !folded.contains("_ZN"), "{folded}");
+    assert!(faults(";known_access::actions::run_from;") > 0 && !folded.contains("_ZN"), "{folded}");
 }
 
 #[test]

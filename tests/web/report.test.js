@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
-import { faultscope, scratch, thrashing, visit } from "./support.js";
+import { faultscope, root, scratch, thrashing, visit } from "./support.js";
 
 const report = JSON.parse(faultscope("report", thrashing, "--format", "json"));
 faultscope("report", thrashing, "-o", "report.html");
@@ -149,4 +149,22 @@ test("a sweep's page and a sweet spot's have their plots", async () => {
   await visit("spot.html", {}, async (page) =>
     assert.equal(await page.locator("#heat .cheapest").count(), 3),
   );
+});
+
+test("a mixture's heat map gives each expert's use, and a dense model has none", async () => {
+  const trace = join(root, "traces/granite-experts.trace");
+  const [layer, expert] = [5, 20];
+  const { uses, tokens } = JSON.parse(faultscope("report", trace, "--format", "json")).routing[layer];
+  faultscope("report", trace, "-o", "mixture.html");
+  await visit("mixture.html", {}, async (page) => {
+    const map = page.locator("#routing-map");
+    const { width, height } = await map.boundingBox();
+    await map.hover({ position: { x: (width * (expert + 0.5)) / 32, y: (height * (layer + 0.5)) / 24 } });
+    const tip = await page.locator("#tip").textContent();
+    assert.ok(tip.startsWith(`layer 5, expert 20: ${uses[expert]} of ${tokens} tokens`), tip);
+    const ofUses = await map.screenshot();
+    await page.locator("#routing-kind").selectOption("misses");
+    assert.ok(!ofUses.equals(await map.screenshot()));
+  });
+  await visit("report.html", {}, async (page) => assert.ok(await page.locator("#routing").isHidden()));
 });

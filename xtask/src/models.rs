@@ -56,7 +56,7 @@ pub fn run(args: &Args) -> Result<()> {
     Ok(())
 }
 
-/// Makes the large models that only `cargo xtask bench-pager` needs.
+/// Makes the large models that the pager is measured on.
 pub fn for_the_pager() -> Result<()> {
     let store = Store::open()?;
     store.smollm("1.7B", &["q8_0"])?;

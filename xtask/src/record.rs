@@ -13,6 +13,8 @@ use crate::{
 
 const LLAMA: &str = "llama-completion -m smollm2-135m-q8_0.gguf -p 'Once upon a time' \
                      -n 16 -c 512 -no-cnv -t 2 --temp 0 --ignore-eos";
+const GRANITE: &str = "llama-completion -m granite-1b-q8_0.gguf -p 'Once upon a time' \
+                       -n 49 -c 256 -no-cnv -t 2 --temp 0 --ignore-eos";
 
 /// Name, options of `faultscope trace`, and command.
 const TRACES: &[(&str, &str, &str)] = &[
@@ -21,6 +23,7 @@ const TRACES: &[(&str, &str, &str)] = &[
     ("llama-warm", "", LLAMA),
     ("llama-pages", "--cold --working-set pages --calibrate", LLAMA),
     ("llama-pinned", "--memory-limit 100% --pin auto --stacks", LLAMA),
+    ("granite-experts", "--cold --experts --calibrate", GRANITE),
     ("whisper-cpp", "--cold", "whisper-cli -m whisper-tiny.bin -f speech.wav -t 2"),
     (
         "loader-text",
@@ -46,6 +49,9 @@ pub fn run() -> Result<()> {
         return Ok(());
     }
     models::run(&models::Args { all: false })?;
+    if missing.iter().any(|(.., command)| *command == GRANITE) {
+        models::for_the_pager()?;
+    }
     let todays_llama = LLAMA_TODAY.install(Release::Pinned, "llama-completion")?.prefix;
     Workbench::in_neutral_folder(|workbench| {
         workbench.add_programs(&todays_llama.join("bin"))?;

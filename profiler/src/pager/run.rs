@@ -98,11 +98,6 @@ impl Run<'_> {
         let mixture = pager.mixture.as_ref().filter(|_| aim.pages_experts);
         let scheme = mixture.map_or(&pager.whole, |(scheme, _)| scheme);
         let (plan, mappings) = (&scheme.plan.of_files(&aim.files), &scheme.mappings[..]);
-        let mut experts =
-            mixture.map(|(_, table)| ExpertPager::new(table, mappings, pager.can_release));
-        if let Some((experts, engine)) = experts.as_ref().zip(self.watch.engine()) {
-            experts.empty_files(engine);
-        }
         let goal = match mixture {
             Some((_, table)) => Goal::BesideExperts {
                 most_bytes: pager.most_bytes,
@@ -116,6 +111,11 @@ impl Run<'_> {
         let locked = &Locked::default();
         let locker = Locker { plan, mappings, room: &pager.room, goal, locked };
         thread::scope(|scope| {
+            let mut experts = mixture
+                .map(|(_, table)| ExpertPager::start(scope, table, mappings, pager.can_release));
+            if let Some((experts, engine)) = experts.as_ref().zip(self.watch.engine()) {
+                experts.empty_files(engine);
+            }
             let locking = scope.spawn(|| locker.run());
             let mut streamer = (pager.can_release && experts.is_none())
                 .then(|| Streamer::start(scope, plan, mappings));

@@ -3,7 +3,10 @@
 //! A process that has not run has not changed, and its CPU time is far cheaper to read than anything
 //! else about it. So an idle engine costs next to nothing, whatever the size of its model.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use super::engine::Engine;
 use crate::sys::{clock, proc, stat::StatKey};
@@ -23,7 +26,7 @@ pub struct Watch<'a> {
     /// The root and its descendants, as last listed.
     family: Vec<u32>,
     listed_at: Instant,
-    engine: Option<Engine>,
+    engine: Option<Arc<Engine>>,
     was_mapped: Vec<bool>,
     has_ended: bool,
     /// Of the family together. It never goes back.
@@ -76,7 +79,7 @@ impl<'a> Watch<'a> {
         }
     }
 
-    pub fn engine(&self) -> Option<&Engine> {
+    pub fn engine(&self) -> Option<&Arc<Engine>> {
         self.engine.as_ref()
     }
 
@@ -105,8 +108,9 @@ impl<'a> Watch<'a> {
         if known.is_none() && self.listed_at.elapsed() >= LIST_EVERY {
             (self.family, self.listed_at) = (family_of(root), Instant::now());
         }
-        self.engine =
+        let found =
             known.or_else(|| self.family.iter().find_map(|&pid| Engine::of(pid, self.keys)));
+        self.engine = found.map(Arc::new);
         for (file, was_mapped) in self.was_mapped.iter_mut().enumerate() {
             *was_mapped |= self.engine.as_ref().is_some_and(|engine| engine.maps(file));
         }

@@ -15,21 +15,21 @@ use crate::{
 };
 
 /// A use counts half after this many passes through the layers.
-const HALF_LIFE_PASSES: f64 = 32.0;
+const HALF_LIFE_PASSES: f64 = 16.0;
 /// A prompt says less about its answer than the answer's own tokens do, so however long it is, it
 /// counts as no more than this many.
-const PROMPT_TOKENS: f64 = 8.0;
+const PROMPT_TOKENS: f64 = 16.0;
 /// Keeps every standing above zero, where floats are ordered as their bits are.
 const FIRST_EPOCH: f64 = 64.0;
 
-/// To be carried out in the order of the fields.
 #[derive(Debug, Default, PartialEq)]
 pub struct Orders {
+    /// Makes room for what is fetched.
     pub release_first: Vec<ExpertId>,
     pub fetch: Vec<ExpertId>,
     /// Of the next layer.
     pub fetch_ahead: Vec<ExpertId>,
-    /// Makes room for the next route while the engine waits for this one.
+    /// Makes room for the next route, and so need not be done before the fetching.
     pub release_after: Vec<ExpertId>,
 }
 

@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     advice::pin,
-    analysis::{Access, Metric, Report, Row, Unmeasured},
+    analysis::{Access, Metric, Report, Row, TensorRow, Unmeasured},
     trace::paging::{Calibration, Spread},
     units::Bytes,
 };
@@ -61,6 +61,14 @@ impl<'a> Demand<'a> {
                 )
             }
         };
+        let is_copy =
+            |tensor: &TensorRow| tensor.experts.is_some() && tensor.copied_bytes > Some(0);
+        let are_mapped = weights_bytes > 0 && !report.total.row.tensors.iter().any(is_copy);
+        let routes = report.routes.as_deref().filter(|_| are_mapped);
+        let dense_bytes = pin::dense_bytes(report);
+        // Another prompt, or a longer answer, goes to the experts that this run did not.
+        let weights_bytes =
+            routes.map_or(weights_bytes, |routes| dense_bytes.saturating_add(routes.table.bytes()));
         let peak = report
             .total
             .row
@@ -100,9 +108,9 @@ impl<'a> Demand<'a> {
             busiest_bytes: stepping.filter_map(|phase| need_of(&phase.row)).max().unwrap_or(0),
             pace,
             calibration: report.calibration.as_ref(),
-            replay: report.routes.as_deref().filter(|_| weights_bytes > 0).map(|routes| {
+            replay: routes.map(|routes| {
                 let readahead = report.calibration.as_ref().and_then(|own| own.readahead_bytes);
-                Replay::new(routes, pin::dense_bytes(report), page_size, readahead)
+                Replay::new(routes, dense_bytes, page_size, readahead)
             }),
         })
     }

@@ -1,5 +1,6 @@
 //! How much RAM a run needs, and what less would cost. See `docs/memory.md`.
 
+mod block_cache;
 mod demand;
 mod replay;
 mod result;

@@ -1,10 +1,11 @@
 //! What a token of a mixture loads in a given room, found by replaying the recorded routes.
 
 use std::{
-    collections::{BTreeSet, HashMap, VecDeque},
+    collections::{BTreeSet, HashMap},
     ops::Range,
 };
 
+use super::block_cache::BlockCache;
 use crate::{
     advice::{expert_cache::ExpertCache, pin},
     analysis::{Routes, TimedRoute},
@@ -77,15 +78,15 @@ impl<'a> Replay<'a> {
         })
     }
 
-    /// The oldest block goes, dense or not. A fault reads a window around itself, and the pages in
-    /// its second half have the next window read.
+    /// Dense weights and experts share one cache. A fault reads a window around itself, and a page
+    /// near that one's end has the next window read.
     pub fn kernel(&self, room_bytes: u64) -> u64 {
         let block =
             (self.window_bytes / 4).max(self.table.bytes() / MOST_BLOCKS).max(self.page_size);
         let mut cache = BlockCache::new((room_bytes / block) as usize);
         let dense_blocks = (self.dense_bytes / block).min(4 * MOST_BLOCKS);
         let layers = self.table.layers().len() as u64;
-        let [before, after] = [self.window_bytes / 2, self.window_bytes.saturating_mul(3) / 2];
+        let [before, after] = [self.window_bytes / 2, self.window_bytes];
         let blocks = |bytes: Range<u64>| bytes.start / block..bytes.end.div_ceil(block);
         let loaded = |_, timed: &TimedRoute| {
             let (layer, place) = (&self.table.layers()[timed.layer], timed.layer as u64);
@@ -150,44 +151,5 @@ impl<'a> Replay<'a> {
 
     fn bytes_of(&self, ids: impl IntoIterator<Item = ExpertId>) -> u64 {
         ids.into_iter().map(|id| self.table.layer_of(id).expert_bytes).sum()
-    }
-}
-
-/// Keeps the blocks that were used or loaded last.
-struct BlockCache {
-    capacity: usize,
-    /// By file and block: the turn at which it was last used.
-    turns: HashMap<(usize, u64), u64>,
-    /// Every use, the oldest first. One that is not its block's last counts for nothing.
-    uses: VecDeque<((usize, u64), u64)>,
-    turn: u64,
-}
-
-impl BlockCache {
-    fn new(capacity: usize) -> Self {
-        Self { capacity, turns: HashMap::new(), uses: VecDeque::new(), turn: 0 }
-    }
-
-    /// If a block of `used` is missing, so is all of `around` loaded. Gives how many were.
-    fn touch(&mut self, file: usize, used: Range<u64>, around: Range<u64>) -> u64 {
-        let is_hit = used.clone().all(|block| self.turns.contains_key(&(file, block)));
-        let mut loaded = 0;
-        for block in if is_hit { used.clone() } else { around } {
-            let is_missing = !self.turns.contains_key(&(file, block));
-            if is_missing || used.contains(&block) {
-                self.turn += 1;
-                self.turns.insert((file, block), self.turn);
-                self.uses.push_back(((file, block), self.turn));
-            }
-            loaded += u64::from(is_missing);
-        }
-        while self.turns.len() > self.capacity
-            && let Some((block, turn)) = self.uses.pop_front()
-        {
-            if self.turns.get(&block) == Some(&turn) {
-                self.turns.remove(&block);
-            }
-        }
-        loaded
     }
 }

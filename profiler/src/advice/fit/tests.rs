@@ -76,7 +76,7 @@ fn a_replay_of_a_cycle_loads_all_by_recency_and_little_at_best() {
     (0..1000).for_each(|token| _ = run.route(0, &[token % 10]));
     let routes = run.report().routes.unwrap();
     let replay = replay::Replay::new(&routes, 0, 4096, Some(0));
-    assert_eq!([replay.least_recent(9 * MIB), replay.kernel(9 * MIB)], [MIB; 2]);
+    assert_eq!([replay.least_recent(9 * MIB), replay.kernel(5 * MIB)], [MIB; 2]);
     // The first ten tokens load their experts, and after them one token in nine does.
     assert_eq!(replay.optimum(9 * MIB), (10 + 990 / 9) * MIB / 1000);
     assert_eq!([replay.least_recent(10 * MIB), replay.pager(17 * MIB)], [10 * MIB / 1000; 2]);

@@ -28,6 +28,7 @@ use crate::{
         cgroup::{Cgroup, MemoryLimit},
         user::Invoker,
     },
+    trace::paging::Pinning,
     units::Bytes,
 };
 
@@ -91,11 +92,9 @@ pub fn run(args: &Args) -> Result<u8> {
             Bytes(bytes)
         ));
     }
-    ending
-        .warning
-        .into_iter()
-        .chain(ending.pinning.as_ref().map(notes::pinning))
-        .for_each(terminal::say);
+    let did_anything = |pinning: &Pinning| pinning.locked_bytes > 0 || pinning.experts.is_some();
+    let summary = ending.pinning.filter(did_anything).as_ref().map(notes::pinning);
+    ending.warning.into_iter().chain(summary).for_each(terminal::say);
     Ok(exit_code)
 }
 

@@ -4,14 +4,18 @@
 //! choose, and each page is spared a second mapping.
 
 mod listener;
+mod releaser;
 
 use std::{
     collections::HashMap,
     ops::Range,
+    sync::Arc,
+    thread::Scope,
     time::{Duration, Instant},
 };
 
 pub use listener::RouteListener;
+use releaser::{Helper, Releaser};
 
 use super::{engine::Engine, mapping::Mapping};
 use crate::{
@@ -33,15 +37,32 @@ pub struct ExpertPager<'a> {
     mappings: &'a [Mapping],
     /// `None` where pages cannot be taken from the engine, so that the kernel chooses what stays.
     cache: Option<ExpertCache<'a>>,
+    releaser: Releaser<'a>,
+    helper: Helper,
     room_bytes: u64,
     routes: usize,
     fetched_at_fault: HashMap<ExpertId, Instant>,
 }
 
 impl<'a> ExpertPager<'a> {
-    pub fn new(table: &'a ExpertTable, mappings: &'a [Mapping], can_release: bool) -> Self {
+    pub fn start(
+        scope: &'a Scope<'a, '_>,
+        table: &'a ExpertTable,
+        mappings: &'a [Mapping],
+        can_release: bool,
+    ) -> Self {
         let cache = can_release.then(|| ExpertCache::new(table));
-        Self { table, mappings, cache, room_bytes: 0, routes: 0, fetched_at_fault: HashMap::new() }
+        let (releaser, helper) = Releaser::start(scope, table, mappings);
+        Self {
+            table,
+            mappings,
+            cache,
+            releaser,
+            helper,
+            room_bytes: 0,
+            routes: 0,
+            fetched_at_fault: HashMap::new(),
+        }
     }
 
     /// `None` until an expert has been asked for.
@@ -63,21 +84,21 @@ impl<'a> ExpertPager<'a> {
         files.sort_unstable();
         files.dedup();
         for file in files.into_iter().filter(|_| self.cache.is_some()) {
-            self.release_bytes(engine, file, 0..self.mappings[file].size());
+            self.releaser.bytes(engine, file, 0..self.mappings[file].size());
         }
     }
 
     /// `room_bytes` is for all the weights.
-    pub fn set_room(&mut self, engine: &Engine, room_bytes: u64, dense_bytes: u64) {
+    pub fn set_room(&mut self, engine: &Arc<Engine>, room_bytes: u64, dense_bytes: u64) {
         self.room_bytes =
             pin::room_for_experts(self.table, room_bytes, dense_bytes, procfs::page_size());
         // The layer that is computing keeps its experts, however small the room.
         let least = self.table.layers().iter().map(Layer::bytes).max().unwrap_or(0);
         let surplus = self.cache.as_mut().map(|cache| cache.shrink_to(self.room_bytes.max(least)));
-        self.release(engine, &surplus.unwrap_or_default());
+        self.release(engine, surplus.unwrap_or_default());
     }
 
-    pub fn route(&mut self, engine: &Engine, route: &Route) {
+    pub fn route(&mut self, engine: &Arc<Engine>, route: &Route) {
         let Some(index) = self.table.index_of(route.layer) else { return };
         let layers = self.table.layers();
         let chosen = Vec::from_iter(layers[index].routed(route).map(|(id, _)| id));
@@ -88,12 +109,13 @@ impl<'a> ExpertPager<'a> {
         self.routes += 1;
         let Some(cache) = &mut self.cache else { return self.fetch(&chosen) };
         let orders = cache.route(index, route, self.room_bytes);
-        self.release(engine, &orders.release_first);
+        self.release(engine, orders.release_first);
+        self.releaser.begin(&self.helper, engine, orders.release_after);
         self.fetch(&orders.fetch);
         // Something else may have evicted those that are held, and asking costs little.
         self.fetch(&Vec::from_iter(chosen.into_iter().filter(|id| !orders.fetch.contains(id))));
         self.fetch(&orders.fetch_ahead);
-        self.release(engine, &orders.release_after);
+        self.releaser.finish(engine);
         let untidy = self.routes / TIDY_EVERY_ROUTES % layers.len();
         // The engine may be in the next layer by now, with experts that are yet to be heard of.
         if self.routes.is_multiple_of(TIDY_EVERY_ROUTES) && untidy != (index + 1) % layers.len() {
@@ -120,37 +142,19 @@ impl<'a> ExpertPager<'a> {
         }
     }
 
-    fn release(&self, engine: &Engine, ids: &[ExpertId]) {
-        for &id in ids {
-            self.release_in(engine, self.table.layer_of(id), &[id]);
-        }
+    fn release(&self, engine: &Arc<Engine>, ids: Vec<ExpertId>) {
+        self.releaser.begin(&self.helper, engine, ids);
+        self.releaser.finish(engine);
     }
 
     /// Lets go of what the kernel read of its own accord, when the engine was at an expert first.
     fn release_strays(&self, engine: &Engine, layer: &Layer) {
         let Some(cache) = &self.cache else { return };
-        self.release_in(
+        self.releaser.experts(
             engine,
             layer,
             &Vec::from_iter(layer.ids.clone().filter(|&id| !cache.holds(id))),
         );
-    }
-
-    fn release_in(&self, engine: &Engine, layer: &Layer, ids: &[ExpertId]) {
-        for stack in &layer.stacks {
-            runs(layer, ids)
-                .for_each(|run| self.release_bytes(engine, stack.file, stack.slices(run)));
-        }
-    }
-
-    /// A page at either end may hold a neighbour's bytes too, and stays.
-    fn release_bytes(&self, engine: &Engine, file: usize, bytes: Range<u64>) {
-        let page_size = procfs::page_size();
-        let pages = bytes.start.next_multiple_of(page_size)..bytes.end / page_size * page_size;
-        if !pages.is_empty() {
-            engine.page_out(file, pages.clone());
-            self.mappings[file].evict(&pages);
-        }
     }
 }
 

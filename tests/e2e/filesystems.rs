@@ -72,6 +72,18 @@ fn btrfs() {
 }
 
 #[test]
+fn a_model_on_fuse_is_traced_and_not_called_cold() {
+    let scratch = Scratch::new();
+    fs::create_dir(scratch.path("lower")).unwrap();
+    write_gguf(&scratch.path("lower/model"), 16);
+    let _mount = Mount::new(&scratch, "-t fuse.bindfs lower");
+    let report = scratch.trace("--cold --model mount/model", "open:mount/model map scan:0:16");
+    assert_within(1.0, &report.total()["loaded_bytes"], 16 * MIB);
+    assert_within(2.0, &report.total()["working_set_bytes"], 16 * MIB);
+    assert!(report.warns_of("on FUSE") && !report.warns_of("another process"));
+}
+
+#[test]
 fn a_model_in_memory_cannot_be_made_cold() {
     let scratch = Scratch::new();
     let _mount = Mount::new(&scratch, "-t tmpfs tmpfs");

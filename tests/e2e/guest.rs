@@ -23,6 +23,18 @@ impl Drop for Setting {
 }
 
 #[test]
+fn under_adbd_the_command_does_not_inherit_its_protection_from_being_killed() {
+    let scratch = Scratch::new();
+    let score = |variable: &str| {
+        let script = r#"echo -950 > /proc/self/oom_score_adj; exec "$0" trace --quiet -- cat /proc/self/oom_score_adj"#;
+        let mut shell = scratch.command("sh");
+        shell.args(["-c", script]).arg(program("faultscope")).env(variable, "/system");
+        text(&shell.output().unwrap().stdout)
+    };
+    assert_eq!(["ANDROID_ROOT", "OTHER_ROOT"].map(score), ["0\n", "-950\n"]);
+}
+
+#[test]
 fn the_demo_runs_where_perf_events_are_denied() {
     // Debian's and Android's kernels refuse every perf event at this level.
     let _denied = Setting::change("/proc/sys/kernel/perf_event_paranoid", "3");

@@ -1,5 +1,6 @@
 //! Runs the faultscope binary on the real kernel. These need root, and fail without it.
 
+mod android;
 mod attaching;
 mod backends;
 mod bad_input;
@@ -21,6 +22,7 @@ mod importing;
 mod lifecycle;
 mod linking;
 mod loader;
+mod marker_libraries;
 mod metrics;
 mod mishaps;
 mod models;

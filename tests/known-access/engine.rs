@@ -1,8 +1,17 @@
 //! Functions with llama.cpp's names and calling conventions, linked statically, for the probes.
 
-use std::{hint::black_box, ptr, time::Instant};
+use std::{
+    hint::black_box,
+    mem::transmute,
+    ptr,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    time::Instant,
+};
 
-use crate::{mixture, model::Model};
+use crate::{mixture, model::Model, packaged};
+
+/// What is added to the pointers that the engine's functions are given.
+static TAG: AtomicUsize = AtomicUsize::new(0);
 
 /// Gives whether the action is one of the engine's. The numbers of a batch are the tokens that
 /// each sequence has in it.
@@ -44,6 +53,10 @@ pub fn act(verb: &str, numbers: &[usize], model: Option<&mut Model>) -> bool {
         ("upload", &[start, length]) => model.unwrap().copy_each(start, length, |from, _| {
             set_tensor(from, ptr::without_provenance(0x1000));
         }),
+        ("tag-pointers", _) => {
+            TAG.store(if cfg!(target_arch = "aarch64") { 0xb4 << 56 } else { 0 }, Relaxed)
+        }
+        ("decode-in-apk", &[steps]) => decode_in_apk(steps, model.unwrap()),
         ("tick", _) => tick(),
         _ => return false,
     }
@@ -67,6 +80,36 @@ fn serve(mebibytes: usize, model: &mut Model) {
             process_with(fill, &mut work);
         }
         println!("answered");
+    }
+}
+
+fn tagged<T>(pointer: *const T) -> *const T {
+    pointer.map_addr(|address| address | TAG.load(Relaxed))
+}
+
+/// Each step touches another mebibyte.
+fn decode_in_apk(steps: usize, model: &Model) {
+    type Decode = extern "C" fn(*const u8, Batch);
+    type Touch = extern "C" fn(&u8);
+    let decode = packaged::copy_of(llama_decode as Decode as usize);
+    let touch = packaged::copy_of(packaged::touch_in_library as Touch as usize);
+    // SAFETY: each address holds a copy of a function of that type, which calls no other.
+    let (decode, touch) =
+        unsafe { (transmute::<usize, Decode>(decode), transmute::<usize, Touch>(touch)) };
+    for step in 1..=steps {
+        let (none, positions_and_counts) = (ptr::null(), [ptr::null(); 2]);
+        decode(
+            none,
+            Batch {
+                tokens: 1,
+                token_ids: ptr::dangling(),
+                embeddings: ptr::null(),
+                positions_and_counts,
+                sequences: ptr::null(),
+                outputs: none,
+            },
+        );
+        touch(&model.bytes()[step << 20]);
     }
 }
 
@@ -99,9 +142,9 @@ struct Tensor {
 }
 
 fn set_tensor(from: &[u8], data: *const u8) {
-    let tensor = Tensor { others: [0; 31], data, name: *b"weight\0\0" };
+    let tensor = Tensor { others: [0; 31], data: tagged(data), name: *b"weight\0\0" };
     let set = ggml_backend_tensor_set as extern "C" fn(*const Tensor, *const u8, usize, usize);
-    black_box(set)(&tensor, from.as_ptr(), 0, from.len());
+    black_box(set)(tagged(&tensor), from.as_ptr(), 0, from.len());
 }
 
 /// The sequence of each token.
@@ -115,14 +158,18 @@ fn decode(tokens_by_sequence: &[usize], as_embeddings: bool) {
         false => (ptr::dangling(), ptr::null()),
     };
     let sequences = sequences(tokens_by_sequence);
-    let pointers = Vec::from_iter(sequences.iter().map(ptr::from_ref));
+    let pointers = Vec::from_iter(sequences.iter().map(|id| tagged(id)));
     let batch = Batch {
         tokens: sequences.len() as i32,
         token_ids,
         embeddings,
         positions_and_counts: [ptr::null(); 2],
         // A batch of one sequence may leave them out.
-        sequences: if tokens_by_sequence.len() > 1 { pointers.as_ptr() } else { ptr::null() },
+        sequences: if tokens_by_sequence.len() > 1 {
+            tagged(pointers.as_ptr())
+        } else {
+            ptr::null()
+        },
         outputs: ptr::null(),
     };
     black_box(llama_decode as extern "C" fn(*const u8, Batch))(ptr::null(), batch);

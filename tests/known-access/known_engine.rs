@@ -6,6 +6,7 @@ mod engine;
 mod markers;
 mod mixture;
 mod model;
+mod packaged;
 mod system;
 mod waits;
 

@@ -163,7 +163,7 @@ impl Model {
         std::mem::forget(self.map.replace(packed.unwrap()));
     }
 
-    fn bytes(&self) -> &[u8] {
+    pub fn bytes(&self) -> &[u8] {
         // SAFETY: the mapping is that long, and nobody changes the file meanwhile.
         unsafe { std::slice::from_raw_parts(self.map().as_ptr(), self.map().len()) }
     }

@@ -6,10 +6,12 @@ use xshell::{Shell, cmd};
 use crate::{
     debian, ebpf,
     engines::{LLAMA_TODAY, Release},
-    field, models, toolchain, tools,
+    field, models,
+    python_package::PYTEST,
+    toolchain, tools,
 };
 
-const LINTERS: &[&str] = &["ruff==0.17.8", "mypy==2.5.0", "numpy==2.4.6"];
+const LINTERS: &[&str] = &["ruff==0.17.8", "mypy==2.5.0", "numpy==2.4.6", PYTEST];
 /// What the tests run, as program and Debian package.
 const TEST_PROGRAMS: &[(&str, &str)] = &[
     ("cc", "gcc"),
@@ -17,6 +19,8 @@ const TEST_PROGRAMS: &[(&str, &str)] = &[
     ("/usr/share/fonts/truetype/dejavu/DejaVuSans.ttf", "fonts-dejavu-core"),
     ("script", "bsdutils"),
     ("mkfs.btrfs", "btrfs-progs"),
+    ("bindfs", "bindfs"),
+    ("/sbin/mount.fuse", "fuse3"),
     ("setpriv", "util-linux"),
     ("zip", "zip"),
     ("tmux", "tmux"),

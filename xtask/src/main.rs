@@ -14,6 +14,7 @@ mod field;
 mod fuzz;
 mod install;
 mod models;
+mod python_package;
 mod record;
 mod spread;
 mod study;
@@ -58,6 +59,8 @@ enum Task {
     Fuzz(fuzz::Args),
     /// Install from git and from packages, and run what was installed
     CheckInstall,
+    /// Build and install the Python package, and gate a transformers run as its README does
+    CheckPython,
     /// Sweep llama.cpp, and redraw the pictures of docs/sweeps.md
     Sweep,
     /// Record whichever of the traces in traces/ is missing
@@ -85,6 +88,7 @@ fn main() -> anyhow::Result<()> {
         Task::Field(args) => field::run(&sh, &args),
         Task::Fuzz(args) => fuzz::run(&sh, &args),
         Task::CheckInstall => install::run(&sh),
+        Task::CheckPython => python_package::run(&sh),
         Task::Sweep => sweep::run(&sh),
         Task::Record => record::run(),
         Task::Study(args) => study::run(&args),

@@ -19,7 +19,7 @@ use crate::{
 /// A diffusers folder keeps its weights one level down.
 const FOLDER_DEPTH: usize = 2;
 /// What makes a folder among the command's arguments a model, rather than any folder.
-const MODEL_FOLDER_MARKS: [&str; 2] = ["config.json", "model_index.json"];
+const MODEL_FOLDER_MARKS: [&str; 3] = ["config.json", "genai_config.json", "model_index.json"];
 /// Below this not even the dynamic loader runs; most likely a unit or a `%` was left out.
 const MIN_MEMORY_LIMIT: Bytes = Bytes(1 << 20);
 

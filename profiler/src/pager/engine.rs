@@ -69,7 +69,7 @@ impl Engine {
         let maps = proc::memory_maps(self.pid).ok()?;
         maps.iter().filter(|map| map.perms.contains(MMPermissions::EXECUTE)).find_map(|map| {
             let path = proc::mapped_file(self.pid, map).filter(|path| path.is_file())?;
-            let offset = *Code::read(&File::open(path).ok()?)?.find(name).first()?;
+            let offset = *Code::read(&File::open(path).ok()?, map.offset)?.find(name).first()?;
             let address = map.address.0.checked_add(offset.checked_sub(map.offset)?)?;
             (address < map.address.1).then_some(address)
         })

@@ -3,6 +3,7 @@
 pub mod cache;
 pub mod cgroup;
 pub mod clock;
+pub mod elf_image;
 pub mod io_signal;
 pub mod perf_event;
 pub mod proc;

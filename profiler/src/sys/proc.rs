@@ -102,6 +102,11 @@ pub fn mapped_file(tid: u32, map: &MemoryMap) -> Option<PathBuf> {
     Some(if by_address.exists() { by_address } else { by_name() })
 }
 
+/// An arm64 CPU ignores a pointer's top byte, where Android's allocator keeps a tag.
+pub fn untagged(pointer: u64) -> u64 {
+    if cfg!(target_arch = "aarch64") { pointer & u64::MAX >> 8 } else { pointer }
+}
+
 pub fn read_memory<const N: usize>(tid: u32, address: u64) -> Option<[u8; N]> {
     let mut bytes = [0; N];
     (read_into(tid, address, &mut bytes) == N).then_some(bytes)
@@ -109,7 +114,7 @@ pub fn read_memory<const N: usize>(tid: u32, address: u64) -> Option<[u8; N]> {
 
 /// Gives how many bytes could be read. Unlike `/proc/PID/mem`, this needs no file opened first.
 pub fn read_into(tid: u32, address: u64, buffer: &mut [u8]) -> usize {
-    let remote = [RemoteIoVec { base: address as usize, len: buffer.len() }];
+    let remote = [RemoteIoVec { base: untagged(address) as usize, len: buffer.len() }];
     process_vm_readv(Pid::from_raw(tid as i32), &mut [IoSliceMut::new(buffer)], &remote)
         .unwrap_or(0)
 }

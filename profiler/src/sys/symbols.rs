@@ -2,7 +2,6 @@
 
 use std::fs::File;
 
-use memmap2::Mmap;
 use object::{
     Object, ObjectSegment,
     elf::STT_FUNC,
@@ -10,22 +9,29 @@ use object::{
 };
 use rangemap::RangeSet;
 
+use super::elf_image::ElfImage;
+
 /// Suffixes that link-time optimisation gives to a whole function. Others (`.cold`, `.part.0`,
 /// `.isra.0`) name a piece of it, or a copy with other arguments.
 const RENAMING_SUFFIXES: [&str; 2] = [".lto_priv.", ".llvm."];
 
 /// A file of 64-bit ELF code.
-pub struct Code(Mmap);
+pub struct Code(ElfImage);
 
 impl Code {
-    pub fn read(file: &File) -> Option<Self> {
-        // SAFETY: the target runs this code, and would not survive its being rewritten either.
-        let code = Self(unsafe { Mmap::map(file) }.ok()?);
+    /// `offset` is that of a mapping of the file, which tells the libraries of a zip apart.
+    pub fn read(file: &File, offset: u64) -> Option<Self> {
+        let code = Self(ElfImage::around(file, offset)?);
         code.elf().is_some().then_some(code)
     }
 
+    /// Its name in the zip, if it is in one.
+    pub fn entry(&self) -> Option<&str> {
+        self.0.entry.as_deref()
+    }
+
     pub fn elf(&self) -> Option<ElfFile64<'_>> {
-        ElfFile64::parse(&*self.0).ok()
+        ElfFile64::parse(&*self.0.bytes).ok()
     }
 
     /// The file offsets of the functions with this name: a symbol as it stands, or a C++ or Rust
@@ -35,7 +41,7 @@ impl Code {
         let (endian, mut offsets) = (elf.endian(), Vec::new());
         for table in [elf.elf_symbol_table(), elf.elf_dynamic_symbol_table()] {
             let section = elf.elf_section_table().section(table.string_section()).ok();
-            let strings = section.and_then(|section| section.data(endian, &*self.0).ok());
+            let strings = section.and_then(|section| section.data(endian, &*self.0.bytes).ok());
             let candidates = strings_holding(strings.unwrap_or_default(), name);
             if candidates.is_empty() {
                 continue;
@@ -47,7 +53,8 @@ impl Code {
                     && candidates.contains(&(symbol.st_name(endian) as usize))
                     && is_named(&String::from_utf8_lossy(own()), name)
             });
-            offsets.extend(named.filter_map(|symbol| file_offset(&elf, symbol.st_value(endian))));
+            let inside = named.filter_map(|symbol| file_offset(&elf, symbol.st_value(endian)));
+            offsets.extend(inside.filter_map(|offset| offset.checked_add(self.0.start)));
         }
         offsets.sort_unstable();
         offsets.dedup();

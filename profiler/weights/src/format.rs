@@ -74,11 +74,15 @@ impl Format {
     }
 }
 
-/// Whether a file has a model's suffix, and is large enough to hold one.
+/// Whether a file has a model's name or suffix, and is large enough to hold one.
 pub fn is_named_as_model(name: &Path, file_size: u64) -> bool {
     let suffix = name.extension().unwrap_or_default();
-    file_size >= MIN_SUFFIXED_BYTES
-        && MODEL_SUFFIXES.split_whitespace().any(|known| suffix.eq_ignore_ascii_case(known))
+    let has_suffix =
+        MODEL_SUFFIXES.split_whitespace().any(|known| suffix.eq_ignore_ascii_case(known));
+    // These two have suffixes that any file might.
+    let name = name.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let is_pytorch = name.starts_with("pytorch_model") && name.ends_with(".bin");
+    file_size >= MIN_SUFFIXED_BYTES && (has_suffix || is_pytorch || name.ends_with(".mnn.weight"))
 }
 
 pub(crate) fn read_head(mut reader: impl Read + Seek) -> io::Result<Vec<u8>> {
@@ -108,6 +112,20 @@ mod tests {
         assert_eq!(Format::sniff(b"tjgg\x03\0\0\0"), Some(Format::Ggml));
         let safetensors = b"\x40\0\0\0\0\0\0\0{\"a\":{\"data_offsets\":[0,4]";
         assert_eq!(Format::sniff(safetensors), Some(Format::Safetensors));
+    }
+
+    #[test]
+    fn a_common_suffix_counts_only_in_a_models_name() {
+        let is_named = |name: &str| is_named_as_model(name.as_ref(), 1 << 30);
+        assert!(
+            ["a/pytorch_model.bin", "pytorch_model-00001-of-00002.bin", "llm.mnn.weight"]
+                .map(is_named)
+                == [true; 3]
+        );
+        assert!(
+            ["firmware.bin", "pytorch_model.bin.index.json", "body.weight"].map(is_named)
+                == [false; 3]
+        );
     }
 
     #[test]

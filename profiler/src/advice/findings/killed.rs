@@ -1,22 +1,26 @@
 //! The target was killed for memory.
 
-use super::shrink_heap;
+use super::{shrink_heap, thrashing};
 use crate::{
     analysis::{Finding, Report},
     units::Bytes,
 };
 
-/// Android's own killer sends a plain SIGKILL, which only the memory left tells from any other.
 const NEARLY_FULL: u64 = 20;
 
 pub fn find(report: &Report) -> Option<Finding> {
     let system = report.total.row.system_memory;
     let was_full =
         system.is_some_and(|system| system.available_bytes < system.total_bytes / NEARLY_FULL);
+    // Android's lmkd and systemd-oomd send a plain SIGKILL, and long before memory is gone.
+    let is_unexplained = report.signal == Some(libc::SIGKILL) && !report.ended_on_request;
     let mut message = match report.killed_for_memory {
         Some(true) => "The kernel killed the command for memory",
         _ if report.signal == Some(libc::SIGKILL) && was_full => {
             "The command was killed with the machine's memory nearly gone"
+        }
+        _ if is_unexplained && thrashing::is_for_want_of_memory(report) => {
+            "Most likely for memory, as lmkd or systemd-oomd would, something killed the command while it thrashed"
         }
         _ => return None,
     }

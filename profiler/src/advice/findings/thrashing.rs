@@ -85,6 +85,10 @@ pub fn find(report: &Report) -> Option<Finding> {
     Some(finding)
 }
 
+pub fn is_for_want_of_memory(report: &Report) -> bool {
+    find(report).is_some() && is_short_of_memory(report, report.model_bytes().unwrap_or(0))
+}
+
 /// Whether step after step re-reads. A phase of too few steps cannot show otherwise.
 fn goes_on(phase: &Phase) -> bool {
     let steps = phase.spans.iter().flat_map(|span| &span.steps);

@@ -8,7 +8,7 @@ use faultscope_ebpf::control::when::{
 };
 use libc::c_long;
 
-use crate::trace::WaitKind;
+use crate::{sys::proc::untagged, trace::WaitKind};
 
 #[cfg(target_arch = "x86_64")]
 pub const SYS_FADVISE: c_long = libc::SYS_fadvise64;
@@ -138,8 +138,8 @@ pub fn decode(number: u64, arguments: [u64; 6], result: i64, page_size: u64) -> 
     };
     let [fd, second, third, fourth, fifth, _] = arguments.map(|argument| argument as i32);
     let addresses = pages(arguments[0], arguments[1], page_size);
-    let destination =
-        matches!(number as c_long, libc::SYS_read | libc::SYS_pread64).then_some(arguments[1]);
+    let destination = matches!(number as c_long, libc::SYS_read | libc::SYS_pread64)
+        .then_some(untagged(arguments[1]));
     Some(match number as c_long {
         #[cfg(target_arch = "x86_64")]
         libc::SYS_open => Call::Opened { fd: result as i32 },
@@ -204,6 +204,7 @@ pub fn decode(number: u64, arguments: [u64; 6], result: i64, page_size: u64) -> 
 
 /// The whole pages that hold `length` bytes at `address`.
 pub fn pages(address: u64, length: u64, page_size: u64) -> Range<u64> {
+    let address = untagged(address);
     let end = address.saturating_add(length).checked_next_multiple_of(page_size);
     address - address % page_size..end.unwrap_or(u64::MAX)
 }

@@ -64,6 +64,7 @@ impl Copies {
     /// The thread is about to copy memory, which counts if it holds model bytes.
     pub fn transfer(&mut self, caller: Caller, transfer: Transfer, table: &ProcessTable) {
         let Transfer { from, to, bytes } = transfer;
+        let [from, to] = [from, to].map(proc::untagged);
         let is_reading = self.readers.contains(&caller.pid);
         let (source, process) = (from..from.saturating_add(bytes), self.of(caller.pid));
         let mapped = table.extents(caller.pid, &source).first().copied();

@@ -26,6 +26,9 @@ use crate::{
 
 /// A smaller file is a header alone, such as the one with which ollama tries its devices.
 const LEAST_FOUND_BYTES: u64 = 256;
+const BEHIND_FUSE: &str = "it is on FUSE, and the file behind that cannot be evicted from here, so \
+                           this run may not be cold; use that file itself, which for Android's /sdcard \
+                           is under /data/media/0";
 
 struct Model {
     /// Kept open so that its inode number cannot pass to another file.
@@ -153,14 +156,10 @@ impl Models {
         }
         let identity = identity::find(&file, &metadata, pid, backend.page_cache_events());
         let cached_bytes = cache::cached_bytes(&file);
-        if let Some(stayed) = cached_bytes.filter(|&bytes| self.evict && bytes > size_bytes / 100) {
-            let why = match identity.filesystem.as_deref() {
-                Some("tmpfs" | "ramfs") => "it lives in memory; copy it to a disk",
-                _ => "another process has it mapped or locked; stop that process",
-            };
-            let stayed = Bytes(stayed);
-            recorder
-                .warn(format!("{name}: {stayed} stayed cached, so this run is not cold: {why}"));
+        if self.evict {
+            let stayed = cached_bytes.filter(|&bytes| bytes > size_bytes / 100);
+            let warning = why_not_cold(identity.filesystem.as_deref().unwrap_or_default(), stayed);
+            warning.into_iter().for_each(|warning| recorder.warn(format!("{name}: {warning}")));
         }
         if backend.page_cache_events().is_some() {
             self.check_identity(&name, identity.key, recorder);
@@ -222,4 +221,14 @@ impl Models {
             ));
         }
     }
+}
+
+/// `stayed_bytes` are those that were still cached after the file was evicted, if they were many.
+fn why_not_cold(filesystem: &str, stayed_bytes: Option<u64>) -> Option<String> {
+    let why = match filesystem.split('.').next() {
+        Some("fuse" | "sdcardfs") => return Some(BEHIND_FUSE.to_owned()),
+        Some("tmpfs" | "ramfs") => "it lives in memory; copy it to a disk",
+        _ => "another process has it mapped or locked; stop that process",
+    };
+    Some(format!("{} stayed cached, so this run is not cold: {why}", Bytes(stayed_bytes?)))
 }

@@ -11,12 +11,19 @@ const CHANNELS: [u8; 3] = [1, 2, 3];
 pub fn find(root: &Path, mut interval_ns: u64) -> Option<Source> {
     let (mut names, mut channels) = (Vec::new(), Vec::new());
     let chips = sysfs::entries(root.join("sys/class/hwmon"), "hwmon").into_iter();
-    for chip in chips.filter(|chip| sysfs::text(chip.join("name")).as_deref() == Some("ina3221")) {
+    for chip in chips {
+        let labels = match sysfs::text(chip.join("name")).as_deref() {
+            Some("ina3221") => {
+                CHANNELS.map(|number| (number, format!("in{number}_label"))).to_vec()
+            }
+            // Thor's total. The chip has one channel, and the label is the chip's own.
+            Some("ina238") => vec![(1, "label".to_owned())],
+            _ => continue,
+        };
         let averaging_ms = sysfs::number(chip.join("update_interval")).unwrap_or(0.0);
         interval_ns = interval_ns.max((averaging_ms * 1e6) as u64);
-        for number in CHANNELS {
-            let name = sysfs::text(chip.join(format!("in{number}_label")))
-                .map(|label| label.to_uppercase());
+        for (number, label) in labels {
+            let name = sysfs::text(chip.join(label)).map(|label| label.to_uppercase());
             if let Some(name) = name.filter(|name| name != "NC" && !names.contains(name)) {
                 names.push(name);
                 channels

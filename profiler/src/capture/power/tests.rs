@@ -182,6 +182,8 @@ fn a_throttled_run_is_named_with_its_power_mode() {
                 ("sys/class/thermal/thermal_zone0/temp", "97500"),
                 ("sys/class/thermal/thermal_zone1/type", "cv0-thermal"),
                 ("sys/class/thermal/thermal_zone1/temp", "-256000"),
+                ("sys/class/thermal/thermal_zone2/type", "cpu-hw-trip-0"),
+                ("sys/class/thermal/thermal_zone2/temp", "105000"),
                 ("sys/class/thermal/cooling_device0/type", "pwm-fan"),
                 ("sys/class/thermal/cooling_device0/cur_state", "3"),
                 ("sys/class/thermal/cooling_device1/type", "cpufreq-cpu0"),
@@ -202,4 +204,29 @@ fn a_throttled_run_is_named_with_its_power_mode() {
     assert!(hot.findings[0].message.contains("reached 98 °C"), "{:?}", hot.findings);
     assert_eq!(hot.thermal.unwrap().power_mode.as_deref(), Some("MODE_30W"));
     assert!(hot.total.row.measures.energy_joules.is_none());
+}
+
+#[test]
+fn thors_total_is_on_a_chip_of_its_own() {
+    assert_known(&record(|tree, tick| {
+        tree.ina3221(0, &[("VDD_GPU", 0.4), ("VDD_CPU_SOC_MSS", 0.3), ("VIN_SYS_5V0", 0.2)], tick);
+        tree.put("sys/class/hwmon/hwmon1/name", "ina238");
+        tree.put("sys/class/hwmon/hwmon1/label", "VIN");
+        tree.put("sys/class/hwmon/hwmon1/in1_input", 20_000);
+        tree.put("sys/class/hwmon/hwmon1/curr1_input", (watts(tick) * 50.0).round());
+    }));
+}
+
+#[test]
+fn only_over_current_during_the_run_is_throttling() {
+    let is_throttled = |events_after: u64| {
+        let tree = Tree(tempfile::tempdir().unwrap());
+        tree.put("sys/devices/system/cpu/cpufreq/policy0/scaling_cur_freq", 1_728_000);
+        tree.put("sys/class/hwmon/hwmon3/oc3_event_cnt", 27);
+        let board = Board::find(tree.0.path(), INTERVAL);
+        let report =
+            record_board(board, |_| tree.put("sys/class/hwmon/hwmon3/oc3_event_cnt", events_after));
+        report.thermal.unwrap().throttled
+    };
+    assert_eq!([27, 28].map(is_throttled), [Some(false), Some(true)]);
 }

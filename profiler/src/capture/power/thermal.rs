@@ -29,8 +29,9 @@ pub fn find(root: &Path) -> Option<Source> {
                 .map(|device| device.join(file)),
         )
     };
-    // An older Jetson's PMIC always says 100 °C.
-    let zones = typed("thermal_zone", &|kind| !kind.starts_with("pmic-die"), "temp");
+    // An older Jetson's PMIC always says 100 °C, and a Snapdragon's trip zones give their limit.
+    let is_sensor = |kind: &str| !kind.starts_with("pmic-die") && !kind.contains("-trip-");
+    let zones = typed("thermal_zone", &is_sensor, "temp");
     let coolers = typed(
         "cooling_device",
         &|kind| SLOWING.iter().any(|prefix| kind.starts_with(prefix)),
@@ -49,6 +50,7 @@ pub fn find(root: &Path) -> Option<Source> {
     if zones.is_empty() && cpus.is_empty() && gpus.is_empty() && sensors.power_mode.is_none() {
         return None;
     }
+    let mut over_current = OverCurrent::find(root);
     let mut last = None::<Instant>;
     let read = move |reading: &mut Reading| {
         if last.is_some_and(|last| last.elapsed() < INTERVAL) {
@@ -67,8 +69,32 @@ pub fn find(root: &Path) -> Option<Source> {
         reading.gpu_mhz = highest(values(&gpus, 1e6), reading.gpu_mhz);
         reading.throttled =
             reading.throttled.max(highest(values(&coolers, 1.0), None).map(|state| state > 0.0));
+        reading.throttled = reading.throttled.max(over_current.has_struck());
     };
     Some(Source { sensors, read: Box::new(read) })
+}
+
+/// A Jetson that draws too much halves its clocks for a moment, which shows only in these counters.
+struct OverCurrent {
+    counters: Vec<PathBuf>,
+    events: Option<f64>,
+}
+
+impl OverCurrent {
+    fn find(root: &Path) -> Self {
+        let chips = sysfs::entries(root.join("sys/class/hwmon"), "hwmon");
+        let files = chips.iter().flat_map(|chip| sysfs::entries(chip, "oc"));
+        let counters = files.filter(|file| file.to_string_lossy().ends_with("_event_cnt"));
+        let mut found = Self { counters: counters.collect(), events: None };
+        found.has_struck();
+        found
+    }
+
+    /// Since the last call. `None` without counters.
+    fn has_struck(&mut self) -> Option<bool> {
+        let events = self.counters.iter().filter_map(sysfs::number).reduce(|a, b| a + b)?;
+        Some(self.events.replace(events).is_some_and(|before| events > before))
+    }
 }
 
 /// From `pmode:0002`, and `< POWER_MODEL ID=2 NAME=MODE_30W >`.

@@ -39,19 +39,25 @@ pub enum Purpose {
 
 #[derive(Default)]
 pub struct Catalog {
-    by_file: HashMap<StatKey, Vec<(Purpose, CodePlace)>>,
+    /// By file, and offset of the mapping.
+    by_file: HashMap<(StatKey, u64), Vec<(Purpose, CodePlace)>>,
     matched_recipes: HashSet<usize>,
 }
 
 impl Catalog {
-    /// `link` opens the file. Each file is searched once.
-    pub fn functions_in(&mut self, link: &Path, recipes: &[Recipe]) -> &[(Purpose, CodePlace)] {
+    /// `link` opens the file, which is mapped from `offset` on. Each is searched once.
+    pub fn functions_in(
+        &mut self,
+        link: &Path,
+        offset: u64,
+        recipes: &[Recipe],
+    ) -> &[(Purpose, CodePlace)] {
         let Some(metadata) = link.metadata().ok().filter(|metadata| metadata.is_file()) else {
             return &[];
         };
         let key = stat_key(&metadata);
-        self.by_file.entry(key).or_insert_with(|| {
-            let found = search(link, key, recipes).unwrap_or_default();
+        self.by_file.entry((key, offset)).or_insert_with(|| {
+            let found = search(link, key, offset, recipes).unwrap_or_default();
             self.matched_recipes.extend(found.iter().filter_map(|(purpose, _)| match purpose {
                 Purpose::Recipe { recipe, .. } => Some(recipe),
                 Purpose::Route | Purpose::Unmap => None,
@@ -65,10 +71,16 @@ impl Catalog {
     }
 }
 
-fn search(link: &Path, key: StatKey, recipes: &[Recipe]) -> Option<Vec<(Purpose, CodePlace)>> {
-    let path = link.read_link().unwrap_or_else(|_| link.to_owned());
+fn search(
+    link: &Path,
+    key: StatKey,
+    offset: u64,
+    recipes: &[Recipe],
+) -> Option<Vec<(Purpose, CodePlace)>> {
     let file = Rc::new(File::open(link).ok()?);
-    let code = symbols::Code::read(&file)?;
+    let code = symbols::Code::read(&file, offset)?;
+    let mut path = link.read_link().unwrap_or_else(|_| link.to_owned());
+    path.extend(code.entry());
     let mut found = Vec::new();
     for (purpose, symbol) in [(Purpose::Unmap, UNMAP_SYMBOL), (Purpose::Route, GATHER_FUNCTION)] {
         found.extend(code.find(symbol).into_iter().map(|offset| (purpose, offset)));

@@ -56,7 +56,7 @@ pub fn inspect(name: &Path, recipes: &Recipes) -> Result<Inspection> {
     let plugins = folders.flat_map(|folder| files_in(&path.with_file_name(folder)));
     let (mut catalog, mut found) = (Catalog::default(), Vec::new());
     for file in with_libraries([path.clone()].into_iter().chain(plugins).collect()) {
-        for (purpose, _) in catalog.functions_in(&file, &recipes.functions) {
+        for (purpose, _) in catalog.functions_in(&file, 0, &recipes.functions) {
             if let &Purpose::Recipe { recipe, symbol } = purpose {
                 found.push((recipe, symbol, file.clone()));
             }
@@ -154,7 +154,7 @@ fn needed_by(path: &Path) -> Option<Vec<PathBuf>> {
 }
 
 fn code_of(path: &Path) -> Option<Code> {
-    Code::read(&File::open(path).ok().filter(|_| path.is_file())?)
+    Code::read(&File::open(path).ok().filter(|_| path.is_file())?, 0)
 }
 
 fn folders_of(variable: &str) -> impl Iterator<Item = PathBuf> {

@@ -124,7 +124,7 @@ impl Probes {
     /// The process has mapped the file behind `link` as code, from `offset` on.
     pub fn code_mapped(&mut self, pid: u32, link: &Path, addresses: &Range<u64>, offset: u64) {
         let process = self.processes.entry(pid).or_default();
-        for (purpose, place) in self.catalog.functions_in(link, &self.recipes.functions) {
+        for (purpose, place) in self.catalog.functions_in(link, offset, &self.recipes.functions) {
             let inside = place.offset.checked_sub(offset);
             let address = inside.and_then(|inside| addresses.start.checked_add(inside));
             let Some(address) = address.filter(|address| addresses.contains(address)) else {

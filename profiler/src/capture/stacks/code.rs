@@ -14,11 +14,13 @@ use object::{
     Object, ObjectSection, ObjectSegment, ObjectSymbol, SymbolKind, read::elf::ElfFile64,
 };
 
-use crate::sys::symbols::demangled;
+use crate::sys::{elf_image::ElfImage, symbols::demangled};
 
 pub struct Code {
     name: String,
     bytes: Rc<Mmap>,
+    /// Where those lie in the file.
+    start: u64,
     /// Each function's addresses and where its name lies in the file, in order of address.
     functions: OnceCell<Vec<(Range<u64>, Range<usize>)>>,
 }
@@ -35,12 +37,13 @@ impl Deref for Section {
 }
 
 impl Code {
-    pub fn open(link: &Path) -> Option<Self> {
-        // SAFETY: the target runs this code, and would not survive its being rewritten either.
-        let bytes = Rc::new(unsafe { Mmap::map(&File::open(link).ok()?) }.ok()?);
-        let path = link.read_link().unwrap_or_else(|_| link.to_owned());
+    /// `offset` is that of a mapping of the file.
+    pub fn open(link: &Path, offset: u64) -> Option<Self> {
+        let ElfImage { bytes, start, entry } = ElfImage::around(&File::open(link).ok()?, offset)?;
+        let mut path = link.read_link().unwrap_or_else(|_| link.to_owned());
+        path.extend(entry);
         let name = path.file_name()?.to_string_lossy().into_owned();
-        Some(Self { name, bytes, functions: OnceCell::new() })
+        Some(Self { name, bytes: Rc::new(bytes), start, functions: OnceCell::new() })
     }
 
     fn elf(&self) -> Option<ElfFile64<'_>> {
@@ -49,7 +52,7 @@ impl Code {
 
     /// The file's own address for the executable mapping that begins at `offset`.
     pub fn address_of(&self, offset: u64) -> Option<u64> {
-        let elf = self.elf()?;
+        let (elf, offset) = (self.elf()?, offset.checked_sub(self.start)?);
         let mut segments = elf.segments().filter(|segment| segment.permissions().executable());
         segments.find_map(|segment| {
             let (start, length) = segment.file_range();

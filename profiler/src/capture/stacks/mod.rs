@@ -26,6 +26,9 @@ const MAX_FRAMES: usize = 128;
 /// Bounds the memory that a target with endless distinct stacks can take.
 const MAX_STACKS: usize = 1 << 14;
 
+/// By file, and offset of the mapping.
+type CodeFiles = HashMap<(StatKey, u64), Option<Rc<Code>>>;
+
 #[derive(Default)]
 struct Process {
     unwinder: UnwinderNative<Section, MayAllocateDuringUnwind>,
@@ -37,7 +40,7 @@ struct Process {
 
 #[derive(Default)]
 pub struct Stacks {
-    files: HashMap<StatKey, Option<Rc<Code>>>,
+    files: CodeFiles,
     processes: HashMap<u32, Process>,
     rules: CacheNative<MayAllocateDuringUnwind>,
     ids: HashMap<Vec<String>, u32>,
@@ -90,15 +93,17 @@ impl Stacks {
 }
 
 impl Process {
-    fn of(tid: u32, files: &mut HashMap<StatKey, Option<Rc<Code>>>) -> Self {
+    fn of(tid: u32, files: &mut CodeFiles) -> Self {
         let mut process = Self::default();
         let maps = proc::memory_maps(tid).unwrap_or_default();
         for map in maps.iter().filter(|map| map.perms.contains(MMPermissions::EXECUTE)) {
             let addresses = map.address.0..map.address.1;
             let found = proc::mapped_file(tid, map).and_then(|link| {
                 let key = stat_key(&link.metadata().ok()?);
-                let code =
-                    files.entry(key).or_insert_with(|| Code::open(&link).map(Rc::new)).clone()?;
+                let code = files
+                    .entry((key, map.offset))
+                    .or_insert_with(|| Code::open(&link, map.offset).map(Rc::new))
+                    .clone()?;
                 let bias = addresses.start.wrapping_sub(code.address_of(map.offset)?);
                 Some((code, bias))
             });

@@ -1,8 +1,9 @@
 //! Starts the command, and keeps it from its exec until the probes are in place.
 
 use std::{
+    env,
     ffi::OsString,
-    fmt,
+    fmt, fs,
     io::{self, PipeReader, PipeWriter, Read, Write},
     os::{fd::OwnedFd, unix::process::CommandExt},
     path::Path,
@@ -74,11 +75,22 @@ impl Launch<'_> {
         if let Some([stdout, stderr]) = self.outputs {
             command.stdout(stdout).stderr(stderr);
         }
+        forgo_androids_protection();
         if let Some(user) = self.user {
             user.become_for(&mut command)?;
         }
         self.signal_mask.thread_set_mask()?;
         Err(command.exec())
+    }
+}
+
+/// adbd and Magisk are nearly or wholly exempt from being killed for memory, and pass that on. With
+/// it, the command would have the user's apps killed first, or hang at its limit.
+fn forgo_androids_protection() {
+    const SCORE: &str = "/proc/self/oom_score_adj";
+    let is_protected = || fs::read_to_string(SCORE).is_ok_and(|score| score.starts_with('-'));
+    if env::var_os("ANDROID_ROOT").is_some() && is_protected() {
+        let _ = fs::write(SCORE, "0");
     }
 }
 

@@ -62,8 +62,9 @@ pub struct Reading {
 }
 
 /// The rails that make a Jetson's total, on each kind of board. The others lie inside these.
-const JETSON_TOTALS: [&[&str]; 4] = [
+const JETSON_TOTALS: [&[&str]; 5] = [
     &["VDD_IN"],
+    &["VIN"],
     &["POM_5V_IN"],
     &["VDD_GPU_SOC", "VDD_CPU_CV", "VIN_SYS_5V0"],
     &["GPU", "CPU", "SOC", "CV", "VDDRQ", "SYS5V"],

@@ -40,6 +40,9 @@ pub fn tensor_type(id: u32) -> Option<TensorType> {
         34 => ("TQ1_0", 256, 54),
         35 => ("TQ2_0", 256, 66),
         39 => ("MXFP4", 32, 17),
+        40 => ("NVFP4", 64, 36),
+        41 => ("Q1_0", 128, 18),
+        42 => ("Q2_0", 64, 18),
         _ => return None,
     };
     Some(TensorType { name, block_elements, block_bytes })

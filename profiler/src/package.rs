@@ -24,25 +24,27 @@ impl Package {
         self.0.split_once(':').map_or(&self.0, |(app, _)| app)
     }
 
+    /// A child that the app forked has its name too, and is left out.
     #[cfg(target_os = "linux")]
-    pub fn find_process(&self) -> anyhow::Result<u32> {
-        use std::fs;
-
-        use anyhow::{bail, ensure};
-
-        let (name, app) = (&self.0, self.app());
+    pub fn processes(&self) -> Vec<u32> {
         let is_named = |pid: i32| {
-            let words = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
-            words.split(|&byte| byte == 0).next() == Some(name.as_bytes())
+            let words = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+            words.split(|&byte| byte == 0).next() == Some(self.0.as_bytes())
         };
-        // A child that the app forked has its name too.
-        let processes = procfs::process::all_processes()?.flatten();
-        let pids: Vec<_> = processes
+        let processes = procfs::process::all_processes().into_iter().flatten().flatten();
+        processes
             .filter(|process| {
                 is_named(process.pid) && !process.stat().is_ok_and(|stat| is_named(stat.ppid))
             })
-            .map(|process| process.pid)
-            .collect();
+            .map(|process| process.pid as u32)
+            .collect()
+    }
+
+    #[cfg(target_os = "linux")]
+    pub fn find_process(&self) -> anyhow::Result<u32> {
+        use anyhow::{bail, ensure};
+
+        let (name, app, pids) = (&self.0, self.app(), self.processes());
         let pid = match pids[..] {
             [pid] => pid,
             [] => {
@@ -51,10 +53,10 @@ impl Package {
             _ => bail!("{name} runs as the processes {pids:?}; choose one with --pid"),
         };
         ensure!(
-            fs::File::open(format!("/proc/{pid}/maps")).is_ok(),
+            std::fs::File::open(format!("/proc/{pid}/maps")).is_ok(),
             "{name} may not be inspected by this user; that takes root, or a debuggable build of \
              the app and `run-as {app}`, which --adb then uses by itself"
         );
-        Ok(pid as u32)
+        Ok(pid)
     }
 }

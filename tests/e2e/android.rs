@@ -69,3 +69,45 @@ fn a_kill_from_user_space_is_put_down_to_memory_only_during_thrashing() {
         assert_eq!(report.json["killed_for_memory"], false);
     }
 }
+
+#[test]
+fn atrace_sections_are_phases_whether_or_not_atrace_is_on() {
+    let actions = "section:0 open:model map scan:0:16 section-end section:3 section-end section:1 \
+                   section:2 scan:0:4 section:3 section-end section-end section:2 section-end section-end";
+    for actions in [actions.to_owned(), actions.replace("section", "traced-section")] {
+        let report = Scratch::with_model(16).trace_engine("--phase decode=generate*", &actions);
+        assert_eq!(report.working_phases(), ["startup", "load", "decode"]);
+        assert_eq!(["tokens", "steps"].map(|key| number(&report.phase("decode")[key])), [2, 2]);
+        assert_within(2.0, &report.phase("decode")["working_set_bytes"], 4 * MIB);
+    }
+}
+
+/// The device is /dev/null under a GPU's name, in a mount namespace of the test's own.
+#[test]
+fn an_open_gpu_is_no_offload_without_a_library_that_computes_on_it() {
+    let scratch = Scratch::with_model(64);
+    write_filled(&scratch.path("libOpenCL.so"), b"\x7fELF", 1);
+    let trace = |library: &str| {
+        let script = r#"mkdir -p dev && mount -t tmpfs none dev && touch dev/null dev/kgsl-3d0 &&
+            mount --bind /dev/null dev/null && mount --bind /dev/null dev/kgsl-3d0 &&
+            mount --move dev /dev && exec "$0" "$@""#;
+        let mut tracer = scratch.tracer("-- unshare --mount sh -c");
+        let actions = format!(
+            "open:/dev/kgsl-3d0 hold {library} load-model open:model map process:4 scan:0:16 \
+             process:1 scan:0:16 process:1 sleep-ms:1200"
+        );
+        scratch.traced(tracer.arg(script).arg(program("known-engine")).args(words(&actions)))
+    };
+    let drawing = trace("");
+    assert_eq!(drawing.json["gpu_device"], "/dev/kgsl-3d0");
+    assert_eq!(drawing.finding_ids(), ["healthy"]);
+    assert_within(2.0, &drawing.phase("decode")["working_set_bytes"], 16 * MIB);
+    assert!(drawing.phase_names().contains(&"idle"));
+    assert_eq!(trace("open:libOpenCL.so map-as-code").finding_ids(), ["gpu-offload"]);
+}
+
+#[test]
+fn the_self_test_measures_everything_as_root() {
+    let printed = Scratch::new().printed("doctor --self-test");
+    assert!(printed.contains("Passed: 5 of 5"), "{printed}");
+}

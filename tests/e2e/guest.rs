@@ -63,6 +63,8 @@ fn a_limit_works_from_a_cgroup_that_holds_faultscope_itself() {
     assert_eq!(alone.total()["pattern"], "loop");
     let beside_its_shell = in_cgroup("").output().unwrap();
     assert!(text(&beside_its_shell.stderr).contains("the only process"));
+    let under_adbd = scratch.traced(in_cgroup("").env("ANDROID_ROOT", "/system"));
+    assert_eq!(under_adbd.total()["pattern"], "loop");
     assert_eq!(fs::read_to_string(format!("{own}/cgroup.subtree_control")).unwrap().trim(), "");
     fs::remove_dir(own).expect("no cgroup is left below it");
 }

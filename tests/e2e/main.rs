@@ -15,6 +15,7 @@ mod findings;
 mod fitting;
 mod formats;
 mod gates;
+mod guessing;
 #[cfg(feature = "guest")]
 mod guest;
 mod harmless;
@@ -31,6 +32,7 @@ mod pages;
 mod passive;
 mod patterns;
 mod phases;
+mod phones_tools;
 mod pinning;
 mod recipes;
 mod remote;

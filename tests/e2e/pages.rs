@@ -69,22 +69,38 @@ fn each_expert_has_its_own_figure() {
 }
 
 #[test]
-fn a_mapping_that_emptying_would_change_is_left_alone() {
-    let scratch = Scratch::with_model(8);
-    for (actions, printed, reason) in
-        [("map-copy", "42\n", "would lose its changes"), ("map lock:8", "71\n", "locked")]
-    {
-        let report = scratch.trace(
-            PAGES,
-            &format!("open:model {actions} scan:0:8 phase:later scan:0:2 say-first-byte"),
-        );
-        let tensor = &report.phase("later")["tensors"][0];
-        assert_eq!(report.stdout, printed);
-        assert!(
-            tensor["unmeasured"]["working_set_bytes"].as_str().unwrap().contains(reason),
-            "{tensor}"
-        );
-    }
+fn a_locked_mapping_is_left_alone() {
+    let actions = "open:model map lock:8 scan:0:8 phase:later scan:0:2";
+    let report = Scratch::with_model(8).trace(PAGES, actions);
+    let reason = &report.phase("later")["tensors"][0]["unmeasured"]["working_set_bytes"];
+    assert!(reason.as_str().unwrap().contains("locked"), "{reason}");
+}
+
+#[test]
+fn a_private_mapping_is_emptied_around_the_pages_that_were_written() {
+    let actions =
+        "open:model map-copy park:3 scan:0:16 phase:later scan:4:4 phase:last say-first-byte";
+    let report = Scratch::with_model(16).trace(PAGES, actions);
+    assert_eq!(
+        report.stdout,
+        "42
+"
+    );
+    assert_within(2.0, &report.phase("later")["working_set_bytes"], 4 * MIB);
+    assert_eq!(named(&report.phase("later")["tensors"], "blk.5.weight")["working_set_bytes"], MIB);
+}
+
+#[test]
+fn no_write_of_another_thread_to_a_private_mapping_is_lost() {
+    let phases = "phase:one phase:other ".repeat(20);
+    let actions = format!("open:model map-copy write-meanwhile {phases} say-lost-writes");
+    let report = Scratch::with_model(64).trace(PAGES, &actions);
+    assert_eq!(
+        report.stdout,
+        "0
+"
+    );
+    assert!(!report.warns_of("could not be emptied"), "{}", report.stderr);
 }
 
 #[test]

@@ -27,7 +27,7 @@ fn start_piped(tracer: &mut Command) -> (Child, String) {
 }
 
 /// Gives the message.
-fn refused(tracer: &mut Command, cause: &str) -> String {
+pub fn refused(tracer: &mut Command, cause: &str) -> String {
     let output = tracer.output().unwrap();
     let message = text(&output.stderr);
     assert!(output.status.code() == Some(125) && message.contains(cause), "{output:?}");

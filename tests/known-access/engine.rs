@@ -57,6 +57,13 @@ pub fn act(verb: &str, numbers: &[usize], model: Option<&mut Model>) -> bool {
             TAG.store(if cfg!(target_arch = "aarch64") { 0xb4 << 56 } else { 0 }, Relaxed)
         }
         ("decode-in-apk", &[steps]) => decode_in_apk(steps, model.unwrap()),
+        ("section", &[name]) => begin_section(name, false),
+        ("traced-section", &[name]) => begin_section(name, true),
+        ("section-end", _) => black_box(ATrace_endSection as extern "C" fn())(),
+        ("traced-section-end", _) => {
+            black_box(ATrace_endSection as extern "C" fn())();
+            black_box(atrace_end_body as extern "C" fn())();
+        }
         ("tick", _) => tick(),
         _ => return false,
     }
@@ -80,6 +87,16 @@ fn serve(mebibytes: usize, model: &mut Model) {
             process_with(fill, &mut work);
         }
         println!("answered");
+    }
+}
+
+/// While atrace is on, the NDK's function goes on to libcutils'.
+fn begin_section(name: usize, is_atrace_on: bool) {
+    type Begin = extern "C" fn(*const std::ffi::c_char);
+    let name = [c"load", c"Generate answer", c"step tokens=1", c"draw"][name].as_ptr();
+    black_box(ATrace_beginSection as Begin)(name);
+    if is_atrace_on {
+        black_box(atrace_begin_body as Begin)(name);
     }
 }
 
@@ -212,6 +229,10 @@ exported! {
     llama_batch_ext_add_embd(batch: *const u8, sequence: i32);
     llama_memory_clear();
     mtmd_encode();
+    ATrace_beginSection(name: *const std::ffi::c_char);
+    ATrace_endSection();
+    atrace_begin_body(name: *const std::ffi::c_char);
+    atrace_end_body();
     ggml_backend_tensor_set(tensor: *const Tensor, from: *const u8, offset: usize, bytes: usize);
     llama_advance(context: *const u8, tokens: i32);
 }

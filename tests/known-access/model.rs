@@ -19,6 +19,7 @@ pub struct Model {
     map: Option<MmapRaw>,
     copy: Option<MmapMut>,
     pieces: Vec<MmapRaw>,
+    writer: Option<thread::JoinHandle<()>>,
 }
 
 impl Model {
@@ -29,6 +30,7 @@ impl Model {
             map: None,
             copy: None,
             pieces: Vec::new(),
+            writer: None,
         }
     }
 
@@ -57,6 +59,12 @@ impl Model {
             ("map-copy", _) => self.map = Some(self.changed_copy().into()),
             // SAFETY: the mapping is not empty.
             ("say-first-byte", _) => println!("{}", unsafe { self.map().as_ptr().read_volatile() }),
+            ("write-meanwhile", _) => self.writer = Some(self.write_each_page()),
+            ("say-lost-writes", _) => {
+                self.writer.take().unwrap().join().unwrap();
+                let first_bytes = self.bytes().iter().step_by(system::page_size());
+                println!("{}", first_bytes.filter(|&&byte| byte != 42).count());
+            }
             ("remap", &[length]) => {
                 let (map, options) =
                     (self.map.as_mut().unwrap(), RemapOptions::new().may_move(true));
@@ -118,6 +126,11 @@ impl Model {
                 };
                 std::hint::black_box(pages(start, length).map(touch).max());
             }
+            ("map-as-code", _) => {
+                // SAFETY: nobody changes the file meanwhile.
+                std::mem::forget(unsafe { MmapOptions::new().map_exec(&self.file) }.unwrap())
+            }
+            ("hold", _) => std::mem::forget(self.file.try_clone().unwrap()),
             ("close", _) => self.file = File::open("/dev/null").unwrap(),
             ("page-out-copy", _) => system::page_out(self.copy.as_ref().unwrap()),
             ("free-copy", _) => self.copy = None,
@@ -182,6 +195,19 @@ impl Model {
         let mut copy = unsafe { MmapOptions::new().map_copy(&self.file) }.unwrap();
         copy[0] = 42;
         copy
+    }
+
+    /// Another thread writes 42 to one page after another, slowly enough to span some phases.
+    fn write_each_page(&self) -> thread::JoinHandle<()> {
+        let (start, length) = (self.map().as_mut_ptr().expose_provenance(), self.map().len());
+        thread::spawn(move || {
+            for address in (start..start + length).step_by(system::page_size()) {
+                let began = std::time::Instant::now();
+                // SAFETY: the mapping is writable, and outlives the thread.
+                unsafe { std::ptr::with_exposed_provenance_mut::<u8>(address).write_volatile(42) };
+                while began.elapsed().as_micros() < 20 {}
+            }
+        })
     }
 
     /// Takes `count` minor faults, `stride` bytes apart and round again, and prints the nanoseconds.

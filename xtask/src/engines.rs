@@ -33,6 +33,12 @@ pub enum Engine {
     },
     /// A package of the one Python environment that has them all.
     Python(&'static str),
+    /// A package in an environment of its own, with what exports its models.
+    Phone {
+        package: &'static str,
+        prefix: &'static str,
+        packages: &'static [&'static str],
+    },
 }
 
 /// From conda-forge, because PyPI's PyTorch brings its CUDA libraries.
@@ -93,6 +99,24 @@ pub const PYTORCH: Engine = Engine::Python("torch");
 pub const ONNX_RUNTIME: Engine = Engine::Python("onnxruntime");
 pub const ONNX_GENAI: Engine = Engine::Python("onnxruntime-genai");
 
+/// The latest release that works with conda-forge's PyTorch.
+pub const EXECUTORCH: Engine = Engine::Phone {
+    package: "executorch",
+    prefix: "executorch-engine",
+    packages: &["executorch==1.4.1"],
+};
+const LITERT_PACKAGES: &[&str] =
+    &["litert-torch==0.10.0", "litert-lm-api==0.18.1", "tensorflow-cpu==2.22.1"];
+pub const LITERT: Engine =
+    Engine::Phone { package: "ai-edge-litert", prefix: "litert-engine", packages: LITERT_PACKAGES };
+pub const LITERT_LM: Engine =
+    Engine::Phone { package: "litert-lm-api", prefix: "litert-engine", packages: LITERT_PACKAGES };
+pub const MNN: Engine = Engine::Phone {
+    package: "mnn",
+    prefix: "mnn-engine",
+    packages: &["mnn==3.6.1", "llmexport==0.0.5"],
+};
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Release {
     /// The one that the stored traces are of.
@@ -121,10 +145,10 @@ impl Engine {
                 Ok(Installed { prefix, release: format!("conda-forge {package} {version}") })
             }
             Self::Python(package) => {
-                let (sh, prefix) = (Shell::new()?, python_engines(release)?);
-                let ask = format!("import importlib.metadata as m; print(m.version('{package}'))");
-                let version = cmd!(sh, "{prefix}/bin/python -c {ask}").quiet().read()?;
-                Ok(Installed { prefix, release: format!("{package} {version}") })
+                beside_torch(package, "python-engines", &BESIDE_TORCH, release)
+            }
+            Self::Phone { package, prefix, packages } => {
+                beside_torch(package, prefix, packages, release)
             }
         }
     }
@@ -135,19 +159,21 @@ pub fn torch_python() -> Result<PathBuf> {
 }
 
 /// PyTorch stays at its pinned release.
-fn python_engines(release: Release) -> Result<PathBuf> {
+fn beside_torch(package: &str, name: &str, pinned: &[&str], release: Release) -> Result<Installed> {
+    let unpinned = pinned.iter().map(|own| own.split_once("==").map_or(*own, |(name, _)| name));
     let (name, packages) = match release {
-        Release::Pinned => ("python-engines", BESIDE_TORCH),
-        Release::Newest => (
-            "python-engines-newest",
-            BESIDE_TORCH.map(|pinned| pinned.split_once("==").map_or(pinned, |(name, _)| name)),
-        ),
+        Release::Pinned => (name.to_owned(), pinned.to_vec()),
+        Release::Newest => (format!("{name}-newest"), unpinned.collect()),
     };
-    let python = torch_python()?;
-    tools::install_once(name, &packages, |sh, prefix| {
+    let (python, packages) = (torch_python()?, &packages);
+    let prefix = tools::install_once(&name, packages, |sh, prefix| {
         cmd!(sh, "{python} -m venv --clear --system-site-packages {prefix}").run()?;
         Ok(cmd!(sh, "{prefix}/bin/python -m pip install --quiet {packages...}").run()?)
-    })
+    })?;
+    let (sh, ask) =
+        (Shell::new()?, format!("import importlib.metadata as m; print(m.version('{package}'))"));
+    let version = cmd!(sh, "{prefix}/bin/python -c {ask}").quiet().read()?;
+    Ok(Installed { prefix, release: format!("{package} {version}") })
 }
 
 impl FromSource {

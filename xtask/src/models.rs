@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use xshell::{Cmd, Shell, cmd};
 
 use crate::{
-    engines::{LLAMA_9222, ONNX_RUNTIME, Release, torch_python},
+    engines::{self, Engine, LLAMA_9222, ONNX_RUNTIME, Release, torch_python},
     toolchain::debian_packages,
     tools,
 };
@@ -78,6 +78,37 @@ pub fn for_onnx_runtime() -> Result<()> {
             "{python} {builder} -i {source} -o {out} -c {scratch}
              -p fp32 -e cpu --extra_options hf_token=false"
         )
+    })?;
+    Ok(())
+}
+
+/// Exports SmolLM2 with each phone engine's own tool, which takes a quarter of an hour.
+pub fn for_phones() -> Result<()> {
+    let store = Store::open()?;
+    let prefix = |engine: Engine| anyhow::Ok(engine.install(Release::Pinned, "python")?.prefix);
+    let [executorch, litert, mnn] =
+        [engines::EXECUTORCH, engines::LITERT, engines::MNN].map(prefix);
+    let (executorch, litert, mnn) = (executorch?, litert?, mnn?);
+    let (sh, source) = (&store.sh, store.dir.join("smollm2-135m"));
+    let script = script_path("engines/export_executorch");
+    store.make("smollm2-135m-executorch", |out| {
+        cmd!(sh, "{executorch}/bin/python {script} {source} {out}")
+    })?;
+    let bundle = store.make("smollm2-135m-litert-lm", |out| {
+        cmd!(
+            sh,
+            "{litert}/bin/python -m litert_torch.generative.export_hf {source} {out}
+             --prefill_lengths=[32] --cache_length=128"
+        )
+    })?;
+    store.make("smollm2-135m-litert", |out| {
+        cmd!(sh, "{litert}/bin/litert-lm-peek --litertlm_file {bundle}/model.litertlm --dump_files_dir {out}")
+    })?;
+    // The exporter's installed command cannot find its own modules, and it leaves a log where it runs.
+    let _elsewhere = sh.push_dir(&mnn);
+    let exporter = "lib/python3.12/site-packages/llmexport/llmexport.py";
+    store.make("smollm2-135m-mnn", |out| {
+        cmd!(sh, "{mnn}/bin/python {exporter} --path {source} --export mnn --dst_path {out}")
     })?;
     Ok(())
 }

@@ -87,6 +87,7 @@ pub fn report(outline: &Outline, books: &Books, damaged: bool) -> Report {
         pinning: outline.pinning.clone(),
         threads: outline.threads,
         gpu_device: outline.gpu.clone(),
+        may_compute_on_gpu: outline.may_compute_on_gpu(),
         refused_locks: outline.refused_locks.clone(),
         written_files: outline.written_files.clone(),
         memory_breakdown: None,
@@ -136,7 +137,7 @@ fn file(outline: &Outline, books: &Books, index: usize) -> File {
     let copy = books.copying.files[index];
     let on_device = match distinct_bytes(&used.on_device) {
         _ if !outline.follows_copies => Err(NOT_FOLLOWED),
-        0 if outline.gpu.is_some() && used.copied_by_call_bytes == 0 => {
+        0 if outline.may_compute_on_gpu() && used.copied_by_call_bytes == 0 => {
             Err("a GPU is open, and no copying function was seen")
         }
         bytes => Ok(bytes),
@@ -161,6 +162,8 @@ fn file(outline: &Outline, books: &Books, index: usize) -> File {
     let mut unmeasured = Unmeasured::default();
     let reasons = &mut unmeasured;
     File {
+        id: file.id,
+        seen_bytes: file.size_bytes,
         path: file.path.clone(),
         size_bytes: reasons.note("size_bytes", size.ok_or("no copy was given with --model")),
         access: gaps.note(reasons, "access", &[FileState], access),

@@ -13,6 +13,7 @@ pub mod detail;
 pub mod energy;
 mod evictions;
 mod gaps;
+mod guesses;
 mod latency;
 mod layout;
 mod ledger;

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::{
-    Listing, energy::Readings, gaps::Gaps, layout::Layout, routing::RouteLog, timeline::Timeline,
+    Listing, energy::Readings, gaps::Gaps, guesses::Guesses, layout::Layout, routing::RouteLog,
+    timeline::Timeline,
 };
 use crate::trace::{
     Fact, FileId, Header, ModelFile, Outcome, PhaseSource, RefusedLock, WrittenFile,
@@ -39,6 +40,8 @@ pub struct Outline {
     pub follows_copies: bool,
     pub written_files: Vec<WrittenFile>,
     pub gpu: Option<String>,
+    has_gpu_library: bool,
+    guesses: Guesses,
     pub threads: Option<u32>,
     pub readings: Readings,
     pub calibration: Option<Calibration>,
@@ -73,6 +76,8 @@ impl Outline {
             follows_copies: false,
             written_files: Vec::new(),
             gpu: None,
+            has_gpu_library: false,
+            guesses: Guesses::default(),
             threads: None,
             readings: Readings::default(),
             calibration: None,
@@ -165,6 +170,18 @@ impl Outline {
             Fact::WantsRoutes => self.routes.was_asked_for = true,
             Fact::Routed(route) => self.routes.add(time_ns, route),
             Fact::GpuOpened { device } => self.gpu = Some(device),
+            Fact::GpuLibrary => self.has_gpu_library = true,
+            Fact::Guessed { file } => self.guesses.add(file),
+            Fact::ReadWhole { file } => self.guesses.note_read_whole(file),
+            Fact::Sample(sample) => self.guesses.note_sample(&sample),
+            Fact::Resized { file, size_bytes, tensors } => {
+                if let Some(index) = self.model_index(file) {
+                    let model = &mut self.models[index];
+                    self.regions += tensors.len();
+                    (model.file.size_bytes, model.layout) = (size_bytes, Layout::new(size_bytes));
+                    model.layout.add(tensors);
+                }
+            }
             Fact::Unmeasured { key, reason } => self.gaps.add_version_1_key(key, reason),
             Fact::Lost { cause, count } => {
                 let total = self.lost.entry(cause).or_default();
@@ -173,8 +190,7 @@ impl Outline {
             Fact::Warning { message } => self.warnings.push(message),
             Fact::End(outcome) => self.outcome = Some(outcome),
             Fact::KernelCounts(counts) => self.timeline.add_kernel_counts(counts),
-            Fact::Sample(_)
-            | Fact::Heap(_)
+            Fact::Heap(_)
             | Fact::Copied { .. }
             | Fact::CountRestarted { .. }
             | Fact::Dropped(_)
@@ -192,6 +208,9 @@ impl Outline {
 
     /// Called after the last fact.
     pub fn close(&mut self) -> anyhow::Result<()> {
+        self.warnings.extend(self.guesses.settle(&mut self.models));
+        self.model_indices =
+            self.models.iter().enumerate().map(|(index, model)| (model.file.id, index)).collect();
         if self.excess().is_none() {
             self.models.iter_mut().for_each(|model| model.layout.close());
             self.regions = self.models.iter().map(|model| model.layout.regions.len()).sum();
@@ -223,7 +242,12 @@ impl Outline {
         counts.into_iter().find_map(|(count, limit, what)| (count > limit).then_some((limit, what)))
     }
 
-    /// `None` when the chunk that described the file is damaged.
+    /// An app with a screen has a GPU open just to draw.
+    pub fn may_compute_on_gpu(&self) -> bool {
+        self.gpu.is_some() && self.has_gpu_library
+    }
+
+    /// `None` for a guessed file that was no model, or when the chunk that described it is damaged.
     pub fn model_index(&self, id: FileId) -> Option<usize> {
         // Ids are indices unless a chunk is missing, and this runs for every event.
         match self.models.get(id as usize) {

@@ -100,6 +100,8 @@ pub struct Report {
     /// The first GPU device that the target opened.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gpu_device: Option<String>,
+    #[serde(skip)]
+    pub may_compute_on_gpu: bool,
     pub refused_locks: Vec<RefusedLock>,
     /// Large files that the target wrote and then mapped.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -146,6 +148,12 @@ pub struct Finding {
 
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct File {
+    /// As the trace's events name it.
+    #[serde(skip)]
+    pub id: crate::trace::FileId,
+    /// Its size, or as far as its events reach.
+    #[serde(skip)]
+    pub seen_bytes: u64,
     pub path: String,
     pub size_bytes: Option<u64>,
     pub access: Option<Access>,

@@ -41,7 +41,7 @@ impl<'a> Usage<'a> {
             } else if was_mapped && !book.has_boundary_sample {
                 unseen = Some("the page tables were not sampled at the end of the phase");
                 is_sampled &= is_idle && spans.len() > 1;
-            } else if outline.gpu.is_some()
+            } else if outline.may_compute_on_gpu()
                 && computes
                 && books.files[model].on_device.is_empty()
                 && !has_known_copy

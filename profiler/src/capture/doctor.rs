@@ -5,7 +5,7 @@ use std::{
     process::{Command, Stdio},
 };
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde::Serialize;
 
 use super::{
@@ -15,7 +15,9 @@ use super::{
     sampler::page_tables::{PageTables, ProcPageTables},
 };
 use crate::{
-    sys::{cgroup::MemoryLimit, proc, ptrace},
+    import::android::tools::{Perfetto, Simpleperf},
+    package::Package,
+    sys::{cgroup::MemoryLimit, is_android, proc, ptrace},
     trace::System,
 };
 
@@ -43,9 +45,9 @@ pub struct Capability {
     pub unlock: Option<String>,
 }
 
-pub fn diagnose() -> Result<Diagnosis> {
+pub fn diagnose(package: Option<&Package>) -> Result<Diagnosis> {
     let uid = nix::unistd::geteuid();
-    let as_root = (!uid.is_root()).then(|| match backend::is_android() {
+    let as_root = (!uid.is_root()).then(|| match is_android() {
         true => "su -c 'faultscope doctor'",
         false => "sudo faultscope doctor",
     });
@@ -68,7 +70,7 @@ pub fn diagnose() -> Result<Diagnosis> {
         sees_page_cache.then_some(()).context("the filemap tracepoints cannot be opened");
     // Where perf events are allowed, a lack of breakpoints is the hardware's.
     let unlock_breakpoints = as_root.filter(|_| perf.is_err()).map(|_| Perf::unlock());
-    let capabilities = vec![
+    let mut capabilities = vec![
         check("ebpf", "every event, at the least cost", Ebpf::load().map(drop), as_root),
         check("perf-faults", "each fault, timed", perf.map(drop), as_root.map(|_| Perf::unlock())),
         check("page-cache-events", "each page loaded and evicted", page_cache, as_root),
@@ -88,6 +90,17 @@ pub fn diagnose() -> Result<Diagnosis> {
         check("working-set", "the bytes that a warm phase uses", try_sampling(), None),
         check("memory-limit", "--memory-limit", MemoryLimit::try_out(), as_root),
     ];
+    if let Some(package) = package {
+        let attaches = package.find_process().map(drop);
+        let needs_tools = attaches.is_err() && Perfetto::is_for_this_user();
+        capabilities.push(check("app-attach", "all of the above, for the app", attaches, None));
+        if needs_tools {
+            let gives = "else its loads, evictions and ATrace phases";
+            capabilities.push(check("app-perfetto", gives, Perfetto::try_out(), None));
+            let (gives, tried) = ("and its faults in each phase", try_simpleperf(package));
+            capabilities.push(check("app-simpleperf", gives, tried, None));
+        }
+    }
     Ok(Diagnosis {
         system: preparation::system()?,
         uid: uid.as_raw(),
@@ -97,6 +110,11 @@ pub fn diagnose() -> Result<Diagnosis> {
         shortfall: choice.shortfall,
         without_energy: power::try_out().err().map(|error| error.to_string()),
     })
+}
+
+fn try_simpleperf(package: &Package) -> Result<()> {
+    ensure!(!package.processes().is_empty(), "it can be tried only while the app runs");
+    Simpleperf::try_out(package.app()).context("the app may not be profileable")
 }
 
 /// On a copy of faultscope that only waits to write its help text.

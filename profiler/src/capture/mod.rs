@@ -10,6 +10,7 @@ mod doctor;
 mod event_loop;
 mod evictors;
 mod files;
+mod gpu;
 mod holds;
 mod lookout;
 mod memory;
@@ -24,6 +25,7 @@ mod progress;
 mod recorder;
 mod recording;
 mod sampler;
+mod sections;
 mod session;
 mod stacks;
 mod syscall_stops;
@@ -48,7 +50,10 @@ pub use watch::watch;
 
 use crate::{
     options::{BackendKind, PhaseMethod, PinSize, PowerOptions, WorkingSet},
-    phases::recipe::{OutputRule, Recipes},
+    phases::{
+        marks::PhaseRule,
+        recipe::{OutputRule, Recipes},
+    },
     sys::user::Invoker,
     units::SizeOrShare,
 };
@@ -81,6 +86,8 @@ pub struct Request {
     /// The user's own, which go before the built-in ones.
     pub recipes: Recipes,
     pub output_rules: Vec<OutputRule>,
+    /// Which ATrace sections are phases, besides those that always are.
+    pub section_rules: Vec<PhaseRule>,
     pub progress: bool,
     pub user: Option<Invoker>,
 }

@@ -52,6 +52,7 @@ pub fn watch<S: EventSink + 'static>(
         phase_method: PhaseMethod::Auto,
         recipes: Default::default(),
         output_rules: Vec::new(),
+        section_rules: Vec::new(),
         progress: false,
         user: None,
     };
@@ -63,7 +64,7 @@ pub fn watch<S: EventSink + 'static>(
     let mut recorder = Recorder::new(sink_for(&header)?, header.clock.monotonic_ns);
     meter.start(recorder.side_facts());
     shortfall.into_iter().for_each(|line| recorder.warn(line));
-    let mut models = Models::new(true, false).listing_cached_pages();
+    let mut models = Models::new(true, false).for_live_view();
     for (file, path) in prepared.named_models {
         models.add(file, path, std::process::id(), &mut *backend, &mut recorder);
     }

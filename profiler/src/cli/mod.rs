@@ -6,7 +6,6 @@ mod completions;
 #[cfg(target_os = "linux")]
 mod demo;
 mod diff;
-#[cfg(target_os = "linux")]
 mod doctor;
 mod fit;
 mod import;
@@ -66,7 +65,6 @@ enum Command {
     Pin(pin::Args),
     Sweep(sweep::Args),
     Sweetspot(sweetspot::Args),
-    #[cfg(target_os = "linux")]
     Doctor(doctor::Args),
     #[cfg(target_os = "linux")]
     Mark(mark::Args),
@@ -80,12 +78,14 @@ enum Command {
     #[cfg(target_os = "linux")]
     #[command(name = crate::pager::replay::COMMAND, hide = true)]
     Replay,
+    #[cfg(target_os = "linux")]
+    #[command(name = crate::experiments::self_test::COMMAND, hide = true)]
+    KnownAccesses {
+        file: Option<std::path::PathBuf>,
+    },
     #[cfg(not(target_os = "linux"))]
     #[command(hide = true)]
     Demo(AnyArgs),
-    #[cfg(not(target_os = "linux"))]
-    #[command(hide = true)]
-    Doctor(AnyArgs),
     #[cfg(not(target_os = "linux"))]
     #[command(hide = true)]
     Mark(AnyArgs),
@@ -142,8 +142,7 @@ pub fn main() -> ExitCode {
         Command::Budget(args) => budget::run(&args).map(succeeded),
         Command::Diff(args) => diff::run(&args).map(succeeded),
         Command::Sweetspot(args) => sweetspot::run(&args).map(succeeded),
-        #[cfg(target_os = "linux")]
-        Command::Doctor(args) => doctor::run(&args).map(succeeded),
+        Command::Doctor(args) => doctor::run(&args),
         #[cfg(target_os = "linux")]
         Command::Mark(args) => mark::run(&args).map(succeeded),
         Command::Import(args) => import::run(args).map(succeeded),
@@ -154,10 +153,12 @@ pub fn main() -> ExitCode {
         Command::Agent => crate::remote::agent::serve().map(succeeded),
         #[cfg(target_os = "linux")]
         Command::Replay => crate::pager::replay::run().map(succeeded),
+        #[cfg(target_os = "linux")]
+        Command::KnownAccesses { file } => {
+            crate::experiments::self_test::make_accesses(file.as_deref()).map(succeeded)
+        }
         #[cfg(not(target_os = "linux"))]
         Command::Demo(_) => Err(needs_linux("demo")),
-        #[cfg(not(target_os = "linux"))]
-        Command::Doctor(_) => Err(needs_linux("doctor")),
         #[cfg(not(target_os = "linux"))]
         Command::Mark(_) => Err(needs_linux("mark")),
         #[cfg(not(target_os = "linux"))]

@@ -6,11 +6,11 @@ use anyhow::{Result, ensure};
 
 use super::{
     Inode, Options,
-    marks::Mark,
+    fault_samples::FaultSamples,
     record::{Folio, Item, Record},
     sorter::{BATCH_RECORDS, Sorter},
 };
-use crate::phases::Cue;
+use crate::phases::{Cue, marks::Mark};
 
 const MAX_FILES: usize = 100_000;
 const MAX_CUES: usize = 1 << 20;
@@ -43,6 +43,9 @@ pub struct Capture<'a> {
     pub lost: BTreeMap<&'static str, u64>,
     pub warnings: Vec<String>,
     pub is_cut: bool,
+    /// The app that was recorded, if one was.
+    pub command: Vec<String>,
+    pub faults: Option<FaultSamples>,
 }
 
 impl<'a> Capture<'a> {
@@ -65,6 +68,8 @@ impl<'a> Capture<'a> {
             lost: BTreeMap::new(),
             warnings: Vec::new(),
             is_cut: false,
+            command: Vec::new(),
+            faults: None,
         }
     }
 

@@ -41,7 +41,9 @@ pub fn write(mut capture: Capture, options: &Options, out: impl Write) -> Result
     let mut writer = Writer::new(out, &header(&capture, start_ns, page_size))?;
     let mut put = |event: Event| writer.write(&event);
     let described = (0..).zip(&picked).flat_map(|(id, file)| file.facts(id, &survey));
-    for fact in described.chain(caveats(&capture)) {
+    let faults = capture.faults.take();
+    let counted = |time_ns| Some(Fact::KernelCounts(faults.as_ref()?.until(start_ns + time_ns)));
+    for fact in described.chain(caveats(&capture)).chain(counted(0)) {
         put(Event { time_ns: 0, kind: fact.into() })?;
     }
 
@@ -69,16 +71,20 @@ pub fn write(mut capture: Capture, options: &Options, out: impl Write) -> Result
             let (time_ns, fact) = match action {
                 Action::Record(fact) => (time_ns, fact),
                 Action::RecordAt(time_ns, fact) => (time_ns, fact),
-                // A capture that is over cannot be sampled.
-                Action::EndSpan => continue,
+                Action::EndSpan => match counted(time_ns) {
+                    Some(fact) => (time_ns, fact),
+                    None => continue,
+                },
             };
             bursts.finish().chain([Event { time_ns, kind: fact.into() }]).try_for_each(&mut put)?;
         }
         Ok(())
     })?;
     bursts.finish().try_for_each(&mut put)?;
-    if !capture.is_cut {
-        put(Event { time_ns: end_ns - start_ns, kind: Fact::End(Outcome::default()).into() })?;
+    let time_ns = end_ns - start_ns;
+    let end = (!capture.is_cut).then(|| Fact::End(Outcome::default()));
+    for fact in counted(time_ns).into_iter().chain(end) {
+        put(Event { time_ns, kind: fact.into() })?;
     }
     Ok(writer.flush()?)
 }
@@ -87,7 +93,7 @@ fn header(capture: &Capture, start_ns: u64, page_size: u64) -> Header {
     Header {
         faultscope: env!("CARGO_PKG_VERSION").to_owned(),
         backend: capture.backend.to_owned(),
-        command: Vec::new(),
+        command: capture.command.clone(),
         attached_pid: None,
         system: System { kernel: capture.kernel.clone(), arch: capture.arch.clone(), page_size },
         clock: Clock { monotonic_ns: start_ns, ..Clock::default() },

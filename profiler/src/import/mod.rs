@@ -3,14 +3,16 @@
 //! A reader puts what it finds into a [`Capture`], in any order; `convert` then picks the files
 //! and writes the events in order of time.
 
+#[cfg(target_os = "linux")]
+pub mod android;
 mod bursts;
 mod capture;
 mod convert;
+mod fault_samples;
 mod files;
 mod ftrace;
 mod identity;
 mod lines;
-mod marks;
 mod perfetto;
 mod record;
 mod sorter;
@@ -20,15 +22,16 @@ pub mod tegrastats;
 #[cfg(test)]
 mod tests;
 
-use std::io::{Read, Write};
+use std::io::{BufRead, Read, Write};
 
 use anyhow::{Result, bail};
 
 use capture::Capture;
 pub use files::Choice;
 pub use identity::Inode;
-pub use marks::{PhaseRule, Rules};
 use source::Kind;
+
+use crate::phases::marks::Rules;
 
 const INSERTION: &str = "mm_filemap_add_to_page_cache";
 const EVICTION: &str = "mm_filemap_delete_from_page_cache";
@@ -44,15 +47,20 @@ pub struct Options {
 
 pub fn import(input: impl Read, options: &Options, trace: impl Write) -> Result<()> {
     let (kind, input) = source::open(input)?;
-    let capture = match kind {
-        Kind::Tegrastats => return tegrastats::import(input, &options.tegrastats, trace),
+    match kind {
+        Kind::Tegrastats => tegrastats::import(input, &options.tegrastats, trace),
         _ if options.tegrastats.onto.is_some() => {
             bail!("--onto takes a tegrastats log, and this is none")
         }
-        Kind::Ftrace => ftrace::read(input, Capture::new("ftrace", options))?,
-        Kind::Perfetto => perfetto::read(input, Capture::new("perfetto", options))?,
-    };
-    convert::write(capture, options, trace)
+        _ => convert::write(read_events(kind, input, options)?, options, trace),
+    }
+}
+
+fn read_events(kind: Kind, input: impl BufRead, options: &Options) -> Result<Capture<'_>> {
+    match kind {
+        Kind::Perfetto => perfetto::read(input, Capture::new("perfetto", options)),
+        _ => ftrace::read(input, Capture::new("ftrace", options)),
+    }
 }
 
 pub fn is_page_size(bytes: u64) -> bool {

@@ -88,7 +88,7 @@ fn with_parts(path: &Path) -> Vec<PathBuf> {
     parts.chain(data).filter(|part| part.is_file()).collect()
 }
 
-fn in_folder(folder: &Path, depth: usize) -> Vec<PathBuf> {
+pub fn in_folder(folder: &Path, depth: usize) -> Vec<PathBuf> {
     let mut entries: Vec<_> =
         fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
     entries.sort();

@@ -12,8 +12,12 @@ use std::{
 
 use faultscope_weights::{DataFile, Error, Format, is_named_as_model, read_tensors};
 use memmap2::MmapMut;
+use nix::sys::statfs::{TMPFS_MAGIC, statfs};
 
-use crate::{sys::cache, trace::Tensor};
+use crate::{
+    sys::cache,
+    trace::{MIN_GUESSED_BYTES, Tensor},
+};
 
 const SNIFF_BYTES: usize = 4096;
 const BUFFER_BYTES: usize = 512 << 10;
@@ -35,6 +39,24 @@ pub fn is_model(path: &Path, name: &Path) -> bool {
     // Files of /proc and /sys have no blocks, and reading one can have effects.
     is_named_as_model(name, size)
         || metadata.blocks() > 0 && (detect(path, size).is_some() || is_data_file())
+}
+
+/// Whether a file that is in no model's format is worth watching all the same: it is large, lies on
+/// a disk, and is neither text nor code, an archive, a database or any other known kind. One that
+/// may be written must be mapped. `link` is its entry in /proc, whose mode says how it was opened.
+pub fn may_hold_weights(link: &Path, is_mapped: bool) -> bool {
+    let is_read_only = || link.symlink_metadata().is_ok_and(|own| own.mode() & libc::S_IWUSR == 0);
+    // Files of /proc and /sys have no blocks, and reading one can have effects.
+    let is_large = link
+        .metadata()
+        .is_ok_and(|file| file.len() >= MIN_GUESSED_BYTES && (is_mapped || file.blocks() > 0));
+    let mut head = [0; SNIFF_BYTES];
+    is_large
+        && (is_mapped || is_read_only())
+        && statfs(link).is_ok_and(|own| own.filesystem_type() != TMPFS_MAGIC && own.blocks() > 0)
+        && Uncached::open(link, SNIFF_BYTES).and_then(|mut file| file.read_exact(&mut head)).is_ok()
+        && head.iter().any(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace())
+        && infer::get(&head).is_none()
 }
 
 /// `name` is the file's path, beside which an ONNX model may hold its table.

@@ -6,9 +6,9 @@ mod header;
 
 use std::{fs::File, path::Path};
 
-pub use arguments::{expand_named, in_command, limit_bytes, mapped_by};
+pub use arguments::{expand_named, in_command, in_folder, limit_bytes, mapped_by};
 pub use external::DataFiles;
-pub use header::is_model;
+pub use header::{is_model, may_hold_weights};
 
 use crate::trace::Tensor;
 

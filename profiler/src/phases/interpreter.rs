@@ -18,7 +18,8 @@ const MAX_BATCHES: usize = 256;
 
 /// A step function that has not returned yet.
 struct OpenStep {
-    phase: String,
+    /// `None` for a call that only hides those inside it.
+    phase: Option<String>,
     function: u64,
     stack_pointer: u64,
     return_address: u64,
@@ -51,6 +52,10 @@ impl Interpreter {
         let cues = match &recipe.effect {
             Effect::Enter(phase) => vec![Cue::enter(phase)],
             Effect::Step(step) => self.step(step, recipe.is_fallback, call),
+            Effect::Hide => {
+                self.open(None, call);
+                Vec::new()
+            }
             Effect::AddToken { batch, sequence } => {
                 let sequence = sequence.as_ref().and_then(|value| value.low_word(call, 0));
                 self.batch_to_fill(batch.of(call, 0)?).add_tokens(sequence.unwrap_or(0), 1);
@@ -76,10 +81,10 @@ impl Interpreter {
         let is_ended = |step: &mut OpenStep| {
             step.return_address == address && stack_pointer >= step.stack_pointer
         };
-        if steps.pop_if(is_ended).is_none() {
+        if steps.pop_if(is_ended).is_none_or(|ended| ended.phase.is_none()) {
             return Vec::new();
         }
-        let outer = steps.last().map(|outer| Cue::enter(&outer.phase));
+        let outer = steps.last().and_then(|outer| outer.phase.as_deref()).map(Cue::enter);
         [Cue::StepEnded].into_iter().chain(outer).collect()
     }
 
@@ -94,7 +99,7 @@ impl Interpreter {
     }
 
     pub fn is_in_step(&self) -> bool {
-        self.open_steps.values().any(|steps| !steps.is_empty())
+        self.open_steps.values().flatten().any(|step| step.phase.is_some())
     }
 
     /// For a thread that has ended, or whose return cannot be seen.
@@ -131,8 +136,8 @@ impl Interpreter {
         let outer = self.open_steps.get(&call.tid).and_then(|steps| steps.last());
         let is_in_place = match &recipe.effect {
             Effect::Step(step) if !step.ends_on_return => true,
-            Effect::Enter(_) | Effect::Step(_) | Effect::Reset { .. } => {
-                outer.map(|outer| &outer.phase) == recipe.within.as_ref()
+            Effect::Enter(_) | Effect::Step(_) | Effect::Hide | Effect::Reset { .. } => {
+                outer.map(|outer| outer.phase.as_ref()) == recipe.within.as_ref().map(Some)
             }
             Effect::AddToken { .. }
             | Effect::AddEmbedding { .. }
@@ -149,11 +154,8 @@ impl Interpreter {
             true => (step.phase.as_str(), vec![Cue::Continue { name: step.phase.clone() }]),
             false => cues_of_step(step, self.batch_of(step, call)),
         };
-        if let Some(return_address) = call.return_address.filter(|_| step.ends_on_return) {
-            let Call { function, stack_pointer, .. } = *call;
-            let open =
-                OpenStep { phase: phase.to_owned(), function, stack_pointer, return_address };
-            self.open_steps.entry(call.tid).or_default().push(open);
+        if step.ends_on_return {
+            self.open(Some(phase.to_owned()), call);
         }
         if !is_fallback {
             let possible =
@@ -161,6 +163,15 @@ impl Interpreter {
             self.served_phases.extend(possible.map(str::to_owned));
         }
         cues
+    }
+
+    fn open(&mut self, phase: Option<String>, call: &Call) {
+        let &Call { tid, function, stack_pointer, return_address: Some(return_address), .. } = call
+        else {
+            return;
+        };
+        let open = OpenStep { phase, function, stack_pointer, return_address };
+        self.open_steps.entry(tid).or_default().push(open);
     }
 
     /// `None` when the recipe does not count tokens, or they could not be read.

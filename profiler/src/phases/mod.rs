@@ -7,6 +7,7 @@ mod batch;
 mod cue;
 mod interpreter;
 pub mod marker;
+pub mod marks;
 pub mod name;
 mod priority;
 pub mod recipe;

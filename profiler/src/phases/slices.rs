@@ -7,33 +7,33 @@ use super::{Cue, name};
 /// An older slice that is still open beyond these has lost its end.
 const MAX_OPEN_SLICES: usize = 256;
 
-struct OpenSlice<'a> {
+struct OpenSlice {
     tid: u32,
     depth: u64,
-    cue: &'a Cue,
+    cue: Cue,
 }
 
 #[derive(Default)]
-pub struct Slices<'a> {
+pub struct Slices {
     /// How many slices of any kind each thread has open.
     depths: HashMap<u32, u64>,
     /// The open slices that are phases or steps, the latest last.
-    open: Vec<OpenSlice<'a>>,
+    open: Vec<OpenSlice>,
     /// The phase of the last plain marker, to which the end of a slice returns.
-    marked: Option<&'a str>,
+    marked: Option<String>,
 }
 
-impl<'a> Slices<'a> {
-    pub fn marker(&mut self, cue: &'a Cue) -> Cue {
+impl Slices {
+    pub fn marker(&mut self, cue: &Cue) -> Cue {
         if let Some(name) = cue.phase() {
-            self.marked = Some(name);
+            self.marked = Some(name.to_owned());
             self.open.clear();
         }
         cue.clone()
     }
 
     /// `cue` is `None` for a slice that is neither a phase nor a step.
-    pub fn begin(&mut self, tid: u32, cue: Option<&'a Cue>) -> Option<Cue> {
+    pub fn begin(&mut self, tid: u32, cue: Option<&Cue>) -> Option<Cue> {
         let in_phase = self.current_phase().is_some();
         let depth = self.depths.entry(tid).or_default();
         *depth += 1;
@@ -42,7 +42,7 @@ impl<'a> Slices<'a> {
         if self.open.len() == MAX_OPEN_SLICES {
             self.open.remove(0);
         }
-        self.open.push(OpenSlice { tid, depth: *depth, cue });
+        self.open.push(OpenSlice { tid, depth: *depth, cue: cue.clone() });
         Some(cue.clone())
     }
 
@@ -64,7 +64,7 @@ impl<'a> Slices<'a> {
         }
     }
 
-    fn current_phase(&self) -> Option<&'a str> {
-        self.open.iter().rev().find_map(|open| open.cue.phase()).or(self.marked)
+    fn current_phase(&self) -> Option<&str> {
+        self.open.iter().rev().find_map(|open| open.cue.phase()).or(self.marked.as_deref())
     }
 }

@@ -71,10 +71,9 @@ impl Tracker {
         }
     }
 
-    /// A GPU works on after the step function returns, so from now on a return or a pause says
-    /// nothing. Gives whether this is news.
-    pub fn note_gpu(&mut self) -> bool {
-        !std::mem::replace(&mut self.has_gpu, true)
+    /// A GPU works on after the step function returns, so with one a return or a pause says nothing.
+    pub fn set_gpu(&mut self, may_compute: bool) {
+        self.has_gpu = may_compute;
     }
 
     pub fn cue(&mut self, time_ns: u64, source: PhaseSource, cue: Cue) -> Vec<Action> {
@@ -257,7 +256,7 @@ mod tests {
     #[test]
     fn with_a_gpu_a_step_lasts_until_the_next() {
         let mut tracker = Tracker::default();
-        assert!(tracker.note_gpu() && !tracker.note_gpu());
+        tracker.set_gpu(true);
         let recorded = facts(tracker, 2 * SECOND, &[work("decode", 1), work("decode", 1)]);
         let step = Fact::Step { tokens: Some(1) };
         assert_eq!(recorded[2..], [step.clone(), step]);

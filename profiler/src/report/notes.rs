@@ -154,7 +154,7 @@ fn reconciliation(report: &Report) -> Option<String> {
 
 /// How to get phases, for a run that has none.
 fn missing_phases(report: &Report) -> Option<String> {
-    let was_recorded_live = report.total.row.kernel_counts.is_some();
+    let was_recorded_live = report.total.row.memory.is_some();
     let is_explained = report.engine_has_recipe
         || report.findings.iter().any(|finding| finding.id == "phases-missing");
     (report.phase_source == "none" && was_recorded_live && !is_explained)

@@ -14,3 +14,9 @@ pub mod stat;
 pub mod storage;
 pub mod symbols;
 pub mod user;
+
+/// init gives every process this variable, and `su` may drop it.
+pub fn is_android() -> bool {
+    std::env::var_os("ANDROID_ROOT").is_some()
+        || std::path::Path::new("/system/build.prop").exists()
+}

@@ -146,6 +146,22 @@ pub enum Fact {
     GpuOpened {
         device: String,
     },
+    /// The target loaded a library that computes on a GPU.
+    GpuLibrary,
+    /// Neither this file's name nor its header is a model's. Its use decides whether it is one.
+    Guessed {
+        file: FileId,
+    },
+    /// The target has read nearly all of this guessed file.
+    ReadWhole {
+        file: FileId,
+    },
+    /// At the end the file held this much, not counting a hole at its end, and had this table.
+    Resized {
+        file: FileId,
+        size_bytes: u64,
+        tensors: Vec<Tensor>,
+    },
     /// This capture could not record the signal.
     Missing {
         signal: Signal,

@@ -74,6 +74,10 @@ impl Standing {
             | Fact::ReadaheadOff { .. }
             | Fact::Sensors(_)
             | Fact::GpuOpened { .. }
+            | Fact::GpuLibrary
+            | Fact::Guessed { .. }
+            | Fact::ReadWhole { .. }
+            | Fact::Resized { .. }
             | Fact::Missing { .. }
             | Fact::Warning { .. }
                 if self.lasting.len() < MAX_LASTING =>

@@ -29,7 +29,12 @@ fn follow(source: &Source, pointer: u64) -> Result<u64, Error> {
 
 impl<'a> Table<'a> {
     pub fn root(source: &'a Source<'a>) -> Result<Self, Error> {
-        Ok(Self { source, start: follow(source, 0)? })
+        Self::root_at(source, 0)
+    }
+
+    /// Of a FlatBuffer that begins at this offset of the file.
+    pub fn root_at(source: &'a Source<'a>, offset: u64) -> Result<Self, Error> {
+        Ok(Self { source, start: follow(source, offset)? })
     }
 
     /// Reads an unsigned number of `N` bytes, or 0 when the field is absent.

@@ -1,7 +1,7 @@
 use std::io::{self, Read, Seek};
 use std::path::Path;
 
-use crate::{limits, onnx, zip};
+use crate::{limits, onnx, pytorch, xnnpack, zip};
 
 const HEAD_BYTES: u64 = 4096;
 
@@ -30,14 +30,28 @@ pub enum Format {
     Onnx,
     /// An APK or another zip, with at least one model stored uncompressed.
     Zip,
+    /// A `.litertlm` bundle.
+    LitertLm,
+    /// The zip that `torch.save` writes.
+    Pytorch,
+    /// The packed weights that LiteRT keeps beside a model.
+    XnnpackCache,
 }
 
 impl Format {
-    /// Like [`sniff`](Self::sniff), but it also looks inside a zip.
+    /// Like [`sniff`](Self::sniff), but it also knows the formats that only the whole file shows.
     pub fn detect(mut reader: impl Read + Seek, file_size: u64) -> Option<Format> {
         let head = read_head(&mut reader).ok()?;
-        let is_zip = zip::begins(&head) && zip::holds_model(&mut reader, file_size, 0);
-        if is_zip { Some(Format::Zip) } else { Format::sniff(&head) }
+        if zip::begins(&head)
+            && !pytorch::begins(&head)
+            && zip::holds_model(&mut reader, file_size, 0)
+        {
+            Some(Format::Zip)
+        } else if xnnpack::is_cache(&head, file_size) {
+            Some(Format::XnnpackCache)
+        } else {
+            Format::sniff(&head)
+        }
     }
 
     /// Recognises a model from up to the first 4096 bytes of its file.
@@ -54,6 +68,8 @@ impl Format {
             [_, _, _, 0, b'T', b'F', b'L', b'3'] => Some(Format::Tflite),
             [_, _, _, 0, b'E', b'T', b'1', b'2'] => Some(Format::Executorch),
             [_, _, _, 0, b'F', b'T', b'0', b'1'] => Some(Format::ExecutorchData),
+            b"LITERTLM" if rest.get(1..4) == Some(&[0; 3]) => Some(Format::LitertLm),
+            _ if pytorch::begins(head) => Some(Format::Pytorch),
             _ if is_safetensors(u64::from_le_bytes(*start), rest) => Some(Format::Safetensors),
             _ => onnx::begins(head).then_some(Format::Onnx),
         }
@@ -70,6 +86,9 @@ impl Format {
             Format::ExecutorchData => "executorch-data",
             Format::Onnx => "onnx",
             Format::Zip => "zip",
+            Format::LitertLm => "litertlm",
+            Format::Pytorch => "pytorch",
+            Format::XnnpackCache => "xnnpack-cache",
         }
     }
 }

@@ -3,6 +3,7 @@
 //! Headers are untrusted: a cut or false one gives an [`Error`], and memory grows only with the
 //! bytes that were really read.
 
+mod bundle;
 mod collector;
 mod error;
 mod executorch;
@@ -10,12 +11,16 @@ mod flatbuffer;
 mod format;
 pub mod gguf;
 mod limits;
+mod litert_lm;
 mod onnx;
+mod pytorch;
 mod safetensors;
 mod source;
 mod split;
 mod tensor;
 mod tflite;
+mod window;
+mod xnnpack;
 mod zip;
 
 use std::io::{Read, Seek};
@@ -39,7 +44,7 @@ pub fn read_tensors(
     read_nested(&mut reader, format, file_size, 0)
 }
 
-/// `depth` counts the zips around the file.
+/// `depth` counts the bundles around the file.
 fn read_nested(
     reader: &mut dyn ReadSeek,
     format: Format,
@@ -56,6 +61,9 @@ fn read_nested(
         Format::ExecutorchData => executorch::read_data(&scattered(reader, "ExecuTorch data")),
         Format::Onnx => onnx::read_tensors(&scattered(reader, "ONNX")),
         Format::Zip => zip::read_tensors(reader, file_size, depth),
+        Format::LitertLm => litert_lm::read_tensors(reader, file_size, depth),
+        Format::Pytorch => pytorch::read_tensors(reader, file_size),
+        Format::XnnpackCache => xnnpack::read_tensors(&scattered(reader, "XNNPACK cache")),
         Format::Ggml => Ok(Vec::new()),
     }
 }

@@ -31,3 +31,4 @@ pub const ZIP_CANDIDATES: usize = 4096;
 pub const ZIP_MODELS: usize = 64;
 /// A MediaPipe task is a zip of models, and is itself stored in an APK.
 pub const ZIP_DEPTH: u32 = 2;
+pub const PICKLE_BYTES: u64 = 32 << 20;

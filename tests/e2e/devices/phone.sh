@@ -2,7 +2,8 @@
 # /bin/sh, and the tests' binaries need glibc.
 #
 # $ACCESS is `root` for an adbd that is root. Otherwise adbd is Android's shell user, and a script
-# stands in for the `su` of `aosp` or `magisk`, or for `run-as`; `none` has neither.
+# stands in for the `su` of `aosp` or `magisk`, or for `run-as`; `none` has neither. `perfetto`
+# has stand-ins for pm, Perfetto and simpleperf, which deliver files that the test has written.
 mount --bind root root
 cd root
 mkdir -p bin system/bin proc sys dev usr/lib tools adb data/data/com.example.chat
@@ -34,6 +35,16 @@ aosp) stand_in su '[ "$1" = 0 ] || exit 1; shift; '"$as_root"' "$@"' ;;
 magisk) stand_in su '[ "$1" = -c ] && [ $# = 2 ] || exit 1; '"$as_root"' sh -c "$2"' ;;
 run-as) stand_in run-as 'cd "/data/data/$1" || exit 1; shift
     exec setpriv --reuid 10123 --regid 10123 --clear-groups --ambient-caps -all "$@"' ;;
+perfetto)
+    mkdir -p data/misc/perfetto-traces data/app && chown 2000 data/misc/perfetto-traces
+    stand_in pm '[ "$*" = "path com.example.chat" ] && echo package:/data/app/base.apk'
+    until_stopped='trap "stopped=1" TERM; until [ "${stopped-}" ]; do sleep 0.05; done'
+    stand_in perfetto '[ "$1" = --query ] && exit
+        [ "$1 $2 $3 $4" = "--txt -c - -o" ] && grep -q "atrace_apps: .com.example.chat" || exit 1
+        echo "# tracer: nop" > "$5"; '"$until_stopped"'; cat /data/capture >> "$5"'
+    stand_in simpleperf '[ -e /data/samples ] || { echo "not profileable" >&2; exit 1; }
+        case $1 in record) '"$until_stopped"' ;; report-sample) cat /data/samples ;; esac'
+    ;;
 esac
 # The stand-ins change user with these capabilities, so that no set-user-id file is needed.
 as_shell='setpriv --reuid 2000 --regid 2000 --clear-groups

@@ -4,6 +4,7 @@ import sys
 
 import onnxruntime_genai as genai
 
+import own_memory
 from markers import Markers
 
 TOKENS = 8
@@ -22,4 +23,7 @@ if __name__ == "__main__":
     for _ in range(TOKENS):
         markers.send("step tokens=1")
         generator.generate_next_token()
+    print(f"own prefill tokens: {len(prompt)}")
+    print(f"own decode tokens: {generator.token_count() - len(prompt)}")
+    own_memory.print_heap("decode")
     markers.send("phase idle")

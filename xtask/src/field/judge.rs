@@ -28,7 +28,9 @@ pub fn faults(row: &Row, own_counts: &[OwnCount], report: &Value) -> Vec<String>
     }
     for own in own_counts {
         let ours = match (&own.phase, own.request) {
-            (Some(name), _) => phase(report, name)[&own.key].as_u64(),
+            (Some(name), _) => {
+                phase(report, name).pointer(&format!("/{}", own.key)).and_then(Value::as_u64)
+            }
             (None, Some(place)) => report["requests"][place][&own.key].as_u64(),
             (None, None) => items(&report["files"]).map(|file| file[&own.key].as_u64()).sum(),
         };

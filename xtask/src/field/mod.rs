@@ -57,6 +57,9 @@ pub fn run(sh: &Shell, args: &Args) -> Result<()> {
     if rows.iter().any(|row| matches!(row.engine, Engine::Python(_))) {
         models::for_onnx_runtime()?;
     }
+    if rows.iter().any(|row| matches!(row.engine, Engine::Phone { .. })) {
+        models::for_phones()?;
+    }
     let release = if args.newest { Release::Newest } else { Release::Pinned };
     let failed = Workbench::in_neutral_folder(|workbench| {
         sh.create_dir(workbench.path("engine"))?;

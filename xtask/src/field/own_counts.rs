@@ -27,6 +27,9 @@ pub struct OwnCount {
 impl fmt::Display for OwnCount {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match (&self.phase, self.request) {
+            (Some(phase), _) if self.key.starts_with("memory/") => {
+                write!(out, "{:.1} MiB of heap in {phase}", self.count as f64 / MIB)
+            }
             (Some(phase), _) if self.key.ends_with("_bytes") => {
                 write!(out, "{:.1} MiB used in {phase}", self.count as f64 / MIB)
             }
@@ -52,6 +55,8 @@ pub enum Counter {
     WhisperLog,
     DiffusionLog,
     ConvertedBytes,
+    /// Lines such as `own decode tokens: 8`, from our own script around the engine.
+    OwnLines,
 }
 
 impl Counter {
@@ -69,6 +74,7 @@ impl Counter {
                 counts.push(copied(heap_buffer_bytes(&log)?));
                 counts
             }
+            Self::OwnLines => own_lines(&printed.stdout)?,
             Self::ConvertedBytes => vec![copied(number_after(&log, "file bytes converted:")?)],
             Self::LlamaSlotLog => answered(logged("prompt eval time")?, logged("  eval time")?, 1),
             Self::LlamaPictureLog => {
@@ -146,6 +152,18 @@ impl Counter {
 
 fn own(phase: &str, key: &str, count: u64) -> OwnCount {
     OwnCount { phase: Some(phase.to_owned()), request: None, key: key.to_owned(), count, slack: 0 }
+}
+
+/// Bytes may be off by 5%.
+fn own_lines(printed: &str) -> Result<Vec<OwnCount>> {
+    let counts = Vec::from_iter(printed.lines().filter_map(|line| {
+        let (name, count) = line.strip_prefix("own ")?.split_once(": ")?;
+        let ((phase, key), count) = (name.split_once(' ')?, count.parse().ok()?);
+        let slack = if key.ends_with("_bytes") { count / 20 } else { 0 };
+        Some(OwnCount { slack, ..own(phase, key, count) })
+    }));
+    ensure!(!counts.is_empty(), "the script printed no count");
+    Ok(counts)
 }
 
 /// To within 5%.

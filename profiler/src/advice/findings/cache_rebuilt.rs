@@ -2,7 +2,7 @@
 
 use super::file_name;
 use crate::{
-    analysis::{Finding, Report},
+    analysis::{File, Finding, Report},
     units::{Bytes, Nanos},
 };
 
@@ -14,13 +14,19 @@ pub fn find(report: &Report) -> Option<Finding> {
     // A model that was itself just written was downloaded or unpacked, not packed from another.
     let sources =
         report.files.iter().filter(|file| written.iter().all(|made| made.path != file.path));
-    let source_bytes = sources.map(|file| file.seen_in_use_bytes).fold(0, u64::saturating_add);
+    let is_known_cache = |file: &File| file.format.as_deref() == Some("xnnpack-cache");
+    // LiteRT-LM pages each weight out once it is packed, so little is seen in use at a time.
+    let gone_through = |file: &File| match report.files.iter().any(is_known_cache) {
+        true => file.size_bytes.unwrap_or(0),
+        false => file.seen_in_use_bytes,
+    };
+    let source_bytes = sources.map(gone_through).fold(0, u64::saturating_add);
     let is_alike =
         |bytes: u64| bytes / MOST_RATIO <= source_bytes && source_bytes / MOST_RATIO <= bytes;
     let packed =
         written.iter().filter(|made| is_alike(made.bytes)).max_by_key(|made| made.bytes)?;
     let message = format!(
-        "This start went through {} of weights, spent {} writing {} to {}, and then mapped that: \
+        "This start went through {} of weights, spent {} writing {} to {}, and mapped that: \
          most likely a cache of packed weights.",
         Bytes(source_bytes),
         Nanos(packed.duration_ns),

@@ -18,13 +18,15 @@ pub fn find(report: &Report) -> Option<Finding> {
             Bytes(model)
         )
     } else {
-        let device = report.gpu_device.as_ref()?;
+        let device = report.gpu_device.as_ref().filter(|_| report.may_compute_on_gpu)?;
         // An engine may open a GPU only to look at it.
         let on_cpu =
             report.main_row().1.weights_in_use.filter(|_| report.working_phases().next().is_some());
         let copied =
             report.files.iter().filter_map(|file| file.copied_bytes).fold(0, u64::saturating_add);
-        if on_cpu.map_or(copied, |(bytes, _)| bytes) >= model / 2 {
+        // A cache of packed weights stands in for its model, which then lies unused.
+        let largest = report.files.iter().filter_map(|file| file.size_bytes).max()?;
+        if on_cpu.map_or(copied, |(bytes, _)| bytes) >= largest / 2 {
             return None;
         }
         format!(

@@ -9,6 +9,8 @@ use crate::{
 
 /// A shorter run may be all starting and ending.
 const LONG_NS: u64 = 1_000_000_000;
+/// An engine that computes from something else still looks up a few rows in its model.
+const LEAST_USED_PARTS: u64 = 100;
 
 pub fn verdict(report: &Report) -> Finding {
     if let Some((doubt, advice)) = doubt(report) {
@@ -102,9 +104,10 @@ fn did_no_work(report: &Report) -> bool {
 
 /// Having them populated, or reading a header, is no use of the weights.
 fn were_seen_in_use(report: &Report) -> bool {
-    let is_used = |row: &Row| {
-        row.weights_in_use.is_some_and(|(bytes, _)| bytes > 0)
-            || Weight::Faults.of(&row.measures.counts) > Some(0)
+    let least_bytes = report.model_bytes().unwrap_or(0) / LEAST_USED_PARTS;
+    let is_used = |row: &Row| match row.weights_in_use {
+        Some((bytes, _)) => bytes > least_bytes,
+        None => Weight::Faults.of(&row.measures.counts) > Some(0),
     };
     let is_gone_through = |file: &File| file.seen_in_use_bytes > file.size_bytes.unwrap_or(0) / 4;
     match report.working_phases().next() {

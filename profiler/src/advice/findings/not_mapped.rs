@@ -1,7 +1,7 @@
 //! A model was read into the engine's own memory.
 
 use super::{
-    MIB, file_name,
+    MIB, cache_rebuilt, file_name,
     remedies::{self, Remedy, with_setting},
 };
 use crate::{
@@ -10,6 +10,10 @@ use crate::{
 };
 
 pub fn find(report: &Report) -> Option<Finding> {
+    // What was read to be packed into a file is not what the engine computes from.
+    if cache_rebuilt::find(report).is_some() {
+        return None;
+    }
     let copied = report.total.row.files.iter().filter_map(|row| {
         let file = &report.files[row.index];
         let call = match file.access? {

@@ -49,6 +49,10 @@ fn setting(engine: &str, remedy: Remedy) -> Option<&'static str> {
             r#"load the model in the file's own type (in transformers, dtype="auto")"#
         }
         ("pytorch", FewerThreads) => "torch.set_num_threads",
+        ("mnn", Map) => r#"set "use_mmap": true and a "tmp_path" in its config.json"#,
+        ("mnn", FewerThreads) => r#""thread_num" in its config.json"#,
+        ("litert", StopCopying) => "give XNNPACK a weight cache file (xnnpack_weight_cache_path)",
+        ("litert-lm", StopCopying) => "give the engine a cache_dir that it can write to",
         _ => return None,
     })
 }

@@ -6,6 +6,7 @@ use super::{
 };
 use crate::{
     analysis::{Finding, Phase, Report, Step},
+    phases::PhaseRole,
     trace::SystemMemory,
     units::Bytes,
 };
@@ -36,7 +37,12 @@ pub fn find(report: &Report) -> Option<Finding> {
     let is_much = share >= OF_MODEL.0 && share / row.steps.max(1) as f64 >= OF_MODEL.1;
     let is_costly = is_stalled(row)
         && reloaded.min(unexplained) >= STALLING_BYTES.max(counts.loaded_bytes? / 2);
-    if !(is_much || is_costly) || !goes_on(phase) {
+    // A loader may drop what it has packed, and read some of that again.
+    let is_by_choice = phase.role == PhaseRole::Loading
+        && row.steps == 0
+        && report.working_phases().next().is_some()
+        && !is_short_of_memory(report, model);
+    if !(is_much || is_costly) || !goes_on(phase) || is_by_choice {
         return None;
     }
     let work =

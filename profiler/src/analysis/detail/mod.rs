@@ -11,7 +11,7 @@ pub use raster::Picture;
 use raster::{COLUMNS, Layer, ROWS, Raster};
 
 use super::{Report, page_set::PageSet};
-use crate::trace::{EventKind, Extent, Fact, Reader, WaitKind};
+use crate::trace::{EventKind, Extent, Reader, WaitKind};
 
 pub struct Detail {
     /// The files lie one after another on the axis of offsets.
@@ -40,17 +40,14 @@ struct Placed {
 }
 
 pub fn of(report: &Report, trace: &mut Reader<impl BufRead + Seek>) -> anyhow::Result<Detail> {
-    let (mut sizes, page_size) = (Vec::new(), trace.header().system.page_size);
-    trace.for_each_fact(|_, fact| {
-        sizes.extend(if let Fact::File(file) = fact {
-            Some((file.id, file.size_bytes.min(1 << 44)))
-        } else {
-            None
-        })
-    })?;
+    let page_size = trace.header().system.page_size;
     let (mut files, mut file_starts, mut total_bytes) = (HashMap::new(), Vec::new(), 0);
-    for (id, size) in sizes {
-        files.insert(id, Placed { start: total_bytes, size, ever_cached: PageSet::new(page_size) });
+    for file in &report.files {
+        let size = file.seen_bytes.min(1 << 44);
+        files.insert(
+            file.id,
+            Placed { start: total_bytes, size, ever_cached: PageSet::new(page_size) },
+        );
         file_starts.push(total_bytes);
         total_bytes += size;
     }

@@ -11,7 +11,8 @@ use crate::{
 
 impl Ledger<'_> {
     pub(super) fn fault(&mut self, time_ns: u64, fault: &Fault) {
-        let Some(place) = fault.place else {
+        let in_model = fault.place.filter(|place| self.outline.model_index(place.file).is_some());
+        let Some(place) = in_model else {
             self.other_faults += 1;
             let phase = self.phase(self.outline.timeline.span_at(time_ns));
             *(if fault.major { &mut phase.other_major } else { &mut phase.other_minor }) += 1;

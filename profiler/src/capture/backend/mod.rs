@@ -98,10 +98,6 @@ pub trait Backend {
     fn losses(&mut self) -> Vec<(&'static str, u64)>;
 }
 
-pub fn is_android() -> bool {
-    std::path::Path::new("/system/build.prop").exists()
-}
-
 /// Whether a poll of the page cache is worth its cost right now.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Urgency {

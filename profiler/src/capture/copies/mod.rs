@@ -19,7 +19,7 @@ use super::{probes::Caller, process_table::ProcessTable, recorder::Recorder};
 use crate::{
     phases::Transfer,
     sys::{clock::now_ns, proc},
-    trace::{Extent, Fact, Place},
+    trace::{CopyRoute, Extent, Fact, Place},
 };
 
 /// An engine frees its tensors one after another, and the sample before the first covers them all.
@@ -54,27 +54,35 @@ impl Copies {
     pub fn read(&mut self, pid: u32, destination: Option<u64>, extent: Extent) {
         self.readers.insert(pid);
         let process = self.of(pid);
-        process.note_consumed(extent.length);
+        process.note_read(extent.length);
         if let Some(address) = destination {
             process.places.read_into(address, extent);
             process.note_placed(address);
         }
     }
 
-    /// The thread is about to copy memory, which counts if it holds model bytes.
-    pub fn transfer(&mut self, caller: Caller, transfer: Transfer, table: &ProcessTable) {
+    /// The thread is about to copy memory, which counts if it holds model bytes. Gives where those go.
+    pub fn transfer(
+        &mut self,
+        caller: Caller,
+        transfer: Transfer,
+        table: &ProcessTable,
+    ) -> Option<CopyRoute> {
         let Transfer { from, to, bytes } = transfer;
         let [from, to] = [from, to].map(proc::untagged);
         let is_reading = self.readers.contains(&caller.pid);
         let (source, process) = (from..from.saturating_add(bytes), self.of(caller.pid));
         let mapped = table.extents(caller.pid, &source).first().copied();
         let staged = || is_reading.then(|| process.places.take_staged(source))?;
-        let Some(extent) = mapped.or_else(staged) else { return };
+        let extent = mapped.or_else(staged)?;
         if proc::read_memory::<1>(caller.tid, to).is_none() {
-            return process.note_on_device(extent);
+            process.note_on_device(extent);
+            return Some(CopyRoute::Device);
         }
         process.places.copy_into(to, extent);
+        process.note_consumed(0);
         process.note_placed(to);
+        Some(CopyRoute::Call)
     }
 
     /// The loading process has closed a model, or unmapped this much of one. If it now has none,

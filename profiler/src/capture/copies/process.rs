@@ -40,6 +40,7 @@ pub struct ProcessCopies {
     on_device: Vec<Extent>,
     has_unrecorded_copies: bool,
     shows_use: bool,
+    read_since_restart_bytes: u64,
 }
 
 impl ProcessCopies {
@@ -55,10 +56,17 @@ impl ProcessCopies {
         self.shows_use = false;
     }
 
+    /// An engine may read a row of its embedding table at each step, which makes no copy.
+    pub fn note_read(&mut self, bytes: u64) {
+        self.consumed_bytes = self.consumed_bytes.saturating_add(bytes);
+        self.read_since_restart_bytes = self.read_since_restart_bytes.saturating_add(bytes);
+        self.shows_use &= self.read_since_restart_bytes < LEAST_COPY_BYTES;
+    }
+
     /// Model bytes have just been put at `address`.
     pub fn note_placed(&mut self, address: u64) {
         let Some(kept) = self.places.kept().get(&address).cloned() else { return };
-        (self.has_unrecorded_copies, self.shows_use) = (true, false);
+        self.has_unrecorded_copies = true;
         self.guard(kept);
     }
 
@@ -138,6 +146,7 @@ impl ProcessCopies {
 
     pub fn restart_count(&mut self, tid: u32) {
         self.shows_use = heap::clear(tid).is_ok();
+        self.read_since_restart_bytes = 0;
     }
 
     /// The copies that the trace does not have yet.

@@ -16,6 +16,7 @@ use super::{
         Backend,
         calls::{Call, MapSource},
     },
+    gpu,
     models::Models,
     process_table::ProcessTable,
     recorder::Recorder,
@@ -25,17 +26,6 @@ use crate::{
     sys::proc,
     trace::{EventKind, Extent, Fact, FileId, Place, Wait, WaitKind},
 };
-
-/// How the names of NVIDIA's, Jetson's, Adreno's, Mali's and the generic GPU devices begin.
-const GPU_DEVICES: [&str; 7] = [
-    "/dev/nvidia",
-    "/dev/nvgpu",
-    "/dev/nvhost",
-    "/dev/kgsl",
-    "/dev/mali",
-    "/dev/kfd",
-    "/dev/dri/render",
-];
 
 /// Engines that export no function to probe, each with a part of its library's file name.
 const ENGINE_LIBRARIES: [(&str, &str); 2] =
@@ -52,6 +42,7 @@ pub enum FileNews {
     /// `is_new` is false for a descriptor that a survey found.
     ModelOpened {
         is_new: bool,
+        is_guessed: bool,
     },
     ModelMapped,
     /// The kernel has just filled a new model mapping.
@@ -66,6 +57,7 @@ pub enum FileNews {
     Freed(Range<u64>),
     Aged(Range<u64>),
     GpuOpened(String),
+    GpuLibraryLoaded,
     LockRefused {
         addresses: Option<Range<u64>>,
         error: i32,
@@ -142,6 +134,7 @@ impl<'a> FileFollower<'a> {
                 let is_direct = open.direct.get() && !inserted;
                 let kind = if is_direct { WaitKind::DirectRead } else { WaitKind::Read };
                 let extent = Extent { file: open.file, offset, length };
+                self.models.note_read(extent, self.recorder);
                 self.news.push(FileNews::Read { destination, extent });
                 return Some((kind, vec![extent]));
             }
@@ -194,14 +187,15 @@ impl<'a> FileFollower<'a> {
     fn opened(&mut self, fd: i32, is_new: bool) -> Option<Rc<OpenModel>> {
         let link = self.link_of(fd);
         let device = link.read_link().unwrap_or_default().display().to_string();
-        if GPU_DEVICES.iter().any(|gpu| device.starts_with(gpu)) {
+        if gpu::is_device(&device) {
             self.news.push(FileNews::GpuOpened(device));
         }
         let open = OpenModel::readable_state(self.tid, fd).and_then(|(position, flags)| {
-            Some(Rc::new(OpenModel::new(self.recognise(&link)?, position, flags)))
+            Some(Rc::new(OpenModel::new(self.recognise(&link, false)?, position, flags)))
         });
         self.set_descriptor(fd, open.clone());
-        self.news.extend(open.is_some().then_some(FileNews::ModelOpened { is_new }));
+        let is_guessed = open.as_ref().map(|open| self.models.is_guessed(open.file));
+        self.news.extend(is_guessed.map(|is_guessed| FileNews::ModelOpened { is_new, is_guessed }));
         open
     }
 
@@ -209,8 +203,8 @@ impl<'a> FileFollower<'a> {
         proc::path(self.tid, format_args!("fd/{fd}"))
     }
 
-    fn recognise(&mut self, link: &Path) -> Option<FileId> {
-        self.models.recognise(link, self.tid, self.backend, self.recorder)
+    fn recognise(&mut self, link: &Path, is_mapped: bool) -> Option<FileId> {
+        self.models.recognise(link, is_mapped, self.tid, self.backend, self.recorder)
     }
 
     /// Gives the model bytes, if the file is a model.
@@ -219,7 +213,9 @@ impl<'a> FileFollower<'a> {
         if executable {
             let (link, addresses) = (self.link_of(fd), addresses.clone());
             self.code_mapped(link, addresses, offset);
-        } else if let Some(written) = self.models.written.mapped(&self.link_of(fd)) {
+        } else if self.recognise(&self.link_of(fd), true).is_none()
+            && let Some(written) = self.models.written.mapped(&self.link_of(fd))
+        {
             self.recorder.fact(Fact::Written(written));
         }
         // A descriptor can also arrive over a socket, with no open.
@@ -233,6 +229,7 @@ impl<'a> FileFollower<'a> {
         if let Some((engine, _)) = ENGINE_LIBRARIES.iter().find(|(_, part)| name.contains(part)) {
             self.recorder.fact(Fact::Library { engine: (*engine).to_owned() });
         }
+        self.news.extend(gpu::is_computing_library(&name).then_some(FileNews::GpuLibraryLoaded));
         self.news.push(FileNews::CodeMapped { link, addresses, offset });
     }
 

@@ -32,7 +32,7 @@ impl FileFollower<'_> {
             let (addresses, offset) = (map.address.0..map.address.1, map.offset);
             if map.perms.contains(MMPermissions::EXECUTE) {
                 self.code_mapped(link, addresses, offset);
-            } else if let Some(file) = self.recognise(&link) {
+            } else if let Some(file) = self.recognise(&link, true) {
                 found.map(addresses, Place { file, offset });
             }
         }

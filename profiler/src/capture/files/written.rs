@@ -32,10 +32,15 @@ impl WrittenFiles {
     /// Describes the file behind the descriptor, the first time that it is mapped after being filled.
     pub fn mapped(&mut self, link: &Path) -> Option<WrittenFile> {
         let file = (!self.0.is_empty()).then(|| fs::metadata(link).ok())??;
+        self.filled(&file, &link.read_link().ok()?)
+    }
+
+    /// The same for a file that is known to have been mapped.
+    pub fn filled(&mut self, file: &fs::Metadata, path: &Path) -> Option<WrittenFile> {
         let bytes = file.len().min(file.blocks() * BLOCK_BYTES);
-        let opened = (bytes >= LEAST_BYTES).then(|| self.0.remove(&stat_key(&file)))??;
+        let opened = (bytes >= LEAST_BYTES).then(|| self.0.remove(&stat_key(file)))??;
         let duration = file.modified().ok()?.duration_since(opened).unwrap_or_default();
-        let path = link.read_link().ok()?.display().to_string();
+        let path = path.display().to_string();
         Some(WrittenFile { path, bytes, duration_ns: duration.as_nanos() as u64 })
     }
 }

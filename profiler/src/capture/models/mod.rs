@@ -9,23 +9,27 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use nix::unistd::{Whence, lseek};
+
 use super::{
     backend::{Backend, CacheKey, LEAST_NOTABLE_BYTES, MAX_FILES},
     files::WrittenFiles,
     recorder::Recorder,
 };
 use crate::{
-    model_files::{DataFiles, is_model},
+    model_files::{DataFiles, is_model, may_hold_weights, tensors_of},
     sys::{
         cache,
         stat::{StatKey, stat_key},
     },
-    trace::{Fact, FileId, ModelFile, Signal},
+    trace::{Extent, Fact, FileId, ModelFile, Signal},
     units::Bytes,
 };
 
 /// A smaller file is a header alone, such as the one with which ollama tries its devices.
 const LEAST_FOUND_BYTES: u64 = 256;
+/// A program that goes through many large files is not loading a model.
+const MAX_GUESSES: usize = 8;
 const BEHIND_FUSE: &str = "it is on FUSE, and the file behind that cannot be evicted from here, so \
                            this run may not be cold; use that file itself, which for Android's /sdcard \
                            is under /data/media/0";
@@ -37,17 +41,21 @@ struct Model {
     metadata: Metadata,
     path: PathBuf,
     cache_key: CacheKey,
+    /// For a file that is watched on a guess, how much of it has been read.
+    guess_read_bytes: Option<u64>,
 }
 
 pub struct Models {
     models: Vec<Model>,
     ids: HashMap<StatKey, FileId>,
-    /// Files found not to be models, with size and time, since writing can make one a model.
-    others: HashSet<(StatKey, u64, i64, i64)>,
+    /// Files found not to be models, with size and time and whether they were mapped, since a
+    /// change of any can make one a model.
+    others: HashSet<(StatKey, u64, i64, i64, bool)>,
     /// Whether any file that looks like a model counts, or only those that were named.
     discover: bool,
     evict: bool,
-    lists_cached_pages: bool,
+    /// A live view shows cached pages, and cannot wait to see whether a file is used as a model.
+    is_live: bool,
     data_files: DataFiles,
     pub written: WrittenFiles,
 }
@@ -55,21 +63,11 @@ pub struct Models {
 impl Models {
     pub fn new(discover: bool, evict: bool) -> Self {
         let (models, ids, others, data_files, written) = Default::default();
-        Self {
-            models,
-            ids,
-            others,
-            discover,
-            evict,
-            lists_cached_pages: false,
-            data_files,
-            written,
-        }
+        Self { models, ids, others, discover, evict, is_live: false, data_files, written }
     }
 
-    /// For a live view, which shows where in a file the cached pages are.
-    pub fn listing_cached_pages(self) -> Self {
-        Self { lists_cached_pages: true, ..self }
+    pub fn for_live_view(self) -> Self {
+        Self { is_live: true, ..self }
     }
 
     pub fn ids(&self) -> std::ops::Range<FileId> {
@@ -89,6 +87,7 @@ impl Models {
     pub fn recognise(
         &mut self,
         link: &Path,
+        is_mapped: bool,
         pid: u32,
         backend: &mut dyn Backend,
         recorder: &mut Recorder,
@@ -100,17 +99,46 @@ impl Models {
         }
         if !self.discover
             || metadata.len() < LEAST_FOUND_BYTES
-            || !self.others.insert((key, metadata.len(), metadata.mtime(), metadata.mtime_nsec()))
+            || !self.others.insert((
+                key,
+                metadata.len(),
+                metadata.mtime(),
+                metadata.mtime_nsec(),
+                is_mapped,
+            ))
         {
             return None;
         }
         let path = fs::read_link(link).unwrap_or_else(|_| link.to_owned());
-        if !self.data_files.contains(&key) && !is_model(link, &path) {
+        if self.data_files.contains(&key) || is_model(link, &path) {
+            let id = self.add(File::open(link).ok()?, path, pid, backend, recorder);
+            self.add_small_data_files(backend, recorder);
+            return id;
+        }
+        let guesses = self.ids().filter(|&id| self.is_guessed(id)).count();
+        if self.is_live || guesses == MAX_GUESSES || !may_hold_weights(link, is_mapped) {
             return None;
         }
-        let id = self.add(File::open(link).ok()?, path, pid, backend, recorder);
-        self.add_small_data_files(backend, recorder);
-        id
+        let id = self.add(File::open(link).ok()?, path, pid, backend, recorder)?;
+        self.models[id as usize].guess_read_bytes = Some(0);
+        recorder.fact(Fact::Guessed { file: id });
+        Some(id)
+    }
+
+    pub fn is_guessed(&self, id: FileId) -> bool {
+        self.models[id as usize].guess_read_bytes.is_some()
+    }
+
+    pub fn note_read(&mut self, Extent { file, length, .. }: Extent, recorder: &mut Recorder) {
+        let Model { metadata, guess_read_bytes: Some(read), .. } = &mut self.models[file as usize]
+        else {
+            return;
+        };
+        let (before, nearly_all) = (*read, metadata.len() / 10 * 9);
+        *read += length;
+        if before < nearly_all && nearly_all <= *read {
+            recorder.fact(Fact::ReadWhole { file });
+        }
     }
 
     /// The opening of a small file is seen only if it is watched already. Half of the places are
@@ -176,19 +204,44 @@ impl Models {
         let described =
             ModelFile { id, path: name, size_bytes, format, filesystem, cached_bytes, tensors };
         recorder.fact(Fact::File(described));
-        if let Some(pages) = self.lists_cached_pages.then(|| cache::cached_runs(&file)).flatten() {
+        if let Some(pages) = self.is_live.then(|| cache::cached_runs(&file)).flatten() {
             recorder.fact(Fact::Cached { file: id, pages });
         }
         self.ids.insert(stat_key(&metadata), id);
-        self.models.push(Model { file, metadata, path, cache_key: identity.key });
+        self.models.push(Model {
+            file,
+            metadata,
+            path,
+            cache_key: identity.key,
+            guess_read_bytes: None,
+        });
         Some(id)
     }
 
     /// Called at the end. A model is still the file that was opened, whatever has its name now.
-    pub fn warn_of_changes(&self, recorder: &mut Recorder) {
-        for Model { file, metadata: before, path, .. } in &self.models {
+    pub fn record_changes(&mut self, recorder: &mut Recorder) {
+        for (id, model) in self.ids().zip(&self.models) {
+            let Model { file, metadata: before, path, guess_read_bytes, .. } = model;
             let Ok(now) = file.metadata() else { continue };
-            let change = if now.len() != before.len() {
+            // A cache of packed weights is mapped, and so found, before it is filled.
+            let size_bytes =
+                if guess_read_bytes.is_some() { data_end(file, &now) } else { now.len() };
+            if now.len() > before.len() || size_bytes < now.len() {
+                let tensors = tensors_of(file, size_bytes, path);
+                recorder.fact(Fact::Resized { file: id, size_bytes, tensors });
+            }
+            if let Some(written) = self.written.filled(&now, path) {
+                recorder.fact(Fact::Written(written));
+            }
+            let change = if guess_read_bytes.is_some() {
+                continue;
+            } else if now.len() > before.len() {
+                format!(
+                    "went from {} to {} during the run, so its loads include the writes",
+                    Bytes(before.len()),
+                    Bytes(now.len())
+                )
+            } else if now.len() < before.len() {
                 format!(
                     "went from {} to {} during the run, so its tensors and evictions may be wrong",
                     Bytes(before.len()),
@@ -221,6 +274,17 @@ impl Models {
             ));
         }
     }
+}
+
+/// MNN makes its cache a gibibyte long, and fills only the start.
+fn data_end(file: &File, metadata: &Metadata) -> u64 {
+    let mut end = 0;
+    while let Ok(next) =
+        lseek(file, end, Whence::SeekData).and_then(|at| lseek(file, at, Whence::SeekHole))
+    {
+        end = next;
+    }
+    if end == 0 { metadata.len() } else { end as u64 }
 }
 
 /// `stayed_bytes` are those that were still cached after the file was evicted, if they were many.

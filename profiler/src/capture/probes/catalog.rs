@@ -8,6 +8,7 @@ use std::{
 };
 
 use crate::{
+    capture::sections::{self, SectionFunction},
     experts::ggml::GATHER_FUNCTION,
     phases::recipe::Recipe,
     sys::{
@@ -33,6 +34,7 @@ pub enum Purpose {
         recipe: usize,
         symbol: usize,
     },
+    Section(SectionFunction),
     Route,
     Unmap,
 }
@@ -60,7 +62,7 @@ impl Catalog {
             let found = search(link, key, offset, recipes).unwrap_or_default();
             self.matched_recipes.extend(found.iter().filter_map(|(purpose, _)| match purpose {
                 Purpose::Recipe { recipe, .. } => Some(recipe),
-                Purpose::Route | Purpose::Unmap => None,
+                Purpose::Section(_) | Purpose::Route | Purpose::Unmap => None,
             }));
             found
         })
@@ -84,6 +86,12 @@ fn search(
     let mut found = Vec::new();
     for (purpose, symbol) in [(Purpose::Unmap, UNMAP_SYMBOL), (Purpose::Route, GATHER_FUNCTION)] {
         found.extend(code.find(symbol).into_iter().map(|offset| (purpose, offset)));
+    }
+    for (pair, [begin, end]) in sections::FUNCTIONS.into_iter().enumerate() {
+        for (symbol, ends) in [(begin, false), (end, true)] {
+            let purpose = Purpose::Section(SectionFunction { pair, ends });
+            found.extend(code.find(symbol).into_iter().map(|offset| (purpose, offset)));
+        }
     }
     for (index, recipe) in recipes.iter().enumerate() {
         let is_for_this_file =

@@ -19,7 +19,7 @@ enum Evidence {
 pub struct EngineGuess {
     best: Option<(Evidence, String)>,
     is_probed: bool,
-    has_own_functions: bool,
+    has_own_step_functions: bool,
     has_own_step: bool,
     has_fallback_step: bool,
     recorded: Option<Fact>,
@@ -32,7 +32,8 @@ impl EngineGuess {
 
     pub fn function_found(&mut self, recipe: &Recipe) {
         let Some(engine) = recipe.engine.as_ref().filter(|_| !recipe.copies()) else { return };
-        self.has_own_functions |= !recipe.is_fallback;
+        self.has_own_step_functions |=
+            !recipe.is_fallback && matches!(recipe.effect, Effect::Step(_));
         let evidence =
             if recipe.is_fallback { Evidence::FallbackFunction } else { Evidence::OwnFunction };
         self.offer(evidence, engine);
@@ -67,9 +68,9 @@ impl EngineGuess {
     /// For an engine that has recipes of its own, and stepped only in the fallback's eyes.
     pub fn fallback_warning(&self) -> Option<String> {
         let (_, name) = self.best.as_ref()?;
-        (self.has_own_functions && self.has_fallback_step && !self.has_own_step).then(|| {
+        (self.has_own_step_functions && self.has_fallback_step && !self.has_own_step).then(|| {
             format!(
-                "{name} never called a known step function, so its steps are ggml's graphs; \
+                "{name} never called a known step function, so each graph that it ran is a step; \
                  `faultscope doctor PROGRAM` shows which functions are known"
             )
         })

@@ -88,6 +88,7 @@ impl Match {
             Effect::Enter(_) => "begins",
             Effect::Step(_) => "a step of",
             Effect::AddToken { .. } | Effect::AddEmbedding { .. } => "fills a batch",
+            Effect::Hide => "hides the calls inside it",
             Effect::ClearBatch { .. } => "clears a batch",
             Effect::Reset { .. } => "ends a warm-up",
             Effect::Copy { .. } => "copies weights",

@@ -19,6 +19,7 @@ use process::{ProcessProbes, Setting};
 use super::{
     backend::{Backend, Observation, Registers},
     recorder::Recorder,
+    sections::SectionFunction,
 };
 use crate::{
     phases::{Cue, Tracker, Transfer, recipe::Recipes},
@@ -149,6 +150,10 @@ impl Probes {
     /// Whether a hit there may show which experts a layer chose.
     pub fn is_routing(&self, pid: u32, address: u64) -> bool {
         self.processes.get(&pid).is_some_and(|process| process.is_routing(address))
+    }
+
+    pub fn section_function(&self, pid: u32, address: u64) -> Option<SectionFunction> {
+        self.processes.get(&pid)?.section_function(address)
     }
 
     /// Whether the opening of a model by this process should begin `load`.

@@ -13,7 +13,10 @@ use super::{
     trap::{ProcessTraps, Trap},
 };
 use crate::{
-    capture::backend::{Backend, Observation, ProbeKind, Registers},
+    capture::{
+        backend::{Backend, Observation, ProbeKind, Registers},
+        sections::SectionFunction,
+    },
     phases::{
         Cue, Function, Interpreter, PhaseRole, Transfer, most_useful_first,
         recipe::{Call, Effect, Recipe},
@@ -122,6 +125,10 @@ impl ProcessProbes {
         self.functions.contains_key(&(Purpose::Route, address))
     }
 
+    pub fn section_function(&self, address: u64) -> Option<SectionFunction> {
+        self.section_functions().find(|&(_, own)| own == address).map(|(function, _)| function)
+    }
+
     pub fn is_watched(&self) -> bool {
         !self.watched.is_empty()
     }
@@ -170,7 +177,8 @@ impl ProcessProbes {
                 traps.expect_many_hits();
             }
         }
-        let may_step = recipes.iter().any(|recipe| matches!(recipe.effect, Effect::Step(_)));
+        let may_step =
+            recipes.iter().any(|recipe| matches!(recipe.effect, Effect::Step(_) | Effect::Hide));
         let call = Call {
             tid,
             function: address,
@@ -251,9 +259,18 @@ impl ProcessProbes {
             let routing = self.functions.range((Purpose::Route, 0)..(Purpose::Unmap, 0));
             ranked.splice(0..0, routing.map(|(&(_, address), _)| address).take(1));
         }
-        ranked.truncate(setting.slots().unwrap_or(usize::MAX));
+        let slots = setting.slots().unwrap_or(usize::MAX);
+        ranked.truncate(slots);
+        let sections = Vec::from_iter(self.section_functions());
+        for pair in sections.chunk_by(|one, next| one.0.pair == next.0.pair) {
+            // A beginning is of no use without its end.
+            if ranked.len() + pair.len() <= slots {
+                ranked.extend(pair.iter().map(|&(_, address)| address));
+            }
+        }
         let trap = |address: u64| {
             let holds = self.is_routing(address)
+                || self.section_function(address).is_some()
                 || functions.iter().any(|own| own.address == address && own.recipe.holds());
             let place = self.functions.iter().find(|((_, own), _)| *own == address);
             let kind = if holds { ProbeKind::Hold } else { ProbeKind::Pass };
@@ -274,10 +291,18 @@ impl ProcessProbes {
         self.returns.insert(address, Trap { address, place: Some(place), kind });
     }
 
+    fn section_functions(&self) -> impl Iterator<Item = (SectionFunction, u64)> {
+        let first = Purpose::Section(SectionFunction { pair: 0, ends: false });
+        self.functions.range((first, 0)..).map_while(|(&(purpose, address), _)| match purpose {
+            Purpose::Section(function) => Some((function, address)),
+            _ => None,
+        })
+    }
+
     fn recipe_functions<'a>(&self, recipes: &'a [Recipe]) -> Vec<Function<'a>> {
         let functions = self.functions.keys().filter_map(|&(purpose, address)| match purpose {
             Purpose::Recipe { recipe, .. } => Some(Function { address, recipe: &recipes[recipe] }),
-            Purpose::Route | Purpose::Unmap => None,
+            Purpose::Section(_) | Purpose::Route | Purpose::Unmap => None,
         });
         functions.collect()
     }

@@ -1,18 +1,16 @@
 //! `--working-set pages`: empties the model mappings at each boundary, so that what is mapped at
 //! the next one is what was used.
 
-use std::{collections::HashSet, ops::Range, time::Duration};
+use std::{collections::HashSet, time::Duration};
 
-use procfs::process::MMPermissions;
-
-use super::Sampler;
+use super::{Sampler, droppable::Droppable};
 use crate::{
     capture::{
         holds::Holds,
         process_table::ProcessTable,
         recorder::Recorder,
         target::injection::{self, Outcome},
-        waits,
+        waits::{self, Waits},
     },
     sys::{
         clock::now_ns,
@@ -118,11 +116,11 @@ impl Emptier {
     /// Gives what became of the thread, if it no longer stands at `stop`.
     pub fn empty_if_wanted(
         &mut self,
-        tid: u32,
-        stop: Stop,
+        (tid, stop): (u32, Stop),
         table: &ProcessTable,
         sampler: &Sampler,
         holds: &mut Holds,
+        waits: &mut Waits,
         recorder: &mut Recorder,
     ) -> Option<Change> {
         let pid = table.pid_of(tid).filter(|pid| self.wanted.contains(pid))?;
@@ -141,11 +139,12 @@ impl Emptier {
         } else if table.running_threads(pid).any(|tid| sampler.is_unmapping(tid)) {
             Err("a model was being unmapped")
         } else {
-            safe_mappings(pid, tid, table)
+            Droppable::of(pid, tid, table, waits)
         };
         let mappings = mappings.inspect_err(|reason| not_emptied(reason, recorder)).ok()?;
-        let (emptied, outcome) = injection::drop_pages(tid, &mappings);
-        for extent in mappings[..emptied].iter().flat_map(|addresses| table.extents(pid, addresses))
+        let (emptied, outcome) = injection::drop_pages(tid, &mappings.parts);
+        for extent in
+            mappings.emptied_by(emptied).flat_map(|addresses| table.extents(pid, addresses))
         {
             recorder.fact(Fact::Dropped(extent));
         }
@@ -162,30 +161,6 @@ impl Emptier {
             }
         }
     }
-}
-
-/// The process's model mappings, unless emptying one could change what it computes.
-fn safe_mappings(
-    pid: u32,
-    tid: u32,
-    table: &ProcessTable,
-) -> Result<Vec<Range<u64>>, &'static str> {
-    const GONE: &str = "the process was ending";
-    if proc::status_number(tid, "Seccomp") == Some(libc::SECCOMP_MODE_STRICT) {
-        return Err("the process may make no system call");
-    }
-    let space = table.space(pid).ok_or(GONE)?;
-    let maps = proc::detailed_maps(tid, |start| space.place(start).is_some()).map_err(|_| GONE)?;
-    let of_models = maps.iter().filter(|map| map.inode != 0);
-    let checked = of_models.map(|map| {
-        let has = |key| map.extension.map.get(key).is_some_and(|&bytes| bytes > 0);
-        let may_differ = map.perms.contains(MMPermissions::PRIVATE | MMPermissions::WRITE);
-        match may_differ || has("Anonymous") || has("Swap") {
-            true => Err("a private mapping that can be written would lose its changes"),
-            false => Ok(map.address.0..map.address.1),
-        }
-    });
-    checked.collect()
 }
 
 fn not_emptied(reason: &str, recorder: &mut Recorder) {

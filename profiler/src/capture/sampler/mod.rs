@@ -2,6 +2,7 @@
 
 mod ageing;
 mod burst;
+mod droppable;
 mod emptier;
 pub mod page_tables;
 #[cfg(test)]

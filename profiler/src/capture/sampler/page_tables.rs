@@ -9,6 +9,8 @@ use std::{
 
 use memmap2::MmapMut;
 use nix::sys::resource::{UsageWho, getrusage};
+use procfs::process::MemoryMap;
+use rangemap::RangeSet;
 
 use crate::{
     capture::target::AddressSpace,
@@ -18,6 +20,7 @@ use crate::{
 
 const PAGEMAP_PRESENT: u64 = 1 << 63;
 const PAGEMAP_SWAPPED: u64 = 1 << 62;
+const PAGEMAP_OF_FILE: u64 = 1 << 61;
 const PAGEMAP_BATCH_PAGES: u64 = 1 << 14;
 pub const CLEAR_ANONYMOUS_ACCESSED_BITS: &str = "2";
 const CLEAR_FILE_ACCESSED_BITS: &str = "3";
@@ -72,12 +75,15 @@ impl PageTables for ProcPageTables {
             let wanted = start < addresses.end && addresses.start < end && map.inode != 0;
             let Some(place) = space.place(start).filter(|_| wanted) else { continue };
             let referenced = map.extension.map.get("Referenced");
+            // Before Linux 6.10 a huge page lacks the flag, so it is asked for only where needed.
+            let flags = PAGEMAP_PRESENT | if was_written(&map) { PAGEMAP_OF_FILE } else { 0 };
+            let is_mapped = |entry| entry & flags == flags;
             samples.push(MappingSample {
                 pid,
                 extent: Extent { file: place.file, offset: map.offset, length: end - start },
                 referenced_bytes: *referenced.ok_or(io::Error::other("smaps has no Referenced"))?,
                 huge_bytes: map.extension.map.get("FilePmdMapped").copied().unwrap_or(0),
-                mapped_pages: pages_with(PAGEMAP_PRESENT, &pagemap, start..end, map.offset)?,
+                mapped_pages: pages_where(is_mapped, &pagemap, start..end, map.offset)?,
             });
         }
         Ok(samples)
@@ -89,7 +95,8 @@ impl PageTables for ProcPageTables {
         addresses: Range<u64>,
         offset: u64,
     ) -> io::Result<Vec<(u32, u32)>> {
-        pages_with(PAGEMAP_PRESENT, &File::open(proc::path(tid, "pagemap"))?, addresses, offset)
+        let pagemap = File::open(proc::path(tid, "pagemap"))?;
+        pages_where(|entry| entry & PAGEMAP_PRESENT != 0, &pagemap, addresses, offset)
     }
 
     fn scanned_pages(&self) -> Option<u64> {
@@ -137,13 +144,26 @@ impl PageTables for ProcPageTables {
 
 pub fn swapped_bytes(tid: u32, addresses: Range<u64>) -> Option<u64> {
     let pagemap = File::open(proc::path(tid, "pagemap")).ok()?;
-    let runs = pages_with(PAGEMAP_SWAPPED, &pagemap, addresses, 0).ok()?;
+    let runs = pages_where(|entry| entry & PAGEMAP_SWAPPED != 0, &pagemap, addresses, 0).ok()?;
     Some(runs.iter().map(|&(_, count)| u64::from(count) * procfs::page_size()).sum())
 }
 
-/// The runs of pages whose entry has `flag`, numbered as in a file that is mapped from `offset`.
-fn pages_with(
-    flag: u64,
+/// Whether a mapping of a file has pages of its own.
+pub fn was_written(map: &MemoryMap) -> bool {
+    ["Anonymous", "Swap"].iter().any(|&key| map.extension.map.get(key) > Some(&0))
+}
+
+pub fn written_addresses(tid: u32, addresses: Range<u64>) -> io::Result<RangeSet<u64>> {
+    let is_own =
+        |entry| entry & (PAGEMAP_PRESENT | PAGEMAP_SWAPPED) != 0 && entry & PAGEMAP_OF_FILE == 0;
+    let runs = pages_where(is_own, &File::open(proc::path(tid, "pagemap"))?, addresses.clone(), 0)?;
+    let address = |page: u32| addresses.start + u64::from(page) * procfs::page_size();
+    Ok(runs.into_iter().map(|(first, count)| address(first)..address(first + count)).collect())
+}
+
+/// The runs of pages whose entry is wanted, numbered as in a file that is mapped from `offset`.
+fn pages_where(
+    is_wanted: impl Fn(u64) -> bool,
     pagemap: &File,
     addresses: Range<u64>,
     offset: u64,
@@ -157,7 +177,7 @@ fn pages_with(
         pagemap.read_exact_at(&mut entries, first * 8)?;
         let file_pages = first - pages.start + offset / page_size..;
         for (page, entry) in file_pages.zip(entries.as_chunks().0) {
-            if u64::from_ne_bytes(*entry) & flag == 0 {
+            if !is_wanted(u64::from_ne_bytes(*entry)) {
                 continue;
             }
             match runs.last_mut() {

@@ -16,7 +16,7 @@ use crate::{
     experts::ggml,
     phases::{Action, Cue, PhaseRole},
     sys::{clock::now_ns, ptrace},
-    trace::{Extent, Fact, PhaseSource, SampleKind},
+    trace::{CopyRoute, Extent, Fact, PhaseSource, SampleKind},
 };
 
 /// For a thread to reach the stop at which its mappings are emptied.
@@ -76,13 +76,21 @@ impl Session {
         if self.probes.is_routing(pid, registers.address) {
             return self.record_route(time_ns, tid, registers);
         }
+        if let Some(function) = self.probes.section_function(pid, registers.address) {
+            let cue = self.sections.called(tid, function, registers);
+            return cue
+                .into_iter()
+                .for_each(|cue| self.cue(time_ns, PhaseSource::Markers, held, cue));
+        }
         let caller = Caller { pid, tid };
         let cues = self.probes.cues(caller, registers);
         if cues.iter().any(|cue| matches!(cue, Cue::Step { .. })) {
             self.probes.note_step(pid, &mut self.recorder);
         }
         if let Some(transfer) = self.probes.take_transfer(pid) {
-            self.copies.transfer(caller, transfer, &self.table);
+            if self.copies.transfer(caller, transfer, &self.table) == Some(CopyRoute::Device) {
+                self.gpu.weights_uploaded();
+            }
             return self.guard_copies(pid);
         }
         let may_change_traps = held || !cues.is_empty();
@@ -155,6 +163,7 @@ impl Session {
     fn cue(&mut self, time_ns: u64, source: PhaseSource, held: bool, cue: Cue) {
         let is_step = matches!(cue, Cue::Step { .. });
         let was_loading = self.is_loading();
+        self.tracker.set_gpu(self.gpu.may_compute());
         let actions = self.tracker.cue(time_ns, source, cue);
         if is_step {
             self.copies.note_step();

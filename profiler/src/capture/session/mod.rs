@@ -18,6 +18,7 @@ use super::{
     copies::Copies,
     cpu_time::CpuLog,
     evictors::Evictors,
+    gpu::GpuUse,
     holds::Holds,
     lookout::Lookout,
     memory::Swap,
@@ -26,6 +27,7 @@ use super::{
     process_table::{EVERYWHERE, ProcessTable},
     recorder::Recorder,
     sampler::{Emptier, Sampler, page_tables::ProcPageTables},
+    sections::Sections,
     stacks::Stacks,
     syscall_stops::SyscallStops,
     target::Lifelines,
@@ -36,7 +38,7 @@ use crate::{
     options::WorkingSet,
     phases::Tracker,
     sys::{clock::now_ns, proc, ptrace},
-    trace::{Fact, Outcome, Rusage, SampleKind, Signal},
+    trace::{Fact, NO_MODEL, Outcome, Rusage, SampleKind, Signal},
     units::count,
 };
 
@@ -56,6 +58,8 @@ pub struct Session {
     probes: Probes,
     tracker: Tracker,
     activity: Activity,
+    gpu: GpuUse,
+    sections: Sections,
     sampler: Sampler,
     emptier: Emptier,
     copies: Copies,
@@ -130,6 +134,8 @@ impl Session {
             probes,
             tracker: Tracker::default(),
             activity: Activity::default(),
+            gpu: GpuUse::default(),
+            sections: Sections::new(request.section_rules.clone()),
             sampler,
             emptier,
             copies,
@@ -282,9 +288,9 @@ impl Session {
     }
 
     fn warn_of_gaps(&mut self) {
-        self.models.warn_of_changes(&mut self.recorder);
+        self.models.record_changes(&mut self.recorder);
         if self.models.is_empty() {
-            self.recorder.warn("no model file was found; name it with --model".to_owned());
+            self.recorder.warn(NO_MODEL.to_owned());
         }
         if let Some(missed @ 1..) = self.stacks.as_ref().map(|stacks| stacks.missed) {
             let faults = count(missed, "blocking fault");

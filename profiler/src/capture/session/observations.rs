@@ -12,7 +12,7 @@ use crate::{
     },
     phases::{Cue, name},
     sys::clock::now_ns,
-    trace::{EventKind, Extent, Fact, Fault, FileId, StackUse, WaitKind},
+    trace::{EventKind, Extent, Fault, FileId, StackUse, WaitKind},
 };
 
 /// A target can fill the ring as fast as it is read; this many is more than the ring holds.
@@ -174,7 +174,7 @@ impl Session {
         for news in all_news.unwrap_or_default() {
             may_change_traps |= matches!(
                 news,
-                FileNews::CodeMapped { .. } | FileNews::ModelOpened { is_new: true }
+                FileNews::CodeMapped { .. } | FileNews::ModelOpened { is_new: true, .. }
             );
             self.pass_on(caller, news);
         }
@@ -190,7 +190,7 @@ impl Session {
                 self.stacks.iter_mut().for_each(|stacks| stacks.forget(pid));
                 self.probes.code_mapped(pid, &link, &addresses, offset);
             }
-            FileNews::ModelOpened { is_new } => {
+            FileNews::ModelOpened { is_new, is_guessed } => {
                 self.syscall_stops.note_model_use(tid);
                 if is_new && self.root.is_followed {
                     self.copies.model_opened(caller);
@@ -199,7 +199,7 @@ impl Session {
                 // A probe may come too late for the loading function of a target that is not held.
                 let may_be_late =
                     !self.root.is_followed && self.probes.watches_engine() && self.is_loading();
-                if is_new && (may_be_late || self.probes.loads_unseen(pid)) {
+                if is_new && !is_guessed && (may_be_late || self.probes.loads_unseen(pid)) {
                     self.probed_cue(now_ns(), self.root.is_followed, Cue::enter(name::LOAD));
                 }
             }
@@ -232,11 +232,8 @@ impl Session {
             FileNews::Aged(_) if self.emptier.is_on() && self.backend.capabilities().sees_calls => {
             }
             FileNews::Aged(addresses) => self.sampler.note_aged(pid, addresses, &self.table),
-            FileNews::GpuOpened(device) => {
-                if self.tracker.note_gpu() {
-                    self.recorder.fact(Fact::GpuOpened { device });
-                }
-            }
+            FileNews::GpuOpened(device) => self.gpu.opened(device, &mut self.recorder),
+            FileNews::GpuLibraryLoaded => self.gpu.library_loaded(&mut self.recorder),
             FileNews::LockRefused { addresses, error } => {
                 self.locks.refused(tid, addresses, error, &mut self.recorder);
             }

@@ -56,8 +56,9 @@ impl Session {
                 self.let_go(tid, stop);
                 break;
             }
-            let Self { emptier, table, sampler, holds, recorder, .. } = self;
-            let Some(next) = emptier.empty_if_wanted(tid, stop, table, sampler, holds, recorder)
+            let Self { emptier, table, sampler, holds, waits, recorder, .. } = self;
+            let Some(next) =
+                emptier.empty_if_wanted((tid, stop), table, sampler, holds, waits, recorder)
             else {
                 ptrace::resume(tid, stop, self.how_far(tid, owes_step));
                 break;

@@ -1,7 +1,6 @@
 //! Starts the command, and keeps it from its exec until the probes are in place.
 
 use std::{
-    env,
     ffi::OsString,
     fmt, fs,
     io::{self, PipeReader, PipeWriter, Read, Write},
@@ -89,7 +88,7 @@ impl Launch<'_> {
 fn forgo_androids_protection() {
     const SCORE: &str = "/proc/self/oom_score_adj";
     let is_protected = || fs::read_to_string(SCORE).is_ok_and(|score| score.starts_with('-'));
-    if env::var_os("ANDROID_ROOT").is_some() && is_protected() {
+    if crate::sys::is_android() && is_protected() {
         let _ = fs::write(SCORE, "0");
     }
 }

@@ -7,7 +7,10 @@ use clap::{ArgGroup, builder::NonEmptyStringValueParser};
 use crate::{
     options::{PhaseMethod, PinSize, PowerOptions, WorkingSet},
     package::Package,
-    phases::recipe::{OutputRule, Recipe},
+    phases::{
+        marks::PhaseRule,
+        recipe::{OutputRule, Recipe},
+    },
     remote::Link,
     units::{SizeOrShare, parse_duration},
 };
@@ -37,7 +40,7 @@ pub struct Args {
     /// Attach to a running process and its children, and leave them running
     #[arg(long, conflicts_with_all = ["memory_limit", "phase_on"])]
     pub pid: Option<u32>,
-    /// Attach to a running Android app
+    /// Attach to a running Android app, or record it with Perfetto where that is not allowed
     #[arg(long, value_name = "NAME", conflicts_with_all = ["memory_limit", "phase_on"])]
     pub package: Option<Package>,
     /// Where to write the trace
@@ -104,6 +107,10 @@ pub struct Args {
     /// Begin PHASE when the command prints a match; repeatable, and approximate
     #[arg(long, value_name = "PHASE=REGEX")]
     pub phase_on: Vec<OutputRule>,
+    /// Take ATrace sections of this name as a phase, or as steps if PHASE is `step`; a last *
+    /// matches any text; repeatable
+    #[arg(long, value_name = "PHASE=SECTION")]
+    pub phase: Vec<PhaseRule>,
     /// Show the progress line for a launched command too, among its own output
     #[arg(long)]
     pub progress: bool,
@@ -147,6 +154,24 @@ impl Args {
     pub fn link(&self) -> Option<Link> {
         let link = self.adb.clone().map(Link::Adb).or(self.ssh.clone().map(Link::Ssh));
         link.filter(|_| self.for_host.is_none())
+    }
+
+    /// One of those given that only a recording of our own can follow.
+    #[cfg(target_os = "linux")]
+    pub fn option_that_needs_access(&self) -> Option<&'static str> {
+        let options = [
+            ("--cold", self.cold),
+            ("--backend", !matches!(self.backend, Backend::Auto)),
+            ("--working-set pages", self.working_set == WorkingSet::Pages),
+            ("--stacks", self.stacks),
+            ("--experts", self.experts),
+            ("--pin", self.pin.is_some()),
+            ("--calibrate", self.calibrate),
+            ("--keep", self.keep.is_some()),
+            ("--recipe", !self.recipe.is_empty()),
+            ("--probe", !self.probe.is_empty()),
+        ];
+        options.into_iter().find(|&(_, is_given)| is_given).map(|(option, _)| option)
     }
 
     pub fn attaches(&self) -> bool {

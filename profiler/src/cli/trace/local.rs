@@ -5,7 +5,7 @@ use std::{
     io::{self, BufReader, IsTerminal, Seek, SeekFrom},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
 use super::{
     args::{Args, Backend},
@@ -17,6 +17,7 @@ use crate::{
     capture::{self, Request, Target},
     cli::recipes,
     files::output::cannot_write,
+    import::android::{self, tools::Perfetto},
     options::BackendKind,
     package::Package,
     pager::calibration::calibrate_for,
@@ -32,6 +33,10 @@ pub fn run(args: Args) -> Result<u8> {
         Some(path) => (path, None, None),
         None => (&args.output, args.json.as_deref(), args.ready.as_deref()),
     };
+    if let Some(package) = args.package.as_ref().filter(|package| needs_phones_tools(package)) {
+        let outputs = Outputs::create(output, json, &args.model)?;
+        return through_phones_tools(&args, package, outputs, &Ready::expect(ready, [output])?);
+    }
     let texts = match args.for_host {
         Some(_) => args.recipe_text,
         None => recipes::read(&args.recipe)?,
@@ -72,6 +77,7 @@ pub fn run(args: Args) -> Result<u8> {
         phase_method: args.phase_source,
         recipes,
         output_rules: args.phase_on,
+        section_rules: args.phase,
         progress: has_terminal && (args.progress || pid.is_some()),
         user: Invoker::behind_sudo(),
     };
@@ -90,6 +96,36 @@ pub fn run(args: Args) -> Result<u8> {
     recorded.write_error.map_or(Ok(()), Err).with_context(|| cannot_write(output))?;
     // A process that was only attached to is not this command's to answer for.
     Ok(recorded.outcome.exit_code.filter(|_| pid.is_none()).unwrap_or(0) as u8)
+}
+
+fn needs_phones_tools(package: &Package) -> bool {
+    Perfetto::is_for_this_user() && package.find_process().is_err()
+}
+
+fn through_phones_tools(
+    args: &Args,
+    package: &Package,
+    mut outputs: Outputs,
+    ready: &Ready,
+) -> Result<u8> {
+    if let Some(option) = args.option_that_needs_access() {
+        bail!(
+            "{option} needs root or a debuggable build of the app; without, only Perfetto can record it"
+        );
+    }
+    let (phases, duration) = (args.phase.clone(), args.duration);
+    let request = android::Request { package, models: &args.model, phases, duration };
+    let trace = outputs.trace_file()?;
+    // The agent takes the file's name for the sign that the recording has begun.
+    android::record(request, &trace, || match args.for_host {
+        Some(_) => outputs.publish_trace(),
+        None => ready.announce(),
+    })?;
+    outputs.finish_trace()?;
+    if args.for_host.is_none() {
+        outputs.report(trace, args.quiet)?;
+    }
+    Ok(0)
 }
 
 fn add_calibration(mut trace: &File) -> Result<()> {

@@ -11,7 +11,8 @@ use std::io::BufRead;
 
 use anyhow::{Context, Result};
 
-use super::{Capture, EVICTION, INSERTION, lines::Lines, marks::without_prefix, source::is_damage};
+use super::{Capture, EVICTION, INSERTION, lines::Lines, source::is_damage};
+use crate::phases::marks::without_prefix;
 use crate::units::count;
 use line::Line;
 

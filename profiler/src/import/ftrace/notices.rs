@@ -1,7 +1,7 @@
 //! The lines that hold no event: headers, and notices of lost events.
 
 use super::{EVICTION, INSERTION};
-use crate::import::{Capture, marks::without_prefix};
+use crate::{import::Capture, phases::marks::without_prefix};
 
 const OVERWRITTEN: &str = "the kernel's buffer was full; enlarge it";
 const UNCOUNTED: &str = "at least; the kernel's buffer was full, so enlarge it";

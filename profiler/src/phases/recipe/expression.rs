@@ -31,8 +31,15 @@ pub enum Value {
     Word(Box<Value>),
     /// `u32(…)`: the rest of a register or word that holds an `int` is arbitrary.
     LowWord(Box<Value>),
-    Sum(Box<[Value; 2]>),
-    Product(Box<[Value; 2]>),
+    Operation(Operator, Box<[Value; 2]>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Operator {
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -63,9 +70,14 @@ impl Value {
                 (length >= size_of::<u32>()).then(|| u64::from_le_bytes(bytes))?
             }
             Self::LowWord(value) => value.low_word(call, index)?.into(),
-            Self::Sum(terms) => terms[0].of(call, index)?.wrapping_add(terms[1].of(call, index)?),
-            Self::Product(terms) => {
-                terms[0].of(call, index)?.wrapping_mul(terms[1].of(call, index)?)
+            Self::Operation(operator, terms) => {
+                let (left, right) = (terms[0].of(call, index)?, terms[1].of(call, index)?);
+                match operator {
+                    Operator::Add => left.wrapping_add(right),
+                    Operator::Subtract => left.wrapping_sub(right),
+                    Operator::Multiply => left.wrapping_mul(right),
+                    Operator::Divide => left.checked_div(right)?,
+                }
             }
         })
     }
@@ -78,7 +90,7 @@ impl Value {
         match self {
             Self::Word(_) => true,
             Self::LowWord(value) => value.reads_memory(),
-            Self::Sum(terms) | Self::Product(terms) => terms.iter().any(Self::reads_memory),
+            Self::Operation(_, terms) => terms.iter().any(Self::reads_memory),
             Self::Number(_) | Self::Argument(_) | Self::StackPointer | Self::Index => false,
         }
     }
@@ -122,7 +134,7 @@ impl FromStr for Value {
         let value = parser.sum()?;
         match parser.rest.trim() {
             "" => Ok(value),
-            rest => Err(format!("expected `+` or `*` before `{rest}`")),
+            rest => Err(format!("expected `+`, `-`, `*` or `/` before `{rest}`")),
         }
     }
 }
@@ -155,24 +167,31 @@ struct Parser<'a> {
 
 impl Parser<'_> {
     fn sum(&mut self) -> Result<Value, String> {
-        let mut sum = self.product()?;
-        while self.take("+") {
-            sum = Value::Sum(Box::new([sum, self.product()?]));
-        }
-        Ok(sum)
+        self.chain([("+", Operator::Add), ("-", Operator::Subtract)], Self::product)
     }
 
     fn product(&mut self) -> Result<Value, String> {
-        let mut product = self.operand()?;
-        while self.take("*") {
-            product = Value::Product(Box::new([product, self.operand()?]));
+        self.chain([("*", Operator::Multiply), ("/", Operator::Divide)], Self::operand)
+    }
+
+    fn chain(
+        &mut self,
+        operators: [(&str, Operator); 2],
+        term: fn(&mut Self) -> Result<Value, String>,
+    ) -> Result<Value, String> {
+        let mut value = term(self)?;
+        while let Some((_, operator)) = operators.into_iter().find(|(sign, _)| self.take(sign)) {
+            value = Value::Operation(operator, Box::new([value, term(self)?]));
         }
-        Ok(product)
+        Ok(value)
     }
 
     fn operand(&mut self) -> Result<Value, String> {
         if self.take("[") {
             return self.closed_by("]").map(Value::Word);
+        }
+        if self.take("(") {
+            return self.closed_by(")").map(|inside| *inside);
         }
         if self.take("u32(") {
             return self.closed_by(")").map(Value::LowWord);

@@ -47,6 +47,8 @@ pub enum Effect {
     /// Begins this phase, unless it is under way.
     Enter(String),
     Step(Step),
+    /// Nothing that is called inside it counts.
+    Hide,
     AddToken {
         batch: Value,
         sequence: Option<Value>,
@@ -153,7 +155,11 @@ impl Recipe {
     pub fn holds(&self) -> bool {
         matches!(
             self.effect,
-            Effect::Enter(_) | Effect::Step(_) | Effect::Reset { .. } | Effect::Copy { .. }
+            Effect::Enter(_)
+                | Effect::Step(_)
+                | Effect::Hide
+                | Effect::Reset { .. }
+                | Effect::Copy { .. }
         )
     }
 }

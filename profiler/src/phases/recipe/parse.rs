@@ -15,9 +15,10 @@ use crate::{
 
 const TABLES: [&str; 2] = ["recipe", "program"];
 /// A recipe has exactly one of these.
-const EFFECTS: [&str; 7] = [
+const EFFECTS: [&str; 8] = [
     "enter",
     "step",
+    "hides",
     "adds_token_to",
     "adds_embedding_to",
     "clears",
@@ -108,9 +109,11 @@ fn recipe(table: &Entry, origin: Option<String>) -> Result<Recipe> {
     let values = match &recipe.effect {
         Effect::AddToken { batch, sequence } => [Some(batch), sequence.as_ref()],
         Effect::AddEmbedding { batch } | Effect::ClearBatch { batch } => [Some(batch), None],
-        Effect::Enter(_) | Effect::Step(_) | Effect::Reset { .. } | Effect::Copy { .. } => {
-            [None, None]
-        }
+        Effect::Enter(_)
+        | Effect::Step(_)
+        | Effect::Hide
+        | Effect::Reset { .. }
+        | Effect::Copy { .. } => [None, None],
     };
     let reads_memory = values.into_iter().flatten().any(Value::reads_memory)
         || recipe.when.as_ref().is_some_and(Condition::reads_memory);
@@ -127,6 +130,8 @@ fn effect(keys: &mut Keys) -> Result<Effect> {
         Ok(Effect::Enter(phase))
     } else if let Some(phase) = keys.take("step", phase)? {
         step(phase, keys).map(Effect::Step)
+    } else if keys.take("hides", flag)? == Some(true) {
+        Ok(Effect::Hide)
     } else if let Some(batch) = keys.take("adds_token_to", for_this_machine)? {
         Ok(Effect::AddToken { batch, sequence: keys.take("sequence", for_this_machine)? })
     } else if let Some(batch) = keys.take("adds_embedding_to", for_this_machine)? {

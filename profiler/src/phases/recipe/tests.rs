@@ -30,6 +30,8 @@ fn values_follow_chains_of_pointers() {
     for (text, expected) in [
         ("arg1", Some(3)),
         ("1 + arg1 * 0x10 + i", Some(51)),
+        ("(arg0 - 16 - 0x10) / 8 * 2", Some(56)),
+        ("1 / arg2", None),
         ("u32([[ARG0]])", Some(5)),
         ("[[sp+8]]", Some(7 << 32 | 5)),
         ("[arg0 + 10 * i]", Some(9)),

@@ -46,7 +46,9 @@ pub fn write(
     let (mut files, mut written) = (HashMap::new(), Ok(()));
     trace.for_each_event(|event| match event.kind {
         EventKind::Fact(fact) => match *fact {
-            Fact::File(file) => drop(files.insert(file.id, file)),
+            Fact::File(file) if report.files.iter().any(|model| model.id == file.id) => {
+                files.insert(file.id, file);
+            }
             Fact::Tensors { file, tensors } => {
                 files.entry(file).and_modify(|file| file.tensors.extend(tensors));
             }

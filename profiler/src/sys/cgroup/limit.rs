@@ -1,4 +1,4 @@
-//! A memory limit, as a cgroup below the one that faultscope runs in.
+//! A memory limit, as a cgroup below the one that faultscope runs in, or on Android beside it.
 
 use std::{
     fmt, fs,
@@ -10,7 +10,8 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail};
 use nix::unistd::geteuid;
 
-use super::{Cgroup, Version};
+use super::Cgroup;
+use crate::sys::is_android;
 
 /// Set for the copy of faultscope that runs inside a systemd scope.
 pub const IN_SCOPE: &str = "FAULTSCOPE_IN_SCOPE";
@@ -50,12 +51,12 @@ impl MemoryLimit {
     }
 
     pub fn create(bytes: u64) -> Result<Self> {
-        let parent = Cgroup::of(process::id())
+        let own = Cgroup::of(process::id())
             .context("--memory-limit needs the memory cgroup controller, which is not mounted")?;
+        // adbd shares its cgroup with all that it starts, and Android has no way to ask for another.
+        let parent = own.nearest_divided().filter(|_| is_android()).unwrap_or_else(|| own.clone());
         parent.remove_leftovers();
-        let ready =
-            parent.version == Version::One || parent.lists("cgroup.subtree_control", "memory");
-        let aside = if ready { None } else { Some(Aside::step(&parent)?) };
+        let aside = if parent.divides_memory() { None } else { Some(Aside::step(&parent)?) };
         let limited = parent.create_child("").map_err(|error| {
             anyhow!(
                 "--memory-limit cannot make a cgroup in {}: {error}; run it with sudo",
@@ -63,7 +64,7 @@ impl MemoryLimit {
             )
         })?;
         let file = parent.limit_file();
-        let home = aside.as_ref().map_or(&parent, |aside| &aside.leaf).clone();
+        let home = aside.as_ref().map_or(&own, |aside| &aside.leaf).clone();
         let limit = Self { _lock: limited.lock().ok(), parent, limited, _aside: aside, home };
         limit
             .limited

@@ -111,6 +111,19 @@ impl Cgroup {
         }
     }
 
+    /// Whether its children can have memory limits.
+    fn divides_memory(&self) -> bool {
+        self.version == Version::One || self.lists("cgroup.subtree_control", "memory")
+    }
+
+    /// This cgroup or the nearest above it whose children can have memory limits.
+    fn nearest_divided(&self) -> Option<Self> {
+        let above = self.path.ancestors();
+        above
+            .map(|path| Self { path: path.into(), version: self.version })
+            .find(Self::divides_memory)
+    }
+
     fn limit_file(&self) -> &'static str {
         if self.version == Version::One { "memory.limit_in_bytes" } else { "memory.max" }
     }

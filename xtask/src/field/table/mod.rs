@@ -1,10 +1,11 @@
 //! The situations that faultscope must be right about.
 
 mod ggml;
+mod phones;
 mod python;
 
 use super::row::Row;
 
 pub fn rows() -> Vec<Row> {
-    [ggml::rows(), python::rows()].concat()
+    [ggml::rows(), python::rows(), phones::rows()].concat()
 }

@@ -22,11 +22,11 @@ pub fn rows() -> Vec<Row> {
     rows.extend(external_onnx().with_advice_taken("The same without prepacking", |row| {
         row.with_arguments("--no-prepacking")
     }));
-    rows.extend([genai(), without_markers(genai(), "GenAI, without markers")]);
+    rows.extend([genai(), probed_genai()]);
     rows
 }
 
-fn python(name: &str, engine: &'static Engine, engine_name: &'static str) -> Row {
+pub fn python(name: &str, engine: &'static Engine, engine_name: &'static str) -> Row {
     Row {
         name: name.to_owned(),
         engine,
@@ -92,5 +92,16 @@ fn genai() -> Row {
         situation: "GenAI",
         command: "python genai_text.py smollm2-135m-genai".to_owned(),
         ..python("onnxruntime-genai", &ONNX_GENAI, "onnxruntime")
+    }
+}
+
+fn probed_genai() -> Row {
+    let row = genai().with_arguments("--no-markers");
+    Row {
+        name: "onnxruntime-genai-probed".to_owned(),
+        situation: "GenAI, without markers",
+        counter: Counter::OwnLines,
+        phase_source: "uprobes",
+        ..row
     }
 }

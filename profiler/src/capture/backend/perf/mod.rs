@@ -79,7 +79,7 @@ impl Perf {
 
     /// The command that lets an ordinary user have perf events.
     pub fn unlock() -> &'static str {
-        match super::is_android() {
+        match crate::sys::is_android() {
             true => "setprop security.perf_harden 0",
             false => "sudo sysctl kernel.perf_event_paranoid=2",
         }

@@ -1,8 +1,8 @@
-//! What a program wrote to trace_marker: atrace's slices, and plain phase markers.
+//! What atrace's slices, and plain markers that a program wrote to trace_marker, mean.
 
 use std::str::FromStr;
 
-use crate::phases::{Cue, name};
+use super::{Cue, name};
 
 const PREFIX: &str = "faultscope:";
 const STEP: &str = "step";
@@ -68,7 +68,7 @@ impl Rules {
         }
     }
 
-    fn slice(&self, name: &str) -> Option<Cue> {
+    pub fn slice(&self, name: &str) -> Option<Cue> {
         if let Some(rule) = self.phases.iter().find(|rule| rule.matches(name)) {
             let tokens = name.split_whitespace().find_map(tokens);
             return Some(cue_named(&rule.phase, tokens));

@@ -1,57 +1,76 @@
-//! `faultscope doctor`
+//! The diagnosis of this machine, or of an engine on it.
 
-use std::{
-    io::{self, Write},
-    path::PathBuf,
-};
+use std::io::{self, Write};
 
 use anyhow::Result;
+use serde::Serialize;
 
-use super::recipes;
+use super::{Args, Shape};
 use crate::{
     capture::{self, Diagnosis, Inspection},
+    cli::recipes,
+    experiments::self_test::{self, Check, SelfTest},
     files::terminal::printable,
     phases::recipe::Recipes,
     units::Bytes,
 };
 
-/// Show what this device allows, by trying it, and what would unlock more
-#[derive(clap::Args)]
-#[command(
-    after_help = "Examples:\n  faultscope doctor\n  sudo faultscope doctor --json\n  faultscope doctor ./llama-server"
-)]
-pub struct Args {
-    /// Show instead which recipes match this program or library, without running it
-    engine: Option<PathBuf>,
-    /// Also try the recipes in this file; repeatable
-    #[arg(long, value_name = "FILE", requires = "engine")]
-    recipe: Vec<PathBuf>,
-    #[arg(long, value_enum, ignore_case = true, default_value = "table")]
-    format: Shape,
-    /// The same as --format json
-    #[arg(long, conflicts_with = "format")]
-    json: bool,
+#[derive(Serialize)]
+struct Device {
+    #[serde(flatten)]
+    diagnosis: Diagnosis,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    self_test: Option<SelfTest>,
 }
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Shape {
-    Table,
-    Json,
-}
-
-pub fn run(args: &Args) -> Result<()> {
+/// Gives the exit status.
+pub fn run(args: &Args) -> Result<u8> {
     let wants_json = args.json || args.format == Shape::Json;
-    let Some(engine) = &args.engine else {
-        let found = capture::diagnose()?;
-        return if wants_json { print_json(&found) } else { print_device(&found) };
-    };
-    let mut recipes = recipes::parse(&args.recipe, &recipes::read(&args.recipe)?)?;
-    recipes.extend(Recipes::built_in());
-    let found = capture::inspect(engine, &recipes)?;
-    if wants_json { print_json(&found) } else { print_engine(&found) }
+    if let Some(engine) = &args.engine {
+        let mut recipes = recipes::parse(&args.recipe, &recipes::read(&args.recipe)?)?;
+        recipes.extend(Recipes::built_in());
+        let found = capture::inspect(engine, &recipes)?;
+        return if wants_json { print_json(&found) } else { print_engine(&found) }.map(|()| 0);
+    }
+    let diagnosis = capture::diagnose(args.package.as_ref())?;
+    let found = Device { diagnosis, self_test: args.self_test.then(self_test::run).transpose()? };
+    if wants_json {
+        print_json(&found)?;
+    } else {
+        print_device(&found.diagnosis)?;
+        found.self_test.iter().try_for_each(print_self_test)?;
+    }
+    Ok(found.self_test.is_some_and(|test| !test.passed).into())
 }
 
-fn print_json(found: &impl serde::Serialize) -> Result<()> {
+fn print_self_test(test: &SelfTest) -> Result<()> {
+    let mut out = io::stdout().lock();
+    let filesystem = printable(test.filesystem.as_deref().unwrap_or("an unknown filesystem"));
+    writeln!(out, "\nSelf-test of faultscope {}, on {filesystem}:", test.faultscope)?;
+    for Check { what, expected, measured, passed, reason } in &test.checks {
+        let (answer, figure) = match (passed, measured) {
+            (Some(true), Some(measured)) => ("ok", measured.clone()),
+            (_, Some(measured)) => ("WRONG", format!("{measured}, not {expected}")),
+            (_, None) => ("–", reason.clone().unwrap_or_default()),
+        };
+        writeln!(out, "{answer:<6} {what:<34} {}", printable(&figure))?;
+    }
+    let measured = test.checks.iter().filter(|check| check.passed.is_some()).count();
+    match test.passed {
+        true => writeln!(
+            out,
+            "\nPassed: {measured} of {} could be measured, and are right.",
+            test.checks.len()
+        )?,
+        false => writeln!(
+            out,
+            "\nFAILED: do not trust those figures here, and please send us all of this output."
+        )?,
+    }
+    Ok(())
+}
+
+fn print_json(found: &impl Serialize) -> Result<()> {
     Ok(writeln!(io::stdout(), "{}", serde_json::to_string_pretty(found)?)?)
 }
 

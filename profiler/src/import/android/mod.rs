@@ -1,0 +1,92 @@
+//! An app that may not be attached to, recorded by the phone's own Perfetto and simpleperf.
+
+mod models;
+mod tool;
+pub mod tools;
+
+use std::{
+    collections::HashSet,
+    fs::File,
+    io::Write,
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::{
+    signal::{SigSet, Signal},
+    signalfd::{SfdFlags, SignalFd},
+};
+use tools::{Perfetto, Simpleperf};
+
+use super::{Capture, Options, convert, read_events, source};
+use crate::{
+    files::terminal,
+    package::Package,
+    phases::marks::{PhaseRule, Rules},
+    sys::proc,
+};
+
+const LOOK_EVERY: Duration = Duration::from_millis(50);
+
+pub struct Request<'a> {
+    pub package: &'a Package,
+    /// The app's models, or copies of them.
+    pub models: &'a [PathBuf],
+    pub phases: Vec<PhaseRule>,
+    pub duration: Option<Duration>,
+}
+
+/// Records until the time is up or a signal comes. No other thread may be running.
+pub fn record(
+    request: Request,
+    trace: impl Write,
+    on_start: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    let (package, app) = (request.package, request.package.app());
+    let readable = models::readable(app, request.models)?;
+    let simpleperf = Simpleperf::start(app);
+    let mut perfetto = Perfetto::start(app)?;
+    let interrupts = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP]);
+    interrupts.thread_block()?;
+    let interrupted = SignalFd::with_flags(&interrupts, SfdFlags::SFD_NONBLOCK)?;
+    on_start()?;
+    terminal::say(format_args!("recording with Perfetto; now have {app} load or use its model"));
+
+    let (start, mut threads, mut last_pid) = (Instant::now(), HashSet::new(), None);
+    while request.duration.is_none_or(|duration| start.elapsed() < duration)
+        && interrupted.read_signal()?.is_none()
+        && perfetto.is_running()
+    {
+        for pid in package.processes() {
+            threads.extend(proc::numbers::<u32>(pid, "task"));
+            last_pid = Some(pid);
+        }
+        std::thread::sleep(LOOK_EVERY);
+    }
+    let recorded = perfetto.finish()?;
+    let faults = simpleperf.and_then(Simpleperf::finish);
+    ensure!(last_pid.is_some(), "{app} never ran; start it while faultscope records");
+    threads.extend(faults.iter().flat_map(|faults| &faults.threads));
+
+    let mut options = Options::default();
+    let found = models::choose(&mut read(&recorded, &options)?, &threads, &readable)?;
+    (options.files, options.rules) =
+        (found.choices, Rules { phases: request.phases, pid: last_pid });
+    let mut capture = read(&recorded, &options)?;
+    capture.command = vec![app.to_owned()];
+    capture.warnings.extend(found.warnings);
+    match faults {
+        Ok(faults) => capture.faults = Some(faults),
+        Err(error) => capture.warnings.push(format!(
+            "simpleperf counted no faults ({error:#}); that needs <profileable \
+             android:shell=\"true\"/> in the app's manifest"
+        )),
+    }
+    convert::write(capture, &options, trace)
+}
+
+fn read<'a>(path: &Path, options: &'a Options) -> Result<Capture<'a>> {
+    let (kind, input) = source::open(File::open(path)?).context("Perfetto's capture")?;
+    read_events(kind, input, options)
+}

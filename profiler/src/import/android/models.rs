@@ -1,0 +1,108 @@
+//! Which of the files in a capture are an app's models. A capture names files only by inode, and
+//! the shell may not look into the app's private folder.
+
+use std::{
+    cmp::Reverse, collections::HashSet, os::unix::fs::MetadataExt, path::PathBuf, process::Command,
+};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::{
+    import::{Capture, Choice, Inode, record::Item},
+    model_files,
+    units::Bytes,
+};
+
+/// An app loads this much of its own code and of the system's.
+const LEAST_UNNAMED_BYTES: u64 = 32 << 20;
+/// A file is left out if the app loaded this many times more of another.
+const MOST_RATIO: u64 = 4;
+const FOLDER_DEPTH: usize = 5;
+
+/// The files that the shell can read.
+pub struct Readable {
+    /// Those of `--model`, each of which may be a copy.
+    given: Vec<PathBuf>,
+    found: Vec<PathBuf>,
+    /// The APKs that hold no model.
+    code: Vec<PathBuf>,
+}
+
+#[derive(Default)]
+pub struct Found {
+    pub choices: Vec<Choice>,
+    pub warnings: Vec<String>,
+}
+
+pub fn readable(app: &str, given: &[PathBuf]) -> Result<Readable> {
+    let listed = Command::new("pm").args(["path", app]).output().context("cannot run pm")?;
+    let listed = String::from_utf8_lossy(&listed.stdout);
+    let apks = listed.lines().filter_map(|line| line.trim().strip_prefix("package:"));
+    let (mut found, code): (Vec<_>, Vec<_>) =
+        apks.map(PathBuf::from).partition(|apk| model_files::is_model(apk, apk));
+    ensure!(
+        found.len() + code.len() > 0,
+        "{app} is not installed; `pm list packages` lists what is"
+    );
+    for folder in [
+        format!("/sdcard/Android/data/{app}"),
+        format!("/sdcard/Android/media/{app}"),
+        "/sdcard/Download".to_owned(),
+        "/data/local/tmp".to_owned(),
+    ] {
+        found.extend(model_files::in_folder(folder.as_ref(), FOLDER_DEPTH));
+    }
+    Ok(Readable { given: model_files::expand_named(given)?, found, code })
+}
+
+/// `capture` holds every file, and `threads` are the app's.
+pub fn choose(capture: &mut Capture, threads: &HashSet<u32>, readable: &Readable) -> Result<Found> {
+    let loaded = loaded_by(capture, threads)?;
+    let is_file =
+        |path: &PathBuf, inode: Inode| path.metadata().is_ok_and(|own| own.ino() == inode.number);
+    let mut copies =
+        readable.given.iter().filter(|path| !loaded.iter().any(|&(inode, _)| is_file(path, inode)));
+    let least_bytes = LEAST_UNNAMED_BYTES.max(loaded.first().map_or(0, |most| most.1 / MOST_RATIO));
+    let mut found = Found::default();
+    for &(inode, bytes) in &loaded {
+        let mut path =
+            readable.given.iter().chain(&readable.found).find(|path| is_file(path, inode));
+        if path.is_none() {
+            if bytes < least_bytes || readable.code.iter().any(|apk| is_file(apk, inode)) {
+                continue;
+            }
+            path = copies.next();
+            let (bytes, what) = (Bytes(bytes), path.map(|copy| copy.display().to_string()));
+            let advice =
+                if what.is_none() { "; for its tensors, give a copy with --model" } else { "" };
+            found.warnings.push(format!(
+                "inode {inode} cannot be read, and is taken for {} because the app loaded {bytes} of it{advice}",
+                what.as_deref().unwrap_or("a model")
+            ));
+        }
+        found.choices.extend(Choice::list(&[inode], path.cloned().as_slice())?);
+    }
+    ensure!(
+        !found.choices.is_empty(),
+        "the app loaded no model from storage, and without root a cached one cannot be seen; record \
+         while it loads one for the first time since the phone started"
+    );
+    Ok(found)
+}
+
+/// The most first.
+fn loaded_by(capture: &mut Capture, threads: &HashSet<u32>) -> Result<Vec<(Inode, u64)>> {
+    let mut loaded = Vec::from_iter(capture.files.iter().map(|file| (file.inode, 0)));
+    capture.records.for_each(|record| {
+        if let Item::Folio(file, folio) = record.item
+            && !folio.evicted
+            && threads.contains(&record.tid)
+        {
+            loaded[file as usize].1 += procfs::page_size() << folio.order.unwrap_or(0);
+        }
+        Ok(())
+    })?;
+    loaded.retain(|&(_, bytes)| bytes > 0);
+    loaded.sort_by_key(|&(_, bytes)| Reverse(bytes));
+    Ok(loaded)
+}

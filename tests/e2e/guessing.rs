@@ -1,0 +1,47 @@
+//! Weights in a file whose name and header are no model's.
+
+use crate::support::*;
+
+fn paths(report: &Report) -> Vec<&str> {
+    let paths = items(&report.json["files"]).iter().map(|file| file["path"].as_str().unwrap());
+    paths.map(|path| path.rsplit('/').next().unwrap()).collect()
+}
+
+#[test]
+fn a_file_that_is_mapped_and_scanned_is_counted_from_its_first_byte() {
+    let scratch = Scratch::with_model(8);
+    write_filled(&scratch.path("blob"), b"", 48);
+    let actions = "phase:load open:blob map scan:0:48 phase:decode step:1 scan:0:32";
+    let report = scratch.trace("--cold", actions);
+    assert_eq!(paths(&report), ["blob"]);
+    assert!(report.warns_of("mapped and gone through"));
+    assert_within(1.0, &report.phase("load")["loaded_bytes"], 48 * MIB);
+    assert_within(2.0, &report.phase("decode")["working_set_bytes"], 32 * MIB);
+}
+
+#[test]
+fn a_file_that_is_read_whole_counts_only_without_a_known_model() {
+    let scratch = Scratch::with_model(8);
+    write_filled(&scratch.path("blob"), b"", 48);
+    let alone = scratch.trace("", "open:blob read-copy:0:48 phase:decode use-copy:0:48");
+    assert_eq!((paths(&alone), alone.finding_ids()), (vec!["blob"], vec!["not-mapped"]));
+    let as_input = scratch.trace("", "open:blob read open:model map scan:0:8");
+    assert_eq!(paths(&as_input), ["model"]);
+}
+
+#[test]
+fn code_text_and_files_that_are_only_looked_into_are_no_weights() {
+    let scratch = Scratch::with_model(8);
+    write_filled(&scratch.path("index"), b"", 48);
+    write_filled(&scratch.path("code"), b"\x7fELF", 48);
+    write_filled(&scratch.path("database"), b"SQLite format 3\0", 48);
+    write_filled(&scratch.path("text"), &b"a line\n".repeat(1000), 48);
+    let others =
+        "open:index map scan:0:4 open:code map scan:0:48 open:database read open:text read";
+    let without = scratch.trace("--cold", others);
+    assert!(paths(&without).is_empty() && without.warns_of("no model file was found"));
+    let beside = scratch.trace("--cold", &format!("{others} open:model map scan:0:8"));
+    assert_eq!(paths(&beside), ["model"]);
+    assert_within(1.0, &beside.total()["loaded_bytes"], 8 * MIB);
+    assert!(!scratch.printed("report faultscope.trace --format html").contains("/index"));
+}

@@ -1,0 +1,23 @@
+"""Generate text with ExecuTorch's LLM runner: executorch_text.py FOLDER."""
+
+import sys
+
+# These register the kernels that the exported program calls.
+import executorch.extension.pybindings.portable_lib
+import executorch.kernels.quantized  # noqa: F401
+from executorch.extension.llm.custom_ops import custom_ops  # noqa: F401
+from executorch.extension.llm.runner import GenerationConfig, Stats, TextLLMRunner
+
+import own_memory
+
+
+def print_counts(stats: Stats) -> None:
+    print(f"\nown prefill tokens: {stats.num_prompt_tokens}")
+    print(f"own decode tokens: {stats.num_generated_tokens}")
+    own_memory.print_heap("decode")
+
+
+if __name__ == "__main__":
+    runner = TextLLMRunner(f"{sys.argv[1]}/model.pte", f"{sys.argv[1]}/tokenizer.json")
+    settings = GenerationConfig(max_new_tokens=9, temperature=0)
+    runner.generate("Once upon a time", settings, stats_callback=print_counts)

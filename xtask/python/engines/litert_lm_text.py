@@ -1,0 +1,22 @@
+"""Generate text with LiteRT-LM: litert_lm_text.py FOLDER [--no-cache]."""
+
+import sys
+from pathlib import Path
+
+import litert_lm
+
+import own_memory
+
+if __name__ == "__main__":
+    path, cache = f"{sys.argv[1]}/model.litertlm", ":nocache" if "--no-cache" in sys.argv else None
+    is_first_start = not any(Path(sys.argv[1]).glob("*.xnnpack_cache"))
+    with (
+        litert_lm.Engine(path, cache_dir=cache, enable_benchmark=True) as engine,
+        engine.create_session(max_output_tokens=8) as session,
+    ):
+        session.run_prefill(["Once upon a time"])
+        print(session.run_decode().texts)
+        print(f"own decode tokens: {session.get_benchmark_info().last_decode_token_count}")
+        own_memory.print_heap("decode")
+        if not is_first_start:
+            own_memory.print_mapped("decode", ".xnnpack_cache")

@@ -1,0 +1,17 @@
+"""Generate text with MNN's LLM engine: mnn_text.py FOLDER [--mmap]."""
+
+import sys
+
+import MNN.llm
+
+import own_memory
+
+if __name__ == "__main__":
+    model = MNN.llm.create(f"{sys.argv[1]}/config.json")
+    settings = {"max_new_tokens": 8, "thread_num": 2, "sampler_type": "greedy"}
+    model.set_config(settings | {"use_mmap": "--mmap" in sys.argv, "tmp_path": "."})
+    model.load()
+    print(model.response("Tell me a long story."))
+    print(f"own decode tokens: {model.context.gen_seq_len}")
+    own_memory.print_heap("decode")
+    own_memory.print_mapped("decode", ".static")

@@ -1,0 +1,73 @@
+//! The engines of phone apps, each from its makers' Python package. A row that says "again" starts
+//! where the one before it has left a cache.
+
+use super::python::python;
+use crate::{
+    engines::{EXECUTORCH, Engine, LITERT, LITERT_LM, MNN},
+    field::{own_counts::Counter, row::Row},
+};
+
+const REBUILT: &[(&str, &str)] = &[("cache-rebuilt", "")];
+const WRONG: &[&str] = &["healthy", "thrashing", "evicted", "sparse-access", "gpu-offload"];
+
+pub fn rows() -> Vec<Row> {
+    let executorch = Row {
+        situation: "Its LLM runner, with XNNPACK",
+        findings: &[("weights-copied", "")],
+        ..probed("executorch", &EXECUTORCH, "executorch_text.py smollm2-135m-executorch")
+    };
+    let litert = Row {
+        situation: "`CompiledModel`, on zeros",
+        phases: &["startup", "load", "compute"],
+        findings: &[("weights-copied", "xnnpack_weight_cache_path")],
+        ..probed("litert", &LITERT, "litert_steps.py smollm2-135m-litert")
+    };
+    let litert_lm = Row {
+        situation: "Its first start",
+        findings: REBUILT,
+        ..probed("litert-lm", &LITERT_LM, "litert_lm_text.py smollm2-135m-litert-lm")
+    };
+    let uncached = Row {
+        name: "litert-lm-uncached".to_owned(),
+        situation: "With no cache",
+        findings: &[("weights-copied", "cache_dir")],
+        ..litert_lm.clone().with_arguments("--no-cache")
+    };
+    let mnn = Row {
+        situation: "Its LLM engine, 4 bits",
+        findings: &[("not-mapped", "use_mmap")],
+        ..probed("mnn", &MNN, "mnn_text.py smollm2-135m-mnn")
+    };
+    let mut rows = vec![executorch.clone(), by_breakpoints(executorch), litert.clone()];
+    rows.extend(twice(with_cache(litert, "The same with a weight cache", "--cache")));
+    rows.push(uncached);
+    rows.extend(twice(litert_lm));
+    rows.extend([mnn.clone(), by_breakpoints(mnn.clone())]);
+    rows.extend(twice(with_cache(mnn, "The same with `use_mmap`", "--mmap")));
+    rows
+}
+
+fn probed(name: &'static str, engine: &'static Engine, script: &str) -> Row {
+    Row {
+        command: format!("python {script}"),
+        counter: Counter::OwnLines,
+        phase_source: "uprobes",
+        forbidden_findings: WRONG,
+        ..python(name, engine, name)
+    }
+}
+
+/// The packages lie where an ordinary user may not reach them.
+fn by_breakpoints(row: Row) -> Row {
+    let name = format!("{}-breakpoints", row.name);
+    Row { name, options: "--phase-source breakpoints", phase_source: "breakpoints", ..row }
+}
+
+fn with_cache(row: Row, situation: &'static str, option: &str) -> Row {
+    let name = format!("{}-cached", row.name);
+    Row { name, situation, findings: REBUILT, ..row.with_arguments(option) }
+}
+
+fn twice(row: Row) -> [Row; 2] {
+    row.with_advice_taken("The same again", |again| again)
+}

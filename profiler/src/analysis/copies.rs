@@ -20,6 +20,8 @@ pub const INFERRED: &str = "inferred";
 pub const NOT_FOLLOWED: &str = "this trace did not follow copies";
 const ATTACHED: &str = "copies made before the trace began are not seen";
 const NO_USE_SEEN: &str = "the heap grew as the model was loaded, but nothing shows what it holds";
+pub const PACKED_AT_WORK: &str = "with no cache file LiteRT-LM packs its weights in its first steps, where that looks like \
+                                  their use";
 const NOT_SAMPLED: &str = "the heap was not sampled";
 
 const LEAST_INFERRED_BYTES: u64 = 8 << 20;
@@ -79,6 +81,8 @@ impl Copying {
             && (in_use.is_none() || !stays_mapped);
         let most_missing_bytes: u64 = missing.iter().map(|part| part.most_bytes).sum();
         let copied_bytes = copy.map_or(0, |heap| heap.bytes.min(most_missing_bytes));
+        let formats = outline.models.iter().map(|model| model.file.format.as_deref());
+        let is_packed_at_work = packs_at_work(outline.engine.as_deref(), formats);
         let files = models.zip(missing).map(|(model, missing)| match known(&books.files[model]) {
             known if missing.bytes > 0 && copied_bytes > 0 => {
                 let share = u128::from(missing.most_bytes) * u128::from(copied_bytes);
@@ -88,6 +92,7 @@ impl Copying {
                 Ok(FileCopy { bytes: (bytes + known.bytes).min(most), method })
             }
             known if known.bytes > 0 => Ok(known),
+            _ if is_packed_at_work => Err(PACKED_AT_WORK),
             _ if outline.header.began_late() => Err(ATTACHED),
             _ if outline.gaps.check(Metric::WorkingSet).is_err() => Err(NOT_SAMPLED),
             _ if missing.bytes > 0 && is_in_doubt => Err(NO_USE_SEEN),
@@ -101,6 +106,13 @@ impl Copying {
     pub fn has_copy(&self, model: usize) -> bool {
         matches!(self.files.get(model), Some(Ok(FileCopy { bytes: 1.., .. })))
     }
+}
+
+pub fn packs_at_work<'a>(
+    engine: Option<&str>,
+    mut formats: impl Iterator<Item = Option<&'a str>>,
+) -> bool {
+    engine == Some("litert-lm") && formats.all(|format| format != Some("xnnpack-cache"))
 }
 
 pub fn distinct_bytes(set: &RangeSet<u64>) -> u64 {
@@ -131,6 +143,9 @@ fn missing(outline: &Outline, books: &Books, model: usize) -> Missing {
             stays_mapped |= evidence.is_of_mapping();
         }
     }
+    if let bytes @ 1.. = populated_and_unmapped(outline, books, model) {
+        taken_in = taken_in.max(bytes + used_in_place);
+    }
     let placed = distinct_bytes(&file.copied) + distinct_bytes(&file.on_device);
     let bytes = taken_in.saturating_sub(used_in_place).saturating_sub(placed);
     // Where the order shows, the heap must have grown as the model was gone through, not after.
@@ -142,4 +157,25 @@ fn missing(outline: &Outline, books: &Books, model: usize) -> Missing {
     }
     let most_bytes = taken_in.min(size.saturating_sub(used_in_place)).saturating_sub(placed);
     Missing { bytes, most_bytes: most_bytes.max(bytes), stays_mapped }
+}
+
+/// Populating says nothing of use, unless the engine unmaps the bytes before it works: ExecuTorch
+/// locks each weight, packs it and lets it go.
+fn populated_and_unmapped(outline: &Outline, books: &Books, model: usize) -> u64 {
+    let in_role = |role: PhaseRole| {
+        let spans = outline.timeline.spans.iter().zip(&books.spans);
+        spans.filter(move |(span, _)| PhaseRole::of(&span.name) == role).map(|(_, book)| book)
+    };
+    let at_work = in_role(PhaseRole::Working).filter_map(|book| book.evidence.get(&model));
+    let kept = Vec::from_iter(at_work.flat_map(|evidence| &evidence.referenced));
+    if in_role(PhaseRole::Working).all(|book| book.heap(false).is_none()) {
+        return 0;
+    }
+    let at_load = in_role(PhaseRole::Loading).filter_map(|book| book.evidence.get(&model));
+    let unmapped = at_load.filter(|evidence| evidence.was_populated).map(|evidence| {
+        let mut pages = evidence.faulted.clone();
+        kept.iter().for_each(|(part, _)| pages.remove(part));
+        pages.bytes()
+    });
+    unmapped.max().unwrap_or(0)
 }

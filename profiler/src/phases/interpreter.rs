@@ -136,7 +136,11 @@ impl Interpreter {
         let outer = self.open_steps.get(&call.tid).and_then(|steps| steps.last());
         let is_in_place = match &recipe.effect {
             Effect::Step(step) if !step.ends_on_return => true,
-            Effect::Enter(_) | Effect::Step(_) | Effect::Hide | Effect::Reset { .. } => {
+            // A call that hides steps still lets a phase begin.
+            Effect::Enter(_) => {
+                outer.and_then(|outer| outer.phase.as_ref()) == recipe.within.as_ref()
+            }
+            Effect::Step(_) | Effect::Hide | Effect::Reset { .. } => {
                 outer.map(|outer| outer.phase.as_ref()) == recipe.within.as_ref().map(Some)
             }
             Effect::AddToken { .. }

@@ -3,6 +3,7 @@
 import sys
 from pathlib import Path
 
+import numpy as np
 from ai_edge_litert.compiled_model import CompiledModel
 from ai_edge_litert.options import CpuOptions, Options
 
@@ -18,6 +19,9 @@ if __name__ == "__main__":
     model = CompiledModel.from_file(str(path), options=Options(cpu_options=on_cpu))
     signature = model.get_signature_index("decode")
     inputs, outputs = model.create_input_buffers(signature), model.create_output_buffers(signature)
+    for buffer in inputs:
+        details = buffer.get_tensor_details()
+        buffer.write(np.zeros(details["shape"], details["dtype"]))
     for _ in range(PASSES):
         model.run_by_index(signature, inputs, outputs)
     print(f"own compute steps: {PASSES}")

@@ -2,7 +2,7 @@
 
 use super::{idle_weights::IdleWeights, is_stalled, phases_missing::is_waiting};
 use crate::{
-    analysis::{File, Finding, Metric, Pattern, Report, Row, Weight},
+    analysis::{File, Finding, Metric, PACKED_AT_WORK, Pattern, Report, Row, Weight, packs_at_work},
     phases::PhaseRole,
     units::{Bytes, Nanos, count},
 };
@@ -54,6 +54,7 @@ pub fn verdict(report: &Report) -> Finding {
 fn doubt(report: &Report) -> Option<(String, &'static str)> {
     const AGAIN: &str = "Record it again.";
     let measures = &report.total.row.measures;
+    let formats = report.files.iter().map(|file| file.format.as_deref());
     if report.files.is_empty() {
         Some(("no model file was seen".to_owned(), "Name the model with --model."))
     } else if !report.complete {
@@ -72,6 +73,8 @@ fn doubt(report: &Report) -> Option<(String, &'static str)> {
         Some((reason.to_owned(), "Compare a cold run's time with a warm one's."))
     } else if did_no_work(report) {
         Some(("the engine did no work".to_owned(), "Send it a request while it is traced."))
+    } else if packs_at_work(report.engine.as_deref(), formats) {
+        Some((PACKED_AT_WORK.to_owned(), "Give it a cache_dir that it can write to."))
     } else if !were_seen_in_use(report) {
         let unknown = report.main_row().1.measures.unmeasured.noted(Metric::WorkingSet);
         let why = unknown.map_or(String::new(), |reason| format!(": {reason}"));

@@ -30,7 +30,7 @@ pub fn rows() -> Vec<Row> {
     let uncached = Row {
         name: "litert-lm-uncached".to_owned(),
         situation: "With no cache",
-        findings: &[("weights-copied", "cache_dir")],
+        findings: &[("inconclusive", "cache_dir")],
         ..litert_lm.clone().with_arguments("--no-cache")
     };
     let mnn = Row {

@@ -1,9 +1,14 @@
 //! Each parser, and what follows from it, on bytes of any kind. None may panic or hang.
 //! The targets in `fuzz/` call these, and so do the seeded tests below.
 
-use std::io::{self, Cursor};
+use std::{
+    fs::{self, File},
+    io::{self, Cursor},
+    path::Path,
+};
 
 use faultscope_weights::{Format as ModelFormat, read_tensors};
+use faultscope_workloads::fuzzing as loader;
 
 use crate::{
     advice::{assess, fit},
@@ -15,8 +20,11 @@ use crate::{
     },
     files::input,
     gate::{baseline, budget, diff::Diff},
+    import::fault_samples::FaultSamples,
     phases::{Tracker, recipe::Recipes},
+    remote::channel,
     report::{self, Choice, Format, Grouping, Style},
+    sys::symbols::Code,
     trace::{Event, Fact, PhaseSource, Reader, Writer},
 };
 
@@ -71,17 +79,62 @@ pub fn markers(bytes: &[u8]) {
     }
 }
 
-/// Budgets, recipes, sweep plans and CSV tables.
+/// Budgets and sweep plans.
 pub fn texts(bytes: &[u8]) {
     let Ok(text) = input::decode(bytes) else { return };
     let _ = budget::parse(&text);
-    let _ = Recipes::parse(&text, None);
     let _ = SweepPlan::parse(&text).and_then(|plan| plan.points());
-    let mut data = data::Data::new(Target::Energy, &[], None);
-    let samples = data.add(&text).and_then(|()| data.samples());
-    if let Ok(fit) = samples.and_then(|samples| SweetSpot::fit(samples, Target::Energy, &[])) {
-        report::sweetspot::table(&fit);
+}
+
+pub fn recipes(bytes: &[u8]) {
+    let _ = input::decode(bytes).map(|text| Recipes::parse(&text, None));
+}
+
+/// CSV, and what llama-bench prints.
+pub fn tables(bytes: &[u8]) {
+    let Ok(text) = input::decode(bytes) else { return };
+    for target in [Target::Energy, Target::Time] {
+        let mut data = data::Data::new(target, &[], None);
+        let samples = data.add(&text).and_then(|()| data.samples());
+        if let Ok(fit) = samples.and_then(|samples| SweetSpot::fit(samples, target, &[])) {
+            report::sweetspot::table(&fit);
+        }
     }
+}
+
+pub fn sounds(bytes: &[u8]) {
+    in_folder(bytes, &["sound.wav"], |folder| loader::sound(&folder.join("sound.wav")));
+}
+
+pub fn tokenizers(bytes: &[u8]) {
+    in_folder(
+        bytes,
+        &["model.gguf", "tokenizer.json", "vocab.json", "merges.txt"],
+        loader::tokenizers,
+    );
+}
+
+/// What comes from a device: the agent's messages, and simpleperf's report.
+pub fn devices(bytes: &[u8]) {
+    let mut rest = bytes;
+    while channel::read(&mut rest).is_ok() {}
+    let _ = FaultSamples::read(bytes).map(|samples| samples.until(0));
+}
+
+/// An ELF file, or a zip that holds one.
+pub fn libraries(bytes: &[u8]) {
+    in_folder(bytes, &["library"], |folder| {
+        let file = File::open(folder.join("library")).expect("it was just written");
+        let _ = Code::read(&file, bytes.len() as u64 / 2).map(|code| code.find("*step"));
+    });
+}
+
+fn in_folder(bytes: &[u8], names: &[&str], parser: impl Fn(&Path)) {
+    let folder = tempfile::tempdir().expect("there is a folder for temporary files");
+    for name in names {
+        fs::write(folder.path().join(name), bytes).expect("the disk takes it");
+    }
+    parser(folder.path());
 }
 
 fn report_on(file: &[u8]) {
@@ -99,7 +152,7 @@ fn report_on(file: &[u8]) {
     {
         let choice = Choice {
             format,
-            style: Style { width: None, top_tensors: 3 },
+            style: Style::of_width(None),
             weight: None,
             grouping: Grouping::Tensor,
             omitted: Vec::new(),
@@ -169,5 +222,11 @@ mod tests {
         survives_damage("imports", super::imports);
         survives_damage("markers", super::markers);
         survives_damage("texts", super::texts);
+        survives_damage("recipes", super::recipes);
+        survives_damage("tables", super::tables);
+        survives_damage("sounds", super::sounds);
+        survives_damage("tokenizers", super::tokenizers);
+        survives_damage("devices", super::devices);
+        survives_damage("libraries", super::libraries);
     }
 }

@@ -4,6 +4,9 @@ use std::{fmt, str::FromStr, time::Duration};
 
 const BINARY_UNITS: [&str; 5] = ["B", "KiB", "MiB", "GiB", "TiB"];
 
+/// Below this not even the dynamic loader runs; most likely a unit or a `%` was left out.
+pub const MIN_MEMORY: Bytes = Bytes(1 << 20);
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Bytes(pub u64);
 

@@ -165,3 +165,41 @@ fn every_layer_of_a_mixture_routes_each_token_to_eight_experts() {
         assert_eq!(number(&layer["expert_bytes"]) * 32.0 * 24.0, tensor_bytes(&report, "_exps"));
     }
 }
+
+#[test]
+fn an_output_is_never_silently_something_else_than_its_name_says() {
+    let (folder, trace) = (tempfile::tempdir().unwrap(), format!("{TRACES}/llama-warm.trace"));
+    let run = |words: &str| {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_faultscope"));
+        let words = words.split(' ').map(|word| if word == "TRACE" { &trace } else { word });
+        String::from_utf8(command.args(words).current_dir(&folder).output().unwrap().stderr)
+            .unwrap()
+    };
+    for (words, warning) in [
+        ("report TRACE -o r.HTM", ""),
+        ("report TRACE -o r.txt", ""),
+        ("report TRACE -o r.speedscope.json", ""),
+        ("report TRACE --format d3 -o flamegraph.json", ""),
+        ("report TRACE -o r.hmtl", "names no format"),
+        ("report TRACE --format csv -o r.html", "r.html will hold CSV"),
+        ("report TRACE -o flamegraph.json", "--format d3"),
+        ("diff TRACE TRACE -o d.html", "names no format"),
+        ("trace -o r.html -- ./missing", "r.html will hold a trace"),
+        ("fit TRACE --at 80", "512M or 80%"),
+    ] {
+        let said = run(words);
+        assert!(said.contains(warning) && said.is_empty() == warning.is_empty(), "{words}: {said}");
+    }
+    assert!(fs::read_to_string(folder.path().join("r.HTM")).unwrap().starts_with("<!doctype"));
+}
+
+#[test]
+fn like_tensors_are_ranked_together_and_share_the_stall() {
+    let table = report("llama-limited", "table");
+    let ranked = Vec::from_iter(table.split("\ncostliest").nth(1).unwrap().lines().skip(2).take(4));
+    assert!(
+        ranked.iter().all(|row| row.starts_with("token_embd") || row.starts_with("blk.*.ffn_")),
+        "{ranked:?}"
+    );
+    assert!(table.starts_with("thrashing: ") && !table.contains("The kernel counted"));
+}

@@ -52,17 +52,19 @@ export function showTip(event, text) {
   tip.style.top = `${Math.min(event.clientY + 14, innerHeight - tip.offsetHeight - 8)}px`;
 }
 
-/** @param {HTMLElement | SVGElement} element @param {(event: MouseEvent) => string} text */
+export const hideTip = () => Object.assign(box("tip"), { hidden: true });
+
+/** @param {HTMLElement | SVGElement} element @param {(event: PointerEvent) => string} text */
 export function withTip(element, text) {
   for (const kind of ["pointermove", "pointerdown"]) {
     element.addEventListener(
       kind,
-      (event) => event instanceof MouseEvent && showTip(event, text(event)),
+      (event) => event instanceof PointerEvent && showTip(event, text(event)),
     );
   }
   element.addEventListener("pointerleave", (event) => {
     // A finger leaves as soon as it is lifted, which is when the text is read.
-    if (event instanceof PointerEvent && event.pointerType === "mouse") box("tip").hidden = true;
+    if (event instanceof PointerEvent && event.pointerType === "mouse") hideTip();
   });
 }
 
@@ -80,7 +82,7 @@ export function keepDrawn(element, draw) {
 
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
 prefersDark.addEventListener("change", () => dispatchEvent(new Event("theme")));
-addEventListener("scroll", () => Object.assign(box("tip"), { hidden: true }));
+for (const kind of ["scroll", "pointerdown"]) addEventListener(kind, hideTip, { capture: true });
 box("theme").addEventListener("click", () => {
   const style = document.documentElement.style;
   const isDark = style.colorScheme ? style.colorScheme === "dark" : prefersDark.matches;

@@ -8,7 +8,8 @@ import { bytes, nanos, plain } from "./format.js";
  * @typedef {import("./chart.js").Series} Series
  * @typedef {{ low: number, expected: number, high: number } | null} Range
  * @typedef {{ reloaded_bytes_per_token: Range, tokens_per_second: Range }} Cost
- * @typedef {{ unit: string, points: (Cost & { memory_bytes: number, pinned: Cost })[] }} Fit
+ * @typedef {Cost & { memory_bytes: number, runs: boolean, pinned: Cost }} Point
+ * @typedef {{ unit: string, weights_in_use_bytes: number, points: Point[] }} Fit
  * @typedef {{ phase: string, bars: [steps: number, meanNs: number, stallNs: number | null][] }} Steps
  * @typedef {{ below_ns: number, major_faults: number, minor_faults: number }} Bucket
  */
@@ -102,9 +103,23 @@ export function showHistogram(buckets, absence) {
   );
 }
 
+/** Why there is no curve to draw, if there is none.
+ * @param {Fit} fit */
+function whyNoCurve({ weights_in_use_bytes: mapped, points }) {
+  const running = points.filter((point) => point.runs);
+  if (mapped === 0)
+    return "No curve: the engine computes from its heap and not from a mapping, so with less memory it swaps or is killed.";
+  if (running.every((point) => !point.reloaded_bytes_per_token))
+    return "No curve: the run has no steps or tokens to predict for.";
+  if (running.every((point) => !point.reloaded_bytes_per_token?.expected))
+    return "No curve: the heap sets the need, so with less memory the engine swaps or is killed before it re-reads weights.";
+}
+
 /** @param {Fit | null} fit */
 export function showFit(fit) {
   if (!fit) return;
+  const absence = whyNoCurve(fit);
+  if (absence) return note(box("fit-bytes"), absence);
   /** @param {string} id @param {keyof Cost} key @param {import("./chart.js").Axis} axis */
   const curve = (id, key, axis) => {
     const dots = (/** @type {boolean} */ pinned) =>
@@ -119,7 +134,8 @@ export function showFit(fit) {
       { name: "the kernel's cache", color: "red", kind: "line", dots: dots(false) },
       { name: "pinned", color: "blue", kind: "line", dots: dots(true), dashed: true },
     ];
-    if (series[0].dots.length > fit.points.length / 4)
+    // Without a calibration, the notes above say why, speeds are known only where nothing is re-read.
+    if (series[0].dots.length === fit.points.filter((point) => point.runs).length)
       chart(box(id), series, { title: "memory", format: bytes }, axis);
   };
   curve("fit-bytes", "reloaded_bytes_per_token", {

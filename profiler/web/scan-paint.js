@@ -1,39 +1,47 @@
 // Paints file offset against time.
 
-import { bytes, nanos, ticks } from "./format.js";
+import { bytes, labelledTicks, nanos } from "./format.js";
 
 /**
  * @typedef {object} Scan
  * @property {number} durationNs
  * @property {number} totalBytes
- * @property {[path: string, start: number][]} files
+ * @property {[label: string, start: number][]} files
  * @property {[phase: string, startNs: number, durationNs: number][]} spans
  * @property {[name: string, start: number, size: number, layer: number | null][]} tensors
+ * @property {[startNs: number, durationNs: number, name: string][]} markedSteps
+ * @property {boolean} showsUse
  * @property {{ columns: number, rows: number, strokes: number[][] }} picture
  *
- * @typedef {{ time: [number, number], offset: [number, number] }} View
+ * @typedef {import("./scan-view.js").ScanView} View
  */
 
 /** @type {[name: string, color: string][]} In the order of the picture's strokes. */
 export const LAYERS = [
-  ["found cached", "green"],
+  ["used from the cache", "green"],
   ["evicted", "grey"],
   ["loaded", "blue"],
   ["re-read", "red"],
 ];
-const MARGINS = { left: 60, right: 50, top: 20, bottom: 22 };
+const MARGINS = { left: 64, top: 20, bottom: 22 };
+/** The labels at the right take this share of the width, up to so many pixels. */
+const LABELS = { share: 0.2, most: 130 };
+/** Steps that are closer than this many pixels are not marked. */
+const STEP_PIXELS = 5;
 
 /** The plot's place in the canvas, and the scales between it and the data.
  * @param {HTMLCanvasElement} canvas @param {View} view */
 export function geometry(canvas, { time, offset }) {
   const { left, top } = MARGINS;
+  const right = Math.min(LABELS.most, LABELS.share * canvas.clientWidth);
   const [width, height] = [
-    canvas.clientWidth - left - MARGINS.right,
+    canvas.clientWidth - left - right,
     canvas.clientHeight - top - MARGINS.bottom,
   ];
   const [perNs, perByte] = [width / (time[1] - time[0]), height / (offset[1] - offset[0])];
   return {
     left,
+    right,
     top,
     width,
     height,
@@ -51,7 +59,7 @@ export function layerBands(scan) {
   const bands = [];
   for (const [name, start, size, layer] of scan.tensors.toSorted((a, b) => a[1] - b[1])) {
     const [label, last] = [
-      layer === null ? name.split(".")[0].slice(0, 7) : `L${layer}`,
+      layer === null ? name.replace(/\.(weight|bias|\d+)$/, "") : `L${layer}`,
       bands.at(-1),
     ];
     if (last?.[0] === label) last[2] = start + size;
@@ -67,6 +75,15 @@ function themeColor(element, name) {
   return getComputedStyle(element).color;
 }
 
+/** Keeps the end, where names differ.
+ * @param {CanvasRenderingContext2D} pen @param {string} text @param {number} pixels */
+function fitted(pen, text, pixels) {
+  let rest = text;
+  while (rest && pen.measureText(rest === text ? rest : `…${rest}`).width > pixels)
+    rest = rest.slice(1);
+  return rest === text ? text : `…${rest}`;
+}
+
 /** @param {HTMLCanvasElement} canvas @param {Scan} scan @param {[string, number, number][]} bands @param {View} view */
 export function paintScan(canvas, scan, bands, view) {
   [canvas.width, canvas.height] = [
@@ -77,7 +94,7 @@ export function paintScan(canvas, scan, bands, view) {
   if (!pen) return;
   pen.scale(devicePixelRatio, devicePixelRatio);
   pen.font = "11px system-ui, sans-serif";
-  const { left, top, width, height, x, y } = geometry(canvas, view);
+  const { left, right, top, width, height, x, y } = geometry(canvas, view);
   const use = (/** @type {string} */ color) =>
     Object.assign(pen, { fillStyle: themeColor(canvas, color) });
 
@@ -91,6 +108,8 @@ export function paintScan(canvas, scan, bands, view) {
     pen.fillRect(x(start), top, x(start + length) - x(start), height);
   use("line");
   for (const [, start] of scan.files) pen.fillRect(left, y(start) - 1, width, 1);
+  for (const [start, length] of scan.markedSteps)
+    if (x(start + length) - x(start) >= STEP_PIXELS) pen.fillRect(x(start), top, 1, height);
   const [columnNs, rowBytes] = [
     scan.durationNs / scan.picture.columns,
     scan.totalBytes / scan.picture.rows,
@@ -113,16 +132,28 @@ export function paintScan(canvas, scan, bands, view) {
         );
     }
   }
+  pen.textBaseline = "top";
+  for (const [index, [label, start]] of scan.files.entries()) {
+    const upper = Math.max(top, y(scan.files[index + 1]?.[1] ?? scan.totalBytes));
+    if (Math.min(top + height, y(start)) - upper < 16) continue;
+    const text = fitted(pen, label, width - 8);
+    use("paper").fillRect(left + 1, upper + 1, pen.measureText(text).width + 6, 14);
+    use("ink").fillText(text, left + 4, upper + 3);
+  }
+  if (view.cursor) {
+    use("ink").fillRect(x(view.cursor.ns) - 8, y(view.cursor.byte) - 1, 16, 2);
+    pen.fillRect(x(view.cursor.ns) - 1, y(view.cursor.byte) - 8, 2, 16);
+  }
   pen.restore();
 
   use("faint");
   pen.textBaseline = "middle";
   pen.textAlign = "right";
-  for (const byte of ticks(...view.offset, height / 50, bytes))
-    pen.fillText(bytes(byte), left - 5, y(byte));
+  for (const [byte, label] of labelledTicks(view.offset, height / 50, bytes))
+    pen.fillText(label, left - 5, y(byte), left - 6);
   pen.textAlign = "center";
-  for (const ns of ticks(...view.time, width / 90, nanos))
-    pen.fillText(nanos(ns), x(ns), top + height + 12);
+  for (const [ns, label] of labelledTicks(view.time, width / 90, nanos))
+    pen.fillText(label, x(ns), top + height + 12);
   for (const [name, start, length] of spans) {
     const [from, to] = [Math.max(left, x(start)), Math.min(left + width, x(start + length))];
     if (to - from > 0.7 * pen.measureText(name).width)
@@ -135,6 +166,6 @@ export function paintScan(canvas, scan, bands, view) {
     if (lower - upper < 1 || lastLabel - (upper + lower) / 2 < 12) continue;
     lastLabel = (upper + lower) / 2;
     pen.fillRect(left + width + 2, upper, 2, Math.max(1, lower - upper - 1));
-    pen.fillText(label, left + width + 7, lastLabel, MARGINS.right - 8);
+    pen.fillText(fitted(pen, label, right - 8), left + width + 7, lastLabel);
   }
 }

@@ -27,6 +27,7 @@ export function sortableTable(parent, columns, rows, order = { column: -1, desce
         descending: order.column === column ? !order.descending : Boolean(format),
       });
       sortableTable(parent, columns, rows, order);
+      parent.querySelectorAll("button")[column].focus();
     };
     const direction = order.descending ? "descending" : "ascending";
     return make("th", { ariaSort: order.column === column ? direction : null }, [

@@ -42,3 +42,48 @@ fn bad_input_exits_with_2_and_keeps_the_earlier_trace() {
     }
     assert_eq!(fs::read(scratch.path("faultscope.trace")).unwrap(), b"earlier");
 }
+
+fn imported(capture: &str) -> (Option<i32>, String) {
+    let scratch = Scratch::new();
+    fs::write(scratch.path("capture"), capture).unwrap();
+    let output = scratch.faultscope("import capture").output().unwrap();
+    let printed = text(&output.stdout) + &text(&output.stderr);
+    (output.status.code(), Vec::from_iter(printed.split_whitespace()).join(" "))
+}
+
+#[test]
+fn a_capture_that_names_no_model_gets_no_verdict_on_weights() {
+    let again = CAPTURE.replace("add_to", "delete_from").replace(" 9.", " 10.")
+        + &CAPTURE.replace(" 9.", " 11.");
+    let (_, printed) = imported(&(CAPTURE.to_owned() + &again));
+    assert!(printed.starts_with("inconclusive: No model was named"), "{printed}");
+    assert!(
+        printed.contains("2 files, 2.0 MiB loaded, 1.0 MiB re-read")
+            && !printed.contains("weights do"),
+        "{printed}"
+    );
+}
+
+#[test]
+fn a_power_log_is_answered_in_joules_or_with_what_it_lacks() {
+    let log = |rails: &str| {
+        String::from_iter(
+            (0..3).map(|second| format!("03-04-2026 08:00:0{second} RAM 1/9MB cpu@40C {rails}\n")),
+        )
+    };
+    let coloured =
+        log("VDD_IN 3000mW/1mW").replacen("03", "\x1b[1;31m03", 1).replacen('\n', "\x1b[0m\n", 1);
+    for (log, expected) in [
+        (log("VDD_GPU 1000mW/1mW/1mW VIN_SYS_5V0 2000mW/1mW/1mW VIN 7000mW/1mW/1mW"), "used 14"),
+        (coloured, "used 6"),
+        (log(""), "no power rails; run tegrastats with sudo"),
+    ] {
+        let (_, printed) = imported(&log);
+        assert!(
+            printed.contains(expected) && !printed.contains("model") && !printed.contains('–'),
+            "{printed}"
+        );
+    }
+    let (status, printed) = imported("Power\ntime;watts\n10:00:00;1,5\n10:00:01;1,6\n");
+    assert!(status == Some(2) && printed.contains("a CSV table, which is not read"), "{printed}");
+}

@@ -167,3 +167,20 @@ fn smolvlms_embedding_table_is_nearly_unused_in_decode() {
     );
     assert_eq!(report.stdout, plain.stdout);
 }
+
+#[test]
+fn a_warm_phase_shows_its_order_of_use() {
+    let actions = "open:model populate phase:forward scan:0:128 phase:back scan-back:0:128 \
+                   phase:scattered scatter:400:2 phase:still";
+    let report = Scratch::with_model(128).trace(PAGES, actions);
+    let of = |name, key: &str| report.phase(name).pointer(key).unwrap().as_str().unwrap();
+    let phases = ["forward", "back", "scattered"];
+    assert_eq!(phases.map(|name| of(name, "/pattern")), ["resident"; 3]);
+    assert_eq!(phases.map(|name| of(name, "/use_pattern")), ["sequential", "mixed", "random"]);
+    assert_eq!(
+        phases.map(|name| of(name, "/use_scans/direction")),
+        ["forward", "backward", "none"]
+    );
+    assert_eq!(report.phase("forward")["use_scans"]["runs"], 1);
+    assert!(of("still", "/unmeasured/use_pattern").contains("too little"));
+}

@@ -9,16 +9,20 @@ import { faultscope, root, scratch, thrashing, visit } from "./support.js";
 const report = JSON.parse(faultscope("report", thrashing, "--format", "json"));
 faultscope("report", thrashing, "-o", "report.html");
 
-/** Points at the picture, `x` and `y` being shares of its plot, and gives the first line of the tip. */
-async function pointAt(page, x, y) {
+/** The place on the screen of `x` and `y`, which are shares of the picture's plot. */
+async function placeIn(page, x, y) {
   await page.locator("#scan").scrollIntoViewIfNeeded();
   const frame = await page.locator("#scan").boundingBox();
-  await page.mouse.move(
-    frame.x + 60 + x * (frame.width - 110),
-    frame.y + 20 + (1 - y) * (frame.height - 42),
-    { steps: 2 },
-  );
-  return (await page.locator("#tip").textContent()).split("\n")[0];
+  const width = frame.width - 64 - Math.min(130, 0.2 * frame.width);
+  return { x: frame.x + 64 + x * width, y: frame.y + 20 + (1 - y) * (frame.height - 42) };
+}
+
+/** Points at the picture, and gives the first line of the tip. */
+async function pointAt(page, x, y) {
+  const place = await placeIn(page, x, y);
+  await page.mouse.move(place.x, place.y, { steps: 2 });
+  return (await page.locator("#tip").textContent()).split("
+")[0];
 }
 
 test("a thrashing run zooms, and names the tensor under the pointer", () =>
@@ -34,7 +38,14 @@ test("a thrashing run zooms, and names the tensor under the pointer", () =>
     ];
     const [wholeView, wholePicture] = [await view(), await picture()];
     await pointAt(page, 0.6, middle);
+    const scrolled = await page.evaluate(() => scrollY);
+    await page.mouse.wheel(0, -60);
+    await page.waitForFunction((before) => scrollY < before, scrolled);
+    assert.equal(await view(), wholeView);
+    await pointAt(page, 0.6, middle);
+    await page.keyboard.down("Control");
     for (let turn = 0; turn < 5; turn++) await page.mouse.wheel(0, -200);
+    await page.keyboard.up("Control");
     await page.waitForFunction(
       (before) => document.getElementById("scan-view").textContent !== before,
       wholeView,
@@ -61,12 +72,84 @@ test("each token is a tooth of the saw", () =>
     assert.ok(teeth > 0.7 * steps && teeth <= steps + 1, `${teeth} teeth for ${steps} steps`);
   }));
 
+const PHONE = { viewport: { width: 390, height: 720 }, hasTouch: true, isMobile: true };
+const decodeSteps = report.phases.find(({ name }) => name === "decode").spans[0].steps;
+
+/** The seconds that the picture shows, from and to. */
+async function shownSeconds(page) {
+  const text = await page.locator("#scan-view").textContent();
+  const ends = text.split(",")[0].split(" to ");
+  return ends.map((end) => Number.parseFloat(end) / (end.endsWith("ms") ? 1000 : 1));
+}
+
+async function assertFrames(page, { start_ns, duration_ns }) {
+  const [from, to] = (await shownSeconds(page)).map((seconds) => seconds * 1e9);
+  assert.ok(from <= start_ns && start_ns + duration_ns <= to && to - from < 1.2 * duration_ns);
+}
+
+test("the first screen holds the cause, the remedy, the RAM and a command", async () => {
+  for (const options of [{ viewport: { width: 1280, height: 800 } }, PHONE])
+    await visit("report.html", options, async (page) => {
+      const [answer, { width, height }] = [page.locator("#answer"), options.viewport];
+      const text = await answer.textContent();
+      for (const part of [/do not fit/, /--pin auto, which/, /\d MiB of RAM/, /auto -- llama/])
+        assert.match(text, part);
+      assert.ok(!text.includes("`") && (await answer.locator(".advice code").count()) === 1);
+      const frame = await answer.boundingBox();
+      assert.ok(frame.y + frame.height <= height);
+      const stall = await page.locator("#phases th:text-is('stall')").boundingBox();
+      assert.ok(stall.x + stall.width <= width);
+    });
+});
+
+test("keys frame a token and name a tensor", () =>
+  visit("report.html", {}, async (page) => {
+    await page.focus("#scan");
+    const before = report.total.steps - decodeSteps.length;
+    for (let step = 0; step < before + 3; step++) await page.keyboard.press("]");
+    await assertFrames(page, decodeSteps[2]);
+    for (let press = 0; press < 20; press++) await page.keyboard.press("ArrowDown");
+    const place = await page.locator("#scan-place").textContent();
+    assert.match(place, /^token_embd.weight .* decode token 3 /);
+    for (let press = 0; press < 12; press++) await page.keyboard.press("+");
+    const [from, to] = await shownSeconds(page);
+    assert.ok(from < to && to - from < 0.01);
+  }));
+
+test("a finger frames a token and names a tensor, and two zoom in time alone", () =>
+  visit("report.html", PHONE, async (page) => {
+    const { start_ns, duration_ns } = decodeSteps[6];
+    const place = await placeIn(page, (start_ns + duration_ns / 2) / report.total.duration_ns, 0.1);
+    await page.touchscreen.tap(place.x, place.y);
+    await assertFrames(page, decodeSteps[6]);
+    const named = await page.locator("#scan-place").textContent();
+    assert.match(named, /^token_embd.weight .* decode token 7 /);
+    assert.ok(await page.locator("#tip").isHidden());
+    await page.tap("#zoom-reset");
+    const view = async () => (await page.locator("#scan-view").textContent()).split(", ");
+    const [[time, offset], middle] = [await view(), await placeIn(page, 0.5, 0.5)];
+    const fingers = await page.context().newCDPSession(page);
+    const spread = (type, pixels) =>
+      fingers.send("Input.dispatchTouchEvent", {
+        type,
+        touchPoints: pixels ? [-1, 1].map((side) => ({ ...middle, x: middle.x + side * pixels })) : [],
+      });
+    await spread("touchStart", 30);
+    for (const pixels of [50, 70, 90]) await spread("touchMove", pixels);
+    await spread("touchEnd");
+    const pinched = await view();
+    assert.ok(pinched[0] !== time && pinched[1] === offset, pinched.join());
+  }));
+
 test("the tensor table sorts, and the flamegraph widens a frame", () =>
   visit("report.html", {}, async (page) => {
     await page.click("#tensors th:has-text('tensor') button");
     assert.match(await page.locator("#tensors td").first().textContent(), /^blk\.0\./);
     await page.click("#tensors th:has-text('size') button");
     assert.equal(await page.locator("#tensors td").first().textContent(), "token_embd.weight");
+    assert.equal(await page.evaluate(() => document.activeElement.textContent), "size");
+    await page.fill("#tensor-filter", "BLK.20.FFN_UP");
+    assert.equal(await page.locator("#tensors tbody tr").count(), 1);
     await page.click("#flame button:text-is('prefill')");
     assert.equal(await page.locator("#flame button:text-is('decode')").count(), 0);
     assert.ok(

@@ -22,6 +22,7 @@ const TRACES: &[(&str, &str, &str)] = &[
     ("llama-limited", "--cold --memory-limit 80%", LLAMA),
     ("llama-warm", "", LLAMA),
     ("llama-pages", "--cold --working-set pages --calibrate", LLAMA),
+    ("llama-warm-pages", "--working-set pages", LLAMA),
     ("llama-pinned", "--memory-limit 100% --pin auto --stacks", LLAMA),
     ("granite-experts", "--cold --experts --calibrate", GRANITE),
     ("whisper-cpp", "--cold", "whisper-cli -m whisper-tiny.bin -f speech.wav -t 2"),

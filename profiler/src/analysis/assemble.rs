@@ -91,6 +91,7 @@ pub fn report(outline: &Outline, books: &Books, damaged: bool) -> Report {
         refused_locks: outline.refused_locks.clone(),
         written_files: outline.written_files.clone(),
         memory_breakdown: None,
+        has_every_file: outline.has_every_file,
         files: (0..outline.models.len()).map(|model| file(outline, books, model)).collect(),
         phases: phases.collect(),
         total: total(&rows),
@@ -212,6 +213,10 @@ fn total(rows: &Rows) -> Total {
 fn faults_without_event(rusage: &Rusage, seen: (u64, u64), books: &Books) -> FaultsWithoutEvent {
     let major = rusage.major_faults.wrapping_sub(seen.0) as i64;
     let minor = rusage.minor_faults.wrapping_sub(seen.1) as i64;
+    // Starting a process waits for a few pages of its code.
+    let is_unexplained = minor >= 0
+        && books.populating_calls == 0
+        && major > (rusage.major_faults / 20).max(16) as i64;
     let explanation = if major < 0 || minor < 0 {
         "the kernel's count leaves out traced children that nobody waited for".to_owned()
     } else if books.populating_calls > 0 {
@@ -227,5 +232,5 @@ fn faults_without_event(rusage: &Rusage, seen: (u64, u64), books: &Books) -> Fau
          which raise no event"
             .to_owned()
     };
-    FaultsWithoutEvent { major, minor, explanation }
+    FaultsWithoutEvent { major, minor, explanation, is_unexplained }
 }

@@ -52,6 +52,8 @@ pub struct FileBook {
     /// By index; only those with events.
     pub regions: BTreeMap<u32, Box<Tally>>,
     pub loaded: PageSet,
+    /// With `--working-set pages`: the runs of first touches.
+    pub touches: Tally,
 }
 
 pub struct SpanBook {
@@ -105,7 +107,8 @@ impl FileUse {
 
 impl FileBook {
     pub fn new(page_size: u64) -> Self {
-        Self { whole: Tally::default(), regions: BTreeMap::new(), loaded: PageSet::new(page_size) }
+        let (whole, regions, touches) = Default::default();
+        Self { whole, regions, loaded: PageSet::new(page_size), touches }
     }
 
     pub fn region(&mut self, index: usize) -> &mut Tally {

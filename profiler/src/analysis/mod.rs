@@ -37,6 +37,7 @@ mod tally;
 mod tests;
 mod timeline;
 mod totals;
+mod touch_order;
 mod trend;
 mod usage;
 mod warnings;

@@ -48,6 +48,7 @@ pub struct Outline {
     pub pinning: Option<Pinning>,
     pub routes: RouteLog,
     pub whole_requests: bool,
+    pub has_every_file: bool,
     pub samples_pages: bool,
     /// Why the mappings could not be emptied, the last time that happened.
     pub not_dropped: Option<String>,
@@ -84,6 +85,7 @@ impl Outline {
             pinning: None,
             routes: RouteLog::default(),
             whole_requests: false,
+            has_every_file: false,
             samples_pages: false,
             not_dropped: None,
             stacks: HashMap::new(),
@@ -137,6 +139,7 @@ impl Outline {
             Fact::CpuTime(time) => self.timeline.add_cpu_time(time),
             Fact::CgroupMemory(memory) => self.timeline.add_cgroup_memory(memory),
             Fact::WholeRequests => self.whole_requests = true,
+            Fact::EveryFile => self.has_every_file = true,
             Fact::SamplesPages => self.samples_pages = true,
             Fact::NotDropped { reason } => self.not_dropped = Some(reason),
             Fact::Stack { id, frames } => drop(self.stacks.insert(id, frames)),

@@ -107,6 +107,9 @@ pub struct Report {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub written_files: Vec<WrittenFile>,
     pub memory_breakdown: Option<MemoryBreakdown>,
+    /// The files are all that a capture had, and none was named as a model.
+    #[serde(skip)]
+    pub has_every_file: bool,
     pub files: Vec<File>,
     pub phases: Vec<Phase>,
     pub total: Total,
@@ -288,6 +291,9 @@ pub struct FaultsWithoutEvent {
     pub major: i64,
     pub minor: i64,
     pub explanation: String,
+    /// Whether it is more than that explains.
+    #[serde(skip)]
+    pub is_unexplained: bool,
 }
 
 #[derive(Debug, Serialize, JsonSchema)]
@@ -376,6 +382,11 @@ pub struct Measures {
     pub sequential_share: Option<f64>,
     pub pattern: Option<Pattern>,
     pub scans: Option<Scans>,
+    /// With `--working-set pages`, of a phase or a file: the order of first touches, cached or not.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub use_pattern: Option<Pattern>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub use_scans: Option<UseScans>,
     pub energy_joules: Option<f64>,
     pub unmeasured: Unmeasured,
 }
@@ -430,6 +441,12 @@ impl Pattern {
     pub fn name(self) -> String {
         format!("{self:?}").to_lowercase()
     }
+}
+
+#[derive(Debug, PartialEq, Serialize, JsonSchema)]
+pub struct UseScans {
+    pub runs: u64,
+    pub direction: Direction,
 }
 
 #[derive(Debug, PartialEq, Serialize, JsonSchema)]

@@ -7,7 +7,7 @@ use anyhow::{Result, bail, ensure};
 use crate::{
     advice::load,
     analysis::Listing,
-    files::{output, terminal},
+    files::{output, suffix, terminal},
     gate::{self, baseline, first_budget, origin},
 };
 
@@ -29,6 +29,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     output::spare_inputs(&args.output, &args.traces)?;
+    suffix::check(args.output.as_deref(), suffix::TOML);
     let mut runs = Vec::new();
     for path in &args.traces {
         let run = load(path, Listing::SUMMARY)?;

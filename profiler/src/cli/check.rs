@@ -11,9 +11,10 @@ use crate::{
     files::{
         input,
         output::{self, is_same_file},
+        suffix,
     },
     gate::{Verdict, baseline, budget},
-    report::{by_suffix, verdict},
+    report::verdict,
 };
 
 const FAILED: u8 = 1;
@@ -55,7 +56,7 @@ pub struct Args {
     all: bool,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Shape {
     Table,
     Json,
@@ -85,8 +86,15 @@ pub fn run(args: &Args) -> Result<u8> {
     let verdict = gate.judge(&report);
     let extras = [(&args.junit, Shape::Junit), (&args.markdown, Shape::Markdown)].into_iter();
     let named = extras.filter_map(|(path, shape)| Some((Some(path.as_deref()?), shape)));
-    let suffixes = [(".json", Shape::Json), (".xml", Shape::Junit), (".md", Shape::Markdown)];
-    let shape = args.format.or(by_suffix(args.output.as_deref(), suffixes)).unwrap_or(Shape::Table);
+    let contents = [
+        (Shape::Json, suffix::JSON),
+        (Shape::Junit, suffix::XML),
+        (Shape::Markdown, suffix::MARKDOWN),
+        (Shape::Table, suffix::TABLE),
+    ];
+    let shape = suffix::choose(args.format, args.output.as_deref(), &contents);
+    suffix::check(args.junit.as_deref(), suffix::XML);
+    suffix::check(args.markdown.as_deref(), suffix::MARKDOWN);
     for (path, shape) in named.chain([(args.output.as_deref(), shape)]) {
         // A reader that left early must not turn a failure into a pass.
         write(path, shape, &verdict, args.all)

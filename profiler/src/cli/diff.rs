@@ -7,9 +7,9 @@ use anyhow::Result;
 use crate::{
     advice::load,
     analysis::{Listing, Weight},
-    files::output,
+    files::{output, suffix},
     gate::diff::Diff,
-    report::{self, DEFAULT_TOP_TENSORS, by_suffix},
+    report::{self, DEFAULT_TOP_TENSORS},
 };
 
 /// Show two runs side by side, the largest change first
@@ -34,7 +34,7 @@ pub struct Args {
     top: usize,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Shape {
     Table,
     Json,
@@ -45,9 +45,12 @@ pub fn run(args: &Args) -> Result<()> {
     output::spare_inputs(&args.output, [&args.a, &args.b])?;
     let diff =
         Diff::of([&load(&args.a, Listing::TOTALS)?, &load(&args.b, Listing::TOTALS)?], args.weight);
-    let named =
-        by_suffix(args.output.as_deref(), [(".json", Shape::Json), (".md", Shape::Markdown)]);
-    let text = match args.format.or(named).unwrap_or(Shape::Table) {
+    let contents = [
+        (Shape::Json, suffix::JSON),
+        (Shape::Markdown, suffix::MARKDOWN),
+        (Shape::Table, suffix::TABLE),
+    ];
+    let text = match suffix::choose(args.format, args.output.as_deref(), &contents) {
         Shape::Table => report::diff::table(&diff, args.top),
         Shape::Json => {
             return output::write_to(args.output.as_deref(), |out| Ok(output::json(out, &diff)?));

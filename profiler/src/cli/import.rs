@@ -14,12 +14,12 @@ use crate::{
     analysis::Listing,
     files::{
         output::{Output, as_invoker, spare_inputs},
-        terminal,
+        suffix, terminal,
     },
     import::{self, Choice, Inode, Options, tegrastats},
     options::parse_watts,
     phases::marks::{PhaseRule, Rules},
-    report::{DEFAULT_TOP_TENSORS, Style, table},
+    report::{Style, table},
     trace::Reader,
     units::{Bytes, parse_duration},
 };
@@ -91,6 +91,7 @@ fn page_size(text: &str) -> Result<u64, &'static str> {
 
 pub fn run(args: Args) -> Result<()> {
     ensure!(args.output != Path::new("-"), "the report goes to stdout; give -o a file");
+    suffix::check(Some(&args.output), suffix::TRACE);
     spare_inputs([&args.output], args.model.iter().chain([&args.file]))?;
     let options = Options {
         files: Choice::list(&args.inode, &args.model)?,
@@ -112,7 +113,7 @@ pub fn run(args: Args) -> Result<()> {
     trace.rewind()?;
     let report = assess(&mut Reader::new(BufReader::new(trace))?, Listing::SUMMARY)?;
     as_invoker(|| output.finish())?;
-    let style = Style { width: terminal::width(io::stdout()), top_tensors: DEFAULT_TOP_TENSORS };
+    let style = Style::of_width(terminal::width(io::stdout()));
     Ok(io::stdout().write_all(table::render(&report, &style).as_bytes())?)
 }
 

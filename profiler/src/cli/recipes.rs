@@ -4,7 +4,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use crate::{files::input, phases::recipe::Recipes};
+use crate::{
+    files::{input, terminal},
+    phases::recipe::Recipes,
+};
 
 /// A file travels to a device as one argument, of which Linux allows twice this.
 const MAX_BYTES: usize = 64 << 10;
@@ -16,6 +19,9 @@ pub fn read(paths: &[PathBuf]) -> Result<Vec<String>> {
             text.len() <= MAX_BYTES,
             "it is over 64 KiB; divide it, and give --recipe for each part"
         );
+        for repair in Recipes::mended(&text).repairs {
+            terminal::say(format_args!("warning: {}: {repair}", option(path)));
+        }
         Ok(text)
     };
     paths.iter().map(|path| read(path).with_context(|| option(path))).collect()

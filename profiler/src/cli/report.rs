@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use crate::{
     advice::{assess, cannot_read},
     analysis::Weight,
-    files::{output, terminal},
+    files::{output, suffix, terminal},
     report::{self, Choice, DEFAULT_TOP_TENSORS, Format, Grouping, Part, Style},
     trace::Reader,
 };
@@ -40,6 +40,9 @@ pub struct Args {
     /// What a flamegraph's levels are
     #[arg(long, value_enum, ignore_case = true, default_value = "tensor")]
     by: Grouping,
+    /// Also set the faults that were seen against the kernel's own count
+    #[arg(short, long)]
+    verbose: bool,
     /// Leave these out of an export
     #[arg(long, value_enum, ignore_case = true, value_delimiter = ',', value_name = "PARTS")]
     omit: Vec<Part>,
@@ -47,15 +50,24 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let path = args.output.as_deref();
-    let format = args.format.or(Format::of_suffix(path)).unwrap_or(Format::Table);
+    let format = suffix::choose(args.format, path, &Format::CONTENTS);
+    let name = path.and_then(|path| path.file_name()).unwrap_or_default().to_string_lossy();
+    if args.format.is_none() && format == Format::Json && name.to_lowercase().contains("flame") {
+        terminal::say(format_args!(
+            "warning: {name} will hold the whole report; for a flamegraph's tree, give --format d3"
+        ));
+    }
     output::spare_inputs(path, [&args.trace])?;
     let is_shown = path.is_none() && io::stdout().is_terminal();
     ensure!(
         !is_shown || format != Format::Perfetto,
         "a Perfetto trace is not text; give -o run.pftrace"
     );
-    let style =
-        Style { width: terminal::width(io::stdout()).filter(|_| is_shown), top_tensors: args.top };
+    let style = Style {
+        width: terminal::width(io::stdout()).filter(|_| is_shown),
+        top_tensors: args.top,
+        is_verbose: args.verbose,
+    };
     let choice = Choice {
         format,
         style,

@@ -84,6 +84,9 @@ fn plan_of(args: &Args) -> Result<SweepPlan> {
             .with_context(|| format!("cannot use the plan {}", path.display()))
     };
     let mut plan = args.plan.as_ref().map(read).transpose()?.unwrap_or_default();
+    plan.repairs.iter().for_each(|repair| {
+        crate::files::terminal::say(format_args!("warning: the plan's {repair}"))
+    });
     for (name, values) in &args.axis {
         let separator = if values.contains(';') { ';' } else { ',' };
         plan.set_axis(name, values.split(separator).map(|value| value.trim().to_owned()).collect());

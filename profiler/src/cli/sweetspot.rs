@@ -8,7 +8,7 @@ use crate::{
     experiments::sweetspot::{SweetSpot, Target, data::Data},
     files::{
         input::{self, number::Decimal},
-        output,
+        output, suffix,
     },
     report,
     units::count,
@@ -16,13 +16,14 @@ use crate::{
 
 const EXAMPLES: &str = "Examples:
   faultscope sweetspot measurements.csv --json model.json --html model.html
-  faultscope sweetspot faultscope-sweep --target time --where model=q8_0.gguf";
+  faultscope sweetspot faultscope-sweep --target time --where model=q8_0.gguf
+  llama-bench -m model.gguf -pg 128,128 … -o json | faultscope sweetspot - --target time";
 
 /// Fit energy or time against input and output length, and find the cheapest output length
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// A sweep's folder, a CSV file with `Input Length`, `Output Length`, `Number of requests` and `Energy (KJ)`, or a folder of those
+    /// A sweep's folder, what llama-bench printed, a CSV file with `Input Length`, `Output Length`, `Number of requests` and `Energy (KJ)`, or a folder of those
     #[arg(required = true, value_name = "CSV")]
     data: Vec<PathBuf>,
     /// What to fit
@@ -31,6 +32,10 @@ pub struct Args {
     /// Keep only the rows with this value; repeatable
     #[arg(long = "where", value_name = "COLUMN=VALUE", value_parser = crate::options::parse_pair)]
     filters: Vec<(String, String)>,
+    /// Take the file's column HEADING for input, output, requests, time_s, time_ms, energy_j,
+    /// energy_kj or energy_wh; repeatable
+    #[arg(long = "column", value_name = "MEANING=HEADING", value_parser = crate::options::parse_pair)]
+    columns: Vec<(String, String)>,
     /// Give the best output length for this input length; repeatable [default: each that was measured]
     #[arg(long, value_name = "TOKENS")]
     input: Vec<u32>,
@@ -46,7 +51,10 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let mut data = Data::new(args.target, &args.filters, args.decimal);
+    let mut data =
+        Data::new(args.target, &args.filters, args.decimal).with_columns(&args.columns)?;
+    suffix::check(args.json.as_deref(), suffix::JSON);
+    suffix::check(args.html.as_deref(), suffix::HTML);
     for path in args.data.iter().flat_map(|path| tables_at(path)) {
         output::spare_inputs(args.json.iter().chain(&args.html), [&path])?;
         let added = input::text(&path).and_then(|text| data.add(&text));

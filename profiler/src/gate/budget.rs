@@ -13,8 +13,14 @@ use crate::{
 const TABLES: [&str; 4] = ["total", "phase", "requests", "system"];
 
 pub fn parse(text: &str) -> Result<Gate> {
-    let mut gate = Gate::default();
-    for (name, value) in settings::parse(text, &[])? {
+    let patterns = Pattern::ALL.map(Pattern::name);
+    let of_keys = Metric::comparable_keys().flat_map(|key| key.split(['_', '.']));
+    let mut words = Vec::from_iter(of_keys.chain(["pattern"]));
+    words.extend(patterns.iter().map(String::as_str));
+    let (tables, repairs) = settings::parse(text, &words)?;
+    let warnings = repairs.iter().map(|repair| format!("the budget's {repair}")).collect();
+    let mut gate = Gate { warnings, ..Gate::default() };
+    for (name, value) in tables {
         match (name.to_lowercase().as_str(), value) {
             ("total", Value::Table(limits)) => gate.add(None, &limits)?,
             ("phase", Value::Table(phases)) => {

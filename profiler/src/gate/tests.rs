@@ -162,3 +162,25 @@ fn a_diff_names_a_failed_run_and_what_it_lacks() {
     let tokens = diff.total.measures.iter().find(|change| change.metric == Metric::Tokens).unwrap();
     assert!(tokens.unmeasured.0["b"].contains("no token count"));
 }
+
+#[test]
+fn nothing_that_may_be_a_limit_is_dropped_as_a_title() {
+    let under = |first: &str| budget::parse(&format!("{first}\n[total]\nmajor_faults = 9"));
+    for first in [
+        "total.major_faults < 1",
+        "Major faults 10 at most",
+        "decode stall: 5ms",
+        "Decode at most 5 MiB",
+        "pattern resident",
+        "total.stall_ns",
+        "re-read ≤ none",
+    ] {
+        assert!(under(first).err().unwrap().to_string().starts_with("line 1, "), "{first}");
+    }
+    let titled = under("Nightly limits, 2nd try").unwrap().judge(&ended(run(1), 0));
+    assert!(
+        titled.warnings[0].starts_with("the budget's line 1, `Nightly"),
+        "{:?}",
+        titled.warnings
+    );
+}

@@ -43,7 +43,11 @@ pub fn write(mut capture: Capture, options: &Options, out: impl Write) -> Result
     let described = (0..).zip(&picked).flat_map(|(id, file)| file.facts(id, &survey));
     let faults = capture.faults.take();
     let counted = |time_ns| Some(Fact::KernelCounts(faults.as_ref()?.until(start_ns + time_ns)));
-    for fact in described.chain(caveats(&capture)).chain(counted(0)) {
+    for fact in described
+        .chain(options.files.is_empty().then_some(Fact::EveryFile))
+        .chain(caveats(&capture))
+        .chain(counted(0))
+    {
         put(Event { time_ns: 0, kind: fact.into() })?;
     }
 

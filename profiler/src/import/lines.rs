@@ -5,6 +5,8 @@ use std::{
     io::{self, BufRead},
 };
 
+use console::strip_ansi_codes;
+
 /// The kernel's lines fit a page. The rest of a longer line, such as a viewer's script, is dropped.
 const MAX_LINE_BYTES: usize = 64 << 10;
 
@@ -47,6 +49,9 @@ impl<R: BufRead> Lines<R> {
         // Old systrace pages hold the capture in one JavaScript string.
         let line = self.line.strip_suffix(b"\\n\\").unwrap_or(&self.line);
         let text = str::from_utf8(line).map_or_else(|_| String::from_utf8_lossy(line), Cow::from);
+        // A log that went through a terminal or `grep` may be coloured.
+        let text =
+            if line.contains(&0x1b) { strip_ansi_codes(&text).into_owned().into() } else { text };
         Ok(Some((self.number, text)))
     }
 }

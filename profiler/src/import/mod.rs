@@ -8,7 +8,7 @@ pub mod android;
 mod bursts;
 mod capture;
 mod convert;
-mod fault_samples;
+pub mod fault_samples;
 mod files;
 mod ftrace;
 mod identity;

@@ -67,7 +67,28 @@ fn kind(head: &[u8]) -> Result<Kind> {
         "it is neither ftrace text nor a Perfetto trace; if it is UTF-16 without a byte order mark, \
          save it as UTF-8, and if it came through `adb shell`, copy it again with `adb pull`"
     );
-    Ok(if tegrastats::begins(head) { Kind::Tegrastats } else { Kind::Ftrace })
+    if tegrastats::begins(head) {
+        return Ok(Kind::Tegrastats);
+    }
+    ensure!(
+        !is_table(&String::from_utf8_lossy(head)),
+        "it is a CSV table, which is not read; for power, give tegrastats' own log (`sudo \
+         tegrastats --logfile FILE`), and for paging, ftrace text or a Perfetto trace"
+    );
+    Ok(Kind::Ftrace)
+}
+
+/// Whether some lines in a row have the same number of one separator, and none is of an event.
+fn is_table(head: &str) -> bool {
+    const ROWS: usize = 3;
+    let lines = Vec::from_iter(head.lines().filter(|line| !line.trim().is_empty()).take(20));
+    let are_alike = |rows: &[&str], separator: char| {
+        let count = |row: &str| row.matches(separator).count();
+        count(rows[0]) > 0 && rows.iter().all(|row| count(row) == count(rows[0]))
+    };
+    let has_events = ["mm_filemap", "tracer:", "tracing_mark_write", "<html", ": "];
+    !has_events.iter().any(|sign| lines.iter().skip(1).any(|line| line.contains(sign)))
+        && lines.windows(ROWS).any(|rows| ",;\t".chars().any(|mark| are_alike(rows, mark)))
 }
 
 /// Finds the offset at which the zlib stream of `atrace -z` begins.

@@ -13,15 +13,13 @@ use anyhow::{Context, Result, ensure};
 use super::{header::data_files, is_model};
 use crate::{
     sys::{proc, stat::stat_key},
-    units::{Bytes, SizeOrShare},
+    units::{Bytes, MIN_MEMORY, SizeOrShare},
 };
 
 /// A diffusers folder keeps its weights one level down.
 const FOLDER_DEPTH: usize = 2;
 /// What makes a folder among the command's arguments a model, rather than any folder.
 const MODEL_FOLDER_MARKS: [&str; 3] = ["config.json", "genai_config.json", "model_index.json"];
-/// Below this not even the dynamic loader runs; most likely a unit or a `%` was left out.
-const MIN_MEMORY_LIMIT: Bytes = Bytes(1 << 20);
 
 /// The files that `--model` names: any file, the other parts of a split one, a folder's models.
 pub fn expand_named(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
@@ -73,9 +71,9 @@ pub fn limit_bytes(limit: SizeOrShare, models: &[PathBuf]) -> Result<u64> {
     let sizes = models.iter().filter_map(|path| path.metadata().ok()).map(|own| own.len());
     let bytes = limit.of(sizes.sum());
     ensure!(
-        bytes >= MIN_MEMORY_LIMIT.0,
+        bytes >= MIN_MEMORY.0,
         "--memory-limit comes to {}, in which nothing can start; give at least \
-         {MIN_MEMORY_LIMIT}, as in 512M or 80%",
+         {MIN_MEMORY}, as in 512M or 80%",
         Bytes(bytes)
     );
     Ok(bytes)

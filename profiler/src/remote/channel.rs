@@ -98,7 +98,7 @@ impl Channel {
     }
 }
 
-fn read(input: &mut impl Read) -> Result<Message> {
+pub fn read(input: &mut impl Read) -> Result<Message> {
     let mut fill =
         |buffer: &mut [u8]| input.read_exact(buffer).or_else(|_| bail!("the link dropped"));
     let mut head = [0; 5];

@@ -7,7 +7,7 @@
 #[cfg(target_os = "linux")]
 pub mod agent;
 mod binary;
-mod channel;
+pub mod channel;
 mod device;
 mod link;
 mod run;

@@ -10,6 +10,7 @@ use crate::{
 };
 
 pub const NOT_MEASURED: &str = "–";
+const NOTABLY_EVICTED_BYTES: u64 = 8 << 20;
 const MAX_NAME_CHARACTERS: usize = 40;
 
 pub struct Column<T> {
@@ -24,7 +25,12 @@ pub struct Cells {
 }
 
 impl Cells {
-    pub fn of<T>(heading: &'static str, columns: &[Column<T>], rows: &[(String, &T)]) -> Self {
+    pub fn of<'a, T: 'a>(
+        heading: &'static str,
+        columns: impl IntoIterator<Item = &'a Column<T>>,
+        rows: &[(String, &T)],
+    ) -> Self {
+        let columns = Vec::from_iter(columns);
         let headings = [heading].into_iter().chain(columns.iter().map(|column| column.heading));
         let rows = rows.iter().map(|(name, row)| {
             [name.clone()]
@@ -33,6 +39,10 @@ impl Cells {
                 .collect()
         });
         Self { headings: headings.collect(), rows: rows.collect() }
+    }
+
+    pub fn contains(&self, text: &str) -> bool {
+        self.rows.iter().flat_map(|row| &row[1..]).any(|cell| cell.contains(text))
     }
 
     /// Empty without rows.
@@ -137,6 +147,12 @@ pub fn bounded(figure: Option<(u64, Bound)>) -> String {
 
 pub fn pattern(measures: &Measures) -> String {
     match (measures.pattern, &measures.scans) {
+        // It loaded next to nothing, but the weights did not stay.
+        (Some(Pattern::Resident), _)
+            if measures.counts.evicted_bytes > Some(NOTABLY_EVICTED_BYTES) =>
+        {
+            "evicted".to_owned()
+        }
         (Some(Pattern::Loop), Some(scans)) => format!("loop ×{:.0}", scans.passes),
         (Some(pattern), _) => pattern.name(),
         (None, _) => NOT_MEASURED.to_owned(),

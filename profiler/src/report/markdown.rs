@@ -1,7 +1,7 @@
 //! The report for a pull request or a job summary.
 
 use super::{
-    Style,
+    Style, costliest,
     escape::markdown,
     notes,
     sections::{self, PHASE_COLUMNS, TOP_REQUESTS},
@@ -23,16 +23,18 @@ pub fn render(report: &Report, style: &Style) -> String {
     });
     let parts = [
         "## faultscope report\n".to_owned(),
+        Vec::from_iter(findings).join("\n"),
+        list(warnings.collect()),
         list(notes::files(report).into_iter().chain([notes::setting(report)]).collect()),
         sections::phases(report, &PHASE_COLUMNS).markdown(),
+        sections::key(report).map_or(String::new(), |key| key + "\n"),
         sections::slowest_requests(report, TOP_REQUESTS).markdown(),
         sections::memory(report).markdown(),
         sections::experts(report).markdown(),
         sections::energy(report).markdown(),
-        sections::costliest_tensors(report, style.top_tensors).markdown(),
+        costliest::tensors(report, style.top_tensors).markdown(),
         sections::least_used_tensors(report, style.top_tensors).markdown(),
-        list(notes::remarks(report).into_iter().chain(warnings).collect()),
-        "### Findings\n".to_owned(),
+        list(notes::remarks(report, style.is_verbose)),
     ];
-    Vec::from_iter(parts.into_iter().chain(findings).filter(|part| !part.is_empty())).join("\n")
+    Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join("\n")
 }

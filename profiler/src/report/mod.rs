@@ -1,6 +1,7 @@
 //! The outputs, one file each. All are functions of the trace alone.
 
 pub mod comparison;
+mod costliest;
 mod csv;
 pub mod diff;
 pub mod escape;
@@ -20,16 +21,14 @@ pub mod table;
 mod tests;
 pub mod verdict;
 
-use std::{
-    io::{BufRead, Seek, Write},
-    path::Path,
-};
+use std::io::{BufRead, Seek, Write};
 
 use anyhow::Result;
 pub use flame::Grouping;
 
 use crate::{
     analysis::{Listing, Report, Weight},
+    files::suffix::{self, Content},
     trace::Reader,
 };
 
@@ -56,25 +55,19 @@ pub enum Format {
 }
 
 impl Format {
-    pub fn of_suffix(path: Option<&Path>) -> Option<Self> {
-        let suffixes = [
-            (".speedscope.json", Self::Speedscope),
-            (".json", Self::Json),
-            (".csv", Self::Csv),
-            (".md", Self::Markdown),
-            (".html", Self::Html),
-            (".folded", Self::Folded),
-            (".svg", Self::Flamegraph),
-            (".pftrace", Self::Perfetto),
-            (".perfetto-trace", Self::Perfetto),
-        ];
-        by_suffix(path, suffixes)
-    }
-}
-
-pub fn by_suffix<T, const N: usize>(path: Option<&Path>, suffixes: [(&str, T); N]) -> Option<T> {
-    let name = path?.file_name()?.to_string_lossy().to_lowercase();
-    suffixes.into_iter().find_map(|(suffix, format)| name.ends_with(suffix).then_some(format))
+    /// The first that has a suffix is the one that it stands for, and the last is the default.
+    pub const CONTENTS: [(Self, Content); 10] = [
+        (Self::Speedscope, suffix::SPEEDSCOPE),
+        (Self::Json, suffix::JSON),
+        (Self::D3, suffix::JSON),
+        (Self::Csv, suffix::CSV),
+        (Self::Markdown, suffix::MARKDOWN),
+        (Self::Html, suffix::HTML),
+        (Self::Folded, suffix::FOLDED),
+        (Self::Flamegraph, suffix::SVG),
+        (Self::Perfetto, suffix::PERFETTO),
+        (Self::Table, suffix::TABLE),
+    ];
 }
 
 pub struct Style {
@@ -82,6 +75,14 @@ pub struct Style {
     pub width: Option<usize>,
     /// How many of the costliest tensors a table lists.
     pub top_tensors: usize,
+    /// Whether the faults seen are set against the kernel's count even where they agree.
+    pub is_verbose: bool,
+}
+
+impl Style {
+    pub fn of_width(width: Option<usize>) -> Self {
+        Self { width, top_tensors: DEFAULT_TOP_TENSORS, is_verbose: false }
+    }
 }
 
 /// What an export can do without.

@@ -9,6 +9,7 @@ use crate::{
 };
 
 const MAX_LISTED_FILES: usize = 10;
+const MAX_LABEL_PARTS: usize = 8;
 
 pub fn setting(report: &Report) -> String {
     let system = [&report.system.kernel, &report.system.arch].into_iter().flatten();
@@ -46,13 +47,15 @@ pub fn pinning(pinning: &Pinning) -> String {
 }
 
 /// What a reader needs beside the tables.
-pub fn remarks(report: &Report) -> Vec<String> {
+pub fn remarks(report: &Report, is_verbose: bool) -> Vec<String> {
+    let disagrees =
+        report.total.faults_without_event.as_ref().is_some_and(|rest| rest.is_unexplained);
     let first = missing_phases(report).into_iter().chain(missing_working_sets(report));
     first
         .chain(uncounted_experts(report))
         .chain(page_use(report))
         .chain(power(report))
-        .chain(reconciliation(report))
+        .chain(reconciliation(report).filter(|_| is_verbose || disagrees))
         .collect()
 }
 
@@ -96,6 +99,22 @@ fn power(report: &Report) -> Option<String> {
             .trim_end()
             .to_owned(),
     )
+}
+
+/// For each file, as much of the end of its path as tells it from the others.
+pub fn file_labels(report: &Report) -> Vec<&str> {
+    fn ends(path: &str) -> impl Iterator<Item = &str> {
+        // An inode's name holds a slash too.
+        let is_path = !path.starts_with("inode ");
+        let slashes = path.rmatch_indices('/').filter(move |_| is_path);
+        slashes.map(|(slash, _)| &path[slash + 1..]).take(MAX_LABEL_PARTS).chain([path])
+    }
+    let mut sharers = HashMap::<&str, usize>::new();
+    for end in report.files.iter().flat_map(|file| ends(&file.path)) {
+        *sharers.entry(end).or_default() += 1;
+    }
+    let paths = report.files.iter().map(|file| file.path.as_str());
+    paths.map(|path| ends(path).find(|end| sharers[end] == 1).unwrap_or(path)).collect()
 }
 
 /// One line a file; of many, only those that loaded most.

@@ -4,7 +4,8 @@ use super::grid::{
     Cells, Column, NOT_MEASURED, bounded, figure, major_faults, mebibytes, minor_faults, number,
     pattern, time, working_set,
 };
-use crate::analysis::{Report, Request, Row, TensorRow, file_name};
+use super::notes::file_labels;
+use crate::analysis::{Measures, Pattern, Report, Request, Row, TensorRow};
 
 pub const TOP_REQUESTS: usize = 5;
 
@@ -44,18 +45,88 @@ const ENERGY_COLUMNS: [Column<Row>; 8] = [
     Column { heading: "\nflags", cell: |row| row.energy.energy_flags.join(" ") },
 ];
 
-const TENSOR_COLUMNS: [Column<TensorRow>; 6] = [
-    Column { heading: "size\nMiB", cell: |row| mebibytes(Some(row.size_bytes)) },
-    Column { heading: "loaded\nMiB", cell: |row| mebibytes(row.measures.counts.loaded_bytes) },
-    Column { heading: "re-read\nMiB", cell: |row| mebibytes(row.measures.counts.reloaded_bytes) },
-    Column { heading: "major\nfaults", cell: |row| number(row.measures.counts.major_faults) },
-    Column { heading: "\nstall", cell: |row| time(row.measures.counts.stall_ns) },
-    Column { heading: "used\nMiB", cell: |row| working_set(&row.measures) },
-];
+const USE_ORDER: Column<Row> = Column {
+    heading: "order
+of use",
+    cell: |row| row.measures.use_pattern.map_or(NOT_MEASURED.to_owned(), Pattern::name),
+};
 
-pub fn phases(report: &Report, columns: &[Column<Row>]) -> Cells {
-    let rows = Vec::from_iter(report.rows().map(|(name, row)| (name.to_owned(), row)));
-    Cells::of("\nphase", columns, &rows)
+/// The order of use follows the pattern, where it was recorded.
+pub fn phases<'a>(report: &Report, columns: impl IntoIterator<Item = &'a Column<Row>>) -> Cells {
+    let rows = match &report.phases[..] {
+        [_] if report.phase_source == "none" => vec![("whole run".to_owned(), &report.total.row)],
+        _ => report.rows().map(|(name, row)| (name.to_owned(), row)).collect(),
+    };
+    let has_order = report.rows().any(|(_, row)| row.measures.use_pattern.is_some());
+    let columns = columns.into_iter().flat_map(|column| {
+        [column]
+            .into_iter()
+            .chain((has_order && column.heading.ends_with("pattern")).then_some(&USE_ORDER))
+    });
+    Cells::of(
+        "
+phase", columns, &rows,
+    )
+}
+
+/// What the signs in the phases' table mean, for those that it has.
+pub fn key(report: &Report) -> Option<String> {
+    let cells = phases(report, &PHASE_COLUMNS);
+    let signs = [
+        ("≤", "≤ at most"),
+        ("≥", "≥ at least"),
+        (NOT_MEASURED, "– not measured, or none to measure"),
+        ("loop ×", "loop ×N: the same bytes were loaded N times over"),
+        ("evicted", "evicted: weights left memory and were not loaded again"),
+    ];
+    let used = Vec::from_iter(
+        signs.iter().filter(|(sign, _)| cells.contains(sign)).map(|(_, meaning)| *meaning),
+    );
+    (!used.is_empty()).then(|| used.join("; ") + ".")
+}
+
+/// Without rows for a lone file. A file that a phase left alone has none there.
+pub fn files_by_phase(report: &Report) -> Cells {
+    const COLUMNS: [Column<Measures>; 5] = [
+        Column {
+            heading: "used
+MiB",
+            cell: working_set,
+        },
+        Column {
+            heading: "
+stall",
+            cell: |row| time(row.counts.stall_ns),
+        },
+        Column {
+            heading: "loaded
+MiB",
+            cell: |row| mebibytes(row.counts.loaded_bytes),
+        },
+        Column {
+            heading: "re-read
+MiB",
+            cell: |row| mebibytes(row.counts.reloaded_bytes),
+        },
+        Column {
+            heading: "
+pattern",
+            cell: pattern,
+        },
+    ];
+    let labels = file_labels(report);
+    let rows = report.phases.iter().filter(|_| labels.len() > 1).flat_map(|phase| {
+        let busy = phase.row.files.iter().filter(|file| {
+            file.measures.working_set_bytes.max(file.measures.counts.loaded_bytes) > Some(0)
+        });
+        busy.map(|file| (format!("{}: {}", phase.name, labels[file.index]), &file.measures))
+    });
+    Cells::of(
+        "phase
+and file",
+        &COLUMNS,
+        &Vec::from_iter(rows),
+    )
 }
 
 /// Without rows where no rail was counted.
@@ -175,27 +246,4 @@ pub fn least_used_tensors(report: &Report, limit: usize) -> Cells {
     let named = Vec::from_iter(tensors.into_iter().take(limit).map(|row| (row.name.clone(), row)));
     let has_experts = named.iter().any(|(_, row)| row.experts.is_some());
     Cells::of("least used\ntensors", &COLUMNS[..2 + usize::from(has_experts)], &named)
-}
-
-pub fn costliest_tensors(report: &Report, limit: usize) -> Cells {
-    let cost = |row: &TensorRow| {
-        let counts = &row.measures.counts;
-        (counts.stall_ns.unwrap_or(0), counts.loaded_bytes.unwrap_or(0))
-    };
-    let mut tensors: Vec<_> =
-        report.total.row.tensors.iter().filter(|row| cost(row) > (0, 0)).collect();
-    tensors.sort_by_key(|row| std::cmp::Reverse(cost(row)));
-    let named = tensors.into_iter().take(limit).map(|row| match &report.files[row.file].path {
-        // An offset range means nothing without its file.
-        path if row.dtype.is_none() && report.files.len() > 1 => {
-            (format!("{} {}", file_name(path), row.name), row)
-        }
-        _ => (row.name.clone(), row),
-    });
-    let knows_use = report.total.row.working_set_resolution_bytes.is_some();
-    Cells::of(
-        "costliest\ntensors",
-        &TENSOR_COLUMNS[..5 + usize::from(knows_use)],
-        &named.collect::<Vec<_>>(),
-    )
 }

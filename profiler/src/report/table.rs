@@ -1,7 +1,7 @@
 //! The report for a terminal.
 
 use super::{
-    Style,
+    Style, costliest,
     grid::align,
     notes,
     sections::{self, PHASE_COLUMNS, TOP_REQUESTS},
@@ -32,25 +32,27 @@ pub fn render(report: &Report, style: &Style) -> String {
         prose(vec![format!("{}: {}", finding.id, finding.message), format!("→ {}", finding.advice)])
     });
     let sections = [
+        prose(warnings.collect()),
         opening.join("\n"),
         phases(report, width),
+        prose(sections::key(report).filter(|_| !report.files.is_empty()).into_iter().collect()),
         sections::slowest_requests(report, TOP_REQUESTS).aligned(),
         sections::memory(report).aligned(),
         sections::experts(report).aligned(),
         sections::energy(report).aligned(),
-        sections::costliest_tensors(report, style.top_tensors).aligned(),
+        costliest::tensors(report, style.top_tensors).aligned(),
         sections::least_used_tensors(report, style.top_tensors).aligned(),
         histogram(&report.total.row),
-        prose(notes::remarks(report).into_iter().chain(warnings).collect()),
+        prose(notes::remarks(report, style.is_verbose)),
     ];
-    let sections = sections.into_iter().chain(findings);
+    let sections = findings.chain(sections);
     let sections: Vec<_> = sections.filter(|text| !text.is_empty()).collect();
     sections.join("\n\n") + "\n"
 }
 
 /// One table where it fits, else one for memory and one for faults.
 fn phases(report: &Report, width: usize) -> String {
-    if report.files.is_empty() && report.power.is_some() {
+    if report.files.is_empty() && (report.power.is_some() || report.backend == "tegrastats") {
         return sections::phases(report, &PHASE_COLUMNS[..2]).aligned();
     }
     let whole = sections::phases(report, &PHASE_COLUMNS).aligned();

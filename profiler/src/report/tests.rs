@@ -42,7 +42,7 @@ fn render(trace: &[u8], format: Format, weight: Weight, grouping: Grouping) -> S
     let (mut report, mut out) = (analyse(&mut reader, Listing::FULL).unwrap(), Vec::new());
     let choice = Choice {
         format,
-        style: Style { width: None, top_tensors: 9 },
+        style: Style { top_tensors: 9, ..Style::of_width(None) },
         weight: Some(weight),
         grouping,
         omitted: Vec::new(),

@@ -22,6 +22,8 @@ pub enum Fact {
     Unsized {
         file: FileId,
     },
+    /// The files are all that a capture had, and none was named as a model.
+    EveryFile,
     /// Insertions cannot be matched to faults; each is instead one whole request, such as a
     /// readahead window.
     WholeRequests,

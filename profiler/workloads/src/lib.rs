@@ -6,6 +6,9 @@
 mod args;
 mod audio;
 mod diffusion;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
 mod markers;
 mod progress;
 mod random;

@@ -9,6 +9,7 @@ mod healthy;
 mod idle_weights;
 mod killed;
 mod mlock_failed;
+mod no_model;
 mod not_mapped;
 mod phases_missing;
 mod remedies;
@@ -70,6 +71,9 @@ const RULES: [(Rule, RestsOn); 18] = [
 
 /// Never empty.
 pub fn find(report: &Report) -> Vec<Finding> {
+    if let Some(finding) = no_model::find(report) {
+        return throttled::find(report).into_iter().chain([finding]).collect();
+    }
     let missing_phases = phases_missing::find(report);
     let has_phases = missing_phases.is_none();
     let usable = RULES.iter().filter(|(_, basis)| has_phases || *basis == RestsOn::Counts);

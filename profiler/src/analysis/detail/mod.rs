@@ -55,6 +55,8 @@ pub fn of(report: &Report, trace: &mut Reader<impl BufRead + Seek>) -> anyhow::R
     let scaled = |part: u64, whole: u64, steps: usize| {
         ((part as f64 / whole.max(1) as f64 * steps as f64) as usize).min(steps - 1)
     };
+    // With `--working-set pages`, each fault is the first touch of such a block in its phase.
+    let block_bytes = report.total.row.working_set_resolution_bytes.filter(|&bytes| bytes > 0);
     let (mut raster, mut changes) = (Raster::new(), vec![Moment::default(); COLUMNS]);
     trace.for_each_event(|event| {
         let column = scaled(event.time_ns, duration_ns, COLUMNS);
@@ -67,7 +69,9 @@ pub fn of(report: &Report, trace: &mut Reader<impl BufRead + Seek>) -> anyhow::R
             EventKind::Fault(fault) => {
                 let Some(place) = fault.place else { return };
                 changes[column].major_faults += u64::from(fault.major);
-                (Extent { file: place.file, offset: place.offset, length: 1 }, Layer::Touched, 0)
+                let length = block_bytes.unwrap_or(1);
+                let offset = place.offset - place.offset % length;
+                (Extent { file: place.file, offset, length }, Layer::Touched, 0)
             }
             EventKind::Wait(_) | EventKind::Fact(_) => return,
         };
@@ -84,7 +88,7 @@ pub fn of(report: &Report, trace: &mut Reader<impl BufRead + Seek>) -> anyhow::R
         }
         if layer != Layer::Touched {
             file.ever_cached.insert(&bytes);
-        } else if file.ever_cached.bytes_within(&bytes) > 0 {
+        } else if block_bytes.is_none() && file.ever_cached.bytes_within(&bytes) > 0 {
             // The load of this page is in the picture already.
             return;
         }

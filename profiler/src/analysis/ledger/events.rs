@@ -44,6 +44,7 @@ impl Ledger<'_> {
         evidence.faulted.insert(&byte);
         if samples_pages {
             evidence.touched.insert(&byte);
+            self.touch(account, byte.start);
         }
         let Some(latency_ns) = fault.latency_ns else { return };
         self.phase(account.span).buckets.record(latency_ns, fault.major);

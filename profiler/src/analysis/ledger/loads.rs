@@ -1,4 +1,4 @@
-//! Bytes from storage, and the runs that they make.
+//! Bytes from storage and first touches, and the runs that they make.
 
 use std::{collections::BTreeMap, ops::Range};
 
@@ -33,6 +33,23 @@ impl Ledger<'_> {
     pub(super) fn finish_runs(&mut self, model: usize) {
         let ended = self.histories[model].runs.finish();
         self.charge_runs(model, ended);
+    }
+
+    pub(super) fn touch(&mut self, account: Account, offset: u64) {
+        if account.span > self.histories[account.model].touches_span {
+            self.finish_touches(account.model);
+            self.histories[account.model].touches_span = account.span;
+        }
+        self.histories[account.model].touches.add(offset);
+    }
+
+    pub(super) fn finish_touches(&mut self, model: usize) {
+        let history = &mut self.histories[model];
+        let (tally, span) =
+            (std::mem::take(&mut history.touches).into_tally(), history.touches_span);
+        if tally.runs > 0 {
+            self.file_book(span, model).touches.merge(&tally);
+        }
     }
 
     fn charge_runs(&mut self, model: usize, runs: Vec<ScanRun>) {

@@ -22,6 +22,7 @@ use super::{
     stall::StallClock,
     tally::Sums,
     timeline::overlap,
+    touch_order::TouchOrder,
     working_set::Evidence,
 };
 use crate::trace::{Event, EventKind, Extent};
@@ -35,6 +36,8 @@ struct History {
     read_directly: RangeSet<u64>,
     runs: RunFinder,
     runs_span: usize,
+    touches: TouchOrder,
+    touches_span: usize,
     /// The ledger's `other_faults` at this file's last fault or read in loading.
     other_faults_seen: Option<u64>,
 }
@@ -85,6 +88,8 @@ impl<'a> Ledger<'a> {
             read_directly: RangeSet::new(),
             runs: RunFinder::new(outline.page_size()),
             runs_span: 0,
+            touches: TouchOrder::default(),
+            touches_span: 0,
             other_faults_seen: None,
         });
         let files = vec![FileUse::default(); outline.models.len()];
@@ -125,7 +130,10 @@ impl<'a> Ledger<'a> {
     }
 
     pub fn close(mut self) -> Books {
-        (0..self.histories.len()).for_each(|model| self.finish_runs(model));
+        for model in 0..self.histories.len() {
+            self.finish_runs(model);
+            self.finish_touches(model);
+        }
         for (model, (file, history)) in self.books.files.iter_mut().zip(&self.histories).enumerate()
         {
             let maps =

@@ -4,11 +4,13 @@ use super::Rows;
 use crate::analysis::{
     Counts, Measures, Metric, Unmeasured, scan,
     tally::{Sums, Tally},
+    touch_order,
     working_set::Estimate,
 };
 
 const NO_MODEL: &str = "no model file was found";
 const LOADED_UNSEEN: &str = "a model was loaded by calls that are not timed, such as io_uring's or sendfile, or by another process";
+const FEW_TOUCHES: &str = "too little was touched through a mapping to show an order";
 const NOTHING_LOADED: &str = "nothing was loaded";
 
 /// The part of the models that a row is about.
@@ -18,6 +20,8 @@ pub struct Subject<'a> {
     pub distinct_loaded_bytes: u64,
     pub working_set: Result<Estimate, &'a str>,
     pub unused_loaded_bytes: Option<u64>,
+    /// The runs of first touches, where they were asked for.
+    pub touches: Option<Result<&'a Tally, &'a str>>,
 }
 
 impl Rows<'_> {
@@ -33,7 +37,17 @@ impl Rows<'_> {
         let mut unmeasured = Unmeasured::default();
         let reasons = &mut unmeasured;
         let working_set = self.note(reasons, Metric::WorkingSet, working_set);
+        let order = subject.touches.and_then(|touches| {
+            let touches = self.outline.gaps.check(Metric::MinorFaults).and(touches);
+            reasons.note(
+                "use_pattern",
+                touches.and_then(|runs| touch_order::describe(runs).ok_or(FEW_TOUCHES)),
+            )
+        });
+        let (use_pattern, use_scans) = order.unzip();
         Measures {
+            use_pattern,
+            use_scans,
             working_set_bytes: working_set.map(|used| used.bytes),
             working_set_method: working_set.map(|used| used.method),
             unused_loaded_bytes: subject.unused_loaded_bytes.filter(|_| {

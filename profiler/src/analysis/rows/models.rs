@@ -29,6 +29,7 @@ impl Rows<'_> {
         let (mut tally, mut size_bytes, mut distinct_loaded_bytes) = (Tally::default(), 0, 0);
         let (mut unused_loaded_bytes, mut resolution_bytes) =
             (self.outline.samples_pages.then_some(0), None);
+        let mut all_touches = Tally::default();
         for (index, model) in self.outline.models.iter().enumerate() {
             let is_idle = || {
                 phases.iter().all(|phase| !phase.files.contains_key(&index))
@@ -42,7 +43,9 @@ impl Rows<'_> {
             let books = Vec::from_iter(phases.iter().filter_map(|phase| phase.files.get(&index)));
             let (mut whole, mut loaded) =
                 (Tally::default(), PageSet::new(self.outline.page_size()));
+            let mut touches = Tally::default();
             for book in &books {
+                touches.merge(&book.touches);
                 whole.merge(&book.whole);
                 loaded |= &book.loaded;
             }
@@ -51,6 +54,10 @@ impl Rows<'_> {
             let unused = self.ever_used[index].as_ref().map(|used| loaded.without(used));
             let subject = Subject {
                 tally: &whole,
+                touches: self
+                    .outline
+                    .samples_pages
+                    .then(|| pages.as_ref().map(|_| &touches).map_err(|&why| why)),
                 size_bytes: match model.is_sized {
                     true => model.layout.size,
                     false => self.books.files[index].ever_cached_bytes,
@@ -71,13 +78,19 @@ impl Rows<'_> {
             unused_loaded_bytes =
                 unused_loaded_bytes.zip(subject.unused_loaded_bytes).map(|(a, b)| a + b);
             tally.merge(&whole);
+            if pages.is_ok() {
+                all_touches.merge(&touches);
+            }
             size_bytes += subject.size_bytes;
             distinct_loaded_bytes += subject.distinct_loaded_bytes;
             working_sets.push(working_set);
             in_phases.push(FileInPhases { model: index, books, loaded, used: pages, unused });
         }
         let working_set = add_up(&working_sets);
+        let unseen = in_phases.iter().find_map(|file| file.used.as_ref().err().copied());
+        let touches = unseen.filter(|_| all_touches.runs == 0).map_or(Ok(&all_touches), Err);
         let measures = self.measures(&Subject {
+            touches: self.outline.samples_pages.then_some(touches),
             tally: &tally,
             size_bytes,
             distinct_loaded_bytes,

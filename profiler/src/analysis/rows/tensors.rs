@@ -136,6 +136,7 @@ impl Rows<'_> {
             swap_stall_ns: Some(tally.sums.swap_stall_ns).filter(|&ns| ns > 0),
             measures: self.measures(&Subject {
                 tally: &tally,
+                touches: None,
                 size_bytes,
                 distinct_loaded_bytes: file.loaded.bytes_within(&region.bytes),
                 working_set: used

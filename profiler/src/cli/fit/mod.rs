@@ -8,16 +8,16 @@ use std::{
     path::PathBuf,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use calibrate::calibrate;
 
 use crate::{
     advice::{fit, load},
     analysis::{Listing, Report},
     experiments::verify::verify,
-    files::output,
+    files::{output, suffix},
     report,
-    units::SizeOrShare,
+    units::{Bytes, MIN_MEMORY, SizeOrShare},
 };
 
 const EXAMPLES: &str = "Examples:
@@ -62,6 +62,13 @@ pub fn run(args: &Args) -> Result<()> {
             .context("the models' size is not known; give --at a size"),
     };
     let sizes = args.at.iter().map(size_of).collect::<Result<Vec<_>>>()?;
+    suffix::check(args.json.as_deref(), suffix::JSON);
+    if let Some(&size) = sizes.iter().find(|&&size| size < MIN_MEMORY.0) {
+        bail!(
+            "--at comes to {}, in which nothing can start; give at least {MIN_MEMORY}, as in 512M or 80%",
+            Bytes(size)
+        );
+    }
     let predict = |report: &Report| {
         fit::predict(report, &sizes).with_context(|| format!("cannot fit {}", args.trace.display()))
     };

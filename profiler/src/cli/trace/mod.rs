@@ -18,13 +18,20 @@ use anyhow::Result;
 pub use self::args::Args;
 use self::outputs::{Outputs, Ready};
 use super::recipes;
-use crate::remote::{self, Interrupted, Job, Link};
+use crate::{
+    files::suffix,
+    remote::{self, Interrupted, Job, Link},
+};
 
 /// As `env` and `timeout` have it.
 pub const OWN_FAILURE: u8 = 125;
 
 /// Gives the exit status.
 pub fn run(args: Args) -> Result<u8> {
+    if args.for_host.is_none() {
+        suffix::check(Some(&args.output), suffix::TRACE);
+        suffix::check(args.json.as_deref(), suffix::JSON);
+    }
     match args.link() {
         Some(link) => on_device(&args, link),
         #[cfg(target_os = "linux")]

@@ -15,7 +15,7 @@ use crate::{
         output::{Output, as_invoker, is_same_file, spare_inputs, write_json},
         terminal,
     },
-    report::{DEFAULT_TOP_TENSORS, Style, table},
+    report::{Style, table},
     trace::Reader,
 };
 
@@ -61,8 +61,7 @@ impl<'a> Outputs<'a> {
         let listing = if self.json.is_some() { Listing::FULL } else { Listing::SUMMARY };
         let report = assess(&mut Reader::new(BufReader::new(trace))?, listing)?;
         if !is_quiet {
-            let style =
-                Style { width: terminal::width(io::stderr()), top_tensors: DEFAULT_TOP_TENSORS };
+            let style = Style::of_width(terminal::width(io::stderr()));
             // The blank line parts the report from the command's output. A closed stderr costs
             // only the table.
             let _ = write!(io::stderr(), "\n{}", table::render(&report, &style));

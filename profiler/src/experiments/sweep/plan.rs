@@ -24,6 +24,8 @@ pub struct SweepPlan {
     pub axes: Vec<(String, Vec<String>)>,
     pub repeats: Option<u32>,
     pub warmup: Option<u32>,
+    /// The lines of its file that were not read as they stand.
+    pub repairs: Vec<String>,
 }
 
 /// What must stay the same for a sweep to be resumed.
@@ -72,8 +74,9 @@ pub fn words(line: &str) -> Result<Vec<String>> {
 
 impl SweepPlan {
     pub fn parse(text: &str) -> Result<Self> {
-        let mut plan = Self::default();
-        for (key, value) in settings::parse(text, &KEYS)? {
+        let (settings, repairs) = settings::parse(text, &KEYS)?;
+        let mut plan = Self { repairs, ..Self::default() };
+        for (key, value) in settings {
             let key = key.to_lowercase();
             let command = || value.as_str().map_or_else(|| list(&value), words);
             let number = || {

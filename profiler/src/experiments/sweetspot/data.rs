@@ -1,10 +1,10 @@
-//! Samples from a sweep's CSV, or from those with the SweetSpot data set's columns.
+//! Samples from a sweep's CSV, from llama-bench, or from any table of lengths and costs.
 
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{Measurement, Target};
+use super::{Measurement, Target, llama_bench};
 use crate::files::input::{
     number::Decimal,
     table::{Kind, Table, plain},
@@ -34,6 +34,8 @@ pub struct Data<'a> {
     target: Target,
     /// Keep the rows in which each of these columns has this value.
     filters: &'a [(String, String)],
+    /// A heading that is known, and what the file has in its place.
+    columns: &'a [(String, String)],
     decimal: Option<Decimal>,
     samples: Vec<Measurement>,
     /// Rows that had no figure.
@@ -44,16 +46,24 @@ pub struct Data<'a> {
 
 impl<'a> Data<'a> {
     pub fn new(target: Target, filters: &'a [(String, String)], decimal: Option<Decimal>) -> Self {
-        Self { target, filters, decimal, samples: Vec::new(), skipped: 0, series: BTreeMap::new() }
+        let (samples, series) = Default::default();
+        Self { target, filters, columns: &[], decimal, samples, skipped: 0, series }
+    }
+
+    pub fn with_columns(self, columns: &'a [(String, String)]) -> Result<Self> {
+        let costs = ENERGY.iter().chain(&TIME).map(|(name, _)| name);
+        let known = Vec::from_iter(INPUT.iter().chain(&OUTPUT).chain(&REQUESTS).chain(costs));
+        for (name, _) in columns {
+            ensure!(
+                known.contains(&&plain(name).as_str()),
+                "--column {name}: expected input, output, requests, time_s, time_ms, energy_j, energy_kj or energy_wh"
+            );
+        }
+        Ok(Self { columns, ..self })
     }
 
     pub fn add(&mut self, text: &str) -> Result<()> {
-        let is_header = |cells: &[String]| {
-            [INPUT, OUTPUT]
-                .iter()
-                .all(|names| cells.iter().any(|cell| names.contains(&cell.as_str())))
-        };
-        let mut table = Table::find(text, is_header).context("it has no header with `Input Length` and `Output Length`, or a sweep's `input` and `output`")?;
+        let (mut table, settings) = self.table_of(&console::strip_ansi_codes(text))?;
         for (name, wanted) in self.filters {
             let (column, _) = table
                 .column(&[&plain(name)])
@@ -62,7 +72,7 @@ impl<'a> Data<'a> {
                 cells.get(column).is_some_and(|cell| cell.eq_ignore_ascii_case(wanted.trim()))
             });
         }
-        self.check_one_series(&table)?;
+        self.check_one_series(&table, settings)?;
         let (units, example) = match self.target {
             Target::Energy => (
                 &ENERGY[..],
@@ -129,13 +139,49 @@ impl<'a> Data<'a> {
         }
     }
 
-    /// A sweep's axes come before its `status`. One curve cannot be fitted across two models.
-    fn check_one_series(&mut self, table: &Table) -> Result<()> {
-        let axes = 0..table
-            .column(&["status"])
-            .filter(|_| table.column(&["runs"]).is_some())
-            .map_or(0, |(column, _)| column);
-        for column in axes.chain(table.column(&["model"]).map(|(column, _)| column)) {
+    /// Also gives how many of its first columns are settings.
+    fn table_of(&self, text: &str) -> Result<(Table, usize)> {
+        if let Some(bench) = llama_bench::read(text)? {
+            return Ok((bench.table, bench.settings));
+        }
+        let known_as = |heading: &str| {
+            let renamed = self.columns.iter().find(|(_, own)| plain(own) == plain(heading));
+            renamed.map(|(known, _)| known.clone())
+        };
+        let is_header = |cells: &[String]| {
+            let cells = Vec::from_iter(
+                cells.iter().map(|cell| known_as(cell).map_or(cell.clone(), |known| plain(&known))),
+            );
+            [INPUT, OUTPUT]
+                .iter()
+                .all(|names| cells.iter().any(|cell| names.contains(&cell.as_str())))
+        };
+        let mut table = Table::find(text, is_header).context(
+            "it has no header with `Input Length` and `Output Length`, a sweep's or llama-bench's; \
+             name its columns, as in --column input=prompt --column output=answer",
+        )?;
+        table.drop_units()?;
+        for (known, own) in self.columns {
+            let (column, _) = table
+                .column(&[&plain(own)])
+                .with_context(|| format!("--column {known}={own}: there is no such column"))?;
+            // A column that has a known heading by itself must give way to the one that was named.
+            let rivals = names_like(known);
+            table
+                .headings
+                .iter_mut()
+                .filter(|heading| rivals.contains(&plain(heading).as_str()))
+                .for_each(String::clear);
+            table.headings[column].clone_from(known);
+        }
+        // A sweep's axes come before its `status`.
+        let status = table.column(&["status"]).filter(|_| table.column(&["runs"]).is_some());
+        Ok((table, status.map_or(0, |(column, _)| column)))
+    }
+
+    /// One curve cannot be fitted across two models.
+    fn check_one_series(&mut self, table: &Table, settings: usize) -> Result<()> {
+        for column in (0..settings).chain(table.column(&["model"]).map(|(column, _)| column)) {
             let name = &table.headings[column];
             let is_length = INPUT.iter().chain(&OUTPUT).any(|length| *length == plain(name));
             for value in
@@ -150,4 +196,12 @@ impl<'a> Data<'a> {
         }
         Ok(())
     }
+}
+
+/// The headings that mean the same as this one.
+fn names_like(heading: &str) -> Vec<&'static str> {
+    let costs =
+        [&ENERGY[..], &TIME].map(|units| Vec::from_iter(units.iter().map(|(name, _)| *name)));
+    let kinds = [INPUT, OUTPUT, REQUESTS].map(Vec::from).into_iter().chain(costs);
+    kinds.filter(|names| names.contains(&plain(heading).as_str())).flatten().collect()
 }

@@ -2,6 +2,7 @@
 //! length I and the output length O, is θ0 + θ1·I²/O + θ2·I + θ3·I/O + θ4·O + θ5/O.
 
 pub mod data;
+mod llama_bench;
 mod model;
 #[cfg(test)]
 mod tests;

@@ -118,3 +118,64 @@ fn a_csv_reads_the_same_however_it_was_saved() {
         assert!(error.contains(cause), "{error}");
     }
 }
+
+/// Input length, output length and seconds.
+const TIMED: [(u32, u32, f64); 2] = [(64, 32, 1.5), (128, 16, 0.9)];
+
+fn times(
+    head: &str,
+    row: fn(u32, u32, f64) -> String,
+    columns: &[(String, String)],
+) -> Result<Vec<Measurement>> {
+    let mut data = data::Data::new(Target::Time, &[], None).with_columns(columns)?;
+    data.add(
+        &(head.to_owned()
+            + &TIMED.map(|(input, output, seconds)| row(input, output, seconds)).concat()),
+    )?;
+    data.samples()
+}
+
+#[track_caller]
+fn assert_are_timed(samples: Result<Vec<Measurement>>) {
+    let rounded = |sample: &Measurement| {
+        (
+            sample.input as u32,
+            sample.output as u32,
+            (sample.cost * sample.output * 1e6).round() / 1e6,
+        )
+    };
+    assert_eq!(Vec::from_iter(samples.unwrap().iter().map(rounded)), TIMED);
+}
+
+#[test]
+fn what_llama_bench_prints_is_read_in_each_form() {
+    let csv = |input, output, seconds: f64| {
+        format!("\"a.gguf\",\"{input}\",\"{output}\",\"{}\"\n", seconds * 1e9)
+    };
+    let head = "loading\nmodel_filename,n_prompt,n_gen,avg_ns\n\"a.gguf\",\"512\",\"0\",\"7\"\n";
+    assert_are_timed(times(head, csv, &[]));
+    let mixed = times(&head.replace("a.gguf", "b.gguf"), csv, &[]).unwrap_err().to_string();
+    assert!(mixed.contains("--where model_filename=b.gguf"), "{mixed}");
+    let json = |input, output, seconds: f64| {
+        format!(r#"[{{"n_prompt": {input}, "n_gen": {output}, "avg_ns": {}}}]"#, seconds * 1e9)
+    };
+    assert_are_timed(times("load_backend: CPU\n", json, &[]));
+    let markdown = |input, output, seconds: f64| {
+        format!("| a | pp{input}+tg{output} | {} ± 0.1 |\n", f64::from(input + output) / seconds)
+    };
+    let head =
+        "| model | test | t/s |\n| --- | --: | --: |\n| a | pp512 | 90 ± 1 |\nbuild: 1 (2)\n";
+    assert_are_timed(times(head, markdown, &[]));
+}
+
+#[test]
+fn columns_can_be_named_and_a_row_of_units_is_passed_over() {
+    let row = |input, output, seconds: f64| format!("m,{input},{output},{}\n", seconds * 1e3);
+    let named = [("input", "Prompt"), ("output", "answer"), ("time_ms", "Time (s)")];
+    let named = named.map(|(known, own)| (known.to_owned(), own.to_owned()));
+    assert_are_timed(times("Model,prompt,answer,Time (s)\n", row, &named));
+    let head = "Model,Input Length,Output Length,Time (ms)\n,tokens,tokens,ms\n";
+    assert_are_timed(times(head, row, &[]));
+    let refusal = times(&head.replace(",ms", ",s"), row, &[]).unwrap_err().to_string();
+    assert!(refusal.starts_with("line 2 has `s`"), "{refusal}");
+}

@@ -5,48 +5,50 @@ use regex_lite::Regex;
 use toml::Table;
 
 const LONG_QUOTES: [&str; 2] = ["\"\"\"", "'''"];
+const SHOWN_CHARACTERS: usize = 80;
 
-/// A line that begins with one of `keys` and a colon is a miswritten setting, and no title.
-pub fn parse(text: &str, keys: &[&str]) -> Result<Table> {
-    text.parse().or_else(|_| mended(text, keys).parse()).map_err(|error: toml::de::Error| {
-        let text = mended(text, keys);
-        let number = error
-            .span()
-            .map_or(0, |span| text.bytes().take(span.start).filter(|&byte| byte == b'\n').count());
-        let line: String =
-            text.lines().nth(number).unwrap_or_default().trim().chars().take(80).collect();
-        anyhow!(
-            "line {}, `{line}`: {}; write it as `key = value`",
-            number + 1,
-            error.message().trim()
-        )
-    })
+pub struct Mended {
+    /// Line for line, so that an error keeps its number.
+    pub text: String,
+    /// A sentence for each line that was not read as it stands.
+    pub repairs: Vec<String>,
 }
 
-/// Line for line, so that an error keeps its number.
-pub fn mended(text: &str, keys: &[&str]) -> String {
-    let pattern = |pattern| Regex::new(pattern).expect("the pattern is valid");
+/// Also gives the repairs. `keys` are words that a setting may hold, and a title should not.
+pub fn parse(text: &str, keys: &[&str]) -> Result<(Table, Vec<String>)> {
+    let Mended { text, repairs } = mended(text, keys);
+    let table = text.parse().map_err(|error: toml::de::Error| {
+        let before = error.span().map_or(0, |span| span.start);
+        let index = text.bytes().take(before).filter(|&byte| byte == b'\n').count();
+        let place = quoting(index, text.lines().nth(index).unwrap_or_default());
+        let problem = error.message().trim();
+        anyhow!("{place}: {problem}; write it as `key = value`, or put # before a remark")
+    })?;
+    Ok((table, repairs))
+}
+
+pub fn mended(text: &str, keys: &[&str]) -> Mended {
+    if text.parse::<Table>().is_ok() {
+        return Mended { text: text.to_owned(), repairs: Vec::new() };
+    }
     let bare_figure =
         pattern(r"^([^=#]+=\s*)([0-9][0-9.,]*\s*[A-Za-zµ%]+|[0-9]+(?:,[0-9]+)+)\s*(#.*)?$");
     let truth = pattern(r"(?i)=\s*(true|false)$");
-    // Such as `repeats: 5`, which must not be dropped as a title.
-    let miswritten = pattern(r#"^[a-z_.]+(:\s*\S+|\s+[0-9"\[].*)$"#);
-    let names_key = |line: &str| {
-        line.split_once(':')
-            .is_some_and(|(word, _)| keys.contains(&word.trim().to_lowercase().as_str()))
-    };
-    let (mut has_begun, mut open_quote) = (false, None);
-    let lines = text.lines().map(|whole| {
+    let (mut has_begun, mut open_quote, mut repairs) = (false, None, Vec::new());
+    let lines = text.lines().enumerate().map(|(index, whole)| {
+        let mut note = |repair: &str| repairs.push(format!("{} {repair}", quoting(index, whole)));
         let line = whole.trim().trim_end_matches(';').trim_end();
         if let Some(quote) = open_quote {
             open_quote = open_quote.filter(|_| !line.contains(quote));
             return if line.ends_with(quote) { whole.trim_end_matches([';', ' ']) } else { whole }
                 .to_owned();
         }
-        let is_comment = line.starts_with(['#', ';']);
-        let is_setting = line.starts_with('[') || line.contains('=');
-        has_begun |= !is_comment && (is_setting || names_key(line) || miswritten.is_match(line));
-        if !has_begun || is_comment {
+        if line.is_empty() || line.starts_with('#') {
+            return String::new();
+        }
+        has_begun = has_begun || !line.starts_with(';') && may_be_setting(line, keys);
+        if !has_begun || line.starts_with(';') {
+            note("is taken for a remark, and sets nothing");
             return String::new();
         }
         let code = line.split('#').next().unwrap_or(line);
@@ -56,9 +58,42 @@ pub fn mended(text: &str, keys: &[&str]) -> String {
             return whole.to_owned();
         }
         let line = truth.replace(line, |found: &regex_lite::Captures| found[0].to_lowercase());
-        bare_figure.replace(&line, "$1\"$2\"").into_owned()
+        let line = bare_figure.replace(&line, "$1\"$2\"").into_owned();
+        if line != whole.trim() {
+            note(&format!("is read as `{}`", shortened(&line)));
+        }
+        line
     });
-    Vec::from_iter(lines).join("\n")
+    Mended { text: Vec::from_iter(lines).join("\n"), repairs }
+}
+
+/// Whether a line might be meant to set something, however it is miswritten.
+fn may_be_setting(line: &str, keys: &[&str]) -> bool {
+    let lower = line.to_lowercase();
+    let named =
+        lower.split(|letter: char| !letter.is_alphanumeric()).filter(|word| keys.contains(word));
+    let has_digit = line.contains(|letter: char| letter.is_ascii_digit());
+    let begins_with_key =
+        lower.split_once(':').is_some_and(|(word, _)| keys.contains(&word.trim()));
+    // Such as `other: five`, `other "five"` and `Other things 5 MiB`.
+    let has_value = pattern(r#"^[a-z.]+(:\s*\S+$|\s+["\[])|[\s:][0-9][0-9.,]*\s*[A-Za-zµ%]{0,3}$"#);
+    line.starts_with('[')
+        || line.contains(['=', '<', '>', '≤', '≥', '_'])
+        || begins_with_key
+        || named.count() + usize::from(has_digit) > 1
+        || has_value.is_match(line)
+}
+
+fn pattern(pattern: &str) -> Regex {
+    Regex::new(pattern).expect("the pattern is valid")
+}
+
+fn quoting(index: usize, line: &str) -> String {
+    format!("line {}, `{}`", index + 1, shortened(line))
+}
+
+fn shortened(line: &str) -> String {
+    line.trim().chars().take(SHOWN_CHARACTERS).collect()
 }
 
 #[cfg(test)]
@@ -68,17 +103,30 @@ mod tests {
     #[test]
     fn a_miswritten_setting_is_not_dropped_as_a_title() {
         let under = |first: &str| parse(&format!("{first}\nwarmup = 1"), &["trace", "repeats"]);
-        assert_eq!(under("Plan: the long one").unwrap()["warmup"].as_integer(), Some(1));
+        assert_eq!(under("Plan: the long one").unwrap().0["warmup"].as_integer(), Some(1));
         for first in ["trace: --cold --memory-limit 80%", "Repeats: 5", "other: 5"] {
             assert!(under(first).unwrap_err().to_string().starts_with("line 1"), "{first}");
         }
     }
 
     #[test]
+    fn each_repair_is_reported() {
+        let (_, repairs) =
+            parse("My plan\n# why\n; old = 1\na = 2;\nb = 3MiB\nc = 4", &[]).unwrap();
+        let expected = [
+            "line 1, `My plan` is taken for a remark, and sets nothing",
+            "line 3, `; old = 1` is taken for a remark, and sets nothing",
+            "line 4, `a = 2;` is read as `a = 2`",
+            "line 5, `b = 3MiB` is read as `b = \"3MiB\"`",
+        ];
+        assert_eq!(repairs, expected);
+    }
+
+    #[test]
     fn a_string_of_several_lines_is_left_as_it_is() {
         let script = "run --cache=True\n  # why\n;;\n";
         let text = format!("A title\ncommand = '''{script}''';\nn = 1 # not '''\ncold = TRUE");
-        let table = parse(&text, &[]).unwrap();
+        let (table, _) = parse(&text, &[]).unwrap();
         assert_eq!(
             (table["command"].as_str(), table["cold"].as_bool()),
             (Some(script), Some(true))

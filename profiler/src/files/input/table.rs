@@ -28,6 +28,31 @@ pub fn plain(heading: &str) -> String {
 }
 
 impl Table {
+    /// Of cells that came in another form, with points for decimal marks.
+    pub fn new(headings: Vec<String>, rows: Vec<(u64, Vec<String>)>) -> Self {
+        Self { headings, rows, separator: b',' }
+    }
+
+    /// Takes out a first row that gives the columns' units, if it agrees with their headings.
+    pub fn drop_units(&mut self) -> Result<()> {
+        let has_no_figure =
+            |cells: &[String]| !cells.concat().contains(|c: char| c.is_ascii_digit());
+        let Some((line, units)) = self.rows.first().filter(|(_, cells)| has_no_figure(cells))
+        else {
+            return Ok(());
+        };
+        for (heading, unit) in self.headings.iter().zip(units).filter(|(_, unit)| !unit.is_empty())
+        {
+            if let Some((_, own)) = heading.rsplit_once(['(', '['])
+                && plain(own) != plain(unit)
+            {
+                bail!("line {line} has `{unit}` under {heading}; correct or remove that line");
+            }
+        }
+        self.rows.remove(0);
+        Ok(())
+    }
+
     /// The header is the first line whose [`plain`] cells `is_header` accepts.
     pub fn find(text: &str, is_header: impl Fn(&[String]) -> bool) -> Option<Self> {
         SEPARATORS.into_iter().find_map(|separator| {

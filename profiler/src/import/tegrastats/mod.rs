@@ -22,6 +22,7 @@ use crate::trace::{
 
 /// Idle power is taken from this long before the trace.
 const IDLE_NS: i128 = 5_000_000_000;
+const NO_RAILS: &str = "the log has no power rails; run tegrastats with sudo";
 
 #[derive(Default)]
 pub struct Options {
@@ -34,7 +35,7 @@ pub struct Options {
 }
 
 pub fn begins(head: &[u8]) -> bool {
-    String::from_utf8_lossy(head)
+    console::strip_ansi_codes(&String::from_utf8_lossy(head))
         .split(['\n', '\r'])
         .take(20)
         .any(|text| line::parse(text).is_some())
@@ -51,10 +52,11 @@ pub fn import(input: impl BufRead, options: &Options, out: impl Write) -> Result
     if !timing.is_dated && options.interval.is_none() {
         warn("the log has no dates, so its lines are taken as 1 s apart; if not, give --interval");
     }
+    if names.is_empty() {
+        warn(NO_RAILS);
+    }
     let mut sensors = Sensors::of_jetson("tegrastats", &names, timing.interval_ns);
-    sensors
-        .absence
-        .get_or_insert_with(|| "the log has no power rails; run tegrastats with sudo".to_owned());
+    sensors.absence.get_or_insert_with(|| NO_RAILS.to_owned());
     let mut origin = timing.times[0] + options.lead.unwrap_or_default().as_nanos() as i128;
     let mut writer = match &options.onto {
         None => alone(out, timing.times[timing.times.len() - 1] - origin)?,

@@ -52,9 +52,13 @@ type Result<T> = std::result::Result<T, Error>;
 type Entry<'a> = Spanned<DeValue<'a>>;
 
 impl Recipes {
+    pub fn mended(text: &str) -> settings::Mended {
+        settings::mended(text, &[&EFFECTS[..], &OTHER_RECIPE_KEYS].concat())
+    }
+
     /// `source` names a user's file, for the warning about a recipe that matches nothing.
     pub fn parse(text: &str, source: Option<&str>) -> std::result::Result<Self, String> {
-        let text = settings::mended(text, &[&EFFECTS[..], &OTHER_RECIPE_KEYS, &TABLES].concat());
+        let text = Self::mended(text).text;
         let line_of = |at: usize| text.bytes().take(at).filter(|&byte| byte == b'\n').count() + 1;
         let origin = |at| source.map(|source| format!("{source}, line {}", line_of(at)));
         let recipes = read(&text, origin)

@@ -1,5 +1,6 @@
 //! Pages that are one file and work offline. Their scripts and style are in `web/`.
 
+mod answer;
 pub mod report;
 
 use anyhow::Result;
@@ -63,7 +64,20 @@ fn fill(template: &str, parts: &[(&str, &str)]) -> String {
 }
 
 fn list(lines: impl IntoIterator<Item = String>) -> String {
-    lines.into_iter().map(|line| format!("<li>{}</li>", markup(&line))).collect()
+    lines.into_iter().map(|line| format!("<li>{}</li>", prose(&line))).collect()
+}
+
+/// What stands between backticks is shown as code.
+fn prose(text: &str) -> String {
+    let pieces = Vec::from_iter(text.split('`'));
+    if pieces.len() % 2 == 0 {
+        return markup(text);
+    }
+    let shown = |(place, piece): (usize, &&str)| match place % 2 {
+        0 => markup(piece),
+        _ => format!("<code>{}</code>", markup(piece)),
+    };
+    pieces.iter().enumerate().map(shown).collect()
 }
 
 fn table(cells: &Cells) -> String {

@@ -5,7 +5,7 @@ use std::io::{BufRead, Seek};
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::{fill, list, page, table};
+use super::{answer, fill, list, page, table};
 use crate::{
     advice::fit,
     analysis::{
@@ -15,7 +15,6 @@ use crate::{
     files::terminal::printable,
     report::{
         self, Grouping, Weight,
-        escape::markup,
         flame::Flame,
         notes,
         sections::{self, PHASE_COLUMNS},
@@ -23,8 +22,10 @@ use crate::{
     trace::Reader,
 };
 
-const SCRIPTS: [&str; 6] = [
+const SCRIPTS: [&str; 8] = [
     include_str!("../../../web/scan-paint.js"),
+    include_str!("../../../web/scan-view.js"),
+    include_str!("../../../web/scan-input.js"),
     include_str!("../../../web/scan.js"),
     include_str!("../../../web/flame.js"),
     include_str!("../../../web/experts.js"),
@@ -33,6 +34,8 @@ const SCRIPTS: [&str; 6] = [
 ];
 const MAX_POINTS: usize = 1500;
 const MAX_SPANS: usize = 2000;
+const MAX_MARKED_STEPS: usize = 5000;
+const MAX_FILE_ROWS: usize = 500;
 const MAX_TENSORS: usize = 6000;
 const MAX_TENSOR_ROWS: usize = 8000;
 const MAX_NAME_CHARACTERS: usize = 120;
@@ -57,25 +60,29 @@ pub fn render(report: &Report, trace: &mut Reader<impl BufRead + Seek>) -> Resul
             .collect(),
         Err(error) => vec![format!("No prediction: {error:#}.")],
     };
-    let findings = report.findings.iter().map(|finding| {
-        format!(
-            r#"<article data-id="{0}"><h3>{0}</h3><p>{1}</p><p class="advice">{2}</p></article>"#,
-            finding.id,
-            markup(&finding.message),
-            markup(&finding.advice)
-        )
+    // A phone shows only the first few columns.
+    let mut columns = Vec::from_iter(&PHASE_COLUMNS);
+    columns[1..].sort_by_key(|column| {
+        ![
+            "
+stall",
+            "re-read
+MiB",
+        ]
+        .contains(&column.heading)
     });
-    let [phases, energy] = [sections::phases(report, &PHASE_COLUMNS), sections::energy(report)]
-        .map(|mut cells| {
+    let mut files = sections::files_by_phase(report);
+    files.rows.truncate(MAX_FILE_ROWS);
+    let [phases, energy] =
+        [sections::phases(report, columns), sections::energy(report)].map(|mut cells| {
             let total = cells.rows.len().saturating_sub(1);
             cells.rows.drain(total.min(MAX_PHASES)..total);
             table(&cells)
         });
     let parts = [
-        (
-            "answer",
-            &*report.findings.first().map_or(String::new(), |finding| markup(&finding.message)),
-        ),
+        ("answer", &*answer::render(report, fit.as_ref().ok())),
+        ("key", &list(sections::key(report).into_iter().chain(empty_columns(report)))),
+        ("files", &table(&files)),
         ("setting", &list(notes::files(report).into_iter().chain([notes::setting(report)]))),
         ("warnings", &list(report.all_warnings())),
         ("phases", &phases),
@@ -84,12 +91,42 @@ pub fn render(report: &Report, trace: &mut Reader<impl BufRead + Seek>) -> Resul
         ("experts", &table(&sections::experts(report))),
         ("energy", &energy),
         ("fit", &list(fit_notes)),
-        ("remarks", &list(notes::remarks(report))),
-        ("findings", &String::from_iter(findings)),
+        ("remarks", &list(notes::remarks(report, false))),
     ];
     let body = fill(include_str!("../../../web/report.html"), &parts);
     let name = report.files.first().map_or("report", |file| crate::analysis::file_name(&file.path));
     page(&format!("faultscope: {name}"), &body, &data(report, &detail, fit.ok()), &SCRIPTS)
+}
+
+/// Why each column of the phases that has no figure at all has none.
+fn empty_columns(report: &Report) -> impl Iterator<Item = String> {
+    let keys = [
+        ("Tokens", "tokens"),
+        ("Peak heap", "memory"),
+        ("Loaded and re-read", "loaded_bytes"),
+        ("Evicted", "evicted_bytes"),
+        ("Faults on the models", "major_faults"),
+        ("Latency", "major_latency_ns"),
+        ("Stall", "stall_ns"),
+    ];
+    let reasons = &report.total.row.measures.unmeasured.0;
+    keys.into_iter().filter_map(|(column, key)| Some(format!("{column}: {}.", reasons.get(key)?)))
+}
+
+/// Of very many, the slowest.
+fn marked_steps(report: &Report) -> Vec<(u64, u64, String)> {
+    let steps = report.phases.iter().flat_map(|phase| {
+        let own = (1u64..).zip(phase.spans.iter().flat_map(|span| &span.steps));
+        own.map(move |(number, step)| (phase, number, step))
+    });
+    let mut steps = Vec::from_iter(steps);
+    keep_most(&mut steps, MAX_MARKED_STEPS, |(.., step)| step.duration_ns);
+    steps.sort_by_key(|(.., step)| step.start_ns);
+    let marked = steps.into_iter().map(|(phase, number, step)| {
+        let unit = if step.tokens == Some(1) { "token" } else { "step" };
+        (step.start_ns, step.duration_ns, format!("{} {unit} {number}", short(&phase.name)))
+    });
+    marked.collect()
 }
 
 fn data(report: &Report, detail: &Detail, fit: Option<fit::Fit>) -> Value {
@@ -117,12 +154,16 @@ fn data(report: &Report, detail: &Detail, fit: Option<fit::Fit>) -> Value {
                 .map(|part| (edge(part), power.curve.mean_watts(edge(part)..edge(part + 1)))),
         )
     });
-    let files = report.files.iter().enumerate().take(MAX_SPANS);
+    let files = notes::file_labels(report).into_iter().enumerate().take(MAX_SPANS);
+    let reasons = total.tensors.first().map(|tensor| &tensor.measures.unmeasured);
     json!({
         "durationNs": total.duration_ns,
         "totalBytes": detail.total_bytes,
-        "files": Vec::from_iter(files.map(|(index, file)| (short(&file.path), start(index)))),
+        "files": Vec::from_iter(files.map(|(index, file)| (short(file), start(index)))),
         "spans": spans,
+        "markedSteps": marked_steps(report),
+        "showsUse": total.working_set_resolution_bytes.is_some(),
+        "tensorsUnmeasured": reasons,
         "tensors": Vec::from_iter(placed),
         "picture": detail.picture,
         "cached": cached,
@@ -175,19 +216,17 @@ fn tensor_rows(report: &Report) -> impl Iterator<Item = Value> {
 
 fn tensor_row(tensor: &TensorRow) -> Value {
     let counts = &tensor.measures.counts;
-    let figures = [
-        counts.loaded_bytes,
+    json!([
+        short(&tensor.name),
+        tensor.file,
+        counts.stall_ns,
         counts.reloaded_bytes,
+        counts.loaded_bytes,
+        tensor.size_bytes,
+        tensor.measures.working_set_bytes,
         counts.major_faults,
         counts.minor_faults,
-        counts.stall_ns,
-    ];
-    let first = [
-        json!(short(&tensor.name)),
-        json!(tensor.size_bytes),
-        json!(tensor.measures.working_set_bytes),
-    ];
-    first.into_iter().chain(figures.map(Value::from)).collect()
+    ])
 }
 
 fn flames(report: &Report) -> Vec<Flame> {

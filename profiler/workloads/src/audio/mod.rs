@@ -2,7 +2,7 @@
 
 mod mel;
 mod riff;
-mod wav;
+pub mod wav;
 mod whisper;
 
 use std::collections::BTreeMap;

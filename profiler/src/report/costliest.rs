@@ -1,0 +1,94 @@
+//! The tensors that cost most, with like ones together.
+
+use std::{cmp::Reverse, collections::HashMap};
+
+use super::{
+    grid::{Cells, Column, mebibytes, time},
+    notes::file_labels,
+};
+use crate::analysis::{Report, TensorRow};
+
+/// The same tensor of each layer, or one that has no like.
+struct Group<'a> {
+    first: &'a TensorRow,
+    members: u64,
+    size_bytes: u64,
+    loaded_bytes: u64,
+    reloaded_bytes: Option<u64>,
+    used_bytes: Option<u64>,
+    stall_ns: Option<u64>,
+}
+
+pub fn tensors(report: &Report, limit: usize) -> Cells {
+    let columns: [Column<Group>; 6] = [
+        Column { heading: "\ncount", cell: |group| group.members.to_string() },
+        Column { heading: "size\nMiB", cell: |group| mebibytes(Some(group.size_bytes)) },
+        Column { heading: "loaded\nMiB", cell: |group| mebibytes(Some(group.loaded_bytes)) },
+        Column { heading: "re-read\nMiB", cell: |group| mebibytes(group.reloaded_bytes) },
+        Column { heading: "share of\nstall", cell: |group| time(group.stall_ns) },
+        Column {
+            heading: "used\nMiB", cell: |group| format!("≤{}", mebibytes(group.used_bytes))
+        },
+    ];
+    let mut groups = groups(report);
+    groups.retain(|(_, group)| group.loaded_bytes > 0);
+    groups.sort_by_key(|(_, group)| {
+        (Reverse((group.stall_ns, group.loaded_bytes)), group.first.file, group.first.offset)
+    });
+    groups.truncate(limit);
+    let labels = file_labels(report);
+    let named = groups.iter().map(|(kind, group)| {
+        let name = if group.members > 1 { kind } else { &group.first.name };
+        match labels.len() {
+            1 => (name.clone(), group),
+            _ => (format!("{name} in {}", labels[group.first.file]), group),
+        }
+    });
+    let knows_use = groups.iter().all(|(_, group)| group.used_bytes.is_some());
+    Cells::of("costliest\ntensors", &columns[..5 + usize::from(knows_use)], &Vec::from_iter(named))
+}
+
+fn groups(report: &Report) -> Vec<(String, Group<'_>)> {
+    let (total, mut groups) = (&report.total.row, HashMap::new());
+    let files = HashMap::<_, _>::from_iter(
+        total.files.iter().map(|file| (file.index, &file.measures.counts)),
+    );
+    for tensor in &total.tensors {
+        // A group with members missing would look cheaper than it is.
+        let has_likes = tensor.dtype.is_some() && total.unlisted_tensors.is_none();
+        let kind = if has_likes { kind_of(tensor) } else { tensor.name.clone() };
+        let group = groups.entry((tensor.file, kind)).or_insert(Group {
+            first: tensor,
+            members: 0,
+            size_bytes: 0,
+            loaded_bytes: 0,
+            reloaded_bytes: Some(0),
+            used_bytes: Some(0),
+            stall_ns: None,
+        });
+        let plus = |sum: Option<u64>, more: Option<u64>| Some(sum?.saturating_add(more?));
+        group.members += 1;
+        group.size_bytes += tensor.size_bytes;
+        group.loaded_bytes =
+            group.loaded_bytes.saturating_add(tensor.measures.counts.loaded_bytes.unwrap_or(0));
+        group.reloaded_bytes = plus(group.reloaded_bytes, tensor.measures.counts.reloaded_bytes);
+        group.used_bytes = plus(group.used_bytes, tensor.measures.working_set_bytes);
+        // A fault waits for a whole readahead window, whichever small tensor begins it.
+        group.stall_ns = files.get(&tensor.file).and_then(|file| {
+            let share = group.loaded_bytes as f64 / file.loaded_bytes?.max(1) as f64;
+            Some((file.stall_ns? as f64 * share) as u64)
+        });
+    }
+    groups.into_iter().map(|((_, kind), group)| (kind, group)).collect()
+}
+
+/// Its name with `*` for its layer or, without one, for each number.
+fn kind_of(tensor: &TensorRow) -> String {
+    if let Some(layer) = tensor.layer {
+        return tensor.name.replacen(&format!(".{layer}."), ".*.", 1);
+    }
+    let pieces =
+        tensor.name.as_bytes().chunk_by(|one, next| one.is_ascii_digit() == next.is_ascii_digit());
+    let pieces = pieces.map(|piece| if piece[0].is_ascii_digit() { b"*" } else { piece });
+    String::from_utf8_lossy(&Vec::from_iter(pieces).concat()).into_owned()
+}

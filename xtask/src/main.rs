@@ -43,8 +43,8 @@ enum Task {
     Models(models::Args),
     /// Redraw with diffusers the picture that the loader's image test must match
     DiffusersReference,
-    /// Export again the tiny ExecuTorch files that the tensor-table tests read
-    ExecutorchFixtures,
+    /// Export again the tiny model files that the tensor-table tests read
+    FormatFixtures,
     /// Compare the loader's decode speed with llama.cpp's
     BenchLoader(bench_loader::Args),
     /// Set `fit` and `pin` against measurements of llama.cpp
@@ -80,7 +80,7 @@ fn main() -> anyhow::Result<()> {
         Task::BuildEbpf => ebpf::build(&sh),
         Task::Models(args) => models::run(&args),
         Task::DiffusersReference => models::redraw_reference(),
-        Task::ExecutorchFixtures => models::export_executorch(&sh),
+        Task::FormatFixtures => models::export_fixtures(&sh),
         Task::BenchLoader(args) => bench_loader::run(&args),
         Task::BenchFit(args) => bench_fit::run(&args),
         Task::BenchPager(args) => bench_pager::run(&args),

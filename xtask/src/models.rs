@@ -51,6 +51,7 @@ pub fn run(args: &Args) -> Result<()> {
     if args.all {
         store.smollm("360M", &["q8_0"])?;
         store.whisper("small")?;
+        for_the_pager()?;
     }
     eprintln!("The models are in {}", store.dir.display());
     Ok(())
@@ -124,15 +125,21 @@ pub fn redraw_reference() -> Result<()> {
     Ok(cmd!(sh, "{python} {script} {pipeline} {picture}").run()?)
 }
 
-/// Exports again the tiny ExecuTorch files that are checked in, so that the tests need no PyTorch.
-pub fn export_executorch(sh: &Shell) -> Result<()> {
+/// Exports again the tiny model files that are checked in, so that the tests need no PyTorch.
+pub fn export_fixtures(sh: &Shell) -> Result<()> {
+    let (store, folder) = (Store::open()?, "profiler/weights/tests/generated");
+    store.format_samples()?;
+    let litert = engines::LITERT.install(Release::Pinned, "python")?.prefix;
+    let (script, models) = (script_path("engines/counting_phone"), &store.dir);
+    cmd!(sh, "{litert}/bin/python {script} {models}/counting-tflite/inline.tflite {folder}").run()?;
+
     let python = torch_python()?;
     let packages = tools::install_once("executorch", EXECUTORCH, |sh, prefix| {
         let pip = cmd!(sh, "{python} -m pip install --quiet --no-deps --upgrade --target {prefix}");
         Ok(pip.args(EXECUTORCH).run()?)
     })?;
     let script = script_path("counting_executorch");
-    let export = cmd!(sh, "{python} {script} profiler/weights/tests/generated");
+    let export = cmd!(sh, "{python} {script} {folder}");
     Ok(export.env("PYTHONPATH", packages).run()?)
 }
 

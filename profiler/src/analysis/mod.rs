@@ -46,8 +46,8 @@ mod working_set;
 
 use std::io::{BufRead, Seek};
 
-pub use copies::{PACKED_AT_WORK, packs_at_work};
 pub use breakdown::MemoryBreakdown;
+pub use copies::{PACKED_AT_WORK, packs_at_work};
 pub use evictions::{Eviction, EvictionCause};
 pub use listing::Listing;
 use listing::TensorListing;

@@ -23,8 +23,8 @@ COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7"]
 
 
 def working_sets(all_series: list[Series]) -> Figure:
-    mapped = [series for series in all_series if series.is_loader_mapping]
-    figure = Figure(figsize=(8, 5), layout="constrained")
+    mapped = [series for series in all_series if series.is_loader_mapping or series.is_own_task]
+    figure = Figure(figsize=(8, 7.5), layout="constrained")
     rows = [[row for row in series.cold.phases if row["name"] != "load"] for series in mapped]
     heights = [len(phases) for phases in rows]
     panels = figure.subplots(len(mapped), sharex=True, height_ratios=heights)
@@ -60,9 +60,9 @@ def bars(axes: Axes, group: list[Series], columns: list[str], of: Callable[[Run]
 
 
 def by_condition(all_series: list[Series], of: Callable[[Run], float], label: str) -> Figure:
-    figure = Figure(figsize=(9, 6), layout="constrained")
+    figure = Figure(figsize=(9, 9), layout="constrained")
     tasks = dict.fromkeys(series.task for series in all_series)
-    for axes, task in zip(figure.subplots(2, 2).flat, tasks, strict=False):
+    for axes, task in zip(figure.subplots(3, 2).flat, tasks, strict=False):
         group = [series for series in all_series if series.task == task]
         bars(axes, group, conditions(all_series), of)
     figure.supylabel(label, fontsize=9)

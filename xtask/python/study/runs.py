@@ -8,7 +8,13 @@ from typing import Any
 Json = dict[str, Any]
 MIB = 2**20
 # No trained text-to-image model was at hand, and every result must say so.
-TASK_LABELS = {"image": "image (generated weights)"}
+TASK_LABELS = {
+    "image": "image (generated weights)",
+    "large": "text, 1.7B",
+    "experts": "text, experts",
+}
+# This condition slows the run to see each page's first touch, so it is compared with no other.
+PAGES = "pages"
 PHASES_WITHOUT_WORK = {"startup", "idle"}
 
 
@@ -75,6 +81,11 @@ class Series:
     def is_loader_mapping(self) -> bool:
         return (self.engine, self.interface) == ("loader", "mmap")
 
+    @property
+    def is_own_task(self) -> bool:
+        """Whether this is the mapped run of a model that only llama.cpp is given."""
+        return self.task in ("large", "experts") and self.interface == "mmap"
+
     def survivors(self, condition: str) -> list[Run]:
         return [run for run in self.runs.get(condition, []) if not run.killed]
 
@@ -93,4 +104,5 @@ def load(folders: list[Path]) -> list[Series]:
 
 
 def conditions(all_series: list[Series]) -> list[str]:
-    return list(dict.fromkeys(condition for series in all_series for condition in series.runs))
+    made = dict.fromkeys(condition for series in all_series for condition in series.runs)
+    return [condition for condition in made if condition != PAGES]

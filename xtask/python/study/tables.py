@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from statistics import mean, median
 
-from study.runs import MIB, Json, Run, Series, conditions
+from study.runs import MIB, PAGES, Json, Run, Series, conditions
 
 UNMEASURED = "–"
 BOUND_SIGNS = {"upper": "≤ ", "lower": "≥ "}
@@ -77,6 +77,19 @@ def engine_phases(all_series: list[Series]) -> str:
     return phases(engines, lambda phase: phase["loaded_bytes"] or phase["working_set_bytes"])
 
 
+def warm_scans(all_series: list[Series]) -> str:
+    rows = (
+        [series.task_label, series.engine, f"`{phase['name']}`", phase["use_pattern"]]
+        + [figure(phase["use_scans"]["runs"], ",.0f")]
+        + [figure(phase["use_scans"]["sequential_share"], ".0%")]
+        for series in all_series
+        for run in series.survivors(PAGES)
+        for phase in run.phases
+        if phase["role"] == "working" and phase["use_scans"]
+    )
+    return table(["Task", "Engine", "Phase", "Use pattern", "Runs", "In forward runs"], rows)
+
+
 def by_condition(all_series: list[Series], measure: Callable[[Run], float], style: str) -> str:
     def cell(series: Series, condition: str) -> str:
         made, survivors = series.runs.get(condition, []), series.survivors(condition)
@@ -116,7 +129,7 @@ def steps(all_series: list[Series]) -> str:
     rows = (
         [series.task_label, series.engine, condition, *step_cells(series.survivors(condition))]
         for series in all_series
-        if series.is_loader_mapping or (series.task, series.interface) == ("text", "mmap")
+        if series.is_loader_mapping or series.is_own_task or (series.task, series.interface) == ("text", "mmap")
         for condition in series.runs
         if condition.endswith("%") and series.survivors(condition)
     )
@@ -128,6 +141,7 @@ TABLES: dict[str, Callable[[list[Series]], str]] = {
     "machine": machine,
     "loader phases": loader_phases,
     "engine phases": engine_phases,
+    "warm scans": warm_scans,
     "bytes": lambda all_series: by_condition(all_series, lambda run: run.loaded_ratio, ".1f"),
     "seconds": lambda all_series: by_condition(all_series, lambda run: run.seconds, ".1f"),
     "steps": steps,

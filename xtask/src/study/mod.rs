@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use xshell::{Shell, cmd};
 
 use crate::{
-    engines::{Release, STABLE_DIFFUSION},
+    engines::{Engine, LLAMA_TODAY, Release, STABLE_DIFFUSION, WHISPER},
     models, tools,
     workbench::Workbench,
 };
@@ -18,6 +18,12 @@ use neighbours::Ticks;
 use plan::{Condition, Run};
 
 const PLOTTING: &[&str] = &["matplotlib==3.11.2"];
+const PROGRAMS: [(&Engine, &str); 4] = [
+    (&LLAMA_TODAY, "llama-completion"),
+    (&LLAMA_TODAY, "llama-mtmd-cli"),
+    (&WHISPER, "whisper-cli"),
+    (&STABLE_DIFFUSION, "sd-cli"),
+];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,10 +39,10 @@ pub fn run(args: &Args) -> Result<()> {
     models::run(&models::Args { all: true })?;
     let (sh, home) = (Shell::new()?, tools::cache_dir()?.join("study"));
     let mut workbench = Workbench::open(&home.join("models"))?;
-    if runs.iter().any(|run| run.engine == "stable-diffusion.cpp") {
-        workbench.add_programs(
-            &STABLE_DIFFUSION.install(Release::Pinned, "sd-cli")?.prefix.join("bin"),
-        )?;
+    for (engine, program) in PROGRAMS {
+        if runs.iter().any(|run| run.command.starts_with(program)) {
+            workbench.add_programs(&engine.install(Release::Pinned, program)?.prefix.join("bin"))?;
+        }
     }
 
     let mut folders = Vec::new();
@@ -73,7 +79,7 @@ fn measure(sh: &Shell, workbench: &Workbench, run: &Run, folder: &Path) -> Resul
     let (trace, report) = (folder.join("run.trace"), folder.join("report.json"));
     sh.remove_path(&trace)?;
     let command = workbench.trace(&run.condition.trace_options(), &trace, &run.command)?;
-    if run.condition == Condition::Warm {
+    if matches!(run.condition, Condition::Warm | Condition::Pages) {
         workbench.cache_models(&run.command)?;
     }
     let before = Ticks::now()?;

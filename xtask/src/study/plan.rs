@@ -11,6 +11,7 @@ const LLAMA: &str = "-c 512 --temp 0";
 const EVERY_CONDITION: &[Condition] = &[
     Condition::Cold,
     Condition::Warm,
+    Condition::Pages,
     Condition::Limit(150),
     Condition::Limit(100),
     Condition::Limit(75),
@@ -25,6 +26,8 @@ const TEXT_ROUNDS: u32 = 3;
 pub enum Condition {
     Cold,
     Warm,
+    /// Warm, with every first touch of a page seen.
+    Pages,
     /// Cold, with this percentage of the model files' size as all the memory there is.
     Limit(u32),
 }
@@ -46,21 +49,22 @@ pub fn runs() -> Vec<Run> {
     for round in 1..=TEXT_ROUNDS {
         for (task, engine, interface, command) in commands() {
             let conditions = match (engine, task) {
-                ("loader", _) | (_, "text") => EVERY_CONDITION,
-                // conda-forge's build takes minutes to encode the picture.
-                (_, "vision") => &[Condition::Cold],
+                ("loader", _) | (_, "text" | "large" | "experts") => EVERY_CONDITION,
                 _ => FEW_CONDITIONS,
             };
-            if round == 1 || (task, engine) == ("text", "loader") {
-                runs.extend(conditions.iter().map(|&condition| Run {
-                    task,
-                    engine,
-                    interface,
-                    command: command.clone(),
-                    condition,
-                    round,
-                }));
-            }
+            let rounds = if (task, engine) == ("text", "loader") { TEXT_ROUNDS } else { 1 };
+            let is_made = |condition: &&Condition| match condition {
+                Condition::Pages => round == 1 && interface == "mmap",
+                _ => round <= rounds,
+            };
+            runs.extend(conditions.iter().filter(is_made).map(|&condition| Run {
+                task,
+                engine,
+                interface,
+                command: command.clone(),
+                condition,
+                round,
+            }));
         }
     }
     runs
@@ -80,20 +84,27 @@ fn commands() -> Vec<(&'static str, &'static str, &'static str, String)> {
             (*task, "loader", interface, command)
         })
     });
-    let llama = format!("llama-completion -m smollm2-360m-f16.gguf {TEXT} {LLAMA} -no-cnv");
+    let language_models = [
+        ("text", "smollm2-360m-f16.gguf"),
+        ("large", "smollm2-1.7b-f16.gguf"),
+        ("experts", "granite-1b-q8_0.gguf"),
+    ];
+    let llama = language_models.into_iter().flat_map(|(task, model)| {
+        let command = format!("llama-completion -m {model} {TEXT} {LLAMA} -no-cnv");
+        let reading = format!("{command} --load-mode none");
+        [(task, "llama.cpp", "mmap", command), (task, "llama.cpp", "read", reading)]
+    });
     let mtmd = "llama-mtmd-cli -m smolvlm-256m-f16.gguf --mmproj smolvlm-256m-mmproj.gguf";
     // Encoding 2.5 s of sound, not 30, uses the same weights and takes a twelfth of the time.
     let whisper = "whisper-cli -m whisper-small.bin -f speech.wav -t 2 -bs 1 -nt -nf -ac 128";
     let diffusion = format!("sd-cli {IMAGE} -W 64 -H 64");
     let engines = [
-        ("text", "llama.cpp", "mmap", llama.clone()),
-        ("text", "llama.cpp", "read", format!("{llama} --no-mmap")),
         ("vision", "llama.cpp", "mmap", format!("{mtmd} {VISION} {LLAMA}")),
         ("audio", "whisper.cpp", "read", whisper.to_owned()),
         ("image", "stable-diffusion.cpp", "mmap", format!("{diffusion} --mmap")),
         ("image", "stable-diffusion.cpp", "read", diffusion),
     ];
-    loader.chain(engines).collect()
+    loader.chain(llama).chain(engines).collect()
 }
 
 impl Run {
@@ -108,6 +119,7 @@ impl Condition {
         match self {
             Self::Cold => "--cold".to_owned(),
             Self::Warm => String::new(),
+            Self::Pages => "--working-set pages".to_owned(),
             Self::Limit(_) => format!("--cold --memory-limit {self}"),
         }
     }
@@ -118,6 +130,7 @@ impl fmt::Display for Condition {
         match self {
             Self::Cold => f.write_str("cold"),
             Self::Warm => f.write_str("warm"),
+            Self::Pages => f.write_str("pages"),
             Self::Limit(percent) => write!(f, "{percent}%"),
         }
     }

@@ -2,7 +2,9 @@
 
 use super::{idle_weights::IdleWeights, is_stalled, phases_missing::is_waiting};
 use crate::{
-    analysis::{File, Finding, Metric, PACKED_AT_WORK, Pattern, Report, Row, Weight, packs_at_work},
+    analysis::{
+        File, Finding, Metric, PACKED_AT_WORK, Pattern, Report, Row, Weight, packs_at_work,
+    },
     phases::PhaseRole,
     units::{Bytes, Nanos, count},
 };

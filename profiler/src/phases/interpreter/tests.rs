@@ -172,6 +172,9 @@ fn a_call_that_hides_steps_lets_a_phase_begin() {
                    executorch::runtime::Program::load executorch::runtime::Method::execute";
     let mut engine = Engine::with(Recipes::built_in(), symbols);
     engine.enter("executorch::extension::llm::create_text_llm_runner", 2000, [0; 3]);
-    assert_eq!(engine.enter("executorch::runtime::Program::load", 1000, [0; 3]), [Cue::enter("load")]);
+    assert_eq!(
+        engine.enter("executorch::runtime::Program::load", 1000, [0; 3]),
+        [Cue::enter("load")]
+    );
     assert_eq!(engine.call("executorch::runtime::Method::execute", [0; 3]), []);
 }

@@ -37,6 +37,13 @@ fn executorch_files_and_zips() {
 }
 
 #[test]
+fn pytorch_files_bundles_and_packed_caches() {
+    assert_damage_gives_an_error_or_a_sound_table(SAVED_BY_PYTORCH, Format::Pytorch);
+    assert_damage_gives_an_error_or_a_sound_table(BUNDLE, Format::LitertLm);
+    assert_damage_gives_an_error_or_a_sound_table(PACKED, Format::XnnpackCache);
+}
+
+#[test]
 #[ignore = "needs cargo xtask models"]
 fn tflite_and_onnx_files() {
     let (tflite, onnx) = ("counting-tflite/inline.tflite", "counting-onnx/joined.onnx");

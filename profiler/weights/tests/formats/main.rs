@@ -1,4 +1,4 @@
-//! TFLite, ExecuTorch and ONNX files written by those formats' own packages, and zips of them.
+//! Files written by their formats' own packages, and zips of them.
 //! Their weights are generated: each array counts up from a start that its script chose.
 
 mod damage;
@@ -10,9 +10,12 @@ use std::path::{Path, PathBuf};
 
 use faultscope_weights::{Format, Tensor, read_tensors};
 
-/// `cargo xtask executorch-fixtures` writes these two files.
+/// `cargo xtask format-fixtures` writes these files.
 const PROGRAM: &[u8] = include_bytes!("../generated/counting.pte");
 const PROGRAM_DATA: &[u8] = include_bytes!("../generated/counting.ptd");
+const SAVED_BY_PYTORCH: &[u8] = include_bytes!("../generated/counting.pt");
+const BUNDLE: &[u8] = include_bytes!("../generated/counting.litertlm");
+const PACKED: &[u8] = include_bytes!("../generated/counting.xnnpack_cache");
 
 fn cached(name: &str) -> PathBuf {
     let cache = std::env::var("FAULTSCOPE_DEV_CACHE").expect("run this through `cargo xtask test`");

@@ -7,6 +7,11 @@ use super::*;
 /// A name, a type, a shape and the first number.
 type Written = (&'static str, &'static str, &'static [u64], i64);
 
+const TFLITE: [Written; 3] = [
+    ("layers.0.weight", "F32", &[64, 32], 1000),
+    ("layers.0.bias", "F32", &[64], 2000),
+    ("indices", "I64", &[4, 2], 3000),
+];
 const ONNX_LARGE: [Written; 3] = [
     ("layers.0.weight", "F32", &[512, 512], 1000),
     ("then.weight", "F32", &[512], 5000),
@@ -39,14 +44,9 @@ fn assert_holds(file: &[u8], tensors: &[Tensor], written: &[Written]) {
 #[test]
 #[ignore = "needs cargo xtask models"]
 fn tflite_buffers_are_found_inline_and_after_the_flatbuffer() {
-    let written: [Written; 3] = [
-        ("layers.0.weight", "F32", &[64, 32], 1000),
-        ("layers.0.bias", "F32", &[64], 2000),
-        ("indices", "I64", &[4, 2], 3000),
-    ];
     for name in ["inline", "after"] {
         let file = contents(&format!("counting-tflite/{name}.tflite"));
-        assert_holds(&file, &table(&file, Format::Tflite), &written);
+        assert_holds(&file, &table(&file, Format::Tflite), &TFLITE);
     }
 }
 
@@ -99,4 +99,29 @@ fn an_executorch_program_has_constants_named_data_and_delegates() {
 fn an_executorch_data_file_names_its_tensors() {
     let written: [Written; 2] = [("weight", "F32", &[8, 4], 3000), ("bias", "F32", &[8], 3500)];
     assert_holds(PROGRAM_DATA, &table(PROGRAM_DATA, Format::ExecutorchData), &written);
+}
+
+#[test]
+fn a_pytorch_zip_names_its_storages() {
+    let written: [Written; 2] =
+        [("layers.0.weight", "F32", &[4, 8], 1000), ("indices", "I64", &[4, 2], 2000)];
+    assert_holds(SAVED_BY_PYTORCH, &table(SAVED_BY_PYTORCH, Format::Pytorch), &written);
+}
+
+#[test]
+fn a_litertlm_bundle_has_the_tensors_of_its_model() {
+    assert_holds(BUNDLE, &table(BUNDLE, Format::LitertLm), &TFLITE);
+}
+
+#[test]
+fn a_packed_entry_holds_the_weights_and_the_bias_in_another_order() {
+    fn sorted(bytes: &[u8]) -> Vec<&[u8]> {
+        let mut numbers = Vec::from_iter(bytes.chunks(4).filter(|number| *number != [0; 4]));
+        numbers.sort();
+        numbers
+    }
+    let [packed] = &table(PACKED, Format::XnnpackCache)[..] else { panic!("not one entry") };
+    let written = [counting("F32", 1000, 64 * 32), counting("F32", 2000, 64)].concat();
+    assert_eq!(packed.name, "packed.1");
+    assert!(sorted(bytes_of(PACKED, packed)) == sorted(&written));
 }

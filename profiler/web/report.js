@@ -55,7 +55,8 @@ function showTensors({ tensorRows: phases, tensorsUnmeasured, files }) {
     title === "file" ? files.length > 1 : !isEmpty(column),
   );
   for (const { title, key } of TENSOR_COLUMNS.filter((_, column) => !isShown[column]))
-    if (key) box("tensor-notes").append(make("li", {}, [`No ${title}: ${tensorsUnmeasured?.[key]}.`]));
+    if (key)
+      box("tensor-notes").append(make("li", {}, [`No ${title}: ${tensorsUnmeasured?.[key]}.`]));
   const columns = TENSOR_COLUMNS.filter((_, column) => isShown[column]);
   const order = { column: columns.findIndex(({ title }) => title === "loaded"), descending: true };
   const draw = () => {

@@ -26,7 +26,8 @@ export function showScan(scan) {
     paintScan(canvas, scan, bands, view);
     const [time, offset] = [distinctLabels(view.time, nanos), distinctLabels(view.offset, bytes)];
     box("scan-view").textContent = `${time.join(" to ")}, ${offset.join(" to ")}. ${remark}`;
-    box("scan-place").textContent = view.cursor && view.describe(view.cursor).replaceAll("\n", ", ");
+    box("scan-place").textContent =
+      view.cursor && view.describe(view.cursor).replaceAll("\n", ", ");
   };
   followPointers(canvas, view, draw);
   followKeys(canvas, view, draw);

@@ -81,11 +81,7 @@ fn a_private_mapping_is_emptied_around_the_pages_that_were_written() {
     let actions =
         "open:model map-copy park:3 scan:0:16 phase:later scan:4:4 phase:last say-first-byte";
     let report = Scratch::with_model(16).trace(PAGES, actions);
-    assert_eq!(
-        report.stdout,
-        "42
-"
-    );
+    assert_eq!(report.stdout, "42\n");
     assert_within(2.0, &report.phase("later")["working_set_bytes"], 4 * MIB);
     assert_eq!(named(&report.phase("later")["tensors"], "blk.5.weight")["working_set_bytes"], MIB);
 }
@@ -95,11 +91,7 @@ fn no_write_of_another_thread_to_a_private_mapping_is_lost() {
     let phases = "phase:one phase:other ".repeat(20);
     let actions = format!("open:model map-copy write-meanwhile {phases} say-lost-writes");
     let report = Scratch::with_model(64).trace(PAGES, &actions);
-    assert_eq!(
-        report.stdout,
-        "0
-"
-    );
+    assert_eq!(report.stdout, "0\n");
     assert!(!report.warns_of("could not be emptied"), "{}", report.stderr);
 }
 

@@ -31,7 +31,9 @@ function writeModel(name, count) {
 function importLoading(models, pages) {
   const line = (inode, page) =>
     ` x-1 [0] ${(inode + page / 1e4).toFixed(6)}: mm_filemap_add_to_page_cache: dev 1:1 ino ${inode} pfn=0x1 ofs=${page * 4096} order=0\n`;
-  const lines = models.flatMap((_, at) => [...Array(pages).keys()].map((page) => line(at + 1, page)));
+  const lines = models.flatMap((_, at) =>
+    [...Array(pages).keys()].map((page) => line(at + 1, page)),
+  );
   writeFileSync(join(scratch, "capture"), lines.join(""));
   const files = models.flatMap((model, at) => ["--inode", String(at + 1), "--model", model]);
   faultscope("import", "capture", ...files);

@@ -21,8 +21,7 @@ async function placeIn(page, x, y) {
 async function pointAt(page, x, y) {
   const place = await placeIn(page, x, y);
   await page.mouse.move(place.x, place.y, { steps: 2 });
-  return (await page.locator("#tip").textContent()).split("
-")[0];
+  return (await page.locator("#tip").textContent()).split("\n")[0];
 }
 
 test("a thrashing run zooms, and names the tensor under the pointer", () =>
@@ -132,7 +131,9 @@ test("a finger frames a token and names a tensor, and two zoom in time alone", (
     const spread = (type, pixels) =>
       fingers.send("Input.dispatchTouchEvent", {
         type,
-        touchPoints: pixels ? [-1, 1].map((side) => ({ ...middle, x: middle.x + side * pixels })) : [],
+        touchPoints: pixels
+          ? [-1, 1].map((side) => ({ ...middle, x: middle.x + side * pixels }))
+          : [],
       });
     await spread("touchStart", 30);
     for (const pixels of [50, 70, 90]) await spread("touchMove", pixels);
@@ -237,17 +238,23 @@ test("a sweep's page and a sweet spot's have their plots", async () => {
 test("a mixture's heat map gives each expert's use, and a dense model has none", async () => {
   const trace = join(root, "traces/granite-experts.trace");
   const [layer, expert] = [5, 20];
-  const { uses, tokens } = JSON.parse(faultscope("report", trace, "--format", "json")).routing[layer];
+  const { uses, tokens } = JSON.parse(faultscope("report", trace, "--format", "json")).routing[
+    layer
+  ];
   faultscope("report", trace, "-o", "mixture.html");
   await visit("mixture.html", {}, async (page) => {
     const map = page.locator("#routing-map");
     const { width, height } = await map.boundingBox();
-    await map.hover({ position: { x: (width * (expert + 0.5)) / 32, y: (height * (layer + 0.5)) / 24 } });
+    await map.hover({
+      position: { x: (width * (expert + 0.5)) / 32, y: (height * (layer + 0.5)) / 24 },
+    });
     const tip = await page.locator("#tip").textContent();
     assert.ok(tip.startsWith(`layer 5, expert 20: ${uses[expert]} of ${tokens} tokens`), tip);
     const ofUses = await map.screenshot();
     await page.locator("#routing-kind").selectOption("misses");
     assert.ok(!ofUses.equals(await map.screenshot()));
   });
-  await visit("report.html", {}, async (page) => assert.ok(await page.locator("#routing").isHidden()));
+  await visit("report.html", {}, async (page) =>
+    assert.ok(await page.locator("#routing").isHidden()),
+  );
 });

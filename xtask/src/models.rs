@@ -131,7 +131,8 @@ pub fn export_fixtures(sh: &Shell) -> Result<()> {
     store.format_samples()?;
     let litert = engines::LITERT.install(Release::Pinned, "python")?.prefix;
     let (script, models) = (script_path("engines/counting_phone"), &store.dir);
-    cmd!(sh, "{litert}/bin/python {script} {models}/counting-tflite/inline.tflite {folder}").run()?;
+    cmd!(sh, "{litert}/bin/python {script} {models}/counting-tflite/inline.tflite {folder}")
+        .run()?;
 
     let python = torch_python()?;
     let packages = tools::install_once("executorch", EXECUTORCH, |sh, prefix| {

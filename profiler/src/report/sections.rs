@@ -46,8 +46,7 @@ const ENERGY_COLUMNS: [Column<Row>; 8] = [
 ];
 
 const USE_ORDER: Column<Row> = Column {
-    heading: "order
-of use",
+    heading: "order\nof use",
     cell: |row| row.measures.use_pattern.map_or(NOT_MEASURED.to_owned(), Pattern::name),
 };
 
@@ -63,10 +62,7 @@ pub fn phases<'a>(report: &Report, columns: impl IntoIterator<Item = &'a Column<
             .into_iter()
             .chain((has_order && column.heading.ends_with("pattern")).then_some(&USE_ORDER))
     });
-    Cells::of(
-        "
-phase", columns, &rows,
-    )
+    Cells::of("\nphase", columns, &rows)
 }
 
 /// What the signs in the phases' table mean, for those that it has.
@@ -88,31 +84,11 @@ pub fn key(report: &Report) -> Option<String> {
 /// Without rows for a lone file. A file that a phase left alone has none there.
 pub fn files_by_phase(report: &Report) -> Cells {
     const COLUMNS: [Column<Measures>; 5] = [
-        Column {
-            heading: "used
-MiB",
-            cell: working_set,
-        },
-        Column {
-            heading: "
-stall",
-            cell: |row| time(row.counts.stall_ns),
-        },
-        Column {
-            heading: "loaded
-MiB",
-            cell: |row| mebibytes(row.counts.loaded_bytes),
-        },
-        Column {
-            heading: "re-read
-MiB",
-            cell: |row| mebibytes(row.counts.reloaded_bytes),
-        },
-        Column {
-            heading: "
-pattern",
-            cell: pattern,
-        },
+        Column { heading: "used\nMiB", cell: working_set },
+        Column { heading: "\nstall", cell: |row| time(row.counts.stall_ns) },
+        Column { heading: "loaded\nMiB", cell: |row| mebibytes(row.counts.loaded_bytes) },
+        Column { heading: "re-read\nMiB", cell: |row| mebibytes(row.counts.reloaded_bytes) },
+        Column { heading: "\npattern", cell: pattern },
     ];
     let labels = file_labels(report);
     let rows = report.phases.iter().filter(|_| labels.len() > 1).flat_map(|phase| {
@@ -121,12 +97,7 @@ pattern",
         });
         busy.map(|file| (format!("{}: {}", phase.name, labels[file.index]), &file.measures))
     });
-    Cells::of(
-        "phase
-and file",
-        &COLUMNS,
-        &Vec::from_iter(rows),
-    )
+    Cells::of("phase\nand file", &COLUMNS, &Vec::from_iter(rows))
 }
 
 /// Without rows where no rail was counted.

@@ -80,14 +80,13 @@ def engine_phases(all_series: list[Series]) -> str:
 def warm_scans(all_series: list[Series]) -> str:
     rows = (
         [series.task_label, series.engine, f"`{phase['name']}`", phase["use_pattern"]]
-        + [figure(phase["use_scans"]["runs"], ",.0f")]
-        + [figure(phase["use_scans"]["sequential_share"], ".0%")]
+        + [figure(phase["use_scans"]["runs"], ",.0f"), phase["use_scans"]["direction"]]
         for series in all_series
         for run in series.survivors(PAGES)
         for phase in run.phases
-        if phase["role"] == "working" and phase["use_scans"]
+        if phase["role"] == "working" and "use_scans" in phase
     )
-    return table(["Task", "Engine", "Phase", "Use pattern", "Runs", "In forward runs"], rows)
+    return table(["Task", "Engine", "Phase", "Use pattern", "Runs", "Direction"], rows)
 
 
 def by_condition(all_series: list[Series], measure: Callable[[Run], float], style: str) -> str:
@@ -129,7 +128,9 @@ def steps(all_series: list[Series]) -> str:
     rows = (
         [series.task_label, series.engine, condition, *step_cells(series.survivors(condition))]
         for series in all_series
-        if series.is_loader_mapping or series.is_own_task or (series.task, series.interface) == ("text", "mmap")
+        if series.is_loader_mapping
+        or series.is_own_task
+        or (series.task, series.interface) == ("text", "mmap")
         for condition in series.runs
         if condition.endswith("%") and series.survivors(condition)
     )

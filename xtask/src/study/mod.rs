@@ -41,7 +41,8 @@ pub fn run(args: &Args) -> Result<()> {
     let mut workbench = Workbench::open(&home.join("models"))?;
     for (engine, program) in PROGRAMS {
         if runs.iter().any(|run| run.command.starts_with(program)) {
-            workbench.add_programs(&engine.install(Release::Pinned, program)?.prefix.join("bin"))?;
+            workbench
+                .add_programs(&engine.install(Release::Pinned, program)?.prefix.join("bin"))?;
         }
     }
 

@@ -38,7 +38,7 @@ class Run:
             raise AssertionError(f"{self.trace_file} lacks events, so its counts may be too low")
         for key, limit in limits.items():
             figure = row.get(key)
-            if not isinstance(figure, int | float):
+            if figure is None:
                 reason = row["unmeasured"].get(key, "a phase has no such figure")
                 raise AssertionError(f"{phase} has no {key}: {reason}")
             if figure > limit:
@@ -52,15 +52,21 @@ class Run:
 def trace(command: Sequence[Word], folder: Path, *options: Word) -> Run:
     """`options` are those of `faultscope trace`. The trace and its report are left in `folder`."""
     trace_file, report = folder / "faultscope.trace", folder / "report.json"
-    stdout = _run_faultscope(["trace", "-o", trace_file, "--json", report, *options, "--", *command])
+    stdout = _run_faultscope(
+        ["trace", "-o", trace_file, "--json", report, *options, "--", *command]
+    )
     return Run(trace_file, json.loads(report.read_bytes()), stdout)
 
 
 def _run_faultscope(arguments: Sequence[Word]) -> str:
     program = shutil.which("faultscope")
     if program is None:
-        raise FileNotFoundError("the faultscope program is not on PATH; this package does not hold it")
-    ended = subprocess.run([program, *arguments], capture_output=True, text=True, errors="replace")
+        raise FileNotFoundError(
+            "the faultscope program is not on PATH; this package does not hold it"
+        )
+    ended = subprocess.run(
+        [program, *arguments], capture_output=True, text=True, errors="replace", check=False
+    )
     if ended.returncode != 0:
         status = f"faultscope {arguments[0]} ended with status {ended.returncode}"
         raise AssertionError(f"{status}:\n{ended.stdout}{ended.stderr}")

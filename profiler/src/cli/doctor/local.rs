@@ -82,12 +82,7 @@ fn print_engine(found: &Inspection) -> Result<()> {
     let mut file = "";
     for found in &found.matches {
         if std::mem::replace(&mut file, &found.file) != found.file {
-            writeln!(
-                out,
-                "
-In {}:",
-                printable(file)
-            )?;
+            writeln!(out, "\nIn {}:", printable(file))?;
         }
         let fallback = if found.fallback { ", if no other function steps" } else { "" };
         let phases = Vec::from_iter(found.phases.iter().map(String::as_str)).join(" or ");
@@ -97,10 +92,9 @@ In {}:",
     if !found.has_steps {
         writeln!(
             out,
-            "
-No step function was found, so a trace would have no working phases. If the program \
-             loads its
-engine while it runs, name that library instead. Otherwise write a --recipe, or send markers."
+            "\nNo step function was found, so a trace would have no working phases. If the program \
+             loads its\nengine while it runs, name that library instead. Otherwise write a \
+             --recipe, or send markers."
         )?;
     }
     Ok(())

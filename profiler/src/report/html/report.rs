@@ -62,15 +62,7 @@ pub fn render(report: &Report, trace: &mut Reader<impl BufRead + Seek>) -> Resul
     };
     // A phone shows only the first few columns.
     let mut columns = Vec::from_iter(&PHASE_COLUMNS);
-    columns[1..].sort_by_key(|column| {
-        ![
-            "
-stall",
-            "re-read
-MiB",
-        ]
-        .contains(&column.heading)
-    });
+    columns[1..].sort_by_key(|column| !["\nstall", "re-read\nMiB"].contains(&column.heading));
     let mut files = sections::files_by_phase(report);
     files.rows.truncate(MAX_FILE_ROWS);
     let [phases, energy] =

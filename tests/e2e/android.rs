@@ -40,6 +40,8 @@ fn a_library_inside_an_apk_gets_probes_and_named_stacks() {
         5,
         "{folded}"
     );
+    // The engine maps its library twice, and each call must still count once.
+    assert_eq!(scratch.trace_engine("--backend perf", actions).total()["tokens"], 5);
 }
 
 /// Only on arm64 does the engine tag them.

@@ -59,15 +59,29 @@ impl ThreadTraps {
 
     /// Makes these the thread's traps.
     pub fn set(&mut self, wanted: &[Trap]) -> io::Result<()> {
-        let unwanted = self.traps.extract_if(.., |(trap, _)| !wanted.contains(trap));
+        let is_same = match self.mechanism {
+            Mechanism::Uprobes => Trap::is_same_uprobe,
+            Mechanism::Breakpoints { .. } => Trap::eq,
+        };
+        let unwanted = self
+            .traps
+            .extract_if(.., |(placed, _)| !wanted.iter().any(|trap| is_same(placed, trap)));
         let mut spare = Vec::from_iter(unwanted.map(|(_, event)| event));
         if self.mechanism == Mechanism::Uprobes {
             close_without_waiting(std::mem::take(&mut spare));
         }
         for trap in wanted {
-            if self.traps.iter().all(|(placed, _)| placed != trap) {
-                let event = self.place(trap, spare.pop())?;
-                self.traps.push((trap.clone(), event));
+            match self.traps.iter().find(|(placed, _)| is_same(placed, trap)) {
+                Some((placed, _)) if self.holding_addresses.contains(&placed.address) => {
+                    self.holding_addresses.insert(trap.address);
+                }
+                Some(_) => {
+                    self.holding_addresses.remove(&trap.address);
+                }
+                None => {
+                    let event = self.place(trap, spare.pop())?;
+                    self.traps.push((trap.clone(), event));
+                }
             }
         }
         Ok(())

@@ -1,6 +1,6 @@
 //! An instruction to be watched, and uprobes that watch such for a whole process.
 
-use std::io;
+use std::{io, rc::Rc};
 
 use super::catalog::CodePlace;
 use crate::{
@@ -23,6 +23,15 @@ impl PartialEq for Trap {
 }
 
 impl Trap {
+    /// A uprobe fires wherever its file is mapped, so code that is mapped twice must get only one.
+    pub fn is_same_uprobe(&self, other: &Self) -> bool {
+        let places = self.place.as_ref().zip(other.place.as_ref());
+        let is_same_place = places.is_some_and(|(own, other)| {
+            Rc::ptr_eq(&own.file, &other.file) && own.offset == other.offset
+        });
+        self == other || (self.kind == other.kind && is_same_place)
+    }
+
     pub fn as_uprobe(&self) -> io::Result<Event> {
         let place = self.place.as_ref().ok_or(io::ErrorKind::NotFound)?;
         Event::uprobe(&place.file, place.offset)
@@ -38,13 +47,15 @@ impl ProcessTraps {
     pub fn set(&mut self, pid: u32, wanted: &[Trap], backend: &dyn Backend) -> io::Result<()> {
         let mut outcome = Ok(());
         for trap in wanted {
-            if self.0.iter().all(|(placed, _)| placed != trap) {
+            if self.0.iter().all(|(placed, _)| !placed.is_same_uprobe(trap)) {
                 let placed =
                     place(pid, trap, backend).map(|event| self.0.push((trap.clone(), event)));
                 outcome = outcome.and(placed);
             }
         }
-        let unwanted = self.0.extract_if(.., |(trap, _)| !wanted.contains(trap));
+        let unwanted = self
+            .0
+            .extract_if(.., |(placed, _)| !wanted.iter().any(|trap| placed.is_same_uprobe(trap)));
         close_without_waiting(unwanted.map(|(_, event)| event).collect());
         outcome
     }

@@ -18,9 +18,13 @@ fn llama(options: &str, engine_options: &str) -> Report {
 }
 
 pub fn llama_in(scratch: &Scratch, options: &str, engine_options: &str) -> Report {
+    llama_on("smollm2-135m-q8_0.gguf", scratch, options, engine_options)
+}
+
+pub fn llama_on(model: &str, scratch: &Scratch, options: &str, engine_options: &str) -> Report {
     let mut tracer = scratch.tracer(options);
     tracer.arg("--").arg(cached("engines/bin/llama-completion")).args(["-p", PROMPT]);
-    tracer.arg("-m").arg(cached("models/smollm2-135m-q8_0.gguf"));
+    tracer.arg("-m").arg(cached(&format!("models/{model}")));
     scratch.traced(tracer.args(words(LLAMA_OPTIONS)).args(words(engine_options)))
 }
 

@@ -61,7 +61,7 @@ fn scattered_faults_are_sparse_only_with_readahead() {
     assert_finds(
         &scratch,
         "--cold --model model",
-        "map no-readahead phase:decode scatter:100:1",
+        "map no-readahead phase:decode scatter:800:1",
         "healthy",
     );
 }

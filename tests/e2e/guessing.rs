@@ -7,12 +7,18 @@ fn paths(report: &Report) -> Vec<&str> {
     paths.map(|path| path.rsplit('/').next().unwrap()).collect()
 }
 
+/// `--cold` evicts only files that are known to be models.
+fn evict(scratch: &Scratch, name: &str) {
+    run(scratch.command(program("known-access")).args([&format!("open:{name}"), "map", "evict"]));
+}
+
 #[test]
 fn a_file_that_is_mapped_and_scanned_is_counted_from_its_first_byte() {
     let scratch = Scratch::with_model(8);
     write_filled(&scratch.path("blob"), b"", 48);
     let actions = "phase:load open:blob map scan:0:48 phase:decode step:1 scan:0:32";
-    let report = scratch.trace("--cold", actions);
+    evict(&scratch, "blob");
+    let report = scratch.trace("", actions);
     assert_eq!(paths(&report), ["blob"]);
     assert!(report.warns_of("mapped and gone through"));
     assert_within(1.0, &report.phase("load")["loaded_bytes"], 48 * MIB);
@@ -38,9 +44,10 @@ fn code_text_and_files_that_are_only_looked_into_are_no_weights() {
     write_filled(&scratch.path("text"), &b"a line\n".repeat(1000), 48);
     let others =
         "open:index map scan:0:4 open:code map scan:0:48 open:database read open:text read";
-    let without = scratch.trace("--cold", others);
+    let without = scratch.trace("", others);
     assert!(paths(&without).is_empty() && without.warns_of("no model file was found"));
-    let beside = scratch.trace("--cold", &format!("{others} open:model map scan:0:8"));
+    ["index", "code", "database", "text", "model"].iter().for_each(|name| evict(&scratch, name));
+    let beside = scratch.trace("", &format!("{others} open:model map scan:0:8"));
     assert_eq!(paths(&beside), ["model"]);
     assert_within(1.0, &beside.total()["loaded_bytes"], 8 * MIB);
     assert!(!scratch.printed("report faultscope.trace --format html").contains("/index"));

@@ -16,7 +16,7 @@ fn a_capture_and_a_copy_of_its_model_give_a_trace_with_tensors() {
     let scratch = Scratch::with_model(4);
     fs::write(scratch.path("capture"), CAPTURE).unwrap();
     let mut import = scratch.faultscope("import capture --inode b2 --model model -o run.trace");
-    assert!(text(&import.output().unwrap().stdout).contains("blk.1.weight"));
+    assert!(text(&import.output().unwrap().stdout).contains("blk.*.weight"));
     let report = scratch.replay("run.trace");
     assert_eq!(report.total()["loaded_bytes"], MIB);
     assert_eq!(named(&report.phase("load")["tensors"], "blk.1.weight")["loaded_bytes"], MIB);

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use crate::{backends, bad_input::assert_refused, engines::llama_in, support::*};
+use crate::{backends, bad_input::assert_refused, engines::llama_on, support::*};
 
 fn reloaded_per_token(report: &Report) -> u64 {
     number(&report.phase("decode")["reloaded_bytes"]) / number(&report.phase("decode")["tokens"])
@@ -252,8 +252,9 @@ fn an_engine_that_repacks_is_told_of_and_one_that_does_not_is_not() {
 #[ignore = "needs cargo xtask models"]
 fn llama_writes_the_same_text_and_re_reads_far_less() {
     let scratch = Scratch::new();
-    let (plain, pinned) =
-        (llama_in(&scratch, "", ""), llama_in(&scratch, "--memory-limit 90% --pin auto", ""));
+    // In a smaller model, the engine's heap leaves the pager too little to make a clear difference.
+    let llama = |options| llama_on("smollm2-135m-f16.gguf", &scratch, options, "");
+    let (plain, pinned) = (llama(""), llama("--memory-limit 80% --pin auto"));
     assert_eq!(pinned.stdout, plain.stdout);
     let least = number(&plain.phase("decode")["working_set_bytes"])
         - number(&pinned.json["pinning"]["room_bytes"]);
@@ -263,7 +264,7 @@ fn llama_writes_the_same_text_and_re_reads_far_less() {
         reloaded_per_token(&pinned)
     );
     // With more memory than this, how much the kernel keeps by itself is a matter of chance.
-    let unpinned = llama_in(&scratch, "--memory-limit 90%", "");
+    let unpinned = llama("--memory-limit 80%");
     let [pinned, unpinned] = [&pinned, &unpinned].map(reloaded_per_token);
     assert!(pinned < unpinned / 4 * 3, "{pinned} against {unpinned}");
 }

@@ -6,7 +6,12 @@ use super::{
     grid::{Cells, Column, mebibytes, time},
     notes::file_labels,
 };
-use crate::analysis::{Report, TensorRow};
+use crate::{
+    analysis::{Report, TensorRow},
+    files::terminal::printable,
+};
+
+const MAX_LABEL_CHARACTERS: usize = 28;
 
 /// The same tensor of each layer, or one that has no like.
 struct Group<'a> {
@@ -36,16 +41,29 @@ pub fn tensors(report: &Report, limit: usize) -> Cells {
         (Reverse((group.stall_ns, group.loaded_bytes)), group.first.file, group.first.offset)
     });
     groups.truncate(limit);
-    let labels = file_labels(report);
     let named = groups.iter().map(|(kind, group)| {
-        let name = if group.members > 1 { kind } else { &group.first.name };
-        match labels.len() {
-            1 => (name.clone(), group),
-            _ => (format!("{name} in {}", labels[group.first.file]), group),
-        }
+        (if group.members > 1 { kind.clone() } else { group.first.name.clone() }, group)
     });
     let knows_use = groups.iter().all(|(_, group)| group.used_bytes.is_some());
-    Cells::of("costliest\ntensors", &columns[..5 + usize::from(knows_use)], &Vec::from_iter(named))
+    let columns = &columns[..5 + usize::from(knows_use)];
+    let mut cells = Cells::of("costliest\ntensors", columns, &Vec::from_iter(named));
+    let labels = file_labels(report);
+    if labels.len() > 1 {
+        cells.headings.push("\nfile");
+        for (row, (_, group)) in cells.rows.iter_mut().zip(&groups) {
+            row.push(shorten_label(labels[group.first.file]));
+        }
+    }
+    cells
+}
+
+/// Keeps the start, where labels differ.
+fn shorten_label(label: &str) -> String {
+    let label = printable(label);
+    match label.char_indices().nth(MAX_LABEL_CHARACTERS) {
+        Some((end, _)) => format!("{}…", &label[..end]),
+        None => label,
+    }
 }
 
 fn groups(report: &Report) -> Vec<(String, Group<'_>)> {

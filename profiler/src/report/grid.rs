@@ -41,6 +41,16 @@ impl Cells {
         Self { headings: headings.collect(), rows: rows.collect() }
     }
 
+    pub fn without_empty_columns(mut self) -> Self {
+        for column in (1..self.headings.len()).rev() {
+            if self.rows.iter().all(|row| ["", NOT_MEASURED].contains(&row[column].as_str())) {
+                self.headings.remove(column);
+                self.rows.iter_mut().for_each(|row| drop(row.remove(column)));
+            }
+        }
+        self
+    }
+
     pub fn contains(&self, text: &str) -> bool {
         self.rows.iter().flat_map(|row| &row[1..]).any(|cell| cell.contains(text))
     }
@@ -83,7 +93,8 @@ pub fn align(
             column.set_cell_alignment(CellAlignment::Right);
         }
     }
-    table.trim_fmt()
+    // Headings have two lines, and the first may be empty in every column.
+    table.trim_fmt().trim_start_matches('\n').to_owned()
 }
 
 /// Keeps the end, where tensor names differ.

@@ -72,6 +72,7 @@ fn page_use(report: &Report) -> Option<String> {
     let unused = total
         .measures
         .unused_loaded_bytes
+        .filter(|&bytes| bytes > 0)
         .map(|bytes| format!(" At least {} was loaded and never used.", Bytes(bytes)));
     Some(format!(
         "A page counts as used within {resolution} of a touch.{}",
@@ -183,7 +184,8 @@ fn missing_phases(report: &Report) -> Option<String> {
 /// Why the table's missing working sets are missing.
 fn missing_working_sets(report: &Report) -> Vec<String> {
     let mut phases_by_reason: Vec<(&str, Vec<&str>)> = Vec::new();
-    for phase in &report.phases {
+    // That there is no model has been said already.
+    for phase in report.phases.iter().filter(|_| !report.files.is_empty()) {
         let Some(reason) = phase.row.measures.unmeasured.noted(Metric::WorkingSet) else {
             continue;
         };
@@ -192,8 +194,9 @@ fn missing_working_sets(report: &Report) -> Vec<String> {
             None => phases_by_reason.push((reason, vec![&phase.name])),
         }
     }
-    let sentence = |(reason, phases): (_, Vec<_>)| {
-        format!("No working set for {}: {reason}.", phases.join(", "))
+    let sentence = |(reason, phases): (_, Vec<_>)| match report.phase_source {
+        "none" => format!("No working set: {reason}."),
+        _ => format!("No working set for {}: {reason}.", phases.join(", ")),
     };
     phases_by_reason.into_iter().map(sentence).collect()
 }

@@ -106,7 +106,7 @@ pub fn energy(report: &Report) -> Cells {
     if !report.power.iter().flat_map(|power| &power.rails).any(|rail| rail.counted) {
         cells.rows.clear();
     }
-    cells
+    if report.files.is_empty() { cells.without_empty_columns() } else { cells }
 }
 
 /// What was not measured is left out, as is a device or swap that holds nothing.

@@ -53,7 +53,7 @@ pub fn render(report: &Report, style: &Style) -> String {
 /// One table where it fits, else one for memory and one for faults.
 fn phases(report: &Report, width: usize) -> String {
     if report.files.is_empty() && (report.power.is_some() || report.backend == "tegrastats") {
-        return sections::phases(report, &PHASE_COLUMNS[..2]).aligned();
+        return sections::phases(report, &PHASE_COLUMNS[..2]).without_empty_columns().aligned();
     }
     let whole = sections::phases(report, &PHASE_COLUMNS).aligned();
     if whole.lines().all(|line| line.chars().count() <= width) {

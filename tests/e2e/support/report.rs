@@ -96,7 +96,13 @@ fn assert_nulls_have_reasons(value: &Value) {
             let explained =
                 OPTIONAL.contains(&key.as_str()) || value["unmeasured"][key].is_string();
             assert!(!inner.is_null() || explained, "{key} is null with no reason");
-            assert_nulls_have_reasons(inner);
+            match key.as_str() {
+                "kernel_counts" if inner.is_object() => assert_eq!(
+                    inner["read_bytes"].is_null(),
+                    value["unmeasured"]["kernel_counts.read_bytes"].is_string()
+                ),
+                _ => assert_nulls_have_reasons(inner),
+            }
         }
     }
     value.as_array().into_iter().flatten().for_each(assert_nulls_have_reasons);

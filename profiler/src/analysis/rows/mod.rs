@@ -25,6 +25,7 @@ use crate::trace::{CpuTime, KernelCounts, Memory, SystemMemory};
 
 const NO_TOKENS: &str = "the phase source gave no token count";
 const NO_CPU_TIME: &str = "the scheduler's counts were not read";
+const NO_READ_BYTES: &str = "the source of these counts has no I/O accounting";
 const NO_MEMORY: &str = "memory was not read";
 
 pub struct Rows<'a> {
@@ -97,6 +98,9 @@ impl<'a> Rows<'a> {
         let spans = spans.iter().map(|&span| &self.outline.timeline.spans[span]);
         let counted =
             spans.clone().filter_map(|span| span.kernel_counts).reduce(KernelCounts::plus);
+        if let Some(counts) = counted {
+            unmeasured.note("kernel_counts.read_bytes", counts.read_bytes.ok_or(NO_READ_BYTES));
+        }
         let memory = spans.clone().filter_map(|span| span.memory).reduce(Memory::peak);
         let system =
             spans.clone().filter_map(|span| span.system_memory).reduce(SystemMemory::fuller);

@@ -30,7 +30,7 @@ pub const OWN_FAILURE: u8 = 125;
 pub fn run(args: Args) -> Result<u8> {
     if args.for_host.is_none() {
         suffix::check(Some(&args.output), suffix::TRACE);
-        suffix::check(args.json.as_deref(), suffix::JSON);
+        suffix::check(args.json.as_deref().filter(|&json| json != args.output), suffix::JSON);
     }
     match args.link() {
         Some(link) => on_device(&args, link),

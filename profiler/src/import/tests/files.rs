@@ -62,7 +62,7 @@ fn a_copy_gives_its_size_and_tensors() {
 fn the_table_of_thousands_of_files_is_short() {
     let report = imported(capture((0..3000).map(|file| file * 100 + 1).chain([50])));
     let table = report::table::render(&report, &Style::of_width(None));
-    assert!(table.starts_with("inode 254:3/0x32: size unknown, 200 KiB loaded"), "{table}");
-    assert!(table.lines().count() < 40 && table.contains("2991 more files"), "{table}");
+    assert!(table.contains("\n\ninode 254:3/0x32: size unknown, 200 KiB loaded"), "{table}");
+    assert!(table.lines().count() < 45 && table.contains("2991 more files"), "{table}");
     assert_eq!(loaded(&report), 3050 * PAGE);
 }

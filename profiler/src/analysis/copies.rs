@@ -168,7 +168,7 @@ fn populated_and_unmapped(outline: &Outline, books: &Books, model: usize) -> u64
     };
     let at_work = in_role(PhaseRole::Working).filter_map(|book| book.evidence.get(&model));
     let kept = Vec::from_iter(at_work.flat_map(|evidence| &evidence.referenced));
-    if in_role(PhaseRole::Working).all(|book| book.heap(false).is_none()) {
+    if in_role(PhaseRole::Working).all(|book| book.heap(true).is_none()) {
         return 0;
     }
     let at_load = in_role(PhaseRole::Loading).filter_map(|book| book.evidence.get(&model));

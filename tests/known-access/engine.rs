@@ -5,13 +5,16 @@ use std::{
     mem::transmute,
     ptr,
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
-    time::Instant,
+    thread::sleep,
+    time::{Duration, Instant},
 };
 
 use crate::{mixture, model::Model, packaged};
 
 /// What is added to the pointers that the engine's functions are given.
 static TAG: AtomicUsize = AtomicUsize::new(0);
+/// How long `llama_decode` takes.
+static STEP_MS: AtomicUsize = AtomicUsize::new(0);
 
 /// Gives whether the action is one of the engine's. The numbers of a batch are the tokens that
 /// each sequence has in it.
@@ -19,6 +22,7 @@ pub fn act(verb: &str, numbers: &[usize], model: Option<&mut Model>) -> bool {
     match (verb, numbers) {
         ("load-model", _) => llama_model_load_from_file(),
         ("decode", _) => decode(numbers, false),
+        ("step-ms", &[milliseconds]) => STEP_MS.store(milliseconds, Relaxed),
         ("decode-image", _) => decode(numbers, true),
         ("decode-on", _) => {
             // Not for ever, in case a failed test leaves it running.
@@ -223,7 +227,6 @@ macro_rules! exported {
 
 exported! {
     llama_model_load_from_file();
-    llama_decode(context: *const u8, batch: Batch);
     llama_batch_ext_clear(batch: *const u8, unused: i32);
     llama_batch_ext_add_token(batch: *const u8, sequence: i32);
     llama_batch_ext_add_embd(batch: *const u8, sequence: i32);
@@ -235,6 +238,15 @@ exported! {
     atrace_end_body();
     ggml_backend_tensor_set(tensor: *const Tensor, from: *const u8, offset: usize, bytes: usize);
     llama_advance(context: *const u8, tokens: i32);
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn llama_decode(context: *const u8, batch: Batch) {
+    if let milliseconds @ 1.. = STEP_MS.load(Relaxed) {
+        sleep(Duration::from_millis(milliseconds as u64));
+    }
+    black_box((context, batch));
 }
 
 /// What a step does.

@@ -51,6 +51,7 @@ fn setting(engine: &str, remedy: Remedy) -> Option<&'static str> {
         ("pytorch", FewerThreads) => "torch.set_num_threads",
         ("mnn", Map) => r#"set "use_mmap": true and a "tmp_path" in its config.json"#,
         ("mnn", FewerThreads) => r#""thread_num" in its config.json"#,
+        ("executorch", StopCopying) => "export the model without the XNNPACK backend",
         ("litert", StopCopying) => "give XNNPACK a weight cache file (xnnpack_weight_cache_path)",
         ("litert-lm", StopCopying) => "give the engine a cache_dir that it can write to",
         _ => return None,

@@ -13,7 +13,7 @@ const WRONG: &[&str] = &["healthy", "thrashing", "evicted", "sparse-access", "gp
 pub fn rows() -> Vec<Row> {
     let executorch = Row {
         situation: "Its LLM runner, with XNNPACK",
-        findings: &[("weights-copied", "")],
+        findings: &[("weights-copied", "without the XNNPACK backend")],
         ..probed("executorch", &EXECUTORCH, "executorch_text.py smollm2-135m-executorch")
     };
     let litert = Row {

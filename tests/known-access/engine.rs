@@ -110,24 +110,23 @@ fn tagged<T>(pointer: *const T) -> *const T {
 
 /// Each step touches another mebibyte.
 fn decode_in_apk(steps: usize, model: &Model) {
-    type Decode = extern "C" fn(*const u8, Batch);
     type Touch = extern "C" fn(&u8);
     let decode = packaged::copy_of(llama_decode as Decode as usize);
     let touch = packaged::copy_of(packaged::touch_in_library as Touch as usize);
-    // SAFETY: each address holds a copy of a function of that type, which calls no other.
+    // SAFETY: each address holds a copy of a function of that type, which calls others only
+    // through pointers.
     let (decode, touch) =
         unsafe { (transmute::<usize, Decode>(decode), transmute::<usize, Touch>(touch)) };
     for step in 1..=steps {
-        let (none, positions_and_counts) = (ptr::null(), [ptr::null(); 2]);
         decode(
-            none,
+            &mut Context { work: &mut || () },
             Batch {
                 tokens: 1,
                 token_ids: ptr::dangling(),
                 embeddings: ptr::null(),
-                positions_and_counts,
+                positions_and_counts: [ptr::null(); 2],
                 sequences: ptr::null(),
-                outputs: none,
+                outputs: ptr::null(),
             },
         );
         touch(&model.bytes()[step << 20]);
@@ -144,6 +143,7 @@ fn run_mixture(model: &mut Model, prompt_tokens: usize, steps: usize, prefix: &s
 
 /// Calls go through pointers, so that the compiler keeps to the C convention.
 type Add = extern "C" fn(*const u8, i32);
+type Decode = extern "C" fn(&mut Context, Batch);
 
 #[repr(C)]
 struct Batch {
@@ -193,7 +193,8 @@ fn decode(tokens_by_sequence: &[usize], as_embeddings: bool) {
         },
         outputs: ptr::null(),
     };
-    black_box(llama_decode as extern "C" fn(*const u8, Batch))(ptr::null(), batch);
+    let work = &mut || sleep(Duration::from_millis(STEP_MS.load(Relaxed) as u64));
+    black_box(llama_decode as Decode)(&mut Context { work }, batch);
     black_box(&pointers);
 }
 
@@ -242,11 +243,9 @@ exported! {
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn llama_decode(context: *const u8, batch: Batch) {
-    if let milliseconds @ 1.. = STEP_MS.load(Relaxed) {
-        sleep(Duration::from_millis(milliseconds as u64));
-    }
-    black_box((context, batch));
+extern "C" fn llama_decode(context: &mut Context, batch: Batch) {
+    (context.work)();
+    black_box(batch);
 }
 
 /// What a step does.

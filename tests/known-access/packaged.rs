@@ -5,7 +5,8 @@ use std::{fs, hint::black_box, os::fd::AsRawFd};
 /// Where the test has put the copy.
 const ENTRY_START: usize = 16 << 10;
 
-/// Gives the address that a function of this program has in the copy. It must call no other.
+/// Gives the address that a function of this program has in the copy. The function may call
+/// others only through pointers.
 pub fn copy_of(function: usize) -> usize {
     let maps = fs::read_to_string("/proc/self/maps").unwrap();
     let hexadecimal = |digits| usize::from_str_radix(digits, 16).unwrap();

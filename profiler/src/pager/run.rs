@@ -220,7 +220,10 @@ impl Run<'_> {
         if let Some(room_bytes) = locked.room_bytes() {
             experts.set_room(engine, room_bytes, plan.bytes(0..plan.chunks.len()));
         }
-        let heard = self.routes.listen(&self.watch, true, pause);
+        // An idle engine's first route or fault ends the wait, and until then its heap can take
+        // the experts' memory, which is not locked.
+        let patience = if self.watch.has_run_lately() { pause } else { LONGEST_PAUSE };
+        let heard = self.routes.listen(&self.watch, true, patience);
         heard.faults.iter().for_each(|&address| experts.fault(engine, address));
         if let Some((time_ns, route)) = heard.route {
             experts.route(engine, &route);

@@ -1,7 +1,12 @@
 //! Finds functions in an ELF file by name.
 
-use std::fs::File;
+use std::{
+    cmp::Reverse,
+    collections::{BTreeSet, HashMap},
+    fs::File,
+};
 
+use aho_corasick::{AhoCorasick, MatchKind};
 use object::{
     Object, ObjectSegment,
     elf::STT_FUNC,
@@ -14,6 +19,8 @@ use super::elf_image::ElfImage;
 /// Suffixes that link-time optimisation gives to a whole function. Others (`.cold`, `.part.0`,
 /// `.isra.0`) name a piece of it, or a copy with other arguments.
 const RENAMING_SUFFIXES: [&str; 2] = [".lto_priv.", ".llvm."];
+/// Cut to this, names that begin alike are one pattern. The search is vectorised for up to 64.
+const PIECE_BYTES: usize = 12;
 
 /// A file of 64-bit ELF code.
 pub struct Code(ElfImage);
@@ -34,31 +41,113 @@ impl Code {
         ElfFile64::parse(&*self.0.bytes).ok()
     }
 
-    /// The file offsets of the functions with this name: a symbol as it stands, or a C++ or Rust
-    /// path without parameters. A leading `*` stands for any text.
+    /// The file offsets of the functions with this name, as [`Names`] takes it.
     pub fn find(&self, name: &str) -> Vec<u64> {
-        let Some(elf) = self.elf() else { return Vec::new() };
-        let (endian, mut offsets) = (elf.endian(), Vec::new());
+        self.find_all(&Names::new([name])).into_values().flatten().collect()
+    }
+
+    /// The file offsets of the functions, by name. A name that no function has is left out.
+    pub fn find_all<'a>(&self, names: &'a Names) -> HashMap<&'a str, BTreeSet<u64>> {
+        let mut found: HashMap<_, BTreeSet<_>> = HashMap::new();
+        let Some(elf) = self.elf() else { return found };
+        let endian = elf.endian();
         for table in [elf.elf_symbol_table(), elf.elf_dynamic_symbol_table()] {
             let section = elf.elf_section_table().section(table.string_section()).ok();
             let strings = section.and_then(|section| section.data(endian, &*self.0.bytes).ok());
-            let candidates = strings_holding(strings.unwrap_or_default(), name);
+            let candidates = names.candidates_in(strings.unwrap_or_default());
             if candidates.is_empty() {
                 continue;
             }
-            let named = table.iter().filter(|symbol| {
-                let own = || table.symbol_name(endian, symbol).unwrap_or_default();
+            let functions = table.iter().filter(|symbol| {
                 symbol.st_type() == STT_FUNC
                     && !symbol.is_undefined(endian)
                     && candidates.contains(&(symbol.st_name(endian) as usize))
-                    && is_named(&String::from_utf8_lossy(own()), name)
             });
-            let inside = named.filter_map(|symbol| file_offset(&elf, symbol.st_value(endian)));
-            offsets.extend(inside.filter_map(|offset| offset.checked_add(self.0.start)));
+            for function in functions {
+                let symbol = table.symbol_name(endian, function).unwrap_or_default();
+                for name in names.matching(&String::from_utf8_lossy(symbol)) {
+                    let offset = file_offset(&elf, function.st_value(endian))
+                        .and_then(|inside| inside.checked_add(self.0.start));
+                    if let Some(offset) = offset {
+                        found.entry(name).or_default().insert(offset);
+                    }
+                }
+            }
         }
-        offsets.sort_unstable();
-        offsets.dedup();
-        offsets
+        found
+    }
+}
+
+/// Names that are sought together. The target waits meanwhile, and PyTorch's libraries have 100 MB
+/// of symbols. So a table is searched once for all the names, and few symbols are demangled.
+pub struct Names {
+    names: Vec<Name>,
+    /// Finds a piece of each name. `None` if they are too many for one search.
+    pieces: Option<AhoCorasick>,
+}
+
+impl Names {
+    /// Each is a symbol as it stands, or a C++ or Rust path without parameters. A leading `*`
+    /// stands for any text.
+    pub fn new<'a>(names: impl IntoIterator<Item = &'a str>) -> Self {
+        let names = Vec::from_iter(BTreeSet::from_iter(names).into_iter().map(Name::new));
+        let pieces = BTreeSet::from_iter(names.iter().map(Name::piece));
+        let pieces = AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(pieces).ok();
+        Self { names, pieces }
+    }
+
+    /// Where in a table of strings a symbol may begin, if it has one of the names.
+    fn candidates_in(&self, strings: &[u8]) -> RangeSet<usize> {
+        let Some(pieces) = &self.pieces else { return RangeSet::from([0..usize::MAX]) };
+        let start_of = |inside| memchr::memrchr(0, &strings[..inside]).map_or(0, |end| end + 1);
+        pieces.find_iter(strings).map(|hit| start_of(hit.start())..hit.end() + 1).collect()
+    }
+
+    fn matching(&self, symbol: &str) -> Vec<&str> {
+        let names = self.names.iter().filter(|name| name.is_of(symbol));
+        names.map(|name| name.text.as_str()).collect()
+    }
+}
+
+struct Name {
+    text: String,
+    /// The parts of its path that a mangled symbol holds in plain letters, the longest first.
+    spelled_parts: Vec<String>,
+}
+
+impl Name {
+    fn new(text: &str) -> Self {
+        let path = text.trim_start_matches('*');
+        let (outer, last) = path.rsplit_once("::").unwrap_or(("", path));
+        // C++ abbreviates the standard library's names, and encodes templates' arguments.
+        let is_spelled = |part: &&str| {
+            !path.contains("std::")
+                && part.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+        };
+        let parts = outer.split("::").filter(is_spelled).chain([last]);
+        let mut spelled_parts = Vec::from_iter(parts.map(str::to_owned));
+        spelled_parts.sort_by_key(|part| Reverse(part.len()));
+        Self { text: text.to_owned(), spelled_parts }
+    }
+
+    /// Bytes that each symbol of this name holds.
+    fn piece(&self) -> &[u8] {
+        let longest = self.spelled_parts[0].as_bytes();
+        &longest[..longest.len().min(PIECE_BYTES)]
+    }
+
+    fn is_of(&self, symbol: &str) -> bool {
+        if !self.spelled_parts.iter().all(|part| symbol.contains(part)) {
+            return false;
+        }
+        let whole = RENAMING_SUFFIXES
+            .iter()
+            .find_map(|suffix| symbol.split_once(suffix))
+            .map_or(symbol, |(whole, _)| whole);
+        let name = &self.text;
+        let matches =
+            |own: &str| name.strip_prefix('*').map_or(own == name, |end| own.ends_with(end));
+        matches(symbol) || matches(whole) || demangled(whole).is_some_and(|path| matches(&path))
     }
 }
 
@@ -67,30 +156,6 @@ fn file_offset(elf: &ElfFile64, address: u64) -> Option<u64> {
         let (start, length) = segment.file_range();
         address.checked_sub(segment.address()).filter(|&inside| inside < length)?.checked_add(start)
     })
-}
-
-/// Where a symbol's name may begin if it holds `name`. The target waits meanwhile, and one search
-/// of the table is far quicker than a look at each symbol.
-fn strings_holding(strings: &[u8], name: &str) -> RangeSet<usize> {
-    let hits = memchr::memmem::find_iter(strings, last_part(name));
-    hits.map(|hit| memchr::memrchr(0, &strings[..hit]).map_or(0, |end| end + 1)..hit + 1).collect()
-}
-
-/// What a mangled symbol holds of a path in plain letters.
-fn last_part(name: &str) -> &str {
-    name.rsplit_once(':').map_or(name, |(_, last)| last).trim_start_matches('*')
-}
-
-fn is_named(symbol: &str, name: &str) -> bool {
-    if !symbol.contains(last_part(name)) {
-        return false;
-    }
-    let whole = RENAMING_SUFFIXES
-        .iter()
-        .find_map(|suffix| symbol.split_once(suffix))
-        .map_or(symbol, |(whole, _)| whole);
-    let matches = |own: &str| name.strip_prefix('*').map_or(own == name, |end| own.ends_with(end));
-    matches(symbol) || matches(whole) || demangled(whole).is_some_and(|path| matches(&path))
 }
 
 pub fn demangled(symbol: &str) -> Option<String> {
@@ -108,7 +173,21 @@ pub fn demangled(symbol: &str) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
-    use super::is_named;
+    use super::Names;
+
+    /// Goes through the search of a table too, which must not lose a symbol.
+    fn is_named(symbol: &str, name: &str) -> bool {
+        let names = Names::new([name, "other::function"]);
+        names.candidates_in(format!("\0before\0{symbol}\0").as_bytes()).contains(&8)
+            && names.matching(symbol) == [name]
+    }
+
+    #[test]
+    fn a_path_matches_though_its_symbol_does_not_spell_every_part() {
+        assert!(is_named("_ZN6RunnerIiE4stepEv", "Runner<int>::step"));
+        assert!(is_named("_ZN12_GLOBAL__N_14stepEv", "(anonymous namespace)::step"));
+        assert!(is_named("_ZNSt6thread4joinEv", "std::thread::join"));
+    }
 
     #[test]
     fn names_match_whole_functions_only() {

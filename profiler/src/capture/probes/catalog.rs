@@ -13,7 +13,7 @@ use crate::{
     phases::recipe::Recipe,
     sys::{
         stat::{StatKey, stat_key},
-        symbols,
+        symbols::{Code, Names},
     },
 };
 
@@ -44,6 +44,8 @@ pub struct Catalog {
     /// By file, and offset of the mapping.
     by_file: HashMap<(StatKey, u64), Vec<(Purpose, CodePlace)>>,
     matched_recipes: HashSet<usize>,
+    /// Made at the first search, since the recipes stay the same.
+    names: Option<Names>,
 }
 
 impl Catalog {
@@ -59,7 +61,8 @@ impl Catalog {
         };
         let key = stat_key(&metadata);
         self.by_file.entry((key, offset)).or_insert_with(|| {
-            let found = search(link, key, offset, recipes).unwrap_or_default();
+            let names = self.names.get_or_insert_with(|| names_of_interest(recipes));
+            let found = search(link, key, offset, recipes, names).unwrap_or_default();
             self.matched_recipes.extend(found.iter().filter_map(|(purpose, _)| match purpose {
                 Purpose::Recipe { recipe, .. } => Some(recipe),
                 Purpose::Section(_) | Purpose::Route | Purpose::Unmap => None,
@@ -73,33 +76,42 @@ impl Catalog {
     }
 }
 
+fn names_of_interest(recipes: &[Recipe]) -> Names {
+    let of_recipes = recipes.iter().flat_map(|recipe| recipe.symbols.iter().chain(&recipe.beside));
+    let own = sections::FUNCTIONS.into_iter().flatten().chain([UNMAP_SYMBOL, GATHER_FUNCTION]);
+    Names::new(own.chain(of_recipes.map(String::as_str)))
+}
+
 fn search(
     link: &Path,
     key: StatKey,
     offset: u64,
     recipes: &[Recipe],
+    names: &Names,
 ) -> Option<Vec<(Purpose, CodePlace)>> {
     let file = Rc::new(File::open(link).ok()?);
-    let code = symbols::Code::read(&file, offset)?;
+    let code = Code::read(&file, offset)?;
     let mut path = link.read_link().unwrap_or_else(|_| link.to_owned());
     path.extend(code.entry());
+    let functions = code.find_all(names);
+    let offsets_of = |name: &str| functions.get(name).into_iter().flatten().copied();
     let mut found = Vec::new();
     for (purpose, symbol) in [(Purpose::Unmap, UNMAP_SYMBOL), (Purpose::Route, GATHER_FUNCTION)] {
-        found.extend(code.find(symbol).into_iter().map(|offset| (purpose, offset)));
+        found.extend(offsets_of(symbol).map(|offset| (purpose, offset)));
     }
     for (pair, [begin, end]) in sections::FUNCTIONS.into_iter().enumerate() {
         for (symbol, ends) in [(begin, false), (end, true)] {
             let purpose = Purpose::Section(SectionFunction { pair, ends });
-            found.extend(code.find(symbol).into_iter().map(|offset| (purpose, offset)));
+            found.extend(offsets_of(symbol).map(|offset| (purpose, offset)));
         }
     }
     for (index, recipe) in recipes.iter().enumerate() {
         let is_for_this_file =
             recipe.file.as_ref().is_none_or(|named| is_same_code(named, &path, key))
-                && recipe.beside.as_ref().is_none_or(|symbol| !code.find(symbol).is_empty());
+                && recipe.beside.as_deref().is_none_or(|symbol| functions.contains_key(symbol));
         for (symbol, name) in recipe.symbols.iter().enumerate().filter(|_| is_for_this_file) {
             let purpose = Purpose::Recipe { recipe: index, symbol };
-            found.extend(code.find(name).into_iter().map(|offset| (purpose, offset)));
+            found.extend(offsets_of(name).map(|offset| (purpose, offset)));
         }
     }
     let place = |offset| CodePlace { file: file.clone(), offset };

@@ -47,6 +47,20 @@ fn a_servers_batches_are_divided_by_sequence_on_whichever_thread() {
 }
 
 #[test]
+fn a_thread_is_not_stopped_at_each_barrier_of_its_steps_and_its_unmap_is_still_seen() {
+    let actions = "load-model open:model populate compute:8:500 unmap";
+    for source in ["uprobes", "breakpoints"] {
+        let options = format!("--backend perf --phase-source {source}");
+        let report = Scratch::with_model(16).trace_engine(&options, actions);
+        let stops: u64 = report.stdout.trim().parse().unwrap();
+        assert!(stops < 500, "{source}: {stops} stops, of 8000 if each call made two");
+        let decode = report.phase("decode");
+        assert_eq!(decode["tokens"], 8);
+        assert_within(2.0, &decode["working_set_bytes"], 8 * MIB);
+    }
+}
+
+#[test]
 fn a_thread_that_cannot_be_held_is_warned_of_and_still_counted() {
     let actions = "open:model populate block-signals process:5 process:1 process:1 sleep-ms:300";
     let report = Scratch::with_model(4).trace_engine("--phase-source breakpoints", actions);
@@ -138,6 +152,15 @@ fn an_engine_that_cannot_be_probed_is_not_called_healthy() {
         Scratch::with_model(4).trace_engine("--backend proc", "open:model populate process:5");
     assert_eq!(report.finding_ids(), ["phases-missing"]);
     assert!(report.stderr.contains("could not be probed"));
+}
+
+#[test]
+fn doctor_names_an_engine_by_its_own_functions_and_not_by_ggmls() {
+    let scratch = Scratch::new();
+    let source = "void ggml_backend_tensor_set(void) {} void OgaCreateModel(void) {}";
+    scratch.compile(source, "-shared -o libengine.so");
+    let printed = scratch.printed("doctor libengine.so");
+    assert!(printed.contains("libengine.so: onnxruntime\n"), "{printed}");
 }
 
 #[test]

@@ -32,6 +32,7 @@ pub fn act(verb: &str, numbers: &[usize], model: Option<&mut Model>) -> bool {
             }
         }
         ("serve", &[mebibytes]) => serve(mebibytes, model.unwrap()),
+        ("compute", &[steps, barriers]) => compute(steps, barriers, model.unwrap()),
         ("mixture", &[prompt, steps]) => {
             run_mixture(model.unwrap(), prompt, steps, "ffn_moe_topk-")
         }
@@ -92,6 +93,25 @@ fn serve(mebibytes: usize, model: &mut Model) {
         }
         println!("answered");
     }
+}
+
+/// As under OpenMP, the calling thread makes a scheduling call at each of a step's barriers. Each
+/// step uses another mebibyte. Prints how often the thread was stopped, or slept.
+fn compute(steps: usize, barriers: usize, model: &mut Model) {
+    let switches = || -> u64 {
+        let status = std::fs::read_to_string("/proc/thread-self/status").unwrap();
+        let count = status.lines().find_map(|line| line.strip_prefix("voluntary_ctxt_switches:"));
+        count.unwrap().trim().parse().unwrap()
+    };
+    let before = switches();
+    for step in 0..steps {
+        let fill = |batch| black_box(llama_batch_ext_add_token as Add)(batch, 0);
+        process_with(fill, &mut || {
+            (0..barriers).for_each(|_| std::thread::yield_now());
+            model.act("scan", &[step, 1]);
+        });
+    }
+    println!("{}", switches() - before);
 }
 
 /// While atrace is on, the NDK's function goes on to libcutils'.

@@ -1,7 +1,9 @@
 //! System calls seen through ptrace, where the kernel cannot report them.
 //!
 //! Each costs two stops. A compute thread makes nothing but scheduling calls, thousands a second,
-//! so one that shows itself to be such is let run until the next phase begins.
+//! so one that shows itself to be such is let run until the next phase begins. The thread that
+//! calls the engine computes too, but will also unmap the model, so it is let run only to the end
+//! of each step.
 
 use std::collections::{HashMap, HashSet};
 
@@ -15,6 +17,16 @@ pub struct EnteredCall {
     pub arguments: [u64; 6],
 }
 
+/// What is known of a thread's program when the thread enters a call.
+#[derive(Clone, Copy, Default)]
+pub struct Circumstances {
+    pub is_past_loading: bool,
+    /// A program that announces the end of its work may have any of its threads released.
+    pub hears_markers: bool,
+    /// The thread is in a step, and will be held when that returns.
+    pub is_in_step: bool,
+}
+
 #[derive(Default)]
 struct Thread {
     pid: u32,
@@ -24,6 +36,18 @@ struct Thread {
     is_released: bool,
     /// The thread has opened or mapped a model, so it is likely to be the one that unmaps it.
     handles_models: bool,
+    in_steps: StepHabit,
+    /// Like `is_released`, but only until the present step returns.
+    is_released_for_step: bool,
+}
+
+/// What a thread has shown itself to do inside steps.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum StepHabit {
+    #[default]
+    Unknown,
+    Computes,
+    ReadsModels,
 }
 
 pub struct SyscallStops {
@@ -73,6 +97,19 @@ impl SyscallStops {
         }
     }
 
+    pub fn note_read_in_step(&mut self, tid: u32) {
+        if let Some(thread) = self.threads.get_mut(&tid) {
+            thread.in_steps = StepHabit::ReadsModels;
+        }
+    }
+
+    /// The thread is stopped, and in no step.
+    pub fn note_outside_step(&mut self, tid: u32) {
+        if let Some(thread) = self.threads.get_mut(&tid) {
+            thread.is_released_for_step = false;
+        }
+    }
+
     /// The thread is about to run for a moment without stopping at its calls.
     pub fn note_gap(&mut self, pid: u32) {
         if self.stops_at_all_calls {
@@ -82,23 +119,31 @@ impl SyscallStops {
 
     pub fn should_stop(&self, tid: u32) -> bool {
         self.threads.get(&tid).is_some_and(|thread| match self.stops_at_all_calls {
-            true => !thread.is_released,
+            true => !thread.is_released && !thread.is_released_for_step,
             false => !is_worker(tid, thread) && self.unguarded.contains(&thread.pid),
         })
     }
 
-    /// `maps_models` says that the process is past loading. A program that `hears_markers`
-    /// announces the end of its work, so any of its threads may be released.
-    pub fn enter(&mut self, tid: u32, call: EnteredCall, maps_models: bool, hears_markers: bool) {
-        let Some(thread) = self.threads.get_mut(&tid) else { return };
+    pub fn enter(&mut self, tid: u32, call: EnteredCall, circumstances: Circumstances) {
+        let Some(thread) = self.threads.get_mut(&tid).filter(|_| self.stops_at_all_calls) else {
+            return;
+        };
+        let Circumstances { is_past_loading, hears_markers, is_in_step } = circumstances;
         let schedules = SCHEDULING_CALLS.contains(&(call.number as libc::c_long));
         thread.scheduling_calls =
             if schedules { thread.scheduling_calls.saturating_add(1) } else { 0 };
-        thread.is_released = self.stops_at_all_calls
-            && maps_models
-            && (hears_markers || is_worker(tid, thread))
-            && thread.scheduling_calls >= SCHEDULING_CALLS_BEFORE_RELEASE;
-        thread.entered = (self.stops_at_all_calls && !schedules).then_some(call);
+        let only_schedules = thread.scheduling_calls >= SCHEDULING_CALLS_BEFORE_RELEASE;
+        thread.is_released =
+            only_schedules && is_past_loading && (hears_markers || is_worker(tid, thread));
+        if only_schedules && is_in_step && thread.in_steps == StepHabit::Unknown {
+            thread.in_steps = StepHabit::Computes;
+        }
+        thread.is_released_for_step =
+            schedules && is_in_step && thread.in_steps == StepHabit::Computes;
+        if thread.is_released_for_step {
+            self.briefly_unseen.insert(thread.pid);
+        }
+        thread.entered = (!schedules).then_some(call);
     }
 
     /// The call from which the thread has returned, if it is one to follow.
@@ -115,6 +160,12 @@ impl SyscallStops {
     /// Gives the threads that were released, which must be stopped once to stop at calls again.
     pub fn recall_all(&mut self) -> Vec<u32> {
         self.briefly_unseen.clear();
+        for thread in self.threads.values_mut() {
+            // The next phase may read what this one did not.
+            if thread.in_steps == StepHabit::Computes {
+                thread.in_steps = StepHabit::Unknown;
+            }
+        }
         let released = self.threads.iter_mut().filter(|(_, thread)| thread.is_released);
         let recalled = released.map(|(&tid, thread)| {
             (thread.is_released, thread.scheduling_calls) = (false, 0);
@@ -141,12 +192,36 @@ mod tests {
             for tid in 1..=4 {
                 let number = if (tid, round) == (4, 9) { libc::SYS_read } else { libc::SYS_futex };
                 let call = EnteredCall { start_ns: 0, number: number as u64, arguments: [0; 6] };
-                stops.enter(tid, call, true, false);
+                stops.enter(
+                    tid,
+                    call,
+                    Circumstances { is_past_loading: true, ..Circumstances::default() },
+                );
             }
         }
         assert_eq!([1, 2, 3, 4].map(|tid| stops.should_stop(tid)), [true, false, true, true]);
         assert!(stops.has_unseen_calls(1));
         assert_eq!(stops.recall_all(), [2]);
         assert!(stops.should_stop(2) && !stops.has_unseen_calls(1));
+    }
+
+    #[test]
+    fn the_thread_that_steps_is_released_within_steps_unless_it_reads_there() {
+        let mut stops = SyscallStops::new(true);
+        let call_in_step = |stops: &mut SyscallStops, tid, number| {
+            let call = EnteredCall { start_ns: 0, number: number as u64, arguments: [0; 6] };
+            stops.enter(tid, call, Circumstances { is_in_step: true, ..Circumstances::default() });
+            stops.should_stop(tid)
+        };
+        (1..=2).for_each(|tid| stops.add_thread(tid, tid));
+        stops.note_read_in_step(2);
+        for round in 1..=SCHEDULING_CALLS_BEFORE_RELEASE {
+            let stopping = [1, 2].map(|tid| call_in_step(&mut stops, tid, libc::SYS_futex));
+            assert_eq!(stopping, [round < SCHEDULING_CALLS_BEFORE_RELEASE, true]);
+        }
+        stops.note_outside_step(1);
+        assert!(stops.should_stop(1) && stops.has_unseen_calls(1));
+        assert!(call_in_step(&mut stops, 1, libc::SYS_mmap));
+        assert!(!call_in_step(&mut stops, 1, libc::SYS_futex));
     }
 }

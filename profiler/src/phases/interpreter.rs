@@ -99,7 +99,11 @@ impl Interpreter {
     }
 
     pub fn is_in_step(&self) -> bool {
-        self.open_steps.values().flatten().any(|step| step.phase.is_some())
+        self.open_steps.keys().any(|&tid| self.has_step_on(tid))
+    }
+
+    pub fn has_step_on(&self, tid: u32) -> bool {
+        self.open_steps.get(&tid).into_iter().flatten().any(|step| step.phase.is_some())
     }
 
     /// For a thread that has ended, or whose return cannot be seen.

@@ -54,6 +54,10 @@ impl EngineGuess {
         }
     }
 
+    pub fn name(&self) -> Option<&str> {
+        self.best.as_ref().map(|(_, name)| name.as_str())
+    }
+
     pub fn is_probed(&self) -> bool {
         self.is_probed && self.best.is_some()
     }

@@ -11,7 +11,10 @@ use anyhow::{Context, Result, ensure};
 use object::{elf, read::elf::Dyn};
 use serde::Serialize;
 
-use super::catalog::{Catalog, Purpose};
+use super::{
+    catalog::{Catalog, Purpose},
+    engine::EngineGuess,
+};
 use crate::{
     phases::recipe::{Effect, Recipe, Recipes},
     sys::symbols::Code,
@@ -68,8 +71,11 @@ pub fn inspect(name: &Path, recipes: &Recipes) -> Result<Inspection> {
     found.sort_by_key(|(recipe, symbol, file)| (file.clone(), *recipe, *symbol));
     // A function may have overloads and several recipes, and a plugin a build for each processor.
     let mut matches: Vec<Match> = Vec::new();
+    let mut guess = EngineGuess::default();
+    program.into_iter().for_each(|program| guess.program_ran(&program.engine));
     for (recipe, symbol, file) in found {
         let recipe = recipe_of(recipe);
+        guess.function_found(recipe);
         let symbol = &recipe.symbols[symbol];
         let known = matches.iter().position(|known| known.symbol == *symbol).unwrap_or_else(|| {
             matches.push(Match::new(recipe, symbol, &file));
@@ -77,8 +83,7 @@ pub fn inspect(name: &Path, recipes: &Recipes) -> Result<Inspection> {
         });
         matches[known].add_phases_of(recipe);
     }
-    let by_function = || matches.iter().min_by_key(|found| found.fallback)?.engine.clone();
-    let engine = program.map(|program| program.engine.clone()).or_else(by_function);
+    let engine = guess.name().map(str::to_owned);
     Ok(Inspection { path: path.display().to_string(), engine, has_steps, matches })
 }
 

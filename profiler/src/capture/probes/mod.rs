@@ -163,6 +163,16 @@ impl Probes {
             .is_some_and(|process| process.loads_unseen(&self.recipes.functions))
     }
 
+    /// Whether the thread is in a step whose return is watched.
+    pub fn is_in_step(&self, Caller { pid, tid }: Caller) -> bool {
+        self.processes.get(&pid).is_some_and(|process| process.interpreter().has_step_on(tid))
+    }
+
+    /// Whether any of the process's threads is in such a step.
+    pub fn is_stepping(&self, pid: u32) -> bool {
+        self.processes.get(&pid).is_some_and(|process| process.interpreter().is_in_step())
+    }
+
     /// The hits that no back end reports, oldest first.
     pub fn take_hits(&mut self) -> Vec<Observation> {
         let mut hits = Vec::new();

@@ -129,6 +129,10 @@ impl ProcessProbes {
         self.section_functions().find(|&(_, own)| own == address).map(|(function, _)| function)
     }
 
+    pub fn interpreter(&self) -> &Interpreter {
+        &self.interpreter
+    }
+
     pub fn is_watched(&self) -> bool {
         !self.watched.is_empty()
     }
@@ -286,8 +290,10 @@ impl ProcessProbes {
             return;
         };
         let Some(place) = code_at(tid, address) else { return self.interpreter.forget_thread(tid) };
-        // The return from a step inside another is a phase boundary.
-        let kind = if self.interpreter.depth(tid) > 1 { ProbeKind::Hold } else { ProbeKind::Pass };
+        // The return from a step inside another is a phase boundary. And where calls are seen by
+        // stopping at them, a thread that was let run through its step must be caught again.
+        let holds = self.interpreter.depth(tid) > 1 || !setting.backend.capabilities().sees_calls;
+        let kind = if holds { ProbeKind::Hold } else { ProbeKind::Pass };
         self.returns.insert(address, Trap { address, place: Some(place), kind });
     }
 

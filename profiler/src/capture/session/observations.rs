@@ -224,6 +224,9 @@ impl Session {
             }
             FileNews::ModelClosed => self.model_released(caller, 0),
             FileNews::Read { destination, extent } => {
+                if self.is_in_step(tid) {
+                    self.syscall_stops.note_read_in_step(tid);
+                }
                 self.copies.read(pid, destination, extent);
                 self.guard_copies(pid);
             }

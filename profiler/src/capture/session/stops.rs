@@ -8,7 +8,7 @@ use crate::{
         backend::{Urgency, calls},
         probes::Caller,
         process_table::EVERYWHERE,
-        syscall_stops::EnteredCall,
+        syscall_stops::{Circumstances, EnteredCall},
         target::{counters, privilege},
     },
     sys::{
@@ -69,6 +69,9 @@ impl Session {
     }
 
     fn how_far(&mut self, tid: u32, owes_step: bool) -> Until {
+        if !self.is_in_step(tid) {
+            self.syscall_stops.note_outside_step(tid);
+        }
         let stops_at_calls = self.syscall_stops.should_stop(tid) || self.waits.follows(tid);
         if !owes_step {
             return if stops_at_calls { Until::NextSyscall } else { Until::NextEvent };
@@ -79,6 +82,10 @@ impl Session {
             self.probes.stop_soon(Caller { pid, tid });
         }
         Until::OwedStep
+    }
+
+    pub(super) fn is_in_step(&self, tid: u32) -> bool {
+        self.table.pid_of(tid).is_some_and(|pid| self.probes.is_in_step(Caller { pid, tid }))
     }
 
     fn stopped(&mut self, tid: u32, stop: Stop) {
@@ -159,11 +166,16 @@ impl Session {
                     self.before_unmap(tid, &arguments);
                 }
                 self.catch_eviction(number);
-                let maps_models =
-                    self.table.pid_of(tid).is_some_and(|pid| self.table.maps_models(pid));
+                let is_past_loading =
+                    |pid| self.table.maps_models(pid) || self.probes.is_stepping(pid);
+                let circumstances = Circumstances {
+                    is_past_loading: self.table.pid_of(tid).is_some_and(is_past_loading),
+                    hears_markers: self.tracker.hears_markers(),
+                    is_in_step: self.is_in_step(tid),
+                };
                 let call = EnteredCall { start_ns: now_ns(), number, arguments };
                 self.waits.note_call(tid, number, arguments, call.start_ns);
-                self.syscall_stops.enter(tid, call, maps_models, self.tracker.hears_markers());
+                self.syscall_stops.enter(tid, call, circumstances);
             }
             Some(SyscallStop::Exit { result }) => {
                 let Some(entered) = self.syscall_stops.leave(tid) else { return };

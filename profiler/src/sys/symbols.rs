@@ -4,6 +4,7 @@ use std::{
     cmp::Reverse,
     collections::{BTreeSet, HashMap},
     fs::File,
+    iter,
 };
 
 use aho_corasick::{AhoCorasick, MatchKind};
@@ -98,7 +99,7 @@ impl Names {
 
     /// Where in a table of strings a symbol may begin, if it has one of the names.
     fn candidates_in(&self, strings: &[u8]) -> RangeSet<usize> {
-        let Some(pieces) = &self.pieces else { return RangeSet::from([0..usize::MAX]) };
+        let Some(pieces) = &self.pieces else { return iter::once(0..usize::MAX).collect() };
         let start_of = |inside| memchr::memrchr(0, &strings[..inside]).map_or(0, |end| end + 1);
         pieces.find_iter(strings).map(|hit| start_of(hit.start())..hit.end() + 1).collect()
     }

@@ -68,6 +68,12 @@ fn run_from(
                 let spin = || while started.elapsed().as_millis() < ms as u128 {};
                 thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(spin))));
             }
+            ("spinners", &[threads]) => {
+                let spin = || loop {
+                    std::hint::spin_loop()
+                };
+                (0..threads).for_each(|_| drop(thread::spawn(spin)));
+            }
             ("thread", _) => {
                 return thread::spawn(move || run_from(actions, model, own_action)).join().unwrap();
             }

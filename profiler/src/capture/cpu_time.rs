@@ -33,6 +33,12 @@ impl CpuLog {
         self.unrecorded = Some(self.unrecorded.unwrap_or_default().plus(added));
     }
 
+    /// A thread that execs takes its process's id, and keeps its counts.
+    pub fn rename_thread(&mut self, former_tid: u32, tid: u32) {
+        let counts = self.last.remove(&former_tid).unwrap_or_default();
+        self.last.insert(tid, counts);
+    }
+
     pub fn forget_thread(&mut self, tid: u32) {
         self.last.remove(&tid);
     }

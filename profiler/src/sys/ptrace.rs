@@ -84,20 +84,30 @@ pub fn refusal(pid: u32, error: Errno) -> anyhow::Error {
     }
 }
 
-/// The next change in any followed thread, if one is waiting.
-pub fn poll() -> Option<(u32, Change)> {
-    poll_for(-1)
+/// A thread whose change waits for [`poll_thread`]. One that has ended stays in /proc until then.
+pub struct Pending {
+    pub tid: u32,
+    pub has_ended: bool,
+}
+
+/// The next followed thread that has changed, if any has.
+pub fn peek() -> Option<Pending> {
+    let flags = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT | libc::__WALL;
+    // SAFETY: a zeroed `siginfo_t` is valid, and names no thread if the call writes nothing.
+    let (tid, code) = unsafe {
+        let mut info: libc::siginfo_t = std::mem::zeroed();
+        libc::waitid(libc::P_ALL, 0, &mut info, flags);
+        (info.si_pid(), info.si_code)
+    };
+    let has_ended = matches!(code, libc::CLD_EXITED | libc::CLD_KILLED | libc::CLD_DUMPED);
+    (tid > 0).then_some(Pending { tid: tid as u32, has_ended })
 }
 
 pub fn poll_thread(tid: u32) -> Option<Change> {
-    poll_for(tid as i32).map(|(_, change)| change)
-}
-
-fn poll_for(wanted: i32) -> Option<(u32, Change)> {
     let (mut status, mut usage) = (0, MaybeUninit::zeroed());
     // SAFETY: both pointers are valid for writing.
     let tid = unsafe {
-        libc::wait4(wanted, &mut status, libc::WNOHANG | libc::__WALL, usage.as_mut_ptr())
+        libc::wait4(tid as i32, &mut status, libc::WNOHANG | libc::__WALL, usage.as_mut_ptr())
     };
     if tid <= 0 {
         return None;
@@ -109,7 +119,7 @@ fn poll_for(wanted: i32) -> Option<(u32, Change)> {
         // SAFETY: a zeroed `rusage` is valid, and so is the one that the kernel wrote.
         Change::Ended { status, rusage: unsafe { usage.assume_init() } }
     };
-    Some((tid as u32, change))
+    Some(change)
 }
 
 fn classify(tid: Pid, signal: i32, event: i32) -> Stop {

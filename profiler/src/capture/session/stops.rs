@@ -14,7 +14,7 @@ use crate::{
     sys::{
         clock::now_ns,
         proc,
-        ptrace::{self, Change, Stop, SyscallStop, Until},
+        ptrace::{self, Change, Pending, Stop, SyscallStop, Until},
     },
 };
 
@@ -30,7 +30,13 @@ impl Session {
     /// Handles every stop and exit that is waiting.
     pub fn reap(&mut self) {
         for _ in 0..MAX_REAPED {
-            let Some((tid, change)) = ptrace::poll() else { return };
+            let Some(Pending { tid, has_ended }) = ptrace::peek() else { return };
+            // A thread that ends with its process may never stop on its way out.
+            if has_ended && self.table.pid_of(tid).is_some() {
+                self.cpu.read(tid);
+            }
+            // A kill can take a thread out of its stop.
+            let Some(change) = ptrace::poll_thread(tid) else { continue };
             self.drain();
             if let Change::Ended { status, rusage } = self.see_through(tid, change) {
                 self.thread_ended(tid);
@@ -245,6 +251,7 @@ impl Session {
 
     fn execed(&mut self, pid: u32, former_tid: u32) {
         self.root.has_execed |= pid == self.root.pid;
+        self.cpu.rename_thread(former_tid, pid);
         self.forget_thread(former_tid);
         self.forget_thread(pid);
         self.forget_program(pid);

@@ -161,6 +161,30 @@ fn a_packed_file_is_reported_when_it_is_written_and_not_when_it_is_reused() {
     assert_finds(&scratch, "", &actions, "healthy");
 }
 
+#[track_caller]
+fn assert_cpu_time_is_the_kernels(report: &Report) {
+    let usage = &report.total()["rusage"];
+    let used_ns = number(&usage["user_ns"]) + number(&usage["system_ns"]);
+    assert_within(10.0, &report.total()["cpu_ns"], used_ns);
+}
+
+#[test]
+fn threads_that_end_with_their_process_keep_their_cpu_time() {
+    let actions = "open:model map phase:decode step:1 scan:0:4 spinners:16 sleep-ms:1500";
+    assert_cpu_time_is_the_kernels(&Scratch::with_model(4).trace("", actions));
+}
+
+#[test]
+fn a_failure_leads_though_no_model_was_reached() {
+    let scratch = Scratch::with_model(4);
+    for options in ["-- false", "--model model -- false"] {
+        let report = scratch.report(&scratch.tracer(options).output().unwrap());
+        let finding = &report.json["findings"][0];
+        assert!(finding["message"].as_str().unwrap().contains("failed with status 1"));
+        assert_eq!(finding["advice"], "Read its own messages.");
+    }
+}
+
 #[test]
 fn threads_without_a_cpu_are_starved() {
     let scratch = Scratch::with_model(4);
@@ -168,12 +192,7 @@ fn threads_without_a_cpu_are_starved() {
     let work = "map phase:decode step:1 scan:0:4";
     let crowded =
         assert_finds(&scratch, "", &format!("{work} crowd-ms:{threads}:1500"), "cpu-starved");
-    let usage = &crowded.total()["rusage"];
-    assert_within(
-        10.0,
-        &crowded.total()["cpu_ns"],
-        number(&usage["user_ns"]) + number(&usage["system_ns"]),
-    );
+    assert_cpu_time_is_the_kernels(&crowded);
     assert_finds(&scratch, "", &format!("{work} crowd-ms:1:300"), "healthy");
 }
 

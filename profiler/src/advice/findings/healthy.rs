@@ -57,7 +57,9 @@ fn doubt(report: &Report) -> Option<(String, &'static str)> {
     const AGAIN: &str = "Record it again.";
     let measures = &report.total.row.measures;
     let formats = report.files.iter().map(|file| file.format.as_deref());
-    if report.files.is_empty() {
+    if let Some(code) = report.failure() {
+        Some((format!("the command failed with status {code}"), "Read its own messages."))
+    } else if report.files.is_empty() {
         Some(("no model file was seen".to_owned(), "Name the model with --model."))
     } else if !report.complete {
         Some(("the trace is cut or damaged".to_owned(), AGAIN))
@@ -67,8 +69,6 @@ fn doubt(report: &Report) -> Option<(String, &'static str)> {
         Some((format!("re-reading was not measured: {reason}"), "Record it with sudo."))
     } else if report.used_no_model() {
         Some(("no use of a model was seen".to_owned(), "Check that the engine loads this file."))
-    } else if let Some(code) = report.failure() {
-        Some((format!("the command failed with status {code}"), "Read its own messages."))
     } else if let Some(reason) =
         measures.unmeasured.noted(Metric::Stall).filter(|_| measures.counts.major_faults.is_some())
     {

@@ -59,8 +59,11 @@ impl Session {
         self.memory.record(&self.table, &mut self.recorder);
     }
 
+    /// For a server that waits, the regular readings are enough.
     pub fn watch_heap(&mut self) {
-        self.memory.record_if_grown(&self.table, &mut self.recorder);
+        if PhaseRole::of(self.tracker.phase()) != PhaseRole::Idle {
+            self.memory.record_if_grown(&self.table, &mut self.recorder);
+        }
     }
 
     pub(super) fn record_kernel_counts(&mut self) {

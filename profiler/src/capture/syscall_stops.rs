@@ -19,7 +19,7 @@ pub struct EnteredCall {
 
 /// What is known of a thread's program when the thread enters a call.
 #[derive(Clone, Copy, Default)]
-pub struct Circumstances {
+pub struct CallContext {
     pub is_past_loading: bool,
     /// A program that announces the end of its work may have any of its threads released.
     pub hears_markers: bool,
@@ -36,14 +36,14 @@ struct Thread {
     is_released: bool,
     /// The thread has opened or mapped a model, so it is likely to be the one that unmaps it.
     handles_models: bool,
-    in_steps: StepHabit,
+    work_in_steps: WorkInSteps,
     /// Like `is_released`, but only until the present step returns.
     is_released_for_step: bool,
 }
 
 /// What a thread has shown itself to do inside steps.
 #[derive(Clone, Copy, Default, PartialEq)]
-enum StepHabit {
+enum WorkInSteps {
     #[default]
     Unknown,
     Computes,
@@ -99,7 +99,7 @@ impl SyscallStops {
 
     pub fn note_read_in_step(&mut self, tid: u32) {
         if let Some(thread) = self.threads.get_mut(&tid) {
-            thread.in_steps = StepHabit::ReadsModels;
+            thread.work_in_steps = WorkInSteps::ReadsModels;
         }
     }
 
@@ -124,22 +124,22 @@ impl SyscallStops {
         })
     }
 
-    pub fn enter(&mut self, tid: u32, call: EnteredCall, circumstances: Circumstances) {
+    pub fn enter(&mut self, tid: u32, call: EnteredCall, context: CallContext) {
         let Some(thread) = self.threads.get_mut(&tid).filter(|_| self.stops_at_all_calls) else {
             return;
         };
-        let Circumstances { is_past_loading, hears_markers, is_in_step } = circumstances;
+        let CallContext { is_past_loading, hears_markers, is_in_step } = context;
         let schedules = SCHEDULING_CALLS.contains(&(call.number as libc::c_long));
         thread.scheduling_calls =
             if schedules { thread.scheduling_calls.saturating_add(1) } else { 0 };
         let only_schedules = thread.scheduling_calls >= SCHEDULING_CALLS_BEFORE_RELEASE;
         thread.is_released =
             only_schedules && is_past_loading && (hears_markers || is_worker(tid, thread));
-        if only_schedules && is_in_step && thread.in_steps == StepHabit::Unknown {
-            thread.in_steps = StepHabit::Computes;
+        if only_schedules && is_in_step && thread.work_in_steps == WorkInSteps::Unknown {
+            thread.work_in_steps = WorkInSteps::Computes;
         }
         thread.is_released_for_step =
-            schedules && is_in_step && thread.in_steps == StepHabit::Computes;
+            schedules && is_in_step && thread.work_in_steps == WorkInSteps::Computes;
         if thread.is_released_for_step {
             self.briefly_unseen.insert(thread.pid);
         }
@@ -162,8 +162,8 @@ impl SyscallStops {
         self.briefly_unseen.clear();
         for thread in self.threads.values_mut() {
             // The next phase may read what this one did not.
-            if thread.in_steps == StepHabit::Computes {
-                thread.in_steps = StepHabit::Unknown;
+            if thread.work_in_steps == WorkInSteps::Computes {
+                thread.work_in_steps = WorkInSteps::Unknown;
             }
         }
         let released = self.threads.iter_mut().filter(|(_, thread)| thread.is_released);
@@ -195,7 +195,7 @@ mod tests {
                 stops.enter(
                     tid,
                     call,
-                    Circumstances { is_past_loading: true, ..Circumstances::default() },
+                    CallContext { is_past_loading: true, ..CallContext::default() },
                 );
             }
         }
@@ -210,7 +210,7 @@ mod tests {
         let mut stops = SyscallStops::new(true);
         let call_in_step = |stops: &mut SyscallStops, tid, number| {
             let call = EnteredCall { start_ns: 0, number: number as u64, arguments: [0; 6] };
-            stops.enter(tid, call, Circumstances { is_in_step: true, ..Circumstances::default() });
+            stops.enter(tid, call, CallContext { is_in_step: true, ..CallContext::default() });
             stops.should_stop(tid)
         };
         (1..=2).for_each(|tid| stops.add_thread(tid, tid));

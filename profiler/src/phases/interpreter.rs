@@ -98,11 +98,11 @@ impl Interpreter {
         self.open_steps.get(&tid).map_or(0, Vec::len)
     }
 
-    pub fn is_in_step(&self) -> bool {
-        self.open_steps.keys().any(|&tid| self.has_step_on(tid))
+    pub fn is_any_thread_in_step(&self) -> bool {
+        self.open_steps.keys().any(|&tid| self.is_in_step(tid))
     }
 
-    pub fn has_step_on(&self, tid: u32) -> bool {
+    pub fn is_in_step(&self, tid: u32) -> bool {
         self.open_steps.get(&tid).into_iter().flatten().any(|step| step.phase.is_some())
     }
 

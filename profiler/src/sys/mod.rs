@@ -12,6 +12,7 @@ pub mod scheduling;
 pub mod side_child;
 pub mod stat;
 pub mod storage;
+pub mod symbol_names;
 pub mod symbols;
 pub mod user;
 

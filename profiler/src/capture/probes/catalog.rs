@@ -13,11 +13,10 @@ use crate::{
     phases::recipe::Recipe,
     sys::{
         stat::{StatKey, stat_key},
-        symbols::{Code, Names},
+        symbol_names::Names,
+        symbols::Code,
     },
 };
-
-const UNMAP_SYMBOL: &str = "munmap";
 
 /// An instruction, as a uprobe names it.
 #[derive(Clone)]
@@ -76,10 +75,23 @@ impl Catalog {
     }
 }
 
+/// The functions that are sought whatever the recipes are.
+fn own_functions() -> impl Iterator<Item = (Purpose, &'static str)> {
+    let of_sections =
+        sections::FUNCTIONS.into_iter().enumerate().flat_map(|(pair, [begin, end])| {
+            [(false, begin), (true, end)]
+                .map(|(ends, symbol)| (Purpose::Section(SectionFunction { pair, ends }), symbol))
+        });
+    [(Purpose::Unmap, "munmap"), (Purpose::Route, GATHER_FUNCTION)].into_iter().chain(of_sections)
+}
+
 fn names_of_interest(recipes: &[Recipe]) -> Names {
     let of_recipes = recipes.iter().flat_map(|recipe| recipe.symbols.iter().chain(&recipe.beside));
-    let own = sections::FUNCTIONS.into_iter().flatten().chain([UNMAP_SYMBOL, GATHER_FUNCTION]);
-    Names::new(own.chain(of_recipes.map(String::as_str)))
+    let mut names = Vec::from_iter(of_recipes.map(String::as_str));
+    for (_, symbol) in own_functions() {
+        names.push(symbol);
+    }
+    Names::new(names)
 }
 
 fn search(
@@ -96,14 +108,8 @@ fn search(
     let functions = code.find_all(names);
     let offsets_of = |name: &str| functions.get(name).into_iter().flatten().copied();
     let mut found = Vec::new();
-    for (purpose, symbol) in [(Purpose::Unmap, UNMAP_SYMBOL), (Purpose::Route, GATHER_FUNCTION)] {
+    for (purpose, symbol) in own_functions() {
         found.extend(offsets_of(symbol).map(|offset| (purpose, offset)));
-    }
-    for (pair, [begin, end]) in sections::FUNCTIONS.into_iter().enumerate() {
-        for (symbol, ends) in [(begin, false), (end, true)] {
-            let purpose = Purpose::Section(SectionFunction { pair, ends });
-            found.extend(offsets_of(symbol).map(|offset| (purpose, offset)));
-        }
     }
     for (index, recipe) in recipes.iter().enumerate() {
         let is_for_this_file =

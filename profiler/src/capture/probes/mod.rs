@@ -165,12 +165,14 @@ impl Probes {
 
     /// Whether the thread is in a step whose return is watched.
     pub fn is_in_step(&self, Caller { pid, tid }: Caller) -> bool {
-        self.processes.get(&pid).is_some_and(|process| process.interpreter().has_step_on(tid))
+        self.processes.get(&pid).is_some_and(|process| process.interpreter().is_in_step(tid))
     }
 
     /// Whether any of the process's threads is in such a step.
-    pub fn is_stepping(&self, pid: u32) -> bool {
-        self.processes.get(&pid).is_some_and(|process| process.interpreter().is_in_step())
+    pub fn is_any_thread_in_step(&self, pid: u32) -> bool {
+        self.processes
+            .get(&pid)
+            .is_some_and(|process| process.interpreter().is_any_thread_in_step())
     }
 
     /// The hits that no back end reports, oldest first.

@@ -156,7 +156,7 @@ impl ProcessProbes {
         let is_watched = |address| self.watched.iter().any(|trap| trap.address == address);
         self.is_watched()
             && functions.iter().any(|function| function.recipe.engine.is_some())
-            && !self.interpreter.is_in_step()
+            && !self.interpreter.is_any_thread_in_step()
             && !(loaders.peek().is_some() && loaders.all(|loader| is_watched(loader.address)))
     }
 

@@ -8,7 +8,7 @@ use crate::{
         backend::{Urgency, calls},
         probes::Caller,
         process_table::EVERYWHERE,
-        syscall_stops::{Circumstances, EnteredCall},
+        syscall_stops::{CallContext, EnteredCall},
         target::{counters, privilege},
     },
     sys::{
@@ -173,15 +173,15 @@ impl Session {
                 }
                 self.catch_eviction(number);
                 let is_past_loading =
-                    |pid| self.table.maps_models(pid) || self.probes.is_stepping(pid);
-                let circumstances = Circumstances {
+                    |pid| self.table.maps_models(pid) || self.probes.is_any_thread_in_step(pid);
+                let context = CallContext {
                     is_past_loading: self.table.pid_of(tid).is_some_and(is_past_loading),
                     hears_markers: self.tracker.hears_markers(),
                     is_in_step: self.is_in_step(tid),
                 };
                 let call = EnteredCall { start_ns: now_ns(), number, arguments };
                 self.waits.note_call(tid, number, arguments, call.start_ns);
-                self.syscall_stops.enter(tid, call, circumstances);
+                self.syscall_stops.enter(tid, call, context);
             }
             Some(SyscallStop::Exit { result }) => {
                 let Some(entered) = self.syscall_stops.leave(tid) else { return };

@@ -14,7 +14,7 @@ use object::{
     Object, ObjectSection, ObjectSegment, ObjectSymbol, SymbolKind, read::elf::ElfFile64,
 };
 
-use crate::sys::{elf_image::ElfImage, symbols::demangled};
+use crate::sys::{elf_image::ElfImage, symbol_names::demangled};
 
 pub struct Code {
     name: String,

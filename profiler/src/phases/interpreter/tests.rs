@@ -123,7 +123,7 @@ fn a_call_inside_a_step_is_part_of_it_until_the_stack_shows_otherwise() {
     // As after an exception.
     assert_eq!(engine.enter("mtmd_encode_chunk", 1000, [0; 3]), step("image-encode", None));
     assert_eq!(engine.interpreter.returned(1, RETURN, 1008), [Cue::StepEnded]);
-    assert!(!engine.interpreter.is_in_step());
+    assert!(!engine.interpreter.is_any_thread_in_step());
 }
 
 #[test]

@@ -4,7 +4,7 @@ use comfy_table::{CellAlignment, Table, presets};
 
 use super::escape::markdown_table;
 use crate::{
-    analysis::{Bound, Measures, Pattern, Row},
+    analysis::{Bound, Measures, Pattern, Row, WorkingSetMethod},
     files::terminal::printable,
     units::{Nanos, significant},
 };
@@ -147,7 +147,23 @@ pub fn working_set(measures: &Measures) -> String {
     bounded(measures.working_set_bytes.zip(measures.working_set_method.map(|method| method.bound)))
 }
 
-pub fn bounded(figure: Option<(u64, Bound)>) -> String {
+/// The weights in use, mapped and copied.
+pub fn weights_in_use(row: &Row) -> String {
+    let part = |bytes: Option<u64>, method: Option<WorkingSetMethod>| {
+        bytes.filter(|&bytes| bytes > 0).and(method).map(|method| method.bound)
+    };
+    let bounds = [
+        part(row.measures.working_set_bytes, row.measures.working_set_method),
+        part(row.copied_working_set_bytes, row.copied_working_set_method),
+    ];
+    let are_opposed = bounds.contains(&Some(Bound::Upper)) && bounds.contains(&Some(Bound::Lower));
+    match row.weights_in_use {
+        Some((bytes, Bound::Lower)) if are_opposed => format!("≈{}", mebibytes(Some(bytes))),
+        figure => bounded(figure),
+    }
+}
+
+fn bounded(figure: Option<(u64, Bound)>) -> String {
     let sign = match figure {
         Some((_, Bound::Upper)) => "≤",
         Some((_, Bound::Lower)) => "≥",

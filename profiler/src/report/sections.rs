@@ -1,8 +1,8 @@
 //! The tables that the terminal, Markdown and HTML reports share.
 
 use super::grid::{
-    Cells, Column, NOT_MEASURED, bounded, figure, major_faults, mebibytes, minor_faults, number,
-    pattern, time, working_set,
+    Cells, Column, NOT_MEASURED, figure, major_faults, mebibytes, minor_faults, number, pattern,
+    time, weights_in_use, working_set,
 };
 use super::notes::file_labels;
 use crate::analysis::{Measures, Pattern, Report, Request, Row, TensorRow};
@@ -12,7 +12,7 @@ pub const TOP_REQUESTS: usize = 5;
 pub const PHASE_COLUMNS: [Column<Row>; 13] = [
     Column { heading: "\ntime", cell: |row| time(Some(row.duration_ns)) },
     Column { heading: "\ntokens", cell: |row| number(row.tokens) },
-    Column { heading: "working\nset MiB", cell: |row| bounded(row.weights_in_use) },
+    Column { heading: "working\nset MiB", cell: weights_in_use },
     Column {
         heading: "peak heap\nMiB",
         cell: |row| mebibytes(row.memory.map(|memory| memory.anonymous_bytes)),
@@ -71,6 +71,7 @@ pub fn key(report: &Report) -> Option<String> {
     let signs = [
         ("≤", "≤ at most"),
         ("≥", "≥ at least"),
+        ("≈", "≈ an upper bound added to a lower one"),
         (NOT_MEASURED, "– not measured, or none to measure"),
         ("loop ×", "loop ×N: the same bytes were loaded N times over"),
         ("evicted", "evicted: weights left memory and were not loaded again"),

@@ -5,7 +5,7 @@ use std::io::Cursor;
 use super::*;
 use crate::{
     analysis::{
-        analyse,
+        Bound, WorkingSetMethod, analyse,
         constructed::{MIB, PAGE, TraceBuilder, header, tensor},
     },
     gate::{baseline, diff::Diff, first_budget},
@@ -149,6 +149,19 @@ fn names_stay_text_in_every_output() {
     );
     assert!(records.iter().flatten().all(|cell| !cell.starts_with('=')));
     assert!(records.iter().flatten().any(|cell| cell.starts_with("'=a;b\"c")));
+}
+
+#[test]
+fn opposite_bounds_add_up_to_no_bound() {
+    let method = |bound| Some(WorkingSetMethod { method: "referenced", bound });
+    let mut row = TraceBuilder::with_file(4 * MIB).map().report().total.row;
+    row.weights_in_use = Some((5 * MIB, Bound::Lower));
+    (row.measures.working_set_bytes, row.copied_working_set_bytes) = (Some(2 * MIB), Some(3 * MIB));
+    row.measures.working_set_method = method(Bound::Lower);
+    for (of_copies, shown) in [(Bound::Upper, "≈5.0"), (Bound::Exact, "≥5.0")] {
+        row.copied_working_set_method = method(of_copies);
+        assert_eq!(grid::weights_in_use(&row), shown);
+    }
 }
 
 #[test]

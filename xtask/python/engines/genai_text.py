@@ -1,5 +1,6 @@
-"""Generate text with onnxruntime-genai: genai_text.py FOLDER [--no-markers]."""
+"""Generate text with onnxruntime-genai: genai_text.py FOLDER [--no-prepacking] [--no-markers]."""
 
+import json
 import sys
 
 import onnxruntime_genai as genai
@@ -11,8 +12,12 @@ TOKENS = 8
 
 if __name__ == "__main__":
     markers = Markers()
+    config = genai.Config(sys.argv[1])
+    if "--no-prepacking" in sys.argv:
+        options = {"session.disable_prepacking": "1"}
+        config.overlay(json.dumps({"model": {"decoder": {"session_options": options}}}))
     markers.send("phase load")
-    model = genai.Model(sys.argv[1])
+    model = genai.Model(config)
     prompt = genai.Tokenizer(model).encode("Once upon a time")
     parameters = genai.GeneratorParams(model)
     parameters.set_search_options(max_length=64)

@@ -43,7 +43,9 @@ fn setting(engine: &str, remedy: Remedy) -> Option<&'static str> {
         ("onnxruntime", Map) => {
             "save the model with external data, and set the session's session.disable_prepacking to 1"
         }
-        ("onnxruntime", StopCopying) => "set the session's session.disable_prepacking to 1",
+        ("onnxruntime", StopCopying) => {
+            "set the session's session.disable_prepacking to 1 (for GenAI, in the session_options of genai_config.json)"
+        }
         ("onnxruntime", FewerThreads) => "the session's intra_op_num_threads",
         ("pytorch", StopCopying) => {
             r#"load the model in the file's own type (in transformers, dtype="auto")"#

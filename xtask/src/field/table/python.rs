@@ -22,7 +22,10 @@ pub fn rows() -> Vec<Row> {
     rows.extend(external_onnx().with_advice_taken("The same without prepacking", |row| {
         row.with_arguments("--no-prepacking")
     }));
-    rows.extend([genai(), probed_genai()]);
+    rows.push(genai());
+    rows.extend(probed_genai().with_advice_taken("The same without prepacking", |row| {
+        row.with_arguments("--no-prepacking")
+    }));
     rows
 }
 

@@ -45,11 +45,15 @@ def machine(all_series: list[Series]) -> str:
     )
 
 
+def bounded(phase: Json, measure: str) -> str:
+    sign = BOUND_SIGNS.get((phase.get(f"{measure}_method") or {}).get("bound", ""), "")
+    return sign + figure(phase[f"{measure}_bytes"], ",.0f", MIB)
+
+
 def phase_cells(phase: Json) -> list[str]:
-    sign = BOUND_SIGNS.get((phase["working_set_method"] or {}).get("bound", ""), "")
     return [
         f"`{phase['name']}`",
-        sign + figure(phase["working_set_bytes"], ",.0f", MIB),
+        bounded(phase, "working_set"),
         figure(phase["loaded_bytes"], ",.0f", MIB),
         figure(phase["sequential_share"], ".0%"),
         phase["pattern"] or UNMEASURED,
@@ -75,6 +79,18 @@ def loader_phases(all_series: list[Series]) -> str:
 def engine_phases(all_series: list[Series]) -> str:
     engines = (series for series in all_series if series.engine != "loader")
     return phases(engines, lambda phase: phase["loaded_bytes"] or phase["working_set_bytes"])
+
+
+def copies(all_series: list[Series]) -> str:
+    rows = (
+        [series.task_label, series.label, f"`{phase['name']}`"]
+        + [figure(phase["copied_bytes"], ",.0f", MIB), bounded(phase, "copied_working_set")]
+        for series in all_series
+        if series.engine != "loader"
+        for phase in series.cold.phases
+        if phase["role"] == "working" and phase["copied_working_set_bytes"]
+    )
+    return table(["Task", "Engine", "Phase", "Copied MiB", "Of that, used"], rows)
 
 
 def warm_scans(all_series: list[Series]) -> str:
@@ -143,6 +159,7 @@ TABLES: dict[str, Callable[[list[Series]], str]] = {
     "loader phases": loader_phases,
     "engine phases": engine_phases,
     "warm scans": warm_scans,
+    "copies": copies,
     "bytes": lambda all_series: by_condition(all_series, lambda run: run.loaded_ratio, ".1f"),
     "seconds": lambda all_series: by_condition(all_series, lambda run: run.seconds, ".1f"),
     "steps": steps,

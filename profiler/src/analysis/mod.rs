@@ -39,6 +39,7 @@ mod timeline;
 mod totals;
 mod touch_order;
 mod trend;
+mod unmeasured;
 mod usage;
 mod warnings;
 mod weight;
@@ -56,6 +57,7 @@ pub use queries::file_name;
 pub use requests::{Request, RequestFigure, wall_clock};
 pub use result::*;
 pub use routing::{ExpertUse, Routes, RoutingLayer, TimedRoute};
+pub use unmeasured::Unmeasured;
 pub use weight::Weight;
 
 use crate::trace::Reader;

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{
-    Eviction, ExpertUse, MemoryBreakdown, Metric, Request, Routes, RoutingLayer,
+    Eviction, ExpertUse, MemoryBreakdown, Request, Routes, RoutingLayer, Unmeasured,
     energy::{Energy, Power, Thermal},
 };
 use crate::{
@@ -18,47 +18,6 @@ use crate::{
 };
 
 pub const SCHEMA_VERSION: u32 = 1;
-
-/// Why each null beside it is null, by JSON key.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]
-pub struct Unmeasured(pub Arc<BTreeMap<&'static str, String>>);
-
-impl Unmeasured {
-    /// Gives the value, or notes why there is none.
-    pub fn note<T>(&mut self, key: &'static str, value: Result<T, &str>) -> Option<T> {
-        value
-            .inspect_err(|&reason| drop(Arc::make_mut(&mut self.0).insert(key, reason.to_owned())))
-            .ok()
-    }
-
-    /// Shares the memory of an equal one among `known`, or becomes one of them. The rows of a long
-    /// list have few distinct ones.
-    pub fn share(&mut self, known: &mut Vec<Self>) {
-        match known.iter().find(|other| *other == self) {
-            Some(equal) => *self = equal.clone(),
-            None => known.push(self.clone()),
-        }
-    }
-
-    /// Gives a row's metric, or notes why there is none.
-    pub fn note_metric<T>(&mut self, metric: Metric, value: Result<T, &str>) -> Option<T> {
-        self.note(metric.field(), value)
-    }
-
-    pub fn forget(&mut self, metric: Metric) {
-        Arc::make_mut(&mut self.0).remove(metric.field());
-    }
-
-    /// The reason that was noted for a row's metric, if that metric is null.
-    pub fn noted(&self, metric: Metric) -> Option<&str> {
-        self.0.get(metric.field()).map(String::as_str)
-    }
-
-    /// Why a row has no figure for the metric, whether it is null or left out.
-    pub fn reason(&self, metric: Metric) -> &str {
-        self.noted(metric).unwrap_or("this trace does not have it")
-    }
-}
 
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Report {

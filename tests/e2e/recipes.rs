@@ -61,6 +61,16 @@ fn a_thread_is_not_stopped_at_each_barrier_of_its_steps_and_its_unmap_is_still_s
 }
 
 #[test]
+fn an_unmap_straight_after_a_step_is_sampled_first() {
+    let actions = "load-model open:model populate process:1 scan:0:8 process:1 unmap";
+    for _ in 0..5 {
+        let options = "--backend perf --phase-source breakpoints";
+        let report = Scratch::with_model(16).trace_engine(options, actions);
+        assert_within(2.0, &report.phase("decode")["working_set_bytes"], 8 * MIB);
+    }
+}
+
+#[test]
 fn a_thread_that_cannot_be_held_is_warned_of_and_still_counted() {
     let actions = "open:model populate block-signals process:5 process:1 process:1 sleep-ms:300";
     let report = Scratch::with_model(4).trace_engine("--phase-source breakpoints", actions);

@@ -240,6 +240,16 @@ impl Probes {
         }
     }
 
+    /// While a thread's calls go unseen, a breakpoint holds it before it unmaps anything.
+    pub fn set_unseen(&mut self, Caller { pid, tid }: Caller, is_unseen: bool) {
+        if let Some(Mechanism::Breakpoints { slots }) = self.mechanism
+            && let Some(process) = self.processes.get_mut(&pid)
+        {
+            // Without the breakpoint, the report says that the model left unsampled.
+            let _ = process.set_unseen(tid, is_unseen, slots);
+        }
+    }
+
     /// Removes every trap, and says what the probes missed.
     pub fn finish(&mut self, recorder: &mut Recorder) {
         self.processes.clear();

@@ -24,6 +24,9 @@ use crate::{
     sys::proc,
 };
 
+/// As many breakpoints as x86-64 has, which the recipes must make do with anyway.
+const SLOTS_FOR_RECIPES: usize = 4;
+
 /// What decides a process's traps, besides its own past.
 #[derive(Clone, Copy)]
 pub struct Setting<'a> {
@@ -70,6 +73,8 @@ pub struct ProcessProbes {
     threads: HashMap<u32, Option<ThreadTraps>>,
     /// Threads that a step made. They only compute, and some engines make new ones for each step.
     workers: HashSet<u32>,
+    /// The threads that need a breakpoint on `munmap`, because their calls go unseen for now.
+    unseen_threads: HashSet<u32>,
 }
 
 impl ProcessProbes {
@@ -97,6 +102,7 @@ impl ProcessProbes {
     pub fn remove_thread(&mut self, tid: u32) {
         self.threads.remove(&tid);
         self.workers.remove(&tid);
+        self.unseen_threads.remove(&tid);
         self.interpreter.forget_thread(tid);
     }
 
@@ -147,6 +153,18 @@ impl ProcessProbes {
             kind: ProbeKind::HoldIfUnmappingModel,
         }));
         !traps.is_empty() && self.unmap_traps.set(pid, &traps, backend).is_ok()
+    }
+
+    /// Places the thread's breakpoint on `munmap`, or gives its slot back.
+    pub fn set_unseen(&mut self, tid: u32, is_unseen: bool, slots: usize) -> io::Result<()> {
+        let has_changed = match is_unseen {
+            true => self.unseen_threads.insert(tid),
+            false => self.unseen_threads.remove(&tid),
+        };
+        if has_changed && self.threads.contains_key(&tid) {
+            self.update_thread(tid, Mechanism::Breakpoints { slots })?;
+        }
+        Ok(())
     }
 
     /// Whether the opening of a model is the only sign that this engine is loading.
@@ -240,13 +258,29 @@ impl ProcessProbes {
                 traps.truncate(slots - 1);
                 traps.push(Trap { address, place: None, kind: ProbeKind::Hold });
             }
-            (Mechanism::Breakpoints { .. }, None) => {}
+            (Mechanism::Breakpoints { slots }, None) => {
+                if let Some(unmap) = self.unmap_breakpoint(tid, slots) {
+                    traps.truncate(slots - 1);
+                    traps.push(unmap);
+                }
+            }
         }
         match self.threads.entry(tid).or_default() {
             Some(placed) => placed.set(&traps),
             None if traps.is_empty() => Ok(()),
             none => none.insert(ThreadTraps::new(tid, mechanism)?).set(&traps),
         }
+    }
+
+    /// For a thread whose calls go unseen, if the last slot is free or can be spared.
+    fn unmap_breakpoint(&self, tid: u32, slots: usize) -> Option<Trap> {
+        // A section often ends straight after a step, which is when the slot would be missing.
+        let has_slot = self.watched.get(slots - 1).is_none_or(|last| {
+            slots > SLOTS_FOR_RECIPES && self.section_function(last.address).is_none()
+        });
+        let (&(_, address), _) = self.functions.range((Purpose::Unmap, 0)..).next()?;
+        let trap = Trap { address, place: None, kind: ProbeKind::Hold };
+        (has_slot && self.unseen_threads.contains(&tid)).then_some(trap)
     }
 
     fn functions_to_watch(&self, setting: Setting) -> Vec<Trap> {

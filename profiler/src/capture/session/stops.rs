@@ -79,6 +79,11 @@ impl Session {
             self.syscall_stops.note_outside_step(tid);
         }
         let stops_at_calls = self.syscall_stops.should_stop(tid) || self.waits.follows(tid);
+        if let Some(pid) = self.table.pid_of(tid) {
+            // A loader unmaps often, and each hit would hide the reads that follow it.
+            let is_unseen = owes_step && self.syscall_stops.should_stop(tid) && !self.is_loading();
+            self.probes.set_unseen(Caller { pid, tid }, is_unseen);
+        }
         if !owes_step {
             return if stops_at_calls { Until::NextSyscall } else { Until::NextEvent };
         }

@@ -88,6 +88,7 @@ pub fn report(outline: &Outline, books: &Books, damaged: bool) -> Report {
         threads: outline.threads,
         gpu_device: outline.gpu.clone(),
         may_compute_on_gpu: outline.may_compute_on_gpu(),
+        gpu_shares_ram: outline.gpu_shares_ram,
         refused_locks: outline.refused_locks.clone(),
         written_files: outline.written_files.clone(),
         memory_breakdown: None,

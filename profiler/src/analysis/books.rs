@@ -65,6 +65,8 @@ pub struct SpanBook {
     /// The peaks of the known copies and of the grown heap, by whether the samples show use, and
     /// by process.
     pub heaps: BTreeMap<(bool, u32), (HeapPart, HeapPart)>,
+    /// Why a sample of the heap failed, if one did.
+    pub heap_failure: Option<String>,
     /// Bytes that entered the page cache, less those that left it.
     pub cache_growth: i64,
 }

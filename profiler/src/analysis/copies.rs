@@ -24,6 +24,7 @@ pub const PACKED_AT_WORK: &str = "with no cache file LiteRT-LM packs its weights
                                   their use";
 const NOT_SAMPLED: &str = "the heap was not sampled";
 
+const SAMPLE_FAILED: &str = "a sample of the heap failed";
 const LEAST_INFERRED_BYTES: u64 = 8 << 20;
 /// Writing a copy takes a fault for each page, and no page is larger than this.
 const MOST_BYTES_A_FAULT: u64 = 4 << 20;
@@ -81,6 +82,7 @@ impl Copying {
             && (in_use.is_none() || !stays_mapped);
         let most_missing_bytes: u64 = missing.iter().map(|part| part.most_bytes).sum();
         let copied_bytes = copy.map_or(0, |heap| heap.bytes.min(most_missing_bytes));
+        let has_failed_sample = books.spans.iter().any(|span| span.heap_failure.is_some());
         let formats = outline.models.iter().map(|model| model.file.format.as_deref());
         let is_packed_at_work = packs_at_work(outline.engine.as_deref(), formats);
         let files = models.zip(missing).map(|(model, missing)| match known(&books.files[model]) {
@@ -95,6 +97,7 @@ impl Copying {
             _ if is_packed_at_work => Err(PACKED_AT_WORK),
             _ if outline.header.began_late() => Err(ATTACHED),
             _ if outline.gaps.check(Metric::WorkingSet).is_err() => Err(NOT_SAMPLED),
+            _ if missing.bytes > 0 && has_failed_sample => Err(SAMPLE_FAILED),
             _ if missing.bytes > 0 && is_in_doubt => Err(NO_USE_SEEN),
             none => Ok(none),
         });

@@ -120,6 +120,8 @@ metrics! {
         CopiedWorkingSet: "copied_working_set_bytes", Bytes, Less, Level, Events(&[PageTables]);
         SwapStall: "swap_stall_ns", Nanos, Less, Sum, Events(&[Faults, Kernel]);
         CpuWait: "cpu_wait_ns", Nanos, Less, Sum, Facts;
+        DeviceWait: "device_wait_ns", Nanos, Less, Sum, Facts;
+        DeviceMemory: "memory.device_bytes", Bytes, Less, Level, Facts;
     }
     others {
         SwapLatency: "swap_latency_ns", Nanos, Less, Sum, Events(&[Faults, Kernel]);
@@ -222,6 +224,8 @@ impl Metric {
             Self::CopiedWorkingSet => whole(row.copied_working_set_bytes),
             Self::SwapStall => whole(row.swap_stall_ns),
             Self::CpuWait => whole(row.cpu_wait_ns),
+            Self::DeviceWait => whole(row.device_wait_ns),
+            Self::DeviceMemory => whole(row.memory?.device_bytes),
             Self::SwapLatency => whole(row.swap_latency_ns),
             Self::FaultHandling => whole(row.fault_handling_ns),
             Self::LatencyHistogram | Self::Pattern => None,

@@ -40,6 +40,7 @@ pub struct Outline {
     pub follows_copies: bool,
     pub written_files: Vec<WrittenFile>,
     pub gpu: Option<String>,
+    pub gpu_shares_ram: bool,
     has_gpu_library: bool,
     guesses: Guesses,
     pub threads: Option<u32>,
@@ -77,6 +78,7 @@ impl Outline {
             follows_copies: false,
             written_files: Vec::new(),
             gpu: None,
+            gpu_shares_ram: false,
             has_gpu_library: false,
             guesses: Guesses::default(),
             threads: None,
@@ -136,7 +138,9 @@ impl Outline {
             Fact::FollowsCopies => self.follows_copies = true,
             Fact::Library { engine } => drop(self.libraries.insert(engine)),
             Fact::Written(file) => self.written_files.push(file),
-            Fact::CpuTime(time) => self.timeline.add_cpu_time(time),
+            Fact::CpuTime(time) => self.timeline.add_cpu_time(time_ns, time),
+            Fact::DeviceWait { duration_ns } => self.timeline.add_device_wait(duration_ns),
+            Fact::Unawaited { steps } => self.timeline.mark_unawaited(steps),
             Fact::CgroupMemory(memory) => self.timeline.add_cgroup_memory(memory),
             Fact::WholeRequests => self.whole_requests = true,
             Fact::EveryFile => self.has_every_file = true,
@@ -172,7 +176,9 @@ impl Outline {
             Fact::Pinning(pinning) => self.pinning = Some(pinning),
             Fact::WantsRoutes => self.routes.was_asked_for = true,
             Fact::Routed(route) => self.routes.add(time_ns, route),
-            Fact::GpuOpened { device } => self.gpu = Some(device),
+            Fact::GpuOpened { device, shares_ram } => {
+                (self.gpu, self.gpu_shares_ram) = (Some(device), shares_ram);
+            }
             Fact::GpuLibrary => self.has_gpu_library = true,
             Fact::Guessed { file } => self.guesses.add(file),
             Fact::ReadWhole { file } => self.guesses.note_read_whole(file),
@@ -194,6 +200,7 @@ impl Outline {
             Fact::End(outcome) => self.outcome = Some(outcome),
             Fact::KernelCounts(counts) => self.timeline.add_kernel_counts(counts),
             Fact::Heap(_)
+            | Fact::HeapUnsampled { .. }
             | Fact::Copied { .. }
             | Fact::CountRestarted { .. }
             | Fact::Dropped(_)
@@ -211,6 +218,7 @@ impl Outline {
 
     /// Called after the last fact.
     pub fn close(&mut self) -> anyhow::Result<()> {
+        self.timeline.settle_cpu_time();
         self.warnings.extend(self.guesses.settle(&mut self.models));
         self.model_indices =
             self.models.iter().enumerate().map(|(index, model)| (model.file.id, index)).collect();

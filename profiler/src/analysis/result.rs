@@ -61,6 +61,9 @@ pub struct Report {
     pub gpu_device: Option<String>,
     #[serde(skip)]
     pub may_compute_on_gpu: bool,
+    /// Whether that device is of a kind that has no memory but the machine's RAM.
+    #[serde(skip)]
+    pub gpu_shares_ram: bool,
     pub refused_locks: Vec<RefusedLock>,
     /// Large files that the target wrote and then mapped.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -210,6 +213,8 @@ pub struct Row {
     /// Summed over the threads: the time on a CPU, and the time ready to run without one.
     pub cpu_ns: Option<u64>,
     pub cpu_wait_ns: Option<u64>,
+    /// Wall time that the engine spent in calls which wait for a GPU or another device.
+    pub device_wait_ns: Option<u64>,
     pub other_major_faults: Option<u64>,
     pub other_minor_faults: Option<u64>,
     /// The other major faults that were on swapped memory. `swap_latency_ns` sums their latency.
@@ -273,6 +278,11 @@ pub struct Step {
     /// In a server's mixed batch: the tokens generated beside the prompt's. They count for `decode`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub also_decoded_tokens: Option<u64>,
+    /// Present for a step that left its work to a device and was not waited for, so that its
+    /// duration is only a lower bound.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[schemars(default)]
+    pub unawaited: bool,
     #[serde(flatten)]
     pub counts: Counts,
     pub unmeasured: Unmeasured,

@@ -131,7 +131,9 @@ fn the_eviction_of_an_earlier_phases_pages_does_not_make_them_used() {
 #[test]
 fn weights_on_a_gpu_have_no_working_set() {
     let mut run = TraceBuilder::with_file(64 * MIB);
-    run.push(Fact::GpuOpened { device: "/dev/nvidia0".into() }).push(Fact::GpuLibrary).map();
+    run.push(Fact::GpuOpened { device: "/dev/nvidia0".into(), shares_ram: false })
+        .push(Fact::GpuLibrary)
+        .map();
     run.phase("load").boundary_sample(64 * MIB, 0..64 * MIB);
     run.phase("decode").push(Fact::Step { tokens: Some(1) }).boundary_sample(PAGE, 0..64 * MIB);
     let report = run.report();

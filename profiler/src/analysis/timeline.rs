@@ -25,9 +25,11 @@ pub struct Span {
     pub system_memory: Option<SystemMemory>,
     pub cgroup_memory: Option<SystemMemory>,
     pub cpu_time: Option<CpuTime>,
+    pub device_wait_ns: Option<u64>,
 }
 
 /// One step, or several old ones together.
+#[derive(Default)]
 pub struct Step {
     pub time: Range<u64>,
     pub count: u64,
@@ -36,6 +38,8 @@ pub struct Step {
     pub tokens: Option<u64>,
     /// Tokens that the step generated for other sequences, beside its own.
     pub also_decoded: Option<u64>,
+    /// Whether a device may have worked on after the step's end.
+    pub is_unawaited: bool,
 }
 
 /// Spans follow one another without gaps from time 0; steps lie inside them, in order.
@@ -43,6 +47,10 @@ pub struct Timeline {
     pub spans: Vec<Span>,
     highest_counts: Option<KernelCounts>,
     last_memory: Option<Memory>,
+    cpu_read_ns: u64,
+    /// The CPU times of the open span's pause, each with the time from which it counts. The pause
+    /// may yet turn out to be a span of its own.
+    cpu_in_pause: Vec<(u64, CpuTime)>,
     step_rows: usize,
     /// Old steps are merged when there are more rows than this.
     most_step_rows: usize,
@@ -55,6 +63,8 @@ impl Timeline {
             spans: vec![startup],
             highest_counts: None,
             last_memory: None,
+            cpu_read_ns: 0,
+            cpu_in_pause: Vec::new(),
             step_rows: 0,
             most_step_rows,
         }
@@ -63,6 +73,9 @@ impl Timeline {
     pub fn begin_span(&mut self, time_ns: u64, name: String, tokens: Option<u64>) {
         let start = self.end_step(time_ns);
         self.open_span().time.end = start;
+        let later = self.cpu_in_pause.extract_if(.., |(since_ns, _)| *since_ns >= start);
+        let cpu_time = later.map(|(_, time)| time).reduce(CpuTime::plus);
+        self.settle_cpu_time();
         // What was read at the boundary is what this span begins with.
         let memory = self.last_memory;
         self.spans.push(Span {
@@ -71,6 +84,7 @@ impl Timeline {
             tokens,
             memory,
             memory_at_start: memory,
+            cpu_time,
             ..Span::default()
         });
     }
@@ -102,18 +116,35 @@ impl Timeline {
             Some(span.cgroup_memory.map_or(memory, |before| before.fuller(memory)));
     }
 
-    pub fn add_cpu_time(&mut self, time: CpuTime) {
+    pub fn add_cpu_time(&mut self, time_ns: u64, time: CpuTime) {
+        self.cpu_in_pause.push((std::mem::replace(&mut self.cpu_read_ns, time_ns), time));
+    }
+
+    /// Gives the open span all the CPU time so far. The last call of all must be this.
+    pub fn settle_cpu_time(&mut self) {
+        let times = std::mem::take(&mut self.cpu_in_pause).into_iter().map(|(_, time)| time);
         let span = self.open_span();
-        span.cpu_time = Some(span.cpu_time.unwrap_or_default().plus(time));
+        span.cpu_time = times.chain(span.cpu_time).reduce(CpuTime::plus);
+    }
+
+    pub fn add_device_wait(&mut self, duration_ns: u64) {
+        let waited_ns = self.open_span().device_wait_ns.get_or_insert(0);
+        *waited_ns = waited_ns.saturating_add(duration_ns);
+    }
+
+    pub fn mark_unawaited(&mut self, steps: u64) {
+        let latest = self.open_span().steps.iter_mut().rev().take(steps as usize);
+        latest.for_each(|step| step.is_unawaited = true);
     }
 
     pub fn begin_step(&mut self, time_ns: u64, tokens: Option<u64>) {
+        self.settle_cpu_time();
         let start = self.end_step(time_ns);
         if self.step_rows >= self.most_step_rows {
             self.merge_old_steps();
         }
         self.step_rows += 1;
-        let step = Step { time: start..OPEN, count: 1, pauses_ns: 0, tokens, also_decoded: None };
+        let step = Step { time: start..OPEN, count: 1, tokens, ..Step::default() };
         self.open_span().steps.push(step);
     }
 
@@ -202,11 +233,13 @@ impl Timeline {
 }
 
 impl Step {
-    /// Takes in the next step, unless only one of the two has a count of tokens. Gives whether it did.
+    /// Takes in the next step, unless only one of the two has a count of tokens, or a known end.
+    /// Gives whether it did.
     fn absorb(&mut self, next: &Self) -> bool {
         let sum =
             |a: Option<u64>, b: Option<u64>| a.into_iter().chain(b).reduce(u64::saturating_add);
-        let is_alike = self.tokens.is_some() == next.tokens.is_some();
+        let is_alike = self.tokens.is_some() == next.tokens.is_some()
+            && self.is_unawaited == next.is_unawaited;
         if is_alike {
             *self = Self {
                 time: self.time.start..next.time.end,
@@ -214,6 +247,7 @@ impl Step {
                 pauses_ns: self.pauses_ns + next.pauses_ns + (next.time.start - self.time.end),
                 tokens: sum(self.tokens, next.tokens),
                 also_decoded: sum(self.also_decoded, next.also_decoded),
+                is_unawaited: self.is_unawaited,
             };
         }
         is_alike

@@ -43,7 +43,7 @@ impl CpuLog {
         self.last.remove(&tid);
     }
 
-    pub fn end_span(&mut self, table: &ProcessTable, recorder: &mut Recorder) {
+    pub fn record(&mut self, table: &ProcessTable, recorder: &mut Recorder) {
         table.tids().into_iter().for_each(|tid| self.read(tid));
         self.unrecorded.take().into_iter().for_each(|time| recorder.fact(Fact::CpuTime(time)));
     }

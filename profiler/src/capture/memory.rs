@@ -30,6 +30,7 @@ pub fn with_high_water(tid: u32) -> Option<(Memory, u64)> {
         file_bytes: status.rssfile? * KIB,
         page_table_bytes: status.vmpte? * KIB,
         locked_bytes: status.vmlck? * KIB,
+        device_bytes: None,
     };
     Some((memory, status.vmhwm? * KIB))
 }

@@ -4,7 +4,10 @@ use std::{collections::HashMap, ops::Range};
 
 use rangemap::RangeSet;
 
-use super::{memory, process_table::ProcessTable, recorder::Recorder, target::counters};
+use super::{
+    gpu::GpuMemory, memory, probes::Caller, process_table::ProcessTable, recorder::Recorder,
+    target::counters,
+};
 use crate::{
     sys::clock::now_ns,
     trace::{Fact, KernelCounts, Memory, RefusedLock, Rusage},
@@ -43,6 +46,7 @@ pub struct MemoryLog {
     /// By process.
     last: HashMap<u32, Reading>,
     limit: memory::Limit,
+    pub gpu: GpuMemory,
 }
 
 impl MemoryLog {
@@ -87,8 +91,9 @@ impl MemoryLog {
         let before = std::mem::take(&mut self.last);
         let readings = table.pids().into_iter().filter_map(|pid| {
             // A process whose last thread is exiting still has its memory.
-            let (memory, high_water_bytes) =
-                memory::with_high_water(table.running_threads(pid).next().unwrap_or(pid))?;
+            let tid = table.running_threads(pid).next().unwrap_or(pid);
+            let (counted, high_water_bytes) = memory::with_high_water(tid)?;
+            let memory = self.gpu.separate(Caller { pid, tid }, counted);
             let reading =
                 Reading { memory, high_water_bytes, mapped_bytes: table.ever_mapped_bytes(pid) };
             self.last.insert(pid, reading);
@@ -109,7 +114,8 @@ impl MemoryLog {
 /// account for, even with every model mapping full, was the heap's.
 fn peak_between(before: Reading, now: Reading) -> Memory {
     let most = before.memory.peak(now.memory);
-    let others = (most.file_bytes + most.shared_bytes).saturating_add(before.mapped_bytes);
+    let others = most.file_bytes + most.shared_bytes + most.device_bytes.unwrap_or(0);
+    let others = others.saturating_add(before.mapped_bytes);
     let is_new_mark = now.high_water_bytes > before.high_water_bytes;
     let heap_bytes = if is_new_mark { now.high_water_bytes.saturating_sub(others) } else { 0 };
     Memory { anonymous_bytes: now.memory.anonymous_bytes.max(heap_bytes), ..now.memory }

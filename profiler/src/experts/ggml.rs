@@ -8,11 +8,12 @@ use std::collections::BTreeMap;
 
 use crate::trace::Route;
 
-/// Each of a graph's threads calls it, with its parameters and the node.
-pub const GATHER_FUNCTION: &str = "ggml_compute_forward_get_rows";
+/// Each of a graph's threads calls it, with its parameters and the node. An app that holds two
+/// copies of ggml gives each a prefix, such as `lm_`.
+pub const GATHER_FUNCTION: &str = "*ggml_compute_forward_get_rows";
 /// The function by which ggml repacks or uploads weights. Its arguments are the tensor, the source,
 /// an offset and the length.
-pub const COPY_FUNCTION: &str = "ggml_backend_tensor_set";
+pub const COPY_FUNCTION: &str = "*ggml_backend_tensor_set";
 
 /// Offsets in a `ggml_tensor`.
 const LENGTHS: usize = 16;

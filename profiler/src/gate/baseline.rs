@@ -13,7 +13,7 @@ const MIB: f64 = (1 << 20) as f64;
 
 /// What is compared unless told otherwise, each with the share and the amount that it may grow by.
 /// Minor faults vary with the size of the folios that happen to be cached.
-pub const DEFAULTS: [(Metric, f64, f64); 7] = [
+pub const DEFAULTS: [(Metric, f64, f64); 8] = [
     (Metric::MajorFaults, 0.1, 8.0),
     (Metric::MinorFaults, 0.5, 64.0),
     (Metric::Loaded, 0.1, MIB),
@@ -21,10 +21,12 @@ pub const DEFAULTS: [(Metric, f64, f64); 7] = [
     (Metric::WorkingSet, 0.1, 2.0 * MIB),
     (Metric::AnonymousMemory, 0.1, 16.0 * MIB),
     (Metric::Copied, 0.1, 2.0 * MIB),
+    (Metric::DeviceMemory, 0.1, 16.0 * MIB),
 ];
 
 /// The defaults that a sound baseline may lack, such as an import or an older trace.
-const OPTIONAL: [Metric; 3] = [Metric::WorkingSet, Metric::AnonymousMemory, Metric::Copied];
+const OPTIONAL: [Metric; 4] =
+    [Metric::WorkingSet, Metric::AnonymousMemory, Metric::Copied, Metric::DeviceMemory];
 
 /// One `--tolerance`. Without a metric, it applies to each of [`DEFAULTS`].
 #[derive(Clone)]

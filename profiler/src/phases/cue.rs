@@ -32,6 +32,11 @@ pub enum Cue {
     },
     /// The last step is over.
     StepEnded,
+    /// The step's function has returned, but a device may still be doing its work.
+    StepQueued,
+    /// The engine waits for a device to finish what it was given.
+    WaitBegan,
+    WaitEnded,
     /// The engine threw its state away. If all it has run since loading is one step of at most
     /// this many tokens, that was a warm-up.
     Reset {

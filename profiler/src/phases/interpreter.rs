@@ -16,19 +16,47 @@ const MAX_SEQUENCED_TOKENS: u32 = 1 << 16;
 /// Batches are freed unseen, so those beyond this many are forgotten.
 const MAX_BATCHES: usize = 256;
 
-/// A step function that has not returned yet.
-struct OpenStep {
-    /// `None` for a call that only hides those inside it.
-    phase: Option<String>,
+/// A call that has not returned yet.
+#[derive(Clone, Copy)]
+struct Frame {
     function: u64,
     stack_pointer: u64,
     return_address: u64,
+}
+
+struct OpenStep {
+    /// `None` for a call that only hides those inside it.
+    phase: Option<String>,
+    returns_early: bool,
+    frame: Frame,
+}
+
+impl Frame {
+    /// `None` for a call whose return will not be seen.
+    fn of(call: &Call) -> Option<Self> {
+        let &Call { function, stack_pointer, return_address, .. } = call;
+        Some(Self { function, stack_pointer, return_address: return_address? })
+    }
+
+    /// A tail call has its caller's stack pointer.
+    fn encloses(&self, call: &Call) -> bool {
+        call.stack_pointer < self.stack_pointer
+            || (call.stack_pointer == self.stack_pointer && call.function != self.function)
+    }
+
+    fn is_left_at(&self, address: u64, stack_pointer: u64) -> bool {
+        self.return_address == address && stack_pointer >= self.stack_pointer
+    }
 }
 
 #[derive(Default)]
 pub struct Interpreter {
     /// By thread, the innermost last.
     open_steps: HashMap<u32, Vec<OpenStep>>,
+    /// By thread, the outermost call that waits for a device.
+    open_waits: HashMap<u32, Frame>,
+    /// Whether a step has returned early, and no wait has followed.
+    awaits_results: bool,
     /// By the batch's address.
     batches: HashMap<u64, Batch>,
     /// The functions that a recipe has applied to, the latest last.
@@ -53,8 +81,12 @@ impl Interpreter {
             Effect::Enter(phase) => vec![Cue::enter(phase)],
             Effect::Step(step) => self.step(step, recipe.is_fallback, call),
             Effect::Hide => {
-                self.open(None, call);
+                self.open(None, false, call);
                 Vec::new()
+            }
+            Effect::Wait => {
+                self.open_waits.insert(call.tid, Frame::of(call)?);
+                vec![Cue::WaitBegan]
             }
             Effect::AddToken { batch, sequence } => {
                 let sequence = sequence.as_ref().and_then(|value| value.low_word(call, 0));
@@ -75,22 +107,31 @@ impl Interpreter {
         Some((recipe, cues))
     }
 
-    /// The thread has reached `address`, to which some step returns.
+    /// The thread has reached `address`, to which some step or wait returns.
     pub fn returned(&mut self, tid: u32, address: u64, stack_pointer: u64) -> Vec<Cue> {
-        let Some(steps) = self.open_steps.get_mut(&tid) else { return Vec::new() };
-        let is_ended = |step: &mut OpenStep| {
-            step.return_address == address && stack_pointer >= step.stack_pointer
-        };
-        if steps.pop_if(is_ended).is_none_or(|ended| ended.phase.is_none()) {
-            return Vec::new();
+        if self.open_waits.get(&tid).is_some_and(|wait| wait.is_left_at(address, stack_pointer)) {
+            self.open_waits.remove(&tid);
+            self.awaits_results = false;
+            return vec![Cue::WaitEnded];
         }
+        let Some(steps) = self.open_steps.get_mut(&tid) else { return Vec::new() };
+        let ended = steps.pop_if(|step| step.frame.is_left_at(address, stack_pointer));
+        let Some(ended) = ended.filter(|ended| ended.phase.is_some()) else { return Vec::new() };
+        self.open_waits.remove(&tid);
+        self.awaits_results = ended.returns_early;
+        let end = if ended.returns_early { Cue::StepQueued } else { Cue::StepEnded };
         let outer = steps.last().and_then(|outer| outer.phase.as_deref()).map(Cue::enter);
-        [Cue::StepEnded].into_iter().chain(outer).collect()
+        [end].into_iter().chain(outer).collect()
     }
 
-    /// Where the thread's innermost step will return to.
-    pub fn awaited_return(&self, tid: u32) -> Option<u64> {
-        Some(self.open_steps.get(&tid)?.last()?.return_address)
+    /// Where the thread's wait and its innermost step will return to, in that order.
+    pub fn awaited_returns(&self, tid: u32) -> impl Iterator<Item = u64> {
+        let step = self.open_steps.get(&tid).and_then(|steps| steps.last()).map(|step| &step.frame);
+        self.open_waits.get(&tid).into_iter().chain(step).map(|frame| frame.return_address)
+    }
+
+    pub fn awaits_results(&self) -> bool {
+        self.awaits_results
     }
 
     /// How many steps the thread is inside.
@@ -109,6 +150,7 @@ impl Interpreter {
     /// For a thread that has ended, or whose return cannot be seen.
     pub fn forget_thread(&mut self, tid: u32) {
         self.open_steps.remove(&tid);
+        self.open_waits.remove(&tid);
     }
 
     /// How many other functions were used since this one; `None` if it never was.
@@ -128,12 +170,9 @@ impl Interpreter {
     /// An exception or a `longjmp` leaves a step without returning; the stack shows that.
     fn forget_abandoned_steps(&mut self, call: &Call) {
         if let Some(steps) = self.open_steps.get_mut(&call.tid) {
-            // A tail call has its caller's stack pointer.
-            steps.retain(|step| {
-                call.stack_pointer < step.stack_pointer
-                    || (call.stack_pointer == step.stack_pointer && call.function != step.function)
-            });
+            steps.retain(|step| step.frame.encloses(call));
         }
+        self.open_waits.retain(|&tid, wait| tid != call.tid || wait.encloses(call));
     }
 
     fn applies(&self, recipe: &Recipe, call: &Call) -> bool {
@@ -147,6 +186,7 @@ impl Interpreter {
             Effect::Step(_) | Effect::Hide | Effect::Reset { .. } => {
                 outer.map(|outer| outer.phase.as_ref()) == recipe.within.as_ref().map(Some)
             }
+            Effect::Wait => !self.open_waits.contains_key(&call.tid),
             Effect::AddToken { .. }
             | Effect::AddEmbedding { .. }
             | Effect::ClearBatch { .. }
@@ -163,7 +203,7 @@ impl Interpreter {
             false => cues_of_step(step, self.batch_of(step, call)),
         };
         if step.ends_on_return {
-            self.open(Some(phase.to_owned()), call);
+            self.open(Some(phase.to_owned()), step.returns_early, call);
         }
         if !is_fallback {
             let possible =
@@ -173,13 +213,13 @@ impl Interpreter {
         cues
     }
 
-    fn open(&mut self, phase: Option<String>, call: &Call) {
-        let &Call { tid, function, stack_pointer, return_address: Some(return_address), .. } = call
-        else {
-            return;
-        };
-        let open = OpenStep { phase, function, stack_pointer, return_address };
-        self.open_steps.entry(tid).or_default().push(open);
+    fn open(&mut self, phase: Option<String>, returns_early: bool, call: &Call) {
+        self.open_waits.remove(&call.tid);
+        self.awaits_results = false;
+        if let Some(frame) = Frame::of(call) {
+            let open = OpenStep { phase, returns_early, frame };
+            self.open_steps.entry(call.tid).or_default().push(open);
+        }
     }
 
     /// `None` when the recipe does not count tokens, or they could not be read.

@@ -5,6 +5,7 @@
 
 mod batch;
 mod cue;
+mod device;
 mod interpreter;
 pub mod marker;
 pub mod marks;
@@ -17,6 +18,7 @@ mod tracker;
 mod transfer;
 
 pub use cue::Cue;
+pub use device::Device;
 pub use interpreter::Interpreter;
 pub use priority::{Function, most_useful_first};
 pub use role::PhaseRole;

@@ -12,10 +12,13 @@ pub struct Function<'a> {
     pub recipe: &'a Recipe,
 }
 
+/// With more, a CPU's four breakpoints would have none left for the next step.
+const URGENT_RESETS: usize = 2;
+
 /// From the most to the least.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Usefulness {
-    /// The next call may show that the last step was a warm-up.
+    /// The next call may show when the last step's results came in, or that it was a warm-up.
     Urgent,
     /// The engine has used the function, this many other functions ago.
     Used(usize),
@@ -40,7 +43,7 @@ pub fn most_useful_first(
         // Each recipe's first function goes before any recipe's second.
         for (place, function) in current.enumerate() {
             ranked.push((
-                usefulness(function, interpreter, lone_step_tokens),
+                usefulness(function, place, interpreter, lone_step_tokens),
                 place,
                 function.address,
             ));
@@ -56,8 +59,10 @@ pub fn most_useful_first(
     addresses
 }
 
+/// `place` is the function's among those of its recipe.
 fn usefulness(
     function: &Function,
+    place: usize,
     interpreter: &Interpreter,
     lone_step_tokens: Option<u64>,
 ) -> Usefulness {
@@ -66,9 +71,10 @@ fn usefulness(
         recipe.after.is_empty() || recipe.after.iter().any(|phase| interpreter.has_served(phase));
     match (&recipe.effect, interpreter.age_of(function.address)) {
         (&Effect::Reset { warmup_tokens }, _) => match lone_step_tokens {
-            Some(tokens) if tokens <= warmup_tokens => Usefulness::Urgent,
+            Some(tokens) if tokens <= warmup_tokens && place < URGENT_RESETS => Usefulness::Urgent,
             _ => Usefulness::Spare,
         },
+        (Effect::Wait, _) => Usefulness::Urgent,
         // A step empties its batch, so this matters only for a batch that is never run.
         (Effect::ClearBatch { .. }, _) => Usefulness::Spare,
         (Effect::Hide, Some(_)) => Usefulness::Spare,

@@ -1,6 +1,6 @@
 //! Decides, from the cues of every source, when spans and steps begin.
 
-use super::{Cue, PhaseRole, name};
+use super::{Cue, Device, PhaseRole, device::DeviceWork, name};
 use crate::trace::{Fact, PhaseSource};
 
 /// An engine that stays out of its step function for this long is waiting for a request.
@@ -36,7 +36,8 @@ pub struct Tracker {
     since_load: SinceLoad,
     /// The loading phase that gave way to `idle` because the target fell quiet.
     paused_phase: Option<String>,
-    has_gpu: bool,
+    span_has_steps: bool,
+    device_work: DeviceWork,
     has_warned: bool,
 }
 
@@ -48,7 +49,8 @@ impl Default for Tracker {
             step_ended_ns: None,
             since_load: SinceLoad::RealWork,
             paused_phase: None,
-            has_gpu: false,
+            span_has_steps: false,
+            device_work: DeviceWork::default(),
             has_warned: false,
         }
     }
@@ -71,9 +73,22 @@ impl Tracker {
         }
     }
 
-    /// A GPU works on after the step function returns, so with one a return or a pause says nothing.
-    pub fn set_gpu(&mut self, may_compute: bool) {
-        self.has_gpu = may_compute;
+    pub fn set_device(&mut self, device: Device) {
+        self.device_work.device = device;
+    }
+
+    pub fn is_between_steps(&self) -> bool {
+        self.step_ended_ns.is_some()
+    }
+
+    /// Called now and then, so that a long wait for a device is not taken for idleness meanwhile.
+    pub fn tick(&mut self, time_ns: u64) -> Vec<Action> {
+        match self.step_ended_ns {
+            Some(ended_ns) if self.device_work.is_blocked(time_ns, ended_ns) => {
+                self.prolong_step(time_ns)
+            }
+            _ => Vec::new(),
+        }
     }
 
     pub fn cue(&mut self, time_ns: u64, source: PhaseSource, cue: Cue) -> Vec<Action> {
@@ -89,23 +104,36 @@ impl Tracker {
             Cue::Sequences { tokens } => vec![Action::Record(Fact::Sequences { tokens })],
             Cue::Begin { name, tokens } => self.begin(time_ns, name, tokens),
             Cue::Enter { name } => self.enter(time_ns, name),
-            Cue::Step { tokens } => self.step(tokens),
+            Cue::Step { tokens } => self.step(time_ns, tokens),
             Cue::AlsoDecoded { tokens } => vec![Action::Record(Fact::AlsoDecoded { tokens })],
             Cue::Continue { name } => self.continue_step(time_ns, name),
-            Cue::StepEnded if self.has_gpu => Vec::new(),
-            Cue::StepEnded => {
-                self.step_ended_ns = Some(time_ns);
-                vec![Action::RecordAt(time_ns, Fact::StepEnd)]
+            Cue::StepEnded => vec![self.end_step(time_ns)],
+            Cue::StepQueued => {
+                self.device_work.step_queued();
+                vec![self.end_step(time_ns)]
             }
+            Cue::WaitBegan => {
+                // Loading also waits in ways that no recipe names, so a sum for it would be too low.
+                if PhaseRole::of(&self.phase) != PhaseRole::Loading {
+                    self.device_work.wait_began(time_ns);
+                }
+                Vec::new()
+            }
+            Cue::WaitEnded => self.end_wait(time_ns),
             Cue::Reset { warmup_tokens } => self.reset(warmup_tokens),
-            Cue::Quiet { since_ns } => self.pause_loading(since_ns),
+            Cue::Quiet { since_ns } => self.quiet(since_ns),
             Cue::Busy { since_ns } => self.busy(time_ns, since_ns),
         }
     }
 
     /// Ends the last span.
     pub fn finish(&mut self, time_ns: u64) -> Vec<Action> {
-        let mut actions = vec![Action::RecordAt(time_ns, Fact::StepEnd), Action::EndSpan];
+        let mut actions = self.end_wait(time_ns);
+        actions.push(Action::RecordAt(time_ns, Fact::StepEnd));
+        actions.extend(unawaited(self.device_work.take_unawaited()));
+        let waited = self.device_work.take_waited_ns();
+        actions.extend(waited.map(|duration_ns| Action::Record(Fact::DeviceWait { duration_ns })));
+        actions.push(Action::EndSpan);
         if let Some(since_ns) = self.idle_since(time_ns) {
             actions.push(Action::RecordAt(since_ns, self.phase_fact(name::IDLE, None)));
         }
@@ -126,19 +154,41 @@ impl Tracker {
             self.since_load = SinceLoad::Nothing;
         }
         actions.push(Action::Record(self.phase_fact(&name, tokens)));
-        (self.phase, self.paused_phase) = (name, None);
+        (self.phase, self.paused_phase, self.span_has_steps) = (name, None, false);
         actions
     }
 
-    fn step(&mut self, tokens: Option<u64>) -> Vec<Action> {
-        self.step_ended_ns = None;
+    fn step(&mut self, time_ns: u64, tokens: Option<u64>) -> Vec<Action> {
+        let pause_ns = self.step_ended_ns.take().map_or(0, |ns| time_ns.saturating_sub(ns));
+        let unseen_ends = unawaited(self.device_work.step_began(pause_ns));
+        self.span_has_steps = true;
         if let Some(tokens) = tokens {
             self.since_load = match self.since_load {
                 SinceLoad::Nothing => SinceLoad::OneStep { tokens },
                 SinceLoad::OneStep { .. } | SinceLoad::RealWork => SinceLoad::RealWork,
             };
         }
-        vec![Action::Record(Fact::Step { tokens })]
+        unseen_ends.into_iter().chain([Action::Record(Fact::Step { tokens })]).collect()
+    }
+
+    fn end_step(&mut self, time_ns: u64) -> Action {
+        self.step_ended_ns = Some(time_ns);
+        Action::RecordAt(time_ns, Fact::StepEnd)
+    }
+
+    /// The last step's function has returned, and its work went on until this time.
+    fn prolong_step(&mut self, until_ns: u64) -> Vec<Action> {
+        match self.step_ended_ns.filter(|&ended_ns| ended_ns < until_ns) {
+            Some(_) => vec![Action::RecordAt(until_ns, Fact::StepResumed), self.end_step(until_ns)],
+            None => Vec::new(),
+        }
+    }
+
+    fn end_wait(&mut self, time_ns: u64) -> Vec<Action> {
+        match self.device_work.wait_ended(time_ns, self.step_ended_ns) {
+            true => self.prolong_step(time_ns),
+            false => Vec::new(),
+        }
     }
 
     fn continue_step(&mut self, time_ns: u64, name: String) -> Vec<Action> {
@@ -149,7 +199,7 @@ impl Tracker {
             self.step_ended_ns = None;
             return vec![Action::Record(Fact::StepResumed)];
         }
-        self.enter(time_ns, name).into_iter().chain(self.step(None)).collect()
+        self.enter(time_ns, name).into_iter().chain(self.step(time_ns, None)).collect()
     }
 
     fn reset(&mut self, warmup_tokens: u64) -> Vec<Action> {
@@ -161,16 +211,26 @@ impl Tracker {
         vec![Action::Record(Fact::Rename { name: self.phase.clone() })]
     }
 
-    /// No call marks the end of loading, and a server may then wait for hours.
-    fn pause_loading(&mut self, since_ns: u64) -> Vec<Action> {
-        if PhaseRole::of(&self.phase) != PhaseRole::Loading {
-            return Vec::new();
+    /// No call marks the end of loading, nor of work that a function only starts, and a server may
+    /// then wait for hours.
+    fn quiet(&mut self, since_ns: u64) -> Vec<Action> {
+        if self.device_work.computes_in_process() {
+            self.device_work.take_unawaited();
+            return self.prolong_step(since_ns);
         }
-        self.paused_phase = Some(std::mem::replace(&mut self.phase, name::IDLE.to_owned()));
+        match PhaseRole::of(&self.phase) {
+            PhaseRole::Loading => self.paused_phase = Some(self.phase.clone()),
+            PhaseRole::Working if !self.span_has_steps => {}
+            _ => return Vec::new(),
+        }
+        self.phase = name::IDLE.to_owned();
         vec![Action::EndSpan, Action::RecordAt(since_ns, self.phase_fact(name::IDLE, None))]
     }
 
     fn busy(&mut self, time_ns: u64, since_ns: u64) -> Vec<Action> {
+        if self.device_work.computes_in_process() && Some(since_ns) <= self.step_ended_ns {
+            return self.prolong_step(time_ns);
+        }
         if let Some(paused) = self.paused_phase.take() {
             self.phase = paused;
             return vec![
@@ -198,104 +258,9 @@ impl Tracker {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const SECOND: u64 = 1_000_000_000;
-
-    fn work(name: &str, tokens: u64) -> Vec<Cue> {
-        vec![Cue::enter(name), Cue::Step { tokens: Some(tokens) }, Cue::StepEnded]
-    }
-
-    /// What is recorded for batches of cues that come `gap_ns` apart.
-    fn facts(mut tracker: Tracker, gap_ns: u64, batches: &[Vec<Cue>]) -> Vec<Fact> {
-        let cues = (0..).zip(batches).flat_map(|(n, batch)| batch.iter().map(move |cue| (n, cue)));
-        let actions =
-            cues.flat_map(|(n, cue)| tracker.cue(n * gap_ns, PhaseSource::Uprobes, cue.clone()));
-        let facts = actions.filter_map(|action| match action {
-            Action::Record(fact) | Action::RecordAt(_, fact) => Some(fact),
-            Action::EndSpan => None,
-        });
-        facts.collect()
-    }
-
-    /// The spans' final names.
-    fn spans(gap_ns: u64, batches: &[Vec<Cue>]) -> Vec<String> {
-        let mut names = Vec::new();
-        for fact in facts(Tracker::default(), gap_ns, batches) {
-            match fact {
-                Fact::Phase { name, .. } => names.push(name),
-                Fact::Rename { name } => *names.last_mut().unwrap() = name,
-                _ => {}
-            }
-        }
-        names
-    }
-
-    #[test]
-    fn only_a_short_first_step_that_is_thrown_away_is_a_warm_up() {
-        let load = vec![Cue::enter("load")];
-        let reset = vec![Cue::Reset { warmup_tokens: 2 }];
-        let (two, one) = (work("prefill", 2), work("decode", 1));
-        let usual = [&load, &load, &two, &reset, &reset, &two, &one, &one, &reset].map(Vec::clone);
-        assert_eq!(spans(1, &usual), ["load", "warmup", "prefill", "decode"]);
-        let without_bos = [&load, &one, &reset, &two].map(Vec::clone);
-        assert_eq!(spans(1, &without_bos), ["load", "warmup", "prefill"]);
-        assert_eq!(spans(1, &[load, work("prefill", 9), reset.clone()]), ["load", "prefill"]);
-        assert_eq!(spans(1, &[two, reset]), ["prefill"], "an attached server is past its warm-up");
-    }
-
-    #[test]
-    fn a_long_pause_between_steps_is_idle() {
-        let steps = [work("decode", 1), work("decode", 1)];
-        assert_eq!(spans(SECOND / 2, &steps), ["decode"]);
-        assert_eq!(spans(2 * SECOND, &steps), ["decode", "idle", "decode"]);
-    }
-
-    #[test]
-    fn with_a_gpu_a_step_lasts_until_the_next() {
-        let mut tracker = Tracker::default();
-        tracker.set_gpu(true);
-        let recorded = facts(tracker, 2 * SECOND, &[work("decode", 1), work("decode", 1)]);
-        let step = Fact::Step { tokens: Some(1) };
-        assert_eq!(recorded[2..], [step.clone(), step]);
-    }
-
-    #[test]
-    fn a_server_that_waits_after_loading_is_idle() {
-        let load = vec![Cue::enter("load")];
-        let (quiet, busy) = (vec![Cue::Quiet { since_ns: 0 }], vec![Cue::Busy { since_ns: 0 }]);
-        let waits = [&load, &busy, &quiet, &quiet, &work("prefill", 5), &quiet].map(Vec::clone);
-        assert_eq!(spans(1, &waits), ["load", "idle", "prefill"]);
-        assert_eq!(spans(1, &[load, quiet, busy]), ["load", "idle", "load"]);
-    }
-
-    #[test]
-    fn long_work_between_steps_is_warned_of_once() {
-        let warnings = |since_ns| {
-            let busy = vec![Cue::Busy { since_ns }];
-            let cues = [work("decode", 1), busy.clone(), busy];
-            let recorded = facts(Tracker::default(), 4 * SECOND, &cues);
-            recorded.iter().filter(|fact| matches!(fact, Fact::Warning { .. })).count()
-        };
-        assert_eq!([warnings(0), warnings(7 * SECOND)], [1, 0]);
-    }
-
-    #[test]
-    fn a_call_continues_the_step_before_unless_the_engine_had_gone_idle() {
-        let more = vec![Cue::Continue { name: "compute".into() }, Cue::StepEnded];
-        let cues = [vec![Cue::enter("load")], more.clone(), work("decode", 1), more];
-        assert_eq!(spans(1, &cues), ["load", "compute", "decode"]);
-        assert!(facts(Tracker::default(), 1, &cues).contains(&Fact::StepResumed));
-        assert_eq!(spans(2 * SECOND, &cues[2..]), ["decode", "idle", "compute"]);
-    }
-
-    #[test]
-    fn markers_silence_the_other_sources() {
-        let mut tracker = Tracker::default();
-        tracker.cue(0, PhaseSource::Markers, Cue::Begin { name: "mine".into(), tokens: None });
-        assert_eq!(tracker.cue(1, PhaseSource::Uprobes, Cue::enter("load")), []);
-        assert_eq!(tracker.phase(), "mine");
-    }
+fn unawaited(steps: u64) -> Option<Action> {
+    (steps > 0).then_some(Action::Record(Fact::Unawaited { steps }))
 }
+
+#[cfg(test)]
+mod tests;

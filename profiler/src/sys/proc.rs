@@ -70,10 +70,15 @@ pub fn detailed_maps(tid: u32, is_wanted: impl Fn(u64) -> bool) -> io::Result<Ve
     if all.is_empty() {
         return Err(io::Error::other("the process has no memory left"));
     }
+    entries_of(&all, is_wanted)
+}
+
+pub fn entries_of(smaps: &[u8], is_wanted: impl Fn(u64) -> bool) -> io::Result<Vec<MemoryMap>> {
     let (mut kept, mut keeps) = (String::new(), false);
-    for line in all.split_inclusive(|&byte| byte == b'\n') {
+    for line in smaps.split_inclusive(|&byte| byte == b'\n') {
         // The lines under an entry begin with a capital letter.
-        if !line[0].is_ascii_uppercase() {
+        let begins_entry = !line[0].is_ascii_uppercase();
+        if begins_entry {
             let start = line
                 .split(|&byte| byte == b'-')
                 .next()
@@ -82,7 +87,8 @@ pub fn detailed_maps(tid: u32, is_wanted: impl Fn(u64) -> bool) -> io::Result<Ve
                 .and_then(|digits| u64::from_str_radix(digits, 16).ok())
                 .is_some_and(&is_wanted);
         }
-        if keeps {
+        // Vendors add lines that `procfs` refuses, such as Android's `Name: [anon:…]`.
+        if keeps && (begins_entry || line.ends_with(b" kB\n") || line.starts_with(b"VmFlags:")) {
             kept += &String::from_utf8_lossy(line);
         }
     }
@@ -122,4 +128,18 @@ pub fn read_into(tid: u32, address: u64, buffer: &mut [u8]) -> usize {
 /// `pid`, its parent, and so on.
 pub fn ancestry(pid: u32) -> impl Iterator<Item = u32> {
     std::iter::successors(Some(pid), |&pid| status_number(pid, "PPid").filter(|&parent| parent > 0))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn lines_that_a_vendor_adds_to_smaps_are_passed_over() {
+        let smaps =
+            b"12c00000-32c00000 rw-p 00000000 00:00 0    [anon:dalvik-main space (region space)]\n\
+                      Name:           [anon:dalvik-main space (region space)]\n\
+                      Rss:                 8 kB\nReferenced:          4 kB\nTHPeligible:    0\n\
+                      VmFlags: rd wr mr mw me ac\n";
+        let maps = super::entries_of(smaps, |_| true).unwrap();
+        assert_eq!(["Rss", "Referenced"].map(|key| maps[0].extension.map[key]), [8192, 4096]);
+    }
 }

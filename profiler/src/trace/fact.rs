@@ -69,6 +69,14 @@ pub enum Fact {
     StepEnd,
     /// The last step goes on after all, in another call.
     StepResumed,
+    /// The last so many steps left their work to a device, and nothing showed when it finished.
+    Unawaited {
+        steps: u64,
+    },
+    /// In the open span the engine waited this long for a device.
+    DeviceWait {
+        duration_ns: u64,
+    },
     /// The engine that was recognised; a later fact replaces an earlier one.
     Engine {
         name: String,
@@ -107,6 +115,10 @@ pub enum Fact {
     },
     /// It belongs to the open span.
     Heap(HeapSample),
+    /// A sample of the heap failed during the open span.
+    HeapUnsampled {
+        reason: String,
+    },
     /// The accessed bits that populating this file set were cleared, so those that the open span's
     /// samples count are the engine's own doing.
     CountRestarted {
@@ -147,6 +159,9 @@ pub enum Fact {
     Pinning(Pinning),
     GpuOpened {
         device: String,
+        /// Whether the device has no memory but the machine's RAM, as on a phone or a Jetson.
+        #[serde(default)]
+        shares_ram: bool,
     },
     /// The target loaded a library that computes on a GPU.
     GpuLibrary,

@@ -14,6 +14,10 @@ pub struct Memory {
     pub file_bytes: u64,
     pub page_table_bytes: u64,
     pub locked_bytes: u64,
+    /// The RAM that a GPU holds for the target, which none of the figures above counts. Absent
+    /// without a GPU, or where its driver's account cannot be read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub device_bytes: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -41,6 +45,7 @@ impl Memory {
             file_bytes: operation(self.file_bytes, other.file_bytes),
             page_table_bytes: operation(self.page_table_bytes, other.page_table_bytes),
             locked_bytes: operation(self.locked_bytes, other.locked_bytes),
+            device_bytes: self.device_bytes.into_iter().chain(other.device_bytes).reduce(operation),
         }
     }
 }

@@ -26,7 +26,8 @@ fn run(load_ns: u64, used: u64, free_bytes: u64) -> TraceBuilder {
 }
 
 fn with_gpu(mut run: TraceBuilder) -> TraceBuilder {
-    run.push(Fact::GpuOpened { device: "/dev/nvhost-gpu".into() }).push(Fact::GpuLibrary);
+    run.push(Fact::GpuOpened { device: "/dev/nvhost-gpu".into(), shares_ram: false })
+        .push(Fact::GpuLibrary);
     run
 }
 
@@ -40,7 +41,7 @@ fn an_open_gpu_is_an_offload_only_when_the_mapping_goes_unused() {
     assert_eq!(ids(with_gpu(run(1, 0, 4 * SIZE))), ["gpu-offload"]);
     assert_eq!(ids(with_gpu(run(1, SIZE, 4 * SIZE))), ["healthy"]);
     let mut drawing = run(1, SIZE / 4, 4 * SIZE);
-    drawing.push(Fact::GpuOpened { device: "/dev/kgsl-3d0".into() });
+    drawing.push(Fact::GpuOpened { device: "/dev/kgsl-3d0".into(), shares_ram: false });
     assert_eq!(ids(drawing), ["healthy"]);
 }
 

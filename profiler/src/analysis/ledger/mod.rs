@@ -75,6 +75,7 @@ impl<'a> Ledger<'a> {
                 evidence: BTreeMap::new(),
                 has_boundary_sample: false,
                 heaps: BTreeMap::new(),
+                heap_failure: None,
                 cache_growth: 0,
             })
             .collect();

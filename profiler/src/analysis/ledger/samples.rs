@@ -22,6 +22,9 @@ impl Ledger<'_> {
                 let peaks = heaps.entry((sample.shows_use, sample.pid)).or_default();
                 *peaks = (peaks.0.peak(sample.copies), peaks.1.peak(sample.grown));
             }
+            Fact::HeapUnsampled { reason } => {
+                self.books.spans[self.sampled_span].heap_failure = Some(reason);
+            }
             Fact::Copied { route, extents } => {
                 extents.iter().for_each(|extent| self.copied(route, extent))
             }

@@ -42,6 +42,7 @@ struct Tracked {
     cost: Sums,
     overlaps: bool,
     is_at_work: bool,
+    is_in_last_step: bool,
 }
 
 #[derive(Default)]
@@ -89,6 +90,9 @@ impl RequestLog {
             Fact::Sequences { tokens } => self.next_sequences = Some(tokens.clone()),
             &Fact::Step { tokens } => self.step(time_ns, tokens),
             Fact::StepEnd => self.rest(time_ns),
+            Fact::StepResumed => {
+                self.open.values_mut().for_each(|open| open.is_at_work = open.is_in_last_step);
+            }
             _ => {}
         }
     }
@@ -137,6 +141,7 @@ impl RequestLog {
             tracked.is_at_work = true;
         }
         self.may_have_missed = false;
+        self.open.values_mut().for_each(|open| open.is_in_last_step = open.is_at_work);
         self.mark_overlaps();
     }
 

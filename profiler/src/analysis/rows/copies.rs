@@ -25,7 +25,7 @@ pub struct CopyUse {
 }
 
 impl CopyUse {
-    pub fn of(outline: &Outline, books: &Books, spans: &[usize]) -> Result<Self, &'static str> {
+    pub fn of<'a>(outline: &Outline, books: &'a Books, spans: &[usize]) -> Result<Self, &'a str> {
         let copying = &books.copying;
         let exact = WorkingSetMethod { method: REFERENCED, bound: Bound::Exact };
         if !outline.follows_copies {
@@ -49,6 +49,10 @@ impl CopyUse {
         for &span in spans {
             let book = &books.spans[span];
             let [made, counted] = [false, true].map(|shows_use| book.heap(shows_use).map(together));
+            if let Some(reason) = book.heap_failure.as_ref().filter(|_| made.or(counted).is_none())
+            {
+                return Err(reason);
+            }
             let is_loading =
                 PhaseRole::of(&outline.timeline.spans[span].name) == PhaseRole::Loading;
             let is_making = made.is_some() || (is_loading && counted.is_some());

@@ -26,6 +26,8 @@ use crate::trace::{CpuTime, KernelCounts, Memory, SystemMemory};
 const NO_TOKENS: &str = "the phase source gave no token count";
 const NO_CPU_TIME: &str = "the scheduler's counts were not read";
 const NO_READ_BYTES: &str = "the source of these counts has no I/O accounting";
+const NO_DEVICE_WAIT: &str = "no call that waits for a device was seen";
+const UNAWAITED: &str = "the engine did not wait for the device, so the steps' ends were not seen";
 const NO_MEMORY: &str = "memory was not read";
 
 pub struct Rows<'a> {
@@ -93,8 +95,12 @@ impl<'a> Rows<'a> {
         let mapped_bytes = spans.iter().map(mapped_in).max().unwrap_or(0);
         let mut buckets = Buckets::default();
         phases.iter().for_each(|phase| buckets.merge(&phase.buckets));
-        let (tokens, working_ns) = self.work(spans);
-        let rate = tokens.filter(|_| working_ns > 0).map(|n| n as f64 * 1e9 / working_ns as f64);
+        let (tokens, _) = self.work(spans, |_| true);
+        let rate = match self.work(spans, |step| !step.is_unawaited) {
+            (Some(tokens), working_ns @ 1..) => Ok(tokens as f64 * 1e9 / working_ns as f64),
+            (None, _) if tokens.is_some() => Err(UNAWAITED),
+            _ => Err(NO_TOKENS),
+        };
         let spans = spans.iter().map(|&span| &self.outline.timeline.spans[span]);
         let counted =
             spans.clone().filter_map(|span| span.kernel_counts).reduce(KernelCounts::plus);
@@ -106,6 +112,8 @@ impl<'a> Rows<'a> {
             spans.clone().filter_map(|span| span.system_memory).reduce(SystemMemory::fuller);
         let cpu =
             spans.clone().filter_map(|span| span.cpu_time).reduce(CpuTime::plus).ok_or(NO_CPU_TIME);
+        let device_wait_ns = spans.clone().filter_map(|span| span.device_wait_ns);
+        let device_wait_ns = device_wait_ns.reduce(u64::saturating_add).ok_or(NO_DEVICE_WAIT);
         let duration_ns = spans.clone().map(|span| self.duration(&span.time)).sum();
         Row {
             copied_bytes,
@@ -125,6 +133,7 @@ impl<'a> Rows<'a> {
             swap_stall_ns,
             cpu_ns: unmeasured.note("cpu_ns", cpu.map(|time| time.running_ns)),
             cpu_wait_ns: unmeasured.note_metric(Metric::CpuWait, cpu.map(|time| time.waiting_ns)),
+            device_wait_ns: unmeasured.note_metric(Metric::DeviceWait, device_wait_ns),
             energy: Default::default(),
             stacks: self.stacks(phases),
             swap_faults,
@@ -139,8 +148,7 @@ impl<'a> Rows<'a> {
             duration_ns,
             steps: spans.flat_map(|span| &span.steps).map(|step| step.count).sum(),
             tokens: unmeasured.note_metric(Metric::Tokens, tokens.ok_or(NO_TOKENS)),
-            tokens_per_second: unmeasured
-                .note_metric(Metric::TokensPerSecond, rate.ok_or(NO_TOKENS)),
+            tokens_per_second: unmeasured.note_metric(Metric::TokensPerSecond, rate),
             // A wait that began before a backdated boundary is recorded whole after it.
             held_ns: sum(|phase| phase.held_ns).min(duration_ns),
             other_major_faults,
@@ -167,6 +175,7 @@ impl<'a> Rows<'a> {
                 merged_steps: Some(step.count).filter(|&count| count > 1),
                 tokens,
                 also_decoded_tokens: step.also_decoded,
+                unawaited: step.is_unawaited,
                 counts,
                 unmeasured,
             }
@@ -184,10 +193,10 @@ impl<'a> Rows<'a> {
     }
 
     /// The tokens of `spans`, and the time spent on them: that of the steps, if they carry them all.
-    fn work(&self, spans: &[usize]) -> (Option<u64>, u64) {
+    fn work(&self, spans: &[usize], counts: fn(&timeline::Step) -> bool) -> (Option<u64>, u64) {
         let (mut tokens, mut working_ns) = (None, 0);
         for span in spans.iter().map(|&span| &self.outline.timeline.spans[span]) {
-            let counted = span.steps.iter().filter(|step| step.tokens.is_some());
+            let counted = span.steps.iter().filter(|step| step.tokens.is_some() && counts(step));
             working_ns += match span.tokens {
                 Some(_) => self.duration(&span.time),
                 None => counted.clone().map(|step| self.busy_ns(step)).sum(),

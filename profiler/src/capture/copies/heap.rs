@@ -2,7 +2,7 @@
 
 use std::{fs, io, ops::Range};
 
-use procfs::process::{MMPermissions, MemoryMap};
+use procfs::process::{MMPermissions, MMapPath, MemoryMap};
 use rangemap::RangeSet;
 
 use super::places::bytes_within;
@@ -12,14 +12,28 @@ use crate::{
     trace::HeapPart,
 };
 
+/// Linux places mappings from the top down, and the smallest address space, Android's, has 512 GiB.
+const LOWEST_MAPPED_ADDRESS: u64 = 64 << 30;
+
 /// In RAM or in swap. This and `addresses` cost the same however large the heap is.
 pub fn bytes(tid: u32) -> Option<u64> {
     memory::of_process(tid).map(|memory| memory.anonymous_bytes + memory.swapped_bytes)
 }
 
-pub fn addresses(tid: u32) -> RangeSet<u64> {
-    let maps = proc::memory_maps(tid).unwrap_or_default();
-    maps.iter().filter(|map| is_heap(map)).map(range_of).collect()
+pub fn addresses(tid: u32) -> io::Result<RangeSet<u64>> {
+    Ok(proc::memory_maps(tid)?.iter().filter(|map| is_heap(map)).map(range_of).collect())
+}
+
+/// Whether an allocator of the process can have given out this address. A GPU's back end makes up
+/// addresses from near 0 upward, which may chance to fall in what else is mapped there, such as
+/// Android's Java heap.
+pub fn can_hold(tid: u32, address: u64) -> bool {
+    let is_in_brk_heap = || {
+        let mut maps = proc::memory_maps(tid).into_iter().flatten();
+        maps.any(|map| map.pathname == MMapPath::Heap && range_of(&map).contains(&address))
+    };
+    proc::read_memory::<1>(tid, address).is_some()
+        && (address >= LOWEST_MAPPED_ADDRESS || is_in_brk_heap())
 }
 
 /// Starts the count of accessed bytes afresh.

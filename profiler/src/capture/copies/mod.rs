@@ -75,7 +75,7 @@ impl Copies {
         let mapped = table.extents(caller.pid, &source).first().copied();
         let staged = || is_reading.then(|| process.places.take_staged(source))?;
         let extent = mapped.or_else(staged)?;
-        if proc::read_memory::<1>(caller.tid, to).is_none() {
+        if !heap::can_hold(caller.tid, to) {
             process.note_on_device(extent);
             return Some(CopyRoute::Device);
         }
@@ -171,7 +171,7 @@ impl Copies {
             return false;
         };
         let is_wanted = self.samples && process.may_hold_weights();
-        let sample = is_wanted.then(|| process.sample(pid, tid, space).ok()).flatten();
+        let sample = is_wanted.then(|| process.sample(pid, tid, space)).flatten();
         let facts = process.take_news().into_iter().chain(sample.map(Fact::Heap));
         facts.for_each(|fact| recorder.fact(fact));
         sample.is_some()

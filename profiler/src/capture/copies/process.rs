@@ -41,13 +41,15 @@ pub struct ProcessCopies {
     has_unrecorded_copies: bool,
     shows_use: bool,
     read_since_restart_bytes: u64,
+    /// Why a reading of the heap failed, until the trace has that.
+    failure: Option<io::Error>,
 }
 
 impl ProcessCopies {
     pub fn note_model_opened(&mut self, tid: u32) {
         if self.baseline.is_none() {
-            let addresses = heap::addresses(tid);
-            self.baseline = heap::bytes(tid).map(|bytes| Baseline { addresses, bytes });
+            let heap = self.noting_failure(heap::addresses(tid)).zip(heap::bytes(tid));
+            self.baseline = heap.map(|(addresses, bytes)| Baseline { addresses, bytes });
         }
     }
 
@@ -98,32 +100,40 @@ impl ProcessCopies {
     /// for the model bytes whose place is unknown. `mappings` are given where their accessed bits
     /// show what loading touched.
     pub fn look_for_growth(&mut self, tid: u32, mappings: Option<&AddressSpace>) {
-        let Some((baseline, now)) = self.baseline.as_ref().zip(heap::bytes(tid)) else { return };
+        let outcome = self.find_growth(tid, mappings);
+        self.noting_failure(outcome);
+    }
+
+    fn find_growth(&mut self, tid: u32, mappings: Option<&AddressSpace>) -> io::Result<()> {
+        let Some((baseline, now)) = self.baseline.as_ref().zip(heap::bytes(tid)) else {
+            return Ok(());
+        };
         let kept_bytes = self.kept_bytes();
         let growth = now.saturating_sub(baseline.bytes).saturating_sub(kept_bytes);
         if growth < LEAST_GROWTH_BYTES {
-            return;
+            return Ok(());
         }
         if let Some(space) = mappings.filter(|space| space.hull().is_some()) {
-            let maps = proc::detailed_maps(tid, |start| space.place(start).is_some());
-            let touched = maps.iter().flatten().map(|map| heap::figure(map, "Referenced"));
+            let maps = proc::detailed_maps(tid, |start| space.place(start).is_some())?;
+            let touched = maps.iter().map(|map| heap::figure(map, "Referenced"));
             self.touched_bytes = touched.sum();
         }
         let taken_in = self.consumed_bytes.saturating_add(self.touched_bytes);
         // Most of what an engine with known copies took in is in them.
         if taken_in.saturating_sub(kept_bytes) < LEAST_GROWTH_BYTES.max(kept_bytes / 2) {
             self.grown.clear();
-            return;
+            return Ok(());
         }
-        let mut grown = heap::addresses(tid);
+        let mut grown = heap::addresses(tid)?;
         let older = baseline.addresses.iter().chain(self.places.kept().iter());
         older.for_each(|addresses| grown.remove(addresses.clone()));
         grown.iter().for_each(|addresses| self.guard(addresses.clone()));
         self.grown = grown;
+        Ok(())
     }
 
-    pub fn sample(&mut self, pid: u32, tid: u32, space: &AddressSpace) -> io::Result<HeapSample> {
-        let maps = proc::detailed_maps(tid, |_| true)?;
+    pub fn sample(&mut self, pid: u32, tid: u32, space: &AddressSpace) -> Option<HeapSample> {
+        let maps = self.noting_failure(proc::detailed_maps(tid, |_| true))?;
         let (heap_maps, others): (Vec<_>, Vec<_>) = maps.into_iter().partition(heap::is_heap);
         // Memory may have been freed unseen.
         let live = RangeSet::from_iter(heap_maps.iter().map(heap::range_of));
@@ -141,7 +151,7 @@ impl ProcessCopies {
             // The engine computes from the mapping after all, so its heap is spared further samples.
             self.grown.clear();
         }
-        Ok(HeapSample { pid, shows_use: self.shows_use, copies, grown })
+        Some(HeapSample { pid, shows_use: self.shows_use, copies, grown })
     }
 
     pub fn restart_count(&mut self, tid: u32) {
@@ -149,7 +159,7 @@ impl ProcessCopies {
         self.read_since_restart_bytes = 0;
     }
 
-    /// The copies that the trace does not have yet.
+    /// The copies, and the failure, that the trace does not have yet.
     pub fn take_news(&mut self) -> Vec<Fact> {
         let mut news = vec![(CopyRoute::Device, std::mem::take(&mut self.on_device))];
         if self.kept_bytes() >= LEAST_COPY_BYTES && std::mem::take(&mut self.has_unrecorded_copies)
@@ -158,7 +168,15 @@ impl ProcessCopies {
             news.extend(routes.map(|route| (route, self.places.extents(route))));
         }
         news.retain(|(_, extents)| !extents.is_empty());
-        news.into_iter().map(|(route, extents)| Fact::Copied { route, extents }).collect()
+        let failure = self.failure.take().map(|error| Fact::HeapUnsampled {
+            reason: format!("the heap could not be sampled: {error}"),
+        });
+        let copies = news.into_iter().map(|(route, extents)| Fact::Copied { route, extents });
+        copies.chain(failure).collect()
+    }
+
+    fn noting_failure<T>(&mut self, reading: io::Result<T>) -> Option<T> {
+        reading.map_err(|error| self.failure = Some(error)).ok()
     }
 
     fn kept_bytes(&self) -> u64 {

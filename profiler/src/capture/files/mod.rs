@@ -4,6 +4,7 @@ mod survey;
 mod written;
 
 use std::{
+    fs::File,
     ops::Range,
     path::{Path, PathBuf},
     rc::Rc,
@@ -23,7 +24,7 @@ use super::{
     target::OpenModel,
 };
 use crate::{
-    sys::proc,
+    sys::{elf_image::ElfImage, proc},
     trace::{EventKind, Extent, Fact, FileId, Place, Wait, WaitKind},
 };
 
@@ -57,7 +58,8 @@ pub enum FileNews {
     Freed(Range<u64>),
     Aged(Range<u64>),
     GpuOpened(String),
-    GpuLibraryLoaded,
+    /// With the library's file name.
+    LibraryLoaded(String),
     LockRefused {
         addresses: Option<Range<u64>>,
         error: i32,
@@ -224,12 +226,11 @@ impl<'a> FileFollower<'a> {
     }
 
     fn code_mapped(&mut self, link: PathBuf, addresses: Range<u64>, offset: u64) {
-        let path = link.read_link().unwrap_or_else(|_| link.clone());
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let name = library_name(&link, offset);
         if let Some((engine, _)) = ENGINE_LIBRARIES.iter().find(|(_, part)| name.contains(part)) {
             self.recorder.fact(Fact::Library { engine: (*engine).to_owned() });
         }
-        self.news.extend(gpu::is_computing_library(&name).then_some(FileNews::GpuLibraryLoaded));
+        self.news.push(FileNews::LibraryLoaded(name));
         self.news.push(FileNews::CodeMapped { link, addresses, offset });
     }
 
@@ -251,4 +252,14 @@ impl<'a> FileFollower<'a> {
         }
         self.news.push(FileNews::Unmapped(removed));
     }
+}
+
+/// The file name of the code that is mapped from `offset`. Android maps an app's libraries from
+/// inside its APK, which has their names.
+fn library_name(link: &Path, offset: u64) -> String {
+    let path = link.read_link().unwrap_or_else(|_| link.to_owned());
+    let is_library = path.file_name().is_some_and(|name| name.to_string_lossy().contains(".so"));
+    let in_zip = || ElfImage::around(&File::open(link).ok()?, offset)?.entry;
+    let entry = (!is_library && link.is_file()).then(in_zip).flatten();
+    entry.map_or(path, PathBuf::from).file_name().unwrap_or_default().to_string_lossy().into_owned()
 }

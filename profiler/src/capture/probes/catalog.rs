@@ -86,7 +86,9 @@ fn own_functions() -> impl Iterator<Item = (Purpose, &'static str)> {
 }
 
 fn names_of_interest(recipes: &[Recipe]) -> Names {
-    let of_recipes = recipes.iter().flat_map(|recipe| recipe.symbols.iter().chain(&recipe.beside));
+    let of_recipes = recipes
+        .iter()
+        .flat_map(|recipe| recipe.symbols.iter().chain(&recipe.beside).chain(&recipe.unless));
     let mut names = Vec::from_iter(of_recipes.map(String::as_str));
     for (_, symbol) in own_functions() {
         names.push(symbol);
@@ -114,7 +116,8 @@ fn search(
     for (index, recipe) in recipes.iter().enumerate() {
         let is_for_this_file =
             recipe.file.as_ref().is_none_or(|named| is_same_code(named, &path, key))
-                && recipe.beside.as_deref().is_none_or(|symbol| functions.contains_key(symbol));
+                && recipe.beside.as_deref().is_none_or(|symbol| functions.contains_key(symbol))
+                && recipe.unless.as_deref().is_none_or(|symbol| !functions.contains_key(symbol));
         for (symbol, name) in recipe.symbols.iter().enumerate().filter(|_| is_for_this_file) {
             let purpose = Purpose::Recipe { recipe: index, symbol };
             found.extend(offsets_of(name).map(|offset| (purpose, offset)));

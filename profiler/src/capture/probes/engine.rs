@@ -31,7 +31,10 @@ impl EngineGuess {
     }
 
     pub fn function_found(&mut self, recipe: &Recipe) {
-        let Some(engine) = recipe.engine.as_ref().filter(|_| !recipe.copies()) else { return };
+        let Some(engine) = recipe.engine.as_ref().filter(|_| !recipe.copies() && !recipe.waits())
+        else {
+            return;
+        };
         self.has_own_step_functions |=
             !recipe.is_fallback && matches!(recipe.effect, Effect::Step(_));
         let evidence =

@@ -94,6 +94,7 @@ impl Match {
             Effect::Step(_) => "a step of",
             Effect::AddToken { .. } | Effect::AddEmbedding { .. } => "fills a batch",
             Effect::Hide => "hides the calls inside it",
+            Effect::Wait => "waits for a device",
             Effect::ClearBatch { .. } => "clears a batch",
             Effect::Reset { .. } => "ends a warm-up",
             Effect::Copy { .. } => "copies weights",

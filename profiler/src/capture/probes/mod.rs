@@ -185,9 +185,14 @@ impl Probes {
     }
 
     /// What a hit says about the phases.
-    pub fn cues(&mut self, Caller { pid, tid }: Caller, registers: &Registers) -> Vec<Cue> {
+    pub fn cues(
+        &mut self,
+        Caller { pid, tid }: Caller,
+        registers: &Registers,
+        is_held: bool,
+    ) -> Vec<Cue> {
         let Some(process) = self.processes.get_mut(&pid) else { return Vec::new() };
-        let (recipe, cues) = process.hit(tid, registers, &self.recipes.functions);
+        let (recipe, cues) = process.hit(tid, registers, is_held, &self.recipes.functions);
         recipe.into_iter().for_each(|recipe| self.engine.function_called(recipe));
         cues
     }
@@ -207,6 +212,7 @@ impl Probes {
         &mut self,
         caller: Caller,
         tracker: &Tracker,
+        has_device: bool,
         backend: &dyn Backend,
         recorder: &mut Recorder,
     ) {
@@ -217,6 +223,7 @@ impl Probes {
             backend,
             lone_step_tokens: tracker.lone_step_tokens(),
             wants_routes: self.wants_routes,
+            has_device,
         };
         match process.update(caller.pid, caller.tid, setting) {
             Ok(()) if process.is_watched() => self.engine.function_probed(),

@@ -26,6 +26,9 @@ use crate::{
 
 /// As many breakpoints as x86-64 has, which the recipes must make do with anyway.
 const SLOTS_FOR_RECIPES: usize = 4;
+/// A wait holds its thread, so that its return can be probed in time, for this many steps: a
+/// warm-up, a prompt and the first tokens. By then the places that waits return to are known.
+const STEPS_WITH_HELD_WAITS: u32 = 4;
 
 /// What decides a process's traps, besides its own past.
 #[derive(Clone, Copy)]
@@ -35,6 +38,8 @@ pub struct Setting<'a> {
     pub backend: &'a dyn Backend,
     pub lone_step_tokens: Option<u64>,
     pub wants_routes: bool,
+    /// Whether there is a GPU or another device to wait for.
+    pub has_device: bool,
 }
 
 impl Setting<'_> {
@@ -63,6 +68,7 @@ pub struct ProcessProbes {
     /// The functions that every thread is watched at, the most useful first.
     watched: Vec<Trap>,
     watches_unmap: bool,
+    steps_since_load: u32,
     /// From the opening of a model to the next step, which copies its inputs by the same functions.
     expects_copies: bool,
     /// What the last hit is about to copy.
@@ -116,7 +122,7 @@ impl ProcessProbes {
     }
 
     pub fn expect_copies(&mut self) {
-        self.expects_copies = true;
+        (self.expects_copies, self.steps_since_load) = (true, 0);
     }
 
     pub fn take_transfer(&mut self) -> Option<Transfer> {
@@ -183,10 +189,11 @@ impl ProcessProbes {
         &mut self,
         tid: u32,
         registers: &Registers,
+        is_held: bool,
         recipes: &'a [Recipe],
     ) -> (Option<&'a Recipe>, Vec<Cue>) {
         let Registers { address, stack_pointer, arguments, .. } = *registers;
-        if self.interpreter.awaited_return(tid) == Some(address) {
+        if self.interpreter.awaited_returns(tid).any(|awaited| awaited == address) {
             return (None, self.interpreter.returned(tid, address, stack_pointer));
         }
         let functions = self.recipe_functions(recipes);
@@ -199,22 +206,28 @@ impl ProcessProbes {
                 traps.expect_many_hits();
             }
         }
-        let may_step =
-            recipes.iter().any(|recipe| matches!(recipe.effect, Effect::Step(_) | Effect::Hide));
+        let has_return = (recipes.iter())
+            .any(|recipe| matches!(recipe.effect, Effect::Step(_) | Effect::Hide | Effect::Wait));
         let call = Call {
             tid,
             function: address,
             stack_pointer,
-            return_address: (may_step && can_move_traps)
+            return_address: (has_return && can_move_traps)
                 .then(|| return_address(tid, registers))
                 .flatten(),
             arguments,
             read: &|address, buffer| registers.read(tid, address, buffer),
         };
-        let Some((recipe, cues)) = self.interpreter.called(recipes.into_iter(), &call) else {
+        let Some((recipe, mut cues)) = self.interpreter.called(recipes.into_iter(), &call) else {
             return (None, Vec::new());
         };
-        self.expects_copies &= !matches!(recipe.effect, Effect::Step(_));
+        if matches!(recipe.effect, Effect::Step(_)) {
+            self.expects_copies = false;
+            self.steps_since_load = self.steps_since_load.saturating_add(1);
+        }
+        // A thread that was not held may return before the probe for that is placed.
+        let is_return_probed = call.return_address.is_some_and(|to| self.returns.contains_key(&to));
+        cues.retain(|cue| *cue != Cue::WaitBegan || is_held || is_return_probed);
         self.transfer = Transfer::of(recipe, &call).filter(|_| can_move_traps);
         (Some(recipe), cues)
     }
@@ -251,7 +264,7 @@ impl ProcessProbes {
 
     fn update_thread(&mut self, tid: u32, mechanism: Mechanism) -> io::Result<()> {
         let mut traps = self.watched.clone();
-        match (mechanism, self.interpreter.awaited_return(tid)) {
+        match (mechanism, self.interpreter.awaited_returns(tid).next()) {
             (Mechanism::Uprobes, _) => traps.extend(self.returns.values().cloned()),
             // The return holds, so that the borrowed slot is back before the thread goes on.
             (Mechanism::Breakpoints { slots }, Some(address)) => {
@@ -292,6 +305,15 @@ impl ProcessProbes {
         // the model. That opening begins `load` instead.
         functions.retain(|function| setting.slots().is_none() || !is_loader(function.recipe));
         functions.retain(|function| self.expects_copies || !function.recipe.copies());
+        let mut waits_left = self.most_watched_waits(setting);
+        functions.retain(|function| {
+            let is_surplus = function.recipe.waits() && waits_left == 0;
+            waits_left = waits_left.saturating_sub(function.recipe.waits().into());
+            !is_surplus
+        });
+        let holds_waits =
+            setting.per_thread().is_some() || self.steps_since_load <= STEPS_WITH_HELD_WAITS;
+        let holds = |recipe: &Recipe| recipe.holds() && (holds_waits || !recipe.waits());
         let mut ranked = most_useful_first(&functions, &self.interpreter, setting.lone_step_tokens);
         if setting.wants_routes {
             let routing = self.functions.range((Purpose::Route, 0)..(Purpose::Unmap, 0));
@@ -309,7 +331,7 @@ impl ProcessProbes {
         let trap = |address: u64| {
             let holds = self.is_routing(address)
                 || self.section_function(address).is_some()
-                || functions.iter().any(|own| own.address == address && own.recipe.holds());
+                || functions.iter().any(|own| own.address == address && holds(own.recipe));
             let place = self.functions.iter().find(|((_, own), _)| *own == address);
             let kind = if holds { ProbeKind::Hold } else { ProbeKind::Pass };
             Trap { address, place: place.map(|(_, place)| place.clone()), kind }
@@ -317,9 +339,21 @@ impl ProcessProbes {
         ranked.into_iter().map(trap).collect()
     }
 
-    /// Adds a uprobe for where the thread's step will return to.
+    /// An engine waits dozens of times a step, mostly for nothing. Where each hit holds the thread,
+    /// only the outermost function is watched, and a breakpoint only until the results are in.
+    fn most_watched_waits(&self, setting: Setting) -> usize {
+        match setting.per_thread() {
+            _ if !setting.has_device => 0,
+            None => usize::MAX,
+            Some(Mechanism::Uprobes) => 1,
+            Some(Mechanism::Breakpoints { .. }) => self.interpreter.awaits_results().into(),
+        }
+    }
+
+    /// Adds a uprobe for where the thread's step or wait will return to.
     fn learn_return(&mut self, tid: u32, setting: Setting) {
-        let awaited = self.interpreter.awaited_return(tid).filter(|_| setting.slots().is_none());
+        let awaited =
+            self.interpreter.awaited_returns(tid).next().filter(|_| setting.slots().is_none());
         let Some(address) = awaited.filter(|address| !self.returns.contains_key(address)) else {
             return;
         };

@@ -42,11 +42,20 @@ impl Session {
     pub fn check_activity_if_due(&mut self) {
         let time_ns = now_ns();
         if self.probes.watches_engine() && self.activity.is_due(time_ns) {
+            let prolonged = self.tracker.tick(time_ns);
+            self.carry_out(prolonged, time_ns, false, false);
             let usage =
                 Vec::from_iter(self.table.pids().into_iter().filter_map(counters::of_running));
             if let Some(cue) =
                 self.activity.observe(time_ns, &usage, self.recorder.totals.loaded_bytes)
             {
+                // If this pause turns out to be idle, its CPU time is not the working span's.
+                if self.root.is_followed
+                    && matches!(cue, Cue::Busy { .. })
+                    && self.tracker.is_between_steps()
+                {
+                    self.cpu.record(&self.table, &mut self.recorder);
+                }
                 // A target that is quiet touches no page while it is sampled.
                 self.probed_cue(time_ns, matches!(cue, Cue::Quiet { .. }), cue);
             }
@@ -86,15 +95,22 @@ impl Session {
                 .for_each(|cue| self.cue(time_ns, PhaseSource::Markers, held, cue));
         }
         let caller = Caller { pid, tid };
-        let cues = self.probes.cues(caller, registers);
+        let cues = self.probes.cues(caller, registers, held);
         if cues.iter().any(|cue| matches!(cue, Cue::Step { .. })) {
             self.probes.note_step(pid, &mut self.recorder);
         }
         if let Some(transfer) = self.probes.take_transfer(pid) {
             if self.copies.transfer(caller, transfer, &self.table) == Some(CopyRoute::Device) {
                 self.gpu.weights_uploaded();
+                self.memory.gpu.reads_accounts = self.gpu.may_compute();
+                self.memory.gpu.upload(caller, transfer.bytes);
             }
             return self.guard_copies(pid);
+        }
+        if cues == [Cue::WaitBegan] {
+            // The time that it takes to place the return's probe is no part of the wait.
+            self.update_probes(caller);
+            return self.probed_cue(if held { now_ns() } else { time_ns }, held, Cue::WaitBegan);
         }
         let may_change_traps = held || !cues.is_empty();
         cues.into_iter().for_each(|cue| self.probed_cue(time_ns, held, cue));
@@ -166,10 +182,11 @@ impl Session {
     fn cue(&mut self, time_ns: u64, source: PhaseSource, held: bool, cue: Cue) {
         let is_step = matches!(cue, Cue::Step { .. });
         let was_loading = self.is_loading();
-        self.tracker.set_gpu(self.gpu.may_compute());
+        self.tracker.set_device(self.memory.gpu.device());
         let actions = self.tracker.cue(time_ns, source, cue);
         if is_step {
             self.copies.note_step();
+            self.memory.gpu.note_step();
         }
         // An engine frees its buffers before it unmaps its model, so the last sample misses them.
         if is_step && self.memory.is_due(time_ns) {
@@ -199,7 +216,7 @@ impl Session {
         self.copies.end_span(was_loading, &self.table, &mut self.recorder);
         self.table.pids().into_iter().for_each(|pid| self.guard_copies(pid));
         if self.root.is_followed {
-            self.cpu.end_span(&self.table, &mut self.recorder);
+            self.cpu.record(&self.table, &mut self.recorder);
         }
         self.sampler.sample_all(SampleKind::Boundary, held, &self.table, &mut self.recorder);
         self.backend.begin_span();

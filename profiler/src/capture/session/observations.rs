@@ -178,6 +178,7 @@ impl Session {
             );
             self.pass_on(caller, news);
         }
+        self.memory.gpu.reads_accounts = self.gpu.may_compute();
         if may_change_traps {
             self.update_probes(caller);
         }
@@ -236,7 +237,7 @@ impl Session {
             }
             FileNews::Aged(addresses) => self.sampler.note_aged(pid, addresses, &self.table),
             FileNews::GpuOpened(device) => self.gpu.opened(device, &mut self.recorder),
-            FileNews::GpuLibraryLoaded => self.gpu.library_loaded(&mut self.recorder),
+            FileNews::LibraryLoaded(name) => self.gpu.library_loaded(&name, &mut self.recorder),
             FileNews::LockRefused { addresses, error } => {
                 self.locks.refused(tid, addresses, error, &mut self.recorder);
             }
@@ -272,7 +273,8 @@ impl Session {
     }
 
     pub(super) fn update_probes(&mut self, caller: Caller) {
-        self.probes.update(caller, &self.tracker, &*self.backend, &mut self.recorder);
+        let Self { probes, tracker, gpu, backend, recorder, .. } = self;
+        probes.update(caller, tracker, gpu.has_device(), &**backend, recorder);
     }
 }
 

@@ -337,6 +337,7 @@ impl Session {
         self.syscall_stops.forget_process(pid);
         self.emptier.forget_process(pid);
         self.copies.forget_process(pid);
+        self.memory.gpu.forget_process(pid);
         self.stacks.iter_mut().for_each(|stacks| stacks.forget(pid));
         self.swap.iter_mut().for_each(|swap| drop(swap.remove(&pid)));
     }

@@ -30,6 +30,8 @@ pub struct Recipe {
     pub file: Option<PathBuf>,
     /// Limits the recipe to code that also defines this function.
     pub beside: Option<String>,
+    /// Limits the recipe to code that does not define this function.
+    pub unless: Option<String>,
     pub when: Option<Condition>,
     /// The phase of the step that the call must be inside. Otherwise it must be inside none.
     pub within: Option<String>,
@@ -49,6 +51,8 @@ pub enum Effect {
     Step(Step),
     /// Nothing that is called inside it counts.
     Hide,
+    /// Waits for a device to finish the work that it was given.
+    Wait,
     AddToken {
         batch: Value,
         sequence: Option<Value>,
@@ -86,6 +90,8 @@ pub struct Step {
     pub continues: bool,
     /// False for a `--probe`, which may sit on a function that only announces the work.
     pub ends_on_return: bool,
+    /// Whether the function returns while a device is still doing the step's work.
+    pub returns_early: bool,
 }
 
 /// What is known of an engine's program by its file name alone.
@@ -137,6 +143,7 @@ impl Recipe {
             symbols: vec![symbol.to_owned()],
             file,
             beside: None,
+            unless: None,
             when: None,
             within: None,
             after: Vec::new(),
@@ -150,6 +157,10 @@ impl Recipe {
         matches!(self.effect, Effect::Copy { .. })
     }
 
+    pub fn waits(&self) -> bool {
+        matches!(self.effect, Effect::Wait)
+    }
+
     /// Whether the thread must wait at the call. Filling a batch needs only the registers, and
     /// happens once a token.
     pub fn holds(&self) -> bool {
@@ -158,6 +169,7 @@ impl Recipe {
             Effect::Enter(_)
                 | Effect::Step(_)
                 | Effect::Hide
+                | Effect::Wait
                 | Effect::Reset { .. }
                 | Effect::Copy { .. }
         )

@@ -15,21 +15,23 @@ use crate::{
 
 const TABLES: [&str; 2] = ["recipe", "program"];
 /// A recipe has exactly one of these.
-const EFFECTS: [&str; 8] = [
+const EFFECTS: [&str; 9] = [
     "enter",
     "step",
     "hides",
+    "waits",
     "adds_token_to",
     "adds_embedding_to",
     "clears",
     "warmup_tokens",
     "copies_from",
 ];
-const OTHER_RECIPE_KEYS: [&str; 16] = [
+const OTHER_RECIPE_KEYS: [&str; 18] = [
     "engine",
     "symbols",
     "file",
     "beside",
+    "unless",
     "when",
     "within",
     "after",
@@ -39,6 +41,7 @@ const OTHER_RECIPE_KEYS: [&str; 16] = [
     "sequence",
     "batch",
     "continues",
+    "returns_early",
     "to",
     "bytes",
     "name",
@@ -103,6 +106,7 @@ fn recipe(table: &Entry, origin: Option<String>) -> Result<Recipe> {
         symbols: keys.required("symbols", |entry| list(entry, symbol))?,
         file: keys.take("file", parsed)?,
         beside: keys.take("beside", symbol)?,
+        unless: keys.take("unless", symbol)?,
         when: keys.take("when", for_this_machine)?,
         within: keys.take("within", phase)?,
         after: keys.take("after", |entry| list(entry, phase))?.unwrap_or_default(),
@@ -116,6 +120,7 @@ fn recipe(table: &Entry, origin: Option<String>) -> Result<Recipe> {
         Effect::Enter(_)
         | Effect::Step(_)
         | Effect::Hide
+        | Effect::Wait
         | Effect::Reset { .. }
         | Effect::Copy { .. } => [None, None],
     };
@@ -136,6 +141,8 @@ fn effect(keys: &mut Keys) -> Result<Effect> {
         step(phase, keys).map(Effect::Step)
     } else if keys.take("hides", flag)? == Some(true) {
         Ok(Effect::Hide)
+    } else if keys.take("waits", flag)? == Some(true) {
+        Ok(Effect::Wait)
     } else if let Some(batch) = keys.take("adds_token_to", for_this_machine)? {
         Ok(Effect::AddToken { batch, sequence: keys.take("sequence", for_this_machine)? })
     } else if let Some(batch) = keys.take("adds_embedding_to", for_this_machine)? {
@@ -159,6 +166,7 @@ fn effect(keys: &mut Keys) -> Result<Effect> {
 
 fn step(name: String, keys: &mut Keys) -> Result<Step> {
     let mut step = Step { phase: name, ends_on_return: true, ..Step::default() };
+    step.returns_early = keys.take("returns_early", flag)?.unwrap_or(false);
     step.continues = keys.take("continues", flag)?.unwrap_or(false);
     if step.continues {
         return Ok(step);

@@ -1,0 +1,92 @@
+//! Work that a step leaves to a device, such as a GPU, and the engine's waits for it.
+//!
+//! Only a wait that blocks shows when the device finished. One that returns at once shows that it
+//! finished at some earlier time, which is of use only if the step had just returned.
+
+/// A wait that finds nothing to wait for takes less than this, with the probes' own cost.
+const LEAST_BLOCKED_NS: u64 = 100_000;
+/// After a pause, a wait must last this part of the pause to be told from a thread that lost its CPU.
+const PAUSE_PARTS: u64 = 20;
+/// A step's end is taken as seen if it is known to within this.
+const TOLERANCE_NS: u64 = 100_000_000;
+/// A wait this long, straight after a step, shows that the steps run on a device.
+const TELLING_WAIT_NS: u64 = 5_000_000;
+
+/// Where the engine was seen to send weights.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Device {
+    #[default]
+    NotSeen,
+    Hardware,
+    /// A driver that computes on threads of the engine's own process, such as lavapipe.
+    Software,
+}
+
+#[derive(Default)]
+pub struct DeviceWork {
+    pub device: Device,
+    /// For a process that was attached to, whose weights were sent before the trace began.
+    has_blocked_after_step: bool,
+    wait_began_ns: Option<u64>,
+    waited_ns: Option<u64>,
+    /// Whether the last step returned early, and has not been waited for.
+    is_last_unawaited: bool,
+    /// How many such steps came straight before it.
+    earlier_unawaited: u64,
+}
+
+impl DeviceWork {
+    /// A step function has returned that may have left its work to a device.
+    pub fn step_queued(&mut self) {
+        self.is_last_unawaited = self.device != Device::NotSeen || self.has_blocked_after_step;
+    }
+
+    /// Gives how many steps will now never have their ends seen. A step that follows at once
+    /// queues behind the last one, so a wait for it covers both.
+    pub fn step_began(&mut self, pause_ns: u64) -> u64 {
+        self.earlier_unawaited += u64::from(std::mem::take(&mut self.is_last_unawaited));
+        if pause_ns > TOLERANCE_NS { self.take_unawaited() } else { 0 }
+    }
+
+    pub fn take_unawaited(&mut self) -> u64 {
+        std::mem::take(&mut self.earlier_unawaited)
+            + u64::from(std::mem::take(&mut self.is_last_unawaited))
+    }
+
+    pub fn wait_began(&mut self, time_ns: u64) {
+        self.wait_began_ns = Some(time_ns);
+    }
+
+    /// Whether a wait is under way that has blocked on the step which ended at `step_ended_ns`.
+    pub fn is_blocked(&self, time_ns: u64, step_ended_ns: u64) -> bool {
+        self.wait_began_ns.is_some_and(|began_ns| {
+            let pause_ns = began_ns.saturating_sub(step_ended_ns);
+            time_ns.saturating_sub(began_ns) >= LEAST_BLOCKED_NS.max(pause_ns / PAUSE_PARTS)
+        })
+    }
+
+    /// `step_ended_ns` is `None` for a wait inside a step. Gives whether the last step's results
+    /// have only now come in.
+    pub fn wait_ended(&mut self, time_ns: u64, step_ended_ns: Option<u64>) -> bool {
+        let has_blocked = step_ended_ns.is_some_and(|ended_ns| self.is_blocked(time_ns, ended_ns));
+        let Some(began_ns) = self.wait_began_ns.take() else { return false };
+        let waited_ns = time_ns.saturating_sub(began_ns);
+        *self.waited_ns.get_or_insert(0) += waited_ns;
+        let is_prompt = step_ended_ns.is_some_and(|ended_ns| began_ns <= ended_ns + TOLERANCE_NS);
+        self.has_blocked_after_step |= is_prompt && waited_ns >= TELLING_WAIT_NS;
+        if has_blocked || is_prompt {
+            self.take_unawaited();
+        }
+        has_blocked
+    }
+
+    /// The time in waits since this was last asked; `None` if no wait was seen.
+    pub fn take_waited_ns(&mut self) -> Option<u64> {
+        self.waited_ns.take()
+    }
+
+    /// Whether the process's own CPU time shows how long the last step goes on.
+    pub fn computes_in_process(&self) -> bool {
+        self.device == Device::Software && self.is_last_unawaited
+    }
+}

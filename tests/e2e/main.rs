@@ -15,6 +15,7 @@ mod findings;
 mod fitting;
 mod formats;
 mod gates;
+mod gpu;
 mod guessing;
 #[cfg(feature = "guest")]
 mod guest;

@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::{mixture, model::Model, packaged};
+use crate::{gpu, mixture, model::Model, packaged};
 
 /// What is added to the pointers that the engine's functions are given.
 static TAG: AtomicUsize = AtomicUsize::new(0);
@@ -58,6 +58,22 @@ pub fn act(verb: &str, numbers: &[usize], model: Option<&mut Model>) -> bool {
         ("upload", &[start, length]) => model.unwrap().copy_each(start, length, |from, _| {
             set_tensor(from, ptr::without_provenance(0x1000));
         }),
+        // A software driver has made-up addresses too, and keeps the weights in the process.
+        ("upload-to-heap", &[start, length]) => {
+            model.unwrap().copy_each(start, length, |from, to| {
+                set_tensor(from, ptr::without_provenance(0x1000));
+                to.copy_from_slice(from);
+            })
+        }
+        ("upload-over-java-heap", &[start, length]) => {
+            let java_heap = map_java_heap();
+            model.unwrap().copy_each(start, length, |from, _| set_tensor(from, java_heap));
+        }
+        ("queue" | "queue-on-threads", &[tokens, milliseconds]) => {
+            let work = Duration::from_millis(milliseconds as u64);
+            decode_with(&[tokens], false, &mut || gpu::queue(work, verb != "queue"));
+        }
+        ("results", _) => gpu::fetch_results(),
         ("tag-pointers", _) => {
             TAG.store(if cfg!(target_arch = "aarch64") { 0xb4 << 56 } else { 0 }, Relaxed)
         }
@@ -193,7 +209,22 @@ fn sequences(tokens_by_sequence: &[usize]) -> Vec<i32> {
     (0..).zip(tokens_by_sequence).flat_map(|(sequence, &tokens)| vec![sequence; tokens]).collect()
 }
 
+/// Maps memory where Android's runtime has its heap.
+fn map_java_heap() -> *const u8 {
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED_NOREPLACE;
+    let (wanted, access) =
+        (ptr::without_provenance_mut(0x12c0_0000), libc::PROT_READ | libc::PROT_WRITE);
+    // SAFETY: the flags make the call fail rather than replace a mapping.
+    assert_eq!(unsafe { libc::mmap(wanted, 64 << 20, access, flags, -1, 0) }, wanted);
+    wanted.cast()
+}
+
 fn decode(tokens_by_sequence: &[usize], as_embeddings: bool) {
+    let work = &mut || sleep(Duration::from_millis(STEP_MS.load(Relaxed) as u64));
+    decode_with(tokens_by_sequence, as_embeddings, work);
+}
+
+fn decode_with(tokens_by_sequence: &[usize], as_embeddings: bool, work: &mut dyn FnMut()) {
     let (token_ids, embeddings) = match as_embeddings {
         true => (ptr::null(), ptr::dangling()),
         false => (ptr::dangling(), ptr::null()),
@@ -213,7 +244,6 @@ fn decode(tokens_by_sequence: &[usize], as_embeddings: bool) {
         },
         outputs: ptr::null(),
     };
-    let work = &mut || sleep(Duration::from_millis(STEP_MS.load(Relaxed) as u64));
     black_box(llama_decode as Decode)(&mut Context { work }, batch);
     black_box(&pointers);
 }

@@ -3,6 +3,7 @@
 
 mod actions;
 mod engine;
+mod gpu;
 mod markers;
 mod mixture;
 mod model;

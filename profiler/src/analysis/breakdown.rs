@@ -14,7 +14,15 @@ pub struct MemoryBreakdown {
     pub mapped_idle_bytes: Option<u64>,
     /// The RAM that copies of weights take in the heap.
     pub copied_bytes: Option<u64>,
+    /// Weights that are on a GPU or another device. The heap does not count them.
     pub device_bytes: Option<u64>,
+    /// This and the next are present where the RAM that a device holds is known, and complete the
+    /// account. This is that RAM less the weights: the KV cache, buffers and the driver's own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub other_device_bytes: Option<u64>,
+    /// Mapped code, other files and shared memory.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub other_mapped_bytes: Option<u64>,
     /// The part of the copies that is in swap.
     pub swapped_bytes: Option<u64>,
     /// In RAM or in swap.
@@ -46,6 +54,17 @@ impl MemoryBreakdown {
             Some(bytes) => Ok(sum.saturating_add(bytes)),
             None => Err(file.unmeasured.0.get("device_bytes").map_or("", String::as_str)),
         });
+        let in_ram = row.memory.and_then(|memory| memory.device_bytes);
+        // The RAM that a graphics card holds has none of the weights.
+        let other_device_bytes =
+            in_ram.map(|all| all.checked_sub(report.uploaded_bytes()).unwrap_or(all));
+        let other_mapped_bytes =
+            row.memory.filter(|_| in_ram.is_some() && used.is_ok()).map(|memory| {
+                memory
+                    .file_bytes
+                    .saturating_add(memory.shared_bytes)
+                    .saturating_sub(row.mapped_bytes)
+            });
         let swapped = row.copied_swapped_bytes;
         let mut unmeasured = Unmeasured::default();
         let mut note = |key, value| unmeasured.note(key, value);
@@ -55,6 +74,8 @@ impl MemoryBreakdown {
             mapped_idle_bytes: note("mapped_idle_bytes", used.map(|used| row.mapped_bytes - used)),
             copied_bytes: note("copied_bytes", copied.map(|bytes| bytes.saturating_sub(swapped))),
             device_bytes: note("device_bytes", on_device),
+            other_device_bytes,
+            other_mapped_bytes,
             swapped_bytes: note("swapped_bytes", copied.map(|_| swapped)),
             other_heap_bytes: note(
                 "other_heap_bytes",

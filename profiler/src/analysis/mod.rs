@@ -10,6 +10,7 @@ mod breakdown;
 pub mod constructed;
 mod copies;
 pub mod detail;
+mod device;
 pub mod energy;
 mod evictions;
 mod gaps;
@@ -77,6 +78,8 @@ pub fn analyse(
     outline.readings.apply(&mut report);
     let breakdown = MemoryBreakdown::of(&report);
     report.memory_breakdown = report.unmeasured.note("memory_breakdown", breakdown);
-    report.warnings.extend(report.unexplained_reads());
+    let doubts = report.unexplained_reads().into_iter().chain(report.device_outside_limit());
+    let doubts = Vec::from_iter(doubts.chain(report.unawaited_steps()));
+    report.warnings.extend(doubts);
     Ok(report)
 }

@@ -6,6 +6,7 @@ use super::{
     Listing, energy::Readings, gaps::Gaps, guesses::Guesses, layout::Layout, routing::RouteLog,
     timeline::Timeline,
 };
+use crate::phases::name;
 use crate::trace::{
     Fact, FileId, Header, ModelFile, Outcome, PhaseSource, RefusedLock, WrittenFile,
     paging::{Calibration, Pinning},
@@ -17,6 +18,8 @@ const MAX_TENSORS: usize = 1 << 20;
 const MAX_SPANS: usize = 1 << 18;
 /// More names than this are a counter in a marker, and are reported together.
 const MAX_PHASES: usize = 1024;
+/// Calls that wait for nothing take less of a step than this.
+const IDLE_DEVICE_SHARE: f64 = 0.05;
 
 pub struct Model {
     /// Its tensors have moved to `layout`.
@@ -42,6 +45,8 @@ pub struct Outline {
     pub gpu: Option<String>,
     pub gpu_shares_ram: bool,
     has_gpu_library: bool,
+    /// The engine's waits for a device were probed, and took next to none of `decode`.
+    decodes_without_waiting: bool,
     guesses: Guesses,
     pub threads: Option<u32>,
     pub readings: Readings,
@@ -80,6 +85,7 @@ impl Outline {
             gpu: None,
             gpu_shares_ram: false,
             has_gpu_library: false,
+            decodes_without_waiting: false,
             guesses: Guesses::default(),
             threads: None,
             readings: Readings::default(),
@@ -219,6 +225,12 @@ impl Outline {
     /// Called after the last fact.
     pub fn close(&mut self) -> anyhow::Result<()> {
         self.timeline.settle_cpu_time();
+        // An OpenCL back end waits elsewhere, and only its uploads, made before, would show it.
+        self.decodes_without_waiting = !self.header.began_late()
+            && self
+                .timeline
+                .waiting_share(name::DECODE)
+                .is_some_and(|share| share < IDLE_DEVICE_SHARE);
         self.warnings.extend(self.guesses.settle(&mut self.models));
         self.model_indices =
             self.models.iter().enumerate().map(|(index, model)| (model.file.id, index)).collect();
@@ -253,9 +265,10 @@ impl Outline {
         counts.into_iter().find_map(|(count, limit, what)| (count > limit).then_some((limit, what)))
     }
 
-    /// An app with a screen has a GPU open just to draw.
+    /// An app with a screen has a GPU open just to draw, and so has an engine that was built for
+    /// one and told to use the CPU.
     pub fn may_compute_on_gpu(&self) -> bool {
-        self.gpu.is_some() && self.has_gpu_library
+        self.gpu.is_some() && self.has_gpu_library && !self.decodes_without_waiting
     }
 
     /// `None` for a guessed file that was no model, or when the chunk that described it is damaged.

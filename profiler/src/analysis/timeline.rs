@@ -132,6 +132,15 @@ impl Timeline {
         *waited_ns = waited_ns.saturating_add(duration_ns);
     }
 
+    /// The time in waits for a device over the time in the phase's steps, if such waits were seen.
+    pub fn waiting_share(&self, phase: &str) -> Option<f64> {
+        let spans = self.spans.iter().filter(|span| span.name == phase);
+        let waited =
+            spans.clone().filter_map(|span| span.device_wait_ns).reduce(u64::saturating_add);
+        let steps = spans.flat_map(|span| &span.steps).filter(|step| step.time.end != OPEN);
+        Some(waited? as f64 / steps.map(|step| step.time.end - step.time.start).sum::<u64>() as f64)
+    }
+
     pub fn mark_unawaited(&mut self, steps: u64) {
         let latest = self.open_span().steps.iter_mut().rev().take(steps as usize);
         latest.for_each(|step| step.is_unawaited = true);

@@ -32,6 +32,9 @@ pub struct Process {
     pub stall_share: Option<f64>,
     pub heap_bytes: Option<u64>,
     pub swapped_bytes: Option<u64>,
+    /// The RAM that a GPU holds for it; absent without one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub device_bytes: Option<u64>,
     pub watts: Option<f64>,
     pub models: Vec<Model>,
     /// The latest, oldest first.

@@ -121,6 +121,7 @@ impl History {
             cached_share: note("cached_share", cached_share(totals).ok_or(NO_CACHE)),
             heap_bytes: totals.memory.map(|memory| memory.anonymous_bytes),
             swapped_bytes: totals.memory.map(|memory| memory.swapped_bytes),
+            device_bytes: totals.memory.and_then(|memory| memory.device_bytes),
             models: (totals.files.iter().zip(parts))
                 .map(|(file, parts)| Model {
                     path: file.path.clone(),

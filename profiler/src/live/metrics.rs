@@ -14,10 +14,11 @@ use crate::analysis::{
     file_name,
     running::{Counters, FileTotals, LATENCY_EDGES_NS, Totals},
 };
+use crate::trace::Memory;
 
 /// A name, its help, whether a process has it, and its value.
 type Counter = (&'static str, &'static str, fn(&Totals) -> bool, fn(&Counters) -> f64);
-type Gauge = (&'static str, &'static str, fn(&FileTotals) -> Option<u64>);
+type Gauge<T> = (&'static str, &'static str, fn(&T) -> Option<u64>);
 
 const COUNTERS: [Counter; 7] = [
     ("model_loaded_bytes", "Model bytes brought from storage.", sees_loads, |counters| {
@@ -48,12 +49,18 @@ const COUNTERS: [Counter; 7] = [
         |counters| counters.joules,
     ),
 ];
-const GAUGES: [Gauge; 3] = [
+const GAUGES: [Gauge<FileTotals>; 3] = [
     ("model_size_bytes", "The size of the model file.", |file| Some(file.size_bytes)),
     ("model_cached_bytes", "How much of it is in the page cache.", |file| file.cached_bytes),
     ("model_mapped", "Whether the engine has mapped it, and not only read it.", |file| {
         Some(file.is_mapped.into())
     }),
+];
+
+const MEMORY_GAUGES: [Gauge<Memory>; 3] = [
+    ("heap_bytes", "The engine's own memory in RAM.", |memory| Some(memory.anonymous_bytes)),
+    ("swapped_bytes", "Its memory in swap.", |memory| Some(memory.swapped_bytes)),
+    ("device_bytes", "The RAM that a GPU holds for it.", |memory| memory.device_bytes),
 ];
 
 /// A model of a process, with its labels.
@@ -143,16 +150,14 @@ impl Page {
                 }
             }
         }
-        for (name, help, is_swap) in [
-            ("heap_bytes", "The engine's own memory in RAM.", false),
-            ("swapped_bytes", "Its memory in swap.", true),
-        ] {
+        for (name, help, value) in MEMORY_GAUGES {
             let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
-            for (pid, memory) in
-                self.processes.iter().filter_map(|(pid, totals)| Some((pid, totals.memory?)))
-            {
-                let bytes = if is_swap { memory.swapped_bytes } else { memory.anonymous_bytes };
-                family.encode_family(&[("pid", pid.to_string())])?.encode_gauge(&(bytes as i64))?;
+            for (pid, totals) in &self.processes {
+                if let Some(bytes) = totals.memory.as_ref().and_then(value) {
+                    family
+                        .encode_family(&[("pid", pid.to_string())])?
+                        .encode_gauge(&(bytes as i64))?;
+                }
             }
         }
         Ok(())

@@ -19,11 +19,13 @@ pub fn headline(fit: &Fit) -> String {
     }
     let peak =
         fit.peak_phase.as_ref().map(|phase| format!(" The heap's peak in {phase} sets that."));
+    let device = fit.device_bytes.map(|bytes| format!(" The GPU holds {} of that.", Bytes(bytes)));
     format!(
-        "{needed} runs {} without re-reading: {} of mapped weights in use, and {} of other memory and headroom.{}",
+        "{needed} runs {} without re-reading: {} of mapped weights in use, and {} of other memory and headroom.{}{}",
         fit.phase,
         Bytes(fit.weights_in_use_bytes),
         Bytes(fit.other_memory_bytes),
+        device.unwrap_or_default(),
         peak.unwrap_or_default(),
     )
 }

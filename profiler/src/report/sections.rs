@@ -50,17 +50,21 @@ const USE_ORDER: Column<Row> = Column {
     cell: |row| row.measures.use_pattern.map_or(NOT_MEASURED.to_owned(), Pattern::name),
 };
 
-/// The order of use follows the pattern, where it was recorded.
+const DEVICE_WAIT: Column<Row> =
+    Column { heading: "device\nwait", cell: |row| time(row.device_wait_ns) };
+
+/// The order of use follows the pattern, and the wait for a device the stall, where there is one.
 pub fn phases<'a>(report: &Report, columns: impl IntoIterator<Item = &'a Column<Row>>) -> Cells {
     let rows = match &report.phases[..] {
         [_] if report.phase_source == "none" => vec![("whole run".to_owned(), &report.total.row)],
         _ => report.rows().map(|(name, row)| (name.to_owned(), row)).collect(),
     };
     let has_order = report.rows().any(|(_, row)| row.measures.use_pattern.is_some());
+    let has_waited = report.rows().any(|(_, row)| row.device_wait_ns > Some(row.duration_ns / 100));
     let columns = columns.into_iter().flat_map(|column| {
-        [column]
-            .into_iter()
-            .chain((has_order && column.heading.ends_with("pattern")).then_some(&USE_ORDER))
+        let order = (has_order && column.heading.ends_with("pattern")).then_some(&USE_ORDER);
+        let wait = (has_waited && column.heading.ends_with("stall")).then_some(&DEVICE_WAIT);
+        [column].into_iter().chain(order).chain(wait)
     });
     Cells::of("\nphase", columns, &rows)
 }
@@ -128,8 +132,10 @@ pub fn memory(report: &Report) -> Cells {
             memory.copied_bytes,
         ),
         ("weights on a device", if_any(memory.device_bytes)),
+        ("rest of the device's RAM", if_any(memory.other_device_bytes)),
         ("weights swapped", if_any(memory.swapped_bytes)),
         ("rest of the heap", memory.other_heap_bytes),
+        ("code and other mappings", memory.other_mapped_bytes),
         (&format!("peak heap, in {}", memory.peak_heap_phase), Some(memory.peak_heap_bytes)),
     ];
     let measured = rows.into_iter().filter(|(_, bytes)| bytes.is_some());

@@ -2,7 +2,11 @@
 
 use serde_json::Value;
 
-use super::{own_counts::OwnCount, row::Row};
+use super::{
+    own_counts::{OwnCount, REQUESTS, RESIDENT},
+    own_times::{ANSWER, STEPS},
+    row::Row,
+};
 
 const MAPPED_TOLERANCE: f64 = 0.02;
 /// The kernel counts accessed bytes by mapping, and a copy may share one with other memory.
@@ -27,13 +31,7 @@ pub fn faults(row: &Row, own_counts: &[OwnCount], report: &Value) -> Vec<String>
         faults.push(format!("the phases are {names:?}, not {:?}", row.phases));
     }
     for own in own_counts {
-        let ours = match (&own.phase, own.request) {
-            (Some(name), _) => {
-                phase(report, name).pointer(&format!("/{}", own.key)).and_then(Value::as_u64)
-            }
-            (None, Some(place)) => report["requests"][place][&own.key].as_u64(),
-            (None, None) => items(&report["files"]).map(|file| file[&own.key].as_u64()).sum(),
-        };
+        let ours = figure(own, report);
         if ours.is_none_or(|ours| ours.abs_diff(own.count) > own.slack) {
             faults.push(format!("the engine counted {own}, and the report has {ours:?}"));
         }
@@ -41,6 +39,58 @@ pub fn faults(row: &Row, own_counts: &[OwnCount], report: &Value) -> Vec<String>
     faults.extend(working_set_fault(row.use_all_weights, report));
     faults.extend(finding_faults(row, report));
     faults
+}
+
+/// Whether the engine lived, and a step of `decode` re-read under a hundredth of the models.
+pub fn had_enough_memory(report: &Value) -> bool {
+    let model_bytes: u64 =
+        items(&report["files"]).filter_map(|file| file["size_bytes"].as_u64()).sum();
+    let decode = phase(report, "decode");
+    let reloaded = decode["reloaded_bytes"].as_u64().zip(decode["steps"].as_u64());
+    report["killed_for_memory"] == false
+        && reloaded.is_some_and(|(bytes, steps)| bytes < model_bytes / 100 * steps)
+}
+
+/// The report's figure for what the engine counted.
+fn figure(own: &OwnCount, report: &Value) -> Option<u64> {
+    match (&own.phase, own.request, own.key.as_str()) {
+        (Some(name), _, key) if key.starts_with(STEPS) => {
+            let count =
+                key.split_once('/').map_or(Some(usize::MAX), |(_, count)| count.parse().ok())?;
+            let steps = items(&phase(report, name)["spans"]).flat_map(|span| items(&span["steps"]));
+            steps.take(count).map(|step| step["duration_ns"].as_u64()).sum()
+        }
+        (Some(name), _, key) => phase(report, name).pointer(&format!("/{key}"))?.as_u64(),
+        (None, Some(place), ANSWER) => {
+            let time = |key| report["requests"][place][key].as_u64();
+            Some(time("duration_ns")? - time("time_to_first_token_ns")?)
+        }
+        (None, Some(place), key) => report["requests"][place][key].as_u64(),
+        (None, None, REQUESTS) => Some(items(&report["requests"]).count() as u64),
+        (None, None, RESIDENT) => resident_bytes(report),
+        (None, None, key) => items(&report["files"]).map(|file| file[key].as_u64()).sum(),
+    }
+}
+
+/// Without a device, the breakdown leaves out the mappings that are no weights.
+fn resident_bytes(report: &Value) -> Option<u64> {
+    let parts = &report["memory_breakdown"];
+    let sum =
+        |of: &Value, keys: &[&str]| keys.iter().map(|key| of[key].as_u64()).sum::<Option<u64>>();
+    let with_device = [
+        "device_bytes",
+        "other_device_bytes",
+        "mapped_used_bytes",
+        "mapped_idle_bytes",
+        "other_mapped_bytes",
+    ];
+    let outside_heap = match parts["device_bytes"].as_u64()? {
+        0 => {
+            sum(&phase(report, parts["phase"].as_str()?)["memory"], &["file_bytes", "shared_bytes"])
+        }
+        _ => sum(parts, &with_device),
+    };
+    Some(sum(parts, &["copied_bytes", "other_heap_bytes"])? + outside_heap?)
 }
 
 fn working_set_fault(names: &[&str], report: &Value) -> Option<String> {

@@ -5,6 +5,8 @@
 
 mod judge;
 mod own_counts;
+mod own_times;
+mod resident;
 mod row;
 mod run;
 mod table;
@@ -27,6 +29,7 @@ use crate::{
 
 const STORE: &str = "traces/field";
 const PAGE: &str = "docs/engines.md";
+const FIT_RUNS: usize = 5;
 const TABLE_START: &str =
     "| Engine | Build | Situation | User | Phases from | Checked against the engine's own |\n";
 
@@ -44,6 +47,9 @@ pub struct Args {
 struct Note {
     release: String,
     own_counts: Vec<OwnCount>,
+    /// The RAM that `fit` gave, in which the engine then ran `FIT_RUNS` times.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    proven_ram_bytes: Option<u64>,
 }
 
 /// Stores the trace of each row that passes and has none yet.
@@ -52,7 +58,14 @@ pub fn run(sh: &Shell, args: &Args) -> Result<()> {
     let mut rows = table::rows();
     rows.retain(|row| args.filter.as_ref().is_none_or(|filter| row.name.contains(filter)));
     ensure!(!rows.is_empty(), "no row's name contains that; one is {}", table::rows()[0].name);
-    toolchain::debian_packages(sh, &[("curl", "curl"), ("setpriv", "util-linux")])?;
+    toolchain::debian_packages(
+        sh,
+        &[
+            ("curl", "curl"),
+            ("setpriv", "util-linux"),
+            ("/usr/share/vulkan/icd.d", "mesa-vulkan-drivers"),
+        ],
+    )?;
     models::run(&models::Args { all: false })?;
     if rows.iter().any(|row| matches!(row.engine, Engine::Python(_))) {
         models::for_onnx_runtime()?;
@@ -89,7 +102,15 @@ pub fn replay(sh: &Shell, faultscope: &Path) -> Result<()> {
         let note =
             note_of(sh, row).with_context(|| format!("run `cargo xtask field {}`", row.name))?;
         let report = report_of(sh, faultscope, &stored(row, "trace"))?;
-        failed += usize::from(!tell(row, &judge::faults(row, &note.own_counts, &report)));
+        let mut faults = judge::faults(row, &note.own_counts, &report);
+        if let Some(proven) = note.proven_ram_bytes {
+            let needed = ram_needed(sh, faultscope, &stored(row, "trace"))?;
+            faults.extend(
+                (needed < proven)
+                    .then(|| format!("`fit` gives {needed} bytes, and only {proven} were tried")),
+            );
+        }
+        failed += usize::from(!tell(row, &faults));
     }
     println!("field: {} passed, {failed} failed", rows.len() - failed);
     ensure!(failed == 0, "a stored trace no longer gives what its row demands");
@@ -106,18 +127,46 @@ fn try_row(sh: &Shell, workbench: &Workbench, row: &Row, release: Release) -> Re
     let installed = row
         .engine
         .install(if row.follows_releases { release } else { Release::Pinned }, program)?;
-    let printed = FieldRun::new(workbench, row, &installed.prefix)?.trace()?;
-    let note = Note { release: installed.release, own_counts: row.counter.read(&printed)? };
+    let run = FieldRun::new(workbench, row, &installed.prefix)?;
+    let own_counts = row.counter.read(&run.trace("")?)?;
+    let mut note = Note { release: installed.release, own_counts, proven_ram_bytes: None };
     let trace = workbench.path(run::TRACE);
     let faults =
         judge::faults(row, &note.own_counts, &report_of(sh, workbench.faultscope(), &trace)?);
     if !faults.is_empty() {
         cmd!(sh, "env").arg(workbench.faultscope()).arg("report").arg(&trace).quiet().run()?;
     } else if release == Release::Pinned && !sh.path_exists(stored(row, "trace")) {
+        let recorded = sh.read_binary_file(&trace)?;
+        note.proven_ram_bytes =
+            row.checks_memory.then(|| prove_fit(sh, workbench, &run)).transpose()?;
         sh.write_file(stored(row, "json"), serde_json::to_string_pretty(&note)? + "\n")?;
-        sh.write_file(stored(row, "trace"), sh.read_binary_file(trace)?)?;
+        sh.write_file(stored(row, "trace"), recorded)?;
     }
     Ok(faults)
+}
+
+/// Runs the row in the RAM that `fit` gives for its trace, and gives that.
+fn prove_fit(sh: &Shell, workbench: &Workbench, run: &FieldRun) -> Result<u64> {
+    let (faultscope, trace) = (workbench.faultscope(), workbench.path(run::TRACE));
+    let needed = ram_needed(sh, faultscope, &trace)?;
+    for _ in 0..FIT_RUNS {
+        let ran = run.trace(&format!("--memory-limit {needed}"));
+        ran.with_context(|| format!("in the {needed} bytes that `fit` gives"))?;
+        let report = report_of(sh, faultscope, &trace)?;
+        ensure!(
+            judge::had_enough_memory(&report),
+            "the {needed} bytes that `fit` gives are too few"
+        );
+    }
+    Ok(needed)
+}
+
+fn ram_needed(sh: &Shell, faultscope: &Path, trace: &Path) -> Result<u64> {
+    let fit = cmd!(sh, "{faultscope} fit {trace} --no-calibrate --json -")
+        .quiet()
+        .ignore_stderr()
+        .read()?;
+    serde_json::from_str::<Value>(&fit)?["ram_needed_bytes"].as_u64().context("`fit` gave no RAM")
 }
 
 /// Gives whether the row passed.
@@ -154,7 +203,21 @@ fn page(sh: &Shell) -> Result<String> {
         let counts = others
             .iter()
             .map(|own| own.to_string())
-            .chain(of_requests.first().map(|_| "each request's tokens".to_owned()));
+            .chain(
+                of_requests
+                    .iter()
+                    .any(|own| !own.is_time())
+                    .then(|| "each request's tokens".to_owned()),
+            )
+            .chain(
+                of_requests
+                    .iter()
+                    .any(|own| own.is_time())
+                    .then(|| "each request's times".to_owned()),
+            )
+            .chain(
+                note.proven_ram_bytes.map(|bytes| format!("ran in `fit`'s {} MiB", bytes >> 20)),
+            );
         let counts = Some(Vec::from_iter(counts).join(", ")).filter(|counts| !counts.is_empty());
         let user = if row.user == User::Root { "root" } else { "no root" };
         let cells = [

@@ -6,14 +6,18 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::run::Printed;
+use super::{own_times, run::Printed};
 
+/// How many requests there were.
+pub const REQUESTS: &str = "requests";
+/// The parts of `memory_breakdown` together.
+pub const RESIDENT: &str = "resident_bytes";
 const MIB: f64 = (1 << 20) as f64;
 
 /// A figure of the report, and what the engine gave for it.
 #[derive(Serialize, Deserialize)]
 pub struct OwnCount {
-    /// `None` for a figure of the model files, summed.
+    /// `None` for a figure of the whole run, or of the model files summed.
     pub phase: Option<String>,
     /// In place of a phase, the request with this place in the list.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -24,9 +28,32 @@ pub struct OwnCount {
     pub slack: u64,
 }
 
+impl OwnCount {
+    pub fn is_time(&self) -> bool {
+        self.key.contains("_ns")
+    }
+
+    /// A figure of the whole run.
+    fn whole(key: &str, count: u64, slack: u64) -> Self {
+        Self { phase: None, request: None, key: key.to_owned(), count, slack }
+    }
+}
+
 impl fmt::Display for OwnCount {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match (&self.phase, self.request) {
+            (None, None) if self.key == RESIDENT => {
+                write!(out, "{:.1} MiB resident", self.count as f64 / MIB)
+            }
+            (None, None) if self.key == REQUESTS => write!(
+                out,
+                "{} {}",
+                self.count,
+                if self.count == 1 { "request" } else { "requests" }
+            ),
+            (Some(phase), _) if self.is_time() => {
+                write!(out, "{:.0} ms of {phase}", self.count as f64 / 1e6)
+            }
             (Some(phase), _) if self.key.starts_with("memory/") => {
                 write!(out, "{:.1} MiB of heap in {phase}", self.count as f64 / MIB)
             }
@@ -61,6 +88,21 @@ pub enum Counter {
 
 impl Counter {
     pub fn read(self, printed: &Printed) -> Result<Vec<OwnCount>> {
+        let requests = match self {
+            Self::LlamaResponses | Self::OllamaResponse => Some(printed.responses.len() as u64),
+            Self::LlamaContextLog | Self::LlamaBufferLog | Self::LlamaSlotLog => Some(1),
+            _ => None,
+        };
+        let mut figures = self.counts(printed)?;
+        figures.extend(requests.map(|count| OwnCount::whole(REQUESTS, count, 0)));
+        figures.extend(own_times::read(self, printed)?);
+        figures.extend(
+            printed.resident_bytes.map(|bytes| OwnCount::whole(RESIDENT, bytes, bytes / 20)),
+        );
+        Ok(figures)
+    }
+
+    fn counts(self, printed: &Printed) -> Result<Vec<OwnCount>> {
         let log = format!("{}\n{}", printed.stdout, printed.stderr);
         let logged = |label| count_after_time(&log, label);
         // A server counts an answer's first token too, which comes from the prompt's step.
@@ -70,7 +112,7 @@ impl Counter {
             Self::None => Vec::new(),
             Self::LlamaContextLog => text(logged("prompt eval time")?, logged("  eval time")?),
             Self::LlamaBufferLog => {
-                let mut counts = Self::LlamaContextLog.read(printed)?;
+                let mut counts = Self::LlamaContextLog.counts(printed)?;
                 counts.push(copied(heap_buffer_bytes(&log)?));
                 counts
             }
@@ -154,12 +196,12 @@ fn own(phase: &str, key: &str, count: u64) -> OwnCount {
     OwnCount { phase: Some(phase.to_owned()), request: None, key: key.to_owned(), count, slack: 0 }
 }
 
-/// Bytes may be off by 5%.
+/// Bytes and times may be off by 5%.
 fn own_lines(printed: &str) -> Result<Vec<OwnCount>> {
     let counts = Vec::from_iter(printed.lines().filter_map(|line| {
         let (name, count) = line.strip_prefix("own ")?.split_once(": ")?;
         let ((phase, key), count) = (name.split_once(' ')?, count.parse().ok()?);
-        let slack = if key.ends_with("_bytes") { count / 20 } else { 0 };
+        let slack = if key.ends_with("_bytes") || key.ends_with("_ns") { count / 20 } else { 0 };
         Some(OwnCount { slack, ..own(phase, key, count) })
     }));
     ensure!(!counts.is_empty(), "the script printed no count");
@@ -168,14 +210,7 @@ fn own_lines(printed: &str) -> Result<Vec<OwnCount>> {
 
 /// To within 5%.
 fn copied(bytes: f64) -> OwnCount {
-    let count = bytes as u64;
-    OwnCount {
-        phase: None,
-        request: None,
-        key: "copied_bytes".to_owned(),
-        count,
-        slack: count / 20,
-    }
+    OwnCount::whole("copied_bytes", bytes as u64, bytes as u64 / 20)
 }
 
 /// From lines such as `CPU_REPACK model buffer size = 56.95 MiB`. A dry run's buffers are empty.
@@ -197,7 +232,7 @@ fn text(prompt: u64, decoded: u64) -> Vec<OwnCount> {
 }
 
 /// From a line such as `prompt eval time = 66.85 ms / 8 tokens`.
-fn count_after_time(log: &str, label: &str) -> Result<u64> {
+pub fn count_after_time(log: &str, label: &str) -> Result<u64> {
     let count = |line: &str| line.split_once(" ms /")?.1.split_whitespace().next()?.parse().ok();
     let mut lines = log.lines().filter(|line| line.contains(label));
     lines.find_map(count).with_context(|| format!("the engine printed no `{}`", label.trim()))

@@ -20,6 +20,8 @@ pub enum Driver {
     LlamaRequests(usize),
     /// Three requests to llama-server in turn, with the model evicted before the second.
     LlamaEviction,
+    /// Two requests to llama-server for this many tokens, each followed by a pause.
+    LlamaPauses(u32),
     /// With these options, as members of a JSON object.
     OllamaRequest(&'static str),
 }
@@ -52,6 +54,9 @@ pub struct Row {
     pub forbidden_findings: &'static [&'static str],
     /// No advice may hold any of these.
     pub forbidden_advice: &'static [&'static str],
+    /// Whether the report's memory must add up to the kernel's figure, and the engine must run in
+    /// the RAM that `fit` gives.
+    pub checks_memory: bool,
 }
 
 impl Row {

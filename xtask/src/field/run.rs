@@ -13,7 +13,10 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use xshell::{Shell, cmd};
 
-use super::row::{Driver, Row, User};
+use super::{
+    resident::ResidentWatch,
+    row::{Driver, Row, User},
+};
 use crate::workbench::Workbench;
 
 pub const TRACE: &str = "run.trace";
@@ -27,6 +30,7 @@ const WITH_ENGINE: &str =
     r#"mount --bind "$0" engine && PATH="$PWD/engine/bin:$PWD/bin:$PATH" exec "$@""#;
 const OLLAMA_OPTIONS: &str = r#""num_predict":16,"temperature":0,"num_thread":2,"num_ctx":512"#;
 const SPINNERS_PER_CPU: usize = 2;
+const PAUSE: Duration = Duration::from_secs(2);
 const IDLE_TIME: Duration = Duration::from_secs(3);
 const AS_NOBODY: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups";
 
@@ -35,6 +39,8 @@ pub struct Printed {
     pub stdout: String,
     pub stderr: String,
     pub responses: Vec<Value>,
+    /// For a row that checks memory.
+    pub resident_bytes: Option<u64>,
 }
 
 /// One run of an engine, in the workbench's folder.
@@ -55,7 +61,7 @@ impl<'a> FieldRun<'a> {
     }
 
     /// Leaves the trace in the workbench.
-    pub fn trace(&self) -> Result<Printed> {
+    pub fn trace(&self, more_options: &str) -> Result<Printed> {
         let command = self.row.command.replace("{port}", &self.port.to_string());
         let sh = Shell::new()?;
         sh.change_dir(self.workbench.path(""));
@@ -71,12 +77,14 @@ impl<'a> FieldRun<'a> {
         cmd!(sh, "chown -R 65534:65534 .").quiet().run()?;
         sh.remove_path(TRACE)?;
         let options = self.row.options;
-        let mut tracer =
-            self.command(&format!("faultscope trace --quiet -o {TRACE} {options} -- {command}"))?;
+        let line =
+            format!("faultscope trace --quiet -o {TRACE} {options} {more_options} -- {command}");
+        let _crowd = matches!(self.row.driver, Driver::Crowded).then(crowd).transpose()?;
+        let mut tracer = Background(self.command(&line)?.spawn()?);
+        let watch = self.row.checks_memory.then(|| ResidentWatch::start(tracer.0.id()));
         let responses = match self.row.driver {
             Driver::None | Driver::Crowded => {
-                let _crowd = matches!(self.row.driver, Driver::Crowded).then(crowd).transpose()?;
-                ensure!(tracer.status()?.success(), "it failed:\n{}", sh.read_file("stderr")?);
+                ensure!(tracer.0.wait()?.success(), "it failed:\n{}", sh.read_file("stderr")?);
                 Vec::new()
             }
             Driver::LlamaRequests(count) => {
@@ -85,6 +93,9 @@ impl<'a> FieldRun<'a> {
             Driver::LlamaEviction => {
                 self.serving(tracer, "health", || self.ask_around_eviction())?
             }
+            Driver::LlamaPauses(tokens) => {
+                self.serving(tracer, "health", || self.ask_with_pauses(tokens))?
+            }
             Driver::OllamaRequest(options) => {
                 self.serving(tracer, "api/version", || self.ask_ollama(options))?
             }
@@ -92,7 +103,9 @@ impl<'a> FieldRun<'a> {
         let read = |name| {
             sh.read_binary_file(name).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
         };
-        Ok(Printed { stdout: read("stdout")?, stderr: read("stderr")?, responses })
+        let resident_bytes = watch.map(|watch| watch.finish().context("its memory was not read"));
+        let resident_bytes = resident_bytes.transpose()?;
+        Ok(Printed { stdout: read("stdout")?, stderr: read("stderr")?, responses, resident_bytes })
     }
 
     fn command(&self, line: &str) -> Result<Command> {
@@ -110,11 +123,10 @@ impl<'a> FieldRun<'a> {
 
     fn serving<T>(
         &self,
-        mut server: Command,
+        mut server: Background,
         ready_path: &str,
         work: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
-        let mut server = Background(server.spawn()?);
         let deadline = Instant::now() + START_PATIENCE;
         while request(self.port, ready_path, None).is_err() {
             let has_ended = server.0.try_wait()?.is_some();
@@ -146,6 +158,15 @@ impl<'a> FieldRun<'a> {
         })
     }
 
+    fn ask_with_pauses(&self, tokens: u32) -> Result<Vec<Value>> {
+        let ask = |prompt: &str| {
+            let body = json!({ "prompt": prompt, "n_predict": tokens, "ignore_eos": true });
+            request(self.port, "completion", Some(&body)).inspect(|_| thread::sleep(PAUSE))
+        };
+        thread::sleep(PAUSE);
+        Ok(vec![ask("The three longest rivers")?, ask("Once upon a time")?])
+    }
+
     fn ask_around_eviction(&self) -> Result<Vec<Value>> {
         let ask = |prompt: &str| {
             request(
@@ -173,7 +194,7 @@ impl<'a> FieldRun<'a> {
     fn give_ollama_its_model(&self, sh: &Shell) -> Result<()> {
         sh.remove_path(".ollama")?;
         sh.write_file("Modelfile", format!("FROM ./{MODEL}\n"))?;
-        self.serving(self.command("ollama serve")?, "api/version", || {
+        self.serving(Background(self.command("ollama serve")?.spawn()?), "api/version", || {
             ensure!(
                 self.command("ollama create smol")?.status()?.success(),
                 "ollama create failed"

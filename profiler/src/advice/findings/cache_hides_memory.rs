@@ -2,7 +2,7 @@
 
 use super::{
     file_name,
-    remedies::{Remedy, with_setting},
+    remedies::{self, Remedy, with_setting},
 };
 use crate::{
     analysis::{Finding, Report},
@@ -47,9 +47,13 @@ pub fn find(report: &Report) -> Option<Finding> {
         Bytes(cached),
         names.join(", "),
     );
-    let advice = "Evict a model that is not in use with `dd if=MODEL iflag=nocache count=0`, or load \
-                  with direct I/O";
-    let advice = with_setting(report, advice, Remedy::BypassCache);
+    let evict = "Evict a model that is not in use with `dd if=MODEL iflag=nocache count=0`";
+    let advice = match remedies::is_taken(report, Remedy::BypassCache) {
+        true => format!("{evict}."),
+        false => {
+            with_setting(report, &format!("{evict}, or load with direct I/O"), Remedy::BypassCache)
+        }
+    };
     let finding = Finding::new("cache-hides-memory", message, advice)
         .with("free_bytes", system.free_bytes)
         .with("available_bytes", system.available_bytes)

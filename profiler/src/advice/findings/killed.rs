@@ -35,6 +35,9 @@ pub fn find(report: &Report) -> Option<Finding> {
             ". When last seen it held {anonymous} of heap and {locked} locked, which cannot be evicted"
         );
     }
+    if let Some(bytes @ 1..) = memory.and_then(|memory| memory.device_bytes) {
+        message += &format!(", beside {} for its GPU", Bytes(bytes));
+    }
     match (report.memory_limit_bytes, system) {
         (Some(limit), _) => message += &format!("; its limit was {}", Bytes(limit)),
         (None, Some(system)) => {

@@ -1,6 +1,6 @@
 //! The setting by which each engine does what a finding advises. An unknown engine is given none.
 
-use crate::analysis::Report;
+use crate::analysis::{Access, Report};
 
 #[derive(Clone, Copy)]
 pub enum Remedy {
@@ -18,7 +18,20 @@ pub enum Remedy {
 /// Ends a sentence of advice, with the engine's own setting if it has one.
 pub fn with_setting(report: &Report, advice: &str, remedy: Remedy) -> String {
     let setting = report.engine.as_deref().and_then(|engine| setting(engine, remedy));
+    let setting = setting.filter(|_| !is_taken(report, remedy));
     setting.map_or(format!("{advice}."), |setting| format!("{advice}: {setting}."))
+}
+
+/// Whether the run shows that the engine already does so.
+pub fn is_taken(report: &Report, remedy: Remedy) -> bool {
+    let mut accesses = report.files.iter().filter_map(|file| file.access).peekable();
+    accesses.peek().is_some()
+        && accesses.all(|access| match remedy {
+            Remedy::Map => access == Access::Mmap,
+            Remedy::StopMapping => access != Access::Mmap,
+            Remedy::BypassCache => access == Access::Direct,
+            Remedy::StopCopying | Remedy::ShrinkHeap | Remedy::FewerThreads => false,
+        })
 }
 
 pub fn is_known(report: &Report, remedy: Remedy) -> bool {

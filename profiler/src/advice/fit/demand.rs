@@ -8,7 +8,10 @@ use super::{
 use crate::{
     advice::pin,
     analysis::{Access, Metric, Report, Row, TensorRow, Unmeasured},
-    trace::paging::{Calibration, Spread},
+    trace::{
+        Memory,
+        paging::{Calibration, Spread},
+    },
     units::Bytes,
 };
 
@@ -21,6 +24,7 @@ const TOO_SMALL: &str = "the engine's own memory does not fit, so it would be ki
 /// What a run asks of the device.
 pub struct Demand<'a> {
     pub weights_bytes: u64,
+    pub device_bytes: Option<u64>,
     /// Weights that are resident and unused. The kernel takes many passes to prefer the used ones.
     idle_bytes: u64,
     /// Weights that were copied and stay mapped. They lie among those in use, whose every fault
@@ -54,6 +58,8 @@ impl<'a> Demand<'a> {
                 copied.fold(bytes, u64::saturating_sub)
             }
             Some(bytes) => bytes,
+            // The weights are on the GPU, and in its account.
+            None if report.may_compute_on_gpu && !report.lacks_device_account() => 0,
             None => {
                 let reason = row.measures.unmeasured.noted(Metric::WorkingSet).unwrap_or_default();
                 bail!(
@@ -74,12 +80,18 @@ impl<'a> Demand<'a> {
             .row
             .memory
             .with_context(|| format!("it does not hold the engine's memory; {AGAIN}"))?;
+        // Without its driver's account, a GPU that shares the RAM is known to hold its weights.
+        let uploaded =
+            Some(report.uploaded_bytes()).filter(|&bytes| report.gpu_shares_ram && bytes > 0);
+        let unevictable_bytes = |memory: Memory| {
+            unevictable_bytes(Memory { device_bytes: memory.device_bytes.or(uploaded), ..memory })
+        };
         let page_size = report.system.page_size.context("it does not hold the page size")?;
         let index_bytes = weights_bytes / page_size * INDEX_BYTES_PER_PAGE;
         let pace = report.steady_phase().and_then(|phase| {
             let units = units(row)? as f64;
             let busy_ns =
-                working_ns(phase).saturating_sub(row.measures.counts.stall_ns.unwrap_or(0));
+                working_ns(phase)?.saturating_sub(row.measures.counts.stall_ns.unwrap_or(0));
             let passes = if row.steps == 0 { 1.0 } else { row.steps as f64 / units };
             Some((passes, busy_ns.max(1) as f64 / 1e9 / units))
         });
@@ -94,9 +106,12 @@ impl<'a> Demand<'a> {
         let copied_bytes = mapped.filter_map(|file| file.copied_bytes).fold(0, u64::saturating_add);
         let still_mapped = row.mapped_bytes.saturating_sub(weights_bytes);
         let left_behind_bytes = if weights_bytes > 0 { copied_bytes.min(still_mapped) } else { 0 };
-        let idle_bytes = unused_bytes.saturating_sub(left_behind_bytes);
+        // What went to a device is not read again, so the kernel soon drops it.
+        let idle_bytes =
+            unused_bytes.saturating_sub(left_behind_bytes).saturating_sub(report.uploaded_bytes());
         Ok(Self {
             weights_bytes,
+            device_bytes: peak.device_bytes.or(uploaded),
             idle_bytes: if idle_bytes > weights_bytes / MARGIN_PARTS && weights_bytes > 0 {
                 idle_bytes
             } else {

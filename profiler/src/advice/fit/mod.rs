@@ -18,7 +18,7 @@ use crate::{
 
 /// The sizes to predict at, as shares of the RAM that is needed.
 const DEFAULT_PERCENTS: [u64; 9] = [30, 40, 50, 60, 70, 80, 90, 95, 100];
-const NO_STEPS: &str = "the trace has no phase with steps or tokens";
+const NO_STEPS: &str = "the trace has no phase whose steps or tokens were timed";
 pub const NOT_CALIBRATED: &str = "the storage was not calibrated; record with `trace --calibrate`";
 
 /// With no `sizes`, at shares of what is needed. An error says why the trace allows no prediction.
@@ -40,6 +40,7 @@ pub fn predict(report: &Report, sizes: &[u64]) -> Result<Fit> {
         ram_needed_bytes,
         weights_in_use_bytes: demand.weights_bytes,
         other_memory_bytes: ram_needed_bytes - demand.weights_bytes,
+        device_bytes: demand.device_bytes,
         peak_phase: report
             .memory_breakdown
             .as_ref()
@@ -72,7 +73,9 @@ pub fn measure(run: &Report, phase: &str) -> Measured {
     let reloaded = work.and_then(|(phase, units)| {
         Ok(phase.row.measures.counts.reloaded_bytes.ok_or("re-reading was not measured")? / units)
     });
-    let rate = work.map(|(phase, units)| units as f64 * 1e9 / working_ns(phase).max(1) as f64);
+    let rate = work.and_then(|(phase, units)| {
+        Ok(units as f64 * 1e9 / working_ns(phase).ok_or(NO_STEPS)?.max(1) as f64)
+    });
     let mut unmeasured = Unmeasured::default();
     Measured {
         reloaded_bytes_per_token: unmeasured.note("reloaded_bytes_per_token", reloaded),
@@ -88,6 +91,7 @@ pub fn unevictable_bytes(memory: Memory) -> u64 {
         memory.swapped_bytes,
         memory.shared_bytes,
         memory.page_table_bytes,
+        memory.device_bytes.unwrap_or(0),
     ];
     parts.into_iter().fold(0, u64::saturating_add)
 }
@@ -96,9 +100,15 @@ fn units(row: &Row) -> Option<u64> {
     row.tokens.or(Some(row.steps)).filter(|&units| units > 0)
 }
 
-fn working_ns(phase: &Phase) -> u64 {
-    let steps = phase.spans.iter().flat_map(|span| &span.steps);
-    steps.map(|step| step.duration_ns).reduce(u64::saturating_add).unwrap_or(phase.row.duration_ns)
+/// Steps whose ends were not seen are taken to have lasted as long as the others. `None` if all are so.
+fn working_ns(phase: &Phase) -> Option<u64> {
+    if phase.row.steps == 0 {
+        return Some(phase.row.duration_ns);
+    }
+    let timed = phase.spans.iter().flat_map(|span| &span.steps).filter(|step| !step.unawaited);
+    let count: u128 = timed.clone().map(|step| u128::from(step.merged_steps.unwrap_or(1))).sum();
+    let time_ns: u128 = timed.map(|step| u128::from(step.duration_ns)).sum();
+    Some((time_ns * u128::from(phase.row.steps)).checked_div(count)? as u64)
 }
 
 fn warnings(report: &Report, row: &Row) -> Vec<String> {
@@ -118,7 +128,14 @@ fn warnings(report: &Report, row: &Row) -> Vec<String> {
             is_partial,
             "part of the working set is unknown, so it may need more; try --working-set pages",
         ),
-        (report.gpu_device.is_some(), "memory that the GPU holds is not counted"),
+        (
+            report.lacks_device_account() && report.gpu_shares_ram,
+            "the GPU driver's account could not be read, so of its RAM only the weights that were seen to go there are counted, and it needs more; record with sudo",
+        ),
+        (
+            report.lacks_device_account() && !report.gpu_shares_ram,
+            "memory that the GPU holds is not counted, which is right only if it has memory of its own",
+        ),
         (
             row.tensors.iter().any(|tensor| tensor.experts.is_some()) && report.routes.is_none(),
             "a token uses only some experts, so the re-reading is a rough upper bound; record with --experts",
@@ -128,5 +145,10 @@ fn warnings(report: &Report, row: &Row) -> Vec<String> {
             "the storage was calibrated without a memory limit, so the speeds are too high; see `faultscope doctor`",
         ),
     ];
-    doubts.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text.to_owned()).collect()
+    doubts
+        .into_iter()
+        .filter(|(applies, _)| *applies)
+        .map(|(_, text)| text.to_owned())
+        .chain(report.device_outside_limit())
+        .collect()
 }

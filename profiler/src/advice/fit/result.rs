@@ -14,6 +14,9 @@ pub struct Fit {
     /// This and `other_memory_bytes` add up to `ram_needed_bytes`.
     pub weights_in_use_bytes: u64,
     pub other_memory_bytes: u64,
+    /// The part of `other_memory_bytes` that a GPU holds; absent without one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub device_bytes: Option<u64>,
     /// The phase whose heap sets `ram_needed_bytes`; absent when the steady work does.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub peak_phase: Option<String>,

@@ -320,6 +320,13 @@ impl ProcessProbes {
             ranked.splice(0..0, routing.map(|(&(_, address), _)| address).take(1));
         }
         let slots = setting.slots().unwrap_or(usize::MAX);
+        let upload =
+            functions.iter().find(|function| setting.has_device && function.recipe.copies());
+        // What goes to a device cannot be inferred, as a copy in the heap can.
+        if let Some(upload) = upload.filter(|_| ranked.len() > slots) {
+            ranked.retain(|&address| address != upload.address);
+            ranked.insert(slots - 1, upload.address);
+        }
         ranked.truncate(slots);
         let sections = Vec::from_iter(self.section_functions());
         for pair in sections.chunk_by(|one, next| one.0.pair == next.0.pair) {

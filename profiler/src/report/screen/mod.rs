@@ -222,7 +222,10 @@ impl Screen {
         let heading = Line::from_iter(
             [Span::raw(format!("{name:room$.room$}{rest}"))].into_iter().chain(legend),
         );
-        [Line::default(), heading]
+        let device = process
+            .device_bytes
+            .map(|bytes| format!("The GPU holds {} of RAM, besides the heap.", Bytes(bytes)));
+        [Line::from(device.unwrap_or_default()), heading]
             .into_iter()
             .chain(strip::lines(&model.parts, width, self.palette))
             .collect()

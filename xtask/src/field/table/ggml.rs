@@ -51,7 +51,7 @@ pub fn rows() -> Vec<Row> {
 }
 
 /// What the rows of llama.cpp have in common.
-fn llama(build: &str, engine: &'static Engine) -> Row {
+pub fn llama(build: &str, engine: &'static Engine) -> Row {
     Row {
         name: format!("llama-{build}"),
         engine,
@@ -69,6 +69,7 @@ fn llama(build: &str, engine: &'static Engine) -> Row {
         findings: &[("healthy", "")],
         forbidden_findings: &["phases-missing", "slow-load"],
         forbidden_advice: &[],
+        checks_memory: false,
     }
 }
 

@@ -3,9 +3,10 @@
 mod ggml;
 mod phones;
 mod python;
+mod vulkan;
 
 use super::row::Row;
 
 pub fn rows() -> Vec<Row> {
-    [ggml::rows(), python::rows(), phones::rows()].concat()
+    [ggml::rows(), vulkan::rows(), python::rows(), phones::rows()].concat()
 }

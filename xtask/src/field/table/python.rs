@@ -48,6 +48,7 @@ pub fn python(name: &str, engine: &'static Engine, engine_name: &'static str) ->
         forbidden_findings: &["healthy", "sparse-access"],
         // These are llama.cpp's.
         forbidden_advice: &["--no-mmap", "-dio", "--no-repack", "--load-mode"],
+        checks_memory: false,
     }
 }
 

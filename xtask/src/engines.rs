@@ -109,8 +109,14 @@ const LITERT_PACKAGES: &[&str] =
     &["litert-torch==0.10.0", "litert-lm-api==0.18.1", "tensorflow-cpu==2.22.1"];
 pub const LITERT: Engine =
     Engine::Phone { package: "ai-edge-litert", prefix: "litert-engine", packages: LITERT_PACKAGES };
-pub const LITERT_LM: Engine =
+/// The last release that exports its C++ functions.
+pub const LITERT_LM_18: Engine =
     Engine::Phone { package: "litert-lm-api", prefix: "litert-engine", packages: LITERT_PACKAGES };
+pub const LITERT_LM: Engine = Engine::Phone {
+    package: "litert-lm-api",
+    prefix: "litert-lm-engine",
+    packages: &["litert-lm-api==0.20.1"],
+};
 pub const MNN: Engine = Engine::Phone {
     package: "mnn",
     prefix: "mnn-engine",

@@ -18,8 +18,8 @@ const MAX_TENSORS: usize = 1 << 20;
 const MAX_SPANS: usize = 1 << 18;
 /// More names than this are a counter in a marker, and are reported together.
 const MAX_PHASES: usize = 1024;
-/// Calls that wait for nothing take less of a step than this.
-const IDLE_DEVICE_SHARE: f64 = 0.05;
+/// Calls that wait for nothing take less of a step than this, even on a busy machine.
+const IDLE_DEVICE_SHARE: f64 = 0.5;
 
 pub struct Model {
     /// Its tensors have moved to `layout`.
@@ -45,7 +45,8 @@ pub struct Outline {
     pub gpu: Option<String>,
     pub gpu_shares_ram: bool,
     has_gpu_library: bool,
-    /// The engine's waits for a device were probed, and took next to none of `decode`.
+    /// The engine's waits for a device were probed, and so were its uploads, and it is the CPU that
+    /// `decode` spent its time on.
     decodes_without_waiting: bool,
     guesses: Guesses,
     pub threads: Option<u32>,
@@ -226,7 +227,8 @@ impl Outline {
     pub fn close(&mut self) -> anyhow::Result<()> {
         self.timeline.settle_cpu_time();
         // An OpenCL back end waits elsewhere, and only its uploads, made before, would show it.
-        self.decodes_without_waiting = !self.header.began_late()
+        self.decodes_without_waiting = self.follows_copies
+            && !self.header.began_late()
             && self
                 .timeline
                 .waiting_share(name::DECODE)

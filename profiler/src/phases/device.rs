@@ -9,7 +9,7 @@ const LEAST_BLOCKED_NS: u64 = 100_000;
 const PAUSE_PARTS: u64 = 20;
 /// A step's end is taken as seen if it is known to within this.
 const TOLERANCE_NS: u64 = 100_000_000;
-/// A wait this long, straight after a step, shows that the steps run on a device.
+/// A wait this long, straight after a step, suggests that the step ran on a device.
 const TELLING_WAIT_NS: u64 = 5_000_000;
 
 /// Where the engine was seen to send weights.
@@ -25,8 +25,9 @@ pub enum Device {
 #[derive(Default)]
 pub struct DeviceWork {
     pub device: Device,
-    /// For a process that was attached to, whose weights were sent before the trace began.
-    has_blocked_after_step: bool,
+    /// These two show a device whose weights were sent before the trace began.
+    queued_steps: u64,
+    telling_waits: u64,
     wait_began_ns: Option<u64>,
     waited_ns: Option<u64>,
     /// Whether the last step returned early, and has not been waited for.
@@ -38,7 +39,10 @@ pub struct DeviceWork {
 impl DeviceWork {
     /// A step function has returned that may have left its work to a device.
     pub fn step_queued(&mut self) {
-        self.is_last_unawaited = self.device != Device::NotSeen || self.has_blocked_after_step;
+        // On a busy machine any wait may be long, but not after most steps.
+        let has_mostly_blocked = self.telling_waits > (self.queued_steps / 2).max(2);
+        self.is_last_unawaited = self.device != Device::NotSeen || has_mostly_blocked;
+        self.queued_steps += 1;
     }
 
     /// Gives how many steps will now never have their ends seen. A step that follows at once
@@ -73,7 +77,7 @@ impl DeviceWork {
         let waited_ns = time_ns.saturating_sub(began_ns);
         *self.waited_ns.get_or_insert(0) += waited_ns;
         let is_prompt = step_ended_ns.is_some_and(|ended_ns| began_ns <= ended_ns + TOLERANCE_NS);
-        self.has_blocked_after_step |= is_prompt && waited_ns >= TELLING_WAIT_NS;
+        self.telling_waits += u64::from(is_prompt && waited_ns >= TELLING_WAIT_NS);
         if has_blocked || is_prompt {
             self.take_unawaited();
         }

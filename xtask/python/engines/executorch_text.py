@@ -14,6 +14,10 @@ import own_memory
 def print_counts(stats: Stats) -> None:
     print(f"\nown prefill tokens: {stats.num_prompt_tokens}")
     print(f"own decode tokens: {stats.num_generated_tokens}")
+    prefill_ms = stats.prompt_eval_end_ms - stats.inference_start_ms
+    print(f"own prefill steps_ns: {prefill_ms * 1_000_000}")
+    decode_ms = stats.inference_end_ms - stats.prompt_eval_end_ms
+    print(f"own decode steps_ns: {decode_ms * 1_000_000}")
     own_memory.print_heap("decode")
 
 

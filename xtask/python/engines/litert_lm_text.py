@@ -1,6 +1,7 @@
 """Generate text with LiteRT-LM: litert_lm_text.py FOLDER [--no-cache]."""
 
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import litert_lm
@@ -16,7 +17,14 @@ if __name__ == "__main__":
     ):
         session.run_prefill(["Once upon a time"])
         print(session.run_decode().texts)
-        print(f"own decode tokens: {session.get_benchmark_info().last_decode_token_count}")
+        own = session.get_benchmark_info()
+        # Later releases export no function that runs once a token.
+        if version("litert-lm-api").startswith("0.18."):
+            print(f"own decode tokens: {own.last_decode_token_count}")
+        prefill_seconds = own.last_prefill_token_count / own.last_prefill_tokens_per_second
+        decode_seconds = own.last_decode_token_count / own.last_decode_tokens_per_second
+        print(f"own prefill steps_ns: {prefill_seconds * 1e9:.0f}")
+        print(f"own decode steps_ns: {decode_seconds * 1e9:.0f}")
         own_memory.print_heap("decode")
         if not is_first_start:
             own_memory.print_mapped("decode", ".xnnpack_cache")

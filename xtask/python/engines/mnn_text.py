@@ -13,5 +13,7 @@ if __name__ == "__main__":
     model.load()
     print(model.response("Tell me a long story."))
     print(f"own decode tokens: {model.context.gen_seq_len}")
+    print(f"own prefill steps_ns: {model.context.prefill_us * 1000}")
+    print(f"own decode duration_ns: {model.context.decode_us * 1000}")
     own_memory.print_heap("decode")
     own_memory.print_mapped("decode", ".static")

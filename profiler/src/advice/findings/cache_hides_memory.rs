@@ -20,7 +20,7 @@ pub fn find(report: &Report) -> Option<Finding> {
     // The kernel drops the cache before it kills.
     let has_failed = report.failure().is_some() && report.killed_for_memory != Some(true);
     let is_hidden = |memory: &SystemMemory| {
-        (report.may_compute_on_gpu || has_failed)
+        (report.may_compute_on_gpu || report.uploaded_bytes() > 0 || has_failed)
             && memory.free_bytes <= memory.total_bytes / LITTLE_FREE
             && memory.available_bytes
                 >= memory.free_bytes.saturating_mul(2).max(memory.total_bytes / LITTLE_FREE)

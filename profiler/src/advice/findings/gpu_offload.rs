@@ -24,8 +24,10 @@ pub fn find(report: &Report) -> Option<Finding> {
             Bytes(model),
             wait.map_or(String::new(), |wait| format!(", and {wait}")),
         ),
-        Some(wait) => format!("The engine computes on a GPU or another device: {wait}."),
-        None => format!(
+        Some(wait) if waiting.is_some_and(|(phase, ns)| ns > phase.row.duration_ns / 2) => {
+            format!("The engine computes on a GPU or another device: {wait}.")
+        }
+        _ => format!(
             "The engine has {} open and was not seen to compute from its {} of weights, so they \
              are most likely on the GPU.",
             idle_mappings_device(report)?,

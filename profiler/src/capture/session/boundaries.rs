@@ -107,9 +107,11 @@ impl Session {
             }
             return self.guard_copies(pid);
         }
-        if cues == [Cue::WaitBegan] {
-            // The time that it takes to place the return's probe is no part of the wait.
+        if cues.iter().any(|cue| matches!(cue, Cue::Step { .. } | Cue::WaitBegan)) {
+            // Placing a probe on the return can take milliseconds, which are no part of the call.
             self.update_probes(caller);
+        }
+        if cues == [Cue::WaitBegan] {
             return self.probed_cue(if held { now_ns() } else { time_ns }, held, Cue::WaitBegan);
         }
         let may_change_traps = held || !cues.is_empty();

@@ -3,7 +3,7 @@
 
 use super::python::python;
 use crate::{
-    engines::{EXECUTORCH, Engine, LITERT, LITERT_LM, MNN},
+    engines::{EXECUTORCH, Engine, LITERT, LITERT_LM, LITERT_LM_18, MNN},
     field::{own_counts::Counter, row::Row},
 };
 
@@ -41,7 +41,15 @@ pub fn rows() -> Vec<Row> {
     let mut rows = vec![executorch.clone(), by_breakpoints(executorch), litert.clone()];
     rows.extend(twice(with_cache(litert, "The same with a weight cache", "--cache")));
     rows.push(uncached);
-    rows.extend(twice(litert_lm));
+    rows.extend(twice(litert_lm.clone()));
+    // Its cache has another name, so this is a first start too.
+    rows.push(Row {
+        name: "litert-lm-18".to_owned(),
+        engine: &LITERT_LM_18,
+        follows_releases: false,
+        findings: &[],
+        ..litert_lm
+    });
     rows.extend([mnn.clone(), by_breakpoints(mnn.clone())]);
     rows.extend(twice(with_cache(mnn, "The same with `use_mmap`", "--mmap")));
     rows

@@ -37,4 +37,4 @@ pub const MIN_GUESSED_BYTES: u64 = 32 << 20;
 pub const NO_MODEL: &str = "no model file was found; name it with --model";
 const MAGIC: &[u8; 8] = b"FAULTSCP";
 /// Version 2 adds facts, such as `missing`, that a reader must not skip.
-const FORMAT_VERSION: u32 = 2;
+const FORMAT_VERSION: u32 = 3;

@@ -12,6 +12,10 @@ const MAPPED_TOLERANCE: f64 = 0.02;
 /// The kernel counts accessed bytes by mapping, and a copy may share one with other memory.
 const COPIED_TOLERANCE: f64 = 0.05;
 
+/// From the warnings of a trace whose phases may look right only thanks to a fallback.
+const STALE_RECIPE: [&str; 2] =
+    ["never called a known step function", "busy outside the engine's known functions"];
+
 /// What is wrong, a sentence each.
 pub fn faults(row: &Row, own_counts: &[OwnCount], report: &Value) -> Vec<String> {
     let mut faults = Vec::new();
@@ -25,6 +29,9 @@ pub fn faults(row: &Row, own_counts: &[OwnCount], report: &Value) -> Vec<String>
             faults.push(format!("{key} is {}, not {wanted}", report[key]));
         }
     }
+    let warnings = items(&report["warnings"]).filter_map(Value::as_str);
+    let stale = warnings.filter(|warning| STALE_RECIPE.iter().any(|sign| warning.contains(sign)));
+    faults.extend(stale.map(|warning| format!("its recipe is stale: {warning}")));
     let names = items(&report["phases"]).filter_map(|phase| phase["name"].as_str());
     let names = Vec::from_iter(names.filter(|&name| name != "idle"));
     if names != row.phases {

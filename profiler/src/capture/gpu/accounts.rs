@@ -138,6 +138,11 @@ fn number(path: &Path) -> Option<u64> {
 /// The files are constructed, in the layouts that the drivers' sources print.
 #[cfg(test)]
 mod tests {
+    use nix::{
+        mount::{MsFlags, mount},
+        sched::{CloneFlags, unshare},
+    };
+
     use super::*;
 
     const MIB: u64 = 1 << 20;
@@ -194,6 +199,30 @@ mod tests {
                       drm-resident-vram:\t500 MiB\n";
         let render = ("/dev/dri/renderD128", client);
         assert_eq!(mebibytes(&[], &[render, render, BUFFER]), Some(20));
+    }
+
+    #[test]
+    #[ignore = "needs root"]
+    fn androids_map_has_a_total_for_each_gpu_and_process() {
+        let root = tempfile::tempdir().unwrap();
+        let pinned = root.path().join(GPU_MEM_MAP);
+        let folder = pinned.parent().unwrap();
+        fs::create_dir_all(folder).unwrap();
+        // The mount is the thread's alone, and goes with it.
+        let read_with_map = || {
+            let nothing = None::<&str>;
+            unshare(CloneFlags::CLONE_NEWNS).unwrap();
+            mount(nothing, "/", nothing, MsFlags::MS_REC | MsFlags::MS_PRIVATE, nothing).unwrap();
+            mount(Some("bpf"), folder, Some("bpf"), MsFlags::empty(), nothing).unwrap();
+            let mut totals = maps::HashMap::<_, u64, u64>::create(8, 0).unwrap();
+            for (key, mebibytes) in [(0, 900), (7, 30), (1 << 32 | 7, 2), (8, 50)] {
+                totals.insert(key, mebibytes * MIB, 0).unwrap();
+            }
+            totals.pin(&pinned).unwrap();
+            read(root.path(), 7).map(|account| account.bytes)
+        };
+        let bytes = std::thread::scope(|scope| scope.spawn(read_with_map).join().unwrap());
+        assert_eq!(bytes, Some(32 * MIB));
     }
 
     #[test]

@@ -20,10 +20,16 @@ pub enum Driver {
     LlamaRequests(usize),
     /// Three requests to llama-server in turn, with the model evicted before the second.
     LlamaEviction,
-    /// Two requests to llama-server for this many tokens, each followed by a pause.
-    LlamaPauses(u32),
+    /// Two requests to llama-server, each followed by a pause. Brief ones have four tokens each way.
+    LlamaPauses { is_brief: bool },
     /// With these options, as members of a JSON object.
     OllamaRequest(&'static str),
+}
+
+/// A prompt of about 300 tokens. An engine's own time for a prompt takes in a few milliseconds that
+/// are no step's, such as sampling, which would be over 5% of a short one.
+pub fn long_prompt(opening: &str) -> String {
+    opening.to_owned() + &" and the river ran on past the old mill".repeat(32)
 }
 
 #[derive(Clone)]

@@ -15,7 +15,7 @@ use xshell::{Shell, cmd};
 
 use super::{
     resident::ResidentWatch,
-    row::{Driver, Row, User},
+    row::{Driver, Row, User, long_prompt},
 };
 use crate::workbench::Workbench;
 
@@ -93,8 +93,8 @@ impl<'a> FieldRun<'a> {
             Driver::LlamaEviction => {
                 self.serving(tracer, "health", || self.ask_around_eviction())?
             }
-            Driver::LlamaPauses(tokens) => {
-                self.serving(tracer, "health", || self.ask_with_pauses(tokens))?
+            Driver::LlamaPauses { is_brief } => {
+                self.serving(tracer, "health", || self.ask_with_pauses(is_brief))?
             }
             Driver::OllamaRequest(options) => {
                 self.serving(tracer, "api/version", || self.ask_ollama(options))?
@@ -148,7 +148,7 @@ impl<'a> FieldRun<'a> {
         thread::scope(|scope| {
             let asking = Vec::from_iter((0..).zip(&prompts[..count]).map(|(number, prompt)| {
                 let body =
-                    json!({ "prompt": prompt, "n_predict": GENERATED_TOKENS, "ignore_eos": true });
+                    json!({ "prompt": long_prompt(prompt), "n_predict": GENERATED_TOKENS, "ignore_eos": true });
                 scope.spawn(move || {
                     thread::sleep(SECOND_REQUEST_AFTER * number);
                     request(port, "completion", Some(&body))
@@ -158,8 +158,13 @@ impl<'a> FieldRun<'a> {
         })
     }
 
-    fn ask_with_pauses(&self, tokens: u32) -> Result<Vec<Value>> {
+    fn ask_with_pauses(&self, is_brief: bool) -> Result<Vec<Value>> {
         let ask = |prompt: &str| {
+            let (prompt, tokens) = if is_brief {
+                (prompt.to_owned(), 4)
+            } else {
+                (long_prompt(prompt), GENERATED_TOKENS)
+            };
             let body = json!({ "prompt": prompt, "n_predict": tokens, "ignore_eos": true });
             request(self.port, "completion", Some(&body)).inspect(|_| thread::sleep(PAUSE))
         };
@@ -172,7 +177,9 @@ impl<'a> FieldRun<'a> {
             request(
                 self.port,
                 "completion",
-                Some(&json!({ "prompt": prompt, "n_predict": 8, "ignore_eos": true })),
+                Some(
+                    &json!({ "prompt": long_prompt(prompt), "n_predict": GENERATED_TOKENS, "ignore_eos": true }),
+                ),
             )
         };
         let first = ask("The three longest rivers of Europe are")?;
@@ -187,7 +194,7 @@ impl<'a> FieldRun<'a> {
 
     fn ask_ollama(&self, more_options: &str) -> Result<Vec<Value>> {
         let options: Value = serde_json::from_str(&format!("{{{OLLAMA_OPTIONS}{more_options}}}"))?;
-        let body = json!({ "model": "smol", "prompt": "Once upon a time", "raw": true, "stream": false, "options": options });
+        let body = json!({ "model": "smol", "prompt": long_prompt("Once upon a time"), "raw": true, "stream": false, "options": options });
         Ok(vec![request(self.port, "api/generate", Some(&body))?])
     }
 

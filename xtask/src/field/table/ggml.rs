@@ -4,12 +4,11 @@ use crate::{
     engines::{Engine, LLAMA_2024, LLAMA_9222, LLAMA_TODAY, OLLAMA, STABLE_DIFFUSION, WHISPER},
     field::{
         own_counts::Counter,
-        row::{Driver, Row, User},
+        row::{Driver, Row, User, long_prompt},
     },
 };
 
 const TEXT: &str = "-m smollm2-135m-q8_0.gguf -c 1024 -t 2";
-const ANSWER: &str = "-p 'The three longest rivers of Europe are' -n 16 --temp 0 --ignore-eos";
 const PICTURE: &str = "-m smolvlm-256m-f16.gguf --mmproj smolvlm-256m-mmproj-1-layer.gguf \
                        --image shape.png -p Shape? -n 4 -c 512 -t 2 --temp 0";
 const SPEECH: &str = "whisper-cli -m whisper-tiny.bin -f speech.wav -t 2 -bs 1 -nf -ac 256";
@@ -50,6 +49,13 @@ pub fn rows() -> Vec<Row> {
     rows
 }
 
+fn answer() -> String {
+    format!(
+        "-p '{}' -n 48 --temp 0 --ignore-eos",
+        long_prompt("The three longest rivers of Europe")
+    )
+}
+
 /// What the rows of llama.cpp have in common.
 pub fn llama(build: &str, engine: &'static Engine) -> Row {
     Row {
@@ -77,13 +83,14 @@ fn completion(row: Row) -> Row {
     row.variant(
         "completion",
         "`llama-completion`",
-        format!("llama-completion {TEXT} {ANSWER} -no-cnv"),
+        format!("llama-completion {TEXT} {} -no-cnv", answer()),
     )
 }
 
 /// At this verbosity, its built-in server logs the counts.
 fn cli(row: Row) -> Row {
-    let row = row.variant("cli", "`llama-cli -st`", format!("llama-cli {TEXT} {ANSWER} -st -lv 3"));
+    let row =
+        row.variant("cli", "`llama-cli -st`", format!("llama-cli {TEXT} {} -st -lv 3", answer()));
     Row { counter: Counter::LlamaSlotLog, ..row }
 }
 
@@ -190,7 +197,8 @@ fn crowded(row: Row) -> Row {
 
 /// At this verbosity it logs the size of each buffer.
 fn repacked(row: Row) -> Row {
-    let command = format!("llama-completion {} {ANSWER} -no-cnv -v", TEXT.replace("q8_0", "q4_0"));
+    let command =
+        format!("llama-completion {} {} -no-cnv -v", TEXT.replace("q8_0", "q4_0"), answer());
     Row {
         counter: Counter::LlamaBufferLog,
         findings: &[("weights-copied", "--no-repack")],
@@ -212,7 +220,7 @@ fn llama_2024() -> Row {
     llama("2024", &LLAMA_2024).variant(
         "cli",
         "`llama-cli` of August 2024",
-        format!("llama-cli {TEXT} {ANSWER}"),
+        format!("llama-cli {TEXT} {}", answer()),
     )
 }
 

@@ -6,13 +6,15 @@ use crate::{
     engines::LLAMA_9222,
     field::{
         own_counts::Counter,
-        row::{Driver, Row},
+        row::{Driver, Row, long_prompt},
     },
 };
 
 /// ggml passes over a software device unless it is named.
 const ON_LAVAPIPE: &str = "env GGML_VK_VISIBLE_DEVICES=0";
-const MODEL: &str = "-m smollm2-135m-q8_0.gguf -c 512 -t 2";
+/// A long prompt would otherwise go to the device even with no layer there, and take minutes.
+const MODEL: &str = "-m smollm2-135m-q8_0.gguf -c 512 -t 2 --no-op-offload";
+const PROMPT: &str = "The three longest rivers";
 const OFFLOADED: &[(&str, &str)] = &[("gpu-offload", "")];
 const WRONG_ON_A_GPU: &[&str] = &[
     "healthy",
@@ -53,16 +55,15 @@ pub fn rows() -> Vec<Row> {
     ]
 }
 
-/// On the CPU, a run needs more tokens to last long enough for its memory to be read.
-fn tokens(layers: u32) -> u32 {
-    if layers == 0 { 400 } else { 4 }
-}
-
 fn one_shot(name: &str, layers: u32, situation: &'static str) -> Row {
+    // On the CPU, a run needs more tokens to last long enough for its memory to be read.
+    let (prompt, tokens) = match layers {
+        0 => (long_prompt(PROMPT), 128),
+        _ => (PROMPT.to_owned(), 4),
+    };
     let command = format!(
-        "{ON_LAVAPIPE} llama-completion {MODEL} -ngl {layers} -p 'The three longest rivers' -n {} \
-         --temp 0 --ignore-eos -no-cnv",
-        tokens(layers)
+        "{ON_LAVAPIPE} llama-completion {MODEL} -ngl {layers} -p '{prompt}' -n {tokens} --temp 0 \
+         --ignore-eos -no-cnv"
     );
     let row = llama("vulkan", &LLAMA_9222).variant(name, situation, command);
     let row = Row { checks_memory: true, ..row };
@@ -82,7 +83,7 @@ fn server(name: &str, layers: u32, situation: &'static str) -> Row {
         command: format!(
             "{ON_LAVAPIPE} llama-server {MODEL} -ngl {layers} --host 127.0.0.1 --port {{port}}"
         ),
-        driver: Driver::LlamaPauses(tokens(layers).min(48)),
+        driver: Driver::LlamaPauses { is_brief: layers > 0 },
         counter: Counter::LlamaResponses,
         ..one_shot(&format!("{name}-server"), layers, situation)
     }

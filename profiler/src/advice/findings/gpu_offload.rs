@@ -8,7 +8,7 @@ use crate::{
 
 /// This part of the weights, or of a phase's time, is worth a word.
 const NOTABLE_PARTS: u64 = 10;
-const PROFILE: &str = "To see where the GPU's time goes, use its own profiler.";
+const PROFILE: &str = "Work on a GPU raises no faults; to see where its time goes, use its own profiler.";
 
 pub fn find(report: &Report) -> Option<Finding> {
     let (model, handed) = (report.model_bytes()?, report.uploaded_bytes());
@@ -34,11 +34,13 @@ pub fn find(report: &Report) -> Option<Finding> {
             Bytes(model)
         ),
     };
-    message += " Work there raises no faults.";
-    let in_ram = report.total.row.memory.and_then(|memory| memory.device_bytes);
-    if let Some(bytes @ 1..) = in_ram {
-        message += &format!(" The device holds {} of the machine's RAM.", Bytes(bytes));
-    }
+        let in_ram = report.total.row.memory.and_then(|memory| memory.device_bytes);
+    message += &match in_ram {
+        None | Some(0) => String::new(),
+        // Of a software driver's memory, only the weights are known.
+        Some(bytes) if bytes == handed => " The device keeps them in the machine's RAM.".to_owned(),
+        Some(bytes) => format!(" The device holds {} of the machine's RAM.", Bytes(bytes)),
+    };
     let cached = report.total.row.cached_bytes;
     let advice = match left_in_cache(report, handed) {
         None => PROFILE.to_owned(),

@@ -2,7 +2,7 @@
 
 use super::Row;
 use crate::{
-    trace::Signal::{self, Evictions, Faults, Insertions, Kernel, PageTables},
+    trace::Signal::{self, Evictions, Faults, Insertions, Kernel, PageTables, Reinsertions},
     units::{Bytes, Nanos, significant},
 };
 
@@ -85,7 +85,7 @@ metrics! {
         TokensPerSecond: "tokens_per_second", Plain, More, Level, Facts;
         WorkingSet: "working_set_bytes", Bytes, Less, Level, Events(&[PageTables]);
         Loaded: "loaded_bytes", Bytes, Less, Sum, Events(&[Insertions]);
-        Reloaded: "reloaded_bytes", Bytes, Less, Sum, Events(&[Insertions]);
+        Reloaded: "reloaded_bytes", Bytes, Less, Sum, Events(&[Insertions, Reinsertions]);
         Evicted: "evicted_bytes", Bytes, Less, Sum, Events(&[Evictions]);
         UnusedLoaded: "unused_loaded_bytes", Bytes, Less, Sum, Events(&[Insertions]);
         Cached: "cached_bytes", Bytes, Less, Level, Events(&[Insertions, Evictions]);

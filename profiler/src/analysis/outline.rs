@@ -8,7 +8,7 @@ use super::{
 };
 use crate::phases::name;
 use crate::trace::{
-    Fact, FileId, Header, ModelFile, Outcome, PhaseSource, RefusedLock, WrittenFile,
+    ByteBounds, Fact, FileId, Header, ModelFile, Outcome, PhaseSource, RefusedLock, WrittenFile,
     paging::{Calibration, Pinning},
 };
 
@@ -56,6 +56,7 @@ pub struct Outline {
     pub routes: RouteLog,
     pub whole_requests: bool,
     pub has_every_file: bool,
+    pub bounds: ByteBounds,
     pub samples_pages: bool,
     /// Why the mappings could not be emptied, the last time that happened.
     pub not_dropped: Option<String>,
@@ -95,6 +96,7 @@ impl Outline {
             routes: RouteLog::default(),
             whole_requests: false,
             has_every_file: false,
+            bounds: ByteBounds::default(),
             samples_pages: false,
             not_dropped: None,
             stacks: HashMap::new(),
@@ -151,6 +153,7 @@ impl Outline {
             Fact::CgroupMemory(memory) => self.timeline.add_cgroup_memory(memory),
             Fact::WholeRequests => self.whole_requests = true,
             Fact::EveryFile => self.has_every_file = true,
+            Fact::Bounded(bounds) => self.bounds = bounds,
             Fact::SamplesPages => self.samples_pages = true,
             Fact::NotDropped { reason } => self.not_dropped = Some(reason),
             Fact::Stack { id, frames } => drop(self.stacks.insert(id, frames)),

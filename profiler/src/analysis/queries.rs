@@ -30,6 +30,11 @@ impl Report {
         self.attached_pid.is_some() || self.dropped_ns.is_some()
     }
 
+    /// Whether it was imported from another tool's page-cache events.
+    pub fn is_page_cache_capture(&self) -> bool {
+        matches!(self.backend.as_str(), "perfetto" | "ftrace")
+    }
+
     /// Whether models were watched, and the target went near none of them.
     pub fn used_no_model(&self) -> bool {
         let is_unused = |file: &File| file.access.is_none();

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     phases::PhaseRole,
     trace::{
-        KernelCounts, Memory, RefusedLock, Rusage, SystemMemory, WrittenFile,
+        ByteBounds, KernelCounts, Memory, RefusedLock, Rusage, SystemMemory, WrittenFile,
         paging::{Calibration, Pinning},
     },
 };
@@ -38,6 +38,9 @@ pub struct Report {
     pub complete: bool,
     pub lost_events: u64,
     pub lost_events_by_cause: BTreeMap<String, u64>,
+    /// The limits of the totals that an imported capture cannot measure.
+    #[serde(skip_serializing_if = "ByteBounds::is_empty")]
+    pub bounds: ByteBounds,
     /// The engine's name in its recipe, such as `llama.cpp` or `ollama`.
     pub engine: Option<String>,
     #[serde(skip)]

@@ -130,18 +130,19 @@ pub fn files(report: &Report) -> Vec<String> {
         files.sort_by_key(|&(_, loaded)| Reverse(loaded));
     }
     let listed =
-        files.into_iter().take(MAX_LISTED_FILES).map(|(model, loaded)| file(model, loaded));
+        files.into_iter().take(MAX_LISTED_FILES).map(|(model, loaded)| file(report, model, loaded));
     let rest = format!("and {}, listed by `report --format json`", count(unlisted, "more file"));
     listed.chain((unlisted > 0).then_some(rest)).collect()
 }
 
-fn file(file: &File, loaded_bytes: Option<&u64>) -> String {
+fn file(report: &Report, file: &File, loaded_bytes: Option<&u64>) -> String {
     let loaded = loaded_bytes.filter(|&&bytes| bytes > 0 || file.size_bytes.is_none());
     let loaded = loaded.map(|&bytes| format!("{} loaded", Bytes(bytes)));
     let access = match file.access {
         Some(Access::Mmap) => "mapped",
         Some(Access::Read) => "read, not mapped",
         Some(Access::Direct) => "read with O_DIRECT, not mapped",
+        None if report.bounds.loaded_bytes.is_some() => "bytes loaded are only bounded",
         None => loaded.as_deref().unwrap_or("no use seen"),
     };
     let size = file.size_bytes.map_or("size unknown".to_owned(), |size| Bytes(size).to_string());

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    CopyRoute, Extent, FileId, HeapSample, Memory, Signal, SystemMemory,
+    ByteBounds, CopyRoute, Extent, FileId, HeapSample, Memory, Signal, SystemMemory,
     paging::{Calibration, Pinning},
     power::{Reading, Sensors},
 };
@@ -27,6 +27,8 @@ pub enum Fact {
     /// Insertions cannot be matched to faults; each is instead one whole request, such as a
     /// readahead window.
     WholeRequests,
+    /// These totals are missing, and lie within these limits.
+    Bounded(ByteBounds),
     /// A traced process mapped these bytes.
     Mapped(Extent),
     /// A span begins. It may be dated before events that are already written.

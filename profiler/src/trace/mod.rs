@@ -1,5 +1,6 @@
 //! The facts that a capture records, and the file that holds them. See `docs/trace-format.md`.
 
+mod bounds;
 mod chunk;
 mod codec;
 mod copies;
@@ -18,6 +19,7 @@ mod tests;
 mod window;
 mod writer;
 
+pub use bounds::{Bounds, ByteBounds};
 pub use copies::{CopyRoute, HeapPart, HeapSample};
 pub use event::{Event, EventKind, Extent, Fault, FileId, Place, StackUse, Wait, WaitKind};
 pub use fact::{

@@ -10,6 +10,8 @@ pub enum Signal {
     Faults,
     /// Model pages entering the page cache.
     Insertions,
+    /// Which of those pages had been in the page cache before.
+    Reinsertions,
     /// Model pages leaving the page cache.
     Evictions,
     /// Samples of the target's page tables.

@@ -7,6 +7,7 @@ mod evicted;
 mod gpu_offload;
 mod healthy;
 mod idle_weights;
+mod imported;
 mod killed;
 mod mlock_failed;
 mod no_model;
@@ -73,6 +74,9 @@ const RULES: [(Rule, RestsOn); 18] = [
 pub fn find(report: &Report) -> Vec<Finding> {
     if let Some(finding) = no_model::find(report) {
         return throttled::find(report).into_iter().chain([finding]).collect();
+    }
+    if let Some(finding) = imported::find(report) {
+        return [finding].into_iter().chain(throttled::find(report)).collect();
     }
     let missing_phases = phases_missing::find(report);
     let has_phases = missing_phases.is_none();

@@ -1,21 +1,18 @@
 //! An import that was not about a model, so that nothing can be said of weights.
 
+use super::imported;
 use crate::{
     analysis::{Finding, Report},
-    units::{Bytes, Nanos, count, significant},
+    units::{Nanos, count, significant},
 };
 
 pub fn find(report: &Report) -> Option<Finding> {
-    let (total, counts) = (&report.total.row, &report.total.row.measures.counts);
+    let total = &report.total.row;
     if report.has_every_file {
-        let figures = [(counts.loaded_bytes, "loaded"), (counts.reloaded_bytes, "re-read")];
-        let figures = figures
-            .iter()
-            .filter_map(|(bytes, what)| Some(format!(", {} {what}", Bytes((*bytes)?))));
         let message = format!(
-            "No model was named, so this is all that the capture has: {}{}.",
+            "No model was named, so this is all that the capture has: {}, {}.",
             count(report.files.len() as u64, "file"),
-            String::from_iter(figures)
+            imported::bytes_in_words(report)
         );
         let advice = "For a verdict on a model, import it again with --inode or --model.";
         return Some(Finding::new("inconclusive", message, advice));

@@ -55,11 +55,14 @@ pub fn find(report: &Report) -> Option<Finding> {
             Bytes(from),
             Bytes(to)
         ),
+        None if report.is_page_cache_capture() => "The weights do not stay in memory".to_owned(),
         None if is_short_of_memory(report, model) => "The weights do not fit in memory".to_owned(),
         None => "The weights are evicted though memory was not seen to be short".to_owned(),
     };
-    let mut message =
-        format!("{cause}: {} re-read {}", phase.name, Bytes(each.unwrap_or(reloaded)));
+    // A capture without phases has one row, which covers more than its name says.
+    let is_whole_capture = report.is_page_cache_capture() && report.phase_source == "none";
+    let subject = if is_whole_capture { "the run" } else { &phase.name };
+    let mut message = format!("{cause}: {subject} re-read {}", Bytes(each.unwrap_or(reloaded)));
     message += &work.map_or(String::new(), |(_, unit)| format!(" a {unit}"));
     if let Some(stall_ns) = counts.stall_ns {
         let percent = 100.0 * stall_ns as f64 / row.duration_ns.max(1) as f64;

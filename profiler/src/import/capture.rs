@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use super::{
     Inode, Options,
     fault_samples::FaultSamples,
-    record::{Folio, Item, Record},
+    record::{Folio, Item, Position, Record},
     sorter::{BATCH_RECORDS, Sorter},
 };
 use crate::phases::{Cue, marks::Mark};
@@ -19,7 +19,21 @@ pub const MAX_ORDER: u8 = 16;
 
 pub struct SeenFile {
     pub inode: Inode,
+    /// An estimate, which only ranks the files.
     pub inserted_pages: u64,
+    last_index: u64,
+}
+
+impl SeenFile {
+    fn count(&mut self, folio: &Folio) {
+        self.inserted_pages += match (folio.order, folio.position) {
+            (None, Position::Page(index)) => {
+                let stride = index.abs_diff(std::mem::replace(&mut self.last_index, index));
+                stride.clamp(1, 1 << folio.frame_alignment.min(MAX_ORDER))
+            }
+            (order, _) => 1 << order.unwrap_or(0),
+        };
+    }
 }
 
 pub struct Capture<'a> {
@@ -91,7 +105,7 @@ impl<'a> Capture<'a> {
             None => self.add_file(inode)?,
         };
         if !folio.evicted {
-            self.files[index as usize].inserted_pages += 1 << folio.order.unwrap_or(0);
+            self.files[index as usize].count(&folio);
         }
         if !is_chosen {
             return Ok(());
@@ -134,7 +148,7 @@ impl<'a> Capture<'a> {
         );
         let index = self.files.len() as u32;
         self.file_indices.insert(inode, index);
-        self.files.push(SeenFile { inode, inserted_pages: 0 });
+        self.files.push(SeenFile { inode, inserted_pages: 0, last_index: 0 });
         Ok(index)
     }
 

@@ -7,13 +7,16 @@ use anyhow::{Result, bail};
 use super::{
     Capture, Options,
     bursts::{Burst, Bursts},
-    files,
+    files, folios,
     record::{Item, Record},
     survey,
 };
 use crate::{
     phases::{Action, Slices, Tracker},
-    trace::{Clock, Event, Fact, FileId, Header, Outcome, PhaseSource, Signal, System, Writer},
+    trace::{
+        ByteBounds, Clock, Event, Fact, FileId, Header, Outcome, PhaseSource, Signal, System,
+        Writer,
+    },
     units::count,
 };
 
@@ -29,6 +32,8 @@ const NO_INSERTIONS: &str =
     "the capture holds no insertion; mm_filemap_add_to_page_cache may not have been enabled";
 const NO_EVICTIONS: &str =
     "the capture holds no eviction; mm_filemap_delete_from_page_cache may not have been enabled";
+const NO_FOLIO_SIZES: &str = "the capture gives no folio sizes, and too many cannot be inferred; \
+                              `bounds` has the limits of the total";
 
 pub fn write(mut capture: Capture, options: &Options, out: impl Write) -> Result<()> {
     let Some((start_ns, end_ns)) = capture.times_ns.filter(|_| !capture.files.is_empty()) else {
@@ -36,6 +41,7 @@ pub fn write(mut capture: Capture, options: &Options, out: impl Write) -> Result
     };
     let picked = files::pick(&mut capture, &options.files)?;
     let page_size = survey::page_size(&mut capture, options.page_size)?;
+    let bounds = folios::infer_orders(&mut capture, page_size)?;
     let survey = survey::survey(&mut capture, page_size)?;
 
     let mut writer = Writer::new(out, &header(&capture, start_ns, page_size))?;
@@ -46,6 +52,7 @@ pub fn write(mut capture: Capture, options: &Options, out: impl Write) -> Result
     for fact in described
         .chain(options.files.is_empty().then_some(Fact::EveryFile))
         .chain(caveats(&capture))
+        .chain(in_doubt(bounds))
         .chain(counted(0))
     {
         put(Event { time_ns: 0, kind: fact.into() })?;
@@ -119,6 +126,18 @@ fn caveats(capture: &Capture) -> Vec<Fact> {
         .chain(doubt_about_phases(capture))
         .map(|message| Fact::Warning { message });
     missing.chain(lost).chain(warnings).chain([Fact::WholeRequests]).collect()
+}
+
+/// A count that is only bounded is null in every row, so that nothing takes it for a measurement.
+fn in_doubt(bounds: ByteBounds) -> impl Iterator<Item = Fact> {
+    let counts = [
+        (Signal::Insertions, bounds.loaded_bytes),
+        (Signal::Reinsertions, bounds.reloaded_bytes),
+        (Signal::Evictions, bounds.evicted_bytes),
+    ];
+    let missing = (counts.into_iter().filter(|(_, bounds)| bounds.is_some()))
+        .map(|(signal, _)| Fact::Missing { signal, reason: NO_FOLIO_SIZES.into() });
+    missing.chain((!bounds.is_empty()).then_some(Fact::Bounded(bounds)))
 }
 
 fn doubt_about_phases(capture: &Capture) -> Option<String> {

@@ -10,6 +10,7 @@ mod capture;
 mod convert;
 pub mod fault_samples;
 mod files;
+mod folios;
 mod ftrace;
 mod identity;
 mod lines;

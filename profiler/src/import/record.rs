@@ -23,7 +23,7 @@ pub enum Item {
 pub struct Folio {
     pub evicted: bool,
     pub position: Position,
-    /// The folio has 2^order pages. Old kernels and Perfetto do not say.
+    /// The folio has 2^order pages. Old kernels and Perfetto do not say: see `folios`.
     pub order: Option<u8>,
     /// The trailing zeros of its physical page number; 0 when that is not given.
     pub frame_alignment: u8,

@@ -23,8 +23,6 @@ const USUAL_GAP_QUANTILE: f64 = 0.1;
 const MIN_GAP_SAMPLES: u64 = 8;
 const MIN_PAUSE_NS: u64 = 25_000;
 const MAX_PAUSE_NS: u64 = 1_000_000;
-/// This many strides that look like large folios do not occur by chance.
-const CONVINCING_STRIDES: u64 = 16;
 
 pub struct Survey {
     /// A task that has no event for longer than this has begun another request.
@@ -79,7 +77,6 @@ pub fn survey(capture: &mut Capture, page_size: u64) -> Result<Survey> {
     let mut gaps = [gaps.clone(), gaps];
     let mut previous = HashMap::new();
     let mut last_folios = HashMap::new();
-    let mut large_strides = 0;
     capture.records.for_each(|record| {
         let Item::Folio(file, folio) = record.item else { return Ok(()) };
         let bytes = folio.bytes(page_size);
@@ -95,16 +92,8 @@ pub fn survey(capture: &mut Capture, page_size: u64) -> Result<Survey> {
         if before.bytes(page_size).end == bytes.start {
             gaps[usize::from(folio.evicted)].saturating_record(record.time_ns - then_ns);
         }
-        large_strides += u64::from(looks_large(&before, bytes.start, page_size));
         Ok(())
     })?;
-    if large_strides >= CONVINCING_STRIDES {
-        capture.warnings.push(
-            "the kernel seems to cache several pages at a time, but this capture gives no folio \
-             sizes, so bytes are too low and patterns unsure; record with atrace or ftrace"
-                .to_owned(),
-        );
-    }
     // Evictions come back to back even where every insertion waits for storage.
     let sampled = gaps.iter().filter(|gaps| gaps.len() >= MIN_GAP_SAMPLES);
     let usual_gap_ns =
@@ -113,16 +102,4 @@ pub fn survey(capture: &mut Capture, page_size: u64) -> Result<Survey> {
         pause_ns: (USUAL_GAPS_PER_PAUSE * usual_gap_ns).clamp(MIN_PAUSE_NS, MAX_PAUSE_NS),
         last_folios,
     })
-}
-
-/// Whether a folio of unknown size is aligned, in the file and in memory, as it would be if it
-/// reached to `next_offset`.
-fn looks_large(folio: &Folio, next_offset: u64, page_size: u64) -> bool {
-    let offset = folio.bytes(page_size).start;
-    let pages = next_offset.saturating_sub(offset) / page_size;
-    folio.order.is_none()
-        && pages >= 4
-        && pages.is_power_of_two()
-        && offset.is_multiple_of(pages * page_size)
-        && u32::from(folio.frame_alignment) >= pages.ilog2()
 }

@@ -2,6 +2,7 @@
 
 mod damage;
 mod files;
+mod folios;
 mod patterns;
 mod perfetto;
 mod phases;

@@ -30,12 +30,17 @@ fn plain_and_compressed_traces_give_the_known_answer() {
 
 #[test]
 #[ignore = "needs cargo xtask models"]
+fn folios_of_sixteen_pages_count_whole() {
+    assert_eq!(loaded(&imported(generated("folios"))), 16 * MIB);
+}
+
+#[test]
+#[ignore = "needs cargo xtask models"]
 fn a_trace_says_what_it_lacks() {
     let lost = |name| imported(generated(name)).lost_events;
     assert_eq!(["gap", "overrun", "overwritten"].map(lost), [1, 30, 7]);
     let evicted = |name| imported(generated(name)).total.row.measures.counts.evicted_bytes;
     assert_eq!(["no-evictions", "evictions-refused"].map(evicted), [Some(0), None]);
-    assert!(warns_of(&imported(generated("folios")), "no folio sizes"));
     assert_refused(generated("empty"), &Options::default(), "no page-cache events");
     let other_pages = Options { page_size: Some(PAGE), ..Options::default() };
     assert_refused(generated("plain"), &other_pages, "pages have 16 KiB");

@@ -1,6 +1,7 @@
 //! An app that may not be attached to, recorded by the phone's own Perfetto and simpleperf.
 
 mod models;
+mod recording;
 mod tool;
 pub mod tools;
 
@@ -17,6 +18,7 @@ use nix::sys::{
     signal::{SigSet, Signal},
     signalfd::{SfdFlags, SignalFd},
 };
+pub use recording::Recording;
 use tools::{Perfetto, Simpleperf};
 
 use super::{Capture, Options, convert, read_events, source};
@@ -28,6 +30,13 @@ use crate::{
 };
 
 const LOOK_EVERY: Duration = Duration::from_millis(50);
+/// The tools stop by themselves after this long, or this much later than a `--duration`, in case
+/// nothing is left to interrupt them. Perfetto refuses a limit of over a week.
+const DEFAULT_LIMIT: Duration = Duration::from_secs(24 * 3600);
+const MARGIN: Duration = Duration::from_secs(60);
+const MAX_LIMIT: Duration = Duration::from_secs(7 * 24 * 3600);
+const BUFFERS_BY_HAND: &str = "--package cannot change Perfetto's buffers; for larger ones, run \
+                               Perfetto yourself as docs/import.md shows, and import its capture";
 
 pub struct Request<'a> {
     pub package: &'a Package,
@@ -38,15 +47,21 @@ pub struct Request<'a> {
 }
 
 /// Records until the time is up or a signal comes. No other thread may be running.
+///
+/// Perfetto's capture stays on the phone unless the caller, once it has stored the trace, calls
+/// [`Recording::remove_if_redundant`].
 pub fn record(
     request: Request,
     trace: impl Write,
     on_start: impl FnOnce() -> Result<()>,
-) -> Result<()> {
+) -> Result<Recording> {
     let (package, app) = (request.package, request.package.app());
     let readable = models::readable(app, request.models)?;
-    let simpleperf = Simpleperf::start(app);
-    let mut perfetto = Perfetto::start(app)?;
+    let limit =
+        request.duration.map_or(DEFAULT_LIMIT, |own| own.saturating_add(MARGIN).min(MAX_LIMIT));
+    let simpleperf = Simpleperf::start(app, limit);
+    let mut perfetto = Perfetto::start(app, limit)?;
+    let mut recording = Recording::new(perfetto.output.clone());
     let interrupts = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP]);
     interrupts.thread_block()?;
     let interrupted = SignalFd::with_flags(&interrupts, SfdFlags::SFD_NONBLOCK)?;
@@ -64,26 +79,35 @@ pub fn record(
         }
         std::thread::sleep(LOOK_EVERY);
     }
-    let recorded = perfetto.finish()?;
+    let stopped = perfetto.finish();
     let faults = simpleperf.and_then(Simpleperf::finish);
     ensure!(last_pid.is_some(), "{app} never ran; start it while faultscope records");
     threads.extend(faults.iter().flat_map(|faults| &faults.threads));
 
     let mut options = Options::default();
-    let found = models::choose(&mut read(&recorded, &options)?, &threads, &readable)?;
+    let found = models::choose(&mut read(&recording.path, &options)?, &threads, &readable)?;
+    recording.has_guess = !found.guesses.is_empty();
     (options.files, options.rules) =
         (found.choices, Rules { phases: request.phases, pid: last_pid });
-    let mut capture = read(&recorded, &options)?;
+    let mut capture = read(&recording.path, &options)?;
     capture.command = vec![app.to_owned()];
-    capture.warnings.extend(found.warnings);
+    capture.warnings.extend(found.guesses);
+    if let Err(error) = stopped {
+        capture.is_cut = true;
+        capture.warnings.push(format!("{error:#}"));
+    }
+    if !capture.lost.is_empty() {
+        capture.warnings.push(BUFFERS_BY_HAND.to_owned());
+    }
     match faults {
         Ok(faults) => capture.faults = Some(faults),
         Err(error) => capture.warnings.push(format!(
-            "simpleperf counted no faults ({error:#}); that needs <profileable \
-             android:shell=\"true\"/> in the app's manifest"
+            "simpleperf counted no faults ({error:#}); it records only an app whose manifest has \
+             <profileable android:shell=\"true\"/>"
         )),
     }
-    convert::write(capture, &options, trace)
+    convert::write(capture, &options, trace)?;
+    Ok(recording)
 }
 
 fn read<'a>(path: &Path, options: &'a Options) -> Result<Capture<'a>> {

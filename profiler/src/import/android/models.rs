@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 
 use crate::{
-    import::{Capture, Choice, Inode, record::Item},
+    import::{Capture, Choice, Inode, folios, record::Item},
     model_files,
     units::Bytes,
 };
@@ -24,26 +24,32 @@ pub struct Readable {
     /// Those of `--model`, each of which may be a copy.
     given: Vec<PathBuf>,
     found: Vec<PathBuf>,
-    /// The APKs that hold no model.
+    /// The APKs that hold no model, and the libraries and compiled code that lie beside them.
     code: Vec<PathBuf>,
 }
 
 #[derive(Default)]
 pub struct Found {
     pub choices: Vec<Choice>,
-    pub warnings: Vec<String>,
+    /// One for each file that cannot be read, and is only taken for a model.
+    pub guesses: Vec<String>,
 }
 
 pub fn readable(app: &str, given: &[PathBuf]) -> Result<Readable> {
     let listed = Command::new("pm").args(["path", app]).output().context("cannot run pm")?;
     let listed = String::from_utf8_lossy(&listed.stdout);
     let apks = listed.lines().filter_map(|line| line.trim().strip_prefix("package:"));
-    let (mut found, code): (Vec<_>, Vec<_>) =
+    let (mut found, mut code): (Vec<_>, Vec<_>) =
         apks.map(PathBuf::from).partition(|apk| model_files::is_model(apk, apk));
     ensure!(
         found.len() + code.len() > 0,
         "{app} is not installed; `pm list packages` lists what is"
     );
+    if let Some(installed) = code.iter().chain(&found).find_map(|apk| apk.parent()) {
+        // Each has a folder for each architecture. A GPU back end's library can be a model's size.
+        let folders = ["lib", "oat"].map(|name| installed.join(name));
+        code.extend(folders.into_iter().flat_map(entries).flat_map(entries));
+    }
     for folder in [
         format!("/sdcard/Android/data/{app}"),
         format!("/sdcard/Android/media/{app}"),
@@ -53,6 +59,10 @@ pub fn readable(app: &str, given: &[PathBuf]) -> Result<Readable> {
         found.extend(model_files::in_folder(folder.as_ref(), FOLDER_DEPTH));
     }
     Ok(Readable { given: model_files::expand_named(given)?, found, code })
+}
+
+fn entries(folder: PathBuf) -> impl Iterator<Item = PathBuf> {
+    folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
 /// `capture` holds every file, and `threads` are the app's.
@@ -68,30 +78,38 @@ pub fn choose(capture: &mut Capture, threads: &HashSet<u32>, readable: &Readable
         let mut path =
             readable.given.iter().chain(&readable.found).find(|path| is_file(path, inode));
         if path.is_none() {
-            if bytes < least_bytes || readable.code.iter().any(|apk| is_file(apk, inode)) {
+            if bytes < least_bytes || readable.code.iter().any(|code| is_file(code, inode)) {
                 continue;
             }
             path = copies.next();
-            let (bytes, what) = (Bytes(bytes), path.map(|copy| copy.display().to_string()));
-            let advice =
-                if what.is_none() { "; for its tensors, give a copy with --model" } else { "" };
-            found.warnings.push(format!(
-                "inode {inode} cannot be read, and is taken for {} because the app loaded {bytes} of it{advice}",
-                what.as_deref().unwrap_or("a model")
-            ));
+            let what = path.map_or("a model".to_owned(), |copy| copy.display().to_string());
+            let mut warning = format!(
+                "inode {inode} cannot be read, and is taken for {what} because it is among the \
+                 files that the app loaded most of"
+            );
+            if path.is_none() {
+                warning += &format!(
+                    "; for its tensors, import Perfetto's capture with --inode {inode} and a copy \
+                     as --model"
+                );
+            }
+            found.guesses.push(warning);
         }
         found.choices.extend(Choice::list(&[inode], path.cloned().as_slice())?);
     }
     ensure!(
         !found.choices.is_empty(),
-        "the app loaded no model from storage, and without root a cached one cannot be seen; record \
-         while it loads one for the first time since the phone started"
+        "no model is among the files that the app loaded from storage. A cached one cannot be seen \
+         without root, so record its first load since the phone started. A private file counts from \
+         {}; for a smaller one, import the capture with --inode",
+        Bytes(LEAST_UNNAMED_BYTES)
     );
     Ok(found)
 }
 
 /// The most first.
 fn loaded_by(capture: &mut Capture, threads: &HashSet<u32>) -> Result<Vec<(Inode, u64)>> {
+    folios::infer_orders(capture, procfs::page_size())?;
     let mut loaded = Vec::from_iter(capture.files.iter().map(|file| (file.inode, 0)));
     capture.records.for_each(|record| {
         if let Item::Folio(file, folio) = record.item

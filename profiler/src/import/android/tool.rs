@@ -1,85 +1,142 @@
 //! A recorder of the phone's, which runs until it is interrupted.
+//!
+//! Perfetto and simpleperf run in SELinux domains of their own. They may write to the shell's pipes
+//! but not to its memory files, the shell may send them SIGTERM but not SIGKILL, and the kernel
+//! clears their parent-death signal when they enter the domain.
 
 use std::{
-    fs::File,
-    io::{Read, Seek},
+    io::{BufRead, BufReader, Write},
     os::unix::process::CommandExt,
     process::{Child, Command, Stdio},
+    sync::mpsc::{self, Receiver},
+    thread,
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use nix::{
-    sys::{
-        memfd::{MFdFlags, memfd_create},
-        prctl::set_pdeathsig,
-        signal::{Signal, kill},
-    },
+    sys::signal::{SigSet, Signal, kill},
     unistd::Pid,
 };
 
 /// For it to begin, and to write its file at the end.
-const PATIENCE: Duration = Duration::from_secs(20);
+pub const PATIENCE: Duration = Duration::from_secs(20);
+/// For it to end when nothing more is wanted of it, and for its last message to arrive.
+const MOMENT: Duration = Duration::from_secs(1);
 
 pub struct Tool {
     pub child: Child,
-    messages: File,
+    /// The lines of its stderr.
+    messages: Receiver<String>,
+    /// A shell that ends the tool if its stdin closes without a line, as when faultscope is killed.
+    /// `None` once the tool has ended.
+    watchdog: Option<Child>,
 }
 
 impl Tool {
-    pub fn start(command: &mut Command) -> Result<Self> {
-        let messages = File::from(memfd_create("messages", MFdFlags::MFD_CLOEXEC)?);
-        // SAFETY: `prctl` may be called between fork and exec.
-        unsafe { command.pre_exec(|| Ok(set_pdeathsig(Signal::SIGTERM)?)) };
+    pub fn start(command: &mut Command, stdout: Stdio) -> Result<Self> {
         // A terminal's Ctrl-C must reach it once, from here: a second makes it give up its file.
-        command.process_group(0).stdout(Stdio::null()).stderr(messages.try_clone()?);
+        command.process_group(0).stdout(stdout).stderr(Stdio::piped());
         let name = command.get_program().display().to_string();
-        Ok(Self { child: command.spawn().with_context(|| format!("cannot run {name}"))?, messages })
+        let mut child = command.spawn().with_context(|| format!("cannot run {name}"))?;
+        let (stderr, (sender, messages)) = (child.stderr.take(), mpsc::channel());
+        let mut tool = Self { child, messages, watchdog: None };
+        thread::Builder::new().spawn(move || {
+            // The main thread reads interrupts from a signalfd.
+            let _ = SigSet::all().thread_block();
+            let lines = BufReader::new(stderr?).split(b'\n').map_while(Result::ok);
+            lines
+                .map(|line| String::from_utf8_lossy(&line).into_owned())
+                .try_for_each(|line| sender.send(line))
+                .ok()
+        })?;
+        let mut watchdog = Command::new("sh");
+        watchdog.args(["-c", r#"read -r _ || kill "$0""#, &tool.child.id().to_string()]);
+        watchdog.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        tool.watchdog = Some(watchdog.spawn().context("cannot run sh")?);
+        Ok(tool)
     }
 
     pub fn is_running(&mut self) -> bool {
-        self.child.try_wait().is_ok_and(|status| status.is_none())
+        let is_running = self.child.try_wait().is_ok_and(|status| status.is_none());
+        // Another process may get the tool's id from now on.
+        if let Some(mut watchdog) = self.watchdog.take_if(|_| !is_running) {
+            let _ = watchdog.stdin.take().map(|mut pipe| writeln!(pipe));
+            let _ = watchdog.wait();
+        }
+        is_running
     }
 
     /// Gives whether the condition came to hold while it ran.
-    pub fn runs_until(&mut self, holds: impl Fn() -> bool) -> bool {
-        let deadline = Instant::now() + PATIENCE;
+    pub fn runs_until(&mut self, patience: Duration, holds: impl Fn() -> bool) -> bool {
+        let deadline = Instant::now() + patience;
         while self.is_running() && Instant::now() < deadline {
             if holds() {
                 return true;
             }
-            std::thread::sleep(Duration::from_millis(10));
+            thread::sleep(Duration::from_millis(10));
         }
         false
     }
 
-    pub fn finish(&mut self) -> Result<()> {
+    pub fn interrupt(&mut self) {
         if self.is_running() {
-            kill(Pid::from_raw(self.child.id() as i32), Signal::SIGTERM)?;
+            // If it is refused, `succeeds` says that the tool did not end.
+            let _ = kill(Pid::from_raw(self.child.id() as i32), Signal::SIGTERM);
         }
-        self.succeeds()
     }
 
     /// Waits for its end.
     pub fn succeeds(&mut self) -> Result<()> {
-        self.runs_until(|| false);
+        self.runs_until(PATIENCE, || false);
         match self.child.try_wait()? {
             Some(status) if status.success() => Ok(()),
-            _ => Err(self.last_words()),
+            Some(_) => Err(self.last_words()),
+            None => bail!("it did not end within {} s", PATIENCE.as_secs()),
         }
     }
 
     pub fn last_words(&mut self) -> anyhow::Error {
-        let mut bytes = Vec::new();
-        let _ = self.messages.rewind().and_then(|()| self.messages.read_to_end(&mut bytes));
-        let text = String::from_utf8_lossy(&bytes);
-        anyhow!("{}", text.trim_end().lines().last().unwrap_or("it failed and said nothing"))
+        let deadline = Instant::now() + MOMENT;
+        let lines = std::iter::from_fn(|| {
+            self.messages.recv_timeout(deadline.checked_duration_since(Instant::now())?).ok()
+        });
+        let last = lines.filter(|line| !line.trim().is_empty()).last();
+        anyhow!("{}", last.as_deref().unwrap_or("it failed and said nothing").trim())
     }
 }
 
+/// A tool that does not end is left to its own time limit.
 impl Drop for Tool {
     fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+        self.interrupt();
+        self.runs_until(MOMENT, || false);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shell(script: &str) -> Tool {
+        let mut command = Command::new("sh");
+        Tool::start(command.args(["-c", script]).stdin(Stdio::piped()), Stdio::piped()).unwrap()
+    }
+
+    #[test]
+    fn its_last_message_comes_through_a_pipe_however_much_it_says() {
+        let mut tool = shell("[ -p /dev/stderr ] && seq 30000 >&2; echo >&2; exit 1");
+        assert_eq!(tool.succeeds().unwrap_err().to_string(), "30000");
+    }
+
+    #[test]
+    fn one_that_ignores_sigterm_is_neither_killed_nor_waited_for() {
+        let mut tool = shell("trap '' TERM; echo ready; read -r line; echo $line");
+        let mut stdin = tool.child.stdin.take().unwrap();
+        let mut lines = BufReader::new(tool.child.stdout.take().unwrap()).lines();
+        lines.next();
+        drop(tool);
+        writeln!(stdin, "alive").unwrap();
+        assert_eq!(lines.next().unwrap().unwrap(), "alive");
     }
 }

@@ -17,6 +17,8 @@ pub struct Packet {
     pub system: Option<SystemInfo>,
     #[prost(bytes = "bytes", optional, tag = "50")]
     pub deflated_packets: Option<Bytes>,
+    #[prost(message, optional, tag = "69")]
+    pub service_event: Option<ServiceEvent>,
     #[prost(bytes = "bytes", optional, tag = "133")]
     pub zstd_packets: Option<Bytes>,
 }
@@ -123,6 +125,12 @@ pub struct BufferStats {
     pub chunks_discarded: u64,
     #[prost(uint64, tag = "19")]
     pub writer_losses: u64,
+}
+
+#[derive(Message)]
+pub struct ServiceEvent {
+    #[prost(bool, tag = "1")]
+    pub all_sources_started: bool,
 }
 
 #[derive(Message)]

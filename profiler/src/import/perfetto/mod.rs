@@ -30,6 +30,14 @@ pub fn begins(mut head: &[u8]) -> bool {
     }
 }
 
+/// Whether a trace that is being written says that all its data sources record.
+#[cfg(target_os = "linux")]
+pub fn has_started(mut input: impl BufRead) -> bool {
+    let packets = std::iter::from_fn(|| frames::next_packet(&mut input, &mut 0).ok()?);
+    let mut events = packets.filter_map(|packet| Packet::decode(packet).ok()?.service_event);
+    events.any(|event| event.all_sources_started)
+}
+
 pub fn read<'a>(mut input: impl BufRead, capture: Capture<'a>) -> Result<Capture<'a>> {
     let mut reader = Reader { capture, health: Health::default() };
     match reader.packets(&mut input, false)? {

@@ -117,7 +117,7 @@ fn through_phones_tools(
     let request = android::Request { package, models: &args.model, phases, duration };
     let trace = outputs.trace_file()?;
     // The agent takes the file's name for the sign that the recording has begun.
-    android::record(request, &trace, || match args.for_host {
+    let recording = android::record(request, &trace, || match args.for_host {
         Some(_) => outputs.publish_trace(),
         None => ready.announce(),
     })?;
@@ -125,6 +125,7 @@ fn through_phones_tools(
     if args.for_host.is_none() {
         outputs.report(trace, args.quiet)?;
     }
+    recording.remove_if_redundant();
     Ok(0)
 }
 

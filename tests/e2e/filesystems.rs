@@ -5,10 +5,10 @@ use std::{fs, path::PathBuf, process::Command};
 use crate::{counts, patterns, support::*, working_set};
 
 /// Made in a mount namespace of the test's thread, so nothing outlives it.
-struct Mount(PathBuf);
+pub struct Mount(PathBuf);
 
 impl Mount {
-    fn new(scratch: &Scratch, arguments: &str) -> Self {
+    pub fn new(scratch: &Scratch, arguments: &str) -> Self {
         // SAFETY: the call takes a plain number.
         assert_eq!(unsafe { libc::unshare(libc::CLONE_NEWNS) }, 0);
         run(Command::new("mount").args(["--make-rprivate", "/"]));

@@ -19,6 +19,7 @@ const TEST_PROGRAMS: &[(&str, &str)] = &[
     ("/usr/share/fonts/truetype/dejavu/DejaVuSans.ttf", "fonts-dejavu-core"),
     ("script", "bsdutils"),
     ("mkfs.btrfs", "btrfs-progs"),
+    ("mkfs.ext4", "e2fsprogs"),
     ("bindfs", "bindfs"),
     ("/sbin/mount.fuse", "fuse3"),
     ("setpriv", "util-linux"),
@@ -50,6 +51,8 @@ const ADB_PACKAGES: &[&str] = &[
     "android-liblog",
     "android-libziparchive",
 ];
+/// Only Debian's unstable suite has Perfetto, which needs that suite's own libraries.
+const PERFETTO_PACKAGES: &[&str] = &["perfetto", "libc6", "libgcc-s1", "libstdc++6", "zlib1g"];
 
 #[derive(clap::Args)]
 pub struct TestArgs {
@@ -81,6 +84,7 @@ pub fn test(sh: &Shell, args: &TestArgs) -> Result<()> {
     models::run(&models::Args { all: false })?;
     debian::unpack_native("device", "bookworm", DEVICE_PACKAGES)?;
     debian::unpack_native("adb", "bookworm-backports", ADB_PACKAGES)?;
+    debian::unpack_native("perfetto", "sid", PERFETTO_PACKAGES)?;
     debian::unpack_native("prometheus", "bookworm", &["prometheus"])?;
     let todays_llama = LLAMA_TODAY.install(Release::Pinned, "llama-completion")?.prefix;
     let _llama = sh.push_env("FAULTSCOPE_TEST_LLAMA", todays_llama.join("bin"));

@@ -1,6 +1,7 @@
 //! Stand-ins for a board and a phone: real daemons, in namespaces that end with the test.
 
 mod isolation;
+mod perfetto;
 
 use std::{
     env, fs,
@@ -11,6 +12,7 @@ use std::{
 };
 
 use crate::{engines::cached, support::*};
+use perfetto::Perfetto;
 
 /// Free, since the network is the test's own.
 const PORT: u16 = 6000;
@@ -32,6 +34,8 @@ pub struct Device {
     pub scratch: Scratch,
     /// Where the device's commands start, as the test sees it.
     pub folder: PathBuf,
+    /// On a phone whose access is `perfetto`.
+    pub perfetto: Option<Perfetto>,
     kind: Kind,
     daemons: Vec<Child>,
 }
@@ -39,6 +43,10 @@ pub struct Device {
 /// The device's folder holds `known-access` and a `model` of 16 MiB.
 pub fn with_device(kind: Kind, test: impl FnOnce(&Device) + Send) {
     isolation::in_private_network(|| test(&Device::start(kind)));
+}
+
+fn log(scratch: &Scratch) -> fs::File {
+    fs::File::options().create(true).append(true).open(scratch.path(LOG)).unwrap()
 }
 
 impl Device {
@@ -52,13 +60,16 @@ impl Device {
         fs::create_dir_all(&folder).unwrap();
         write_gguf(&folder.join("model"), 16);
         fs::copy(program("known-access"), folder.join("known-access")).unwrap();
-        let mut device = Self { scratch, folder, kind, daemons: Vec::new() };
+        let perfetto =
+            (access == "perfetto").then(|| Perfetto::start(&scratch.path("root"), &log(&scratch)));
+        let mut device = Self { scratch, folder, perfetto, kind, daemons: Vec::new() };
         device.write_clients();
 
         let mut daemon = device.scratch.command("unshare");
         daemon.args(["--mount", "sh", "-euc", script]).env_clear();
         daemon.env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin").env("PORT", PORT.to_string());
         daemon.env("TOOLS", cached("device")).env("ADB", cached("adb")).env("ACCESS", access);
+        daemon.envs(device.perfetto.as_ref().map(|_| ("PERFETTO", cached("perfetto"))));
         device.serve(daemon.env("FOLDER", &device.folder), PORT);
         if let Kind::Phone(_) = kind {
             device.serve(&mut device.shell("exec adb server nodaemon"), 5037);
@@ -68,8 +79,7 @@ impl Device {
     }
 
     fn serve(&mut self, daemon: &mut Command, port: u16) {
-        let log = fs::File::options().create(true).append(true).open(self.scratch.path(LOG));
-        self.daemons.push(daemon.stderr(log.unwrap()).spawn().unwrap());
+        self.daemons.push(daemon.stderr(log(&self.scratch)).spawn().unwrap());
         let daemon = self.daemons.last_mut().unwrap();
         wait_until("the daemon listens", || {
             assert_eq!(daemon.try_wait().unwrap(), None, "the daemon ended");

@@ -3,7 +3,8 @@
 #
 # $ACCESS is `root` for an adbd that is root. Otherwise adbd is Android's shell user, and a script
 # stands in for the `su` of `aosp` or `magisk`, or for `run-as`; `none` has neither. `perfetto`
-# has stand-ins for pm, Perfetto and simpleperf, which deliver files that the test has written.
+# has the real Perfetto, and stand-ins for pm and for simpleperf, which delivers a file that the test
+# has written.
 mount --bind root root
 cd root
 mkdir -p bin system/bin proc sys dev usr/lib tools adb data/data/com.example.chat
@@ -38,12 +39,16 @@ run-as) stand_in run-as 'cd "/data/data/$1" || exit 1; shift
 perfetto)
     mkdir -p data/misc/perfetto-traces data/app && chown 2000 data/misc/perfetto-traces
     stand_in pm '[ "$*" = "path com.example.chat" ] && echo package:/data/app/base.apk'
-    until_stopped='trap "stopped=1" TERM; until [ "${stopped-}" ]; do sleep 0.05; done'
-    stand_in perfetto '[ "$1" = --query ] && exit
-        [ "$1 $2 $3 $4" = "--txt -c - -o" ] && grep -q "atrace_apps: .com.example.chat" || exit 1
-        echo "# tracer: nop" > "$5"; '"$until_stopped"'; cat /data/capture >> "$5"'
+    mkdir perfetto && mount --bind -o ro "$PERFETTO" perfetto
+    lib=/perfetto/usr/lib/$(uname -m)-linux-gnu
+    # Entering its SELinux domain would clear the parent-death signal too.
+    stand_in perfetto "exec setpriv --pdeathsig clear $lib/ld-linux-*.so.? --library-path $lib \\
+        /perfetto/usr/bin/perfetto"' "$@"'
     stand_in simpleperf '[ -e /data/samples ] || { echo "not profileable" >&2; exit 1; }
-        case $1 in record) '"$until_stopped"' ;; report-sample) cat /data/samples ;; esac'
+        case $1 in
+        record) trap "stopped=1" TERM; until [ "${stopped-}" ]; do sleep 0.05; done ;;
+        report-sample) cat /data/samples ;;
+        esac'
     ;;
 esac
 # The stand-ins change user with these capabilities, so that no set-user-id file is needed.

@@ -154,12 +154,17 @@ fn one_command_records_an_app_that_may_not_be_attached_to() {
     with_device(PHONE, |device| {
         let (perfetto, model) = (device.perfetto.as_ref().unwrap(), device.folder.join("model"));
         evict(device, &model);
-        let library = device.scratch.path("root/data/app/lib/arm64/libggml-vulkan.so");
-        fs::create_dir_all(library.parent().unwrap()).unwrap();
-        write_filled(&library, b"\x7fELF", 40);
-        evict(device, &library);
-        let (library, model) = (library.display(), model.display());
-        let load = format!("open:{library} populate open:{model} map no-readahead scan:0:16");
+        // Large libraries, of the app and on the phone's /vendor, are no models.
+        let _vendor = Mount::new(&device.scratch, "-o loop vendor.img");
+        let libraries = ["root/data/app/lib/arm64/libggml.so", "mount/libllvm.so"].map(|name| {
+            let library = device.scratch.path(name);
+            fs::create_dir_all(library.parent().unwrap()).unwrap();
+            write_filled(&library, b"\x7fELF", 40);
+            evict(device, &library);
+            format!("open:{} populate ", library.display())
+        });
+        let load =
+            libraries.concat() + &format!("open:{} map no-readahead scan:0:16", model.display());
         let mut app = App::start(device, None, &[&load, "evict scan:4:1"]);
         make_profileable(device, app.pid, &[]);
         let tracer = start_recording(device, "--phase decode=answering");

@@ -39,6 +39,7 @@ run-as) stand_in run-as 'cd "/data/data/$1" || exit 1; shift
 perfetto)
     mkdir -p data/misc/perfetto-traces data/app && chown 2000 data/misc/perfetto-traces
     stand_in pm '[ "$*" = "path com.example.chat" ] && echo package:/data/app/base.apk'
+    mkdir vendor && mkfs.ext4 -q ../vendor.img 64M > /dev/null && mount -o loop ../vendor.img vendor
     mkdir perfetto && mount --bind -o ro "$PERFETTO" perfetto
     lib=/perfetto/usr/lib/$(uname -m)-linux-gnu
     # Entering its SELinux domain would clear the parent-death signal too.

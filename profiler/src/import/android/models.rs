@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 
 use crate::{
-    import::{Capture, Choice, Inode, folios, record::Item},
+    import::{Capture, Choice, Inode, folios, identity::Device, record::Item},
     model_files,
     units::Bytes,
 };
@@ -18,6 +18,7 @@ const LEAST_UNNAMED_BYTES: u64 = 32 << 20;
 /// A file is left out if the app loaded this many times more of another.
 const MOST_RATIO: u64 = 4;
 const FOLDER_DEPTH: usize = 5;
+const SYSTEM_FOLDERS: [&str; 5] = ["/system", "/system_ext", "/vendor", "/product", "/odm"];
 
 /// The files that the shell can read.
 pub struct Readable {
@@ -73,12 +74,14 @@ pub fn choose(capture: &mut Capture, threads: &HashSet<u32>, readable: &Readable
     let mut copies =
         readable.given.iter().filter(|path| !loaded.iter().any(|&(inode, _)| is_file(path, inode)));
     let least_bytes = LEAST_UNNAMED_BYTES.max(loaded.first().map_or(0, |most| most.1 / MOST_RATIO));
-    let mut found = Found::default();
+    let (mut found, system) = (Found::default(), system_partitions());
     for &(inode, bytes) in &loaded {
         let mut path =
             readable.given.iter().chain(&readable.found).find(|path| is_file(path, inode));
         if path.is_none() {
-            if bytes < least_bytes || readable.code.iter().any(|code| is_file(code, inode)) {
+            let is_code = readable.code.iter().any(|code| is_file(code, inode))
+                || inode.device.is_some_and(|device| system.contains(&device));
+            if bytes < least_bytes || is_code {
                 continue;
             }
             path = copies.next();
@@ -105,6 +108,14 @@ pub fn choose(capture: &mut Capture, threads: &HashSet<u32>, readable: &Readable
         Bytes(LEAST_UNNAMED_BYTES)
     );
     Ok(found)
+}
+
+/// They hold no app's private file, but a GPU driver's compiler there can be a model's size.
+fn system_partitions() -> Vec<Device> {
+    let device = |folder: PathBuf| Some(Device::from_stat(folder.metadata().ok()?.dev()));
+    let folders = SYSTEM_FOLDERS.map(PathBuf::from).into_iter().chain(entries("/apex".into()));
+    let data = device("/data".into());
+    folders.filter_map(device).filter(|&own| Some(own) != data).collect()
 }
 
 /// The most first.

@@ -52,7 +52,7 @@ fn folios_with_no_neighbour_are_only_bounded() {
     let bounded = report(&text);
     let bounds = Bounds { at_least: 40 * PAGE, at_most: Some(9 * MIB) };
     assert_eq!((bytes(&text)[0], bounded.bounds.loaded_bytes), (None, Some(bounds)));
-    assert!(bounded.findings[0].message.contains("between 160 KiB and 9.0 MiB loaded"));
+    assert!(bounded.findings[0].message.contains("between 160 KiB and 9 MiB loaded"));
 
     // An eviction is missing, so the folios that limited each other may not have met.
     let bounds = report(text.folios(ADD, 0..8, 3)).bounds.loaded_bytes;

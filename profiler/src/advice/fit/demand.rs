@@ -1,6 +1,6 @@
 //! The model behind a prediction.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::{
     Cost, NO_STEPS, NOT_CALIBRATED, Point, replay::Replay, unevictable_bytes, units, working_ns,
@@ -45,6 +45,11 @@ pub struct Demand<'a> {
 impl<'a> Demand<'a> {
     pub fn of(report: &'a Report, row: &Row) -> Result<Self> {
         const AGAIN: &str = "record it with `faultscope trace`";
+        ensure!(
+            !report.is_page_cache_capture(),
+            "a page-cache capture has no working set and no heap; {AGAIN} on the process itself, \
+             which for an Android app needs a debuggable build or root"
+        );
         let is_copied = |access| matches!(access, Some(Access::Read | Access::Direct));
         let weights_bytes = match row.measures.working_set_bytes {
             _ if !report.files.is_empty()

@@ -45,12 +45,7 @@ const REQUEST_KEYS: [&str; 5] =
     ["request", "prompt_tokens", "generated_tokens", "time_to_first_token_ns", "overlaps"];
 
 /// The report is left as it was.
-pub fn write(
-    report: &mut Report,
-    header: &Header,
-    repeats_command: bool,
-    out: &mut dyn Write,
-) -> Result<()> {
+pub fn write(report: &mut Report, header: &Header, out: &mut dyn Write) -> Result<()> {
     let keys =
         Vec::from_iter(OTHER_KEYS.into_iter().chain(Metric::comparable_keys()).chain(REQUEST_KEYS));
     let mut table = csv::Writer::from_writer(out);
@@ -60,11 +55,7 @@ pub fn write(
     let mut row = |subject: [&str; 5], json: Value| {
         let figures =
             keys.iter().map(|key| text(key.split('.').fold(&json, |json, part| &json[part])));
-        let has_command = repeats_command || subject[0] == "total";
-        let run = run.iter().zip(RUN_COLUMNS).map(|(cell, column)| {
-            if has_command || column != "command" { cell.clone() } else { String::new() }
-        });
-        let cells = run.chain(subject.map(cell)).chain(figures);
+        let cells = run.iter().cloned().chain(subject.map(cell)).chain(figures);
         table.write_record(cells).map_err(|error| match error.into_kind() {
             csv::ErrorKind::Io(error) => error,
             other => std::io::Error::other(format!("{other:?}")),

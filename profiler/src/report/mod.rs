@@ -90,7 +90,7 @@ impl Style {
 pub enum Part {
     Steps,
     Tensors,
-    /// In CSV, the command on every row but the total's
+    /// The traced command
     Command,
 }
 
@@ -125,6 +125,9 @@ impl Choice {
 
 /// The findings have seen what is taken out here.
 fn omit(report: &mut Report, parts: &[Part]) {
+    if parts.contains(&Part::Command) {
+        report.command.clear();
+    }
     if parts.contains(&Part::Steps) {
         report
             .phases
@@ -157,9 +160,7 @@ pub fn write(
     match choice.format {
         Format::Table => out.write_all(table::render(report, &choice.style).as_bytes())?,
         Format::Json => crate::files::output::json(out, report)?,
-        Format::Csv => {
-            csv::write(report, trace.header(), !choice.omitted.contains(&Part::Command), out)?
-        }
+        Format::Csv => csv::write(report, trace.header(), out)?,
         Format::Markdown => out.write_all(markdown::render(report, &choice.style).as_bytes())?,
         Format::Html => out.write_all(html::report::render(report, trace)?.as_bytes())?,
         Format::Folded => flame::folded::write(&flame(report)?, out)?,

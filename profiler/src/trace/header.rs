@@ -7,6 +7,7 @@ pub struct Header {
     /// The release that recorded the trace.
     pub faultscope: String,
     pub backend: String,
+    /// In a file, and as a reader gives it, this has no credential and no prompt.
     pub command: Vec<String>,
     pub attached_pid: Option<u32>,
     pub system: System,
@@ -21,6 +22,10 @@ pub struct Header {
 }
 
 impl Header {
+    pub(super) fn masked(&self) -> Self {
+        Self { command: super::masking::command(&self.command), ..self.clone() }
+    }
+
     /// Whether the target had run before the trace begins.
     pub fn began_late(&self) -> bool {
         self.attached_pid.is_some() || self.dropped_ns > 0

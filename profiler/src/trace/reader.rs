@@ -52,11 +52,17 @@ impl<R: BufRead + Seek> Reader<R> {
             RECORD_AGAIN
         );
         let events_start = input.stream_position()?;
-        Ok(Self { input, header, events_start, damaged: false })
+        // Earlier releases stored the command as it was.
+        Ok(Self { input, header: header.masked(), events_start, damaged: false })
     }
 
     pub fn header(&self) -> &Header {
         &self.header
+    }
+
+    /// The bytes after the header.
+    pub(super) fn into_chunks(mut self) -> std::io::Result<R> {
+        self.input.seek(SeekFrom::Start(self.events_start)).map(|_| self.input)
     }
 
     /// Whether any pass so far met bytes that it had to skip.

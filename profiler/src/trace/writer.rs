@@ -1,13 +1,12 @@
 //! Appends events as the run goes, so that a killed recording keeps all but its last chunk.
 
 use std::{
-    fs::File,
     io::{self, Write},
     path::Path,
 };
 
 use super::{
-    Event, EventKind, FORMAT_VERSION, Fact, Header, MAGIC, ModelFile, chunk, codec::Codec,
+    Event, EventKind, FORMAT_VERSION, Fact, Header, MAGIC, ModelFile, Reader, chunk, codec::Codec,
 };
 
 const CHUNK_BYTES: usize = 256 << 10;
@@ -23,17 +22,19 @@ pub struct Writer<W> {
 impl<W: Write> Writer<W> {
     pub fn new(mut out: W, header: &Header) -> io::Result<Self> {
         out.write_all(&[&MAGIC[..], &FORMAT_VERSION.to_le_bytes()].concat())?;
-        chunk::write(&mut out, &serde_json::to_vec(header)?, false)?;
+        chunk::write(&mut out, &serde_json::to_vec(&header.masked())?, false)?;
         Ok(Self::continuing(out))
     }
 
     /// Copies a finished trace, so that more can follow it.
-    pub fn after_copy_of(trace: &Path, mut out: W) -> io::Result<Self> {
-        io::copy(&mut File::open(trace)?, &mut out)?;
-        Ok(Self::continuing(out))
+    pub fn after_copy_of(trace: &Path, out: W) -> io::Result<Self> {
+        let trace = Reader::open(trace).map_err(io::Error::other)?;
+        let mut writer = Self::new(out, trace.header())?;
+        io::copy(&mut trace.into_chunks()?, &mut writer.out)?;
+        Ok(writer)
     }
 
-    fn continuing(out: W) -> Self {
+    pub(super) fn continuing(out: W) -> Self {
         Self { out, codec: Codec::default(), records: Vec::new(), has_facts: false }
     }
 

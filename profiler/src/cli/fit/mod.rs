@@ -8,7 +8,7 @@ use std::{
     path::PathBuf,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use calibrate::calibrate;
 
 use crate::{
@@ -23,7 +23,7 @@ use crate::{
 const EXAMPLES: &str = "Examples:
   faultscope fit ample.trace
   faultscope fit ample.trace --at 3G --at 80% --json fit.json
-  sudo faultscope fit ample.trace --at 50% --at 80% --verify";
+  sudo faultscope fit ample.trace --at 50% --at 80% --verify -- llama-completion -m model.gguf -p Hello -n 16 -no-cnv";
 
 /// Say how much RAM a traced run needs, and what any smaller size would cost
 #[derive(clap::Args)]
@@ -37,7 +37,7 @@ pub struct Args {
     /// Also write the prediction as JSON; `-` is stdout, in place of the table
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
-    /// Run the trace's command at each size, and show the measurement beside the prediction
+    /// Run the command after -- at each size, and show the measurement beside the prediction
     #[arg(long)]
     verify: bool,
     /// Do not time the model's storage and add that to a trace that lacks it
@@ -46,13 +46,18 @@ pub struct Args {
     /// With --verify, options for each `faultscope trace`, as in '--probe decode=step --duration 1m'
     #[arg(long = "trace", value_name = "OPTIONS", requires = "verify", allow_hyphen_values = true)]
     trace_options: Option<String>,
-    /// With --verify, run this in place of the trace's command
+    /// With --verify, the command that was traced
     #[arg(last = true, requires = "verify")]
     command: Vec<OsString>,
 }
 
 pub fn run(args: &Args) -> Result<()> {
+    ensure!(
+        !args.verify || !args.command.is_empty(),
+        "--verify runs no command out of a trace; give it after --, as in --verify -- ./engine model.gguf"
+    );
     output::spare_inputs(&args.json, [&args.trace])?;
+    args.json.iter().try_for_each(|path| output::try_out(path, output::Kind::Report))?;
     let mut report = load(&args.trace, Listing::TOTALS)?;
     let size_of = |size: &SizeOrShare| match size {
         SizeOrShare::Size(size) => Ok(size.0),
@@ -85,7 +90,7 @@ pub fn run(args: &Args) -> Result<()> {
     }
     if args.verify {
         let trace_options = args.trace_options.as_deref().unwrap_or_default();
-        verify(&mut fit, &report, &args.command, trace_options)?;
+        verify(&mut fit, &args.command, trace_options)?;
     }
     if args.json.as_deref() != Some("-".as_ref()) {
         io::stdout().write_all(report::fit::table(&fit).as_bytes())?;

@@ -6,6 +6,7 @@ use crate::{
     analysis::{Finding, Report},
     files::terminal::printable,
     report::escape::markup,
+    trace::masking,
     units::Bytes,
 };
 
@@ -21,6 +22,8 @@ const ABOUT_RAM: [&str; 8] = [
     "healthy",
 ];
 
+const FILL_IN: &str = "<p>Put your own text in place of each &lt;…&gt;.</p>";
+
 pub fn render(report: &Report, fit: Option<&Fit>) -> String {
     let Some((first, others)) = report.findings.split_first() else { return String::new() };
     let ram = fit.filter(|_| ABOUT_RAM.contains(&first.id)).map(|fit| {
@@ -32,7 +35,8 @@ pub fn render(report: &Report, fit: Option<&Fit>) -> String {
         )
     });
     let command = next_command(report, first).map(|command| {
-        format!(r#"<p class="command"><code id="command">{}</code><button id="copy" type="button">Copy</button></p>"#, markup(&command))
+        let hint = if masking::has_placeholder(&command) { FILL_IN } else { "" };
+        format!(r#"<p class="command"><code id="command">{}</code><button id="copy" type="button">Copy</button></p>{hint}"#, markup(&command))
     });
     let others = others.iter().map(|Finding { id, message, advice, .. }| {
         format!(

@@ -6,6 +6,7 @@ mod copies;
 mod event;
 mod fact;
 mod header;
+pub mod masking;
 mod memory;
 pub mod paging;
 pub mod power;
@@ -35,6 +36,6 @@ pub use writer::{Writer, append_fact};
 /// A file is taken for weights by its use alone only from this size.
 pub const MIN_GUESSED_BYTES: u64 = 32 << 20;
 pub const NO_MODEL: &str = "no model file was found; name it with --model";
-const MAGIC: &[u8; 8] = b"FAULTSCP";
+const MAGIC: &[u8; 8] = crate::files::output::TRACE_MAGIC;
 /// Version 2 adds facts, such as `missing`, that a reader must not skip.
 const FORMAT_VERSION: u32 = 2;

@@ -4,7 +4,10 @@ use std::{fs::File, io, time::Duration};
 
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 
-use crate::trace::{Event, EventSink, Header, Window, Writer};
+use crate::{
+    files::output::Output,
+    trace::{Event, EventSink, Header, Window, Writer},
+};
 
 pub enum TraceFile {
     Whole(Writer<File>),
@@ -12,10 +15,16 @@ pub enum TraceFile {
 }
 
 impl TraceFile {
-    pub fn begin(file: File, header: &Header, keep: Option<Duration>) -> io::Result<Self> {
+    pub fn begin(output: Output, header: &Header, keep: Option<Duration>) -> io::Result<Self> {
+        let file = output.file()?;
         let Some(keep) = keep else { return Writer::new(file, header).map(Self::Whole) };
         let keep_ns = u64::try_from(keep.as_nanos()).unwrap_or(u64::MAX);
-        Ok(Self::Newest(Window::begin(file, header.clone(), keep_ns, u64::MAX)?.into()))
+        let renew = move |fill: &dyn Fn(&File) -> io::Result<()>| {
+            output.rewrite(fill).map_err(io::Error::other)
+        };
+        Ok(Self::Newest(
+            Window::begin(file, Box::new(renew), header.clone(), keep_ns, u64::MAX)?.into(),
+        ))
     }
 }
 

@@ -7,7 +7,10 @@ use anyhow::{Result, bail, ensure};
 use crate::{
     advice::load,
     analysis::Listing,
-    files::{output, suffix, terminal},
+    files::{
+        output::{self, Kind},
+        suffix, terminal,
+    },
     gate::{self, baseline, first_budget, origin},
 };
 
@@ -19,7 +22,7 @@ use crate::{
 pub struct Args {
     #[arg(required = true, value_name = "TRACE")]
     traces: Vec<PathBuf>,
-    /// Write to this file instead of stdout
+    /// Write to this file instead of stdout; a budget that was edited is not replaced
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// The least room above the highest run [default: 10%, and 50% for minor faults]
@@ -29,6 +32,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     output::spare_inputs(&args.output, &args.traces)?;
+    args.output.iter().try_for_each(|path| output::try_out(path, Kind::Budget))?;
     suffix::check(args.output.as_deref(), suffix::TOML);
     let mut runs = Vec::new();
     for path in &args.traces {
@@ -55,5 +59,8 @@ pub fn run(args: &Args) -> Result<()> {
              will pass; add a `min.` limit",
         );
     }
-    output::write_text(args.output.as_deref(), &first_budget::write(&runs, args.margin)?)
+    let budget = output::sealed(&(first_budget::write(&runs, args.margin)? + "\n"));
+    output::write_as(Kind::Budget, args.output.as_deref(), |out| {
+        Ok(out.write_all(budget.as_bytes())?)
+    })
 }

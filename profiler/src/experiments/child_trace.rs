@@ -13,7 +13,7 @@ use anyhow::{Context, Result, bail};
 use crate::{
     advice::assess,
     analysis::{Listing, Report},
-    files::output::as_invoker,
+    files::output::{Kind, as_invoker, try_out},
     status,
     trace::Reader,
 };
@@ -42,6 +42,7 @@ pub fn trace(
     command: &[impl AsRef<OsStr>],
     trace: &Path,
 ) -> Result<TracedRun> {
+    try_out(trace, Kind::Trace)?;
     // An earlier trace must not pass for this run's.
     let _ = as_invoker(|| Ok(std::fs::remove_file(trace)?));
     let mut tracer = Command::new(env::current_exe()?);

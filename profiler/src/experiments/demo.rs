@@ -7,13 +7,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use nix::sys::statfs::{TMPFS_MAGIC, statfs};
 
 use super::child_trace::{self, quoting};
 use crate::{
     analysis::Report,
     sys::user::{Invoker, as_user},
+    trace::Reader,
 };
 
 const MODEL_BYTES: u64 = 128 << 20;
@@ -59,6 +60,12 @@ impl Demo {
 }
 
 fn trace(model: &Path, output: &Path, options: &[&str]) -> Result<Report> {
+    let is_own = |word: &String| word.ends_with(MODEL_NAME);
+    ensure!(
+        Reader::open(output).map_or(true, |earlier| earlier.header().command.iter().any(is_own)),
+        "{} is not the demo's trace, and is left as it is; choose another folder with --dir",
+        output.display()
+    );
     let named = ["--model".as_ref(), model.as_os_str()];
     let options = Vec::from_iter(options.iter().map(OsStr::new).chain(named));
     let myself = env::current_exe()?;

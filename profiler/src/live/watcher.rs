@@ -18,7 +18,7 @@ use crate::{
     capture,
     options::PowerOptions,
     sys::clock::now_ns,
-    trace::{Event, EventSink, Fact, Header, Outcome, Window, append_fact},
+    trace::{Event, EventSink, Fact, Header, Outcome, Window, append_fact, masking},
 };
 
 /// What can be saved as a trace. It is in memory, so a run that thrashes keeps less.
@@ -56,15 +56,18 @@ impl Watcher {
         let own = shared.clone();
         let sink_for = move |header: &Header| {
             if keeps_trace {
-                let memory = File::from(memfd_create("faultscope", MFdFlags::MFD_CLOEXEC)?);
-                *lock(&own.window) =
-                    Some(Window::begin(memory, header.clone(), SAVED_NS, SAVED_BYTES)?);
+                let memory = in_memory(&|_| Ok(()))?;
+                *lock(&own.window) = Some(Window::begin(
+                    memory,
+                    Box::new(in_memory),
+                    header.clone(),
+                    SAVED_NS,
+                    SAVED_BYTES,
+                )?);
             }
-            let program = header
-                .command
-                .first()
-                .and_then(|word| Path::new(word).file_name())
-                .unwrap_or_default();
+            let command = masking::command(&header.command);
+            let program =
+                command.first().and_then(|word| Path::new(word).file_name()).unwrap_or_default();
             let (program, origin_ns) =
                 (program.to_string_lossy().into_owned(), header.clock.monotonic_ns);
             Ok(Sink {
@@ -127,6 +130,11 @@ impl EventSink for Sink {
         *lock(&self.shared.latest) = Some((process, totals));
         lock(&self.shared.window).as_mut().map_or(Ok(()), EventSink::flush)
     }
+}
+
+fn in_memory(fill: &dyn Fn(&File) -> io::Result<()>) -> io::Result<File> {
+    let file = File::from(memfd_create("faultscope", MFdFlags::MFD_CLOEXEC)?);
+    fill(&file).map(|()| file)
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

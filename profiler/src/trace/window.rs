@@ -1,12 +1,12 @@
 //! A trace that keeps only its newest part, so that it can be recorded for days.
 //!
-//! It grows to twice what is to be kept, and then its second half moves to the front, behind the
-//! facts that held when that half began.
+//! It grows to twice what is to be kept. Then its second half is copied to a new file, behind the
+//! facts that held when that half began, and that file takes its place.
 
 use std::{
     collections::VecDeque,
     fs::File,
-    io::{self, Seek, SeekFrom},
+    io::{self, Seek, Write},
     os::unix::fs::FileExt,
 };
 
@@ -19,6 +19,9 @@ use super::{
 const PARTS: u64 = 32;
 const COPY_BYTES: u64 = 256 << 10;
 
+/// Makes a readable file, has it filled, and only then puts it in the place of the last one.
+type Renew = dyn Fn(&dyn Fn(&File) -> io::Result<()>) -> io::Result<File> + Send;
+
 /// A place where the trace can be cut.
 struct Seam {
     time_ns: u64,
@@ -28,6 +31,7 @@ struct Seam {
 
 pub struct Window {
     writer: Writer<File>,
+    renew: Box<Renew>,
     header: Header,
     keep_ns: u64,
     most_bytes: u64,
@@ -40,10 +44,17 @@ pub struct Window {
 
 impl Window {
     /// `file` must be readable too. Less than `keep_ns` is kept where that would pass `most_bytes`.
-    pub fn begin(file: File, header: Header, keep_ns: u64, most_bytes: u64) -> io::Result<Self> {
+    pub fn begin(
+        file: File,
+        renew: Box<Renew>,
+        header: Header,
+        keep_ns: u64,
+        most_bytes: u64,
+    ) -> io::Result<Self> {
         let (writer, standing) = (Writer::new(file, &header)?, Standing::default());
         Ok(Self {
             writer,
+            renew,
             header,
             keep_ns,
             most_bytes,
@@ -61,7 +72,7 @@ impl Window {
     /// Drops all that is older than what is to be kept.
     pub fn trim(&mut self) -> io::Result<()> {
         self.writer.flush()?;
-        let (mut file, end) = (self.writer.out(), self.writer.out().stream_position()?);
+        let (file, end) = (self.writer.out(), self.writer.out().stream_position()?);
         let is_spare = |seam: &Seam| {
             seam.time_ns.saturating_add(self.keep_ns) <= self.latest_ns
                 || end - seam.offset > self.most_bytes / 2
@@ -72,14 +83,15 @@ impl Window {
         if to >= from {
             return Ok(());
         }
-        file.write_all_at(&opening, 0)?;
-        let mut piece = Vec::new();
-        for start in (from..end).step_by(COPY_BYTES as usize) {
-            piece.resize(COPY_BYTES.min(end - start) as usize, 0);
-            file.read_exact_at(&mut piece, start)?;
-            file.write_all_at(&piece, start - from + to)?;
-        }
-        file.set_len(file.seek(SeekFrom::Start(end - from + to))?)?;
+        let renewed = (self.renew)(&|mut new| {
+            new.write_all(&opening)?;
+            let mut piece = Vec::new();
+            (from..end).step_by(COPY_BYTES as usize).try_for_each(|start| {
+                piece.resize(COPY_BYTES.min(end - start) as usize, 0);
+                file.read_exact_at(&mut piece, start).and_then(|()| new.write_all(&piece))
+            })
+        })?;
+        self.writer = Writer::continuing(renewed);
         self.start_ns = self.seams[cut].time_ns;
         self.seams.drain(..=cut);
         self.seams.iter_mut().for_each(|seam| seam.offset -= from - to);
@@ -147,6 +159,11 @@ mod tests {
 
     const SECOND: u64 = 1_000_000_000;
 
+    fn renew(fill: &dyn Fn(&File) -> io::Result<()>) -> io::Result<File> {
+        let file = tempfile::tempfile()?;
+        fill(&file).map(|()| file)
+    }
+
     /// Each second has a step that loads another mebibyte.
     #[test]
     fn a_long_run_keeps_its_end_with_the_file_the_phase_and_what_was_cached() {
@@ -162,8 +179,14 @@ mod tests {
             run.insert(second * MIB..(second + 1) * MIB).at((second + 1) * SECOND, Fact::StepEnd);
         }
         run.at(1000 * SECOND, Fact::End(Outcome::default()));
-        let mut window =
-            Window::begin(tempfile::tempfile().unwrap(), header(), 10 * SECOND, u64::MAX).unwrap();
+        let mut window = Window::begin(
+            tempfile::tempfile().unwrap(),
+            Box::new(renew),
+            header(),
+            10 * SECOND,
+            u64::MAX,
+        )
+        .unwrap();
         for event in &run.events {
             window.write(event).unwrap();
             if event.time_ns % SECOND == 0 {

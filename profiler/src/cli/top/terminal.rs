@@ -19,7 +19,7 @@ use nix::{
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
 
 use crate::{
-    files::output::write_to,
+    files::output::{Kind, write_as},
     live::frame::Message,
     report::screen::{Palette, Screen},
 };
@@ -161,6 +161,6 @@ fn save(pid: u32, trace: &[u8]) -> Result<PathBuf> {
     let time =
         humantime::format_rfc3339_seconds(SystemTime::now()).to_string().replace([':', '-'], "");
     let path = PathBuf::from(format!("top-{pid}-{time}.trace"));
-    write_to(Some(&path), |out| Ok(out.write_all(trace)?))?;
+    write_as(Kind::Trace, Some(&path), |out| Ok(out.write_all(trace)?))?;
     Ok(path)
 }

@@ -5,6 +5,7 @@ use std::{ffi::OsString, path::PathBuf, time::Duration};
 use clap::{ArgGroup, builder::NonEmptyStringValueParser};
 
 use crate::{
+    files::output::DEFAULT_TRACE,
     options::{PhaseMethod, PinSize, PowerOptions, WorkingSet},
     package::Package,
     phases::{
@@ -43,8 +44,8 @@ pub struct Args {
     /// Attach to a running Android app, or record it with Perfetto where that is not allowed
     #[arg(long, value_name = "NAME", conflicts_with_all = ["memory_limit", "phase_on"])]
     pub package: Option<Package>,
-    /// Where to write the trace
-    #[arg(short, long, value_name = "FILE", default_value = "faultscope.trace")]
+    /// Where to write the trace; an earlier one there is kept as FILE.old
+    #[arg(short, long, value_name = "FILE", default_value = DEFAULT_TRACE)]
     pub output: PathBuf,
     /// Also write the report as JSON; `-` is stdout
     #[arg(long, value_name = "FILE")]

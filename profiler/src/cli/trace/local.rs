@@ -1,8 +1,11 @@
 //! Recording on this machine, for its user or for a host.
 
 use std::{
+    ffi::{OsStr, OsString},
     fs::File,
     io::{self, BufReader, IsTerminal, Seek, SeekFrom},
+    os::unix::ffi::OsStrExt,
+    path::PathBuf,
 };
 
 use anyhow::{Context, Result, bail};
@@ -35,7 +38,7 @@ pub fn run(args: Args) -> Result<u8> {
     };
     if let Some(package) = args.package.as_ref().filter(|package| needs_phones_tools(package)) {
         let outputs = Outputs::create(output, json, &args.model)?;
-        return through_phones_tools(&args, package, outputs, &Ready::expect(ready, [output])?);
+        return through_phones_tools(&args, package, &outputs, &Ready::expect(ready, [output])?);
     }
     let texts = match args.for_host {
         Some(_) => args.recipe_text,
@@ -49,9 +52,9 @@ pub fn run(args: Args) -> Result<u8> {
         // This may start faultscope again, in a cgroup of its own.
         status::keep_across_exec(MemoryLimit::make_possible);
     }
-    let inputs =
-        Vec::from_iter(args.model.iter().chain(&args.pin_from).chain(&args.recipe).cloned());
-    let mut outputs = Outputs::create(output, json, &inputs)?;
+    let named = args.model.iter().chain(&args.pin_from).chain(&args.recipe).cloned();
+    let inputs = Vec::from_iter(named.chain(files_in(&args.command)));
+    let outputs = Outputs::create(output, json, &inputs)?;
     let ready = Ready::expect(ready, inputs.iter().chain([output]))?;
     let pid = args.package.as_ref().map(Package::find_process).transpose()?.or(args.pid);
     let has_terminal = io::stderr().is_terminal() || args.host_has_terminal;
@@ -81,21 +84,29 @@ pub fn run(args: Args) -> Result<u8> {
         progress: has_terminal && (args.progress || pid.is_some()),
         user: Invoker::behind_sudo(),
     };
-    let trace = outputs.trace_file()?;
     let pinner = args.pin.map(|size| PinCompanion::boxed(size, args.pin_from));
-    let recorded = capture::record(&request, trace.try_clone()?, pinner, || {
-        outputs.publish_trace().and_then(|()| ready.announce())
+    let recorded = capture::record(&request, outputs.trace.clone(), pinner, || {
+        outputs.trace.publish().and_then(|()| ready.announce())
     })?;
     if args.calibrate && recorded.write_error.is_none() {
-        add_calibration(&trace).with_context(|| cannot_write(output))?;
+        add_calibration(&outputs.trace.file()?).with_context(|| cannot_write(output))?;
     }
-    outputs.finish_trace()?;
+    outputs.trace.finish()?;
     if args.for_host.is_none() {
-        outputs.report(trace, args.quiet)?;
+        outputs.report(args.quiet)?;
     }
     recorded.write_error.map_or(Ok(()), Err).with_context(|| cannot_write(output))?;
     // A process that was only attached to is not this command's to answer for.
     Ok(recorded.outcome.exit_code.filter(|_| pid.is_none()).unwrap_or(0) as u8)
+}
+
+/// The files among a command's words, given alone or as `--option=PATH`.
+fn files_in(command: &[OsString]) -> impl Iterator<Item = PathBuf> {
+    let paths = command.iter().flat_map(|word| {
+        let value = word.as_bytes().splitn(2, |&byte| byte == b'=').nth(1);
+        [word.as_os_str()].into_iter().chain(value.map(OsStr::from_bytes)).map(PathBuf::from)
+    });
+    paths.filter(|path| path.is_file())
 }
 
 fn needs_phones_tools(package: &Package) -> bool {
@@ -105,7 +116,7 @@ fn needs_phones_tools(package: &Package) -> bool {
 fn through_phones_tools(
     args: &Args,
     package: &Package,
-    mut outputs: Outputs,
+    outputs: &Outputs,
     ready: &Ready,
 ) -> Result<u8> {
     if let Some(option) = args.option_that_needs_access() {
@@ -115,15 +126,15 @@ fn through_phones_tools(
     }
     let (phases, duration) = (args.phase.clone(), args.duration);
     let request = android::Request { package, models: &args.model, phases, duration };
-    let trace = outputs.trace_file()?;
+    let trace = outputs.trace.file()?;
     // The agent takes the file's name for the sign that the recording has begun.
     android::record(request, &trace, || match args.for_host {
-        Some(_) => outputs.publish_trace(),
+        Some(_) => outputs.trace.publish(),
         None => ready.announce(),
     })?;
-    outputs.finish_trace()?;
+    outputs.trace.finish()?;
     if args.for_host.is_none() {
-        outputs.report(trace, args.quiet)?;
+        outputs.report(args.quiet)?;
     }
     Ok(0)
 }

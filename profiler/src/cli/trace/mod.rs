@@ -42,7 +42,7 @@ pub fn run(args: Args) -> Result<u8> {
 }
 
 fn on_device(args: &Args, link: Link) -> Result<u8> {
-    let mut outputs = Outputs::create(&args.output, args.json.as_deref(), &args.recipe)?;
+    let outputs = Outputs::create(&args.output, args.json.as_deref(), &args.recipe)?;
     let texts = recipes::read(&args.recipe)?;
     // A mistake is shown before anything is pushed.
     recipes::parse(&args.recipe, &texts)?;
@@ -60,11 +60,11 @@ fn on_device(args: &Args, link: Link) -> Result<u8> {
         passes_stdin: !args.attaches(),
         output: Some(&args.output),
     };
-    let trace = outputs.trace_file()?;
-    let status = remote::record(&job, &trace, || outputs.finish_trace())?;
+    let trace = outputs.trace.file()?;
+    let status = remote::record(&job, &trace, || outputs.trace.finish())?;
     // Without a trace, the device has said why.
     if trace.metadata()?.len() > 0 {
-        outputs.report(trace, args.quiet)?;
+        outputs.report(args.quiet)?;
     }
     Ok(status)
 }

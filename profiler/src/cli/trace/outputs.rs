@@ -1,7 +1,6 @@
 //! What a recording leaves: the trace, the table on stderr, and the JSON.
 
 use std::{
-    fs::File,
     io::{self, BufReader, Seek, Write},
     path::{Path, PathBuf},
 };
@@ -12,51 +11,44 @@ use crate::{
     advice::assess,
     analysis::Listing,
     files::{
-        output::{Output, as_invoker, is_same_file, spare_inputs, write_json},
+        output::{
+            Kind, Output, as_invoker, is_same_file, kept_as, spare_inputs, try_out, write_json,
+        },
         terminal,
     },
     report::{Style, table},
-    trace::Reader,
+    trace::{EventKind, Fact, Reader},
 };
 
+/// A command that fails before it has used a model leaves far less than this.
+const MOST_BYTES_OF_FALSE_START: u64 = 1 << 20;
+
 pub struct Outputs<'a> {
-    /// `None` once it is finished.
-    trace: Option<Output>,
+    pub trace: Output,
     json: Option<&'a Path>,
 }
 
 impl<'a> Outputs<'a> {
     pub fn create(output: &Path, json: Option<&'a Path>, inputs: &[PathBuf]) -> Result<Self> {
-        let trace = as_invoker(|| Output::create(output))?;
+        let kept = kept_as(output);
+        spare_inputs(json.into_iter().chain([output, &kept]), inputs)?;
         if let Some(json) = json {
             ensure!(!is_same_file(json, output), "--json and -o name the same file; choose two");
-            // Tried now, so that a long run is not made for nothing. A pipe cannot be opened twice.
-            if json.metadata().map_or(true, |existing| existing.is_file() || existing.is_dir()) {
-                as_invoker(|| Output::create(json).map(drop))?;
-            }
+            try_out(json, Kind::Report)?;
         }
-        spare_inputs(json.into_iter().chain([output]), inputs)?;
-        Ok(Self { trace: Some(trace), json })
+        let trace = Output::create(output, Kind::Trace)?;
+        // However often a mistyped command is tried, the last real run stays.
+        if kept.exists() && is_false_start(output).unwrap_or(false) {
+            trace.discard_earlier();
+        }
+        Ok(Self { trace, json })
     }
 
-    pub fn trace_file(&self) -> io::Result<File> {
-        self.trace.as_ref().ok_or(io::ErrorKind::NotFound)?.file()
-    }
-
-    /// Puts the trace in its place while it still grows.
-    #[cfg(target_os = "linux")]
-    pub fn publish_trace(&mut self) -> Result<()> {
-        as_invoker(|| self.trace.as_mut().map_or(Ok(()), Output::publish))
-    }
-
-    pub fn finish_trace(&mut self) -> Result<()> {
-        as_invoker(|| self.trace.take().map_or(Ok(()), Output::finish))
-    }
-
-    pub fn report(&self, mut trace: File, is_quiet: bool) -> Result<()> {
+    pub fn report(&self, is_quiet: bool) -> Result<()> {
         if is_quiet && self.json.is_none() {
             return Ok(());
         }
+        let mut trace = self.trace.file()?;
         trace.rewind()?;
         let listing = if self.json.is_some() { Listing::FULL } else { Listing::SUMMARY };
         let report = assess(&mut Reader::new(BufReader::new(trace))?, listing)?;
@@ -68,6 +60,26 @@ impl<'a> Outputs<'a> {
         }
         self.json.map_or(Ok(()), |path| write_json(path, &report))
     }
+}
+
+/// Whether this is the trace of a command that failed before it had used a model.
+fn is_false_start(trace: &Path) -> Result<bool> {
+    if trace.metadata()?.len() > MOST_BYTES_OF_FALSE_START {
+        return Ok(false);
+    }
+    let (mut has_failed, mut has_worked) = (false, false);
+    Reader::open(trace)?.for_each_event(|event| match event.kind {
+        EventKind::Fact(fact) => match *fact {
+            Fact::End(end) => {
+                has_failed = !end.on_request && end.signal.is_none() && end.exit_code > Some(0);
+            }
+            Fact::Mapped(_) | Fact::Step { .. } => has_worked = true,
+            _ => {}
+        },
+        EventKind::Wait(_) => has_worked = true,
+        _ => {}
+    })?;
+    Ok(has_failed && !has_worked)
 }
 
 /// `--ready FILE`.
@@ -87,14 +99,12 @@ impl<'a> Ready<'a> {
             "--ready {} is there and is not an empty file; choose another",
             path.display()
         );
-        as_invoker(|| {
-            Output::create(path).map(drop)?;
-            Ok(is_own.map_or(Ok(()), |_| std::fs::remove_file(path))?)
-        })?;
+        try_out(path, Kind::Report)?;
+        as_invoker(|| Ok(is_own.map_or(Ok(()), |_| std::fs::remove_file(path))?))?;
         Ok(Self(Some(path)))
     }
 
     pub fn announce(&self) -> Result<()> {
-        self.0.map_or(Ok(()), |path| as_invoker(|| Output::create(path)?.finish()))
+        self.0.map_or(Ok(()), |path| Output::create(path, Kind::Report)?.finish())
     }
 }

@@ -13,7 +13,7 @@ use crate::{
     advice::assess,
     analysis::Listing,
     files::{
-        output::{Output, as_invoker, spare_inputs},
+        output::{Kind, Output, spare_inputs},
         suffix, terminal,
     },
     import::{self, Choice, Inode, Options, tegrastats},
@@ -107,12 +107,12 @@ pub fn run(args: Args) -> Result<()> {
     };
     let failed = || format!("cannot import {}", args.file.display());
     let input = open(&args.file).with_context(failed)?;
-    let output = as_invoker(|| Output::create(&args.output))?;
+    let output = Output::create(&args.output, Kind::Trace)?;
     let mut trace = output.file()?;
     import::import(input, &options, &trace).with_context(failed)?;
     trace.rewind()?;
     let report = assess(&mut Reader::new(BufReader::new(trace))?, Listing::SUMMARY)?;
-    as_invoker(|| output.finish())?;
+    output.finish()?;
     let style = Style::of_width(terminal::width(io::stdout()));
     Ok(io::stdout().write_all(table::render(&report, &style).as_bytes())?)
 }

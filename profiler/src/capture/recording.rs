@@ -1,6 +1,6 @@
 //! One recording from start to end: the order in which things are set up and taken down.
 
-use std::{fs::File, os::unix::net::UnixListener, thread, time::Instant};
+use std::{os::unix::net::UnixListener, thread, time::Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::sys::{
@@ -26,6 +26,7 @@ use super::{
     trace_file::TraceFile,
 };
 use crate::{
+    files::output::Output,
     options::{BackendKind, PinSize},
     sys::{
         cgroup::{Cgroup, MemoryLimit},
@@ -48,7 +49,7 @@ pub struct Recorded {
 /// may be running. Interrupts stay blocked afterwards, so that the report is still written.
 pub fn record(
     request: &Request,
-    file: File,
+    file: Output,
     companion: Option<Box<dyn Companion>>,
     on_start: impl FnOnce() -> Result<()> + Send,
 ) -> Result<Recorded> {
@@ -120,7 +121,7 @@ struct Tracer<'a> {
 }
 
 impl Tracer<'_> {
-    fn run(self, file: File, on_start: impl FnOnce() -> Result<()>) -> Result<Recorded> {
+    fn run(self, file: Output, on_start: impl FnOnce() -> Result<()>) -> Result<Recorded> {
         let Self { request, prepared, root, mut child, markers, no_markers, relay, mut companion } =
             self;
         // This may take a while, for which a seized process must not be kept waiting.

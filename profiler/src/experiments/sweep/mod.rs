@@ -3,10 +3,12 @@
 mod figures;
 mod journal;
 pub mod plan;
+mod privacy;
 pub mod summary;
 mod template;
 
 use std::{
+    collections::HashSet,
     path::Path,
     process::{Command, Stdio},
 };
@@ -14,14 +16,15 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 pub use journal::Status;
-use journal::{Entry, Journal};
+use journal::{Entry, Journal, LAST_LOG, LAST_TRACE};
 use plan::{Point, SweepPlan};
 use summary::Summary;
 
 use super::child_trace::{self, TracedRun};
 use crate::{
+    analysis::Report,
     files::{
-        output,
+        output::{self, Kind},
         terminal::{self, printable},
     },
     gate,
@@ -48,6 +51,11 @@ pub fn run(
     mut on_progress: impl FnMut(&Summary) -> Result<()>,
 ) -> Result<Summary> {
     let points = plan.points()?;
+    let shown = Vec::from_iter(points.iter().map(|point| privacy::shown(&plan.work, point)));
+    ensure!(
+        HashSet::<_>::from_iter(shown.iter().map(Point::identity)).len() == shown.len(),
+        "two prompts or keys of an axis would get the same label; change one a little"
+    );
     let journal = Journal::open(folder, &plan.work)?;
     let repeats = plan.repeats.unwrap_or(DEFAULT_REPEATS) as usize;
     let runs_left = |point| {
@@ -60,7 +68,8 @@ pub fn run(
         }
     };
     let pending = Vec::from_iter(
-        points.iter().map(|point| (point, runs_left(point))).filter(|&(_, runs)| runs > 0),
+        (points.iter().zip(&shown).map(|(point, shown)| (point, shown, runs_left(shown))))
+            .filter(|&(.., runs)| runs > 0),
     );
     if pending.len() < points.len() {
         terminal::say(format_args!(
@@ -72,25 +81,26 @@ pub fn run(
     // The bar draws nothing unless stderr is a terminal.
     let bar = ProgressBar::new(pending.len() as u64).with_style(ProgressStyle::with_template(BAR)?);
     let mut sweep = Sweep { plan, folder, journal, set_up: Vec::new() };
-    for (point, runs) in pending {
-        bar.set_message(printable(&point.label()));
-        if let Some(failure) = sweep.visit(point, runs)? {
-            bar.suspend(|| terminal::say(format_args!("{}: {failure}", point.label())));
+    for (point, as_shown, runs) in pending {
+        bar.set_message(printable(&as_shown.label()));
+        if let Some(failure) = sweep.visit(point, as_shown, runs)? {
+            bar.suspend(|| terminal::say(format_args!("{}: {failure}", as_shown.label())));
         }
-        on_progress(&Summary::of(plan, &points, &sweep.journal, false))?;
+        on_progress(&Summary::of(plan, &shown, &sweep.journal, false))?;
         bar.inc(1);
     }
     bar.finish_and_clear();
-    Ok(Summary::of(plan, &points, &sweep.journal, true))
+    Ok(Summary::of(plan, &shown, &sweep.journal, true))
 }
 
 impl Sweep<'_> {
     /// Gives why the point failed, if it did. An error ends the sweep.
-    fn visit(&mut self, point: &Point, runs: usize) -> Result<Option<String>> {
+    fn visit(&mut self, point: &Point, shown: &Point, runs: usize) -> Result<Option<String>> {
         let (plan, warmup) = (self.plan, self.plan.warmup.unwrap_or(DEFAULT_WARMUP) as usize);
+        let scrub = |text: &str| privacy::scrub(&plan.work, point, text);
         for number in 0..warmup + runs {
             let mut entry = Entry {
-                point: point.clone(),
+                point: shown.clone(),
                 status: Status::Failed,
                 notes: Vec::new(),
                 figures: Default::default(),
@@ -98,11 +108,18 @@ impl Sweep<'_> {
             match self.set_up(point).and_then(|()| self.trace(point)) {
                 Ok(run) => {
                     let printed = run.printed();
-                    output::write_text(Some(&self.folder.join("last.log")), &printed)?;
-                    (entry.status, entry.notes) = outcome(&run);
+                    let (log, logged) = (self.folder.join(LAST_LOG), scrub(&printed));
+                    output::write_as(Kind::OfSweep, Some(&log), |out| {
+                        Ok(out.write_all(logged.as_bytes())?)
+                    })?;
+                    let error = run.tracer_error.as_deref().map(scrub);
+                    (entry.status, entry.notes) = outcome(&run.report, &logged, error.as_deref());
                     entry.figures = figures::of(&run.report, &printed, point, &plan.patterns()?);
+                    // A reason may quote what was printed.
+                    let reasons = entry.figures.values_mut().filter_map(|own| own.as_mut().err());
+                    reasons.for_each(|reason| *reason = scrub(reason));
                 }
-                Err(error) => entry.notes.push(format!("{error:#}")),
+                Err(error) => entry.notes.push(scrub(&format!("{error:#}"))),
             }
             let failure = (entry.status != Status::Ok).then(|| entry.notes.join("; "));
             if failure.is_some() || number >= warmup {
@@ -141,13 +158,12 @@ impl Sweep<'_> {
         child_trace::trace(
             &options,
             &template::expand(&self.plan.work.command, point)?,
-            &self.folder.join("last.trace"),
+            &self.folder.join(LAST_TRACE),
         )
     }
 }
 
-fn outcome(run: &TracedRun) -> (Status, Vec<String>) {
-    let (report, printed) = (&run.report, run.printed());
+fn outcome(report: &Report, printed: &str, tracer_error: Option<&str>) -> (Status, Vec<String>) {
     let mut notes =
         Vec::from_iter(gate::defects(report).into_iter().filter_map(|(_, defect)| defect));
     let status = match report.exit_code {
@@ -162,7 +178,7 @@ fn outcome(run: &TracedRun) -> (Status, Vec<String>) {
         }
         _ => Status::Failed,
     };
-    let last_line = run.tracer_error.as_deref().or(printed.trim_end().lines().last());
+    let last_line = tracer_error.or(printed.trim_end().lines().last());
     let last_line = last_line.filter(|_| status == Status::Failed);
     notes.extend(last_line.map(|line| line.chars().take(MAX_NOTE_CHARACTERS).collect()));
     notes.extend(

@@ -70,7 +70,7 @@ impl Summary {
         let axes = plan.axes.iter().map(|(name, _)| name.clone()).collect();
         Self {
             schema_version: crate::analysis::SCHEMA_VERSION,
-            command: plan.work.command.clone(),
+            command: crate::trace::masking::command(&plan.work.command),
             axes,
             figures,
             captured: captured.map(str::to_owned).collect(),

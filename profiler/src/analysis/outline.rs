@@ -3,8 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::{
-    Listing, energy::Readings, gaps::Gaps, guesses::Guesses, layout::Layout, routing::RouteLog,
-    timeline::Timeline,
+    Listing,
+    energy::Readings,
+    gaps::Gaps,
+    guesses::Guesses,
+    layout::Layout,
+    routing::RouteLog,
+    timeline::{MAX_PHASES, MOST_SPANS, Timeline},
 };
 use crate::trace::{
     Fact, FileId, Header, ModelFile, Outcome, PhaseSource, RefusedLock, WrittenFile,
@@ -14,9 +19,6 @@ use crate::trace::{
 /// Each limit is far above what a day's recording has.
 const MAX_FILES: usize = 100_000;
 const MAX_TENSORS: usize = 1 << 20;
-const MAX_SPANS: usize = 1 << 18;
-/// More names than this are a counter in a marker, and are reported together.
-const MAX_PHASES: usize = 1024;
 
 pub struct Model {
     /// Its tensors have moved to `layout`.
@@ -219,15 +221,18 @@ impl Outline {
             self.regions = self.models.iter().map(|model| model.layout.regions.len()).sum();
         }
         if let Some((limit, what)) = self.excess() {
-            anyhow::bail!(
-                "it has over {limit} {what}; record a shorter run, or send fewer markers"
-            );
+            anyhow::bail!("it has over {limit} {what}; record fewer models, named with --model");
         }
         if self.timeline.merge_phases_beyond(MAX_PHASES) {
             self.warnings.push(format!("the phases after the first {MAX_PHASES} are reported together; use `step` for what repeats"));
         }
         self.warnings.extend(self.routes.close(&self.models, &self.timeline));
-        if self.timeline.has_merged_steps() && self.listing.shows_steps() {
+        if self.timeline.has_merged_spans() {
+            self.warnings.push(format!(
+                "there are over {MOST_SPANS} spans, so the middle ones of each phase are listed \
+                 together, with their steps; see `merged_spans`"
+            ));
+        } else if self.timeline.has_merged_steps() && self.listing.shows_steps() {
             let limit = self.listing.step_rows;
             self.warnings.push(format!(
                 "there are over {limit} steps, so old ones are listed together; see `merged_steps`"
@@ -237,11 +242,8 @@ impl Outline {
     }
 
     fn excess(&self) -> Option<(usize, &'static str)> {
-        let counts = [
-            (self.models.len(), MAX_FILES, "files"),
-            (self.regions, MAX_TENSORS, "tensors"),
-            (self.timeline.spans.len(), MAX_SPANS, "spans"),
-        ];
+        let counts =
+            [(self.models.len(), MAX_FILES, "files"), (self.regions, MAX_TENSORS, "tensors")];
         counts.into_iter().find_map(|(count, limit, what)| (count > limit).then_some((limit, what)))
     }
 

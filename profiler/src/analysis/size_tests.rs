@@ -3,8 +3,9 @@
 use proptest::prelude::*;
 
 use super::{
-    Bound, Listing, Report,
+    Bound, Listing, Report, Row,
     constructed::{MIB, PAGE, TraceBuilder, tensor},
+    timeline::MOST_SPANS,
 };
 use crate::{
     gate::diff::Diff,
@@ -123,4 +124,40 @@ fn cleared_accessed_bits_make_a_bound() {
     assert_eq!(working_set(Fact::StepEnd), (0, Bound::Exact));
     assert_eq!(working_set(Fact::Aged(Extent::new(0, 0..16 * MIB))), (16 * MIB, Bound::Upper));
     assert_eq!(working_set(Fact::Reclaimed), (0, Bound::Lower));
+}
+
+/// Each request loads one mebibyte in its prefill, and waits through the end of that into decode.
+#[test]
+fn merging_spans_changes_no_sum_of_a_phase() {
+    let requests = MOST_SPANS as u64 * 5 / 8;
+    let mut run = TraceBuilder::with_file(64 * MIB);
+    run.map();
+    for request in 0..requests {
+        let start = request % 64 * MIB;
+        run.boundary_sample(0, 0..64 * MIB).phase("prefill").push(Fact::Step { tokens: Some(5) });
+        run.insert(start..start + MIB).boundary_sample(MIB, 0..64 * MIB).phase("decode");
+        run.major_fault(run.now_ns - 300..run.now_ns + 700, start);
+        run.push(Fact::Step { tokens: Some(1) }).push(Fact::StepEnd);
+        let used = if request == requests / 2 { 9 * MIB } else { 2 * MIB };
+        run.boundary_sample(used, 0..64 * MIB).phase("idle");
+    }
+    let report = run.report();
+    let [prefill, decode, idle] =
+        ["prefill", "decode", "idle"].map(|name| report.phase(name).unwrap());
+    let sums = |row: &Row| {
+        let counts = &row.measures.counts;
+        [Some(row.duration_ns), row.tokens, counts.stall_ns, counts.loaded_bytes]
+    };
+    assert_eq!(sums(&prefill.row), [4000, 5, 300, MIB].map(|each| Some(each * requests)));
+    assert_eq!(sums(&decode.row), [4700, 1, 700, 0].map(|each| Some(each * requests)));
+    assert_eq!(decode.row.tokens_per_second, Some(1e6));
+    let measures = &decode.row.measures;
+    assert_eq!(measures.working_set_bytes, Some(9 * MIB));
+    assert_eq!(measures.working_set_method.unwrap().bound, Bound::Lower);
+    assert!(prefill.spans.len() + decode.spans.len() + idle.spans.len() < MOST_SPANS);
+    let counts = decode.spans.iter().map(|span| span.merged_spans.unwrap_or(1));
+    assert_eq!(counts.sum::<u64>(), requests);
+    let merged = decode.spans.iter().find(|span| span.merged_spans.is_some()).unwrap();
+    assert!(merged.merged_times.iter().all(|time| time.end - time.start == 4700));
+    assert_eq!(merged.merged_spans, Some(merged.merged_times.len() as u64));
 }

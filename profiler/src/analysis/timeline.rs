@@ -11,11 +11,22 @@ use crate::{
 pub const OPEN: u64 = u64::MAX;
 /// A span's first steps show whether the weights fitted at first, and are never merged.
 const FIRST_STEPS_KEPT: usize = 2;
+/// Each span costs kilobytes in the second pass, so beyond this many the middle ones are merged.
+pub const MOST_SPANS: usize = 1 << 14;
+const FIRST_SPANS_KEPT: usize = MOST_SPANS / 16;
+const LAST_SPANS_KEPT: usize = MOST_SPANS / 4;
+/// More names than this are a counter in a marker, and are reported together.
+pub const MAX_PHASES: usize = 1024;
 
+/// One span, or several old ones of a phase together.
 #[derive(Default)]
 pub struct Span {
     pub name: String,
     pub time: Range<u64>,
+    /// How many more spans this one has taken in.
+    pub absorbed: u64,
+    /// The time between them, which belongs to other phases.
+    pub pauses_ns: u64,
     /// The tokens given with the phase itself, not with its steps.
     pub tokens: Option<u64>,
     pub steps: Vec<Step>,
@@ -38,9 +49,12 @@ pub struct Step {
     pub also_decoded: Option<u64>,
 }
 
-/// Spans follow one another without gaps from time 0; steps lie inside them, in order.
+/// Recorded spans follow one another without gaps from time 0; steps lie inside them, in order.
 pub struct Timeline {
+    /// In order of their starts.
     pub spans: Vec<Span>,
+    /// For each span that was recorded: its start, and the index of the one that stands for it.
+    recorded: Vec<(u64, usize)>,
     highest_counts: Option<KernelCounts>,
     last_memory: Option<Memory>,
     step_rows: usize,
@@ -53,6 +67,7 @@ impl Timeline {
         let startup = Span { name: name::STARTUP.into(), time: 0..OPEN, ..Span::default() };
         Self {
             spans: vec![startup],
+            recorded: vec![(0, 0)],
             highest_counts: None,
             last_memory: None,
             step_rows: 0,
@@ -63,6 +78,10 @@ impl Timeline {
     pub fn begin_span(&mut self, time_ns: u64, name: String, tokens: Option<u64>) {
         let start = self.end_step(time_ns);
         self.open_span().time.end = start;
+        if self.spans.len() >= MOST_SPANS {
+            self.merge_old_spans();
+        }
+        self.recorded.push((start, self.spans.len()));
         // What was read at the boundary is what this span begins with.
         let memory = self.last_memory;
         self.spans.push(Span {
@@ -73,6 +92,35 @@ impl Timeline {
             memory_at_start: memory,
             ..Span::default()
         });
+    }
+
+    /// Leaves one span for each phase in the middle of the run, so that the phases' sums stay whole.
+    fn merge_old_spans(&mut self) {
+        self.merge_phases_beyond(MAX_PHASES);
+        let last = self.spans.split_off(self.spans.len() - LAST_SPANS_KEPT);
+        let (mut by_phase, mut moved_to) = (HashMap::new(), Vec::new());
+        for span in self.spans.split_off(FIRST_SPANS_KEPT) {
+            // A span with tokens of its own is timed as a whole, and any other by its steps.
+            let key = (span.name.clone(), span.tokens.is_some());
+            let index = *by_phase.entry(key).or_insert(self.spans.len());
+            match self.spans.get_mut(index) {
+                Some(earlier) => earlier.absorb(span),
+                None => self.spans.push(span),
+            }
+            moved_to.push(index);
+        }
+        moved_to.extend(self.spans.len()..self.spans.len() + last.len());
+        self.spans.extend(last);
+        // Those that an earlier call merged have stayed where they were.
+        let recent = self.recorded.iter_mut().rev().take(MOST_SPANS);
+        for (_, index) in recent.filter(|(_, index)| *index >= FIRST_SPANS_KEPT) {
+            *index = moved_to[*index - FIRST_SPANS_KEPT];
+        }
+        self.step_rows = self.spans.iter().map(|span| span.steps.len()).sum();
+    }
+
+    pub fn has_merged_spans(&self) -> bool {
+        self.recorded.len() > self.spans.len()
     }
 
     pub fn rename_span(&mut self, name: String) {
@@ -173,7 +221,26 @@ impl Timeline {
 
     /// The index of the span that holds `time_ns`.
     pub fn span_at(&self, time_ns: u64) -> usize {
-        self.spans.partition_point(|span| span.time.start <= time_ns) - 1
+        self.recorded[self.recorded_at(time_ns)].1
+    }
+
+    /// The index of the span that stands for the one that was recorded as number `number`.
+    pub fn span_of(&self, number: usize) -> usize {
+        self.recorded[number.min(self.recorded.len() - 1)].1
+    }
+
+    /// Each recorded span that `time` crosses: its index, and the part of `time` in it.
+    pub fn spans_during(&self, time: Range<u64>) -> impl Iterator<Item = (usize, Range<u64>)> {
+        let last_ns = time.end.saturating_sub(1);
+        (self.recorded_at(time.start)..=self.recorded_at(last_ns)).map(move |number| {
+            let (start, index) = self.recorded[number];
+            let end = self.recorded.get(number + 1).map_or(OPEN, |next| next.0);
+            (index, start.max(time.start)..end.min(time.end))
+        })
+    }
+
+    fn recorded_at(&self, time_ns: u64) -> usize {
+        self.recorded.partition_point(|&(start, _)| start <= time_ns) - 1
     }
 
     /// The indices of each phase's spans, in order of first appearance.
@@ -221,6 +288,42 @@ impl Step {
 }
 
 impl Span {
+    /// Takes in a later span of the same phase.
+    fn absorb(&mut self, next: Self) {
+        fn both<T: Copy>(own: &mut Option<T>, other: Option<T>, join: fn(T, T) -> T) {
+            *own = own.iter().copied().chain(other).reduce(join);
+        }
+        // Every field is named, so that a new one cannot be forgotten here.
+        let Self {
+            name: _,
+            time,
+            absorbed,
+            pauses_ns,
+            tokens,
+            steps,
+            kernel_counts,
+            memory,
+            memory_at_start: _,
+            system_memory,
+            cgroup_memory,
+            cpu_time,
+        } = next;
+        self.absorbed += absorbed + 1;
+        self.pauses_ns += pauses_ns + (time.start - self.time.end);
+        self.time.end = time.end;
+        both(&mut self.tokens, tokens, u64::saturating_add);
+        both(&mut self.kernel_counts, kernel_counts, KernelCounts::plus);
+        both(&mut self.memory, memory, Memory::peak);
+        both(&mut self.system_memory, system_memory, SystemMemory::fuller);
+        both(&mut self.cgroup_memory, cgroup_memory, SystemMemory::fuller);
+        both(&mut self.cpu_time, cpu_time, CpuTime::plus);
+        for step in steps {
+            if !self.steps.last_mut().is_some_and(|last| last.absorb(&step)) {
+                self.steps.push(step);
+            }
+        }
+    }
+
     /// The steps that overlap `time`, by index, each with the length of the overlap.
     pub fn steps_during(&self, time: &Range<u64>) -> impl Iterator<Item = (usize, u64)> {
         let first = self.steps.partition_point(|step| step.time.end <= time.start);

@@ -111,7 +111,8 @@ fn marked_steps(report: &Report) -> Vec<(u64, u64, String)> {
         let own = (1u64..).zip(phase.spans.iter().flat_map(|span| &span.steps));
         own.map(move |(number, step)| (phase, number, step))
     });
-    let mut steps = Vec::from_iter(steps);
+    // Steps that are merged have no one place in time.
+    let mut steps = Vec::from_iter(steps.filter(|(.., step)| step.merged_steps.is_none()));
     keep_most(&mut steps, MAX_MARKED_STEPS, |(.., step)| step.duration_ns);
     steps.sort_by_key(|(.., step)| step.start_ns);
     let marked = steps.into_iter().map(|(phase, number, step)| {
@@ -124,7 +125,8 @@ fn marked_steps(report: &Report) -> Vec<(u64, u64, String)> {
 fn data(report: &Report, detail: &Detail, fit: Option<fit::Fit>) -> Value {
     let total = &report.total.row;
     let spans = report.phases.iter().flat_map(|phase| {
-        phase.spans.iter().map(|span| (short(&phase.name), span.start_ns, span.duration_ns))
+        let single = phase.spans.iter().filter(|span| span.merged_spans.is_none());
+        single.map(|span| (short(&phase.name), span.start_ns, span.duration_ns))
     });
     let mut tensors = Vec::from_iter(&total.tensors);
     keep_most(&mut tensors, MAX_TENSORS, |tensor| tensor.size_bytes);

@@ -259,6 +259,12 @@ pub struct FaultsWithoutEvent {
 pub struct Span {
     pub start_ns: u64,
     pub duration_ns: u64,
+    /// How many old spans this one stands for; absent for a single one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub merged_spans: Option<u64>,
+    /// When each of those was.
+    #[serde(skip)]
+    pub merged_times: Vec<std::ops::Range<u64>>,
     pub steps: Vec<Step>,
 }
 

@@ -171,9 +171,9 @@ impl Readings {
 }
 
 fn times_of(phase: &Phase) -> Vec<Range<u64>> {
-    phase
-        .spans
-        .iter()
-        .map(|span| span.start_ns..span.start_ns.saturating_add(span.duration_ns))
-        .collect()
+    let times = phase.spans.iter().flat_map(|span| {
+        let own = span.start_ns..span.start_ns.saturating_add(span.duration_ns);
+        span.merged_times.iter().cloned().chain(span.merged_spans.is_none().then_some(own))
+    });
+    times.collect()
 }

@@ -74,8 +74,8 @@ impl Ledger<'_> {
         let timeline = &self.outline.timeline;
         let byte = copy_of.map(|Place { file, offset }| Extent { file, offset, length: 1 });
         for time in self.swap_stalls.claim(wait) {
-            for span in timeline.span_at(time.start)..=timeline.span_at(time.end - 1) {
-                let swap_stall_ns = overlap(&timeline.spans[span].time, &time);
+            for (span, part) in timeline.spans_during(time.clone()) {
+                let swap_stall_ns = length(&part);
                 self.phase(span).swap_stall_ns += swap_stall_ns;
                 if let Some((account, byte)) = byte.and_then(|byte| self.locate(time.start, &byte))
                 {

@@ -21,7 +21,6 @@ use super::{
     scan::RunFinder,
     stall::StallClock,
     tally::Sums,
-    timeline::overlap,
     touch_order::TouchOrder,
     working_set::Evidence,
 };
@@ -61,6 +60,7 @@ pub struct Ledger<'a> {
     other_faults: u64,
     /// Samples follow the order of the facts, not their times.
     sampled_span: usize,
+    phase_facts: usize,
     /// The last span in which the kernel was short of memory.
     reclaimed_span: Option<usize>,
     mapped_at_boundary: HashMap<usize, PageSet>,
@@ -112,6 +112,7 @@ impl<'a> Ledger<'a> {
             swap_stalls: StallClock::default(),
             other_faults: 0,
             sampled_span: 0,
+            phase_facts: 0,
             reclaimed_span: None,
             mapped_at_boundary: HashMap::new(),
         }
@@ -154,8 +155,8 @@ impl<'a> Ledger<'a> {
         let claimed = self.stalls.claim(wait);
         let total_ns = claimed.iter().map(length).sum();
         for time in claimed {
-            for span in timeline.span_at(time.start)..=timeline.span_at(time.end - 1) {
-                let stall_ns = u128::from(overlap(&timeline.spans[span].time, &time));
+            for (span, time) in timeline.spans_during(time) {
+                let stall_ns = u128::from(length(&time));
                 self.charge(Account { span, step: None, model }, bytes, |part| {
                     let share =
                         stall_ns * u128::from(length(part)) / u128::from(length(bytes).max(1));

@@ -13,7 +13,8 @@ impl Ledger<'_> {
         self.books.evictions.fact(&fact);
         match fact {
             Fact::Phase { .. } => {
-                self.sampled_span = (self.sampled_span + 1).min(self.books.spans.len() - 1);
+                self.phase_facts += 1;
+                self.sampled_span = self.outline.timeline.span_of(self.phase_facts);
                 self.carry_mapped_pages();
             }
             Fact::Sample(sample) => self.sample(&sample),
@@ -67,13 +68,18 @@ impl Ledger<'_> {
                 let referenced = mapping.referenced_bytes.min(length(&bytes));
                 let uncopied = self.uncopied(account.model);
                 let was_reclaiming = self.reclaimed_span == Some(self.sampled_span);
+                let is_merged = self.outline.timeline.spans[self.sampled_span].absorbed > 0;
                 let evidence = self.evidence(self.sampled_span, account.model);
                 evidence.was_reclaiming |= was_reclaiming;
                 evidence.uncopied = uncopied;
                 evidence.huge_bytes = evidence.huge_bytes.saturating_add(mapping.huge_bytes);
                 evidence.mapped |= &pages;
-                evidence.referenced.push((bytes, referenced));
-                evidence.all_held &= sample.held;
+                // Totals of several spans cannot be united, so the largest is a lower bound.
+                match evidence.referenced.iter_mut().find(|(own, _)| is_merged && *own == bytes) {
+                    Some((_, largest)) => *largest = referenced.max(*largest),
+                    None => evidence.referenced.push((bytes, referenced)),
+                }
+                evidence.all_held &= sample.held && !is_merged;
             }
             if sample.kind != SampleKind::Interim {
                 let at_boundary = self.mapped_at_boundary.entry(account.model);

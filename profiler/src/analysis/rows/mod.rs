@@ -106,7 +106,7 @@ impl<'a> Rows<'a> {
             spans.clone().filter_map(|span| span.system_memory).reduce(SystemMemory::fuller);
         let cpu =
             spans.clone().filter_map(|span| span.cpu_time).reduce(CpuTime::plus).ok_or(NO_CPU_TIME);
-        let duration_ns = spans.clone().map(|span| self.duration(&span.time)).sum();
+        let duration_ns = spans.clone().map(|span| self.own_ns(span)).sum();
         Row {
             copied_bytes,
             copied_working_set_bytes: copies_used.map(|(bytes, _)| bytes),
@@ -171,8 +171,19 @@ impl<'a> Rows<'a> {
                 unmeasured,
             }
         });
-        let duration_ns = self.duration(&span.time);
-        Span { start_ns: span.time.start, duration_ns, steps: steps.collect() }
+        let during = self.outline.timeline.spans_during(span.time.clone());
+        let merged_times = during.filter(|(own, _)| *own == index).map(|(_, time)| time);
+        Span {
+            start_ns: span.time.start,
+            duration_ns: self.own_ns(span),
+            merged_spans: (span.absorbed > 0).then_some(span.absorbed + 1),
+            merged_times: if span.absorbed > 0 { merged_times.collect() } else { Vec::new() },
+            steps: steps.collect(),
+        }
+    }
+
+    fn own_ns(&self, span: &timeline::Span) -> u64 {
+        self.duration(&span.time).saturating_sub(span.pauses_ns)
     }
 
     fn duration(&self, time: &Range<u64>) -> u64 {
@@ -189,7 +200,7 @@ impl<'a> Rows<'a> {
         for span in spans.iter().map(|&span| &self.outline.timeline.spans[span]) {
             let counted = span.steps.iter().filter(|step| step.tokens.is_some());
             working_ns += match span.tokens {
-                Some(_) => self.duration(&span.time),
+                Some(_) => self.own_ns(span),
                 None => counted.clone().map(|step| self.busy_ns(step)).sum(),
             };
             let counts = counted.filter_map(|step| step.tokens).chain(span.tokens).chain(tokens);
@@ -199,6 +210,17 @@ impl<'a> Rows<'a> {
     }
 
     fn cached_after(&self, spans: &[usize]) -> Result<u64, &str> {
+        let timeline = &self.outline.timeline;
+        // Merged spans overlap, so the sum after one of them is that of no moment.
+        let is_among_merged = |&last: &usize| {
+            timeline.spans[last].absorbed > 0
+                || timeline.spans[..last]
+                    .iter()
+                    .any(|span| span.time.end > timeline.spans[last].time.start)
+        };
+        if spans.last().is_some_and(is_among_merged) {
+            return Err("the phase ended among spans that are merged");
+        }
         let at_end = self.cached_bytes.as_ref().zip(spans.last()).map(|(ends, &last)| ends[last]);
         at_end.ok_or("what was cached at the start is not known")
     }

@@ -86,6 +86,7 @@ impl Tracks<'_> {
                 .iter()
                 .flat_map(|phase| phase.spans.iter().map(move |span| (phase, span))),
         );
+        spans.retain(|(_, span)| span.merged_spans.is_none());
         spans.sort_by_key(|(_, span)| (span.start_ns, span.duration_ns));
         let during = |start_ns: u64, duration_ns| start_ns..start_ns.saturating_add(duration_ns);
         for (phase, span) in spans {

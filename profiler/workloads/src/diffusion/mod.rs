@@ -80,7 +80,16 @@ pub fn run(args: &ImageArgs, progress: &mut Progress, output: &mut dyn Write) ->
 fn check_writable(path: &Path) -> Result<()> {
     match path.symlink_metadata() {
         Ok(entry) if entry.is_symlink() => bail!("it is a symbolic link; name the file itself"),
-        Ok(_) => drop(File::options().append(true).open(path)?),
+        Ok(entry) => {
+            let mut file = File::options().read(true).append(true).open(path)?;
+            let mut magic = [0; 4];
+            if entry.len() > 0
+                && !(std::io::Read::read_exact(&mut file, &mut magic).is_ok()
+                    && magic == *b"\x89PNG")
+            {
+                bail!("it is there and is no PNG picture; choose another path");
+            }
+        }
         Err(_) => File::create_new(path).and_then(|_| std::fs::remove_file(path))?,
     }
     Ok(())

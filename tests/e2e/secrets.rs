@@ -172,7 +172,7 @@ fn no_view_of_a_running_process_holds_a_secret() {
         stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
         let page = std::io::read_to_string(stream).unwrap();
         assert_clean("the metrics", page.as_bytes());
-        page.contains("server --api-key")
+        page.contains(&format!("pid=\"{pid}\""))
     });
 }
 

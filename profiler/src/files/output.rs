@@ -223,10 +223,9 @@ fn unnamed_file() -> io::Result<File> {
 fn ensure_replaceable(path: &Path, kind: Kind) -> Result<()> {
     let Some(head) = head_of(path)? else { return Ok(()) };
     let refuse = |path: &Path, objection: Option<&str>| match objection {
-        Some(objection) => bail!(
-            "{} {objection}, and is left as it is; choose another path, or remove it",
-            path.display()
-        ),
+        Some(objection) => {
+            bail!("{} {objection}, and is left as it is; choose another path", path.display())
+        }
         None => Ok(()),
     };
     // A plain `trace` must work even where a crash has left garbage, which is then kept too.

@@ -8,7 +8,8 @@ use crate::{
 
 /// This part of the weights, or of a phase's time, is worth a word.
 const NOTABLE_PARTS: u64 = 10;
-const PROFILE: &str = "Work on a GPU raises no faults; to see where its time goes, use its own profiler.";
+const PROFILE: &str =
+    "Work on a GPU raises no faults; to see where its time goes, use its own profiler.";
 
 pub fn find(report: &Report) -> Option<Finding> {
     let (model, handed) = (report.model_bytes()?, report.uploaded_bytes());
@@ -34,7 +35,7 @@ pub fn find(report: &Report) -> Option<Finding> {
             Bytes(model)
         ),
     };
-        let in_ram = report.total.row.memory.and_then(|memory| memory.device_bytes);
+    let in_ram = report.total.row.memory.and_then(|memory| memory.device_bytes);
     message += &match in_ram {
         None | Some(0) => String::new(),
         // Of a software driver's memory, only the weights are known.

@@ -42,7 +42,7 @@ pub use announcements::markers::parse as parse_marker;
 pub use announcements::markers::send as send_marker;
 pub use companion::{Companion, CompanionEnd};
 pub use doctor::{Diagnosis, diagnose};
-pub use probes::inspection::{Inspection, inspect};
+pub use probes::inspection::{self, inspect};
 pub use recorder::SideFacts;
 pub use recording::record;
 pub use target::{CannotRun, Launch};

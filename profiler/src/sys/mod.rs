@@ -8,6 +8,7 @@ pub mod io_signal;
 pub mod perf_event;
 pub mod proc;
 pub mod ptrace;
+pub mod references;
 pub mod scheduling;
 pub mod side_child;
 pub mod stat;

@@ -5,9 +5,9 @@ use std::io::{self, Write};
 use anyhow::Result;
 use serde::Serialize;
 
-use super::{Args, Shape};
+use super::{Args, Shape, engine};
 use crate::{
-    capture::{self, Diagnosis, Inspection},
+    capture::{self, Diagnosis},
     cli::recipes,
     experiments::self_test::{self, Check, SelfTest},
     files::terminal::printable,
@@ -30,7 +30,7 @@ pub fn run(args: &Args) -> Result<u8> {
         let mut recipes = recipes::parse(&args.recipe, &recipes::read(&args.recipe)?)?;
         recipes.extend(Recipes::built_in());
         let found = capture::inspect(engine, &recipes)?;
-        return if wants_json { print_json(&found) } else { print_engine(&found) }.map(|()| 0);
+        return if wants_json { print_json(&found) } else { engine::print(&found) }.map(|()| 0);
     }
     let diagnosis = capture::diagnose(args.package.as_ref())?;
     let found = Device { diagnosis, self_test: args.self_test.then(self_test::run).transpose()? };
@@ -72,32 +72,6 @@ fn print_self_test(test: &SelfTest) -> Result<()> {
 
 fn print_json(found: &impl Serialize) -> Result<()> {
     Ok(writeln!(io::stdout(), "{}", serde_json::to_string_pretty(found)?)?)
-}
-
-fn print_engine(found: &Inspection) -> Result<()> {
-    let mut out = io::stdout().lock();
-    let engine = found.engine.as_deref().unwrap_or("no known engine");
-    writeln!(out, "{}", printable(&format!("{}: {engine}", found.path)))?;
-    let width = found.matches.iter().map(|found| found.symbol.chars().count()).max().unwrap_or(0);
-    let mut file = "";
-    for found in &found.matches {
-        if std::mem::replace(&mut file, &found.file) != found.file {
-            writeln!(out, "\nIn {}:", printable(file))?;
-        }
-        let fallback = if found.fallback { ", if no other function steps" } else { "" };
-        let phases = Vec::from_iter(found.phases.iter().map(String::as_str)).join(" or ");
-        let line = format!("  {:width$}  {} {phases}{fallback}", found.symbol, found.gives);
-        writeln!(out, "{}", printable(line.trim_end()))?;
-    }
-    if !found.has_steps {
-        writeln!(
-            out,
-            "\nNo step function was found, so a trace would have no working phases. If the program \
-             loads its\nengine while it runs, name that library instead. Otherwise write a \
-             --recipe, or send markers."
-        )?;
-    }
-    Ok(())
 }
 
 fn print_device(found: &Diagnosis) -> Result<()> {

@@ -1,6 +1,8 @@
 //! `faultscope doctor`
 
 #[cfg(target_os = "linux")]
+mod engine;
+#[cfg(target_os = "linux")]
 mod local;
 
 use std::{env, fs::File, path::PathBuf};
@@ -17,13 +19,15 @@ const EXAMPLES: &str = "Examples:
   faultscope doctor
   sudo faultscope doctor --self-test
   faultscope doctor --adb --package com.example.chat
-  faultscope doctor ./llama-server";
+  faultscope doctor ./llama-server
+  faultscope doctor app-release.apk";
 
 /// Show what a device allows, by trying it, and what would unlock more
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES, group(ArgGroup::new("link").args(["adb", "ssh"])))]
 pub struct Args {
-    /// Show instead which recipes match this program or library, without running it
+    /// Show instead which probes can fire in this program, library, APK, AAR or wheel, without
+    /// running it
     engine: Option<PathBuf>,
     /// Also try the recipes in this file; repeatable
     #[arg(long, value_name = "FILE", requires = "engine", conflicts_with = "link")]

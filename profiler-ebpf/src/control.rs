@@ -6,7 +6,11 @@
 use core::cell::UnsafeCell;
 
 pub const RING_BYTES: u32 = 4 << 20;
-pub const MAX_FILES: usize = 256;
+/// Cactus keeps each tensor in a file of its own.
+pub const MAX_FILES: usize = 4096;
+/// The table of files stays mostly empty, so that the search for any other file ends at once.
+const FILE_SLOTS: usize = 4 * MAX_FILES;
+const MAX_FILE_PROBES: usize = 32;
 /// The kernel's `PID_MAX_LIMIT`.
 pub const MAX_PIDS: usize = 1 << 22;
 pub const MAX_SYSCALLS: usize = 512;
@@ -78,7 +82,9 @@ pub struct SyscallRule {
 
 /// A file as the page-cache tracepoints name it.
 #[repr(C)]
-pub struct FileKey {
+pub struct FileSlot {
+    /// One more than the file's id, and 0 while the slot is free. It is set last.
+    pub number: Word,
     pub inode: Word,
     pub device: Word,
 }
@@ -108,7 +114,7 @@ pub struct Control {
     pub span: Word,
     /// A regular file of this size may be a model.
     pub least_model_bytes: Word,
-    pub file_count: Word,
+    pub watches_files: Word,
     /// Whether blocking faults on the models bring their call stack.
     pub wants_stacks: Word,
     /// Every model mapping of every traced process lies between these addresses.
@@ -116,9 +122,20 @@ pub struct Control {
     pub models_end: Word,
     pub syscalls: [SyscallRule; MAX_SYSCALLS],
     pub descriptors: [Word; DESCRIPTOR_SLOTS],
-    pub files: [FileKey; MAX_FILES],
+    pub files: [FileSlot; FILE_SLOTS],
     /// One bit a traced process.
     pub processes: [Word; MAX_PIDS / 64],
+}
+
+impl Control {
+    /// Where a file may be, in the order in which the slots are taken.
+    #[inline(always)]
+    pub fn slots_of(&self, inode: u64) -> impl Iterator<Item = &FileSlot> {
+        // Fibonacci hashing spreads the consecutive inodes of a folder's files.
+        let first =
+            (inode.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - FILE_SLOTS.ilog2())) as usize;
+        (0..MAX_FILE_PROBES).map(move |probe| &self.files[(first + probe) % FILE_SLOTS])
+    }
 }
 
 /// The word of [`Control::processes`] that holds `pid`, and its bit there.

@@ -71,7 +71,7 @@ record! {
         pub header: Header,
         pub page_index: u64,
         pub pages: u32,
-        /// Index into [`Control::files`](crate::control::Control::files).
+        /// The id that [`Control::files`](crate::control::Control::files) has for it.
         pub file: u32,
     }
 }

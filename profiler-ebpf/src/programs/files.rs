@@ -20,8 +20,10 @@ const OPEN_FOR_WRITING: u32 = 2;
 const MAX_PATH_BYTES: usize = 256;
 const LOWER_CASE: u32 = 0x2020_2020;
 /// The last four letters of the suffixes of the formats that are known by their first bytes.
-const MODEL_ENDINGS: [&[u8; 4]; 9] =
-    [b"gguf", b".bin", b"sors", b"onnx", b".ort", b"lite", b"task", b".pte", b".ptd"];
+const MODEL_ENDINGS: [&[u8; 4]; 11] = [
+    b"gguf", b".bin", b"sors", b"onnx", b".ort", b"lite", b"task", b".pte", b".ptd", b"ghts",
+    b"bias",
+];
 
 struct OpenFile {
     kind: u16,

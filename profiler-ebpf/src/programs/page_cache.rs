@@ -74,12 +74,15 @@ fn load<T>(context: &TracePointContext, offset: u8) -> T {
 
 #[inline(always)]
 fn find(control: &Control, inode: u64, device: u32) -> Option<u32> {
-    let count = control.file_count.get() as u32;
-    for (key, index) in control.files.iter().zip(0..count) {
-        if key.inode.get() == inode {
-            let wanted = key.device.get();
+    if control.watches_files.get() == 0 {
+        return None;
+    }
+    for slot in control.slots_of(inode) {
+        let id = slot.number.get().checked_sub(1)?;
+        if slot.inode.get() == inode {
+            let wanted = slot.device.get();
             if wanted == u64::from(device) || wanted == ANY_DEVICE {
-                return Some(index);
+                return Some(id as u32);
             }
         }
     }

@@ -91,7 +91,7 @@ pub fn flush() -> bool {
     // Once no file is watched, what is left is the tracer's to collect.
     if (inserted || runs.evicted.pages != 0)
         && runs.busy == 0
-        && control().is_some_and(|control| control.file_count.get() != 0)
+        && control().is_some_and(|control| control.watches_files.get() != 0)
     {
         set_busy(runs, 1);
         close(&mut runs.evicted);

@@ -19,8 +19,14 @@ use crate::{
 /// A diffusers folder keeps its weights one level down.
 const FOLDER_DEPTH: usize = 2;
 /// What makes a folder among the command's arguments a model, rather than any folder.
-const MODEL_FOLDER_MARKS: [&str; 4] =
-    ["config.json", "genai_config.json", "model_index.json", "tokenizer.json"];
+const MODEL_FOLDER_MARKS: [&str; 6] = [
+    "config.json",
+    "config.txt",
+    "genai_config.json",
+    "mlc-chat-config.json",
+    "model_index.json",
+    "tokenizer.json",
+];
 
 /// The files that `--model` names: any file, the other parts of a split one, a folder's models.
 pub fn expand_named(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {

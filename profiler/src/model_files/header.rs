@@ -10,7 +10,9 @@ use std::{
     path::Path,
 };
 
-use faultscope_weights::{DataFile, Error, Format, is_named_as_model, read_tensors};
+use faultscope_weights::{
+    DataFile, Error, Format, is_named_as_model, name_after_file, read_tensors,
+};
 use memmap2::MmapMut;
 use nix::sys::statfs::{TMPFS_MAGIC, statfs};
 
@@ -67,9 +69,12 @@ pub fn read(file: &File, size: u64, name: &Path) -> Table {
     };
     let is_contiguous = matches!(format, Format::Gguf | Format::Safetensors);
     let buffer_bytes = if is_contiguous { BUFFER_BYTES } else { SEEKING_BUFFER_BYTES };
-    let tensors = Uncached::open(path.as_ref(), buffer_bytes)
+    let mut tensors = Uncached::open(path.as_ref(), buffer_bytes)
         .map_err(Error::from)
         .and_then(|reader| read_tensors(reader, format, size));
+    if format == Format::Cactus {
+        tensors.iter_mut().flatten().for_each(|tensor| name_after_file(tensor, name));
+    }
     (Some(format.name()), tensors.map(stored))
 }
 

@@ -1,7 +1,7 @@
 use std::io::{self, Read, Seek};
 use std::path::Path;
 
-use crate::{limits, onnx, pytorch, xnnpack, zip};
+use crate::{cactus, limits, onnx, pytorch, set, xnnpack, zip};
 
 const HEAD_BYTES: u64 = 4096;
 
@@ -36,6 +36,8 @@ pub enum Format {
     Pytorch,
     /// The packed weights that LiteRT keeps beside a model.
     XnnpackCache,
+    /// One tensor of a Cactus model.
+    Cactus,
 }
 
 impl Format {
@@ -69,6 +71,7 @@ impl Format {
             [_, _, _, 0, b'E', b'T', b'1', b'2'] => Some(Format::Executorch),
             [_, _, _, 0, b'F', b'T', b'0', b'1'] => Some(Format::ExecutorchData),
             b"LITERTLM" if rest.get(1..4) == Some(&[0; 3]) => Some(Format::LitertLm),
+            _ if cactus::begins(head) => Some(Format::Cactus),
             _ if pytorch::begins(head) => Some(Format::Pytorch),
             _ if is_safetensors(u64::from_le_bytes(*start), rest) => Some(Format::Safetensors),
             _ => onnx::begins(head).then_some(Format::Onnx),
@@ -89,6 +92,7 @@ impl Format {
             Format::LitertLm => "litertlm",
             Format::Pytorch => "pytorch",
             Format::XnnpackCache => "xnnpack-cache",
+            Format::Cactus => "cactus",
         }
     }
 }
@@ -101,7 +105,8 @@ pub fn is_named_as_model(name: &Path, file_size: u64) -> bool {
     // These two have suffixes that any file might.
     let name = name.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     let is_pytorch = name.starts_with("pytorch_model") && name.ends_with(".bin");
-    file_size >= MIN_SUFFIXED_BYTES && (has_suffix || is_pytorch || name.ends_with(".mnn.weight"))
+    let is_named = has_suffix || is_pytorch || name.ends_with(".mnn.weight");
+    is_named && file_size >= MIN_SUFFIXED_BYTES || set::is_shard(&name)
 }
 
 pub(crate) fn read_head(mut reader: impl Read + Seek) -> io::Result<Vec<u8>> {

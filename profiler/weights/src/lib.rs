@@ -4,6 +4,7 @@
 //! bytes that were really read.
 
 mod bundle;
+mod cactus;
 mod collector;
 mod error;
 mod executorch;
@@ -15,6 +16,7 @@ mod litert_lm;
 mod onnx;
 mod pytorch;
 mod safetensors;
+mod set;
 mod source;
 mod split;
 mod tensor;
@@ -28,6 +30,7 @@ use std::io::{Read, Seek};
 pub use error::Error;
 pub use format::{Format, is_named_as_model};
 pub use onnx::DataFile;
+pub use set::{name_after_file, set_of};
 use source::{ReadSeek, Source};
 pub use split::split_siblings;
 pub use tensor::Tensor;
@@ -64,6 +67,7 @@ fn read_nested(
         Format::LitertLm => litert_lm::read_tensors(reader, file_size, depth),
         Format::Pytorch => pytorch::read_tensors(reader, file_size),
         Format::XnnpackCache => xnnpack::read_tensors(&scattered(reader, "XNNPACK cache")),
+        Format::Cactus => cactus::read_tensors(&scattered(reader, "Cactus")),
         Format::Ggml => Ok(Vec::new()),
     }
 }

@@ -1,6 +1,7 @@
 //! The model files that a recording watches, and their place in the page cache.
 
 mod identity;
+mod warnings;
 
 use std::{
     collections::{HashMap, HashSet},
@@ -11,6 +12,7 @@ use std::{
 
 use nix::unistd::{Whence, lseek};
 
+use self::warnings::FileWarnings;
 use super::{
     backend::{Backend, CacheKey, LEAST_NOTABLE_BYTES, MAX_FILES},
     files::WrittenFiles,
@@ -26,7 +28,8 @@ use crate::{
     units::Bytes,
 };
 
-/// A smaller file is a header alone, such as the one with which ollama tries its devices.
+/// A smaller file is a header alone, such as the one with which ollama tries its devices, unless
+/// it is one of a set.
 const LEAST_FOUND_BYTES: u64 = 256;
 /// A program that goes through many large files is not loading a model.
 const MAX_GUESSES: usize = 8;
@@ -57,13 +60,14 @@ pub struct Models {
     /// A live view shows cached pages, and cannot wait to see whether a file is used as a model.
     is_live: bool,
     data_files: DataFiles,
+    warnings: FileWarnings,
     pub written: WrittenFiles,
 }
 
 impl Models {
     pub fn new(discover: bool, evict: bool) -> Self {
-        let (models, ids, others, data_files, written) = Default::default();
-        Self { models, ids, others, discover, evict, is_live: false, data_files, written }
+        let (models, ids, others, data_files, warnings, written) = Default::default();
+        Self { models, ids, others, discover, evict, is_live: false, data_files, warnings, written }
     }
 
     pub fn for_live_view(self) -> Self {
@@ -98,7 +102,6 @@ impl Models {
             return Some(id);
         }
         if !self.discover
-            || metadata.len() < LEAST_FOUND_BYTES
             || !self.others.insert((
                 key,
                 metadata.len(),
@@ -110,6 +113,10 @@ impl Models {
             return None;
         }
         let path = fs::read_link(link).unwrap_or_else(|_| link.to_owned());
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        if metadata.len() < LEAST_FOUND_BYTES && faultscope_weights::set_of(&name).is_none() {
+            return None;
+        }
         if self.data_files.contains(&key) || is_model(link, &path) {
             let id = self.add(File::open(link).ok()?, path, pid, backend, recorder);
             self.add_small_data_files(backend, recorder);
@@ -174,9 +181,10 @@ impl Models {
         let (name, size_bytes) = (path.display().to_string(), metadata.len());
         let (format, tensors) = self.data_files.read_table(&file, size_bytes, &path);
         let tensors = tensors.unwrap_or_else(|error| {
-            recorder.warn(format!(
-                "{name}: {error}, so it is reported by offset range; check that the file is whole"
-            ));
+            let text = format!(
+                ": {error}, so it is reported by offset range; check that the file is whole"
+            );
+            self.warnings.give(&path, &text, recorder);
             Vec::new()
         });
         if self.evict {
@@ -187,10 +195,12 @@ impl Models {
         if self.evict {
             let stayed = cached_bytes.filter(|&bytes| bytes > size_bytes / 100);
             let warning = why_not_cold(identity.filesystem.as_deref().unwrap_or_default(), stayed);
-            warning.into_iter().for_each(|warning| recorder.warn(format!("{name}: {warning}")));
+            if let Some(warning) = warning {
+                self.warnings.give(&path, &format!(": {warning}"), recorder);
+            }
         }
         if backend.page_cache_events().is_some() {
-            self.check_identity(&name, identity.key, recorder);
+            self.check_identity(&path, identity.key, recorder);
         }
 
         let id = self.models.len() as FileId;
@@ -255,23 +265,23 @@ impl Models {
             } else {
                 continue;
             };
-            recorder.warn(format!("{} {change}", path.display()));
+            self.warnings.give(path, &format!(" {change}"), recorder);
         }
     }
 
-    fn check_identity(&self, name: &str, key: CacheKey, recorder: &mut Recorder) {
+    fn check_identity(&mut self, path: &Path, key: CacheKey, recorder: &mut Recorder) {
         if key.device.is_none() {
-            recorder.warn(format!(
-                "{name}: the file behind it could not be identified, so its loads and evictions \
-                 are matched by inode number alone and may be wrong"
-            ));
+            let text = ": the file behind it could not be identified, so its loads and evictions \
+                        are matched by inode number alone and may be wrong";
+            self.warnings.give(path, text, recorder);
         }
         if let Some(twin) = self.models.iter().find(|model| model.cache_key == key) {
-            recorder.warn(format!(
-                "{name}: the kernel gives it the same identity as {}, which is charged with the \
+            let text = format!(
+                ": the kernel gives it the same identity as {}, which is charged with the \
                  loads and evictions of both",
                 twin.path.display()
-            ));
+            );
+            self.warnings.give(path, &text, recorder);
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The filters that the kernel programs apply, set through shared memory.
 
 use std::{
+    io,
     ops::Range,
     os::fd::{AsFd, AsRawFd},
     sync::atomic::{Ordering, fence},
@@ -77,15 +78,17 @@ impl Filters {
         word.set(if watched { word.get() | bit } else { word.get() & !bit });
     }
 
-    /// Files are added in the order of their ids.
-    pub(super) fn watch_file(&self, id: FileId, key: CacheKey, size_bytes: u64) {
+    pub(super) fn watch_file(&self, id: FileId, key: CacheKey, size_bytes: u64) -> io::Result<()> {
         let least_bytes = &self.control().least_model_bytes;
         least_bytes.set(least_bytes.get().min(size_bytes));
-        let slot = &self.control().files[id as usize];
+        let slot = self.control().slots_of(key.inode).find(|slot| slot.number.get() == 0);
+        let slot = slot.ok_or_else(|| io::Error::other("too many files have inodes like its"))?;
         slot.inode.set(key.inode);
         slot.device.set(key.device.map_or(ANY_DEVICE, u64::from));
         fence(Ordering::Release);
-        self.control().file_count.set(u64::from(id) + 1);
+        slot.number.set(u64::from(id) + 1);
+        self.control().watches_files.set(1);
+        Ok(())
     }
 
     pub(super) fn want_stacks(&self) {
@@ -93,7 +96,7 @@ impl Filters {
     }
 
     pub(super) fn watch_no_files(&self) {
-        self.control().file_count.set(0);
+        self.control().watches_files.set(0);
     }
 
     pub fn set_descriptors(&mut self, fds: &[i32]) {

@@ -147,8 +147,7 @@ impl Backend for Ebpf {
     }
 
     fn watch_file(&mut self, id: FileId, file: &File, key: CacheKey) -> io::Result<()> {
-        self.filters.watch_file(id, key, file.metadata()?.len());
-        Ok(())
+        self.filters.watch_file(id, key, file.metadata()?.len())
     }
 
     fn watch_thread(&mut self, tid: u32, is_new: bool) -> io::Result<()> {

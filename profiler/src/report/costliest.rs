@@ -7,7 +7,7 @@ use super::{
     notes::file_labels,
 };
 use crate::{
-    analysis::{Report, TensorRow},
+    analysis::{FileSet, Report, TensorRow},
     files::terminal::printable,
 };
 
@@ -35,7 +35,8 @@ pub fn tensors(report: &Report, limit: usize) -> Cells {
             heading: "used\nMiB", cell: |group| format!("≤{}", mebibytes(group.used_bytes))
         },
     ];
-    let mut groups = groups(report);
+    let sets = report.file_sets();
+    let mut groups = groups(report, &sets);
     groups.retain(|(_, group)| group.loaded_bytes > 0);
     groups.sort_by_key(|(_, group)| {
         (Reverse((group.stall_ns, group.loaded_bytes)), group.first.file, group.first.offset)
@@ -48,10 +49,12 @@ pub fn tensors(report: &Report, limit: usize) -> Cells {
     let columns = &columns[..5 + usize::from(knows_use)];
     let mut cells = Cells::of("costliest\ntensors", columns, &Vec::from_iter(named));
     let labels = file_labels(report);
-    if labels.len() > 1 {
+    if sets.len() > 1 {
         cells.headings.push("\nfile");
         for (row, (_, group)) in cells.rows.iter_mut().zip(&groups) {
-            row.push(shorten_label(labels[group.first.file]));
+            let set =
+                sets.iter().find(|set| set.members.len() > 1 && set.contains(group.first.file));
+            row.push(shorten_label(set.map_or(labels[group.first.file], FileSet::name)));
         }
     }
     cells
@@ -66,7 +69,12 @@ fn shorten_label(label: &str) -> String {
     }
 }
 
-fn groups(report: &Report) -> Vec<(String, Group<'_>)> {
+fn groups<'a>(report: &'a Report, sets: &[FileSet]) -> Vec<(String, Group<'a>)> {
+    let set_of = HashMap::<_, _>::from_iter(
+        sets.iter()
+            .enumerate()
+            .flat_map(|(place, set)| set.members.iter().map(move |&(file, _)| (file, place))),
+    );
     let (total, mut groups) = (&report.total.row, HashMap::new());
     let files = HashMap::<_, _>::from_iter(
         total.files.iter().map(|file| (file.index, &file.measures.counts)),
@@ -75,14 +83,14 @@ fn groups(report: &Report) -> Vec<(String, Group<'_>)> {
         // A group with members missing would look cheaper than it is.
         let has_likes = tensor.dtype.is_some() && total.unlisted_tensors.is_none();
         let kind = if has_likes { kind_of(tensor) } else { tensor.name.clone() };
-        let group = groups.entry((tensor.file, kind)).or_insert(Group {
+        let group = groups.entry((set_of.get(&tensor.file), kind)).or_insert(Group {
             first: tensor,
             members: 0,
             size_bytes: 0,
             loaded_bytes: 0,
             reloaded_bytes: Some(0),
             used_bytes: Some(0),
-            stall_ns: None,
+            stall_ns: Some(0),
         });
         let plus = |sum: Option<u64>, more: Option<u64>| Some(sum?.saturating_add(more?));
         group.members += 1;
@@ -92,10 +100,12 @@ fn groups(report: &Report) -> Vec<(String, Group<'_>)> {
         group.reloaded_bytes = plus(group.reloaded_bytes, tensor.measures.counts.reloaded_bytes);
         group.used_bytes = plus(group.used_bytes, tensor.measures.working_set_bytes);
         // A fault waits for a whole readahead window, whichever small tensor begins it.
-        group.stall_ns = files.get(&tensor.file).and_then(|file| {
-            let share = group.loaded_bytes as f64 / file.loaded_bytes?.max(1) as f64;
+        let stall_ns = files.get(&tensor.file).and_then(|file| {
+            let loaded_bytes = tensor.measures.counts.loaded_bytes.unwrap_or(0);
+            let share = loaded_bytes as f64 / file.loaded_bytes?.max(1) as f64;
             Some((file.stall_ns? as f64 * share) as u64)
         });
+        group.stall_ns = plus(group.stall_ns, stall_ns);
     }
     groups.into_iter().map(|((_, kind), group)| (kind, group)).collect()
 }
@@ -103,7 +113,8 @@ fn groups(report: &Report) -> Vec<(String, Group<'_>)> {
 /// Its name with `*` for its layer or, without one, for each number.
 fn kind_of(tensor: &TensorRow) -> String {
     if let Some(layer) = tensor.layer {
-        return tensor.name.replacen(&format!(".{layer}."), ".*.", 1);
+        let mark = if tensor.name.contains(&format!(".{layer}.")) { '.' } else { '_' };
+        return tensor.name.replacen(&format!("{mark}{layer}{mark}"), &format!("{mark}*{mark}"), 1);
     }
     let pieces =
         tensor.name.as_bytes().chunk_by(|one, next| one.is_ascii_digit() == next.is_ascii_digit());

@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, collections::HashMap};
 
 use crate::{
-    analysis::{Access, File, Metric, Report},
+    analysis::{Access, FileSet, Metric, Report},
     trace::paging::{ExpertPaging, ExpertSource, Pinning},
     units::{Bytes, Nanos, count},
 };
@@ -118,42 +118,50 @@ pub fn file_labels(report: &Report) -> Vec<&str> {
     paths.map(|path| ends(path).find(|end| sharers[end] == 1).unwrap_or(path)).collect()
 }
 
-/// One line a file; of many, only those that loaded most.
+/// One line a file, or a set of files; of many, only those that loaded most.
 pub fn files(report: &Report) -> Vec<String> {
     let rows = report.total.row.files.iter();
     let loaded: HashMap<_, _> =
-        rows.filter_map(|row| Some((&row.path, row.measures.counts.loaded_bytes?))).collect();
-    let mut files: Vec<_> =
-        report.files.iter().map(|file| (file, loaded.get(&file.path))).collect();
-    let unlisted = files.len().saturating_sub(MAX_LISTED_FILES) as u64;
-    if unlisted > 0 {
-        files.sort_by_key(|&(_, loaded)| Reverse(loaded));
+        rows.filter_map(|row| Some((row.index, row.measures.counts.loaded_bytes?))).collect();
+    let mut sets = Vec::from_iter(report.file_sets().into_iter().map(|set| {
+        let each = set.members.iter().filter_map(|(index, _)| loaded.get(index).copied());
+        (each.reduce(u64::saturating_add), set)
+    }));
+    if sets.len() > MAX_LISTED_FILES {
+        sets.sort_by_key(|&(loaded, _)| Reverse(loaded));
     }
+    let unlisted: u64 =
+        sets.iter().skip(MAX_LISTED_FILES).map(|(_, set)| set.members.len() as u64).sum();
     let listed =
-        files.into_iter().take(MAX_LISTED_FILES).map(|(model, loaded)| file(report, model, loaded));
+        sets.iter().take(MAX_LISTED_FILES).map(|(loaded, set)| file_set(report, set, *loaded));
     let rest = format!("and {}, listed by `report --format json`", count(unlisted, "more file"));
     listed.chain((unlisted > 0).then_some(rest)).collect()
 }
 
-fn file(report: &Report, file: &File, loaded_bytes: Option<&u64>) -> String {
-    let loaded = loaded_bytes.filter(|&&bytes| bytes > 0 || file.size_bytes.is_none());
-    let loaded = loaded.map(|&bytes| format!("{} loaded", Bytes(bytes)));
-    let access = match file.access {
+fn file_set(report: &Report, set: &FileSet, loaded_bytes: Option<u64>) -> String {
+    let loaded = loaded_bytes.filter(|&bytes| bytes > 0 || set.size_bytes().is_none());
+    let loaded = loaded.map(|bytes| format!("{} loaded", Bytes(bytes)));
+    let used = set.files().filter(|file| file.access.is_some());
+    let access = match used.max_by_key(|file| file.size_bytes).and_then(|file| file.access) {
         Some(Access::Mmap) => "mapped",
         Some(Access::Read) => "read, not mapped",
         Some(Access::Direct) => "read with O_DIRECT, not mapped",
         None if report.bounds.loaded_bytes.is_some() => "bytes loaded are only bounded",
         None => loaded.as_deref().unwrap_or("no use seen"),
     };
-    let size = file.size_bytes.map_or("size unknown".to_owned(), |size| Bytes(size).to_string());
-    let copied = match file.copied_bytes {
+    let size = set.size_bytes().map_or("size unknown".to_owned(), |size| Bytes(size).to_string());
+    let copied = match set.sum(|file| file.copied_bytes) {
         None | Some(0) => String::new(),
-        Some(bytes) if file.is_copy_inferred() => {
+        Some(bytes) if set.is_copy_inferred() => {
             format!(", about {} copied (inferred)", Bytes(bytes))
         }
         Some(bytes) => format!(", {} copied", Bytes(bytes)),
     };
-    format!("{}: {size}, {access}{copied}", file.path)
+    let files = match set.members.len() {
+        1 => String::new(),
+        many => format!(" in {many} files"),
+    };
+    format!("{}: {size}{files}, {access}{copied}", set.path)
 }
 
 /// Sets the faults seen against the kernel's own count.

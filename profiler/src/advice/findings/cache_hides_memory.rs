@@ -1,9 +1,6 @@
 //! Memory looks full because models fill the page cache, and something needed it free.
 
-use super::{
-    file_name,
-    remedies::{self, Remedy, with_setting},
-};
+use super::remedies::{self, Remedy, with_setting};
 use crate::{
     analysis::{Finding, Report},
     trace::SystemMemory,
@@ -35,10 +32,9 @@ pub fn find(report: &Report) -> Option<Finding> {
     let place = of_cgroup.map_or(String::new(), |limit| {
         format!(" under the cgroup's limit of {}", Bytes(limit.total_bytes))
     });
-    let mut files = Vec::from_iter(&report.files);
-    files.sort_by_key(|file| std::cmp::Reverse(file.size_bytes));
-    let names =
-        Vec::from_iter(files.iter().take(MAX_NAMED_FILES).map(|file| file_name(&file.path)));
+    let mut sets = report.file_sets();
+    sets.sort_by_key(|set| std::cmp::Reverse(set.size_bytes()));
+    let names = Vec::from_iter(sets.iter().take(MAX_NAMED_FILES).map(|set| set.name()));
     let message = format!(
         "Only {} was free{place}, though {} was available: {} of the page cache held {}. An \
          engine or a GPU's allocator that looks at free memory finds too little.",

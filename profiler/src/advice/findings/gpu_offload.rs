@@ -84,7 +84,7 @@ fn idle_mappings_device(report: &Report) -> Option<&String> {
     let copied =
         report.files.iter().filter_map(|file| file.copied_bytes).fold(0, u64::saturating_add);
     // A cache of packed weights stands in for its model, which then lies unused.
-    let largest = report.files.iter().filter_map(|file| file.size_bytes).max()?;
+    let largest = report.file_sets().iter().filter_map(|set| set.size_bytes()).max()?;
     (on_cpu.map_or(copied, |(bytes, _)| bytes) < largest / 2).then_some(device)
 }
 

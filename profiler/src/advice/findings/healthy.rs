@@ -3,7 +3,7 @@
 use super::{idle_weights::IdleWeights, is_stalled, phases_missing::is_waiting};
 use crate::{
     analysis::{
-        File, Finding, Metric, PACKED_AT_WORK, Pattern, Report, Row, Weight, packs_at_work,
+        FileSet, Finding, Metric, PACKED_AT_WORK, Pattern, Report, Row, Weight, packs_at_work,
     },
     phases::PhaseRole,
     units::{Bytes, Nanos, count},
@@ -114,9 +114,11 @@ fn were_seen_in_use(report: &Report) -> bool {
         Some((bytes, _)) => bytes > least_bytes,
         None => Weight::Faults.of(&row.measures.counts) > Some(0),
     };
-    let is_gone_through = |file: &File| file.seen_in_use_bytes > file.size_bytes.unwrap_or(0) / 4;
+    let is_gone_through = |set: &FileSet| {
+        set.sum(|file| Some(file.seen_in_use_bytes)) > Some(set.size_bytes().unwrap_or(0) / 4)
+    };
     match report.working_phases().next() {
         Some(_) => report.working_phases().any(|phase| is_used(&phase.row)),
-        None => report.files.iter().any(is_gone_through),
+        None => report.file_sets().iter().any(is_gone_through),
     }
 }

@@ -90,7 +90,13 @@ impl<'a> Rows<'a> {
         let copies_used =
             self.note(unmeasured, Metric::CopiedWorkingSet, copies.and_then(|copies| copies.used));
         let mapped_in = |&span: &usize| {
-            self.books.spans[span].evidence.values().map(|file| file.mapped.bytes()).sum()
+            // A file's last page is no weights past its end, which adds up over hundreds of files.
+            let files = self.books.spans[span].evidence.iter();
+            files
+                .map(|(&model, file)| {
+                    file.mapped.bytes().min(self.outline.models[model].layout.size)
+                })
+                .sum()
         };
         let mapped_bytes = spans.iter().map(mapped_in).max().unwrap_or(0);
         let mut buckets = Buckets::default();

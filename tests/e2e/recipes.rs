@@ -170,7 +170,7 @@ fn doctor_names_an_engine_by_its_own_functions_and_not_by_ggmls() {
     let source = "void ggml_backend_tensor_set(void) {} void OgaCreateModel(void) {}";
     scratch.compile(source, "-shared -o libengine.so");
     let printed = scratch.printed("doctor libengine.so");
-    assert!(printed.contains("libengine.so: onnxruntime\n"), "{printed}");
+    assert!(printed.contains("libengine.so: holds onnxruntime,"), "{printed}");
 }
 
 #[test]

@@ -1,0 +1,213 @@
+//! What `doctor` says of Android's builds as they ship: which of their probes can fire.
+//!
+//! Each row leaves that answer in `traces/field`, and a line in the second table of the page.
+
+use std::{collections::BTreeSet, path::Path};
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use xshell::{Shell, cmd};
+
+use super::{PAGE, STORE, tell};
+use crate::{
+    android::{self, Package},
+    engines::Release,
+};
+
+const TABLE_START: &str = "| Package | For | Can fire | Exported, with no caller | Run here |\n";
+const RECIPES: &str = "profiler/src/phases/recipe/built_in.toml";
+
+pub struct Build {
+    pub name: &'static str,
+    package: &'static Package,
+    /// `None` for a build of which nothing is known.
+    engine: Option<&'static str>,
+    /// What the probes that can fire must give, in any release.
+    phases: &'static [&'static str],
+    /// In the pinned release, as its disassembly shows.
+    called: &'static [&'static str],
+    uncalled: &'static [&'static str],
+    /// For the page.
+    run: &'static str,
+}
+
+const TEXT: &[&str] = &["load", "prefill", "decode"];
+
+pub const BUILDS: [Build; 6] = [
+    Build {
+        name: "android-llama-rn-probes",
+        package: &android::LLAMA_RN,
+        engine: Some("llama.cpp"),
+        phases: TEXT,
+        called: &["llama_context::decode", "lm_ggml_graph_compute", "lm_ggml_backend_tensor_set"],
+        uncalled: &["llama_memory_clear"],
+        run: "x86-64, on the shim",
+    },
+    Build {
+        name: "android-capacitor-probes",
+        package: &android::CAPACITOR,
+        engine: Some("llama.cpp"),
+        phases: TEXT,
+        called: &["llama_context::decode", "lm_ggml_graph_compute", "lm_ggml_backend_tensor_set"],
+        uncalled: &[],
+        run: "arm64, emulated, on the shim",
+    },
+    Build {
+        name: "android-runanywhere-probes",
+        package: &android::RUNANYWHERE,
+        engine: Some("llama.cpp"),
+        phases: TEXT,
+        called: &["llama_context::decode", "ggml_graph_compute", "ggml_backend_tensor_set"],
+        uncalled: &[],
+        run: "x86-64, on the shim",
+    },
+    Build {
+        name: "android-cactus-probes",
+        package: &android::CACTUS,
+        engine: Some("cactus"),
+        phases: TEXT,
+        called: &["cactus_init", "cactus::engine::Model::prefill", "cactus::engine::Model::decode"],
+        uncalled: &[],
+        run: "arm64, emulated, on the shim",
+    },
+    Build {
+        name: "android-litert-lm-probes",
+        package: &android::LITERT_LM,
+        engine: Some("litert-lm"),
+        phases: TEXT,
+        called: &["litert_lm_session_run_prefill", "litert_lm_session_run_decode"],
+        uncalled: &[],
+        run: "No: glibc cannot apply its packed relocations",
+    },
+    Build {
+        name: "android-whisper-rn-probes",
+        package: &android::WHISPER_RN,
+        engine: None,
+        phases: &[],
+        called: &[],
+        uncalled: &[],
+        run: "x86-64, unstripped, built for glibc",
+    },
+];
+
+#[derive(Serialize, Deserialize)]
+struct Note {
+    release: String,
+    doctor: Value,
+}
+
+impl Build {
+    /// Stores the answer of a pinned release if it is right. Gives whether it is.
+    pub fn run(&self, sh: &Shell, faultscope: &Path, release: Release) -> bool {
+        let faults = self.try_run(sh, faultscope, release);
+        tell(self.name, &faults.unwrap_or_else(|error| vec![format!("{error:#}")]))
+    }
+
+    fn try_run(&self, sh: &Shell, faultscope: &Path, release: Release) -> Result<Vec<String>> {
+        let app = self.package.app(release)?;
+        let Some(zip) = app.zip else {
+            println!("{} carries no binary, so nothing is known of it", app.release);
+            return Ok(Vec::from_iter(
+                (release == Release::Pinned).then(|| "it must have one".to_owned()),
+            ));
+        };
+        let mut doctor: Value =
+            serde_json::from_str(&cmd!(sh, "{faultscope} doctor --json {zip}").quiet().read()?)?;
+        doctor["path"] = zip.file_name().unwrap_or_default().to_string_lossy().into();
+        let faults = self.faults(&doctor, release);
+        if faults.is_empty() && release == Release::Pinned {
+            let note = Note { release: app.release, doctor };
+            sh.write_file(self.stored(), serde_json::to_string_pretty(&note)? + "\n")?;
+        }
+        Ok(faults)
+    }
+
+    /// Judges the stored answer, which must be of recipes that still exist.
+    pub fn replay(&self, sh: &Shell) -> Result<bool> {
+        let note =
+            self.note(sh).with_context(|| format!("run `cargo xtask field {}`", self.name))?;
+        let (mut faults, recipes) =
+            (self.faults(&note.doctor, Release::Pinned), sh.read_file(RECIPES)?);
+        let symbols = items(&note.doctor["matches"]).map(|found| found["symbol"].to_string());
+        let gone = symbols.filter(|quoted| !recipes.contains(quoted));
+        faults.extend(gone.map(|symbol| format!("no recipe has {symbol} now; run this row again")));
+        Ok(tell(self.name, &faults))
+    }
+
+    fn faults(&self, doctor: &Value, release: Release) -> Vec<String> {
+        let mut faults = Vec::new();
+        for verdict in items(&doctor["architectures"]) {
+            let arch = &verdict["arch"];
+            let matches = || items(&doctor["matches"]).filter(|found| found["arch"] == *arch);
+            if verdict["engine"].as_str() != self.engine
+                || verdict["has_steps"] != self.engine.is_some()
+            {
+                faults.push(format!("the verdict is {verdict}"));
+            }
+            // A fallback would hide that the engine's own recipe has gone stale.
+            let own = || {
+                matches().filter(|found| found["can_fire"] == true && found["fallback"] == false)
+            };
+            for phase in self.phases {
+                if !own().flat_map(|found| items(&found["phases"])).any(|given| given == phase) {
+                    faults.push(format!("on {arch}, no probe that can fire gives `{phase}`"));
+                }
+            }
+            for (functions, can_fire) in [(self.called, true), (self.uncalled, false)] {
+                for function in functions.iter().filter(|_| release == Release::Pinned) {
+                    let found = matches().filter(|found| found["function"] == *function);
+                    let answers = BTreeSet::from_iter(found.map(|found| found["can_fire"] == true));
+                    if answers != BTreeSet::from([can_fire]) {
+                        faults.push(format!("on {arch}, `can_fire` of {function} is {answers:?}"));
+                    }
+                }
+            }
+        }
+        faults.extend(
+            items(&doctor["architectures"]).next().is_none().then(|| "it has no code".to_owned()),
+        );
+        faults
+    }
+
+    fn stored(&self) -> String {
+        format!("{STORE}/{}.json", self.name)
+    }
+
+    fn note(&self, sh: &Shell) -> Result<Note> {
+        Ok(serde_json::from_str(&sh.read_file(self.stored())?)?)
+    }
+}
+
+/// `page`, with a line in this table for each build that has a stored answer.
+pub fn with_table(sh: &Shell, page: &str) -> Result<String> {
+    let (before, rest) = page
+        .split_once(TABLE_START)
+        .with_context(|| format!("{PAGE} has lost its Android table"))?;
+    let after = rest.split_once("\n\n").map_or("", |(_, after)| after);
+    let lines = BUILDS.iter().filter_map(|build| {
+        let Note { release, doctor } = build.note(sh).ok()?;
+        let arches = items(&doctor["architectures"]).filter_map(|own| own["arch"].as_str());
+        let arches =
+            Vec::from_iter(arches).join(", ").replace("aarch64", "arm64").replace('_', "-");
+        let functions = |can_fire: bool| {
+            let matches = items(&doctor["matches"]);
+            let found =
+                matches.filter(|own| own["arch"] == doctor["arch"] && own["can_fire"] == can_fire);
+            let names = BTreeSet::from_iter(found.filter_map(|own| own["function"].as_str()));
+            let names = Vec::from_iter(names.iter().map(|name| format!("`{name}`"))).join(", ");
+            if names.is_empty() { "None".to_owned() } else { names }
+        };
+        Some(format!(
+            "| {release} | {arches} | {} | {} | {} |\n",
+            functions(true),
+            functions(false),
+            build.run
+        ))
+    });
+    Ok(format!("{before}{TABLE_START}|---|---|---|---|---|\n{}\n{after}", String::from_iter(lines)))
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::{toolchain, tools};
+use crate::{android, toolchain, tools};
 
 /// An engine that is built here, for this processor. A Python binding's source archive carries it
 /// unmodified, with its command line.
@@ -31,6 +31,8 @@ pub enum Engine {
         version: &'static str,
         prefix: &'static str,
     },
+    /// An Android library for this processor, with a program that drives it.
+    Android(&'static android::Package),
     /// A package of the one Python environment that has them all.
     Python(&'static str),
     /// A package in an environment of its own, with what exports its models.
@@ -150,6 +152,7 @@ impl Engine {
                 let prefix = tools::conda_env(&prefix, &[&format!("{package}={version}=cpu*")])?;
                 Ok(Installed { prefix, release: format!("conda-forge {package} {version}") })
             }
+            Self::Android(package) => package.install(release, program, std::env::consts::ARCH),
             Self::Python(package) => {
                 beside_torch(package, "python-engines", &BESIDE_TORCH, release)
             }

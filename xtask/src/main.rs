@@ -1,5 +1,6 @@
 //! Development tasks, run as `cargo xtask TASK`.
 
+mod android;
 mod bench;
 mod bench_fit;
 mod bench_loader;

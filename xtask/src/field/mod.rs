@@ -6,6 +6,7 @@
 mod judge;
 mod own_counts;
 mod own_times;
+mod probes;
 mod resident;
 mod row;
 mod run;
@@ -56,8 +57,11 @@ struct Note {
 pub fn run(sh: &Shell, args: &Args) -> Result<()> {
     ensure!(toolchain::sudo(sh)?.is_none(), "it traces as root and as nobody, so run it as root");
     let mut rows = table::rows();
-    rows.retain(|row| args.filter.as_ref().is_none_or(|filter| row.name.contains(filter)));
-    ensure!(!rows.is_empty(), "no row's name contains that; one is {}", table::rows()[0].name);
+    let is_wanted = |name: &str| args.filter.as_ref().is_none_or(|filter| name.contains(filter));
+    rows.retain(|row| is_wanted(&row.name));
+    let builds = Vec::from_iter(probes::BUILDS.iter().filter(|build| is_wanted(build.name)));
+    let count = rows.len() + builds.len();
+    ensure!(count > 0, "no row's name contains that; one is {}", table::rows()[0].name);
     toolchain::debian_packages(
         sh,
         &[
@@ -84,14 +88,17 @@ pub fn run(sh: &Shell, args: &Args) -> Result<()> {
         let failed = rows.iter().filter(|row| {
             let faults = try_row(sh, workbench, row, release)
                 .unwrap_or_else(|error| vec![format!("{error:#}")]);
-            !tell(row, &faults)
+            !tell(&row.name, &faults)
         });
         Ok(failed.count())
     })?;
+    let faultscope = crate::tools::release_binary(sh)?;
+    let failed =
+        failed + builds.iter().filter(|build| !build.run(sh, &faultscope, release)).count();
     if release == Release::Pinned {
         sh.write_file(PAGE, page(sh)?)?;
     }
-    ensure!(failed == 0, "{failed} of {} rows failed", rows.len());
+    ensure!(failed == 0, "{failed} of {count} rows failed");
     Ok(())
 }
 
@@ -110,9 +117,12 @@ pub fn replay(sh: &Shell, faultscope: &Path) -> Result<()> {
                     .then(|| format!("`fit` gives {needed} bytes, and only {proven} were tried")),
             );
         }
-        failed += usize::from(!tell(row, &faults));
+        failed += usize::from(!tell(&row.name, &faults));
     }
-    println!("field: {} passed, {failed} failed", rows.len() - failed);
+    for build in &probes::BUILDS {
+        failed += usize::from(!build.replay(sh)?);
+    }
+    println!("field: {} passed, {failed} failed", rows.len() + probes::BUILDS.len() - failed);
     ensure!(failed == 0, "a stored trace no longer gives what its row demands");
     ensure!(
         sh.read_file(PAGE)? == page(sh)?,
@@ -170,8 +180,8 @@ fn ram_needed(sh: &Shell, faultscope: &Path, trace: &Path) -> Result<u64> {
 }
 
 /// Gives whether the row passed.
-fn tell(row: &Row, faults: &[String]) -> bool {
-    println!("{} {}", if faults.is_empty() { "ok    " } else { "FAILED" }, row.name);
+fn tell(name: &str, faults: &[String]) -> bool {
+    println!("{} {name}", if faults.is_empty() { "ok    " } else { "FAILED" });
     faults.iter().for_each(|fault| println!("       {fault}"));
     faults.is_empty()
 }
@@ -192,7 +202,7 @@ fn report_of(sh: &Shell, faultscope: &Path, trace: &Path) -> Result<Value> {
 
 /// The page, with a line in its table for each row that has a stored trace.
 fn page(sh: &Shell) -> Result<String> {
-    let old = sh.read_file(PAGE)?;
+    let old = probes::with_table(sh, &sh.read_file(PAGE)?)?;
     let (before, rest) =
         old.split_once(TABLE_START).with_context(|| format!("{PAGE} has lost its table"))?;
     let after = rest.split_once("\n\n").map_or("", |(_, after)| after);

@@ -255,7 +255,7 @@ fn ollama() -> Row {
     }
 }
 
-fn whisper() -> Row {
+pub fn whisper() -> Row {
     Row {
         counter: Counter::WhisperLog,
         phases: &["startup", "load", "audio-encode", "decode"],

@@ -1,5 +1,6 @@
 //! The situations that faultscope must be right about.
 
+mod android;
 mod ggml;
 mod phones;
 mod python;
@@ -8,5 +9,5 @@ mod vulkan;
 use super::row::Row;
 
 pub fn rows() -> Vec<Row> {
-    [ggml::rows(), vulkan::rows(), python::rows(), phones::rows()].concat()
+    [ggml::rows(), vulkan::rows(), python::rows(), phones::rows(), android::rows()].concat()
 }

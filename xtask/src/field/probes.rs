@@ -15,7 +15,7 @@ use crate::{
     engines::Release,
 };
 
-const TABLE_START: &str = "| Package | For | Can fire | Exported, with no caller | Run here |\n";
+const TABLE_START: &str = "| Package | For | Can fire | No caller | Run here |\n";
 const RECIPES: &str = "profiler/src/phases/recipe/built_in.toml";
 
 pub struct Build {
@@ -51,7 +51,7 @@ pub const BUILDS: [Build; 6] = [
         phases: TEXT,
         called: &["llama_context::decode", "lm_ggml_graph_compute", "lm_ggml_backend_tensor_set"],
         uncalled: &[],
-        run: "arm64, emulated, on the shim",
+        run: "Once, in an arm64 guest, on the shim",
     },
     Build {
         name: "android-runanywhere-probes",
@@ -69,7 +69,7 @@ pub const BUILDS: [Build; 6] = [
         phases: TEXT,
         called: &["cactus_init", "cactus::engine::Model::prefill", "cactus::engine::Model::decode"],
         uncalled: &[],
-        run: "arm64, emulated, on the shim",
+        run: "Once, in an arm64 guest, on the shim",
     },
     Build {
         name: "android-litert-lm-probes",
@@ -78,7 +78,7 @@ pub const BUILDS: [Build; 6] = [
         phases: TEXT,
         called: &["litert_lm_session_run_prefill", "litert_lm_session_run_decode"],
         uncalled: &[],
-        run: "No: glibc cannot apply its packed relocations",
+        run: "No: it crashes on loading, as glibc does not apply its packed relocations",
     },
     Build {
         name: "android-whisper-rn-probes",

@@ -129,6 +129,7 @@ fn classify(tid: Pid, signal: i32, event: i32) -> Stop {
         0 if signal == libc::SIGSTOP && sent_by(libc::SI_KERNEL) => Stop::Hold,
         0 if signal == libc::SIGURG && sent_by(POLL_IN) => Stop::Hold,
         0 if signal == libc::SIGURG && sent_by(POLL_HUP) => Stop::Other,
+        0 if signal == libc::SIGTRAP && reports_stepped_call(tid) => Stop::Other,
         0 => Stop::Signal(signal),
         libc::PTRACE_EVENT_STOP if signal != libc::SIGTRAP => Stop::Suspended,
         libc::PTRACE_EVENT_STOP => Stop::Interrupted,
@@ -152,17 +153,52 @@ pub enum Until {
 /// Whether the kernel has switched the thread's breakpoints off, to step it past one that it hit.
 /// arm64 switches them on again after that step, which any other way of resuming would cancel.
 pub fn owes_step(tid: u32) -> bool {
-    #[cfg(target_arch = "aarch64")]
-    {
-        const SOFTWARE_STEP: u64 = 1 << 21;
-        ptrace::getregs(Pid::from_raw(tid as i32))
-            .is_ok_and(|saved| saved.pstate & SOFTWARE_STEP != 0)
-    }
-    #[cfg(not(target_arch = "aarch64"))]
-    {
-        let _ = tid;
-        false
-    }
+    owed_step(tid).is_some()
+}
+
+/// Where a thread that [owes a step](owes_step) stands.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Position {
+    pub address: u64,
+    pub stack_pointer: u64,
+}
+
+/// `PSTATE.SS` does not show an owed step: the CPU clears it with the stepped instruction, and may
+/// take an interrupt before the step's exception. But when registers are written, the kernel keeps
+/// that bit only for a thread that it is stepping. Such a thread is then stepped once more.
+#[cfg(target_arch = "aarch64")]
+pub fn owed_step(tid: u32) -> Option<Position> {
+    const SOFTWARE_STEP: u64 = 1 << 21;
+    let transfer = |request, registers: &mut libc::user_regs_struct| {
+        let length = size_of_val(registers);
+        let mut buffer = libc::iovec { iov_base: ptr::from_mut(registers).cast(), iov_len: length };
+        // SAFETY: the kernel uses at most `length` bytes of `registers`, and may shorten `buffer`.
+        let result = unsafe { libc::ptrace(request, tid, libc::NT_PRSTATUS as usize, &mut buffer) };
+        // A 32-bit thread's registers are shorter, and it has no breakpoints of ours.
+        (result == 0 && buffer.iov_len == length).then_some(())
+    };
+    let mut saved = libc::user_regs_struct { regs: [0; 31], sp: 0, pc: 0, pstate: 0 };
+    transfer(libc::PTRACE_GETREGSET, &mut saved)?;
+    saved.pstate |= SOFTWARE_STEP;
+    transfer(libc::PTRACE_SETREGSET, &mut saved)?;
+    transfer(libc::PTRACE_GETREGSET, &mut saved)?;
+    let position = Position { address: saved.pc, stack_pointer: saved.sp };
+    (saved.pstate & SOFTWARE_STEP != 0).then_some(position)
+}
+
+/// x86-64 passes a breakpoint by a flag in the thread's own registers, and needs no step.
+#[cfg(not(target_arch = "aarch64"))]
+pub fn owed_step(_tid: u32) -> Option<Position> {
+    None
+}
+
+/// Whether a SIGTRAP is the kernel's report that an owed step was over a system call, which is the
+/// second instruction of bionic's `munmap`. It would kill the target.
+fn reports_stepped_call(tid: Pid) -> bool {
+    // SAFETY: a signal with this code has a sender.
+    let is_from_nobody =
+        |info: libc::siginfo_t| info.si_code == libc::SI_USER && unsafe { info.si_pid() } == 0;
+    ptrace::getsiginfo(tid).is_ok_and(is_from_nobody) && owes_step(tid.as_raw() as u32)
 }
 
 /// Lets a stopped thread go on as if it had not been followed.

@@ -12,6 +12,7 @@ use crate::{
     sys::{
         perf_event::{CallRegisters, Event, PerfEvent, Ring, close_without_waiting},
         proc,
+        ptrace::{self, Position},
     },
 };
 
@@ -35,6 +36,9 @@ pub struct ThreadTraps {
     /// Known from the thread's first hit on; a newborn thread blocks every signal.
     blocks_signal: Option<bool>,
     timer: Option<PerfEvent>,
+    last_hit: Option<Position>,
+    /// The hits that will be reported again, when the handlers that interrupted them return.
+    repeats: Vec<Position>,
 }
 
 /// The ring that all of a thread's traps write to.
@@ -54,6 +58,8 @@ impl ThreadTraps {
             holding_addresses: HashSet::new(),
             blocks_signal: None,
             timer: None,
+            last_hit: None,
+            repeats: Vec::new(),
         })
     }
 
@@ -70,6 +76,7 @@ impl ThreadTraps {
         if self.mechanism == Mechanism::Uprobes {
             close_without_waiting(std::mem::take(&mut spare));
         }
+        self.repeats.retain(|hit| wanted.iter().any(|trap| trap.address == hit.address));
         for trap in wanted {
             match self.traps.iter().find(|(placed, _)| is_same(placed, trap)) {
                 Some((placed, _)) if self.holding_addresses.contains(&placed.address) => {
@@ -123,6 +130,17 @@ impl ThreadTraps {
         self.timer.insert(timer).fire_once()
     }
 
+    /// For a thread that is about to get a signal, with its ring read. On arm64, a handler that
+    /// runs between a hit and its instruction returns to the breakpoint, which fires again.
+    pub fn note_signal(&mut self, signal: i32) {
+        let interrupted = self.last_hit.filter(|&hit| {
+            ptrace::owed_step(self.tid) == Some(hit)
+                && self.traps.iter().any(|(trap, _)| trap.address == hit.address)
+                && proc::lists_signal(self.tid, "SigCgt", signal)
+        });
+        self.repeats.extend(interrupted);
+    }
+
     /// Gives how many hits did not fit in the ring.
     pub fn drain(&mut self, hits: &mut Vec<Observation>) -> u64 {
         let (tid, mut lost) = (self.tid, 0);
@@ -133,7 +151,11 @@ impl ThreadTraps {
             let blocks_signal = *(self.blocks_signal)
                 .get_or_insert_with(|| proc::lists_signal(tid, "SigBlk", libc::SIGURG));
             let held = !blocks_signal && self.holding_addresses.contains(&registers.address);
-            let seen = Some(Seen::Probe(registers));
+            let hit =
+                Position { address: registers.address, stack_pointer: registers.stack_pointer };
+            self.last_hit = Some(hit);
+            let is_repeat = self.repeats.pop_if(|repeat| *repeat == hit).is_some();
+            let seen = (!is_repeat).then_some(Seen::Probe(registers));
             hits.push(Observation { time_ns: stamp.time_ns, tid, slept: false, held, seen });
         });
         lost

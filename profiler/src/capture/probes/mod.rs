@@ -240,6 +240,13 @@ impl Probes {
         }
     }
 
+    /// The thread is about to get this signal.
+    pub fn note_signal(&mut self, Caller { pid, tid }: Caller, signal: i32) {
+        if let Some(traps) = self.processes.get_mut(&pid).and_then(|own| own.thread_traps(tid)) {
+            traps.note_signal(signal);
+        }
+    }
+
     /// While a thread's calls go unseen, a breakpoint holds it before it unmaps anything.
     pub fn set_unseen(&mut self, Caller { pid, tid }: Caller, is_unseen: bool) {
         if let Some(Mechanism::Breakpoints { slots }) = self.mechanism

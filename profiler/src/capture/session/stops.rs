@@ -117,6 +117,9 @@ impl Session {
             }
             Stop::Signal(_) | Stop::Suspended | Stop::Interrupted | Stop::Other => {}
         }
+        if let (Stop::Signal(signal), Some(pid)) = (stop, self.table.pid_of(tid)) {
+            self.probes.note_signal(Caller { pid, tid }, signal);
+        }
         self.waits.mend(tid, stop, &mut self.recorder);
     }
 

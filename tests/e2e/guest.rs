@@ -35,6 +35,33 @@ fn under_adbd_the_command_does_not_inherit_its_protection_from_being_killed() {
 }
 
 #[test]
+fn a_breakpoint_counts_every_hit_once_whatever_signals_come() {
+    let scratch = Scratch::with_model(1);
+    let recipes = r#"
+        [[recipe]]
+        engine = "interrupted"
+        symbols = "counted_call"
+        adds_token_to = "arg0"
+
+        [[recipe]]
+        engine = "interrupted"
+        symbols = "run_batch"
+        step = "prefill"
+        batch = "arg0"
+    "#;
+    fs::write(scratch.path("recipes.toml"), recipes).unwrap();
+    for is_handled in [0, 1] {
+        let report = scratch.trace_engine(
+            "--phase-source breakpoints --recipe recipes.toml",
+            &format!("open:model map interrupted-calls:10:1000:{is_handled}"),
+        );
+        let prefill = report.phase("prefill");
+        let counts = ["steps", "tokens"].map(|key| number(&prefill[key]));
+        assert_eq!(counts, [10, 10_000], "handled: {is_handled}");
+    }
+}
+
+#[test]
 fn the_demo_runs_where_perf_events_are_denied() {
     // Debian's and Android's kernels refuse every perf event at this level.
     let _denied = Setting::change("/proc/sys/kernel/perf_event_paranoid", "3");

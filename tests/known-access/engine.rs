@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::{mixture, model::Model, packaged};
+use crate::{interrupted, mixture, model::Model, packaged};
 
 /// What is added to the pointers that the engine's functions are given.
 static TAG: AtomicUsize = AtomicUsize::new(0);
@@ -68,6 +68,9 @@ pub fn act(verb: &str, numbers: &[usize], model: Option<&mut Model>) -> bool {
         ("traced-section-end", _) => {
             black_box(ATrace_endSection as extern "C" fn())();
             black_box(atrace_end_body as extern "C" fn())();
+        }
+        ("interrupted-calls", &[batches, calls, is_handled]) => {
+            interrupted::call(batches, calls, is_handled != 0)
         }
         ("tick", _) => tick(),
         _ => return false,

@@ -3,6 +3,7 @@
 
 mod actions;
 mod engine;
+mod interrupted;
 mod markers;
 mod mixture;
 mod model;

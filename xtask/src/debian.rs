@@ -26,6 +26,31 @@ pub fn unpack(name: &str, suite: &str, pattern: &str) -> Result<PathBuf> {
     })
 }
 
+/// Unpacks arm64 packages, and all that they depend on, into `<cache>/<name>`. Each one's version is
+/// left there in `versions/<package>`.
+pub fn unpack_with_dependencies(name: &str, suite: &str, packages: &[&str]) -> Result<PathBuf> {
+    tools::install_once(name, &[&[suite], packages].concat(), |sh, prefix| {
+        let state = sh.create_temp_dir()?;
+        let options = &private_state(sh, state.path().to_owned(), suite, "arm64")?;
+        let archives = sh.create_dir(state.path().join("archives"))?;
+        cmd!(sh, "apt-get -qq {options...} update").run()?;
+        cmd!(
+            sh,
+            "apt-get -qq {options...} --download-only --no-install-recommends install {packages...}"
+        )
+        .run()?;
+        sh.remove_path(prefix)?;
+        for archive in sh.read_dir(archives)? {
+            if archive.extension().is_some_and(|suffix| suffix == "deb") {
+                cmd!(sh, "dpkg-deb --extract {archive} {prefix}").quiet().run()?;
+                let field = |name: &str| cmd!(sh, "dpkg-deb --field {archive} {name}").read();
+                sh.write_file(prefix.join("versions").join(field("Package")?), field("Version")?)?;
+            }
+        }
+        Ok(())
+    })
+}
+
 /// Unpacks packages for this machine into `<cache>/<name>`. None of their scripts runs, so no user
 /// or service is added.
 pub fn unpack_native(name: &str, suite: &str, packages: &[&str]) -> Result<PathBuf> {

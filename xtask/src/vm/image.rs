@@ -18,6 +18,20 @@ pub struct Image {
     pub disk: PathBuf,
 }
 
+impl Image {
+    /// Copies a folder at the top of the disk into `to`.
+    pub fn copy_out(&self, folder: &str, to: &Path) -> Result<()> {
+        let (sh, disk, request) = (Shell::new()?, &self.disk, format!("rdump /{folder} ."));
+        sh.change_dir(to);
+        let tools = crate::toolchain::path_with("/usr/sbin".as_ref())?;
+        Ok(cmd!(sh, "debugfs -R {request} {disk}")
+            .env("PATH", tools)
+            .quiet()
+            .ignore_stderr()
+            .run()?)
+    }
+}
+
 pub fn assemble(sh: &Shell, guest: &Guest, work: &Path) -> Result<Image> {
     let package = debian::unpack(&format!("linux-{}", guest.name), guest.suite, guest.package)?;
     let busybox = debian::unpack("busybox-arm64", "bookworm", "^busybox-static$")?;

@@ -1,10 +1,10 @@
-//! `cargo xtask vm`: the end-to-end tests on real arm64 kernels, under QEMU.
+//! Real arm64 kernels under QEMU, and `cargo xtask vm`, which runs the end-to-end tests on them.
 
 mod image;
 
 use std::{
     io::{BufRead, BufReader},
-    path::Path,
+    path::{Path, PathBuf},
     process::{Command, Stdio},
 };
 
@@ -56,7 +56,7 @@ const PROGRAMS: &[(&str, &str)] = &[
     ("/usr/share/keyrings/debian-archive-keyring.gpg", "debian-archive-keyring"),
 ];
 /// What `init.sh` prints last when all is well.
-const PASSED: &str = "guest tests passed";
+const PASSED: &str = "the guest's job is done";
 const TIME_LIMIT_SECONDS: &str = "1500";
 
 #[derive(clap::Args, Default)]
@@ -72,6 +72,7 @@ pub fn run(sh: &Shell, args: &Args) -> Result<()> {
     toolchain::debian_packages(sh, PROGRAMS)?;
     let work = sh.create_dir("target/vm")?;
     stage_programs(sh, &work.join("disk"))?;
+    sh.write_file(work.join("disk/job.sh"), include_str!("tests.sh"))?;
     sh.write_file(work.join("disk/filter"), args.filter.as_deref().unwrap_or_default())?;
     let mut boots = Vec::new();
     for guest in
@@ -85,7 +86,32 @@ pub fn run(sh: &Shell, args: &Args) -> Result<()> {
             boots.iter().map(|(guest, image)| scope.spawn(|| boot(guest, image))).collect();
         running.into_iter().map(|guest| guest.join().expect("booting does not panic")).collect()
     });
+    boots.iter().try_for_each(|(_, image)| sh.remove_path(&image.disk))?;
     results.into_iter().collect()
+}
+
+/// Runs a shell script as root on one kernel. Its /var/tmp has our programs in `bin`, and whatever
+/// `fill` adds. Gives a copy of the /var/tmp/results that it leaves.
+pub fn run_job(
+    sh: &Shell,
+    name: &str,
+    kernel: &str,
+    script: &str,
+    fill: impl FnOnce(&Path) -> Result<()>,
+) -> Result<PathBuf> {
+    let guest = GUESTS.iter().find(|guest| guest.name == kernel).context("no such guest")?;
+    toolchain::debian_packages(sh, PROGRAMS)?;
+    let work = sh.create_dir(format!("target/vm/{name}"))?;
+    let (contents, results) = (work.join("disk"), work.join("results"));
+    stage_programs(sh, &contents)?;
+    sh.write_file(contents.join("job.sh"), script)?;
+    fill(&contents)?;
+    let image = image::assemble(sh, guest, &work)?;
+    sh.remove_path(&results)?;
+    let outcome = boot(guest, &image).and_then(|()| image.copy_out("results", &work));
+    sh.remove_path(&image.disk)?;
+    sh.remove_path(&contents)?;
+    outcome.map(|()| results)
 }
 
 /// Lays the programs out as in a target folder, which is where the tests look for them.
@@ -145,11 +171,6 @@ fn boot(guest: &Guest, image: &image::Image) -> Result<()> {
         println!("[{}] {line}", guest.name);
     }
     let status = qemu.wait()?;
-    sh.remove_path(disk)?;
-    ensure!(
-        passed && status.success(),
-        "the tests failed on Linux {} (QEMU: {status})",
-        guest.name
-    );
+    ensure!(passed && status.success(), "the job failed on Linux {} (QEMU: {status})", guest.name);
     Ok(())
 }

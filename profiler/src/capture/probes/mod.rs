@@ -15,6 +15,7 @@ use catalog::{Catalog, Purpose};
 use engine::EngineGuess;
 pub use mechanism::{Mechanism, UprobeTrial};
 use process::{ProcessProbes, Setting};
+use procfs::process::MMPermissions;
 
 use super::{
     backend::{Backend, Observation, Registers},
@@ -125,7 +126,20 @@ impl Probes {
     /// The process has mapped the file behind `link` as code, from `offset` on.
     pub fn code_mapped(&mut self, pid: u32, link: &Path, addresses: &Range<u64>, offset: u64) {
         let process = self.processes.entry(pid).or_default();
-        for (purpose, place) in self.catalog.functions_in(link, offset, &self.recipes.functions) {
+        // ggml loads each of its builds for the CPU to ask whether it suits, and unloads it again.
+        process.retain_functions(|address| !addresses.contains(&address));
+        let functions = self.catalog.functions_in(link, offset, &self.recipes.functions);
+        if !functions.is_empty()
+            && let Some(maps) = proc::memory_maps(pid).ok().filter(|maps| !maps.is_empty())
+        {
+            process.retain_functions(|address| {
+                maps.iter().any(|map| {
+                    map.perms.contains(MMPermissions::EXECUTE)
+                        && (map.address.0..map.address.1).contains(&address)
+                })
+            });
+        }
+        for (purpose, place) in functions {
             let inside = place.offset.checked_sub(offset);
             let address = inside.and_then(|inside| addresses.start.checked_add(inside));
             let Some(address) = address.filter(|address| addresses.contains(address)) else {

@@ -87,6 +87,11 @@ impl ProcessProbes {
         self.functions.insert((purpose, address), place);
     }
 
+    /// Keeps the functions whose addresses pass the test.
+    pub fn retain_functions(&mut self, is_still_there: impl Fn(u64) -> bool) {
+        self.functions.retain(|&(_, address), _| is_still_there(address));
+    }
+
     pub fn add_thread(&mut self, tid: u32) {
         if !self.workers.contains(&tid) {
             self.threads.entry(tid).or_default();

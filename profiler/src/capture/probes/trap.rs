@@ -5,7 +5,10 @@ use std::{io, rc::Rc};
 use super::catalog::CodePlace;
 use crate::{
     capture::backend::{Backend, ProbeKind},
-    sys::perf_event::{Event, PerfEvent, close_without_waiting},
+    sys::{
+        perf_event::{Event, PerfEvent, close_without_waiting},
+        stat::stat_key,
+    },
 };
 
 #[derive(Clone)]
@@ -18,7 +21,13 @@ pub struct Trap {
 
 impl PartialEq for Trap {
     fn eq(&self, other: &Self) -> bool {
+        // A library can take the place of one that was unloaded, and a uprobe is on its file.
+        let is_same_file = |(own, other): (&CodePlace, &CodePlace)| {
+            let key = |place: &CodePlace| place.file.metadata().ok().as_ref().map(stat_key);
+            Rc::ptr_eq(&own.file, &other.file) || key(own) == key(other)
+        };
         (self.address, self.kind) == (other.address, other.kind)
+            && self.place.as_ref().zip(other.place.as_ref()).is_none_or(is_same_file)
     }
 }
 

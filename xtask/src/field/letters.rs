@@ -1,0 +1,44 @@
+//! The mixture of experts that `letters_mixture.py` generates. It answers each letter with the next,
+//! and its routes follow from the letters, so the true ones need no engine to tell them.
+
+use anyhow::{Result, ensure};
+use serde_json::Value;
+
+use super::row::Row;
+
+pub const MODEL: &str = "letters-mixture.gguf";
+pub const PROMPT: &str = "ABC";
+pub const ANSWER: &str = "DEFGHIJKLMNOPQRSTUVWXYZ";
+const LAYERS: usize = 4;
+const EXPERTS: usize = 32;
+
+pub fn is_model_of(row: &Row) -> bool {
+    row.command.contains(MODEL)
+}
+
+pub fn check_answer(stdout: &str) -> Result<()> {
+    ensure!(stdout.trim() == format!("{PROMPT}{ANSWER}"), "the engine answered {stdout:?}");
+    Ok(())
+}
+
+/// What is wrong with the report's routes.
+pub fn faults(row: &Row, report: &Value) -> Vec<String> {
+    if !is_model_of(row) {
+        return Vec::new();
+    }
+    let wrong_layers = (0..LAYERS).filter_map(|layer| {
+        let (reported, wanted) = (&report["routing"][layer]["uses"], Value::from(uses(layer)));
+        (*reported != wanted).then(|| format!("layer {layer} uses {reported}, not {wanted}"))
+    });
+    wrong_layers.collect()
+}
+
+/// How often decode chooses each of a layer's experts. The answer's last letter is never decoded.
+fn uses(layer: usize) -> Vec<u64> {
+    let mut uses = vec![0; EXPERTS];
+    for letter in ANSWER.bytes().rev().skip(1).map(usize::from) {
+        uses[(letter + 3 * layer) % EXPERTS] += 1;
+        uses[(letter + 3 * layer + 7) % EXPERTS] += 1;
+    }
+    uses
+}

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::{toolchain, tools};
+use crate::{debian, toolchain, tools};
 
 /// An engine that is built here, for this processor. A Python binding's source archive carries it
 /// unmodified, with its command line.
@@ -38,6 +38,11 @@ pub enum Engine {
         package: &'static str,
         prefix: &'static str,
         packages: &'static [&'static str],
+    },
+    /// Debian's arm64 build, which runs in a guest with this kernel.
+    Arm64 {
+        package: &'static str,
+        kernel: &'static str,
     },
 }
 
@@ -149,6 +154,17 @@ impl Engine {
             }
             Self::Phone { package, prefix, packages } => {
                 beside_torch(package, prefix, packages, release)
+            }
+            Self::Arm64 { package, .. } => {
+                // Debian serves only its latest release, so none can be pinned.
+                let name = format!("{package}-arm64");
+                if release == Release::Newest {
+                    Shell::new()?.remove_path(tools::cache_dir()?.join(&name))?;
+                }
+                let root = debian::unpack_with_dependencies(&name, "sid", &[package])?;
+                let version = Shell::new()?.read_file(root.join("versions").join(package))?;
+                let release = format!("Debian's arm64 {package} {version}");
+                Ok(Installed { prefix: root.join("usr"), release })
             }
         }
     }

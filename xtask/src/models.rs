@@ -65,6 +65,12 @@ pub fn for_the_pager() -> Result<()> {
     store.seeded_pipeline("sd15", "sd15-seeded").map(drop)
 }
 
+/// Makes a mixture of experts of generated weights, whose routes are known.
+pub fn known_mixture(name: &str) -> Result<()> {
+    let store = Store::open()?;
+    store.make(name, |out| store.script("engines/letters_mixture").arg(out)).map(drop)
+}
+
 /// Makes the ONNX models, which only `cargo xtask field` needs.
 pub fn for_onnx_runtime() -> Result<()> {
     let store = Store::open()?;

@@ -40,6 +40,7 @@ pub fn faults(row: &Row, own_counts: &[OwnCount], report: &Value) -> Vec<String>
     }
     faults.extend(working_set_fault(row.use_all_weights, report));
     faults.extend(finding_faults(row, report));
+    faults.extend(super::letters::faults(row, report));
     faults
 }
 

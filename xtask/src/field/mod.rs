@@ -3,7 +3,9 @@
 //! Each row leaves a trace in `traces/field`, which `cargo xtask test` judges again, and a line in
 //! `docs/engines.md`.
 
+mod guest;
 mod judge;
+mod letters;
 mod own_counts;
 mod row;
 mod run;
@@ -21,7 +23,7 @@ use xshell::{Shell, cmd};
 
 use crate::{
     engines::{Engine, Release},
-    models, toolchain,
+    models, toolchain, tools,
     workbench::Workbench,
 };
 
@@ -38,6 +40,9 @@ pub struct Args {
     #[arg(long)]
     newest: bool,
 }
+
+/// Traces a row's engine, which is in that prefix. Gives what it printed, and the trace.
+type Tracer<'a> = dyn Fn(&Row, &Path) -> Result<(run::Printed, PathBuf)> + 'a;
 
 /// What is stored beside a row's trace.
 #[derive(Serialize, Deserialize)]
@@ -61,20 +66,31 @@ pub fn run(sh: &Shell, args: &Args) -> Result<()> {
         models::for_phones()?;
     }
     let release = if args.newest { Release::Newest } else { Release::Pinned };
-    let failed = Workbench::in_neutral_folder(|workbench| {
-        sh.create_dir(workbench.path("engine"))?;
-        workbench.add_python_scripts()?;
-        sh.copy_file(
-            workbench.faultscope(),
-            sh.create_dir(workbench.path("bin"))?.join("faultscope"),
-        )?;
+    let (in_guests, here): (Vec<_>, Vec<_>) =
+        rows.iter().partition(|row| matches!(row.engine, Engine::Arm64 { .. }));
+    let faultscope = tools::release_binary(sh)?;
+    let count_failures = |rows: &[&Row], trace: &Tracer| {
         let failed = rows.iter().filter(|row| {
-            let faults = try_row(sh, workbench, row, release)
+            let faults = try_row(sh, &faultscope, row, release, trace)
                 .unwrap_or_else(|error| vec![format!("{error:#}")]);
             !tell(row, &faults)
         });
-        Ok(failed.count())
-    })?;
+        failed.count()
+    };
+    let mut failed = count_failures(&in_guests, &|row, prefix| guest::trace(sh, row, prefix));
+    if !here.is_empty() {
+        failed += Workbench::in_neutral_folder(|workbench| {
+            sh.create_dir(workbench.path("engine"))?;
+            workbench.add_python_scripts()?;
+            sh.copy_file(
+                workbench.faultscope(),
+                sh.create_dir(workbench.path("bin"))?.join("faultscope"),
+            )?;
+            Ok(count_failures(&here, &|row, prefix| {
+                Ok((FieldRun::new(workbench, row, prefix)?.trace()?, workbench.path(run::TRACE)))
+            }))
+        })?;
+    }
     if release == Release::Pinned {
         sh.write_file(PAGE, page(sh)?)?;
     }
@@ -101,18 +117,22 @@ pub fn replay(sh: &Shell, faultscope: &Path) -> Result<()> {
 }
 
 /// Gives what is wrong.
-fn try_row(sh: &Shell, workbench: &Workbench, row: &Row, release: Release) -> Result<Vec<String>> {
+fn try_row(
+    sh: &Shell,
+    faultscope: &Path,
+    row: &Row,
+    release: Release,
+    trace: &Tracer,
+) -> Result<Vec<String>> {
     let program = row.command.split(' ').next().unwrap_or_default();
     let installed = row
         .engine
         .install(if row.follows_releases { release } else { Release::Pinned }, program)?;
-    let printed = FieldRun::new(workbench, row, &installed.prefix)?.trace()?;
+    let (printed, trace) = trace(row, &installed.prefix)?;
     let note = Note { release: installed.release, own_counts: row.counter.read(&printed)? };
-    let trace = workbench.path(run::TRACE);
-    let faults =
-        judge::faults(row, &note.own_counts, &report_of(sh, workbench.faultscope(), &trace)?);
+    let faults = judge::faults(row, &note.own_counts, &report_of(sh, faultscope, &trace)?);
     if !faults.is_empty() {
-        cmd!(sh, "env").arg(workbench.faultscope()).arg("report").arg(&trace).quiet().run()?;
+        cmd!(sh, "env").arg(faultscope).arg("report").arg(&trace).quiet().run()?;
     } else if release == Release::Pinned && !sh.path_exists(stored(row, "trace")) {
         sh.write_file(stored(row, "json"), serde_json::to_string_pretty(&note)? + "\n")?;
         sh.write_file(stored(row, "trace"), sh.read_binary_file(trace)?)?;

@@ -51,7 +51,7 @@ pub fn rows() -> Vec<Row> {
 }
 
 /// What the rows of llama.cpp have in common.
-fn llama(build: &str, engine: &'static Engine) -> Row {
+pub fn llama(build: &str, engine: &'static Engine) -> Row {
     Row {
         name: format!("llama-{build}"),
         engine,
@@ -246,7 +246,7 @@ fn ollama() -> Row {
     }
 }
 
-fn whisper() -> Row {
+pub fn whisper() -> Row {
     Row {
         counter: Counter::WhisperLog,
         phases: &["startup", "load", "audio-encode", "decode"],

@@ -4,6 +4,7 @@
 mod actions;
 mod engine;
 mod gpu;
+mod interrupted;
 mod markers;
 mod mixture;
 mod model;

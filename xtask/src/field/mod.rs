@@ -3,7 +3,9 @@
 //! Each row leaves a trace in `traces/field`, which `cargo xtask test` judges again, and a line in
 //! `docs/engines.md`.
 
+mod guest;
 mod judge;
+mod letters;
 mod own_counts;
 mod own_times;
 mod probes;
@@ -17,14 +19,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use own_counts::OwnCount;
 use row::{Row, User};
-use run::FieldRun;
+use run::{FieldRun, Printed};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use xshell::{Shell, cmd};
 
 use crate::{
     engines::{Engine, Release},
-    models, toolchain,
+    models, toolchain, tools,
     workbench::Workbench,
 };
 
@@ -42,6 +44,10 @@ pub struct Args {
     #[arg(long)]
     newest: bool,
 }
+
+/// Traces a row's engine, which is in that prefix, with more options. Gives what it printed, and the
+/// trace.
+type Tracer<'a> = dyn Fn(&Row, &Path, &str) -> Result<(Printed, PathBuf)> + 'a;
 
 /// What is stored beside a row's trace.
 #[derive(Serialize, Deserialize)]
@@ -78,23 +84,35 @@ pub fn run(sh: &Shell, args: &Args) -> Result<()> {
         models::for_phones()?;
     }
     let release = if args.newest { Release::Newest } else { Release::Pinned };
-    let failed = Workbench::in_neutral_folder(|workbench| {
-        sh.create_dir(workbench.path("engine"))?;
-        workbench.add_python_scripts()?;
-        sh.copy_file(
-            workbench.faultscope(),
-            sh.create_dir(workbench.path("bin"))?.join("faultscope"),
-        )?;
+    let (in_guests, here): (Vec<_>, Vec<_>) =
+        rows.iter().partition(|row| matches!(row.engine, Engine::Arm64 { .. }));
+    let faultscope = tools::release_binary(sh)?;
+    let count_failures = |rows: &[&Row], trace: &Tracer| {
         let failed = rows.iter().filter(|row| {
-            let faults = try_row(sh, workbench, row, release)
+            let faults = try_row(sh, &faultscope, row, release, trace)
                 .unwrap_or_else(|error| vec![format!("{error:#}")]);
             !tell(&row.name, &faults)
         });
-        Ok(failed.count())
-    })?;
-    let faultscope = crate::tools::release_binary(sh)?;
-    let failed =
-        failed + builds.iter().filter(|build| !build.run(sh, &faultscope, release)).count();
+        failed.count()
+    };
+    let mut failed = count_failures(&in_guests, &|row, prefix, _| guest::trace(sh, row, prefix));
+    if !here.is_empty() {
+        failed += Workbench::in_neutral_folder(|workbench| {
+            sh.create_dir(workbench.path("engine"))?;
+            workbench.add_python_scripts()?;
+            sh.copy_file(
+                workbench.faultscope(),
+                sh.create_dir(workbench.path("bin"))?.join("faultscope"),
+            )?;
+            Ok(count_failures(&here, &|row, prefix, options| {
+                Ok((
+                    FieldRun::new(workbench, row, prefix)?.trace(options)?,
+                    workbench.path(run::TRACE),
+                ))
+            }))
+        })?;
+    }
+    failed += builds.iter().filter(|build| !build.run(sh, &faultscope, release)).count();
     if release == Release::Pinned {
         sh.write_file(PAGE, page(sh)?)?;
     }
@@ -132,23 +150,28 @@ pub fn replay(sh: &Shell, faultscope: &Path) -> Result<()> {
 }
 
 /// Gives what is wrong.
-fn try_row(sh: &Shell, workbench: &Workbench, row: &Row, release: Release) -> Result<Vec<String>> {
+fn try_row(
+    sh: &Shell,
+    faultscope: &Path,
+    row: &Row,
+    release: Release,
+    trace: &Tracer,
+) -> Result<Vec<String>> {
     let program = row.command.split(' ').next().unwrap_or_default();
     let installed = row
         .engine
         .install(if row.follows_releases { release } else { Release::Pinned }, program)?;
-    let run = FieldRun::new(workbench, row, &installed.prefix)?;
-    let own_counts = row.counter.read(&run.trace("")?)?;
+    let record = |options: &str| trace(row, &installed.prefix, options);
+    let (printed, trace) = record("")?;
+    let own_counts = row.counter.read(&printed)?;
     let mut note = Note { release: installed.release, own_counts, proven_ram_bytes: None };
-    let trace = workbench.path(run::TRACE);
-    let faults =
-        judge::faults(row, &note.own_counts, &report_of(sh, workbench.faultscope(), &trace)?);
+    let faults = judge::faults(row, &note.own_counts, &report_of(sh, faultscope, &trace)?);
     if !faults.is_empty() {
-        cmd!(sh, "env").arg(workbench.faultscope()).arg("report").arg(&trace).quiet().run()?;
+        cmd!(sh, "env").arg(faultscope).arg("report").arg(&trace).quiet().run()?;
     } else if release == Release::Pinned && !sh.path_exists(stored(row, "trace")) {
         let recorded = sh.read_binary_file(&trace)?;
         note.proven_ram_bytes =
-            row.checks_memory.then(|| prove_fit(sh, workbench, &run)).transpose()?;
+            row.checks_memory.then(|| prove_fit(sh, faultscope, &trace, record)).transpose()?;
         sh.write_file(stored(row, "json"), serde_json::to_string_pretty(&note)? + "\n")?;
         sh.write_file(stored(row, "trace"), recorded)?;
     }
@@ -156,12 +179,16 @@ fn try_row(sh: &Shell, workbench: &Workbench, row: &Row, release: Release) -> Re
 }
 
 /// Runs the row in the RAM that `fit` gives for its trace, and gives that.
-fn prove_fit(sh: &Shell, workbench: &Workbench, run: &FieldRun) -> Result<u64> {
-    let (faultscope, trace) = (workbench.faultscope(), workbench.path(run::TRACE));
-    let needed = ram_needed(sh, faultscope, &trace)?;
+fn prove_fit(
+    sh: &Shell,
+    faultscope: &Path,
+    trace: &Path,
+    record: impl Fn(&str) -> Result<(Printed, PathBuf)>,
+) -> Result<u64> {
+    let needed = ram_needed(sh, faultscope, trace)?;
     for _ in 0..FIT_RUNS {
-        let ran = run.trace(&format!("--memory-limit {needed}"));
-        ran.with_context(|| format!("in the {needed} bytes that `fit` gives"))?;
+        let ran = record(&format!("--memory-limit {needed}"));
+        let (_, trace) = ran.with_context(|| format!("in the {needed} bytes that `fit` gives"))?;
         let report = report_of(sh, faultscope, &trace)?;
         ensure!(
             judge::had_enough_memory(&report),

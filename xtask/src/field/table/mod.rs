@@ -1,6 +1,7 @@
 //! The situations that faultscope must be right about.
 
 mod android;
+mod arm64;
 mod ggml;
 mod phones;
 mod python;
@@ -9,5 +10,6 @@ mod vulkan;
 use super::row::Row;
 
 pub fn rows() -> Vec<Row> {
-    [ggml::rows(), vulkan::rows(), python::rows(), phones::rows(), android::rows()].concat()
+    [ggml::rows(), vulkan::rows(), python::rows(), phones::rows(), android::rows(), arm64::rows()]
+        .concat()
 }

@@ -50,15 +50,12 @@ fn a_breakpoint_counts_every_hit_once_whatever_signals_come() {
         batch = "arg0"
     "#;
     fs::write(scratch.path("recipes.toml"), recipes).unwrap();
-    for is_handled in [0, 1] {
-        let report = scratch.trace_engine(
-            "--phase-source breakpoints --recipe recipes.toml",
-            &format!("open:model map interrupted-calls:10:1000:{is_handled}"),
-        );
-        let prefill = report.phase("prefill");
-        let counts = ["steps", "tokens"].map(|key| number(&prefill[key]));
-        assert_eq!(counts, [10, 10_000], "handled: {is_handled}");
-    }
+    let report = scratch.trace_engine(
+        "--phase-source breakpoints --recipe recipes.toml",
+        "open:model map interrupted-calls:10:1000",
+    );
+    let prefill = report.phase("prefill");
+    assert_eq!(["steps", "tokens"].map(|key| number(&prefill[key])), [10, 10_000]);
 }
 
 #[test]

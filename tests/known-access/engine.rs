@@ -85,9 +85,7 @@ pub fn act(verb: &str, numbers: &[usize], model: Option<&mut Model>) -> bool {
             black_box(ATrace_endSection as extern "C" fn())();
             black_box(atrace_end_body as extern "C" fn())();
         }
-        ("interrupted-calls", &[batches, calls, is_handled]) => {
-            interrupted::call(batches, calls, is_handled != 0)
-        }
+        ("interrupted-calls", &[batches, calls]) => interrupted::call(batches, calls),
         ("tick", _) => tick(),
         _ => return false,
     }

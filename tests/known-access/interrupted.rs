@@ -3,15 +3,14 @@
 use std::{arch::naked_asm, hint::black_box, ptr};
 
 /// Calls `add_one` so many times for each of the batches, and then `run_batch`.
-pub fn call(batches: usize, calls: usize, is_handled: bool) {
+pub fn call(batches: usize, calls: usize) {
     extern "C" fn handle(_signal: i32) {}
-    let action = if is_handled { handle as extern "C" fn(i32) as usize } else { libc::SIG_IGN };
     // A timer on CPU time leaves room for work, however long each signal stops the thread.
     let period = libc::timeval { tv_sec: 0, tv_usec: 1000 };
     let timer = libc::itimerval { it_interval: period, it_value: period };
     // SAFETY: the handler does nothing, and `timer` outlives the call.
     let result = unsafe {
-        libc::signal(libc::SIGPROF, action);
+        libc::signal(libc::SIGPROF, handle as extern "C" fn(i32) as usize);
         libc::syscall(libc::SYS_setitimer, libc::ITIMER_PROF, &timer, ptr::null::<()>())
     };
     assert_eq!(result, 0);

@@ -2,6 +2,7 @@
 //! and its routes follow from the letters, so the true ones need no engine to tell them.
 
 use anyhow::{Result, ensure};
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::row::Row;
@@ -26,9 +27,17 @@ pub fn faults(row: &Row, report: &Value) -> Vec<String> {
     if !is_model_of(row) {
         return Vec::new();
     }
+    // The pager never holds the engine, so it may miss a route. It must not make one up.
+    let may_miss = !report["pinning"].is_null();
     let wrong_layers = (0..LAYERS).filter_map(|layer| {
-        let (reported, wanted) = (&report["routing"][layer]["uses"], Value::from(uses(layer)));
-        (*reported != wanted).then(|| format!("layer {layer} uses {reported}, not {wanted}"))
+        let (reported, wanted) = (&report["routing"][layer]["uses"], uses(layer));
+        let is_right = Vec::<u64>::deserialize(reported).is_ok_and(|heard| {
+            let is_part = heard.len() == EXPERTS
+                && heard.iter().any(|&count| count > 0)
+                && heard.iter().zip(&wanted).all(|(heard, wanted)| heard <= wanted);
+            heard == wanted || (may_miss && is_part)
+        });
+        (!is_right).then(|| format!("layer {layer} uses {reported}, not {wanted:?}"))
     });
     wrong_layers.collect()
 }

@@ -11,7 +11,7 @@ const LLAMA: Engine = Engine::Arm64 { package: "llama.cpp-tools", kernel: "5.10"
 const WHISPER: Engine = Engine::Arm64 { package: "whisper.cpp-tools", kernel: "6.1" };
 
 const COMPLETION: &str = "llama-completion -c 256 -t 1 --temp 0 --ignore-eos -no-cnv";
-const SPEECH: &str = "whisper-cli -m whisper-tiny.bin -f speech.wav -t 1 -bs 1 -nf -ac 128";
+const SPEECH: &str = "whisper-cli -m whisper-tiny.bin -f speech.wav -t 1 -bs 1 -nf -ac 256";
 
 pub fn rows() -> Vec<Row> {
     let mut rows = Vec::from_iter(

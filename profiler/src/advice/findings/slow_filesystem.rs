@@ -47,8 +47,15 @@ fn of_set(report: &Report, set: &FileSet) -> Option<Finding> {
     message += &latency.map_or(String::new(), |latency| {
         format!("; the median major fault took {}", Nanos(latency.p50))
     });
-    let advice = "Copy the model to internal storage: on Android the app's own files folder or \
-                  /data/local/tmp, not Downloads or an SD card.";
+    let advice = match is_indirect {
+        true => {
+            "Copy the model to internal storage: on Android the app's own files folder or \
+             /data/local/tmp, not Downloads or an SD card."
+        }
+        false => {
+            "Put the model on faster storage, such as an SSD or built-in flash, not an SD card."
+        }
+    };
     let finding = Finding::new("slow-filesystem", message + ".", advice)
         .with("loaded_bytes", loaded)
         .with("storage_bytes_per_second", speed)

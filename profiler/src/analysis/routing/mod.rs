@@ -60,14 +60,18 @@ impl RouteLog {
             list.push(TimedRoute { time_ns, route, layer, pass, is_decode });
         }
         self.routes = Arc::new(Routes { table, list });
-        self.shortfall().map(|cause| format!("--experts: {cause}"))
+        self.shortfall(timeline).map(|cause| format!("--experts: {cause}"))
     }
 
-    fn shortfall(&self) -> Option<String> {
+    fn shortfall(&self, timeline: &Timeline) -> Option<String> {
         let Routes { table, list } = &*self.routes;
         let decoded = Vec::from_iter(list.iter().filter(|timed| timed.is_decode));
         let passes = decoded.chunk_by(|a, b| a.pass == b.pass).count();
-        let missed = (passes * table.layers().len()).saturating_sub(decoded.len());
+        // A step may have had none of its routes seen.
+        let spans = timeline.spans.iter().filter(|span| span.name == name::DECODE);
+        let steps: u64 = spans.flat_map(|span| &span.steps).map(|step| step.count).sum();
+        let missed =
+            (passes.max(steps as usize) * table.layers().len()).saturating_sub(decoded.len());
         Some(match () {
             () if table.is_empty() => "no model has tensors of experts".to_owned(),
             () if list.is_empty() => {

@@ -107,14 +107,13 @@ impl Session {
             }
             return self.guard_copies(pid);
         }
-        if cues.iter().any(|cue| matches!(cue, Cue::Step { .. } | Cue::WaitBegan)) {
-            // Placing a probe on the return can take milliseconds, which are no part of the call.
+        // Placing a probe on the return can take milliseconds, which are no part of the call.
+        let begins_call = cues.iter().any(|cue| matches!(cue, Cue::Step { .. } | Cue::WaitBegan));
+        if begins_call {
             self.update_probes(caller);
         }
-        if cues == [Cue::WaitBegan] {
-            return self.probed_cue(if held { now_ns() } else { time_ns }, held, Cue::WaitBegan);
-        }
-        let may_change_traps = held || !cues.is_empty();
+        let time_ns = if held && cues == [Cue::WaitBegan] { now_ns() } else { time_ns };
+        let may_change_traps = !begins_call && (held || !cues.is_empty());
         cues.into_iter().for_each(|cue| self.probed_cue(time_ns, held, cue));
         if may_change_traps {
             self.update_probes(caller);

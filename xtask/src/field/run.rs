@@ -70,11 +70,11 @@ impl<'a> FieldRun<'a> {
             .chain([MODEL])
             .try_for_each(|word| self.workbench.copy_if_model(word))?;
         self.workbench.cache_models(&command)?;
+        // The kernel shows what is cached only to a file's owner.
+        cmd!(sh, "chown -R 65534:65534 .").quiet().run()?;
         if let Driver::OllamaRequest(_) = self.row.driver {
             self.give_ollama_its_model(&sh)?;
         }
-        // The kernel shows what is cached only to a file's owner.
-        cmd!(sh, "chown -R 65534:65534 .").quiet().run()?;
         sh.remove_path(TRACE)?;
         let options = self.row.options;
         let line =

@@ -67,6 +67,9 @@ pub struct ProcessProbes {
     returns: BTreeMap<u64, Trap>,
     /// The functions that every thread is watched at, the most useful first.
     watched: Vec<Trap>,
+    /// The uprobes of libraries that were unloaded, which stay until the next step. One that is
+    /// being closed fires for a while yet, so a library that came back would have each hit twice.
+    unloaded: Vec<Trap>,
     watches_unmap: bool,
     steps_since_load: u32,
     /// From the opening of a model to the next step, which copies its inputs by the same functions.
@@ -96,6 +99,11 @@ impl ProcessProbes {
     /// Keeps the functions whose addresses pass the test.
     pub fn retain_functions(&mut self, is_still_there: impl Fn(u64) -> bool) {
         self.functions.retain(|&(_, address), _| is_still_there(address));
+        for gone in self.watched.iter().filter(|trap| !is_still_there(trap.address)) {
+            if !self.unloaded.iter().any(|known| known.is_same_uprobe(gone)) {
+                self.unloaded.push(gone.clone());
+            }
+        }
     }
 
     pub fn add_thread(&mut self, tid: u32) {
@@ -228,6 +236,7 @@ impl ProcessProbes {
         };
         if matches!(recipe.effect, Effect::Step(_)) {
             self.expects_copies = false;
+            self.unloaded.clear();
             self.steps_since_load = self.steps_since_load.saturating_add(1);
         }
         // A thread that was not held may return before the probe for that is placed.
@@ -260,17 +269,21 @@ impl ProcessProbes {
             }
             None => {
                 let traps =
-                    Vec::from_iter(self.watched.iter().chain(self.returns.values()).cloned());
+                    Vec::from_iter(self.watched.iter().cloned().chain(self.other_uprobes()));
                 unless_gone(self.function_traps.set(pid, &traps, setting.backend))
             }
         };
         outcome.inspect_err(|_| self.interpreter.forget_thread(tid))
     }
 
+    fn other_uprobes(&self) -> impl Iterator<Item = Trap> {
+        self.returns.values().chain(&self.unloaded).cloned()
+    }
+
     fn update_thread(&mut self, tid: u32, mechanism: Mechanism) -> io::Result<()> {
         let mut traps = self.watched.clone();
         match (mechanism, self.interpreter.awaited_returns(tid).next()) {
-            (Mechanism::Uprobes, _) => traps.extend(self.returns.values().cloned()),
+            (Mechanism::Uprobes, _) => traps.extend(self.other_uprobes()),
             // The return holds, so that the borrowed slot is back before the thread goes on.
             (Mechanism::Breakpoints { slots }, Some(address)) => {
                 traps.truncate(slots - 1);

@@ -42,7 +42,7 @@ fn repacked() -> Row {
 
 fn whisper() -> Row {
     Row {
-        name: "whisper-cpp-arm64".to_owned(),
+        name: "whisper-arm64".to_owned(),
         engine: &WHISPER,
         situation: "`whisper-cli`, stripped, on an emulated Linux 6.1",
         command: SPEECH.to_owned(),

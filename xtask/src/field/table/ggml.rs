@@ -122,7 +122,7 @@ fn picture(row: Row) -> Row {
 
 fn bench(row: Row) -> Row {
     let command =
-        "llama-bench -m smollm2-135m-q8_0.gguf -t 2 -p 600 -b 256 -n 8 -r 2 --no-warmup -o json";
+        "llama-bench -m smollm2-135m-q8_0.gguf -t 2 -p 600 -b 256 -n 64 -r 2 --no-warmup -o json";
     Row {
         counter: Counter::LlamaBenchJson,
         phases: &["startup", "load", "prefill", "decode"],

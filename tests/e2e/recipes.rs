@@ -71,6 +71,14 @@ fn an_unmap_straight_after_a_step_is_sampled_first() {
 }
 
 #[test]
+fn an_engine_with_a_munmap_of_its_own_is_sampled_once_that_has_shown() {
+    let actions = "load-model open:model map unmap-without-libc map no-readahead process:1 scan:0:8 \
+                   unmap-without-libc";
+    let report = Scratch::with_model(16).trace_engine("", actions);
+    assert_within(2.0, &report.phase("decode")["working_set_bytes"], 8 * MIB);
+}
+
+#[test]
 fn a_thread_that_cannot_be_held_is_warned_of_and_still_counted() {
     let actions = "open:model populate block-signals process:5 process:1 process:1 sleep-ms:300";
     let report = Scratch::with_model(4).trace_engine("--phase-source breakpoints", actions);

@@ -96,6 +96,12 @@ impl Model {
             ("unmap-pieces", _) => self.pieces.clear(),
             ("try-lock", &[length]) => drop(system::lock(self.map(), 0, length << 20)),
             ("unmap", _) => self.map = None,
+            ("unmap-without-libc", _) => {
+                let (start, length) = (self.bytes().as_ptr(), self.bytes().len());
+                std::mem::forget(self.map.take());
+                // SAFETY: nothing refers to the mapping any more.
+                assert_eq!(unsafe { libc::syscall(libc::SYS_munmap, start, length) }, 0);
+            }
             ("no-readahead", _) => self.map().advise(Advice::Random).unwrap(),
             ("lock", &[length]) => system::lock(self.map(), 0, length << 20).unwrap(),
             ("evict", _) => system::evict(self.map(), &self.file),

@@ -111,11 +111,12 @@ impl Copying {
     }
 }
 
+/// Any second file may be its cache, in a layout that is not known yet.
 pub fn packs_at_work<'a>(
     engine: Option<&str>,
     mut formats: impl Iterator<Item = Option<&'a str>>,
 ) -> bool {
-    engine == Some("litert-lm") && formats.all(|format| format != Some("xnnpack-cache"))
+    engine == Some("litert-lm") && formats.all(|format| format == Some("litertlm"))
 }
 
 pub fn distinct_bytes(set: &RangeSet<u64>) -> u64 {

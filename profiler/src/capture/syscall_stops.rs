@@ -56,14 +56,16 @@ pub struct SyscallStops {
     threads: HashMap<u32, Thread>,
     /// The processes that have no uprobe on `munmap`.
     unguarded: HashSet<u32>,
+    /// The processes that have unmapped a model without running into that uprobe.
+    past_guard: HashSet<u32>,
     /// The processes of which a thread ran for a moment without stops, since the last boundary.
     briefly_unseen: HashSet<u32>,
 }
 
 impl SyscallStops {
     pub fn new(stops_at_all_calls: bool) -> Self {
-        let (threads, unguarded, briefly_unseen) = Default::default();
-        Self { stops_at_all_calls, threads, unguarded, briefly_unseen }
+        let (threads, unguarded, past_guard, briefly_unseen) = Default::default();
+        Self { stops_at_all_calls, threads, unguarded, past_guard, briefly_unseen }
     }
 
     pub fn stops_at_all_calls(&self) -> bool {
@@ -80,15 +82,22 @@ impl SyscallStops {
 
     pub fn forget_process(&mut self, pid: u32) {
         self.unguarded.remove(&pid);
+        self.past_guard.remove(&pid);
         self.briefly_unseen.remove(&pid);
     }
 
     /// While a process is unguarded, its first thread and those that handle models stop at calls.
     pub fn set_guarded(&mut self, pid: u32, is_guarded: bool) {
-        match is_guarded {
+        match is_guarded && !self.past_guard.contains(&pid) {
             true => self.unguarded.remove(&pid),
             false => self.unguarded.insert(pid),
         };
+    }
+
+    /// From now on the process counts as unguarded, whatever probe it has.
+    pub fn note_guard_passed(&mut self, pid: u32) {
+        self.past_guard.insert(pid);
+        self.unguarded.insert(pid);
     }
 
     pub fn note_model_use(&mut self, tid: u32) {

@@ -1,6 +1,6 @@
 //! The cache of packed weights that LiteRT's XNNPACK delegate writes, and then computes from.
 //!
-//! It has no magic number. Its header gives the place of an index, which ends the file.
+//! Before version 5 it has no magic number. Its header gives the place of an index, which ends the file.
 
 use crate::collector::{Collector, claimed};
 use crate::flatbuffer::{Slot, Table};
@@ -8,7 +8,8 @@ use crate::source::Source;
 use crate::{Error, Tensor};
 
 const HEADER_BYTES: usize = 56;
-/// Version 4 is the latest known.
+const MAGIC: u64 = u64::from_le_bytes(*b"XNNPACK\0");
+/// Version 5 is the latest known.
 const MAX_VERSION: u64 = 32;
 const BUFFER_WEIGHTS_ID: Slot = 1;
 const BUFFER_OFFSET: Slot = 3;
@@ -29,6 +30,7 @@ fn index(head: &[u8], size: u64) -> Option<Index> {
     // Version 1 has a build's identifier in its header, and later ones have it in their index.
     let (at, buffers) = match word(0)? {
         1 => (40, 0),
+        5..=MAX_VERSION if word(8)? == MAGIC => (16, 1),
         2..=MAX_VERSION => (8, 1),
         _ => return None,
     };

@@ -1,4 +1,4 @@
-"""Generate text with ExecuTorch's LLM runner: executorch_text.py FOLDER."""
+"""Generate text with ExecuTorch's LLM runner: executorch_text.py FOLDER [--time-prompt]."""
 
 import sys
 
@@ -14,8 +14,10 @@ import own_memory
 def print_counts(stats: Stats) -> None:
     print(f"\nown prefill tokens: {stats.num_prompt_tokens}")
     print(f"own decode tokens: {stats.num_generated_tokens}")
-    prefill_ms = stats.prompt_eval_end_ms - stats.inference_start_ms
-    print(f"own prefill steps_ns: {prefill_ms * 1_000_000}")
+    # Its context is too short for a prompt that would outweigh a sample of its large heap.
+    if "--time-prompt" in sys.argv:
+        prefill_ms = stats.prompt_eval_end_ms - stats.inference_start_ms
+        print(f"own prefill steps_ns: {prefill_ms * 1_000_000}")
     decode_ms = stats.inference_end_ms - stats.prompt_eval_end_ms
     print(f"own decode steps_ns: {decode_ms * 1_000_000}")
     own_memory.print_heap("decode")
@@ -23,5 +25,6 @@ def print_counts(stats: Stats) -> None:
 
 if __name__ == "__main__":
     runner = TextLLMRunner(f"{sys.argv[1]}/model.pte", f"{sys.argv[1]}/tokenizer.json")
-    settings = GenerationConfig(max_new_tokens=9, temperature=0)
-    runner.generate("Once upon a time", settings, stats_callback=print_counts)
+    settings = GenerationConfig(max_new_tokens=120, temperature=0)
+    more = " and the river ran on past the old mill" * 8 if "--time-prompt" in sys.argv else ""
+    runner.generate("Once upon a time" + more, settings, stats_callback=print_counts)

@@ -13,7 +13,7 @@ if __name__ == "__main__":
     is_first_start = not any(Path(sys.argv[1]).glob("*.xnnpack_cache"))
     with (
         litert_lm.Engine(path, cache_dir=cache, enable_benchmark=True) as engine,
-        engine.create_session(max_output_tokens=8) as session,
+        engine.create_session(max_output_tokens=90) as session,
     ):
         session.run_prefill(["Once upon a time"])
         print(session.run_decode().texts)

@@ -54,10 +54,10 @@ pub fn read(counter: Counter, printed: &Printed) -> Result<Vec<OwnCount>> {
         }
         Counter::OllamaResponse => {
             let response = printed.responses.first().context("ollama gave no response")?;
-            vec![
-                in_steps("prefill", number(response, "prompt_eval_duration")?),
-                in_steps("decode", number(response, "eval_duration")?),
-            ]
+            // Its steps are seen only as ggml's graphs, and its own times take in building them.
+            let [prompt_ns, answer_ns] =
+                ["prompt_eval_duration", "eval_duration"].map(|key| number(response, key));
+            of_request(0, prompt_ns?, answer_ns?).into()
         }
         Counter::WhisperLog => {
             let decoding =

@@ -8,8 +8,8 @@ use std::{
 };
 
 const READ_EVERY: Duration = Duration::from_millis(100);
-/// The last second, in which the engine is decoding or has just done so.
-const KEPT_READINGS: usize = 10;
+/// The last six seconds, which have the engine's decoding and not its loading.
+const KEPT_READINGS: usize = 60;
 
 pub struct ResidentWatch {
     stop: mpsc::Sender<()>,
@@ -30,13 +30,11 @@ impl ResidentWatch {
         Self { stop, readings }
     }
 
-    /// The median of the last readings, since the very last may be of the engine's exit.
+    /// The highest of the last readings, as a report has the peak of a phase.
     pub fn finish(self) -> Option<u64> {
         drop(self.stop);
         let readings = self.readings.join().expect("reading does not panic");
-        let mut last = readings.rchunks(KEPT_READINGS).next()?.to_vec();
-        last.sort_unstable();
-        Some(last[last.len() / 2])
+        readings.into_iter().rev().take(KEPT_READINGS).max()
     }
 }
 

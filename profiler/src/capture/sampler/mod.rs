@@ -263,6 +263,11 @@ impl Sampler {
         self.sampled_unmaps.contains(&tid)
     }
 
+    /// Whether the thread was sampled before the `munmap` that it is returning from.
+    pub fn saw_unmap_coming(&self, tid: u32) -> bool {
+        self.sampled_unmaps.contains(&tid)
+    }
+
     pub fn forget_thread(&mut self, tid: u32) {
         self.sampled_unmaps.remove(&tid);
     }

@@ -82,7 +82,23 @@ impl Session {
                 self.waits.note_call(tid, number, arguments, time.start)
             }
             Call::ClonedUntraced => drop(self.self_tracers.insert(tid)),
-            call => self.follow_files(tid, |files| files.call(time, slept, call)),
+            call => {
+                if let Call::Unmapped { addresses } = &call {
+                    self.check_guard(tid, addresses);
+                }
+                self.follow_files(tid, |files| files.call(time, slept, call))
+            }
+        }
+    }
+
+    /// An engine with a `munmap` of its own, such as LiteRT-LM, passes the probe on the C library's.
+    fn check_guard(&mut self, tid: u32, unmapped: &Range<u64>) {
+        if let Some(pid) = self.table.pid_of(tid)
+            && self.sampler.is_on()
+            && !self.sampler.saw_unmap_coming(tid)
+            && !self.table.extents(pid, unmapped).is_empty()
+        {
+            self.syscall_stops.note_guard_passed(pid);
         }
     }
 

@@ -124,4 +124,8 @@ fn a_packed_entry_holds_the_weights_and_the_bias_in_another_order() {
     let written = [counting("F32", 1000, 64 * 32), counting("F32", 2000, 64)].concat();
     assert_eq!(packed.name, "packed.1");
     assert!(sorted(bytes_of(PACKED, packed)) == sorted(&written));
+
+    let header = [&5u64.to_le_bytes(), b"XNNPACK\0", &PACKED[8..24]].concat();
+    let version_5 = [&header, &PACKED[header.len()..]].concat();
+    assert_eq!(table(&version_5, Format::XnnpackCache), table(PACKED, Format::XnnpackCache));
 }

@@ -16,6 +16,13 @@ pub fn rows() -> Vec<Row> {
         findings: &[("weights-copied", "without the XNNPACK backend")],
         ..probed("executorch", &EXECUTORCH, "executorch_text.py smollm2-135m-executorch")
     };
+    let timed = Row {
+        name: "executorch-timed".to_owned(),
+        situation: "The same with `--working-set off`, and a longer prompt",
+        options: "--working-set off",
+        findings: &[],
+        ..executorch.clone().with_arguments("--time-prompt")
+    };
     let litert = Row {
         situation: "`CompiledModel`, on zeros",
         phases: &["startup", "load", "compute"],
@@ -30,7 +37,7 @@ pub fn rows() -> Vec<Row> {
     let uncached = Row {
         name: "litert-lm-uncached".to_owned(),
         situation: "With no cache",
-        findings: &[("inconclusive", "cache_dir")],
+        findings: &[("weights-copied", "cache_dir")],
         ..litert_lm.clone().with_arguments("--no-cache")
     };
     let mnn = Row {
@@ -38,17 +45,16 @@ pub fn rows() -> Vec<Row> {
         findings: &[("not-mapped", "use_mmap")],
         ..probed("mnn", &MNN, "mnn_text.py smollm2-135m-mnn")
     };
-    let mut rows = vec![executorch.clone(), by_breakpoints(executorch), litert.clone()];
+    let mut rows = vec![executorch.clone(), by_breakpoints(executorch), timed, litert.clone()];
     rows.extend(twice(with_cache(litert, "The same with a weight cache", "--cache")));
-    rows.push(uncached);
-    rows.extend(twice(litert_lm.clone()));
-    // Its cache has another name, so this is a first start too.
+    rows.push(uncached.clone());
+    rows.extend(twice(litert_lm));
     rows.push(Row {
         name: "litert-lm-18".to_owned(),
         engine: &LITERT_LM_18,
         follows_releases: false,
-        findings: &[],
-        ..litert_lm
+        findings: &[("inconclusive", "cache_dir")],
+        ..uncached
     });
     rows.extend([mnn.clone(), by_breakpoints(mnn.clone())]);
     rows.extend(twice(with_cache(mnn, "The same with `use_mmap`", "--mmap")));

@@ -8,7 +8,7 @@ import own_memory
 
 if __name__ == "__main__":
     model = MNN.llm.create(f"{sys.argv[1]}/config.json")
-    settings = {"max_new_tokens": 128, "thread_num": 2, "sampler_type": "greedy"}
+    settings = {"max_new_tokens": 64, "thread_num": 2, "sampler_type": "greedy"}
     model.set_config(settings | {"use_mmap": "--mmap" in sys.argv, "tmp_path": "."})
     model.load()
     print(model.response("Tell me a long story." + " It has a river and an old mill." * 64))

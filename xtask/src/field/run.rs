@@ -28,7 +28,8 @@ const SECOND_REQUEST_AFTER: Duration = Duration::from_millis(300);
 /// An ordinary user may not reach the cache, so the engine is mounted in a namespace of the run's own.
 const WITH_ENGINE: &str =
     r#"mount --bind "$0" engine && PATH="$PWD/engine/bin:$PWD/bin:$PATH" exec "$@""#;
-const OLLAMA_OPTIONS: &str = r#""num_predict":48,"temperature":0,"num_thread":2,"num_ctx":512"#;
+/// With one thread, the sampling between passes, which ollama does not time, is under 5% of a token.
+const OLLAMA_OPTIONS: &str = r#""num_predict":48,"temperature":0,"num_thread":1,"num_ctx":512"#;
 const SPINNERS_PER_CPU: usize = 2;
 const PAUSE: Duration = Duration::from_secs(2);
 const IDLE_TIME: Duration = Duration::from_secs(3);

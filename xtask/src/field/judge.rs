@@ -7,6 +7,7 @@ use super::{
     own_times::{ANSWER, STEPS},
     row::Row,
 };
+use crate::engines::Engine;
 
 const MAPPED_TOLERANCE: f64 = 0.02;
 /// The kernel counts accessed bytes by mapping, and a copy may share one with other memory.
@@ -39,7 +40,12 @@ pub fn faults(row: &Row, own_counts: &[OwnCount], report: &Value) -> Vec<String>
     }
     for own in own_counts {
         let ours = figure(own, report);
-        if ours.is_none_or(|ours| ours.abs_diff(own.count) > own.slack) {
+        let is_near = |ours: u64| ours.abs_diff(own.count) <= own.slack;
+        // The guests' kernels put the heap in huge pages, which blur a small model's use.
+        let is_bound = |ours: u64| {
+            matches!(row.engine, Engine::Arm64 { .. }) && is_upper(own, report) && ours > own.count
+        };
+        if !ours.is_some_and(|ours| is_near(ours) || is_bound(ours)) {
             faults.push(format!("the engine counted {own}, and the report has {ours:?}"));
         }
     }
@@ -78,6 +84,13 @@ fn figure(own: &OwnCount, report: &Value) -> Option<u64> {
         (None, None, RESIDENT) => resident_bytes(report),
         (None, None, key) => items(&report["files"]).map(|file| file[key].as_u64()).sum(),
     }
+}
+
+/// Whether the report gives its figure for a copy's use as "at most".
+fn is_upper(own: &OwnCount, report: &Value) -> bool {
+    let method = |name| &phase(report, name)["copied_working_set_method"];
+    own.key == "copied_working_set_bytes"
+        && own.phase.as_deref().is_some_and(|name| method(name)["bound"] == "upper")
 }
 
 /// Without a device, the breakdown leaves out the mappings that are no weights.

@@ -8,7 +8,8 @@ use serde_json::Value;
 use super::row::Row;
 
 pub const MODEL: &str = "letters-mixture.gguf";
-pub const PROMPT: &str = "ABC";
+/// Long enough that holding an emulated engine at the start of prefill is a small part of its time.
+pub const PROMPT: &str = "ABCABCABCABCABCABCABCABCABCABCABCABCABCABCABC";
 pub const ANSWER: &str = "DEFGHIJKLMNOPQRSTUVWXYZ";
 const LAYERS: usize = 4;
 const EXPERTS: usize = 32;

@@ -108,6 +108,11 @@ pub fn gate(baseline: &Report, report: &Report, tolerances: &[Tolerance]) -> Gat
         true => is_measured(measure) && !(measure.metric.is_energy() && row.tokens.is_some()),
         false => is_measured(measure) || OPTIONAL.contains(&measure.metric),
     };
+    // Two runs without a GPU lack nothing.
+    let is_missed = |measure: Measure| {
+        !is_measured(measure)
+            && (measure.metric != Metric::DeviceMemory || measure.of(&report.total.row).is_ok())
+    };
     for (phase, row) in steady_rows(baseline) {
         for &metric in Metric::COMPARABLE {
             let asked = given(Some(metric));
@@ -123,7 +128,7 @@ pub fn gate(baseline: &Report, report: &Report, tolerances: &[Tolerance]) -> Gat
                 Ok(value) => Rule::AtMost(measure, value + (value * share).max(least)),
                 // Some rows never have some measures, such as a rate without tokens.
                 Err(reason) if is_excused(measure, asked.is_some(), row) => {
-                    if asked.is_some() || !is_measured(measure) && phase.is_none() {
+                    if asked.is_some() || is_missed(measure) && phase.is_none() {
                         let place = phase.as_deref().unwrap_or("the total");
                         gate.warnings.push(format!(
                             "{} is not compared in {place}; in the baseline, {reason}",

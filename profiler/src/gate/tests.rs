@@ -113,6 +113,17 @@ fn a_baseline_allows_its_tolerance_and_warns_of_another_kernel() {
 }
 
 #[test]
+fn a_baseline_without_a_gpu_warns_of_it_only_if_the_run_has_one() {
+    let (before, mut after) = (ended(run(20), 0), ended(run(20), 0));
+    let warns = |after: &Report| {
+        baseline::gate(&before, after, &[]).warnings.concat().contains("memory.device_bytes")
+    };
+    assert!(!warns(&after));
+    after.total.row.memory.get_or_insert_default().device_bytes = Some(MIB);
+    assert!(warns(&after));
+}
+
+#[test]
 fn a_first_budget_leaves_room_for_the_spread_and_no_more() {
     let budget = first_budget::write(&[ended(run(10), 0), ended(run(12), 0)], None).unwrap();
     assert_eq!(failures(&budget, &ended(run(16), 0)), [""; 0]);

@@ -114,10 +114,11 @@ impl<'a> Demand<'a> {
         // What went to a device is not read again, so the kernel soon drops it.
         let idle_bytes =
             unused_bytes.saturating_sub(left_behind_bytes).saturating_sub(report.uploaded_bytes());
+        let used_bytes = weights_bytes.saturating_add(report.uploaded_bytes());
         Ok(Self {
             weights_bytes,
             device_bytes: peak.device_bytes.or(uploaded),
-            idle_bytes: if idle_bytes > weights_bytes / MARGIN_PARTS && weights_bytes > 0 {
+            idle_bytes: if idle_bytes > used_bytes / MARGIN_PARTS && weights_bytes > 0 {
                 idle_bytes
             } else {
                 0

@@ -14,10 +14,9 @@ const COMPLETION: &str = "llama-completion -c 256 -t 1 --temp 0 --ignore-eos -no
 const SPEECH: &str = "whisper-cli -m whisper-tiny.bin -f speech.wav -t 1 -bs 1 -nf -ac 256";
 
 pub fn rows() -> Vec<Row> {
-    let mut rows = Vec::from_iter(
-        [repacked(), whisper(), experts()].into_iter().flat_map(Row::for_both_users),
-    );
-    rows.push(paged());
+    let mut rows =
+        Vec::from_iter([repacked(), experts()].into_iter().flat_map(Row::for_both_users));
+    rows.extend([whisper(), paged()]);
     rows
 }
 

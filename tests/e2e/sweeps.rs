@@ -91,7 +91,7 @@ fn a_figure_that_would_be_a_guess_is_null() {
 fn an_interrupted_sweep_goes_on_where_it_was() {
     let scratch = Scratch::new();
     // The third point waits to be interrupted, unless the file `go` is there.
-    let script = "if [ {n} = 3 ] && [ ! -e go ]; then touch waiting; sleep 60; fi";
+    let script = "if [ {n} = 3 ] && [ ! -e go ]; then : > waiting; exec sleep 60; fi";
     let command = |script| {
         let mut command =
             scratch.faultscope("sweep -o out --warmup 0 --repeats 1 --axis n=1,2,3,4 -- sh -c");
@@ -108,7 +108,9 @@ fn an_interrupted_sweep_goes_on_where_it_was() {
     first.wait().unwrap();
     wait_until("its tracer has ended", || {
         let report = scratch.faultscope("report out/last.trace --format json").output().unwrap();
+        // It holds the trace's lock for a moment after the last fact.
         text(&report.stdout).contains(r#""complete": true"#)
+            && fs::File::open(scratch.path("out/last.trace")).unwrap().try_lock().is_ok()
     });
     let before = runs();
     assert_eq!(before.lines().count(), 3, "the plan and two points");
@@ -116,7 +118,8 @@ fn an_interrupted_sweep_goes_on_where_it_was() {
     fs::write(scratch.path("out/runs.jsonl"), before.clone() + r#"{"point":[["n""#).unwrap();
     run(&mut command(script));
     assert!(runs().starts_with(&before) && runs().lines().count() == 5);
-    assert!(items(&scratch.json("out/sweep.json")["rows"]).iter().all(|row| row["status"] == "ok"));
+    let summary = scratch.json("out/sweep.json");
+    assert!(items(&summary["rows"]).iter().all(|row| row["status"] == "ok"), "{}", runs());
     assert_refused(&mut command("echo {n}"), 2, &["another command"]);
     assert_refused(&mut command("echo {m}"), 2, &["changes nothing"]);
 }

@@ -13,6 +13,12 @@ const FILE_SLOTS: usize = 4 * MAX_FILES;
 const MAX_FILE_PROBES: usize = 32;
 /// The kernel's `PID_MAX_LIMIT`.
 pub const MAX_PIDS: usize = 1 << 22;
+/// More threads than this never ask to be held at the same instant.
+const HOLD_SLOTS: usize = 256;
+/// A file whose slot another has taken is only searched for again.
+const PLAIN_CODE_SLOTS: usize = 4096;
+/// Multiplying by this spreads consecutive numbers, such as the inodes of a folder's files.
+const FIBONACCI: u64 = 0x9e37_79b9_7f4a_7c15;
 pub const MAX_SYSCALLS: usize = 512;
 /// Descriptors are watched modulo this; the tracer ignores the false matches.
 pub const DESCRIPTOR_SLOTS: usize = 1024;
@@ -37,7 +43,7 @@ pub mod when {
     pub const MODEL_RANGE: u64 = 4;
     /// The arguments are mmap's, and it maps a file.
     pub const MAPS_FILE: u64 = 8;
-    /// The same, and the file is code or may be a model.
+    /// The same, and the file may be an engine's code or a model.
     pub const MAPS_NOTABLE_FILE: u64 = 16;
     /// The call opens a file that may be a model, a device, or an empty file to write to. The path
     /// is the first argument, or the second.
@@ -45,10 +51,8 @@ pub mod when {
     pub const OPENS_NOTABLE_FILE_AT: u64 = 64;
     /// The arguments are madvise's, and the advice tells something new about a model.
     pub const NOTABLE_ADVICE: u64 = 128;
-    /// The arguments are clone's, and it makes a child that ptrace may not follow.
-    pub const CLONES_UNTRACED: u64 = 256;
-    /// The call fails with EINTR.
-    pub const INTERRUPTED: u64 = 512;
+    /// The call is an exec, and the program may be an engine or may have inherited a model.
+    pub const RUNS_NOTABLE_PROGRAM: u64 = 256;
 }
 
 /// A number that the other side may change at any time. The BPF target has no atomic loads;
@@ -92,7 +96,7 @@ pub struct FileSlot {
 /// The offsets of the kernel's own fields that lead from a task to an open file, from its BTF.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-#[cfg_attr(not(target_arch = "bpf"), derive(zerocopy::IntoBytes))]
+#[cfg_attr(not(target_arch = "bpf"), derive(zerocopy::FromBytes, zerocopy::IntoBytes))]
 pub struct FileOffsets {
     /// 0 on a kernel without BTF, where every file is notable.
     pub task_files: u32,
@@ -102,19 +106,23 @@ pub struct FileOffsets {
     pub file_inode: u32,
     pub inode_mode: u32,
     pub inode_size: u32,
+    pub inode_number: u32,
+    pub exec_file: u32,
 }
 
 #[repr(C)]
 pub struct Control {
-    /// The thread that resumes held threads. Nothing is held while this is 0.
-    pub tracer_tid: Word,
-    /// Whether to report each thread's first event and its end, for a tracer without ptrace.
+    /// Whether to report each thread's first event and its end.
     pub announces_threads: Word,
+    /// The threads that have asked to be held, and have made no system call since.
+    pub awaiting_hold: [Word; HOLD_SLOTS],
     /// Counts the spans. A thread reports the pages that it ages once in each.
     pub span: Word,
     /// A regular file of this size may be a model.
     pub least_model_bytes: Word,
     pub watches_files: Word,
+    /// Whether any process has a model open, mapped or copied, which a new one would inherit.
+    pub are_models_in_use: Word,
     /// Whether blocking faults on the models bring their call stack.
     pub wants_stacks: Word,
     /// Every model mapping of every traced process lies between these addresses.
@@ -123,17 +131,30 @@ pub struct Control {
     pub syscalls: [SyscallRule; MAX_SYSCALLS],
     pub descriptors: [Word; DESCRIPTOR_SLOTS],
     pub files: [FileSlot; FILE_SLOTS],
+    /// The keys of programs and libraries that were searched, and are no engine.
+    pub plain_code: [Word; PLAIN_CODE_SLOTS],
     /// One bit a traced process.
     pub processes: [Word; MAX_PIDS / 64],
 }
 
 impl Control {
+    /// The word that has `tid` while that thread awaits its hold.
+    #[inline(always)]
+    pub fn hold_slot(&self, tid: u32) -> &Word {
+        &self.awaiting_hold[tid as usize % HOLD_SLOTS]
+    }
+
+    /// The word of `plain_code` for a file, and the key that it has if the file is such code.
+    #[inline(always)]
+    pub fn plain_code_slot(&self, inode: u64, size: u64) -> (&Word, u64) {
+        let key = (inode.wrapping_mul(FIBONACCI) ^ size).wrapping_mul(FIBONACCI);
+        (&self.plain_code[(key >> (64 - PLAIN_CODE_SLOTS.ilog2())) as usize], key)
+    }
+
     /// Where a file may be, in the order in which the slots are taken.
     #[inline(always)]
     pub fn slots_of(&self, inode: u64) -> impl Iterator<Item = &FileSlot> {
-        // Fibonacci hashing spreads the consecutive inodes of a folder's files.
-        let first =
-            (inode.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - FILE_SLOTS.ilog2())) as usize;
+        let first = (inode.wrapping_mul(FIBONACCI) >> (64 - FILE_SLOTS.ilog2())) as usize;
         (0..MAX_FILE_PROBES).map(move |probe| &self.files[(first + probe) % FILE_SLOTS])
     }
 }

@@ -18,7 +18,7 @@ pub mod flag {
     pub const MAJOR: u16 = 1;
     /// The thread went to sleep, as opposed to being preempted, before it was done.
     pub const SLEPT: u16 = 2;
-    /// The thread was sent SIGSTOP and waits for the tracer.
+    /// The thread has rung its CPU's doorbell, to be held while the tracer handles the record.
     pub const HELD: u16 = 4;
 }
 
@@ -28,7 +28,9 @@ pub mod loss {
     pub const RING_FULL_CACHE: u32 = 1;
     pub const RING_FULL_CALL: u32 = 2;
     pub const THREAD_TABLE_FULL: u32 = 3;
-    pub const CAUSES: u32 = 4;
+    /// No loss, but the kernel's count of faults has these too.
+    pub const REPEATED_FAULT: u32 = 4;
+    pub const CAUSES: u32 = 5;
 }
 
 /// `IntoBytes` does not derive for a struct with padding, which the verifier would reject as

@@ -107,23 +107,15 @@ fn someone_elses_model_has_no_made_up_cache_figures() {
 }
 
 #[test]
-fn a_target_that_ptrace_cannot_follow_is_still_measured() {
-    let scratch = Scratch::with_model(32);
-    // The outer faultscope already traces the inner one's command.
-    let mut outer = scratch.faultscope("trace --backend proc --working-set off -o outer.trace --");
-    outer.arg(program("faultscope")).args(words("trace --json run.json --cold --model model --"));
-    let report = scratch.traced(
-        outer
-            .arg(program("known-access"))
-            .args(words("open:model phase:load populate phase:use scan:4:8 phase:idle")),
-    );
-    assert_eq!(
-        (&report.json["backend"], &report.phase("load")["loaded_bytes"]),
-        (&"proc".into(), &(32 * MIB).into())
-    );
-    assert_within(2.0, &report.phase("use")["working_set_bytes"], 8 * MIB);
-    assert_eq!(report.phase("use")["working_set_method"]["bound"], "lower");
-    assert!(report.warns_of("already traced"));
+fn a_target_that_has_a_debugger_is_still_measured() {
+    let actions = "fork-debugged open:model phase:load populate phase:use scan:4:8 phase:idle";
+    for backend in ["ebpf", "perf", "proc"] {
+        let options = format!("--backend {backend} --cold --model model");
+        let report = Scratch::with_model(32).trace(&options, actions);
+        assert_eq!(report.phase("load")["loaded_bytes"], 32 * MIB, "{backend}");
+        assert_within(2.0, &report.phase("use")["working_set_bytes"], 8 * MIB);
+        assert!(report.warns_of(if backend == "ebpf" { "could not be held" } else { "--ptrace" }));
+    }
 }
 
 #[test]

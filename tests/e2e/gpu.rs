@@ -143,4 +143,6 @@ fn a_gpu_build_that_runs_on_the_cpu_is_no_offload_however_little_it_uses() {
     assert_eq!(report.finding_ids(), ["healthy"]);
     assert_within(2.0, &report.phase("decode")["working_set_bytes"], 8 * MIB);
     assert!(report.phase_names().contains(&"idle"));
+    assert!(report.total()["device_wait_ns"].is_null());
+    assert_eq!(report.total()["unmeasured"]["device_wait_ns"], "the engine computed on no device");
 }

@@ -3,11 +3,12 @@
 use std::{
     fs,
     io::Write,
-    os::unix::{fs::PermissionsExt, process::CommandExt},
-    process::{Child, Stdio},
+    os::unix::fs::{PermissionsExt, chown},
+    process::{Child, Command, Stdio},
+    time::{Duration, Instant},
 };
 
-use crate::support::*;
+use crate::{backends::as_nobody, support::*};
 
 /// Long beside the delays of a busy or an emulated machine.
 fn timeout_ms() -> u64 {
@@ -81,7 +82,7 @@ fn waits_end_as_untraced(all_options: &[String]) {
 #[test]
 fn waits_keep_their_results_and_timeouts_in_every_mode() {
     let modes = ["ebpf", "perf", "proc"].into_iter().flat_map(|backend| {
-        ["total", "pages", "off"].map(|mode| format!("--backend {backend} --working-set {mode}"))
+        ["", "--ptrace", "--working-set pages"].map(|mode| format!("--backend {backend} {mode}"))
     });
     waits_end_as_untraced(&Vec::from_iter(modes.chain(["--backend ebpf --passive".to_owned()])));
 }
@@ -91,7 +92,7 @@ fn waits_keep_their_results_and_timeouts_in_every_mode() {
 #[test]
 fn waits_keep_theirs_on_arm64() {
     waits_end_as_untraced(
-        &["--backend ebpf --working-set pages", "--backend perf"].map(str::to_owned),
+        &["--backend ebpf", "--backend perf --working-set pages"].map(str::to_owned),
     );
 }
 
@@ -102,7 +103,6 @@ fn a_sanitized_program_checks_itself_for_leaks_as_it_does_untraced() {
     for backend in ["ebpf", "perf", "proc"] {
         let report =
             scratch.traced(&mut scratch.tracer(&format!("--backend {backend} -- ./leak model")));
-        assert!(report.warns_of("LeakSanitizer"));
         assert_within(2.0, &report.total()["working_set_bytes"], 4 * MIB);
         let leaking =
             scratch.tracer(&format!("--backend {backend} -- ./leak model leak")).output().unwrap();
@@ -113,22 +113,115 @@ fn a_sanitized_program_checks_itself_for_leaks_as_it_does_untraced() {
     }
 }
 
+const TRANSFERS: [&str; 7] = ["write", "writev", "send", "sendmsg", "sendfile", "recv", "recvmsg"];
+
+/// `faultscope trace` with default options, as root and as an ordinary user.
+fn default_tracers(scratch: &Scratch, rest: &str) -> [Command; 2] {
+    let arguments = format!("trace --json run.json -o {{}}.trace {rest}");
+    let _ = fs::remove_file(scratch.path("run.json"));
+    let user = as_nobody(scratch, &arguments.replace("{}", "user"));
+    [user, scratch.faultscope(&arguments.replace("{}", "root"))]
+}
+
+fn transfers_are_whole(names: &str) {
+    let scratch = Scratch::with_model(4);
+    let actions = format!("open:model populate process:3 process:1 transfers:{names} process:1");
+    let whole = String::from_iter(names.split(',').map(|name| format!("{name} {MIB}\n")));
+    for mut tracer in default_tracers(&scratch, &format!("-- ./known-engine {actions}")) {
+        let report = scratch.traced(&mut tracer);
+        assert_eq!(report.stdout, whole, "{}", report.json["backend"]);
+        assert_eq!(report.total()["tokens"], 5);
+    }
+}
+
 #[test]
-fn a_privilege_that_ptrace_costs_is_warned_of() {
+fn by_default_each_transfer_is_whole_under_a_storm_of_ignored_signals() {
+    transfers_are_whole(&TRANSFERS.join(","));
+}
+
+#[test]
+fn whichever_transfer_comes_first_is_seen_coming() {
+    TRANSFERS.into_iter().for_each(transfers_are_whole);
+}
+
+#[test]
+fn the_storm_does_cut_a_write_that_ptrace_follows() {
+    let report = Scratch::with_model(4).trace("--ptrace", "transfers:write");
+    assert!(words(&report.stdout)[1].parse::<u64>().unwrap() < MIB);
+}
+
+#[test]
+fn by_default_an_ordinary_users_waits_keep_their_results_and_timeouts() {
+    let (scratch, waits) = (Scratch::new(), format!("waits:{}", timeout_ms()));
+    let [mut user, _] = default_tracers(&scratch, &format!("--quiet -- ./known-access {waits}"));
+    let (untraced, _) = start(scratch.command("./known-access").arg(&waits));
+    let expected = std::thread::spawn(|| outcomes(untraced));
+    assert_eq!(outcomes(start(&mut user).0), expected.join().unwrap());
+}
+
+/// A copy of the known-access program that runs as this user, whoever starts it.
+fn set_uid_helper(scratch: &Scratch, user: u32) {
+    fs::copy(program("known-access"), scratch.path("helper")).unwrap();
+    chown(scratch.path("helper"), Some(user), None).unwrap();
+    fs::set_permissions(scratch.path("helper"), fs::Permissions::from_mode(0o4755)).unwrap();
+}
+
+#[test]
+fn by_default_a_set_uid_program_has_its_rights() {
+    let scratch = Scratch::with_model(4);
+    set_uid_helper(&scratch, 1);
+    let actions = "say-user open:model map no-readahead phase:use scan:0:2";
+    for command in ["./helper", "./known-access run:./helper"] {
+        let [mut user, mut root] = default_tracers(&scratch, &format!("-- {command} say-user"));
+        let report = scratch.traced(&mut user);
+        assert_eq!(report.stdout, "1\n");
+        assert!(report.warns_of("privileges of its own"));
+
+        let report = scratch.traced(root.args(&words(actions)[1..]));
+        assert_eq!(report.stdout, "1\n");
+        assert_within(2.0, &report.phase("use")["working_set_bytes"], 2 * MIB);
+        assert!(number(&report.phase("use")["minor_faults"]) > 0);
+    }
+}
+
+#[test]
+fn a_privilege_that_the_ptrace_option_costs_is_warned_of() {
     let scratch = Scratch::new();
-    fs::copy("/usr/bin/id", scratch.path("id")).unwrap();
-    fs::set_permissions(scratch.path("id"), fs::Permissions::from_mode(0o4755)).unwrap();
-    fs::copy(program("faultscope"), scratch.path("faultscope")).unwrap();
-    let run = |options: &str| {
-        let mut tracer = scratch.command(scratch.path("faultscope"));
-        tracer
-            .args(words(&format!("trace --json run.json {options} -- ./id -u")))
-            .uid(NOBODY)
-            .gid(NOBODY);
-        let report = scratch.report(&tracer.output().unwrap());
-        (report.stdout.trim().parse::<u32>().unwrap(), report.warns_of("without its privileges"))
-    };
-    assert_eq!([run(""), run("--passive")], [(NOBODY, true), (0, false)]);
+    set_uid_helper(&scratch, 1);
+    let [mut user, _] = default_tracers(&scratch, "--ptrace -- ./helper say-user");
+    let report = scratch.traced(&mut user);
+    assert!(report.stdout == format!("{NOBODY}\n") && report.warns_of("without its privileges"));
+}
+
+fn attach_debugger(scratch: &Scratch, pid: &str) {
+    if cfg!(feature = "guest") {
+        return run(scratch.command("./known-access").arg(format!("debug:{pid}")));
+    }
+    let output =
+        scratch.command("gdb").args(words("-nx -batch -ex bt -p")).arg(pid).output().unwrap();
+    assert!(text(&output.stdout).contains("detached]"), "{output:?}");
+}
+
+#[test]
+fn by_default_a_debugger_attaches_to_an_engine_that_waits_and_to_one_that_decodes() {
+    let scratch = Scratch::with_model(4);
+    for work in ["wait", "step-ms:100 decode-on"] {
+        let actions = format!("load-model open:model populate decode:5 decode:1 say-pid {work}");
+        for mut tracer in default_tracers(&scratch, &format!("-- ./known-engine {actions}")) {
+            let (tracer, pid) = start(tracer.stderr(Stdio::piped()));
+            let (pid, mut free_since) = (pid.trim(), Instant::now());
+            wait_until("ptrace stays away", || {
+                if status_field(pid.parse().unwrap(), "TracerPid").unwrap() != "0" {
+                    free_since = Instant::now();
+                }
+                free_since.elapsed() > Duration::from_secs(1)
+            });
+            attach_debugger(&scratch, pid);
+            signal(tracer.id(), libc::SIGTERM);
+            let report = scratch.report(&tracer.wait_with_output().unwrap());
+            assert_eq!(report.phase("prefill")["tokens"], 5);
+        }
+    }
 }
 
 #[test]
@@ -145,5 +238,16 @@ fn opening_other_files_stops_nothing_and_a_small_model_is_still_found() {
         let report = scratch.traced(scratch.tracer(options).args(["--", "sh", "-c", script]));
         words(&report.stdout)[1].parse::<u64>().unwrap()
     };
-    assert!(sleeps("--backend ebpf") < 100 && sleeps("--backend perf") > 500);
+    assert!(sleeps("--backend ebpf") < 100 && sleeps("--ptrace") > 500);
+}
+
+#[test]
+fn a_child_that_runs_a_known_program_is_not_stopped() {
+    let (scratch, child) = (Scratch::with_model(1), "grep ^voluntary /proc/self/status");
+    let script = format!("for i in $(seq 50); do {child}; done");
+    for mut tracer in default_tracers(&scratch, "--model model -- sh -c") {
+        let report = scratch.traced(tracer.arg(&script));
+        let sleeps = report.stdout.lines().map(|line| words(line)[1].parse::<u64>().unwrap());
+        assert!(sleeps.skip(40).min() < Some(2), "{}", report.stdout);
+    }
 }

@@ -149,7 +149,7 @@ fn job_control_still_stops_and_resumes_the_command() {
     signal(pid, libc::SIGSTOP);
     drop(tracer.stdin.take());
     std::thread::sleep(Duration::from_millis(500));
-    wait_until("the command stops", || state(pid) == Some('t'));
+    wait_until("the command stops", || state(pid) == Some('T'));
     signal(pid, libc::SIGCONT);
     assert_eq!(scratch.report(&tracer.wait_with_output().unwrap()).status, Some(0));
 }
@@ -182,11 +182,14 @@ fn a_killed_faultscope_never_leaves_the_target_stopped() {
         });
         cgroups.extend(memory_cgroup(pid));
         std::thread::sleep(Duration::from_millis(20 + round));
-        if round % 2 == 0 {
-            // Leaves a hold that faultscope has not yet picked up, which ptrace would deliver.
+        // A faultscope that is stopped between two holds begins no other, so this is tried again.
+        wait_until("the target is held", || {
+            signal(tracer.id(), libc::SIGCONT);
+            std::thread::sleep(Duration::from_millis(1));
             signal(tracer.id(), libc::SIGSTOP);
-            wait_until("the target is held", || state(pid) == Some('t'));
-        }
+            std::thread::sleep(Duration::from_millis(10));
+            round % 2 == 1 || state(pid) == Some('t')
+        });
         tracer.kill().unwrap();
         tracer.wait().unwrap();
         assert_runs_on(pid);

@@ -3,12 +3,20 @@
 use crate::support::*;
 
 #[test]
-fn a_stripped_static_program_is_sampled_before_it_unmaps() {
+fn a_stripped_static_program_has_a_spare_sample_or_is_stopped_before_it_unmaps() {
     let scratch = Scratch::with_model(16);
     scratch.compile(include_str!("../native/scan.c"), "-static -s -o scan");
-    let report = scratch.traced(&mut scratch.tracer("-- ./scan model"));
-    assert_within(2.0, &report.total()["working_set_bytes"], 4 * MIB);
-    assert_ne!(report.total()["working_set_method"]["bound"], "lower");
+    for (arguments, is_floor) in
+        [("-- ./scan pause model", true), ("--ptrace -- ./scan model", false)]
+    {
+        let report = scratch.traced(&mut scratch.tracer(arguments));
+        assert_within(2.0, &report.total()["working_set_bytes"], 4 * MIB);
+        assert_eq!(report.total()["working_set_method"]["bound"] == "lower", is_floor);
+        assert_eq!(
+            report.json["memory_breakdown"]["mapped_used_bytes"],
+            report.total()["working_set_bytes"]
+        );
+    }
 }
 
 #[test]

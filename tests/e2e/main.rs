@@ -45,4 +45,5 @@ mod secrets;
 mod support;
 mod sweeps;
 mod top;
+mod trailing;
 mod working_set;

@@ -71,11 +71,16 @@ fn an_unmap_straight_after_a_step_is_sampled_first() {
 }
 
 #[test]
-fn an_engine_with_a_munmap_of_its_own_is_sampled_once_that_has_shown() {
-    let actions = "load-model open:model map unmap-without-libc map no-readahead process:1 scan:0:8 \
-                   unmap-without-libc";
-    let report = Scratch::with_model(16).trace_engine("", actions);
-    assert_within(2.0, &report.phase("decode")["working_set_bytes"], 8 * MIB);
+fn an_engine_with_a_munmap_of_its_own_has_a_spare_sample_or_is_stopped_at_it() {
+    for (options, pause_ms, is_floor) in [("", 1000, true), ("--ptrace", 0, false)] {
+        let actions = format!(
+            "load-model open:model map unmap-without-libc map no-readahead process:1 scan:0:8 \
+             sleep-ms:{pause_ms} unmap-without-libc"
+        );
+        let report = Scratch::with_model(16).trace_engine(options, &actions);
+        assert_within(2.0, &report.phase("decode")["working_set_bytes"], 8 * MIB);
+        assert_eq!(report.phase("decode")["working_set_method"]["bound"] == "lower", is_floor);
+    }
 }
 
 #[test]

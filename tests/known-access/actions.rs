@@ -2,7 +2,7 @@
 
 use std::{io::BufRead, os::unix::process::CommandExt, process::Command, thread};
 
-use crate::{markers, model::Model, system, waits};
+use crate::{markers, model::Model, system, transfers, waits};
 
 /// Carries out an action of the program's own, and gives whether it knew the verb.
 type OwnAction = fn(&str, &[usize], Option<&mut Model>) -> bool;
@@ -39,6 +39,12 @@ fn run_from(
             }
             ("say-now-ns", _) => println!("{}", started.elapsed().as_nanos()),
             ("waits", &[timeout_ms]) => waits::run(timeout_ms as u64),
+            ("transfers", _) => transfers::run(rest),
+            ("run", _) => {
+                assert!(Command::new(rest).args(actions.by_ref()).status().unwrap().success())
+            }
+            ("say-user", _) => println!("{}", system::effective_user()),
+            ("debug", &[pid]) => system::attach_as_debugger(pid as i32),
             ("stall", _) => markers::stall(),
             ("say", _) => println!("{rest}"),
             ("say-pid", _) => println!("{}", std::process::id()),
@@ -54,6 +60,7 @@ fn run_from(
             }
             ("park", &[threads]) => (0..threads).for_each(|_| drop(thread::spawn(thread::park))),
             ("fork", _) => system::continue_in_child(),
+            ("fork-debugged", _) => system::continue_under_debugger(),
             ("exec", _) => {
                 panic!("{}", Command::new("/proc/self/exe").args(actions.by_ref()).exec())
             }

@@ -10,6 +10,7 @@ mod mixture;
 mod model;
 mod packaged;
 mod system;
+mod transfers;
 mod waits;
 
 fn main() {

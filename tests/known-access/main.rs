@@ -5,6 +5,7 @@ mod actions;
 mod markers;
 mod model;
 mod system;
+mod transfers;
 mod waits;
 
 fn main() {

@@ -90,3 +90,33 @@ pub fn block_signals() {
         libc::sigprocmask(libc::SIG_BLOCK, all.as_ptr(), ptr::null_mut());
     }
 }
+
+pub fn effective_user() -> u32 {
+    // SAFETY: the call takes nothing, and cannot fail.
+    unsafe { libc::geteuid() }
+}
+
+/// What a debugger does first, for the guests, which have none.
+pub fn attach_as_debugger(pid: i32) {
+    // SAFETY: the calls take plain numbers, and no status is asked for.
+    unsafe {
+        assert_eq!(libc::ptrace(libc::PTRACE_ATTACH, pid, 0usize, 0usize), 0, "it has a tracer");
+        libc::waitpid(pid, std::ptr::null_mut(), libc::__WALL);
+        assert_eq!(libc::ptrace(libc::PTRACE_DETACH, pid, 0usize, 0usize), 0);
+    }
+}
+
+/// Returns in a child, whose parent is its tracer and exits with its status.
+pub fn continue_under_debugger() {
+    // SAFETY: this is the only thread, and the status is a number that the kernel writes.
+    unsafe {
+        let (child, mut status) = (libc::fork(), 0);
+        if child == 0 {
+            return assert_eq!(libc::ptrace(libc::PTRACE_TRACEME, 0, 0usize, 0usize), 0);
+        }
+        while libc::waitpid(child, &mut status, 0) == child && libc::WIFSTOPPED(status) {
+            libc::ptrace(libc::PTRACE_CONT, child, 0usize, libc::WSTOPSIG(status) as usize);
+        }
+        libc::_exit(libc::WEXITSTATUS(status));
+    }
+}

@@ -30,7 +30,7 @@ const KINDS: [(&str, Wait); 6] = [
     ("recv", recv),
 ];
 /// Two are ignored by default, and the last by request.
-const IGNORED: [i32; 3] = [libc::SIGCHLD, libc::SIGWINCH, libc::SIGUSR2];
+pub const IGNORED: [i32; 3] = [libc::SIGCHLD, libc::SIGWINCH, libc::SIGUSR2];
 const HANDLED: i32 = libc::SIGUSR1;
 const FOR_GOOD: Duration = Duration::from_secs(100);
 

@@ -15,6 +15,7 @@ const LINTERS: &[&str] = &["ruff==0.17.8", "mypy==2.5.0", "numpy==2.4.6", PYTEST
 /// What the tests run, as program and Debian package.
 const TEST_PROGRAMS: &[(&str, &str)] = &[
     ("cc", "gcc"),
+    ("gdb", "gdb"),
     ("chromium", "chromium"),
     ("/usr/share/fonts/truetype/dejavu/DejaVuSans.ttf", "fonts-dejavu-core"),
     ("script", "bsdutils"),

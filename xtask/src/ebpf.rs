@@ -65,10 +65,7 @@ fn stamp(sh: &Shell) -> Result<String> {
     }
     let lock = sh.read_file("Cargo.lock")?.replace("\r\n", "\n");
     for package in lock.split("[[package]]\n") {
-        if ["aya-ebpf", "aya-log-ebpf", "aya-log-common"]
-            .iter()
-            .any(|name| package.starts_with(&format!("name = \"{name}")))
-        {
+        if package.starts_with("name = \"aya-ebpf") {
             package.lines().take(2).for_each(|line| inputs.update(line));
         }
     }

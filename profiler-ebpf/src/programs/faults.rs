@@ -8,7 +8,7 @@ use faultscope_ebpf::{
 
 use crate::{
     control,
-    output::{emit_bulk, now_ns},
+    output::{count_loss, emit_bulk, now_ns},
     runs, stacks,
     syscalls::may_overlap_model,
     threads::{Current, Wait},
@@ -16,7 +16,9 @@ use crate::{
 
 #[perf_event]
 fn fault_entry(context: PerfEventContext) -> Option<()> {
-    let thread = Current::get().state()?;
+    let current = Current::get();
+    current.adopt_if_new(&context, control()?);
+    let thread = current.state()?;
     runs::flush();
     thread.fault_address = address(&context);
     thread.fault = Wait::since(now_ns());
@@ -40,6 +42,11 @@ fn finish(context: &PerfEventContext, flags: u16) {
     let mut record = Fault { header, start_ns: 0, address: address(context) };
     if let Some(thread) = current.known_state() {
         let (start_ns, slept) = thread.fault.finish();
+        let last_address = core::mem::replace(&mut thread.exit_address, record.address);
+        if start_ns == 0 && last_address == record.address {
+            // A thread born while its parent was being attached to has each event twice.
+            return count_loss(loss::REPEATED_FAULT);
+        }
         if start_ns != 0 {
             record.start_ns = start_ns;
             record.header.flags |= slept;

@@ -1,4 +1,4 @@
-//! Tells a file that may be a model from the thousands that a program opens besides, so that the
+//! Tells a file that may be a model or an engine from the thousands that a program opens besides, so that the
 //! thread need not be held for those. Whatever cannot be read counts as notable.
 
 use aya_ebpf::{
@@ -11,7 +11,7 @@ use aya_ebpf::{
 use faultscope_ebpf::control::{Control, FileOffsets};
 
 #[unsafe(no_mangle)]
-static FILE_OFFSETS: Global<[u32; 7]> = Global::new([0; 7]);
+static FILE_OFFSETS: Global<[u32; 9]> = Global::new([0; 9]);
 
 const KIND_BITS: u16 = 0o170_000;
 const REGULAR: u16 = 0o100_000;
@@ -28,27 +28,43 @@ const MODEL_ENDINGS: [&[u8; 4]; 11] = [
 struct OpenFile {
     kind: u16,
     size: u64,
+    inode: u64,
     is_writable: bool,
+}
+
+#[inline(always)]
+fn offsets() -> Option<FileOffsets> {
+    // SAFETY: both are nine plain numbers.
+    let offsets: FileOffsets = unsafe { core::mem::transmute(FILE_OFFSETS.load()) };
+    (offsets.task_files != 0).then_some(offsets)
 }
 
 impl OpenFile {
     #[inline(always)]
     fn of(fd: u64) -> Option<Self> {
-        // SAFETY: both are seven plain numbers.
-        let offsets: FileOffsets = unsafe { core::mem::transmute(FILE_OFFSETS.load()) };
-        if offsets.task_files == 0 {
-            return None;
-        }
+        let offsets = offsets()?;
         // SAFETY: the helper takes no arguments.
         let files = field(unsafe { bpf_get_current_task() }, offsets.task_files)?;
         let entries: u64 = field(field(files, offsets.files_table)?, offsets.table_entries)?;
-        let file = field(entries + 8 * u64::from(fd as u32), 0)?;
+        Self::at(field(entries + 8 * u64::from(fd as u32), 0)?, &offsets)
+    }
+
+    /// `file` is the address of the kernel's own structure.
+    #[inline(always)]
+    fn at(file: u64, offsets: &FileOffsets) -> Option<Self> {
         let inode = field(file, offsets.file_inode)?;
         Some(Self {
             kind: field::<u16>(inode, offsets.inode_mode)? & KIND_BITS,
             size: field(inode, offsets.inode_size)?,
+            inode: field(inode, offsets.inode_number)?,
             is_writable: field::<u32>(file, offsets.file_mode)? & OPEN_FOR_WRITING != 0,
         })
+    }
+
+    #[inline(always)]
+    fn is_plain_code(&self, control: &Control) -> bool {
+        let (slot, key) = control.plain_code_slot(self.inode, self.size);
+        slot.get() == key
     }
 }
 
@@ -57,14 +73,25 @@ pub fn is_notable_to_open(control: &Control, fd: u64, path: u64) -> bool {
     OpenFile::of(fd).is_none_or(|file| match file.kind {
         // The engine may be about to write its packed weights there.
         REGULAR if file.size == 0 => file.is_writable,
+        REGULAR if file.is_plain_code(control) => false,
         REGULAR => file.size >= control.least_model_bytes.get() || may_end_like_model(path),
         kind => kind == CHARACTER_DEVICE,
     })
 }
 
 #[inline(always)]
-pub fn is_notable_to_map(control: &Control, fd: u64) -> bool {
-    OpenFile::of(fd).is_none_or(|file| file.size >= control.least_model_bytes.get())
+pub fn is_notable_to_map(control: &Control, fd: u64, is_code: bool) -> bool {
+    OpenFile::of(fd).is_none_or(|file| {
+        (is_code || file.size >= control.least_model_bytes.get()) && !file.is_plain_code(control)
+    })
+}
+
+/// `binprm` is the kernel's description of the exec.
+#[inline(always)]
+pub fn is_notable_to_run(control: &Control, binprm: u64) -> bool {
+    let program =
+        offsets().and_then(|offsets| OpenFile::at(field(binprm, offsets.exec_file)?, &offsets));
+    program.is_none_or(|program| !program.is_plain_code(control))
 }
 
 #[inline(always)]

@@ -6,6 +6,7 @@
 mod advice;
 mod faults;
 mod files;
+mod holds;
 mod output;
 mod page_cache;
 mod probes;

@@ -1,18 +1,13 @@
-//! Writing records, counting the ones that do not fit, and holding a thread for the tracer.
+//! Writing records, and counting the ones that do not fit.
 
 use aya_ebpf::{
-    EbpfContext,
     bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP},
-    helpers::generated::{bpf_ktime_get_ns, bpf_send_signal_thread},
+    helpers::generated::bpf_ktime_get_ns,
     macros::map,
     maps::{PerCpuArray, RingBuf},
 };
-use faultscope_ebpf::{
-    control::{Control, RING_BYTES},
-    records::{flag, loss},
-};
+use faultscope_ebpf::{control::RING_BYTES, records::loss};
 
-const SIGSTOP: u32 = 19;
 /// The tracer also drains on a timer, so most runs never pay for a wake-up.
 const WAKE_ABOVE_BYTES: u64 = RING_BYTES as u64 / 4;
 /// The rest is kept for calls: one lost mapping would misplace every later fault.
@@ -59,14 +54,12 @@ fn emit<T>(record: &T, wakes: bool) -> bool {
     RECORDS.output::<T>(record, wakeup.into()).is_ok()
 }
 
-/// Writes a record that later ones cannot be understood without. Gives whether it fitted.
+/// Writes a record that later ones cannot be understood without.
 #[inline(always)]
-pub fn emit_vital<T>(record: &T, wakes: bool) -> bool {
-    let fits = emit(record, wakes || crosses_mark::<T>(RECORDS.query(BPF_RB_AVAIL_DATA.into())));
-    if !fits {
+pub fn emit_vital<T>(record: &T, wakes: bool) {
+    if !emit(record, wakes || crosses_mark::<T>(RECORDS.query(BPF_RB_AVAIL_DATA.into()))) {
         count_loss(loss::RING_FULL_CALL);
     }
-    fits
 }
 
 /// Writes a large record in place, unless it could crowd out those that are counted.
@@ -79,26 +72,5 @@ pub fn emit_if_roomy<T: 'static>(fill: impl FnOnce(*mut T)) {
         fill(entry.as_mut_ptr());
         let crosses = queued + size_of::<T>() as u64 >= WAKE_ABOVE_BYTES;
         entry.submit(if crosses { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP }.into());
-    }
-}
-
-/// The flag to set on a record whose thread should wait for the tracer.
-#[inline(always)]
-pub fn hold_flag(control: &Control, wanted: bool) -> u16 {
-    if wanted && control.tracer_tid.get() != 0 { flag::HELD } else { 0 }
-}
-
-/// Writes a call's record, then stops the thread before it runs on if `flags` ask for that. An
-/// urgent call that holds no thread wakes the tracer instead.
-#[inline(always)]
-pub fn emit_call<T>(context: &impl EbpfContext, record: &T, flags: u16, is_urgent: bool) {
-    let holds = flags & flag::HELD != 0;
-    if emit_vital(record, is_urgent && !holds) && holds {
-        // SIGSTOP, because a thread can block any other signal. ptrace intercepts and drops it.
-        // SAFETY: the helper takes a plain number.
-        let error = unsafe { bpf_send_signal_thread(SIGSTOP) };
-        if error != 0 {
-            aya_log_ebpf::warn!(context, "a thread could not be held (error {})", error);
-        }
     }
 }

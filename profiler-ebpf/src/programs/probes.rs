@@ -4,8 +4,8 @@ use aya_ebpf::{helpers::generated::bpf_probe_read_user, macros::uprobe, programs
 use faultscope_ebpf::records::{Header, Probe, kind};
 
 use crate::{
-    control,
-    output::{emit_call, hold_flag, now_ns},
+    control, holds,
+    output::{emit_vital, now_ns},
     registers, runs,
     syscalls::may_overlap_model,
     threads::Current,
@@ -21,7 +21,7 @@ fn probe_and_pass(context: ProbeContext) -> Option<()> {
     report(&context, false)
 }
 
-/// Sits on `munmap`: a signal from the system call itself would arrive after the pages are gone.
+/// Sits on `munmap`: a hold from the system call itself would begin after the pages are gone.
 #[uprobe]
 fn hold_before_unmap(context: ProbeContext) -> Option<()> {
     if may_overlap_model(control()?, context.arg(0)?, context.arg(1)?) {
@@ -37,14 +37,13 @@ fn report(context: &ProbeContext, hold: bool) -> Option<()> {
     if !current.is_traced(control) {
         return None;
     }
-    // A tracer without ptrace may not know of this thread yet.
-    current.state();
+    // This also announces a thread that the tracer does not know of yet.
+    let thread = current.state();
     runs::flush();
-    let flags = hold_flag(control, hold);
     let (address, stack_pointer, link_register) = registers::frame(context);
     let argument = |index| context.arg(index).unwrap_or(0);
     let mut record = Probe {
-        header: Header { kind: kind::PROBE, flags, tid: current.tid, time_ns: now_ns() },
+        header: Header { kind: kind::PROBE, flags: 0, tid: current.tid, time_ns: now_ns() },
         address,
         stack_pointer,
         link_register,
@@ -58,6 +57,15 @@ fn report(context: &ProbeContext, hold: bool) -> Option<()> {
     if unsafe { bpf_probe_read_user(top, bytes, stack_pointer as *const _) } == 0 {
         record.has_stack_top = 1;
     }
-    emit_call(context, &record, flags, hold);
+    let (mut is_routine, time_ns) = (false, record.header.time_ns);
+    match thread {
+        Some(thread) if hold => is_routine = thread.rhythm.enter(address, time_ns),
+        Some(thread) => thread.rhythm.note_hit(time_ns),
+        None => {}
+    }
+    if hold && !is_routine {
+        record.header.flags = holds::ask(context, control, &record.header);
+    }
+    emit_vital(&record, hold);
     None
 }

@@ -8,6 +8,9 @@ use aya_ebpf::{
     programs::{PerfEventContext, ProbeContext},
 };
 
+/// The number of that system call.
+pub const EXECVE: u64 = if cfg!(bpf_target_arch = "x86_64") { 59 } else { 221 };
+
 #[cfg(bpf_target_arch = "x86_64")]
 #[inline(always)]
 pub fn syscall_arguments(registers: *const pt_regs) -> Option<[u64; 6]> {

@@ -10,30 +10,28 @@ use faultscope_ebpf::{
 };
 
 use crate::{
-    advice, control, files,
-    output::{emit_call, hold_flag, now_ns},
+    advice, control, files, holds,
+    output::{emit_vital, now_ns},
     registers, runs,
     threads::{Current, Wait},
 };
 
 const MAP_ANONYMOUS: u64 = 0x20;
 const PROT_EXEC: u64 = 4;
-const CLONE_UNTRACED: u64 = 0x0080_0000;
-const EINTR: i64 = 4;
 /// The conditions that only a call's result can settle.
-const OF_RESULT: u64 = when::OPENS_NOTABLE_FILE | when::OPENS_NOTABLE_FILE_AT | when::INTERRUPTED;
+const OF_RESULT: u64 = when::OPENS_NOTABLE_FILE | when::OPENS_NOTABLE_FILE_AT;
 
 #[raw_tracepoint]
 fn sys_enter(context: RawTracePointContext) -> Option<()> {
     let control = control()?;
-    let number: u64 = context.arg(1);
-    let rule = control.syscalls.get(number as usize)?;
-    let report_when = rule.report_when.get();
-    if report_when == when::NEVER {
-        return None;
-    }
     let current = Current::get();
     if !current.is_traced(control) {
+        return None;
+    }
+    holds::withdraw(control, current.tid);
+    let number: u64 = context.arg(1);
+    let report_when = control.syscalls.get(number as usize)?.report_when.get();
+    if report_when == when::NEVER {
         return None;
     }
     let arguments = registers::syscall_arguments(context.arg(0))?;
@@ -73,8 +71,27 @@ fn sys_exit(context: RawTracePointContext) -> Option<()> {
     let header = Header { kind: kind::SYSCALL, flags: slept, tid: current.tid, time_ns: now_ns() };
     let mut record = Syscall { header, start_ns, number, arguments: thread.call_arguments, result };
     let is_urgent = met & rule.hold_when.get() != 0 && result >= 0;
-    record.header.flags |= hold_flag(control, is_urgent);
-    emit_call(&context, &record, record.header.flags, is_urgent);
+    if is_urgent {
+        record.header.flags |= holds::ask(&context, control, &record.header);
+    }
+    emit_vital(&record, is_urgent);
+    None
+}
+
+/// Has the call reported when it returns. Its entry would not do: a new process is not known before
+/// its first fault, and a thread that execs takes its process's id.
+#[raw_tracepoint]
+fn sched_process_exec(context: RawTracePointContext) -> Option<()> {
+    let (control, current) = (control()?, Current::get());
+    if current.is_traced(control) {
+        let is_notable = control.are_models_in_use.get() != 0
+            || files::is_notable_to_run(control, context.arg(2));
+        let thread = current.state()?;
+        thread.call_number = registers::EXECVE;
+        thread.call_conditions =
+            when::ALWAYS | if is_notable { when::RUNS_NOTABLE_PROGRAM } else { 0 };
+        thread.call = Wait::since(now_ns());
+    }
     None
 }
 
@@ -95,21 +112,15 @@ fn met_at_entry(control: &Control, current: Current, wanted: u64, arguments: &[u
     if wanted & when::MAPS_NOTABLE_FILE != 0 && arguments[3] & MAP_ANONYMOUS == 0 {
         met |= when::MAPS_FILE;
         let (protection, fd) = (arguments[2], arguments[4]);
-        if protection & PROT_EXEC != 0 || is_watched(fd) || files::is_notable_to_map(control, fd) {
+        if is_watched(fd) || files::is_notable_to_map(control, fd, protection & PROT_EXEC != 0) {
             met |= when::MAPS_NOTABLE_FILE;
         }
-    }
-    if arguments[0] & CLONE_UNTRACED != 0 {
-        met |= when::CLONES_UNTRACED;
     }
     met
 }
 
 #[inline(always)]
 fn met_at_exit(control: &Control, wanted: u64, arguments: &[u64; 6], result: i64) -> u64 {
-    if result == -EINTR {
-        return when::INTERRUPTED;
-    }
     let opens = wanted & (when::OPENS_NOTABLE_FILE | when::OPENS_NOTABLE_FILE_AT);
     let (first, second) = (arguments[0], arguments[1]);
     let path = if opens == when::OPENS_NOTABLE_FILE { first } else { second };

@@ -1,7 +1,7 @@
 //! Who is running, and what each traced thread is in the middle of.
 
 use aya_ebpf::{
-    Global,
+    EbpfContext, Global,
     bindings::{BPF_NOEXIST, bpf_pidns_info},
     helpers::{bpf_get_current_pid_tgid, generated::bpf_get_ns_current_pid_tgid},
     macros::{map, raw_tracepoint},
@@ -11,11 +11,12 @@ use aya_ebpf::{
 use faultscope_ebpf::{
     control::{Control, process_bit},
     records::{Header, ThreadChange, flag, kind, loss},
+    rhythm::Rhythm,
 };
 
 use crate::{
     advice::Aged,
-    control,
+    control, holds,
     output::{count_loss, emit_vital, now_ns},
     runs,
 };
@@ -34,12 +35,15 @@ static THREADS: HashMap<u32, Thread> = HashMap::with_max_entries(4096, 0);
 pub struct Thread {
     pub fault: Wait,
     pub fault_address: u64,
+    /// Of the last fault that ended, as its exit gave it.
+    pub exit_address: u64,
     pub call: Wait,
     pub call_number: u64,
     pub call_arguments: [u64; 6],
     /// Those that were met at the call's entry.
     pub call_conditions: u64,
     pub aged: Aged,
+    pub rhythm: Rhythm,
 }
 
 #[repr(C)]
@@ -106,11 +110,13 @@ impl Current {
         let idle = Thread {
             fault: Wait::NONE,
             fault_address: 0,
+            exit_address: 0,
             call: Wait::NONE,
             call_number: 0,
             call_arguments: [0; 6],
             call_conditions: 0,
             aged: Aged::NONE,
+            rhythm: Rhythm::NONE,
         };
         if THREADS.insert(self.tid, &idle, BPF_NOEXIST.into()).is_err() {
             count_loss(loss::THREAD_TABLE_FULL);
@@ -119,13 +125,39 @@ impl Current {
         self.known_state()
     }
 
+    /// Only the target's descendants inherit its fault events, so a fault shows a new process to be
+    /// one of them. Two CPUs that change one word at once may lose a bit; the next fault restores it.
+    #[inline(always)]
+    pub fn adopt_if_new(self, context: &impl EbpfContext, control: &Control) {
+        // All processes of other pid namespaces have the number 0.
+        if self.is_traced(control) || self.pid == 0 {
+            return;
+        }
+        let (word, bit) = process_bit(self.pid);
+        control.processes[word].set(control.processes[word].get() | bit);
+        if control.announces_threads.get() != 0 {
+            let mut record = self.change(kind::THREAD_BEGAN);
+            // A child that has inherited a model needs its probes before it uses that.
+            let is_urgent = control.are_models_in_use.get() != 0;
+            if is_urgent {
+                record.header.flags = holds::ask(context, control, &record.header);
+            }
+            emit_vital(&record, is_urgent);
+        }
+    }
+
     #[inline(always)]
     fn announce(self, kind: u16) {
-        if let Some(control) = control().filter(|control| control.announces_threads.get() != 0) {
-            let header = Header { kind, flags: 0, tid: self.tid, time_ns: now_ns() };
-            // A new process's calls are not seen until the tracer has heard of it.
-            emit_vital(&ThreadChange { header, pid: self.pid.into() }, !self.is_traced(control));
+        if control().is_some_and(|control| control.announces_threads.get() != 0) {
+            // A process's CPU time can be read only until its parent has waited for it.
+            emit_vital(&self.change(kind), kind == kind::THREAD_ENDED && self.tid == self.pid);
         }
+    }
+
+    #[inline(always)]
+    fn change(self, kind: u16) -> ThreadChange {
+        let header = Header { kind, flags: 0, tid: self.tid, time_ns: now_ns() };
+        ThreadChange { header, pid: self.pid.into() }
     }
 }
 
@@ -145,12 +177,8 @@ fn sched_switch(context: RawTracePointContext) -> Option<()> {
 
 #[raw_tracepoint]
 fn sched_process_exit(_: RawTracePointContext) -> Option<()> {
-    let control = control()?;
     let current = Current::get();
-    if u64::from(current.tid) == control.tracer_tid.get() {
-        // A dying tracer's programs stay attached for a moment, and nobody would resume a hold.
-        control.tracer_tid.set(0);
-    } else if THREADS.remove(current.tid).is_ok() {
+    if THREADS.remove(current.tid).is_ok() || current.is_traced(control()?) {
         current.announce(kind::THREAD_ENDED);
     }
     None

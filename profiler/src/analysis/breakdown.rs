@@ -3,7 +3,10 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Metric, Report, Unmeasured};
+use super::{Bound, Metric, Report, Unmeasured};
+
+const NEGLIGIBLE_PARTS: u64 = 20;
+const ONLY_FLOOR: &str = "the working set is a lower bound, so the rest may have been used too";
 
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct MemoryBreakdown {
@@ -47,6 +50,12 @@ impl MemoryBreakdown {
         let (phase, row) = report.main_row();
         let figure = |metric: Metric| metric.of(row).map(|bytes| bytes as u64);
         let used = figure(Metric::WorkingSet).map(|bytes| bytes.min(row.mapped_bytes));
+        let is_floor =
+            row.measures.working_set_method.is_some_and(|method| method.bound == Bound::Lower);
+        let idle = used.and_then(|used| match row.mapped_bytes - used {
+            rest if is_floor && rest > row.mapped_bytes / NEGLIGIBLE_PARTS => Err(ONLY_FLOOR),
+            rest => Ok(rest),
+        });
         let copied = figure(Metric::Copied);
         let heap = figure(Metric::AnonymousMemory)
             .and_then(|bytes| Ok(bytes.saturating_add(figure(Metric::SwappedMemory)?)));
@@ -71,7 +80,7 @@ impl MemoryBreakdown {
         Ok(Self {
             phase: phase.to_owned(),
             mapped_used_bytes: note("mapped_used_bytes", used),
-            mapped_idle_bytes: note("mapped_idle_bytes", used.map(|used| row.mapped_bytes - used)),
+            mapped_idle_bytes: note("mapped_idle_bytes", idle),
             copied_bytes: note("copied_bytes", copied.map(|bytes| bytes.saturating_sub(swapped))),
             device_bytes: note("device_bytes", on_device),
             other_device_bytes,

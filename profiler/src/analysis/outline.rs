@@ -22,6 +22,9 @@ const MAX_FILES: usize = 100_000;
 const MAX_TENSORS: usize = 1 << 20;
 /// Calls that wait for nothing take less of a step than this, even on a busy machine.
 const IDLE_DEVICE_SHARE: f64 = 0.5;
+const UNSEEN_CALLS: &str = "a model was mapped or read while faultscope did not stop the target at \
+                            its calls, so its copies and the time in those calls are not known; use \
+                            sudo, or --ptrace";
 
 pub struct Model {
     /// Its tensors have moved to `layout`.
@@ -43,6 +46,7 @@ pub struct Outline {
     /// The engines whose libraries were loaded.
     pub libraries: BTreeSet<String>,
     pub follows_copies: bool,
+    pub has_unseen_calls: bool,
     pub written_files: Vec<WrittenFile>,
     pub gpu: Option<String>,
     pub gpu_shares_ram: bool,
@@ -85,6 +89,7 @@ impl Outline {
             engine_is_probed: false,
             libraries: BTreeSet::new(),
             follows_copies: false,
+            has_unseen_calls: false,
             written_files: Vec::new(),
             gpu: None,
             gpu_shares_ram: false,
@@ -147,6 +152,7 @@ impl Outline {
                 }
             }
             Fact::FollowsCopies => self.follows_copies = true,
+            Fact::CallsUnseen => self.has_unseen_calls = true,
             Fact::Library { engine } => drop(self.libraries.insert(engine)),
             Fact::Written(file) => self.written_files.push(file),
             Fact::CpuTime(time) => self.timeline.add_cpu_time(time_ns, time),
@@ -231,6 +237,8 @@ impl Outline {
     /// Called after the last fact.
     pub fn close(&mut self) -> anyhow::Result<()> {
         self.timeline.settle_cpu_time();
+        self.follows_copies &= !self.has_unseen_calls;
+        self.warnings.extend(self.has_unseen_calls.then(|| UNSEEN_CALLS.to_owned()));
         // An OpenCL back end waits elsewhere, and only its uploads, made before, would show it.
         self.decodes_without_waiting = self.follows_copies
             && !self.header.began_late()
@@ -276,6 +284,16 @@ impl Outline {
     /// one and told to use the CPU.
     pub fn may_compute_on_gpu(&self) -> bool {
         self.gpu.is_some() && self.has_gpu_library && !self.decodes_without_waiting
+    }
+
+    /// Whether the engine's waits were for nothing: it was watched from its start, has no GPU to
+    /// compute on, and hardly waited in its steps. Its uploads are for the caller to ask about.
+    pub fn waits_for_no_device(&self) -> bool {
+        let shares = [name::PREFILL, name::DECODE].map(|phase| self.timeline.waiting_share(phase));
+        self.follows_copies
+            && !self.header.began_late()
+            && !self.may_compute_on_gpu()
+            && shares.into_iter().flatten().all(|share| share < IDLE_DEVICE_SHARE)
     }
 
     /// `None` for a guessed file that was no model, or when the chunk that described it is damaged.

@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use nix::{time::clock_getcpuclockid, unistd::Pid};
+
 use super::{process_table::ProcessTable, recorder::Recorder};
 use crate::{
     sys::proc,
@@ -10,49 +12,69 @@ use crate::{
 
 #[derive(Default)]
 pub struct CpuLog {
-    /// Each thread's totals when they were last read.
-    last: HashMap<u32, CpuTime>,
-    unrecorded: Option<CpuTime>,
+    /// The totals when they were last read: of running by process, and of waiting by thread.
+    running_ns: HashMap<u32, u64>,
+    waiting_ns: HashMap<u32, u64>,
+    unrecorded: CpuTime,
+    /// False on a kernel that does not count the waiting.
+    has_counts: bool,
 }
 
 impl CpuLog {
     /// What the threads did before the trace began does not count.
     pub fn begin(&mut self, table: &ProcessTable) {
-        table.tids().into_iter().for_each(|tid| self.read(tid));
-        self.unrecorded = None;
+        table.pids().into_iter().for_each(|pid| self.read_process(pid, table));
+        self.unrecorded = CpuTime::default();
     }
 
-    /// The kernel keeps these counts by thread, and drops them with it.
-    pub fn read(&mut self, tid: u32) {
-        let Some(now) = of_thread(tid) else { return };
-        let before = self.last.insert(tid, now).unwrap_or_default();
-        let added = CpuTime {
-            running_ns: now.running_ns.saturating_sub(before.running_ns),
-            waiting_ns: now.waiting_ns.saturating_sub(before.waiting_ns),
-        };
-        self.unrecorded = Some(self.unrecorded.unwrap_or_default().plus(added));
+    /// The running time takes in the threads that have ended, and lasts until the process is reaped.
+    pub fn read_process(&mut self, pid: u32, table: &ProcessTable) {
+        table.running_threads(pid).for_each(|tid| self.read_thread(tid));
+        if let Some(now_ns) = of_process(pid) {
+            let before_ns = self.running_ns.insert(pid, now_ns).unwrap_or(0);
+            self.unrecorded.running_ns += now_ns.saturating_sub(before_ns);
+        }
+    }
+
+    /// The kernel counts the waiting by thread, and drops it with the thread.
+    pub fn read_thread(&mut self, tid: u32) {
+        if let Some(now_ns) = waiting_of(tid) {
+            let before_ns = self.waiting_ns.insert(tid, now_ns).unwrap_or(0);
+            self.unrecorded.waiting_ns += now_ns.saturating_sub(before_ns);
+            self.has_counts = true;
+        }
     }
 
     /// A thread that execs takes its process's id, and keeps its counts.
     pub fn rename_thread(&mut self, former_tid: u32, tid: u32) {
-        let counts = self.last.remove(&former_tid).unwrap_or_default();
-        self.last.insert(tid, counts);
+        let counted_ns = self.waiting_ns.remove(&former_tid).unwrap_or(0);
+        self.waiting_ns.insert(tid, counted_ns);
     }
 
+    /// A process ends with the thread whose id it bears.
     pub fn forget_thread(&mut self, tid: u32) {
-        self.last.remove(&tid);
+        self.waiting_ns.remove(&tid);
+        self.running_ns.remove(&tid);
     }
 
     pub fn record(&mut self, table: &ProcessTable, recorder: &mut Recorder) {
-        table.tids().into_iter().for_each(|tid| self.read(tid));
-        self.unrecorded.take().into_iter().for_each(|time| recorder.fact(Fact::CpuTime(time)));
+        table.pids().into_iter().for_each(|pid| self.read_process(pid, table));
+        if self.has_counts {
+            recorder.fact(Fact::CpuTime(std::mem::take(&mut self.unrecorded)));
+        }
     }
 }
 
+/// For how long all the threads that the process ever had have run.
+pub fn of_process(pid: u32) -> Option<u64> {
+    let time = clock_getcpuclockid(Pid::from_raw(pid as i32)).ok()?.now().ok()?;
+    Some(std::time::Duration::from(time).as_nanos() as u64)
+}
+
 /// `None` on a kernel that does not count, where every figure is 0.
-fn of_thread(tid: u32) -> Option<CpuTime> {
+fn waiting_of(tid: u32) -> Option<u64> {
     let text = proc::text(tid, "schedstat").ok()?;
     let mut figures = text.split_whitespace().map(|word| word.parse::<u64>().ok());
-    let time = CpuTime { running_ns: figures.next()??, waiting_ns: figures.next()?? };
-    (figures.next()?? > 0).then_some(time)
+    let waiting_ns = figures.nth(1)??;
+    (figures.next()?? > 0).then_some(waiting_ns)
 }

@@ -59,10 +59,7 @@ pub fn diagnose(package: Option<&Package>) -> Result<Diagnosis> {
         reason: tried.err().map(|error| format!("{error:#}")),
     };
     let follows = try_ptrace();
-    let choice = match &follows {
-        Ok(()) => backend::choose(None)?,
-        Err(refusal) => backend::Choice::without_ptrace(anyhow!("{refusal}")),
-    };
+    let choice = backend::choose(None)?;
     let perf = Perf::open();
     let sees_page_cache =
         perf.as_ref().is_ok_and(|perf| backend::Backend::page_cache_events(perf).is_some());
@@ -86,7 +83,7 @@ pub fn diagnose(package: Option<&Package>) -> Result<Diagnosis> {
             Mechanism::try_breakpoints().map(drop).map_err(Into::into),
             unlock_breakpoints,
         ),
-        check("ptrace", "following threads, forks and calls", follows, as_root),
+        check("ptrace", "exact working sets, reads and copies", follows, as_root),
         check("working-set", "the bytes that a warm phase uses", try_sampling(), None),
         check("memory-limit", "--memory-limit", MemoryLimit::try_out(), as_root),
     ];

@@ -85,6 +85,7 @@ impl EventLoop<'_> {
         let signals = SignalFd::with_flags(&signals(), flags)?;
         let signalled = readiness(signals.as_fd())?;
         let ring = session.backend.wakeup_fd().map(readiness).transpose()?;
+        let changes = session.changes.as_ref().map(|own| readiness(own.wakeup_fd())).transpose()?;
         let mut drain_at = Instant::now();
         markers.set_nonblocking(true)?;
         let listener = tokio::net::UnixListener::from_std(markers)?;
@@ -126,6 +127,10 @@ impl EventLoop<'_> {
                     session.reap();
                 }
                 Some(ready) = async { Some(ring.as_ref()?.readable().await) } => {
+                    ready?.clear_ready();
+                    session.drain();
+                }
+                Some(ready) = async { Some(changes.as_ref()?.readable().await) } => {
                     ready?.clear_ready();
                     session.drain();
                 }
@@ -177,6 +182,9 @@ impl EventLoop<'_> {
                 continue;
             };
             let Some(pid) = launched else { return Ok(announced) };
+            if !session.contact.is_following() {
+                session.sample_in_case();
+            }
             if !delivered {
                 let _ = kill(Pid::from_raw(pid as i32), signal);
             }

@@ -13,6 +13,7 @@ pub struct Holds {
     /// All waiting before this is in `unrecorded_ns`, or in the trace.
     summed_until_ns: u64,
     unrecorded_ns: u64,
+    last_end_ns: u64,
 }
 
 impl Holds {
@@ -33,6 +34,7 @@ impl Holds {
 
     /// Counts a wait of another kind that has just ended, such as for the answer to a marker.
     pub fn add(&mut self, time: Range<u64>) {
+        self.last_end_ns = time.end;
         self.insert(time.clone());
         let earliest_ns = self.under_way.values().copied().min();
         self.sum_until(earliest_ns.map_or(time.end, |since_ns| since_ns.min(time.end)));
@@ -42,8 +44,8 @@ impl Holds {
         self.under_way.contains_key(&tid)
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.under_way.is_empty()
+    pub fn last_end_ns(&self) -> u64 {
+        self.last_end_ns
     }
 
     /// The waiting since this was last asked, that of the holds under way included.
@@ -85,7 +87,7 @@ mod tests {
             let (mut holds, mut now_ns, mut expected_ns) = (Holds::default(), 0, 0);
             for (tid, later_ns) in changes {
                 now_ns += later_ns;
-                expected_ns += if holds.is_empty() { 0 } else { later_ns };
+                expected_ns += if holds.under_way.is_empty() { 0 } else { later_ns };
                 if holds.is_held(tid) { holds.end(tid, now_ns) } else { holds.begin(tid, now_ns) }
             }
             prop_assert_eq!(holds.take_waiting_ns(now_ns), expected_ns);
@@ -109,7 +111,7 @@ mod tests {
         holds.end(1, 100);
         holds.begin(2, 100);
         holds.cancel(2);
-        assert!(holds.is_empty());
+        assert!(!holds.is_held(2));
         assert_eq!(holds.take_waiting_ns(900), 0);
     }
 }

@@ -4,6 +4,7 @@ mod activity;
 mod announcements;
 mod backend;
 mod companion;
+mod contact;
 mod copies;
 mod cpu_time;
 mod doctor;
@@ -32,6 +33,7 @@ mod syscall_stops;
 mod target;
 mod totals;
 mod trace_file;
+mod unseen_reads;
 mod waits;
 mod watch;
 
@@ -73,6 +75,8 @@ pub struct Request {
     pub backend: Option<BackendKind>,
     /// Never stop the target, nor ptrace it.
     pub is_passive: bool,
+    /// Follow the target with ptrace to the end.
+    pub follows: bool,
     pub working_set: WorkingSet,
     pub stacks: bool,
     /// Record which experts each layer chooses.

@@ -31,7 +31,8 @@ impl Start {
         let counters =
             session.root.end.map(|(_, rusage)| rusage).or_else(|| counters::of_running(self.pid));
         // A shell that runs the engine reports the kill as its own exit code.
-        let was_killed = exit_code == Some(128 + libc::SIGKILL) || is_limited;
+        let ended_unseen = status.is_none() && session.is_over();
+        let was_killed = exit_code == Some(128 + libc::SIGKILL) || is_limited || ended_unseen;
         Outcome {
             exit_code,
             signal,

@@ -74,7 +74,7 @@ impl Preparation {
         })
     }
 
-    /// For when the models would be found too late: the command cannot be followed, or is pinned.
+    /// For when the models would be found too late: the command's calls go unseen, or it is pinned.
     pub fn models_in_command(&self, request: &Request) -> Vec<(File, PathBuf)> {
         let paths = match &request.target {
             Target::Command(words) if self.named_models.is_empty() => {

@@ -158,8 +158,13 @@ impl ProcessTable {
 
     /// Whether the process has a model mapped or open.
     pub fn has_models(&self, pid: u32) -> bool {
-        let has_open = |process: &Process| process.descriptors.numbers().next().is_some();
-        self.maps_models(pid) || self.processes.get(&pid).is_some_and(has_open)
+        self.maps_models(pid) || self.has_model_open(pid)
+    }
+
+    pub fn has_model_open(&self, pid: u32) -> bool {
+        self.processes
+            .get(&pid)
+            .is_some_and(|process| process.descriptors.numbers().next().is_some())
     }
 
     /// Gives the addresses that were set before.

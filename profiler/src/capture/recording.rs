@@ -2,7 +2,7 @@
 
 use std::{os::unix::net::UnixListener, thread, time::Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use nix::sys::{
     resource::{Resource, getrlimit, setrlimit},
     signal::{SigHandler, SigmaskHow, Signal, signal},
@@ -12,6 +12,7 @@ use super::{
     Companion, Request, Target,
     announcements::{output::Relay, socket::Socket},
     backend::{self, Choice},
+    contact::Contact,
     event_loop::{self, EventLoop},
     models::Models,
     outcome::Start,
@@ -27,11 +28,8 @@ use super::{
 };
 use crate::{
     files::output::Output,
-    options::{BackendKind, PinSize},
-    sys::{
-        cgroup::{Cgroup, MemoryLimit},
-        proc, ptrace,
-    },
+    options::PinSize,
+    sys::cgroup::{Cgroup, MemoryLimit},
     trace::{Fact, Outcome},
 };
 
@@ -126,7 +124,11 @@ impl Tracer<'_> {
             self;
         // This may take a while, for which a seized process must not be kept waiting.
         let mut meter = Meter::prepare(&request.power, child.is_some());
-        let (Choice { mut backend, shortfall }, is_followed) = choose_and_seize(request, root)?;
+        let Choice { mut backend, shortfall } = match request.is_passive {
+            true => Choice::passive(request.backend)?,
+            false => backend::choose(request.backend)?,
+        };
+        let contact = Contact::choose(request, root, prepared.phases.mechanism, &mut *backend)?;
         let header = prepared.header(backend.kind())?;
         let trace_file =
             TraceFile::begin(file, &header, request.keep).context("cannot write the trace")?;
@@ -135,8 +137,11 @@ impl Tracer<'_> {
         let mut models = Models::new(prepared.named_models.is_empty(), prepared.evicts);
         let passive = request.is_passive.then(|| PASSIVE.to_owned());
         passive.into_iter().chain(shortfall).chain(no_markers).for_each(|line| recorder.warn(line));
-        let finds_in_time = is_followed && request.pin.is_none();
-        let expected = if finds_in_time { Vec::new() } else { prepared.models_in_command(request) };
+        let mut root_process = Root::new(root);
+        let mut expected = prepared.models_in_command(request);
+        if contact.keeps_up() && request.pin.is_none() {
+            root_process.expected_models = std::mem::take(&mut expected);
+        }
         let mut paths = Vec::new();
         for (file, path) in prepared.named_models.into_iter().chain(expected) {
             paths.push(path.clone());
@@ -144,16 +149,16 @@ impl Tracer<'_> {
         }
         let PhaseSources { recipes, mechanism, output_rules, uprobe_trial: _kept_open } =
             prepared.phases;
-        let mechanism =
-            mechanism.filter(|mechanism| is_followed || mechanism.needs_no_hold(&*backend));
+        let mechanism = mechanism
+            .filter(|mechanism| !contact.is_passive() || mechanism.needs_no_hold(&*backend));
         // The pager hears the routes itself, and passes them on.
         let wants_routes = request.experts && !matches!(request.pin, Some(PinSize::Auto));
         if request.experts {
             recorder.fact(Fact::WantsRoutes);
         }
-        let probes = Probes::new(recipes, mechanism, wants_routes);
+        let probes = Probes::new(recipes, mechanism, wants_routes, contact.is_following());
         let mut session =
-            Session::new(Root::new(root, is_followed), backend, recorder, models, probes, request);
+            Session::new(root_process, contact, backend, recorder, models, probes, request);
         let (phase_sender, output_phases) = tokio::sync::mpsc::unbounded_channel();
         let relays = relay.map(|relay| relay.start(&output_rules, &phase_sender)).transpose()?;
 
@@ -169,7 +174,7 @@ impl Tracer<'_> {
         if let Some(child) = &mut child {
             ensure!(!event_loop::is_interrupted(), NOT_BEGUN);
             child.release()?;
-            if !is_followed {
+            if !session.contact.keeps_up() {
                 child.failure().map_or(Ok(()), Err)?;
                 session.root.has_execed = true;
             }
@@ -183,9 +188,9 @@ impl Tracer<'_> {
             progress: request.progress.then(Progress::start),
         };
         let announced = event_loop.run(on_start)?;
-        if let Some(child) = child.as_mut().filter(|_| !session.root.has_execed) {
+        if let Some(child) = &mut child {
             child.failure().map_or(Ok(()), Err)?;
-            bail!(NOT_BEGUN);
+            ensure!(session.root.has_execed, NOT_BEGUN);
         }
         for rule in request.output_rules.iter().filter(|rule| !announced.contains(&rule.phase)) {
             session
@@ -207,25 +212,5 @@ impl Tracer<'_> {
             relays.finish(|| is_overdue() || event_loop::is_interrupted());
         }
         Ok(Recorded { outcome, write_error })
-    }
-}
-
-/// Also gives whether ptrace follows the target.
-fn choose_and_seize(request: &Request, root: u32) -> Result<(Choice, bool)> {
-    let wanted = request.backend;
-    if request.is_passive {
-        proc::text(root, "maps")
-            .with_context(|| format!("cannot look into process {root}; use sudo"))?;
-        return Ok((Choice::passive(wanted)?, false));
-    }
-    let choice = backend::choose(wanted)?;
-    let Err(error) = ptrace::seize(root) else { return Ok((choice, true)) };
-    let refusal = ptrace::refusal(root, error);
-    if matches!(wanted, None | Some(BackendKind::Proc))
-        && proc::text(root, "maps").is_ok_and(|maps| !maps.is_empty())
-    {
-        Ok((Choice::without_ptrace(refusal), false))
-    } else {
-        Err(refusal)
     }
 }

@@ -50,28 +50,14 @@ enum WorkInSteps {
     ReadsModels,
 }
 
+#[derive(Default)]
 pub struct SyscallStops {
-    /// False when the back end sees calls, and threads stop only to be sampled before an unmap.
-    stops_at_all_calls: bool,
     threads: HashMap<u32, Thread>,
-    /// The processes that have no uprobe on `munmap`.
-    unguarded: HashSet<u32>,
-    /// The processes that have unmapped a model without running into that uprobe.
-    past_guard: HashSet<u32>,
     /// The processes of which a thread ran for a moment without stops, since the last boundary.
     briefly_unseen: HashSet<u32>,
 }
 
 impl SyscallStops {
-    pub fn new(stops_at_all_calls: bool) -> Self {
-        let (threads, unguarded, past_guard, briefly_unseen) = Default::default();
-        Self { stops_at_all_calls, threads, unguarded, past_guard, briefly_unseen }
-    }
-
-    pub fn stops_at_all_calls(&self) -> bool {
-        self.stops_at_all_calls
-    }
-
     pub fn add_thread(&mut self, pid: u32, tid: u32) {
         self.threads.insert(tid, Thread { pid, ..Thread::default() });
     }
@@ -81,23 +67,7 @@ impl SyscallStops {
     }
 
     pub fn forget_process(&mut self, pid: u32) {
-        self.unguarded.remove(&pid);
-        self.past_guard.remove(&pid);
         self.briefly_unseen.remove(&pid);
-    }
-
-    /// While a process is unguarded, its first thread and those that handle models stop at calls.
-    pub fn set_guarded(&mut self, pid: u32, is_guarded: bool) {
-        match is_guarded && !self.past_guard.contains(&pid) {
-            true => self.unguarded.remove(&pid),
-            false => self.unguarded.insert(pid),
-        };
-    }
-
-    /// From now on the process counts as unguarded, whatever probe it has.
-    pub fn note_guard_passed(&mut self, pid: u32) {
-        self.past_guard.insert(pid);
-        self.unguarded.insert(pid);
     }
 
     pub fn note_model_use(&mut self, tid: u32) {
@@ -121,22 +91,17 @@ impl SyscallStops {
 
     /// The thread is about to run for a moment without stopping at its calls.
     pub fn note_gap(&mut self, pid: u32) {
-        if self.stops_at_all_calls {
-            self.briefly_unseen.insert(pid);
-        }
+        self.briefly_unseen.insert(pid);
     }
 
     pub fn should_stop(&self, tid: u32) -> bool {
-        self.threads.get(&tid).is_some_and(|thread| match self.stops_at_all_calls {
-            true => !thread.is_released && !thread.is_released_for_step,
-            false => !is_worker(tid, thread) && self.unguarded.contains(&thread.pid),
-        })
+        self.threads
+            .get(&tid)
+            .is_some_and(|thread| !thread.is_released && !thread.is_released_for_step)
     }
 
     pub fn enter(&mut self, tid: u32, call: EnteredCall, context: CallContext) {
-        let Some(thread) = self.threads.get_mut(&tid).filter(|_| self.stops_at_all_calls) else {
-            return;
-        };
+        let Some(thread) = self.threads.get_mut(&tid) else { return };
         let CallContext { is_past_loading, hears_markers, is_in_step } = context;
         let schedules = SCHEDULING_CALLS.contains(&(call.number as libc::c_long));
         thread.scheduling_calls =
@@ -194,7 +159,7 @@ mod tests {
 
     #[test]
     fn only_a_worker_that_does_nothing_but_schedule_is_released() {
-        let mut stops = SyscallStops::new(true);
+        let mut stops = SyscallStops::default();
         (1..=4).for_each(|tid| stops.add_thread(1, tid));
         stops.note_model_use(3);
         for round in 0..SCHEDULING_CALLS_BEFORE_RELEASE {
@@ -216,7 +181,7 @@ mod tests {
 
     #[test]
     fn the_thread_that_steps_is_released_within_steps_unless_it_reads_there() {
-        let mut stops = SyscallStops::new(true);
+        let mut stops = SyscallStops::default();
         let call_in_step = |stops: &mut SyscallStops, tid, number| {
             let call = EnteredCall { start_ns: 0, number: number as u64, arguments: [0; 6] };
             stops.enter(tid, call, CallContext { is_in_step: true, ..CallContext::default() });

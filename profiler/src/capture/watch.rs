@@ -11,6 +11,7 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTime
 use super::{
     Request, Target,
     backend::Choice,
+    contact::Contact,
     models::Models,
     power::Meter,
     preparation::Preparation,
@@ -41,6 +42,7 @@ pub fn watch<S: EventSink + 'static>(
         memory_limit: None,
         backend: None,
         is_passive: true,
+        follows: false,
         // Clearing accessed bits for days would change what the kernel chooses to evict.
         working_set: WorkingSet::Off,
         stacks: false,
@@ -70,9 +72,9 @@ pub fn watch<S: EventSink + 'static>(
     }
     let mechanism =
         prepared.phases.mechanism.filter(|&mechanism| mechanism.needs_no_hold(&*backend));
-    let probes = Probes::new(prepared.phases.recipes, mechanism, false);
+    let probes = Probes::new(prepared.phases.recipes, mechanism, false, false);
     let mut session =
-        Session::new(Root::new(pid, false), backend, recorder, models, probes, &request);
+        Session::new(Root::new(pid), Contact::Passive, backend, recorder, models, probes, &request);
     let wakeups = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
     if let Some(ring) = session.backend.wakeup_fd() {
         // The ring is readable as soon as it has one record; only an edge is a call for attention.

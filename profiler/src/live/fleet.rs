@@ -92,7 +92,7 @@ impl Fleet {
 
     /// Whether the process that `--pid` named has ended.
     pub fn is_over(&self) -> bool {
-        self.root.is_some_and(|pid| proc::status_number(pid, "VmSize").is_none())
+        self.root.is_some_and(|pid| proc::live_thread(pid).is_none())
     }
 
     pub fn frame(&self) -> Frame {

@@ -81,6 +81,12 @@ impl Tracker {
         self.step_ended_ns.is_some()
     }
 
+    /// Whether a probe's cue would end the open span.
+    pub fn would_end_span(&self, time_ns: u64, cue: &Cue) -> bool {
+        let is_new = |name: &str| name != self.phase || self.idle_since(time_ns).is_some();
+        !self.hears_markers() && matches!(cue, Cue::Enter { name } if is_new(name))
+    }
+
     /// Called now and then, so that a long wait for a device is not taken for idleness meanwhile.
     pub fn tick(&mut self, time_ns: u64) -> Vec<Action> {
         match self.step_ended_ns {

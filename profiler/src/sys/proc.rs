@@ -41,6 +41,18 @@ pub fn lists_signal(tid: u32, key: &str, signal: i32) -> bool {
     mask.is_some_and(|mask| mask & 1 << (signal - 1) != 0)
 }
 
+/// A thread of the process that has not begun to end, if any is left.
+pub fn live_thread(pid: u32) -> Option<u32> {
+    let has_memory =
+        |&tid: &u32| text(tid, "status").is_ok_and(|status| field(&status, "VmSize").is_some());
+    Some(pid).filter(has_memory).or_else(|| numbers(pid, "task").into_iter().find(has_memory))
+}
+
+/// The letter by which `ps` shows what the thread does: R for running, S for sleeping, and so on.
+pub fn state(tid: u32) -> Option<char> {
+    field(&text(tid, "status").ok()?, "State")?.chars().next()
+}
+
 /// The numbered entries of a folder such as `task` or `fd`.
 pub fn numbers<T: std::str::FromStr>(tid: u32, folder: &str) -> Vec<T> {
     let entries = fs::read_dir(path(tid, folder)).into_iter().flatten().flatten();

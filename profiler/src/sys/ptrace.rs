@@ -14,6 +14,8 @@ use nix::{
 use super::proc;
 
 const SYSCALL_STOP: i32 = libc::SIGTRAP | 0x80;
+#[cfg(target_arch = "x86_64")]
+const SYSCALL_EXIT_MESSAGE: libc::c_long = 2;
 /// The `si_code` of a descriptor's I/O signal.
 const POLL_IN: i32 = 1;
 /// The `si_code` of the signal with which a perf event reports its last hit.
@@ -31,7 +33,7 @@ pub enum Change {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Stop {
-    /// The SIGSTOP that a kernel program sent, or the SIGURG of a perf event.
+    /// The SIGURG of a perf event.
     Hold,
     Signal(i32),
     /// Job control stopped the process; it stays so until it gets SIGCONT.
@@ -64,6 +66,11 @@ pub fn seize(tid: u32) -> nix::Result<()> {
     ptrace::seize(Pid::from_raw(tid as i32), options)
 }
 
+/// Attaches to one thread without stopping it, and to nothing that it makes.
+pub fn seize_alone(tid: u32) -> nix::Result<()> {
+    ptrace::seize(Pid::from_raw(tid as i32), Options::empty())
+}
+
 /// Makes a running thread stop.
 pub fn interrupt(tid: u32) {
     let _ = ptrace::interrupt(Pid::from_raw(tid as i32));
@@ -90,17 +97,28 @@ pub struct Pending {
     pub has_ended: bool,
 }
 
-/// The next followed thread that has changed, if any has.
+/// The next thread that has changed, if any has, among those attached to and our own children.
 pub fn peek() -> Option<Pending> {
-    let flags = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT | libc::__WALL;
-    // SAFETY: a zeroed `siginfo_t` is valid, and names no thread if the call writes nothing.
-    let (tid, code) = unsafe {
-        let mut info: libc::siginfo_t = std::mem::zeroed();
-        libc::waitid(libc::P_ALL, 0, &mut info, flags);
-        (info.si_pid(), info.si_code)
-    };
+    let (tid, code, _) = peek_among(libc::P_ALL, 0);
     let has_ended = matches!(code, libc::CLD_EXITED | libc::CLD_KILLED | libc::CLD_DUMPED);
     (tid > 0).then_some(Pending { tid: tid as u32, has_ended })
+}
+
+/// The signal that the thread has stopped to receive, if it has.
+pub fn peek_signal(tid: u32) -> Option<i32> {
+    let (_, code, status) = peek_among(libc::P_PID, tid);
+    (code == libc::CLD_TRAPPED).then_some(status)
+}
+
+/// The thread, the kind of its change, and its status. All are 0 if none has changed.
+fn peek_among(kind: libc::idtype_t, id: u32) -> (i32, i32, i32) {
+    let flags = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT | libc::__WALL;
+    // SAFETY: a zeroed `siginfo_t` is valid, and names no thread if the call writes nothing.
+    unsafe {
+        let mut info: libc::siginfo_t = std::mem::zeroed();
+        libc::waitid(kind, id, &mut info, flags);
+        (info.si_pid(), info.si_code, info.si_status())
+    }
 }
 
 pub fn poll_thread(tid: u32) -> Option<Change> {
@@ -126,7 +144,6 @@ fn classify(tid: Pid, signal: i32, event: i32) -> Stop {
     let sent_by = |code| ptrace::getsiginfo(tid).is_ok_and(|info| info.si_code == code);
     match event {
         0 if signal == SYSCALL_STOP => Stop::Syscall,
-        0 if signal == libc::SIGSTOP && sent_by(libc::SI_KERNEL) => Stop::Hold,
         0 if signal == libc::SIGURG && sent_by(POLL_IN) => Stop::Hold,
         0 if signal == libc::SIGURG && sent_by(POLL_HUP) => Stop::Other,
         0 if signal == libc::SIGTRAP && reports_stepped_call(tid) => Stop::Other,
@@ -236,10 +253,13 @@ pub fn is_syscall_entry(tid: u32) -> bool {
 /// are older than `PTRACE_GET_SYSCALL_INFO`.
 pub fn syscall_stop(tid: u32) -> Option<SyscallStop> {
     let saved = ptrace::getregs(Pid::from_raw(tid as i32)).ok()?;
-    // The kernel presets the result of a call to ENOSYS.
+    // The kernel presets the result of a call to ENOSYS. From Linux 5.3 on, a message tells that
+    // from a call that has failed so.
+    #[cfg(target_arch = "x86_64")]
+    let is_called_exit = || ptrace::getevent(Pid::from_raw(tid as i32)) == Ok(SYSCALL_EXIT_MESSAGE);
     #[cfg(target_arch = "x86_64")]
     let (is_entry, number, result, arguments) = (
-        saved.rax as i64 == -i64::from(libc::ENOSYS),
+        saved.rax as i64 == -i64::from(libc::ENOSYS) && !is_called_exit(),
         saved.orig_rax,
         saved.rax as i64,
         [saved.rdi, saved.rsi, saved.rdx, saved.r10, saved.r8, saved.r9],

@@ -1,9 +1,29 @@
 //! Getting a CPU at once, on a machine whose every CPU an engine keeps busy.
 
+use nix::{
+    errno::Errno,
+    sched::{CpuSet, sched_setaffinity},
+    unistd::Pid,
+};
+
 const SHORTEST_SLICE_NS: u64 = 100_000;
 const HIGHEST_PRIORITY: i32 = -20;
+/// Above the few real-time threads that an app has, such as for sound.
+const REAL_TIME_PRIORITY: i32 = 50;
 
-/// Lets the calling thread, which must run only in short bursts, go before others when it wakes.
+/// Binds the calling thread to a CPU, where it then displaces any ordinary thread when it wakes.
+pub fn take_precedence_on(cpu: u32) -> nix::Result<()> {
+    let mut only = CpuSet::new();
+    only.set(cpu as usize)?;
+    sched_setaffinity(Pid::from_raw(0), &only)?;
+    // SAFETY: the call only reads the priority. musl's wrapper for it always fails.
+    let result = unsafe {
+        libc::syscall(libc::SYS_sched_setscheduler, 0, libc::SCHED_FIFO, &REAL_TIME_PRIORITY)
+    };
+    Errno::result(result).map(drop)
+}
+
+/// Lets the calling thread, which must run only for as long as it has to, go before others when it wakes.
 /// Anyone may ask for a short slice, which counts from Linux 6.12; a priority needs root.
 pub fn hasten_this_thread() {
     // SAFETY: the attributes are plain numbers, and the calls change only how this thread is run.

@@ -110,6 +110,9 @@ pub enum Fact {
     },
     /// This capture follows weights into the engine's own memory.
     FollowsCopies,
+    /// A model was mapped or read by calls that were not seen, so neither their time nor any copy
+    /// is known.
+    CallsUnseen,
     /// These model bytes are kept outside their file. A later fact may repeat them.
     Copied {
         route: CopyRoute,

@@ -62,7 +62,9 @@ impl Standing {
                 moment.cached_bytes.insert(file.id, file.cached_bytes);
                 self.lasting.push(fact.clone());
             }
+            Fact::CallsUnseen if self.lasting.contains(fact) => {}
             Fact::Mapped(_)
+            | Fact::CallsUnseen
             | Fact::Engine { .. }
             | Fact::Library { .. }
             | Fact::WholeRequests

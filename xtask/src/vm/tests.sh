@@ -14,9 +14,9 @@ for backend in ebpf perf; do
     FAULTSCOPE_TEST_BACKEND=$backend tests ${filter:-counts:: patterns:: working_set:: recipes_follow the_older_batch killed_for_memory}
 done
 if [ -z "$filter" ]; then
-    tests they_agree a_warm_phase_names it_follows_probes a_target_survives stacks_name on_whichever_thread at_each_barrier straight_after_a_step an_ordinary_user_gets_the_same killing_an_ordinary passive:: waits_keep_theirs the_routes_are inside_an_apk tagged_pointers atrace_sections a_private_mapping_is the_self_test_measures guest:: --skip the_demo
+    tests they_agree a_warm_phase_names it_follows_probes a_target_survives stacks_name on_whichever_thread at_each_barrier straight_after_a_step an_ordinary_user_gets_the_same killing_an_ordinary passive:: harmless::by_default waits_keep_theirs the_routes_are inside_an_apk tagged_pointers atrace_sections a_private_mapping_is the_self_test_measures guest:: --skip the_demo
     # Emulated inference is slow, so these are shared out for the guests to end together.
-    [ "$AS_USER" = false ] || tests backends:: the_demo_runs --skip they_agree --skip the_demo_needs_no_root
+    [ "$AS_USER" = false ] || tests backends:: trailing:: the_demo_runs --skip they_agree --skip the_demo_needs_no_root
     [ "$AS_USER" = true ] || tests a_cyclic_scan
     [ "$PAGE_SIZE" = 4096 ] || tests the_demo_shows
     [ "$AS_USER" = true ] || tests an_engine_outlives_its_pager

@@ -71,7 +71,10 @@ impl CopyUse {
             Some(most) => {
                 let is_all = most.most_used_bytes >= held.bytes / 100 * 99;
                 // Swap takes accessed bits away, and the totals of several spans cannot be united.
-                let is_partial = !is_all && (held.swapped_bytes > 0 || used.len() > 1);
+                let ended_unseen =
+                    spans.iter().any(|&span| books.spans[span].heap_failure.is_some());
+                let is_partial =
+                    !is_all && (held.swapped_bytes > 0 || used.len() > 1 || ended_unseen);
                 let (bytes, bound) = match most.least_used_bytes {
                     least if is_partial && inferred == 0 => (least, Bound::Lower),
                     _ if is_partial => (most.most_used_bytes, Bound::Lower),

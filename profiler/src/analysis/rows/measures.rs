@@ -10,6 +10,9 @@ use crate::analysis::{
 
 const NO_MODEL: &str = "no model file was found";
 const LOADED_UNSEEN: &str = "a model was loaded by calls that are not timed, such as io_uring's or sendfile, or by another process";
+const CALLS_UNSEEN: &str = "a model was loaded by calls at which the target was not stopped";
+/// A fault that waits brings in no more than this with its readahead.
+const MOST_BYTES_A_WAIT: u64 = 8 << 20;
 const FEW_TOUCHES: &str = "too little was touched through a mapping to show an order";
 const NOTHING_LOADED: &str = "nothing was loaded";
 
@@ -72,12 +75,13 @@ impl Rows<'_> {
     }
 
     pub(super) fn counts(&self, sums: &Sums, unmeasured: &mut Unmeasured) -> Counts {
-        let is_unseen = self.has_unseen_loads && sums.loaded > 0;
-        let stall_ns = self.note(
-            unmeasured,
-            Metric::Stall,
-            if is_unseen { Err(LOADED_UNSEEN) } else { Ok(sums.stall_ns) },
-        );
+        let by_faults = (sums.major + sums.blocked_minor).saturating_mul(MOST_BYTES_A_WAIT);
+        let stall_ns = match sums.loaded {
+            1.. if self.has_unseen_loads => Err(LOADED_UNSEEN),
+            loaded if self.outline.has_unseen_calls && loaded > by_faults => Err(CALLS_UNSEEN),
+            _ => Ok(sums.stall_ns),
+        };
+        let stall_ns = self.note(unmeasured, Metric::Stall, stall_ns);
         let mut note = |metric, value| self.note(unmeasured, metric, Ok(value));
         Counts {
             loaded_bytes: note(Metric::Loaded, sums.loaded),

@@ -26,6 +26,7 @@ use crate::trace::{CpuTime, KernelCounts, Memory, SystemMemory};
 const NO_TOKENS: &str = "the phase source gave no token count";
 const NO_CPU_TIME: &str = "the scheduler's counts were not read";
 const NO_READ_BYTES: &str = "the source of these counts has no I/O accounting";
+const NO_DEVICE: &str = "the engine computed on no device";
 const NO_DEVICE_WAIT: &str = "no call that waits for a device was seen";
 const UNAWAITED: &str = "the engine did not wait for the device, so the steps' ends were not seen";
 const NO_MEMORY: &str = "memory was not read";
@@ -39,6 +40,7 @@ pub struct Rows<'a> {
     cached_bytes: Option<Vec<u64>>,
     /// Whether some waits for a model were out of sight.
     has_unseen_loads: bool,
+    has_no_device: bool,
 }
 
 impl<'a> Rows<'a> {
@@ -60,7 +62,10 @@ impl<'a> Rows<'a> {
         });
         let has_unseen_loads = (outline.models.iter().zip(&books.files))
             .any(|(model, file)| !model.was_mapped && file.was_loaded_unseen(model.layout.size));
-        Self { outline, books, ever_used: ever_used.collect(), cached_bytes, has_unseen_loads }
+        let has_no_device = outline.waits_for_no_device()
+            && books.files.iter().all(|file| file.on_device.is_empty());
+        let ever_used = ever_used.collect();
+        Self { outline, books, ever_used, cached_bytes, has_unseen_loads, has_no_device }
     }
 
     /// The row of one phase, or without one of the whole run. `spans` are its own.
@@ -119,7 +124,10 @@ impl<'a> Rows<'a> {
         let cpu =
             spans.clone().filter_map(|span| span.cpu_time).reduce(CpuTime::plus).ok_or(NO_CPU_TIME);
         let device_wait_ns = spans.clone().filter_map(|span| span.device_wait_ns);
-        let device_wait_ns = device_wait_ns.reduce(u64::saturating_add).ok_or(NO_DEVICE_WAIT);
+        let device_wait_ns = match device_wait_ns.reduce(u64::saturating_add) {
+            Some(_) if self.has_no_device => Err(NO_DEVICE),
+            waited_ns => waited_ns.ok_or(NO_DEVICE_WAIT),
+        };
         let duration_ns = spans.clone().map(|span| self.own_ns(span)).sum();
         Row {
             copied_bytes,

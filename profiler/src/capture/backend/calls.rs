@@ -3,8 +3,8 @@
 use std::ops::{Range, RangeInclusive};
 
 use faultscope_ebpf::control::when::{
-    self, ALWAYS, CLONES_UNTRACED, MAPS_FILE, MAPS_NOTABLE_FILE, MODEL_RANGE, NEVER,
-    NOTABLE_ADVICE, WATCHED_DESCRIPTOR,
+    self, ALWAYS, MAPS_FILE, MAPS_NOTABLE_FILE, MODEL_RANGE, NEVER, NOTABLE_ADVICE,
+    WATCHED_DESCRIPTOR,
 };
 use libc::c_long;
 
@@ -68,13 +68,6 @@ pub enum Call {
         addresses: Range<u64>,
     },
     Executed,
-    /// The thread has made a child that ptrace may not follow, most likely to ptrace its maker.
-    ClonedUntraced,
-    /// The call failed with EINTR.
-    Interrupted {
-        number: u64,
-        arguments: [u64; 6],
-    },
     /// `mlockall` has no addresses.
     LockRefused {
         addresses: Option<Range<u64>>,
@@ -117,8 +110,7 @@ pub const RULES: &[(c_long, u64, u64)] = &[
     (libc::SYS_mlock, ALWAYS, NEVER),
     (libc::SYS_mlock2, ALWAYS, NEVER),
     (libc::SYS_mlockall, ALWAYS, NEVER),
-    (libc::SYS_clone, CLONES_UNTRACED, ALWAYS),
-    (libc::SYS_execve, ALWAYS, NEVER),
+    (libc::SYS_execve, ALWAYS, when::RUNS_NOTABLE_PROGRAM),
 ];
 
 /// `None` for a call that has no bearing on a model, or on how the target is followed.
@@ -129,9 +121,6 @@ pub fn decode(number: u64, arguments: [u64; 6], result: i64, page_size: u64) -> 
                 Some(arguments[0]..arguments[0].saturating_add(arguments[1]))
             }
             libc::SYS_mlockall => None,
-            _ if result == -i64::from(libc::EINTR) => {
-                return Some(Call::Interrupted { number, arguments });
-            }
             _ => return None,
         };
         return Some(Call::LockRefused { addresses, error: result.wrapping_neg() as i32 });
@@ -193,7 +182,6 @@ pub fn decode(number: u64, arguments: [u64; 6], result: i64, page_size: u64) -> 
             Call::Aged { addresses }
         }
         libc::SYS_execve => Call::Executed,
-        libc::SYS_clone if fd & libc::CLONE_UNTRACED != 0 => Call::ClonedUntraced,
         libc::SYS_mlock | libc::SYS_mlock2 => Call::Populated { addresses, kind: WaitKind::Lock },
         libc::SYS_mlockall if fd & libc::MCL_CURRENT != 0 => {
             Call::Populated { addresses: 0..u64::MAX, kind: WaitKind::Lock }

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 
-use super::{Backend, Capabilities, Ebpf, Perf, proc_only::ProcOnly};
+use super::{Backend, Ebpf, Perf, proc_only::ProcOnly};
 use crate::options::BackendKind;
 
 pub struct Choice {
@@ -30,16 +30,13 @@ pub fn choose(wanted: Option<BackendKind>) -> Result<Choice> {
 }
 
 impl Choice {
-    /// For a target that ptrace was refused for.
-    pub fn without_ptrace(obstacle: anyhow::Error) -> Self {
-        let loss = "finds models and threads late, since it cannot follow the target";
-        let shortfall = Some(format!("the proc back end times no fault, and {loss}: {obstacle}"));
-        Self { backend: Box::new(ProcOnly::new()), shortfall }
-    }
-
-    /// For `--passive`. The perf back end learns of mappings only by stopping the target.
+    /// For `--passive`. The perf back end sees a call only by stopping the target.
     pub fn passive(wanted: Option<BackendKind>) -> Result<Self> {
-        let load = || Ebpf::load().map(|ebpf| Box::new(ebpf.without_ptrace()));
+        let load = || {
+            let mut ebpf = Box::new(Ebpf::load()?);
+            ebpf.watch_calls();
+            anyhow::Ok(ebpf)
+        };
         Ok(match wanted {
             Some(BackendKind::Ebpf) => Self::of(load()?, None),
             Some(BackendKind::Perf) => {
@@ -56,13 +53,14 @@ impl Choice {
     fn of(backend: Box<dyn Backend>, obstacle: Option<anyhow::Error>) -> Self {
         const POLLS: &str =
             "polls the page cache, so it misses pages that come and go between polls";
-        let Capabilities { sees_faults, sees_calls, .. } = backend.capabilities();
-        let loss = if !sees_faults {
+        let loss = if !backend.capabilities().sees_faults {
             Some(format!("times no fault, and {POLLS}"))
         } else if backend.page_cache_events().is_none() {
             Some(POLLS.to_owned())
         } else {
-            (!sees_calls).then(|| "stops the target at its system calls".to_owned())
+            let sees_no_calls = backend.kind() == BackendKind::Perf;
+            sees_no_calls
+                .then(|| "sees system calls only by stopping the target at them".to_owned())
         };
         let name = backend.kind().name();
         let remedy = obstacle.map_or(String::new(), |obstacle| format!("; {obstacle}"));

@@ -8,12 +8,19 @@ mod polling;
 mod proc_only;
 pub mod tracefs;
 
-use std::{fs::File, io, ops::Range, os::fd::BorrowedFd, time::Duration};
+use std::{
+    fs::{File, Metadata},
+    io,
+    ops::Range,
+    os::fd::BorrowedFd,
+    path::PathBuf,
+    time::Duration,
+};
 
 pub use choice::{Choice, choose};
-pub use ebpf::Ebpf;
+pub use ebpf::{Doorbell, Ebpf};
 pub use faultscope_ebpf::control::{LEAST_NOTABLE_BYTES, MAX_FILES};
-pub use perf::Perf;
+pub use perf::{Changes, Perf};
 use tracefs::PageCacheEvents;
 
 use crate::{options::BackendKind, sys::proc, trace::FileId};
@@ -26,8 +33,8 @@ const RELAXED_PACE: Duration = Duration::from_millis(100);
 pub struct Capabilities {
     /// Each fault, rather than only the kernel's totals.
     pub sees_faults: bool,
-    /// System calls, from inside the kernel, where it can also hold a thread. Otherwise the session
-    /// stops the target at each call.
+    /// System calls and the lives of threads, from inside the kernel. Otherwise a call is seen only
+    /// while ptrace stops the target at it.
     pub sees_calls: bool,
 }
 
@@ -53,9 +60,13 @@ pub trait Backend {
     /// Files come in the order of their ids. An error says why this one's pages cannot be seen.
     fn watch_file(&mut self, id: FileId, file: &File, key: CacheKey) -> io::Result<()>;
 
-    /// Starts or stops holding threads after the calls that need it. This and the next five are
-    /// for a back end that sees calls.
-    fn set_holding(&mut self, _holds: bool) {}
+    /// One for each CPU, on which the back end asks for a thread to be held.
+    fn doorbells(&mut self) -> Vec<Doorbell> {
+        Vec::new()
+    }
+
+    /// Makes it see calls, if it can. The next six are for a back end that does.
+    fn watch_calls(&mut self) {}
 
     fn watch_process(&mut self, _pid: u32, _is_watched: bool) {}
 
@@ -64,6 +75,9 @@ pub trait Backend {
 
     /// Replaces the addresses whose calls are reported.
     fn watch_addresses(&mut self, _addresses: Range<u64>) {}
+
+    /// From now on no thread is held to open, map or run this file, which is no engine's code.
+    fn pass_over(&mut self, _code: &Metadata) {}
 
     /// On at first, since a loading engine that lets go of its model goes on to use a copy.
     fn hold_after_unmap(&mut self, _holds: bool) {}
@@ -114,7 +128,7 @@ pub struct Observation {
     pub tid: u32,
     /// The thread slept during the fault or call.
     pub slept: bool,
-    /// The thread is stopping, and stays stopped until the session resumes it.
+    /// The thread is meant to stop, and to stay stopped until the session lets it go on.
     pub held: bool,
     /// `None` for a call that turned out to have no bearing on a model.
     pub seen: Option<Seen>,
@@ -151,11 +165,25 @@ pub enum Seen {
     Evictor {
         name: String,
     },
-    /// These two come only where ptrace does not follow the target.
+    /// These three come only while ptrace does not follow the target.
     ThreadBegan {
         pid: u32,
+        creator: Option<u32>,
     },
     ThreadEnded,
+    /// For a mapping whose call was not seen.
+    Mapped {
+        addresses: Range<u64>,
+        file: Option<MappedFile>,
+    },
+}
+
+pub struct MappedFile {
+    /// As the process names it.
+    pub path: PathBuf,
+    pub inode: u64,
+    pub offset: u64,
+    pub is_executable: bool,
 }
 
 pub enum RawStack {

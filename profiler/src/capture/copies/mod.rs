@@ -37,12 +37,13 @@ pub struct Copies {
 }
 
 impl Copies {
-    /// Without ptrace no read's destination is known, nor the heap before a model was opened.
-    pub fn new(is_followed: bool, samples: bool, recorder: &mut Recorder) -> Self {
-        if is_followed {
+    /// Unless faultscope keeps up with the target's calls, no read's destination is known, nor the
+    /// heap before a model was opened.
+    pub fn new(keeps_up: bool, samples: bool, recorder: &mut Recorder) -> Self {
+        if keeps_up {
             recorder.fact(Fact::FollowsCopies);
         }
-        let samples = samples && is_followed;
+        let samples = samples && keeps_up;
         Self { samples, processes: HashMap::new(), readers: HashSet::new(), last_freed_ns: None }
     }
 
@@ -175,6 +176,15 @@ impl Copies {
         let facts = process.take_news().into_iter().chain(sample.map(Fact::Heap));
         facts.for_each(|fact| recorder.fact(fact));
         sample.is_some()
+    }
+
+    /// For a process that has ended without its last sample.
+    pub fn missed(&mut self, pid: u32, reason: &str, recorder: &mut Recorder) {
+        let Some(process) = self.processes.get_mut(&pid) else { return };
+        process.take_news().into_iter().for_each(|fact| recorder.fact(fact));
+        if self.samples && process.may_hold_weights() {
+            recorder.fact(Fact::HeapUnsampled { reason: reason.to_owned() });
+        }
     }
 
     fn of(&mut self, pid: u32) -> &mut ProcessCopies {

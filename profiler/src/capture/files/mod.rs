@@ -4,8 +4,10 @@ mod survey;
 mod written;
 
 use std::{
-    fs::File,
+    fs::{File, Metadata},
+    io::Read,
     ops::Range,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     rc::Rc,
 };
@@ -149,7 +151,7 @@ impl<'a> FileFollower<'a> {
                 }
             }
             Call::Aged { addresses } => self.news.push(FileNews::Aged(addresses)),
-            Call::Executed | Call::ClonedUntraced | Call::Interrupted { .. } => {}
+            Call::Executed => {}
             Call::LockRefused { addresses, error } => {
                 self.news.push(FileNews::LockRefused { addresses, error })
             }
@@ -252,6 +254,15 @@ impl<'a> FileFollower<'a> {
         }
         self.news.push(FileNews::Unmapped(removed));
     }
+}
+
+/// The file's metadata, if it is one program or library and runs with no privileges of its own.
+pub fn ordinary_code(link: &Path) -> Option<Metadata> {
+    let mut file = File::open(Some(link).filter(|link| link.is_file())?).ok()?;
+    let (metadata, mut magic) = (file.metadata().ok()?, [0; 4]);
+    file.read_exact(&mut magic).ok()?;
+    let is_set_id = metadata.mode() & (libc::S_ISUID | libc::S_ISGID) != 0;
+    (magic == object::elf::ELFMAG && !is_set_id).then_some(metadata)
 }
 
 /// The file name of the code that is mapped from `offset`. Android maps an app's libraries from

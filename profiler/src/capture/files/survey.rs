@@ -1,11 +1,15 @@
-//! Reads from /proc what was not seen to happen.
+//! Learns of the files and mappings whose calls were not seen.
 
-use std::path::PathBuf;
+use std::{ops::Range, os::unix::fs::MetadataExt, path::PathBuf};
 
 use procfs::process::{MMPermissions, MemoryMap};
 
 use super::{FileFollower, FileNews};
-use crate::{capture::target::AddressSpace, sys::proc, trace::Place};
+use crate::{
+    capture::{backend::MappedFile, target::AddressSpace},
+    sys::proc,
+    trace::{Fact, Place},
+};
 
 const MAPPED_UNSEEN: &str = "a worker thread mapped a model unseen, so that phase's figures for it \
                              are too low; use the ebpf back end, or send a marker before loading";
@@ -45,6 +49,45 @@ impl FileFollower<'_> {
                 self.recorder.gap("a mapping was found late", MAPPED_UNSEEN.to_owned());
             }
             self.model_mapped(addresses, place);
+        }
+        self.news
+    }
+
+    /// Finds the code whose mapping the kernel programs have passed over.
+    pub fn survey_code(mut self) -> Vec<FileNews> {
+        for (map, link) in self.mapped_files() {
+            if map.perms.contains(MMPermissions::EXECUTE) {
+                self.code_mapped(link, map.address.0..map.address.1, map.offset);
+            }
+        }
+        self.news
+    }
+
+    /// Applies a mapping that the kernel has announced. It announces a whole area when that grows or
+    /// changes its rights, so only a model that was there is taken to be gone.
+    pub fn announced(mut self, addresses: Range<u64>, file: Option<MappedFile>) -> Vec<FileNews> {
+        let replaced =
+            self.table.space(self.pid).map(|space| Vec::from_iter(space.parts(&addresses)));
+        for (start, extent) in replaced.unwrap_or_default() {
+            self.unmapped(start..start + extent.length);
+        }
+        let Some(MappedFile { path, inode, offset, is_executable }) = file else {
+            return self.news;
+        };
+        // The process may have other mounts than ours, or have ended since.
+        let is_ours = path.metadata().is_ok_and(|found| found.ino() == inode);
+        let link = match path.strip_prefix("/") {
+            Ok(name) if !is_ours => proc::path(self.tid, "root").join(name),
+            _ => path,
+        };
+        if is_executable {
+            self.code_mapped(link, addresses, offset);
+        } else if let Some(file) = self.recognise(&link, true) {
+            let (is_new, is_guessed) =
+                (!self.table.has_models(self.pid), self.models.is_guessed(file));
+            self.news.push(FileNews::ModelOpened { is_new, is_guessed });
+            self.recorder.fact(Fact::CallsUnseen);
+            self.model_mapped(addresses, Place { file, offset });
         }
         self.news
     }

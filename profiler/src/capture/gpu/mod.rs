@@ -70,6 +70,10 @@ impl GpuUse {
         self.has_weights = true;
     }
 
+    pub fn has_weights(&self) -> bool {
+        self.has_weights
+    }
+
     /// Whether the engine's steps may have anything to wait for.
     pub fn has_device(&self) -> bool {
         self.shares_ram.is_some() || self.has_software_driver || self.has_weights

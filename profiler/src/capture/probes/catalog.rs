@@ -18,6 +18,9 @@ use crate::{
     },
 };
 
+/// In glibc, musl and bionic, `exit` and `_exit` both come to this function.
+const EXIT: &str = "_Exit";
+
 /// An instruction, as a uprobe names it.
 #[derive(Clone)]
 pub struct CodePlace {
@@ -36,6 +39,7 @@ pub enum Purpose {
     Section(SectionFunction),
     Route,
     Unmap,
+    Exit,
 }
 
 #[derive(Default)]
@@ -64,7 +68,7 @@ impl Catalog {
             let found = search(link, key, offset, recipes, names).unwrap_or_default();
             self.matched_recipes.extend(found.iter().filter_map(|(purpose, _)| match purpose {
                 Purpose::Recipe { recipe, .. } => Some(recipe),
-                Purpose::Section(_) | Purpose::Route | Purpose::Unmap => None,
+                Purpose::Section(_) | Purpose::Route | Purpose::Unmap | Purpose::Exit => None,
             }));
             found
         })
@@ -82,7 +86,9 @@ fn own_functions() -> impl Iterator<Item = (Purpose, &'static str)> {
             [(false, begin), (true, end)]
                 .map(|(ends, symbol)| (Purpose::Section(SectionFunction { pair, ends }), symbol))
         });
-    [(Purpose::Unmap, "munmap"), (Purpose::Route, GATHER_FUNCTION)].into_iter().chain(of_sections)
+    let others =
+        [(Purpose::Unmap, "munmap"), (Purpose::Exit, EXIT), (Purpose::Route, GATHER_FUNCTION)];
+    others.into_iter().chain(of_sections)
 }
 
 fn names_of_interest(recipes: &[Recipe]) -> Names {

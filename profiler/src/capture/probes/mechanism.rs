@@ -33,7 +33,7 @@ impl Mechanism {
         }
     }
 
-    /// Only ptrace can let a probed thread go on, and only a kernel program need not stop it.
+    /// Whether the traps stay where they are, so that a thread is never held for them to be moved.
     pub fn needs_no_hold(self, backend: &dyn Backend) -> bool {
         self == Self::Uprobes && backend.capabilities().sees_calls
     }

@@ -11,7 +11,8 @@ mod trap;
 
 use std::{collections::HashMap, ops::Range, path::Path};
 
-use catalog::{Catalog, Purpose};
+use catalog::Catalog;
+pub use catalog::Purpose;
 use engine::EngineGuess;
 pub use mechanism::{Mechanism, UprobeTrial};
 use process::{ProcessProbes, Setting};
@@ -53,11 +54,17 @@ pub struct Probes {
     last_stepper: Option<(u32, bool)>,
     /// Stops are still handled afterwards, and must place nothing.
     is_finished: bool,
+    is_following: bool,
 }
 
 impl Probes {
     /// Without a mechanism, engines are still recognised.
-    pub fn new(recipes: Recipes, mechanism: Option<Mechanism>, wants_routes: bool) -> Self {
+    pub fn new(
+        recipes: Recipes,
+        mechanism: Option<Mechanism>,
+        wants_routes: bool,
+        is_following: bool,
+    ) -> Self {
         let (catalog, processes, engine) = Default::default();
         Self {
             recipes,
@@ -69,11 +76,17 @@ impl Probes {
             lost_hits: 0,
             last_stepper: None,
             is_finished: false,
+            is_following,
         }
     }
 
     pub fn source(&self) -> Option<PhaseSource> {
         self.mechanism.map(Mechanism::source)
+    }
+
+    /// Whether a wait for a device is seen only while its thread can be held.
+    pub fn sees_waits_only_by_holding(&self) -> bool {
+        matches!(self.mechanism, Some(Mechanism::Breakpoints { .. }))
     }
 
     /// Whether a known engine's calls are being seen.
@@ -123,8 +136,15 @@ impl Probes {
         }
     }
 
-    /// The process has mapped the file behind `link` as code, from `offset` on.
-    pub fn code_mapped(&mut self, pid: u32, link: &Path, addresses: &Range<u64>, offset: u64) {
+    /// The process has mapped the file behind `link` as code, from `offset` on. Gives whether that
+    /// has any function but the C library's.
+    pub fn code_mapped(
+        &mut self,
+        pid: u32,
+        link: &Path,
+        addresses: &Range<u64>,
+        offset: u64,
+    ) -> bool {
         let process = self.processes.entry(pid).or_default();
         // ggml loads each of its builds for the CPU to ask whether it suits, and unloads it again.
         process.retain_functions(|address| !addresses.contains(&address));
@@ -150,20 +170,20 @@ impl Probes {
                 self.engine.function_found(&self.recipes.functions[recipe]);
             }
         }
+        functions.iter().any(|(purpose, _)| !matches!(purpose, Purpose::Unmap | Purpose::Exit))
     }
 
-    /// Holds the process before it unmaps a model. Gives whether that is possible.
-    pub fn watch_unmap(&mut self, pid: u32, backend: &dyn Backend) -> bool {
-        self.processes.entry(pid).or_default().watch_unmap(pid, backend)
+    /// Has a kernel program hold the process before it unmaps a model, and before it exits.
+    pub fn guard(&mut self, pid: u32, backend: &dyn Backend) {
+        self.processes.entry(pid).or_default().guard(pid, backend);
     }
 
-    pub fn is_unmap(&self, pid: u32, address: u64) -> bool {
-        self.processes.get(&pid).is_some_and(|process| process.is_unmap(address))
+    pub fn is_guarded(&self, pid: u32) -> bool {
+        self.processes.get(&pid).is_some_and(|process| process.is_guarded)
     }
 
-    /// Whether a hit there may show which experts a layer chose.
-    pub fn is_routing(&self, pid: u32, address: u64) -> bool {
-        self.processes.get(&pid).is_some_and(|process| process.is_routing(address))
+    pub fn has_function(&self, pid: u32, purpose: Purpose, address: u64) -> bool {
+        self.processes.get(&pid).is_some_and(|process| process.has_function(purpose, address))
     }
 
     pub fn section_function(&self, pid: u32, address: u64) -> Option<SectionFunction> {
@@ -238,6 +258,7 @@ impl Probes {
             lone_step_tokens: tracker.lone_step_tokens(),
             wants_routes: self.wants_routes,
             has_device,
+            is_following: self.is_following,
         };
         match process.update(caller.pid, caller.tid, setting) {
             Ok(()) if process.is_watched() => self.engine.function_probed(),
@@ -251,6 +272,13 @@ impl Probes {
             recorder.warn(BLOCKS_SIGNAL.to_owned());
         }
         self.engine.news().into_iter().for_each(|fact| recorder.fact(fact));
+    }
+
+    /// ptrace is letting go, so from now on a hit only wakes faultscope. Each process then needs
+    /// an `update`.
+    pub fn stop_holding(&mut self) {
+        self.is_following = false;
+        self.processes.values_mut().for_each(ProcessProbes::stop_holding);
     }
 
     /// Makes a thread that has traps of its own stop once it has run for a moment.
@@ -269,12 +297,12 @@ impl Probes {
     }
 
     /// While a thread's calls go unseen, a breakpoint holds it before it unmaps anything.
-    pub fn set_unseen(&mut self, Caller { pid, tid }: Caller, is_unseen: bool) {
+    pub fn set_unseen(&mut self, caller: Caller, is_unseen: bool) {
         if let Some(Mechanism::Breakpoints { slots }) = self.mechanism
-            && let Some(process) = self.processes.get_mut(&pid)
+            && let Some(process) = self.processes.get_mut(&caller.pid)
         {
             // Without the breakpoint, the report says that the model left unsampled.
-            let _ = process.set_unseen(tid, is_unseen, slots);
+            let _ = process.set_unseen(caller, is_unseen, slots);
         }
     }
 

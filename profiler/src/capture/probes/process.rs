@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{
-    Mechanism,
+    Caller, Mechanism,
     catalog::{CodePlace, Purpose},
     thread_traps::ThreadTraps,
     trap::{ProcessTraps, Trap},
@@ -40,6 +40,8 @@ pub struct Setting<'a> {
     pub wants_routes: bool,
     /// Whether there is a GPU or another device to wait for.
     pub has_device: bool,
+    /// Whether ptrace follows the threads, so that a trap of their own can hold them.
+    pub is_following: bool,
 }
 
 impl Setting<'_> {
@@ -70,13 +72,13 @@ pub struct ProcessProbes {
     /// The uprobes of libraries that were unloaded, which stay until the next step. One that is
     /// being closed fires for a while yet, so a library that came back would have each hit twice.
     unloaded: Vec<Trap>,
-    watches_unmap: bool,
+    pub is_guarded: bool,
     steps_since_load: u32,
     /// From the opening of a model to the next step, which copies its inputs by the same functions.
     expects_copies: bool,
     /// What the last hit is about to copy.
     transfer: Option<Transfer>,
-    unmap_traps: ProcessTraps,
+    guard_traps: ProcessTraps,
     function_traps: ProcessTraps,
     /// The threads that may call the engine, and their traps once there is something to watch.
     threads: HashMap<u32, Option<ThreadTraps>>,
@@ -84,6 +86,8 @@ pub struct ProcessProbes {
     workers: HashSet<u32>,
     /// The threads that need a breakpoint on `munmap`, because their calls go unseen for now.
     unseen_threads: HashSet<u32>,
+    /// By thread, where its last step returned to.
+    last_returns: HashMap<u32, u64>,
 }
 
 impl ProcessProbes {
@@ -122,6 +126,7 @@ impl ProcessProbes {
         self.threads.remove(&tid);
         self.workers.remove(&tid);
         self.unseen_threads.remove(&tid);
+        self.last_returns.remove(&tid);
         self.interpreter.forget_thread(tid);
     }
 
@@ -142,12 +147,8 @@ impl ProcessProbes {
         self.transfer.take()
     }
 
-    pub fn is_unmap(&self, address: u64) -> bool {
-        self.functions.contains_key(&(Purpose::Unmap, address))
-    }
-
-    pub fn is_routing(&self, address: u64) -> bool {
-        self.functions.contains_key(&(Purpose::Route, address))
+    pub fn has_function(&self, purpose: Purpose, address: u64) -> bool {
+        self.functions.contains_key(&(purpose, address))
     }
 
     pub fn section_function(&self, address: u64) -> Option<SectionFunction> {
@@ -162,26 +163,31 @@ impl ProcessProbes {
         !self.watched.is_empty()
     }
 
-    /// Holds the process before it unmaps a model. Gives whether that is possible.
-    pub fn watch_unmap(&mut self, pid: u32, backend: &dyn Backend) -> bool {
-        self.watches_unmap = true;
-        let unmaps = self.functions.range((Purpose::Unmap, 0)..);
-        let traps = Vec::from_iter(unmaps.map(|(&(_, address), place)| Trap {
+    /// Has a kernel program hold the process before it unmaps a model, and before it exits.
+    pub fn guard(&mut self, pid: u32, backend: &dyn Backend) {
+        self.is_guarded = true;
+        let functions = self.functions.range((Purpose::Unmap, 0)..);
+        let traps = Vec::from_iter(functions.map(|(&(purpose, address), place)| Trap {
             address,
             place: Some(place.clone()),
-            kind: ProbeKind::HoldIfUnmappingModel,
+            kind: match purpose {
+                Purpose::Unmap => ProbeKind::HoldIfUnmappingModel,
+                _ => ProbeKind::Hold,
+            },
         }));
-        !traps.is_empty() && self.unmap_traps.set(pid, &traps, backend).is_ok()
+        // Without them, the report says that the model left unsampled.
+        let _ = self.guard_traps.set(pid, &traps, backend);
     }
 
     /// Places the thread's breakpoint on `munmap`, or gives its slot back.
-    pub fn set_unseen(&mut self, tid: u32, is_unseen: bool, slots: usize) -> io::Result<()> {
+    pub fn set_unseen(&mut self, caller: Caller, is_unseen: bool, slots: usize) -> io::Result<()> {
+        let tid = caller.tid;
         let has_changed = match is_unseen {
             true => self.unseen_threads.insert(tid),
             false => self.unseen_threads.remove(&tid),
         };
         if has_changed && self.threads.contains_key(&tid) {
-            self.update_thread(tid, Mechanism::Breakpoints { slots })?;
+            self.update_thread(caller, Mechanism::Breakpoints { slots }, true)?;
         }
         Ok(())
     }
@@ -248,8 +254,8 @@ impl ProcessProbes {
 
     /// Brings the traps up to date. `tid` is the thread whose call or birth is the occasion.
     pub fn update(&mut self, pid: u32, tid: u32, setting: Setting) -> io::Result<()> {
-        if self.watches_unmap {
-            self.watch_unmap(pid, setting.backend);
+        if self.is_guarded {
+            self.guard(pid, setting.backend);
         }
         let watched = self.functions_to_watch(setting);
         let has_changed = watched.len() != self.watched.len()
@@ -262,9 +268,9 @@ impl ProcessProbes {
                     self.threads.keys().copied().filter(|&own| has_changed || own == tid),
                 );
                 // Every thread is updated, whichever of them fails.
-                let outcomes = Vec::from_iter(
-                    affected.into_iter().map(|tid| self.update_thread(tid, mechanism)),
-                );
+                let outcomes = Vec::from_iter(affected.into_iter().map(|tid| {
+                    self.update_thread(Caller { pid, tid }, mechanism, setting.is_following)
+                }));
                 outcomes.into_iter().try_for_each(unless_gone)
             }
             None => {
@@ -276,13 +282,28 @@ impl ProcessProbes {
         outcome.inspect_err(|_| self.interpreter.forget_thread(tid))
     }
 
+    pub fn stop_holding(&mut self) {
+        self.unseen_threads.clear();
+        self.threads.values_mut().flatten().for_each(ThreadTraps::stop_holding);
+        // With this, the next update reaches every thread.
+        self.watched.clear();
+    }
+
     fn other_uprobes(&self) -> impl Iterator<Item = Trap> {
         self.returns.values().chain(&self.unloaded).cloned()
     }
 
-    fn update_thread(&mut self, tid: u32, mechanism: Mechanism) -> io::Result<()> {
+    fn update_thread(
+        &mut self,
+        Caller { pid, tid }: Caller,
+        mechanism: Mechanism,
+        holds: bool,
+    ) -> io::Result<()> {
         let mut traps = self.watched.clone();
-        match (mechanism, self.interpreter.awaited_returns(tid).next()) {
+        self.last_returns.extend(self.interpreter.awaited_returns(tid).last().map(|to| (tid, to)));
+        // A thread that is not held would often return before the slot could be borrowed again.
+        let kept = self.last_returns.get(&tid).copied().filter(|_| !holds);
+        match (mechanism, self.interpreter.awaited_returns(tid).next().or(kept)) {
             (Mechanism::Uprobes, _) => traps.extend(self.other_uprobes()),
             // The return holds, so that the borrowed slot is back before the thread goes on.
             (Mechanism::Breakpoints { slots }, Some(address)) => {
@@ -299,7 +320,7 @@ impl ProcessProbes {
         match self.threads.entry(tid).or_default() {
             Some(placed) => placed.set(&traps),
             None if traps.is_empty() => Ok(()),
-            none => none.insert(ThreadTraps::new(tid, mechanism)?).set(&traps),
+            none => none.insert(ThreadTraps::new(tid, tid == pid, mechanism, holds)?).set(&traps),
         }
     }
 
@@ -309,7 +330,8 @@ impl ProcessProbes {
         let has_slot = self.watched.get(slots - 1).is_none_or(|last| {
             slots > SLOTS_FOR_RECIPES && self.section_function(last.address).is_none()
         });
-        let (&(_, address), _) = self.functions.range((Purpose::Unmap, 0)..).next()?;
+        let (&(_, address), _) =
+            self.functions.range((Purpose::Unmap, 0)..(Purpose::Exit, 0)).next()?;
         let trap = Trap { address, place: None, kind: ProbeKind::Hold };
         (has_slot && self.unseen_threads.contains(&tid)).then_some(trap)
     }
@@ -354,7 +376,7 @@ impl ProcessProbes {
             }
         }
         let trap = |address: u64| {
-            let holds = self.is_routing(address)
+            let holds = self.has_function(Purpose::Route, address)
                 || self.section_function(address).is_some()
                 || functions.iter().any(|own| own.address == address && holds(own.recipe));
             let place = self.functions.iter().find(|((_, own), _)| *own == address);
@@ -371,7 +393,10 @@ impl ProcessProbes {
             _ if !setting.has_device => 0,
             None => usize::MAX,
             Some(Mechanism::Uprobes) => 1,
-            Some(Mechanism::Breakpoints { .. }) => self.interpreter.awaits_results().into(),
+            // A wait follows its step at once, so only a thread that is held gets the slot in time.
+            Some(Mechanism::Breakpoints { .. }) => {
+                (setting.is_following && self.interpreter.awaits_results()).into()
+            }
         }
     }
 
@@ -401,7 +426,7 @@ impl ProcessProbes {
     fn recipe_functions<'a>(&self, recipes: &'a [Recipe]) -> Vec<Function<'a>> {
         let functions = self.functions.keys().filter_map(|&(purpose, address)| match purpose {
             Purpose::Recipe { recipe, .. } => Some(Function { address, recipe: &recipes[recipe] }),
-            Purpose::Section(_) | Purpose::Route | Purpose::Unmap => None,
+            Purpose::Section(_) | Purpose::Route | Purpose::Unmap | Purpose::Exit => None,
         });
         functions.collect()
     }

@@ -1,8 +1,9 @@
 //! Breakpoints, or uprobes without BPF. Each is a perf event on one thread: an event that new
 //! threads inherited could not signal the thread that hit it.
 //!
-//! A hit holds the thread by the event's own I/O signal. That is SIGURG, which is ignored by
-//! default, so one that is still on its way when faultscope is killed does no harm.
+//! While ptrace follows the thread, a hit holds it by the event's own I/O signal. That is SIGURG,
+//! which is ignored by default, so one that is still on its way when ptrace lets go does no harm.
+//! Otherwise the signal goes to faultscope, and the thread runs on.
 
 use std::{collections::HashSet, io};
 
@@ -19,7 +20,9 @@ use crate::{
 /// Enough while every hit holds the thread. Rings count as locked memory, of which an ordinary
 /// user has little, and most threads never call the engine.
 const SMALL_RING_BYTES: usize = 4 << 10;
-/// The smaller takes the hits of a batch of 2048 tokens.
+/// For the hits that a thread makes in the time that faultscope takes to wake.
+const MEDIUM_RING_BYTES: usize = 64 << 10;
+/// The larger takes the hits of a batch of 2048 tokens.
 const LARGE_RING_BYTES: [usize; 2] = [512 << 10, 256 << 10];
 /// Short beside anything that an engine does with its model, and long beside a timer's interrupt.
 const STOP_SOON_NS: u64 = 100_000;
@@ -29,6 +32,7 @@ pub struct ThreadTraps {
     mechanism: Mechanism,
     traps: Vec<(Trap, PerfEvent)>,
     output: Output,
+    holds: bool,
     /// Until the ring is large, even a trap that need not hold does.
     has_large_ring: Option<bool>,
     /// The addresses whose hits signal the thread, or did before their breakpoint was moved.
@@ -48,13 +52,18 @@ struct Output {
 }
 
 impl ThreadTraps {
-    pub fn new(tid: u32, mechanism: Mechanism) -> io::Result<Self> {
+    /// The process's first thread is the likeliest to call the engine, and gets a large ring at
+    /// once: changing rings takes the kernel a grace period for each trap.
+    pub fn new(tid: u32, is_first: bool, mechanism: Mechanism, holds: bool) -> io::Result<Self> {
+        let large = is_first.then(|| Output::large(tid)).flatten();
+        let has_large_ring = large.is_some().then_some(true);
         Ok(Self {
             tid,
             mechanism,
             traps: Vec::new(),
-            output: Output::open(tid, SMALL_RING_BYTES)?,
-            has_large_ring: None,
+            output: large.map_or_else(|| Output::modest(tid), Ok)?,
+            holds,
+            has_large_ring,
             holding_addresses: HashSet::new(),
             blocks_signal: None,
             timer: None,
@@ -97,10 +106,10 @@ impl ThreadTraps {
     /// Lets the thread run through the traps that need not hold it. Called while it is held at one
     /// of them, with its ring read.
     pub fn expect_many_hits(&mut self) {
-        if self.has_large_ring.is_some() {
+        if self.has_large_ring.is_some() || !self.holds {
             return;
         }
-        let large = LARGE_RING_BYTES.iter().find_map(|&bytes| Output::open(self.tid, bytes).ok());
+        let large = Output::large(self.tid);
         self.has_large_ring = Some(large.is_some());
         let Some(large) = large else { return };
         for (trap, event) in &self.traps {
@@ -114,9 +123,18 @@ impl ThreadTraps {
         self.output = large;
     }
 
+    pub fn stop_holding(&mut self) {
+        self.holds = false;
+        let holding = std::mem::take(&mut self.holding_addresses);
+        for (_, event) in self.traps.iter().filter(|(trap, _)| holding.contains(&trap.address)) {
+            // This fails only for a thread that has ended.
+            let _ = event.wake_at_each_hit();
+        }
+    }
+
     /// Whether the thread was found not to stop at its traps.
     pub fn cannot_be_held(&self) -> bool {
-        self.blocks_signal == Some(true)
+        self.holds && self.blocks_signal == Some(true)
     }
 
     /// Makes the thread stop once it has run for a moment. Unlike a request through ptrace, this
@@ -184,6 +202,9 @@ impl ThreadTraps {
             event.stop_signalling();
             return Ok(());
         }
+        if !self.holds {
+            return event.wake_at_each_hit();
+        }
         self.holding_addresses.insert(trap.address);
         event.signal_each_hit(self.tid, libc::SIGURG)
     }
@@ -200,10 +221,26 @@ impl Output {
         let holder = Event::dummy().stamped().on_thread(tid)?;
         Ok(Self { ring: holder.ring(bytes)?, holder })
     }
+
+    fn large(tid: u32) -> Option<Self> {
+        LARGE_RING_BYTES.iter().find_map(|&bytes| Self::open(tid, bytes).ok())
+    }
+
+    /// A medium one, if that leaves room for a large one and so for many small ones.
+    fn modest(tid: u32) -> io::Result<Self> {
+        let medium = Self::large(tid).and_then(|_room| Self::open(tid, MEDIUM_RING_BYTES).ok());
+        medium.map_or_else(|| Self::open(tid, SMALL_RING_BYTES), Ok)
+    }
 }
 
 fn registers_in(fields: &[u8]) -> Registers {
-    let CallRegisters { address, stack_pointer, link_register, arguments } =
+    let CallRegisters { address, stack_pointer, link_register, arguments, stack_top } =
         CallRegisters::in_sample(fields);
-    Registers { address, stack_pointer, link_register, arguments, stack_top: None }
+    Registers {
+        address,
+        stack_pointer,
+        link_register,
+        arguments,
+        stack_top: stack_top.map(Box::new),
+    }
 }

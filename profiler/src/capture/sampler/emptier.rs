@@ -59,10 +59,6 @@ impl Emptier {
         Self { is_on, wanted: HashSet::new() }
     }
 
-    pub fn is_on(&self) -> bool {
-        self.is_on
-    }
-
     /// For a process of which a thread is about to stop.
     pub fn want(&mut self, pid: u32) {
         self.wanted.extend(self.is_on.then_some(pid));

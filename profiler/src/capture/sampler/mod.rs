@@ -18,6 +18,7 @@ use ageing::Ageing;
 use burst::{Burst, Known};
 pub use emptier::Emptier;
 use page_tables::PageTables;
+use rangemap::RangeSet;
 
 use super::{
     process_table::{EVERYWHERE, ProcessTable},
@@ -25,7 +26,7 @@ use super::{
 };
 use crate::{
     sys::clock::now_ns,
-    trace::{Extent, Fact, MappingSample, Sample, SampleKind, Signal},
+    trace::{Extent, Fact, FileId, MappingSample, Sample, SampleKind, Signal},
 };
 
 /// In one span, this many unmaps each get a reading of their own.
@@ -40,6 +41,10 @@ pub struct Sampler {
     unmaps: u32,
     bursts: HashMap<u32, Burst>,
     ageing: Ageing,
+    /// The latest reading of the open span, for mappings that leave before they can be sampled.
+    spare: Vec<MappingSample>,
+    /// The target ran on while the open span's count was started, so its first uses may be lost.
+    began_unheld: bool,
 }
 
 impl Sampler {
@@ -55,7 +60,15 @@ impl Sampler {
             page_tables.as_ref().and_then(|tables| tables.scanned_pages()),
             recorder,
         );
-        Self { page_tables, sampled_unmaps, unmaps: 0, bursts, ageing }
+        Self {
+            page_tables,
+            sampled_unmaps,
+            unmaps: 0,
+            bursts,
+            ageing,
+            spare: Vec::new(),
+            began_unheld: false,
+        }
     }
 
     pub fn is_on(&self) -> bool {
@@ -74,18 +87,33 @@ impl Sampler {
         (self.unmaps, self.bursts) = Default::default();
         self.ageing.end_span(table, recorder);
         self.ageing.check_reclaim(page_tables.scanned_pages(), recorder);
-        let pids = table.pids_with_models().into_iter();
-        let tids = Vec::from_iter(pids.filter_map(|pid| table.running_threads(pid).next()));
+        let tids = threads_with_models(table);
         let mappings =
             tids.iter().flat_map(|&tid| self.read(tid, &EVERYWHERE, table, recorder)).collect();
-        recorder.fact(Fact::Sample(Sample { kind, held, mappings }));
+        recorder.fact(Fact::Sample(Sample { kind, held: held && !self.began_unheld, mappings }));
+        self.began_unheld = kind == SampleKind::Boundary && !held && !tids.is_empty();
+        self.spare.clear();
         for tid in tids {
-            if let Err(error) = page_tables.clear(tid)
+            if let Some(Err(error)) = self.page_tables.as_ref().map(|tables| tables.clear(tid))
                 && !is_gone(&error)
             {
                 let reason = format!("the accessed bits could not be cleared: {error}");
                 recorder.missing(Signal::PageTables, &reason);
             }
+        }
+    }
+
+    /// Takes a reading that is recorded only if its mappings leave unannounced.
+    pub fn sample_in_case(&mut self, table: &ProcessTable) {
+        let Some(page_tables) = &self.page_tables else { return };
+        for tid in threads_with_models(table) {
+            let pid = table.pid_of(tid).unwrap_or(tid);
+            let read =
+                table.space(pid).map(|space| page_tables.sample(pid, tid, space, &EVERYWHERE));
+            let newer = read.and_then(Result::ok).unwrap_or_default();
+            let covered = Covered::by(newer.iter().map(|sample| &sample.extent));
+            self.spare.retain(|old| old.pid != pid || !covered.overlaps(&old.extent));
+            self.spare.extend(newer);
         }
     }
 
@@ -131,6 +159,7 @@ impl Sampler {
             table.pid_of(tid).is_some_and(|pid| table.extents(pid, &EVERYWHERE) == [extent]);
         if self.page_tables.as_ref().is_some_and(|tables| is_alone && tables.clear(tid).is_ok()) {
             self.bursts.clear();
+            self.spare.clear();
             recorder.fact(Fact::CountRestarted { file: extent.file });
         }
     }
@@ -242,7 +271,8 @@ impl Sampler {
         let has_any = !sample.mappings.is_empty();
         if has_any {
             self.ageing.record(table.pid_of(tid).unwrap_or(tid), addresses, table, recorder);
-            recorder.fact(Fact::Sample(sample));
+            recorder
+                .fact(Fact::Sample(Sample { held: sample.held && !self.began_unheld, ..sample }));
         }
         has_any
     }
@@ -263,24 +293,28 @@ impl Sampler {
         self.sampled_unmaps.contains(&tid)
     }
 
-    /// Whether the thread was sampled before the `munmap` that it is returning from.
-    pub fn saw_unmap_coming(&self, tid: u32) -> bool {
-        self.sampled_unmaps.contains(&tid)
-    }
-
     pub fn forget_thread(&mut self, tid: u32) {
         self.sampled_unmaps.remove(&tid);
     }
 
-    /// Says why the use of these bytes in the open span is unknown.
-    pub fn missed(&self, extents: &[Extent], reason: &str, recorder: &mut Recorder) {
+    /// Says why the use of these bytes in the open span is known at best from a spare reading.
+    pub fn missed(&mut self, extents: &[Extent], reason: &str, recorder: &mut Recorder) {
+        let gone = Covered::by(extents);
+        let mappings = Vec::from_iter(self.spare.extract_if(.., |old| gone.overlaps(&old.extent)));
+        if !mappings.is_empty() {
+            recorder.fact(Fact::Sample(Sample {
+                kind: SampleKind::Interim,
+                held: false,
+                mappings,
+            }));
+        }
         for extent in extents.iter().filter(|_| self.is_on()) {
             recorder.fact(Fact::Unsampled { file: extent.file, reason: reason.to_owned() });
         }
     }
 
     fn read(
-        &self,
+        &mut self,
         tid: u32,
         addresses: &Range<u64>,
         table: &ProcessTable,
@@ -296,6 +330,29 @@ impl Sampler {
             Vec::new()
         })
     }
+}
+
+/// Bytes of the models.
+struct Covered(HashMap<FileId, RangeSet<u64>>);
+
+impl Covered {
+    fn by<'a>(extents: impl IntoIterator<Item = &'a Extent>) -> Self {
+        let mut files = HashMap::<_, RangeSet<u64>>::new();
+        for extent in extents.into_iter().filter(|extent| extent.length > 0) {
+            files.entry(extent.file).or_default().insert(extent.range());
+        }
+        Self(files)
+    }
+
+    fn overlaps(&self, extent: &Extent) -> bool {
+        self.0.get(&extent.file).is_some_and(|bytes| bytes.overlaps(&extent.range()))
+    }
+}
+
+/// One of each process that maps a model.
+fn threads_with_models(table: &ProcessTable) -> Vec<u32> {
+    let pids = table.pids_with_models().into_iter();
+    pids.filter_map(|pid| table.running_threads(pid).next()).collect()
 }
 
 fn is_gone(error: &io::Error) -> bool {

@@ -136,6 +136,36 @@ fn what_could_not_be_sampled_is_never_an_empty_working_set() {
 }
 
 #[test]
+fn a_spare_reading_is_recorded_once_and_only_for_what_left_unannounced() {
+    let recorded = facts(Some(Scripted::default()), |sampler, table, recorder| {
+        sampler.sample_in_case(table);
+        at_boundary(sampler, table, recorder);
+        sampler.after_unmap(2, &table.extents(1, &MODEL), recorder);
+        (0..3).for_each(|_| sampler.sample_in_case(table));
+        (0..2).for_each(|_| sampler.after_unmap(2, &table.extents(1, &MODEL), recorder));
+    });
+    let samples = recorded.iter().filter_map(|fact| match fact {
+        Fact::Sample(sample) => Some((sample.kind, sample.held, sample.mappings.len())),
+        _ => None,
+    });
+    assert_eq!(
+        Vec::from_iter(samples),
+        [(SampleKind::Boundary, true, 1), (SampleKind::Interim, false, 1)]
+    );
+}
+
+#[test]
+fn a_span_is_held_only_if_the_target_stood_still_at_both_its_ends() {
+    let recorded = facts(Some(Scripted::default()), |sampler, table, recorder| {
+        for held in [true, false, true, true] {
+            sampler.sample_all(SampleKind::Boundary, held, table, recorder);
+        }
+    });
+    let held = recorded.iter().map(|fact| matches!(fact, Fact::Sample(Sample { held: true, .. })));
+    assert_eq!(Vec::from_iter(held), [true, false, false, true]);
+}
+
+#[test]
 fn many_unmaps_are_each_sampled_from_a_few_readings() {
     let tables = Scripted::default();
     let readings = tables.readings.clone();

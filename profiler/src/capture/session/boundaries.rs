@@ -1,15 +1,13 @@
 //! Phase boundaries, and what is recorded at each.
 
-use std::{
-    ops::Range,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use super::Session;
 use crate::{
     capture::{
         backend::{Registers, Urgency, calls},
-        probes::Caller,
+        contact::{Contact, LateHold},
+        probes::{Caller, Purpose},
         target::counters,
         totals,
     },
@@ -21,6 +19,8 @@ use crate::{
 
 /// For a thread to reach the stop at which its mappings are emptied.
 const STOP_PATIENCE: Duration = Duration::from_secs(2);
+const WAITS_UNSEEN: &str = "the engine's waits for its GPU are not seen while it is not stopped, so \
+                            its steps may have lasted longer than is shown; use sudo, or --ptrace";
 const POLL_PAUSE: Duration = Duration::from_micros(50);
 
 impl Session {
@@ -50,7 +50,7 @@ impl Session {
                 self.activity.observe(time_ns, &usage, self.recorder.totals.loaded_bytes)
             {
                 // If this pause turns out to be idle, its CPU time is not the working span's.
-                if self.root.is_followed
+                if !self.contact.is_passive()
                     && matches!(cue, Cue::Busy { .. })
                     && self.tracker.is_between_steps()
                 {
@@ -82,11 +82,15 @@ impl Session {
 
     pub(super) fn probe_hit(&mut self, time_ns: u64, tid: u32, held: bool, registers: &Registers) {
         let Some(pid) = self.table.pid_of(tid) else { return };
-        if self.probes.is_unmap(pid, registers.address) {
-            return self.before_unmap(tid, &registers.arguments);
-        }
-        if self.probes.is_routing(pid, registers.address) {
-            return self.record_route(time_ns, tid, registers);
+        let caller = Caller { pid, tid };
+        let is_at = |purpose| self.probes.has_function(pid, purpose, registers.address);
+        // A thread that was not held has lost its mappings by now.
+        match (is_at(Purpose::Unmap), is_at(Purpose::Exit), held) {
+            (true, _, true) => return self.before_unmap(tid, &registers.arguments),
+            (_, true, true) => return self.about_to_exit(caller, registers.arguments[0] as u8),
+            (true, ..) | (_, true, _) => return,
+            _ if is_at(Purpose::Route) => return self.record_route(time_ns, tid, registers),
+            _ => {}
         }
         if let Some(function) = self.probes.section_function(pid, registers.address) {
             let cue = self.sections.called(tid, function, registers);
@@ -94,10 +98,13 @@ impl Session {
                 .into_iter()
                 .for_each(|cue| self.cue(time_ns, PhaseSource::Markers, held, cue));
         }
-        let caller = Caller { pid, tid };
         let cues = self.probes.cues(caller, registers, held);
         if cues.iter().any(|cue| matches!(cue, Cue::Step { .. })) {
             self.probes.note_step(pid, &mut self.recorder);
+            let has_gpu = self.gpu.has_weights() || self.gpu.may_compute();
+            if has_gpu && !self.contact.keeps_up() && self.probes.sees_waits_only_by_holding() {
+                self.recorder.warn(WAITS_UNSEEN.to_owned());
+            }
         }
         if let Some(transfer) = self.probes.take_transfer(pid) {
             if self.copies.transfer(caller, transfer, &self.table) == Some(CopyRoute::Device) {
@@ -105,8 +112,25 @@ impl Session {
                 self.memory.gpu.reads_accounts = self.gpu.may_compute();
                 self.memory.gpu.upload(caller, transfer.bytes);
             }
+            self.note_news();
             return self.guard_copies(pid);
         }
+        if held || self.contact.is_passive() {
+            return self.follow_cues(time_ns, caller, held, cues);
+        }
+        // What the thread did while it was being stopped is dated after the boundary, as that is.
+        let time_ns = time_ns.max(self.holds.last_end_ns());
+        let ends_span = cues.iter().any(|cue| self.tracker.would_end_span(time_ns, cue));
+        let hold =
+            (ends_span && self.sampler.is_on()).then(|| LateHold::take(tid, time_ns)).flatten();
+        let since_ns = now_ns();
+        self.follow_cues(time_ns, caller, hold.is_some(), cues);
+        if hold.is_some() {
+            self.holds.add(since_ns..now_ns());
+        }
+    }
+
+    fn follow_cues(&mut self, time_ns: u64, caller: Caller, held: bool, cues: Vec<Cue>) {
         // Placing a probe on the return can take milliseconds, which are no part of the call.
         let begins_call = cues.iter().any(|cue| matches!(cue, Cue::Step { .. } | Cue::WaitBegan));
         if begins_call {
@@ -150,14 +174,9 @@ impl Session {
         }
     }
 
-    pub(super) fn sample_leaving(&mut self, tid: u32, addresses: &Range<u64>) {
-        if self.sampler.sample_leaving(tid, addresses, &self.table, &mut self.recorder) {
-            self.record_memory();
-        }
-    }
-
     pub(super) fn empty_all_mappings(&mut self) {
-        self.emptier.want_all(self.root.is_followed, &self.table, &self.holds, &mut self.recorder);
+        let is_following = self.contact.is_following();
+        self.emptier.want_all(is_following, &self.table, &self.holds, &mut self.recorder);
     }
 
     pub(super) fn end_last_span(&mut self, time_ns: u64) {
@@ -173,7 +192,7 @@ impl Session {
 
     /// Whether the process may have mapped or unmapped a model unseen.
     pub(super) fn is_out_of_sight(&self, pid: u32) -> bool {
-        match self.root.is_followed {
+        match self.contact.is_following() {
             true => self.syscall_stops.has_unseen_calls(pid),
             false => !self.backend.capabilities().sees_calls,
         }
@@ -216,11 +235,14 @@ impl Session {
         self.catch_up();
         self.copies.end_span(was_loading, &self.table, &mut self.recorder);
         self.table.pids().into_iter().for_each(|pid| self.guard_copies(pid));
-        if self.root.is_followed {
+        if !self.contact.is_passive() {
             self.cpu.record(&self.table, &mut self.recorder);
         }
         self.sampler.sample_all(SampleKind::Boundary, held, &self.table, &mut self.recorder);
         self.backend.begin_span();
+        self.lookout.begin_span(now_ns());
+        self.unseen_reads.end_span();
+        self.note_news();
         self.record_kernel_counts();
         self.record_memory();
         let time_ns = now_ns();
@@ -230,18 +252,39 @@ impl Session {
 
     /// Learns what happened out of sight during the span that is ending.
     fn catch_up(&mut self) {
-        let unseen = self.table.pids().into_iter().filter(|&pid| self.is_out_of_sight(pid));
-        let tids = Vec::from_iter(unseen.filter_map(|pid| self.table.running_threads(pid).next()));
-        tids.into_iter().for_each(|tid| self.survey(tid));
-        for tid in self.syscall_stops.recall_all() {
-            self.waits.look_at(tid);
-            ptrace::interrupt(tid);
+        self.settle_threadless_processes();
+        for pid in self.table.pids() {
+            if self.is_out_of_sight(pid) {
+                self.catch_up_with(pid);
+            }
         }
-        if !self.root.is_followed {
-            let models = Vec::from_iter(self.models.ids().map(|file| Extent::new(file, 0..0)));
-            let reason = "reads and unmaps are not seen without ptrace";
-            self.sampler.missed(&models, reason, &mut self.recorder);
+        match self.contact {
+            Contact::Following(_) => {
+                for tid in self.syscall_stops.recall_all() {
+                    self.waits.look_at(tid);
+                    ptrace::interrupt(tid);
+                }
+            }
+            Contact::Passive => self.miss_reads("reads and unmaps are not seen with --passive"),
+            Contact::Catching(_) | Contact::Trailing => {}
         }
+    }
+
+    pub(super) fn catch_up_with(&mut self, pid: u32) {
+        let Some(tid) = self.table.running_threads(pid).next() else { return };
+        self.survey(tid);
+        if matches!(self.contact, Contact::Trailing)
+            && self.unseen_reads.look(pid, &self.table)
+            && !self.models.is_empty()
+        {
+            self.recorder.fact(Fact::CallsUnseen);
+            self.miss_reads("the target read files while it was not stopped at its calls");
+        }
+    }
+
+    fn miss_reads(&mut self, reason: &str) {
+        let models = Vec::from_iter(self.models.ids().map(|file| Extent::new(file, 0..0)));
+        self.sampler.missed(&models, reason, &mut self.recorder);
     }
 
     /// For a marker, whose sender goes on once it is answered.

@@ -1,59 +1,65 @@
 //! One recording's parts, and the order in which they hear of each thing that the target does.
 //!
 //! The session holds no rules of its own about mappings, samples or phases. `observations` handles
-//! what the kernel reports, `stops` what ptrace reports, and `boundaries` what the tracker decides.
+//! what the kernel reports, `stops` the stops and ends of threads, and `boundaries` what the tracker decides.
 
 mod boundaries;
 mod observations;
 mod stops;
 
-use std::collections::{HashMap, HashSet};
+use std::{collections::HashMap, fs::File, path::PathBuf};
 
 use anyhow::{Context, Result};
 
 use super::{
     Request,
     activity::Activity,
-    backend::{Backend, Urgency},
+    backend::{Backend, Changes, Urgency},
+    contact::{Contact, Departure},
     copies::Copies,
-    cpu_time::CpuLog,
+    cpu_time::{self, CpuLog},
     evictors::Evictors,
     gpu::GpuUse,
     holds::Holds,
-    lookout::Lookout,
+    lookout::{Lookout, SamplePace},
     memory::Swap,
     models::Models,
-    probes::Probes,
-    process_table::{EVERYWHERE, ProcessTable},
+    probes::{Caller, Probes},
+    process_table::ProcessTable,
     recorder::Recorder,
     sampler::{Emptier, Sampler, page_tables::ProcPageTables},
     sections::Sections,
     stacks::Stacks,
     syscall_stops::SyscallStops,
-    target::Lifelines,
     totals::{LockLog, MemoryLog},
+    unseen_reads::UnseenReads,
     waits::Waits,
 };
 use crate::{
     options::WorkingSet,
     phases::Tracker,
-    sys::{clock::now_ns, proc, ptrace},
+    sys::{clock::now_ns, proc, ptrace, scheduling},
     trace::{Fact, NO_MODEL, Outcome, Rusage, SampleKind, Signal},
     units::count,
 };
+
+/// A process that makes threads without pause would be listed for ever.
+const MOST_LISTINGS: usize = 16;
 
 pub struct Session {
     pub backend: Box<dyn Backend>,
     pub recorder: Recorder,
     pub root: Root,
+    pub contact: Contact,
+    /// Where no kernel program announces threads and mappings, and perf events are allowed.
+    pub changes: Option<Changes>,
     table: ProcessTable,
     models: Models,
     holds: Holds,
-    lifelines: Lifelines,
     syscall_stops: SyscallStops,
     waits: Waits,
-    /// The threads that are about to have their own process ptraced.
-    self_tracers: HashSet<u32>,
+    departure: Departure,
+    unseen_reads: UnseenReads,
     lookout: Lookout,
     probes: Probes,
     tracker: Tracker,
@@ -76,8 +82,9 @@ pub struct Session {
 /// The process that was launched or attached to.
 pub struct Root {
     pub pid: u32,
-    /// Whether ptrace has seized it. If not, it is looked at from time to time.
-    is_followed: bool,
+    /// The models among its arguments, which are watched once its calls go unseen.
+    pub expected_models: Vec<(File, PathBuf)>,
+    is_launched: bool,
     pub has_execed: bool,
     pub was_asked_to_end: bool,
     /// The process's wait status and final counters.
@@ -85,14 +92,23 @@ pub struct Root {
 }
 
 impl Root {
-    pub fn new(pid: u32, is_followed: bool) -> Self {
-        Self { pid, is_followed, has_execed: false, was_asked_to_end: false, end: None }
+    pub fn new(pid: u32) -> Self {
+        let expected_models = Vec::new();
+        Self {
+            pid,
+            expected_models,
+            is_launched: false,
+            has_execed: false,
+            was_asked_to_end: false,
+            end: None,
+        }
     }
 }
 
 impl Session {
     pub fn new(
         root: Root,
+        contact: Contact,
         mut backend: Box<dyn Backend>,
         mut recorder: Recorder,
         models: Models,
@@ -102,7 +118,7 @@ impl Session {
         let page_tables =
             (request.working_set != WorkingSet::Off).then(|| Box::new(ProcPageTables) as _);
         let sampler = Sampler::new(page_tables, &mut recorder);
-        let copies = Copies::new(root.is_followed, sampler.is_on(), &mut recorder);
+        let copies = Copies::new(contact.keeps_up(), sampler.is_on(), &mut recorder);
         let emptier = Emptier::new(request.working_set == WorkingSet::Pages, &mut recorder);
         let stacks = (request.stacks && backend.record_stacks()).then(Stacks::default);
         if request.stacks && stacks.is_none() {
@@ -118,18 +134,20 @@ impl Session {
                 "the proc back end sees no single fault; `kernel_counts` has the processes' totals";
             recorder.missing(Signal::Faults, reason);
         }
-        backend.set_holding(root.is_followed);
+        let may_need_changes = !capabilities.sees_calls && !contact.is_passive();
         Self {
             backend,
             recorder,
             root,
+            contact,
+            changes: may_need_changes.then(|| Changes::open().ok()).flatten(),
             table: ProcessTable::default(),
             models,
             holds: Holds::default(),
-            lifelines: Lifelines::default(),
-            syscall_stops: SyscallStops::new(!capabilities.sees_calls),
+            syscall_stops: SyscallStops::default(),
             waits: Waits::default(),
-            self_tracers: HashSet::new(),
+            departure: Departure::default(),
+            unseen_reads: UnseenReads::default(),
             lookout: Lookout::default(),
             probes,
             tracker: Tracker::default(),
@@ -152,8 +170,9 @@ impl Session {
     /// Takes up a launched process, which has not reached its exec.
     pub fn take_up_launched(&mut self) -> Result<()> {
         let pid = self.root.pid;
+        self.root.is_launched = true;
         self.add_thread(pid, pid, false).context("cannot watch the command's faults")?;
-        self.record_kernel_counts();
+        self.begin_watching();
         Ok(())
     }
 
@@ -161,49 +180,109 @@ impl Session {
     pub fn take_up_running(&mut self) -> Result<()> {
         let pid = self.root.pid;
         self.add_thread(pid, pid, false).context("cannot watch the process's faults")?;
-        // Threads born to a followed thread announce themselves; the rest need another look.
-        while self.add_relatives() > 0 && self.root.is_followed {}
-        self.table.pids().into_iter().for_each(|pid| self.survey(pid));
-        for tid in self.table.tids().into_iter().filter(|_| self.root.is_followed) {
-            self.waits.look_at(tid);
-            if self.syscall_stops.stops_at_all_calls() {
-                // Only a thread that has stopped once can be told to stop at system calls.
-                ptrace::interrupt(tid);
+        // Threads born to a watched thread announce themselves; the rest need another look.
+        for _ in 0..MOST_LISTINGS {
+            if self.hears_changes() {
+                self.drain();
+            }
+            if self.add_relatives() == 0 {
+                break;
             }
         }
+        self.table.pids().into_iter().for_each(|pid| self.survey(pid));
+        // Its exit status can be had only as it exits.
+        self.guard(pid);
         self.sampler.sample_all(SampleKind::Baseline, false, &self.table, &mut self.recorder);
-        self.empty_all_mappings();
         self.cpu.begin(&self.table);
-        self.record_kernel_counts();
+        self.begin_watching();
+        self.empty_all_mappings();
         Ok(())
     }
 
-    /// Does by looking what ptrace would have reported.
+    fn begin_watching(&mut self) {
+        self.lookout.begin_span(now_ns());
+        self.record_kernel_counts();
+        match self.contact {
+            // Only a thread that has stopped once can be told to stop at system calls.
+            Contact::Following(_) => self.table.tids().into_iter().for_each(|tid| {
+                self.waits.look_at(tid);
+                ptrace::interrupt(tid);
+            }),
+            Contact::Trailing => self.begin_trailing(),
+            Contact::Catching(_) => scheduling::hasten_this_thread(),
+            Contact::Passive => {}
+        }
+    }
+
+    fn begin_trailing(&mut self) {
+        self.unseen_reads.begin(&self.table);
+        // How soon this thread wakes decides whether a step can still be held at its beginning.
+        scheduling::hasten_this_thread();
+    }
+
+    /// Whether new threads and mappings are announced, other than by ptrace.
+    fn hears_changes(&self) -> bool {
+        self.backend.capabilities().sees_calls
+            || (self.changes.is_some() && !self.contact.is_following())
+    }
+
+    /// Does by looking what nothing announces.
     pub fn look_around_if_due(&mut self) {
-        if self.root.is_followed || !self.lookout.takes_look(now_ns()) {
-            return;
+        if self.contact.is_following() {
+            return self.end_escort_if_due();
         }
-        let hears_changes = self.backend.capabilities().sees_calls;
-        if !hears_changes {
-            self.add_relatives();
-        }
-        for pid in self.table.pids() {
-            if proc::status_number(pid, "VmSize").is_some() {
-                if !hears_changes {
-                    self.survey(pid);
+        if self.lookout.takes_look(now_ns()) {
+            if !self.hears_changes() {
+                self.add_relatives();
+            }
+            self.forget_ended_processes();
+            for pid in self.table.pids() {
+                if self.lookout.has_run(pid, cpu_time::of_process(pid).unwrap_or(0)) {
+                    self.look_into(pid);
                 }
-                // Nothing announces an unmap or an exit, so the last of these samples has to do.
-                self.sample_leaving(pid, &EVERYWHERE);
-            } else {
-                self.thread_ended(pid);
             }
         }
+        let cpu_ns = || self.table.pids().into_iter().filter_map(cpu_time::of_process).sum();
+        if self.lookout.wants_sample(now_ns(), cpu_ns) {
+            self.sample_in_case();
+        }
+    }
+
+    fn look_into(&mut self, pid: u32) {
+        let is_gone =
+            |&tid: &u32| tid != pid && !proc::path(pid, format_args!("task/{tid}")).exists();
+        let gone = Vec::from_iter(self.table.running_threads(pid).filter(is_gone));
+        if !gone.is_empty() {
+            self.drain();
+            gone.into_iter().for_each(|tid| self.thread_ended(tid));
+        }
+        if !self.contact.is_passive() {
+            self.cpu.read_process(pid, &self.table);
+        }
+        if self.is_out_of_sight(pid) {
+            self.catch_up_with(pid);
+        }
+    }
+
+    /// Nothing may announce the next unmap or the end, and then this sample has to do.
+    pub fn sample_in_case(&mut self) {
+        let since_ns = now_ns();
+        self.sampler.sample_in_case(&self.table);
+        // While loading, a buffer that weights only pass through would be taken for their copy.
+        for pid in self.table.pids().into_iter().filter(|_| !self.is_loading()).collect::<Vec<_>>()
+        {
+            if let Some(tid) = self.table.running_threads(pid).next() {
+                self.copies.sample(Caller { pid, tid }, &self.table, &mut self.recorder);
+            }
+        }
+        let pace = if self.contact.keeps_up() { SamplePace::LOOSE } else { SamplePace::CLOSE };
+        self.lookout.note_sample(since_ns..now_ns(), pace);
     }
 
     /// Whether `pid` is one of the target's processes.
     pub fn traces(&mut self, pid: u32) -> bool {
-        if !self.root.is_followed && !self.table.has_process(pid) {
-            match self.backend.capabilities().sees_calls {
+        if !self.contact.is_following() && !self.table.has_process(pid) {
+            match self.hears_changes() {
                 true => self.drain(),
                 false => drop(self.add_relatives()),
             }
@@ -232,9 +311,9 @@ impl Session {
     /// Lets go of whatever still runs, and ends the trace.
     pub fn finish(mut self, outcome: Outcome) -> std::io::Result<()> {
         self.emptier.stop();
-        self.drain();
+        self.forget_ended_processes();
         self.probes.finish(&mut self.recorder);
-        self.settle_holds();
+        self.table.pids().into_iter().for_each(|pid| self.backend.watch_process(pid, false));
         self.backend.stop();
         self.drain_with(Urgency::Now);
         self.end_last_span(now_ns());
@@ -269,13 +348,14 @@ impl Session {
         let everyone = procfs::process::all_processes().into_iter().flatten().flatten();
         let others =
             everyone.map(|process| process.pid as u32).filter(|&pid| pid != std::process::id());
-        let (is_followed, mut added) = (self.root.is_followed, 0);
+        let (is_followed, mut added) = (self.contact.is_following(), 0);
         for pid in others {
             let is_known = |pid| self.table.has_process(pid);
             if !is_known(pid) && !proc::status_number(pid, "PPid").is_some_and(is_known) {
                 continue;
             }
-            let has_work_for_threads = is_followed || self.backend.capabilities().sees_faults;
+            let has_work_for_threads =
+                !self.contact.is_passive() || self.backend.capabilities().sees_faults;
             for tid in if has_work_for_threads { proc::numbers(pid, "task") } else { vec![pid] } {
                 if self.table.pid_of(tid).is_none() && (!is_followed || ptrace::seize(tid).is_ok())
                 {

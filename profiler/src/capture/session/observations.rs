@@ -1,12 +1,13 @@
 //! What the kernel reports: faults and page-cache events, a hundred thousand a second, and calls.
 
-use std::ops::Range;
+use std::{iter::Peekable, ops::Range, vec::IntoIter};
 
 use super::Session;
 use crate::{
     capture::{
-        backend::{Observation, RawStack, Seen, Urgency, calls::Call},
-        files::{FileFollower, FileNews},
+        backend::{Changes, Observation, RawStack, Seen, Urgency, calls::Call},
+        contact::Contact,
+        files::{FileFollower, FileNews, ordinary_code},
         probes::Caller,
         recorder::Movement,
     },
@@ -17,6 +18,10 @@ use crate::{
 
 /// A target can fill the ring as fast as it is read; this many is more than the ring holds.
 const MAX_DRAINED: usize = 1 << 18;
+const NOT_HELD: &str = "a thread could not be held, as when a debugger is attached to it, so what it \
+                        opened or mapped then was found late, and working sets may be lower bounds";
+const NESTED: &str = "a process is in a nested pid namespace, so its faults have no tensors; use \
+                      --backend perf, or run faultscope outside the container";
 
 impl Session {
     /// Handles everything that the kernel had reported when this was called.
@@ -25,20 +30,44 @@ impl Session {
     }
 
     pub(super) fn drain_with(&mut self, urgency: Urgency) {
-        // Taken first and handled last, so that all that came before a hit is known by then.
+        // Taken first, so that all that came before a hit is known by then.
         let hits = self.probes.take_hits();
         self.backend.collect(urgency);
+        let mut hits = hits.into_iter().peekable();
+        let collected_ns = now_ns();
+        self.changes.iter_mut().for_each(Changes::collect);
         for _ in 0..MAX_DRAINED {
             let Some(observation) = self.backend.next() else { break };
+            self.observe_unheld_until(observation.time_ns, &mut hits);
             self.observe(observation);
         }
-        hits.into_iter().for_each(|hit| self.observe(hit));
+        self.observe_unheld_until(collected_ns, &mut hits);
+        hits.for_each(|hit| self.observe(hit));
+        if self.changes.as_mut().is_some_and(Changes::take_loss) {
+            self.add_relatives();
+            self.table.pids().into_iter().for_each(|pid| self.catch_up_with(pid));
+        }
+        self.settle_threadless_processes();
     }
 
-    fn observe(&mut self, Observation { time_ns, tid, slept, held, seen }: Observation) {
-        if held {
-            self.holds.begin(tid, time_ns);
+    /// A target that runs on has its changes and its hits put in among the back end's observations.
+    fn observe_unheld_until(&mut self, time_ns: u64, hits: &mut Peekable<IntoIter<Observation>>) {
+        while matches!(self.contact, Contact::Trailing) {
+            let hit_ns = hits.peek().map_or(u64::MAX, |hit| hit.time_ns);
+            let change =
+                self.changes.as_mut().and_then(|changes| changes.next_until(time_ns.min(hit_ns)));
+            let Some(next) = change.or_else(|| hits.next_if(|hit| hit.time_ns <= time_ns)) else {
+                break;
+            };
+            self.observe(next);
         }
+    }
+
+    fn observe(
+        &mut self,
+        Observation { time_ns, tid, slept, held: asks_for_hold, seen }: Observation,
+    ) {
+        let held = asks_for_hold && self.begin_hold(tid, time_ns);
         match seen {
             Some(Seen::Inserted { file, pages }) => {
                 let extent = extent_of(file, pages);
@@ -58,69 +87,75 @@ impl Session {
                 self.explain_fault(&mut fault, start_ns, address, stack);
                 self.recorder.event(time_ns, EventKind::Fault(fault));
             }
+            // The kernel programs ask for no hold where an exec has nothing to show.
+            Some(Seen::Call { call: Call::Executed, .. }) if !self.contact.is_following() => {
+                let may_matter = asks_for_hold || !self.contact.keeps_up();
+                if let Some(pid) = self.table.pid_of(tid) {
+                    self.execed(pid, tid, may_matter);
+                }
+            }
             Some(Seen::Call { start_ns, call }) => {
-                self.returned(tid, start_ns..time_ns, slept, call)
+                let is_in_time = self.contact.keeps_up() && held == asks_for_hold;
+                self.returned(tid, start_ns..time_ns, slept, is_in_time, call)
             }
-            Some(Seen::ThreadBegan { pid }) if self.table.pid_of(tid).is_none() => {
-                let is_new_process = !self.table.has_process(pid);
-                self.add_thread_or_warn(pid, tid, true);
-                if is_new_process {
-                    self.survey_after(tid, time_ns);
+            Some(Seen::ThreadBegan { pid, creator }) if self.table.pid_of(tid).is_none() => {
+                if let Some(creator) = creator.filter(|_| pid != tid) {
+                    self.probes.note_birth(Caller { pid, tid: creator }, tid);
                 }
+                self.thread_began(pid, tid);
             }
-            // A process's end is found by looking, since its first thread may end before the others.
-            Some(Seen::ThreadEnded) if !self.table.has_process(tid) => self.thread_ended(tid),
+            Some(Seen::ThreadEnded) => self.thread_left(tid),
+            Some(Seen::Mapped { addresses, file }) => {
+                self.follow_files(tid, |files| files.announced(addresses, file))
+            }
             Some(Seen::Probe(registers)) => self.probe_hit(time_ns, tid, held, &registers),
-            Some(Seen::ThreadBegan { .. } | Seen::ThreadEnded) | None => {}
+            Some(Seen::ThreadBegan { .. }) | None => {}
         }
     }
 
-    pub(super) fn returned(&mut self, tid: u32, time: Range<u64>, slept: bool, call: Call) {
-        match call {
-            _ if !self.root.is_followed => self.returned_earlier(tid, time, slept, call),
-            Call::Interrupted { number, arguments } => {
-                self.waits.note_call(tid, number, arguments, time.start)
-            }
-            Call::ClonedUntraced => drop(self.self_tracers.insert(tid)),
-            call => {
-                if let Call::Unmapped { addresses } = &call {
-                    self.check_guard(tid, addresses);
-                }
-                self.follow_files(tid, |files| files.call(time, slept, call))
-            }
+    /// Gives whether the thread that has asked to be held stands still.
+    fn begin_hold(&mut self, tid: u32, time_ns: u64) -> bool {
+        let is_held = match &mut self.contact {
+            Contact::Catching(catcher) => catcher.has_caught(tid, time_ns),
+            contact => contact.is_following(),
+        };
+        if is_held {
+            self.holds.begin(tid, time_ns);
+        } else if self.contact.keeps_up() {
+            self.recorder.warn(NOT_HELD.to_owned());
         }
+        is_held
     }
 
-    /// An engine with a `munmap` of its own, such as LiteRT-LM, passes the probe on the C library's.
-    fn check_guard(&mut self, tid: u32, unmapped: &Range<u64>) {
-        if let Some(pid) = self.table.pid_of(tid)
-            && self.sampler.is_on()
-            && !self.sampler.saw_unmap_coming(tid)
-            && !self.table.extents(pid, unmapped).is_empty()
-        {
-            self.syscall_stops.note_guard_passed(pid);
+    /// `is_in_time` says that the thread has not run on past a call that it should have waited at.
+    pub(super) fn returned(
+        &mut self,
+        tid: u32,
+        time: Range<u64>,
+        slept: bool,
+        is_in_time: bool,
+        call: Call,
+    ) {
+        match is_in_time {
+            true => self.follow_files(tid, |files| files.call(time, slept, call)),
+            false => self.returned_earlier(tid, time, slept, call),
         }
     }
 
     /// For a thread that has run on since its call. Its descriptors may stand for other files by
-    /// now, so a change to its mappings is looked up, and its reads are not followed.
+    /// now, so a change to its mappings is looked up, and a read is not followed.
     fn returned_earlier(&mut self, tid: u32, time: Range<u64>, slept: bool, call: Call) {
         let Some(pid) = self.table.pid_of(tid) else { return };
-        if call == Call::Executed {
-            self.forget_program(pid);
-            self.probes.add_thread(Caller { pid, tid });
-            self.lookout.forget_process(pid);
-        }
         let maps_model_at = |addresses| !self.table.extents(pid, addresses).is_empty();
         let remaps = match &call {
-            Call::Executed | Call::Mapped { source: Some(_), .. } => true,
+            Call::Mapped { source: Some(_), .. } => true,
             Call::Mapped { addresses, .. }
             | Call::Unmapped { addresses }
             | Call::Moved { from: addresses, .. } => maps_model_at(addresses),
             _ => false,
         };
         if remaps {
-            self.survey_after(tid, time.end);
+            self.survey_after(Caller { pid, tid }, time.end);
         }
         let call = match call {
             Call::Mapped { addresses, source: Some(source) } if source.populated => {
@@ -136,13 +171,9 @@ impl Session {
         self.follow_files(tid, |files| files.call(time, slept, call));
     }
 
-    fn survey_after(&mut self, tid: u32, changed_ns: u64) {
-        if let Some(pid) = self
-            .table
-            .pid_of(tid)
-            .filter(|&pid| self.lookout.takes_survey(pid, changed_ns, now_ns()))
-        {
-            self.survey(pid);
+    fn survey_after(&mut self, Caller { pid, tid }: Caller, changed_ns: u64) {
+        if self.lookout.takes_survey(pid, changed_ns, now_ns()) {
+            self.survey(tid);
         }
     }
 
@@ -155,6 +186,9 @@ impl Session {
         stack: Option<Box<RawStack>>,
     ) {
         let tid = fault.tid;
+        if tid == 0 {
+            self.recorder.warn(NESTED.to_owned());
+        }
         let Some(pid) = self.table.pid_of(tid) else { return };
         let loaded_bytes = self.table.take_insertions(tid, start_ns);
         fault.blocked |= loaded_bytes.is_some();
@@ -174,7 +208,7 @@ impl Session {
     pub(super) fn survey(&mut self, tid: u32) {
         let Some(pid) = self.table.pid_of(tid) else { return };
         self.probes.note_program(pid);
-        let is_late = self.syscall_stops.has_unseen_calls(pid);
+        let is_late = self.contact.is_following() && self.syscall_stops.has_unseen_calls(pid);
         self.follow_files(tid, |files| files.survey(is_late));
     }
 
@@ -202,29 +236,42 @@ impl Session {
 
     fn pass_on(&mut self, caller: Caller, news: FileNews) {
         let Caller { pid, tid } = caller;
+        if matches!(
+            news,
+            FileNews::CodeMapped { .. } | FileNews::ModelMapped | FileNews::Read { .. }
+        ) {
+            self.note_news();
+        }
         match news {
             FileNews::CodeMapped { link, addresses, offset } => {
                 self.stacks.iter_mut().for_each(|stacks| stacks.forget(pid));
-                self.probes.code_mapped(pid, &link, &addresses, offset);
+                let is_engine = self.probes.code_mapped(pid, &link, &addresses, offset);
+                // A stack's frames need every library, and a model may be part of a program.
+                let is_needed =
+                    is_engine || self.stacks.is_some() || self.models.known(&link).is_some();
+                if matches!(self.contact, Contact::Catching(_)) && !is_needed {
+                    ordinary_code(&link).into_iter().for_each(|code| self.backend.pass_over(&code));
+                }
             }
             FileNews::ModelOpened { is_new, is_guessed } => {
                 self.syscall_stops.note_model_use(tid);
-                if is_new && self.root.is_followed {
+                self.guard(pid);
+                if is_new && self.contact.keeps_up() {
                     self.copies.model_opened(caller);
                     self.probes.expect_copies(pid);
                 }
                 // A probe may come too late for the loading function of a target that is not held.
                 let may_be_late =
-                    !self.root.is_followed && self.probes.watches_engine() && self.is_loading();
+                    !self.contact.keeps_up() && self.probes.watches_engine() && self.is_loading();
                 if is_new && !is_guessed && (may_be_late || self.probes.loads_unseen(pid)) {
-                    self.probed_cue(now_ns(), self.root.is_followed, Cue::enter(name::LOAD));
+                    self.probed_cue(now_ns(), self.contact.keeps_up(), Cue::enter(name::LOAD));
                 }
             }
             FileNews::ModelMapped => {
                 self.syscall_stops.note_model_use(tid);
                 self.copies.model_mapped(pid);
                 self.memory.note_mapping(&self.table, &mut self.recorder);
-                self.guard_mappings(pid);
+                self.guard(pid);
             }
             // What populate mapped was not used yet. The thread is stopped after that call anyway.
             FileNews::Populated(extent) => {
@@ -248,9 +295,6 @@ impl Session {
                 self.guard_copies(pid);
             }
             FileNews::Freed(addresses) => self.copies.freed(pid, addresses),
-            // The kernel programs report the calls that empty the mappings too.
-            FileNews::Aged(_) if self.emptier.is_on() && self.backend.capabilities().sees_calls => {
-            }
             FileNews::Aged(addresses) => self.sampler.note_aged(pid, addresses, &self.table),
             FileNews::GpuOpened(device) => self.gpu.opened(device, &mut self.recorder),
             FileNews::LibraryLoaded(name) => self.gpu.library_loaded(&name, &mut self.recorder),
@@ -275,17 +319,21 @@ impl Session {
             self.backend.watch_addresses(self.table.model_addresses());
         }
         if before.is_none() {
-            self.guard_mappings(pid);
+            self.guard(pid);
         }
     }
 
-    /// Makes sure that the process is sampled before it unmaps a model.
-    pub(super) fn guard_mappings(&mut self, pid: u32) {
-        if self.root.is_followed && self.sampler.is_on() && !self.syscall_stops.stops_at_all_calls()
-        {
-            let is_guarded = self.probes.watch_unmap(pid, &*self.backend);
-            self.syscall_stops.set_guarded(pid, is_guarded);
+    /// Makes sure that the process is sampled before it unmaps a model, and before it exits.
+    pub(super) fn guard(&mut self, pid: u32) {
+        if matches!(self.contact, Contact::Catching(_)) && !self.probes.is_guarded(pid) {
+            self.probes.guard(pid, &*self.backend);
+            let tid = self.table.running_threads(pid).next().unwrap_or(pid);
+            self.follow_files(tid, |files| files.survey_code());
         }
+    }
+
+    pub(super) fn note_news(&mut self) {
+        self.contact.escort().into_iter().for_each(|escort| escort.note_news(now_ns()));
     }
 
     pub(super) fn update_probes(&mut self, caller: Caller) {

@@ -1,14 +1,12 @@
-//! The traced processes: starting them, holding them, and what they have open and mapped.
+//! The traced processes: starting them, and what they have open and mapped.
 
 mod address_space;
 pub mod counters;
 mod descriptors;
 pub mod injection;
 mod launch;
-mod lifeline;
 pub mod privilege;
 
 pub use address_space::AddressSpace;
 pub use descriptors::{Descriptors, OpenModel};
 pub use launch::{CannotRun, Child, Launch};
-pub use lifeline::Lifelines;

@@ -20,25 +20,23 @@ pub fn is_set_id(pid: u32) -> bool {
         .any(|(real, effective)| real != effective)
 }
 
-/// A warning, if the program that the process has just begun would have had more untraced.
-pub fn loss(pid: u32) -> Option<String> {
+/// Whether the thread would gain by running this program untraced what it does not gain under our
+/// ptrace. Under root's it loses nothing.
+pub fn would_gain(tid: u32, program: &Path) -> bool {
     const SET_GID: u32 = libc::S_ISGID | libc::S_IXGRP;
-    let (link, status) = (proc::path(pid, "exe"), proc::text(pid, "status").ok()?);
-    let (file, (_, user), (_, group)) =
-        (fs::metadata(&link).ok()?, ids(&status, "Uid")?, ids(&status, "Gid")?);
-    let has_none = proc::field(&status, "CapPrm")?.bytes().all(|digit| digit == b'0');
-    let lacks = (file.mode() & libc::S_ISUID != 0 && user != file.uid())
-        || (file.mode() & SET_GID == SET_GID && group != file.gid())
-        || (has_none && grants_capabilities(&link));
-    let could_gain = || {
-        proc::field(&status, "NoNewPrivs") != Some("1")
-            && statvfs(&link).is_ok_and(|mount| !mount.flags().contains(FsFlags::ST_NOSUID))
+    let gains = || {
+        let (file, status) = (fs::metadata(program).ok()?, proc::text(tid, "status").ok()?);
+        let ((_, user), (_, group)) = (ids(&status, "Uid")?, ids(&status, "Gid")?);
+        let has_more = (file.mode() & libc::S_ISUID != 0 && user != file.uid())
+            || (file.mode() & SET_GID == SET_GID && group != file.gid())
+            || grants_capabilities(program);
+        let is_allowed = || {
+            proc::field(&status, "NoNewPrivs") != Some("1")
+                && statvfs(program).is_ok_and(|mount| !mount.flags().contains(FsFlags::ST_NOSUID))
+        };
+        Some(has_more && is_allowed())
     };
-    let program = (lacks && could_gain()).then(|| link.read_link().ok())??;
-    Some(format!(
-        "{} ran without its privileges, which Linux withholds under ptrace; use sudo, or --passive",
-        program.display()
-    ))
+    !nix::unistd::geteuid().is_root() && gains() == Some(true)
 }
 
 /// The real one and the effective one.

@@ -1,7 +1,10 @@
 //! The waiting calls that Linux does not restart after a stop, and when each would time out.
 
 use std::{
-    os::fd::{AsRawFd, FromRawFd, OwnedFd},
+    os::{
+        fd::{AsRawFd, FromRawFd, OwnedFd},
+        unix::fs::FileTypeExt,
+    },
     time::Duration,
 };
 
@@ -58,12 +61,26 @@ pub enum Timeout {
     Unknown,
 }
 
-pub fn fragile_calls() -> impl Iterator<Item = c_long> {
-    FRAGILE.iter().map(|&(number, ..)| number)
+fn entry_of(number: u64) -> Option<(Source, i32)> {
+    let found = FRAGILE.iter().find(|&&(fragile, ..)| fragile as u64 == number);
+    found.map(|&(_, source, error)| (source, error))
 }
 
 pub fn is_fragile(number: u64) -> bool {
-    fragile_calls().any(|fragile| fragile as u64 == number)
+    entry_of(number).is_some()
+}
+
+/// Whether this very call fails with EINTR where others start again. One that moves data does so
+/// only on a socket with a timeout.
+pub fn would_fail_if_woken(tid: u32, number: u64, arguments: &[u64; 6]) -> bool {
+    match entry_of(number) {
+        Some((source @ (Source::ReceivingSocket | Source::SendingSocket), _)) => {
+            let file = proc::path(tid, format_args!("fd/{}", arguments[0] as i32)).metadata();
+            file.is_ok_and(|file| file.file_type().is_socket())
+                && read_timeout(tid, source, arguments) != Some(None)
+        }
+        entry => entry.is_some(),
+    }
 }
 
 /// Whether a transfer that a signal broke into moved less than it would have.
@@ -77,8 +94,7 @@ pub fn was_cut_short(number: u64, arguments: &[u64; 6], result: i64) -> bool {
 }
 
 pub fn timeout_of(tid: u32, number: u64, arguments: &[u64; 6]) -> Timeout {
-    let found = FRAGILE.iter().find(|&&(fragile, ..)| fragile as u64 == number);
-    let Some(&(_, source, error)) = found else { return Timeout::Unknown };
+    let Some((source, error)) = entry_of(number) else { return Timeout::Unknown };
     match read_timeout(tid, source, arguments) {
         Some(Some(duration)) => Timeout::After { duration, result: -i64::from(error) },
         Some(None) => Timeout::Never,

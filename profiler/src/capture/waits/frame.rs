@@ -1,4 +1,4 @@
-//! The registers of a thread that is stopped on its way out of a system call.
+//! The registers of a thread that is stopped on its way into or out of a system call.
 
 use libc::user_regs_struct as Registers;
 use nix::{sys::ptrace, unistd::Pid};
@@ -45,6 +45,12 @@ impl Frame {
         (orig_rax as i64 >= 0).then_some(Return { number: orig_rax, arguments, result: rax as i64 })
     }
 
+    /// Has a thread that is entering a call make this one instead.
+    pub fn replace_call(mut self, number: u64) {
+        self.saved.orig_rax = number;
+        self.store();
+    }
+
     /// Has the thread make the call again. Gives the address that it then stands at.
     pub fn rewind(mut self, number: u64, _first_argument: u64) -> u64 {
         let rip = self.saved.rip - CALL_BYTES;
@@ -79,6 +85,17 @@ impl Frame {
             arguments,
             result: regs[0] as i64,
         })
+    }
+
+    /// Has a thread that is entering a call make this one instead. Its registers keep the number.
+    pub fn replace_call(self, number: u64) {
+        const NT_ARM_SYSTEM_CALL: usize = 0x404;
+        let mut number = number as i32;
+        let buffer = libc::iovec { iov_base: (&raw mut number).cast(), iov_len: size_of::<i32>() };
+        // SAFETY: the kernel reads the one number that `buffer` describes.
+        unsafe {
+            libc::ptrace(libc::PTRACE_SETREGSET, self.thread.as_raw(), NT_ARM_SYSTEM_CALL, &buffer)
+        };
     }
 
     /// Has the thread make the call again. Gives the address that it then stands at.

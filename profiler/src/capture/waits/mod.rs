@@ -11,8 +11,10 @@ mod sleeper;
 use std::collections::{HashMap, HashSet};
 
 use calls::Timeout;
-pub use calls::{fragile_calls, is_fragile};
-use frame::{Frame, Return};
+pub use calls::{is_fragile, would_fail_if_woken};
+pub use frame::Frame;
+use frame::Return;
+pub use sleeper::call_of;
 
 use super::recorder::Recorder;
 use crate::sys::{
@@ -24,11 +26,11 @@ use crate::sys::{
 const EINTR: i64 = -(libc::EINTR as i64);
 const IGNORED_BY_DEFAULT: [i32; 4] = [libc::SIGCHLD, libc::SIGCONT, libc::SIGURG, libc::SIGWINCH];
 const LATE: &str = "a timed wait of the target was begun again without knowing how much of its time \
-                    was left, so it may have lasted longer; --passive breaks off no call";
+                    was left, so it may have lasted longer; only ptrace does that";
 const BROKEN: &str = "a wait of the target failed with EINTR for a signal that it ignores, and could \
-                      not be begun again; the ebpf back end and --passive avoid that";
+                      not be begun again; only ptrace does that";
 const CUT_SHORT: &str = "a signal that the target ignores may have cut one of its writes or reads \
-                         short, which Linux does under ptrace; --passive avoids that";
+                         short, which Linux does under ptrace";
 
 struct Call {
     number: u64,

@@ -67,6 +67,10 @@ pub struct Args {
     /// Never stop or ptrace the target, and do without what needs that
     #[arg(long)]
     pub passive: bool,
+    /// Stop the target at its system calls for the whole run, which it can notice; without root,
+    /// this sees the reads and unmaps that come after its start
+    #[arg(long, conflicts_with = "passive")]
+    pub ptrace: bool,
     /// How the bytes that each phase uses are measured
     #[arg(long, value_enum, ignore_case = true, default_value = "total")]
     pub working_set: WorkingSet,
@@ -164,6 +168,7 @@ impl Args {
             ("--cold", self.cold),
             ("--backend", !matches!(self.backend, Backend::Auto)),
             ("--working-set pages", self.working_set == WorkingSet::Pages),
+            ("--ptrace", self.ptrace),
             ("--stacks", self.stacks),
             ("--experts", self.experts),
             ("--pin", self.pin.is_some()),

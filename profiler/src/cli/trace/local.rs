@@ -70,6 +70,7 @@ pub fn run(args: Args) -> Result<u8> {
             Backend::Proc => Some(BackendKind::Proc),
         },
         is_passive: args.passive,
+        follows: args.ptrace,
         working_set: args.working_set,
         stacks: args.stacks,
         experts: args.experts,

@@ -9,7 +9,7 @@ use std::{
 
 use perf_event_open_sys::{bindings as sys, ioctls, perf_event_open};
 
-use super::{CallRegisters, PerfEvent, check};
+use super::{CallRegisters, PerfEvent, check, registers::STACK_TOP_BYTES};
 
 const ANY: i32 = -1;
 /// The length that each architecture demands of a breakpoint on an instruction.
@@ -106,9 +106,24 @@ impl Event {
         self.sampling(sys::PERF_SAMPLE_RAW)
     }
 
+    /// Samples end with what `CallRegisters` has.
     pub fn with_call_registers(mut self) -> Self {
         self.attributes.sample_regs_user = CallRegisters::mask();
-        self.sampling(sys::PERF_SAMPLE_REGS_USER)
+        self.attributes.sample_stack_user = STACK_TOP_BYTES as u32;
+        self.sampling(sys::PERF_SAMPLE_REGS_USER | sys::PERF_SAMPLE_STACK_USER)
+    }
+
+    /// Also records each new thread, program and mapping, and each thread's end.
+    pub fn with_changes(mut self) -> Self {
+        let attributes = &mut self.attributes;
+        attributes.set_task(1);
+        attributes.set_comm(1);
+        attributes.set_comm_exec(1);
+        attributes.set_mmap(1);
+        attributes.set_mmap2(1);
+        attributes.set_mmap_data(1);
+        attributes.set_sample_id_all(1);
+        self
     }
 
     /// Also records when the thread leaves and gets the CPU.

@@ -52,6 +52,11 @@ impl PerfEvent {
         io_signal::disarm(self.as_fd());
     }
 
+    /// Each hit wakes faultscope's event loop, as a stop of the target would.
+    pub fn wake_at_each_hit(&self) -> io::Result<()> {
+        io_signal::arm(self.as_fd(), Recipient::Process(std::process::id()), libc::SIGCHLD)
+    }
+
     pub fn signal_each_hit(&self, tid: u32, signal: i32) -> io::Result<()> {
         io_signal::arm(self.as_fd(), Recipient::Thread(tid), signal)
     }

@@ -9,11 +9,15 @@ const NUMBERS: [u32; 9] = [8, 7, 0, 5, 4, 3, 2, 16, 17];
 #[cfg(target_arch = "aarch64")]
 const NUMBERS: [u32; 9] = [32, 31, 30, 0, 1, 2, 3, 4, 5];
 
+/// The return address of x86-64, and the arguments that are passed on the stack.
+pub(super) const STACK_TOP_BYTES: usize = 64;
+
 pub struct CallRegisters {
     pub address: u64,
     pub stack_pointer: u64,
     pub link_register: u64,
     pub arguments: [u64; 6],
+    pub stack_top: Option<[u8; STACK_TOP_BYTES]>,
 }
 
 impl CallRegisters {
@@ -21,14 +25,19 @@ impl CallRegisters {
         NUMBERS.iter().fold(0, |mask, number| mask | 1 << number)
     }
 
-    /// A sample has the ABI, and then the registers in order of their numbers.
+    /// A sample has the ABI, the registers in order of their numbers, the room for the stack, the
+    /// stack, and how much of that could be read.
     pub fn in_sample(mut fields: &[u8]) -> Self {
-        let values: Vec<u64> = std::iter::from_fn(|| take_word(&mut fields)).skip(1).collect();
+        let words = std::iter::from_fn(|| take_word(&mut fields));
+        let values = Vec::from_iter(words.skip(1).take(NUMBERS.len() + 1));
+        let stack_top = fields.split_first_chunk().and_then(|(top, mut rest)| {
+            (take_word(&mut rest)? == STACK_TOP_BYTES as u64).then_some(*top)
+        });
         let value = |number: u32| {
             let earlier = (Self::mask() & ((1 << number) - 1)).count_ones();
             values.get(earlier as usize).copied().unwrap_or(0)
         };
         let [address, stack_pointer, link_register, arguments @ ..] = NUMBERS.map(value);
-        Self { address, stack_pointer, link_register, arguments }
+        Self { address, stack_pointer, link_register, arguments, stack_top }
     }
 }

@@ -9,7 +9,7 @@ const MAGIC_AND_VERSION: u32 = 0x0001_eb9f;
 const STRUCT: u32 = 4;
 const BIT_OFFSET: u32 = 0x00ff_ffff;
 /// In the order of `FileOffsets`.
-const FIELDS: [(&str, &str); 7] = [
+const FIELDS: [(&str, &str); 9] = [
     ("task_struct", "files"),
     ("files_struct", "fdt"),
     ("fdtable", "fd"),
@@ -17,6 +17,8 @@ const FIELDS: [(&str, &str); 7] = [
     ("file", "f_inode"),
     ("inode", "i_mode"),
     ("inode", "i_size"),
+    ("inode", "i_ino"),
+    ("linux_binprm", "file"),
 ];
 
 /// `None` on a kernel without BTF, or with structures other than these.
@@ -46,17 +48,9 @@ fn offsets_in(btf: &[u8]) -> Option<FileOffsets> {
             }
         }
     }
-    let [task_files, files_table, table_entries, file_mode, file_inode, inode_mode, inode_size] =
-        found;
-    Some(FileOffsets {
-        task_files: task_files?,
-        files_table: files_table?,
-        table_entries: table_entries?,
-        file_mode: file_mode?,
-        file_inode: file_inode?,
-        inode_mode: inode_mode?,
-        inode_size: inode_size?,
-    })
+    let found: [u32; FIELDS.len()] =
+        found.into_iter().collect::<Option<Vec<_>>>()?.try_into().ok()?;
+    Some(zerocopy::transmute!(found))
 }
 
 /// The length of what follows a type of this kind with `count` members. A newer kind has none known.
@@ -97,8 +91,8 @@ mod tests {
     #[test]
     fn each_field_is_found_and_a_cut_file_gives_none() {
         let btf = constructed();
-        let found: [u32; 7] = zerocopy::transmute!(offsets_in(&btf).unwrap());
-        assert_eq!(found, [8, 16, 24, 32, 40, 48, 56]);
+        let found: [u32; 9] = zerocopy::transmute!(offsets_in(&btf).unwrap());
+        assert_eq!(found, [8, 16, 24, 32, 40, 48, 56, 64, 72]);
         assert!((0..btf.len()).all(|length| offsets_in(&btf[..length]).is_none()));
     }
 }

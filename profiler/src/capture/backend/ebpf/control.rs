@@ -1,10 +1,17 @@
 //! The filters that the kernel programs apply, set through shared memory.
 
 use std::{
+    fs::Metadata,
     io,
     ops::Range,
-    os::fd::{AsFd, AsRawFd},
-    sync::atomic::{Ordering, fence},
+    os::{
+        fd::{AsFd, AsRawFd},
+        unix::fs::MetadataExt,
+    },
+    sync::{
+        Arc,
+        atomic::{Ordering, fence},
+    },
 };
 
 use anyhow::{Result, bail};
@@ -15,15 +22,24 @@ use faultscope_ebpf::control::{
 use memmap2::{MmapOptions, MmapRaw};
 
 use crate::{
-    capture::{
-        backend::{CacheKey, calls},
-        waits,
-    },
+    capture::backend::{CacheKey, calls},
     trace::FileId,
 };
 
+/// The memory that the kernel programs share with faultscope.
+#[derive(Clone)]
+pub struct SharedControl(Arc<MmapRaw>);
+
+impl SharedControl {
+    pub fn get(&self) -> &Control {
+        // SAFETY: the mapping is page-aligned and large enough, and `Control` is made of words for
+        // which any value is valid and which may change at any time.
+        unsafe { &*self.0.as_ptr().cast() }
+    }
+}
+
 pub struct Filters {
-    memory: MmapRaw,
+    pub shared: SharedControl,
     watched_descriptors: Vec<i32>,
 }
 
@@ -32,40 +48,33 @@ impl Filters {
         let Map::Array(array) = map else { bail!("the control map is not an array") };
         let memory =
             MmapOptions::new().len(size_of::<Control>()).map_raw(array.fd().as_fd().as_raw_fd())?;
-        let filters = Self { memory, watched_descriptors: Vec::new() };
-        for &(number, report_when, hold_when) in calls::RULES {
-            let rule = &filters.control().syscalls[number as usize];
-            rule.report_when.set(report_when);
-            rule.hold_when.set(hold_when);
-        }
-        for number in waits::fragile_calls() {
-            let report_when = &filters.control().syscalls[number as usize].report_when;
-            report_when.set(report_when.get() | when::INTERRUPTED);
-        }
+        let filters =
+            Self { shared: SharedControl(memory.into()), watched_descriptors: Vec::new() };
         filters.control().least_model_bytes.set(LEAST_NOTABLE_BYTES);
         filters.begin_span();
         Ok(filters)
     }
 
     fn control(&self) -> &Control {
-        // SAFETY: the mapping is page-aligned and large enough, and `Control` is made of words for
-        // which any value is valid and which may change at any time.
-        unsafe { &*self.memory.as_ptr().cast() }
+        self.shared.get()
     }
 
-    /// Threads are held for the calling thread, and only for as long as that lives.
-    pub fn set_holding(&self, holds: bool) {
-        let tracer = if holds { nix::unistd::gettid().as_raw() as u64 } else { 0 };
-        self.control().tracer_tid.set(tracer);
+    pub fn watch_calls(&self) {
+        for &(number, report_when, hold_when) in calls::RULES {
+            let rule = &self.control().syscalls[number as usize];
+            rule.report_when.set(report_when);
+            rule.hold_when.set(hold_when);
+        }
+        self.control().announces_threads.set(1);
+    }
+
+    pub fn watches_calls(&self) -> bool {
+        self.control().announces_threads.get() != 0
     }
 
     pub fn hold_after_unmap(&self, holds: bool) {
         let rule = &self.control().syscalls[libc::SYS_munmap as usize];
         rule.hold_when.set(if holds { when::ALWAYS } else { when::NEVER });
-    }
-
-    pub fn announce_threads(&self) {
-        self.control().announces_threads.set(1);
     }
 
     pub fn begin_span(&self) {
@@ -75,7 +84,10 @@ impl Filters {
     pub fn watch_process(&self, pid: u32, watched: bool) {
         let (word, bit) = process_bit(pid);
         let word = &self.control().processes[word];
-        word.set(if watched { word.get() | bit } else { word.get() & !bit });
+        // The programs set bits too, which a needless write could undo.
+        if (word.get() & bit != 0) != watched {
+            word.set(word.get() ^ bit);
+        }
     }
 
     pub(super) fn watch_file(&self, id: FileId, key: CacheKey, size_bytes: u64) -> io::Result<()> {
@@ -106,10 +118,22 @@ impl Filters {
             self.control().descriptors[*slot as usize].set(slots.contains(slot).into());
         }
         self.watched_descriptors = slots;
+        self.note_use();
     }
 
     pub fn set_model_addresses(&self, addresses: Range<u64>) {
         self.control().models_start.set(addresses.start);
         self.control().models_end.set(addresses.end);
+        self.note_use();
+    }
+
+    fn note_use(&self) {
+        let is_any = !self.watched_descriptors.is_empty() || self.control().models_end.get() != 0;
+        self.control().are_models_in_use.set(is_any.into());
+    }
+
+    pub fn pass_over(&self, code: &Metadata) {
+        let (slot, key) = self.control().plain_code_slot(code.ino(), code.len());
+        slot.set(key);
     }
 }

@@ -64,7 +64,8 @@ fn seen(header: &Header, record: &[u8], page_size: u64) -> Option<Seen> {
             Seen::Probe(Registers { address, stack_pointer, link_register, arguments, stack_top })
         }
         kind::THREAD_BEGAN => {
-            Seen::ThreadBegan { pid: ThreadChange::read_from_bytes(record).ok()?.pid as u32 }
+            let pid = ThreadChange::read_from_bytes(record).ok()?.pid as u32;
+            Seen::ThreadBegan { pid, creator: None }
         }
         kind::EVICTOR => {
             let name = Evictor::read_from_bytes(record).ok()?.name;

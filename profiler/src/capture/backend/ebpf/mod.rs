@@ -3,19 +3,21 @@
 mod btf;
 mod control;
 mod decode;
+mod doorbell;
 mod programs;
 
 use std::{
     collections::HashMap,
-    fs::File,
+    fs::{File, Metadata},
     io,
     ops::Range,
     os::fd::{AsFd, BorrowedFd},
 };
 
 use anyhow::{Context, Result};
-use aya::maps::{MapData, PerCpuArray, RingBuf};
+use aya::maps::{MapData, PerCpuArray, PerfEventArray, RingBuf};
 use control::Filters;
+pub use doorbell::Doorbell;
 use faultscope_ebpf::records::{OpenRuns, loss};
 use programs::Programs;
 use zerocopy::IntoBytes;
@@ -30,7 +32,7 @@ use crate::{
     trace::FileId,
 };
 
-const LOSS_CAUSES: [(u32, &str); loss::CAUSES as usize] = [
+const LOSS_CAUSES: [(u32, &str); 4] = [
     (loss::RING_FULL_FAULT, "faults: ring buffer full"),
     (loss::RING_FULL_CACHE, "page cache: ring buffer full"),
     (loss::RING_FULL_CALL, "calls: ring buffer full"),
@@ -49,11 +51,10 @@ pub struct Ebpf {
     /// By thread, until its fault's record arrives.
     stacks: HashMap<u32, Box<RawStack>>,
     tracepoints: Vec<PerfEvent>,
-    /// Entry, major exit and minor exit, by thread. With ptrace they are not inherited: a thread
-    /// born while its parent was being attached to would have them twice, or not at all.
-    threads: HashMap<u32, [PerfEvent; 3]>,
-    are_inherited: bool,
-    /// The kernel's count of exits on the threads no longer watched.
+    /// Entry, major exit and minor exit. They stay open when their thread ends, for the sake of
+    /// the threads that inherited them.
+    fault_events: Vec<[PerfEvent; 3]>,
+    /// The kernel's count of exits, once the recording has stopped.
     faults_counted: u64,
     faults_received: u64,
     page_size: u64,
@@ -81,27 +82,11 @@ impl Ebpf {
             last_runs: Vec::new(),
             stacks: HashMap::new(),
             tracepoints,
-            threads: HashMap::new(),
-            are_inherited: false,
+            fault_events: Vec::new(),
             faults_counted: 0,
             faults_received: 0,
             page_size: procfs::page_size(),
         })
-    }
-
-    /// For a target that ptrace does not follow: new threads inherit their events, and announce
-    /// themselves.
-    pub fn without_ptrace(mut self) -> Self {
-        self.are_inherited = true;
-        self.filters.announce_threads();
-        self
-    }
-
-    fn close(&mut self, [_entry, exits @ ..]: [PerfEvent; 3]) {
-        for mut exit in exits {
-            exit.disable();
-            self.faults_counted += exit.count().unwrap_or(0);
-        }
     }
 }
 
@@ -110,8 +95,20 @@ impl Backend for Ebpf {
         BackendKind::Ebpf
     }
 
-    fn set_holding(&mut self, holds: bool) {
-        self.filters.set_holding(holds);
+    fn doorbells(&mut self) -> Vec<Doorbell> {
+        let array = self.programs.take_map("DOORBELLS").ok();
+        let Some(mut array) = array.and_then(|map| PerfEventArray::try_from(map).ok()) else {
+            return Vec::new();
+        };
+        let open = |cpu| {
+            let buffer = array.open(cpu, Some(1)).ok()?;
+            Some(Doorbell { cpu, buffer, control: self.filters.shared.clone() })
+        };
+        aya::util::online_cpus().unwrap_or_default().into_iter().filter_map(open).collect()
+    }
+
+    fn watch_calls(&mut self) {
+        self.filters.watch_calls();
     }
 
     fn watch_process(&mut self, pid: u32, is_watched: bool) {
@@ -126,6 +123,10 @@ impl Backend for Ebpf {
         self.filters.set_model_addresses(addresses);
     }
 
+    fn pass_over(&mut self, code: &Metadata) {
+        self.filters.pass_over(code);
+    }
+
     fn hold_after_unmap(&mut self, holds: bool) {
         self.filters.hold_after_unmap(holds);
     }
@@ -135,7 +136,7 @@ impl Backend for Ebpf {
     }
 
     fn capabilities(&self) -> Capabilities {
-        Capabilities { sees_faults: true, sees_calls: true }
+        Capabilities { sees_faults: true, sees_calls: self.filters.watches_calls() }
     }
 
     fn page_cache_events(&self) -> Option<&PageCacheEvents> {
@@ -151,7 +152,7 @@ impl Backend for Ebpf {
     }
 
     fn watch_thread(&mut self, tid: u32, is_new: bool) -> io::Result<()> {
-        if is_new && self.are_inherited {
+        if is_new {
             return Ok(());
         }
         if !programs::can_name(tid) {
@@ -160,8 +161,7 @@ impl Backend for Ebpf {
             ));
         }
         let open = |event, name| {
-            let event = Event::fault(event);
-            let event = if self.are_inherited { event.inherited() } else { event };
+            let event = Event::fault(event).inherited();
             event.on_thread(tid)?.with_program(self.programs.fd(name))?.enabled()
         };
         let events = [
@@ -169,7 +169,7 @@ impl Backend for Ebpf {
             open(FaultEvent::MajorExit, "major_fault_exit")?,
             open(FaultEvent::MinorExit, "minor_fault_exit")?,
         ];
-        self.threads.insert(tid, events);
+        self.fault_events.push(events);
         Ok(())
     }
 
@@ -180,25 +180,23 @@ impl Backend for Ebpf {
 
     fn forget_thread(&mut self, tid: u32) {
         self.stacks.remove(&tid);
-        // Closing an event would take it from the threads that inherited it.
-        if !self.are_inherited
-            && let Some(events) = self.threads.remove(&tid)
-        {
-            self.close(events);
-        }
     }
 
     fn uprobe_program(&self, kind: ProbeKind) -> Option<BorrowedFd<'_>> {
-        Some(self.programs.fd(match kind {
+        let name = match kind {
             ProbeKind::Hold => "probe_and_hold",
             ProbeKind::Pass => "probe_and_pass",
             ProbeKind::HoldIfUnmappingModel => "hold_before_unmap",
-        }))
+        };
+        self.filters.watches_calls().then(|| self.programs.fd(name))
     }
 
     fn stop(&mut self) {
         self.filters.watch_no_files();
-        std::mem::take(&mut self.threads).into_values().for_each(|events| self.close(events));
+        for mut exit in self.fault_events.drain(..).flat_map(|[_entry, exits @ ..]| exits) {
+            exit.disable();
+            self.faults_counted += exit.count().unwrap_or(0);
+        }
         for words in self.open_runs.get(&0, 0).iter().flat_map(|per_cpu| per_cpu.iter()) {
             let OpenRuns { inserted, evicted, .. } = zerocopy::transmute!(*words);
             let open = [inserted, evicted].into_iter().filter(|run| run.pages > 0);
@@ -226,11 +224,11 @@ impl Backend for Ebpf {
     }
 
     fn losses(&mut self) -> Vec<(&'static str, u64)> {
-        self.programs.print_diagnostics();
         let count = |cause| self.losses.get(&cause, 0).map_or(0, |per_cpu| per_cpu.iter().sum());
         let mut losses = LOSS_CAUSES.map(|(cause, name)| (name, count(cause))).to_vec();
         // The kernel skips a program, silently, while another one runs on that CPU.
-        let accounted = self.faults_received + count(loss::RING_FULL_FAULT);
+        let accounted =
+            self.faults_received + count(loss::RING_FULL_FAULT) + count(loss::REPEATED_FAULT);
         losses.push(("faults: program skipped", self.faults_counted.saturating_sub(accounted)));
         let skipped = ["folio_inserted", "folio_evicted"].map(|name| self.programs.skips(name));
         losses.push(("page cache: program skipped", skipped.iter().sum()));

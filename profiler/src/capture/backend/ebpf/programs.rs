@@ -10,7 +10,6 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use aya::{EbpfLoader, include_bytes_aligned, maps::Map, programs::Program};
-use aya_log::EbpfLogger;
 use faultscope_ebpf::control::{USUAL_DEVICE_OFFSET, USUAL_ORDER_OFFSET, USUAL_WORD_OFFSETS};
 use nix::{
     sched::{CloneFlags, unshare},
@@ -22,7 +21,7 @@ use nix::{
 };
 
 use super::btf;
-use crate::{capture::backend::tracefs::FolioLayout, files::terminal};
+use crate::capture::backend::tracefs::FolioLayout;
 
 #[cfg(target_arch = "x86_64")]
 static OBJECT: &[u8] = include_bytes_aligned!("../../../../objects/x86_64.o");
@@ -35,7 +34,6 @@ const CAP_PERFMON_AND_BPF: u64 = 1 << 38 | 1 << 39;
 
 pub struct Programs {
     object: aya::Ebpf,
-    diagnostics: EbpfLogger<Diagnostics>,
 }
 
 pub fn check_privileges() -> Result<()> {
@@ -58,7 +56,7 @@ impl Programs {
                 && layout.device == USUAL_DEVICE_OFFSET
                 && [0, USUAL_ORDER_OFFSET].contains(&order),
         );
-        let offsets: [u32; 7] = zerocopy::transmute!(btf::file_offsets().unwrap_or_default());
+        let offsets: [u32; 9] = zerocopy::transmute!(btf::file_offsets().unwrap_or_default());
         let mut object = loader_without_btf()
             .override_global("FILE_OFFSETS", &offsets, true)
             .override_global("USUAL_LAYOUT", &is_usual, true)
@@ -80,8 +78,7 @@ impl Programs {
                 .into_iter()
                 .try_for_each(|thread| thread.join().expect("loading does not panic"))
         })?;
-        let diagnostics = EbpfLogger::init_with_logger(&mut object, Diagnostics)?;
-        Ok(Self { object, diagnostics })
+        Ok(Self { object })
     }
 
     pub fn fd(&self, name: &str) -> BorrowedFd<'_> {
@@ -99,10 +96,6 @@ impl Programs {
         let info = fs::read_to_string(path).unwrap_or_default();
         let count = |line: &str| line.strip_prefix("recursion_misses:")?.trim().parse().ok();
         info.lines().find_map(count).unwrap_or(0)
-    }
-
-    pub fn print_diagnostics(&mut self) {
-        self.diagnostics.flush();
     }
 }
 
@@ -157,18 +150,4 @@ fn pid_namespace() -> (u64, u64) {
         // Android kernels are built without pid namespaces.
         _ => (0, 0),
     }
-}
-
-struct Diagnostics;
-
-impl log::Log for Diagnostics {
-    fn enabled(&self, _: &log::Metadata) -> bool {
-        true
-    }
-
-    fn log(&self, record: &log::Record) {
-        terminal::say(format_args!("kernel program: {}", record.args()));
-    }
-
-    fn flush(&self) {}
 }

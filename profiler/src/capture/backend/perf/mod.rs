@@ -1,6 +1,7 @@
 //! The perf back end, for kernels without BPF and for users without root. The events are the ones
 //! that the kernel programs sit on; here each is written to a ring, and paired in user space.
 
+mod changes;
 mod pairing;
 mod rings;
 mod samples;
@@ -14,6 +15,7 @@ use std::{
 };
 
 use anyhow::{Result, anyhow};
+pub use changes::Changes;
 use pairing::Pairing;
 use rings::Rings;
 use samples::{RawEvent, Source};

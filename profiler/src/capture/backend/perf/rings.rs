@@ -14,7 +14,11 @@ use crate::sys::perf_event::{Event, PerfEvent, Record, Ring};
 
 const MOST_BYTES_IN_ALL: usize = 8 << 20;
 const LEAST_BYTES_EACH: usize = 16 << 10;
-const SPARE_BYTES: usize = 256 << 10;
+const SPARE_BYTES: [usize; 2] = [2 << 20, 256 << 10];
+
+fn cpus() -> io::Result<u32> {
+    Ok(sysconf(SysconfVar::_NPROCESSORS_CONF)?.unwrap_or(1) as u32)
+}
 
 pub struct Rings {
     rings: Vec<(u32, PerfEvent, Ring)>,
@@ -23,24 +27,24 @@ pub struct Rings {
 
 impl Rings {
     pub fn open() -> io::Result<Self> {
-        let cpus = sysconf(SysconfVar::_NPROCESSORS_CONF)?.unwrap_or(1) as usize;
-        let mut bytes = (MOST_BYTES_IN_ALL / cpus.next_power_of_two()).max(512 << 10);
+        let mut bytes = (MOST_BYTES_IN_ALL / cpus()?.next_power_of_two() as usize).max(512 << 10);
         // The limit is shared with the probes' rings, which are made later.
         let spare_holder = Event::dummy().on_own_thread()?;
-        let _spare = spare_holder.ring(SPARE_BYTES);
+        let _spare = SPARE_BYTES.iter().find_map(|&bytes| spare_holder.ring(bytes).ok());
         loop {
-            match Self::of_size(cpus as u32, bytes) {
+            match Self::of_size(bytes, bytes / 4) {
                 Err(_) if bytes > LEAST_BYTES_EACH => bytes /= 2,
                 result => return result,
             }
         }
     }
 
-    fn of_size(cpus: u32, bytes: usize) -> io::Result<Self> {
+    pub fn of_size(bytes: usize, waking_bytes: usize) -> io::Result<Self> {
         let (mut rings, wakeups) = (Vec::new(), Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?);
-        for cpu in 0..cpus {
+        for cpu in 0..cpus()? {
             // An event of our own holds the ring, since the target's threads may end at any time.
-            let holder = match Event::dummy().stamped().waking_at(bytes / 4).on_cpu(Some(0), cpu) {
+            let holder = match Event::dummy().stamped().waking_at(waking_bytes).on_cpu(Some(0), cpu)
+            {
                 Err(error) if error.raw_os_error() == Some(libc::ENODEV) => continue,
                 opened => opened?,
             };

@@ -1,0 +1,58 @@
+//! Asks the tracer to hold the running thread.
+//!
+//! Each CPU has a doorbell, a perf event on which a real-time thread of the tracer waits. That
+//! thread takes the CPU before the one that rang gets back to its own code.
+
+use aya_ebpf::{
+    EbpfContext, bindings::BPF_F_CURRENT_CPU, helpers::generated::bpf_perf_event_output,
+    macros::map, maps::PerfEventArray,
+};
+use faultscope_ebpf::{
+    control::Control,
+    records::{Header, flag},
+};
+
+use crate::output::now_ns;
+
+/// The doorbell wakes by an interrupt, which an Arm CPU takes some time to deliver to itself.
+const DELIVERY_NS: u64 = 3000;
+/// The verifier wants a bound on the loop that waits for that.
+const MAX_CLOCK_READINGS: u32 = 96;
+
+#[map]
+static DOORBELLS: PerfEventArray<Header> = PerfEventArray::new(0);
+
+/// Gives the flag for the thread's record. There is none if nobody listens on this CPU.
+#[inline(always)]
+pub fn ask(context: &impl EbpfContext, control: &Control, header: &Header) -> u16 {
+    control.hold_slot(header.tid).set(header.tid.into());
+    // SAFETY: the helper only reads the header. aya's own wrapper would drop the result.
+    let error = unsafe {
+        bpf_perf_event_output(
+            context.as_ptr(),
+            (&raw const DOORBELLS).cast_mut().cast(),
+            BPF_F_CURRENT_CPU as u64,
+            core::ptr::from_ref(header).cast_mut().cast(),
+            size_of::<Header>() as u64,
+        )
+    };
+    if error != 0 {
+        return 0;
+    }
+    let rung_ns = now_ns();
+    for _ in 0..MAX_CLOCK_READINGS {
+        if now_ns() - rung_ns > DELIVERY_NS {
+            break;
+        }
+    }
+    flag::HELD
+}
+
+/// The thread has entered a system call, which stopping it now could break off.
+#[inline(always)]
+pub fn withdraw(control: &Control, tid: u32) {
+    let slot = control.hold_slot(tid);
+    if slot.get() == u64::from(tid) {
+        slot.set(0);
+    }
+}

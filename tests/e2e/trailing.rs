@@ -1,0 +1,64 @@
+//! What an ordinary user gets once ptrace has let go of the target, or if it never followed that.
+
+use std::os::unix::fs::chown;
+
+use crate::{backends::as_nobody, support::*};
+
+/// ptrace lets go of a target that sleeps for this long.
+const LET_GO: &str = "sleep-ms:900";
+
+fn trace(mebibytes: u64, options: &str, actions: &str) -> Report {
+    let scratch = Scratch::with_model(mebibytes);
+    chown(scratch.path("model"), Some(NOBODY), None).unwrap();
+    let arguments = format!("trace --json run.json {options} -- ./known-engine {actions}");
+    scratch.traced(&mut as_nobody(&scratch, &arguments))
+}
+
+#[test]
+fn later_requests_keep_their_phases_and_tokens() {
+    let request = |prompt| format!("decode:{prompt} decode:1 decode:1");
+    let actions = format!(
+        "load-model open:model populate step-ms:300 {} {LET_GO} {} thread sleep-ms:300 {}",
+        request(5),
+        request(7),
+        request(9)
+    );
+    let report = trace(4, "", &actions);
+    let column =
+        |key| Vec::from_iter(items(&report.json["requests"]).iter().map(|row| number(&row[key])));
+    assert_eq!([column("prompt_tokens"), column("generated_tokens")], [[5, 7, 9], [3, 3, 3]]);
+    assert!(report.json["files"][0]["copied_bytes"] == 0 && !report.warns_of("--ptrace"));
+}
+
+#[test]
+fn a_working_set_is_whole_between_markers_and_a_lower_bound_at_an_unmap() {
+    let actions = format!(
+        "open:model map no-readahead {LET_GO} phase:first scan:0:2 phase:last scan:2:12 {LET_GO} unmap"
+    );
+    let report = trace(16, "--cold --model model", &actions);
+    for (phase, mebibytes, is_floor) in [("first", 2, false), ("last", 12, true)] {
+        assert_within(2.0, &report.phase(phase)["working_set_bytes"], mebibytes * MIB);
+        assert_eq!(report.phase(phase)["working_set_method"]["bound"] == "lower", is_floor);
+    }
+    assert!(report.json["memory_breakdown"]["unmeasured"]["mapped_idle_bytes"].is_string());
+}
+
+#[test]
+fn a_model_that_a_child_maps_later_has_its_faults_and_no_claim_about_copies() {
+    let actions = format!("{LET_GO} fork exec open:model map no-readahead scatter:300:4 {LET_GO}");
+    let report = trace(32, "--cold --model model", &actions);
+    assert_eq!(report.total()["major_faults"], 300);
+    assert!(report.json["files"][0]["copied_bytes"].is_null() && report.warns_of("--ptrace"));
+}
+
+#[test]
+fn a_read_out_of_sight_is_unknown_and_the_option_sees_it() {
+    let actions = format!("{LET_GO} phase:load open:model read phase:use");
+    let unseen = trace(32, "--cold --model model", &actions);
+    for key in ["stall_ns", "working_set_bytes", "copied_bytes"] {
+        assert!(unseen.phase("load")[key].is_null(), "{key}");
+    }
+    assert!(unseen.warns_of("--ptrace"));
+    let seen = trace(32, "--ptrace --cold --model model", &actions);
+    assert_within(1.0, &seen.phase("load")["working_set_bytes"], 32 * MIB);
+}

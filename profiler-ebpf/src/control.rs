@@ -84,6 +84,14 @@ pub struct SyscallRule {
     pub hold_when: Word,
 }
 
+/// A thread's latest request to be held.
+#[repr(C)]
+pub struct HoldRequest {
+    /// 0 once the thread has entered a system call.
+    pub tid: Word,
+    pub time_ns: Word,
+}
+
 /// A file as the page-cache tracepoints name it.
 #[repr(C)]
 pub struct FileSlot {
@@ -114,8 +122,7 @@ pub struct FileOffsets {
 pub struct Control {
     /// Whether to report each thread's first event and its end.
     pub announces_threads: Word,
-    /// The threads that have asked to be held, and have made no system call since.
-    pub awaiting_hold: [Word; HOLD_SLOTS],
+    pub hold_requests: [HoldRequest; HOLD_SLOTS],
     /// Counts the spans. A thread reports the pages that it ages once in each.
     pub span: Word,
     /// A regular file of this size may be a model.
@@ -138,10 +145,9 @@ pub struct Control {
 }
 
 impl Control {
-    /// The word that has `tid` while that thread awaits its hold.
     #[inline(always)]
-    pub fn hold_slot(&self, tid: u32) -> &Word {
-        &self.awaiting_hold[tid as usize % HOLD_SLOTS]
+    pub fn hold_request(&self, tid: u32) -> &HoldRequest {
+        &self.hold_requests[tid as usize % HOLD_SLOTS]
     }
 
     /// The word of `plain_code` for a file, and the key that it has if the file is such code.

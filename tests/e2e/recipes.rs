@@ -50,7 +50,7 @@ fn a_servers_batches_are_divided_by_sequence_on_whichever_thread() {
 fn a_thread_is_not_stopped_at_each_barrier_of_its_steps_and_its_unmap_is_still_seen() {
     let actions = "load-model open:model populate compute:8:500 unmap";
     for source in ["uprobes", "breakpoints"] {
-        let options = format!("--backend perf --phase-source {source}");
+        let options = format!("--ptrace --backend perf --phase-source {source}");
         let report = Scratch::with_model(16).trace_engine(&options, actions);
         let stops: u64 = report.stdout.trim().parse().unwrap();
         assert!(stops < 500, "{source}: {stops} stops, of 8000 if each call made two");
@@ -64,7 +64,7 @@ fn a_thread_is_not_stopped_at_each_barrier_of_its_steps_and_its_unmap_is_still_s
 fn an_unmap_straight_after_a_step_is_sampled_first() {
     let actions = "load-model open:model populate process:1 scan:0:8 process:1 unmap";
     for _ in 0..5 {
-        let options = "--backend perf --phase-source breakpoints";
+        let options = "--ptrace --backend perf --phase-source breakpoints";
         let report = Scratch::with_model(16).trace_engine(options, actions);
         assert_within(2.0, &report.phase("decode")["working_set_bytes"], 8 * MIB);
     }

@@ -177,14 +177,22 @@ fn no_view_of_a_running_process_holds_a_secret() {
 }
 
 #[test]
+fn a_setting_that_is_taken_for_the_program_is_masked_in_the_error() {
+    let output = Scratch::new().tracer("-- API_KEY=planted ./engine").output().unwrap();
+    assert!(text(&output.stderr).contains("cannot run API_KEY=<secret>"), "{output:?}");
+}
+
+#[test]
 fn no_trace_from_a_device_holds_a_secret() {
-    with_device(Kind::Board, |device| {
-        run_clean(device.tracer("-- true").args(FORMS));
-        for name in ["faultscope.trace", "run.json"] {
-            assert_clean(name, &fs::read(device.scratch.path(name)).unwrap());
-        }
-        assert!(stored_command(&device.scratch, "run.json").contains("--api-key <secret>"));
-    });
+    for kind in [Kind::Board, Kind::Phone("root")] {
+        with_device(kind, |device| {
+            run_clean(device.tracer("-- true").args(FORMS));
+            for name in ["faultscope.trace", "run.json"] {
+                assert_clean(name, &fs::read(device.scratch.path(name)).unwrap());
+            }
+            assert!(stored_command(&device.scratch, "run.json").contains("--api-key <secret>"));
+        });
+    }
 }
 
 #[test]

@@ -44,6 +44,15 @@ fn a_working_set_is_whole_between_markers_and_a_lower_bound_at_an_unmap() {
 }
 
 #[test]
+fn under_pressure_the_faults_make_up_for_the_last_sample() {
+    let actions = format!("open:model map {LET_GO} phase:use scan:0:96 scan:0:96");
+    let report =
+        Scratch::with_model(96).trace("--backend perf --memory-limit 48M --model model", &actions);
+    assert_within(2.0, &report.phase("use")["working_set_bytes"], 96 * MIB);
+    assert_eq!(report.phase("use")["working_set_method"]["bound"], "upper");
+}
+
+#[test]
 fn a_model_that_a_child_maps_later_has_its_faults_and_no_claim_about_copies() {
     let actions = format!("{LET_GO} fork exec open:model map no-readahead scatter:300:4 {LET_GO}");
     let report = trace(32, "--cold --model model", &actions);

@@ -25,7 +25,9 @@ static DOORBELLS: PerfEventArray<Header> = PerfEventArray::new(0);
 /// Gives the flag for the thread's record. There is none if nobody listens on this CPU.
 #[inline(always)]
 pub fn ask(context: &impl EbpfContext, control: &Control, header: &Header) -> u16 {
-    control.hold_slot(header.tid).set(header.tid.into());
+    let request = control.hold_request(header.tid);
+    request.tid.set(header.tid.into());
+    request.time_ns.set(header.time_ns);
     // SAFETY: the helper only reads the header. aya's own wrapper would drop the result.
     let error = unsafe {
         bpf_perf_event_output(
@@ -51,7 +53,7 @@ pub fn ask(context: &impl EbpfContext, control: &Control, header: &Header) -> u1
 /// The thread has entered a system call, which stopping it now could break off.
 #[inline(always)]
 pub fn withdraw(control: &Control, tid: u32) {
-    let slot = control.hold_slot(tid);
+    let slot = &control.hold_request(tid).tid;
     if slot.get() == u64::from(tid) {
         slot.set(0);
     }

@@ -110,6 +110,8 @@ pub struct Evidence {
     pub evicted: PageSet,
     /// Pages whose accessed bits the target may have cleared.
     pub aged: PageSet,
+    /// Pages that faults may have mapped after the last sample.
+    unseen_neighbours: PageSet,
     /// Whether the kernel may have cleared some, in looking for pages to evict.
     pub was_reclaiming: bool,
     pub read: RangeSet<u64>,
@@ -135,7 +137,8 @@ impl Evidence {
             touched: none.clone(),
             inserted: none.clone(),
             evicted: none.clone(),
-            aged: none,
+            aged: none.clone(),
+            unseen_neighbours: none,
             was_reclaiming: false,
             read: RangeSet::new(),
             all_held: true,
@@ -186,6 +189,17 @@ impl Evidence {
         estimate
     }
 
+    /// For a span whose last sample is missing, and whose every fault is known. Under pressure no
+    /// accessed bits count anyway, and the faults enclose what that sample would have added. Gives
+    /// whether that is so.
+    pub fn do_without_last_sample(&mut self) -> bool {
+        let can = self.is_under_pressure() && self.faulted.bytes() > 0;
+        if can {
+            self.unseen_neighbours = self.faulted.in_huge_pages();
+        }
+        can
+    }
+
     /// Reclaim clears accessed bits and takes pages away, so they would count too few.
     fn is_under_pressure(&self) -> bool {
         let populated = if self.is_count_restarted { self.faulted.bytes() } else { 0 };
@@ -195,9 +209,14 @@ impl Evidence {
     /// Every page that the span can have used.
     fn superset(&self) -> PageSet {
         let mut pages = self.mapped.clone();
-        for more in
-            [&self.mapped_at_start, &self.faulted, &self.inserted, &self.evicted, &self.aged]
-        {
+        for more in [
+            &self.mapped_at_start,
+            &self.faulted,
+            &self.inserted,
+            &self.evicted,
+            &self.aged,
+            &self.unseen_neighbours,
+        ] {
             pages |= more;
         }
         self.read.iter().for_each(|bytes| pages.insert(bytes));

@@ -1,4 +1,4 @@
-//! What the engine pays as its mappings, its heap and its other files grow.
+//! What the engine pays as its mappings, its heap, its other files and its children grow.
 
 use std::fs;
 
@@ -13,6 +13,7 @@ use crate::{
 const PIECE_KIB: u64 = 64;
 const BOUNDARIES: usize = 10;
 const OPENS: u64 = 20_000;
+const CHILDREN: u64 = 500;
 const CALLS: u64 = 2_000_000;
 
 impl Bench {
@@ -20,6 +21,7 @@ impl Bench {
         self.unmaps()?;
         self.boundaries()?;
         self.opens()?;
+        self.children()?;
         self.imports()?;
         self.bystanders()
     }
@@ -82,6 +84,24 @@ impl Bench {
             );
             self.targets.check(ratio.median < 2.0, "an open of another file makes no stop");
         }
+        Ok(())
+    }
+
+    fn children(&mut self) -> Result<()> {
+        let script = format!(
+            "began=$(date +%s%N); for _ in $(seq {CHILDREN}); do /bin/true; done\n\
+             echo $(($(date +%s%N) - began))"
+        );
+        fs::write(self.workbench.path("children.sh"), script)?;
+        let seconds =
+            |tool: Tool| Ok(self.printed_numbers(&tool.around("sh children.sh"))?[0] / 1e9);
+        let [untraced, traced] = self.alternating(seconds)?;
+        let ratio = Spread::of_ratios(&traced, &untraced);
+        println!(
+            "{CHILDREN} short children: {:.2} s untraced, {ratio} times that traced",
+            Spread::of(untraced)
+        );
+        self.targets.check(ratio.median < 1.5, "short children take under 1.5 times as long");
         Ok(())
     }
 

@@ -8,12 +8,14 @@ tests() {
 }
 export FAULTSCOPE_TEST_GUEST=1
 filter=$(cat /var/tmp/filter)
-for backend in ebpf perf; do
+# Emulation can be so slow that by default faultscope would let go of the target before it ends.
+for backend in ebpf "perf --ptrace"; do
     echo "with $backend"
     # shellcheck disable=SC2086
     FAULTSCOPE_TEST_BACKEND=$backend tests ${filter:-counts:: patterns:: working_set:: recipes_follow the_older_batch killed_for_memory}
 done
 if [ -z "$filter" ]; then
+    FAULTSCOPE_TEST_BACKEND=perf tests counts::cold_pages under_pressure_it_still
     tests they_agree a_warm_phase_names it_follows_probes a_target_survives stacks_name on_whichever_thread at_each_barrier straight_after_a_step an_ordinary_user_gets_the_same killing_an_ordinary passive:: harmless::by_default waits_keep_theirs the_routes_are inside_an_apk tagged_pointers atrace_sections a_private_mapping_is the_self_test_measures guest:: --skip the_demo
     # Emulated inference is slow, so these are shared out for the guests to end together.
     [ "$AS_USER" = false ] || tests backends:: trailing:: the_demo_runs --skip they_agree --skip the_demo_needs_no_root

@@ -2,7 +2,7 @@
 
 use super::Ledger;
 use crate::{
-    analysis::{layout::length, page_set::PageSet, working_set::Uncopied},
+    analysis::{Metric, layout::length, page_set::PageSet, working_set::Uncopied},
     phases::PhaseRole,
     trace::{CopyRoute, Extent, Fact, Sample, SampleKind},
 };
@@ -43,7 +43,12 @@ impl Ledger<'_> {
             Fact::Dropped(extent) => self.dropped(&extent),
             Fact::Unsampled { file, reason } => {
                 if let Some(model) = self.outline.model_index(file) {
-                    self.evidence(self.sampled_span, model).unsampled = Some(reason);
+                    let knows_all_loads = self.outline.follows_copies
+                        && self.outline.gaps.check(Metric::MinorFaults).is_ok();
+                    let evidence = self.evidence(self.sampled_span, model);
+                    if !(knows_all_loads && evidence.do_without_last_sample()) {
+                        evidence.unsampled = Some(reason);
+                    }
                 }
             }
             Fact::Held { duration_ns } => {

@@ -12,7 +12,7 @@ mod late_hold;
 
 use anyhow::{Context, Result};
 pub use catcher::Catcher;
-pub use departure::{Departure, Parting};
+pub use departure::Departure;
 pub use escort::Escort;
 pub use fragile::{Hazard, hazard_of};
 pub use late_hold::LateHold;
@@ -43,7 +43,8 @@ impl Contact {
         backend: &mut dyn Backend,
     ) -> Result<Self> {
         let must_follow = request.follows || request.working_set == WorkingSet::Pages;
-        if !must_follow {
+        let is_launched = matches!(request.target, Target::Command(_));
+        if !must_follow && !is_launched {
             proc::text(root, "maps")
                 .with_context(|| format!("cannot look into process {root}; use sudo"))?;
         }
@@ -61,8 +62,7 @@ impl Contact {
             return Ok(Self::Following(None));
         }
         // A process that runs already may be in the middle of any call.
-        let is_escorted =
-            matches!(request.target, Target::Command(_)) && ptrace::seize(root).is_ok();
+        let is_escorted = is_launched && ptrace::seize(root).is_ok();
         Ok(if is_escorted { Self::Following(Some(Escort::new(now_ns()))) } else { Self::Trailing })
     }
 

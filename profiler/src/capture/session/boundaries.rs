@@ -242,9 +242,9 @@ impl Session {
         self.backend.begin_span();
         self.lookout.begin_span(now_ns());
         self.unseen_reads.end_span();
-        self.note_news();
         self.record_kernel_counts();
         self.record_memory();
+        self.note_news();
         let time_ns = now_ns();
         self.recorder
             .event(time_ns, Fact::Held { duration_ns: self.holds.take_waiting_ns(time_ns) });

@@ -82,7 +82,7 @@ pub struct Session {
 /// The process that was launched or attached to.
 pub struct Root {
     pub pid: u32,
-    /// The models among its arguments, which are watched once its calls go unseen.
+    /// The models among its arguments, which are watched if its calls go unseen before it opens any.
     pub expected_models: Vec<(File, PathBuf)>,
     is_launched: bool,
     pub has_execed: bool,
@@ -231,6 +231,7 @@ impl Session {
         if self.contact.is_following() {
             return self.end_escort_if_due();
         }
+        self.departure.summon_again();
         if self.lookout.takes_look(now_ns()) {
             if !self.hears_changes() {
                 self.add_relatives();
@@ -311,6 +312,7 @@ impl Session {
     /// Lets go of whatever still runs, and ends the trace.
     pub fn finish(mut self, outcome: Outcome) -> std::io::Result<()> {
         self.emptier.stop();
+        self.end_escort();
         self.forget_ended_processes();
         self.probes.finish(&mut self.recorder);
         self.table.pids().into_iter().for_each(|pid| self.backend.watch_process(pid, false));

@@ -220,8 +220,12 @@ impl Session {
         let Some(pid) = self.table.pid_of(tid) else { return };
         let Self { table, models, backend, recorder, .. } = self;
         let all_news = FileFollower::of(tid, table, models, &mut **backend, recorder).map(act);
-        let (caller, mut may_change_traps) = (Caller { pid, tid }, false);
+        let (caller, mut may_change_traps, mut is_news) = (Caller { pid, tid }, false, false);
         for news in all_news.unwrap_or_default() {
+            is_news |= matches!(
+                news,
+                FileNews::CodeMapped { .. } | FileNews::ModelMapped | FileNews::Read { .. }
+            );
             may_change_traps |= matches!(
                 news,
                 FileNews::CodeMapped { .. } | FileNews::ModelOpened { is_new: true, .. }
@@ -232,16 +236,13 @@ impl Session {
         if may_change_traps {
             self.update_probes(caller);
         }
+        if is_news {
+            self.note_news();
+        }
     }
 
     fn pass_on(&mut self, caller: Caller, news: FileNews) {
         let Caller { pid, tid } = caller;
-        if matches!(
-            news,
-            FileNews::CodeMapped { .. } | FileNews::ModelMapped | FileNews::Read { .. }
-        ) {
-            self.note_news();
-        }
         match news {
             FileNews::CodeMapped { link, addresses, offset } => {
                 self.stacks.iter_mut().for_each(|stacks| stacks.forget(pid));

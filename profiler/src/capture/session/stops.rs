@@ -6,9 +6,10 @@ use super::Session;
 use crate::{
     capture::{
         backend::{Urgency, calls},
-        contact::{Contact, Escort, Hazard, Parting, hazard_of},
+        contact::{Contact, Escort, Hazard, hazard_of},
         probes::Caller,
         process_table::EVERYWHERE,
+        recorder::Totals,
         syscall_stops::{CallContext, EnteredCall},
         target::{counters, privilege},
     },
@@ -22,6 +23,7 @@ use crate::{
 /// How long to wait for a hold's record, or for a thread to stop. Both come within microseconds,
 /// unless the record was lost or the thread waits for storage.
 const STOP_PATIENCE: Duration = Duration::from_millis(200);
+const POLL_PAUSE: Duration = Duration::from_micros(200);
 const ENDED_UNSAMPLED: &str = "the process ended before it could be sampled";
 const PRIVILEGED: &str =
     "the target ran a program with privileges of its own, of which nothing is seen; use sudo";
@@ -64,7 +66,7 @@ impl Session {
             (Change::Stopped(_), Contact::Following(_)) => change = self.see_through(tid, change),
             (Change::Stopped(stop), Contact::Catching(_)) => self.release(tid, stop),
             (Change::Stopped(stop), _) => {
-                if !self.departure.is_own_stop(tid, stop) {
+                if stop != Stop::Syscall || !ptrace::is_syscall_entry(tid) {
                     self.stopped(tid, stop);
                 }
                 self.see_off(tid, stop);
@@ -81,6 +83,10 @@ impl Session {
 
     /// Lets a thread that was caught go on, once its record has been handled.
     fn release(&mut self, tid: u32, stop: Stop) {
+        // The recording is over, and its end lets the thread go.
+        if self.root.end.is_some() {
+            return;
+        }
         // That record can be stuck behind one that another CPU is still writing.
         let deadline = Instant::now() + STOP_PATIENCE;
         while !self.holds.is_held(tid) && Instant::now() < deadline {
@@ -169,6 +175,10 @@ impl Session {
     }
 
     pub(super) fn end_escort_if_due(&mut self) {
+        let Totals { loaded_bytes, evicted_bytes, .. } = self.recorder.totals;
+        if let Some(escort) = self.contact.escort() {
+            escort.note_cached(loaded_bytes.saturating_sub(evicted_bytes), now_ns());
+        }
         let expects_news = self.probes.watches_engine()
             && (self.is_loading() || self.tracker.lone_step_tokens().is_some());
         let is_asleep = || {
@@ -192,7 +202,9 @@ impl Session {
         for pid in self.table.pids() {
             self.update_probes(Caller { pid, tid: pid });
         }
-        for (file, path) in std::mem::take(&mut self.root.expected_models) {
+        let expected =
+            self.models.is_empty().then(|| std::mem::take(&mut self.root.expected_models));
+        for (file, path) in expected.unwrap_or_default() {
             self.models.add(file, path, std::process::id(), &mut *self.backend, &mut self.recorder);
         }
         let standing = occasion.map(|(tid, _)| tid);
@@ -211,23 +223,33 @@ impl Session {
         }
     }
 
+    /// For the jobs that outlive the command, which the end of this thread would detach wherever
+    /// they stand.
+    pub(super) fn end_escort(&mut self) {
+        if self.contact.escort().is_some() && !self.table.pids().is_empty() {
+            self.let_go(None);
+            self.await_departure(&self.table.tids());
+        }
+    }
+
     fn await_departure(&mut self, tids: &[u32]) {
         let deadline = Instant::now() + STOP_PATIENCE;
         for &tid in tids {
             while self.departure.awaits(tid) && Instant::now() < deadline {
                 match ptrace::poll_thread(tid) {
                     Some(change) => self.handle(tid, change),
-                    None => std::thread::yield_now(),
+                    None => {
+                        std::thread::sleep(POLL_PAUSE);
+                        self.departure.summon(tid);
+                    }
                 }
             }
         }
     }
 
     fn see_off(&mut self, tid: u32, stop: Stop) {
-        match (self.departure.see_off(tid, stop), self.table.pid_of(tid)) {
-            (Parting::AfterStep, Some(pid)) => self.probes.stop_soon(Caller { pid, tid }),
-            (Parting::Detached, _) => self.waits.forget_thread(tid),
-            _ => {}
+        if self.departure.see_off(tid, stop) {
+            self.waits.forget_thread(tid);
         }
     }
 

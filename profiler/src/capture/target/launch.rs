@@ -17,6 +17,7 @@ use nix::{
 use crate::{
     capture::announcements::socket::SOCKET_VARIABLE,
     sys::{cgroup, user::Invoker},
+    trace::masking,
 };
 
 pub struct Launch<'a> {
@@ -116,7 +117,9 @@ impl CannotRun {
 
 impl fmt::Display for CannotRun {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "cannot run {}: ", self.program.display())?;
+        // `NAME=value` before a program is a shell's habit, and may hold a key.
+        let shown = masking::command(&[self.program.to_string_lossy().into_owned()]).concat();
+        write!(out, "cannot run {shown}: ")?;
         match self.error.kind() {
             io::ErrorKind::NotFound => out.write_str(
                 "command not found; check the name, or give its path (sudo resets PATH)",

@@ -19,7 +19,7 @@ pub struct Doorbell {
 
 impl Doorbell {
     /// Hands over each request: its thread, the time on its record, and whether the thread has made
-    /// no system call since.
+    /// neither a system call nor another request since.
     pub fn answer(&mut self, mut visit: impl FnMut(u32, u64, bool)) {
         let control = self.control.get();
         self.buffer.for_each(|event| {
@@ -27,7 +27,12 @@ impl Doorbell {
             let mut bytes = [0; size_of::<Header>()];
             bytes.iter_mut().zip(head.iter().chain(tail)).for_each(|(to, from)| *to = *from);
             if let Ok(Header { tid, time_ns, .. }) = Header::read_from_bytes(&bytes) {
-                visit(tid, time_ns, control.hold_slot(tid).get() == u64::from(tid));
+                let latest = control.hold_request(tid);
+                visit(
+                    tid,
+                    time_ns,
+                    (latest.tid.get(), latest.time_ns.get()) == (tid.into(), time_ns),
+                );
             }
         });
     }

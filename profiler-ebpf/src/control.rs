@@ -75,6 +75,13 @@ impl Word {
         // SAFETY: the cell is valid and aligned.
         unsafe { self.0.get().write_volatile(value) }
     }
+
+    /// For the tracer's threads to settle which of them acts.
+    #[cfg(not(target_arch = "bpf"))]
+    pub fn as_atomic(&self) -> &core::sync::atomic::AtomicU64 {
+        // SAFETY: the cell is valid and aligned, and the other side uses it only whole.
+        unsafe { core::sync::atomic::AtomicU64::from_ptr(self.0.get()) }
+    }
 }
 
 #[repr(C)]
@@ -89,7 +96,13 @@ pub struct SyscallRule {
 pub struct HoldRequest {
     /// 0 once the thread has entered a system call.
     pub tid: Word,
+    /// The tracer sets the two highest bits, as it takes the request up and as it has answered it.
     pub time_ns: Word,
+}
+
+impl HoldRequest {
+    pub const TAKEN: u64 = 1 << 63;
+    pub const ANSWERED: u64 = 1 << 62;
 }
 
 /// A file as the page-cache tracepoints name it.
@@ -123,6 +136,8 @@ pub struct Control {
     /// Whether to report each thread's first event and its end.
     pub announces_threads: Word,
     pub hold_requests: [HoldRequest; HOLD_SLOTS],
+    /// The thread that made the latest of those.
+    pub last_requester: Word,
     /// Counts the spans. A thread reports the pages that it ages once in each.
     pub span: Word,
     /// A regular file of this size may be a model.

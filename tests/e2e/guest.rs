@@ -51,7 +51,7 @@ fn a_breakpoint_counts_every_hit_once_whatever_signals_come() {
     "#;
     fs::write(scratch.path("recipes.toml"), recipes).unwrap();
     let report = scratch.trace_engine(
-        "--phase-source breakpoints --recipe recipes.toml",
+        "--ptrace --phase-source breakpoints --recipe recipes.toml",
         "open:model map interrupted-calls:10:1000",
     );
     let prefill = report.phase("prefill");

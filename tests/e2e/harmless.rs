@@ -156,7 +156,8 @@ fn by_default_an_ordinary_users_waits_keep_their_results_and_timeouts() {
     let [mut user, _] = default_tracers(&scratch, &format!("--quiet -- ./known-access {waits}"));
     let (untraced, _) = start(scratch.command("./known-access").arg(&waits));
     let expected = std::thread::spawn(|| outcomes(untraced));
-    assert_eq!(outcomes(start(&mut user).0), expected.join().unwrap());
+    let (traced, _) = start(&mut user);
+    assert_eq!(outcomes(traced), expected.join().unwrap());
 }
 
 /// A copy of the known-access program that runs as this user, whoever starts it.
@@ -170,7 +171,7 @@ fn set_uid_helper(scratch: &Scratch, user: u32) {
 fn by_default_a_set_uid_program_has_its_rights() {
     let scratch = Scratch::with_model(4);
     set_uid_helper(&scratch, 1);
-    let actions = "say-user open:model map no-readahead phase:use scan:0:2";
+    let actions = "say-user open:model map no-readahead phase:use scan:0:4";
     for command in ["./helper", "./known-access run:./helper"] {
         let [mut user, mut root] = default_tracers(&scratch, &format!("-- {command} say-user"));
         let report = scratch.traced(&mut user);
@@ -179,7 +180,7 @@ fn by_default_a_set_uid_program_has_its_rights() {
 
         let report = scratch.traced(root.args(&words(actions)[1..]));
         assert_eq!(report.stdout, "1\n");
-        assert_within(2.0, &report.phase("use")["working_set_bytes"], 2 * MIB);
+        assert_within(2.0, &report.phase("use")["working_set_bytes"], 4 * MIB);
         assert!(number(&report.phase("use")["minor_faults"]) > 0);
     }
 }

@@ -7,10 +7,10 @@ use crate::{backends::as_nobody, support::*};
 /// ptrace lets go of a target that sleeps for this long.
 const LET_GO: &str = "sleep-ms:900";
 
-fn trace(mebibytes: u64, options: &str, actions: &str) -> Report {
+fn trace(mebibytes: u64, options: &str, command: &str) -> Report {
     let scratch = Scratch::with_model(mebibytes);
     chown(scratch.path("model"), Some(NOBODY), None).unwrap();
-    let arguments = format!("trace --json run.json {options} -- ./known-engine {actions}");
+    let arguments = format!("trace --json run.json {options} -- {command}");
     scratch.traced(&mut as_nobody(&scratch, &arguments))
 }
 
@@ -18,7 +18,7 @@ fn trace(mebibytes: u64, options: &str, actions: &str) -> Report {
 fn later_requests_keep_their_phases_and_tokens() {
     let request = |prompt| format!("decode:{prompt} decode:1 decode:1");
     let actions = format!(
-        "load-model open:model populate step-ms:300 {} {LET_GO} {} thread sleep-ms:300 {}",
+        "./known-engine load-model open:model populate step-ms:300 {} {LET_GO} {} thread sleep-ms:300 {}",
         request(5),
         request(7),
         request(9)
@@ -33,7 +33,7 @@ fn later_requests_keep_their_phases_and_tokens() {
 #[test]
 fn a_working_set_is_whole_between_markers_and_a_lower_bound_at_an_unmap() {
     let actions = format!(
-        "open:model map no-readahead {LET_GO} phase:first scan:0:2 phase:last scan:2:12 {LET_GO} unmap"
+        "./known-access open:model map no-readahead {LET_GO} phase:first scan:0:2 phase:last scan:2:12 {LET_GO} unmap"
     );
     let report = trace(16, "--cold --model model", &actions);
     for (phase, mebibytes, is_floor) in [("first", 2, false), ("last", 12, true)] {
@@ -54,7 +54,9 @@ fn under_pressure_the_faults_make_up_for_the_last_sample() {
 
 #[test]
 fn a_model_that_a_child_maps_later_has_its_faults_and_no_claim_about_copies() {
-    let actions = format!("{LET_GO} fork exec open:model map no-readahead scatter:300:4 {LET_GO}");
+    let actions = format!(
+        "./known-access {LET_GO} fork exec open:model map no-readahead scatter:300:4 {LET_GO}"
+    );
     let report = trace(32, "--cold --model model", &actions);
     assert_eq!(report.total()["major_faults"], 300);
     assert!(report.json["files"][0]["copied_bytes"].is_null() && report.warns_of("--ptrace"));
@@ -62,7 +64,7 @@ fn a_model_that_a_child_maps_later_has_its_faults_and_no_claim_about_copies() {
 
 #[test]
 fn a_read_out_of_sight_is_unknown_and_the_option_sees_it() {
-    let actions = format!("{LET_GO} phase:load open:model read phase:use");
+    let actions = format!("./known-access {LET_GO} phase:load open:model read phase:use");
     let unseen = trace(32, "--cold --model model", &actions);
     for key in ["stall_ns", "working_set_bytes", "copied_bytes"] {
         assert!(unseen.phase("load")[key].is_null(), "{key}");

@@ -8,7 +8,7 @@ use aya_ebpf::{
     macros::map, maps::PerfEventArray,
 };
 use faultscope_ebpf::{
-    control::Control,
+    control::{Control, HoldRequest},
     records::{Header, flag},
 };
 
@@ -26,8 +26,37 @@ static DOORBELLS: PerfEventArray<Header> = PerfEventArray::new(0);
 #[inline(always)]
 pub fn ask(context: &impl EbpfContext, control: &Control, header: &Header) -> u16 {
     let request = control.hold_request(header.tid);
-    request.tid.set(header.tid.into());
     request.time_ns.set(header.time_ns);
+    request.tid.set(header.tid.into());
+    control.last_requester.set(header.tid.into());
+    if !ring(context, header) {
+        request.tid.set(0);
+        return 0;
+    }
+    let rung_ns = now_ns();
+    for _ in 0..MAX_CLOCK_READINGS {
+        if now_ns() - rung_ns > DELIVERY_NS {
+            break;
+        }
+    }
+    flag::HELD
+}
+
+/// At each change of thread on any CPU. That CPU may have just taken over the thread that was
+/// displaced, and then its own doorbell has to stop that thread from running on.
+#[inline(always)]
+pub fn repeat_if_open(context: &impl EbpfContext, control: &Control) {
+    let tid = control.last_requester.get() as u32;
+    let request = control.hold_request(tid);
+    let time_ns = request.time_ns.get();
+    if tid != 0 && request.tid.get() == u64::from(tid) && time_ns & HoldRequest::ANSWERED == 0 {
+        ring(context, &Header { kind: 0, flags: 0, tid, time_ns: time_ns & !HoldRequest::TAKEN });
+    }
+}
+
+/// Gives whether anyone listens.
+#[inline(always)]
+fn ring(context: &impl EbpfContext, header: &Header) -> bool {
     // SAFETY: the helper only reads the header. aya's own wrapper would drop the result.
     let error = unsafe {
         bpf_perf_event_output(
@@ -38,16 +67,7 @@ pub fn ask(context: &impl EbpfContext, control: &Control, header: &Header) -> u1
             size_of::<Header>() as u64,
         )
     };
-    if error != 0 {
-        return 0;
-    }
-    let rung_ns = now_ns();
-    for _ in 0..MAX_CLOCK_READINGS {
-        if now_ns() - rung_ns > DELIVERY_NS {
-            break;
-        }
-    }
-    flag::HELD
+    error == 0
 }
 
 /// The thread has entered a system call, which stopping it now could break off.

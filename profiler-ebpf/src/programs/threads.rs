@@ -165,6 +165,7 @@ impl Current {
 #[raw_tracepoint]
 fn sched_switch(context: RawTracePointContext) -> Option<()> {
     runs::flush();
+    holds::repeat_if_open(&context, control()?);
     let preempted = context.arg::<u64>(0) != 0;
     let current = Current::get();
     if !preempted && current.is_traced(control()?) {

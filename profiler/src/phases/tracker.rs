@@ -168,12 +168,11 @@ impl Tracker {
         let pause_ns = self.step_ended_ns.take().map_or(0, |ns| time_ns.saturating_sub(ns));
         let unseen_ends = unawaited(self.device_work.step_began(pause_ns));
         self.span_has_steps = true;
-        if let Some(tokens) = tokens {
-            self.since_load = match self.since_load {
-                SinceLoad::Nothing => SinceLoad::OneStep { tokens },
-                SinceLoad::OneStep { .. } | SinceLoad::RealWork => SinceLoad::RealWork,
-            };
-        }
+        self.since_load = match (&self.since_load, tokens) {
+            (SinceLoad::Nothing, None) => SinceLoad::Nothing,
+            (SinceLoad::Nothing, Some(tokens)) => SinceLoad::OneStep { tokens },
+            (SinceLoad::OneStep { .. } | SinceLoad::RealWork, _) => SinceLoad::RealWork,
+        };
         unseen_ends.into_iter().chain([Action::Record(Fact::Step { tokens })]).collect()
     }
 

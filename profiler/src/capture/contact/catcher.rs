@@ -89,7 +89,7 @@ impl Catcher {
             }
             let answer = self.answers.recv_timeout(PATIENCE).ok()?;
             let known = self.latest.entry(answer.tid).or_insert(answer);
-            if known.post.is_none() {
+            if known.post.is_none() && known.time_ns <= answer.time_ns {
                 *known = answer;
             }
         }

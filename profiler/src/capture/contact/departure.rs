@@ -32,8 +32,8 @@ impl Departure {
         let is_asleep = proc::state(tid) == Some('S');
         let timer = self.0.remove(&tid).flatten().or_else(|| timer_for(tid));
         let would_notice = || {
-            let call = waits::call_of(tid);
-            call.is_some_and(|(number, arguments)| hazard_of(tid, number, &arguments).is_some())
+            let is_hazard = |(number, arguments)| hazard_of(tid, number, &arguments).is_some();
+            waits::call_of(tid).is_some_and(is_hazard) || is_in_timed_wait(tid)
         };
         if (is_asleep || timer.is_none()) && !would_notice() {
             ptrace::interrupt(tid);
@@ -41,7 +41,8 @@ impl Departure {
         self.0.insert(tid, timer);
     }
 
-    /// For the threads that went to sleep before their timers fired.
+    /// For the threads that went to sleep before their timers fired. One in a timed wait stays
+    /// attached until that ends.
     pub fn summon_again(&mut self) {
         Vec::from_iter(self.0.keys().copied()).into_iter().for_each(|tid| self.summon(tid));
     }
@@ -70,6 +71,12 @@ impl Departure {
     pub fn forget_thread(&mut self, tid: u32) {
         self.0.remove(&tid);
     }
+}
+
+pub fn is_in_timed_wait(tid: u32) -> bool {
+    proc::state(tid) == Some('S')
+        && waits::call_of(tid)
+            .is_some_and(|(number, arguments)| waits::has_timeout(tid, number, &arguments))
 }
 
 /// Stops the thread once it has run its own code for a moment.

@@ -1,4 +1,4 @@
-//! The system calls whose outcome ptrace could change, judged as a thread enters one.
+//! The system calls whose outcome ptrace could change for good, judged as a thread enters one.
 
 use std::{
     ffi::{CStr, OsStr},
@@ -9,10 +9,7 @@ use std::{
 
 use libc::c_long;
 
-use crate::{
-    capture::{target::privilege, waits},
-    sys::proc,
-};
+use crate::{capture::target::privilege, sys::proc};
 
 /// A write of up to this much goes into a pipe whole or not at all.
 const ATOMIC_BYTES: u64 = libc::PIPE_BUF as u64;
@@ -20,8 +17,8 @@ const MOST_PARTS: u64 = 16;
 
 #[derive(PartialEq)]
 pub enum Hazard {
-    /// An ignored signal would cut the call short, or make it fail with EINTR.
-    Interruption,
+    /// An ignored signal would cut the transfer short, and nothing could mend that.
+    ShortTransfer,
     /// This program would run without its privileges.
     LostPrivilege(PathBuf),
     /// The target wants ptrace for itself, as a debugger or LeakSanitizer does.
@@ -57,8 +54,7 @@ pub fn hazard_of(tid: u32, number: u64, arguments: &[u64; 6]) -> Option<Hazard> 
         | libc::SYS_tee => true,
         _ => false,
     };
-    (may_be_cut || waits::would_fail_if_woken(tid, number, arguments))
-        .then_some(Hazard::Interruption)
+    may_be_cut.then_some(Hazard::ShortTransfer)
 }
 
 /// The libc crate lacks arm64's.

@@ -12,7 +12,7 @@ mod late_hold;
 
 use anyhow::{Context, Result};
 pub use catcher::Catcher;
-pub use departure::Departure;
+pub use departure::{Departure, is_in_timed_wait};
 pub use escort::Escort;
 pub use fragile::{Hazard, hazard_of};
 pub use late_hold::LateHold;

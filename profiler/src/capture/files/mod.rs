@@ -115,7 +115,8 @@ impl<'a> FileFollower<'a> {
             Call::Opened { fd } => {
                 let link = self.link_of(fd);
                 self.models.written.opened(&link);
-                self.opened(fd, true);
+                // The thread may have read on since, by calls that are still to be heard of.
+                self.opened(fd, true).inspect(|open| open.position.set(0));
             }
             Call::Duplicated { from, to } => {
                 let open = self.descriptor(from);

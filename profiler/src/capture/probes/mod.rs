@@ -84,6 +84,11 @@ impl Probes {
         self.mechanism.map(Mechanism::source)
     }
 
+    /// Whether a known engine has started whose first step will be seen, and has not come yet.
+    pub fn awaits_first_step(&self) -> bool {
+        self.mechanism.is_some() && self.engine.name().is_some() && self.last_stepper.is_none()
+    }
+
     /// Whether a wait for a device is seen only while its thread can be held.
     pub fn sees_waits_only_by_holding(&self) -> bool {
         matches!(self.mechanism, Some(Mechanism::Breakpoints { .. }))

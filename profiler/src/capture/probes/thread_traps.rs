@@ -162,7 +162,7 @@ impl ThreadTraps {
     /// Gives how many hits did not fit in the ring.
     pub fn drain(&mut self, hits: &mut Vec<Observation>) -> u64 {
         let (tid, mut lost) = (self.tid, 0);
-        self.output.ring.drain(|record| {
+        let was_full = self.output.ring.drain(|record| {
             lost += record.lost().unwrap_or(0);
             let Some((stamp, fields)) = record.sample() else { return };
             let registers = registers_in(fields);
@@ -176,7 +176,7 @@ impl ThreadTraps {
             let seen = (!is_repeat).then_some(Seen::Probe(registers));
             hits.push(Observation { time_ns: stamp.time_ns, tid, slept: false, held, seen });
         });
-        lost
+        lost.max(was_full.into())
     }
 
     /// Moving a breakpoint is much quicker than making one, and this happens twice a step.

@@ -264,7 +264,11 @@ impl Session {
                 // A probe may come too late for the loading function of a target that is not held.
                 let may_be_late =
                     !self.contact.keeps_up() && self.probes.watches_engine() && self.is_loading();
-                if is_new && !is_guessed && (may_be_late || self.probes.loads_unseen(pid)) {
+                let is_first = is_new
+                    || (may_be_late
+                        && self.root.is_launched
+                        && self.tracker.phase() == name::STARTUP);
+                if is_first && !is_guessed && (may_be_late || self.probes.loads_unseen(pid)) {
                     self.probed_cue(now_ns(), self.contact.keeps_up(), Cue::enter(name::LOAD));
                 }
             }

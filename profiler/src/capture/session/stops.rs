@@ -6,7 +6,7 @@ use super::Session;
 use crate::{
     capture::{
         backend::{Urgency, calls},
-        contact::{Contact, Escort, Hazard, hazard_of},
+        contact::{Contact, Escort, Hazard, hazard_of, is_in_timed_wait},
         probes::Caller,
         process_table::EVERYWHERE,
         recorder::Totals,
@@ -66,10 +66,14 @@ impl Session {
             (Change::Stopped(_), Contact::Following(_)) => change = self.see_through(tid, change),
             (Change::Stopped(stop), Contact::Catching(_)) => self.release(tid, stop),
             (Change::Stopped(stop), _) => {
-                if stop != Stop::Syscall || !ptrace::is_syscall_entry(tid) {
-                    self.stopped(tid, stop);
+                match stop == Stop::Syscall && ptrace::is_syscall_entry(tid) {
+                    true => self.waits.mend(tid, stop, &mut self.recorder),
+                    false => drop(self.stopped(tid, stop)),
                 }
-                self.see_off(tid, stop);
+                match self.waits.keeps_time_for(tid) {
+                    true => ptrace::resume(tid, stop, Until::NextSyscall),
+                    false => self.see_off(tid, stop),
+                }
             }
             (Change::Ended { .. }, _) => {}
         }
@@ -179,22 +183,23 @@ impl Session {
         if let Some(escort) = self.contact.escort() {
             escort.note_cached(loaded_bytes.saturating_sub(evicted_bytes), now_ns());
         }
-        let expects_news = self.probes.watches_engine()
-            && (self.is_loading() || self.tracker.lone_step_tokens().is_some());
+        let expects_news = self.is_loading() || self.tracker.lone_step_tokens().is_some();
+        let expects_news = expects_news && self.probes.watches_engine();
         let is_asleep = || {
             !self.table.pids().into_iter().any(|pid| self.probes.is_any_thread_in_step(pid))
                 && self.table.tids().into_iter().all(|tid| proc::state(tid) == Some('S'))
         };
         let is_over = |escort: &mut Escort| escort.is_over(now_ns(), expects_news, is_asleep);
-        // Letting go would cost the steps their times, and keeping on costs only a debugger.
-        let is_needed = self.gpu.has_weights() && self.probes.sees_waits_only_by_holding();
+        // Letting go would cost a known engine its load, or a GPU's steps their times.
+        let is_needed = (self.gpu.has_weights() && self.probes.sees_waits_only_by_holding())
+            || self.probes.awaits_first_step();
         if self.root.has_execed && !is_needed && self.contact.escort().is_some_and(is_over) {
             self.let_go(None);
         }
     }
 
-    /// Ends the following for good. The thread whose call is the occasion stands until the others
-    /// of its process are free, since a signal that ptrace keeps for one may wake any of them.
+    /// Ends the following for good. The thread whose call is the occasion stands until its process's
+    /// first thread is free, since a signal that ptrace keeps for that one may wake any other.
     fn let_go(&mut self, occasion: Option<(u32, Stop)>) {
         self.contact = Contact::Trailing;
         self.begin_trailing();
@@ -216,9 +221,11 @@ impl Session {
         }
         if let Some((tid, stop)) = occasion {
             self.sample_in_case();
-            let others =
-                self.table.pid_of(tid).into_iter().flat_map(|pid| self.table.running_threads(pid));
-            self.await_departure(&Vec::from_iter(others));
+            let pid = self.table.pid_of(tid).unwrap_or(tid);
+            self.await_departure(&Vec::from_iter(self.table.running_threads(pid)));
+            if self.departure.awaits(pid) {
+                self.free_from_timed_wait(pid);
+            }
             self.see_off(tid, stop);
         }
     }
@@ -232,10 +239,28 @@ impl Session {
         }
     }
 
+    /// The wait begins afresh, which is a lesser harm than another thread's lost data.
+    fn free_from_timed_wait(&mut self, tid: u32) {
+        ptrace::interrupt(tid);
+        let deadline = Instant::now() + STOP_PATIENCE;
+        while self.departure.awaits(tid) && Instant::now() < deadline {
+            match ptrace::poll_thread(tid) {
+                Some(Change::Stopped(stop)) => {
+                    self.waits.mend(tid, stop, &mut self.recorder);
+                    self.waits.give_up_time(tid, &mut self.recorder);
+                    self.see_off(tid, stop);
+                }
+                Some(ended) => self.handle(tid, ended),
+                None => std::thread::sleep(POLL_PAUSE),
+            }
+        }
+    }
+
     fn await_departure(&mut self, tids: &[u32]) {
         let deadline = Instant::now() + STOP_PATIENCE;
         for &tid in tids {
-            while self.departure.awaits(tid) && Instant::now() < deadline {
+            while self.departure.awaits(tid) && !is_in_timed_wait(tid) && Instant::now() < deadline
+            {
                 match ptrace::poll_thread(tid) {
                     Some(change) => self.handle(tid, change),
                     None => {
@@ -302,7 +327,7 @@ impl Session {
     fn must_avoid(&mut self, tid: u32, hazard: Hazard) -> bool {
         let is_escorted = self.contact.escort().is_some();
         match hazard {
-            Hazard::Interruption => is_escorted,
+            Hazard::ShortTransfer => is_escorted,
             Hazard::OwnTracing => true,
             Hazard::LostPrivilege(_) if is_escorted => {
                 self.recorder.warn(PRIVILEGED.to_owned());

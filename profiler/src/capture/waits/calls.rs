@@ -70,17 +70,23 @@ pub fn is_fragile(number: u64) -> bool {
     entry_of(number).is_some()
 }
 
-/// Whether this very call fails with EINTR where others start again. One that moves data does so
-/// only on a socket with a timeout.
-pub fn would_fail_if_woken(tid: u32, number: u64, arguments: &[u64; 6]) -> bool {
+/// Whether this very call would last longer by being broken off and made again.
+pub fn has_timeout(tid: u32, number: u64, arguments: &[u64; 6]) -> bool {
     match entry_of(number) {
-        Some((source @ (Source::ReceivingSocket | Source::SendingSocket), _)) => {
-            let file = proc::path(tid, format_args!("fd/{}", arguments[0] as i32)).metadata();
-            file.is_ok_and(|file| file.file_type().is_socket())
-                && read_timeout(tid, source, arguments) != Some(None)
+        Some((Source::ReceivingSocket | Source::SendingSocket, _))
+            if !is_socket(tid, arguments[0]) =>
+        {
+            false
         }
-        entry => entry.is_some(),
+        entry => {
+            entry.is_some_and(|(source, _)| read_timeout(tid, source, arguments) != Some(None))
+        }
     }
+}
+
+fn is_socket(tid: u32, fd: u64) -> bool {
+    let file = proc::path(tid, format_args!("fd/{}", fd as i32)).metadata();
+    file.is_ok_and(|file| file.file_type().is_socket())
 }
 
 /// Whether a transfer that a signal broke into moved less than it would have.

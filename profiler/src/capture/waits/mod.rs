@@ -11,7 +11,7 @@ mod sleeper;
 use std::collections::{HashMap, HashSet};
 
 use calls::Timeout;
-pub use calls::{is_fragile, would_fail_if_woken};
+pub use calls::{has_timeout, is_fragile};
 pub use frame::Frame;
 use frame::Return;
 pub use sleeper::call_of;
@@ -83,6 +83,17 @@ impl Waits {
     /// Whether the thread must stop at its calls, to show when the repeated one ends.
     pub fn follows(&self, tid: u32) -> bool {
         self.repeated.contains_key(&tid)
+    }
+
+    /// Whether the thread's repeated call has still to be ended at its time.
+    pub fn keeps_time_for(&self, tid: u32) -> bool {
+        self.repeated.get(&tid).is_some_and(|repeated| repeated.expiry.is_some())
+    }
+
+    pub fn give_up_time(&mut self, tid: u32, recorder: &mut Recorder) {
+        if self.repeated.remove(&tid).is_some_and(|repeated| repeated.expiry.is_some()) {
+            recorder.warn(LATE.to_owned());
+        }
     }
 
     pub fn next_expiry_ns(&self) -> Option<u64> {

@@ -55,8 +55,9 @@ impl Ring {
         Ok(Self { map, data_start: page_size })
     }
 
-    /// Hands over each record written so far.
-    pub fn drain(&mut self, mut visit: impl FnMut(Record)) {
+    /// Hands over each record written so far. Gives whether another would not have fitted: the
+    /// kernel's own record of a loss is written only along with a later one.
+    pub fn drain(&mut self, mut visit: impl FnMut(Record)) -> bool {
         let page = self.map.as_mut_ptr().cast::<sys::perf_event_mmap_page>();
         // SAFETY: the mapping begins with this page, whose two positions are aligned words that
         // the kernel also treats as atomic.
@@ -69,13 +70,15 @@ impl Ring {
         let (start, end) = (tail.load(Ordering::Relaxed), head.load(Ordering::Acquire));
         let written = self.copy_out(start as usize, (end - start) as usize);
         tail.store(end, Ordering::Release);
-        let mut records = written.as_slice();
+        let (mut records, mut largest) = (written.as_slice(), 0);
         while let Some(&[k0, k1, k2, k3, m0, m1, s0, s1]) = records.first_chunk() {
             let size = usize::from(u16::from_ne_bytes([s0, s1])).max(HEADER_BYTES);
+            largest = largest.max(size);
             let Some(record) = records.split_off(..size) else { break };
             let (kind, misc) = (u32::from_ne_bytes([k0, k1, k2, k3]), u16::from_ne_bytes([m0, m1]));
             visit(Record { kind, misc, body: &record[HEADER_BYTES..] });
         }
+        written.len() + largest >= self.map.len() - self.data_start
     }
 
     fn copy_out(&self, position: usize, length: usize) -> Vec<u8> {

@@ -1,13 +1,16 @@
 //! Where the kernel programs of one CPU ask for the running thread to be held.
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::{
+    os::fd::{AsFd, BorrowedFd},
+    sync::atomic::Ordering::SeqCst,
+    time::{Duration, Instant},
+};
 
 use aya::maps::{
     MapData,
     perf::{PerfEvent, PerfEventArrayBuffer},
 };
-use faultscope_ebpf::records::Header;
-use zerocopy::FromBytes;
+use faultscope_ebpf::{control::HoldRequest, records::Header};
 
 use super::control::SharedControl;
 
@@ -17,22 +20,36 @@ pub struct Doorbell {
     pub(super) control: SharedControl,
 }
 
+/// Another CPU answers in microseconds, unless a hypervisor has taken that CPU away.
+const PATIENCE: Duration = Duration::from_millis(500);
+
 impl Doorbell {
-    /// Hands over each request: its thread, the time on its record, and whether the thread has made
-    /// neither a system call nor another request since.
+    /// Hands over each request that no other CPU takes up: its thread, the time on its record, and
+    /// whether the thread has made neither a system call nor another request since.
     pub fn answer(&mut self, mut visit: impl FnMut(u32, u64, bool)) {
         let control = self.control.get();
         self.buffer.for_each(|event| {
             let PerfEvent::Sample { head, tail } = event else { return };
             let mut bytes = [0; size_of::<Header>()];
             bytes.iter_mut().zip(head.iter().chain(tail)).for_each(|(to, from)| *to = *from);
-            if let Ok(Header { tid, time_ns, .. }) = Header::read_from_bytes(&bytes) {
-                let latest = control.hold_request(tid);
-                visit(
-                    tid,
-                    time_ns,
-                    (latest.tid.get(), latest.time_ns.get()) == (tid.into(), time_ns),
-                );
+            let Header { tid, time_ns, .. } = zerocopy::transmute!(bytes);
+            let request = control.hold_request(tid);
+            let (taken, answered) = (time_ns | HoldRequest::TAKEN, time_ns | HoldRequest::ANSWERED);
+            let state = request.time_ns.as_atomic();
+            match state.compare_exchange(time_ns, taken, SeqCst, SeqCst) {
+                Ok(_) => {
+                    visit(tid, time_ns, request.tid.get() == u64::from(tid));
+                    let _ = state.compare_exchange(taken, answered, SeqCst, SeqCst);
+                }
+                // The thread may be waiting for this CPU, and must not get it yet.
+                Err(found) if found == taken => {
+                    let deadline = Instant::now() + PATIENCE;
+                    while state.load(SeqCst) == taken && Instant::now() < deadline {
+                        std::hint::spin_loop();
+                    }
+                }
+                Err(found) if found == answered => {}
+                Err(_) => visit(tid, time_ns, false),
             }
         });
     }

@@ -64,6 +64,6 @@ impl Rings {
     }
 
     pub fn drain(&mut self, mut visit: impl FnMut(Record)) {
-        self.rings.iter_mut().for_each(|(_, _, ring)| ring.drain(&mut visit));
+        self.rings.iter_mut().for_each(|(_, _, ring)| _ = ring.drain(&mut visit));
     }
 }

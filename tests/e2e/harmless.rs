@@ -145,6 +145,14 @@ fn whichever_transfer_comes_first_is_seen_coming() {
 }
 
 #[test]
+fn a_transfer_is_whole_while_the_first_thread_is_in_a_timed_wait() {
+    let scratch = Scratch::with_model(4);
+    for mut tracer in default_tracers(&scratch, "-- ./known-access transfers-beside-a-wait:write") {
+        assert_eq!(scratch.traced(&mut tracer).stdout, format!("write {MIB}\n0\n"));
+    }
+}
+
+#[test]
 fn the_storm_does_cut_a_write_that_ptrace_follows() {
     let report = Scratch::with_model(4).trace("--ptrace", "transfers:write");
     assert!(words(&report.stdout)[1].parse::<u64>().unwrap() < MIB);

@@ -39,6 +39,15 @@ fn run_from(
             }
             ("say-now-ns", _) => println!("{}", started.elapsed().as_nanos()),
             ("waits", &[timeout_ms]) => waits::run(timeout_ms as u64),
+            ("transfers-beside-a-wait", _) => {
+                let names = rest.to_owned();
+                let sibling = thread::spawn(move || {
+                    thread::sleep(std::time::Duration::from_millis(100));
+                    transfers::run(&names)
+                });
+                println!("{}", waits::epoll(std::time::Duration::from_secs(1)));
+                sibling.join().unwrap();
+            }
             ("transfers", _) => transfers::run(rest),
             ("run", _) => {
                 assert!(Command::new(rest).args(actions.by_ref()).status().unwrap().success())

@@ -88,7 +88,7 @@ fn timespec(time: Duration) -> libc::timespec {
     libc::timespec { tv_sec: time.as_secs() as i64, tv_nsec: time.subsec_nanos().into() }
 }
 
-fn epoll(time: Duration) -> i64 {
+pub fn epoll(time: Duration) -> i64 {
     let mut event = MaybeUninit::uninit();
     // SAFETY: there is room for one event.
     unsafe {

@@ -7,16 +7,19 @@ use std::{
 
 use super::hazard_of;
 use crate::{
-    capture::waits::{self, Frame},
+    capture::{
+        recorder::Recorder,
+        waits::{self, Frame, Waits},
+    },
     sys::{
         perf_event::{Event, PerfEvent},
         proc,
-        ptrace::{self, Stop, SyscallStop, Until},
+        ptrace::{self, Change, Stop, SyscallStop, Until},
     },
 };
 
-/// For `getpid`, on a machine that has no CPU to spare.
-const CALL_PATIENCE: Duration = Duration::from_secs(10);
+/// For a thread that has nothing to do but stop, on a machine that has no CPU to spare.
+const STOP_PATIENCE: Duration = Duration::from_secs(10);
 const POLL_PAUSE: Duration = Duration::from_micros(20);
 /// Short beside anything that a thread does, and long beside a timer's interrupt.
 const TIMER_NS: u64 = 100_000;
@@ -68,6 +71,23 @@ impl Departure {
         true
     }
 
+    /// For a thread that has to be free now, though it may be in a timed wait. That begins afresh,
+    /// which is a lesser harm than another thread's lost data.
+    pub fn free_from_wait(&mut self, tid: u32, waits: &mut Waits, recorder: &mut Recorder) {
+        // One that waits for storage cannot stop before that is over.
+        if !self.awaits(tid) || proc::state(tid) == Some('D') {
+            return;
+        }
+        ptrace::interrupt(tid);
+        if stopped_frame(tid).is_some()
+            && let Some(Change::Stopped(stop)) = ptrace::poll_thread(tid)
+        {
+            waits.mend(tid, stop, recorder);
+            waits.give_up_time(tid, recorder);
+            self.see_off(tid, stop);
+        }
+    }
+
     pub fn forget_thread(&mut self, tid: u32) {
         self.0.remove(&tid);
     }
@@ -95,12 +115,16 @@ fn timer_for(tid: u32) -> Option<PerfEvent> {
 fn postpone_call(tid: u32, number: u64, first_argument: u64) -> Option<()> {
     Frame::of(tid)?.replace_call(libc::SYS_getpid as u64);
     ptrace::resume(tid, Stop::Syscall, Until::NextSyscall);
-    let deadline = Instant::now() + CALL_PATIENCE;
-    // Its registers can be read only once it has stopped again.
+    stopped_frame(tid)?.rewind(number, first_argument);
+    Some(())
+}
+
+/// Waits for a thread's registers, which can be read only once it has stopped.
+fn stopped_frame(tid: u32) -> Option<Frame> {
+    let deadline = Instant::now() + STOP_PATIENCE;
     while Instant::now() < deadline && !matches!(proc::state(tid)?, 'Z' | 'X') {
         if let Some(frame) = Frame::of(tid) {
-            frame.rewind(number, first_argument);
-            return Some(());
+            return Some(frame);
         }
         std::thread::sleep(POLL_PAUSE);
     }

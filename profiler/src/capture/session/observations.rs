@@ -32,9 +32,10 @@ impl Session {
     pub(super) fn drain_with(&mut self, urgency: Urgency) {
         // Taken first, so that all that came before a hit is known by then.
         let hits = self.probes.take_hits();
+        // The back end has all that came before this, so a thread's end never overtakes its faults.
+        let collected_ns = now_ns();
         self.backend.collect(urgency);
         let mut hits = hits.into_iter().peekable();
-        let collected_ns = now_ns();
         self.changes.iter_mut().for_each(Changes::collect);
         for _ in 0..MAX_DRAINED {
             let Some(observation) = self.backend.next() else { break };

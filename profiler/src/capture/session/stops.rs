@@ -223,9 +223,7 @@ impl Session {
             self.sample_in_case();
             let pid = self.table.pid_of(tid).unwrap_or(tid);
             self.await_departure(&Vec::from_iter(self.table.running_threads(pid)));
-            if self.departure.awaits(pid) {
-                self.free_from_timed_wait(pid);
-            }
+            self.departure.free_from_wait(pid, &mut self.waits, &mut self.recorder);
             self.see_off(tid, stop);
         }
     }
@@ -239,28 +237,13 @@ impl Session {
         }
     }
 
-    /// The wait begins afresh, which is a lesser harm than another thread's lost data.
-    fn free_from_timed_wait(&mut self, tid: u32) {
-        ptrace::interrupt(tid);
-        let deadline = Instant::now() + STOP_PATIENCE;
-        while self.departure.awaits(tid) && Instant::now() < deadline {
-            match ptrace::poll_thread(tid) {
-                Some(Change::Stopped(stop)) => {
-                    self.waits.mend(tid, stop, &mut self.recorder);
-                    self.waits.give_up_time(tid, &mut self.recorder);
-                    self.see_off(tid, stop);
-                }
-                Some(ended) => self.handle(tid, ended),
-                None => std::thread::sleep(POLL_PAUSE),
-            }
-        }
-    }
-
     fn await_departure(&mut self, tids: &[u32]) {
         let deadline = Instant::now() + STOP_PATIENCE;
         for &tid in tids {
-            while self.departure.awaits(tid) && !is_in_timed_wait(tid) && Instant::now() < deadline
-            {
+            while self.departure.awaits(tid) && Instant::now() < deadline {
+                if self.waits.keeps_time_for(tid) || is_in_timed_wait(tid) {
+                    break;
+                }
                 match ptrace::poll_thread(tid) {
                     Some(change) => self.handle(tid, change),
                     None => {

@@ -62,7 +62,7 @@ fn ring(context: &impl EbpfContext, header: &Header) -> bool {
         bpf_perf_event_output(
             context.as_ptr(),
             (&raw const DOORBELLS).cast_mut().cast(),
-            BPF_F_CURRENT_CPU as u64,
+            BPF_F_CURRENT_CPU,
             core::ptr::from_ref(header).cast_mut().cast(),
             size_of::<Header>() as u64,
         )

@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| faultscope::fuzzing::libraries(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| faultscope_fuzz::libraries(bytes));

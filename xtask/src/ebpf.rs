@@ -13,8 +13,8 @@ use xshell::{Cmd, Shell, cmd};
 use crate::{toolchain, tools};
 
 const ARCHITECTURES: [&str; 2] = ["x86_64", "aarch64"];
-const OBJECTS: &str = "profiler/objects";
-const STAMP: &str = "profiler/objects/stamp.sha256";
+const OBJECTS: &str = "profiler/capture/objects";
+const STAMP: &str = "profiler/capture/objects/stamp.sha256";
 const LINKER_VERSION: &str = "0.13.0";
 const LLVM_VERSION: &str = "22";
 

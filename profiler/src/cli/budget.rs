@@ -3,16 +3,13 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
-
-use crate::{
+use faultscope_analysis::{
+    Listing,
     advice::load,
-    analysis::Listing,
-    files::{
-        output::{self, Kind},
-        suffix, terminal,
-    },
     gate::{self, baseline, first_budget, origin},
 };
+use faultscope_host::output::{self, Kind};
+use faultscope_text::{suffix, terminal};
 
 /// Write a first budget for `check`, from several runs of the same work
 #[derive(clap::Args)]

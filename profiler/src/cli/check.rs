@@ -4,18 +4,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::ArgGroup;
-
-use crate::{
+use faultscope_analysis::{
+    Listing,
     advice::load,
-    analysis::Listing,
-    files::{
-        input,
-        output::{self, is_same_file},
-        suffix,
-    },
     gate::{Verdict, baseline, budget},
-    report::verdict,
 };
+use faultscope_host::output::{self, is_same_file};
+use faultscope_report::verdict;
+use faultscope_text::{input, suffix};
 
 const FAILED: u8 = 1;
 const EXAMPLES: &str = "Examples:

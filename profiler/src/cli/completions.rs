@@ -3,8 +3,7 @@
 use anyhow::Result;
 use clap::CommandFactory;
 use clap_complete::{Generator, Shell};
-
-use crate::files::output;
+use faultscope_host::output;
 
 const EXAMPLES: &str = "Examples:
   faultscope completions bash > ~/.local/share/bash-completion/completions/faultscope

@@ -6,14 +6,10 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-
-use crate::{
-    analysis::Report,
-    experiments::demo::{Demo, DemoRuns},
-    files::terminal::printable,
-    report::comparison,
-    units::Bytes,
-};
+use faultscope_analysis::Report;
+use faultscope_experiments::demo::{Demo, DemoRuns};
+use faultscope_report::comparison;
+use faultscope_text::{terminal::printable, units::Bytes};
 
 /// Trace a generated model cold, warm and short of memory; needs no model and no network
 #[derive(clap::Args)]

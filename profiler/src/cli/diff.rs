@@ -3,14 +3,10 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-
-use crate::{
-    advice::load,
-    analysis::{Listing, Weight},
-    files::{output, suffix},
-    gate::diff::Diff,
-    report::{self, DEFAULT_TOP_TENSORS},
-};
+use faultscope_analysis::{Listing, Weight, advice::load, gate::diff::Diff};
+use faultscope_host::output;
+use faultscope_report::DEFAULT_TOP_TENSORS;
+use faultscope_text::suffix;
 
 /// Show two runs side by side, the largest change first
 #[derive(clap::Args)]
@@ -51,11 +47,13 @@ pub fn run(args: &Args) -> Result<()> {
         (Shape::Table, suffix::TABLE),
     ];
     let text = match suffix::choose(args.format, args.output.as_deref(), &contents) {
-        Shape::Table => report::diff::table(&diff, args.top),
+        Shape::Table => faultscope_report::diff::table(&diff, args.top),
         Shape::Json => {
-            return output::write_to(args.output.as_deref(), |out| Ok(output::json(out, &diff)?));
+            return output::write_to(args.output.as_deref(), |out| {
+                Ok(faultscope_text::write_json(out, &diff)?)
+            });
         }
-        Shape::Markdown => report::diff::markdown(&diff, args.top),
+        Shape::Markdown => faultscope_report::diff::markdown(&diff, args.top),
     };
     output::write_text(args.output.as_deref(), &text)
 }

@@ -8,21 +8,19 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-
-use crate::{
-    advice::assess,
-    analysis::Listing,
-    files::{
-        output::{Kind, Output, spare_inputs},
-        suffix, terminal,
-    },
-    import::{self, Choice, Inode, Options, tegrastats},
+use faultscope_analysis::{Listing, advice::assess};
+use faultscope_host::{
     options::parse_watts,
-    phases::marks::{PhaseRule, Rules},
-    report::{Style, table},
-    trace::Reader,
+    output::{Kind, Output, spare_inputs},
+};
+use faultscope_import::{Choice, Inode, Options, tegrastats};
+use faultscope_phases::marks::{PhaseRule, Rules};
+use faultscope_report::{Style, table};
+use faultscope_text::{
+    suffix, terminal,
     units::{Bytes, parse_duration},
 };
+use faultscope_trace::Reader;
 
 /// Turn a capture by ftrace, atrace, perf, Perfetto or tegrastats into a trace, and report on it
 #[derive(clap::Args)]
@@ -85,7 +83,11 @@ fn zone_minutes(text: &str) -> Result<i32, &'static str> {
 }
 
 fn page_size(text: &str) -> Result<u64, &'static str> {
-    let size = text.parse().ok().map(|Bytes(size)| size).filter(|&size| import::is_page_size(size));
+    let size = text
+        .parse()
+        .ok()
+        .map(|Bytes(size)| size)
+        .filter(|&size| faultscope_import::is_page_size(size));
     size.ok_or("expected a page size such as 4096, 16K or 64K")
 }
 
@@ -109,7 +111,7 @@ pub fn run(args: Args) -> Result<()> {
     let input = open(&args.file).with_context(failed)?;
     let output = Output::create(&args.output, Kind::Trace)?;
     let mut trace = output.file()?;
-    import::import(input, &options, &trace).with_context(failed)?;
+    faultscope_import::import(input, &options, &trace).with_context(failed)?;
     trace.rewind()?;
     let report = assess(&mut Reader::new(BufReader::new(trace))?, Listing::SUMMARY)?;
     output.finish()?;

@@ -4,8 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::CommandFactory;
-
-use crate::files::output;
+use faultscope_host::output;
 
 /// Print the manual page, or write one for each subcommand
 #[derive(clap::Args)]

@@ -6,12 +6,10 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use faultscope_host::options::LivePowerOptions;
+use faultscope_text::terminal;
 
-use crate::{
-    files::terminal,
-    live::{Fleet, http, metrics},
-    options::LivePowerOptions,
-};
+use crate::live::{Fleet, http, metrics};
 
 const EXAMPLES: &str = "Examples:
   sudo faultscope metrics

@@ -27,11 +27,8 @@ mod trace;
 use std::{io, process::ExitCode};
 
 use clap::{Parser, Subcommand};
-
-use crate::{
-    files::terminal,
-    status::{self, Status},
-};
+use faultscope_host::status::{self, Status};
+use faultscope_text::terminal;
 
 const BAD_INPUT: u8 = 2;
 const EXAMPLES: &str = "Examples:
@@ -73,13 +70,13 @@ enum Command {
     Completions(completions::Args),
     Man(man::Args),
     #[cfg(target_os = "linux")]
-    #[command(name = crate::remote::AGENT_COMMAND, hide = true)]
+    #[command(name = faultscope_remote::AGENT_COMMAND, hide = true)]
     Agent,
     #[cfg(target_os = "linux")]
-    #[command(name = crate::pager::replay::COMMAND, hide = true)]
+    #[command(name = faultscope_pager::replay::COMMAND, hide = true)]
     Replay,
     #[cfg(target_os = "linux")]
-    #[command(name = crate::experiments::self_test::COMMAND, hide = true)]
+    #[command(name = crate::cli::doctor::self_test::COMMAND, hide = true)]
     KnownAccesses {
         file: Option<std::path::PathBuf>,
     },
@@ -150,12 +147,12 @@ pub fn main() -> ExitCode {
         Command::Completions(args) => completions::run(&args).map(succeeded),
         Command::Man(args) => man::run(&args).map(succeeded),
         #[cfg(target_os = "linux")]
-        Command::Agent => crate::remote::agent::serve().map(succeeded),
+        Command::Agent => faultscope_remote::agent::serve().map(succeeded),
         #[cfg(target_os = "linux")]
-        Command::Replay => crate::pager::replay::run().map(succeeded),
+        Command::Replay => faultscope_pager::replay::run().map(succeeded),
         #[cfg(target_os = "linux")]
         Command::KnownAccesses { file } => {
-            crate::experiments::self_test::make_accesses(file.as_deref()).map(succeeded)
+            crate::cli::doctor::self_test::make_accesses(file.as_deref()).map(succeeded)
         }
         #[cfg(not(target_os = "linux"))]
         Command::Demo(_) => Err(needs_linux("demo")),

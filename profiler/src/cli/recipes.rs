@@ -3,11 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
-
-use crate::{
-    files::{input, terminal},
-    phases::recipe::Recipes,
-};
+use faultscope_engines::recipe::Recipes;
+use faultscope_text::{input, terminal};
 
 /// A file travels to a device as one argument, of which Linux allows twice this.
 const MAX_BYTES: usize = 64 << 10;

@@ -6,14 +6,14 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-
-use crate::{
+use faultscope_analysis::{
+    Weight,
     advice::{assess, cannot_read},
-    analysis::Weight,
-    files::{output, suffix, terminal},
-    report::{self, Choice, DEFAULT_TOP_TENSORS, Format, Grouping, Part, Style},
-    trace::Reader,
 };
+use faultscope_host::output;
+use faultscope_report::{Choice, DEFAULT_TOP_TENSORS, Format, Grouping, Part, Style};
+use faultscope_text::{suffix, terminal};
+use faultscope_trace::Reader;
 
 const EXAMPLES: &str = "Examples:
   faultscope report faultscope.trace
@@ -88,5 +88,5 @@ pub fn run(args: &Args) -> Result<()> {
             .iter()
             .for_each(|warning| terminal::say(format_args!("warning: {warning}")));
     }
-    output::write_to(path, |out| report::write(&mut report, &mut trace, &choice, out))
+    output::write_to(path, |out| faultscope_report::write(&mut report, &mut trace, &choice, out))
 }

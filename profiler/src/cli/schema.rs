@@ -1,9 +1,9 @@
 //! `faultscope schema`
 
 use anyhow::Result;
+use faultscope_analysis::Report;
+use faultscope_host::output;
 use schemars::{Schema, generate::SchemaSettings, transform::RecursiveTransform};
-
-use crate::{analysis::Report, files::output};
 
 /// Print the JSON Schema of the report
 #[derive(clap::Args)]
@@ -15,5 +15,5 @@ pub fn run(_: &Args) -> Result<()> {
     let plain_numbers = RecursiveTransform(|schema: &mut Schema| drop(schema.remove("format")));
     let settings = SchemaSettings::draft2020_12().for_serialize().with_transform(plain_numbers);
     let schema = settings.into_generator().into_root_schema_for::<Report>();
-    output::write_to(None, |out| Ok(output::json(out, &schema)?))
+    output::write_to(None, |out| Ok(faultscope_text::write_json(out, &schema)?))
 }

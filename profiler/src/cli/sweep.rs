@@ -3,17 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-
-use crate::{
-    experiments::sweep::{
-        self, Status,
-        plan::{self, SweepPlan},
-        summary::Summary,
-    },
-    files::{input, output, terminal},
-    options::parse_pair,
-    report,
+use faultscope_analysis::sweep::{Status, Summary};
+use faultscope_experiments::sweep::{
+    self,
+    plan::{self, SweepPlan},
 };
+use faultscope_host::{options::parse_pair, output};
+use faultscope_text::{input, terminal};
 
 const EXAMPLES: &str = "Examples:
   sudo faultscope sweep --axis input=64,256 --axis output=16,64 --axis memory_limit=none,80% -- \\
@@ -61,7 +57,7 @@ pub fn run(args: &Args) -> Result<()> {
     let folder = &args.output;
     let summary = sweep::run(&plan_of(args)?, folder, args.retry, |so_far| save(so_far, folder))?;
     save(&summary, folder)?;
-    output::write_text(None, &report::sweep::table(&summary))?;
+    output::write_text(None, &faultscope_report::sweep::table(&summary))?;
     let failed = summary.rows.iter().filter(|row| row.status != Status::Ok).count();
     ensure!(
         summary.rows.iter().any(|row| row.runs > 0),
@@ -85,7 +81,7 @@ fn plan_of(args: &Args) -> Result<SweepPlan> {
     };
     let mut plan = args.plan.as_ref().map(read).transpose()?.unwrap_or_default();
     plan.repairs.iter().for_each(|repair| {
-        crate::files::terminal::say(format_args!("warning: the plan's {repair}"))
+        faultscope_text::terminal::say(format_args!("warning: the plan's {repair}"))
     });
     for (name, values) in &args.axis {
         let separator = if values.contains(';') { ';' } else { ',' };
@@ -106,7 +102,9 @@ fn plan_of(args: &Args) -> Result<SweepPlan> {
 }
 
 fn save(summary: &Summary, folder: &Path) -> Result<()> {
-    output::write_to(Some(&folder.join("sweep.csv")), |out| report::sweep::csv(summary, out))?;
+    output::write_to(Some(&folder.join("sweep.csv")), |out| {
+        faultscope_report::sweep::csv(summary, out)
+    })?;
     output::write_json(&folder.join("sweep.json"), summary)?;
-    output::write_text(Some(&folder.join("sweep.html")), &report::html::sweep(summary)?)
+    output::write_text(Some(&folder.join("sweep.html")), &faultscope_report::html::sweep(summary)?)
 }

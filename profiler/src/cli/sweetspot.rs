@@ -3,14 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-
-use crate::{
-    experiments::sweetspot::{SweetSpot, Target, data::Data},
-    files::{
-        input::{self, number::Decimal},
-        output, suffix,
-    },
-    report,
+use faultscope_analysis::sweetspot::{SweetSpot, Target, data::Data};
+use faultscope_host::output;
+use faultscope_text::{
+    input::{self, number::Decimal},
+    suffix,
     units::count,
 };
 
@@ -30,11 +27,11 @@ pub struct Args {
     #[arg(long, value_enum, ignore_case = true, default_value = "energy")]
     target: Target,
     /// Keep only the rows with this value; repeatable
-    #[arg(long = "where", value_name = "COLUMN=VALUE", value_parser = crate::options::parse_pair)]
+    #[arg(long = "where", value_name = "COLUMN=VALUE", value_parser = faultscope_host::options::parse_pair)]
     filters: Vec<(String, String)>,
     /// Take the file's column HEADING for input, output, requests, time_s, time_ms, energy_j,
     /// energy_kj or energy_wh; repeatable
-    #[arg(long = "column", value_name = "MEANING=HEADING", value_parser = crate::options::parse_pair)]
+    #[arg(long = "column", value_name = "MEANING=HEADING", value_parser = faultscope_host::options::parse_pair)]
     columns: Vec<(String, String)>,
     /// Give the best output length for this input length; repeatable [default: each that was measured]
     #[arg(long, value_name = "TOKENS")]
@@ -70,11 +67,11 @@ pub fn run(args: &Args) -> Result<()> {
         (skipped > 0).then(|| format!("left out {} with no figure", count(skipped, "row"))),
     );
     args.json.iter().try_for_each(|path| output::write_json(path, &fit))?;
-    args.html
-        .iter()
-        .try_for_each(|path| output::write_text(Some(path), &report::html::sweetspot(&fit)?))?;
+    args.html.iter().try_for_each(|path| {
+        output::write_text(Some(path), &faultscope_report::html::sweetspot(&fit)?)
+    })?;
     if args.json.as_deref() != Some("-".as_ref()) {
-        output::write_text(None, &report::sweetspot::table(&fit))?;
+        output::write_text(None, &faultscope_report::sweetspot::table(&fit))?;
     }
     Ok(())
 }

@@ -7,9 +7,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use faultscope_host::model_files;
+use faultscope_sys::proc;
 use procfs::process::MMPermissions;
-
-use crate::{model_files, sys::proc};
 
 /// Looking into each small file of every process would cost more than all else.
 const LEAST_MODEL_BYTES: u64 = 1 << 20;

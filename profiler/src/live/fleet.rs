@@ -6,10 +6,12 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use faultscope_analysis::{live::frame::Frame, running::Totals};
+use faultscope_host::options::PowerOptions;
+use faultscope_sys::proc;
 use nix::unistd::geteuid;
 
-use super::{discovery::Discovery, frame::Frame, watcher::Watcher};
-use crate::{analysis::running::Totals, options::PowerOptions, sys::proc};
+use super::{discovery::Discovery, watcher::Watcher};
 
 const LOOK_EVERY: Duration = Duration::from_secs(2);
 /// Long enough for the last counts of a process to be scraped.

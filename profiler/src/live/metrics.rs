@@ -10,11 +10,11 @@ use prometheus_client::{
 };
 pub use prometheus_text::CONTENT_TYPE;
 
-use crate::analysis::{
+use faultscope_analysis::{
     file_name,
     running::{Counters, FileTotals, LATENCY_EDGES_NS, Totals},
 };
-use crate::trace::Memory;
+use faultscope_trace::Memory;
 
 /// A name, its help, whether a process has it, and its value.
 type Counter = (&'static str, &'static str, fn(&Totals) -> bool, fn(&Counters) -> f64);

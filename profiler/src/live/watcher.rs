@@ -10,16 +10,16 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use faultscope_analysis::{
+    live::{frame::Process, history::History},
+    running::{Running, Totals},
+};
+use faultscope_host::options::PowerOptions;
+use faultscope_sys::clock::now_ns;
+use faultscope_trace::{Event, EventSink, Fact, Header, Outcome, Window, append_fact};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
-use super::{discovery::Found, frame::Process, history::History};
-use crate::{
-    analysis::running::{Running, Totals},
-    capture,
-    options::PowerOptions,
-    sys::clock::now_ns,
-    trace::{Event, EventSink, Fact, Header, Outcome, Window, append_fact, masking},
-};
+use super::discovery::Found;
 
 /// What can be saved as a trace. It is in memory, so a run that thrashes keeps less.
 const SAVED_NS: u64 = 300_000_000_000;
@@ -65,7 +65,7 @@ impl Watcher {
                     SAVED_BYTES,
                 )?);
             }
-            let command = masking::command(&header.command);
+            let command = header.masked().command;
             let program =
                 command.first().and_then(|word| Path::new(word).file_name()).unwrap_or_default();
             let (program, origin_ns) =
@@ -79,7 +79,8 @@ impl Watcher {
                 shared: own,
             })
         };
-        let thread = thread::spawn(move || capture::watch(pid, read_models, power, sink_for));
+        let thread =
+            thread::spawn(move || faultscope_capture::watch(pid, read_models, power, sink_for));
         Self { shared, thread: Some(thread) }
     }
 

@@ -16,7 +16,7 @@ use crate::{
 };
 
 const TABLE_START: &str = "| Package | For | Can fire | No caller | Run here |\n";
-const RECIPES: &str = "profiler/src/phases/recipe/built_in.toml";
+const ENGINE_FILES: &str = "profiler/engines/built-in";
 
 pub struct Build {
     pub name: &'static str,
@@ -127,8 +127,9 @@ impl Build {
     pub fn replay(&self, sh: &Shell) -> Result<bool> {
         let note =
             self.note(sh).with_context(|| format!("run `cargo xtask field {}`", self.name))?;
-        let (mut faults, recipes) =
-            (self.faults(&note.doctor, Release::Pinned), sh.read_file(RECIPES)?);
+        let mut faults = self.faults(&note.doctor, Release::Pinned);
+        let files = sh.read_dir(ENGINE_FILES)?.into_iter();
+        let recipes = files.map(|file| sh.read_file(file)).collect::<Result<String, _>>()?;
         let symbols = items(&note.doctor["matches"]).map(|found| found["symbol"].to_string());
         let gone = symbols.filter(|quoted| !recipes.contains(quoted));
         faults.extend(gone.map(|symbol| format!("no recipe has {symbol} now; run this row again")));

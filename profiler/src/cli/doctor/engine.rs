@@ -3,11 +3,8 @@
 use std::io::{self, Write};
 
 use anyhow::Result;
-
-use crate::{
-    capture::inspection::{Evidence, EvidenceKind, Inspection, Match, Verdict},
-    files::terminal::printable,
-};
+use faultscope_capture::inspection::{Evidence, EvidenceKind, Inspection, Match, Verdict};
+use faultscope_text::terminal::printable;
 
 const NO_STEP: &str = "No step function was found, so a trace would have no working phases. If the \
     program loads its engine while it runs, name that library instead. If the library is stripped, \

@@ -3,16 +3,15 @@
 use std::io::{self, Write};
 
 use anyhow::Result;
+use faultscope_capture::Diagnosis;
+use faultscope_engines::recipe::Recipes;
+use faultscope_text::{terminal::printable, units::Bytes};
 use serde::Serialize;
 
 use super::{Args, Shape, engine};
-use crate::{
-    capture::{self, Diagnosis},
-    cli::recipes,
-    experiments::self_test::{self, Check, SelfTest},
-    files::terminal::printable,
-    phases::recipe::Recipes,
-    units::Bytes,
+use crate::cli::{
+    doctor::self_test::{self, Check, SelfTest},
+    recipes,
 };
 
 #[derive(Serialize)]
@@ -29,10 +28,10 @@ pub fn run(args: &Args) -> Result<u8> {
     if let Some(engine) = &args.engine {
         let mut recipes = recipes::parse(&args.recipe, &recipes::read(&args.recipe)?)?;
         recipes.extend(Recipes::built_in());
-        let found = capture::inspect(engine, &recipes)?;
+        let found = faultscope_capture::inspect(engine, &recipes)?;
         return if wants_json { print_json(&found) } else { engine::print(&found) }.map(|()| 0);
     }
-    let diagnosis = capture::diagnose(args.package.as_ref())?;
+    let diagnosis = faultscope_capture::diagnose(args.package.as_ref())?;
     let found = Device { diagnosis, self_test: args.self_test.then(self_test::run).transpose()? };
     if wants_json {
         print_json(&found)?;

@@ -4,16 +4,15 @@
 mod engine;
 #[cfg(target_os = "linux")]
 mod local;
+#[cfg(target_os = "linux")]
+pub mod self_test;
 
 use std::{env, fs::File, path::PathBuf};
 
 use anyhow::Result;
 use clap::{ArgGroup, builder::NonEmptyStringValueParser};
-
-use crate::{
-    package::Package,
-    remote::{self, Job, Link},
-};
+use faultscope_host::package::Package;
+use faultscope_remote::{Job, Link};
 
 const EXAMPLES: &str = "Examples:
   faultscope doctor
@@ -87,5 +86,5 @@ fn on_device(args: &Args, link: Link) -> Result<u8> {
         passes_stdin: false,
         output: None,
     };
-    remote::record(&job, &File::create("/dev/null")?, || Ok(()))
+    faultscope_remote::record(&job, &File::create("/dev/null")?, || Ok(()))
 }

@@ -3,18 +3,16 @@
 use std::path::Path;
 
 use anyhow::Result;
-
-use crate::analysis::Report;
+use faultscope_analysis::Report;
 
 #[cfg(target_os = "linux")]
 pub fn calibrate(report: &mut Report, trace: &Path) -> Result<()> {
     use std::os::unix::fs::OpenOptionsExt;
 
-    use crate::{
-        files::{output, terminal},
-        pager::calibration::calibrate_for,
-        sys::cgroup::MemoryLimit,
-    };
+    use faultscope_host::output;
+    use faultscope_pager::calibration::calibrate_for;
+    use faultscope_sys::cgroup::MemoryLimit;
+    use faultscope_text::terminal;
 
     // One that was made without a limit is worth replacing only by one with.
     if !MemoryLimit::make_possible() && report.calibration.is_some() {
@@ -25,7 +23,7 @@ pub fn calibrate(report: &mut Report, trace: &Path) -> Result<()> {
     let kept = output::as_invoker(|| {
         let file =
             std::fs::OpenOptions::new().append(true).custom_flags(libc::O_NOFOLLOW).open(trace)?;
-        Ok(crate::trace::append_fact(file, crate::trace::Fact::Calibration(calibration))?)
+        Ok(faultscope_trace::append_fact(file, faultscope_trace::Fact::Calibration(calibration))?)
     });
     terminal::say(match kept {
         Ok(()) => format!("timed the model's storage, and added that to {}", trace.display()),

@@ -10,13 +10,14 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use calibrate::calibrate;
-
-use crate::{
+use faultscope_analysis::{
+    Listing, Report,
     advice::{fit, load},
-    analysis::{Listing, Report},
-    experiments::verify::verify,
-    files::{output, suffix},
-    report,
+};
+use faultscope_experiments::verify::verify;
+use faultscope_host::output;
+use faultscope_text::{
+    suffix,
     units::{Bytes, MIN_MEMORY, SizeOrShare},
 };
 
@@ -93,7 +94,7 @@ pub fn run(args: &Args) -> Result<()> {
         verify(&mut fit, &args.command, trace_options)?;
     }
     if args.json.as_deref() != Some("-".as_ref()) {
-        io::stdout().write_all(report::fit::table(&fit).as_bytes())?;
+        io::stdout().write_all(faultscope_report::fit::table(&fit).as_bytes())?;
     }
     args.json.iter().try_for_each(|path| output::write_json(path, &fit))
 }

@@ -3,6 +3,20 @@
 use std::fs::File;
 
 use anyhow::{Context, Result, ensure};
+use faultscope_capture::Launch;
+use faultscope_host::{model_files, status};
+use faultscope_pager::{
+    Role,
+    side_process::{SideProcess, Task},
+};
+use faultscope_report::notes;
+use faultscope_sys::{
+    cache,
+    cgroup::{Cgroup, MemoryLimit},
+    user::Invoker,
+};
+use faultscope_text::{terminal, units::Bytes};
+use faultscope_trace::paging::Pinning;
 use nix::{
     sys::{
         signal::{SigHandler, SigSet, SigmaskHow, Signal, kill, signal},
@@ -13,24 +27,6 @@ use nix::{
 };
 
 use super::{Args, tell_user};
-use crate::{
-    capture::Launch,
-    files::terminal,
-    model_files,
-    pager::{
-        Role,
-        side_process::{SideProcess, Task},
-    },
-    report::notes,
-    status,
-    sys::{
-        cache,
-        cgroup::{Cgroup, MemoryLimit},
-        user::Invoker,
-    },
-    trace::paging::Pinning,
-    units::Bytes,
-};
 
 const PASSED_ON: [Signal; 6] = [
     Signal::SIGHUP,
@@ -44,7 +40,7 @@ const PASSED_ON: [Signal; 6] = [
 /// Gives the exit status.
 pub fn run(args: &Args) -> Result<u8> {
     let models = match args.model.is_empty() {
-        true => model_files::in_command(&args.command),
+        true => model_files::in_command(&args.command, &Default::default()),
         false => model_files::expand_named(&args.model)?,
     };
     ensure!(!models.is_empty(), "no model is among the command's arguments; name it with --model");

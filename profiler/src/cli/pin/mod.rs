@@ -12,18 +12,15 @@ use std::{
 
 use anyhow::{Result, ensure};
 use clap::ArgGroup;
-use nix::sys::signal::{SigSet, Signal};
-
-use crate::{
-    advice::load,
-    analysis::Listing,
-    files::terminal,
+use faultscope_analysis::{Listing, advice::load};
+use faultscope_host::{
     options::PinSize,
-    pager::{News, Pager, Request, Role},
-    report::notes,
     status::{self, Status},
-    units::SizeOrShare,
 };
+use faultscope_pager::{News, Pager, Request, Role};
+use faultscope_report::notes;
+use faultscope_text::{terminal, units::SizeOrShare};
+use nix::sys::signal::{SigSet, Signal};
 
 const EXAMPLES: &str = "Examples:
   sudo faultscope pin -- llama-server -m model.gguf --no-repack

@@ -8,9 +8,10 @@ use std::{
 };
 
 use anyhow::Result;
+use faultscope_analysis::live::frame::Message;
 
 use super::Args;
-use crate::live::{Fleet, frame::Message};
+use crate::live::Fleet;
 
 const TICK: Duration = Duration::from_secs(1);
 /// A watch has begun by then, and has had its first second.

@@ -15,11 +15,8 @@ use std::{
 
 use anyhow::{Result, ensure};
 use clap::{ArgGroup, builder::NonEmptyStringValueParser};
-
-use crate::{
-    options::LivePowerOptions,
-    remote::{self, Job, Link},
-};
+use faultscope_host::options::LivePowerOptions;
+use faultscope_remote::{Job, Link};
 
 const EXAMPLES: &str = "Examples:
   sudo faultscope top
@@ -87,5 +84,5 @@ fn on_device(args: &Args, link: Link) -> Result<u8> {
         passes_stdin: args.feed,
         output: None,
     };
-    remote::record(&job, &File::create("/dev/null")?, || Ok(()))
+    faultscope_remote::record(&job, &File::create("/dev/null")?, || Ok(()))
 }

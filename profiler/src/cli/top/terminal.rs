@@ -12,17 +12,14 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use faultscope_analysis::live::frame::Message;
+use faultscope_host::output::{Kind, write_as};
+use faultscope_report::screen::{Palette, Screen};
 use nix::{
     sys::signal::{SigSet, Signal, kill},
     unistd::Pid,
 };
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
-
-use crate::{
-    files::output::{Kind, write_as},
-    live::frame::Message,
-    report::screen::{Palette, Screen},
-};
 
 enum Input {
     Fed(Message),

@@ -3,18 +3,15 @@
 use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 use clap::{ArgGroup, builder::NonEmptyStringValueParser};
-
-use crate::{
-    files::output::DEFAULT_TRACE,
+use faultscope_engines::recipe::{OutputRule, Recipe};
+use faultscope_host::{
     options::{PhaseMethod, PinSize, PowerOptions, WorkingSet},
+    output::DEFAULT_TRACE,
     package::Package,
-    phases::{
-        marks::PhaseRule,
-        recipe::{OutputRule, Recipe},
-    },
-    remote::Link,
-    units::{SizeOrShare, parse_duration},
 };
+use faultscope_phases::marks::PhaseRule;
+use faultscope_remote::Link;
+use faultscope_text::units::{SizeOrShare, parse_duration};
 
 const USAGE: &str = "faultscope trace [OPTIONS] -- <COMMAND>...
        faultscope trace [OPTIONS] <--pid <PID>|--package <NAME>>";

@@ -9,26 +9,21 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
+use faultscope_analysis::{Listing, analyse};
+use faultscope_capture::{Request, Target};
+use faultscope_engines::recipe::Recipes;
+use faultscope_host::{options::BackendKind, output::cannot_write, package::Package, status};
+use faultscope_import::android::{self, tools::Perfetto};
+use faultscope_pager::calibration::calibrate_for;
+use faultscope_sys::{cgroup::MemoryLimit, user::Invoker};
+use faultscope_trace::{Fact, Reader, append_fact};
 
 use super::{
     args::{Args, Backend},
     outputs::{Outputs, Ready},
     pin::PinCompanion,
 };
-use crate::{
-    analysis::{Listing, analyse},
-    capture::{self, Request, Target},
-    cli::recipes,
-    files::output::cannot_write,
-    import::android::{self, tools::Perfetto},
-    options::BackendKind,
-    package::Package,
-    pager::calibration::calibrate_for,
-    phases::recipe::Recipes,
-    status,
-    sys::{cgroup::MemoryLimit, user::Invoker},
-    trace::{Fact, Reader, append_fact},
-};
+use crate::cli::recipes;
 
 /// Gives the exit status.
 pub fn run(args: Args) -> Result<u8> {
@@ -46,7 +41,7 @@ pub fn run(args: Args) -> Result<u8> {
     };
     // The later of two probes on one function is used.
     let mut recipes =
-        Recipes { functions: args.probe.into_iter().rev().collect(), programs: Vec::new() };
+        Recipes { functions: args.probe.into_iter().rev().collect(), ..Recipes::default() };
     recipes.extend(recipes::parse(&args.recipe, &texts)?);
     if args.calibrate || args.memory_limit.is_some() {
         // This may start faultscope again, in a cgroup of its own.
@@ -86,7 +81,7 @@ pub fn run(args: Args) -> Result<u8> {
         user: Invoker::behind_sudo(),
     };
     let pinner = args.pin.map(|size| PinCompanion::boxed(size, args.pin_from));
-    let recorded = capture::record(&request, outputs.trace.clone(), pinner, || {
+    let recorded = faultscope_capture::record(&request, outputs.trace.clone(), pinner, || {
         outputs.trace.publish().and_then(|()| ready.announce())
     })?;
     if args.calibrate && recorded.write_error.is_none() {

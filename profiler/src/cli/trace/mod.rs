@@ -16,12 +16,11 @@ use std::{
 use anyhow::Result;
 
 pub use self::args::Args;
+use faultscope_remote::{Interrupted, Job, Link};
+use faultscope_text::suffix;
+
 use self::outputs::{Outputs, Ready};
 use super::recipes;
-use crate::{
-    files::suffix,
-    remote::{self, Interrupted, Job, Link},
-};
 
 /// As `env` and `timeout` have it.
 pub const OWN_FAILURE: u8 = 125;
@@ -61,7 +60,7 @@ fn on_device(args: &Args, link: Link) -> Result<u8> {
         output: Some(&args.output),
     };
     let trace = outputs.trace.file()?;
-    let status = remote::record(&job, &trace, || outputs.trace.finish())?;
+    let status = faultscope_remote::record(&job, &trace, || outputs.trace.finish())?;
     // Without a trace, the device has said why.
     if trace.metadata()?.len() > 0 {
         outputs.report(args.quiet)?;
@@ -71,7 +70,7 @@ fn on_device(args: &Args, link: Link) -> Result<u8> {
 
 pub fn exit_code_of(error: &anyhow::Error) -> u8 {
     #[cfg(target_os = "linux")]
-    if let Some(cannot_run) = error.downcast_ref::<crate::capture::CannotRun>() {
+    if let Some(cannot_run) = error.downcast_ref::<faultscope_capture::CannotRun>() {
         return cannot_run.exit_code();
     }
     error.downcast_ref().map_or(OWN_FAILURE, Interrupted::exit_code)

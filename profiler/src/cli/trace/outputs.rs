@@ -6,19 +6,13 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-
-use crate::{
-    advice::assess,
-    analysis::Listing,
-    files::{
-        output::{
-            Kind, Output, as_invoker, is_same_file, kept_as, spare_inputs, try_out, write_json,
-        },
-        terminal,
-    },
-    report::{Style, table},
-    trace::{EventKind, Fact, Reader},
+use faultscope_analysis::{Listing, advice::assess};
+use faultscope_host::output::{
+    Kind, Output, as_invoker, is_same_file, kept_as, spare_inputs, try_out, write_json,
 };
+use faultscope_report::{Style, table};
+use faultscope_text::terminal;
+use faultscope_trace::{EventKind, Fact, Reader};
 
 /// A command that fails before it has used a model leaves far less than this.
 const MOST_BYTES_OF_FALSE_START: u64 = 1 << 20;

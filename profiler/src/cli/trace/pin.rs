@@ -3,16 +3,13 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-
-use crate::{
-    capture::{Companion, CompanionEnd, SideFacts},
-    options::PinSize,
-    pager::{
-        News, Role,
-        side_process::{Ending, SideProcess, Task},
-    },
-    trace::Fact,
+use faultscope_capture::{Companion, CompanionEnd, SideFacts};
+use faultscope_host::options::PinSize;
+use faultscope_pager::{
+    News, Role,
+    side_process::{Ending, SideProcess, Task},
 };
+use faultscope_trace::Fact;
 
 pub struct PinCompanion {
     size: PinSize,

@@ -1,0 +1,128 @@
+//! The weights fit, but left memory at some moment, and work paid or will pay to load them again.
+
+use faultscope_engines::name;
+use faultscope_text::units::{Bytes, Nanos};
+
+use super::{MIB, thrashing, weights_copied};
+use crate::measure::{Access, Eviction, EvictionCause, Finding, Report};
+
+const LEAST_BYTES: u64 = 8 * MIB;
+
+pub fn find(report: &Report) -> Option<Finding> {
+    let least_bytes = LEAST_BYTES.max(report.model_bytes()? / 10);
+    if thrashing::find(report).is_some() {
+        return None;
+    }
+    during_the_trace(report, least_bytes).or_else(|| before_the_trace(report, least_bytes))
+}
+
+fn during_the_trace(report: &Report, least_bytes: u64) -> Option<Finding> {
+    let largest = report.evictions.iter().max_by_key(|eviction| eviction.bytes)?;
+    let reloaded: u64 =
+        report.working_phases().filter_map(|phase| phase.row.measures.counts.reloaded_bytes).sum();
+    let outcome = match reloaded >= least_bytes {
+        true => payer(report, largest.start_ns, reloaded),
+        false if report.evicted_at_rest_bytes >= least_bytes => still_to_pay(report, least_bytes)?,
+        false => return None,
+    };
+    let others =
+        report.evictions.iter().filter(|eviction| eviction.bytes > largest.bytes / 4).count() - 1;
+    let again = if others > 0 {
+        format!(", in the largest of {} such bursts", others + 1)
+    } else {
+        String::new()
+    };
+    let message = format!("{}{again}. {outcome}", largest.in_words());
+    let finding = Finding::new("evicted", message, remedy(Some(largest)))
+        .with("evicted_bytes", largest.bytes)
+        .with("start_ns", largest.start_ns)
+        .with("reloaded_bytes", reloaded);
+    Some(finding)
+}
+
+fn before_the_trace(report: &Report, least_bytes: u64) -> Option<Finding> {
+    let mapped = report.files.iter().filter(|file| file.access == Some(Access::Mmap));
+    let missing: u64 = mapped
+        .filter_map(|file| Some(file.size_bytes?.saturating_sub(file.cached_at_start_bytes?)))
+        .sum();
+    if !report.began_late()
+        || report.cold == Some(true)
+        || report.phase(name::LOAD).is_some()
+        || missing < least_bytes
+    {
+        return None;
+    }
+    let loaded: u64 =
+        report.working_phases().filter_map(|phase| phase.row.measures.counts.loaded_bytes).sum();
+    let outcome = if loaded >= least_bytes {
+        payer(report, 0, loaded)
+    } else {
+        still_to_pay(report, least_bytes)?
+    };
+    let message = format!(
+        "{} of the mapped weights was not in memory when the trace began: evicted earlier, unless the \
+         engine had never used it. {outcome}",
+        Bytes(missing)
+    );
+    Some(
+        Finding::new("evicted", message, remedy(None))
+            .with("evicted_bytes", missing)
+            .with("loaded_bytes", loaded),
+    )
+}
+
+/// A sentence on the work that loaded the weights again, `bytes` in all.
+fn payer(report: &Report, since_ns: u64, bytes: u64) -> String {
+    let later =
+        report.requests.iter().filter(|request| request.start_ns + request.duration_ns >= since_ns);
+    let paying = later
+        .filter_map(|request| Some((request.loaded_bytes?, request)))
+        .max_by_key(|(bytes, _)| *bytes);
+    let Some((bytes @ 1.., request)) = paying else {
+        return format!("The work that followed loaded {}.", Bytes(bytes));
+    };
+    let mut text = format!("Request {} paid for it: it loaded {}", request.id, Bytes(bytes));
+    text +=
+        &request.stall_ns.map_or(String::new(), |ns| format!(", waited {} for that", Nanos(ns)));
+    text += &request
+        .time_to_first_token_ns
+        .map_or(String::new(), |ns| format!(", and gave its first token after {}", Nanos(ns)));
+    text + "."
+}
+
+/// `None` unless the engine runs on, and has not shown that it does without the missing weights.
+fn still_to_pay(report: &Report, least_bytes: u64) -> Option<String> {
+    let missing = report.model_bytes()?.saturating_sub(report.total.row.cached_bytes?);
+    let runs_on = report.exit_code.is_none() || report.ended_on_request;
+    let maps_all = report.files.iter().all(|file| file.access == Some(Access::Mmap));
+    let since_ns = report.evictions.last().map_or(0, |eviction| eviction.start_ns);
+    let has_worked_since = report
+        .working_phases()
+        .flat_map(|phase| &phase.spans)
+        .any(|span| span.start_ns >= since_ns);
+    let may_need_them = maps_all && weights_copied::bytes(report).is_none() && !has_worked_since;
+    (runs_on && may_need_them && missing >= least_bytes).then(|| {
+        format!(
+            "Unless the engine computes from a copy, its next request will wait for up to {}.",
+            Bytes(missing)
+        )
+    })
+}
+
+pub fn remedy(eviction: Option<&Eviction>) -> &'static str {
+    match eviction.and_then(|eviction| eviction.cause) {
+        Some(EvictionCause::CgroupLimit) => {
+            "Raise the cgroup's limit, or move whatever else runs in it elsewhere."
+        }
+        Some(EvictionCause::Target) => {
+            "Look for the engine's own fadvise or madvise, or for what it allocates between requests."
+        }
+        Some(EvictionCause::OtherProcess) => {
+            "Keep that process from dropping or crowding the page cache, or lock the weights with \
+             `sudo faultscope pin --pid PID`."
+        }
+        _ => {
+            "Lock the weights with `sudo faultscope pin --pid PID`, or keep them with the cgroup's memory.min."
+        }
+    }
+}

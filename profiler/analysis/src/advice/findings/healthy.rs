@@ -1,0 +1,138 @@
+//! No rule found anything: the weights were seen in use and did not wait, or the trace cannot tell.
+
+use faultscope_phases::PhaseRole;
+use faultscope_text::units::{Bytes, Nanos, count};
+
+use super::{
+    idle_weights::IdleWeights,
+    is_stalled,
+    phases_missing::is_waiting,
+    remedies::{Remedy, setting},
+};
+use crate::measure::{
+    FileSet, Finding, Metric, Pattern, Report, Row, Weight, packing_while_working,
+};
+
+/// A shorter run may be all starting and ending.
+const LONG_NS: u64 = 1_000_000_000;
+/// An engine that computes from something else still looks up a few rows in its model.
+const LEAST_USED_PARTS: u64 = 100;
+
+pub fn verdict(report: &Report) -> Finding {
+    let doubt = trace_doubt(report).map(|(doubt, advice)| (doubt, advice.to_owned()));
+    if let Some((doubt, advice)) = doubt.or_else(|| use_doubt(report)) {
+        return Finding::new(
+            "inconclusive",
+            format!("Nothing wrong was found, but {doubt}."),
+            advice,
+        );
+    }
+    let total = &report.total.row;
+    let used = report.main_row().1.weights_in_use.map(|(bytes, _)| bytes);
+    let figures = [
+        ("model_bytes", "of models", report.model_bytes()),
+        ("cached_bytes", "cached", total.cached_bytes),
+        ("working_set_bytes", "in use", used),
+        ("reloaded_bytes", "re-read", total.measures.counts.reloaded_bytes),
+        ("anonymous_bytes", "of heap", total.memory.map(|memory| memory.anonymous_bytes)),
+        ("swapped_bytes", "swapped", total.memory.map(|memory| memory.swapped_bytes)),
+    ];
+    let shown = Vec::from_iter(
+        figures
+            .iter()
+            .filter_map(|(_, label, bytes)| Some(format!("{} {label}", Bytes((*bytes)?)))),
+    );
+    let message = format!("The weights stay in memory: {}.", shown.join(", "));
+    let has_loaded = total.measures.pattern != Some(Pattern::Resident);
+    let paging = match total.measures.counts.stall_ns.filter(|_| has_loaded && is_stalled(total)) {
+        Some(stall_ns) => {
+            format!("A warm run is spared the {} spent loading them.", Nanos(stall_ns))
+        }
+        None if total.measures.counts.stall_ns.is_none() => {
+            "Nothing was re-read; waits were not measured.".to_owned()
+        }
+        None => "Paging is not what limits this run.".to_owned(),
+    };
+    let advice = format!("{paging} `faultscope fit` says how little RAM it needs.");
+    let finding = Finding::new("healthy", message, advice);
+    figures.into_iter().fold(finding, |finding, (name, _, bytes)| finding.with(name, bytes))
+}
+
+/// What keeps the trace from showing the engine at work.
+fn trace_doubt(report: &Report) -> Option<(String, &'static str)> {
+    const AGAIN: &str = "Record it again.";
+    let measures = &report.total.row.measures;
+    if let Some(code) = report.failure() {
+        Some((format!("the command failed with status {code}"), "Read its own messages."))
+    } else if report.files.is_empty() {
+        Some(("no model file was seen".to_owned(), "Name the model with --model."))
+    } else if !report.complete {
+        Some(("the trace is cut or damaged".to_owned(), AGAIN))
+    } else if report.lost_events > 0 {
+        Some((format!("the trace lost {}", count(report.lost_events, "event")), AGAIN))
+    } else if let Some(reason) = measures.unmeasured.noted(Metric::Reloaded) {
+        Some((format!("re-reading was not measured: {reason}"), "Record it with sudo."))
+    } else if report.used_no_model() {
+        Some(("no use of a model was seen".to_owned(), "Check that the engine loads this file."))
+    } else if let Some(reason) =
+        measures.unmeasured.noted(Metric::Stall).filter(|_| measures.counts.major_faults.is_some())
+    {
+        Some((reason.to_owned(), "Compare a cold run's time with a warm one's."))
+    } else if did_no_work(report) {
+        Some(("the engine did no work".to_owned(), "Send it a request while it is traced."))
+    } else {
+        None
+    }
+}
+
+/// What keeps the work from showing that it used the weights that were watched.
+fn use_doubt(report: &Report) -> Option<(String, String)> {
+    let formats = report.files.iter().map(|file| file.format.as_deref());
+    if let Some(doubt) = packing_while_working(&report.engines, report.engine.as_deref(), formats) {
+        let cache = setting(report, Remedy::Cache).unwrap_or("a cache file");
+        Some((doubt, format!("Give it {cache}.")))
+    } else if !were_seen_in_use(report) {
+        let unknown = report.main_row().1.measures.unmeasured.noted(Metric::WorkingSet);
+        let why = unknown.map_or(String::new(), |reason| format!(": {reason}"));
+        Some((
+            format!("the weights were not seen in use{why}"),
+            "Trace it from its start, while it works, with the working set on.".to_owned(),
+        ))
+    } else {
+        IdleWeights::of(report).filter(|idle| idle.may_be_copied(report)).map(|idle| {
+            let doubt = format!(
+                "{} of the weights is idle beside a heap that may hold its copy",
+                Bytes(idle.bytes())
+            );
+            (doubt, "Trace it again from its start.".to_owned())
+        })
+    }
+}
+
+fn did_no_work(report: &Report) -> bool {
+    let has_idled = report.phases.iter().any(|phase| phase.role == PhaseRole::Idle);
+    let total = &report.total.row;
+    // Without phases, only the CPU tells a server that waits from one that works.
+    let busy_ns = total.cpu_ns.zip(total.cpu_wait_ns).map(|(running, waiting)| {
+        running.saturating_add(waiting).saturating_add(total.measures.counts.stall_ns.unwrap_or(0))
+    });
+    let has_slept =
+        total.duration_ns > LONG_NS && busy_ns.is_some_and(|ns| ns < total.duration_ns / 4);
+    report.working_phases().next().is_none() && (has_idled || has_slept || is_waiting(report))
+}
+
+/// Having them populated, or reading a header, is no use of the weights.
+fn were_seen_in_use(report: &Report) -> bool {
+    let least_bytes = report.model_bytes().unwrap_or(0) / LEAST_USED_PARTS;
+    let is_used = |row: &Row| match row.weights_in_use {
+        Some((bytes, _)) => bytes > least_bytes,
+        None => Weight::Faults.of(&row.measures.counts) > Some(0),
+    };
+    let is_gone_through = |set: &FileSet| {
+        set.sum(|file| Some(file.seen_in_use_bytes)) > Some(set.size_bytes().unwrap_or(0) / 4)
+    };
+    match report.working_phases().next() {
+        Some(_) => report.working_phases().any(|phase| is_used(&phase.row)),
+        None => report.file_sets().iter().any(is_gone_through),
+    }
+}

@@ -1,0 +1,67 @@
+//! A model was read into the engine's own memory.
+
+use faultscope_text::units::Bytes;
+
+use super::{
+    MIB, cache_rebuilt,
+    remedies::{self, Remedy, with_setting},
+};
+use crate::measure::{Access, Finding, Report};
+
+pub fn find(report: &Report) -> Option<Finding> {
+    // What was read to be packed into a file is not what the engine computes from.
+    if cache_rebuilt::find(report).is_some() {
+        return None;
+    }
+    let (sets, rows) = (report.file_sets(), &report.total.row.files);
+    let copied = sets.iter().filter_map(|set| {
+        let read =
+            Vec::from_iter(rows.iter().filter(|row| set.contains(row.index)).filter_map(|row| {
+                let file = &report.files[row.index];
+                let call = match file.access? {
+                    Access::Mmap => return None,
+                    Access::Read => "read()",
+                    Access::Direct => "direct reads",
+                };
+                Some((
+                    file.seen_in_use_bytes.max(row.measures.working_set_bytes.unwrap_or(0)),
+                    call,
+                ))
+            }));
+        let bytes = read.iter().map(|&(bytes, _)| bytes).fold(0, u64::saturating_add);
+        // A program may only have looked at the header, or have passed the weights on to a device.
+        let handed = set.sum(|file| file.device_bytes.or(Some(0)))?;
+        (bytes.saturating_sub(handed) >= MIB.max(set.size_bytes()? / 2)).then_some((
+            bytes,
+            read.first()?.1,
+            set,
+        ))
+    });
+    let (bytes, call, set) = copied.max_by_key(|(bytes, ..)| *bytes)?;
+    let copied_bytes = set.sum(|file| file.copied_bytes);
+    let heap = report.total.row.memory.map(|memory| memory.anonymous_bytes);
+    let mut message =
+        format!("{} of {} was taken in by {call}, not mapped", Bytes(bytes), set.name());
+    message += &match copied_bytes {
+        Some(0) => ", though no copy of it was found to stay".to_owned(),
+        Some(kept) if set.is_copy_inferred() => {
+            format!(", and about {} of it is inferred to stay in the heap", Bytes(kept))
+        }
+        Some(kept) => format!(", and {} of it stays in the heap", Bytes(kept)),
+        None => String::new(),
+    };
+    message += &heap.map_or(String::new(), |heap| format!("; the heap reached {}", Bytes(heap)));
+    message += ". Short of memory, the kernel can only swap that or kill the engine.";
+    let is_never_mapped = report.engines.iter().any(|own| own.never_maps.matches(set.name()));
+    let can_map = remedies::setting(report, Remedy::Map).is_some() && !is_never_mapped;
+    let advice = match can_map {
+        true => with_setting(report, "Map it", Remedy::Map),
+        false => "Map it if the engine has a way to. Otherwise count its whole size as RAM, or use a smaller quantization.".to_owned(),
+    };
+    Some(
+        Finding::new("not-mapped", message, advice)
+            .with("read_bytes", bytes)
+            .with("copied_bytes", copied_bytes)
+            .with("anonymous_bytes", heap),
+    )
+}

@@ -1,0 +1,146 @@
+//! The rules that need a device, on constructed traces. `tests/e2e/findings.rs` provokes the others.
+
+use faultscope_trace::{EventKind, Extent, Fact, Memory, Outcome, Signal, SystemMemory, WaitKind};
+
+use crate::measure::constructed::{MIB, TraceBuilder};
+
+const SIZE: u64 = 1024 * MIB;
+
+/// Populates the model in `load_ns`, then decodes from `used` bytes of it.
+fn run(load_ns: u64, used: u64, free_bytes: u64) -> TraceBuilder {
+    let mut run = TraceBuilder::with_file(SIZE);
+    if let EventKind::Fact(fact) = &mut run.events[0].kind
+        && let Fact::File(file) = &mut **fact
+    {
+        (file.cached_bytes, file.filesystem) = (Some(0), Some("f2fs".into()));
+    }
+    run.boundary_sample(0, 0..0).phase("load").map().insert(0..SIZE);
+    run.wait(WaitKind::Populate, load_ns, 0..SIZE).boundary_sample(SIZE, 0..SIZE);
+    run.phase("decode").push(Fact::Step { tokens: Some(1) });
+    let system = SystemMemory { total_bytes: 8 * SIZE, free_bytes, available_bytes: 4 * SIZE };
+    let target = Memory { file_bytes: SIZE, ..Memory::default() };
+    run.push(Fact::Memory { target, system: Some(system), threads: None })
+        .boundary_sample(used, 0..SIZE);
+    run
+}
+
+fn with_gpu(mut run: TraceBuilder) -> TraceBuilder {
+    run.push(Fact::GpuOpened { device: "/dev/nvhost-gpu".into(), shares_ram: false })
+        .push(Fact::GpuLibrary);
+    run
+}
+
+fn ids(mut run: TraceBuilder) -> Vec<&'static str> {
+    run.push(Fact::End(Outcome { exit_code: Some(0), ..Outcome::default() }));
+    run.report().findings.iter().map(|finding| finding.id).collect()
+}
+
+#[test]
+fn an_open_gpu_is_an_offload_only_when_the_mapping_goes_unused() {
+    assert_eq!(ids(with_gpu(run(1, 0, 4 * SIZE))), ["gpu-offload"]);
+    assert_eq!(ids(with_gpu(run(1, SIZE, 4 * SIZE))), ["healthy"]);
+    let mut drawing = run(1, SIZE / 4, 4 * SIZE);
+    drawing.push(Fact::GpuOpened { device: "/dev/kgsl-3d0".into(), shares_ram: false });
+    assert_eq!(ids(drawing), ["healthy"]);
+}
+
+#[test]
+fn a_full_cache_matters_only_to_a_gpu() {
+    assert_eq!(ids(with_gpu(run(1, SIZE, 100 * MIB))), ["cache-hides-memory"]);
+    assert_eq!(ids(run(1, SIZE, 100 * MIB)), ["healthy"]);
+}
+
+#[test]
+fn slow_storage_is_told_from_a_long_load() {
+    let second = 1_000_000_000;
+    assert_eq!(ids(run(2 * second, SIZE, SIZE)), ["healthy"]);
+    assert_eq!(ids(run(8 * second, SIZE, SIZE)), ["slow-load"]);
+    assert_eq!(ids(run(64 * second, SIZE, SIZE)), ["slow-filesystem", "slow-load"]);
+    let slow = &run(64 * second, SIZE, SIZE).report().findings[0];
+    assert_eq!(slow.evidence["storage_bytes_per_second"], 16 * MIB);
+}
+
+#[test]
+fn shared_storage_is_named_however_fast_it_was() {
+    let mut shared = run(1_000_000, SIZE, SIZE);
+    let EventKind::Fact(fact) = &mut shared.events[0].kind else { unreachable!() };
+    let Fact::File(file) = &mut **fact else { unreachable!() };
+    file.filesystem = Some("fuse".into());
+    assert_eq!(ids(shared), ["slow-filesystem"]);
+}
+
+#[test]
+fn a_trace_with_holes_is_never_healthy() {
+    assert_eq!(run(1, SIZE, SIZE).report().findings[0].id, "inconclusive");
+    let mut lossy = run(1, SIZE, SIZE);
+    lossy.push(Fact::Lost { cause: "ring".into(), count: 1 });
+    assert_eq!(ids(lossy), ["inconclusive"]);
+}
+
+/// Decodes 200 tokens, each of which waits `stall_ns` of its 100 ms for the 4 MiB that `place` gives.
+fn stalling(stall_ns: u64, place: fn(u64) -> u64) -> TraceBuilder {
+    let mut run = TraceBuilder::with_file(SIZE);
+    run.map().phase("decode");
+    for token in 0..200 {
+        let bytes = place(token)..place(token) + 4 * MIB;
+        let start = run.push(Fact::Step { tokens: Some(1) }).insert(bytes.clone()).now_ns;
+        run.major_fault(start..start + stall_ns, bytes.start);
+        run.at(start + 100_000_000, EventKind::Evicted(Extent::new(0, bytes)));
+    }
+    run
+}
+
+#[test]
+fn a_run_that_mostly_waits_is_never_healthy() {
+    let (same_experts, new_weights) = (|_| 0, |token| token * 4 * MIB);
+    assert_eq!(ids(stalling(80_000_000, same_experts))[0], "thrashing");
+    assert!(!ids(stalling(1_000_000, same_experts)).contains(&"thrashing"));
+    assert_eq!(ids(stalling(80_000_000, new_weights)), ["slow-load"]);
+    assert_eq!(ids(stalling(1_000_000, new_weights)), ["healthy"]);
+    let mut unmeasured = run(8_000_000_000, SIZE, SIZE);
+    unmeasured.push(Fact::Missing { signal: Signal::Faults, reason: "no root".into() });
+    assert_eq!(ids(unmeasured), ["slow-load"]);
+}
+
+#[test]
+fn copying_a_warm_model_is_not_blamed_on_storage() {
+    let mut run = TraceBuilder::with_file(SIZE);
+    run.phase("load").insert(0..2 * MIB).wait(WaitKind::Read, 4_000_000_000, 0..SIZE);
+    let findings = run.push(Fact::End(Outcome::default())).report().findings;
+    assert_eq!(
+        Vec::from_iter(findings.iter().map(|finding| finding.id)),
+        ["not-mapped", "slow-load"]
+    );
+    assert_eq!(findings[1].evidence["storage_ns"], 0);
+}
+
+/// Loads 16 MiB in 4 s of faults, each of which brings in `request_bytes`.
+fn loading_by(request_bytes: u64) -> TraceBuilder {
+    let (mut run, faults) = (TraceBuilder::with_file(16 * MIB), 16 * MIB / request_bytes);
+    run.phase("load").map().push(Fact::ReadaheadOff { file: 0 });
+    for offset in (0..faults).map(|fault| fault * request_bytes) {
+        let start = run.insert(offset..offset + request_bytes).now_ns;
+        run.major_fault(start..start + 4_000_000_000 / faults, offset);
+    }
+    run
+}
+
+#[test]
+fn small_requests_are_not_blamed_on_storage() {
+    assert_eq!(ids(loading_by(4096)), ["slow-load"]);
+    let finding = &loading_by(4096).report().findings[0];
+    assert!(finding.message.contains("too small") && finding.message.contains("MADV_RANDOM"));
+    assert_eq!(ids(loading_by(MIB)), ["slow-filesystem", "slow-load"]);
+}
+
+#[test]
+fn each_engine_is_advised_in_its_own_terms() {
+    let advice = |engine: &str| {
+        let mut run = TraceBuilder::with_file(SIZE);
+        run.push(Fact::Engine { name: engine.into(), is_probed: true });
+        run.phase("load").wait(WaitKind::Read, 1, 0..SIZE).report().findings.remove(0).advice
+    };
+    assert!(advice("llama.cpp").contains("--load-mode mmap"));
+    assert!(advice("ollama").contains("use_mmap") && !advice("ollama").contains("--"));
+    assert!(!advice("another").contains([':', '-']));
+}

@@ -1,0 +1,34 @@
+//! The kernel reads a chosen expert's neighbours with it, and they push out experts that are in use.
+
+use faultscope_text::units::Bytes;
+
+use super::MIB;
+use crate::measure::{Finding, Report};
+
+const LEAST_BYTES: u64 = 64 * MIB;
+
+pub fn find(report: &Report) -> Option<Finding> {
+    let experts = report.expert_use.as_ref()?;
+    let (needed, wasted) = (experts.needed_bytes?, experts.wasted_bytes?);
+    // Where everything stays, what is read early is read only once, and may be wanted later.
+    let reloaded = report.steady_phase()?.row.measures.counts.reloaded_bytes?;
+    if wasted.min(reloaded) < LEAST_BYTES || wasted < needed / 2 {
+        return None;
+    }
+    let each = |bytes: u64| Bytes(bytes / experts.tokens.max(1));
+    let message = format!(
+        "The kernel reads experts that were not chosen: a token loaded {} of those, beside {} of its own.",
+        each(wasted),
+        each(needed)
+    );
+    let advice = match report.pinning.as_ref().and_then(|pinning| pinning.experts) {
+        None => {
+            "Run it as `faultscope pin -- COMMAND`, or trace it with --pin auto, which fetches just the chosen experts."
+        }
+        Some(_) => {
+            "The engine reaches experts before the pager does: run the pager as root, or leave it a CPU, or lower the device's read_ahead_kb."
+        }
+    };
+    let finding = Finding::new("wasted-readahead", message, advice);
+    Some(finding.with("needed_bytes", needed).with("wasted_bytes", wasted))
+}

@@ -1,0 +1,153 @@
+//! How much RAM a run needs, and what less would cost. See `docs/memory.md`.
+
+mod block_cache;
+mod demand;
+mod replay;
+mod result;
+#[cfg(test)]
+mod tests;
+
+use anyhow::Result;
+use demand::Demand;
+pub use result::*;
+
+use faultscope_trace::Memory;
+
+use crate::measure::{Bound, Phase, Report, Row, Unmeasured};
+
+/// The sizes to predict at, as shares of the RAM that is needed.
+const DEFAULT_PERCENTS: [u64; 9] = [30, 40, 50, 60, 70, 80, 90, 95, 100];
+const NO_STEPS: &str = "the trace has no phase whose steps or tokens were timed";
+pub const NOT_CALIBRATED: &str = "the storage was not calibrated; record with `trace --calibrate`";
+
+/// With no `sizes`, at shares of what is needed. An error says why the trace allows no prediction.
+pub fn predict(report: &Report, sizes: &[u64]) -> Result<Fit> {
+    let (name, row) = report.main_row();
+    let demand = Demand::of(report, row)?;
+    let ram_needed_bytes = demand.ram_needed();
+    let mut sizes = match sizes {
+        [] => DEFAULT_PERCENTS
+            .map(|percent| (u128::from(ram_needed_bytes) * u128::from(percent) / 100) as u64)
+            .to_vec(),
+        given => given.to_vec(),
+    };
+    sizes.sort_unstable();
+    sizes.dedup();
+    let mut unmeasured = Unmeasured::default();
+    Ok(Fit {
+        schema_version: crate::measure::SCHEMA_VERSION,
+        ram_needed_bytes,
+        weights_in_use_bytes: demand.weights_bytes,
+        other_memory_bytes: ram_needed_bytes - demand.weights_bytes,
+        device_bytes: demand.device_bytes,
+        peak_phase: report
+            .memory_breakdown
+            .as_ref()
+            .filter(|_| demand.is_set_by_peak())
+            .map(|memory| memory.peak_heap_phase.clone()),
+        killed_at_bytes: None,
+        phase: name.to_owned(),
+        unit: if row.tokens.is_some() { "token" } else { "step" },
+        calibration: unmeasured
+            .note("calibration", report.calibration.clone().ok_or(NOT_CALIBRATED)),
+        points: sizes.into_iter().map(|size| demand.at(size)).collect(),
+        warnings: [demand.double_keeping(), demand.crowding()]
+            .into_iter()
+            .flatten()
+            .chain(warnings(report, row))
+            .collect(),
+        unmeasured,
+    })
+}
+
+/// The same figures of a run that was made at a point's size.
+pub fn measure(run: &Report, phase: &str) -> Measured {
+    let phase = match run.failure() {
+        _ if run.killed_for_memory == Some(true) => Err("the run was killed for memory"),
+        Some(_) => Err("the run failed"),
+        None if run.steady_phase().is_none() => Err("the run has no steps; see --trace"),
+        None => run.phase(phase).ok_or("the run did not reach the phase"),
+    };
+    let work = phase.and_then(|phase| Ok((phase, units(&phase.row).ok_or(NO_STEPS)?)));
+    let reloaded = work.and_then(|(phase, units)| {
+        Ok(phase.row.measures.counts.reloaded_bytes.ok_or("re-reading was not measured")? / units)
+    });
+    let rate = work.and_then(|(phase, units)| {
+        Ok(units as f64 * 1e9 / working_ns(phase).ok_or(NO_STEPS)?.max(1) as f64)
+    });
+    let mut unmeasured = Unmeasured::default();
+    Measured {
+        reloaded_bytes_per_token: unmeasured.note("reloaded_bytes_per_token", reloaded),
+        tokens_per_second: unmeasured.note("tokens_per_second", rate),
+        unmeasured,
+    }
+}
+
+/// The memory that the kernel cannot evict as it can weights.
+pub fn unevictable_bytes(memory: Memory) -> u64 {
+    let parts = [
+        memory.anonymous_bytes,
+        memory.swapped_bytes,
+        memory.shared_bytes,
+        memory.page_table_bytes,
+        memory.device_bytes.unwrap_or(0),
+    ];
+    parts.into_iter().fold(0, u64::saturating_add)
+}
+
+fn units(row: &Row) -> Option<u64> {
+    row.tokens.or(Some(row.steps)).filter(|&units| units > 0)
+}
+
+/// Steps whose ends were not seen are taken to have lasted as long as the others. `None` if all are so.
+fn working_ns(phase: &Phase) -> Option<u64> {
+    if phase.row.steps == 0 {
+        return Some(phase.row.duration_ns);
+    }
+    let timed = phase.spans.iter().flat_map(|span| &span.steps).filter(|step| !step.unawaited);
+    let count: u128 = timed.clone().map(|step| u128::from(step.merged_steps.unwrap_or(1))).sum();
+    let time_ns: u128 = timed.map(|step| u128::from(step.duration_ns)).sum();
+    Some((time_ns * u128::from(phase.row.steps)).checked_div(count)? as u64)
+}
+
+fn warnings(report: &Report, row: &Row) -> Vec<String> {
+    let has = |id| report.findings.iter().any(|finding| finding.id == id);
+    let is_partial =
+        row.measures.working_set_method.is_some_and(|method| method.bound == Bound::Lower);
+    let doubts = [
+        (
+            has("thrashing"),
+            "this run was itself short of memory, so its figures are rough; record one with ample memory",
+        ),
+        (
+            !report.complete || report.failure().is_some(),
+            "the run or its trace did not finish, so it may need more",
+        ),
+        (
+            is_partial,
+            "part of the working set is unknown, so it may need more; try --working-set pages",
+        ),
+        (
+            report.lacks_device_account() && report.gpu_shares_ram,
+            "the GPU driver's account could not be read, so of its RAM only the weights that were seen to go there are counted, and it needs more; record with sudo",
+        ),
+        (
+            report.lacks_device_account() && !report.gpu_shares_ram,
+            "memory that the GPU holds is not counted, which is right only if it has memory of its own",
+        ),
+        (
+            row.tensors.iter().any(|tensor| tensor.experts.is_some()) && report.routes.is_none(),
+            "a token uses only some experts, so the re-reading is a rough upper bound; record with --experts",
+        ),
+        (
+            report.calibration.as_ref().is_some_and(|storage| !storage.under_limit),
+            "the storage was calibrated without a memory limit, so the speeds are too high; see `faultscope doctor`",
+        ),
+    ];
+    doubts
+        .into_iter()
+        .filter(|(applies, _)| *applies)
+        .map(|(_, text)| text.to_owned())
+        .chain(report.device_outside_limit())
+        .collect()
+}

@@ -1,0 +1,110 @@
+//! Writes a budget that several runs of the same work pass, with room for their noise.
+
+use anyhow::{Result, ensure};
+use faultscope_engines::name;
+use faultscope_text::units::count;
+
+use super::{
+    Measure, Per,
+    baseline::{DEFAULTS, no_worse_than, reference, steady_rows},
+    origin,
+};
+use crate::measure::{Metric, Report, Row, Unit};
+
+/// A few runs show less spread than many would.
+const SPREADS_OF_ROOM: f64 = 2.0;
+const PER_TOKEN: [Metric; 2] = [Metric::Reloaded, Metric::MajorFaults];
+
+/// `margin` replaces each key's own share of room.
+pub fn write(runs: &[Report], margin: Option<f64>) -> Result<String> {
+    let made_from = count(runs.len() as u64, "run");
+    let mut text = format!(
+        "# Limits for `faultscope check`, from {made_from} with room for noise.\n\n[system]\n"
+    );
+    for (key, value) in origin::of(&runs[0]) {
+        text += &format!("{key} = {}\n", quoted(&value));
+    }
+    let mut has_limits = false;
+    for (phase, _) in steady_rows(&runs[0]) {
+        let rows =
+            runs.iter().map(|run| Some(steady_rows(run).find(|(name, _)| *name == phase)?.1));
+        let Some(rows) = rows.collect::<Option<Vec<_>>>() else { continue };
+        let mut lines = limits(&rows, margin, phase.as_deref() == Some(name::DECODE));
+        if !lines.is_empty() {
+            lines.extend(least_work(runs).filter(|_| phase.is_none()));
+            let table =
+                phase.map_or("total".to_owned(), |name| format!("phase.{}", key_text(&name)));
+            text += &format!("\n[{table}]\n{}\n", lines.join("\n"));
+            // The heap is known of any program, with or without a model.
+            has_limits |= rows.iter().all(|row| {
+                row.measures
+                    .counts
+                    .loaded_bytes
+                    .or(row.measures.counts.major_faults)
+                    .or(row.measures.working_set_bytes)
+                    .is_some()
+            });
+        }
+    }
+    ensure!(
+        has_limits,
+        "these traces measured no faults or bytes of a model; record them with --model, or with sudo"
+    );
+    Ok(text)
+}
+
+fn limits(rows: &[&Row], margin: Option<f64>, per_token: bool) -> Vec<String> {
+    let mut lines = Vec::new();
+    for (metric, share, least) in DEFAULTS {
+        let pers = [None]
+            .into_iter()
+            .chain((per_token && PER_TOKEN.contains(&metric)).then_some(Some(Per::Token)));
+        for measure in pers.map(|per| Measure { metric, per }) {
+            let values: Result<Vec<_>, _> =
+                rows.iter().map(|row| reference(measure, row)).collect();
+            let Ok(values) = values else { continue };
+            let (low, high) = extremes(&values);
+            let limit = high
+                + (SPREADS_OF_ROOM * (high - low)).max(high * margin.unwrap_or(share)).max(least);
+            lines.push(match metric.unit() {
+                Unit::Bytes => {
+                    format!("{} = \"{}MiB\"", measure.name(), (limit / f64::from(1 << 20)).ceil())
+                }
+                _ => format!("{} = {}", measure.name(), limit.ceil()),
+            });
+        }
+    }
+    let patterns: Option<Vec<_>> = rows.iter().map(|row| row.measures.pattern).collect();
+    if let Some(worst) = patterns.and_then(|all| all.into_iter().max()) {
+        let names =
+            Vec::from_iter(no_worse_than(worst).into_iter().map(|pattern| quoted(&pattern.name())));
+        lines.push(format!("pattern = [{}]", names.join(", ")));
+    }
+    lines
+}
+
+fn least_work(runs: &[Report]) -> Option<String> {
+    let measure = Measure::of_work(&runs[0])?;
+    let amounts: Option<Vec<_>> = runs.iter().map(|run| measure.of(&run.total.row).ok()).collect();
+    let (low, high) = extremes(&amounts?);
+    let least = (low - SPREADS_OF_ROOM * (high - low)).max(1.0);
+    Some(format!("min.{} = {least}", measure.name()))
+}
+
+fn extremes(values: &[f64]) -> (f64, f64) {
+    values.iter().fold((f64::MAX, 0f64), |(low, high), &value| (low.min(value), high.max(value)))
+}
+
+fn key_text(name: &str) -> String {
+    let is_bare = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+    if is_bare && !name.is_empty() { name.to_owned() } else { quoted(name) }
+}
+
+fn quoted(text: &str) -> String {
+    let escaped = text.chars().map(|character| match character {
+        '"' | '\\' => format!("\\{character}"),
+        ' '..='~' => character.to_string(),
+        other => format!("\\U{:08X}", u32::from(other)),
+    });
+    format!("\"{}\"", String::from_iter(escaped))
+}

@@ -1,0 +1,138 @@
+//! Checks a report against a gate. Serialised, the verdict is the JSON of `check`.
+
+use faultscope_text::input::suggestion;
+use serde::Serialize;
+
+use super::{Gate, Limit, Measure, Rule, defects, origin};
+use crate::measure::{Bound, Metric, Number, Pattern, Report, Row, SCHEMA_VERSION, Unit};
+
+#[derive(Serialize)]
+pub struct Verdict {
+    pub schema_version: u32,
+    pub passed: bool,
+    pub checks: Vec<Check>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct Check {
+    /// A phase's name, `total`, `requests`, or `trace`.
+    pub phase: String,
+    pub key: String,
+    pub passed: bool,
+    pub detail: String,
+    /// The figure that was checked, in the key's own unit. If it is absent, `detail` says why.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub value: Option<Number>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub limit: Option<Number>,
+}
+
+impl Gate {
+    pub fn judge(&self, report: &Report) -> Verdict {
+        let of_trace = defects(report).into_iter().map(|(key, defect)| Check {
+            phase: "trace".to_owned(),
+            key: key.to_owned(),
+            passed: defect.is_none(),
+            detail: defect.unwrap_or_default(),
+            value: None,
+            limit: None,
+        });
+        let checks =
+            Vec::from_iter(of_trace.chain(self.limits.iter().map(|limit| limit.check(report))));
+        let mut warnings = self.warnings.clone();
+        warnings.extend(origin::warnings("the budget", &self.origin, report));
+        warnings.extend(report.cautions());
+        let passed = checks.iter().all(|check| check.passed);
+        Verdict { schema_version: SCHEMA_VERSION, passed, checks, warnings }
+    }
+}
+
+impl Limit {
+    fn check(&self, report: &Report) -> Check {
+        let (key, outcome) = match &self.rule {
+            Rule::Broken { key, reason } => (key.clone(), Err(reason.clone())),
+            &Rule::AtMost(measure, limit) => (
+                measure.name(),
+                self.row(report).and_then(|row| compare(row, measure, limit, Bound::Upper)),
+            ),
+            &Rule::AtLeast(measure, limit) => (
+                format!("min.{}", measure.name()),
+                self.row(report).and_then(|row| compare(row, measure, limit, Bound::Lower)),
+            ),
+            &Rule::OfRequests(measure, limit) => {
+                let judged = measure.of(report).and_then(|value| {
+                    let [shown, allowed] = [value, limit].map(|figure| measure.unit().show(figure));
+                    if value > limit {
+                        Err(format!("{shown} is over the limit of {allowed}"))
+                    } else {
+                        Ok(format!("{shown} ≤ {allowed}"))
+                    }
+                });
+                (measure.name(), judged)
+            }
+            Rule::Pattern(allowed) => (
+                Metric::Pattern.key().to_owned(),
+                self.row(report).and_then(|row| pattern(row, allowed)),
+            ),
+        };
+        let (value, limit) = match self.rule {
+            Rule::AtMost(measure, limit) | Rule::AtLeast(measure, limit) => {
+                (self.row(report).and_then(|row| measure.of(row)).ok(), Some(limit))
+            }
+            Rule::OfRequests(measure, limit) => (measure.of(report).ok(), Some(limit)),
+            _ => (None, None),
+        };
+        let phase = self.phase.clone().unwrap_or("total".to_owned());
+        Check {
+            phase,
+            key,
+            passed: outcome.is_ok(),
+            detail: outcome.unwrap_or_else(|reason| reason),
+            value: value.map(Number),
+            limit: limit.map(Number),
+        }
+    }
+
+    fn row<'a>(&self, report: &'a Report) -> Result<&'a Row, String> {
+        let Some(name) = &self.phase else { return Ok(&report.total.row) };
+        let names = || report.phases.iter().map(|phase| phase.name.as_str());
+        let in_other_case =
+            || report.phases.iter().find(|phase| phase.name.to_lowercase() == name.to_lowercase());
+        report.phase(name).or_else(in_other_case).map(|phase| &phase.row).ok_or_else(|| {
+            format!(
+                "the trace has no phase {name}, only {}{}",
+                Vec::from_iter(names()).join(", "),
+                suggestion(name, names())
+            )
+        })
+    }
+}
+
+fn compare(row: &Row, measure: Measure, limit: f64, side: Bound) -> Result<String, String> {
+    let value = measure.of(row)?;
+    let [mut shown, mut allowed] = [value, limit].map(|figure| measure.metric.unit().show(figure));
+    if shown == allowed && value != limit && measure.metric.unit() != Unit::Count {
+        [shown, allowed] = [value, limit].map(|figure| figure.to_string());
+    }
+    match side {
+        Bound::Upper if value > limit => Err(format!("{shown} is over the limit of {allowed}")),
+        Bound::Lower if value < limit => Err(format!("{shown} is under the least of {allowed}")),
+        Bound::Upper if measure.bound(row) == Some(Bound::Lower) => {
+            Err(format!("{shown} is only a lower bound, so it may be over {allowed}"))
+        }
+        Bound::Upper => Ok(format!("{shown} ≤ {allowed}")),
+        _ => Ok(format!("{shown} ≥ {allowed}")),
+    }
+}
+
+fn pattern(row: &Row, allowed: &[Pattern]) -> Result<String, String> {
+    let reason = || format!("not measured: {}", row.measures.unmeasured.reason(Metric::Pattern));
+    let pattern = row.measures.pattern.ok_or_else(reason)?;
+    let names = Vec::from_iter(allowed.iter().map(|pattern| pattern.name())).join(" or ");
+    if allowed.contains(&pattern) {
+        Ok(pattern.name())
+    } else {
+        Err(format!("{}, not {names}", pattern.name()))
+    }
+}

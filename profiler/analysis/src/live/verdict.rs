@@ -1,0 +1,122 @@
+//! The present finding, in a sentence. It uses the ids of the report's findings where they apply.
+
+use faultscope_engines::name;
+use faultscope_text::units::{Bytes, Nanos};
+
+use super::{
+    frame::{Finding, Process},
+    history::{History, Tick},
+};
+use crate::{advice::remedy_for_eviction, measure::running::Totals};
+
+/// Re-reading goes on when this many seconds in a row have some, beside evictions.
+const STREAK: usize = 3;
+const LEAST_MOVED_BYTES: u64 = 1 << 20;
+const MANY_SWAP_FAULTS_A_SECOND: f64 = 20.0;
+/// This part of a model is worth a word when it is missing.
+const NOTABLE_PART: u64 = 10;
+const NOTABLE_STALL: f64 = 0.05;
+
+pub fn of(process: &Process, totals: &Totals, history: &History) -> Finding {
+    let rules = [thrashing, swapping, evicted, loading];
+    let (id, message) = rules
+        .iter()
+        .find_map(|rule| rule(process, totals, history))
+        .unwrap_or_else(|| calm(process, totals, history));
+    Finding { id: id.to_owned(), message }
+}
+
+type Verdict = (&'static str, String);
+
+fn thrashing(process: &Process, _: &Totals, history: &History) -> Option<Verdict> {
+    let ticks =
+        Vec::from_iter(history.ticks.iter().rev().take(STREAK + 1).map(|tick| tick.counters));
+    let churns = ticks.windows(2).filter(|pair| {
+        let moved = (pair[0].reloaded_bytes - pair[1].reloaded_bytes)
+            .min(pair[0].evicted_bytes - pair[1].evicted_bytes);
+        moved >= LEAST_MOVED_BYTES
+    });
+    let rate = process.reloaded_bytes_per_second.filter(|_| churns.count() == STREAK)?;
+    Some((
+        "thrashing",
+        format!(
+            "The weights do not stay in memory: it re-reads {}/s{}. Give it more memory, or try `sudo faultscope pin --pid {}`.",
+            Bytes(rate as u64),
+            waiting(process),
+            process.pid
+        ),
+    ))
+}
+
+fn swapping(_: &Process, _: &Totals, history: &History) -> Option<Verdict> {
+    let rate = history
+        .rate(|tick| tick.swap_faults as f64)
+        .filter(|&rate| rate >= MANY_SWAP_FAULTS_A_SECOND)?;
+    Some((
+        "swapping",
+        format!("Its own memory is coming back from swap, {rate:.0} faults a second."),
+    ))
+}
+
+fn evicted(process: &Process, totals: &Totals, history: &History) -> Option<Verdict> {
+    let mapped = totals.files.iter().filter(|file| file.is_mapped);
+    let least_bytes = (mapped.clone().map(|file| file.size_bytes).sum::<u64>() / NOTABLE_PART)
+        .max(LEAST_MOVED_BYTES);
+    let missing: u64 =
+        mapped.map(|file| Some(file.size_bytes - file.cached_bytes?)).sum::<Option<u64>>()?;
+    let eviction = totals.last_eviction.as_ref().filter(|eviction| eviction.bytes >= least_bytes);
+    let payer = totals.requests.last().filter(|request| request.loaded_bytes >= Some(least_bytes));
+    let is_resting =
+        process.phase.as_deref().is_none_or(|phase| phase == name::IDLE) && !is_loading(process);
+    let outcome = if missing >= least_bytes && is_resting && !history.has_worked_since_eviction {
+        // Without steps to show otherwise, weights that were never there may be weights never wanted.
+        process.phase.as_ref().map(drop).or(eviction.map(drop))?;
+        format!("Its next request may wait for {}.", Bytes(missing))
+    } else {
+        let request = payer.filter(|_| eviction.is_none_or(|eviction| eviction.at_rest))?;
+        let stall =
+            request.stall_ns.map_or(String::new(), |ns| format!(", and waited {}", Nanos(ns)));
+        format!("Request {} loaded {}{stall}.", request.id, Bytes(request.loaded_bytes?))
+    };
+    let cause = eviction
+        .map_or("The weights were not all in memory".to_owned(), |eviction| eviction.in_words());
+    let remedy = remedy_for_eviction(eviction).replace("PID", &process.pid.to_string());
+    Some(("evicted", format!("{cause}. {outcome} {remedy}")))
+}
+
+fn loading(process: &Process, _: &Totals, _: &History) -> Option<Verdict> {
+    let rate = process.loaded_bytes_per_second.filter(|_| is_loading(process))?;
+    Some((
+        "loading",
+        format!("The weights are being loaded at {}/s{}.", Bytes(rate as u64), waiting(process)),
+    ))
+}
+
+fn calm(process: &Process, totals: &Totals, history: &History) -> Verdict {
+    let steps = |tick: &Tick| tick.steps as f64;
+    let lack = totals.no_loads.as_ref().or(process.unmeasured.get("phase"));
+    match (lack, process.phase.as_deref()) {
+        (Some(reason), _) if totals.no_loads.is_some() => {
+            ("inconclusive", format!("Loading is not seen: {reason}."))
+        }
+        (Some(reason), _) => ("inconclusive", format!("Nothing is being loaded, but {reason}.")),
+        (None, Some(name::IDLE)) => ("idle", "It is waiting for a request.".to_owned()),
+        _ if history.rate(steps) > Some(0.0) && process.stall_share < Some(NOTABLE_STALL) => {
+            ("healthy", "It is working, and does not wait for its weights.".to_owned())
+        }
+        _ => (
+            "inconclusive",
+            "Little is being loaded, and no step has begun in the last seconds.".to_owned(),
+        ),
+    }
+}
+
+fn is_loading(process: &Process) -> bool {
+    process.loaded_bytes_per_second >= Some(LEAST_MOVED_BYTES as f64)
+}
+
+fn waiting(process: &Process) -> String {
+    process
+        .stall_share
+        .map_or(String::new(), |share| format!(", and waits {:.0}% of the time", 100.0 * share))
+}

@@ -1,0 +1,119 @@
+//! The sums of a whole trace, as the second pass leaves them.
+
+use std::collections::BTreeMap;
+
+use faultscope_trace::HeapPart;
+use rangemap::RangeSet;
+
+use super::{
+    Request,
+    copies::Copying,
+    evictions::EvictionLog,
+    latency::Buckets,
+    page_set::PageSet,
+    routing::ExpertLoads,
+    tally::{Sums, Tally},
+    working_set::Evidence,
+};
+
+/// Reading only the header of a smaller file can bring in most of it.
+const LEAST_UNSEEN_BYTES: u64 = 32 << 20;
+
+pub struct Books {
+    pub phases: Vec<PhaseBook>,
+    pub spans: Vec<SpanBook>,
+    pub files: Vec<FileUse>,
+    pub copying: Copying,
+    pub requests: Vec<Request>,
+    pub evictions: EvictionLog,
+    pub expert_loads: ExpertLoads,
+    pub populating_calls: u64,
+    pub end_ns: u64,
+}
+
+#[derive(Default)]
+pub struct PhaseBook {
+    /// By model index; only those with events.
+    pub files: BTreeMap<usize, FileBook>,
+    pub buckets: Buckets,
+    pub other_major: u64,
+    pub other_minor: u64,
+    pub swap_faults: u64,
+    pub swap_latency_ns: u64,
+    pub swap_stall_ns: u64,
+    pub fault_handling_ns: u64,
+    pub held_ns: u64,
+    /// By stack id.
+    pub stacks: BTreeMap<u32, Sums>,
+}
+
+pub struct FileBook {
+    pub whole: Tally,
+    /// By index; only those with events.
+    pub regions: BTreeMap<u32, Box<Tally>>,
+    pub loaded: PageSet,
+    /// With `--working-set pages`: the runs of first touches.
+    pub touches: Tally,
+}
+
+pub struct SpanBook {
+    pub phase: usize,
+    pub steps: Vec<Sums>,
+    /// By model index; only those with events or samples.
+    pub evidence: BTreeMap<usize, Evidence>,
+    pub has_boundary_sample: bool,
+    /// The peaks of the known copies and of the grown heap, by whether the samples show use, and
+    /// by process.
+    pub heaps: BTreeMap<(bool, u32), (HeapPart, HeapPart)>,
+    /// Why a sample of the heap failed, if one did.
+    pub heap_failure: Option<String>,
+    /// Bytes that entered the page cache, less those that left it.
+    pub cache_growth: i64,
+}
+
+#[derive(Clone, Default)]
+pub struct FileUse {
+    pub read_bytes: u64,
+    pub direct_bytes: u64,
+    pub first_read_span: Option<usize>,
+    pub first_mapped_span: Option<usize>,
+    /// Distinct bytes that were seen in the page cache.
+    pub ever_cached_bytes: u64,
+    pub read: RangeSet<u64>,
+    /// The bytes whose copies have a known place.
+    pub copied: RangeSet<u64>,
+    pub copied_by_call_bytes: u64,
+    pub on_device: RangeSet<u64>,
+    /// Faults outside the models that fell between two of this file's faults or reads in loading.
+    pub heap_faults_while_loading: u64,
+}
+
+impl SpanBook {
+    /// The known copies and the grown heap of all processes, by the samples that show use or by
+    /// the others.
+    pub fn heap(&self, shows_use: bool) -> Option<(HeapPart, HeapPart)> {
+        let processes = self.heaps.range((shows_use, 0)..=(shows_use, u32::MAX));
+        processes.map(|(_, &parts)| parts).reduce(|all, one| (all.0.plus(one.0), all.1.plus(one.1)))
+    }
+}
+
+impl FileUse {
+    /// Whether most of a file that was never mapped came into the cache without a read being seen.
+    pub fn was_loaded_unseen(&self, size: u64) -> bool {
+        self.first_mapped_span.is_none()
+            && self.ever_cached_bytes > size / 2
+            && self.read_bytes + self.direct_bytes < self.ever_cached_bytes / 4
+            && size >= LEAST_UNSEEN_BYTES
+    }
+}
+
+impl FileBook {
+    pub fn new(page_size: u64) -> Self {
+        let (whole, regions, touches) = Default::default();
+        Self { whole, regions, loaded: PageSet::new(page_size), touches }
+    }
+
+    pub fn region(&mut self, index: usize) -> &mut Tally {
+        self.regions.entry(index as u32).or_default()
+    }
+}

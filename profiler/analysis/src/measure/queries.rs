@@ -1,0 +1,83 @@
+//! Look-ups in a finished report, shared by the findings, the gates and the outputs.
+
+use faultscope_engines::name;
+use faultscope_phases::PhaseRole;
+
+use super::{File, Phase, Report, Row, TensorRow, Weight};
+
+impl Report {
+    pub fn phase(&self, name: &str) -> Option<&Phase> {
+        self.phases.iter().find(|phase| phase.name == name)
+    }
+
+    pub fn working_phases(&self) -> impl DoubleEndedIterator<Item = &Phase> {
+        self.phases.iter().filter(|phase| phase.role == PhaseRole::Working)
+    }
+
+    /// Each phase's name and row, then the total's.
+    pub fn rows(&self) -> impl Iterator<Item = (&str, &Row)> {
+        let phases = self.phases.iter().map(|phase| (phase.name.as_str(), &phase.row));
+        phases.chain([("total", &self.total.row)])
+    }
+
+    /// The exit code of a command that did not finish its work, and was not asked to stop.
+    pub fn failure(&self) -> Option<i32> {
+        self.exit_code.filter(|&code| {
+            code != 0 && (!self.ended_on_request || self.killed_for_memory == Some(true))
+        })
+    }
+
+    /// Whether the target had run before the trace begins.
+    pub fn began_late(&self) -> bool {
+        self.attached_pid.is_some() || self.dropped_ns.is_some()
+    }
+
+    /// Whether it was imported from another tool's page-cache events.
+    pub fn is_page_cache_capture(&self) -> bool {
+        matches!(self.backend.as_str(), "perfetto" | "ftrace")
+    }
+
+    /// Whether models were watched, and the target went near none of them.
+    pub fn used_no_model(&self) -> bool {
+        let is_unused = |file: &File| file.access.is_none();
+        let counts = &self.total.row.measures.counts;
+        !self.files.is_empty()
+            && self.files.iter().all(is_unused)
+            && counts.loaded_bytes.or(Weight::Faults.of(counts)) == Some(0)
+    }
+
+    /// The summed size of the model files, if each is known.
+    pub fn model_bytes(&self) -> Option<u64> {
+        let add = |sum: u64, file: &File| Some(sum.saturating_add(file.size_bytes?));
+        self.files.iter().try_fold(0, add).filter(|&bytes| bytes > 0)
+    }
+
+    /// The phase that repeats its work: `decode`, or else the one with the most steps.
+    pub fn steady_phase(&self) -> Option<&Phase> {
+        let stepping = self.phases.iter().filter(|phase| phase.row.steps > 0);
+        self.phase(name::DECODE).or(stepping.max_by_key(|phase| phase.row.steps))
+    }
+
+    /// The name and row that best show the engine at work: the steady phase, or else the working
+    /// phase that uses most, or else the total.
+    pub fn main_row(&self) -> (&str, &Row) {
+        let busiest = || self.working_phases().max_by_key(|phase| phase.row.weights_in_use);
+        let phase = self.steady_phase().or_else(busiest);
+        phase.map_or(("total", &self.total.row), |phase| (&phase.name, &phase.row))
+    }
+}
+
+impl TensorRow {
+    /// How many experts were used, and of how many. A touch spills into its neighbours' pages, so
+    /// an expert counts from half of its bytes.
+    pub fn experts_used(&self) -> Option<(usize, usize)> {
+        let experts = self.experts_working_set_bytes.as_ref()?;
+        let half = self.size_bytes / experts.len().max(1) as u64 / 2;
+        Some((experts.iter().filter(|&&bytes| bytes > half).count(), experts.len()))
+    }
+}
+
+/// The last part of a path on the device, whatever this machine's separator is.
+pub fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}

@@ -1,0 +1,447 @@
+//! The report. Serialised, it is the JSON contract: keys may be added, never changed or removed.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use faultscope_engines::Engines;
+use faultscope_phases::PhaseRole;
+use faultscope_trace::{
+    ByteBounds, KernelCounts, Memory, RefusedLock, Rusage, SystemMemory, WrittenFile,
+    paging::{Calibration, Pinning},
+};
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::{
+    Eviction, ExpertUse, MemoryBreakdown, Request, Routes, RoutingLayer, Unmeasured,
+    energy::{Energy, Power, Thermal},
+};
+
+pub const SCHEMA_VERSION: u32 = 1;
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct Report {
+    pub schema_version: u32,
+    pub backend: String,
+    pub command: Vec<String>,
+    pub attached_pid: Option<u32>,
+    /// With `--keep`: how long the run had lasted when what is kept of it begins.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dropped_ns: Option<u64>,
+    pub cold: Option<bool>,
+    pub memory_limit_bytes: Option<u64>,
+    pub exit_code: Option<i32>,
+    pub signal: Option<i32>,
+    pub killed_for_memory: Option<bool>,
+    /// Whether `--duration` or an interrupt asked the command to end.
+    pub ended_on_request: bool,
+    pub complete: bool,
+    pub lost_events: u64,
+    pub lost_events_by_cause: BTreeMap<String, u64>,
+    /// The limits of the totals that an imported capture cannot measure.
+    #[serde(skip_serializing_if = "ByteBounds::is_empty")]
+    pub bounds: ByteBounds,
+    /// The engine's name in its recipe, such as `llama.cpp` or `ollama`.
+    pub engine: Option<String>,
+    #[serde(skip)]
+    pub engine_is_probed: bool,
+    /// False for an engine that is known only by its library, and so has no functions to probe.
+    #[serde(skip)]
+    pub engine_has_recipe: bool,
+    #[serde(skip)]
+    pub engines: Engines,
+    pub phase_source: &'static str,
+    /// Whether the phase boundaries are late, and every per-phase figure with them.
+    pub approximate: bool,
+    pub system: System,
+    pub power: Option<Power>,
+    pub thermal: Option<Thermal>,
+    pub calibration: Option<Calibration>,
+    pub pinning: Option<Pinning>,
+    /// The most threads that one process was seen to have.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub threads: Option<u32>,
+    /// The first GPU device that the target opened.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpu_device: Option<String>,
+    #[serde(skip)]
+    pub may_compute_on_gpu: bool,
+    /// Whether that device is of a kind that has no memory but the machine's RAM.
+    #[serde(skip)]
+    pub gpu_shares_ram: bool,
+    pub refused_locks: Vec<RefusedLock>,
+    /// Large files that the target wrote and then mapped.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub written_files: Vec<WrittenFile>,
+    pub memory_breakdown: Option<MemoryBreakdown>,
+    /// The files are all that a capture had, and none was named as a model.
+    #[serde(skip)]
+    pub has_every_file: bool,
+    pub files: Vec<File>,
+    pub phases: Vec<Phase>,
+    pub total: Total,
+    pub requests: Vec<Request>,
+    /// With `--experts`: each layer that has experts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub routing: Option<Vec<RoutingLayer>>,
+    /// With `--experts`: all those layers together.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expert_use: Option<ExpertUse>,
+    #[serde(skip)]
+    pub routes: Option<Arc<Routes>>,
+    /// The largest bursts in which weights left the page cache.
+    pub evictions: Vec<Eviction>,
+    /// All that was evicted while the engine was between steps, or waiting.
+    #[serde(skip)]
+    pub evicted_at_rest_bytes: u64,
+    pub findings: Vec<Finding>,
+    pub warnings: Vec<String>,
+    pub unmeasured: Unmeasured,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct System {
+    pub kernel: Option<String>,
+    pub arch: Option<String>,
+    pub page_size: Option<u64>,
+    pub unmeasured: Unmeasured,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct Finding {
+    pub id: &'static str,
+    pub message: String,
+    pub advice: String,
+    /// The figures in the message, by name.
+    pub evidence: BTreeMap<&'static str, u64>,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct File {
+    /// As the trace's events name it.
+    #[serde(skip)]
+    pub id: faultscope_trace::FileId,
+    /// Its size, or as far as its events reach.
+    #[serde(skip)]
+    pub seen_bytes: u64,
+    pub path: String,
+    pub size_bytes: Option<u64>,
+    pub access: Option<Access>,
+    pub format: Option<String>,
+    pub filesystem: Option<String>,
+    pub cached_at_start_bytes: Option<u64>,
+    /// Bytes of the file that the engine keeps in its own memory, by a read, a copy or a repack.
+    pub copied_bytes: Option<u64>,
+    /// `read`, `recipe` or `inferred`; absent without a copy.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub copied_method: Option<WorkingSetMethod>,
+    /// Bytes of the file that were handed to a GPU or another device.
+    pub device_bytes: Option<u64>,
+    /// The most that the engine itself was seen to go through in one span. Populating is not that.
+    #[serde(skip)]
+    pub seen_in_use_bytes: u64,
+    #[serde(skip)]
+    pub readahead_off: bool,
+    pub unmeasured: Unmeasured,
+}
+
+impl File {
+    pub fn is_copy_inferred(&self) -> bool {
+        self.copied_method.is_some_and(|how| how.method == super::copies::INFERRED)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Access {
+    Mmap,
+    Read,
+    Direct,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct Phase {
+    pub name: String,
+    pub role: PhaseRole,
+    pub start_ns: u64,
+    #[serde(flatten)]
+    pub row: Row,
+    pub spans: Vec<Span>,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct Total {
+    #[serde(flatten)]
+    pub row: Row,
+    pub rusage: Option<Rusage>,
+    pub faults_without_event: Option<FaultsWithoutEvent>,
+}
+
+/// What a phase and the whole run both have.
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct Row {
+    pub duration_ns: u64,
+    pub steps: u64,
+    pub tokens: Option<u64>,
+    pub tokens_per_second: Option<f64>,
+    /// Wall time in which the profiler kept a thread of the target waiting.
+    pub held_ns: u64,
+    #[serde(flatten)]
+    pub measures: Measures,
+    #[serde(flatten)]
+    pub energy: Energy,
+    /// The peak of each kind of the target's memory.
+    pub memory: Option<Memory>,
+    /// The machine's memory at the moment when least was free.
+    pub system_memory: Option<SystemMemory>,
+    /// The same for the tightest memory limit on the target; absent without one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cgroup_memory: Option<SystemMemory>,
+    /// The most heap that copies of weights took, in RAM or in swap.
+    pub copied_bytes: Option<u64>,
+    /// The bytes of those copies that were used. `working_set_bytes` has the rest of the weights.
+    pub copied_working_set_bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub copied_working_set_method: Option<WorkingSetMethod>,
+    #[serde(skip)]
+    pub copied_swapped_bytes: u64,
+    /// The two working sets together.
+    #[serde(skip)]
+    pub weights_in_use: Option<(u64, Bound)>,
+    /// The most model bytes that a span's samples found in the page tables.
+    #[serde(skip)]
+    pub mapped_bytes: u64,
+    #[serde(skip)]
+    pub heap_at_start_bytes: Option<u64>,
+    /// Wall time in which a thread waited for swap.
+    pub swap_stall_ns: Option<u64>,
+    /// Summed over the threads: the time on a CPU, and the time ready to run without one.
+    pub cpu_ns: Option<u64>,
+    pub cpu_wait_ns: Option<u64>,
+    /// Wall time that the engine spent in calls which wait for a GPU or another device.
+    pub device_wait_ns: Option<u64>,
+    pub other_major_faults: Option<u64>,
+    pub other_minor_faults: Option<u64>,
+    /// The other major faults that were on swapped memory. `swap_latency_ns` sums their latency.
+    pub swap_faults: Option<u64>,
+    pub swap_latency_ns: Option<u64>,
+    /// The summed latency of the faults on the models that did not block.
+    pub fault_handling_ns: Option<u64>,
+    /// Model bytes in the page cache at the end.
+    pub cached_bytes: Option<u64>,
+    /// With `--working-set pages`: how far from a touched page a page may count as used.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub working_set_resolution_bytes: Option<u64>,
+    pub kernel_counts: Option<KernelCounts>,
+    pub latency_histogram: Option<Vec<LatencyBucket>>,
+    pub files: Vec<FileRow>,
+    pub tensors: Vec<TensorRow>,
+    /// How many tensors are left out, of very many; absent when none is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unlisted_tensors: Option<u64>,
+    /// With `--stacks`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stacks: Option<Vec<StackRow>>,
+}
+
+/// What the blocking faults with one call stack cost. The rest of the row's totals has no stack.
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct StackRow {
+    /// Demangled; the outermost comes first.
+    pub frames: Vec<String>,
+    pub faults: u64,
+    pub loaded_bytes: u64,
+    pub stall_ns: u64,
+}
+
+/// The kernel's own count less the faults that were seen.
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct FaultsWithoutEvent {
+    pub major: i64,
+    pub minor: i64,
+    pub explanation: String,
+    /// Whether it is more than that explains.
+    #[serde(skip)]
+    pub is_unexplained: bool,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct Span {
+    pub start_ns: u64,
+    pub duration_ns: u64,
+    /// How many old spans this one stands for; absent for a single one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub merged_spans: Option<u64>,
+    /// When each of those was.
+    #[serde(skip)]
+    pub merged_times: Vec<std::ops::Range<u64>>,
+    pub steps: Vec<Step>,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct Step {
+    pub start_ns: u64,
+    pub duration_ns: u64,
+    /// How many old steps this row stands for; absent for a single one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub merged_steps: Option<u64>,
+    pub tokens: Option<u64>,
+    /// In a server's mixed batch: the tokens generated beside the prompt's. They count for `decode`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub also_decoded_tokens: Option<u64>,
+    /// Present for a step that left its work to a device and was not waited for, so that its
+    /// duration is only a lower bound.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[schemars(default)]
+    pub unawaited: bool,
+    #[serde(flatten)]
+    pub counts: Counts,
+    pub unmeasured: Unmeasured,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct FileRow {
+    /// Into the report's `files`.
+    #[serde(skip)]
+    pub index: usize,
+    pub path: String,
+    #[serde(flatten)]
+    pub measures: Measures,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct TensorRow {
+    pub name: String,
+    /// An index into the report's `files`.
+    pub file: usize,
+    pub offset: u64,
+    pub size_bytes: u64,
+    #[serde(rename = "type")]
+    pub dtype: Option<String>,
+    pub layer: Option<u32>,
+    /// How many experts lie one after another in a mixture-of-experts tensor.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub experts: Option<u64>,
+    /// With `--working-set pages`: the bytes used of each expert of such a tensor.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub experts_working_set_bytes: Option<Vec<u64>>,
+    /// Present for a tensor whose copy has a known place, or that went to a device.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub copied_bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub device_bytes: Option<u64>,
+    /// Present when its copy was waited for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub swap_stall_ns: Option<u64>,
+    #[serde(flatten)]
+    pub measures: Measures,
+}
+
+/// The measures that add up.
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct Counts {
+    pub loaded_bytes: Option<u64>,
+    pub reloaded_bytes: Option<u64>,
+    pub evicted_bytes: Option<u64>,
+    pub major_faults: Option<u64>,
+    pub minor_faults: Option<u64>,
+    pub blocked_minor_faults: Option<u64>,
+    pub stall_ns: Option<u64>,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct Measures {
+    pub working_set_bytes: Option<u64>,
+    pub working_set_method: Option<WorkingSetMethod>,
+    /// With `--working-set pages`: bytes loaded that no phase used.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unused_loaded_bytes: Option<u64>,
+    #[serde(flatten)]
+    pub counts: Counts,
+    pub major_latency_ns: Option<Latency>,
+    pub sequential_share: Option<f64>,
+    pub pattern: Option<Pattern>,
+    pub scans: Option<Scans>,
+    /// With `--working-set pages`, of a phase or a file: the order of first touches, cached or not.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub use_pattern: Option<Pattern>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub use_scans: Option<UseScans>,
+    pub energy_joules: Option<f64>,
+    pub unmeasured: Unmeasured,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct WorkingSetMethod {
+    pub method: &'static str,
+    pub bound: Bound,
+}
+
+/// In order of precedence when figures are added: a sum with a part missing is no upper bound.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Bound {
+    Exact,
+    Upper,
+    Lower,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct Latency {
+    pub p50: u64,
+    pub p90: u64,
+    pub p99: u64,
+    pub max: u64,
+}
+
+/// Faults on the models that took at least `from_ns` and less than `below_ns`.
+#[derive(Debug, PartialEq, Serialize, JsonSchema)]
+pub struct LatencyBucket {
+    pub from_ns: u64,
+    pub below_ns: u64,
+    pub major_faults: u64,
+    pub minor_faults: u64,
+}
+
+/// From the cheapest to the dearest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Pattern {
+    Resident,
+    Sequential,
+    Mixed,
+    Loop,
+    Random,
+}
+
+impl Pattern {
+    pub const ALL: [Self; 5] =
+        [Self::Resident, Self::Sequential, Self::Mixed, Self::Loop, Self::Random];
+
+    pub fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+}
+
+#[derive(Debug, PartialEq, Serialize, JsonSchema)]
+pub struct UseScans {
+    pub runs: u64,
+    pub direction: Direction,
+}
+
+#[derive(Debug, PartialEq, Serialize, JsonSchema)]
+pub struct Scans {
+    pub runs: u64,
+    pub direction: Direction,
+    /// Bytes loaded over distinct bytes loaded.
+    pub passes: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Direction {
+    Forward,
+    Backward,
+    Mixed,
+    /// Too short or too scattered to have one.
+    None,
+}

@@ -1,0 +1,109 @@
+//! What some phases did with each model file, and with all of them together.
+
+use super::{Rows, measures::Subject, tensors::FileInPhases};
+use crate::measure::{
+    FileRow, Measures, TensorRow, books::PhaseBook, page_set::PageSet, tally::Tally, usage::Usage,
+    working_set::Estimate,
+};
+
+/// Beyond this many files, as in a capture of a whole system, a row lists only those with events
+/// or samples.
+const MAX_IDLE_FILES: usize = 64;
+
+pub struct OfModels {
+    pub measures: Measures,
+    pub files: Vec<FileRow>,
+    pub tensors: Vec<TensorRow>,
+    pub unlisted_tensors: u64,
+    pub resolution_bytes: Option<u64>,
+}
+
+impl Rows<'_> {
+    pub(super) fn of_models(
+        &self,
+        phases: &[PhaseBook],
+        spans: &[usize],
+        is_total: bool,
+    ) -> OfModels {
+        let (mut files, mut in_phases, mut working_sets) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut tally, mut size_bytes, mut distinct_loaded_bytes) = (Tally::default(), 0, 0);
+        let (mut unused_loaded_bytes, mut resolution_bytes) =
+            (self.outline.samples_pages.then_some(0), None);
+        let mut all_touches = Tally::default();
+        for (index, model) in self.outline.models.iter().enumerate() {
+            let is_idle = || {
+                phases.iter().all(|phase| !phase.files.contains_key(&index))
+                    && spans
+                        .iter()
+                        .all(|&span| !self.books.spans[span].evidence.contains_key(&index))
+            };
+            if self.outline.models.len() > MAX_IDLE_FILES && is_idle() {
+                continue;
+            }
+            let books = Vec::from_iter(phases.iter().filter_map(|phase| phase.files.get(&index)));
+            let (mut whole, mut loaded) =
+                (Tally::default(), PageSet::new(self.outline.page_size()));
+            let mut touches = Tally::default();
+            for book in &books {
+                touches.merge(&book.touches);
+                whole.merge(&book.whole);
+                loaded |= &book.loaded;
+            }
+            let Usage { total: working_set, pages } =
+                Usage::of(self.outline, self.books, index, spans);
+            let unused = self.ever_used[index].as_ref().map(|used| loaded.without(used));
+            let subject = Subject {
+                tally: &whole,
+                touches: self
+                    .outline
+                    .samples_pages
+                    .then(|| pages.as_ref().map(|_| &touches).map_err(|&why| why)),
+                size_bytes: match model.is_sized {
+                    true => model.layout.size,
+                    false => self.books.files[index].ever_cached_bytes,
+                },
+                distinct_loaded_bytes: loaded.bytes_within(&(0..model.layout.size)),
+                working_set,
+                unused_loaded_bytes: unused
+                    .as_ref()
+                    .map(|pages| pages.bytes_within(&(0..model.layout.size))),
+            };
+            files.push(FileRow {
+                index,
+                path: model.file.path.clone(),
+                measures: self.measures(&subject),
+            });
+            resolution_bytes =
+                resolution_bytes.max(pages.as_ref().ok().map(|used| used.resolution_bytes));
+            unused_loaded_bytes =
+                unused_loaded_bytes.zip(subject.unused_loaded_bytes).map(|(a, b)| a + b);
+            tally.merge(&whole);
+            if pages.is_ok() {
+                all_touches.merge(&touches);
+            }
+            size_bytes += subject.size_bytes;
+            distinct_loaded_bytes += subject.distinct_loaded_bytes;
+            working_sets.push(working_set);
+            in_phases.push(FileInPhases { model: index, books, loaded, used: pages, unused });
+        }
+        let working_set = add_up(&working_sets);
+        let unseen = in_phases.iter().find_map(|file| file.used.as_ref().err().copied());
+        let touches = unseen.filter(|_| all_touches.runs == 0).map_or(Ok(&all_touches), Err);
+        let measures = self.measures(&Subject {
+            touches: self.outline.samples_pages.then_some(touches),
+            tally: &tally,
+            size_bytes,
+            distinct_loaded_bytes,
+            working_set,
+            unused_loaded_bytes,
+        });
+        let (tensors, unlisted_tensors) = self.tensors(&in_phases, is_total);
+        OfModels { measures, files, tensors, unlisted_tensors, resolution_bytes }
+    }
+}
+
+/// The working set of several files.
+fn add_up<'a>(files: &[Result<Estimate, &'a str>]) -> Result<Estimate, &'a str> {
+    let known = files.iter().flatten().fold(Estimate::NOTHING, |sum, &file| sum.plus(file));
+    known.of_whole(files.iter().find_map(|file| file.err()))
+}

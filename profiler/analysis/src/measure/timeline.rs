@@ -1,0 +1,386 @@
+//! Phases, their spans and their steps, in time.
+
+use std::{collections::HashMap, ops::Range};
+
+use faultscope_engines::name;
+use faultscope_trace::{CpuTime, KernelCounts, Memory, SystemMemory};
+
+/// The end of whatever is still under way.
+pub const OPEN: u64 = u64::MAX;
+/// A span's first steps show whether the weights fitted at first, and are never merged.
+const FIRST_STEPS_KEPT: usize = 2;
+/// Each span costs kilobytes in the second pass, so beyond this many the middle ones are merged.
+pub const MOST_SPANS: usize = 1 << 14;
+const FIRST_SPANS_KEPT: usize = MOST_SPANS / 16;
+const LAST_SPANS_KEPT: usize = MOST_SPANS / 4;
+/// More names than this are a counter in a marker, and are reported together.
+pub const MAX_PHASES: usize = 1024;
+
+/// One span, or several old ones of a phase together.
+#[derive(Default)]
+pub struct Span {
+    pub name: String,
+    pub time: Range<u64>,
+    /// How many more spans this one has taken in.
+    pub absorbed: u64,
+    /// The time between them, which belongs to other phases.
+    pub pauses_ns: u64,
+    /// The tokens given with the phase itself, not with its steps.
+    pub tokens: Option<u64>,
+    pub steps: Vec<Step>,
+    pub kernel_counts: Option<KernelCounts>,
+    pub memory: Option<Memory>,
+    pub memory_at_start: Option<Memory>,
+    pub system_memory: Option<SystemMemory>,
+    pub cgroup_memory: Option<SystemMemory>,
+    pub cpu_time: Option<CpuTime>,
+    pub device_wait_ns: Option<u64>,
+}
+
+/// One step, or several old ones together.
+#[derive(Default)]
+pub struct Step {
+    pub time: Range<u64>,
+    pub count: u64,
+    /// The time between the steps, if there are several.
+    pub pauses_ns: u64,
+    pub tokens: Option<u64>,
+    /// Tokens that the step generated for other sequences, beside its own.
+    pub also_decoded: Option<u64>,
+    /// Whether a device may have worked on after the step's end.
+    pub is_unawaited: bool,
+}
+
+/// Recorded spans follow one another without gaps from time 0; steps lie inside them, in order.
+pub struct Timeline {
+    /// In order of their starts.
+    pub spans: Vec<Span>,
+    /// For each span that was recorded: its start, and the index of the one that stands for it.
+    recorded: Vec<(u64, usize)>,
+    highest_counts: Option<KernelCounts>,
+    last_memory: Option<Memory>,
+    cpu_read_ns: u64,
+    /// The CPU times of the open span's pause, each with the time from which it counts. The pause
+    /// may yet turn out to be a span of its own.
+    cpu_in_pause: Vec<(u64, CpuTime)>,
+    step_rows: usize,
+    /// Old steps are merged when there are more rows than this.
+    most_step_rows: usize,
+}
+
+impl Timeline {
+    pub fn new(most_step_rows: usize) -> Self {
+        let startup = Span { name: name::STARTUP.into(), time: 0..OPEN, ..Span::default() };
+        Self {
+            spans: vec![startup],
+            recorded: vec![(0, 0)],
+            highest_counts: None,
+            last_memory: None,
+            cpu_read_ns: 0,
+            cpu_in_pause: Vec::new(),
+            step_rows: 0,
+            most_step_rows,
+        }
+    }
+
+    pub fn begin_span(&mut self, time_ns: u64, name: String, tokens: Option<u64>) {
+        let start = self.end_step(time_ns);
+        self.open_span().time.end = start;
+        let later = self.cpu_in_pause.extract_if(.., |(since_ns, _)| *since_ns >= start);
+        let cpu_time = later.map(|(_, time)| time).reduce(CpuTime::plus);
+        self.settle_cpu_time();
+        if self.spans.len() >= MOST_SPANS {
+            self.merge_old_spans();
+        }
+        self.recorded.push((start, self.spans.len()));
+        // What was read at the boundary is what this span begins with.
+        let memory = self.last_memory;
+        self.spans.push(Span {
+            name,
+            time: start..OPEN,
+            tokens,
+            memory,
+            memory_at_start: memory,
+            cpu_time,
+            ..Span::default()
+        });
+    }
+
+    /// Leaves one span for each phase in the middle of the run, so that the phases' sums stay whole.
+    fn merge_old_spans(&mut self) {
+        self.merge_phases_beyond(MAX_PHASES);
+        let last = self.spans.split_off(self.spans.len() - LAST_SPANS_KEPT);
+        let (mut by_phase, mut moved_to) = (HashMap::new(), Vec::new());
+        for span in self.spans.split_off(FIRST_SPANS_KEPT) {
+            // A span with tokens of its own is timed as a whole, and any other by its steps.
+            let key = (span.name.clone(), span.tokens.is_some());
+            let index = *by_phase.entry(key).or_insert(self.spans.len());
+            match self.spans.get_mut(index) {
+                Some(earlier) => earlier.absorb(span),
+                None => self.spans.push(span),
+            }
+            moved_to.push(index);
+        }
+        moved_to.extend(self.spans.len()..self.spans.len() + last.len());
+        self.spans.extend(last);
+        // Those that an earlier call merged have stayed where they were.
+        let recent = self.recorded.iter_mut().rev().take(MOST_SPANS);
+        for (_, index) in recent.filter(|(_, index)| *index >= FIRST_SPANS_KEPT) {
+            *index = moved_to[*index - FIRST_SPANS_KEPT];
+        }
+        self.step_rows = self.spans.iter().map(|span| span.steps.len()).sum();
+    }
+
+    pub fn has_merged_spans(&self) -> bool {
+        self.recorded.len() > self.spans.len()
+    }
+
+    pub fn rename_span(&mut self, name: String) {
+        self.open_span().name = name;
+    }
+
+    /// Totals dip while a child that has ended is not yet waited for, so only new highs count.
+    pub fn add_kernel_counts(&mut self, totals: KernelCounts) {
+        let before = self.highest_counts;
+        self.highest_counts =
+            Some(before.map_or(totals, |before| before.combine(totals, u64::max)));
+        self.open_span().kernel_counts =
+            before.map(|before| totals.combine(before, u64::saturating_sub));
+    }
+
+    pub fn add_memory(&mut self, target: Memory, system: Option<SystemMemory>) {
+        self.last_memory = Some(target);
+        let span = self.open_span();
+        span.memory = span.memory.into_iter().chain([target]).reduce(Memory::peak);
+        span.system_memory =
+            span.system_memory.into_iter().chain(system).reduce(SystemMemory::fuller);
+    }
+
+    pub fn add_cgroup_memory(&mut self, memory: SystemMemory) {
+        let span = self.open_span();
+        span.cgroup_memory =
+            Some(span.cgroup_memory.map_or(memory, |before| before.fuller(memory)));
+    }
+
+    pub fn add_cpu_time(&mut self, time_ns: u64, time: CpuTime) {
+        self.cpu_in_pause.push((std::mem::replace(&mut self.cpu_read_ns, time_ns), time));
+    }
+
+    /// Gives the open span all the CPU time so far. The last call of all must be this.
+    pub fn settle_cpu_time(&mut self) {
+        let times = std::mem::take(&mut self.cpu_in_pause).into_iter().map(|(_, time)| time);
+        let span = self.open_span();
+        span.cpu_time = times.chain(span.cpu_time).reduce(CpuTime::plus);
+    }
+
+    pub fn add_device_wait(&mut self, duration_ns: u64) {
+        let waited_ns = self.open_span().device_wait_ns.get_or_insert(0);
+        *waited_ns = waited_ns.saturating_add(duration_ns);
+    }
+
+    /// The time in waits for a device over the time in the phase's steps, if such waits were seen.
+    pub fn waiting_share(&self, phase: &str) -> Option<f64> {
+        let spans = self.spans.iter().filter(|span| span.name == phase);
+        let waited =
+            spans.clone().filter_map(|span| span.device_wait_ns).reduce(u64::saturating_add);
+        let steps = spans.flat_map(|span| &span.steps).filter(|step| step.time.end != OPEN);
+        Some(waited? as f64 / steps.map(|step| step.time.end - step.time.start).sum::<u64>() as f64)
+    }
+
+    pub fn mark_unawaited(&mut self, steps: u64) {
+        let latest = self.open_span().steps.iter_mut().rev().take(steps as usize);
+        latest.for_each(|step| step.is_unawaited = true);
+    }
+
+    pub fn begin_step(&mut self, time_ns: u64, tokens: Option<u64>) {
+        self.settle_cpu_time();
+        let start = self.end_step(time_ns);
+        if self.step_rows >= self.most_step_rows {
+            self.merge_old_steps();
+        }
+        self.step_rows += 1;
+        let step = Step { time: start..OPEN, count: 1, tokens, ..Step::default() };
+        self.open_span().steps.push(step);
+    }
+
+    /// Joins the older half of the rows in pairs, so a row stands for more steps the older it is.
+    fn merge_old_steps(&mut self) {
+        let mut old_rows = self.step_rows / 2;
+        for span in &mut self.spans {
+            let (rows, mut place, mut may_join) = (old_rows.min(span.steps.len()), 0, false);
+            old_rows -= rows;
+            span.steps.dedup_by(|later, earlier| {
+                place += 1;
+                let joins = may_join
+                    && (FIRST_STEPS_KEPT + 1..rows).contains(&place)
+                    && earlier.absorb(later);
+                may_join = !joins;
+                joins
+            });
+            span.steps.shrink_to_fit();
+        }
+        self.step_rows = self.spans.iter().map(|span| span.steps.len()).sum();
+        // Spans of a few steps each cannot shrink, and must not be gone through at every step.
+        self.most_step_rows = self.most_step_rows.max(self.step_rows + self.step_rows / 8);
+    }
+
+    pub fn has_merged_steps(&self) -> bool {
+        self.spans.iter().flat_map(|span| &span.steps).any(|step| step.count > 1)
+    }
+
+    pub fn add_decoded(&mut self, tokens: u64) {
+        if let Some(step) = self.open_span().steps.last_mut() {
+            step.also_decoded = Some(tokens);
+        }
+    }
+
+    pub fn resume_step(&mut self) {
+        if let Some(step) = self.open_span().steps.last_mut() {
+            step.time.end = OPEN;
+        }
+    }
+
+    /// The tokens that count for `decode`, though a step of another phase generated them.
+    pub fn also_decoded(&self) -> u64 {
+        let steps = self.spans.iter().flat_map(|span| &span.steps);
+        steps.filter_map(|step| step.also_decoded).fold(0, u64::saturating_add)
+    }
+
+    /// Gives the earliest time from `time_ns` on at which something new can begin.
+    pub fn end_step(&mut self, time_ns: u64) -> u64 {
+        let span = self.open_span();
+        let time_ns = time_ns.min(OPEN - 1).max(span.time.start);
+        let Some(step) = span.steps.last_mut() else { return time_ns };
+        if step.time.end == OPEN {
+            step.time.end = time_ns.max(step.time.start);
+        }
+        time_ns.max(step.time.end)
+    }
+
+    /// The index of the span that holds `time_ns`.
+    pub fn span_at(&self, time_ns: u64) -> usize {
+        self.recorded[self.recorded_at(time_ns)].1
+    }
+
+    /// The index of the span that stands for the one that was recorded as number `number`.
+    pub fn span_of(&self, number: usize) -> usize {
+        self.recorded[number.min(self.recorded.len() - 1)].1
+    }
+
+    /// Each recorded span that `time` crosses: its index, and the part of `time` in it.
+    pub fn spans_during(&self, time: Range<u64>) -> impl Iterator<Item = (usize, Range<u64>)> {
+        let last_ns = time.end.saturating_sub(1);
+        (self.recorded_at(time.start)..=self.recorded_at(last_ns)).map(move |number| {
+            let (start, index) = self.recorded[number];
+            let end = self.recorded.get(number + 1).map_or(OPEN, |next| next.0);
+            (index, start.max(time.start)..end.min(time.end))
+        })
+    }
+
+    fn recorded_at(&self, time_ns: u64) -> usize {
+        self.recorded.partition_point(|&(start, _)| start <= time_ns) - 1
+    }
+
+    /// The indices of each phase's spans, in order of first appearance.
+    pub fn phases(&self) -> Vec<Vec<usize>> {
+        let mut numbers = HashMap::new();
+        let mut phases: Vec<Vec<usize>> = Vec::new();
+        for (index, span) in self.spans.iter().enumerate() {
+            let number = *numbers.entry(&span.name).or_insert(phases.len());
+            if number == phases.len() {
+                phases.push(Vec::new());
+            }
+            phases[number].push(index);
+        }
+        phases
+    }
+
+    /// Gives whether there were more phases than `count`.
+    pub fn merge_phases_beyond(&mut self, count: usize) -> bool {
+        let surplus = self.phases().into_iter().skip(count).flatten();
+        surplus.map(|span| self.spans[span].name = "(more phases)".to_owned()).count() > 0
+    }
+
+    fn open_span(&mut self) -> &mut Span {
+        self.spans.last_mut().expect("the timeline begins with a span")
+    }
+}
+
+impl Step {
+    /// Takes in the next step, unless only one of the two has a count of tokens, or a known end.
+    /// Gives whether it did.
+    fn absorb(&mut self, next: &Self) -> bool {
+        let sum =
+            |a: Option<u64>, b: Option<u64>| a.into_iter().chain(b).reduce(u64::saturating_add);
+        let is_alike = self.tokens.is_some() == next.tokens.is_some()
+            && self.is_unawaited == next.is_unawaited;
+        if is_alike {
+            *self = Self {
+                time: self.time.start..next.time.end,
+                count: self.count + next.count,
+                pauses_ns: self.pauses_ns + next.pauses_ns + (next.time.start - self.time.end),
+                tokens: sum(self.tokens, next.tokens),
+                also_decoded: sum(self.also_decoded, next.also_decoded),
+                is_unawaited: self.is_unawaited,
+            };
+        }
+        is_alike
+    }
+}
+
+impl Span {
+    /// Takes in a later span of the same phase.
+    fn absorb(&mut self, next: Self) {
+        fn both<T: Copy>(own: &mut Option<T>, other: Option<T>, join: fn(T, T) -> T) {
+            *own = own.iter().copied().chain(other).reduce(join);
+        }
+        // Every field is named, so that a new one cannot be forgotten here.
+        let Self {
+            name: _,
+            time,
+            absorbed,
+            pauses_ns,
+            tokens,
+            steps,
+            kernel_counts,
+            memory,
+            memory_at_start: _,
+            system_memory,
+            cgroup_memory,
+            cpu_time,
+            device_wait_ns,
+        } = next;
+        self.absorbed += absorbed + 1;
+        self.pauses_ns += pauses_ns + (time.start - self.time.end);
+        self.time.end = time.end;
+        both(&mut self.tokens, tokens, u64::saturating_add);
+        both(&mut self.kernel_counts, kernel_counts, KernelCounts::plus);
+        both(&mut self.memory, memory, Memory::peak);
+        both(&mut self.system_memory, system_memory, SystemMemory::fuller);
+        both(&mut self.cgroup_memory, cgroup_memory, SystemMemory::fuller);
+        both(&mut self.cpu_time, cpu_time, CpuTime::plus);
+        both(&mut self.device_wait_ns, device_wait_ns, u64::saturating_add);
+        for step in steps {
+            if !self.steps.last_mut().is_some_and(|last| last.absorb(&step)) {
+                self.steps.push(step);
+            }
+        }
+    }
+
+    /// The steps that overlap `time`, by index, each with the length of the overlap.
+    pub fn steps_during(&self, time: &Range<u64>) -> impl Iterator<Item = (usize, u64)> {
+        let first = self.steps.partition_point(|step| step.time.end <= time.start);
+        (first..)
+            .zip(&self.steps[first..])
+            .take_while(|(_, step)| step.time.start < time.end)
+            .map(|(index, step)| (index, overlap(&step.time, time)))
+    }
+
+    pub fn step_at(&self, time_ns: u64) -> Option<usize> {
+        self.steps_during(&(time_ns..time_ns.saturating_add(1))).next().map(|(index, _)| index)
+    }
+}
+
+pub fn overlap(a: &Range<u64>, b: &Range<u64>) -> u64 {
+    a.end.min(b.end).saturating_sub(a.start.max(b.start))
+}

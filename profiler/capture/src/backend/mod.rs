@@ -1,0 +1,244 @@
+//! What the kernel reports, and the three ways of asking it. All give the same observations.
+
+pub mod calls;
+mod choice;
+mod ebpf;
+mod perf;
+mod polling;
+mod proc_only;
+pub mod tracefs;
+
+use std::{
+    fs::{File, Metadata},
+    io,
+    ops::Range,
+    os::fd::BorrowedFd,
+    path::PathBuf,
+    time::Duration,
+};
+
+pub use choice::{Choice, choose};
+pub use ebpf::{Doorbell, Ebpf};
+pub use faultscope_ebpf::control::{LEAST_NOTABLE_BYTES, MAX_FILES};
+use faultscope_host::options::BackendKind;
+use faultscope_sys::proc;
+use faultscope_trace::FileId;
+pub use perf::{Changes, Perf};
+use tracefs::PageCacheEvents;
+
+/// For a back end that is woken when its ring fills.
+const RELAXED_PACE: Duration = Duration::from_millis(100);
+
+/// What a back end can do. Callers ask this, never which back end it is.
+#[derive(Clone, Copy)]
+pub struct Capabilities {
+    /// Each fault, rather than only the kernel's totals.
+    pub sees_faults: bool,
+    /// System calls and the lives of threads, from inside the kernel. Otherwise a call is seen only
+    /// while ptrace stops the target at it.
+    pub sees_calls: bool,
+}
+
+pub trait Backend {
+    /// For the trace's header and for messages.
+    fn kind(&self) -> BackendKind;
+
+    fn capabilities(&self) -> Capabilities;
+
+    /// `None` when the page cache is polled instead.
+    fn page_cache_events(&self) -> Option<&PageCacheEvents>;
+
+    /// `is_new` says that the thread has whatever events its creator could hand down.
+    fn watch_thread(&mut self, tid: u32, is_new: bool) -> io::Result<()>;
+
+    fn forget_thread(&mut self, _tid: u32) {}
+
+    /// Asked before any thread is watched. Gives whether blocking faults will bring their stack.
+    fn record_stacks(&mut self) -> bool {
+        false
+    }
+
+    /// Files come in the order of their ids. An error says why this one's pages cannot be seen.
+    fn watch_file(&mut self, id: FileId, file: &File, key: CacheKey) -> io::Result<()>;
+
+    /// One for each CPU, on which the back end asks for a thread to be held.
+    fn doorbells(&mut self) -> Vec<Doorbell> {
+        Vec::new()
+    }
+
+    /// Makes it see calls, if it can. The next six are for a back end that does.
+    fn watch_calls(&mut self) {}
+
+    fn watch_process(&mut self, _pid: u32, _is_watched: bool) {}
+
+    /// Replaces the descriptors whose calls are reported.
+    fn watch_descriptors(&mut self, _fds: &[i32]) {}
+
+    /// Replaces the addresses whose calls are reported.
+    fn watch_addresses(&mut self, _addresses: Range<u64>) {}
+
+    /// From now on no thread is held to open, map or run this file, which is no engine's code.
+    fn pass_over(&mut self, _code: &Metadata) {}
+
+    /// On at first, since a loading engine that lets go of its model goes on to use a copy.
+    fn hold_after_unmap(&mut self, _holds: bool) {}
+
+    /// From now on, pages that the target ages are reported afresh.
+    fn begin_span(&mut self) {}
+
+    /// The kernel program that reports a uprobe's hits among the observations. With one, a uprobe
+    /// covers its whole process.
+    fn uprobe_program(&self, _kind: ProbeKind) -> Option<BorrowedFd<'_>> {
+        None
+    }
+
+    /// Readable when observations should be collected before the next time is due.
+    fn wakeup_fd(&self) -> Option<BorrowedFd<'_>>;
+
+    /// How long to wait before collecting again.
+    fn pace(&self) -> Duration {
+        RELAXED_PACE
+    }
+
+    /// Makes what has happened so far available to `next`.
+    fn collect(&mut self, _urgency: Urgency) {}
+
+    /// The oldest observation not yet given.
+    fn next(&mut self) -> Option<Observation>;
+
+    /// Nothing that happens from now on is observed.
+    fn stop(&mut self);
+
+    /// Counts so far, by cause. They are whole only after `stop`, once every observation has been taken.
+    fn losses(&mut self) -> Vec<(&'static str, u64)>;
+}
+
+/// Whether a poll of the page cache is worth its cost right now.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Urgency {
+    WhenDue,
+    /// At a step: yes, if pages are on the move.
+    IfActive,
+    Now,
+}
+
+/// Something that the kernel saw, before the session gives it a meaning.
+pub struct Observation {
+    /// `CLOCK_MONOTONIC`.
+    pub time_ns: u64,
+    pub tid: u32,
+    /// The thread slept during the fault or call.
+    pub slept: bool,
+    /// The thread is meant to stop, and to stay stopped until the session lets it go on.
+    pub held: bool,
+    /// `None` for a call that turned out to have no bearing on a model.
+    pub seen: Option<Seen>,
+}
+
+impl Observation {
+    /// For what polling finds, of which only the time is known.
+    fn unattributed(time_ns: u64, seen: Seen) -> Self {
+        Self { time_ns, tid: 0, slept: false, held: false, seen: Some(seen) }
+    }
+}
+
+pub enum Seen {
+    Fault {
+        start_ns: Option<u64>,
+        address: u64,
+        major: bool,
+        stack: Option<Box<RawStack>>,
+    },
+    Inserted {
+        file: FileId,
+        pages: Range<u64>,
+    },
+    Evicted {
+        file: FileId,
+        pages: Range<u64>,
+    },
+    Call {
+        start_ns: u64,
+        call: calls::Call,
+    },
+    Probe(Registers),
+    /// The name of the thread, which is about to evict.
+    Evictor {
+        name: String,
+    },
+    /// These three come only while ptrace does not follow the target.
+    ThreadBegan {
+        pid: u32,
+        creator: Option<u32>,
+    },
+    ThreadEnded,
+    /// For a mapping whose call was not seen.
+    Mapped {
+        addresses: Range<u64>,
+        file: Option<MappedFile>,
+    },
+}
+
+pub struct MappedFile {
+    /// As the process names it.
+    pub path: PathBuf,
+    pub inode: u64,
+    pub offset: u64,
+    pub is_executable: bool,
+}
+
+pub enum RawStack {
+    /// Return addresses that the kernel found by frame pointers; the innermost comes first.
+    Walked(Vec<u64>),
+    /// To be unwound. `memory` begins at the address `start`.
+    Copied {
+        address: u64,
+        stack_pointer: u64,
+        frame_pointer: u64,
+        link_register: u64,
+        start: u64,
+        memory: Vec<u8>,
+    },
+}
+
+/// A thread's state at a probed instruction.
+pub struct Registers {
+    pub address: u64,
+    pub stack_pointer: u64,
+    pub link_register: u64,
+    pub arguments: [u64; 6],
+    /// The memory at the stack pointer, where the back end copies that.
+    pub stack_top: Option<Box<[u8; 64]>>,
+}
+
+impl Registers {
+    /// Reads the thread's memory, as it was at the probe if that was copied. Gives how many bytes.
+    pub fn read(&self, tid: u32, address: u64, buffer: &mut [u8]) -> usize {
+        let start = address.checked_sub(self.stack_pointer);
+        let copied = self.stack_top.as_ref().zip(start);
+        match copied.and_then(|(top, start)| top.get(start as usize..)?.get(..buffer.len())) {
+            Some(bytes) => {
+                buffer.copy_from_slice(bytes);
+                bytes.len()
+            }
+            None => proc::read_into(tid, address, buffer),
+        }
+    }
+}
+
+/// What a probe does to the thread that hits it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum ProbeKind {
+    Hold,
+    Pass,
+    /// For `munmap`: holds only when the range may belong to a model.
+    HoldIfUnmappingModel,
+}
+
+/// A file as the page-cache tracepoints name it, which is not always what `stat` says.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct CacheKey {
+    /// `None` matches the inode number on any device.
+    pub device: Option<u32>,
+    pub inode: u64,
+}

@@ -1,0 +1,78 @@
+//! How long the target's threads ran, and how long they were ready and had no CPU.
+
+use std::collections::HashMap;
+
+use faultscope_sys::proc;
+use faultscope_trace::{CpuTime, Fact};
+use nix::{time::clock_getcpuclockid, unistd::Pid};
+
+use super::{process_table::ProcessTable, recorder::Recorder};
+
+#[derive(Default)]
+pub struct CpuLog {
+    /// The totals when they were last read: of running by process, and of waiting by thread.
+    running_ns: HashMap<u32, u64>,
+    waiting_ns: HashMap<u32, u64>,
+    unrecorded: CpuTime,
+    /// False on a kernel that does not count the waiting.
+    has_counts: bool,
+}
+
+impl CpuLog {
+    /// What the threads did before the trace began does not count.
+    pub fn begin(&mut self, table: &ProcessTable) {
+        table.pids().into_iter().for_each(|pid| self.read_process(pid, table));
+        self.unrecorded = CpuTime::default();
+    }
+
+    /// The running time takes in the threads that have ended, and lasts until the process is reaped.
+    pub fn read_process(&mut self, pid: u32, table: &ProcessTable) {
+        table.running_threads(pid).for_each(|tid| self.read_thread(tid));
+        if let Some(now_ns) = of_process(pid) {
+            let before_ns = self.running_ns.insert(pid, now_ns).unwrap_or(0);
+            self.unrecorded.running_ns += now_ns.saturating_sub(before_ns);
+        }
+    }
+
+    /// The kernel counts the waiting by thread, and drops it with the thread.
+    pub fn read_thread(&mut self, tid: u32) {
+        if let Some(now_ns) = waiting_of(tid) {
+            let before_ns = self.waiting_ns.insert(tid, now_ns).unwrap_or(0);
+            self.unrecorded.waiting_ns += now_ns.saturating_sub(before_ns);
+            self.has_counts = true;
+        }
+    }
+
+    /// A thread that execs takes its process's id, and keeps its counts.
+    pub fn rename_thread(&mut self, former_tid: u32, tid: u32) {
+        let counted_ns = self.waiting_ns.remove(&former_tid).unwrap_or(0);
+        self.waiting_ns.insert(tid, counted_ns);
+    }
+
+    /// A process ends with the thread whose id it bears.
+    pub fn forget_thread(&mut self, tid: u32) {
+        self.waiting_ns.remove(&tid);
+        self.running_ns.remove(&tid);
+    }
+
+    pub fn record(&mut self, table: &ProcessTable, recorder: &mut Recorder) {
+        table.pids().into_iter().for_each(|pid| self.read_process(pid, table));
+        if self.has_counts {
+            recorder.fact(Fact::CpuTime(std::mem::take(&mut self.unrecorded)));
+        }
+    }
+}
+
+/// For how long all the threads that the process ever had have run.
+pub fn of_process(pid: u32) -> Option<u64> {
+    let time = clock_getcpuclockid(Pid::from_raw(pid as i32)).ok()?.now().ok()?;
+    Some(std::time::Duration::from(time).as_nanos() as u64)
+}
+
+/// `None` on a kernel that does not count, where every figure is 0.
+fn waiting_of(tid: u32) -> Option<u64> {
+    let text = proc::text(tid, "schedstat").ok()?;
+    let mut figures = text.split_whitespace().map(|word| word.parse::<u64>().ok());
+    let waiting_ns = figures.nth(1)??;
+    (figures.next()?? > 0).then_some(waiting_ns)
+}

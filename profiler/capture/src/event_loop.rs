@@ -1,0 +1,195 @@
+//! Waits on the ring, the target, markers, signals and timers, and hands each to the session.
+
+use std::{
+    collections::HashSet,
+    os::{
+        fd::{AsFd, BorrowedFd, OwnedFd},
+        unix::net::UnixListener,
+    },
+    time::Duration,
+};
+
+use anyhow::Result;
+use faultscope_phases::Cue;
+use faultscope_sys::{clock::now_ns, proc};
+use faultscope_trace::PhaseSource;
+use nix::{
+    sys::{
+        signal::{SigSet, Signal, kill},
+        signalfd::{SfdFlags, SignalFd},
+    },
+    unistd::{Pid, getpgid, getpgrp},
+};
+use tokio::{
+    io::{AsyncWriteExt, Interest, unix::AsyncFd},
+    sync::mpsc,
+    time::{Instant, MissedTickBehavior, interval, sleep, sleep_until},
+};
+
+use super::{announcements::markers, progress::Progress, session::Session};
+
+const PROGRESS_EVERY: Duration = Duration::from_millis(100);
+/// At most this much of the run is lost if faultscope is killed.
+const FLUSH_EVERY: Duration = Duration::from_secs(1);
+/// Between asking the command to end and killing it.
+pub const GRACE: Duration = Duration::from_secs(5);
+
+/// The signals that the loop takes; every thread must block them.
+pub fn signals() -> SigSet {
+    let always = [Signal::SIGCHLD, Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM];
+    // A blocked signal is queued even when it is ignored, as this one is under nohup.
+    let is_ignored = proc::lists_signal(std::process::id(), "SigIgn", libc::SIGHUP);
+    always.into_iter().chain((!is_ignored).then_some(Signal::SIGHUP)).collect()
+}
+
+/// Whether a signal that ends the recording has come while the loop was not there to take it.
+pub fn is_interrupted() -> bool {
+    let is_pending = |signal| proc::lists_signal(std::process::id(), "ShdPnd", signal as i32);
+    signals().iter().filter(|&signal| signal != Signal::SIGCHLD).any(is_pending)
+}
+
+/// The terminal's keys signal the whole foreground group, which `timeout`, for one, leaves.
+fn is_in_own_group(pid: u32) -> bool {
+    getpgid(Some(Pid::from_raw(pid as i32))) == Ok(getpgrp())
+}
+
+fn readiness(fd: BorrowedFd) -> Result<AsyncFd<OwnedFd>> {
+    let owned = fd.try_clone_to_owned()?;
+    // SAFETY: the descriptor is owned, so it stays open and the same for as long as the result.
+    Ok(unsafe { AsyncFd::register_with_interest(owned, Interest::READABLE) }?)
+}
+
+pub struct EventLoop<'a> {
+    pub session: &'a mut Session,
+    /// The command's process, or `None` when attached to a running one.
+    pub launched: Option<u32>,
+    pub markers: UnixListener,
+    pub output_phases: mpsc::UnboundedReceiver<String>,
+    pub duration: Option<Duration>,
+    pub progress: Option<Progress>,
+}
+
+impl EventLoop<'_> {
+    /// Runs until the target ends or, if attached, until told to stop. `on_start` is called once
+    /// the target is really running. Gives the phases that the output announced.
+    pub fn run(self, on_start: impl FnOnce() -> Result<()>) -> Result<HashSet<String>> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        runtime.block_on(self.wait(on_start))
+    }
+
+    async fn wait(self, on_start: impl FnOnce() -> Result<()>) -> Result<HashSet<String>> {
+        let Self { session, launched, markers, mut output_phases, duration, progress } = self;
+        let flags = SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC;
+        let signals = SignalFd::with_flags(&signals(), flags)?;
+        let signalled = readiness(signals.as_fd())?;
+        let ring = session.backend.wakeup_fd().map(readiness).transpose()?;
+        let changes = session.changes.as_ref().map(|own| readiness(own.wakeup_fd())).transpose()?;
+        let mut drain_at = Instant::now();
+        markers.set_nonblocking(true)?;
+        let listener = tokio::net::UnixListener::from_std(markers)?;
+        let (marker_sender, mut markers) = mpsc::channel(1);
+        let [mut redraws, mut flushes] = [PROGRESS_EVERY, FLUSH_EVERY].map(interval);
+        redraws.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        flushes.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut deadline = duration
+            .and_then(|time| Instant::now().checked_add(time))
+            .map(|at| (at, Signal::SIGTERM));
+        let (mut on_start, mut announced) = (Some(on_start), HashSet::new());
+
+        loop {
+            if let Some(on_start) =
+                on_start.take_if(|_| launched.is_none() || session.root.has_execed)
+            {
+                on_start()?;
+            }
+            if session.root.end.is_some() || (launched.is_none() && session.is_over()) {
+                return Ok(announced);
+            }
+            // The pace quickens when a model appears or its pages start to move.
+            drain_at = drain_at.min(Instant::now() + session.backend.pace());
+            // A signal for the target, and whether it has had it already.
+            let mut request = None;
+            let until_expiry = session
+                .next_expiry_ns()
+                .map(|at_ns| Duration::from_nanos(at_ns.saturating_sub(now_ns())));
+            tokio::select! {
+                ready = signalled.readable() => {
+                    ready?.clear_ready();
+                    while let Some(info) = signals.read_signal()? {
+                        let signal = Signal::try_from(info.ssi_signo as i32)?;
+                        if signal != Signal::SIGCHLD {
+                            let is_typed = info.ssi_code == libc::SI_KERNEL && signal != Signal::SIGHUP;
+                            request = Some((signal, is_typed && launched.is_some_and(is_in_own_group)));
+                        }
+                    }
+                    session.reap();
+                }
+                Some(ready) = async { Some(ring.as_ref()?.readable().await) } => {
+                    ready?.clear_ready();
+                    session.drain();
+                }
+                Some(ready) = async { Some(changes.as_ref()?.readable().await) } => {
+                    ready?.clear_ready();
+                    session.drain();
+                }
+                Ok((mut client, _)) = listener.accept() => {
+                    let pid = client.peer_cred().ok().and_then(|peer| peer.pid());
+                    if pid.is_some_and(|pid| session.traces(pid as u32)) {
+                        tokio::spawn(markers::serve(client, marker_sender.clone()));
+                    } else {
+                        let _ = client.write_all(markers::NOT_TRACED.as_bytes()).await;
+                    }
+                }
+                Some(markers::Marker { cue, done }) = markers.recv() => {
+                    session.announced_cue(PhaseSource::Markers, cue);
+                    drop(done);
+                }
+                Some(name) = output_phases.recv() => {
+                    announced.insert(name.clone());
+                    session.announced_cue(PhaseSource::Output, Cue::Enter { name });
+                }
+                () = sleep_until(drain_at) => {
+                    session.drain();
+                    session.look_around_if_due();
+                    session.check_activity_if_due();
+                    if on_start.is_none() {
+                        session.watch_heap();
+                    }
+                    drain_at = Instant::now() + session.backend.pace();
+                }
+                () = sleep(until_expiry.unwrap_or_default()), if until_expiry.is_some() => {
+                    session.end_overdue_waits();
+                }
+                _ = redraws.tick(), if progress.is_some() => {
+                    if let Some(progress) = &progress {
+                        progress.show(session.phase(), session.recorder.totals);
+                    }
+                }
+                _ = flushes.tick() => {
+                    if on_start.is_none() {
+                        session.record_memory();
+                    }
+                    session.recorder.flush();
+                }
+                () = sleep_until(deadline.map_or_else(Instant::now, |(at, _)| at)), if deadline.is_some() => {
+                    request = deadline.take().map(|(_, signal)| (signal, false));
+                }
+            }
+            session.root.was_asked_to_end |= request.is_some();
+            let Some((signal, delivered)) = request.filter(|_| session.root.end.is_none()) else {
+                continue;
+            };
+            let Some(pid) = launched else { return Ok(announced) };
+            if !session.contact.is_following() {
+                session.sample_in_case();
+            }
+            if !delivered {
+                let _ = kill(Pid::from_raw(pid as i32), signal);
+            }
+            // Ctrl-C is the command's to interpret: an interactive engine uses it to interject.
+            if matches!(signal, Signal::SIGTERM | Signal::SIGHUP) {
+                deadline = Some((Instant::now() + GRACE, Signal::SIGKILL));
+            }
+        }
+    }
+}

@@ -1,0 +1,272 @@
+//! Follows what a process opens, maps and reads, and finds the models among that.
+
+mod survey;
+mod written;
+
+use std::{
+    fs::{File, Metadata},
+    io::Read,
+    ops::Range,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    rc::Rc,
+};
+
+pub use written::WrittenFiles;
+
+use faultscope_sys::{elf_image::ElfImage, proc};
+use faultscope_trace::{EventKind, Extent, Fact, FileId, Place, Wait, WaitKind};
+
+use super::{
+    backend::{
+        Backend,
+        calls::{Call, MapSource},
+    },
+    gpu,
+    models::Models,
+    process_table::ProcessTable,
+    recorder::Recorder,
+    target::OpenModel,
+};
+
+/// What a call or a survey showed that concerns the rest of the session.
+pub enum FileNews {
+    /// `link` opens the file, for as long as the thread is held.
+    CodeMapped {
+        link: PathBuf,
+        addresses: Range<u64>,
+        offset: u64,
+    },
+    /// `is_new` is false for a descriptor that a survey found.
+    ModelOpened {
+        is_new: bool,
+        is_guessed: bool,
+    },
+    ModelMapped,
+    /// The kernel has just filled a new model mapping.
+    Populated(Extent),
+    Unmapped(Vec<Extent>),
+    ModelClosed,
+    Read {
+        destination: Option<u64>,
+        extent: Extent,
+    },
+    /// Whatever was at these addresses is gone.
+    Freed(Range<u64>),
+    Aged(Range<u64>),
+    GpuOpened(String),
+    /// With the library's file name.
+    LibraryLoaded(String),
+    LockRefused {
+        addresses: Option<Range<u64>>,
+        error: i32,
+    },
+}
+
+/// Applies one call of a thread, or one survey of it, to the process table.
+pub struct FileFollower<'a> {
+    pid: u32,
+    tid: u32,
+    table: &'a mut ProcessTable,
+    models: &'a mut Models,
+    backend: &'a mut dyn Backend,
+    recorder: &'a mut Recorder,
+    news: Vec<FileNews>,
+}
+
+impl<'a> FileFollower<'a> {
+    /// `None` for a thread that is not traced.
+    pub fn of(
+        tid: u32,
+        table: &'a mut ProcessTable,
+        models: &'a mut Models,
+        backend: &'a mut dyn Backend,
+        recorder: &'a mut Recorder,
+    ) -> Option<Self> {
+        let pid = table.pid_of(tid)?;
+        Some(Self { pid, tid, table, models, backend, recorder, news: Vec::new() })
+    }
+
+    pub fn call(mut self, time: Range<u64>, slept: bool, call: Call) -> Vec<FileNews> {
+        let inserted = self.table.take_insertions(self.tid, Some(time.start)).is_some();
+        let Some((kind, extents)) = self.apply(call, inserted) else { return self.news };
+        // A call over several mappings is taken to have gone through them at an even pace.
+        let total_bytes: u64 = extents.iter().map(|extent| extent.length).sum();
+        let mut end_ns = time.start;
+        for extent in extents.into_iter().filter(|extent| extent.length > 0) {
+            let share = u128::from(time.end - time.start) * u128::from(extent.length);
+            let duration_ns = (share / u128::from(total_bytes)) as u64;
+            end_ns += duration_ns;
+            let wait =
+                Wait { tid: self.tid, kind, duration_ns, blocked: slept || inserted, extent };
+            self.recorder.event(end_ns, EventKind::Wait(wait));
+        }
+        self.news
+    }
+
+    /// Gives the model bytes that the call waited for, if any.
+    fn apply(&mut self, call: Call, inserted: bool) -> Option<(WaitKind, Vec<Extent>)> {
+        match call {
+            Call::Opened { fd } => {
+                let link = self.link_of(fd);
+                self.models.written.opened(&link);
+                // The thread may have read on since, by calls that are still to be heard of.
+                self.opened(fd, true).inspect(|open| open.position.set(0));
+            }
+            Call::Duplicated { from, to } => {
+                let open = self.descriptor(from);
+                self.set_descriptor(to, open);
+            }
+            Call::Closed { fds } => {
+                let descriptors = self.table.descriptors(self.pid)?;
+                let has_model = descriptors.numbers().any(|fd| fds.contains(&fd));
+                descriptors.close(&fds);
+                self.news.extend(has_model.then_some(FileNews::ModelClosed));
+                self.backend.watch_descriptors(&self.table.model_descriptors());
+            }
+            Call::FlagsSet { fd, flags } => self.descriptor(fd)?.set_flags(flags),
+            Call::Sought { fd, position } => self.descriptor(fd)?.position.set(position),
+            Call::Read { fd, offset, length, destination } => {
+                let open = self.descriptor(fd)?;
+                let offset =
+                    offset.unwrap_or_else(|| open.position.replace(open.position.get() + length));
+                // Some filesystems accept O_DIRECT and use the page cache all the same.
+                let is_direct = open.direct.get() && !inserted;
+                let kind = if is_direct { WaitKind::DirectRead } else { WaitKind::Read };
+                let extent = Extent { file: open.file, offset, length };
+                self.models.note_read(extent, self.recorder);
+                self.news.push(FileNews::Read { destination, extent });
+                return Some((kind, vec![extent]));
+            }
+            Call::Populated { addresses, kind } => {
+                return Some((kind, self.table.extents(self.pid, &addresses)));
+            }
+            Call::AdvisedRandom { addresses } => {
+                for Extent { file, .. } in self.table.extents(self.pid, &addresses) {
+                    self.recorder.fact(Fact::ReadaheadOff { file });
+                }
+            }
+            Call::Aged { addresses } => self.news.push(FileNews::Aged(addresses)),
+            Call::Executed => {}
+            Call::LockRefused { addresses, error } => {
+                self.news.push(FileNews::LockRefused { addresses, error })
+            }
+            Call::Unmapped { addresses } => self.unmapped(addresses),
+            Call::Moved { from, to } => {
+                self.news.extend((from.start != to.start).then(|| FileNews::Freed(from.clone())));
+                let place = self.table.space(self.pid)?.place(from.start)?;
+                self.table.unmap(self.pid, from);
+                self.model_mapped(to, place);
+            }
+            Call::Mapped { addresses, source } => {
+                self.unmapped(addresses.clone());
+                let source = source?;
+                let extent = self.file_mapped(addresses, &source)?;
+                // After mlockall, a mapping is populated without asking for it.
+                if source.populated || inserted {
+                    self.news.push(FileNews::Populated(extent));
+                    return Some((WaitKind::Populate, vec![extent]));
+                }
+            }
+        }
+        None
+    }
+
+    fn descriptor(&mut self, fd: i32) -> Option<Rc<OpenModel>> {
+        self.table.descriptors(self.pid)?.get(fd)
+    }
+
+    fn set_descriptor(&mut self, fd: i32, model: Option<Rc<OpenModel>>) {
+        if let Some(descriptors) = self.table.descriptors(self.pid) {
+            descriptors.set(fd, model);
+        }
+        self.backend.watch_descriptors(&self.table.model_descriptors());
+    }
+
+    /// Gives the model that the descriptor stands for, if it is one.
+    fn opened(&mut self, fd: i32, is_new: bool) -> Option<Rc<OpenModel>> {
+        let link = self.link_of(fd);
+        let device = link.read_link().unwrap_or_default().display().to_string();
+        if gpu::is_device(&device) {
+            self.news.push(FileNews::GpuOpened(device));
+        }
+        let open = OpenModel::readable_state(self.tid, fd).and_then(|(position, flags)| {
+            Some(Rc::new(OpenModel::new(self.recognise(&link, false)?, position, flags)))
+        });
+        self.set_descriptor(fd, open.clone());
+        let is_guessed = open.as_ref().map(|open| self.models.is_guessed(open.file));
+        self.news.extend(is_guessed.map(|is_guessed| FileNews::ModelOpened { is_new, is_guessed }));
+        open
+    }
+
+    fn link_of(&self, fd: i32) -> PathBuf {
+        proc::path(self.tid, format_args!("fd/{fd}"))
+    }
+
+    fn recognise(&mut self, link: &Path, is_mapped: bool) -> Option<FileId> {
+        self.models.recognise(link, is_mapped, self.tid, self.backend, self.recorder)
+    }
+
+    /// Gives the model bytes, if the file is a model.
+    fn file_mapped(&mut self, addresses: Range<u64>, source: &MapSource) -> Option<Extent> {
+        let &MapSource { fd, offset, executable, .. } = source;
+        if executable {
+            let (link, addresses) = (self.link_of(fd), addresses.clone());
+            self.code_mapped(link, addresses, offset);
+        } else if self.recognise(&self.link_of(fd), true).is_none()
+            && let Some(written) = self.models.written.mapped(&self.link_of(fd))
+        {
+            self.recorder.fact(Fact::Written(written));
+        }
+        // A descriptor can also arrive over a socket, with no open.
+        let open = self.descriptor(fd).or_else(|| self.opened(fd, true))?;
+        Some(self.model_mapped(addresses, Place { file: open.file, offset }))
+    }
+
+    fn code_mapped(&mut self, link: PathBuf, addresses: Range<u64>, offset: u64) {
+        let name = library_name(&link, offset);
+        for engine in self.models.engines.iter().filter(|engine| engine.libraries.matches(&name)) {
+            self.recorder.fact(Fact::Library { engine: engine.name.clone() });
+        }
+        self.news.push(FileNews::LibraryLoaded(name));
+        self.news.push(FileNews::CodeMapped { link, addresses, offset });
+    }
+
+    fn model_mapped(&mut self, addresses: Range<u64>, place: Place) -> Extent {
+        let length = addresses.end - addresses.start;
+        let extent = Extent { file: place.file, offset: place.offset, length };
+        self.table.map(self.pid, addresses, place);
+        self.backend.watch_addresses(self.table.model_addresses());
+        self.recorder.fact(Fact::Mapped(extent));
+        self.news.push(FileNews::ModelMapped);
+        extent
+    }
+
+    fn unmapped(&mut self, addresses: Range<u64>) {
+        self.news.push(FileNews::Freed(addresses.clone()));
+        let removed = self.table.unmap(self.pid, addresses);
+        if !removed.is_empty() {
+            self.backend.watch_addresses(self.table.model_addresses());
+        }
+        self.news.push(FileNews::Unmapped(removed));
+    }
+}
+
+/// The file's metadata, if it is one program or library and runs with no privileges of its own.
+pub fn ordinary_code(link: &Path) -> Option<Metadata> {
+    let mut file = File::open(Some(link).filter(|link| link.is_file())?).ok()?;
+    let (metadata, mut magic) = (file.metadata().ok()?, [0; 4]);
+    file.read_exact(&mut magic).ok()?;
+    let is_set_id = metadata.mode() & (libc::S_ISUID | libc::S_ISGID) != 0;
+    (magic == object::elf::ELFMAG && !is_set_id).then_some(metadata)
+}
+
+/// The file name of the code that is mapped from `offset`. Android maps an app's libraries from
+/// inside its APK, which has their names.
+fn library_name(link: &Path, offset: u64) -> String {
+    let path = link.read_link().unwrap_or_else(|_| link.to_owned());
+    let is_library = path.file_name().is_some_and(|name| name.to_string_lossy().contains(".so"));
+    let in_zip = || ElfImage::around(&File::open(link).ok()?, offset)?.entry;
+    let entry = (!is_library && link.is_file()).then(in_zip).flatten();
+    entry.map_or(path, PathBuf::from).file_name().unwrap_or_default().to_string_lossy().into_owned()
+}

@@ -1,0 +1,116 @@
+//! Learns of the files and mappings whose calls were not seen.
+
+use std::{ops::Range, os::unix::fs::MetadataExt, path::PathBuf};
+
+use faultscope_sys::proc;
+use faultscope_trace::{Fact, Place};
+use procfs::process::{MMPermissions, MemoryMap};
+
+use super::{FileFollower, FileNews};
+use crate::{backend::MappedFile, target::AddressSpace};
+
+const MAPPED_UNSEEN: &str = "a worker thread mapped a model unseen, so that phase's figures for it \
+                             are too low; use the ebpf back end, or send a marker before loading";
+const MAPPING_MISSED: &str = "a model was mapped by a call that was not seen, so its faults are \
+                              missing or on the wrong tensors; record it again, or try another --backend";
+
+impl FileFollower<'_> {
+    /// Learns what the process has open and mapped: after an exec, on attaching to it, and whenever
+    /// its calls have gone unseen. `is_late` says that a new mapping should have been seen before.
+    pub fn survey(mut self, is_late: bool) -> Vec<FileNews> {
+        for fd in proc::numbers(self.tid, "fd") {
+            // A known one may share its position with other descriptors, which must stay so.
+            let known = self.descriptor(fd);
+            if let Some((known, now)) = known.zip(self.opened(fd, false))
+                && known.file == now.file
+            {
+                known.position.set(now.position.get());
+                self.set_descriptor(fd, Some(known));
+            }
+        }
+        // All code comes before any model in the news: guarding a model needs to know `munmap`.
+        let mut found = AddressSpace::default();
+        for (map, link) in self.mapped_files() {
+            let (addresses, offset) = (map.address.0..map.address.1, map.offset);
+            if map.perms.contains(MMPermissions::EXECUTE) {
+                self.code_mapped(link, addresses, offset);
+            } else if let Some(file) = self.recognise(&link, true) {
+                found.map(addresses, Place { file, offset });
+            }
+        }
+        let Some(known) = self.table.space(self.pid).cloned() else { return self.news };
+        for (addresses, _) in known.missing_from(&found) {
+            self.unmapped(addresses);
+        }
+        for (addresses, place) in found.missing_from(&known) {
+            if is_late {
+                self.recorder.gap("a mapping was found late", MAPPED_UNSEEN.to_owned());
+            }
+            self.model_mapped(addresses, place);
+        }
+        self.news
+    }
+
+    /// Finds the code whose mapping the kernel programs have passed over.
+    pub fn survey_code(mut self) -> Vec<FileNews> {
+        for (map, link) in self.mapped_files() {
+            if map.perms.contains(MMPermissions::EXECUTE) {
+                self.code_mapped(link, map.address.0..map.address.1, map.offset);
+            }
+        }
+        self.news
+    }
+
+    /// Applies a mapping that the kernel has announced. It announces a whole area when that grows or
+    /// changes its rights, so only a model that was there is taken to be gone.
+    pub fn announced(mut self, addresses: Range<u64>, file: Option<MappedFile>) -> Vec<FileNews> {
+        let replaced =
+            self.table.space(self.pid).map(|space| Vec::from_iter(space.parts(&addresses)));
+        for (start, extent) in replaced.unwrap_or_default() {
+            self.unmapped(start..start + extent.length);
+        }
+        let Some(MappedFile { path, inode, offset, is_executable }) = file else {
+            return self.news;
+        };
+        // The process may have other mounts than ours, or have ended since.
+        let is_ours = path.metadata().is_ok_and(|found| found.ino() == inode);
+        let link = match path.strip_prefix("/") {
+            Ok(name) if !is_ours => proc::path(self.tid, "root").join(name),
+            _ => path,
+        };
+        if is_executable {
+            self.code_mapped(link, addresses, offset);
+        } else if let Some(file) = self.recognise(&link, true) {
+            let (is_new, is_guessed) =
+                (!self.table.has_models(self.pid), self.models.is_guessed(file));
+            self.news.push(FileNews::ModelOpened { is_new, is_guessed });
+            self.recorder.fact(Fact::CallsUnseen);
+            self.model_mapped(addresses, Place { file, offset });
+        }
+        self.news
+    }
+
+    /// Checks the mappings that were followed against the kernel's list, since nothing else tells
+    /// a missed mapping from a model that took no faults.
+    pub fn audit(self) -> Vec<FileNews> {
+        if self.models.is_empty() {
+            return self.news;
+        }
+        let mut found = AddressSpace::default();
+        for (map, link) in self.mapped_files() {
+            if let Some(file) = self.models.known(&link) {
+                found.map(map.address.0..map.address.1, Place { file, offset: map.offset });
+            }
+        }
+        if self.table.space(self.pid).is_some_and(|known| !found.missing_from(known).is_empty()) {
+            self.recorder.gap("a mapping was missed", MAPPING_MISSED.to_owned());
+        }
+        self.news
+    }
+
+    /// Each with a path that opens it.
+    fn mapped_files(&self) -> Vec<(MemoryMap, PathBuf)> {
+        let maps = proc::memory_maps(self.tid).unwrap_or_default().into_iter();
+        maps.filter_map(|map| proc::mapped_file(self.tid, &map).map(|link| (map, link))).collect()
+    }
+}

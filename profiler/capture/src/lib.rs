@@ -1,0 +1,94 @@
+//! Records a trace: starts or attaches to the target, and writes down what the kernel reports.
+
+#![cfg(target_os = "linux")]
+
+mod activity;
+mod announcements;
+mod backend;
+mod companion;
+mod contact;
+mod copies;
+mod cpu_time;
+mod doctor;
+mod event_loop;
+mod evictors;
+mod files;
+mod gpu;
+mod holds;
+mod lookout;
+mod memory;
+mod models;
+mod outcome;
+mod phase_sources;
+mod power;
+mod preparation;
+mod probes;
+mod process_table;
+mod progress;
+mod recorder;
+mod recording;
+mod sampler;
+mod sections;
+mod session;
+mod stacks;
+mod syscall_stops;
+mod target;
+mod totals;
+mod trace_file;
+mod unseen_reads;
+mod waits;
+mod watch;
+
+use std::{ffi::OsString, path::PathBuf, time::Duration};
+
+pub use announcements::markers::parse as parse_marker;
+pub use announcements::markers::send as send_marker;
+pub use companion::{Companion, CompanionEnd};
+pub use doctor::{Diagnosis, diagnose};
+pub use probes::inspection::{self, inspect};
+pub use recorder::SideFacts;
+pub use recording::record;
+pub use target::{CannotRun, Launch};
+pub use watch::watch;
+
+use faultscope_engines::recipe::{OutputRule, Recipes};
+use faultscope_host::options::{BackendKind, PhaseMethod, PinSize, PowerOptions, WorkingSet};
+use faultscope_phases::marks::PhaseRule;
+use faultscope_sys::user::Invoker;
+use faultscope_text::units::SizeOrShare;
+
+pub enum Target {
+    Command(Vec<OsString>),
+    Running(u32),
+}
+
+pub struct Request {
+    pub target: Target,
+    /// When empty, the models are found as the target opens them.
+    pub models: Vec<PathBuf>,
+    pub cold: bool,
+    pub memory_limit: Option<SizeOrShare>,
+    /// `None` asks for the best that works.
+    pub backend: Option<BackendKind>,
+    /// Never stop the target, nor ptrace it.
+    pub is_passive: bool,
+    /// Follow the target with ptrace to the end.
+    pub follows: bool,
+    pub working_set: WorkingSet,
+    pub stacks: bool,
+    /// Record which experts each layer chooses.
+    pub experts: bool,
+    pub pin: Option<PinSize>,
+    pub power: PowerOptions,
+    pub duration: Option<Duration>,
+    /// Keep only this much of the end.
+    pub keep: Option<Duration>,
+    pub phase_method: PhaseMethod,
+    /// The user's own, which go before the built-in ones.
+    pub recipes: Recipes,
+    pub output_rules: Vec<OutputRule>,
+    /// Which ATrace sections are phases, besides those that always are.
+    pub section_rules: Vec<PhaseRule>,
+    pub progress: bool,
+    pub user: Option<Invoker>,
+}

@@ -1,0 +1,133 @@
+//! The target's memory besides its models, and the machine's.
+
+use faultscope_sys::{cgroup::Cgroup, proc};
+use faultscope_trace::{Memory, RefusedLock, SystemMemory};
+use nix::errno::Errno;
+use procfs::{
+    Current, FromRead, Meminfo,
+    process::{LimitValue, Limits, MMapPath, Status},
+};
+use rangemap::RangeMap;
+
+/// The unit of the sizes in a task's status.
+const KIB: u64 = 1 << 10;
+
+/// The memory of the process that `tid` belongs to. `None` once that process has none left.
+pub fn of_process(tid: u32) -> Option<Memory> {
+    with_high_water(tid).map(|(memory, _)| memory)
+}
+
+/// Also gives the most that the process has had in RAM, of all kinds together.
+pub fn with_high_water(tid: u32) -> Option<(Memory, u64)> {
+    let status: Status = parse(tid, "status")?;
+    let memory = Memory {
+        anonymous_bytes: status.rssanon? * KIB,
+        swapped_bytes: status.vmswap? * KIB,
+        shared_bytes: status.rssshmem? * KIB,
+        file_bytes: status.rssfile? * KIB,
+        page_table_bytes: status.vmpte? * KIB,
+        locked_bytes: status.vmlck? * KIB,
+        device_bytes: None,
+    };
+    Some((memory, status.vmhwm? * KIB))
+}
+
+pub fn of_system() -> Option<SystemMemory> {
+    let info = Meminfo::current().ok()?;
+    Some(SystemMemory {
+        total_bytes: info.mem_total,
+        free_bytes: info.mem_free,
+        available_bytes: info.mem_available?,
+    })
+}
+
+/// The tightest limit on a process's cgroup or on one above it.
+#[derive(Default)]
+pub struct Limit {
+    /// The process's entry in /proc when the limit was looked up.
+    memberships: String,
+    found: Option<(Cgroup, u64)>,
+}
+
+impl Limit {
+    pub fn memory(&mut self, tid: u32) -> Option<SystemMemory> {
+        let memberships = proc::text(tid, "cgroup").ok()?;
+        if memberships != self.memberships {
+            let found = Cgroup::of(tid).and_then(|cgroup| cgroup.tightest_limit());
+            *self = Self { memberships, found };
+        }
+        let (cgroup, limit) = self.found.as_ref()?;
+        Some(SystemMemory {
+            total_bytes: *limit,
+            free_bytes: limit.saturating_sub(cgroup.charged_bytes()?),
+            available_bytes: limit.saturating_sub(cgroup.unevictable_bytes()?),
+        })
+    }
+}
+
+/// Without a length, the whole address space was asked for.
+pub fn refused_lock(tid: u32, length: Option<u64>, error: i32) -> RefusedLock {
+    let mapped = || Some(parse::<Status>(tid, "status")?.vmsize? * KIB);
+    RefusedLock {
+        asked_bytes: length.or_else(mapped).unwrap_or(0),
+        limit_bytes: lock_limit(tid),
+        error: Errno::from_raw(error).desc().to_owned(),
+        calls: None,
+    }
+}
+
+fn lock_limit(tid: u32) -> Option<u64> {
+    match parse::<Limits>(tid, "limits")?.max_locked_memory.soft_limit {
+        LimitValue::Value(bytes) => Some(bytes),
+        LimitValue::Unlimited => None,
+    }
+}
+
+/// The text is read here because `procfs` would refuse a task name that is not UTF-8.
+fn parse<T: FromRead>(tid: u32, entry: &str) -> Option<T> {
+    T::from_read(proc::text(tid, entry).ok()?.as_bytes()).ok()
+}
+
+/// Which of a process's addresses come back from swap, rather than from a file.
+#[derive(Default)]
+pub struct Swap(RangeMap<u64, bool>);
+
+impl Swap {
+    pub fn exists() -> bool {
+        !Meminfo::current().is_ok_and(|info| info.swap_total == 0)
+    }
+
+    pub fn backs(&mut self, tid: u32, address: u64) -> bool {
+        if !self.0.contains_key(&address) {
+            let maps = proc::memory_maps(tid).unwrap_or_default().into_iter();
+            let in_memory = |name: &std::path::Path| {
+                let name = name.to_string_lossy();
+                ["/dev/zero", "/dev/shm/", "/dev/ashmem", "/memfd:"]
+                    .iter()
+                    .any(|start| name.starts_with(start))
+            };
+            self.0 = maps
+                .map(|map| {
+                    let is_file = matches!(&map.pathname, MMapPath::Path(name) if !in_memory(name));
+                    (map.address.0..map.address.1, !is_file)
+                })
+                .collect();
+        }
+        // A mapping that is gone already was most likely a buffer.
+        self.0.get(&address).copied().unwrap_or(true)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_task_may_have_any_bytes_in_its_name() {
+        let named = std::thread::spawn(|| {
+            std::fs::write("/proc/thread-self/comm", b"a\xff:\nb").unwrap();
+            of_process(nix::unistd::gettid().as_raw() as u32)
+        });
+        assert!(named.join().unwrap().unwrap().anonymous_bytes > 0);
+    }
+}

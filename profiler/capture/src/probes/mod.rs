@@ -1,0 +1,336 @@
+//! Phases of engines that announce none. As each traced process maps code, the functions that the
+//! recipes name are found in it and watched, so a library that is loaded late is covered too.
+
+mod catalog;
+mod engine;
+pub mod inspection;
+mod mechanism;
+mod process;
+mod thread_traps;
+mod trap;
+
+use std::{collections::HashMap, ops::Range, path::Path};
+
+use catalog::Catalog;
+pub use catalog::Purpose;
+use engine::EngineGuess;
+use faultscope_engines::recipe::Recipes;
+use faultscope_phases::{Cue, Tracker, Transfer};
+use faultscope_sys::proc;
+use faultscope_trace::{Fact, PhaseSource};
+pub use mechanism::{Mechanism, UprobeTrial};
+use process::{ProcessProbes, Setting};
+use procfs::process::MMPermissions;
+
+use super::{
+    backend::{Backend, Observation, Registers},
+    recorder::Recorder,
+    sections::SectionFunction,
+};
+
+const BLOCKS_SIGNAL: &str = "a thread that calls the engine blocks SIGURG, so it cannot be held: \
+                             its phases begin late and may lack tokens; use the ebpf back end";
+
+const REPLACED: &str = "the engine's process ended and another took over; a phase that both had \
+                        shows their sums, and the higher of their heaps";
+
+/// A thread, and the process that it belongs to.
+#[derive(Clone, Copy)]
+pub struct Caller {
+    pub pid: u32,
+    pub tid: u32,
+}
+
+pub struct Probes {
+    recipes: Recipes,
+    mechanism: Option<Mechanism>,
+    wants_routes: bool,
+    catalog: Catalog,
+    processes: HashMap<u32, ProcessProbes>,
+    engine: EngineGuess,
+    lost_hits: u64,
+    /// The process that took the last step, and whether it has ended since.
+    last_stepper: Option<(u32, bool)>,
+    /// Stops are still handled afterwards, and must place nothing.
+    is_finished: bool,
+    is_following: bool,
+}
+
+impl Probes {
+    /// Without a mechanism, engines are still recognised.
+    pub fn new(
+        recipes: Recipes,
+        mechanism: Option<Mechanism>,
+        wants_routes: bool,
+        is_following: bool,
+    ) -> Self {
+        let (catalog, processes, engine) = Default::default();
+        Self {
+            recipes,
+            mechanism,
+            wants_routes,
+            catalog,
+            processes,
+            engine,
+            lost_hits: 0,
+            last_stepper: None,
+            is_finished: false,
+            is_following,
+        }
+    }
+
+    pub fn source(&self) -> Option<PhaseSource> {
+        self.mechanism.map(Mechanism::source)
+    }
+
+    /// Whether a known engine has started whose first step will be seen, and has not come yet.
+    pub fn awaits_first_step(&self) -> bool {
+        self.mechanism.is_some() && self.engine.name().is_some() && self.last_stepper.is_none()
+    }
+
+    /// Whether a wait for a device is seen only while its thread can be held.
+    pub fn sees_waits_only_by_holding(&self) -> bool {
+        matches!(self.mechanism, Some(Mechanism::Breakpoints { .. }))
+    }
+
+    /// Whether a known engine's calls are being seen.
+    pub fn watches_engine(&self) -> bool {
+        self.engine.is_probed()
+    }
+
+    pub fn add_thread(&mut self, Caller { pid, tid }: Caller) {
+        self.processes.entry(pid).or_default().add_thread(tid);
+    }
+
+    pub fn note_birth(&mut self, creator: Caller, tid: u32) {
+        self.processes.entry(creator.pid).or_default().note_birth(creator.tid, tid);
+    }
+
+    pub fn remove_thread(&mut self, Caller { pid, tid }: Caller) {
+        if let Some(process) = self.processes.get_mut(&pid) {
+            process.remove_thread(tid);
+        }
+    }
+
+    pub fn forked(&mut self, parent: u32, child: u32) {
+        let mut process =
+            self.processes.get(&parent).map(ProcessProbes::for_child).unwrap_or_default();
+        process.add_thread(child);
+        self.processes.insert(child, process);
+    }
+
+    /// For a process that has ended, or has replaced its program.
+    pub fn remove_process(&mut self, pid: u32) {
+        self.processes.remove(&pid);
+        self.last_stepper.iter_mut().for_each(|(stepper, has_ended)| *has_ended |= *stepper == pid);
+    }
+
+    pub fn note_step(&mut self, pid: u32, recorder: &mut Recorder) {
+        if let Some((_, true)) = self.last_stepper.replace((pid, false)) {
+            recorder.warn(REPLACED.to_owned());
+        }
+    }
+
+    /// Looks at the name of the program that the process runs.
+    pub fn note_program(&mut self, pid: u32) {
+        let path = proc::path(pid, "exe").read_link().unwrap_or_default();
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        if let Some(program) = self.recipes.program(&name) {
+            self.engine.program_ran(&program.engine);
+        }
+    }
+
+    /// The process has mapped the file behind `link` as code, from `offset` on. Gives whether that
+    /// has any function but the C library's.
+    pub fn code_mapped(
+        &mut self,
+        pid: u32,
+        link: &Path,
+        addresses: &Range<u64>,
+        offset: u64,
+    ) -> bool {
+        let process = self.processes.entry(pid).or_default();
+        // ggml loads each of its builds for the CPU to ask whether it suits, and unloads it again.
+        process.retain_functions(|address| !addresses.contains(&address));
+        let functions = self.catalog.functions_in(link, offset, &self.recipes.functions);
+        if !functions.is_empty()
+            && let Some(maps) = proc::memory_maps(pid).ok().filter(|maps| !maps.is_empty())
+        {
+            process.retain_functions(|address| {
+                maps.iter().any(|map| {
+                    map.perms.contains(MMPermissions::EXECUTE)
+                        && (map.address.0..map.address.1).contains(&address)
+                })
+            });
+        }
+        for (purpose, place) in functions {
+            let inside = place.offset.checked_sub(offset);
+            let address = inside.and_then(|inside| addresses.start.checked_add(inside));
+            let Some(address) = address.filter(|address| addresses.contains(address)) else {
+                continue;
+            };
+            process.add_function(*purpose, address, place.clone());
+            if let &Purpose::Recipe { recipe, .. } = purpose {
+                self.engine.function_found(&self.recipes.functions[recipe]);
+            }
+        }
+        functions.iter().any(|(purpose, _)| !matches!(purpose, Purpose::Unmap | Purpose::Exit))
+    }
+
+    /// Has a kernel program hold the process before it unmaps a model, and before it exits.
+    pub fn guard(&mut self, pid: u32, backend: &dyn Backend) {
+        self.processes.entry(pid).or_default().guard(pid, backend);
+    }
+
+    pub fn is_guarded(&self, pid: u32) -> bool {
+        self.processes.get(&pid).is_some_and(|process| process.is_guarded)
+    }
+
+    pub fn has_function(&self, pid: u32, purpose: Purpose, address: u64) -> bool {
+        self.processes.get(&pid).is_some_and(|process| process.has_function(purpose, address))
+    }
+
+    pub fn section_function(&self, pid: u32, address: u64) -> Option<SectionFunction> {
+        self.processes.get(&pid)?.section_function(address)
+    }
+
+    /// Whether the opening of a model by this process should begin `load`.
+    pub fn loads_unseen(&self, pid: u32) -> bool {
+        self.processes
+            .get(&pid)
+            .is_some_and(|process| process.loads_unseen(&self.recipes.functions))
+    }
+
+    /// Whether the thread is in a step whose return is watched.
+    pub fn is_in_step(&self, Caller { pid, tid }: Caller) -> bool {
+        self.processes.get(&pid).is_some_and(|process| process.interpreter().is_in_step(tid))
+    }
+
+    /// Whether any of the process's threads is in such a step.
+    pub fn is_any_thread_in_step(&self, pid: u32) -> bool {
+        self.processes
+            .get(&pid)
+            .is_some_and(|process| process.interpreter().is_any_thread_in_step())
+    }
+
+    /// The hits that no back end reports, oldest first.
+    pub fn take_hits(&mut self) -> Vec<Observation> {
+        let mut hits = Vec::new();
+        self.lost_hits +=
+            self.processes.values_mut().map(|process| process.drain(&mut hits)).sum::<u64>();
+        hits.sort_by_key(|hit| hit.time_ns);
+        hits
+    }
+
+    /// What a hit says about the phases.
+    pub fn cues(
+        &mut self,
+        Caller { pid, tid }: Caller,
+        registers: &Registers,
+        is_held: bool,
+    ) -> Vec<Cue> {
+        let Some(process) = self.processes.get_mut(&pid) else { return Vec::new() };
+        let (recipe, cues) = process.hit(tid, registers, is_held, &self.recipes.functions);
+        recipe.into_iter().for_each(|recipe| self.engine.function_called(recipe));
+        cues
+    }
+
+    /// The process has opened a model, so its copying functions are worth watching.
+    pub fn expect_copies(&mut self, pid: u32) {
+        self.processes.entry(pid).or_default().expect_copies();
+    }
+
+    /// What the hit last given to `cues` is about to copy.
+    pub fn take_transfer(&mut self, pid: u32) -> Option<Transfer> {
+        self.processes.get_mut(&pid)?.take_transfer()
+    }
+
+    /// Places and moves traps to suit what has been learnt, before the caller goes on.
+    pub fn update(
+        &mut self,
+        caller: Caller,
+        tracker: &Tracker,
+        has_device: bool,
+        backend: &dyn Backend,
+        recorder: &mut Recorder,
+    ) {
+        let process = self.processes.entry(caller.pid).or_default();
+        let setting = Setting {
+            recipes: &self.recipes.functions,
+            mechanism: self.mechanism.filter(|_| !self.is_finished),
+            backend,
+            lone_step_tokens: tracker.lone_step_tokens(),
+            wants_routes: self.wants_routes,
+            has_device,
+            is_following: self.is_following,
+        };
+        match process.update(caller.pid, caller.tid, setting) {
+            Ok(()) if process.is_watched() => self.engine.function_probed(),
+            Ok(()) => {}
+            Err(error) => recorder.warn(format!(
+                "some of the engine's functions could not be probed ({error}), so phases may be \
+                 missing; `faultscope doctor` says what is allowed here"
+            )),
+        }
+        if process.thread_traps(caller.tid).is_some_and(|traps| traps.cannot_be_held()) {
+            recorder.warn(BLOCKS_SIGNAL.to_owned());
+        }
+        self.engine.news().into_iter().for_each(|fact| recorder.fact(fact));
+    }
+
+    /// ptrace is letting go, so from now on a hit only wakes faultscope. Each process then needs
+    /// an `update`.
+    pub fn stop_holding(&mut self) {
+        self.is_following = false;
+        self.processes.values_mut().for_each(ProcessProbes::stop_holding);
+    }
+
+    /// Makes a thread that has traps of its own stop once it has run for a moment.
+    pub fn stop_soon(&mut self, Caller { pid, tid }: Caller) {
+        if let Some(traps) = self.processes.get_mut(&pid).and_then(|own| own.thread_traps(tid)) {
+            // Without the timer, the thread's next hit or the next phase stops it.
+            let _ = traps.stop_soon();
+        }
+    }
+
+    /// The thread is about to get this signal.
+    pub fn note_signal(&mut self, Caller { pid, tid }: Caller, signal: i32) {
+        if let Some(traps) = self.processes.get_mut(&pid).and_then(|own| own.thread_traps(tid)) {
+            traps.note_signal(signal);
+        }
+    }
+
+    /// While a thread's calls go unseen, a breakpoint holds it before it unmaps anything.
+    pub fn set_unseen(&mut self, caller: Caller, is_unseen: bool) {
+        if let Some(Mechanism::Breakpoints { slots }) = self.mechanism
+            && let Some(process) = self.processes.get_mut(&caller.pid)
+        {
+            // Without the breakpoint, the report says that the model left unsampled.
+            let _ = process.set_unseen(caller, is_unseen, slots);
+        }
+    }
+
+    /// Removes every trap, and says what the probes missed.
+    pub fn finish(&mut self, recorder: &mut Recorder) {
+        self.processes.clear();
+        self.is_finished = true;
+        if self.lost_hits > 0 {
+            let cause = "calls of the engine: ring full".to_owned();
+            recorder.fact(Fact::Lost { cause, count: self.lost_hits });
+        }
+        self.engine.fallback_warning().into_iter().for_each(|warning| recorder.warn(warning));
+        for (index, recipe) in self.recipes.functions.iter().enumerate() {
+            let Some(origin) = &recipe.origin else { continue };
+            if !self.catalog.has_matched(index) {
+                recorder.warn(format!(
+                    "{origin}: no code that the target mapped has that function; check it with \
+                     `nm -C`, or use --phase-on"
+                ));
+            } else if self.mechanism.is_none() {
+                recorder.warn(format!(
+                    "{origin}: functions cannot be probed here; see `faultscope doctor`"
+                ));
+            }
+        }
+    }
+}

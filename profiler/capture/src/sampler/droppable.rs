@@ -1,0 +1,103 @@
+//! The parts of a process's model mappings that can be emptied without changing what it computes.
+//!
+//! A page of a private mapping that was written exists nowhere else. Such pages are left mapped,
+//! and every thread stands still meanwhile, so that none is written after it was looked at.
+
+use std::{
+    ops::Range,
+    time::{Duration, Instant},
+};
+
+use faultscope_sys::{proc, ptrace};
+use procfs::process::{MMPermissions, MemoryMap};
+use rangemap::RangeSet;
+
+use super::page_tables;
+use crate::{process_table::ProcessTable, waits::Waits};
+
+const GONE: &str = "the process was ending";
+/// Each costs a call by the target.
+const MAX_PARTS_OF_MAPPING: usize = 4096;
+/// For a thread to come back from storage.
+const STOP_PATIENCE: Duration = Duration::from_millis(500);
+const STOP_PAUSE: Duration = Duration::from_micros(50);
+
+#[derive(Default)]
+pub struct Droppable {
+    pub parts: Vec<Range<u64>>,
+    /// Each mapping, with the number of parts up to its last.
+    mappings: Vec<(Range<u64>, usize)>,
+}
+
+impl Droppable {
+    /// `tid` is stopped. The other threads may be too afterwards, until their stops are handled.
+    pub fn of(
+        pid: u32,
+        tid: u32,
+        table: &ProcessTable,
+        waits: &mut Waits,
+    ) -> Result<Self, &'static str> {
+        if proc::status_number(tid, "Seccomp") == Some(libc::SECCOMP_MODE_STRICT) {
+            return Err("the process may make no system call");
+        }
+        let space = table.space(pid).ok_or(GONE)?;
+        let maps = proc::memory_maps(tid).map_err(|_| GONE)?;
+        let of_models = |map: &&MemoryMap| map.inode != 0 && space.place(map.address.0).is_some();
+        let may_be_written = MMPermissions::PRIVATE | MMPermissions::WRITE;
+        if maps.iter().filter(of_models).any(|map| map.perms.contains(may_be_written)) {
+            stop_all_threads(pid, waits)?;
+        }
+        let maps = proc::detailed_maps(tid, |start| space.place(start).is_some());
+        let mut found = Self::default();
+        for map in maps.map_err(|_| GONE)?.iter().filter(of_models) {
+            found.parts.extend(unwritten_parts(tid, map)?);
+            found.mappings.push((map.address.0..map.address.1, found.parts.len()));
+        }
+        Ok(found)
+    }
+
+    /// The mappings that hold none of their file's pages once this many parts are dropped.
+    pub fn emptied_by(&self, parts: usize) -> impl Iterator<Item = &Range<u64>> {
+        let emptied = self.mappings.iter().filter(move |&&(_, needed)| needed <= parts);
+        emptied.map(|(addresses, _)| addresses)
+    }
+}
+
+fn unwritten_parts(tid: u32, map: &MemoryMap) -> Result<Vec<Range<u64>>, &'static str> {
+    let addresses = map.address.0..map.address.1;
+    let written = match page_tables::was_written(map) {
+        true => page_tables::written_addresses(tid, addresses.clone()).map_err(|_| GONE)?,
+        false => RangeSet::new(),
+    };
+    let parts = Vec::from_iter(written.gaps(&addresses));
+    match parts.len() {
+        0..=MAX_PARTS_OF_MAPPING => Ok(parts),
+        _ => Err("a private mapping was written to in too many places"),
+    }
+}
+
+fn stop_all_threads(pid: u32, waits: &mut Waits) -> Result<(), &'static str> {
+    let (deadline, mut asked) = (Instant::now() + STOP_PATIENCE, Vec::new());
+    loop {
+        let mut running = proc::numbers(pid, "task");
+        running.retain(|&tid| can_run(tid));
+        if running.is_empty() {
+            return Ok(());
+        }
+        if Instant::now() > deadline {
+            return Err("a thread that could write to a private mapping did not stop");
+        }
+        running.retain(|tid| !asked.contains(tid));
+        for &tid in &running {
+            waits.look_at(tid);
+            ptrace::interrupt(tid);
+        }
+        asked.extend(running);
+        std::thread::sleep(STOP_PAUSE);
+    }
+}
+
+fn can_run(tid: u32) -> bool {
+    let status = proc::text(tid, "status").unwrap_or_default();
+    proc::field(&status, "State").is_some_and(|state| !state.starts_with(['t', 'Z', 'X']))
+}

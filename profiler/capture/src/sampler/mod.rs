@@ -1,0 +1,358 @@
+//! Working-set samples: of every mapping at a boundary, and of one that is about to go.
+
+mod ageing;
+mod burst;
+mod droppable;
+mod emptier;
+pub mod page_tables;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::{HashMap, HashSet},
+    io,
+    ops::Range,
+};
+
+use ageing::Ageing;
+use burst::{Burst, Known};
+pub use emptier::Emptier;
+use faultscope_sys::clock::now_ns;
+use faultscope_trace::{Extent, Fact, FileId, MappingSample, Sample, SampleKind, Signal};
+use page_tables::PageTables;
+use rangemap::RangeSet;
+
+use super::{
+    process_table::{EVERYWHERE, ProcessTable},
+    recorder::Recorder,
+};
+
+/// In one span, this many unmaps each get a reading of their own.
+const UNMAPS_BEFORE_BURST: u32 = 8;
+
+pub struct Sampler {
+    /// `None` with `--working-set off`.
+    page_tables: Option<Box<dyn PageTables>>,
+    /// The threads whose coming `munmap` has had its sample.
+    sampled_unmaps: HashSet<u32>,
+    /// These two are of the open span; the second is by process.
+    unmaps: u32,
+    bursts: HashMap<u32, Burst>,
+    ageing: Ageing,
+    /// The latest reading of the open span, for mappings that leave before they can be sampled.
+    spare: Vec<MappingSample>,
+    /// The target ran on while the open span's count was started, so its first uses may be lost.
+    began_unheld: bool,
+}
+
+impl Sampler {
+    pub fn new(page_tables: Option<Box<dyn PageTables>>, recorder: &mut Recorder) -> Self {
+        match page_tables.as_ref().map(|tables| tables.side_effect()) {
+            None => recorder.missing(Signal::PageTables, "--working-set is off"),
+            Some(Some(effect)) => recorder.warn(effect.to_owned()),
+            Some(None) => {}
+        }
+        let (sampled_unmaps, bursts, mut ageing) =
+            (HashSet::new(), HashMap::new(), Ageing::default());
+        ageing.check_reclaim(
+            page_tables.as_ref().and_then(|tables| tables.scanned_pages()),
+            recorder,
+        );
+        Self {
+            page_tables,
+            sampled_unmaps,
+            unmaps: 0,
+            bursts,
+            ageing,
+            spare: Vec::new(),
+            began_unheld: false,
+        }
+    }
+
+    pub fn is_on(&self) -> bool {
+        self.page_tables.is_some()
+    }
+
+    /// Samples every process, and starts the count afresh. `held` says that the target stands still.
+    pub fn sample_all(
+        &mut self,
+        kind: SampleKind,
+        held: bool,
+        table: &ProcessTable,
+        recorder: &mut Recorder,
+    ) {
+        let Some(page_tables) = &self.page_tables else { return };
+        (self.unmaps, self.bursts) = Default::default();
+        self.ageing.end_span(table, recorder);
+        self.ageing.check_reclaim(page_tables.scanned_pages(), recorder);
+        let tids = threads_with_models(table);
+        let mappings =
+            tids.iter().flat_map(|&tid| self.read(tid, &EVERYWHERE, table, recorder)).collect();
+        recorder.fact(Fact::Sample(Sample { kind, held: held && !self.began_unheld, mappings }));
+        self.began_unheld = kind == SampleKind::Boundary && !held && !tids.is_empty();
+        self.spare.clear();
+        for tid in tids {
+            if let Some(Err(error)) = self.page_tables.as_ref().map(|tables| tables.clear(tid))
+                && !is_gone(&error)
+            {
+                let reason = format!("the accessed bits could not be cleared: {error}");
+                recorder.missing(Signal::PageTables, &reason);
+            }
+        }
+    }
+
+    /// Takes a reading that is recorded only if its mappings leave unannounced.
+    pub fn sample_in_case(&mut self, table: &ProcessTable) {
+        let Some(page_tables) = &self.page_tables else { return };
+        for tid in threads_with_models(table) {
+            let pid = table.pid_of(tid).unwrap_or(tid);
+            let read =
+                table.space(pid).map(|space| page_tables.sample(pid, tid, space, &EVERYWHERE));
+            let newer = read.and_then(Result::ok).unwrap_or_default();
+            let covered = Covered::by(newer.iter().map(|sample| &sample.extent));
+            self.spare.retain(|old| old.pid != pid || !covered.overlaps(&old.extent));
+            self.spare.extend(newer);
+        }
+    }
+
+    /// Samples mappings that are about to go. Gives whether there were any.
+    pub fn sample_leaving(
+        &mut self,
+        tid: u32,
+        addresses: &Range<u64>,
+        table: &ProcessTable,
+        recorder: &mut Recorder,
+    ) -> bool {
+        let mappings = self.read(tid, addresses, table, recorder);
+        if let Some(page_tables) = self.page_tables.as_ref().filter(|_| !mappings.is_empty()) {
+            self.ageing.check_reclaim(page_tables.scanned_pages(), recorder);
+        }
+        self.record_interim(
+            Sample { kind: SampleKind::Interim, held: true, mappings },
+            tid,
+            addresses,
+            table,
+            recorder,
+        )
+    }
+
+    /// The process has cleared the accessed bits at these addresses.
+    pub fn note_aged(&mut self, pid: u32, addresses: Range<u64>, table: &ProcessTable) {
+        if self.is_on() && !table.extents(pid, &addresses).is_empty() {
+            self.ageing.note(pid, addresses);
+            self.bursts.remove(&pid);
+        }
+    }
+
+    /// Populating marks every page as accessed, which hides what the engine itself goes through.
+    /// The marks can be cleared only for all files at once, so only a lone mapping's are.
+    pub fn after_populate(
+        &mut self,
+        tid: u32,
+        extent: Extent,
+        table: &ProcessTable,
+        recorder: &mut Recorder,
+    ) {
+        let is_alone =
+            table.pid_of(tid).is_some_and(|pid| table.extents(pid, &EVERYWHERE) == [extent]);
+        if self.page_tables.as_ref().is_some_and(|tables| is_alone && tables.clear(tid).is_ok()) {
+            self.bursts.clear();
+            self.spare.clear();
+            recorder.fact(Fact::CountRestarted { file: extent.file });
+        }
+    }
+
+    /// The thread is about to unmap these addresses. Gives whether a sample was taken.
+    pub fn before_unmap(
+        &mut self,
+        tid: u32,
+        addresses: &Range<u64>,
+        table: &ProcessTable,
+        recorder: &mut Recorder,
+    ) -> bool {
+        // The end of any other call may go unreported, and would leave the thread marked.
+        let Some(pid) = table.pid_of(tid).filter(|&pid| !table.extents(pid, addresses).is_empty())
+        else {
+            self.sampled_unmaps.remove(&tid);
+            return false;
+        };
+        self.sampled_unmaps.insert(tid);
+        self.unmaps = self.unmaps.saturating_add(1);
+        if self.unmaps <= UNMAPS_BEFORE_BURST {
+            return self.sample_leaving(tid, addresses, table, recorder);
+        }
+        match self
+            .bursts
+            .get(&pid)
+            .and_then(|burst| self.sample_in(burst, pid, tid, addresses, table))
+        {
+            Some(sample) => self.record_interim(sample, tid, addresses, table, recorder),
+            None => self.begin_burst(pid, tid, addresses, table, recorder),
+        }
+    }
+
+    fn begin_burst(
+        &mut self,
+        pid: u32,
+        tid: u32,
+        addresses: &Range<u64>,
+        table: &ProcessTable,
+        recorder: &mut Recorder,
+    ) -> bool {
+        let since_ns = now_ns();
+        let all = self.read(tid, &EVERYWHERE, table, recorder);
+        let burst = Burst::new(all, procfs::page_size(), since_ns..now_ns());
+        let sample = self.sample_in(&burst, pid, tid, addresses, table);
+        self.bursts.insert(pid, burst);
+        match sample {
+            Some(sample) => self.record_interim(
+                Sample { held: true, ..sample },
+                tid,
+                addresses,
+                table,
+                recorder,
+            ),
+            None => self.sample_leaving(tid, addresses, table, recorder),
+        }
+    }
+
+    /// `None` when the burst cannot tell.
+    fn sample_in(
+        &self,
+        burst: &Burst,
+        pid: u32,
+        tid: u32,
+        addresses: &Range<u64>,
+        table: &ProcessTable,
+    ) -> Option<Sample> {
+        let mut sample = Sample { kind: SampleKind::Interim, held: true, mappings: Vec::new() };
+        for (start, extent) in table.space(pid)?.parts(addresses) {
+            sample.mappings.push(match burst.about(extent, now_ns()) {
+                Known::TooOld => return None,
+                Known::Earlier(earlier) => {
+                    sample.held = false;
+                    earlier
+                }
+                Known::AllUsed => {
+                    let addresses = start..start + extent.length;
+                    let mapped_pages = self
+                        .page_tables
+                        .as_ref()?
+                        .mapped_pages(tid, addresses, extent.offset)
+                        .ok()?;
+                    let unused = MappingSample {
+                        pid,
+                        extent,
+                        referenced_bytes: 0,
+                        huge_bytes: 0,
+                        mapped_pages,
+                    };
+                    MappingSample {
+                        referenced_bytes: unused.mapped_bytes(procfs::page_size()),
+                        ..unused
+                    }
+                }
+            });
+        }
+        Some(sample)
+    }
+
+    /// Gives whether the sample has any mapping.
+    fn record_interim(
+        &self,
+        sample: Sample,
+        tid: u32,
+        addresses: &Range<u64>,
+        table: &ProcessTable,
+        recorder: &mut Recorder,
+    ) -> bool {
+        let has_any = !sample.mappings.is_empty();
+        if has_any {
+            self.ageing.record(table.pid_of(tid).unwrap_or(tid), addresses, table, recorder);
+            recorder
+                .fact(Fact::Sample(Sample { held: sample.held && !self.began_unheld, ..sample }));
+        }
+        has_any
+    }
+
+    /// Whether unmaps come so thick that nothing else should be read for each.
+    pub fn is_in_burst(&self) -> bool {
+        !self.bursts.is_empty()
+    }
+
+    /// The thread has unmapped these model bytes.
+    pub fn after_unmap(&mut self, tid: u32, extents: &[Extent], recorder: &mut Recorder) {
+        if !self.sampled_unmaps.remove(&tid) {
+            self.missed(extents, "the model was unmapped before it could be sampled", recorder);
+        }
+    }
+
+    pub fn is_unmapping(&self, tid: u32) -> bool {
+        self.sampled_unmaps.contains(&tid)
+    }
+
+    pub fn forget_thread(&mut self, tid: u32) {
+        self.sampled_unmaps.remove(&tid);
+    }
+
+    /// Says why the use of these bytes in the open span is known at best from a spare reading.
+    pub fn missed(&mut self, extents: &[Extent], reason: &str, recorder: &mut Recorder) {
+        let gone = Covered::by(extents);
+        let mappings = Vec::from_iter(self.spare.extract_if(.., |old| gone.overlaps(&old.extent)));
+        if !mappings.is_empty() {
+            recorder.fact(Fact::Sample(Sample {
+                kind: SampleKind::Interim,
+                held: false,
+                mappings,
+            }));
+        }
+        for extent in extents.iter().filter(|_| self.is_on()) {
+            recorder.fact(Fact::Unsampled { file: extent.file, reason: reason.to_owned() });
+        }
+    }
+
+    fn read(
+        &mut self,
+        tid: u32,
+        addresses: &Range<u64>,
+        table: &ProcessTable,
+        recorder: &mut Recorder,
+    ) -> Vec<MappingSample> {
+        let pid = table.pid_of(tid).unwrap_or(tid);
+        let extents = table.extents(pid, addresses);
+        let readable =
+            self.page_tables.as_ref().zip(table.space(pid)).filter(|_| !extents.is_empty());
+        let Some((page_tables, space)) = readable else { return Vec::new() };
+        page_tables.sample(pid, tid, space, addresses).unwrap_or_else(|error| {
+            self.missed(&extents, &format!("the page tables could not be read: {error}"), recorder);
+            Vec::new()
+        })
+    }
+}
+
+/// Bytes of the models.
+struct Covered(HashMap<FileId, RangeSet<u64>>);
+
+impl Covered {
+    fn by<'a>(extents: impl IntoIterator<Item = &'a Extent>) -> Self {
+        let mut files = HashMap::<_, RangeSet<u64>>::new();
+        for extent in extents.into_iter().filter(|extent| extent.length > 0) {
+            files.entry(extent.file).or_default().insert(extent.range());
+        }
+        Self(files)
+    }
+
+    fn overlaps(&self, extent: &Extent) -> bool {
+        self.0.get(&extent.file).is_some_and(|bytes| bytes.overlaps(&extent.range()))
+    }
+}
+
+/// One of each process that maps a model.
+fn threads_with_models(table: &ProcessTable) -> Vec<u32> {
+    let pids = table.pids_with_models().into_iter();
+    pids.filter_map(|pid| table.running_threads(pid).next()).collect()
+}
+
+fn is_gone(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::NotFound || error.raw_os_error() == Some(libc::ESRCH)
+}

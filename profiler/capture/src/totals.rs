@@ -1,0 +1,161 @@
+//! Running totals that are read from /proc: the kernel's counts, and the target's memory.
+
+use std::{collections::HashMap, ops::Range};
+
+use faultscope_sys::clock::now_ns;
+use faultscope_trace::{Fact, KernelCounts, Memory, RefusedLock, Rusage};
+use rangemap::RangeSet;
+
+use super::{
+    gpu::GpuMemory, memory, probes::Caller, process_table::ProcessTable, recorder::Recorder,
+    target::counters,
+};
+
+const MEMORY_EVERY_NS: u64 = 200_000_000;
+/// Between two recorded readings, a heap that has grown by this much is recorded too.
+const NOTABLE_GROWTH_BYTES: u64 = 1 << 20;
+const WATCH_EVERY_NS: u64 = 50_000_000;
+/// Less than this in all is a key or a buffer, not weights.
+const MIN_LOCK_BYTES: u64 = 1 << 20;
+const MAX_REFUSED_LOCKS: usize = 64;
+
+/// `ended` is the first process's final count. A process's counters take in those of each child
+/// that it waits for.
+pub fn record_kernel_counts(table: &ProcessTable, ended: Option<Rusage>, recorder: &mut Recorder) {
+    let running = table.pids().into_iter().filter_map(counters::of_running);
+    if let Some(counts) = running.chain(ended).map(KernelCounts::from).reduce(KernelCounts::plus) {
+        recorder.fact(Fact::KernelCounts(counts));
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Reading {
+    memory: Memory,
+    high_water_bytes: u64,
+    /// The length of all the model mappings made so far.
+    mapped_bytes: u64,
+}
+
+#[derive(Default)]
+pub struct MemoryLog {
+    last_recorded_ns: u64,
+    last_read_ns: u64,
+    recorded_heap_bytes: u64,
+    /// By process.
+    last: HashMap<u32, Reading>,
+    limit: memory::Limit,
+    pub gpu: GpuMemory,
+}
+
+impl MemoryLog {
+    pub fn is_due(&self, time_ns: u64) -> bool {
+        time_ns > self.last_recorded_ns + MEMORY_EVERY_NS
+    }
+
+    /// Whether the last reading took in this process.
+    pub fn has_counted(&self, pid: u32) -> bool {
+        self.last.contains_key(&pid)
+    }
+
+    pub fn record(&mut self, table: &ProcessTable, recorder: &mut Recorder) {
+        let Some((peak, now)) = self.read(table) else { return };
+        if peak != now {
+            self.write(peak, table, recorder);
+        }
+        self.write(now, table, recorder);
+        let limited = table.tids().first().and_then(|&tid| self.limit.memory(tid));
+        limited.into_iter().for_each(|memory| recorder.fact(Fact::CgroupMemory(memory)));
+    }
+
+    /// Catches a peak between the recorded readings.
+    pub fn record_if_grown(&mut self, table: &ProcessTable, recorder: &mut Recorder) {
+        if now_ns() >= self.last_read_ns + WATCH_EVERY_NS {
+            self.note_mapping(table, recorder);
+        }
+    }
+
+    /// Called at each new model mapping, whose pages a later peak may consist of.
+    pub fn note_mapping(&mut self, table: &ProcessTable, recorder: &mut Recorder) {
+        if let Some((peak, _)) = self.read(table)
+            && peak.anonymous_bytes >= self.recorded_heap_bytes + NOTABLE_GROWTH_BYTES
+        {
+            self.write(peak, table, recorder);
+        }
+    }
+
+    /// The memory at the heap's peak since the last reading, and now.
+    fn read(&mut self, table: &ProcessTable) -> Option<(Memory, Memory)> {
+        self.last_read_ns = now_ns();
+        let before = std::mem::take(&mut self.last);
+        let readings = table.pids().into_iter().filter_map(|pid| {
+            // A process whose last thread is exiting still has its memory.
+            let tid = table.running_threads(pid).next().unwrap_or(pid);
+            let (counted, high_water_bytes) = memory::with_high_water(tid)?;
+            let memory = self.gpu.separate(Caller { pid, tid }, counted);
+            let reading =
+                Reading { memory, high_water_bytes, mapped_bytes: table.ever_mapped_bytes(pid) };
+            self.last.insert(pid, reading);
+            Some((before.get(&pid).map_or(memory, |&last| peak_between(last, reading)), memory))
+        });
+        readings.reduce(|all, one| (all.0.plus(one.0), all.1.plus(one.1)))
+    }
+
+    fn write(&mut self, target: Memory, table: &ProcessTable, recorder: &mut Recorder) {
+        (self.last_recorded_ns, self.recorded_heap_bytes) = (now_ns(), target.anonymous_bytes);
+        let threads =
+            table.pids().iter().map(|&pid| table.running_threads(pid).count() as u32).max();
+        recorder.fact(Fact::Memory { target, system: memory::of_system(), threads });
+    }
+}
+
+/// The kernel keeps one high-water mark for all kinds of memory. A new mark that the files cannot
+/// account for, even with every model mapping full, was the heap's.
+fn peak_between(before: Reading, now: Reading) -> Memory {
+    let most = before.memory.peak(now.memory);
+    let others = most.file_bytes + most.shared_bytes + most.device_bytes.unwrap_or(0);
+    let others = others.saturating_add(before.mapped_bytes);
+    let is_new_mark = now.high_water_bytes > before.high_water_bytes;
+    let heap_bytes = if is_new_mark { now.high_water_bytes.saturating_sub(others) } else { 0 };
+    Memory { anonymous_bytes: now.memory.anonymous_bytes.max(heap_bytes), ..now.memory }
+}
+
+#[derive(Default)]
+pub struct LockLog {
+    recorded: usize,
+    /// The small calls together, and the addresses that they asked for.
+    small: Option<RefusedLock>,
+    small_addresses: RangeSet<u64>,
+}
+
+impl LockLog {
+    /// `mlockall` has no addresses.
+    pub fn refused(
+        &mut self,
+        tid: u32,
+        addresses: Option<Range<u64>>,
+        error: i32,
+        recorder: &mut Recorder,
+    ) {
+        let length = addresses.as_ref().map(|addresses| addresses.end - addresses.start);
+        let lock = || memory::refused_lock(tid, length, error);
+        match addresses.filter(|_| length < Some(MIN_LOCK_BYTES)) {
+            Some(addresses) if addresses.is_empty() => {}
+            Some(addresses) => {
+                *self.small.get_or_insert_with(lock).calls.get_or_insert(0) += 1;
+                self.small_addresses.insert(addresses);
+            }
+            None if self.recorded < MAX_REFUSED_LOCKS => {
+                self.recorded += 1;
+                recorder.fact(Fact::LockRefused(lock()));
+            }
+            None => {}
+        }
+    }
+
+    pub fn finish(&mut self, recorder: &mut Recorder) {
+        let asked_bytes = self.small_addresses.iter().map(|range| range.end - range.start).sum();
+        if let Some(lock) = self.small.take().filter(|_| asked_bytes >= MIN_LOCK_BYTES) {
+            recorder.fact(Fact::LockRefused(RefusedLock { asked_bytes, ..lock }));
+        }
+    }
+}

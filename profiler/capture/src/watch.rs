@@ -1,0 +1,100 @@
+//! Watches a running process for a live view. It is never stopped, and none of its markers is taken.
+
+use std::{
+    io,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use faultscope_host::options::{PhaseMethod, PowerOptions, WorkingSet};
+use faultscope_trace::{EventSink, Header, Outcome};
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
+
+use super::{
+    Request, Target,
+    backend::Choice,
+    contact::Contact,
+    models::Models,
+    power::Meter,
+    preparation::Preparation,
+    probes::Probes,
+    recorder::Recorder,
+    recording::allow_descriptors,
+    session::{Root, Session},
+};
+
+const FLUSH_EVERY: Duration = Duration::from_secs(1);
+
+/// Returns when the process has ended. `models` are those that it no longer has open. The sink is
+/// flushed each second.
+pub fn watch<S: EventSink + 'static>(
+    pid: u32,
+    models: Vec<std::path::PathBuf>,
+    power: PowerOptions,
+    sink_for: impl FnOnce(&Header) -> io::Result<S>,
+) -> Result<()> {
+    let request = Request {
+        target: Target::Running(pid),
+        models,
+        cold: false,
+        memory_limit: None,
+        backend: None,
+        is_passive: true,
+        follows: false,
+        // Clearing accessed bits for days would change what the kernel chooses to evict.
+        working_set: WorkingSet::Off,
+        stacks: false,
+        experts: false,
+        pin: None,
+        power,
+        duration: None,
+        keep: None,
+        phase_method: PhaseMethod::Auto,
+        recipes: Default::default(),
+        output_rules: Vec::new(),
+        section_rules: Vec::new(),
+        progress: false,
+        user: None,
+    };
+    allow_descriptors();
+    let prepared = Preparation::of(&request)?;
+    let mut meter = Meter::prepare(&request.power, false);
+    let Choice { mut backend, shortfall } = Choice::passive(None)?;
+    let header = prepared.header(backend.kind())?;
+    let mut recorder = Recorder::new(sink_for(&header)?, header.clock.monotonic_ns);
+    meter.start(recorder.side_facts());
+    shortfall.into_iter().for_each(|line| recorder.warn(line));
+    let mut models = Models::new(true, false, header.engines).for_live_view();
+    for (file, path) in prepared.named_models {
+        models.add(file, path, std::process::id(), &mut *backend, &mut recorder);
+    }
+    let mechanism =
+        prepared.phases.mechanism.filter(|&mechanism| mechanism.needs_no_hold(&*backend));
+    let probes = Probes::new(prepared.phases.recipes, mechanism, false, false);
+    let mut session =
+        Session::new(Root::new(pid), Contact::Passive, backend, recorder, models, probes, &request);
+    let wakeups = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
+    if let Some(ring) = session.backend.wakeup_fd() {
+        // The ring is readable as soon as it has one record; only an edge is a call for attention.
+        wakeups.add(ring, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, 0))?;
+    }
+    session.take_up_running()?;
+    while !session.is_over() {
+        session.record_totals();
+        session.recorder.flush();
+        drain_for(FLUSH_EVERY, &wakeups, &mut session);
+        session.look_around_if_due();
+        session.check_activity_if_due();
+    }
+    meter.stop();
+    Ok(session.finish(Outcome::default())?)
+}
+
+fn drain_for(time: Duration, wakeups: &Epoll, session: &mut Session) {
+    let end = Instant::now() + time;
+    while let Some(left) = end.checked_duration_since(Instant::now()) {
+        let timeout = EpollTimeout::try_from(left + Duration::from_millis(1));
+        let _ = wakeups.wait(&mut [EpollEvent::empty()], timeout.unwrap_or(EpollTimeout::ZERO));
+        session.drain();
+    }
+}

@@ -1,0 +1,160 @@
+//! What is known of an engine besides its functions: its files, its options and its advice.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::BUILT_IN;
+
+/// The tables `[engine]` and `[advice]` of one file. A trace stores a user's under these names.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Engine {
+    pub name: String,
+    /// Its name in a sentence, if that is written differently.
+    pub title: Option<String>,
+    /// Its programs, whose names may be shown anywhere in a command.
+    pub commands: Vec<String>,
+    /// Loading one of these identifies an engine that has no function to probe.
+    pub libraries: Patterns,
+    /// Loading one of these shows that it may compute on a GPU.
+    pub gpu_libraries: Patterns,
+    /// The model formats that it reads, as a report names them.
+    pub formats: Vec<String>,
+    /// Its weights, where neither their header nor their suffix is a known format's.
+    pub weight_files: Patterns,
+    /// Packed weights that it writes, and then maps in place of its model.
+    pub cache_files: Patterns,
+    pub cache_formats: Vec<String>,
+    /// Files that mark a folder as holding a model.
+    pub folder_files: Vec<String>,
+    /// Models that it reads into memory whatever its settings.
+    pub never_maps: Patterns,
+    /// Whether every batch is of a text request, even before a prompt has shown that.
+    pub generates_text: bool,
+    /// Whether, without a cache file, it packs its weights during its first steps.
+    pub packs_while_working: bool,
+    /// Options whose values are credentials.
+    pub secret_options: Vec<String>,
+    /// Options whose values bear on memory or speed, and so are stored.
+    pub setting_options: Vec<String>,
+    /// Its own setting for each change that a finding may advise.
+    pub advice: BTreeMap<String, String>,
+}
+
+/// A change that a finding may advise.
+#[derive(Clone, Copy)]
+pub enum Remedy {
+    /// Map the file rather than read it.
+    Map,
+    /// Compute from the mapping rather than from a copy.
+    StopCopying,
+    /// Keep the copy, and no mapping beside it.
+    StopMapping,
+    ShrinkHeap,
+    BypassCache,
+    FewerThreads,
+    /// Let it write its packed weights to a file.
+    Cache,
+}
+
+impl Remedy {
+    /// The keys of `[advice]`, in the order of the variants.
+    pub(crate) const KEYS: [&str; 7] = [
+        "map",
+        "stop_copying",
+        "stop_mapping",
+        "shrink_heap",
+        "bypass_cache",
+        "fewer_threads",
+        "cache",
+    ];
+}
+
+/// File names, in which `*` stands for any text and letter case does not count.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Patterns(pub(crate) Vec<String>);
+
+impl Patterns {
+    /// Only the last part of `path` counts.
+    pub fn matches(&self, path: &str) -> bool {
+        let name = || path.rsplit('/').next().unwrap_or(path).to_lowercase();
+        self.0.iter().any(|pattern| fits(&pattern.to_lowercase(), &name()).is_some())
+    }
+}
+
+fn fits(pattern: &str, name: &str) -> Option<()> {
+    let Some((start, later)) = pattern.split_once('*') else {
+        return (pattern == name).then_some(());
+    };
+    let (middle, end) = later.rsplit_once('*').unwrap_or(("", later));
+    let between = name.strip_prefix(start)?.strip_suffix(end)?;
+    middle.split('*').try_fold(between, |rest, part| Some(rest.split_once(part)?.1)).map(drop)
+}
+
+/// The engines that a user has described. Every look-up goes on to the built-in ones, so a user's
+/// file can add to one of those, or replace some of its advice.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Engines(pub(crate) Vec<Engine>);
+
+impl Engines {
+    pub fn is_only_built_in(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Engine> {
+        self.0.iter().chain(&BUILT_IN.engines.0)
+    }
+
+    /// Every description of one engine, the user's first. There is none of `None`.
+    pub fn named(&self, name: Option<&str>) -> impl Iterator<Item = &Engine> {
+        self.iter().filter(move |engine| Some(engine.name.as_str()) == name)
+    }
+
+    /// The setting by which the engine makes this change, if it has one.
+    pub fn setting(&self, name: Option<&str>, remedy: Remedy) -> Option<&str> {
+        let key = Remedy::KEYS[remedy as usize];
+        self.named(name).find_map(|engine| engine.advice.get(key)).map(String::as_str)
+    }
+
+    /// Whether some engine keeps weights, packed or not, in files of this name.
+    pub fn names_weights(&self, path: &str) -> bool {
+        self.iter().any(|own| own.weight_files.matches(path) || own.cache_files.matches(path))
+    }
+
+    pub fn is_cache(&self, path: &str, format: Option<&str>) -> bool {
+        self.iter().any(|engine| {
+            engine.cache_files.matches(path)
+                || engine.cache_formats.iter().any(|own| Some(own.as_str()) == format)
+        })
+    }
+}
+
+impl Engine {
+    pub fn reads(&self, format: Option<&str>) -> bool {
+        self.formats.iter().any(|own| Some(own.as_str()) == format)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::recipe::Recipes;
+
+    #[test]
+    fn a_star_stands_for_any_text_in_a_files_name() {
+        let matches = |pattern: &str, path| Patterns(vec![pattern.to_owned()]).matches(path);
+        assert!(matches("*.pack", "/a/B.PACK") && matches("a*b*c*", "a-b-c") && matches("a", "a"));
+        assert!(!matches("*dir*", "/dir/file") && !matches("ab*ba", "aba") && !matches("a", "ab"));
+    }
+
+    #[test]
+    fn a_users_file_replaces_only_the_advice_that_it_gives() {
+        let text = "[engine]\nname = 'llama.cpp'\n[advice]\nfewer_threads = '--threads'";
+        let engines = Recipes::parse(text, None).unwrap().engines;
+        let setting = |remedy| engines.setting(Some("llama.cpp"), remedy);
+        assert_eq!(setting(Remedy::FewerThreads), Some("--threads"));
+        assert_eq!(setting(Remedy::StopCopying), Some("--no-repack"));
+        assert_eq!(engines.setting(None, Remedy::StopCopying), None);
+    }
+}

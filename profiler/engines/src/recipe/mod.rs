@@ -1,0 +1,198 @@
+//! Recipes: data that says what a call of an engine's function means.
+
+mod expression;
+#[cfg(test)]
+mod tests;
+
+use std::{path::PathBuf, str::FromStr};
+
+pub use expression::{Call, Condition, Value};
+use regex_lite::Regex;
+
+use crate::{BUILT_IN, Engines, name};
+
+#[derive(Clone, Debug, Default)]
+pub struct Recipes {
+    /// Where two apply to one call, the earlier is used.
+    pub functions: Vec<Recipe>,
+    pub programs: Vec<Program>,
+    pub engines: Engines,
+}
+
+#[derive(Clone, Debug)]
+pub struct Recipe {
+    /// `None` for a `--probe`.
+    pub engine: Option<String>,
+    /// The likeliest first. A leading `*` stands for any text.
+    pub symbols: Vec<String>,
+    /// Limits the recipe to the code with this path or name.
+    pub file: Option<PathBuf>,
+    /// Limits the recipe to code that also defines this function.
+    pub beside: Option<String>,
+    /// Limits the recipe to code that does not define this function.
+    pub unless: Option<String>,
+    pub when: Option<Condition>,
+    /// The phase of the step that the call must be inside. Otherwise it must be inside none.
+    pub within: Option<String>,
+    /// If there are any, the function is unlikely to be called before a step of one of these phases.
+    pub after: Vec<String>,
+    /// Whether it serves only until another recipe takes a step.
+    pub is_fallback: bool,
+    pub effect: Effect,
+    /// How the user gave it, for messages. `None` for a built-in one.
+    pub origin: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Effect {
+    /// Begins this phase, unless it is under way.
+    Enter(String),
+    Step(Step),
+    /// Nothing that is called inside it counts.
+    Hide,
+    /// Waits for a device to finish the work that it was given.
+    Wait,
+    AddToken {
+        batch: Value,
+        sequence: Option<Value>,
+    },
+    AddEmbedding {
+        batch: Value,
+    },
+    ClearBatch {
+        batch: Value,
+    },
+    Reset {
+        warmup_tokens: u64,
+    },
+    /// Copies memory, which may hold weights.
+    Copy {
+        from: Value,
+        to: Value,
+        bytes: Value,
+        /// The address of a name. If no text is there, the layout is not the recipe's.
+        name: Option<Value>,
+    },
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Step {
+    pub phase: String,
+    /// The phase instead, if the batch holds any of a prompt.
+    pub batch_phase: Option<String>,
+    pub tokens: Option<Value>,
+    /// The sequence of token `i`.
+    pub sequence: Option<Value>,
+    /// The address of a batch that other recipes saw being filled.
+    pub batch: Option<Value>,
+    /// Whether a call that follows another phase's step is more of that step.
+    pub continues: bool,
+    /// False for a `--probe`, which may sit on a function that only announces the work.
+    pub ends_on_return: bool,
+    /// Whether the function returns while a device is still doing the step's work.
+    pub returns_early: bool,
+}
+
+/// What is known of an engine's program by its file name alone.
+#[derive(Clone, Debug)]
+pub struct Program {
+    pub engine: String,
+    pub names: Vec<String>,
+    /// Folders, relative to the program's, whose libraries it loads while it runs.
+    pub plugins: Vec<PathBuf>,
+    /// Where its functions cannot be probed.
+    pub output: Vec<OutputRule>,
+}
+
+/// A phase that begins when the command prints a match.
+#[derive(Clone, Debug)]
+pub struct OutputRule {
+    pub phase: String,
+    pub pattern: Regex,
+}
+
+impl Recipes {
+    pub fn built_in() -> Self {
+        // `Engines` finds the built-in ones by itself.
+        Self { engines: Engines::default(), ..BUILT_IN.clone() }
+    }
+
+    /// Adds recipes that give way to those already here.
+    pub fn extend(&mut self, more: Self) {
+        self.functions.extend(more.functions);
+        self.programs.extend(more.programs);
+        self.engines.0.extend(more.engines.0);
+    }
+
+    pub fn program(&self, file_name: &str) -> Option<&Program> {
+        self.programs.iter().find(|program| program.names.iter().any(|name| name == file_name))
+    }
+}
+
+impl Recipe {
+    /// One `--probe`: `PHASE=SYMBOL[@FILE]`.
+    pub fn from_probe(text: &str) -> Result<Self, String> {
+        let (phase, target) = split_phase(text, "PHASE=SYMBOL or PHASE=SYMBOL@FILE")?;
+        let (symbol, file) = target
+            .split_once('@')
+            .map_or((target, None), |(symbol, file)| (symbol, Some(file.into())));
+        if symbol.is_empty() {
+            return Err("the symbol is missing".to_owned());
+        }
+        Ok(Self {
+            engine: None,
+            symbols: vec![symbol.to_owned()],
+            file,
+            beside: None,
+            unless: None,
+            when: None,
+            within: None,
+            after: Vec::new(),
+            is_fallback: false,
+            effect: Effect::Step(Step { phase, ..Step::default() }),
+            origin: Some(format!("--probe {text}")),
+        })
+    }
+
+    pub fn steps(&self) -> bool {
+        matches!(self.effect, Effect::Step(_))
+    }
+
+    pub fn copies(&self) -> bool {
+        matches!(self.effect, Effect::Copy { .. })
+    }
+
+    pub fn waits(&self) -> bool {
+        matches!(self.effect, Effect::Wait)
+    }
+
+    /// Whether the thread must wait at the call. Filling a batch needs only the registers, and
+    /// happens once a token.
+    pub fn holds(&self) -> bool {
+        matches!(
+            self.effect,
+            Effect::Enter(_)
+                | Effect::Step(_)
+                | Effect::Hide
+                | Effect::Wait
+                | Effect::Reset { .. }
+                | Effect::Copy { .. }
+        )
+    }
+}
+
+impl FromStr for OutputRule {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (phase, pattern) = split_phase(text, "PHASE=REGEX")?;
+        Ok(Self { phase, pattern: Regex::new(pattern).map_err(|error| error.to_string())? })
+    }
+}
+
+/// Splits `PHASE=REST`.
+fn split_phase<'a>(text: &'a str, form: &str) -> Result<(String, &'a str), String> {
+    let parts = text.split_once('=').filter(|(_, rest)| !rest.is_empty());
+    let (phase, rest) = parts.ok_or_else(|| format!("expected {form}"))?;
+    Ok((name::checked(phase.trim())?, rest))
+}

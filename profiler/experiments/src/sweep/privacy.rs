@@ -1,0 +1,80 @@
+//! A sweep's commands and points as its folder holds them: without credentials or prompts.
+
+use faultscope_trace::masking::{self, Masked};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    plan::{Point, Work},
+    template,
+};
+
+/// The first line of the journal.
+#[derive(PartialEq, Serialize, Deserialize)]
+pub struct StoredWork {
+    #[serde(flatten)]
+    work: Work,
+    /// Tells two prompts of one length apart. `None` where an earlier release stored them whole.
+    texts_checksum: Option<u16>,
+}
+
+impl StoredWork {
+    pub fn of(work: &Work) -> Self {
+        let [command, setup] = [&work.command, &work.setup].map(|words| Masked::of(words));
+        let trace = masked_options(&work.trace);
+        let texts = Vec::from_iter([&command, &setup, &trace].into_iter().flat_map(Masked::texts));
+        let texts_checksum = Some(checksum(&texts.join("\0")));
+        let (trace, captures) = (trace.words[1..].to_vec(), work.captures.clone());
+        let work = Work { command: command.words, setup: setup.words, trace, captures };
+        Self { work, texts_checksum }
+    }
+
+    /// What this release would have stored.
+    pub fn masked(self) -> Self {
+        if self.texts_checksum.is_some() { self } else { Self::of(&self.work) }
+    }
+}
+
+fn masked_options(options: &[String]) -> Masked {
+    Masked::of(&[&["trace".to_owned()], options].concat())
+}
+
+/// What a run at this point was given, and may have printed.
+pub fn scrub(work: &Work, point: &Point, printed: &str) -> String {
+    [&work.command, &work.setup].into_iter().fold(printed.to_owned(), |printed, words| {
+        Masked::of(&template::expand(words, point).unwrap_or(words.clone())).scrub(&printed)
+    })
+}
+
+/// An axis's values label the rows, so they stay unless they are credentials, prompts or sentences.
+pub fn shown(work: &Work, point: &Point) -> Point {
+    let values = point.0.iter().map(|(axis, value)| {
+        let alone = masked_options(&["--model".to_owned(), value.clone()]).words.remove(2);
+        let is_private = alone != *value || fills_private_word(work, point, axis, value);
+        match is_private && !masking::has_placeholder(value) {
+            true => (axis.clone(), format!("<secret> {:04x}", checksum(value))),
+            false => (axis.clone(), value.clone()),
+        }
+    });
+    Point(values.collect())
+}
+
+/// Whether the value itself, and not a prompt of that length, lands in a credential or a prompt.
+fn fills_private_word(work: &Work, point: &Point, axis: &str, value: &str) -> bool {
+    let is_count = value.len() <= 5 && value.bytes().all(|byte| byte.is_ascii_digit());
+    let marked = point.0.iter().map(|(name, own)| {
+        (name.clone(), if name == axis { MARK.to_owned() } else { own.clone() })
+    });
+    let marked = Point(marked.collect());
+    !is_count
+        && [&work.command, &work.setup].into_iter().any(|words| {
+            template::expand(words, &marked).is_ok_and(|words| Masked::of(&words).is_private(MARK))
+        })
+}
+
+/// Takes a value's place, to show where that lands.
+const MARK: &str = "\u{1}";
+
+/// Too short to give away what it is of.
+fn checksum(text: &str) -> u16 {
+    crc32fast::hash(text.as_bytes()) as u16
+}

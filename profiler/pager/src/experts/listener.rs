@@ -1,0 +1,77 @@
+//! Hears which experts an engine is about to use.
+//!
+//! A breakpoint gives each layer's route a moment before the layer touches its experts. Until one
+//! has come, which on an unknown engine is for ever, faults are listened for as well.
+
+use std::time::Duration;
+
+use faultscope_phases::ggml;
+use faultscope_sys::{perf_event::CallRegisters, proc, scheduling};
+use faultscope_trace::Route;
+
+use crate::{hits::Hits, watch::Watch};
+
+#[derive(Default)]
+pub struct RouteListener {
+    pid: Option<u32>,
+    calls: Option<Hits>,
+    faults: Option<Hits>,
+    /// Whether faults are, or were, listened for.
+    has_tried_faults: bool,
+}
+
+#[derive(Default)]
+pub struct Heard {
+    /// With its time.
+    pub route: Option<(u64, Route)>,
+    /// Their addresses.
+    pub faults: Vec<u64>,
+}
+
+impl RouteListener {
+    /// Returns as soon as something is heard, or after `patience`.
+    pub fn listen(&mut self, watch: &Watch, wants_faults: bool, patience: Duration) -> Heard {
+        let pid = watch.engine().map(|engine| engine.pid);
+        if pid != self.pid {
+            scheduling::hasten_this_thread();
+            let function = watch.engine().and_then(|engine| engine.function(ggml::GATHER_FUNCTION));
+            let calls =
+                pid.zip(function).and_then(|(pid, address)| Hits::of_calls(pid, address).ok());
+            *self = Self { pid, calls, ..Self::default() };
+        }
+        if wants_faults && !std::mem::replace(&mut self.has_tried_faults, true) {
+            self.faults = pid.and_then(|pid| Hits::of_faults(pid).ok());
+        }
+        let mut all = Vec::from_iter(self.calls.iter_mut().chain(&mut self.faults));
+        if watch.has_run_lately() {
+            all.iter_mut().for_each(|hits| hits.cover_if_due());
+        }
+        Hits::await_any(all, patience);
+        let mut heard =
+            Heard { route: self.calls.as_mut().and_then(newest_route), faults: Vec::new() };
+        self.faults.take_if(|_| heard.route.is_some() || !wants_faults);
+        self.faults
+            .iter_mut()
+            .for_each(|faults| faults.drain_faults(|address| heard.faults.push(address)));
+        heard
+    }
+}
+
+/// The engine is not held, and soon puts a route's memory to other use. So only its newest call is
+/// read, and what was read counts only if no call has followed.
+fn newest_route(calls: &mut Hits) -> Option<(u64, Route)> {
+    let pid = calls.pid;
+    let memory = |address, buffer: &mut [u8]| proc::read_into(pid, address, buffer);
+    let mut route = None;
+    loop {
+        let mut samples = Vec::new();
+        calls.drain(|stamp, fields| {
+            samples.push((stamp, CallRegisters::in_sample(fields).arguments))
+        });
+        samples.retain(|(_, arguments)| ggml::is_first_thread(arguments, &memory) == Some(true));
+        let Some((stamp, arguments)) = samples.iter().max_by_key(|(stamp, _)| stamp.time_ns) else {
+            return route;
+        };
+        route = ggml::route(arguments, &memory).map(|route| (stamp.time_ns, route));
+    }
+}

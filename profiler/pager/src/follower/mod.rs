@@ -1,0 +1,157 @@
+//! Keeps a window of the weights that are not locked moving with the engine's scan: read in large
+//! requests ahead of it, and released behind it, so that the kernel never has to choose.
+//!
+//! The engine's page table tells where it is. A released chunk is not mapped there, and is again
+//! once the engine touches it.
+//!
+//! [`Follower`] only decides. Whatever it asks of the kernel goes through [`Paging`].
+
+mod streaming;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::VecDeque,
+    time::{Duration, Instant},
+};
+
+pub use streaming::{READERS, Streamer};
+
+use faultscope_analysis::advice::pin::{AHEAD_CHUNKS, BEHIND_CHUNKS};
+
+const ACTIVE_PAUSE: Duration = Duration::from_micros(500);
+const IDLE_PAUSE: Duration = Duration::from_millis(10);
+const IDLE_AFTER: Duration = Duration::from_millis(500);
+/// Without progress for this long, the engine is looked for in the whole scan.
+const LOST_AFTER: Duration = Duration::from_millis(20);
+/// A search takes a tenth of this for each chunk, and waits until the engine has computed as long.
+/// So an engine that is nearly idle is hardly ever searched for.
+const SEARCH_CPU_TIME_A_CHUNK: Duration = Duration::from_micros(20);
+
+/// What a follower can see and do. A chunk is an index into the plan's chunks.
+pub trait Paging {
+    fn now(&self) -> Instant;
+    fn engine_cpu_time(&self) -> Duration;
+    /// Whether the engine has touched the chunk since it was last released.
+    fn has_mapped(&self, chunk: usize) -> bool;
+    /// Starts reading the chunk into the page cache.
+    fn fetch(&mut self, chunk: usize);
+    /// Takes the chunk out of the engine's page table and out of the page cache.
+    fn release(&mut self, chunk: usize);
+}
+
+pub struct Follower<'a> {
+    /// The chunks that every step uses, in order of use.
+    scan: &'a [usize],
+    /// The part of the scan that is not locked.
+    ring: Vec<usize>,
+    /// The chunks below this number are locked.
+    locked: usize,
+    /// The place in the ring that the engine reaches next.
+    next: usize,
+    /// The chunks that were fetched, and that the engine has not reached.
+    ahead: Vec<usize>,
+    /// The chunks that the engine has passed, and that are not released yet, oldest first.
+    behind: VecDeque<usize>,
+    moved_at: Instant,
+    searched_at: Instant,
+    /// The engine's CPU time then.
+    searched_at_cpu: Duration,
+}
+
+impl<'a> Follower<'a> {
+    pub fn new(scan: &'a [usize], now: Instant) -> Self {
+        let (ring, ahead, behind) = (scan.to_vec(), Vec::new(), VecDeque::new());
+        Self {
+            scan,
+            ring,
+            locked: 0,
+            next: 0,
+            ahead,
+            behind,
+            moved_at: now,
+            searched_at: now,
+            searched_at_cpu: Duration::ZERO,
+        }
+    }
+
+    /// Gives how long to wait before the next call.
+    pub fn follow(&mut self, paging: &mut impl Paging, locked: usize) -> Duration {
+        if locked != self.locked {
+            self.resize(locked);
+        }
+        if self.ring.len() <= AHEAD_CHUNKS + BEHIND_CHUNKS {
+            return IDLE_PAUSE;
+        }
+        let near = (2 * AHEAD_CHUNKS).min(self.ring.len() - BEHIND_CHUNKS);
+        if let Some(last) = self.reached(paging, near).last() {
+            self.advance(last + 1, paging.now());
+        } else if self.is_lost(paging) {
+            self.search(paging);
+        }
+        let wanted = Vec::from_iter((0..AHEAD_CHUNKS).map(|steps| self.chunk(steps)));
+        for &chunk in wanted.iter().filter(|chunk| !self.ahead.contains(chunk)) {
+            paging.fetch(chunk);
+        }
+        for chunk in std::mem::replace(&mut self.ahead, wanted) {
+            if !self.ahead.contains(&chunk) && !self.behind.contains(&chunk) {
+                self.behind.push_front(chunk);
+            }
+        }
+        while self.behind.len() > BEHIND_CHUNKS {
+            let Some(oldest) = self.behind.pop_front().filter(|&chunk| chunk >= locked) else {
+                continue;
+            };
+            paging.release(oldest);
+        }
+        if paging.now() - self.moved_at < IDLE_AFTER { ACTIVE_PAUSE } else { IDLE_PAUSE }
+    }
+
+    fn is_lost(&self, paging: &impl Paging) -> bool {
+        let cost = SEARCH_CPU_TIME_A_CHUNK * self.ring.len() as u32;
+        paging.now() - self.moved_at.max(self.searched_at) > LOST_AFTER
+            && paging.engine_cpu_time() >= self.searched_at_cpu + cost
+    }
+
+    fn chunk(&self, steps: usize) -> usize {
+        self.ring[(self.next + steps) % self.ring.len()]
+    }
+
+    /// Which of the next `count` chunks the engine has newly touched, as steps from `next`.
+    fn reached(&self, paging: &impl Paging, count: usize) -> Vec<usize> {
+        let is_new = |chunk| !self.behind.contains(&chunk) && paging.has_mapped(chunk);
+        (0..count).filter(|&steps| is_new(self.chunk(steps))).collect()
+    }
+
+    fn advance(&mut self, steps: usize, now: Instant) {
+        for chunk in Vec::from_iter((0..steps).map(|step| self.chunk(step))) {
+            self.behind.retain(|&other| other != chunk);
+            self.behind.push_back(chunk);
+        }
+        self.next = (self.next + steps) % self.ring.len();
+        self.moved_at = now;
+    }
+
+    /// The engine stands at the end of the longest stretch that it has mapped. The rest is stale.
+    fn search(&mut self, paging: &mut impl Paging) {
+        let strays = self.reached(paging, self.ring.len());
+        let longest = strays.chunk_by(|a, b| b - a <= 2).max_by_key(|stretch| stretch.len());
+        let current = longest.unwrap_or_default();
+        for steps in strays.iter().filter(|steps| !current.contains(steps)) {
+            paging.release(self.chunk(*steps));
+        }
+        if let (Some(first), Some(last)) = (current.first(), current.last()) {
+            self.next = (self.next + first) % self.ring.len();
+            self.advance(last - first + 1, paging.now());
+        }
+        (self.searched_at, self.searched_at_cpu) = (paging.now(), paging.engine_cpu_time());
+    }
+
+    fn resize(&mut self, locked: usize) {
+        let upcoming = self.ring.get(self.next).copied();
+        let before = self.scan.iter().take_while(|&&chunk| Some(chunk) != upcoming);
+        let passed = before.filter(|&&chunk| chunk >= locked).count();
+        self.ring = self.scan.iter().copied().filter(|&chunk| chunk >= locked).collect();
+        (self.locked, self.next) = (locked, passed % self.ring.len().max(1));
+    }
+}

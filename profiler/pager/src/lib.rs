@@ -1,0 +1,22 @@
+//! Acts on the models' pages, rather than watching them: pinning, paging experts, and calibrating
+//! the storage.
+
+#![cfg(target_os = "linux")]
+
+mod admission;
+pub mod calibration;
+mod copy_watch;
+mod engine;
+mod experts;
+mod follower;
+mod hits;
+mod locker;
+mod mapping;
+pub mod replay;
+mod room;
+mod run;
+pub mod side_process;
+mod watch;
+
+pub use admission::{Pager, Request, Role};
+pub use run::News;

@@ -1,0 +1,116 @@
+//! Locks as much of a plan as there is room for, and gives it back as the engine grows.
+
+use std::{
+    sync::{
+        Mutex,
+        atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed},
+    },
+    thread,
+    time::Duration,
+};
+
+use anyhow::Result;
+use faultscope_analysis::advice::pin::{CHUNK_BYTES, HEADROOM_BYTES, PinPlan};
+
+use super::{admission::refusal, mapping::Mapping, room::Room};
+
+/// Others can take memory while the engine sleeps. When it runs, the locker is woken sooner.
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+
+/// How much of a plan to lock.
+#[derive(Clone, Copy)]
+pub enum Goal {
+    /// All but the window through which the rest is streamed, and at most so many chunks.
+    Scan { most_chunks: usize },
+    /// All of it, up to so many bytes, and as far as that leaves a layer's experts their room.
+    BesideExperts { most_bytes: u64, layer_bytes: u64 },
+}
+
+/// What the locker's thread shows the others.
+#[derive(Default)]
+pub struct Locked {
+    /// So many chunks from the start of the plan.
+    pub count: AtomicUsize,
+    /// The room as it was when locking last paused; `None` until it first does.
+    pub room_bytes: Mutex<Option<u64>>,
+    /// The room that is beyond all that the plan needs.
+    pub slack_bytes: AtomicU64,
+    pub should_end: AtomicBool,
+}
+
+impl Locked {
+    pub fn room_bytes(&self) -> Option<u64> {
+        *self.room_bytes.lock().ok()?
+    }
+}
+
+pub struct Locker<'a> {
+    pub plan: &'a PinPlan,
+    pub mappings: &'a [Mapping],
+    pub room: &'a Room,
+    pub goal: Goal,
+    pub locked: &'a Locked,
+}
+
+impl Locker<'_> {
+    /// Leaves nothing locked. Unparking its thread has it look at the room again.
+    pub fn run(&self) -> Result<()> {
+        let outcome = self.keep_locked();
+        self.locked.should_end.store(true, Relaxed);
+        self.mappings.iter().for_each(Mapping::unlock_all);
+        outcome
+    }
+
+    fn keep_locked(&self) -> Result<()> {
+        let (mut count, mut locked_bytes) = (0, 0);
+        let all_bytes = self.plan.bytes(0..self.plan.chunks.len());
+        while !self.locked.should_end.load(Relaxed) {
+            let room_bytes = self.room.bytes(locked_bytes);
+            let allowed = self.allowed(room_bytes);
+            while count > allowed {
+                count -= 1;
+                let chunk = &self.plan.chunks[count];
+                self.mappings[chunk.file].unlock(&chunk.bytes);
+                locked_bytes -= chunk.bytes.end - chunk.bytes.start;
+            }
+            self.locked.count.store(count, Relaxed);
+            // The slack keeps a heap that wavers from locking and unlocking the same chunk.
+            if count < self.allowed(room_bytes.saturating_sub(CHUNK_BYTES / 4)) {
+                let chunk = &self.plan.chunks[count];
+                locked_bytes += chunk.bytes.end - chunk.bytes.start;
+                let outcome = self.mappings[chunk.file].lock(&chunk.bytes);
+                outcome.map_err(|error| refusal(locked_bytes, &error))?;
+                count += 1;
+                continue;
+            }
+            let slack_bytes = match self.goal {
+                Goal::Scan { .. } => room_bytes.saturating_sub(all_bytes),
+                Goal::BesideExperts { .. } => 0,
+            };
+            self.locked.slack_bytes.store(slack_bytes, Relaxed);
+            self.locked
+                .room_bytes
+                .lock()
+                .into_iter()
+                .for_each(|mut shown| *shown = Some(room_bytes));
+            thread::park_timeout(LOOK_EVERY);
+        }
+        Ok(())
+    }
+
+    fn allowed(&self, room_bytes: u64) -> usize {
+        let free_bytes = room_bytes.saturating_sub(HEADROOM_BYTES);
+        match self.goal {
+            Goal::Scan { most_chunks } => {
+                let is_given = most_chunks < self.plan.chunks.len();
+                match is_given && most_chunks as u64 <= free_bytes / CHUNK_BYTES {
+                    true => most_chunks,
+                    false => self.plan.lockable(room_bytes).min(most_chunks),
+                }
+            }
+            Goal::BesideExperts { most_bytes, layer_bytes } => {
+                self.plan.within(free_bytes.saturating_sub(layer_bytes).min(most_bytes))
+            }
+        }
+    }
+}

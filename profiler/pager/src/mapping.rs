@@ -1,0 +1,104 @@
+//! Our own mapping of a model, through which its pages are read, locked and let go.
+
+use std::{fs::File, io, ops::Range};
+
+use faultscope_sys::storage;
+use memmap2::{Advice, MmapOptions, MmapRaw, UncheckedAdvice};
+use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
+
+pub struct Mapping {
+    pub file: File,
+    map: MmapRaw,
+    /// Whether a fault reads a whole chunk, as one folio where the filesystem can.
+    reads_huge: bool,
+    request_bytes: usize,
+}
+
+impl Mapping {
+    /// Reads just the pages that are asked for.
+    pub fn by_page(file: File) -> io::Result<Self> {
+        let map = MmapOptions::new().map_raw_read_only(&file)?;
+        map.advise(Advice::Random)?;
+        let request_bytes = storage::largest_request_bytes(&file) as usize;
+        Ok(Self { file, map, reads_huge: false, request_bytes })
+    }
+
+    /// Reads whole chunks, which costs the kernel far less for each byte.
+    pub fn by_chunk(file: File) -> io::Result<Self> {
+        let mut mapping = Self::by_page(file)?;
+        // Older kernels take the advice and still read page by page, which no call shows.
+        let honours_advice = procfs::KernelVersion::current()
+            .is_ok_and(|kernel| (kernel.major, kernel.minor) >= (5, 19));
+        mapping.reads_huge = honours_advice
+            && procfs::page_size() == 4096
+            && mapping.map.advise(Advice::HugePage).is_ok();
+        Ok(mapping)
+    }
+
+    /// Returns once the bytes are cached.
+    pub fn fetch(&self, bytes: &Range<u64>) {
+        self.request(bytes);
+        let (start, length) = span(bytes);
+        if self.map.advise_range(Advice::PopulateRead, start, length).is_err() {
+            let _ = std::os::unix::fs::FileExt::read_at(&self.file, &mut [0], bytes.end - 1);
+        }
+    }
+
+    pub fn lock(&self, bytes: &Range<u64>) -> io::Result<()> {
+        // The kernel locks a large folio only if all of it is mapped by then.
+        self.fetch(bytes);
+        let (start, length) = span(bytes);
+        // SAFETY: locking changes no memory.
+        match unsafe { libc::mlock(self.map.as_ptr().wrapping_add(start).cast(), length) } {
+            0 => Ok(()),
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
+
+    pub fn unlock(&self, bytes: &Range<u64>) {
+        let (start, length) = span(bytes);
+        // SAFETY: unlocking changes no memory.
+        unsafe { libc::munlock(self.map.as_ptr().wrapping_add(start).cast(), length) };
+        self.unmap(bytes);
+    }
+
+    pub fn unlock_all(&self) {
+        self.unlock(&(0..self.size()));
+    }
+
+    pub fn size(&self) -> u64 {
+        self.map.len() as u64
+    }
+
+    /// Takes the pages out of our page table. Locked ones stay.
+    pub fn unmap(&self, bytes: &Range<u64>) {
+        let (start, length) = span(bytes);
+        // SAFETY: the mapping is shared and read-only, so its contents stay the same.
+        let _ =
+            unsafe { self.map.unchecked_advise_range(UncheckedAdvice::DontNeed, start, length) };
+    }
+
+    /// Drops the pages that nobody maps.
+    pub fn evict(&self, bytes: &Range<u64>) {
+        self.advise(span(bytes), PosixFadviseAdvice::POSIX_FADV_DONTNEED);
+    }
+
+    /// Begins to read what is not cached, and does not wait for it.
+    pub fn request(&self, bytes: &Range<u64>) {
+        let (start, length) = span(bytes);
+        for at in (0..length).step_by(self.request_bytes).filter(|_| !self.reads_huge) {
+            self.advise(
+                (start + at, self.request_bytes.min(length - at)),
+                PosixFadviseAdvice::POSIX_FADV_WILLNEED,
+            );
+        }
+    }
+
+    fn advise(&self, (start, length): (usize, usize), advice: PosixFadviseAdvice) {
+        let _ = posix_fadvise(&self.file, start as i64, length as i64, advice);
+    }
+}
+
+fn span(bytes: &Range<u64>) -> (usize, usize) {
+    (bytes.start as usize, (bytes.end - bytes.start) as usize)
+}

@@ -1,0 +1,281 @@
+//! The pager at work. Its time is a row of stages, in each of which one plan is held. A stage ends
+//! when other files are wanted, or when a mixture comes to fit or ceases to.
+
+use std::{
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    thread::{self, Thread},
+    time::Duration,
+};
+
+use anyhow::Result;
+use faultscope_analysis::{
+    advice::pin::{CHUNK_BYTES, Focus, PinPlan, RESERVE_BYTES},
+    experts::Layer,
+};
+use faultscope_trace::{Route, paging::Pinning};
+
+use super::{
+    Pager, Role,
+    copy_watch::CopyWatch,
+    experts::{ExpertPager, RouteListener},
+    follower::Streamer,
+    hits::Hits,
+    locker::{Goal, Locked, Locker},
+    watch::Watch,
+};
+
+/// No engine fills new memory faster, for a second of CPU time.
+const FILL_BYTES_PER_SECOND: f64 = 4e9;
+/// An engine that fills memory as fast as it can takes longer than this to use up the reserve.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
+const IDLE_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+
+/// What the pager has to tell while it runs.
+pub enum News {
+    /// Locking has paused for the first time.
+    Locked(Pinning),
+    Remark(String),
+    /// Only in the role of `Trace`. The time is of `CLOCK_MONOTONIC`.
+    Routed {
+        time_ns: u64,
+        route: Route,
+    },
+}
+
+/// What sets a stage apart.
+#[derive(Clone, PartialEq)]
+struct Aim {
+    files: Vec<bool>,
+    pages_experts: bool,
+}
+
+/// What outlasts a stage.
+struct Run<'a> {
+    pager: &'a Pager,
+    stop: &'a AtomicBool,
+    tell: &'a dyn Fn(News),
+    watch: Watch<'a>,
+    focus: Focus,
+    /// The faults that feed the focus, with the process that they were last sought of.
+    faults: Option<(u32, Option<Hits>)>,
+    copies: Option<CopyWatch>,
+    routes: RouteListener,
+    /// The engine's CPU time when the room was last looked at.
+    room_seen_at: Duration,
+    /// The state when the engine, with a model mapped, left least room; until then, the latest.
+    tightest: Option<(Option<u64>, Pinning)>,
+}
+
+impl Pager {
+    /// Runs until `stop` is set or the engine ends.
+    pub fn run(&self, stop: &AtomicBool, tell: &dyn Fn(News)) -> Result<Pinning> {
+        let mut run = Run {
+            pager: self,
+            stop,
+            tell,
+            watch: Watch::new(self.engine, &self.keys),
+            focus: Focus::new(&self.sizes),
+            faults: None,
+            // A trace shows copies by itself, and needs the CPU's few breakpoints.
+            copies: (self.role == Role::Command).then(|| CopyWatch::new(self.sizes.iter().sum())),
+            routes: RouteListener::default(),
+            room_seen_at: Duration::ZERO,
+            tightest: None,
+        };
+        let mut aim = Some(run.aim(self.room.bytes(0), true));
+        while let Some(own) = aim {
+            aim = run.stage(&own)?;
+        }
+        Ok(run.tightest.map(|(_, pinning)| pinning).unwrap_or_default())
+    }
+}
+
+impl Run<'_> {
+    /// Gives the next stage's aim, if there is to be one.
+    fn stage(&mut self, aim: &Aim) -> Result<Option<Aim>> {
+        let pager = self.pager;
+        let mixture = pager.mixture.as_ref().filter(|_| aim.pages_experts);
+        let scheme = mixture.map_or(&pager.whole, |(scheme, _)| scheme);
+        let (plan, mappings) = (&scheme.plan.of_files(&aim.files), &scheme.mappings[..]);
+        let goal = match mixture {
+            Some((_, table)) => Goal::BesideExperts {
+                most_bytes: pager.most_bytes,
+                layer_bytes: table.layers().iter().map(Layer::bytes).max().unwrap_or(0),
+            },
+            None if pager.most_bytes >= plan.bytes(0..plan.chunks.len()) => {
+                Goal::Scan { most_chunks: plan.chunks.len() }
+            }
+            None => Goal::Scan { most_chunks: (pager.most_bytes / CHUNK_BYTES) as usize },
+        };
+        let locked = &Locked::default();
+        let locker = Locker { plan, mappings, room: &pager.room, goal, locked };
+        thread::scope(|scope| {
+            let mut experts = mixture
+                .map(|(_, table)| ExpertPager::start(scope, table, mappings, pager.can_release));
+            if let Some((experts, engine)) = experts.as_ref().zip(self.watch.engine()) {
+                experts.empty_files(engine);
+            }
+            let locking = scope.spawn(|| locker.run());
+            let mut streamer = (pager.can_release && experts.is_none())
+                .then(|| Streamer::start(scope, plan, mappings));
+            let next = loop {
+                self.watch.update();
+                self.record(plan, locked, experts.as_ref());
+                if self.stop.load(Relaxed)
+                    || self.watch.has_ended()
+                    || locked.should_end.load(Relaxed)
+                {
+                    break None;
+                }
+                self.look_at_engine(locked);
+                let next = locked.room_bytes().map(|room| self.aim(room, aim.pages_experts));
+                if next.as_ref().is_some_and(|next| next != aim) {
+                    break next;
+                }
+                let pause = self.wake_locker_if_due(locked, locking.thread());
+                match (&mut experts, &mut streamer, self.watch.engine()) {
+                    (Some(experts), _, Some(_)) => self.page_experts(experts, plan, locked, pause),
+                    (_, Some(streamer), Some(engine)) if streamer.has_work(locked) => {
+                        thread::sleep(streamer.follow(engine, &self.watch, locked).min(pause));
+                    }
+                    _ => self.only_listen(pause),
+                }
+            };
+            locked.should_end.store(true, Relaxed);
+            locking.thread().unpark();
+            let outcome = locking.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+            outcome.map(|()| next)
+        })
+    }
+
+    /// The margin that ends paging is wider than the one that begins it, so a heap that wavers
+    /// does not start stage after stage.
+    fn aim(&self, room_bytes: u64, pages_experts: bool) -> Aim {
+        let mut files = self.focus.files();
+        files
+            .iter_mut()
+            .enumerate()
+            .for_each(|(file, is_wanted)| *is_wanted &= !self.watch.has_dropped(file));
+        let sizes = self.pager.sizes.iter().zip(&files).filter(|(_, is_wanted)| **is_wanted);
+        let bytes: u64 = sizes.map(|(size, _)| size).sum();
+        let margin = if pages_experts { 2 * RESERVE_BYTES } else { RESERVE_BYTES };
+        let fits = bytes + margin <= room_bytes && bytes <= self.pager.most_bytes;
+        let mut stacks = self.pager.mixture.iter().flat_map(|(_, table)| table.stacks());
+        let has_experts = stacks.any(|stack| files[stack.file]);
+        Aim { pages_experts: has_experts && !fits, files }
+    }
+
+    fn look_at_engine(&mut self, locked: &Locked) {
+        let Some(engine) = self.watch.engine().filter(|_| self.watch.has_run_lately()) else {
+            return;
+        };
+        let remark = self.copies.as_mut().and_then(|copies| copies.update(engine));
+        remark.into_iter().for_each(|remark| (self.tell)(News::Remark(remark)));
+        // Where every file fits, or a mixture's parts take turns by chance, there is no focus to find.
+        let pager = self.pager;
+        let is_short = locked.room_bytes().is_some_and(|room| room < pager.sizes.iter().sum());
+        let is_new = self.faults.as_ref().is_none_or(|(pid, _)| *pid != engine.pid);
+        if is_new && is_short && pager.sizes.len() > 1 && pager.mixture.is_none() {
+            self.faults = Some((engine.pid, Hits::of_faults(engine.pid).ok()));
+            self.focus = Focus::new(&pager.sizes);
+        }
+        if let Some((_, Some(faults))) = &mut self.faults {
+            faults.cover_if_due();
+            faults.drain_faults(|address| {
+                engine
+                    .place_of(address)
+                    .into_iter()
+                    .for_each(|(file, offset)| self.focus.fault(file, offset));
+            });
+        }
+    }
+
+    /// Wakes it when the engine could have filled the room to spare. Gives how long that can wait.
+    fn wake_locker_if_due(&mut self, locked: &Locked, locker: &Thread) -> Duration {
+        let to_fill = Duration::from_secs_f64(
+            locked.slack_bytes.load(Relaxed) as f64 / FILL_BYTES_PER_SECOND,
+        );
+        if self.watch.cpu_time() >= self.room_seen_at + to_fill.max(SHORTEST_PAUSE / 2) {
+            self.room_seen_at = self.watch.cpu_time();
+            locker.unpark();
+        }
+        let is_loading = self.watch.engine().is_none()
+            || self.copies.as_ref().is_some_and(CopyWatch::is_watching);
+        match self.watch.has_run_lately() {
+            true if is_loading => SHORTEST_PAUSE,
+            true => (to_fill / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE),
+            false => (to_fill / 4).clamp(IDLE_PAUSE, LONGEST_PAUSE),
+        }
+    }
+
+    fn page_experts(
+        &mut self,
+        experts: &mut ExpertPager,
+        plan: &PinPlan,
+        locked: &Locked,
+        pause: Duration,
+    ) {
+        let Some(engine) = self.watch.engine() else { return };
+        if let Some(room_bytes) = locked.room_bytes() {
+            experts.set_room(engine, room_bytes, plan.bytes(0..plan.chunks.len()));
+        }
+        // An idle engine's first route or fault ends the wait, and until then its heap can take
+        // the experts' memory, which is not locked.
+        let patience = if self.watch.has_run_lately() { pause } else { LONGEST_PAUSE };
+        let heard = self.routes.listen(&self.watch, true, patience);
+        heard.faults.iter().for_each(|&address| experts.fault(engine, address));
+        if let Some((time_ns, route)) = heard.route {
+            experts.route(engine, &route);
+            self.pass_on(time_ns, route);
+        }
+    }
+
+    /// A trace is to have the routes of a mixture that fits, too.
+    fn only_listen(&mut self, pause: Duration) {
+        if self.pager.role != Role::Trace || self.pager.mixture.is_none() {
+            self.routes = RouteListener::default();
+            return thread::sleep(pause);
+        }
+        if let Some((time_ns, route)) = self.routes.listen(&self.watch, false, pause).route {
+            self.pass_on(time_ns, route);
+        }
+    }
+
+    fn pass_on(&self, time_ns: u64, route: Route) {
+        if self.pager.role == Role::Trace {
+            (self.tell)(News::Routed { time_ns, route });
+        }
+    }
+
+    fn record(&mut self, plan: &PinPlan, locked: &Locked, experts: Option<&ExpertPager>) {
+        let Some(room_bytes) = locked.room_bytes() else { return };
+        let mapped_room = self.watch.engine().map(|_| room_bytes);
+        let paging = experts.and_then(ExpertPager::paging);
+        let is_news =
+            self.tightest.as_ref().is_none_or(|(least, before)| match (*least, mapped_room) {
+                (Some(least), Some(room)) => {
+                    room < least
+                        || (paging.is_some()
+                            && paging.map(|own| own.heard_by)
+                                != before.experts.map(|own| own.heard_by))
+                }
+                (Some(_), None) => false,
+                (None, _) => true,
+            });
+        if !is_news {
+            return;
+        }
+        let count = locked.count.load(Relaxed);
+        let pinning = Pinning {
+            locked_bytes: plan.bytes(0..count),
+            streamed_bytes: plan.bytes(count..plan.scan.len()),
+            reads_ahead: self.pager.can_release && experts.is_none(),
+            room_bytes: self.pager.room.is_limited().then_some(room_bytes),
+            experts: paging,
+        };
+        if self.tightest.replace((mapped_room, pinning.clone())).is_none() {
+            (self.tell)(News::Locked(pinning));
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! Keeps up with which process is the engine, and what it maps.
+//!
+//! A process that has not run has not changed, and its CPU time is far cheaper to read than anything
+//! else about it. So an idle engine costs next to nothing, whatever the size of its model.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use faultscope_sys::{clock, proc, stat::StatKey};
+
+use super::engine::Engine;
+
+const CLOCK_EVERY: Duration = Duration::from_millis(2);
+/// While the processes run, and while they seem not to.
+const LOOK_EVERY: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(2)];
+/// While no process maps a model.
+const SEEK_EVERY: Duration = Duration::from_millis(20);
+/// Listing the descendants goes through every process of the machine.
+const LIST_EVERY: Duration = Duration::from_millis(250);
+const LATELY: Duration = Duration::from_millis(50);
+
+pub struct Watch<'a> {
+    root: Option<u32>,
+    keys: &'a [StatKey],
+    /// The root and its descendants, as last listed.
+    family: Vec<u32>,
+    listed_at: Instant,
+    engine: Option<Arc<Engine>>,
+    was_mapped: Vec<bool>,
+    has_ended: bool,
+    /// Of the family together. It never goes back.
+    cpu_time: Duration,
+    last_reading: Duration,
+    read_at: Instant,
+    ran_at: Instant,
+    looked_at: Instant,
+}
+
+impl<'a> Watch<'a> {
+    /// Without a root there is nothing to watch, and every file is wanted for ever.
+    pub fn new(root: Option<u32>, keys: &'a [StatKey]) -> Self {
+        let now = Instant::now();
+        let mut watch = Self {
+            root,
+            keys,
+            family: root.map(family_of).unwrap_or_default(),
+            listed_at: now,
+            engine: None,
+            was_mapped: vec![false; keys.len()],
+            has_ended: false,
+            cpu_time: Duration::ZERO,
+            last_reading: Duration::ZERO,
+            read_at: now,
+            ran_at: now,
+            looked_at: now,
+        };
+        watch.look();
+        watch
+    }
+
+    pub fn update(&mut self) {
+        if self.read_at.elapsed() < CLOCK_EVERY {
+            return;
+        }
+        self.read_at = Instant::now();
+        let reading: Duration = self.family.iter().filter_map(|&pid| clock::cpu_time(pid)).sum();
+        if reading != self.last_reading {
+            self.cpu_time += reading.saturating_sub(self.last_reading);
+            (self.last_reading, self.ran_at) = (reading, self.read_at);
+        }
+        let pause = match self.ran_at > self.looked_at {
+            true if self.engine.is_none() && !self.was_mapped.contains(&true) => SEEK_EVERY,
+            true => LOOK_EVERY[0],
+            false => LOOK_EVERY[1],
+        };
+        if self.looked_at.elapsed() >= pause {
+            self.look();
+        }
+    }
+
+    pub fn engine(&self) -> Option<&Arc<Engine>> {
+        self.engine.as_ref()
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.has_ended
+    }
+
+    pub fn cpu_time(&self) -> Duration {
+        self.cpu_time
+    }
+
+    pub fn has_run_lately(&self) -> bool {
+        self.ran_at.elapsed() < LATELY
+    }
+
+    /// Whether the engine mapped the file once, and no longer does.
+    pub fn has_dropped(&self, file: usize) -> bool {
+        self.was_mapped[file] && !self.engine().is_some_and(|engine| engine.maps(file))
+    }
+
+    fn look(&mut self) {
+        self.looked_at = Instant::now();
+        let Some(root) = self.root else { return };
+        self.has_ended = proc::text(root, "status").map_or(true, |text| text.contains("(zombie)"));
+        let known = self.engine.take().and_then(|engine| Engine::of(engine.pid, self.keys));
+        if known.is_none() && self.listed_at.elapsed() >= LIST_EVERY {
+            (self.family, self.listed_at) = (family_of(root), Instant::now());
+        }
+        let found =
+            known.or_else(|| self.family.iter().find_map(|&pid| Engine::of(pid, self.keys)));
+        self.engine = found.map(Arc::new);
+        for (file, was_mapped) in self.was_mapped.iter_mut().enumerate() {
+            *was_mapped |= self.engine.as_ref().is_some_and(|engine| engine.maps(file));
+        }
+    }
+}
+
+/// Parents come before their children. This process is left out, since it maps the models too.
+fn family_of(root: u32) -> Vec<u32> {
+    let everyone = procfs::process::all_processes().into_iter().flatten().flatten();
+    let pids = everyone.map(|process| process.pid as u32).filter(|&pid| pid != std::process::id());
+    let parents =
+        Vec::from_iter(pids.filter_map(|pid| Some((pid, proc::status_number(pid, "PPid")?))));
+    let (mut family, mut next) = (vec![root], 0);
+    while let Some(&parent) = family.get(next) {
+        family.extend(parents.iter().filter(|(_, own)| *own == parent).map(|(pid, _)| pid));
+        next += 1;
+    }
+    family
+}

@@ -1,0 +1,67 @@
+//! What a source of phases can say.
+
+use faultscope_trace::RequestMark;
+
+/// One thing that the target was seen to do. A cue is a hint; the tracker decides what follows.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Cue {
+    /// A new span, even of the phase that is under way.
+    Begin {
+        name: String,
+        tokens: Option<u64>,
+    },
+    /// A new span, unless that phase is under way.
+    Enter {
+        name: String,
+    },
+    /// Each sequence in the batch of the step that follows, with its tokens there.
+    Sequences {
+        tokens: Vec<(u32, u64)>,
+    },
+    Request(RequestMark),
+    Step {
+        tokens: Option<u64>,
+    },
+    /// The step that just began also generates this many tokens for other sequences.
+    AlsoDecoded {
+        tokens: u64,
+    },
+    /// More of the step that just ended, if there is one; otherwise a step of this phase.
+    Continue {
+        name: String,
+    },
+    /// The last step is over.
+    StepEnded,
+    /// The step's function has returned, but a device may still be doing its work.
+    StepQueued,
+    /// The engine waits for a device to finish what it was given.
+    WaitBegan,
+    WaitEnded,
+    /// The engine threw its state away. If all it has run since loading is one step of at most
+    /// this many tokens, that was a warm-up.
+    Reset {
+        warmup_tokens: u64,
+    },
+    /// The target has neither computed nor read since this time.
+    Quiet {
+        since_ns: u64,
+    },
+    /// The target has computed or read without a pause since this time.
+    Busy {
+        since_ns: u64,
+    },
+}
+
+impl Cue {
+    pub fn enter(name: &str) -> Self {
+        Self::Enter { name: name.to_owned() }
+    }
+
+    /// The phase that the cue names, if it names one.
+    pub fn phase(&self) -> Option<&str> {
+        match self {
+            Self::Begin { name, .. } | Self::Enter { name } | Self::Continue { name } => Some(name),
+            _ => None,
+        }
+    }
+}

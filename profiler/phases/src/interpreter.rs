@@ -1,0 +1,279 @@
+//! Turns the calls that one process makes into cues, as the recipes say.
+
+use std::collections::{HashMap, HashSet};
+
+use faultscope_engines::{
+    name,
+    recipe::{Call, Effect, Recipe, Step, Value},
+};
+
+use super::{Cue, batch::Batch};
+
+/// A count above this means that the engine's calling convention is not the recipe's.
+const MAX_TOKENS: u32 = 1 << 24;
+/// No engine puts more than this into a batch that mixes sequences; each costs a read.
+const MAX_SEQUENCED_TOKENS: u32 = 1 << 16;
+/// Batches are freed unseen, so those beyond this many are forgotten.
+const MAX_BATCHES: usize = 256;
+
+/// A call that has not returned yet.
+#[derive(Clone, Copy)]
+struct Frame {
+    function: u64,
+    stack_pointer: u64,
+    return_address: u64,
+}
+
+struct OpenStep {
+    /// `None` for a call that only hides those inside it.
+    phase: Option<String>,
+    returns_early: bool,
+    frame: Frame,
+}
+
+impl Frame {
+    /// `None` for a call whose return will not be seen.
+    fn of(call: &Call) -> Option<Self> {
+        let &Call { function, stack_pointer, return_address, .. } = call;
+        Some(Self { function, stack_pointer, return_address: return_address? })
+    }
+
+    /// A tail call has its caller's stack pointer.
+    fn encloses(&self, call: &Call) -> bool {
+        call.stack_pointer < self.stack_pointer
+            || (call.stack_pointer == self.stack_pointer && call.function != self.function)
+    }
+
+    fn is_left_at(&self, address: u64, stack_pointer: u64) -> bool {
+        self.return_address == address && stack_pointer >= self.stack_pointer
+    }
+}
+
+#[derive(Default)]
+pub struct Interpreter {
+    /// By thread, the innermost last.
+    open_steps: HashMap<u32, Vec<OpenStep>>,
+    /// By thread, the outermost call that waits for a device.
+    open_waits: HashMap<u32, Frame>,
+    /// Whether a step has returned early, and no wait has followed.
+    awaits_results: bool,
+    /// By the batch's address.
+    batches: HashMap<u64, Batch>,
+    /// The functions that a recipe has applied to, the latest last.
+    used_functions: Vec<u64>,
+    /// The phases that a step recipe other than a fallback has served.
+    served_phases: HashSet<String>,
+}
+
+impl Interpreter {
+    /// `recipes` are those of the called function; the first that applies is used, and is given
+    /// back with its cues.
+    pub fn called<'a>(
+        &mut self,
+        mut recipes: impl Iterator<Item = &'a Recipe>,
+        call: &Call,
+    ) -> Option<(&'a Recipe, Vec<Cue>)> {
+        self.forget_abandoned_steps(call);
+        let recipe = recipes.find(|recipe| self.applies(recipe, call))?;
+        self.used_functions.retain(|&function| function != call.function);
+        self.used_functions.push(call.function);
+        let cues = match &recipe.effect {
+            Effect::Enter(phase) => vec![Cue::enter(phase)],
+            Effect::Step(step) => self.step(step, recipe.is_fallback, call),
+            Effect::Hide => {
+                self.open(None, false, call);
+                Vec::new()
+            }
+            Effect::Wait => {
+                self.open_waits.insert(call.tid, Frame::of(call)?);
+                vec![Cue::WaitBegan]
+            }
+            Effect::AddToken { batch, sequence } => {
+                let sequence = sequence.as_ref().and_then(|value| value.low_word(call, 0));
+                self.batch_to_fill(batch.of(call, 0)?).add_tokens(sequence.unwrap_or(0), 1);
+                Vec::new()
+            }
+            Effect::AddEmbedding { batch } => {
+                self.batch_to_fill(batch.of(call, 0)?).add_embedding();
+                Vec::new()
+            }
+            Effect::ClearBatch { batch } => {
+                self.batches.remove(&batch.of(call, 0)?);
+                Vec::new()
+            }
+            &Effect::Reset { warmup_tokens } => vec![Cue::Reset { warmup_tokens }],
+            Effect::Copy { .. } => Vec::new(),
+        };
+        Some((recipe, cues))
+    }
+
+    /// The thread has reached `address`, to which some step or wait returns.
+    pub fn returned(&mut self, tid: u32, address: u64, stack_pointer: u64) -> Vec<Cue> {
+        if self.open_waits.get(&tid).is_some_and(|wait| wait.is_left_at(address, stack_pointer)) {
+            self.open_waits.remove(&tid);
+            self.awaits_results = false;
+            return vec![Cue::WaitEnded];
+        }
+        let Some(steps) = self.open_steps.get_mut(&tid) else { return Vec::new() };
+        let ended = steps.pop_if(|step| step.frame.is_left_at(address, stack_pointer));
+        let Some(ended) = ended.filter(|ended| ended.phase.is_some()) else { return Vec::new() };
+        self.open_waits.remove(&tid);
+        self.awaits_results = ended.returns_early;
+        let end = if ended.returns_early { Cue::StepQueued } else { Cue::StepEnded };
+        let outer = steps.last().and_then(|outer| outer.phase.as_deref()).map(Cue::enter);
+        [end].into_iter().chain(outer).collect()
+    }
+
+    /// Where the thread's wait and its innermost step will return to, in that order.
+    pub fn awaited_returns(&self, tid: u32) -> impl Iterator<Item = u64> {
+        let step = self.open_steps.get(&tid).and_then(|steps| steps.last()).map(|step| &step.frame);
+        self.open_waits.get(&tid).into_iter().chain(step).map(|frame| frame.return_address)
+    }
+
+    pub fn awaits_results(&self) -> bool {
+        self.awaits_results
+    }
+
+    /// How many steps the thread is inside.
+    pub fn depth(&self, tid: u32) -> usize {
+        self.open_steps.get(&tid).map_or(0, Vec::len)
+    }
+
+    pub fn is_any_thread_in_step(&self) -> bool {
+        self.open_steps.keys().any(|&tid| self.is_in_step(tid))
+    }
+
+    pub fn is_in_step(&self, tid: u32) -> bool {
+        self.open_steps.get(&tid).into_iter().flatten().any(|step| step.phase.is_some())
+    }
+
+    /// For a thread that has ended, or whose return cannot be seen.
+    pub fn forget_thread(&mut self, tid: u32) {
+        self.open_steps.remove(&tid);
+        self.open_waits.remove(&tid);
+    }
+
+    /// How many other functions were used since this one; `None` if it never was.
+    pub fn age_of(&self, function: u64) -> Option<usize> {
+        self.used_functions.iter().rev().position(|&used| used == function)
+    }
+
+    pub fn has_served(&self, phase: &str) -> bool {
+        self.served_phases.contains(phase)
+    }
+
+    /// A fallback gives way for good once the engine's own functions have shown a step.
+    pub fn has_retired(&self, recipe: &Recipe) -> bool {
+        recipe.is_fallback && !self.served_phases.is_empty()
+    }
+
+    /// An exception or a `longjmp` leaves a step without returning; the stack shows that.
+    fn forget_abandoned_steps(&mut self, call: &Call) {
+        if let Some(steps) = self.open_steps.get_mut(&call.tid) {
+            steps.retain(|step| step.frame.encloses(call));
+        }
+        self.open_waits.retain(|&tid, wait| tid != call.tid || wait.encloses(call));
+    }
+
+    fn applies(&self, recipe: &Recipe, call: &Call) -> bool {
+        let outer = self.open_steps.get(&call.tid).and_then(|steps| steps.last());
+        let is_in_place = match &recipe.effect {
+            Effect::Step(step) if !step.ends_on_return => true,
+            // A call that hides steps still lets a phase begin.
+            Effect::Enter(_) => {
+                outer.and_then(|outer| outer.phase.as_ref()) == recipe.within.as_ref()
+            }
+            Effect::Step(_) | Effect::Hide | Effect::Reset { .. } => {
+                outer.map(|outer| outer.phase.as_ref()) == recipe.within.as_ref().map(Some)
+            }
+            Effect::Wait => !self.open_waits.contains_key(&call.tid),
+            Effect::AddToken { .. }
+            | Effect::AddEmbedding { .. }
+            | Effect::ClearBatch { .. }
+            | Effect::Copy { .. } => true,
+        };
+        is_in_place
+            && !self.has_retired(recipe)
+            && recipe.when.as_ref().is_none_or(|condition| condition.holds(call))
+    }
+
+    fn step(&mut self, step: &Step, is_fallback: bool, call: &Call) -> Vec<Cue> {
+        let (phase, cues) = match step.continues {
+            true => (step.phase.as_str(), vec![Cue::Continue { name: step.phase.clone() }]),
+            false => cues_of_step(step, self.batch_of(step, call)),
+        };
+        if step.ends_on_return {
+            self.open(Some(phase.to_owned()), step.returns_early, call);
+        }
+        if !is_fallback {
+            let possible =
+                [step.phase.as_str(), phase].into_iter().chain(step.batch_phase.as_deref());
+            self.served_phases.extend(possible.map(str::to_owned));
+        }
+        cues
+    }
+
+    fn open(&mut self, phase: Option<String>, returns_early: bool, call: &Call) {
+        self.open_waits.remove(&call.tid);
+        self.awaits_results = false;
+        if let Some(frame) = Frame::of(call) {
+            let open = OpenStep { phase, returns_early, frame };
+            self.open_steps.entry(call.tid).or_default().push(open);
+        }
+    }
+
+    /// `None` when the recipe does not count tokens, or they could not be read.
+    fn batch_of(&mut self, step: &Step, call: &Call) -> Option<Batch> {
+        if let Some(address) = &step.batch {
+            // The batch may be filled next by a function that is not watched, or be freed and
+            // another made in its place, so its count serves one step only.
+            return self.batches.remove(&address.of(call, 0)?);
+        }
+        let tokens =
+            step.tokens.as_ref()?.low_word(call, 0).filter(|&count| count <= MAX_TOKENS)?;
+        let by_sequence = |sequence: &Value| {
+            (0..tokens).try_fold(Batch::default(), |mut batch, index| {
+                batch.add_tokens(sequence.low_word(call, index.into())?, 1);
+                Some(batch)
+            })
+        };
+        let sequence = step.sequence.as_ref().filter(|_| tokens <= MAX_SEQUENCED_TOKENS);
+        sequence.and_then(by_sequence).or_else(|| {
+            let mut one_sequence = Batch::default();
+            one_sequence.add_tokens(0, tokens.into());
+            Some(one_sequence)
+        })
+    }
+
+    fn batch_to_fill(&mut self, address: u64) -> &mut Batch {
+        if self.batches.len() >= MAX_BATCHES && !self.batches.contains_key(&address) {
+            self.batches.clear();
+        }
+        self.batches.entry(address).or_default()
+    }
+}
+
+/// Also gives the step's phase. A batch with any prompt in it belongs to the batch phase, since
+/// the prompt is most of its cost.
+fn cues_of_step(step: &Step, batch: Option<Batch>) -> (&str, Vec<Cue>) {
+    let sequences =
+        batch.as_ref().and_then(Batch::sequences).map(|tokens| Cue::Sequences { tokens });
+    let (phase, tokens, also_decoded) = match (&step.batch_phase, batch) {
+        (None, batch) => (step.phase.as_str(), batch.map(|batch| batch.size()), 0),
+        // Without the count, either name would be a guess.
+        (Some(_), None) => (name::COMPUTE, None, 0),
+        (Some(_), Some(batch)) if batch.generated() == batch.size() => {
+            (step.phase.as_str(), Some(batch.size()), 0)
+        }
+        (Some(batch_phase), Some(batch)) => {
+            let decoded = if step.phase == name::DECODE { batch.generated() } else { 0 };
+            (batch_phase.as_str(), Some(batch.size() - decoded), decoded)
+        }
+    };
+    let mixed = (also_decoded > 0).then_some(Cue::AlsoDecoded { tokens: also_decoded });
+    let cues = [Some(Cue::enter(phase)), sequences, Some(Cue::Step { tokens }), mixed];
+    (phase, cues.into_iter().flatten().collect())
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,86 @@
+//! Which of an engine's functions to watch, when a CPU has breakpoints for only a few.
+
+use faultscope_engines::recipe::{Effect, Recipe};
+
+use super::Interpreter;
+
+/// A function in a process that a recipe is for.
+#[derive(Clone, Copy)]
+pub struct Function<'a> {
+    pub address: u64,
+    pub recipe: &'a Recipe,
+}
+
+/// With more, a CPU's four breakpoints would have none left for the next step.
+const URGENT_RESETS: usize = 2;
+
+/// From the most to the least.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Usefulness {
+    /// The next call may show when the last step's results came in, or that it was a warm-up.
+    Urgent,
+    /// The engine has used the function, this many other functions ago.
+    Used(usize),
+    /// The function may show something that no used function does.
+    Promising,
+    /// It shows where weights go, which can be inferred without it as phases cannot.
+    Copying,
+    Spare,
+}
+
+/// The addresses that are still worth watching. `functions` are in the recipes' order, and
+/// `lone_step_tokens` is the tracker's.
+pub fn most_useful_first(
+    functions: &[Function],
+    interpreter: &Interpreter,
+    lone_step_tokens: Option<u64>,
+) -> Vec<u64> {
+    let mut ranked = Vec::new();
+    for alternatives in functions.chunk_by(|one, next| std::ptr::eq(one.recipe, next.recipe)) {
+        let current =
+            alternatives.iter().filter(|function| !interpreter.has_retired(function.recipe));
+        // Each recipe's first function goes before any recipe's second.
+        for (place, function) in current.enumerate() {
+            ranked.push((
+                usefulness(function, place, interpreter, lone_step_tokens),
+                place,
+                function.address,
+            ));
+        }
+    }
+    ranked.sort_by(|one, other| (&one.0, one.1).cmp(&(&other.0, other.1)));
+    let mut addresses = Vec::new();
+    for (_, _, address) in ranked {
+        if !addresses.contains(&address) {
+            addresses.push(address);
+        }
+    }
+    addresses
+}
+
+/// `place` is the function's among those of its recipe.
+fn usefulness(
+    function: &Function,
+    place: usize,
+    interpreter: &Interpreter,
+    lone_step_tokens: Option<u64>,
+) -> Usefulness {
+    let recipe = function.recipe;
+    let is_expected =
+        recipe.after.is_empty() || recipe.after.iter().any(|phase| interpreter.has_served(phase));
+    match (&recipe.effect, interpreter.age_of(function.address)) {
+        (&Effect::Reset { warmup_tokens }, _) => match lone_step_tokens {
+            Some(tokens) if tokens <= warmup_tokens && place < URGENT_RESETS => Usefulness::Urgent,
+            _ => Usefulness::Spare,
+        },
+        (Effect::Wait, _) => Usefulness::Urgent,
+        // A step empties its batch, so this matters only for a batch that is never run.
+        (Effect::ClearBatch { .. }, _) => Usefulness::Spare,
+        (Effect::Hide, Some(_)) => Usefulness::Spare,
+        (Effect::Copy { .. }, _) => Usefulness::Copying,
+        (_, Some(age)) => Usefulness::Used(age),
+        (Effect::Step(step), None) if interpreter.has_served(&step.phase) => Usefulness::Spare,
+        (_, None) if is_expected => Usefulness::Promising,
+        (_, None) => Usefulness::Spare,
+    }
+}

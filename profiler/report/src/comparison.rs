@@ -1,0 +1,50 @@
+//! Several runs of one text model, side by side.
+
+use faultscope_analysis::{Report, Row};
+use faultscope_engines::name::{DECODE, LOAD};
+
+use super::grid::{
+    Column, NOT_MEASURED, grid, major_faults, mebibytes, pattern, time, working_set,
+};
+
+const COLUMNS: [Column<Report>; 8] = [
+    Column { heading: "first\ntoken", cell: |run| time(first_token_ns(run)) },
+    Column { heading: "decode\ntokens/s", cell: |run| in_decode(run, rate) },
+    Column {
+        heading: "working\nset MiB",
+        cell: |run| in_decode(run, |row| working_set(&row.measures)),
+    },
+    Column { heading: "re-read\nMiB/token", cell: |run| mebibytes(reloaded_per_token(run)) },
+    Column { heading: "decode\npattern", cell: |run| in_decode(run, |row| pattern(&row.measures)) },
+    Column {
+        heading: "loaded\nMiB",
+        cell: |run| mebibytes(run.total.row.measures.counts.loaded_bytes),
+    },
+    Column { heading: "major\nfaults", cell: |run| major_faults(&run.total.row) },
+    Column { heading: "\nstall", cell: |run| time(run.total.row.measures.counts.stall_ns) },
+];
+
+pub fn table(runs: &[(String, &Report)]) -> String {
+    grid("\nrun", &COLUMNS, runs)
+}
+
+pub fn tokens_per_second(run: &Report) -> Option<f64> {
+    run.phase(DECODE)?.row.tokens_per_second
+}
+
+pub fn reloaded_per_token(run: &Report) -> Option<u64> {
+    let decode = &run.phase(DECODE)?.row;
+    decode.measures.counts.reloaded_bytes?.checked_div(decode.tokens?)
+}
+
+fn first_token_ns(run: &Report) -> Option<u64> {
+    run.phase(DECODE)?.start_ns.checked_sub(run.phase(LOAD)?.start_ns)
+}
+
+fn in_decode(run: &Report, cell: fn(&Row) -> String) -> String {
+    run.phase(DECODE).map_or(NOT_MEASURED.to_owned(), |decode| cell(&decode.row))
+}
+
+fn rate(row: &Row) -> String {
+    row.tokens_per_second.map_or(NOT_MEASURED.to_owned(), |rate| format!("{rate:.1}"))
+}

@@ -1,0 +1,41 @@
+//! The report for a pull request or a job summary.
+
+use faultscope_analysis::Report;
+
+use super::{
+    Style, costliest,
+    escape::markdown,
+    notes,
+    sections::{self, PHASE_COLUMNS, TOP_REQUESTS},
+};
+
+pub fn render(report: &Report, style: &Style) -> String {
+    let list = |lines: Vec<String>| {
+        String::from_iter(lines.iter().map(|line| format!("- {}\n", markdown(line))))
+    };
+    let warnings = report.all_warnings().into_iter().map(|text| format!("Warning: {text}"));
+    let findings = report.findings.iter().map(|finding| {
+        format!(
+            "**{}**: {}\n\n> {}\n",
+            finding.id,
+            markdown(&finding.message),
+            markdown(&finding.advice)
+        )
+    });
+    let parts = [
+        "## faultscope report\n".to_owned(),
+        Vec::from_iter(findings).join("\n"),
+        list(warnings.collect()),
+        list(notes::files(report).into_iter().chain([notes::setting(report)]).collect()),
+        sections::phases(report, &PHASE_COLUMNS).markdown(),
+        sections::key(report).map_or(String::new(), |key| key + "\n"),
+        sections::slowest_requests(report, TOP_REQUESTS).markdown(),
+        sections::memory(report).markdown(),
+        sections::experts(report).markdown(),
+        sections::energy(report).markdown(),
+        costliest::tensors(report, style.top_tensors).markdown(),
+        sections::least_used_tensors(report, style.top_tensors).markdown(),
+        list(notes::remarks(report, style.is_verbose)),
+    ];
+    Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join("\n")
+}

@@ -1,0 +1,232 @@
+//! The tables that the terminal, Markdown and HTML reports share.
+
+use faultscope_analysis::{Measures, Pattern, Report, Request, Row, TensorRow};
+
+use super::{
+    grid::{
+        Cells, Column, NOT_MEASURED, figure, major_faults, mebibytes, minor_faults, number,
+        pattern, time, weights_in_use, working_set,
+    },
+    notes::file_labels,
+};
+
+pub const TOP_REQUESTS: usize = 5;
+
+pub const PHASE_COLUMNS: [Column<Row>; 13] = [
+    Column { heading: "\ntime", cell: |row| time(Some(row.duration_ns)) },
+    Column { heading: "\ntokens", cell: |row| number(row.tokens) },
+    Column { heading: "working\nset MiB", cell: weights_in_use },
+    Column {
+        heading: "peak heap\nMiB",
+        cell: |row| mebibytes(row.memory.map(|memory| memory.anonymous_bytes)),
+    },
+    Column { heading: "loaded\nMiB", cell: |row| mebibytes(row.measures.counts.loaded_bytes) },
+    Column { heading: "re-read\nMiB", cell: |row| mebibytes(row.measures.counts.reloaded_bytes) },
+    Column { heading: "evicted\nMiB", cell: |row| mebibytes(row.measures.counts.evicted_bytes) },
+    Column { heading: "\npattern", cell: |row| pattern(&row.measures) },
+    Column { heading: "major\nfaults", cell: major_faults },
+    Column { heading: "minor\nfaults", cell: minor_faults },
+    Column {
+        heading: "major\np50",
+        cell: |row| time(row.measures.major_latency_ns.map(|l| l.p50)),
+    },
+    Column {
+        heading: "major\np99",
+        cell: |row| time(row.measures.major_latency_ns.map(|l| l.p99)),
+    },
+    Column { heading: "\nstall", cell: |row| time(row.measures.counts.stall_ns) },
+];
+
+const ENERGY_COLUMNS: [Column<Row>; 8] = [
+    Column { heading: "\njoules", cell: |row| figure(row.measures.energy_joules) },
+    Column { heading: "above\nidle", cell: |row| figure(row.energy.energy_above_idle_joules) },
+    Column { heading: "mean\nW", cell: |row| figure(row.energy.mean_watts) },
+    Column { heading: "peak\nW", cell: |row| figure(row.energy.peak_watts) },
+    Column { heading: "J per\ntoken", cell: |row| figure(row.energy.joules_per_token) },
+    Column { heading: "above\nidle", cell: |row| figure(row.energy.joules_per_token_above_idle) },
+    Column { heading: "tokens\nper J", cell: |row| figure(row.energy.tokens_per_joule) },
+    Column { heading: "\nflags", cell: |row| row.energy.energy_flags.join(" ") },
+];
+
+const USE_ORDER: Column<Row> = Column {
+    heading: "order\nof use",
+    cell: |row| row.measures.use_pattern.map_or(NOT_MEASURED.to_owned(), Pattern::name),
+};
+
+const DEVICE_WAIT: Column<Row> =
+    Column { heading: "device\nwait", cell: |row| time(row.device_wait_ns) };
+
+/// The order of use follows the pattern, and the wait for a device the stall, where there is one.
+pub fn phases<'a>(report: &Report, columns: impl IntoIterator<Item = &'a Column<Row>>) -> Cells {
+    let rows = match &report.phases[..] {
+        [_] if report.phase_source == "none" => vec![("whole run".to_owned(), &report.total.row)],
+        _ => report.rows().map(|(name, row)| (name.to_owned(), row)).collect(),
+    };
+    let has_order = report.rows().any(|(_, row)| row.measures.use_pattern.is_some());
+    let has_waited = report.rows().any(|(_, row)| row.device_wait_ns > Some(row.duration_ns / 100));
+    let columns = columns.into_iter().flat_map(|column| {
+        let order = (has_order && column.heading.ends_with("pattern")).then_some(&USE_ORDER);
+        let wait = (has_waited && column.heading.ends_with("stall")).then_some(&DEVICE_WAIT);
+        [column].into_iter().chain(order).chain(wait)
+    });
+    Cells::of("\nphase", columns, &rows)
+}
+
+/// What the signs in the phases' table mean, for those that it has.
+pub fn key(report: &Report) -> Option<String> {
+    let cells = phases(report, &PHASE_COLUMNS);
+    let signs = [
+        ("≤", "≤ at most"),
+        ("≥", "≥ at least"),
+        ("≈", "≈ an upper bound added to a lower one"),
+        (NOT_MEASURED, "– not measured, or none to measure"),
+        ("loop ×", "loop ×N: the same bytes were loaded N times over"),
+        ("evicted", "evicted: weights left memory and were not loaded again"),
+    ];
+    let used = Vec::from_iter(
+        signs.iter().filter(|(sign, _)| cells.contains(sign)).map(|(_, meaning)| *meaning),
+    );
+    (!used.is_empty()).then(|| used.join("; ") + ".")
+}
+
+/// Without rows for a lone file. A file that a phase left alone has none there.
+pub fn files_by_phase(report: &Report) -> Cells {
+    const COLUMNS: [Column<Measures>; 5] = [
+        Column { heading: "used\nMiB", cell: working_set },
+        Column { heading: "\nstall", cell: |row| time(row.counts.stall_ns) },
+        Column { heading: "loaded\nMiB", cell: |row| mebibytes(row.counts.loaded_bytes) },
+        Column { heading: "re-read\nMiB", cell: |row| mebibytes(row.counts.reloaded_bytes) },
+        Column { heading: "\npattern", cell: pattern },
+    ];
+    let labels = file_labels(report);
+    let rows = report.phases.iter().filter(|_| labels.len() > 1).flat_map(|phase| {
+        let busy = phase.row.files.iter().filter(|file| {
+            file.measures.working_set_bytes.max(file.measures.counts.loaded_bytes) > Some(0)
+        });
+        busy.map(|file| (format!("{}: {}", phase.name, labels[file.index]), &file.measures))
+    });
+    Cells::of("phase\nand file", &COLUMNS, &Vec::from_iter(rows))
+}
+
+/// Without rows where no rail was counted.
+pub fn energy(report: &Report) -> Cells {
+    let mut cells = phases(report, &ENERGY_COLUMNS);
+    if !report.power.iter().flat_map(|power| &power.rails).any(|rail| rail.counted) {
+        cells.rows.clear();
+    }
+    if report.files.is_empty() { cells.without_empty_columns() } else { cells }
+}
+
+/// What was not measured is left out, as is a device or swap that holds nothing.
+pub fn memory(report: &Report) -> Cells {
+    let mut cells = Cells { headings: vec!["where the memory is", "MiB"], rows: Vec::new() };
+    let Some(memory) = &report.memory_breakdown else { return cells };
+    let is_inferred = report.files.iter().any(|file| file.is_copy_inferred());
+    let if_any = |bytes: Option<u64>| bytes.filter(|&bytes| bytes > 0);
+    let used = match memory.phase.as_str() {
+        "total" => "weights mapped and used".to_owned(),
+        phase => format!("weights mapped, used in {phase}"),
+    };
+    let is_floor = memory.mapped_idle_bytes.is_none();
+    let used = if is_floor { format!("{used}, at least") } else { used };
+    let rows = [
+        (used.as_str(), memory.mapped_used_bytes),
+        ("weights mapped and idle", memory.mapped_idle_bytes),
+        (
+            if is_inferred { "weights copied (inferred)" } else { "weights copied" },
+            memory.copied_bytes,
+        ),
+        ("weights on a device", if_any(memory.device_bytes)),
+        ("rest of the device's RAM", if_any(memory.other_device_bytes)),
+        ("weights swapped", if_any(memory.swapped_bytes)),
+        ("rest of the heap", memory.other_heap_bytes),
+        ("code and other mappings", memory.other_mapped_bytes),
+        (&format!("peak heap, in {}", memory.peak_heap_phase), Some(memory.peak_heap_bytes)),
+    ];
+    let measured = rows.into_iter().filter(|(_, bytes)| bytes.is_some());
+    cells.rows.extend(measured.map(|(name, bytes)| vec![name.to_owned(), mebibytes(bytes)]));
+    cells
+}
+
+/// With `--experts`.
+pub fn experts(report: &Report) -> Cells {
+    let mut cells = Cells { headings: vec!["experts in decode", ""], rows: Vec::new() };
+    let Some((whole, layers)) = report.expert_use.as_ref().zip(report.routing.as_ref()) else {
+        return cells;
+    };
+    let uses = Vec::from_iter(layers.iter().flat_map(|layer| &layer.uses));
+    let used = uses.iter().filter(|&&&tokens| tokens > 0).count();
+    let in_layer = layers.iter().map(|layer| layer.experts).max().unwrap_or(0);
+    let a_token = |bytes: Option<u64>| mebibytes(bytes.map(|bytes| bytes / whole.tokens.max(1)));
+    let rows = [
+        (
+            "chosen by a token, in each layer",
+            format!("{:.0} of {in_layer}", whole.experts_per_token),
+        ),
+        ("chosen by any token", format!("{used} of {}", uses.len())),
+        ("uses of the busiest quarter", format!("{:.0}%", 100.0 * whole.busiest_quarter_share)),
+        ("hits", number(whole.hits)),
+        ("misses", number(whole.misses)),
+        ("MiB a token: used", mebibytes(Some(whole.used_bytes_per_token))),
+        ("MiB a token: loaded and needed", a_token(whole.needed_bytes)),
+        ("MiB a token: loaded and not needed", a_token(whole.wasted_bytes)),
+    ];
+    cells.rows.extend(rows.map(|(name, figure)| vec![name.to_owned(), figure]));
+    cells
+}
+
+/// The slowest to their first token come first. A lone request is in the phases' rows already.
+pub fn slowest_requests(report: &Report, limit: usize) -> Cells {
+    const COLUMNS: [Column<Request>; 9] = [
+        Column {
+            heading: "started\nUTC",
+            cell: |row| {
+                row.started
+                    .as_deref()
+                    .and_then(|time| time.get(11..19))
+                    .unwrap_or(NOT_MEASURED)
+                    .to_owned()
+            },
+        },
+        Column { heading: "\ntime", cell: |row| time(Some(row.duration_ns)) },
+        Column { heading: "prompt\ntokens", cell: |row| number(row.prompt_tokens) },
+        Column { heading: "answer\ntokens", cell: |row| number(row.generated_tokens) },
+        Column { heading: "first\ntoken", cell: |row| time(row.time_to_first_token_ns) },
+        Column { heading: "\nstall", cell: |row| time(row.stall_ns) },
+        Column { heading: "loaded\nMiB", cell: |row| mebibytes(row.loaded_bytes) },
+        Column { heading: "re-read\nMiB", cell: |row| mebibytes(row.reloaded_bytes) },
+        Column {
+            heading: "shared\nsteps",
+            cell: |row| if row.overlaps { "yes" } else { "no" }.to_owned(),
+        },
+    ];
+    let mut requests = Vec::from_iter(report.requests.iter().filter(|_| report.requests.len() > 1));
+    requests.sort_by_key(|row| {
+        std::cmp::Reverse(row.time_to_first_token_ns.unwrap_or(row.duration_ns))
+    });
+    let named = Vec::from_iter(requests.into_iter().take(limit).map(|row| (row.id.clone(), row)));
+    Cells::of("slowest\nrequests", &COLUMNS, &named)
+}
+
+/// With `--working-set pages`: the tensors of which the steady phase left most unused.
+pub fn least_used_tensors(report: &Report, limit: usize) -> Cells {
+    const COLUMNS: [Column<TensorRow>; 3] = [
+        Column { heading: "size\nMiB", cell: |row| mebibytes(Some(row.size_bytes)) },
+        Column { heading: "used\nMiB", cell: |row| working_set(&row.measures) },
+        Column {
+            heading: "experts\nused",
+            cell: |row| {
+                row.experts_used().map_or(String::new(), |(used, all)| format!("≤{used} of {all}"))
+            },
+        },
+    ];
+    let unused = |row: &TensorRow| {
+        row.measures.working_set_bytes.map_or(0, |used| row.size_bytes.saturating_sub(used))
+    };
+    let row = report.steady_phase().map_or(&report.total.row, |phase| &phase.row);
+    let mut tensors = Vec::from_iter(row.tensors.iter().filter(|row| unused(row) > 0));
+    tensors.sort_by_key(|row| std::cmp::Reverse(unused(row)));
+    let named = Vec::from_iter(tensors.into_iter().take(limit).map(|row| (row.name.clone(), row)));
+    let has_experts = named.iter().any(|(_, row)| row.experts.is_some());
+    Cells::of("least used\ntensors", &COLUMNS[..2 + usize::from(has_experts)], &named)
+}

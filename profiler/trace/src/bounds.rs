@@ -1,0 +1,41 @@
+//! Limits on byte counts that a capture cannot measure.
+
+use std::fmt;
+
+use faultscope_text::units::Bytes;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// The limits of each total that is null because only its limits are known.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ByteBounds {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub loaded_bytes: Option<Bounds>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reloaded_bytes: Option<Bounds>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub evicted_bytes: Option<Bounds>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Bounds {
+    pub at_least: u64,
+    /// Null when the capture also lacks events.
+    pub at_most: Option<u64>,
+}
+
+impl ByteBounds {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+impl fmt::Display for Bounds {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.at_most {
+            Some(most) if most == self.at_least => write!(out, "{}", Bytes(most)),
+            Some(most) => write!(out, "between {} and {}", Bytes(self.at_least), Bytes(most)),
+            None => write!(out, "at least {}", Bytes(self.at_least)),
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! The facts that a capture records, and the file that holds them. See `docs/trace-format.md`.
+
+mod bounds;
+mod chunk;
+mod codec;
+mod copies;
+mod event;
+mod fact;
+mod header;
+pub mod masking;
+mod memory;
+pub mod paging;
+pub mod power;
+mod reader;
+mod signal;
+mod sink;
+mod standing;
+#[cfg(test)]
+mod tests;
+mod window;
+mod writer;
+
+pub use bounds::{Bounds, ByteBounds};
+pub use copies::{CopyRoute, HeapPart, HeapSample};
+pub use event::{Event, EventKind, Extent, Fault, FileId, Place, StackUse, Wait, WaitKind};
+pub use fact::{
+    CpuTime, Fact, KernelCounts, MappingSample, ModelFile, Outcome, PhaseSource, RefusedLock,
+    RequestMark, RequestStage, Route, Rusage, Sample, SampleKind, Tensor, WrittenFile,
+};
+pub use header::{Clock, Header, System};
+pub use memory::{Memory, SystemMemory};
+pub use reader::Reader;
+pub use signal::Signal;
+pub use sink::EventSink;
+pub use window::Window;
+pub use writer::{Writer, append_fact};
+
+/// A file is taken for weights by its use alone only from this size.
+pub const MIN_GUESSED_BYTES: u64 = 32 << 20;
+pub const NO_MODEL: &str = "no model file was found; name it with --model";
+pub const MAGIC: &[u8; 8] = b"FAULTSCP";
+/// Version 2 adds facts, such as `missing`, that a reader must not skip.
+const FORMAT_VERSION: u32 = 3;

@@ -107,7 +107,7 @@ fn short_of_memory_each_token_reads_most_of_the_model_again() {
 
 #[test]
 fn fit_leaves_room_for_repacked_weights_that_stay_mapped() {
-    let name = "field/llama-today-repacked";
+    let name = "field/llama-f5e6915-repacked";
     let fit = Command::new(env!("CARGO_BIN_EXE_faultscope"))
         .args(["fit", &format!("{TRACES}/{name}.trace"), "--no-calibrate", "--json", "-"])
         .output()

@@ -71,7 +71,7 @@ fn llama_cold_then_warm() {
 
 #[test]
 #[ignore = "needs cargo xtask test"]
-fn todays_llama_with_root_and_without() {
+fn llama_f5e6915_with_root_and_without() {
     let scratch = Scratch::new();
     let built =
         std::env::var_os("FAULTSCOPE_TEST_LLAMA").expect("run this with `cargo xtask test`");

@@ -5,7 +5,7 @@ use xshell::{Shell, cmd};
 
 use crate::{
     debian, ebpf,
-    engines::{LLAMA_TODAY, Release},
+    engines::{LLAMA_F5E6915, Release},
     field, models,
     python_package::PYTEST,
     toolchain, tools,
@@ -87,8 +87,8 @@ pub fn test(sh: &Shell, args: &TestArgs) -> Result<()> {
     debian::unpack_native("adb", "bookworm-backports", ADB_PACKAGES)?;
     debian::unpack_native("perfetto", "sid", PERFETTO_PACKAGES)?;
     debian::unpack_native("prometheus", "bookworm", &["prometheus"])?;
-    let todays_llama = LLAMA_TODAY.install(Release::Pinned, "llama-completion")?.prefix;
-    let _llama = sh.push_env("FAULTSCOPE_TEST_LLAMA", todays_llama.join("bin"));
+    let llama_prefix = LLAMA_F5E6915.install(Release::Pinned, "llama-completion")?.prefix;
+    let _llama = sh.push_env("FAULTSCOPE_TEST_LLAMA", llama_prefix.join("bin"));
     let _cache = sh.push_env("FAULTSCOPE_DEV_CACHE", tools::cache_dir()?);
     let runner =
         toolchain::sudo(sh)?.map(|sudo| format!("--config=target.'cfg(all())'.runner='{sudo} -E'"));

@@ -54,7 +54,8 @@ const TORCH: &[&str] =
 const BESIDE_TORCH: [&str; 4] =
     ["onnxruntime==1.32.0", "onnxruntime-genai==0.18.0", "onnx==1.24.0", "onnx-ir==1.2.0"];
 
-pub const LLAMA_TODAY: Engine = Engine::Source(FromSource {
+/// llama.cpp at commit f5e6915 (1.0.0-dev, November 2026), as llama-cpp-python 0.3.38 vendors it.
+pub const LLAMA_F5E6915: Engine = Engine::Source(FromSource {
     name: "llama-cpp",
     package: "llama-cpp-python",
     version: "0.3.38",
@@ -106,7 +107,7 @@ pub const PYTORCH: Engine = Engine::Python("torch");
 pub const ONNX_RUNTIME: Engine = Engine::Python("onnxruntime");
 pub const ONNX_GENAI: Engine = Engine::Python("onnxruntime-genai");
 
-/// The latest release that works with conda-forge's PyTorch.
+/// Later releases do not work with conda-forge's PyTorch 2.13.0.
 pub const EXECUTORCH: Engine = Engine::Phone {
     package: "executorch",
     prefix: "executorch-engine",

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 
 use crate::{
-    engines::{LLAMA_TODAY, Release},
+    engines::{LLAMA_F5E6915, Release},
     models,
     workbench::Workbench,
 };
@@ -53,9 +53,9 @@ pub fn run() -> Result<()> {
     if missing.iter().any(|(.., command)| *command == GRANITE) {
         models::for_the_pager()?;
     }
-    let todays_llama = LLAMA_TODAY.install(Release::Pinned, "llama-completion")?.prefix;
+    let llama_prefix = LLAMA_F5E6915.install(Release::Pinned, "llama-completion")?.prefix;
     Workbench::in_neutral_folder(|workbench| {
-        workbench.add_programs(&todays_llama.join("bin"))?;
+        workbench.add_programs(&llama_prefix.join("bin"))?;
         missing.into_iter().try_for_each(|(name, options, command)| {
             let scratch = workbench.path("faultscope.trace");
             // The first run caches the model and, outside any limit, the engine's libraries.

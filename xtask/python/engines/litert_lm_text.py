@@ -18,7 +18,7 @@ if __name__ == "__main__":
         session.run_prefill(["Once upon a time"])
         print(session.run_decode().texts)
         own = session.get_benchmark_info()
-        # Later releases export no function that runs once a token.
+        # Releases after 0.18 export no function that runs once a token.
         if version("litert-lm-api").startswith("0.18."):
             print(f"own decode tokens: {own.last_decode_token_count}")
         prefill_seconds = own.last_prefill_token_count / own.last_prefill_tokens_per_second

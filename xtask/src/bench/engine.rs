@@ -9,7 +9,7 @@ use super::{
 use crate::{
     bench_fit::number,
     bench_loader::llama_rate_in,
-    engines::{LLAMA_TODAY, Release},
+    engines::{LLAMA_F5E6915, Release},
     spread::Spread,
 };
 
@@ -40,10 +40,10 @@ impl Bench {
         Ok(format!("{} -m {MODEL} -n {tokens} {TASK}", self.located("llama-completion")?))
     }
 
-    /// On today's llama.cpp, whose tokens are each a probed call: with root and without, and over
-    /// a long prompt.
+    /// The overhead on llama.cpp f5e6915, where each token of a batch is a probed call: with uprobes
+    /// and with breakpoints, in decode and over a long prompt.
     pub fn warm_decode(&mut self) -> Result<()> {
-        let program = LLAMA_TODAY
+        let program = LLAMA_F5E6915
             .install(Release::Pinned, "llama-completion")?
             .prefix
             .join("bin/llama-completion");

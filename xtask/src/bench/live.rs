@@ -12,7 +12,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 
 use super::{Bench, faults::status_number};
-use crate::engines::{LLAMA_TODAY, Release};
+use crate::engines::{LLAMA_F5E6915, Release};
 
 const ADDRESS: &str = "127.0.0.1:19464";
 /// Of `top`, this is the process that feeds the screen, without the small one that draws.
@@ -67,7 +67,7 @@ impl Bench {
 
     fn beside_llama(&mut self) -> Result<()> {
         let program =
-            LLAMA_TODAY.install(Release::Pinned, "llama-server")?.prefix.join("bin/llama-server");
+            LLAMA_F5E6915.install(Release::Pinned, "llama-server")?.prefix.join("bin/llama-server");
         let command = format!(
             "{} -m smollm2-360m-q8_0.gguf -c 1024 -t 2 --host 127.0.0.1 --port 19465",
             program.display()

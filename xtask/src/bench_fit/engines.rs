@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::{MIB, number};
 use crate::{
-    engines::{Engine, LLAMA_TODAY, ONNX_RUNTIME, PYTORCH, Release},
+    engines::{Engine, LLAMA_F5E6915, ONNX_RUNTIME, PYTORCH, Release},
     models,
     spread::Targets,
     workbench::Workbench,
@@ -12,8 +12,8 @@ use crate::{
 
 const LLAMA: &str = "llama-completion -p Once -n 9 -c 512 -no-cnv -t 2 --temp 0 --ignore-eos -m";
 const RUNS: [(&str, &Engine, &str, &str); 4] = [
-    ("llama.cpp, mapped", &LLAMA_TODAY, LLAMA, "smollm2-135m-q8_0.gguf"),
-    ("llama.cpp, repacked", &LLAMA_TODAY, LLAMA, "smollm2-135m-q4_0.gguf"),
+    ("llama.cpp, mapped", &LLAMA_F5E6915, LLAMA, "smollm2-135m-q8_0.gguf"),
+    ("llama.cpp, repacked", &LLAMA_F5E6915, LLAMA, "smollm2-135m-q4_0.gguf"),
     ("ONNX Runtime", &ONNX_RUNTIME, "python onnx_embed.py", "minilm/whole.onnx"),
     ("PyTorch, float32", &PYTORCH, "python transformers_text.py", "smollm2-135m float32"),
 ];

@@ -1,4 +1,4 @@
-//! `cargo xtask bench-pager`: the pager against the kernel's cache, on today's llama.cpp.
+//! `cargo xtask bench-pager`: the pager against the page cache, on llama.cpp f5e6915.
 //!
 //! Each figure is the median over three prompts, and for each prompt the runs that are compared
 //! follow one another.
@@ -11,7 +11,7 @@ use anyhow::Result;
 use run::{Outcome, llama, trace};
 
 use crate::{
-    engines::{LLAMA_TODAY, Release},
+    engines::{LLAMA_F5E6915, Release},
     models,
     spread::{Spread, Targets},
     tools,
@@ -58,9 +58,9 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     models::for_the_pager()?;
-    let todays_llama = LLAMA_TODAY.install(Release::Pinned, "llama-completion")?.prefix;
+    let llama_prefix = LLAMA_F5E6915.install(Release::Pinned, "llama-completion")?.prefix;
     let mut workbench = Workbench::open(&tools::cache_dir()?.join("bench"))?;
-    workbench.add_programs(&todays_llama.join("bin"))?;
+    workbench.add_programs(&llama_prefix.join("bin"))?;
     type Measure = fn(&Workbench, &mut Targets) -> Result<()>;
     let parts: [(Part, Measure); 4] = [
         (Part::Mixture, mixture::run),

@@ -120,7 +120,7 @@ pub fn run(sh: &Shell, args: &Args) -> Result<()> {
     Ok(())
 }
 
-/// Judges the stored traces by today's analysis. It needs no engine and no privilege.
+/// Analyses each stored trace again and checks its report. It needs no engine and no privilege.
 pub fn replay(sh: &Shell, faultscope: &Path) -> Result<()> {
     let (rows, mut failed) = (table::rows(), 0);
     for row in &rows {

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use xshell::{Shell, cmd};
 
 use crate::{
-    engines::{Engine, LLAMA_TODAY, Release, STABLE_DIFFUSION, WHISPER},
+    engines::{Engine, LLAMA_F5E6915, Release, STABLE_DIFFUSION, WHISPER},
     models, tools,
     workbench::Workbench,
 };
@@ -19,8 +19,8 @@ use plan::{Condition, Run};
 
 const PLOTTING: &[&str] = &["matplotlib==3.11.2"];
 const PROGRAMS: [(&Engine, &str); 4] = [
-    (&LLAMA_TODAY, "llama-completion"),
-    (&LLAMA_TODAY, "llama-mtmd-cli"),
+    (&LLAMA_F5E6915, "llama-completion"),
+    (&LLAMA_F5E6915, "llama-mtmd-cli"),
     (&WHISPER, "whisper-cli"),
     (&STABLE_DIFFUSION, "sd-cli"),
 ];

@@ -33,6 +33,7 @@ fn llama(name: &str, engine: &'static Engine, situation: &'static str, tokens: u
         situation,
         command: format!("{name} smollm2-135m-q8_0.gguf {tokens}"),
         phases: &["startup", "load", "prefill", "decode"],
-        ..ggml::llama("today", engine)
+        follows_releases: true,
+        ..ggml::llama(name, engine)
     }
 }

@@ -1,7 +1,7 @@
 //! llama.cpp, and the other engines that compute with ggml.
 
 use crate::{
-    engines::{Engine, LLAMA_2024, LLAMA_9222, LLAMA_TODAY, OLLAMA, STABLE_DIFFUSION, WHISPER},
+    engines::{Engine, LLAMA_2024, LLAMA_9222, LLAMA_F5E6915, OLLAMA, STABLE_DIFFUSION, WHISPER},
     field::{
         own_counts::Counter,
         row::{Driver, Row, User, long_prompt},
@@ -16,17 +16,17 @@ const DRAWING: &str = "sd-cli -m sd15-seeded -p 'a lighthouse' --steps 2 -t 2 -W
 
 pub fn rows() -> Vec<Row> {
     let mut rows = Vec::new();
-    for (build, engine) in [("today", &LLAMA_TODAY), ("9222", &LLAMA_9222)] {
+    let f5e6915 = || Row { follows_releases: true, ..llama("f5e6915", &LLAMA_F5E6915) };
+    for build in [f5e6915(), llama("9222", &LLAMA_9222)] {
         for row in [completion, cli, server, concurrent, picture] {
-            rows.extend(row(llama(build, engine)).for_both_users());
+            rows.extend(row(build.clone()).for_both_users());
         }
     }
-    let today = || llama("today", &LLAMA_TODAY);
     rows.extend(
         [bench, thrashing, under_perf, by_output, unasked, evicted, crowded]
-            .map(|row| row(today())),
+            .map(|row| row(f5e6915())),
     );
-    let [repacked, repacked_as_user] = repacked(today()).for_both_users();
+    let [repacked, repacked_as_user] = repacked(f5e6915()).for_both_users();
     // An inferred copy shares its heap with buffers, so the report only bounds its use.
     rows.push(Row { use_all_weights: &[], ..repacked_as_user });
     rows.extend(
@@ -34,7 +34,7 @@ pub fn rows() -> Vec<Row> {
             row.with_arguments("--no-repack")
         }),
     );
-    rows.extend(read(today()).with_advice_taken("The same, mapped", |row| Row {
+    rows.extend(read(f5e6915()).with_advice_taken("The same, mapped", |row| Row {
         command: row.command.replace("--load-mode none", "--load-mode mmap --no-repack"),
         ..row
     }));
@@ -61,7 +61,7 @@ pub fn llama(build: &str, engine: &'static Engine) -> Row {
     Row {
         name: format!("llama-{build}"),
         engine,
-        follows_releases: build == "today",
+        follows_releases: false,
         engine_name: "llama.cpp",
         situation: "",
         user: User::Root,
@@ -215,7 +215,7 @@ fn read(row: Row) -> Row {
     }
 }
 
-/// llama.cpp was linked statically then, and `llama-cli` was what `llama-completion` is now.
+/// In August 2024 llama.cpp was linked statically, and `llama-completion` was called `llama-cli`.
 fn llama_2024() -> Row {
     llama("2024", &LLAMA_2024).variant(
         "cli",
@@ -240,7 +240,8 @@ fn reader(
         findings: &[("not-mapped", "")],
         forbidden_findings: &["phases-missing", "healthy"],
         forbidden_advice: &["--"],
-        ..llama("today", engine)
+        follows_releases: true,
+        ..llama(name, engine)
     }
 }
 

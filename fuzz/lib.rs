@@ -1,5 +1,5 @@
-//! Each parser, and what follows from it, on bytes of any kind. None may panic or hang.
-//! The programs in `targets` call these, and so do the seeded tests below.
+//! Runs each parser, and the code that consumes its output, on arbitrary bytes. None may panic or
+//! hang. The programs in `targets` call these functions, and so does the seeded test below.
 
 use std::{
     fs::{self, File},
@@ -29,7 +29,7 @@ use faultscope_workloads::fuzzing as loader;
 const HEADER: &str = r#"{"faultscope":"0","backend":"ebpf","command":[],"cold":false,
     "system":{"page_size":4096},"clock":{"monotonic_ns":0,"boottime_ns":0,"realtime_ns":0}}"#;
 
-/// Also as the start of a larger file.
+/// Parses the bytes as a whole model, and as the start of a 4 GiB one.
 pub fn models(bytes: &[u8]) {
     for size in [bytes.len() as u64, 1 << 32] {
         let Some(format) = ModelFormat::detect(Cursor::new(bytes), size) else { continue };
@@ -42,18 +42,18 @@ pub fn models(bytes: &[u8]) {
     }
 }
 
-/// As a whole file; and, to get past the checksums, as lines of facts and of records.
+/// Parses the bytes as a trace, and then, to get past the checksums, as one fact or chunk per line.
 pub fn traces(bytes: &[u8]) {
     report_on(bytes);
     let mut file = Vec::new();
     let header = serde_json::from_str(HEADER).expect("the header is valid");
-    let mut writer = Writer::new(&mut file, &header).expect("memory takes it");
+    let mut writer = Writer::new(&mut file, &header).expect("a Vec accepts every write");
     for (line, number) in bytes.split(|&byte| byte == b'\n').zip(1..) {
         let written = match serde_json::from_slice::<Fact>(line) {
             Ok(fact) => writer.write(&Event { time_ns: number * 1000, kind: fact.into() }),
             Err(_) => writer.write_unchecked(line),
         };
-        written.and_then(|()| writer.flush()).expect("memory takes it");
+        written.and_then(|()| writer.flush()).expect("a Vec accepts every write");
     }
     report_on(&file);
 }
@@ -130,7 +130,7 @@ pub fn libraries(bytes: &[u8]) {
 fn in_folder(bytes: &[u8], names: &[&str], parser: impl Fn(&Path)) {
     let folder = tempfile::tempdir().expect("there is a folder for temporary files");
     for name in names {
-        fs::write(folder.path().join(name), bytes).expect("the disk takes it");
+        fs::write(folder.path().join(name), bytes).expect("the temporary folder is writable");
     }
     parser(folder.path());
 }
@@ -141,12 +141,12 @@ fn report_on(file: &[u8]) {
     let _ = fit::predict(&report, &[]).map(|fit| faultscope_report::fit::table(&fit));
     baseline::gate(&report, &report, &[]).judge(&report);
     faultscope_report::diff::table(&Diff::of([&report; 2], None), 1);
-    // The two with pictures take a hundred times as long, so they get a share of the inputs.
-    let pictures =
+    // HTML and Perfetto take a hundred times as long, so they run on one input in 32.
+    let slow_formats =
         [Format::Html, Format::Perfetto].into_iter().filter(|_| file.len().is_multiple_of(32));
     for format in [Format::Table, Format::Json, Format::Markdown, Format::Csv, Format::Folded]
         .into_iter()
-        .chain(pictures)
+        .chain(slow_formats)
     {
         let choice = Choice {
             format,
@@ -169,7 +169,7 @@ mod tests {
         test_runner::{RngSeed, TestRunner},
     };
 
-    /// Each seed with bytes replaced by others, and by numbers at the edges of their types.
+    /// Runs `parser` on mutations of each seed, with random bytes and boundary numbers spliced in.
     fn survives_damage(name: &str, parser: fn(&[u8])) {
         let edges = select(
             &[

@@ -1,4 +1,4 @@
-//! Reads text as people save it, and writes text for people to read.
+//! Lenient readers for text that users supply, and formatting of what is shown to them.
 
 pub mod input;
 pub mod suffix;
@@ -7,7 +7,7 @@ pub mod units;
 
 use std::io::{self, Write};
 
-/// Indented, and ending in a newline.
+/// Writes indented JSON and a final newline.
 pub fn write_json(out: &mut dyn Write, value: &impl serde::Serialize) -> io::Result<()> {
     serde_json::to_writer_pretty(&mut *out, value)?;
     writeln!(out)

@@ -1,4 +1,4 @@
-//! What an output's name says that it holds. A name that misleads gets a warning.
+//! Picks an output's format from its file suffix, and warns when the suffix is misleading.
 
 use std::path::Path;
 
@@ -26,7 +26,7 @@ pub const PERFETTO: Content = content("a Perfetto trace", &[".pftrace", ".perfet
 pub const XML: Content = content("JUnit XML", &[".xml"]);
 pub const TOML: Content = content("a budget in TOML", &[".toml"]);
 pub const TRACE: Content = content("a trace, for `faultscope report` to read", &[".trace"]);
-/// Besides a table, which any text may pass for.
+/// The suffixes that promise one format. `TABLE`'s are absent, since they suit any text.
 const DISTINCT: [Content; 11] = [
     JSON,
     CSV,
@@ -48,7 +48,7 @@ impl Content {
     }
 }
 
-/// Gives the format that was given, or else the first that the path names, or else the last.
+/// Returns `given`, or else the first of `formats` that the path's suffix names, or else the last.
 pub fn choose<T: Copy + PartialEq>(
     given: Option<T>,
     path: Option<&Path>,
@@ -72,7 +72,7 @@ pub fn choose<T: Copy + PartialEq>(
     format
 }
 
-/// Warns if the path is named for something else than it will hold.
+/// Warns if the path's suffix belongs to a format other than `content`.
 pub fn check(path: Option<&Path>, content: Content) {
     let is_misnamed = |path: &&Path| {
         let own = if content == SPEEDSCOPE { JSON } else { content };

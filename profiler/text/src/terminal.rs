@@ -1,4 +1,4 @@
-//! Messages for people, and text from files made safe to show them.
+//! Messages on stderr, and escaping of untrusted text for the terminal.
 
 use std::{fmt::Display, io::Write, os::fd::AsFd};
 
@@ -7,7 +7,7 @@ pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {
         let reorders = matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        // XML allows neither of the last two.
+        // XML forbids U+FFFE and U+FFFF.
         if character.is_control() || reorders || matches!(character, '\u{fffe}' | '\u{ffff}') {
             shown.extend(character.escape_default());
         } else {
@@ -17,12 +17,12 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
-/// One line on stderr. A closed stderr is no reason to stop.
+/// Prints one line on stderr. A write error is ignored, so a closed stderr does not end the run.
 pub fn say(message: impl Display) {
     let _ = writeln!(std::io::stderr(), "faultscope: {}", printable(&message.to_string()));
 }
 
-/// In columns; `None` when the stream is not a terminal.
+/// The terminal's width in columns, or `None` if the stream is not a terminal.
 pub fn width(stream: impl AsFd) -> Option<usize> {
     terminal_size::terminal_size_of(stream).map(|(width, _)| width.0.into())
 }

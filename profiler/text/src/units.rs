@@ -1,10 +1,10 @@
-//! Sizes and times, as people type and read them.
+//! Parses and formats sizes and durations.
 
 use std::{fmt, str::FromStr, time::Duration};
 
 const BINARY_UNITS: [&str; 5] = ["B", "KiB", "MiB", "GiB", "TiB"];
 
-/// Below this not even the dynamic loader runs; most likely a unit or a `%` was left out.
+/// Even the dynamic loader fails under a smaller limit, so a unit or `%` was probably left out.
 pub const MIN_MEMORY: Bytes = Bytes(1 << 20);
 
 #[derive(Clone, Copy, Debug, PartialEq)]

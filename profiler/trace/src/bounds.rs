@@ -1,4 +1,4 @@
-//! Limits on byte counts that a capture cannot measure.
+//! Lower and upper bounds on byte counts that a capture cannot measure exactly.
 
 use std::fmt;
 
@@ -6,7 +6,7 @@ use faultscope_text::units::Bytes;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// The limits of each total that is null because only its limits are known.
+/// Bounds for each total that is null because it could not be measured exactly.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ByteBounds {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -20,7 +20,7 @@ pub struct ByteBounds {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Bounds {
     pub at_least: u64,
-    /// Null when the capture also lacks events.
+    /// Null when events are also missing from the capture.
     pub at_most: Option<u64>,
 }
 

@@ -1,12 +1,12 @@
-//! The frame around the header and each batch of records: a mark, a length, a checksum and
-//! deflated data. The mark lets a reader find the next whole chunk after damage.
+//! The frame around the header and each batch of records: a magic mark, a length, a checksum and
+//! deflated data. The mark lets a reader resynchronise after a damaged chunk.
 
 use std::io::{self, BufRead, Read, Seek, SeekFrom, Write};
 
 use flate2::{Compression, bufread::DeflateDecoder, write::DeflateEncoder};
 
 const MARK: [u8; 4] = *b"\xfaCHK";
-/// The mark of a chunk that holds no fact, which a pass that wants only facts need not inflate.
+/// Marks a chunk without facts, so that a facts-only pass can skip inflating it.
 const BULK_MARK: [u8; 4] = *b"\xfaBLK";
 const FRAME_BYTES: usize = 12;
 /// The largest chunk. The writer stays far below this, but version 1 kept a tensor table whole.
@@ -16,7 +16,7 @@ const DEFLATE_LEVEL: Compression = Compression::fast();
 
 pub enum Chunk {
     Whole(Vec<u8>),
-    /// The reader now stands at the next mark, or at the end.
+    /// The input is now positioned at the next mark, or at its end.
     Damaged,
     End,
 }

@@ -1,5 +1,5 @@
-//! Events as records: a kind, a length and fields, each a delta from the one before where that
-//! makes it small. The length lets a reader skip kinds and trailing fields that it does not know.
+//! Encodes each event as a record: a kind, a length and varint fields, delta-coded where that makes
+//! them small. The length lets a reader skip kinds and trailing fields that it does not know.
 
 use super::{Event, EventKind, Extent, Fault, FileId, Place, StackUse, Wait, WaitKind};
 
@@ -20,17 +20,17 @@ const ON_COPY: u64 = 64;
 /// Most byte counts are multiples of this, whatever the machine's page size.
 const GRAIN: i64 = 4096;
 
-/// The values that deltas count from. It starts afresh in each chunk.
+/// The previous values, to which deltas are relative. Each chunk starts with a new `Codec`.
 #[derive(Default)]
 pub struct Codec {
     time_ns: u64,
     tid: u64,
-    /// By record kind.
+    /// The last file offset, indexed by record kind.
     offsets: [u64; FACT as usize],
     fields: Vec<u8>,
 }
 
-/// The bytes are not records.
+/// The input is not a valid record.
 #[derive(Debug)]
 pub struct Malformed;
 
@@ -53,8 +53,8 @@ impl Codec {
         out.extend_from_slice(&self.fields);
     }
 
-    /// Takes one record off `input`. Gives `None` for an unknown kind, and for all but facts if
-    /// `facts_only`, which must then hold for the whole chunk.
+    /// Consumes one record. Returns `None` for an unknown kind, and with `facts_only` for all but
+    /// facts. Skipped records leave the deltas stale, so `facts_only` must not change in a chunk.
     pub fn decode(
         &mut self,
         input: &mut &[u8],

@@ -2,28 +2,28 @@
 
 use serde::{Deserialize, Serialize};
 
-/// How model bytes were seen to leave their file.
+/// How model bytes were copied out of their file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum CopyRoute {
-    /// A read put them where they stayed.
+    /// A read syscall put them in the buffer where they stayed.
     Read,
-    /// A function that a recipe names put them in the process's memory.
+    /// A copying function, named by a recipe, put them in the process's memory.
     Call,
     /// Such a function sent them to an address that the process cannot read.
     Device,
 }
 
-/// The page tables' view of the anonymous memory that holds weights, or may.
+/// A page-table sample of the anonymous memory that holds, or may hold, weights.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct HeapSample {
     pub pid: u32,
-    /// Whether the accessed bits were cleared after the last model bytes came in. If not, writing
-    /// a copy looks like using it.
+    /// Whether the accessed bits were cleared after the last model bytes were copied in. If not,
+    /// writing a copy cannot be told from using it.
     pub shows_use: bool,
     /// The copies whose addresses are known.
     pub copies: HeapPart,
-    /// The other memory that appeared while model bytes went somewhere unseen.
+    /// Other memory that appeared while model bytes were copied to unknown addresses.
     pub grown: HeapPart,
 }
 
@@ -32,7 +32,7 @@ pub struct HeapPart {
     /// In RAM or in swap.
     pub bytes: u64,
     pub swapped_bytes: u64,
-    /// The kernel counts accessed bytes by mapping, and a mapping may hold more than this part.
+    /// Use is a range: the kernel counts accessed bytes per mapping, which may exceed this part.
     pub least_used_bytes: u64,
     pub most_used_bytes: u64,
 }

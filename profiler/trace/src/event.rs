@@ -1,4 +1,4 @@
-//! The events that come by the million. Every back end writes these same ones.
+//! The high-volume events: faults, page cache changes and waits. All back ends write the same ones.
 
 use std::ops::Range;
 
@@ -9,14 +9,14 @@ pub type FileId = u32;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Event {
-    /// Since the start of the trace. For something that took time, its end.
+    /// Time since the start of the trace. For an event with a duration, this is its end.
     pub time_ns: u64,
     pub kind: EventKind,
 }
 
 impl Event {
-    /// A time that the run is known to have reached. A sensor's reading gives none, since an
-    /// imported log may go on after the run has ended.
+    /// The event's time, as evidence that the run lasted that long. `None` for a sensor reading,
+    /// since an imported log may continue after the run has ended.
     pub fn run_time_ns(&self) -> Option<u64> {
         match &self.kind {
             EventKind::Fact(fact) if matches!(**fact, Fact::Reading(_)) => None,
@@ -46,9 +46,9 @@ pub struct Fault {
     pub place: Option<Place>,
     /// A major fault on anonymous memory.
     pub swapped: bool,
-    /// For a fault on swap: the model byte whose copy it was on.
+    /// For a fault on a swapped-out copy of weights: the model byte that it was copied from.
     pub copy_of: Option<Place>,
-    /// Only a fault with a place has one.
+    /// Recorded only for faults in a model mapping.
     pub stack: Option<StackUse>,
 }
 
@@ -83,7 +83,7 @@ impl Extent {
     }
 }
 
-/// A system call that brought model data in without fault events.
+/// A syscall that loaded model data without fault events.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Wait {
     pub tid: u32,
@@ -103,7 +103,7 @@ pub enum WaitKind {
 }
 
 impl WaitKind {
-    /// In the order of their numbers in the file.
+    /// Indexed by the number that stands for each kind in a trace file.
     pub const ALL: [Self; 4] = [Self::Populate, Self::Lock, Self::Read, Self::DirectRead];
 }
 

@@ -1,4 +1,4 @@
-//! The rare events. They are stored as JSON, so a later release can add kinds and fields.
+//! The low-volume events. They are stored as JSON, so a later release can add kinds and fields.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -13,7 +13,7 @@ use super::{
 #[serde(tag = "fact", rename_all = "snake_case")]
 pub enum Fact {
     File(ModelFile),
-    /// More of a file's table. A long one comes in parts, so that no reader needs all its text at once.
+    /// More of a file's tensor table. A long table is split, to bound the size of one record.
     Tensors {
         file: FileId,
         tensors: Vec<Tensor>,
@@ -22,27 +22,27 @@ pub enum Fact {
     Unsized {
         file: FileId,
     },
-    /// The files are all that a capture had, and none was named as a model.
+    /// No file was named as a model, so the import kept every file in its capture.
     EveryFile,
     /// Insertions cannot be matched to faults; each is instead one whole request, such as a
     /// readahead window.
     WholeRequests,
-    /// These totals are missing, and lie within these limits.
+    /// These totals could not be measured, and lie within these bounds.
     Bounded(ByteBounds),
     /// A traced process mapped these bytes.
     Mapped(Extent),
-    /// A span begins. It may be dated before events that are already written.
+    /// A span begins. Its time may be earlier than that of events already written.
     Phase {
         name: String,
         source: PhaseSource,
         tokens: Option<u64>,
     },
-    /// The open span turned out to be this phase.
+    /// The open span gets this phase name instead, as when it turns out to be a warm-up.
     Rename {
         name: String,
     },
-    /// Each sequence in the next step's batch, with its tokens there. Without this fact, the batch
-    /// is of sequence 0 alone.
+    /// The id and token count of each sequence in the next step's batch. Without this fact, the
+    /// batch holds only sequence 0.
     Sequences {
         tokens: Vec<(u32, u64)>,
     },
@@ -69,9 +69,9 @@ pub enum Fact {
         tokens: u64,
     },
     StepEnd,
-    /// The last step goes on after all, in another call.
+    /// The step that had ended continues, in another call or on a device.
     StepResumed,
-    /// The last so many steps left their work to a device, and nothing showed when it finished.
+    /// This many of the latest steps queued work on a device, and its completion was not seen.
     Unawaited {
         steps: u64,
     },
@@ -82,7 +82,7 @@ pub enum Fact {
     /// The engine that was recognised; a later fact replaces an earlier one.
     Engine {
         name: String,
-        /// Whether calls of its functions could be seen.
+        /// Whether its functions could be probed.
         is_probed: bool,
     },
     Sample(Sample),
@@ -95,37 +95,37 @@ pub enum Fact {
     Aged(Extent),
     /// During the open span the kernel looked for pages to evict, which clears accessed bits.
     Reclaimed,
-    /// The model mappings are emptied at each boundary, so a sample shows which pages were used.
+    /// The model's pages are unmapped at each span boundary, so a sample shows which were used.
     SamplesPages,
     /// These bytes were taken out of the page tables, though not out of the page cache.
     Dropped(Extent),
-    /// Why the mappings could not be emptied.
+    /// Why the model's pages could not be unmapped.
     NotDropped {
         reason: String,
     },
-    /// Demangled; the outermost frame comes first. It is written before any fault that names it.
+    /// A demangled call stack, outermost frame first. It precedes every fault that refers to it.
     Stack {
         id: u32,
         frames: Vec<String>,
     },
-    /// This capture follows weights into the engine's own memory.
+    /// This capture tracks weights that the engine copies into its own memory.
     FollowsCopies,
-    /// A model was mapped or read by calls that were not seen, so neither their time nor any copy
-    /// is known.
+    /// A model was mapped or read by syscalls that were not traced, so their duration and any copy
+    /// that they made are unknown.
     CallsUnseen,
     /// These model bytes are kept outside their file. A later fact may repeat them.
     Copied {
         route: CopyRoute,
         extents: Vec<Extent>,
     },
-    /// It belongs to the open span.
+    /// A sample of the heap, which belongs to the open span.
     Heap(HeapSample),
     /// A sample of the heap failed during the open span.
     HeapUnsampled {
         reason: String,
     },
-    /// The accessed bits that populating this file set were cleared, so those that the open span's
-    /// samples count are the engine's own doing.
+    /// The accessed bits set by populating this file were cleared, so the open span's samples count
+    /// only the engine's own accesses.
     CountRestarted {
         file: FileId,
     },
@@ -139,9 +139,9 @@ pub enum Fact {
     Library {
         engine: String,
     },
-    /// Since the last such fact. It belongs to the open span.
+    /// CPU time since the last such fact. It belongs to the open span.
     CpuTime(CpuTime),
-    /// The target's tightest memory limit, described as if it were a machine.
+    /// The target's tightest cgroup memory limit, with the limit as `total_bytes`.
     CgroupMemory(SystemMemory),
     LockRefused(RefusedLock),
     /// A thread of the target waited this long for the profiler.
@@ -154,7 +154,7 @@ pub enum Fact {
     Memory {
         target: Memory,
         system: Option<SystemMemory>,
-        /// The thread count of the process that has most.
+        /// The largest thread count among the traced processes.
         #[serde(default)]
         threads: Option<u32>,
     },
@@ -170,7 +170,7 @@ pub enum Fact {
     },
     /// The target loaded a library that computes on a GPU.
     GpuLibrary,
-    /// Neither this file's name nor its header is a model's. Its use decides whether it is one.
+    /// This file has no model's name or header. Its access pattern decides whether it is a model.
     Guessed {
         file: FileId,
     },
@@ -178,7 +178,7 @@ pub enum Fact {
     ReadWhole {
         file: FileId,
     },
-    /// At the end the file held this much, not counting a hole at its end, and had this table.
+    /// The file's size, without any trailing hole, and its tensor table at the end of the run.
     Resized {
         file: FileId,
         size_bytes: u64,
@@ -189,7 +189,7 @@ pub enum Fact {
         signal: Signal,
         reason: String,
     },
-    /// How version 1 said `Missing`: the capture cannot give the measure with this JSON key.
+    /// Format version 1's form of `Missing`: the measure with this JSON key is unavailable.
     Unmeasured {
         key: String,
         reason: String,
@@ -241,16 +241,16 @@ impl From<faultscope_weights::Tensor> for Tensor {
 pub struct Route {
     pub layer: u32,
     pub tokens: u32,
-    /// In order of their numbers, each with how many of the tokens went to it.
+    /// Each chosen expert's id and how many tokens were routed to it, sorted by id.
     pub experts: Vec<(u32, u32)>,
 }
 
-/// What a marker says of one of a server's requests.
+/// A marker about one of a server's requests.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RequestMark {
     pub id: String,
     pub stage: RequestStage,
-    /// The prompt's when it begins, and afterwards those generated since its last marker.
+    /// For `Began`, the prompt's tokens; otherwise those generated since the request's last marker.
     pub tokens: Option<u64>,
 }
 
@@ -270,7 +270,7 @@ pub struct RefusedLock {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub limit_bytes: Option<u64>,
     pub error: String,
-    /// How many small calls asked for it together; absent for a single call.
+    /// The number of small calls that `asked_bytes` sums; absent for a single call.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub calls: Option<u64>,
 }
@@ -279,15 +279,15 @@ pub struct RefusedLock {
 pub struct WrittenFile {
     pub path: String,
     pub bytes: u64,
-    /// From opening it to the last write.
+    /// The time from opening the file to the last write.
     pub duration_ns: u64,
 }
 
-/// Summed over the target's threads.
+/// CPU time, summed over the target's threads.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct CpuTime {
     pub running_ns: u64,
-    /// Ready to run, with no CPU free.
+    /// Time spent runnable, waiting for a CPU.
     pub waiting_ns: u64,
 }
 
@@ -300,7 +300,7 @@ impl CpuTime {
     }
 }
 
-/// Most exact first.
+/// Where phase boundaries come from, ordered from the most exact source to the least.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum PhaseSource {
@@ -310,12 +310,12 @@ pub enum PhaseSource {
     Output,
 }
 
-/// The page tables' view of the model mappings. It belongs to the span that was open when it was
-/// written, whatever its time.
+/// A page-table sample of the model mappings. It belongs to the span that was open when it was
+/// written, whatever its timestamp.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Sample {
     pub kind: SampleKind,
-    /// Whether the target stood still meanwhile.
+    /// Whether the target was stopped during the sample.
     pub held: bool,
     pub mappings: Vec<MappingSample>,
 }
@@ -323,7 +323,7 @@ pub struct Sample {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum SampleKind {
-    /// A sample of a process that was running already, before anything counts.
+    /// A sample of an already running process, taken before measurement begins.
     Baseline,
     /// A sample of one process, before it unmaps a model or exits.
     Interim,

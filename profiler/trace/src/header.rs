@@ -1,4 +1,4 @@
-//! What is known before the command starts.
+//! A trace's header: what is known before the command starts.
 
 use faultscope_engines::Engines;
 use serde::{Deserialize, Serialize};
@@ -10,7 +10,7 @@ pub struct Header {
     /// The release that recorded the trace.
     pub faultscope: String,
     pub backend: String,
-    /// In a file, and as a reader gives it, this has no credential and no prompt.
+    /// `Writer` and `Reader` both mask credentials and prompts in this.
     pub command: Vec<String>,
     pub attached_pid: Option<u32>,
     pub system: System,
@@ -18,11 +18,11 @@ pub struct Header {
     /// Whether the models were evicted before use.
     pub cold: bool,
     pub memory_limit_bytes: Option<u64>,
-    /// The run's first so many nanoseconds were dropped. Records keep their times, and a reader
-    /// takes this off; `clock` has moved on by as much.
+    /// How much of the run's start `--keep` dropped. Records keep their original times, from which
+    /// `Reader` subtracts this; `clock` is already advanced by it.
     #[serde(default)]
     pub dropped_ns: u64,
-    /// Those that `--recipe` described, since a report needs their advice.
+    /// The engines that `--recipe` described. They are stored because a report needs their advice.
     #[serde(default, skip_serializing_if = "Engines::is_only_built_in")]
     pub engines: Engines,
 }
@@ -46,7 +46,7 @@ pub struct System {
     pub page_size: u64,
 }
 
-/// What three clocks read at time 0 of the trace. Event times advance with the first.
+/// The value of each clock at time 0 of the trace. Event times follow the monotonic clock.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Clock {
     pub monotonic_ns: u64,

@@ -35,9 +35,9 @@ pub use sink::EventSink;
 pub use window::Window;
 pub use writer::{Writer, append_fact};
 
-/// A file is taken for weights by its use alone only from this size.
+/// The smallest file that may be guessed to hold weights from its access pattern alone.
 pub const MIN_GUESSED_BYTES: u64 = 32 << 20;
 pub const NO_MODEL: &str = "no model file was found; name it with --model";
 pub const MAGIC: &[u8; 8] = b"FAULTSCP";
-/// Version 2 adds facts, such as `missing`, that a reader must not skip.
+/// Raised for new facts that an older reader must not skip, such as `missing` in version 2.
 const FORMAT_VERSION: u32 = 3;

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// Summed over the traced processes.
+/// Memory use, summed over the traced processes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Memory {
     /// Heap and stacks, in RAM.
@@ -15,7 +15,7 @@ pub struct Memory {
     pub page_table_bytes: u64,
     pub locked_bytes: u64,
     /// The RAM that a GPU holds for the target, which none of the figures above counts. Absent
-    /// without a GPU, or where its driver's account cannot be read.
+    /// without a GPU, or where its driver's accounting cannot be read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub device_bytes: Option<u64>,
 }
@@ -24,7 +24,7 @@ pub struct Memory {
 pub struct SystemMemory {
     pub total_bytes: u64,
     pub free_bytes: u64,
-    /// What is free, and what the kernel could free by dropping caches.
+    /// Free memory, plus what the kernel could free by dropping caches.
     pub available_bytes: u64,
 }
 

@@ -1,14 +1,14 @@
-//! How fast the device pages, and what was done about it.
+//! Measured storage speeds, and what `--pin` did.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// Speeds of the model's own file, in bytes a second.
+/// Read speeds measured on the model's own file, in bytes a second.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Calibration {
     /// The speed of a cyclic scan through a mapping that does not fit in memory.
     pub paging_bytes_per_second: Spread<u64>,
-    /// The speed of large requests that are made ahead of need.
+    /// The speed of large readahead requests.
     pub bulk_bytes_per_second: Spread<u64>,
     /// The speed of requests for one expert's slice; only for a mixture of experts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -27,16 +27,16 @@ pub struct Spread<T> {
     pub high: T,
 }
 
-/// What the side process of `--pin` locked and streamed.
+/// What the pager process of `--pin` locked and streamed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Pinning {
-    /// The bytes that were locked when the engine, with the model mapped, left least room.
+    /// The bytes locked when the engine, with the model mapped, left the least memory for weights.
     pub locked_bytes: u64,
     /// Weights in use that were not locked.
     pub streamed_bytes: u64,
     /// Whether the streamed weights were read ahead of the scan and released behind it.
     pub reads_ahead: bool,
-    /// The memory that the engine's own needs left for weights; absent if it was not limited.
+    /// The memory left for weights after the engine's other needs; absent without a memory limit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub room_bytes: Option<u64>,
     /// Present when the experts of a mixture did not all fit, and were paged.
@@ -47,7 +47,7 @@ pub struct Pinning {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ExpertPaging {
     pub heard_by: ExpertSource,
-    /// The memory in which the pager chose the experts that stay; absent if the kernel chose.
+    /// The memory in which the pager kept experts resident; absent if the kernel chose them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub held_bytes: Option<u64>,
 }

@@ -1,4 +1,4 @@
-//! Streams a trace's events, as often as asked, in memory bounded by one chunk.
+//! Streams a trace's events, in any number of passes, with memory bounded by one chunk.
 
 use std::{
     fs::File,
@@ -52,7 +52,7 @@ impl<R: BufRead + Seek> Reader<R> {
             RECORD_AGAIN
         );
         let events_start = input.stream_position()?;
-        // Earlier releases stored the command as it was.
+        // Traces from releases without masking hold the raw command.
         Ok(Self { input, header: header.masked(), events_start, damaged: false })
     }
 

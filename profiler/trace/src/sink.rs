@@ -7,7 +7,7 @@ use super::Event;
 pub trait EventSink {
     fn write(&mut self, event: &Event) -> io::Result<()>;
 
-    /// Makes the events so far survive the end of this process.
+    /// Writes out buffered events, so that they survive if this process is killed.
     fn flush(&mut self) -> io::Result<()>;
 
     /// Called after the last event.

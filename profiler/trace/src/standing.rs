@@ -1,21 +1,21 @@
-//! The facts that still hold at some moment, with which a trace that begins there must open.
+//! Tracks the facts still in force, with which a trace must open when its start is cut off.
 
 use std::collections::{BTreeMap, HashSet};
 
 use super::{Event, EventKind, Fact, FileId, Sample, SampleKind};
 
-/// A server that loads one model after another tells of new copies without end.
+/// Bounds memory: a server that loads one model after another reports new copies indefinitely.
 const MAX_LASTING: usize = 1 << 14;
 
 #[derive(Default)]
 pub struct Standing {
-    /// The facts that hold from their time on.
+    /// The facts that stay in force once they are recorded.
     lasting: Vec<Fact>,
     mapped: HashSet<FileId>,
     pub moment: Moment,
 }
 
-/// What is replaced as the run goes.
+/// The state that later events overwrite. A clone of it describes one point in the run.
 #[derive(Clone, Default)]
 pub struct Moment {
     lasting_count: usize,
@@ -100,11 +100,10 @@ impl Standing {
             fact
         });
         let sample = moment.sample.as_deref().cloned().map(Fact::Sample);
-        // The span before the open one has no length, and needs a sample only to have ended.
-        let ended = sample.is_some().then(|| {
+        // The `Phase` fact below ends an empty first span, which needs a boundary sample too.
+        let ended = (sample.is_some() && moment.phase.is_some()).then(|| {
             Fact::Sample(Sample { kind: SampleKind::Boundary, held: true, mappings: Vec::new() })
         });
-        let ended = ended.filter(|_| moment.phase.is_some());
         let latest = [
             moment.kernel_counts.clone(),
             ended,

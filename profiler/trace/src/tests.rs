@@ -12,7 +12,7 @@ fn eviction(number: u64) -> Event {
     Event { time_ns: number, kind: EventKind::Evicted(Extent::new(0, number..number + 4096)) }
 }
 
-/// Gives the file, with one chunk an event, and the offset at which each chunk ends.
+/// Returns a trace with one chunk per event, and the offset at which each chunk ends.
 fn one_chunk_each(events: &[Event]) -> (Vec<u8>, Vec<usize>) {
     let file = |count: usize| {
         let mut bytes = Vec::new();

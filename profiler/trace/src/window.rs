@@ -1,7 +1,7 @@
 //! A trace that keeps only its newest part, so that it can be recorded for days.
 //!
-//! It grows to twice what is to be kept. Then its second half is copied to a new file, behind the
-//! facts that held when that half began, and that file takes its place.
+//! The file grows to twice the length to keep. Then its second half is copied to a new file, after
+//! the facts that were in force when that half began, and the new file replaces the old.
 
 use std::{
     collections::VecDeque,
@@ -15,15 +15,15 @@ use super::{
     standing::{Moment, Standing},
 };
 
-/// What is kept is longer than asked by at most this part, or by the time between two flushes.
+/// The window may run over by `1 / PARTS` of its length, or by the time between two flushes.
 const PARTS: u64 = 32;
 const COPY_BYTES: u64 = 256 << 10;
 
-/// Makes a readable file, has it filled, and only then puts it in the place of the last one.
-type Renew = dyn Fn(&dyn Fn(&File) -> io::Result<()>) -> io::Result<File> + Send;
+/// Creates a readable file, calls its argument to fill it, and only then replaces the old file.
+type ReplaceFile = dyn Fn(&dyn Fn(&File) -> io::Result<()>) -> io::Result<File> + Send;
 
-/// A place where the trace can be cut.
-struct Seam {
+/// A chunk boundary at which the trace can be cut.
+struct CutPoint {
     time_ns: u64,
     offset: u64,
     moment: Moment,
@@ -31,35 +31,34 @@ struct Seam {
 
 pub struct Window {
     writer: Writer<File>,
-    renew: Box<Renew>,
+    replace_file: Box<ReplaceFile>,
     header: Header,
     keep_ns: u64,
     most_bytes: u64,
     standing: Standing,
-    seams: VecDeque<Seam>,
-    /// Where the file now begins.
+    cut_points: VecDeque<CutPoint>,
+    /// The run time at which the file now begins.
     start_ns: u64,
     latest_ns: u64,
 }
 
 impl Window {
-    /// `file` must be readable too. Less than `keep_ns` is kept where that would pass `most_bytes`.
+    /// `file` must also be readable. Less than `keep_ns` is kept if that would exceed `most_bytes`.
     pub fn begin(
         file: File,
-        renew: Box<Renew>,
+        replace_file: Box<ReplaceFile>,
         header: Header,
         keep_ns: u64,
         most_bytes: u64,
     ) -> io::Result<Self> {
-        let (writer, standing) = (Writer::new(file, &header)?, Standing::default());
         Ok(Self {
-            writer,
-            renew,
+            writer: Writer::new(file, &header)?,
+            replace_file,
             header,
             keep_ns,
             most_bytes,
-            standing,
-            seams: VecDeque::new(),
+            standing: Standing::default(),
+            cut_points: VecDeque::new(),
             start_ns: 0,
             latest_ns: 0,
         })
@@ -69,21 +68,21 @@ impl Window {
         self.writer.out()
     }
 
-    /// Drops all that is older than what is to be kept.
+    /// Drops the events that are older than the window.
     pub fn trim(&mut self) -> io::Result<()> {
         self.writer.flush()?;
         let (file, end) = (self.writer.out(), self.writer.out().stream_position()?);
-        let is_spare = |seam: &Seam| {
-            seam.time_ns.saturating_add(self.keep_ns) <= self.latest_ns
-                || end - seam.offset > self.most_bytes / 2
+        let is_past_limit = |point: &CutPoint| {
+            point.time_ns.saturating_add(self.keep_ns) <= self.latest_ns
+                || end - point.offset > self.most_bytes / 2
         };
-        let Some(cut) = self.seams.iter().rposition(is_spare) else { return Ok(()) };
-        let opening = self.opening(&self.seams[cut])?;
-        let (from, to) = (self.seams[cut].offset, opening.len() as u64);
+        let Some(cut) = self.cut_points.iter().rposition(is_past_limit) else { return Ok(()) };
+        let opening = self.opening(&self.cut_points[cut])?;
+        let (from, to) = (self.cut_points[cut].offset, opening.len() as u64);
         if to >= from {
             return Ok(());
         }
-        let renewed = (self.renew)(&|mut new| {
+        let new_file = (self.replace_file)(&|mut new| {
             new.write_all(&opening)?;
             let mut piece = Vec::new();
             (from..end).step_by(COPY_BYTES as usize).try_for_each(|start| {
@@ -91,15 +90,15 @@ impl Window {
                 file.read_exact_at(&mut piece, start).and_then(|()| new.write_all(&piece))
             })
         })?;
-        self.writer = Writer::continuing(renewed);
-        self.start_ns = self.seams[cut].time_ns;
-        self.seams.drain(..=cut);
-        self.seams.iter_mut().for_each(|seam| seam.offset -= from - to);
+        self.writer = Writer::continuing(new_file);
+        self.start_ns = self.cut_points[cut].time_ns;
+        self.cut_points.drain(..=cut);
+        self.cut_points.iter_mut().for_each(|point| point.offset -= from - to);
         Ok(())
     }
 
-    fn opening(&self, seam: &Seam) -> io::Result<Vec<u8>> {
-        let (time_ns, clock) = (seam.time_ns, self.header.clock);
+    fn opening(&self, point: &CutPoint) -> io::Result<Vec<u8>> {
+        let (time_ns, clock) = (point.time_ns, self.header.clock);
         let clock = Clock {
             monotonic_ns: clock.monotonic_ns + time_ns,
             boottime_ns: clock.boottime_ns + time_ns,
@@ -108,7 +107,7 @@ impl Window {
         let mut bytes = Vec::new();
         let mut writer =
             Writer::new(&mut bytes, &Header { clock, dropped_ns: time_ns, ..self.header.clone() })?;
-        for fact in self.standing.facts_at(&seam.moment) {
+        for fact in self.standing.facts_at(&point.moment) {
             writer.write(&Event { time_ns, kind: fact.into() })?;
         }
         writer.flush()?;
@@ -127,11 +126,11 @@ impl EventSink for Window {
         self.writer.flush()?;
         let offset = self.writer.out().stream_position()?;
         let (last_ns, last_offset) =
-            self.seams.back().map_or((self.start_ns, 0), |last| (last.time_ns, last.offset));
+            self.cut_points.back().map_or((self.start_ns, 0), |last| (last.time_ns, last.offset));
         if self.latest_ns - last_ns >= self.keep_ns / PARTS
             || offset - last_offset >= self.most_bytes / PARTS
         {
-            self.seams.push_back(Seam {
+            self.cut_points.push_back(CutPoint {
                 time_ns: self.latest_ns,
                 offset,
                 moment: self.standing.moment.clone(),

@@ -10,7 +10,7 @@ use super::{
 };
 
 const CHUNK_BYTES: usize = 256 << 10;
-const TENSORS_A_FACT: usize = 2048;
+const TENSORS_PER_FACT: usize = 2048;
 
 pub struct Writer<W> {
     out: W,
@@ -43,22 +43,20 @@ impl<W: Write> Writer<W> {
     }
 
     pub fn write(&mut self, event: &Event) -> io::Result<()> {
-        match &event.kind {
-            EventKind::Fact(fact) => match &**fact {
-                Fact::File(file) if file.tensors.len() > TENSORS_A_FACT => {
-                    self.write_in_parts(event.time_ns, file)
-                }
-                _ => self.write_whole(event),
-            },
-            _ => self.write_whole(event),
+        if let EventKind::Fact(fact) = &event.kind
+            && let Fact::File(file) = &**fact
+            && file.tensors.len() > TENSORS_PER_FACT
+        {
+            return self.write_in_parts(event.time_ns, file);
         }
+        self.write_whole(event)
     }
 
     fn write_in_parts(&mut self, time_ns: u64, file: &ModelFile) -> io::Result<()> {
         let ModelFile { path, format, filesystem, .. } = file;
         let (path, format, filesystem) = (path.clone(), format.clone(), filesystem.clone());
         let bare = Fact::File(ModelFile { path, format, filesystem, tensors: Vec::new(), ..*file });
-        let parts = file.tensors.chunks(TENSORS_A_FACT);
+        let parts = file.tensors.chunks(TENSORS_PER_FACT);
         let parts = parts.map(|part| Fact::Tensors { file: file.id, tensors: part.to_vec() });
         [bare]
             .into_iter()
@@ -72,7 +70,7 @@ impl<W: Write> Writer<W> {
         if self.records.len() >= CHUNK_BYTES { self.flush() } else { Ok(()) }
     }
 
-    /// Writes bytes that may or may not be records, with a checksum that holds.
+    /// Writes arbitrary bytes as a chunk with a valid checksum, for fuzzing the decoder.
     pub fn write_unchecked(&mut self, records: &[u8]) -> io::Result<()> {
         self.flush().and_then(|()| chunk::write(&mut self.out, records, false))
     }
@@ -90,7 +88,7 @@ impl<W: Write> Writer<W> {
     }
 }
 
-/// Adds a fact that has no time to a finished trace, at whose end `out` stands.
+/// Appends a fact, dated 0, to a finished trace. `out` must be positioned at the trace's end.
 pub fn append_fact(out: impl Write, fact: Fact) -> io::Result<()> {
     let mut writer = Writer::continuing(out);
     writer.write(&Event { time_ns: 0, kind: fact.into() })?;

@@ -1,4 +1,4 @@
-//! Text files as people really save them: with a BOM, CRLF, a title, or another country's numbers.
+//! Reads text files leniently: with a BOM, CRLF, a title line, or numbers in another locale.
 
 pub mod number;
 pub mod settings;

@@ -1,4 +1,4 @@
-//! Numbers with a decimal point or a decimal comma, and with or without thousands marked.
+//! Numbers with a decimal point or a decimal comma, with or without thousands separators.
 
 const GROUP_SEPARATORS: [char; 6] = [' ', '\u{a0}', '\u{202f}', '\'', '’', '_'];
 

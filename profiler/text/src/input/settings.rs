@@ -1,28 +1,28 @@
-//! TOML, forgiving what is not in doubt: a title, semicolons, and a size or decimal comma unquoted.
+//! Lenient TOML. It repairs a title line, semicolons, and an unquoted size or decimal comma.
 
 use anyhow::{Result, anyhow};
 use regex_lite::Regex;
 use toml::Table;
 
-const LONG_QUOTES: [&str; 2] = ["\"\"\"", "'''"];
+const MULTILINE_QUOTES: [&str; 2] = ["\"\"\"", "'''"];
 const SHOWN_CHARACTERS: usize = 80;
 
 pub struct Mended {
-    /// Line for line, so that an error keeps its number.
+    /// The repaired TOML. Each line keeps its number, so that errors point at the right one.
     pub text: String,
-    /// A sentence for each line that was not read as it stands.
+    /// A message for each line that was changed or ignored.
     pub repairs: Vec<String>,
 }
 
-/// Also gives the repairs. `keys` are words that a setting may hold, and a title should not.
+/// Returns the table and the repairs. `keys` are known setting names, to tell settings from titles.
 pub fn parse(text: &str, keys: &[&str]) -> Result<(Table, Vec<String>)> {
     let Mended { text, repairs } = mended(text, keys);
     let table = text.parse().map_err(|error: toml::de::Error| {
         let before = error.span().map_or(0, |span| span.start);
         let index = text.bytes().take(before).filter(|&byte| byte == b'\n').count();
-        let place = quoting(index, text.lines().nth(index).unwrap_or_default());
+        let place = cite_line(index, text.lines().nth(index).unwrap_or_default());
         let problem = error.message().trim();
-        anyhow!("{place}: {problem}; write it as `key = value`, or put # before a remark")
+        anyhow!("{place}: {problem}; write it as `key = value`, or put # before a comment")
     })?;
     Ok((table, repairs))
 }
@@ -31,12 +31,12 @@ pub fn mended(text: &str, keys: &[&str]) -> Mended {
     if text.parse::<Table>().is_ok() {
         return Mended { text: text.to_owned(), repairs: Vec::new() };
     }
-    let bare_figure =
+    let unquoted_number =
         pattern(r"^([^=#]+=\s*)([0-9][0-9.,]*\s*[A-Za-zµ%]+|[0-9]+(?:,[0-9]+)+)\s*(#.*)?$");
-    let truth = pattern(r"(?i)=\s*(true|false)$");
-    let (mut has_begun, mut open_quote, mut repairs) = (false, None, Vec::new());
+    let boolean = pattern(r"(?i)=\s*(true|false)$");
+    let (mut is_past_title, mut open_quote, mut repairs) = (false, None, Vec::new());
     let lines = text.lines().enumerate().map(|(index, whole)| {
-        let mut note = |repair: &str| repairs.push(format!("{} {repair}", quoting(index, whole)));
+        let mut note = |repair: &str| repairs.push(format!("{} {repair}", cite_line(index, whole)));
         let line = whole.trim().trim_end_matches(';').trim_end();
         if let Some(quote) = open_quote {
             open_quote = open_quote.filter(|_| !line.contains(quote));
@@ -46,19 +46,19 @@ pub fn mended(text: &str, keys: &[&str]) -> Mended {
         if line.is_empty() || line.starts_with('#') {
             return String::new();
         }
-        has_begun = has_begun || !line.starts_with(';') && may_be_setting(line, keys);
-        if !has_begun || line.starts_with(';') {
+        is_past_title = is_past_title || !line.starts_with(';') && may_be_setting(line, keys);
+        if !is_past_title || line.starts_with(';') {
             note("is taken for a remark, and sets nothing");
             return String::new();
         }
         let code = line.split('#').next().unwrap_or(line);
         let opens = |quote: &&str| code.contains(quote) && line.matches(quote).count() == 1;
-        open_quote = LONG_QUOTES.into_iter().find(opens);
+        open_quote = MULTILINE_QUOTES.into_iter().find(opens);
         if open_quote.is_some() {
             return whole.to_owned();
         }
-        let line = truth.replace(line, |found: &regex_lite::Captures| found[0].to_lowercase());
-        let line = bare_figure.replace(&line, "$1\"$2\"").into_owned();
+        let line = boolean.replace(line, |found: &regex_lite::Captures| found[0].to_lowercase());
+        let line = unquoted_number.replace(&line, "$1\"$2\"").into_owned();
         if line != whole.trim() {
             note(&format!("is read as `{}`", shortened(&line)));
         }
@@ -67,7 +67,7 @@ pub fn mended(text: &str, keys: &[&str]) -> Mended {
     Mended { text: Vec::from_iter(lines).join("\n"), repairs }
 }
 
-/// Whether a line might be meant to set something, however it is miswritten.
+/// Whether a line looks like a setting, even a malformed one, rather than a title.
 fn may_be_setting(line: &str, keys: &[&str]) -> bool {
     let lower = line.to_lowercase();
     let named =
@@ -88,7 +88,7 @@ fn pattern(pattern: &str) -> Regex {
     Regex::new(pattern).expect("the pattern is valid")
 }
 
-fn quoting(index: usize, line: &str) -> String {
+fn cite_line(index: usize, line: &str) -> String {
     format!("line {}, `{}`", index + 1, shortened(line))
 }
 

@@ -28,17 +28,16 @@ pub fn plain(heading: &str) -> String {
 }
 
 impl Table {
-    /// Of cells that came in another form, with points for decimal marks.
+    /// Builds a table from cells that did not come from CSV. Their decimal mark is a point.
     pub fn new(headings: Vec<String>, rows: Vec<(u64, Vec<String>)>) -> Self {
         Self { headings, rows, separator: b',' }
     }
 
     /// Takes out a first row that gives the columns' units, if it agrees with their headings.
     pub fn drop_units(&mut self) -> Result<()> {
-        let has_no_figure =
+        let has_no_digit =
             |cells: &[String]| !cells.concat().contains(|c: char| c.is_ascii_digit());
-        let Some((line, units)) = self.rows.first().filter(|(_, cells)| has_no_figure(cells))
-        else {
+        let Some((line, units)) = self.rows.first().filter(|(_, cells)| has_no_digit(cells)) else {
             return Ok(());
         };
         for (heading, unit) in self.headings.iter().zip(units).filter(|(_, unit)| !unit.is_empty())
@@ -146,7 +145,7 @@ impl Table {
     }
 }
 
-/// The conventions without which some cell is no number.
+/// The decimal conventions that at least one cell requires, since it parses in no other.
 fn needed(cells: &[&String]) -> Vec<Decimal> {
     let only_reading = |cell: &str| match Decimal::BOTH.map(|mark| mark.read(cell)) {
         [Some(_), None] => Some(Decimal::Point),

@@ -13,10 +13,10 @@ use faultscope_engines::Engines;
 use words::Role;
 
 const SECRET: &str = "<secret>";
-/// Shorter words would be found all over a program's output, by chance.
-const LEAST_ECHO_CHARACTERS: usize = 4;
-/// The same for a word that is hidden only because it is not known, and may be quite common.
-const LEAST_UNKNOWN_ECHO_CHARACTERS: usize = 8;
+/// `scrub` skips shorter texts, which would match all over a program's output by chance.
+const MIN_ECHO_CHARACTERS: usize = 4;
+/// The same limit for a word that was hidden only for being unknown, and may be a common one.
+const MIN_UNKNOWN_ECHO_CHARACTERS: usize = 8;
 
 /// A command as it may be shown, and what was taken out of it.
 #[derive(Default)]
@@ -26,15 +26,15 @@ pub struct Masked {
     engines: Engines,
 }
 
-/// What the earlier words of one command say about the next.
+/// Parser state: what the earlier words of a command imply about the next.
 #[derive(Clone, Copy)]
-struct Place {
+struct State {
     role: Role,
     awaits_program: bool,
     is_shell: bool,
 }
 
-impl Place {
+impl State {
     const START: Self = Self { role: Role::Unknown, awaits_program: true, is_shell: false };
 }
 
@@ -42,7 +42,7 @@ pub fn command(words: &[String]) -> Vec<String> {
     Masked::of(words).words
 }
 
-/// Whether some of this text stands for what was taken out.
+/// Whether the text contains a placeholder that masking inserts.
 pub fn has_placeholder(text: &str) -> bool {
     text.contains(SECRET) || text.contains(" characters>")
 }
@@ -52,15 +52,15 @@ impl Masked {
         Self::with(words, &Engines::default())
     }
 
-    /// Also knows the options of a user's own engines.
+    /// Like `of`, but also recognises the options of the user's own engines.
     pub fn with(words: &[String], engines: &Engines) -> Self {
         let mut masked = Self { engines: engines.clone(), ..Self::default() };
-        let mut place = Place::START;
-        masked.words = words.iter().map(|word| masked.word(word, &mut place)).collect();
+        let mut state = State::START;
+        masked.words = words.iter().map(|word| masked.word(word, &mut state)).collect();
         masked
     }
 
-    /// The hidden texts that are no credentials, and so may change what the command does.
+    /// The hidden texts other than credentials. Unlike a credential, they may affect the workload.
     pub fn texts(&self) -> impl Iterator<Item = &str> {
         self.hidden.iter().filter(|(_, role)| *role != Role::Secret).map(|(text, _)| text.as_str())
     }
@@ -71,25 +71,25 @@ impl Masked {
         self.hidden.iter().any(|(text, role)| is_known(*role) && text.contains(value))
     }
 
-    /// Takes the same things out of what the command printed, since engines echo their prompts.
+    /// Masks the hidden texts in the command's output too, since engines echo their prompts.
     pub fn scrub(&self, printed: &str) -> String {
         let mut echoes = Vec::from_iter(self.hidden.iter().filter(|(text, role)| {
             let is_known = *role != Role::Unknown;
             text.chars().count()
-                >= if is_known { LEAST_ECHO_CHARACTERS } else { LEAST_UNKNOWN_ECHO_CHARACTERS }
+                >= if is_known { MIN_ECHO_CHARACTERS } else { MIN_UNKNOWN_ECHO_CHARACTERS }
         }));
-        // One may be part of another.
+        // Longest first, since one text may contain another.
         echoes.sort_by_key(|(text, _)| std::cmp::Reverse(text.len()));
         echoes.into_iter().fold(printed.to_owned(), |printed, (text, role)| {
             printed.replace(text, &placeholder(text, *role))
         })
     }
 
-    fn word(&mut self, word: &str, place: &mut Place) -> String {
-        let role = std::mem::replace(&mut place.role, Role::Unknown);
+    fn word(&mut self, word: &str, state: &mut State) -> String {
+        let role = std::mem::replace(&mut state.role, Role::Unknown);
         match role {
             Role::Script if !words::is_option(word) => {
-                place.is_shell = false;
+                state.is_shell = false;
                 return self.script(word);
             }
             // The option before may have been a flag, such as `--cache-prompt`.
@@ -110,15 +110,15 @@ impl Masked {
         }
         if words::is_option(word) {
             let takes_script = (role == Role::Script && word == "--")
-                || (place.is_shell && words::is_dash_c(word));
-            place.role = if takes_script { Role::Script } else { Role::after(word, &self.engines) };
+                || (state.is_shell && words::is_dash_c(word));
+            state.role = if takes_script { Role::Script } else { Role::after(word, &self.engines) };
             return word.to_owned();
         }
-        place.is_shell = words::is_shell(word);
-        if !place.awaits_program || words::is_number(word) {
+        state.is_shell = words::is_shell(word);
+        if !state.awaits_program || words::is_number(word) {
             return self.value(word, role);
         }
-        place.awaits_program = words::is_wrapper(word);
+        state.awaits_program = words::is_wrapper(word);
         match words::is_title(word) {
             true => self.script(word),
             false => self.value(word, Role::Program),
@@ -126,7 +126,7 @@ impl Masked {
     }
 
     fn value(&mut self, value: &str, role: Role) -> String {
-        if words::stands_for_another(value) {
+        if words::is_placeholder(value) {
             return value.to_owned();
         }
         if !matches!(role, Role::Secret | Role::Prompt | Role::PromptOrCount)
@@ -135,7 +135,7 @@ impl Masked {
             return url;
         }
         if words::is_credential(value) {
-            // A header's token may be echoed without the rest.
+            // An HTTP header's token may be echoed without the rest of the header.
             let token = value.rsplit([' ', ':', '=']).next().unwrap_or_default();
             self.hidden.push((token.to_owned(), Role::Secret));
             return self.hide(value, Role::Secret);
@@ -146,7 +146,7 @@ impl Masked {
         if is_shown { value.to_owned() } else { self.hide(value, role) }
     }
 
-    /// Keeps the host, and a path that names a file.
+    /// Masks a URL, keeping its host, and its path if that names a file. `None` if it is not a URL.
     fn url(&mut self, value: &str) -> Option<String> {
         let (scheme, rest) =
             value.split_once("://").filter(|(scheme, _)| words::is_name(scheme))?;
@@ -175,7 +175,7 @@ impl Masked {
     }
 
     fn hide(&mut self, text: &str, role: Role) -> String {
-        if words::stands_for_another(text) {
+        if words::is_placeholder(text) {
             return text.to_owned();
         }
         self.hidden.push((text.to_owned(), role));
@@ -183,7 +183,7 @@ impl Masked {
     }
 }
 
-/// Whether the last `@` of a URL comes after a `?`, so that what follows it may be no host.
+/// Whether a URL's last `@` follows a `?`, in which case the text after it may not be a host.
 fn user_may_be_query(url: &str) -> bool {
     url.rsplit_once('@').is_some_and(|(before, _)| before.contains('?'))
 }

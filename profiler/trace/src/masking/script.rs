@@ -1,16 +1,16 @@
 //! The commands inside a `sh -c` string. What is not masked stays exactly as it was written.
 
-use super::{Masked, Place, words::Role};
+use super::{Masked, State, words::Role};
 
 const SEPARATORS: [char; 4] = [';', '|', '&', '\n'];
 const OTHER_OPERATORS: [char; 4] = ['(', ')', '<', '>'];
 
 impl Masked {
     pub(super) fn script(&mut self, script: &str) -> String {
-        if super::words::stands_for_another(script) {
+        if super::words::is_placeholder(script) {
             return script.to_owned();
         }
-        let (mut shown, mut place, mut rest) = (String::new(), Place::START, script);
+        let (mut shown, mut state, mut rest) = (String::new(), State::START, script);
         while let Some(first) = rest.chars().next() {
             if let Some(after) = rest.strip_prefix("\\\n") {
                 shown += "\\\n";
@@ -25,15 +25,15 @@ impl Masked {
             let (written, after) = rest.split_at(length.max(first.len_utf8()));
             rest = after;
             if length == 0 {
-                place = if SEPARATORS.contains(&first) { Place::START } else { place };
+                state = if SEPARATORS.contains(&first) { State::START } else { state };
                 shown += written;
                 continue;
             }
             let word = shlex::split(written).unwrap_or_default().concat();
-            // Without its quotes a word is shorter, so masking it as a script comes to an end.
+            // This terminates: unquoting shortens a word, and the whole script is not split again.
             let masked = match word == script {
                 true => self.value(&word, Role::Program),
-                false => self.word(&word, &mut place),
+                false => self.word(&word, &mut state),
             };
             match masked == word {
                 true => shown += written,
@@ -44,7 +44,7 @@ impl Masked {
     }
 }
 
-/// Of the word with which `text` begins, quotes included. `None` if a quote is never closed.
+/// The length of the shell word that starts `text`, quotes included. `None` for an unclosed quote.
 fn word_length(text: &str) -> Option<usize> {
     let (mut characters, mut quote) = (text.char_indices(), None);
     while let Some((offset, character)) = characters.next() {

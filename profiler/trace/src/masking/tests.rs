@@ -9,7 +9,7 @@ fn split(line: &str) -> Vec<String> {
 }
 
 #[test]
-fn what_bears_on_memory_and_speed_stays() {
+fn settings_that_affect_memory_and_speed_are_kept() {
     for line in [
         "llama-server -m /models/Llama-3.2-1B-Q4_K_M.gguf -c 4096 -t 4 -ngl 99 --no-mmap --no-repack",
         "llama-cli -hf ggml-org/gemma-3-1b-it-GGUF:Q8_0 -ctk q8_0 -fa on -ot exps=CPU --temp -0.5",
@@ -28,7 +28,7 @@ fn what_bears_on_memory_and_speed_stays() {
 }
 
 #[test]
-fn credentials_and_text_go() {
+fn credentials_and_prompts_are_masked() {
     for (line, shown) in [
         (
             "e --api-key 1234 --hf-token -x9Z -hft a.b",
@@ -77,7 +77,7 @@ fn echoes_are_taken_out_of_what_was_printed() {
 
 proptest! {
     #[test]
-    fn a_planted_word_survives_among_no_others(
+    fn a_key_is_masked_whatever_shell_syntax_surrounds_it(
         pieces in prop::collection::vec(
             prop::sample::select(vec![" ", "'", "\"", "\\", "#", "<<", "$(", ")", "é", "=", "://", "@", "-p", "sh -c "]),
             0..10,

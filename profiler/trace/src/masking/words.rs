@@ -1,4 +1,4 @@
-//! What one word of a command looks like, and what an option's name says of its value.
+//! Classifies the words of a command: by their form, and by the option that they follow.
 
 use std::sync::LazyLock;
 
@@ -15,10 +15,10 @@ macro_rules! is {
     }};
 }
 
-/// No path or setting is longer, so a longer word need not be looked at.
-const MOST_PLAIN_BYTES: usize = 4096;
-const MOST_DIGITS: usize = 12;
-const LEAST_RANDOM_CHARACTERS: usize = 24;
+/// No path or setting is longer, so a longer word is hidden without being matched.
+const MAX_PLAIN_BYTES: usize = 4096;
+const MAX_DIGITS: usize = 12;
+const MIN_RANDOM_CHARACTERS: usize = 24;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
@@ -26,7 +26,7 @@ pub enum Role {
     Prompt,
     /// `-p` is a prompt to most engines, and a number of tokens to benchmarks.
     PromptOrCount,
-    /// The value of an option that bears on memory or speed.
+    /// The value of an option that affects memory or speed.
     Setting,
     Program,
     /// Commands for a shell.
@@ -35,7 +35,7 @@ pub enum Role {
 }
 
 impl Role {
-    /// Of the value of this option or variable.
+    /// The role of the value of the option or environment variable `name`.
     pub fn after(name: &str, engines: &Engines) -> Self {
         let plain =
             |name: &str| name.trim_start_matches('-').to_lowercase().replace(['_', '.'], "-");
@@ -75,7 +75,7 @@ impl Role {
     /// Whether a value that does not look like a credential may be shown.
     pub fn shows(self, value: &str) -> bool {
         let is_one_word = !value.contains(char::is_whitespace);
-        value.len() <= MOST_PLAIN_BYTES
+        value.len() <= MAX_PLAIN_BYTES
             && match self {
                 Self::Secret | Self::Prompt | Self::Script => false,
                 Self::PromptOrCount => is!(value, r"\d{1,5}([,:+*-]\d{1,5})*"),
@@ -88,8 +88,8 @@ impl Role {
     }
 }
 
-/// A placeholder of ours, a sweep's axis or a shell's variable holds nothing of its own.
-pub fn stands_for_another(word: &str) -> bool {
+/// Whether a word is empty, a mask, a sweep's axis or a shell variable, none of which is private.
+pub fn is_placeholder(word: &str) -> bool {
     is!(word, r"|<secret>|<\d+ characters>|\{[\w-]+(:words)?\}|\$([A-Z_]*|[\d@*?$!]|\{\w+\})")
 }
 
@@ -101,12 +101,12 @@ pub fn is_option(word: &str) -> bool {
     word == "--" || (word.starts_with('-') && is_name(word) && !is_credential(word))
 }
 
-/// Unlike a random key or a sentence that happens to begin with a dash.
+/// Stricter than `is_option`: rejects a random key or a sentence that happens to begin with a dash.
 pub fn is_surely_option(word: &str) -> bool {
     is!(word, "-[a-z]{1,4}|-(-[a-z]+)+")
 }
 
-/// As in `-pHello`, unlike `-pg` and `-port`.
+/// The prompt in a word such as `-pHello`. `None` for options such as `-pg` and `-port`.
 pub fn attached_prompt(word: &str) -> Option<&str> {
     word.strip_prefix("-p").filter(|rest| !is!(rest, "[a-z]{0,3}|rompt|arallel|(-[a-z]+)+"))
 }
@@ -119,7 +119,7 @@ pub fn is_shell(word: &str) -> bool {
     is!(word, "([^ ]*/)?((ba|da|a|z|k|mk|fi)?sh|script)")
 }
 
-/// Whether another program's name is to follow.
+/// Whether the word is a wrapper or a shell keyword, which another program's name follows.
 pub fn is_wrapper(word: &str) -> bool {
     is!(
         word,
@@ -128,7 +128,7 @@ pub fn is_wrapper(word: &str) -> bool {
     )
 }
 
-/// A running process may have put its whole command, or anything else, in place of its name.
+/// Whether argv[0] is a process title: a process may overwrite it with its command, or any text.
 pub fn is_title(word: &str) -> bool {
     word.contains(char::is_whitespace) && !is_spaced_path(word)
 }
@@ -137,11 +137,11 @@ fn is_spaced_path(word: &str) -> bool {
     is!(word, r"[./~][^\s=]*( [^\s=/-][^\s=]*)*/[^\s=/]+")
 }
 
-/// With a unit, or several as a list or a range. A longer one may be an account's.
+/// Allows a unit, a list or a range. A number with many digits is rejected: it may be an account's.
 pub fn is_number(word: &str) -> bool {
     word.split(',').all(|number| {
         is!(number, r"[-+]?\.?\d[\d.:x*+e-]*(%|[A-Za-z]|ms|[kKMGT]i?B)?|0x[0-9a-fA-F]{1,8}")
-            && number.bytes().filter(u8::is_ascii_digit).count() <= MOST_DIGITS
+            && number.bytes().filter(u8::is_ascii_digit).count() <= MAX_DIGITS
     })
 }
 
@@ -165,20 +165,20 @@ pub fn is_host(host: &str) -> bool {
     is!(host, r"([\w.-]*|\[[0-9a-fA-F:]+\])(:\d{1,5})?") && !is_credential(host)
 }
 
-/// The path of a URL may be its secret, as a webhook's is.
+/// Whether a URL's path may be shown. Some paths are secrets, as a webhook's is.
 pub fn is_public_path(path: &str) -> bool {
     is!(path, r"(v\d/?)?|[\w./+-]+\.[a-z][a-z0-9]{0,10}") && !is_credential(path)
 }
 
-/// By an issuer's prefix, a header's name, or a run of characters that no person would choose.
+/// Detects a credential by its issuer's prefix, an HTTP header's name, or a random-looking run.
 pub fn is_credential(word: &str) -> bool {
     let is_random = |run: &str| {
         let kinds = [u8::is_ascii_lowercase, u8::is_ascii_uppercase, u8::is_ascii_digit];
-        run.len() >= LEAST_RANDOM_CHARACTERS && kinds.iter().all(|is| run.as_bytes().iter().any(is))
+        run.len() >= MIN_RANDOM_CHARACTERS && kinds.iter().all(|is| run.as_bytes().iter().any(is))
     };
     // After a name and `=`, the value is judged alone.
     let word = word.split_once('=').filter(|(name, _)| is_name(name)).map_or(word, |parts| parts.0);
-    word.len() <= MOST_PLAIN_BYTES
+    word.len() <= MAX_PLAIN_BYTES
         && (is!(word, r"(?i)([\w-]*(authorization|key|token|cookie|secret):.*|(bearer|basic) \S+)")
             || (!word.contains(char::is_whitespace)
                 && (is!(

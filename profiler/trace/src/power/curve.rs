@@ -4,23 +4,23 @@ use std::ops::Range;
 
 use super::{Quantity, Rail};
 
-/// Failed or negative readings are bridged for this many intervals.
+/// A gap of failed or negative readings is interpolated over for up to this many intervals.
 const BRIDGED_INTERVALS: u64 = 5;
-/// A reader that was merely late is bridged for longer.
+/// A gap in which no read failed, because the sampler ran late, may be this long.
 const LATE_NS: u64 = 1_000_000_000;
-/// A counter that was reset looks like one that wrapped at such a power.
+/// A higher power is discarded: it comes from a counter that was reset and seems to have wrapped.
 const IMPOSSIBLE_WATTS: f64 = 10_000.0;
-/// The share of a time that must be known for its energy to be given.
+/// The share of an interval that readings must cover for its energy to be reported.
 const COVERED: f64 = 0.99;
 
-/// Power changes evenly from the first figure to the second.
+/// An interval over which power changes linearly from `watts[0]` to `watts[1]`.
 #[derive(Clone, Debug)]
 pub struct Segment {
     pub time: Range<u64>,
     pub watts: [f64; 2],
 }
 
-/// In order of time, and without overlaps.
+/// Segments, sorted by time and not overlapping.
 #[derive(Clone, Debug, Default)]
 pub struct Curve(pub Vec<Segment>);
 
@@ -51,14 +51,14 @@ impl Curve {
     /// `readings` are in order of time; `None` is a read that failed.
     pub(super) fn of_rail(rail: &Rail, readings: &[(u64, Option<f64>)]) -> Self {
         let bridged_ns = rail.interval_ns.saturating_mul(BRIDGED_INTERVALS);
-        let mut segments: Vec<Segment> = Vec::new();
+        let mut segments = Vec::new();
         let (mut last, mut has_failed) = (None::<(u64, f64)>, false);
         for (time_ns, value) in without_negatives(readings, bridged_ns) {
             let Some(value) = value else {
                 has_failed = true;
                 continue;
             };
-            // What a counter gained in no time goes to the next stretch.
+            // A counter's gain between two readings with one timestamp goes to the next segment.
             if rail.quantity != Quantity::Watts && last.is_some_and(|(at, _)| at == time_ns) {
                 continue;
             }
@@ -84,7 +84,7 @@ impl Curve {
         Self(segments).extended_at_ends(rail.interval_ns)
     }
 
-    /// The first and last readings stand for the interval around them.
+    /// Extends the first and last readings outwards by one interval.
     fn extended_at_ends(mut self, interval_ns: u64) -> Self {
         let Some((first, last)) = self.0.first().cloned().zip(self.0.last().cloned()) else {
             return self;
@@ -99,7 +99,7 @@ impl Curve {
         self
     }
 
-    /// Known only where both are.
+    /// The sum of two curves, over the times that both cover.
     pub(super) fn plus(&self, other: &Self) -> Self {
         let sums = self.0.iter().flat_map(|mine| {
             other.during(&mine.time).map(move |theirs| {
@@ -110,7 +110,7 @@ impl Curve {
         Self(sums.collect())
     }
 
-    /// `None` if part of the time is not known.
+    /// The energy and peak power during `times`. `None` if readings cover too little of them.
     pub fn spent(&self, times: &[Range<u64>]) -> Option<Spent> {
         let (mut spent, mut known_ns) = (Spent { joules: 0.0, peak_watts: 0.0 }, 0.0);
         for segment in times.iter().flat_map(|time| self.during(time)) {

@@ -56,12 +56,12 @@ pub struct Reading {
     pub gpu_mhz: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub throttled: Option<bool>,
-    /// The battery that is being measured is not what powers the device.
+    /// The device is on external power, so the measured battery does not show its consumption.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub external_power: bool,
 }
 
-/// The rails that make a Jetson's total, on each kind of board. The others lie inside these.
+/// The rails that sum to a Jetson's total, for each kind of board. These include the other rails.
 const JETSON_TOTALS: [&[&str]; 5] = [
     &["VDD_IN"],
     &["VIN"],

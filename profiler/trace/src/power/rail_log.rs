@@ -23,9 +23,9 @@ impl RailLog {
 
     /// Keeps only each rail's last reading, from which its curve goes on.
     pub fn forget_past(&mut self) {
-        self.0
-            .iter_mut()
-            .for_each(|(_, points)| drop(points.drain(..points.len().saturating_sub(1))));
+        for (_, points) in &mut self.0 {
+            points.drain(..points.len().saturating_sub(1));
+        }
     }
 
     pub fn curves(&self) -> impl Iterator<Item = (&Rail, Curve)> {

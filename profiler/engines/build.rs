@@ -1,4 +1,4 @@
-//! Lists the files of `built-in`, so that an engine is added by its file alone.
+//! Embeds every TOML file in `built-in`, so that adding an engine needs no change to the code.
 
 use std::{env, fs, io, path::Path};
 

@@ -6,14 +6,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::BUILT_IN;
 
-/// The tables `[engine]` and `[advice]` of one file. A trace stores a user's under these names.
+/// The `[engine]` and `[advice]` tables of one file. Traces store it, so keep the field names.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Engine {
     pub name: String,
-    /// Its name in a sentence, if that is written differently.
+    /// The name to use in messages, if it differs from `name`.
     pub title: Option<String>,
-    /// Its programs, whose names may be shown anywhere in a command.
+    /// Its program names, which are never masked in a stored command.
     pub commands: Vec<String>,
     /// Loading one of these identifies an engine that has no function to probe.
     pub libraries: Patterns,
@@ -21,7 +21,7 @@ pub struct Engine {
     pub gpu_libraries: Patterns,
     /// The model formats that it reads, as a report names them.
     pub formats: Vec<String>,
-    /// Its weights, where neither their header nor their suffix is a known format's.
+    /// Its weight files, for those that have no known format's header or suffix.
     pub weight_files: Patterns,
     /// Packed weights that it writes, and then maps in place of its model.
     pub cache_files: Patterns,
@@ -36,9 +36,9 @@ pub struct Engine {
     pub packs_while_working: bool,
     /// Options whose values are credentials.
     pub secret_options: Vec<String>,
-    /// Options whose values bear on memory or speed, and so are stored.
+    /// Options whose values affect memory or speed, and so are stored unmasked.
     pub setting_options: Vec<String>,
-    /// Its own setting for each change that a finding may advise.
+    /// The engine's option for each [`Remedy`], by its key in `[advice]`.
     pub advice: BTreeMap<String, String>,
 }
 
@@ -71,7 +71,7 @@ impl Remedy {
     ];
 }
 
-/// File names, in which `*` stands for any text and letter case does not count.
+/// Case-insensitive patterns of file names, in which `*` matches any text.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Patterns(pub(crate) Vec<String>);
 
@@ -79,11 +79,11 @@ impl Patterns {
     /// Only the last part of `path` counts.
     pub fn matches(&self, path: &str) -> bool {
         let name = || path.rsplit('/').next().unwrap_or(path).to_lowercase();
-        self.0.iter().any(|pattern| fits(&pattern.to_lowercase(), &name()).is_some())
+        self.0.iter().any(|pattern| glob_match(&pattern.to_lowercase(), &name()).is_some())
     }
 }
 
-fn fits(pattern: &str, name: &str) -> Option<()> {
+fn glob_match(pattern: &str, name: &str) -> Option<()> {
     let Some((start, later)) = pattern.split_once('*') else {
         return (pattern == name).then_some(());
     };
@@ -92,8 +92,8 @@ fn fits(pattern: &str, name: &str) -> Option<()> {
     middle.split('*').try_fold(between, |rest, part| Some(rest.split_once(part)?.1)).map(drop)
 }
 
-/// The engines that a user has described. Every look-up goes on to the built-in ones, so a user's
-/// file can add to one of those, or replace some of its advice.
+/// The engines that a user has described. Every look-up also searches the built-in ones, after
+/// these, so a user's file can extend a built-in engine or override some of its advice.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Engines(pub(crate) Vec<Engine>);
 
@@ -106,7 +106,7 @@ impl Engines {
         self.0.iter().chain(&BUILT_IN.engines.0)
     }
 
-    /// Every description of one engine, the user's first. There is none of `None`.
+    /// Every description of the named engine, the user's first. Empty if `name` is `None`.
     pub fn named(&self, name: Option<&str>) -> impl Iterator<Item = &Engine> {
         self.iter().filter(move |engine| Some(engine.name.as_str()) == name)
     }

@@ -13,8 +13,8 @@ use recipe::Recipes;
 
 const BUILT_IN_FILES: &[&str] = include!(concat!(env!("OUT_DIR"), "/built_in.rs"));
 
-/// An engine with fallback recipes is a library that others are built on, so it comes after them:
-/// earlier recipes win a call, and get the CPU's few breakpoints.
+/// Engines with fallback recipes are libraries that others are built on, so they are sorted last:
+/// earlier recipes take precedence for a call, and for the CPU's few breakpoints.
 static BUILT_IN: LazyLock<Recipes> = LazyLock::new(|| {
     let parse = |text| Recipes::parse(text, None).expect("the built-in files are valid");
     let mut files = Vec::from_iter(BUILT_IN_FILES.iter().copied().map(parse));

@@ -1,4 +1,4 @@
-//! The phase names that faultscope itself gives, or gives a meaning to.
+//! The phase names that faultscope assigns, or treats specially.
 
 /// The time before the first phase is announced.
 pub const STARTUP: &str = "startup";
@@ -6,11 +6,11 @@ pub const LOAD: &str = "load";
 pub const WARMUP: &str = "warmup";
 pub const PREFILL: &str = "prefill";
 pub const DECODE: &str = "decode";
-/// Work of an engine whose kind could not be told.
+/// Inference that could not be classified, as prefill or decode for example.
 pub const COMPUTE: &str = "compute";
 pub const IDLE: &str = "idle";
 
-/// The names that are taken for phases even among another tool's slices.
+/// The slice names that count as phases in another tool's capture, without a rule.
 pub const STANDARD: [&str; 9] = [
     LOAD,
     WARMUP,
@@ -25,7 +25,7 @@ pub const STANDARD: [&str; 9] = [
 
 pub const MAX_BYTES: usize = 256;
 
-/// Gives the name if a phase may have it, and otherwise the rule that it breaks.
+/// Validates a phase name. The error states the rule that it breaks.
 pub fn checked(name: &str) -> Result<String, String> {
     if name.is_empty() || name.contains(char::is_whitespace) {
         Err("a phase name is one word".to_owned())

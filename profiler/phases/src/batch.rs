@@ -14,7 +14,7 @@ impl Batch {
         *self.tokens_by_sequence.entry(sequence).or_default() += count;
     }
 
-    /// An embedding stands for part of a picture or a sound, so it is always part of a prompt.
+    /// An embedding encodes part of an image or of audio, so it is always part of a prompt.
     pub fn add_embedding(&mut self) {
         self.embeddings += 1;
     }
@@ -23,7 +23,7 @@ impl Batch {
         self.tokens_by_sequence.values().sum::<u64>() + self.embeddings
     }
 
-    /// `None` for a batch of sequence 0 alone, which needs no word.
+    /// The tokens of each sequence. `None` for sequence 0 alone, the default, which is not stored.
     pub fn sequences(&self) -> Option<Vec<(u32, u64)>> {
         let is_usual = self.embeddings == 0 && self.tokens_by_sequence.keys().eq([&0]);
         (!is_usual).then(|| self.tokens_by_sequence.clone().into_iter().collect())

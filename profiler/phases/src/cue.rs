@@ -1,20 +1,20 @@
-//! What a source of phases can say.
+//! The input that every source of phases gives the tracker.
 
 use faultscope_trace::RequestMark;
 
 /// One thing that the target was seen to do. A cue is a hint; the tracker decides what follows.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Cue {
-    /// A new span, even of the phase that is under way.
+    /// Begins a span, even if this phase is already the current one.
     Begin {
         name: String,
         tokens: Option<u64>,
     },
-    /// A new span, unless that phase is under way.
+    /// Begins a span, unless this phase is already the current one.
     Enter {
         name: String,
     },
-    /// Each sequence in the batch of the step that follows, with its tokens there.
+    /// The id and token count of each sequence in the next step's batch.
     Sequences {
         tokens: Vec<(u32, u64)>,
     },
@@ -26,7 +26,7 @@ pub enum Cue {
     AlsoDecoded {
         tokens: u64,
     },
-    /// More of the step that just ended, if there is one; otherwise a step of this phase.
+    /// Resumes the step that just ended, if there is one; otherwise begins a step of this phase.
     Continue {
         name: String,
     },
@@ -37,8 +37,8 @@ pub enum Cue {
     /// The engine waits for a device to finish what it was given.
     WaitBegan,
     WaitEnded,
-    /// The engine threw its state away. If all it has run since loading is one step of at most
-    /// this many tokens, that was a warm-up.
+    /// The engine cleared its KV cache. If all it has run since loading is one step of at most this
+    /// many tokens, that was a warm-up.
     Reset {
         warmup_tokens: u64,
     },

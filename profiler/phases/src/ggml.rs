@@ -1,20 +1,20 @@
-//! Reads a layer's route out of a ggml engine's memory.
+//! Reads a layer's route, the experts that it chose, out of a ggml engine's memory.
 //!
 //! Once a layer has chosen its experts, and before it touches them, it gathers their scores with
-//! `GET_ROWS`. That node's second source is the choice. The layout is private, so everything read is
-//! checked, and another layout gives no route rather than a wrong one.
+//! `GET_ROWS`. That node's second source holds the expert ids. The struct layout is private, so all
+//! that is read is validated, and another layout gives no route rather than a wrong one.
 
 use std::collections::BTreeMap;
 
 use faultscope_trace::Route;
 
-/// Each of a graph's threads calls it, with its parameters and the node. An app that holds two
-/// copies of ggml gives each a prefix, such as `lm_`.
+/// The function behind `GET_ROWS`. Each compute thread calls it, with its parameters and the node.
+/// An app that holds two copies of ggml gives each a prefix, such as `lm_`.
 pub const GATHER_FUNCTION: &str = "*ggml_compute_forward_get_rows";
 /// The function by which ggml repacks or uploads weights. Its arguments are the tensor, the source,
 /// an offset and the length.
 pub const COPY_FUNCTION: &str = "*ggml_backend_tensor_set";
-/// What it takes for routes to be heard.
+/// The requirements for recording routes, as the end of a message.
 pub const NEEDS: &str =
     "a ggml engine of 2025 or later whose experts are on the CPU, and uprobes or breakpoints";
 
@@ -26,13 +26,13 @@ const DATA: usize = 248;
 const NAME: usize = 256;
 const TENSOR_BYTES: usize = NAME + 64;
 
-/// The layer's number follows it.
+/// The name of the tensor of chosen experts, up to the layer's number.
 const CHOICE_NAME: &str = "ffn_moe_topk-";
 const ID_BYTES: usize = 4;
-const MOST_EXPERTS: u32 = 4096;
-const MOST_CHOICE_BYTES: usize = 16 << 20;
+const MAX_EXPERTS: u32 = 4096;
+const MAX_CHOICE_BYTES: usize = 16 << 20;
 
-/// Fills the buffer from an address, and gives how many bytes it could.
+/// Reads the engine's memory at an address into the buffer, and returns the bytes read.
 pub type Memory<'a> = &'a dyn Fn(u64, &mut [u8]) -> usize;
 
 /// Whether a call of [`GATHER_FUNCTION`] is by the first of the graph's threads. `None` if its
@@ -47,12 +47,12 @@ pub fn route(arguments: &[u64; 6], memory: Memory) -> Option<Route> {
     let choice = read(memory, word(&node, SECOND_SOURCE), TENSOR_BYTES)?;
     let name = std::ffi::CStr::from_bytes_until_nul(&choice[NAME..]).ok()?.to_str().ok()?;
     let layer = name.strip_prefix(CHOICE_NAME)?.parse().ok()?;
-    let [each, tokens, id_stride, token_stride] =
+    let [per_token, tokens, id_stride, token_stride] =
         [LENGTHS, LENGTHS + 8, STRIDES, STRIDES + 8].map(|at| word(&choice, at) as usize);
-    let row_bytes = each.checked_mul(ID_BYTES)?;
+    let row_bytes = per_token.checked_mul(ID_BYTES)?;
     let length = tokens.checked_sub(1)?.checked_mul(token_stride)?.checked_add(row_bytes)?;
     let is_plausible = id_stride == ID_BYTES && (1..=token_stride).contains(&row_bytes);
-    if !is_plausible || length > MOST_CHOICE_BYTES {
+    if !is_plausible || length > MAX_CHOICE_BYTES {
         return None;
     }
     let mut uses = BTreeMap::<u32, u32>::new();
@@ -60,8 +60,8 @@ pub fn route(arguments: &[u64; 6], memory: Memory) -> Option<Route> {
         let ids = row[..row_bytes].as_chunks().0.iter().map(|id| u32::from_ne_bytes(*id));
         let mut ids = Vec::from_iter(ids);
         ids.sort_unstable();
-        // A reader that did not hold the engine may find the memory in other use by now.
-        if !ids.is_sorted_by(|a, b| a < b) || ids.last() >= Some(&MOST_EXPERTS) {
+        // If the engine was not stopped, it may have reused this memory by now.
+        if !ids.is_sorted_by(|a, b| a < b) || ids.last() >= Some(&MAX_EXPERTS) {
             return None;
         }
         ids.into_iter().for_each(|id| *uses.entry(id).or_default() += 1);

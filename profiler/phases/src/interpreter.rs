@@ -9,11 +9,11 @@ use faultscope_engines::{
 
 use super::{Cue, batch::Batch};
 
-/// A count above this means that the engine's calling convention is not the recipe's.
+/// A higher token count means that the engine's calling convention differs from the recipe's.
 const MAX_TOKENS: u32 = 1 << 24;
-/// No engine puts more than this into a batch that mixes sequences; each costs a read.
+/// Reading a token's sequence costs a memory read, and no multi-sequence batch is larger than this.
 const MAX_SEQUENCED_TOKENS: u32 = 1 << 16;
-/// Batches are freed unseen, so those beyond this many are forgotten.
+/// No probe sees a batch being freed, so the table is cleared when it holds this many.
 const MAX_BATCHES: usize = 256;
 
 /// A call that has not returned yet.
@@ -51,23 +51,23 @@ impl Frame {
 
 #[derive(Default)]
 pub struct Interpreter {
-    /// By thread, the innermost last.
+    /// Each thread's open steps, the innermost last.
     open_steps: HashMap<u32, Vec<OpenStep>>,
-    /// By thread, the outermost call that waits for a device.
+    /// Each thread's outermost open call that waits for a device.
     open_waits: HashMap<u32, Frame>,
     /// Whether a step has returned early, and no wait has followed.
     awaits_results: bool,
-    /// By the batch's address.
+    /// The batches being filled, by their address.
     batches: HashMap<u64, Batch>,
     /// The functions that a recipe has applied to, the latest last.
     used_functions: Vec<u64>,
-    /// The phases that a step recipe other than a fallback has served.
+    /// The phases of every step recipe, other than a fallback, that has matched a call.
     served_phases: HashSet<String>,
 }
 
 impl Interpreter {
-    /// `recipes` are those of the called function; the first that applies is used, and is given
-    /// back with its cues.
+    /// Handles a function's entry. `recipes` are that function's; the first that applies is used,
+    /// and is returned with its cues.
     pub fn called<'a>(
         &mut self,
         mut recipes: impl Iterator<Item = &'a Recipe>,
@@ -107,7 +107,7 @@ impl Interpreter {
         Some((recipe, cues))
     }
 
-    /// The thread has reached `address`, to which some step or wait returns.
+    /// Handles a thread reaching `address`, the return address of some step or wait.
     pub fn returned(&mut self, tid: u32, address: u64, stack_pointer: u64) -> Vec<Cue> {
         if self.open_waits.get(&tid).is_some_and(|wait| wait.is_left_at(address, stack_pointer)) {
             self.open_waits.remove(&tid);
@@ -124,7 +124,7 @@ impl Interpreter {
         [end].into_iter().chain(outer).collect()
     }
 
-    /// Where the thread's wait and its innermost step will return to, in that order.
+    /// The return addresses of the thread's open wait and of its innermost step, in that order.
     pub fn awaited_returns(&self, tid: u32) -> impl Iterator<Item = u64> {
         let step = self.open_steps.get(&tid).and_then(|steps| steps.last()).map(|step| &step.frame);
         self.open_waits.get(&tid).into_iter().chain(step).map(|frame| frame.return_address)
@@ -147,7 +147,7 @@ impl Interpreter {
         self.open_steps.get(&tid).into_iter().flatten().any(|step| step.phase.is_some())
     }
 
-    /// For a thread that has ended, or whose return cannot be seen.
+    /// Forgets the open calls of a thread that has exited, or whose returns cannot be seen.
     pub fn forget_thread(&mut self, tid: u32) {
         self.open_steps.remove(&tid);
         self.open_waits.remove(&tid);
@@ -162,7 +162,7 @@ impl Interpreter {
         self.served_phases.contains(phase)
     }
 
-    /// A fallback gives way for good once the engine's own functions have shown a step.
+    /// Whether this is a fallback recipe, disabled because another recipe has matched a step.
     pub fn has_retired(&self, recipe: &Recipe) -> bool {
         recipe.is_fallback && !self.served_phases.is_empty()
     }
@@ -253,8 +253,8 @@ impl Interpreter {
     }
 }
 
-/// Also gives the step's phase. A batch with any prompt in it belongs to the batch phase, since
-/// the prompt is most of its cost.
+/// Returns the step's phase and its cues. A batch with any prompt tokens belongs to the batch
+/// phase, since the prompt is most of its cost.
 fn cues_of_step(step: &Step, batch: Option<Batch>) -> (&str, Vec<Cue>) {
     let sequences =
         batch.as_ref().and_then(Batch::sequences).map(|tokens| Cue::Sequences { tokens });

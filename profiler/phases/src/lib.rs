@@ -1,7 +1,7 @@
 //! What a phase is, and when one begins. Nothing here does I/O, so live and imported traces share it.
 //!
-//! Every source of phases speaks in [`Cue`]s: a marker line, a slice of another tool's capture, or
-//! a call that a recipe explains. The [`Tracker`] turns cues into the facts of a trace.
+//! Every source of phases produces [`Cue`]s: a marker line, a slice of another tool's capture, or a
+//! call that a recipe matches. The [`Tracker`] turns cues into the facts of a trace.
 
 mod batch;
 mod cue;

@@ -8,7 +8,7 @@ use super::Cue;
 const EXPECTED: &str = "expected `phase NAME`, `step`, `request ID`, `answer ID` or `done ID`, and \
                         then at most `tokens=N`";
 
-/// An error is the reason to send back, in one line.
+/// The error is one line, to be sent back to the client.
 pub fn parse(line: &str) -> Result<Cue, String> {
     let mut words = line.split_whitespace();
     let verb = words.next().unwrap_or_default().to_ascii_lowercase();

@@ -1,4 +1,4 @@
-//! What atrace's slices, and plain markers that a program wrote to trace_marker, mean.
+//! Parses what programs write to `trace_marker`: atrace slices, and plain markers.
 
 use std::str::FromStr;
 
@@ -16,7 +16,7 @@ pub enum Mark {
     SliceEnd,
 }
 
-/// Which slices are phases, besides those that always are.
+/// Which slices count as phases, in addition to those with a standard name.
 #[derive(Default)]
 pub struct Rules {
     pub phases: Vec<PhaseRule>,
@@ -24,7 +24,7 @@ pub struct Rules {
     pub pid: Option<u32>,
 }
 
-/// `PHASE=SLICE`, or one name for both. A last `*` stands for any text.
+/// `PHASE=SLICE`, or one name for both. A trailing `*` matches any text.
 #[derive(Clone, Debug)]
 pub struct PhaseRule {
     phase: String,
@@ -111,7 +111,7 @@ fn tokens(word: &str) -> Option<u64> {
     without_prefix(word, "tokens=")?.parse().ok()
 }
 
-/// In any letter case.
+/// Strips `prefix`, ignoring ASCII case.
 pub fn without_prefix<'a>(text: &'a str, prefix: &str) -> Option<&'a str> {
     let (start, rest) = text.split_at_checked(prefix.len())?;
     start.eq_ignore_ascii_case(prefix).then_some(rest)

@@ -4,18 +4,18 @@ use faultscope_engines::recipe::{Effect, Recipe};
 
 use super::Interpreter;
 
-/// A function in a process that a recipe is for.
+/// A function of the target, with a recipe that matches it.
 #[derive(Clone, Copy)]
 pub struct Function<'a> {
     pub address: u64,
     pub recipe: &'a Recipe,
 }
 
-/// With more, a CPU's four breakpoints would have none left for the next step.
+/// How many `Reset` functions may be urgent. More would leave no breakpoint for the next step.
 const URGENT_RESETS: usize = 2;
 
-/// From the most to the least.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+/// Ordered from the most useful to the least.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Usefulness {
     /// The next call may show when the last step's results came in, or that it was a warm-up.
     Urgent,
@@ -23,13 +23,13 @@ enum Usefulness {
     Used(usize),
     /// The function may show something that no used function does.
     Promising,
-    /// It shows where weights go, which can be inferred without it as phases cannot.
+    /// The function copies weights. Copies can be inferred without a probe, and phases cannot.
     Copying,
     Spare,
 }
 
-/// The addresses that are still worth watching. `functions` are in the recipes' order, and
-/// `lone_step_tokens` is the tracker's.
+/// Ranks the addresses that are still worth a breakpoint. `functions` are in the recipes' order,
+/// and `lone_step_tokens` comes from the `Tracker`.
 pub fn most_useful_first(
     functions: &[Function],
     interpreter: &Interpreter,
@@ -41,16 +41,13 @@ pub fn most_useful_first(
             alternatives.iter().filter(|function| !interpreter.has_retired(function.recipe));
         // Each recipe's first function goes before any recipe's second.
         for (place, function) in current.enumerate() {
-            ranked.push((
-                usefulness(function, place, interpreter, lone_step_tokens),
-                place,
-                function.address,
-            ));
+            let rank = (usefulness(function, place, interpreter, lone_step_tokens), place);
+            ranked.push((rank, function.address));
         }
     }
-    ranked.sort_by(|one, other| (&one.0, one.1).cmp(&(&other.0, other.1)));
+    ranked.sort_by_key(|&(rank, _)| rank);
     let mut addresses = Vec::new();
-    for (_, _, address) in ranked {
+    for (_, address) in ranked {
         if !addresses.contains(&address) {
             addresses.push(address);
         }
@@ -58,7 +55,7 @@ pub fn most_useful_first(
     addresses
 }
 
-/// `place` is the function's among those of its recipe.
+/// `place` is the function's index among those of its recipe.
 fn usefulness(
     function: &Function,
     place: usize,

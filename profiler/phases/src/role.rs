@@ -11,14 +11,14 @@ pub enum PhaseRole {
     Loading,
     /// Inference whose result the engine throws away.
     Warming,
-    /// Inference that somebody asked for.
+    /// Inference that the user asked for.
     Working,
     /// Waiting for a request.
     Idle,
 }
 
 impl PhaseRole {
-    /// A phase with a name of the user's own is work.
+    /// Any other name, including one that the user chose, counts as work.
     pub fn of(phase: &str) -> Self {
         match phase {
             name::STARTUP | name::LOAD => Self::Loading,

@@ -6,7 +6,7 @@ use faultscope_engines::name;
 
 use super::Cue;
 
-/// An older slice that is still open beyond these has lost its end.
+/// Beyond this many, the oldest open slice is assumed to have lost its end event.
 const MAX_OPEN_SLICES: usize = 256;
 
 struct OpenSlice {

@@ -7,12 +7,12 @@ use super::{Cue, Device, PhaseRole, device::DeviceWork};
 
 /// An engine that stays out of its step function for this long is waiting for a request.
 pub const IDLE_AFTER_NS: u64 = 1_000_000_000;
-/// Computing for this long between steps is more than sampling a token or answering a request.
+/// Being busy this long between steps is too much for sampling a token or handling a request.
 const UNSEEN_WORK_NS: u64 = 3_000_000_000;
 const UNSEEN_WORK: &str = "the target was busy outside the engine's known functions, and that \
                            time is reported as idle; if it was inference, add a --recipe for it";
 
-/// What the tracker wants done about a cue, in order.
+/// What the caller must do in response to a cue. Actions are carried out in order.
 #[derive(Debug, PartialEq)]
 pub enum Action {
     /// Take the measurements of the span that is ending, such as its working set.
@@ -31,12 +31,12 @@ enum SinceLoad {
 
 pub struct Tracker {
     phase: String,
-    /// Once a more exact source has spoken, the others are ignored.
+    /// The most exact source seen so far. Cues from less exact ones are ignored.
     best_source: PhaseSource,
     /// When the last step ended, unless another has begun.
     step_ended_ns: Option<u64>,
     since_load: SinceLoad,
-    /// The loading phase that gave way to `idle` because the target fell quiet.
+    /// The loading phase that `idle` interrupted when the target went quiet, to resume later.
     paused_phase: Option<String>,
     span_has_steps: bool,
     device_work: DeviceWork,
@@ -89,7 +89,7 @@ impl Tracker {
         !self.hears_markers() && matches!(cue, Cue::Enter { name } if is_new(name))
     }
 
-    /// Called now and then, so that a long wait for a device is not taken for idleness meanwhile.
+    /// Call periodically, so that a long wait for a device does not count as idle while it lasts.
     pub fn tick(&mut self, time_ns: u64) -> Vec<Action> {
         match self.step_ended_ns {
             Some(ended_ns) if self.device_work.is_blocked(time_ns, ended_ns) => {
@@ -183,7 +183,7 @@ impl Tracker {
         Action::RecordAt(time_ns, Fact::StepEnd)
     }
 
-    /// The last step's function has returned, and its work went on until this time.
+    /// Extends the last step, whose function has already returned, to `until_ns`.
     fn prolong_step(&mut self, until_ns: u64) -> Vec<Action> {
         match self.step_ended_ns.filter(|&ended_ns| ended_ns < until_ns) {
             Some(_) => vec![Action::RecordAt(until_ns, Fact::StepResumed), self.end_step(until_ns)],
@@ -218,8 +218,8 @@ impl Tracker {
         vec![Action::Record(Fact::Rename { name: self.phase.clone() })]
     }
 
-    /// No call marks the end of loading, nor of work that a function only starts, and a server may
-    /// then wait for hours.
+    /// Begins `idle`. No call marks the end of loading, or of work that a function only starts, and
+    /// a server may then wait for hours.
     fn quiet(&mut self, since_ns: u64) -> Vec<Action> {
         if self.device_work.computes_in_process() {
             self.device_work.take_unawaited();
@@ -240,10 +240,8 @@ impl Tracker {
         }
         if let Some(paused) = self.paused_phase.take() {
             self.phase = paused;
-            return vec![
-                Action::EndSpan,
-                Action::RecordAt(since_ns, self.phase_fact(&self.phase, None)),
-            ];
+            let resumed = self.phase_fact(&self.phase, None);
+            return vec![Action::EndSpan, Action::RecordAt(since_ns, resumed)];
         }
         let is_unseen_work = (self.idle_since(time_ns))
             .is_some_and(|idle_ns| time_ns.saturating_sub(idle_ns.max(since_ns)) > UNSEEN_WORK_NS);
@@ -253,8 +251,8 @@ impl Tracker {
         vec![Action::Record(Fact::Warning { message: UNSEEN_WORK.to_owned() })]
     }
 
-    /// Only a probed engine's pauses are taken for idleness: a program that marks its phases says
-    /// `idle` itself.
+    /// When the current pause began, if it is long enough to be idle. This applies only to a probed
+    /// engine: a program that sends markers marks `idle` itself.
     fn idle_since(&self, time_ns: u64) -> Option<u64> {
         let is_long = |&since_ns: &u64| time_ns.saturating_sub(since_ns) > IDLE_AFTER_NS;
         self.step_ended_ns.filter(|since_ns| !self.hears_markers() && is_long(since_ns))

@@ -1,8 +1,8 @@
-//! What a call of a copying function is about to do.
+//! The source, destination and length of a copy, read from a copying function's arguments.
 
 use faultscope_engines::recipe::{Call, Effect, Recipe};
 
-/// This many printable bytes are a name, and not part of a pointer.
+/// How much of a name is checked. A pointer is unlikely to be this many printable bytes.
 const NAME_BYTES: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -13,7 +13,7 @@ pub struct Transfer {
 }
 
 impl Transfer {
-    /// `None` for a recipe of another kind, and for a call that is not laid out as it says.
+    /// `None` if the recipe is not for a copy, or if the call's arguments do not fit its layout.
     pub fn of(recipe: &Recipe, call: &Call) -> Option<Self> {
         let Effect::Copy { from, to, bytes, name } = &recipe.effect else { return None };
         if let Some(address) = name {

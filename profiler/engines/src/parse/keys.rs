@@ -48,17 +48,15 @@ impl<'a> Keys<'a> {
         value.map(Some).map_err(|Error(span, message)| Error(span, format!("`{key}`: {message}")))
     }
 
-    /// A list, its only item, or nothing.
+    /// Reads a list. A single value is a list of one, and an absent key an empty list.
     pub fn list<T>(&mut self, key: &str, read: impl Fn(&Entry) -> Result<T>) -> Result<Vec<T>> {
         Ok(self.take(key, |entry| list(entry, &read))?.unwrap_or_default())
     }
 
     pub fn flag(&mut self, key: &str) -> Result<bool> {
-        let read = |entry: &Entry| {
-            entry
-                .get_ref()
-                .as_bool()
-                .ok_or(Error(entry.span(), "expected true or false".to_owned()))
+        let read = |entry: &Entry| match entry.get_ref() {
+            &DeValue::Boolean(flag) => Ok(flag),
+            _ => Err(Error(entry.span(), "expected true or false".to_owned())),
         };
         Ok(self.take(key, read)?.unwrap_or(false))
     }
@@ -80,12 +78,12 @@ pub fn for_this_machine<T: FromStr<Err = String>>(entry: &Entry) -> Result<T> {
         return parsed(entry);
     }
     let mut keys = Keys::of(entry, &ARCHITECTURES)?;
-    // Both are read, so that a host finds the mistakes that only its device would meet.
+    // Both are parsed, so that the host reports mistakes that would only affect a remote device.
     let (x86_64, aarch64) = (keys.required("x86_64", parsed)?, keys.required("aarch64", parsed)?);
     Ok(if cfg!(target_arch = "x86_64") { x86_64 } else { aarch64 })
 }
 
-/// A list, or its only item.
+/// Reads a list that is not empty. A single value is a list of one.
 pub fn list<T>(entry: &Entry, read: impl Fn(&Entry) -> Result<T>) -> Result<Vec<T>> {
     match entry.get_ref() {
         DeValue::Array(items) if items.is_empty() => {
@@ -110,8 +108,8 @@ pub fn phase(entry: &Entry) -> Result<String> {
 }
 
 pub fn word(entry: &Entry) -> Result<String> {
-    let message = || Error(entry.span(), "expected a name of one word".to_owned());
-    name::checked(&parsed::<String>(entry)?).map_err(|_| message())
+    name::checked(&parsed::<String>(entry)?)
+        .map_err(|_| Error(entry.span(), "expected a name of one word".to_owned()))
 }
 
 pub fn symbol(entry: &Entry) -> Result<String> {

@@ -77,7 +77,7 @@ fn read(text: &str, origin: impl Fn(usize) -> Option<String>) -> Result<Recipes>
     Ok(recipes)
 }
 
-/// Each with its kind, whether that was written in one pair of brackets or in two.
+/// Lists the top-level tables, each with its kind. `[kind]` and `[[kind]]` are both accepted.
 fn tables_of<'a>(document: &'a DeTable<'a>) -> Result<Vec<(String, &'a Entry<'a>)>> {
     let mut all = Vec::new();
     for (key, value) in document {

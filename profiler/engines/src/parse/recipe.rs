@@ -64,18 +64,13 @@ pub fn read(table: &Entry, engine: Option<&Engine>, origin: Option<String>) -> R
     let values = match &recipe.effect {
         Effect::AddToken { batch, sequence } => [Some(batch), sequence.as_ref()],
         Effect::AddEmbedding { batch } | Effect::ClearBatch { batch } => [Some(batch), None],
-        Effect::Enter(_)
-        | Effect::Step(_)
-        | Effect::Hide
-        | Effect::Wait
-        | Effect::Reset { .. }
-        | Effect::Copy { .. } => [None, None],
+        _ => [None, None],
     };
     let reads_memory = values.into_iter().flatten().any(Value::reads_memory)
         || recipe.when.as_ref().is_some_and(Condition::reads_memory);
     if reads_memory && !recipe.holds() {
-        let message = "a call that fills or clears a batch is not waited for, so its recipe can \
-                       use only registers, not `[…]`";
+        let message = "a call that fills or clears a batch does not stop its thread, so its recipe \
+                       can use only registers, not `[…]`";
         return Err(Error(table.span(), message.to_owned()));
     }
     keys.finish().map(|()| recipe)

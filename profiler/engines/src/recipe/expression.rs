@@ -1,11 +1,11 @@
-//! Where a recipe finds a number in a call, such as `arg1` or `[[arg0 + 16] + 8 * i]`, and
-//! conditions on such numbers.
+//! The expressions by which a recipe reads a call's values, such as `arg1` or `[[arg0 + 16] + 8 *
+//! i]`, and conditions on them.
 
 use std::str::FromStr;
 
-/// Deeper than any real chain of pointers, and shallow enough for the stack.
+/// The longest expression: ample for any real pointer chain, and a bound on the parser's recursion.
 const MAX_LENGTH: usize = 256;
-/// Longer names are compared by this many bytes.
+/// A `text(…)` condition compares at most this many bytes.
 const MAX_TEXT_BYTES: usize = 64;
 
 /// A thread at the first instruction of a function.
@@ -16,7 +16,7 @@ pub struct Call<'a> {
     /// `None` when the return will not be seen.
     pub return_address: Option<u64>,
     pub arguments: [u64; 6],
-    /// Fills the buffer from this address of the process, and gives how many bytes it could.
+    /// Reads the process's memory at an address into the buffer, and returns the bytes read.
     pub read: &'a dyn Fn(u64, &mut [u8]) -> usize,
 }
 
@@ -25,11 +25,11 @@ pub enum Value {
     Number(u64),
     Argument(usize),
     StackPointer,
-    /// `i`: the number of the token in question.
+    /// `i`: the index of a token in its batch.
     Index,
     /// `[…]`: the 64-bit word at an address.
     Word(Box<Value>),
-    /// `u32(…)`: the rest of a register or word that holds an `int` is arbitrary.
+    /// `u32(…)`: the low 32 bits. The upper half of a register that holds an `int` is arbitrary.
     LowWord(Box<Value>),
     Operation(Operator, Box<[Value; 2]>),
 }
@@ -65,7 +65,7 @@ impl Value {
             Self::Index => index,
             Self::Word(address) => {
                 let mut bytes = [0; 8];
-                // An `int` may be the last thing in its mapping.
+                // A short read is accepted, since an `int` may lie at the very end of its mapping.
                 let length = (call.read)(address.of(call, index)?, &mut bytes);
                 (length >= size_of::<u32>()).then(|| u64::from_le_bytes(bytes))?
             }
@@ -115,9 +115,9 @@ impl Condition {
             Comparison::Text(address, wanted) => {
                 let mut bytes = [0; MAX_TEXT_BYTES];
                 let length = (call.read)(address.of(call, 0)?, &mut bytes);
-                let text = bytes[..length].split(|&byte| byte == 0).next();
-                (length > 0)
-                    .then(|| text == wanted.as_bytes().chunks(MAX_TEXT_BYTES).next().or(Some(&[])))
+                let text = bytes[..length].split(|&byte| byte == 0).next()?;
+                let wanted = &wanted.as_bytes()[..wanted.len().min(MAX_TEXT_BYTES)];
+                (length > 0).then_some(text == wanted)
             }
         }
     }

@@ -23,32 +23,32 @@ pub struct Recipes {
 pub struct Recipe {
     /// `None` for a `--probe`.
     pub engine: Option<String>,
-    /// The likeliest first. A leading `*` stands for any text.
+    /// The function names to match, the likeliest first. A leading `*` matches any text.
     pub symbols: Vec<String>,
-    /// Limits the recipe to the code with this path or name.
+    /// Limits the recipe to the executable or library with this path or name.
     pub file: Option<PathBuf>,
     /// Limits the recipe to code that also defines this function.
     pub beside: Option<String>,
     /// Limits the recipe to code that does not define this function.
     pub unless: Option<String>,
     pub when: Option<Condition>,
-    /// The phase of the step that the call must be inside. Otherwise it must be inside none.
+    /// The call must be inside a step of this phase. With `None`, it must be inside no step.
     pub within: Option<String>,
-    /// If there are any, the function is unlikely to be called before a step of one of these phases.
+    /// A hint for breakpoints: the function is unlikely to run before a step of one such phase.
     pub after: Vec<String>,
-    /// Whether it serves only until another recipe takes a step.
+    /// Whether the recipe applies only until another recipe has matched a step.
     pub is_fallback: bool,
     pub effect: Effect,
-    /// How the user gave it, for messages. `None` for a built-in one.
+    /// The user's file and line, or `--probe` option, for messages. `None` for a built-in recipe.
     pub origin: Option<String>,
 }
 
 #[derive(Clone, Debug)]
 pub enum Effect {
-    /// Begins this phase, unless it is under way.
+    /// Begins this phase, unless it is already the current one.
     Enter(String),
     Step(Step),
-    /// Nothing that is called inside it counts.
+    /// Steps that are called inside this function are ignored.
     Hide,
     /// Waits for a device to finish the work that it was given.
     Wait,
@@ -70,7 +70,7 @@ pub enum Effect {
         from: Value,
         to: Value,
         bytes: Value,
-        /// The address of a name. If no text is there, the layout is not the recipe's.
+        /// The address of the tensor's name. Without text there, the layout is not the recipe's.
         name: Option<Value>,
     },
 }
@@ -78,14 +78,14 @@ pub enum Effect {
 #[derive(Clone, Debug, Default)]
 pub struct Step {
     pub phase: String,
-    /// The phase instead, if the batch holds any of a prompt.
+    /// Replaces `phase` if the batch holds any prompt tokens.
     pub batch_phase: Option<String>,
     pub tokens: Option<Value>,
     /// The sequence of token `i`.
     pub sequence: Option<Value>,
     /// The address of a batch that other recipes saw being filled.
     pub batch: Option<Value>,
-    /// Whether a call that follows another phase's step is more of that step.
+    /// Whether a call right after another phase's step extends that step.
     pub continues: bool,
     /// False for a `--probe`, which may sit on a function that only announces the work.
     pub ends_on_return: bool,
@@ -100,7 +100,7 @@ pub struct Program {
     pub names: Vec<String>,
     /// Folders, relative to the program's, whose libraries it loads while it runs.
     pub plugins: Vec<PathBuf>,
-    /// Where its functions cannot be probed.
+    /// Rules for finding phases in its output, used when its functions cannot be probed.
     pub output: Vec<OutputRule>,
 }
 
@@ -113,11 +113,11 @@ pub struct OutputRule {
 
 impl Recipes {
     pub fn built_in() -> Self {
-        // `Engines` finds the built-in ones by itself.
+        // `Engines` holds only the user's, and searches the built-in ones itself.
         Self { engines: Engines::default(), ..BUILT_IN.clone() }
     }
 
-    /// Adds recipes that give way to those already here.
+    /// Appends recipes, which have lower precedence than those already here.
     pub fn extend(&mut self, more: Self) {
         self.functions.extend(more.functions);
         self.programs.extend(more.programs);
@@ -130,7 +130,7 @@ impl Recipes {
 }
 
 impl Recipe {
-    /// One `--probe`: `PHASE=SYMBOL[@FILE]`.
+    /// Parses one `--probe` value: `PHASE=SYMBOL[@FILE]`.
     pub fn from_probe(text: &str) -> Result<Self, String> {
         let (phase, target) = split_phase(text, "PHASE=SYMBOL or PHASE=SYMBOL@FILE")?;
         let (symbol, file) = target
@@ -166,17 +166,12 @@ impl Recipe {
         matches!(self.effect, Effect::Wait)
     }
 
-    /// Whether the thread must wait at the call. Filling a batch needs only the registers, and
-    /// happens once a token.
+    /// Whether the thread must be stopped at the call. Calls that fill or clear a batch need only
+    /// the registers, and filling happens once per token.
     pub fn holds(&self) -> bool {
-        matches!(
+        !matches!(
             self.effect,
-            Effect::Enter(_)
-                | Effect::Step(_)
-                | Effect::Hide
-                | Effect::Wait
-                | Effect::Reset { .. }
-                | Effect::Copy { .. }
+            Effect::AddToken { .. } | Effect::AddEmbedding { .. } | Effect::ClearBatch { .. }
         )
     }
 }

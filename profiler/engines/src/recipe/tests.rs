@@ -37,11 +37,8 @@ fn values_follow_chains_of_pointers() {
         ("[arg0 + 10 * i]", Some(9)),
         ("[[arg2] + 8]", None),
     ] {
-        assert_eq!(
-            with_call(|call| text.parse::<Value>().unwrap().of(call, 2)),
-            expected,
-            "{text}"
-        );
+        let value: Value = text.parse().unwrap();
+        assert_eq!(with_call(|call| value.of(call, 2)), expected, "{text}");
     }
 }
 
@@ -56,11 +53,8 @@ fn a_condition_on_what_cannot_be_read_is_false_either_way() {
         ("[arg2] != 0", false),
         ("text(arg2) != 'abc'", false),
     ] {
-        assert_eq!(
-            with_call(|call| text.parse::<Condition>().unwrap().holds(call)),
-            expected,
-            "{text}"
-        );
+        let condition: Condition = text.parse().unwrap();
+        assert_eq!(with_call(|call| condition.holds(call)), expected, "{text}");
     }
 }
 

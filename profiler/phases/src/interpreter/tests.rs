@@ -16,11 +16,8 @@ struct Engine {
 
 impl Engine {
     fn with(recipes: Recipes, symbols: &'static str) -> Self {
-        Self {
-            recipes,
-            symbols: symbols.split_whitespace().collect(),
-            interpreter: Interpreter::default(),
-        }
+        let symbols = symbols.split_whitespace().collect();
+        Self { recipes, symbols, interpreter: Interpreter::default() }
     }
 
     fn llama() -> Self {
@@ -50,7 +47,7 @@ impl Engine {
             .iter()
             .filter(|recipe| recipe.symbols.iter().any(|own| own == symbol));
         let mut cues = self.interpreter.called(recipes, &call).map_or(Vec::new(), |(_, cues)| cues);
-        // The tests of requests see to these.
+        // The tests of requests cover these cues.
         cues.retain(|cue| !matches!(cue, Cue::Sequences { .. }));
         cues
     }

@@ -51,8 +51,8 @@ fn a_long_pause_between_steps_is_idle() {
     assert_eq!(spans(2 * SECOND, &steps), ["decode", "idle", "decode"]);
 }
 
-/// One step is queued on the device at 10 ms, and the cues follow at these milliseconds. Gives the
-/// millisecond at which the step ends, and how many steps have no known end.
+/// Queues one step on the device at 10 ms, then sends each cue at its time in ms. Returns the ms at
+/// which the step ends, and how many steps have no known end.
 fn queued_step(device: Device, cues: &[(u64, Cue)]) -> (u64, u64) {
     const MS: u64 = 1_000_000;
     let mut tracker = Tracker::default();

@@ -1,4 +1,4 @@
-//! One table for a file that holds other files.
+//! Merges the tensor tables of the models inside a bundle, such as a zip.
 
 use std::ops::Range;
 
@@ -14,11 +14,11 @@ pub struct Part {
     pub format: Option<Format>,
 }
 
-/// With `qualifies`, a tensor's name begins with its part's.
+/// With `prefixes_names`, each tensor is named `PART:TENSOR`.
 pub fn table(
     reader: &mut dyn ReadSeek,
     parts: &[Part],
-    qualifies: bool,
+    prefixes_names: bool,
     size: u64,
     depth: u32,
 ) -> Result<Vec<Tensor>, Error> {
@@ -26,7 +26,7 @@ pub fn table(
     for Part { name, bytes, format } in parts {
         let mut entry = Window::new(reader, bytes.clone())?;
         let size = bytes.end - bytes.start;
-        // An entry with a bad header must not cost the others their tables.
+        // A part with a bad header is listed as opaque, so that the other parts keep their tables.
         let tensors = match format.map(|format| read_nested(&mut entry, format, size, depth + 1)) {
             Some(Err(error)) if parts.len() == 1 => {
                 return Err(Error::new(format!("in its entry {name:?}, {error}")));
@@ -38,7 +38,7 @@ pub fn table(
         }
         for mut tensor in tensors {
             tensor.offset += bytes.start;
-            if qualifies {
+            if prefixes_names {
                 tensor.name = format!("{name}:{}", tensor.name);
             }
             all.insert(tensor)?;

@@ -13,7 +13,7 @@ pub fn begins(head: &[u8]) -> bool {
     head.starts_with(b"CACT") && matches!(head.get(12..16), Some([0..=4, 0, 0, 0]))
 }
 
-/// The tensor has no name but its file's; see [`name_after_file`](crate::name_after_file).
+/// The tensor is unnamed; [`name_after_file`](crate::name_after_file) names it.
 pub fn read_tensors(source: &Source) -> Result<Vec<Tensor>, Error> {
     let header = source.bytes::<HEADER_BYTES>(0)?;
     let number = |at: usize, bytes: usize| {

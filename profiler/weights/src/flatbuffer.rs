@@ -32,7 +32,7 @@ impl<'a> Table<'a> {
         Self::root_at(source, 0)
     }
 
-    /// Of a FlatBuffer that begins at this offset of the file.
+    /// The root table of a FlatBuffer that begins at this offset of the file.
     pub fn root_at(source: &'a Source<'a>, offset: u64) -> Result<Self, Error> {
         Ok(Self { source, start: follow(source, offset)? })
     }

@@ -41,7 +41,7 @@ pub enum Format {
 }
 
 impl Format {
-    /// Like [`sniff`](Self::sniff), but it also knows the formats that only the whole file shows.
+    /// Like [`sniff`](Self::sniff), plus zips and XNNPACK caches, which the head alone cannot show.
     pub fn detect(mut reader: impl Read + Seek, file_size: u64) -> Option<Format> {
         let head = read_head(&mut reader).ok()?;
         if zip::begins(&head)
@@ -59,14 +59,14 @@ impl Format {
     /// Recognises a model from up to the first 4096 bytes of its file.
     pub fn sniff(head: &[u8]) -> Option<Format> {
         let (start, rest) = head.split_first_chunk::<8>()?;
-        // A magic of four letters can open a text file, so the number after it must be small too.
+        // A text file may start with a four-letter magic, so the number after it must be small too.
         match start {
             [b'G', b'G', b'U', b'F', 1..=255, 0, 0, 0]
             | [b'G', b'G', b'U', b'F', 0, 0, 0, 1..=255] => Some(Format::Gguf),
             [b'l', b'm', b'g', b'g', _, _, _, 0]
             | [b'f', b'm', b'g', b'g', 1..=255, 0, 0, 0]
             | [b't', b'j', b'g', b'g', 1..=255, 0, 0, 0] => Some(Format::Ggml),
-            // A FlatBuffer opens with the offset of its root, which is near.
+            // A FlatBuffer opens with the offset of its root table, which is small.
             [_, _, _, 0, b'T', b'F', b'L', b'3'] => Some(Format::Tflite),
             [_, _, _, 0, b'E', b'T', b'1', b'2'] => Some(Format::Executorch),
             [_, _, _, 0, b'F', b'T', b'0', b'1'] => Some(Format::ExecutorchData),
@@ -102,7 +102,7 @@ pub fn is_named_as_model(name: &Path, file_size: u64) -> bool {
     let suffix = name.extension().unwrap_or_default();
     let has_suffix =
         MODEL_SUFFIXES.split_whitespace().any(|known| suffix.eq_ignore_ascii_case(known));
-    // These two have suffixes that any file might.
+    // `.bin` and `.weight` are too common to count without the rest of the name.
     let name = name.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     let is_pytorch = name.starts_with("pytorch_model") && name.ends_with(".bin");
     let is_named = has_suffix || is_pytorch || name.ends_with(".mnn.weight");
@@ -141,15 +141,10 @@ mod tests {
     #[test]
     fn a_common_suffix_counts_only_in_a_models_name() {
         let is_named = |name: &str| is_named_as_model(name.as_ref(), 1 << 30);
-        assert!(
-            ["a/pytorch_model.bin", "pytorch_model-00001-of-00002.bin", "llm.mnn.weight"]
-                .map(is_named)
-                == [true; 3]
-        );
-        assert!(
-            ["firmware.bin", "pytorch_model.bin.index.json", "body.weight"].map(is_named)
-                == [false; 3]
-        );
+        let models = ["a/pytorch_model.bin", "pytorch_model-00001-of-00002.bin", "llm.mnn.weight"];
+        assert_eq!(models.map(is_named), [true; 3]);
+        let others = ["firmware.bin", "pytorch_model.bin.index.json", "body.weight"];
+        assert_eq!(others.map(is_named), [false; 3]);
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! Reads the tensor table from a model file's header.
 //!
-//! Headers are untrusted: a cut or false one gives an [`Error`], and memory grows only with the
-//! bytes that were really read.
+//! Headers are untrusted: a truncated or malformed one gives an [`Error`], and memory grows only
+//! with the bytes actually read, never with the sizes that a header claims.
 
 mod bundle;
 mod cactus;
@@ -47,7 +47,7 @@ pub fn read_tensors(
     read_nested(&mut reader, format, file_size, 0)
 }
 
-/// `depth` counts the bundles around the file.
+/// `depth` is the number of bundles, such as zips, that enclose the file.
 fn read_nested(
     reader: &mut dyn ReadSeek,
     format: Format,

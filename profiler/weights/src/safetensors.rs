@@ -36,8 +36,7 @@ pub fn read_tensors(mut reader: impl Read, file_size: u64) -> Result<Vec<Tensor>
             "the safetensors header is cut off at byte {file_size} of {data_start}"
         )));
     }
-    // The JSON is parsed as a stream, so that a false length fails at the first byte that is not
-    // JSON.
+    // The JSON is parsed as a stream, so that a wrong length fails at the first non-JSON byte.
     let mut json = serde_json::Deserializer::from_reader(reader.take(length));
     let tensors = json
         .deserialize_map(Table { data_start })

@@ -6,7 +6,7 @@ use crate::Tensor;
 
 const SHARDS: &str = "params_shard_*.bin";
 
-/// For a file that is named as one of such a folder's, what they are called together.
+/// If the file's name marks it as part of such a model, returns the glob that stands for the set.
 pub fn set_of(file_name: &str) -> Option<&'static str> {
     let is_tensor = [".weights", ".bias"].iter().any(|suffix| file_name.ends_with(suffix));
     if is_tensor { Some("*.weights") } else { is_shard(file_name).then_some(SHARDS) }
@@ -18,7 +18,7 @@ pub(crate) fn is_shard(file_name: &str) -> bool {
     number.is_some_and(|number| number.parse::<u32>().is_ok())
 }
 
-/// Gives a tensor that has no name that of its file, such as `layer_3_attn_q`, and its layer.
+/// Names a tensor after its file, such as `layer_3_attn_q`, and takes its layer from that name.
 pub fn name_after_file(tensor: &mut Tensor, path: &Path) {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     tensor.name = name.strip_suffix(".weights").unwrap_or(&name).to_owned();

@@ -19,7 +19,7 @@ type ReadAt<'a> = dyn Fn(u64, &mut [u8]) -> io::Result<()> + 'a;
 pub struct Source<'a> {
     read_at: Box<ReadAt<'a>>,
     blocks: RefCell<HashMap<u64, Vec<u8>>>,
-    /// Offsets may point at the same bytes again and again, so the file's size bounds nothing.
+    /// Bounds the work. The file's size cannot, since many offsets may point at the same bytes.
     spent_bytes: Cell<u64>,
     pub size: u64,
     format: &'static str,
@@ -48,7 +48,7 @@ impl<'a> Source<'a> {
         Ok(count)
     }
 
-    /// Gives the end of a range, if the file holds it.
+    /// Returns the end of a range, or an error if it lies past the end of the file.
     pub fn end_of(&self, offset: u64, length: u64) -> Result<u64, Error> {
         offset.checked_add(length).filter(|&end| end <= self.size).ok_or_else(|| {
             let Self { format, size, .. } = self;

@@ -17,7 +17,7 @@ const BUFFER_SIZE: Slot = 4;
 
 struct Index {
     offset: u64,
-    /// The slot of its buffers, which the offset of their data follows.
+    /// The slot of the index's list of buffers. The next slot holds the base offset of their data.
     buffers: Slot,
 }
 

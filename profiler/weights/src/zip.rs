@@ -80,7 +80,7 @@ pub fn stored_entries(
             found.extend((start < end && end <= size).then_some((name, start..end)));
         }
     }
-    // Entries that share their bytes would each have them read again.
+    // Drop overlapping entries, or a crafted zip could have the same bytes read many times.
     found.sort_by_key(|(_, bytes)| bytes.start);
     found.dedup_by(|(_, later), (_, earlier)| later.start < earlier.end);
     Ok(found)

@@ -1,4 +1,4 @@
-//! Headers built byte by byte: true ones, false ones and damaged ones.
+//! Headers built byte by byte: valid, malformed and randomly damaged ones.
 
 use std::io::Cursor;
 
@@ -96,7 +96,7 @@ fn gguf_metadata_is_read_without_passing_the_header() {
 }
 
 #[test]
-fn false_gguf_headers_are_named() {
+fn each_malformed_gguf_header_is_refused_with_its_cause() {
     let patched = |at: usize, bytes: &[u8]| {
         let mut file = sample_gguf();
         file[at..at + bytes.len()].copy_from_slice(bytes);
@@ -135,7 +135,7 @@ fn safetensors_are_placed_and_sorted() {
 }
 
 #[test]
-fn false_safetensors_headers_are_named() {
+fn each_malformed_safetensors_header_is_refused_with_its_cause() {
     let one = |shape, offsets| {
         safetensors(&format!(
             r#"{{"a":{{"dtype":"F32","shape":{shape},"data_offsets":{offsets}}}}}"#

@@ -62,17 +62,17 @@ pub struct ModelArgs {
 
 #[derive(Args, Clone, Copy, Debug, Default)]
 pub struct Access {
-    /// How the weights get into memory
+    /// How to load the weights: map the file, or read it
     #[arg(long, value_name = "HOW", value_enum, default_value_t)]
     pub load: Load,
-    /// The access pattern to declare to the kernel, which sets its readahead
+    /// The access pattern to advise to the kernel (madvise, fadvise), which sets its readahead
     #[arg(long, value_name = "PATTERN", value_enum, default_value_t)]
     pub advise: Advise,
 }
 
 #[derive(ValueEnum, Clone, Copy, Debug, Default, PartialEq)]
 pub enum Load {
-    /// Map the file; pages arrive when first used
+    /// Map the file; pages are faulted in on first use
     #[default]
     Mmap,
     /// Map the file and fault it all in (MAP_POPULATE)
@@ -81,7 +81,7 @@ pub enum Load {
     Mlock,
     /// Copy the file into anonymous memory
     Read,
-    /// Copy the file into anonymous memory, past the page cache (O_DIRECT)
+    /// Read the file into anonymous memory, bypassing the page cache (O_DIRECT)
     Direct,
 }
 
@@ -99,7 +99,7 @@ pub struct Length {
     #[arg(short = 'n', long, value_name = "N", default_value_t = 32)]
     #[arg(value_parser = Ranged::<usize>::new().range(1..=1 << 24))]
     pub tokens: usize,
-    /// Never choose the token that ends the text, so that every run has the same length
+    /// Never choose the end-of-text token, so that every run has the same length
     #[arg(long)]
     pub ignore_eos: bool,
 }
@@ -108,7 +108,7 @@ pub struct Length {
 pub struct TextArgs {
     #[command(flatten)]
     pub model: ModelArgs,
-    /// The text to continue, as it is: no chat template is added
+    /// The text to continue; no chat template is added
     #[arg(short, long, value_name = "TEXT", default_value = "Once upon a time")]
     pub prompt: String,
     #[command(flatten)]
@@ -163,10 +163,10 @@ pub struct ImageArgs {
     #[arg(long, value_name = "N", default_value_t = 20)]
     #[arg(value_parser = Ranged::<usize>::new().range(1..))]
     pub steps: usize,
-    /// How strongly to follow the prompt; 1 halves the work
+    /// Guidance scale: how strongly to follow the prompt; 1 halves the work
     #[arg(long, value_name = "SCALE", default_value_t = 7.5)]
     pub guidance: f32,
-    /// Seed of the first noise
+    /// Seed for the initial noise
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub seed: u64,
 }

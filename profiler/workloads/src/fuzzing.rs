@@ -1,4 +1,4 @@
-//! The loader's parsers, on files of any kind. None may panic or hang.
+//! Runs the loader's parsers on arbitrary files. None may panic or hang.
 
 use std::path::Path;
 

@@ -1,7 +1,7 @@
 //! Text, vision, audio and image inference on weights that stay in a memory map.
 //!
-//! This is an instrument, not an engine to chat with: decoding is greedy, each pass scans the
-//! tensors it needs where they lie, and phases are announced through faultscope's marker protocol.
+//! This is a workload to profile, not a chat engine: decoding is greedy, each pass reads its
+//! tensors in place, and phases are announced through faultscope's marker protocol.
 
 mod args;
 mod audio;
@@ -35,7 +35,7 @@ pub use seeded::write_seeded_model;
 /// Print an error with `{:#}` to show its cause.
 pub fn run(args: &RunArgs) -> Result<()> {
     let timings = run_to(args, &mut io::stdout())?;
-    // The work is done, so a closed stderr is no reason to fail.
+    // The work has succeeded, so a closed stderr is not an error.
     let _ = io::stderr().write_all(timings.as_bytes());
     Ok(())
 }

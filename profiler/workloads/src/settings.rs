@@ -11,8 +11,7 @@ use faultscope_weights::gguf;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-/// This limit is above any real width, vocabulary or context, and low enough that products cannot
-/// overflow.
+/// Above any real width, vocabulary or context, and low enough that products cannot overflow.
 const LARGEST_COUNT: usize = 1 << 24;
 
 /// Reads UTF-8, or UTF-16 that a byte order mark announces.

@@ -5,7 +5,7 @@ use anyhow::{Result, ensure};
 use crate::store::Scope;
 use crate::tensor::{Heads, LayerNorm, Linear, Matrix, attend};
 
-/// The key-value cache: the keys and values that queries attend to.
+/// The KV cache: the keys and values that queries attend to.
 pub struct KvCache {
     pub keys: Matrix,
     pub values: Matrix,
@@ -98,7 +98,7 @@ impl LayerShape {
     }
 }
 
-/// Self-attention and a two-layer perceptron, each after a norm and added to the state.
+/// A pre-norm transformer layer: self-attention, then a two-layer MLP, each with a residual.
 pub struct Layer<'m> {
     pub attention_norm: LayerNorm<'m>,
     pub attention: Attention<'m>,
@@ -111,7 +111,7 @@ pub struct Layer<'m> {
 impl<'m> Layer<'m> {
     pub const CLIP_NAMES: [&'static str; 4] = ["layer_norm1", "layer_norm2", "mlp.fc1", "mlp.fc2"];
 
-    /// `names` holds the tensor names of the two norms and of the perceptron's two layers.
+    /// `names` holds the tensor names of the two norms and of the MLP's two layers.
     pub fn new(scope: Scope<'m>, names: [&str; 4], shape: LayerShape) -> Result<Self> {
         let LayerShape { width, inner_width, epsilon, activation, .. } = shape;
         let attention = scope.at("self_attn");
@@ -127,10 +127,10 @@ impl<'m> Layer<'m> {
 
     pub fn forward(&self, state: &mut Matrix, batch: usize) {
         state.add(&self.attention.forward_self(&self.attention_norm.forward(state), batch).data);
-        self.add_perceptron(state);
+        self.add_mlp(state);
     }
 
-    pub fn add_perceptron(&self, state: &mut Matrix) {
+    pub fn add_mlp(&self, state: &mut Matrix) {
         let inner = self.up.forward(&self.mlp_norm.forward(state)).map(self.activation);
         state.add(&self.down.forward(&inner).data);
     }

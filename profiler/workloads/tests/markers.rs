@@ -1,4 +1,4 @@
-//! What a profiler hears. The socket belongs to the whole process, so this is a test of its own.
+//! The markers that a profiler receives. The socket is per process, hence a separate test binary.
 #![cfg(target_os = "linux")]
 
 use std::io::{BufRead, BufReader, Write};

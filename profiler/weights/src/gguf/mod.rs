@@ -16,7 +16,7 @@ use crate::{Error, Tensor, limits};
 const ALIGNMENT_KEY: &str = "general.alignment";
 const DEFAULT_ALIGNMENT: u64 = 32;
 
-/// Everything that a GGUF file says about itself.
+/// A GGUF file's metadata and tensor table.
 #[non_exhaustive]
 #[derive(Clone, Debug)]
 pub struct Header {

@@ -21,7 +21,7 @@ pub struct DataFile {
 }
 
 impl DataFile {
-    /// The name to report where a [`Format`](crate::Format)'s would stand.
+    /// The format name that reports give these files, which have no [`Format`](crate::Format).
     pub const FORMAT: &str = "onnx-data";
 
     /// Lists the data files that the model at `path` names. The files need not exist.

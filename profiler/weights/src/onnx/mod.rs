@@ -35,7 +35,7 @@ pub(crate) fn read_tensors(source: &Source) -> Result<Vec<Tensor>, Error> {
     ModelTensors::in_model(source)?.inline.into_table(source.size)
 }
 
-/// ONNX has no magic. Its writers put a small version number first, then a few texts and numbers,
+/// ONNX has no magic. Its writers put a small version number first, then a few strings and numbers,
 /// then the graph, which opens with a node, a name or a tensor.
 pub(crate) fn begins(head: &[u8]) -> bool {
     let mut reader = Cursor::new(head);

@@ -83,7 +83,7 @@ impl External {
                 _ => {}
             }
         }
-        let not_a_number = |_| source.invalid(format_args!("an external {key} that is no number"));
+        let not_a_number = |_| source.invalid(format_args!("a non-numeric external {key}"));
         match key.as_str() {
             "location" => self.location = value,
             "offset" => self.offset = value.parse().map_err(not_a_number)?,

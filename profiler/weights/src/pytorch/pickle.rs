@@ -34,7 +34,7 @@ enum Value<'a> {
     /// A storage class.
     Type(&'static str),
     Shape(Rc<[u64]>),
-    /// A storage, or whatever was made of one.
+    /// A storage, or a tensor or parameter built from one.
     Stored {
         key: &'a [u8],
         dtype: &'static str,
@@ -51,7 +51,7 @@ struct Machine<'a> {
     named: HashMap<String, Named>,
 }
 
-/// By the storage's key. Tensors that share one appear under the first name.
+/// Returns the tensors by their storage's key. Of tensors that share a storage, the first is kept.
 pub fn tensors_by_storage(pickle: &[u8]) -> Result<HashMap<String, Named>, Error> {
     let mut machine = Machine { rest: pickle, ..Machine::default() };
     loop {
@@ -61,7 +61,7 @@ pub fn tensors_by_storage(pickle: &[u8]) -> Result<HashMap<String, Named>, Error
             Some(false) => return Ok(machine.named),
             None => {
                 let at = pickle.len() - machine.rest.len();
-                let message = format!("the PyTorch file's pickle cannot be followed at byte {at}");
+                let message = format!("the PyTorch file's pickle cannot be parsed at byte {at}");
                 return Err(Error::new(message));
             }
         }
@@ -69,7 +69,7 @@ pub fn tensors_by_storage(pickle: &[u8]) -> Result<HashMap<String, Named>, Error
 }
 
 impl<'a> Machine<'a> {
-    /// Gives whether there is more. The operations are those of protocols 2 to 4.
+    /// Runs one opcode of protocols 2 to 4. Returns `false` at STOP, and `None` for invalid input.
     fn step(&mut self) -> Option<bool> {
         let pushed = match self.take(1)?[0] {
             b'.' => return Some(false),
@@ -92,7 +92,7 @@ impl<'a> Machine<'a> {
             b')' => Some(tuple(&[])),
             count @ 0x85..=0x87 => Some(tuple(&self.pop(usize::from(count - 0x84))?)),
             b't' => Some(tuple(&self.pop_to_mark()?)),
-            // A call gives what was made of its arguments.
+            // REDUCE and NEWOBJ call nothing here: the argument tuple stands for the result.
             b'R' | 0x81 => self.pop(2)?.pop(),
             other => self.step_without_result(other).map(|()| None)?,
         };
@@ -158,7 +158,7 @@ impl<'a> Machine<'a> {
         Some(self.take(width)?.iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte)))
     }
 
-    /// Bytes that follow their count.
+    /// Reads a length of `width` bytes, and then that many bytes.
     fn counted(&mut self, width: usize) -> Option<&'a [u8]> {
         let length = self.number(width)?;
         self.take(length as usize)
@@ -186,7 +186,7 @@ fn tuple<'a>(items: &[Value<'a>]) -> Value<'a> {
         [Value::Stored { key, dtype, shape: None }, _, Value::Shape(shape), ..] => {
             Value::Stored { key, dtype, shape: Some(shape.clone()) }
         }
-        // Those that make a parameter of a tensor.
+        // The arguments that wrap a tensor in a parameter.
         [tensor @ Value::Stored { .. }, ..] => tensor.clone(),
         _ if items.len() as u64 > limits::DIMENSIONS => Value::Other,
         _ => items.iter().map(number).collect::<Option<_>>().map_or(Value::Other, Value::Shape),

@@ -38,8 +38,7 @@ fn fourier_basis() -> Matrix {
     })
 }
 
-/// The mel filter bank: triangles of equal area on Slaney's scale, which is linear up to 1 kHz (15
-/// mels).
+/// The mel filter bank: equal-area triangles on Slaney's scale, linear up to 1 kHz (15 mels).
 fn filters(bands: usize) -> Matrix {
     let log_step = 6.4f32.ln() / 27.0;
     let top = 15.0 + (RATE as f32 / 2000.0).ln() / log_step;

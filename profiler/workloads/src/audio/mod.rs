@@ -62,8 +62,8 @@ struct Rules {
     /// The tokens that follow the language token: transcribe, without timestamps.
     task: Vec<u32>,
     end: u32,
-    never: Vec<u32>,
-    never_first: Vec<u32>,
+    suppressed: Vec<u32>,
+    suppressed_first: Vec<u32>,
 }
 
 impl Rules {
@@ -88,8 +88,8 @@ impl Rules {
             languages,
             task,
             end: generation.get("eos_token_id")?,
-            never: generation.ids("suppress_tokens")?,
-            never_first: generation.ids("begin_suppress_tokens")?,
+            suppressed: generation.ids("suppress_tokens")?,
+            suppressed_first: generation.ids("begin_suppress_tokens")?,
         })
     }
 
@@ -113,9 +113,9 @@ impl Rules {
     fn choose(&self, mut scores: Vec<f32>, is_first: bool) -> u32 {
         // Every token above the end token is a control token or a timestamp.
         scores.truncate(self.end as usize + 1);
-        forbid(&mut scores, &self.never);
+        forbid(&mut scores, &self.suppressed);
         if is_first {
-            forbid(&mut scores, &self.never_first);
+            forbid(&mut scores, &self.suppressed_first);
         }
         argmax(&scores)
     }

@@ -12,14 +12,14 @@ use crate::transformer::{Attention, AttentionShape, KvCache, Layer, LayerShape};
 const EPSILON: f32 = 1e-5;
 const LAYER_NAMES: [&str; 4] = ["self_attn_layer_norm", "final_layer_norm", "fc1", "fc2"];
 
-fn layer_shape(settings: &Settings, half: &str) -> Result<LayerShape> {
+fn layer_shape(settings: &Settings, stack: &str) -> Result<LayerShape> {
     settings.require("activation_function", "gelu")?;
     settings.require("scale_embedding", false)?;
     Ok(LayerShape {
         width: settings.count("d_model")?,
-        inner_width: settings.count(&format!("{half}_ffn_dim"))?,
-        heads: settings.count(&format!("{half}_attention_heads"))?,
-        causal: half == "decoder",
+        inner_width: settings.count(&format!("{stack}_ffn_dim"))?,
+        heads: settings.count(&format!("{stack}_attention_heads"))?,
+        causal: stack == "decoder",
         epsilon: EPSILON,
         activation: gelu,
     })
@@ -78,7 +78,7 @@ pub struct Decoder<'m> {
 }
 
 struct DecoderLayer<'m> {
-    own: Layer<'m>,
+    base: Layer<'m>,
     cross_attention_norm: LayerNorm<'m>,
     cross_attention: Attention<'m>,
 }
@@ -97,18 +97,15 @@ impl<'m> Decoder<'m> {
         let shape = layer_shape(settings, "decoder")?;
         let table = |name, key| scope.get(name, &[settings.count(key)?, shape.width]);
         let layer = |at: Scope<'m>, _| {
+            let norm = at.at("encoder_attn_layer_norm");
             Ok(DecoderLayer {
-                cross_attention_norm: LayerNorm::new(
-                    at.at("encoder_attn_layer_norm"),
-                    shape.width,
-                    EPSILON,
-                )?,
+                cross_attention_norm: LayerNorm::new(norm, shape.width, EPSILON)?,
                 cross_attention: Attention::new(
                     at.at("encoder_attn"),
                     Attention::TRANSFORMERS_NAMES,
                     AttentionShape { causal: false, ..shape.attention() },
                 )?,
-                own: Layer::new(at, LAYER_NAMES, shape)?,
+                base: Layer::new(at, LAYER_NAMES, shape)?,
             })
         };
         Ok(Self {
@@ -134,15 +131,15 @@ impl<'m> Decoder<'m> {
         state.add(&self.positions.look_up((transcript.length as u32..).take(tokens.len()))?.data);
         transcript.length += tokens.len();
         for (layer, (self_cache, cross_cache)) in self.layers.iter().zip(&mut transcript.caches) {
-            let input = layer.own.attention_norm.forward(&state);
-            self_cache.extend(&layer.own.attention.keys_and_values(&input));
-            state.add(&layer.own.attention.forward(&input, self_cache, 1).data);
+            let input = layer.base.attention_norm.forward(&state);
+            self_cache.extend(&layer.base.attention.keys_and_values(&input));
+            state.add(&layer.base.attention.forward(&input, self_cache, 1).data);
 
             let cross_cache = cross_cache
                 .get_or_insert_with(|| layer.cross_attention.keys_and_values(&transcript.sound));
             let input = layer.cross_attention_norm.forward(&state);
             state.add(&layer.cross_attention.forward(&input, cross_cache, 1).data);
-            layer.own.add_perceptron(&mut state);
+            layer.base.add_mlp(&mut state);
         }
         Ok(self.embeddings.project(&self.norm.forward(&state.last_row())).data)
     }

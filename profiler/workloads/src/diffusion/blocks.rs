@@ -29,14 +29,14 @@ impl NormedConv<'_> {
 
 /// The settings that all residual blocks of one network share.
 #[derive(Clone, Copy)]
-pub struct Style {
+pub struct BlockConfig {
     pub groups: usize,
     pub epsilon: f32,
     /// The width of the time embedding, which the VAE lacks.
     pub time_width: Option<usize>,
 }
 
-impl Style {
+impl BlockConfig {
     pub fn normed_conv<'m>(
         self,
         scope: &Scope<'m>,
@@ -85,13 +85,13 @@ impl Residual<'_> {
 /// Lets pixels attend to each other and to the prompt.
 pub struct SpatialTransformer<'m> {
     norm: GroupNorm<'m>,
-    enter: Linear<'m>,
+    proj_in: Linear<'m>,
     norms: [LayerNorm<'m>; 3],
-    pixel_attention: Attention<'m>,
-    prompt_attention: Attention<'m>,
+    self_attention: Attention<'m>,
+    cross_attention: Attention<'m>,
     up: Linear<'m>,
     down: Linear<'m>,
-    leave: Linear<'m>,
+    proj_out: Linear<'m>,
 }
 
 impl<'m> SpatialTransformer<'m> {
@@ -102,26 +102,26 @@ impl<'m> SpatialTransformer<'m> {
         let own_shape = AttentionShape { source_width: width, ..shape };
         Ok(Self {
             norm: GroupNorm::new(scope.at("norm"), width, groups, 1e-6)?,
-            enter: pointwise(scope.at("proj_in"), width, width)?,
+            proj_in: pointwise(scope.at("proj_in"), width, width)?,
             norms: [norm("norm1")?, norm("norm2")?, norm("norm3")?],
-            pixel_attention: Attention::new(block.at("attn1"), ATTENTION_NAMES, own_shape)?,
-            prompt_attention: Attention::new(block.at("attn2"), ATTENTION_NAMES, shape)?,
+            self_attention: Attention::new(block.at("attn1"), ATTENTION_NAMES, own_shape)?,
+            cross_attention: Attention::new(block.at("attn2"), ATTENTION_NAMES, shape)?,
             up: Linear::new(block.at("ff.net.0.proj"), &[8 * width, width])?,
             down: Linear::new(block.at("ff.net.2"), &[width, 4 * width])?,
-            leave: pointwise(scope.at("proj_out"), width, width)?,
+            proj_out: pointwise(scope.at("proj_out"), width, width)?,
         })
     }
 
     pub fn forward(&self, input: &Planes, prompt: &Matrix) -> Planes {
         let batch = input.batch();
-        let mut state = self.enter.forward(&self.norm.forward(input).pixels);
-        state.add(&self.pixel_attention.forward_self(&self.norms[0].forward(&state), batch).data);
-        let prompt = self.prompt_attention.keys_and_values(prompt);
+        let mut state = self.proj_in.forward(&self.norm.forward(input).pixels);
+        state.add(&self.self_attention.forward_self(&self.norms[0].forward(&state), batch).data);
+        let prompt = self.cross_attention.keys_and_values(prompt);
         let queries = self.norms[1].forward(&state);
-        state.add(&self.prompt_attention.forward(&queries, &prompt, batch).data);
-        state
-            .add(&self.down.forward(&gated(&self.up.forward(&self.norms[2].forward(&state)))).data);
-        let mut pixels = self.leave.forward(&state);
+        state.add(&self.cross_attention.forward(&queries, &prompt, batch).data);
+        let inner = gated(&self.up.forward(&self.norms[2].forward(&state)));
+        state.add(&self.down.forward(&inner).data);
+        let mut pixels = self.proj_out.forward(&state);
         pixels.add(&input.pixels.data);
         input.with(pixels)
     }

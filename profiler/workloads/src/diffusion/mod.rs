@@ -7,7 +7,7 @@ mod unet;
 mod vae;
 
 use std::fs::File;
-use std::io::Write;
+use std::io::{Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
@@ -47,8 +47,7 @@ pub fn run(args: &ImageArgs, progress: &mut Progress, output: &mut dyn Write) ->
     let decoder = vae::Decoder::new(vae_store.root(), &settings("vae")?)?;
     let unit = decoder.upscale_factor() * unet.downscale_factor();
     ensure!(args.size.is_multiple_of(unit), "--size must be a multiple of {unit} for this model");
-    // Guidance compares with an empty prompt. As one batch, the two prompts share each scan of the
-    // UNet.
+    // Classifier-free guidance also runs an empty prompt. Batched, the two share each UNet scan.
     let prompts: &[&str] = if args.guidance > 1.0 { &["", &args.prompt] } else { &[&args.prompt] };
     let tokens = text_encoder.tokenize(&Tokenizer::clip(&folder.join("tokenizer"))?, prompts)?;
     let unwritable = || format!("cannot write {}; choose another --output", args.output.display());
@@ -59,7 +58,7 @@ pub fn run(args: &ImageArgs, progress: &mut Progress, output: &mut dyn Write) ->
     let prompt = text_encoder.forward(tokens)?;
 
     progress.phase("denoise");
-    let mut latents = first_noise(args.size / decoder.upscale_factor(), args.seed);
+    let mut latents = initial_noise(args.size / decoder.upscale_factor(), args.seed);
     for step in steps {
         progress.step();
         denoise(&unet, &mut latents, &step, &prompt, args.guidance);
@@ -83,19 +82,17 @@ fn check_writable(path: &Path) -> Result<()> {
         Ok(entry) => {
             let mut file = File::options().read(true).append(true).open(path)?;
             let mut magic = [0; 4];
-            if entry.len() > 0
-                && !(std::io::Read::read_exact(&mut file, &mut magic).is_ok()
-                    && magic == *b"\x89PNG")
-            {
-                bail!("it is there and is no PNG picture; choose another path");
-            }
+            ensure!(
+                entry.len() == 0 || file.read_exact(&mut magic).is_ok() && magic == *b"\x89PNG",
+                "it exists and is not a PNG picture; choose another path"
+            );
         }
         Err(_) => File::create_new(path).and_then(|_| std::fs::remove_file(path))?,
     }
     Ok(())
 }
 
-fn first_noise(side: usize, seed: u64) -> Planes {
+fn initial_noise(side: usize, seed: u64) -> Planes {
     let mut random = Random::new(seed);
     let pixels = Matrix::from_fn(side * side, LATENT_CHANNELS, |_, _| random.normal());
     Planes { height: side, width: side, pixels }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::LATENT_CHANNELS;
-use super::blocks::{NormedConv, Residual, SpatialTransformer, Style, conv3};
+use super::blocks::{BlockConfig, NormedConv, Residual, SpatialTransformer, conv3};
 use crate::settings::Settings;
 use crate::store::Scope;
 use crate::tensor::activation::silu;
@@ -13,11 +13,11 @@ use crate::transformer::AttentionShape;
 
 pub struct Unet<'m> {
     time: [Linear<'m>; 2],
-    enter: Conv<'m>,
+    conv_in: Conv<'m>,
     down: Vec<Level<'m>>,
     middle: [Stage<'m>; 2],
     up: Vec<Level<'m>>,
-    leave: NormedConv<'m>,
+    conv_out: NormedConv<'m>,
     first_width: usize,
 }
 
@@ -69,7 +69,7 @@ impl<'m> Unet<'m> {
             (widths[0], widths.len() - 1, settings.count("layers_per_block")?);
         // Despite its name, this key holds the number of heads.
         let heads = settings.count("attention_head_dim")?;
-        let style = Style {
+        let block = BlockConfig {
             groups: settings.count_or("norm_num_groups", 32)?,
             epsilon: settings.or("norm_eps", 1e-5)?,
             time_width: Some(4 * first),
@@ -77,8 +77,8 @@ impl<'m> Unet<'m> {
         let stage = |level: &Scope<'m>, index: usize, inputs, width, attends: bool| -> Result<_> {
             let shape = AttentionShape { width, source_width: prompt_width, heads, causal: false };
             let transformer =
-                || SpatialTransformer::new(level.at("attentions").at(index), style.groups, shape);
-            let residual = style.residual(level.at("resnets").at(index), inputs, width)?;
+                || SpatialTransformer::new(level.at("attentions").at(index), block.groups, shape);
+            let residual = block.residual(level.at("resnets").at(index), inputs, width)?;
             Ok(Stage(residual, attends.then(transformer).transpose()?))
         };
 
@@ -92,9 +92,10 @@ impl<'m> Unet<'m> {
                 skips.push(width);
                 current = width;
             }
-            let halve = || Conv::new(scope.at("downsamplers.0.conv"), &[width, width, 3, 3], 2);
+            let downsample =
+                || Conv::new(scope.at("downsamplers.0.conv"), &[width, width, 3, 3], 2);
             skips.extend((level < last).then_some(width));
-            Ok(Level { stages, resize: (level < last).then(halve).transpose()? })
+            Ok(Level { stages, resize: (level < last).then(downsample).transpose()? })
         })?;
         let middle = |index| stage(&root.at("mid_block"), index, current, current, index == 0);
         let middle = [middle(0)?, middle(1)?];
@@ -104,18 +105,18 @@ impl<'m> Unet<'m> {
                 stages.push(stage(&scope, index, current + skip, width, level > 0)?);
                 current = width;
             }
-            let smooth = || conv3(scope.at("upsamplers.0.conv"), width, width);
-            Ok(Level { stages, resize: (level < last).then(smooth).transpose()? })
+            let upsample = || conv3(scope.at("upsamplers.0.conv"), width, width);
+            Ok(Level { stages, resize: (level < last).then(upsample).transpose()? })
         })?;
         let time =
             |name, inputs| Linear::new(root.at("time_embedding").at(name), &[4 * first, inputs]);
         Ok(Self {
             time: [time("linear_1", first)?, time("linear_2", 4 * first)?],
-            enter: conv3(root.at("conv_in"), LATENT_CHANNELS, first)?,
+            conv_in: conv3(root.at("conv_in"), LATENT_CHANNELS, first)?,
             down,
             middle,
             up,
-            leave: style.normed_conv(
+            conv_out: block.normed_conv(
                 &root,
                 ["conv_norm_out", "conv_out"],
                 first,
@@ -132,15 +133,15 @@ impl<'m> Unet<'m> {
 
     pub fn forward(&self, latents: &Planes, timestep: usize, prompt: &Matrix) -> Planes {
         let time = self.embed_time(timestep);
-        let mut state = self.enter.forward(latents);
+        let mut state = self.conv_in.forward(latents);
         let mut skips = vec![state.pixels.clone()];
         for level in &self.down {
             for stage in &level.stages {
                 state = stage.forward(&state, &time, prompt);
                 skips.push(state.pixels.clone());
             }
-            if let Some(halve) = &level.resize {
-                state = halve.forward(&state);
+            if let Some(downsample) = &level.resize {
+                state = downsample.forward(&state);
                 skips.push(state.pixels.clone());
             }
         }
@@ -152,11 +153,11 @@ impl<'m> Unet<'m> {
             for (stage, skip) in level.stages.iter().zip(&mut skips) {
                 state = stage.forward(&state.with(state.pixels.beside(&skip)), &time, prompt);
             }
-            if let Some(smooth) = &level.resize {
-                state = smooth.forward(&state.doubled());
+            if let Some(upsample) = &level.resize {
+                state = upsample.forward(&state.doubled());
             }
         }
-        self.leave.forward(&state)
+        self.conv_out.forward(&state)
     }
 
     /// Computes the time embedding, including the SiLU that every residual block applies to it.

@@ -3,25 +3,26 @@
 use anyhow::Result;
 
 use super::LATENT_CHANNELS;
-use super::blocks::{ATTENTION_NAMES, NormedConv, Residual, Style, conv3, pointwise};
+use super::blocks::{ATTENTION_NAMES, BlockConfig, NormedConv, Residual, conv3, pointwise};
 use crate::settings::Settings;
 use crate::store::Scope;
 use crate::tensor::{Conv, GroupNorm, Linear, Planes};
 use crate::transformer::{Attention, AttentionShape};
 
-/// The attention tensors' names in the published Stable Diffusion 1.x folders, which predate
-/// diffusers' present names.
+const EPSILON: f32 = 1e-6;
+/// The attention tensors' names in the published Stable Diffusion 1.x folders. diffusers has since
+/// renamed them.
 const OLD_ATTENTION_NAMES: [&str; 4] = ["query", "key", "value", "proj_attn"];
 
 pub struct Decoder<'m> {
     latent_scale: f32,
-    unquantize: Linear<'m>,
-    enter: Conv<'m>,
+    post_quant: Linear<'m>,
+    conv_in: Conv<'m>,
     middle: Vec<Residual<'m>>,
     attention_norm: GroupNorm<'m>,
     attention: Attention<'m>,
     levels: Vec<(Vec<Residual<'m>>, Option<Conv<'m>>)>,
-    leave: NormedConv<'m>,
+    conv_out: NormedConv<'m>,
 }
 
 impl<'m> Decoder<'m> {
@@ -30,17 +31,17 @@ impl<'m> Decoder<'m> {
         let widths = settings.counts("block_out_channels")?;
         let (last, depth) = (widths.len() - 1, settings.count("layers_per_block")?);
         let groups = settings.count_or("norm_num_groups", 32)?;
-        let style = Style { groups, epsilon: 1e-6, time_width: None };
+        let block = BlockConfig { groups, epsilon: EPSILON, time_width: None };
         let (scope, width) = (root.at("decoder"), widths[last]);
 
         let mut current = width;
         let levels = scope.list("up_blocks", widths.len(), |scope, level| {
             let width = widths[last - level];
             let residuals = scope.list("resnets", depth + 1, |scope, _| {
-                style.residual(scope, std::mem::replace(&mut current, width), width)
+                block.residual(scope, std::mem::replace(&mut current, width), width)
             })?;
-            let smooth = || conv3(scope.at("upsamplers.0.conv"), width, width);
-            Ok((residuals, (level < last).then(smooth).transpose()?))
+            let upsample = || conv3(scope.at("upsamplers.0.conv"), width, width);
+            Ok((residuals, (level < last).then(upsample).transpose()?))
         })?;
         let attention = scope.at("mid_block.attentions.0");
         let names =
@@ -48,18 +49,13 @@ impl<'m> Decoder<'m> {
         let shape = AttentionShape { width, source_width: width, heads: 1, causal: false };
         Ok(Self {
             latent_scale: settings.or("scaling_factor", 0.18215)?,
-            unquantize: pointwise(root.at("post_quant_conv"), LATENT_CHANNELS, LATENT_CHANNELS)?,
-            enter: conv3(scope.at("conv_in"), LATENT_CHANNELS, width)?,
-            middle: scope.list("mid_block.resnets", 2, |at, _| style.residual(at, width, width))?,
-            attention_norm: GroupNorm::new(
-                attention.at("group_norm"),
-                width,
-                groups,
-                style.epsilon,
-            )?,
+            post_quant: pointwise(root.at("post_quant_conv"), LATENT_CHANNELS, LATENT_CHANNELS)?,
+            conv_in: conv3(scope.at("conv_in"), LATENT_CHANNELS, width)?,
+            middle: scope.list("mid_block.resnets", 2, |at, _| block.residual(at, width, width))?,
+            attention_norm: GroupNorm::new(attention.at("group_norm"), width, groups, EPSILON)?,
             attention: Attention::new(attention, names, shape)?,
             levels,
-            leave: style.normed_conv(&scope, ["conv_norm_out", "conv_out"], widths[0], 3)?,
+            conv_out: block.normed_conv(&scope, ["conv_norm_out", "conv_out"], widths[0], 3)?,
         })
     }
 
@@ -71,19 +67,20 @@ impl<'m> Decoder<'m> {
     /// Decodes latents to red, green and blue values from about -1 to 1.
     pub fn forward(&self, latents: Planes) -> Planes {
         let latents = latents.map(|value| value / self.latent_scale);
-        let mut state = self.enter.forward(&latents.with(self.unquantize.forward(&latents.pixels)));
+        let mut state =
+            self.conv_in.forward(&latents.with(self.post_quant.forward(&latents.pixels)));
         state = self.middle[0].forward(&state, None);
         let attended = self.attention.forward_self(&self.attention_norm.forward(&state).pixels, 1);
         state.pixels.add(&attended.data);
         state = self.middle[1].forward(&state, None);
-        for (residuals, smooth) in &self.levels {
+        for (residuals, upsample) in &self.levels {
             for residual in residuals {
                 state = residual.forward(&state, None);
             }
-            if let Some(smooth) = smooth {
-                state = smooth.forward(&state.doubled());
+            if let Some(upsample) = upsample {
+                state = upsample.forward(&state.doubled());
             }
         }
-        self.leave.forward(&state)
+        self.conv_out.forward(&state)
     }
 }

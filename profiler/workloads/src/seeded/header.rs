@@ -1,6 +1,6 @@
 //! Writes a GGUF header.
 
-pub const ALIGNMENT: usize = 32;
+const ALIGNMENT: usize = 32;
 
 /// A metadata value, which knows its GGUF type id.
 pub trait Field {

@@ -16,7 +16,7 @@ const VOCABULARY: usize = 1024;
 /// `<unk>`, `<s>`, `</s>` and the 256 bytes come before the letters.
 const FIRST_LETTER: usize = 259;
 const HEAD_WIDTH: usize = 64;
-const MOST_LAYERS: u64 = 48;
+const MAX_LAYERS: u64 = 48;
 const LARGEST_BYTES: u64 = 1 << 40;
 const F32_ID: u32 = 0;
 const Q8_0_ID: u32 = 8;
@@ -60,7 +60,7 @@ impl Shape {
             let [ends, with_one] = [0, 1].map(|layers| Self { width, layers }.size_bytes());
             let per_layer = with_one - ends;
             let layers = (size_bytes.saturating_sub(ends) + per_layer / 2) / per_layer;
-            if layers <= MOST_LAYERS {
+            if layers <= MAX_LAYERS {
                 return Self { width, layers: layers.max(1) };
             }
         }
@@ -160,8 +160,7 @@ fn write_rows(
     cols: usize,
     random: &mut Random,
 ) -> io::Result<()> {
-    // Random bytes have a standard deviation of 74, so with this scale a row keeps its input's
-    // variance.
+    // Random bytes have a standard deviation of 74, so this scale preserves the input's variance.
     let mut block = [0; 34];
     block[..2].copy_from_slice(&f16::from_f32(1.0 / (74.0 * (cols as f32).sqrt())).to_le_bytes());
     for _ in 0..rows * cols / 32 {

@@ -51,10 +51,6 @@ impl Store {
         Ok(store)
     }
 
-    pub fn root(&self) -> Scope<'_> {
-        Scope::root(self)
-    }
-
     fn empty(path: &Path) -> Self {
         Self { path: path.to_owned(), files: Vec::new(), tensors: HashMap::new() }
     }

@@ -12,16 +12,18 @@ pub struct Scope<'m> {
     prefix: String,
 }
 
-impl<'m> Scope<'m> {
-    pub(super) fn root(store: &'m Store) -> Self {
-        Self { store, prefix: String::new() }
+impl Store {
+    pub fn root(&self) -> Scope<'_> {
+        Scope { store: self, prefix: String::new() }
     }
+}
 
+impl<'m> Scope<'m> {
     pub fn at(&self, name: impl Display) -> Self {
         Self { store: self.store, prefix: format!("{}{name}.", self.prefix) }
     }
 
-    /// Builds the items `list.0` up to `list.COUNT`.
+    /// Builds `count` items, from the scopes `list.0`, `list.1` and so on.
     pub fn list<T>(
         &self,
         list: &str,

@@ -1,16 +1,15 @@
 use super::activation::softmax;
 use super::{Matrix, View};
 
-/// Scores exist for this many queries at a time, which keeps them small.
+/// Scores are computed for this many queries at a time, to bound their memory.
 const QUERIES_PER_TASK: usize = 128;
 
 #[derive(Clone, Copy)]
 pub struct Heads {
-    /// The number of channels in each head. Keys may have fewer heads than queries, which then
-    /// share them.
+    /// The channels in each head. With fewer key heads than query heads, queries share them (GQA).
     pub width: usize,
-    /// Whether attention is causal: the queries stand at the keys' last positions, and see no key
-    /// after their own.
+    /// Whether attention is causal: the queries are at the keys' last positions, and attend to no
+    /// later key.
     pub causal: bool,
 }
 

@@ -19,7 +19,7 @@ impl<'m> Linear<'m> {
         })
     }
 
-    /// Builds a layer that need not have a bias.
+    /// Like `new`, but the bias is optional.
     pub fn plain(scope: Scope<'m>, shape: &[usize]) -> Result<Self> {
         match scope.has("bias") {
             true => Self::new(scope, shape),
@@ -66,16 +66,13 @@ impl<'m> RmsNorm<'m> {
 }
 
 pub struct LayerNorm<'m> {
-    spread: RmsNorm<'m>,
+    rms: RmsNorm<'m>,
     bias: Weight<'m>,
 }
 
 impl<'m> LayerNorm<'m> {
     pub fn new(scope: Scope<'m>, width: usize, epsilon: f32) -> Result<Self> {
-        Ok(Self {
-            bias: scope.get("bias", &[width])?,
-            spread: RmsNorm::new(scope, width, epsilon)?,
-        })
+        Ok(Self { bias: scope.get("bias", &[width])?, rms: RmsNorm::new(scope, width, epsilon)? })
     }
 
     pub fn forward(&self, input: &Matrix) -> Matrix {
@@ -84,7 +81,7 @@ impl<'m> LayerNorm<'m> {
             let mean = row.iter().sum::<f32>() / row.len() as f32;
             row.iter_mut().for_each(|value| *value -= mean);
         }
-        let mut output = self.spread.scale(centred);
+        let mut output = self.rms.scale(centred);
         output.add(&self.bias.to_vec());
         output
     }

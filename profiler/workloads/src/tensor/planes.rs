@@ -121,8 +121,7 @@ impl<'m> GroupNorm<'m> {
         output
     }
 
-    /// Returns, for each channel, its group's mean and the reciprocal of the group's standard
-    /// deviation.
+    /// Returns, for each channel, its group's mean and inverse standard deviation.
     fn statistics(&self, image: &[f32]) -> Vec<(f32, f32)> {
         let mut sums = vec![(0.0f64, 0.0f64); self.gain.cols];
         for pixel in image.chunks_exact(sums.len()) {

@@ -51,8 +51,7 @@ impl<'a> View<'a> {
         Matrix { cols: right.rows, data }
     }
 
-    /// Multiplies through `matrixmultiply`, which repacks both sides first and so pays only for
-    /// several rows.
+    /// Multiplies with `matrixmultiply`, which repacks both sides and so is slower for one row.
     fn gemm(self, right: &[f32], cols: usize, (down, across): (usize, usize)) -> Matrix {
         assert!((self.rows - 1) * self.stride + self.cols <= self.data.len());
         assert!((self.cols - 1) * down + (cols - 1) * across < right.len());

@@ -5,13 +5,13 @@ use super::{Encoding, Matrix, simd};
 /// Up to this many inputs, dot products beat a matrix product that must repack the weights.
 const FEW_INPUTS: usize = 8;
 /// The bytes of weights in one task: few enough to share a small tensor among threads, and enough
-/// to hide the hand-over.
+/// to amortise scheduling it.
 const DOT_TASK_BYTES: usize = 32 << 10;
 /// A thread decodes at most this much of a tensor at a time.
 const PANEL_VALUES: usize = 1 << 19;
 const PANEL_ROWS: usize = 256;
 
-/// A tensor where it lies in the model file. Nothing is touched until it is used.
+/// A tensor in place in the model file. Its pages are not touched until it is used.
 #[derive(Clone, Copy)]
 pub struct Weight<'m> {
     pub bytes: &'m [u8],
@@ -129,6 +129,7 @@ mod tests {
             for inputs in [1, 3, FEW_INPUTS + 5] {
                 let input = Matrix::from_fn(inputs, cols, |_, _| random.normal());
                 let product = weight.project(&input);
+                assert_eq!((product.rows(), product.cols), (inputs, rows));
                 for (values, sums) in input.each_row().zip(product.each_row()) {
                     for (weights, sum) in decoded.each_row().zip(sums) {
                         let exact: f32 = weights.iter().zip(values).map(|(w, v)| w * v).sum();

@@ -1,4 +1,4 @@
-//! The shape of a Llama model, from either kind of source.
+//! The hyperparameters of a Llama model, from GGUF metadata or a Hugging Face `config.json`.
 
 use std::f32::consts::TAU;
 
@@ -24,7 +24,7 @@ pub struct Config {
     pub key_heads: usize,
     pub head_width: usize,
     pub epsilon: f32,
-    /// The rotary frequencies in radians a position, one for each pair of a head's channels.
+    /// The RoPE frequencies in radians per position, one for each pair of a head's channels.
     pub frequencies: Vec<f32>,
     /// The output layer is the embedding table, unless the file holds another.
     pub may_tie_output: bool,
@@ -112,7 +112,7 @@ fn hub_frequencies(settings: &Settings, head_width: usize) -> Result<Vec<f32>> {
         rope.require("type", "default")?;
         return Ok(plain);
     }
-    // Llama 3 slows the channels that turned few times over the context it was trained on.
+    // Llama 3's RoPE scaling lowers the frequencies that complete few turns in its trained context.
     let [factor, low, high, context] =
         ["factor", "low_freq_factor", "high_freq_factor", "original_max_position_embeddings"]
             .map(|key| rope.get::<f32>(key));

@@ -45,8 +45,7 @@ impl Tokenizer {
                 Some(AddedToken { content: content.clone(), id: *id, special })
             })
             .collect();
-        // Old files lack `add_bos_token`. Llama 2 and 3 have a BOS token; other byte-level models
-        // do not.
+        // Old files lack `add_bos_token`. Llama 2 and 3 use BOS; other byte-level models do not.
         let usual = !matches!(dialect, Dialect::ByteLevel { whole_words: false, .. });
         let has_bos = settings.or("tokenizer.ggml.add_bos_token", usual)?;
         let bos_token = settings.optional("tokenizer.ggml.bos_token_id")?.filter(|_| has_bos);

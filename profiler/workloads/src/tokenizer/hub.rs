@@ -81,7 +81,7 @@ impl Tokenizer {
     }
 }
 
-/// The items of a `Sequence`, or the one stage that stands in its place.
+/// The stages of a `Sequence`, or else `value` itself as the only stage.
 fn stages<'v>(value: &'v Value, list: &str) -> &'v [Value] {
     value[list].as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
 }

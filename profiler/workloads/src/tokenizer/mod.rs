@@ -48,8 +48,7 @@ impl Ranking {
 struct AddedToken {
     content: String,
     id: u32,
-    /// Whether the token is special, and so never printed. `<|im_start|>` is special; `<think>` is
-    /// not.
+    /// Special tokens are never printed. `<|im_start|>` is special; `<think>` is not.
     #[serde(default)]
     special: bool,
 }
@@ -152,7 +151,7 @@ fn best(ranks: &[Option<f32>]) -> Option<usize> {
     possible.min_by(|a, b| a.1.total_cmp(&b.1)).map(|(at, _)| at)
 }
 
-/// Both the matches and the text between them become words.
+/// Splits `text` by each pattern in turn. Both the matches and the text between them become words.
 fn cut<'t>(text: &'t str, patterns: &[Regex]) -> Result<Vec<&'t str>> {
     let mut words = vec![text];
     for pattern in patterns {

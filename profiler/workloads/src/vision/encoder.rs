@@ -1,4 +1,4 @@
-//! SmolVLM's eye: a SigLIP encoder, and a connector that turns its patches into tokens.
+//! SmolVLM's vision tower: a SigLIP encoder, and a connector that turns its patches into tokens.
 
 use anyhow::{Result, ensure};
 
@@ -15,8 +15,7 @@ pub struct Encoder<'m> {
     layers: Vec<Layer<'m>>,
     norm: LayerNorm<'m>,
     connector: Linear<'m>,
-    /// These three count the pixels along a patch, the patches along the picture, and the patches
-    /// along a token.
+    /// Side lengths: of a patch in pixels, of the picture in patches, and of a token in patches.
     patch: usize,
     grid: usize,
     group: usize,

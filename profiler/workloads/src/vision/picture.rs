@@ -24,7 +24,7 @@ pub struct Picture {
 }
 
 impl Picture {
-    /// Reads a picture upright, with any transparency over white. Its content tells its format.
+    /// Reads a PNG or JPEG, whatever its suffix. It is turned upright and composited over white.
     pub fn read(path: &Path) -> Result<Self> {
         let decoded = read_file(path).and_then(|bytes| decode(&bytes));
         decoded.with_context(|| format!("cannot read {} as a PNG or JPEG picture", path.display()))
@@ -35,16 +35,10 @@ impl Picture {
     pub fn into_patches(self, grid: usize, patch: usize) -> Result<Matrix> {
         let side = grid * patch;
         let mut square = vec![RGB8::default(); side * side];
-        resize::new(
-            self.width,
-            self.height,
-            side,
-            side,
-            resize::Pixel::RGB8,
-            resize::Type::Lanczos3,
-        )
-        .and_then(|mut resizer| resizer.resize(&self.pixels, &mut square))
-        .context("cannot scale the picture; try a smaller one")?;
+        let filter = resize::Type::Lanczos3;
+        resize::new(self.width, self.height, side, side, resize::Pixel::RGB8, filter)
+            .and_then(|mut resizer| resizer.resize(&self.pixels, &mut square))
+            .context("cannot scale the picture; try a smaller one")?;
         Ok(Matrix::from_fn(grid * grid, 3 * patch * patch, |index, at| {
             let x = index % grid * patch + at % patch;
             let y = index / grid * patch + at / patch % patch;
@@ -237,6 +231,7 @@ mod tests {
         for side in [8, 64] {
             let picture = decode(&saved(&gradient(), ImageFormat::Png)).unwrap();
             let ours = picture.into_patches(1, side as usize).unwrap().data;
+            assert_eq!(ours.len(), 3 * (side * side) as usize);
             let theirs = gradient().resize_exact(side, side, image::imageops::Lanczos3).to_rgb8();
             let theirs =
                 (0..3).flat_map(|channel| theirs.pixels().map(move |pixel| pixel[channel]));

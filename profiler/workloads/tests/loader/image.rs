@@ -37,7 +37,7 @@ fn the_comparison_notices_one_changed_token_or_no_guidance() {
 
 #[test]
 #[ignore = "needs cargo xtask models"]
-fn faults_are_named_before_any_work() {
+fn bad_options_and_files_are_refused_before_any_work() {
     let scratch = Scratch::mirror(&model("sd-tiny-seeded"));
     let picture = scratch.path("picture.png");
     let draw =
@@ -50,7 +50,7 @@ fn faults_are_named_before_any_work() {
     std::os::unix::fs::symlink(scratch.path("elsewhere.png"), &link).unwrap();
     assert_refused(run("image", &scratch.path(""), &["-o", &link]), "symbolic link");
 
-    // Each fault below is found earlier than the one before it.
+    // The edits accumulate, so each must be detected earlier in loading than the one before it.
     let vae = "vae/diffusion_pytorch_model.safetensors";
     scratch.edit(vae, b"decoder.conv_in.bias", b"decoder.conv_in.xxxx");
     assert_refused(draw(&[]), "lacks the tensor decoder.conv_in.bias");

@@ -63,7 +63,7 @@ fn a_folder_may_have_windows_text_files_and_shards() {
 
 #[test]
 #[ignore = "needs cargo xtask models"]
-fn false_settings_are_named() {
+fn invalid_settings_are_refused_with_their_cause() {
     for (old, new, cause) in [
         ("\"llama\"", "\"mamba\"", "unsupported architecture \"mamba\""),
         ("heads\": 9", "heads\": 0", "impossible num_attention_heads 0"),
@@ -110,7 +110,7 @@ fn every_way_of_loading_gives_the_same_text() {
 }
 
 #[test]
-fn faults_in_a_gguf_file_are_named() {
+fn a_damaged_gguf_file_is_refused_with_its_cause() {
     let scratch = Scratch::new();
     let edited = |old: &[u8], new: &[u8]| {
         scratch.seeded_model("model.gguf");

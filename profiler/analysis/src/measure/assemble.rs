@@ -113,7 +113,7 @@ pub fn report(outline: &Outline, books: &Books, damaged: bool) -> Report {
     }
 }
 
-/// Adds the tokens that were generated beside a prompt. The row's rate stays that of its own steps.
+/// Adds the decode tokens of mixed batches. The row's rate still counts only its own steps.
 fn count_mixed_batches(row: &mut Row, outline: &Outline) {
     row.tokens = row.tokens.map(|own| own.saturating_add(outline.timeline.also_decoded()));
 }
@@ -128,7 +128,7 @@ fn system(Header { system, .. }: &Header, gaps: &Gaps) -> System {
     System { kernel, arch, page_size, unmeasured }
 }
 
-/// A program may load a library that it never computes with, so a model must be in its format.
+/// A program may load a library that it never uses, so the model's format must match too.
 fn engine_by_library(outline: &Outline) -> Option<String> {
     let largest = outline.models.iter().max_by_key(|model| model.file.size_bytes)?;
     let format = largest.file.format.as_deref();
@@ -149,7 +149,7 @@ fn file(outline: &Outline, books: &Books, index: usize) -> File {
         bytes => Ok(bytes),
     };
     let spans = books.spans.iter().filter_map(|span| span.evidence.get(&index));
-    let seen_in_use_bytes = spans.map(|span| span.engines_own_bytes()).max().unwrap_or(0);
+    let seen_in_use_bytes = spans.map(|span| span.read_or_touched_bytes()).max().unwrap_or(0);
     let file = &model.file;
     // Engines that map their weights still read the header.
     let mostly_read = used.read_bytes + used.direct_bytes > file.size_bytes / 2;
@@ -161,7 +161,7 @@ fn file(outline: &Outline, books: &Books, index: usize) -> File {
     };
     let cached = file.cached_bytes.ok_or("the kernel does not show this user what is cached");
     let size = model.is_sized.then_some(file.size_bytes);
-    // An import has the header of each file of which it was given a copy.
+    // An import knows a file's header only if it was given a copy of the file.
     let no_format = gaps.check_field("format", &[FileHeaders]).err();
     let format = file.format.clone().ok_or(no_format.unwrap_or("not a format that is known"));
     let filesystem = file.filesystem.clone().ok_or("its mount was not found");
@@ -218,7 +218,7 @@ fn total(rows: &Rows) -> Total {
 fn faults_without_event(rusage: &Rusage, seen: (u64, u64), books: &Books) -> FaultsWithoutEvent {
     let major = rusage.major_faults.wrapping_sub(seen.0) as i64;
     let minor = rusage.minor_faults.wrapping_sub(seen.1) as i64;
-    // Starting a process waits for a few pages of its code.
+    // Any process takes a few major faults on its own code as it starts.
     let is_unexplained = minor >= 0
         && books.populating_calls == 0
         && major > (rusage.major_faults / 20).max(16) as i64;

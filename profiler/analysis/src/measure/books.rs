@@ -1,4 +1,4 @@
-//! The sums of a whole trace, as the second pass leaves them.
+//! The sums that the second pass (the ledger) accumulates over a whole trace.
 
 use std::collections::BTreeMap;
 
@@ -16,9 +16,10 @@ use super::{
     working_set::Evidence,
 };
 
-/// Reading only the header of a smaller file can bring in most of it.
-const LEAST_UNSEEN_BYTES: u64 = 32 << 20;
+/// In a smaller file, readahead on the header alone can cache most of it.
+const MIN_UNSEEN_BYTES: u64 = 32 << 20;
 
+#[derive(Default)]
 pub struct Books {
     pub phases: Vec<PhaseBook>,
     pub spans: Vec<SpanBook>,
@@ -56,14 +57,14 @@ pub struct FileBook {
     pub touches: Tally,
 }
 
+#[derive(Default)]
 pub struct SpanBook {
     pub phase: usize,
     pub steps: Vec<Sums>,
     /// By model index; only those with events or samples.
     pub evidence: BTreeMap<usize, Evidence>,
     pub has_boundary_sample: bool,
-    /// The peaks of the known copies and of the grown heap, by whether the samples show use, and
-    /// by process.
+    /// Peaks of `HeapSample::copies` and `HeapSample::grown`, keyed by `shows_use` and pid.
     pub heaps: BTreeMap<(bool, u32), (HeapPart, HeapPart)>,
     /// Why a sample of the heap failed, if one did.
     pub heap_failure: Option<String>,
@@ -80,17 +81,17 @@ pub struct FileUse {
     /// Distinct bytes that were seen in the page cache.
     pub ever_cached_bytes: u64,
     pub read: RangeSet<u64>,
-    /// The bytes whose copies have a known place.
+    /// The bytes whose copies are at known addresses.
     pub copied: RangeSet<u64>,
     pub copied_by_call_bytes: u64,
     pub on_device: RangeSet<u64>,
-    /// Faults outside the models that fell between two of this file's faults or reads in loading.
+    /// During loading: faults outside the models between two faults or reads of this file.
     pub heap_faults_while_loading: u64,
 }
 
 impl SpanBook {
-    /// The known copies and the grown heap of all processes, by the samples that show use or by
-    /// the others.
+    /// The known copies and the grown heap, summed over processes, from samples with this
+    /// `shows_use`.
     pub fn heap(&self, shows_use: bool) -> Option<(HeapPart, HeapPart)> {
         let processes = self.heaps.range((shows_use, 0)..=(shows_use, u32::MAX));
         processes.map(|(_, &parts)| parts).reduce(|all, one| (all.0.plus(one.0), all.1.plus(one.1)))
@@ -98,12 +99,12 @@ impl SpanBook {
 }
 
 impl FileUse {
-    /// Whether most of a file that was never mapped came into the cache without a read being seen.
+    /// Whether most of a never-mapped file entered the page cache without a traced read.
     pub fn was_loaded_unseen(&self, size: u64) -> bool {
         self.first_mapped_span.is_none()
             && self.ever_cached_bytes > size / 2
             && self.read_bytes + self.direct_bytes < self.ever_cached_bytes / 4
-            && size >= LEAST_UNSEEN_BYTES
+            && size >= MIN_UNSEEN_BYTES
     }
 }
 

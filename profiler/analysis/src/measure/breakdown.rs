@@ -5,12 +5,12 @@ use serde::Serialize;
 
 use super::{Bound, Metric, Report, Unmeasured};
 
-const NEGLIGIBLE_PARTS: u64 = 20;
+const NEGLIGIBLE_DIVISOR: u64 = 20;
 const ONLY_FLOOR: &str = "the working set is a lower bound, so the rest may have been used too";
 
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct MemoryBreakdown {
-    /// The phase that all figures but the peak are of, or `total`.
+    /// The phase that every figure but the peak describes, or `total`.
     pub phase: String,
     pub mapped_used_bytes: Option<u64>,
     /// Weights that are in the engine's page tables and were not used.
@@ -19,8 +19,8 @@ pub struct MemoryBreakdown {
     pub copied_bytes: Option<u64>,
     /// Weights that are on a GPU or another device. The heap does not count them.
     pub device_bytes: Option<u64>,
-    /// This and the next are present where the RAM that a device holds is known, and complete the
-    /// account. This is that RAM less the weights: the KV cache, buffers and the driver's own.
+    /// The RAM that a device holds, less the weights: KV cache, buffers and the driver's own.
+    /// Present, like `other_mapped_bytes`, only when that RAM is known.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub other_device_bytes: Option<u64>,
     /// Mapped code, other files and shared memory.
@@ -44,7 +44,7 @@ impl MemoryBreakdown {
             .phases
             .iter()
             .filter_map(|phase| Some((phase.row.memory?.anonymous_bytes, &phase.name)));
-        // A phase begins with its predecessor's heap, so the first to have the peak reached it.
+        // A phase inherits the previous one's heap, so the earliest with the peak is its cause.
         let (peak_heap_bytes, peak_phase) =
             heaps.rev().max_by_key(|(bytes, _)| *bytes).ok_or("memory was not read")?;
         let (phase, row) = report.main_row();
@@ -53,7 +53,7 @@ impl MemoryBreakdown {
         let is_floor =
             row.measures.working_set_method.is_some_and(|method| method.bound == Bound::Lower);
         let idle = used.and_then(|used| match row.mapped_bytes - used {
-            rest if is_floor && rest > row.mapped_bytes / NEGLIGIBLE_PARTS => Err(ONLY_FLOOR),
+            rest if is_floor && rest > row.mapped_bytes / NEGLIGIBLE_DIVISOR => Err(ONLY_FLOOR),
             rest => Ok(rest),
         });
         let copied = figure(Metric::Copied);
@@ -64,7 +64,7 @@ impl MemoryBreakdown {
             None => Err(file.unmeasured.0.get("device_bytes").map_or("", String::as_str)),
         });
         let in_ram = row.memory.and_then(|memory| memory.device_bytes);
-        // The RAM that a graphics card holds has none of the weights.
+        // A discrete card keeps the weights in its own memory, so its RAM does not include them.
         let other_device_bytes =
             in_ram.map(|all| all.checked_sub(report.uploaded_bytes()).unwrap_or(all));
         let other_mapped_bytes =

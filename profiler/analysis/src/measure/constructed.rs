@@ -69,7 +69,13 @@ impl TraceBuilder {
         Self::with_tensors(u64::from(layers) * experts * MIB, (0..layers).map(stack).collect())
     }
 
-    /// Of one token.
+    pub fn model_file(&mut self) -> &mut ModelFile {
+        let EventKind::Fact(fact) = &mut self.events[0].kind else { unreachable!() };
+        let Fact::File(file) = &mut **fact else { unreachable!() };
+        file
+    }
+
+    /// A route of one token.
     pub fn route(&mut self, layer: u32, experts: &[u32]) -> &mut Self {
         let experts = experts.iter().map(|&expert| (expert, 1)).collect();
         self.push(Fact::Routed(Route { layer, tokens: 1, experts }))

@@ -1,7 +1,7 @@
 //! How much of each file the engine keeps outside its mapping, and how that is known.
 //!
-//! A copy is inferred only where loading went through the bytes, the work did without them, and
-//! heap that appeared meanwhile was then put to use. A cache or a buffer lacks one of the three.
+//! A copy is inferred only if loading read the bytes, inference did not use them in place, and the
+//! heap that grew meanwhile was then used. A KV cache or a buffer fails one of these three tests.
 
 use faultscope_engines::Engines;
 use faultscope_phases::PhaseRole;
@@ -25,11 +25,11 @@ const NO_USE_SEEN: &str = "the heap grew as the model was loaded, but nothing sh
 const NOT_SAMPLED: &str = "the heap was not sampled";
 
 const SAMPLE_FAILED: &str = "a sample of the heap failed";
-const LEAST_INFERRED_BYTES: u64 = 8 << 20;
+const MIN_INFERRED_BYTES: u64 = 8 << 20;
 /// Writing a copy takes a fault for each page, and no page is larger than this.
-const MOST_BYTES_A_FAULT: u64 = 4 << 20;
+const MAX_BYTES_PER_FAULT: u64 = 4 << 20;
 /// From 8-bit weights to 32-bit ones.
-pub const MOST_EXPANSION: u64 = 4;
+pub const MAX_EXPANSION: u64 = 4;
 
 #[derive(Clone, Copy)]
 pub struct FileCopy {
@@ -42,17 +42,16 @@ pub struct FileCopy {
 pub struct Copying {
     /// By model.
     pub files: Vec<Result<FileCopy, String>>,
-    /// The heap that the inferred copies take together, which a change of type can make larger.
+    /// The heap that all inferred copies take, which conversion to a wider type can enlarge.
     pub inferred_heap_bytes: u64,
 }
 
-/// The bytes of a file that loading went through, and that are neither used in place nor in a
-/// known copy.
+/// The bytes of a file that loading read, and that are neither used in place nor in a known copy.
 struct Missing {
-    /// At least this many: what the work uses in place may all have been among them.
+    /// A lower bound: it assumes that everything used in place was also read during loading.
     bytes: u64,
     most_bytes: u64,
-    /// Whether the work still has the file mapped.
+    /// Whether the file is still mapped after loading.
     stays_mapped: bool,
 }
 
@@ -72,13 +71,12 @@ impl Copying {
             let spans = books.spans.iter().filter_map(|span| span.heap(shows_use));
             spans.map(|(_, grown)| grown).reduce(HeapPart::peak)
         };
-        // An engine that has let go of its file has nowhere else to keep the weights.
+        // With its file unmapped, an engine has only the heap for weights: less evidence will do.
         let (held, used) = match stays_mapped {
             true => (missing_bytes / 4 * 3, missing_bytes / 2),
             false => (missing_bytes / 2, missing_bytes / 4),
         };
-        let is_enough =
-            |heap: &HeapPart| missing_bytes >= LEAST_INFERRED_BYTES && heap.bytes >= held;
+        let is_enough = |heap: &HeapPart| missing_bytes >= MIN_INFERRED_BYTES && heap.bytes >= held;
         let in_use = grown(true).filter(is_enough);
         let copy = in_use.filter(|heap| heap.most_used_bytes + heap.swapped_bytes >= used);
         let is_in_doubt = grown(false).is_some_and(|heap| is_enough(&heap))
@@ -106,7 +104,7 @@ impl Copying {
             none => Ok(none),
         });
         let files = files.map(|file| file.map_err(str::to_owned));
-        let most_bytes = copied_bytes.saturating_mul(MOST_EXPANSION);
+        let most_bytes = copied_bytes.saturating_mul(MAX_EXPANSION);
         let in_heap = copy.map_or(0, |heap| heap.most_used_bytes.clamp(copied_bytes, most_bytes));
         Self { files: files.collect(), inferred_heap_bytes: in_heap }
     }
@@ -116,8 +114,8 @@ impl Copying {
     }
 }
 
-/// Why an engine's copies cannot be told from its work, if it packs its weights in its first steps.
-/// It does not when it has a file in another format, which may be its cache.
+/// Why copying cannot be told from inference, if the engine packs weights in its first steps.
+/// `None` if one of the files has another format, since that may be a cache of packed weights.
 pub fn packing_while_working<'a>(
     engines: &Engines,
     engine: Option<&str>,
@@ -140,7 +138,7 @@ pub fn distinct_bytes(set: &RangeSet<u64>) -> u64 {
 fn known(file: &FileUse) -> FileCopy {
     let bytes = distinct_bytes(&file.copied);
     let method = if file.copied_by_call_bytes > bytes / 2 { RECIPE } else { READ };
-    // Bytes that passed through a reader's own buffer may be kept too.
+    // Bytes that were read to an unknown address may have been kept too.
     let unplaced =
         distinct_bytes(&file.read).saturating_sub(bytes + distinct_bytes(&file.on_device));
     let bound = if unplaced > bytes / 100 { Bound::Lower } else { Bound::Exact };
@@ -149,12 +147,11 @@ fn known(file: &FileUse) -> FileCopy {
 
 fn missing(outline: &Outline, books: &Books, model: usize) -> Missing {
     let (file, size) = (&books.files[model], outline.models[model].layout.size);
-    let (mut taken_in, mut used_in_place, mut stays_mapped, mut was_populated) =
-        (0, 0, false, false);
+    let (mut loaded, mut used_in_place, mut stays_mapped, mut was_populated) = (0, 0, false, false);
     for (span, book) in outline.timeline.spans.iter().zip(&books.spans) {
         let Some(evidence) = book.evidence.get(&model) else { continue };
         if PhaseRole::of(&span.name) == PhaseRole::Loading {
-            taken_in = evidence.engines_own_bytes().min(size).max(taken_in);
+            loaded = evidence.read_or_touched_bytes().min(size).max(loaded);
             was_populated |= evidence.was_populated;
         } else {
             used_in_place = evidence.estimate(size).bytes.max(used_in_place);
@@ -162,23 +159,23 @@ fn missing(outline: &Outline, books: &Books, model: usize) -> Missing {
         }
     }
     if let bytes @ 1.. = populated_and_unmapped(outline, books, model) {
-        taken_in = taken_in.max(bytes + used_in_place);
+        loaded = loaded.max(bytes + used_in_place);
     }
     let placed = distinct_bytes(&file.copied) + distinct_bytes(&file.on_device);
-    let bytes = taken_in.saturating_sub(used_in_place).saturating_sub(placed);
-    // Where the order shows, the heap must have grown as the model was gone through, not after.
+    let bytes = loaded.saturating_sub(used_in_place).saturating_sub(placed);
+    // If faults show the order, the heap must have grown while the model was being read, not after.
     let shows_order = !was_populated && outline.gaps.check(Metric::MinorFaults).is_ok();
-    let grew_apart = shows_order && file.heap_faults_while_loading < bytes / MOST_BYTES_A_FAULT;
+    let grew_apart = shows_order && file.heap_faults_while_loading < bytes / MAX_BYTES_PER_FAULT;
     let is_explained = (stays_mapped && grew_apart) || bytes < placed / 2;
     if is_explained || bytes == 0 {
         return Missing { bytes: 0, most_bytes: 0, stays_mapped };
     }
-    let most_bytes = taken_in.min(size.saturating_sub(used_in_place)).saturating_sub(placed);
+    let most_bytes = loaded.min(size.saturating_sub(used_in_place)).saturating_sub(placed);
     Missing { bytes, most_bytes: most_bytes.max(bytes), stays_mapped }
 }
 
-/// Populating says nothing of use, unless the engine unmaps the bytes before it works: ExecuTorch
-/// locks each weight, packs it and lets it go.
+/// Populating does not show use, unless the engine unmaps the bytes before inference. ExecuTorch,
+/// for example, locks each weight, packs it and unmaps it.
 fn populated_and_unmapped(outline: &Outline, books: &Books, model: usize) -> u64 {
     let in_role = |role: PhaseRole| {
         let spans = outline.timeline.spans.iter().zip(&books.spans);

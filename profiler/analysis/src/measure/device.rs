@@ -1,4 +1,4 @@
-//! What a report says of a GPU as a whole: its weights, its RAM, and the doubts about both.
+//! Report-wide GPU figures and warnings: uploaded weights, device RAM and unawaited steps.
 
 use faultscope_text::units::{Bytes, count};
 
@@ -10,13 +10,13 @@ impl Report {
         self.files.iter().filter_map(|file| file.device_bytes).fold(0, u64::saturating_add)
     }
 
-    /// Whether a device is in use whose driver's account of memory could not be read.
+    /// Whether a device is in use, but its driver's memory accounting could not be read.
     pub fn lacks_device_account(&self) -> bool {
         let is_in_use = self.may_compute_on_gpu || self.uploaded_bytes() > 0;
         is_in_use && self.total.row.memory.is_none_or(|memory| memory.device_bytes.is_none())
     }
 
-    /// Most drivers charge their pages to no cgroup. The cgroup's own count shows whether this did.
+    /// Most drivers charge their pages to no cgroup. Warns if the cgroup's usage shows that.
     pub fn device_outside_limit(&self) -> Option<String> {
         let (_, row) = self.main_row();
         let (limit, memory) = row.cgroup_memory.zip(row.memory)?;

@@ -1,4 +1,4 @@
-//! The bursts in which weights left memory, and by whose hand, in one pass.
+//! Groups evictions of weights into bursts and finds the task that caused each, in one pass.
 
 use std::{cmp::Reverse, collections::BTreeMap, ops::Range};
 
@@ -12,12 +12,12 @@ use super::{Unmeasured, wall_clock};
 
 /// A longer pause ends a burst.
 const PAUSE_NS: u64 = 1_000_000_000;
-/// Of more bursts than this, the smallest are forgotten.
-const MOST_KEPT: usize = 16;
-const LEAST_BYTES: u64 = 1 << 20;
-const MAX_HANDS: usize = 16;
-/// A cgroup with less than this part of its limit free is at it.
-const NEARLY_FULL: u64 = 20;
+/// Beyond this many bursts, the smallest are dropped.
+const MAX_BURSTS: usize = 16;
+const MIN_BYTES: u64 = 1 << 20;
+const MAX_EVICTORS: usize = 16;
+/// A cgroup counts as at its limit when less than limit / this is free.
+const NEARLY_FULL_DIVISOR: u64 = 20;
 const UNSEEN: &str = "the evicting task was not seen; that needs root";
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -27,7 +27,7 @@ pub struct Eviction {
     pub start_ns: u64,
     pub duration_ns: u64,
     pub bytes: u64,
-    /// Whether the engine was between steps, or waiting.
+    /// Whether the engine was between steps, or idle.
     pub at_rest: bool,
     pub cause: Option<EvictionCause>,
     /// The name of the task that evicted most.
@@ -38,14 +38,14 @@ pub struct Eviction {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum EvictionCause {
-    /// The kernel's own thread, for a machine that is short of memory.
+    /// Background reclaim, because the machine is short of memory.
     Kswapd,
-    /// The kernel's thread that takes pages which have been idle for long.
+    /// DAMON's proactive reclaim of idle pages.
     Damon,
     CgroupLimit,
-    /// The target itself: by advice, or by wanting memory that the machine lacked.
+    /// The target itself, through fadvise, madvise or direct reclaim.
     Target,
-    /// Likewise.
+    /// Another process, in the same ways.
     OtherProcess,
 }
 
@@ -54,8 +54,8 @@ struct Burst {
     time: Range<u64>,
     bytes: u64,
     at_rest: bool,
-    /// The bytes of each task, by its name and whether it is the target's.
-    hands: BTreeMap<(String, bool), u64>,
+    /// Bytes evicted by each task, keyed by its name and whether it belongs to the target.
+    evictors: BTreeMap<(String, bool), u64>,
     is_at_limit: bool,
 }
 
@@ -65,20 +65,20 @@ pub struct EvictionLog {
     is_working: bool,
     is_at_rest: bool,
     is_at_limit: bool,
-    /// Whether the reading of memory that follows the last burst's hands is still to come.
+    /// Whether the cgroup memory reading that follows an `Evictor` fact has yet to arrive.
     awaits_reading: bool,
-    /// Also of the bursts that were forgotten.
+    /// Includes the bursts that were dropped.
     pub at_rest_bytes: u64,
 }
 
 impl EvictionLog {
     pub fn add(&mut self, time_ns: u64, bytes: u64) {
         let at_rest = self.is_at_rest;
-        let goes_on = |last: &Burst| {
+        let continues = |last: &Burst| {
             last.at_rest == at_rest && time_ns < last.time.end.saturating_add(PAUSE_NS)
         };
-        if !self.bursts.last().is_some_and(goes_on) {
-            if self.bursts.len() >= MOST_KEPT {
+        if !self.bursts.last().is_some_and(continues) {
+            if self.bursts.len() >= MAX_BURSTS {
                 self.bursts.sort_by_key(|burst| Reverse(burst.bytes));
                 self.bursts.pop();
             }
@@ -104,10 +104,10 @@ impl EvictionLog {
             Fact::Step { .. } | Fact::StepResumed => self.is_at_rest = false,
             Fact::StepEnd => self.is_at_rest |= self.is_working,
             Fact::Evictor { name, is_target, bytes } => {
-                self.credit((name.clone(), *is_target), *bytes)
+                self.attribute((name.clone(), *is_target), *bytes)
             }
             &Fact::CgroupMemory(SystemMemory { total_bytes, free_bytes, .. }) => {
-                self.is_at_limit = free_bytes < total_bytes / NEARLY_FULL;
+                self.is_at_limit = free_bytes < total_bytes / NEARLY_FULL_DIVISOR;
                 if let Some(last) =
                     self.bursts.last_mut().filter(|_| std::mem::take(&mut self.awaits_reading))
                 {
@@ -118,21 +118,23 @@ impl EvictionLog {
         }
     }
 
-    /// A fact tells of bytes that came before it, so it fills the newest bursts that lack a hand.
-    fn credit(&mut self, hand: (String, bool), mut bytes: u64) {
+    /// An `Evictor` fact covers earlier evictions, so it fills the newest unattributed bursts.
+    fn attribute(&mut self, evictor: (String, bool), mut bytes: u64) {
         self.awaits_reading = true;
-        for burst in self.bursts.iter_mut().rev().filter(|burst| burst.hands.len() < MAX_HANDS) {
-            let part = bytes.min(burst.bytes - burst.hands.values().sum::<u64>());
+        for burst in
+            self.bursts.iter_mut().rev().filter(|burst| burst.evictors.len() < MAX_EVICTORS)
+        {
+            let part = bytes.min(burst.bytes - burst.evictors.values().sum::<u64>());
             if part > 0 {
-                *burst.hands.entry(hand.clone()).or_default() += part;
+                *burst.evictors.entry(evictor.clone()).or_default() += part;
                 bytes -= part;
             }
         }
     }
 
-    /// In order of time. `realtime_ns` is that of the trace's start, or 0.
+    /// In order of time. `realtime_ns` is the wall clock at the trace's start, or 0 if unknown.
     pub fn list(&self, realtime_ns: u64) -> Vec<Eviction> {
-        let large = self.bursts.iter().filter(|burst| burst.bytes >= LEAST_BYTES);
+        let large = self.bursts.iter().filter(|burst| burst.bytes >= MIN_BYTES);
         let mut evictions = Vec::from_iter(large.map(|burst| burst.described(realtime_ns)));
         evictions.sort_by_key(|eviction| eviction.start_ns);
         evictions
@@ -141,9 +143,13 @@ impl EvictionLog {
 
 impl Burst {
     fn described(&self, realtime_ns: u64) -> Eviction {
-        let hand =
-            self.hands.iter().max_by_key(|(_, bytes)| **bytes).map(|(hand, _)| hand).ok_or(UNSEEN);
-        let cause = hand.map(|(name, is_target)| match is_target {
+        let evictor = self
+            .evictors
+            .iter()
+            .max_by_key(|(_, bytes)| **bytes)
+            .map(|(evictor, _)| evictor)
+            .ok_or(UNSEEN);
+        let cause = evictor.map(|(name, is_target)| match is_target {
             _ if name.starts_with("kswapd") => EvictionCause::Kswapd,
             _ if name.starts_with("kdamond") => EvictionCause::Damon,
             _ if self.is_at_limit => EvictionCause::CgroupLimit,
@@ -160,7 +166,7 @@ impl Burst {
             bytes: self.bytes,
             at_rest: self.at_rest,
             cause: unmeasured.note("cause", cause),
-            task: unmeasured.note("task", hand.map(|(name, _)| name.clone())),
+            task: unmeasured.note("task", evictor.map(|(name, _)| name.clone())),
             unmeasured,
         }
     }
@@ -172,7 +178,7 @@ impl Eviction {
         let time = self.started.as_ref().and_then(|started| started.get(11..19));
         let when = time.map_or(String::new(), |time| format!(" at {time} UTC"));
         let task = self.task.as_deref().unwrap_or_default();
-        let hand = match self.cause {
+        let evictor = match self.cause {
             Some(EvictionCause::Kswapd) => {
                 " by kswapd, as the machine was short of memory".to_owned()
             }
@@ -182,6 +188,6 @@ impl Eviction {
             Some(EvictionCause::OtherProcess) => format!(" by another process, {task}"),
             None => String::new(),
         };
-        format!("{} of the weights was evicted{when}{hand}", Bytes(self.bytes))
+        format!("{} of the weights was evicted{when}{evictor}", Bytes(self.bytes))
     }
 }

@@ -1,4 +1,4 @@
-//! Takes a model that is a folder of small files as one.
+//! Groups the files of a model that is stored as a folder of small files.
 
 use std::collections::HashMap;
 
@@ -6,7 +6,7 @@ use super::{File, Report, file_name};
 
 /// The files of such a folder, or any other file alone.
 pub struct FileSet<'a> {
-    /// The lone file's, or else a pattern such as `/models/qwen/*.weights`.
+    /// The single file's path, or a pattern such as `/models/qwen/*.weights`.
     pub path: String,
     /// Each with its index in the report.
     pub members: Vec<(usize, &'a File)>,

@@ -1,4 +1,4 @@
-//! What a capture says that it could not record, and so which of the report's values are null.
+//! The signals that a capture could not record, which decide the report's null values.
 
 use std::collections::HashMap;
 
@@ -22,9 +22,9 @@ impl Gaps {
         self.by_key.insert(key, reason);
     }
 
-    /// Gives why the capture cannot measure `metric`, if it cannot.
+    /// Fails with the reason if the capture cannot measure `metric`.
     pub fn check(&self, metric: Metric) -> Result<(), &str> {
-        // Version 1 never named the metrics that follow from others.
+        // Version 1 had no keys for derived metrics, so look up the ones that they derive from.
         let named = match metric {
             Metric::SwapFaults | Metric::SwapLatency | Metric::SwapStall => {
                 &[Metric::OtherMajorFaults][..]
@@ -38,13 +38,13 @@ impl Gaps {
         named.iter().try_for_each(|named| self.check_field(named.field(), metric.signals()))
     }
 
-    /// The same for a field that describes the run or a file, and so is no metric.
+    /// Like `check`, for a field of the run or of a file that is not a metric.
     pub fn check_field(&self, key: &str, needs: &[Signal]) -> Result<(), &str> {
         let of_signal = needs.iter().find_map(|signal| self.by_signal.get(signal));
         of_signal.or(self.by_key.get(key)).map_or(Ok(()), |reason| Err(reason))
     }
 
-    /// Gives a field's value, or notes why there is none. The capture's own reason comes first.
+    /// Returns a field's value, or notes why it is null. A missing signal's reason comes first.
     pub fn note<T>(
         &self,
         unmeasured: &mut Unmeasured,
@@ -55,7 +55,7 @@ impl Gaps {
         unmeasured.note(key, self.check_field(key, needs).and(value))
     }
 
-    /// Puts the capture's own reasons in place of those that a row has for its null metrics.
+    /// For each null metric of a row that lacks a signal, makes that the reason.
     pub fn explain(&self, row: &mut Unmeasured) {
         for &metric in Metric::ALL {
             if let (Some(_), Err(own)) = (row.noted(metric), self.check(metric)) {

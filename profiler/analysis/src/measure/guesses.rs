@@ -1,4 +1,4 @@
-//! Decides which of the files that were watched on a guess held weights, by how they were used.
+//! Decides, from their use, whether files that were only guessed to be models held weights.
 
 use std::collections::HashMap;
 
@@ -34,9 +34,9 @@ impl Guesses {
         }
     }
 
-    /// Leaves out the files that were no models. Gives the warnings.
+    /// Removes the guessed files that were not models. Returns the warnings.
     pub fn settle(&self, models: &mut Vec<Model>) -> Vec<String> {
-        // What is read whole beside a known model is more likely its input.
+        // Beside a known model, a file that is read whole is more likely the engine's input.
         let has_known = models.iter().any(|model| !self.0.contains_key(&model.file.id));
         let mut warnings = Vec::new();
         models.retain(|Model { file, .. }| {

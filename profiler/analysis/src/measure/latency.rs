@@ -8,8 +8,9 @@ use super::{Latency, LatencyBucket};
 const RESOLUTION_NS: u64 = 128;
 const SIGNIFICANT_DIGITS: u8 = 2;
 
-/// A histogram takes several kilobytes, and most tensors have fewer major faults than this.
-const MOST_LISTED: usize = 256;
+/// Up to this many latencies are kept as a list: a histogram takes several kilobytes, and most
+/// tensors have fewer major faults.
+const MAX_LISTED: usize = 256;
 
 #[derive(Clone, Default)]
 pub struct Percentiles(Option<Box<Recorded>>);
@@ -30,7 +31,7 @@ impl Percentiles {
     pub fn record(&mut self, latency_ns: u64) {
         match &mut **self.0.get_or_insert_with(|| Box::new(Recorded::Listed(Vec::new()))) {
             Recorded::Counted(counted) => counted.record(latency_ns),
-            Recorded::Listed(list) if list.len() < MOST_LISTED => list.push(latency_ns),
+            Recorded::Listed(list) if list.len() < MAX_LISTED => list.push(latency_ns),
             Recorded::Listed(list) => {
                 let counted = Counted::of(list.iter().chain([&latency_ns]));
                 self.0 = Some(Box::new(Recorded::Counted(counted.into())));

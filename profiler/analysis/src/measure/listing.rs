@@ -1,7 +1,7 @@
 //! How many of its steps and tensors a report lists. A phase's own figures never depend on that.
 
 /// A step's row takes about 300 bytes.
-const MOST_STEP_ROWS: usize = 1 << 22;
+const MAX_STEP_ROWS: usize = 1 << 22;
 const FEW_STEP_ROWS: usize = 1 << 14;
 
 #[derive(Clone, Copy)]
@@ -14,15 +14,15 @@ pub struct Listing {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum TensorListing {
-    /// Of very many, all that were not idle.
+    /// If there are too many, all but the idle ones.
     All,
-    /// Of very many, the costliest and the least used.
+    /// If there are too many, only the costliest and the least used.
     Notable,
 }
 
 impl Listing {
     pub const FULL: Self = Self {
-        step_rows: MOST_STEP_ROWS,
+        step_rows: MAX_STEP_ROWS,
         phase_tensors: TensorListing::All,
         total_tensors: TensorListing::All,
     };
@@ -32,11 +32,11 @@ impl Listing {
         phase_tensors: TensorListing::Notable,
         total_tensors: TensorListing::Notable,
     };
-    /// For whatever goes through the tensors of the whole run.
+    /// For outputs that need every tensor of the whole run.
     pub const TOTALS: Self = Self { total_tensors: TensorListing::All, ..Self::SUMMARY };
 
-    /// Whether a reader would miss the steps that were merged.
+    /// Whether the output lists steps, so that merging them deserves a warning.
     pub fn shows_steps(self) -> bool {
-        self.step_rows == MOST_STEP_ROWS
+        self.step_rows == MAX_STEP_ROWS
     }
 }

@@ -31,8 +31,8 @@ enum Growth {
 /// What a metric is computed from.
 #[derive(PartialEq)]
 enum Source {
-    /// No event and an event that was not recorded would both count as 0, so the metric is null
-    /// when the capture lacks one of these signals.
+    /// Counted events. An unrecorded event would count as 0, so the metric is null when the capture
+    /// lacks one of these signals.
     Events(&'static [Signal]),
     /// Facts that state the figure, which is null without them.
     Facts,
@@ -147,7 +147,7 @@ impl Metric {
         self.definition().key
     }
 
-    /// The key up to its dot. An object is null as a whole, so its reason is noted under this.
+    /// The key up to its dot. A nested object is null as a whole, so this keys its reason.
     pub fn field(self) -> &'static str {
         self.key().split_once('.').map_or(self.key(), |(object, _)| object)
     }
@@ -251,7 +251,7 @@ impl Unit {
     }
 }
 
-/// A figure that JSON shows without a point when it is whole.
+/// A number that serialises as an integer when it is whole.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Number(pub f64);
 

@@ -83,8 +83,8 @@ pub fn analyse(
     outline.readings.apply(&mut report);
     let breakdown = MemoryBreakdown::of(&report);
     report.memory_breakdown = report.unmeasured.note("memory_breakdown", breakdown);
-    let doubts = report.unexplained_reads().into_iter().chain(report.device_outside_limit());
-    let doubts = Vec::from_iter(doubts.chain(report.unawaited_steps()));
-    report.warnings.extend(doubts);
+    let warnings = report.unexplained_reads().into_iter().chain(report.device_outside_limit());
+    let warnings = Vec::from_iter(warnings.chain(report.unawaited_steps()));
+    report.warnings.extend(warnings);
     Ok(report)
 }

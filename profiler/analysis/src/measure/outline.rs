@@ -1,4 +1,4 @@
-//! The first pass: everything that the facts alone tell.
+//! The first pass, which reads only the facts: the files, the timeline and the run's properties.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -15,20 +15,20 @@ use super::{
     guesses::Guesses,
     layout::Layout,
     routing::RouteLog,
-    timeline::{MAX_PHASES, MOST_SPANS, Timeline},
+    timeline::{MAX_PHASES, MAX_SPANS, Timeline},
 };
 
 /// Each limit is far above what a day's recording has.
 const MAX_FILES: usize = 100_000;
 const MAX_TENSORS: usize = 1 << 20;
-/// Calls that wait for nothing take less of a step than this, even on a busy machine.
+/// Without a device at work, wait calls take under this share of a step, even on a busy machine.
 const IDLE_DEVICE_SHARE: f64 = 0.5;
 const UNSEEN_CALLS: &str = "a model was mapped or read while faultscope did not stop the target at \
                             its calls, so its copies and the time in those calls are not known; use \
                             sudo, or --ptrace";
 
 pub struct Model {
-    /// Its tensors have moved to `layout`.
+    /// Its `tensors` is empty; they are in `layout`.
     pub file: ModelFile,
     pub layout: Layout,
     pub was_mapped: bool,
@@ -52,8 +52,8 @@ pub struct Outline {
     pub gpu: Option<String>,
     pub gpu_shares_ram: bool,
     has_gpu_library: bool,
-    /// The engine's waits for a device were probed, and so were its uploads, and it is the CPU that
-    /// `decode` spent its time on.
+    /// Whether `decode` ran on the CPU: device waits and uploads were probed, and the waits were
+    /// short.
     decodes_without_waiting: bool,
     guesses: Guesses,
     pub threads: Option<u32>,
@@ -74,7 +74,7 @@ pub struct Outline {
     pub warnings: Vec<String>,
     pub outcome: Option<Outcome>,
     pub listing: Listing,
-    /// Of all the files together.
+    /// The number of regions in all files together.
     pub regions: usize,
 }
 
@@ -240,7 +240,7 @@ impl Outline {
         self.timeline.settle_cpu_time();
         self.follows_copies &= !self.has_unseen_calls;
         self.warnings.extend(self.has_unseen_calls.then(|| UNSEEN_CALLS.to_owned()));
-        // An OpenCL back end waits elsewhere, and only its uploads, made before, would show it.
+        // An OpenCL back end waits in other calls, so only its earlier uploads would reveal it.
         self.decodes_without_waiting = self.follows_copies
             && !self.header.began_late()
             && self
@@ -263,7 +263,7 @@ impl Outline {
         self.warnings.extend(self.routes.close(&self.models, &self.timeline));
         if self.timeline.has_merged_spans() {
             self.warnings.push(format!(
-                "there are over {MOST_SPANS} spans, so the middle ones of each phase are listed \
+                "there are over {MAX_SPANS} spans, so the middle ones of each phase are listed \
                  together, with their steps; see `merged_spans`"
             ));
         } else if self.timeline.has_merged_steps() && self.listing.shows_steps() {
@@ -281,14 +281,14 @@ impl Outline {
         counts.into_iter().find_map(|(count, limit, what)| (count > limit).then_some((limit, what)))
     }
 
-    /// An app with a screen has a GPU open just to draw, and so has an engine that was built for
-    /// one and told to use the CPU.
+    /// An open GPU is not enough: an app opens one to draw, and so does a GPU build of an engine
+    /// that was told to use the CPU.
     pub fn may_compute_on_gpu(&self) -> bool {
         self.gpu.is_some() && self.has_gpu_library && !self.decodes_without_waiting
     }
 
-    /// Whether the engine's waits were for nothing: it was watched from its start, has no GPU to
-    /// compute on, and hardly waited in its steps. Its uploads are for the caller to ask about.
+    /// Whether the engine's wait calls had no device behind them: it was traced from its start, has
+    /// no GPU to compute on, and hardly waited in its steps. The caller must check for uploads.
     pub fn waits_for_no_device(&self) -> bool {
         let shares = [name::PREFILL, name::DECODE].map(|phase| self.timeline.waiting_share(phase));
         self.follows_copies
@@ -297,7 +297,7 @@ impl Outline {
             && shares.into_iter().flatten().all(|share| share < IDLE_DEVICE_SHARE)
     }
 
-    /// `None` for a guessed file that was no model, or when the chunk that described it is damaged.
+    /// `None` for a file wrongly guessed to be a model, or whose describing chunk is damaged.
     pub fn model_index(&self, id: FileId) -> Option<usize> {
         // Ids are indices unless a chunk is missing, and this runs for every event.
         match self.models.get(id as usize) {

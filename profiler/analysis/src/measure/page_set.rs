@@ -1,4 +1,4 @@
-//! A set of a file's pages that answers in bytes.
+//! A set of a file's pages, addressed and measured in bytes.
 
 use std::ops::{BitOrAssign, Range};
 

@@ -2,7 +2,7 @@
 
 use super::{page_set::PageSet, working_set::Evidence};
 
-/// What the kernel maps around a fault by default.
+/// The kernel's default fault-around size.
 const FINEST_BYTES: u64 = 64 << 10;
 /// The share of the mapped pages that the resolution must account for.
 const EXPLAINED: f64 = 0.99;
@@ -18,13 +18,13 @@ impl PageUse {
         Self { pages: PageSet::new(page_size), resolution_bytes: FINEST_BYTES.max(page_size) }
     }
 
-    /// `None` when the span began with pages mapped, whose use would raise nothing.
+    /// `None` if the span began with pages mapped, since using those raises no fault.
     pub fn of(span: &Evidence, page_size: u64, sees_faults: bool) -> Option<Self> {
         if span.mapped_at_start.bytes() > 0 {
             return None;
         }
         let mut used = Self::none(page_size);
-        // One entry of the page table's second level, which is the most that a fault maps.
+        // A huge page (one PMD entry), which is the most that a fault maps.
         let coarsest_bytes = page_size * (page_size / 8);
         let mut near = span.touched.widened(used.resolution_bytes);
         while used.resolution_bytes < coarsest_bytes
@@ -38,7 +38,7 @@ impl PageUse {
         used.pages |= &span.touched;
         // An evicted page is gone from the sample; it may have been used if a fault came near.
         used.pages |= &if sees_faults { span.evicted.within(&near) } else { span.evicted.clone() };
-        // So is one that the target dropped, with whichever neighbours its fault had mapped.
+        // So is a page that the target dropped, with the neighbours that its fault had mapped.
         used.pages |= &match sees_faults {
             true => span.touched.without(&span.mapped).without(&span.evicted).in_huge_pages(),
             false => span.aged.clone(),

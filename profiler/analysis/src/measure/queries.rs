@@ -37,7 +37,7 @@ impl Report {
         matches!(self.backend.as_str(), "perfetto" | "ftrace")
     }
 
-    /// Whether models were watched, and the target went near none of them.
+    /// Whether models were watched, but the target did not access any of them.
     pub fn used_no_model(&self) -> bool {
         let is_unused = |file: &File| file.access.is_none();
         let counts = &self.total.row.measures.counts;
@@ -58,8 +58,8 @@ impl Report {
         self.phase(name::DECODE).or(stepping.max_by_key(|phase| phase.row.steps))
     }
 
-    /// The name and row that best show the engine at work: the steady phase, or else the working
-    /// phase that uses most, or else the total.
+    /// The name and row that best represent inference: the steady phase, or else the working phase
+    /// that uses the most weights, or else the total.
     pub fn main_row(&self) -> (&str, &Row) {
         let busiest = || self.working_phases().max_by_key(|phase| phase.row.weights_in_use);
         let phase = self.steady_phase().or_else(busiest);
@@ -68,8 +68,8 @@ impl Report {
 }
 
 impl TensorRow {
-    /// How many experts were used, and of how many. A touch spills into its neighbours' pages, so
-    /// an expert counts from half of its bytes.
+    /// How many experts were used, and of how many. A touch also maps pages of the neighbouring
+    /// experts, so one counts as used only if over half of its bytes are.
     pub fn experts_used(&self) -> Option<(usize, usize)> {
         let experts = self.experts_working_set_bytes.as_ref()?;
         let half = self.size_bytes / experts.len().max(1) as u64 / 2;

@@ -24,7 +24,7 @@ pub struct Report {
     pub backend: String,
     pub command: Vec<String>,
     pub attached_pid: Option<u32>,
-    /// With `--keep`: how long the run had lasted when what is kept of it begins.
+    /// With `--keep`: how much time was dropped from the start of the run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dropped_ns: Option<u64>,
     pub cold: Option<bool>,
@@ -37,7 +37,7 @@ pub struct Report {
     pub complete: bool,
     pub lost_events: u64,
     pub lost_events_by_cause: BTreeMap<String, u64>,
-    /// The limits of the totals that an imported capture cannot measure.
+    /// Lower and upper bounds on the totals that an imported capture cannot measure exactly.
     #[serde(skip_serializing_if = "ByteBounds::is_empty")]
     pub bounds: ByteBounds,
     /// The engine's name in its recipe, such as `llama.cpp` or `ollama`.
@@ -50,7 +50,7 @@ pub struct Report {
     #[serde(skip)]
     pub engines: Engines,
     pub phase_source: &'static str,
-    /// Whether the phase boundaries are late, and every per-phase figure with them.
+    /// Whether phase boundaries were detected late, which makes every per-phase figure approximate.
     pub approximate: bool,
     pub system: System,
     pub power: Option<Power>,
@@ -65,7 +65,7 @@ pub struct Report {
     pub gpu_device: Option<String>,
     #[serde(skip)]
     pub may_compute_on_gpu: bool,
-    /// Whether that device is of a kind that has no memory but the machine's RAM.
+    /// Whether that device has no memory of its own and uses system RAM.
     #[serde(skip)]
     pub gpu_shares_ram: bool,
     pub refused_locks: Vec<RefusedLock>,
@@ -73,7 +73,7 @@ pub struct Report {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub written_files: Vec<WrittenFile>,
     pub memory_breakdown: Option<MemoryBreakdown>,
-    /// The files are all that a capture had, and none was named as a model.
+    /// Whether `files` lists every file of an imported capture, because no model was named.
     #[serde(skip)]
     pub has_every_file: bool,
     pub files: Vec<File>,
@@ -90,7 +90,7 @@ pub struct Report {
     pub routes: Option<Arc<Routes>>,
     /// The largest bursts in which weights left the page cache.
     pub evictions: Vec<Eviction>,
-    /// All that was evicted while the engine was between steps, or waiting.
+    /// The bytes evicted while the engine was between steps, or idle.
     #[serde(skip)]
     pub evicted_at_rest_bytes: u64,
     pub findings: Vec<Finding>,
@@ -117,10 +117,10 @@ pub struct Finding {
 
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct File {
-    /// As the trace's events name it.
+    /// The id that the trace's events use.
     #[serde(skip)]
     pub id: faultscope_trace::FileId,
-    /// Its size, or as far as its events reach.
+    /// Its size or, if that is unknown, the highest offset in its events.
     #[serde(skip)]
     pub seen_bytes: u64,
     pub path: String,
@@ -136,7 +136,7 @@ pub struct File {
     pub copied_method: Option<WorkingSetMethod>,
     /// Bytes of the file that were handed to a GPU or another device.
     pub device_bytes: Option<u64>,
-    /// The most that the engine itself was seen to go through in one span. Populating is not that.
+    /// The most that the engine itself read or touched in one span. Populating does not count.
     #[serde(skip)]
     pub seen_in_use_bytes: u64,
     #[serde(skip)]
@@ -176,14 +176,14 @@ pub struct Total {
     pub faults_without_event: Option<FaultsWithoutEvent>,
 }
 
-/// What a phase and the whole run both have.
+/// The figures of a phase, or of the whole run.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Row {
     pub duration_ns: u64,
     pub steps: u64,
     pub tokens: Option<u64>,
     pub tokens_per_second: Option<f64>,
-    /// Wall time in which the profiler kept a thread of the target waiting.
+    /// Wall time in which the profiler kept a thread of the target stopped.
     pub held_ns: u64,
     #[serde(flatten)]
     pub measures: Measures,
@@ -193,7 +193,7 @@ pub struct Row {
     pub memory: Option<Memory>,
     /// The machine's memory at the moment when least was free.
     pub system_memory: Option<SystemMemory>,
-    /// The same for the tightest memory limit on the target; absent without one.
+    /// Like `system_memory`, for the tightest cgroup limit on the target; absent without one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cgroup_memory: Option<SystemMemory>,
     /// The most heap that copies of weights took, in RAM or in swap.
@@ -214,14 +214,14 @@ pub struct Row {
     pub heap_at_start_bytes: Option<u64>,
     /// Wall time in which a thread waited for swap.
     pub swap_stall_ns: Option<u64>,
-    /// Summed over the threads: the time on a CPU, and the time ready to run without one.
+    /// Time on a CPU, summed over the threads. `cpu_wait_ns` is their time in a run queue.
     pub cpu_ns: Option<u64>,
     pub cpu_wait_ns: Option<u64>,
     /// Wall time that the engine spent in calls which wait for a GPU or another device.
     pub device_wait_ns: Option<u64>,
     pub other_major_faults: Option<u64>,
     pub other_minor_faults: Option<u64>,
-    /// The other major faults that were on swapped memory. `swap_latency_ns` sums their latency.
+    /// Those of `other_major_faults` that read from swap. `swap_latency_ns` sums their latency.
     pub swap_faults: Option<u64>,
     pub swap_latency_ns: Option<u64>,
     /// The summed latency of the faults on the models that did not block.
@@ -235,7 +235,7 @@ pub struct Row {
     pub latency_histogram: Option<Vec<LatencyBucket>>,
     pub files: Vec<FileRow>,
     pub tensors: Vec<TensorRow>,
-    /// How many tensors are left out, of very many; absent when none is.
+    /// How many tensors are omitted because there are too many to list; absent if none is.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unlisted_tensors: Option<u64>,
     /// With `--stacks`.
@@ -243,7 +243,7 @@ pub struct Row {
     pub stacks: Option<Vec<StackRow>>,
 }
 
-/// What the blocking faults with one call stack cost. The rest of the row's totals has no stack.
+/// The cost of the blocking faults that share a call stack. The rest of a row's cost has no stack.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct StackRow {
     /// Demangled; the outermost comes first.
@@ -259,7 +259,7 @@ pub struct FaultsWithoutEvent {
     pub major: i64,
     pub minor: i64,
     pub explanation: String,
-    /// Whether it is more than that explains.
+    /// Whether the difference is too large for `explanation`.
     #[serde(skip)]
     pub is_unexplained: bool,
 }
@@ -268,10 +268,10 @@ pub struct FaultsWithoutEvent {
 pub struct Span {
     pub start_ns: u64,
     pub duration_ns: u64,
-    /// How many old spans this one stands for; absent for a single one.
+    /// How many spans were merged into this one; absent for a single span.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub merged_spans: Option<u64>,
-    /// When each of those was.
+    /// The time range of each merged span.
     #[serde(skip)]
     pub merged_times: Vec<std::ops::Range<u64>>,
     pub steps: Vec<Step>,
@@ -281,15 +281,15 @@ pub struct Span {
 pub struct Step {
     pub start_ns: u64,
     pub duration_ns: u64,
-    /// How many old steps this row stands for; absent for a single one.
+    /// How many steps were merged into this row; absent for a single step.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub merged_steps: Option<u64>,
     pub tokens: Option<u64>,
     /// In a server's mixed batch: the tokens generated beside the prompt's. They count for `decode`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub also_decoded_tokens: Option<u64>,
-    /// Present for a step that left its work to a device and was not waited for, so that its
-    /// duration is only a lower bound.
+    /// Present if the step queued work on a device and the engine did not wait for it. The duration
+    /// is then only a lower bound.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     #[schemars(default)]
     pub unawaited: bool,
@@ -300,7 +300,7 @@ pub struct Step {
 
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct FileRow {
-    /// Into the report's `files`.
+    /// An index into the report's `files`.
     #[serde(skip)]
     pub index: usize,
     pub path: String,
@@ -324,12 +324,12 @@ pub struct TensorRow {
     /// With `--working-set pages`: the bytes used of each expert of such a tensor.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub experts_working_set_bytes: Option<Vec<u64>>,
-    /// Present for a tensor whose copy has a known place, or that went to a device.
+    /// Present for a tensor copied to a known address; `device_bytes`, for an uploaded one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub copied_bytes: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub device_bytes: Option<u64>,
-    /// Present when its copy was waited for.
+    /// Present if a thread waited for the tensor's copy to come back from swap.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub swap_stall_ns: Option<u64>,
     #[serde(flatten)]
@@ -402,7 +402,7 @@ pub struct LatencyBucket {
     pub minor_faults: u64,
 }
 
-/// From the cheapest to the dearest.
+/// How bytes were loaded from storage, in order of increasing cost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Pattern {

@@ -10,19 +10,19 @@ use rangemap::RangeSet;
 
 use super::{Direction, Pattern, Scans, layout::length, tally::Tally, trend::Trend};
 
-/// How many runs may grow at once: one a thread, and some for tensors used out of file order.
+/// How many runs may grow at once: one per thread, and some for tensors used out of file order.
 const OPEN_RUNS: usize = 16;
 /// The kernel's default readahead. A run's faults show where it is larger.
 const MIN_WINDOW_BYTES: u64 = 128 << 10;
-/// A longer request is no readahead window: the program asked for all of it.
+/// A longer request is not readahead: the program asked for all of it.
 const MAX_WINDOW_BYTES: u64 = 8 << 20;
 const LONG_RUN_WINDOWS: u64 = 4;
 const LONG_RUN_FAULTS: u64 = 16;
-/// Scattered windows join up once they fill a file. This many short pieces have no direction if
-/// their offsets follow time less closely than this, and the loads often leap across them.
+/// Random windows merge into runs as they fill a file. So this many short pieces get no direction
+/// if offset and time correlate less than `MIN_CORRELATION`, and the loads leap `MANY_LEAPS` times.
 const MANY_PIECES: u64 = 4;
-const LEAST_CORRELATION: f64 = 0.5;
-/// A leap crosses this share of the pieces' extent. A scan that wraps round leaps once.
+const MIN_CORRELATION: f64 = 0.5;
+/// A leap is a jump across this share of the pieces' extent. A scan that wraps round leaps once.
 const LEAP_SHARE: f64 = 0.25;
 const MANY_LEAPS: usize = 4;
 /// A run steps over holes, such as pages that stayed cached, of this many pages or a quarter of
@@ -31,7 +31,7 @@ const SMALL_HOLE_PAGES: u64 = 4;
 const LARGE_HOLE_BYTES: u64 = 8 << 20;
 /// The share of bytes that must agree on a direction.
 const MAJORITY: f64 = 0.7;
-/// Loading less than this share of the bytes in use is "next to nothing".
+/// The pattern is `resident` if less than this share of the bytes in use was loaded.
 const RESIDENT_SHARE: f64 = 0.02;
 const LOOP_PASSES: f64 = 1.5;
 
@@ -73,7 +73,7 @@ impl RunFinder {
         Self { small_hole_bytes: SMALL_HOLE_PAGES * page_size, ..Self::default() }
     }
 
-    /// Gives the runs that this load brings to an end.
+    /// Returns the runs that this load brings to an end.
     pub fn load(&mut self, time_ns: u64, bytes: Range<u64>) -> Vec<ScanRun> {
         self.loaded += length(&bytes);
         let jump = self.last_end.replace(bytes.end).map_or(0, |end| end.abs_diff(bytes.start));
@@ -112,7 +112,7 @@ impl RunFinder {
         }
     }
 
-    /// Stands in for a fault where there are none: the last load, `bytes`, was one request.
+    /// For a capture without faults: counts the last load, `bytes`, as one fault's request.
     pub fn request(&mut self, bytes: &Range<u64>) {
         if let Some(run) = self.open.last_mut()
             && (1..=MAX_WINDOW_BYTES).contains(&length(bytes))
@@ -143,7 +143,7 @@ impl RunFinder {
             (low, high) = (low.min(run.hull.start), high.max(run.hull.end));
         }
         pieces >= MANY_PIECES
-            && trend.correlation().abs() < LEAST_CORRELATION
+            && trend.correlation().abs() < MIN_CORRELATION
             && self.longest_jumps[0] as f64 >= LEAP_SHARE * (high - low) as f64
     }
 
@@ -184,7 +184,7 @@ impl OpenRun {
         Self { hull: offset..offset, pieces: 1, ..Self::default() }
     }
 
-    /// How far `bytes` lie from an end of the run, if near enough to carry it on.
+    /// How far `bytes` lie from an end of the run, if they are near enough to extend it.
     fn gap_to(&self, bytes: &Range<u64>, small_hole_bytes: u64) -> Option<u64> {
         let gap = |end: u64| bytes.start.saturating_sub(end).max(end.saturating_sub(bytes.end));
         let reach = |is_leading: bool| match is_leading {
@@ -198,7 +198,7 @@ impl OpenRun {
         ends.into_iter().filter(|(gap, reach)| gap <= reach).map(|(gap, _)| gap).min()
     }
 
-    /// Direct reads of neighbouring tensors share a block, so one shared edge is no repeat.
+    /// Direct reads of neighbouring tensors share a block, so a shared edge is not a repeat.
     fn overlaps(&self, bytes: &Range<u64>) -> bool {
         let middle = bytes.start + length(bytes) / 2;
         self.hull.contains(&middle) && self.loaded.contains(&middle)

@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use super::{
     Bound, Listing, Report, Row,
     constructed::{MIB, PAGE, TraceBuilder, tensor},
-    timeline::MOST_SPANS,
+    timeline::MAX_SPANS,
 };
 use crate::gate::diff::Diff;
 
@@ -127,7 +127,7 @@ fn cleared_accessed_bits_make_a_bound() {
 /// Each request loads one mebibyte in its prefill, and waits through the end of that into decode.
 #[test]
 fn merging_spans_changes_no_sum_of_a_phase() {
-    let requests = MOST_SPANS as u64 * 5 / 8;
+    let requests = MAX_SPANS as u64 * 5 / 8;
     let mut run = TraceBuilder::with_file(64 * MIB);
     run.map();
     for request in 0..requests {
@@ -152,7 +152,7 @@ fn merging_spans_changes_no_sum_of_a_phase() {
     let measures = &decode.row.measures;
     assert_eq!(measures.working_set_bytes, Some(9 * MIB));
     assert_eq!(measures.working_set_method.unwrap().bound, Bound::Lower);
-    assert!(prefill.spans.len() + decode.spans.len() + idle.spans.len() < MOST_SPANS);
+    assert!(prefill.spans.len() + decode.spans.len() + idle.spans.len() < MAX_SPANS);
     let counts = decode.spans.iter().map(|span| span.merged_spans.unwrap_or(1));
     assert_eq!(counts.sum::<u64>(), requests);
     let merged = decode.spans.iter().find(|span| span.merged_spans.is_some()).unwrap();

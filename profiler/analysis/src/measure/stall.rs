@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use rangemap::RangeSet;
 
-/// Waits arrive in order of their end, so only a long one can reach back further than this many.
+/// Waits arrive in order of their end, so only a long one reaches back past this many others.
 const REMEMBERED_WAITS: usize = 1 << 18;
 
 pub struct StallClock {

@@ -26,7 +26,7 @@ impl Sums {
         self.swap_stall_ns += other.swap_stall_ns;
     }
 
-    /// Takes out one of so many equal parts, of the sums that a request has.
+    /// Removes and returns 1 / `parts` of each sum that a request reports.
     pub fn take_share(&mut self, parts: u64) -> Self {
         let take = |sum: &mut u64| {
             let share = *sum / parts;

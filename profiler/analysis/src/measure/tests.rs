@@ -1,4 +1,4 @@
-use faultscope_trace::{EventKind, Fact, ModelFile, PhaseSource, Signal, WaitKind};
+use faultscope_trace::{Fact, ModelFile, PhaseSource, Signal, WaitKind};
 
 use super::{constructed::*, *};
 
@@ -166,9 +166,8 @@ fn without_a_model_nothing_is_zero() {
 #[test]
 fn a_warm_phase_keeps_its_working_set_among_many_files() {
     let mut run = TraceBuilder::with_file(8 * MIB);
+    let first = run.model_file().clone();
     for id in 1..100 {
-        let EventKind::Fact(fact) = &run.events[0].kind else { unreachable!() };
-        let Fact::File(first) = &**fact else { unreachable!() };
         run.push(Fact::File(ModelFile { id, path: format!("part-{id}"), ..first.clone() }));
     }
     run.map().boundary_sample(8 * MIB, 0..8 * MIB);
@@ -199,9 +198,7 @@ fn scattered_windows_that_fill_a_file_are_no_scan() {
 /// A run in which every metric that needs a signal has a value, with `facts` at its end.
 fn eventful_run(facts: impl IntoIterator<Item = Fact>) -> Report {
     let mut run = TraceBuilder::with_file(MIB);
-    let EventKind::Fact(fact) = &mut run.events[0].kind else { unreachable!() };
-    let Fact::File(file) = &mut **fact else { unreachable!() };
-    file.cached_bytes = Some(0);
+    run.model_file().cached_bytes = Some(0);
     run.map().insert(0..MIB).major_fault(10_000..20_000, 0).evict(0..PAGE);
     run.push(Fact::FollowsCopies).boundary_sample(MIB, 0..MIB);
     facts.into_iter().for_each(|fact| _ = run.push(fact));

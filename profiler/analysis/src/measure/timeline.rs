@@ -5,15 +5,15 @@ use std::{collections::HashMap, ops::Range};
 use faultscope_engines::name;
 use faultscope_trace::{CpuTime, KernelCounts, Memory, SystemMemory};
 
-/// The end of whatever is still under way.
+/// The end time of a span or step that has not ended.
 pub const OPEN: u64 = u64::MAX;
 /// A span's first steps show whether the weights fitted at first, and are never merged.
 const FIRST_STEPS_KEPT: usize = 2;
 /// Each span costs kilobytes in the second pass, so beyond this many the middle ones are merged.
-pub const MOST_SPANS: usize = 1 << 14;
-const FIRST_SPANS_KEPT: usize = MOST_SPANS / 16;
-const LAST_SPANS_KEPT: usize = MOST_SPANS / 4;
-/// More names than this are a counter in a marker, and are reported together.
+pub const MAX_SPANS: usize = 1 << 14;
+const FIRST_SPANS_KEPT: usize = MAX_SPANS / 16;
+const LAST_SPANS_KEPT: usize = MAX_SPANS / 4;
+/// More phases than this suggest a counter in a marker's name. The excess is reported as one phase.
 pub const MAX_PHASES: usize = 1024;
 
 /// One span, or several old ones of a phase together.
@@ -21,9 +21,9 @@ pub const MAX_PHASES: usize = 1024;
 pub struct Span {
     pub name: String,
     pub time: Range<u64>,
-    /// How many more spans this one has taken in.
+    /// How many other spans were merged into this one.
     pub absorbed: u64,
-    /// The time between them, which belongs to other phases.
+    /// The time between the merged spans, which belongs to other phases.
     pub pauses_ns: u64,
     /// The tokens given with the phase itself, not with its steps.
     pub tokens: Option<u64>,
@@ -55,21 +55,21 @@ pub struct Step {
 pub struct Timeline {
     /// In order of their starts.
     pub spans: Vec<Span>,
-    /// For each span that was recorded: its start, and the index of the one that stands for it.
+    /// For each recorded span: its start, and its index in `spans` after merging.
     recorded: Vec<(u64, usize)>,
     highest_counts: Option<KernelCounts>,
     last_memory: Option<Memory>,
     cpu_read_ns: u64,
-    /// The CPU times of the open span's pause, each with the time from which it counts. The pause
-    /// may yet turn out to be a span of its own.
+    /// CPU times read since the last step began, each with the start of its interval. They are not
+    /// yet charged, because the pause after that step may turn out to be a span of its own.
     cpu_in_pause: Vec<(u64, CpuTime)>,
     step_rows: usize,
     /// Old steps are merged when there are more rows than this.
-    most_step_rows: usize,
+    max_step_rows: usize,
 }
 
 impl Timeline {
-    pub fn new(most_step_rows: usize) -> Self {
+    pub fn new(max_step_rows: usize) -> Self {
         let startup = Span { name: name::STARTUP.into(), time: 0..OPEN, ..Span::default() };
         Self {
             spans: vec![startup],
@@ -79,7 +79,7 @@ impl Timeline {
             cpu_read_ns: 0,
             cpu_in_pause: Vec::new(),
             step_rows: 0,
-            most_step_rows,
+            max_step_rows,
         }
     }
 
@@ -89,11 +89,11 @@ impl Timeline {
         let later = self.cpu_in_pause.extract_if(.., |(since_ns, _)| *since_ns >= start);
         let cpu_time = later.map(|(_, time)| time).reduce(CpuTime::plus);
         self.settle_cpu_time();
-        if self.spans.len() >= MOST_SPANS {
+        if self.spans.len() >= MAX_SPANS {
             self.merge_old_spans();
         }
         self.recorded.push((start, self.spans.len()));
-        // What was read at the boundary is what this span begins with.
+        // The memory reading at the boundary is this span's starting value.
         let memory = self.last_memory;
         self.spans.push(Span {
             name,
@@ -106,7 +106,7 @@ impl Timeline {
         });
     }
 
-    /// Leaves one span for each phase in the middle of the run, so that the phases' sums stay whole.
+    /// Merges the spans in the middle of the run into one per phase, keeping each phase's sums.
     fn merge_old_spans(&mut self) {
         self.merge_phases_beyond(MAX_PHASES);
         let last = self.spans.split_off(self.spans.len() - LAST_SPANS_KEPT);
@@ -123,8 +123,8 @@ impl Timeline {
         }
         moved_to.extend(self.spans.len()..self.spans.len() + last.len());
         self.spans.extend(last);
-        // Those that an earlier call merged have stayed where they were.
-        let recent = self.recorded.iter_mut().rev().take(MOST_SPANS);
+        // Spans that an earlier call merged keep their indices.
+        let recent = self.recorded.iter_mut().rev().take(MAX_SPANS);
         for (_, index) in recent.filter(|(_, index)| *index >= FIRST_SPANS_KEPT) {
             *index = moved_to[*index - FIRST_SPANS_KEPT];
         }
@@ -139,7 +139,7 @@ impl Timeline {
         self.open_span().name = name;
     }
 
-    /// Totals dip while a child that has ended is not yet waited for, so only new highs count.
+    /// The totals dip between a child's exit and its reaping, so only new highs count.
     pub fn add_kernel_counts(&mut self, totals: KernelCounts) {
         let before = self.highest_counts;
         self.highest_counts =
@@ -151,22 +151,19 @@ impl Timeline {
     pub fn add_memory(&mut self, target: Memory, system: Option<SystemMemory>) {
         self.last_memory = Some(target);
         let span = self.open_span();
-        span.memory = span.memory.into_iter().chain([target]).reduce(Memory::peak);
-        span.system_memory =
-            span.system_memory.into_iter().chain(system).reduce(SystemMemory::fuller);
+        combine(&mut span.memory, Some(target), Memory::peak);
+        combine(&mut span.system_memory, system, SystemMemory::fuller);
     }
 
     pub fn add_cgroup_memory(&mut self, memory: SystemMemory) {
-        let span = self.open_span();
-        span.cgroup_memory =
-            Some(span.cgroup_memory.map_or(memory, |before| before.fuller(memory)));
+        combine(&mut self.open_span().cgroup_memory, Some(memory), SystemMemory::fuller);
     }
 
     pub fn add_cpu_time(&mut self, time_ns: u64, time: CpuTime) {
         self.cpu_in_pause.push((std::mem::replace(&mut self.cpu_read_ns, time_ns), time));
     }
 
-    /// Gives the open span all the CPU time so far. The last call of all must be this.
+    /// Charges all pending CPU time to the open span. It must also be called after the last fact.
     pub fn settle_cpu_time(&mut self) {
         let times = std::mem::take(&mut self.cpu_in_pause).into_iter().map(|(_, time)| time);
         let span = self.open_span();
@@ -174,11 +171,10 @@ impl Timeline {
     }
 
     pub fn add_device_wait(&mut self, duration_ns: u64) {
-        let waited_ns = self.open_span().device_wait_ns.get_or_insert(0);
-        *waited_ns = waited_ns.saturating_add(duration_ns);
+        combine(&mut self.open_span().device_wait_ns, Some(duration_ns), u64::saturating_add);
     }
 
-    /// The time in waits for a device over the time in the phase's steps, if such waits were seen.
+    /// The phase's device wait time divided by the time in its steps, if such waits were seen.
     pub fn waiting_share(&self, phase: &str) -> Option<f64> {
         let spans = self.spans.iter().filter(|span| span.name == phase);
         let waited =
@@ -195,7 +191,7 @@ impl Timeline {
     pub fn begin_step(&mut self, time_ns: u64, tokens: Option<u64>) {
         self.settle_cpu_time();
         let start = self.end_step(time_ns);
-        if self.step_rows >= self.most_step_rows {
+        if self.step_rows >= self.max_step_rows {
             self.merge_old_steps();
         }
         self.step_rows += 1;
@@ -203,7 +199,7 @@ impl Timeline {
         self.open_span().steps.push(step);
     }
 
-    /// Joins the older half of the rows in pairs, so a row stands for more steps the older it is.
+    /// Merges the older half of the rows in pairs, so the older a row is, the more steps it covers.
     fn merge_old_steps(&mut self) {
         let mut old_rows = self.step_rows / 2;
         for span in &mut self.spans {
@@ -220,8 +216,8 @@ impl Timeline {
             span.steps.shrink_to_fit();
         }
         self.step_rows = self.spans.iter().map(|span| span.steps.len()).sum();
-        // Spans of a few steps each cannot shrink, and must not be gone through at every step.
-        self.most_step_rows = self.most_step_rows.max(self.step_rows + self.step_rows / 8);
+        // Short spans cannot shrink, so raise the limit to avoid rescanning them at every step.
+        self.max_step_rows = self.max_step_rows.max(self.step_rows + self.step_rows / 8);
     }
 
     pub fn has_merged_steps(&self) -> bool {
@@ -246,7 +242,7 @@ impl Timeline {
         steps.filter_map(|step| step.also_decoded).fold(0, u64::saturating_add)
     }
 
-    /// Gives the earliest time from `time_ns` on at which something new can begin.
+    /// Ends any open step. Returns the earliest start from `time_ns` on for a new span or step.
     pub fn end_step(&mut self, time_ns: u64) -> u64 {
         let span = self.open_span();
         let time_ns = time_ns.min(OPEN - 1).max(span.time.start);
@@ -262,7 +258,7 @@ impl Timeline {
         self.recorded[self.recorded_at(time_ns)].1
     }
 
-    /// The index of the span that stands for the one that was recorded as number `number`.
+    /// The index in `spans`, after merging, of the `number`th recorded span.
     pub fn span_of(&self, number: usize) -> usize {
         self.recorded[number.min(self.recorded.len() - 1)].1
     }
@@ -295,7 +291,7 @@ impl Timeline {
         phases
     }
 
-    /// Gives whether there were more phases than `count`.
+    /// Returns whether there were more phases than `count`.
     pub fn merge_phases_beyond(&mut self, count: usize) -> bool {
         let surplus = self.phases().into_iter().skip(count).flatten();
         surplus.map(|span| self.spans[span].name = "(more phases)".to_owned()).count() > 0
@@ -307,33 +303,25 @@ impl Timeline {
 }
 
 impl Step {
-    /// Takes in the next step, unless only one of the two has a count of tokens, or a known end.
-    /// Gives whether it did.
+    /// Merges the next step into this one, unless only one of them has a token count or is
+    /// unawaited. Returns whether it did.
     fn absorb(&mut self, next: &Self) -> bool {
-        let sum =
-            |a: Option<u64>, b: Option<u64>| a.into_iter().chain(b).reduce(u64::saturating_add);
         let is_alike = self.tokens.is_some() == next.tokens.is_some()
             && self.is_unawaited == next.is_unawaited;
         if is_alike {
-            *self = Self {
-                time: self.time.start..next.time.end,
-                count: self.count + next.count,
-                pauses_ns: self.pauses_ns + next.pauses_ns + (next.time.start - self.time.end),
-                tokens: sum(self.tokens, next.tokens),
-                also_decoded: sum(self.also_decoded, next.also_decoded),
-                is_unawaited: self.is_unawaited,
-            };
+            self.count += next.count;
+            self.pauses_ns += next.pauses_ns + (next.time.start - self.time.end);
+            self.time.end = next.time.end;
+            combine(&mut self.tokens, next.tokens, u64::saturating_add);
+            combine(&mut self.also_decoded, next.also_decoded, u64::saturating_add);
         }
         is_alike
     }
 }
 
 impl Span {
-    /// Takes in a later span of the same phase.
+    /// Merges a later span of the same phase into this one.
     fn absorb(&mut self, next: Self) {
-        fn both<T: Copy>(own: &mut Option<T>, other: Option<T>, join: fn(T, T) -> T) {
-            *own = own.iter().copied().chain(other).reduce(join);
-        }
         // Every field is named, so that a new one cannot be forgotten here.
         let Self {
             name: _,
@@ -353,13 +341,13 @@ impl Span {
         self.absorbed += absorbed + 1;
         self.pauses_ns += pauses_ns + (time.start - self.time.end);
         self.time.end = time.end;
-        both(&mut self.tokens, tokens, u64::saturating_add);
-        both(&mut self.kernel_counts, kernel_counts, KernelCounts::plus);
-        both(&mut self.memory, memory, Memory::peak);
-        both(&mut self.system_memory, system_memory, SystemMemory::fuller);
-        both(&mut self.cgroup_memory, cgroup_memory, SystemMemory::fuller);
-        both(&mut self.cpu_time, cpu_time, CpuTime::plus);
-        both(&mut self.device_wait_ns, device_wait_ns, u64::saturating_add);
+        combine(&mut self.tokens, tokens, u64::saturating_add);
+        combine(&mut self.kernel_counts, kernel_counts, KernelCounts::plus);
+        combine(&mut self.memory, memory, Memory::peak);
+        combine(&mut self.system_memory, system_memory, SystemMemory::fuller);
+        combine(&mut self.cgroup_memory, cgroup_memory, SystemMemory::fuller);
+        combine(&mut self.cpu_time, cpu_time, CpuTime::plus);
+        combine(&mut self.device_wait_ns, device_wait_ns, u64::saturating_add);
         for step in steps {
             if !self.steps.last_mut().is_some_and(|last| last.absorb(&step)) {
                 self.steps.push(step);
@@ -379,6 +367,11 @@ impl Span {
     pub fn step_at(&self, time_ns: u64) -> Option<usize> {
         self.steps_during(&(time_ns..time_ns.saturating_add(1))).next().map(|(index, _)| index)
     }
+}
+
+/// Joins `other` into `own`; a value that only one of them has is kept as it is.
+fn combine<T: Copy>(own: &mut Option<T>, other: Option<T>, join: fn(T, T) -> T) {
+    *own = own.iter().copied().chain(other).reduce(join);
 }
 
 pub fn overlap(a: &Range<u64>, b: &Range<u64>) -> u64 {

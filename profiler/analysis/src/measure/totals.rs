@@ -4,7 +4,7 @@
 
 use super::{Bound, Measures, Report, WorkingSetMethod};
 
-/// Nothing is known but that the files have no more.
+/// The method for a figure whose only known bound is the size of the files.
 const WHOLE_FILE: &str = "whole-file";
 
 pub fn cover_phases(report: &mut Report) {
@@ -43,7 +43,7 @@ fn cover<'a>(
     }
 }
 
-/// A part's upper bound is no bound on the whole, of either kind.
+/// A part's upper bound says nothing about the whole, so fall back to the size of the files.
 fn covering((bytes, bound): (u64, Bound), size_bytes: Option<u64>) -> (u64, Bound) {
     match bound {
         Bound::Upper => (size_bytes.unwrap_or(0).max(bytes), Bound::Upper),

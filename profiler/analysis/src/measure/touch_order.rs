@@ -1,7 +1,7 @@
 //! The order in which a span first touched a mapping that it found empty.
 //!
-//! Each fault maps a block, so the next comes only in another. A touch carries a run on if its
-//! neighbour in the file was touched just before it.
+//! Each fault maps a whole block, so the next fault is in another block. A touch extends a run if
+//! its neighbour in the file was touched shortly before it.
 
 use std::collections::HashSet;
 
@@ -12,10 +12,10 @@ const BLOCK_BYTES: u64 = 64 << 10;
 /// The most, with 4 KiB pages.
 const LARGE_BLOCK_BYTES: u64 = 2 << 20;
 /// Threads, and tensors used out of file order, put this many other touches between two of a run.
-const MOST_BETWEEN: usize = 16;
-/// But not so large a share of them all that chance would pass for order.
-const BETWEEN_PARTS: usize = 24;
-const LEAST_TOUCHES: usize = 4;
+const MAX_BETWEEN: usize = 16;
+/// With few touches the limit is their count / this, so that chance does not pass for order.
+const BETWEEN_DIVISOR: usize = 24;
+const MIN_TOUCHES: usize = 4;
 
 #[derive(Default)]
 pub struct TouchOrder {
@@ -34,12 +34,12 @@ impl TouchOrder {
     /// Its `loaded` bytes are those touched.
     pub fn into_tally(self) -> Tally {
         let mut tally = Tally::default();
-        if self.blocks.len() < LEAST_TOUCHES {
+        if self.blocks.len() < MIN_TOUCHES {
             return tally;
         }
         let mut by_offset = Vec::from_iter(self.blocks.iter().copied().zip(0usize..));
         by_offset.sort_unstable();
-        let reach = (by_offset.len() / BETWEEN_PARTS).clamp(1, MOST_BETWEEN);
+        let reach = (by_offset.len() / BETWEEN_DIVISOR).clamp(1, MAX_BETWEEN);
         tally.runs = 1;
         for pair in by_offset.windows(2) {
             let ((lower, lower_turn), (upper, upper_turn)) = (pair[0], pair[1]);

@@ -14,7 +14,7 @@ impl Trend {
         self.0.iter_mut().zip(other.0).for_each(|(sum, more)| *sum += more);
     }
 
-    /// From -1 to 1; not a number for a single point.
+    /// From -1 to 1; NaN for a single point.
     pub fn correlation(&self) -> f64 {
         let [_, t, x, tt, xx, tx] = self.0.map(|sum| sum / self.0[0]);
         (tx - t * x) / ((tt - t * t) * (xx - x * x)).sqrt()

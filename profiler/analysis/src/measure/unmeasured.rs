@@ -7,20 +7,19 @@ use serde::Serialize;
 
 use super::Metric;
 
-/// Why each null beside it is null, by JSON key.
+/// The reason for each null field of the same object, by JSON key.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]
 pub struct Unmeasured(pub Arc<BTreeMap<&'static str, String>>);
 
 impl Unmeasured {
-    /// Gives the value, or notes why there is none.
+    /// Returns the value, or notes why there is none.
     pub fn note<T>(&mut self, key: &'static str, value: Result<T, &str>) -> Option<T> {
         value
             .inspect_err(|&reason| drop(Arc::make_mut(&mut self.0).insert(key, reason.to_owned())))
             .ok()
     }
 
-    /// Shares the memory of an equal one among `known`, or becomes one of them. The rows of a long
-    /// list have few distinct ones.
+    /// Interns this map in `known`, to save memory: the rows of a long list have few distinct maps.
     pub fn share(&mut self, known: &mut Vec<Self>) {
         match known.iter().find(|other| *other == self) {
             Some(equal) => *self = equal.clone(),
@@ -28,7 +27,7 @@ impl Unmeasured {
         }
     }
 
-    /// Gives a row's metric, or notes why there is none.
+    /// Returns a row's metric, or notes why there is none.
     pub fn note_metric<T>(&mut self, metric: Metric, value: Result<T, &str>) -> Option<T> {
         self.note(metric.field(), value)
     }

@@ -1,4 +1,4 @@
-//! What some spans used of one model, or why that is not known.
+//! One model's working set in a set of spans, or why it is unknown.
 
 use faultscope_phases::PhaseRole;
 
@@ -50,7 +50,7 @@ impl<'a> Usage<'a> {
             {
                 (unseen, is_sampled) = (Some(ON_GPU), false);
             } else if let Some(reason) = use_unseen(&books.files[model], span, evidence)
-                // The use of a copy that was found is counted apart.
+                // The use of a known copy is counted separately.
                 .filter(|_| !books.copying.has_copy(model))
             {
                 unseen = Some(reason);
@@ -82,7 +82,7 @@ fn used_pages<'a>(outline: &'a Outline, spans: &[&Evidence]) -> Result<PageUse, 
     Ok(all)
 }
 
-/// Why a span in which a file was neither mapped nor read may have used it all the same.
+/// Why a span that neither mapped nor read a file may still have used it.
 fn use_unseen(file: &FileUse, span: usize, evidence: &Evidence) -> Option<&'static str> {
     let is_earlier = |first: Option<usize>| first.is_some_and(|first| first < span);
     if evidence.is_of_mapping() || !evidence.read.is_empty() {

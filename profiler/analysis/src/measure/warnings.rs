@@ -6,15 +6,15 @@ use super::Report;
 
 const APPROXIMATE: &str = "phases read from the output begin late; their figures are approximate";
 
-const LEAST_UNEXPLAINED_BYTES: u64 = 64 << 20;
+const MIN_UNEXPLAINED_BYTES: u64 = 64 << 20;
 
 impl Report {
-    /// Sets the bytes loaded against the kernel's own count, which misses no kind of read.
+    /// Compares the bytes loaded with the kernel's own count, which includes every kind of read.
     pub(super) fn unexplained_reads(&self) -> Option<String> {
         let row = &self.total.row;
         let (read, loaded) = (row.kernel_counts?.read_bytes?, row.measures.counts.loaded_bytes?);
         let rest = read.saturating_sub(loaded);
-        (rest > LEAST_UNEXPLAINED_BYTES.max(loaded / 2)).then(|| {
+        (rest > MIN_UNEXPLAINED_BYTES.max(loaded / 2)).then(|| {
             format!(
                 "the kernel read {} more for the target than was loaded of its models: other files, \
                  swap, or direct reads that are not seen, such as io_uring's",
@@ -52,7 +52,7 @@ impl Report {
         warnings
     }
 
-    /// The warnings that do not spoil the run.
+    /// The warnings that do not invalidate the run.
     pub fn cautions(&self) -> impl Iterator<Item = String> {
         let approximate = self.approximate.then(|| APPROXIMATE.to_owned());
         let dropped = self

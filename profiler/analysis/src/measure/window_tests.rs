@@ -5,7 +5,7 @@ use std::{
     io::{self, BufReader, Seek},
 };
 
-use faultscope_trace::{EventKind, EventSink, Fact, Outcome, Reader, Window};
+use faultscope_trace::{EventSink, Fact, Outcome, Reader, Window};
 
 use crate::{
     Listing,
@@ -24,11 +24,7 @@ fn renew(fill: &dyn Fn(&File) -> io::Result<()>) -> io::Result<File> {
 #[test]
 fn a_long_run_keeps_its_end_with_the_file_the_phase_and_what_was_cached() {
     let mut run = TraceBuilder::with_file(1000 * MIB);
-    if let EventKind::Fact(fact) = &mut run.events[0].kind
-        && let Fact::File(file) = &mut **fact
-    {
-        file.cached_bytes = Some(0);
-    }
+    run.model_file().cached_bytes = Some(0);
     run.map().phase("decode");
     for second in 0..1000 {
         run.at(second * SECOND + 9000, Fact::Step { tokens: Some(1) });

@@ -25,9 +25,9 @@ const PAGES: &str = "pages";
 pub struct Estimate {
     pub bytes: u64,
     pub method: WorkingSetMethod,
-    /// What to give instead where only a lower bound will do.
+    /// The figure to use when a lower bound is needed.
     floor_bytes: u64,
-    /// What to give where only an upper bound will do; `None` when there is none.
+    /// The figure to use when an upper bound is needed, if there is one.
     ceiling_bytes: Option<u64>,
 }
 
@@ -54,7 +54,7 @@ impl Estimate {
         Self::new(self.floor_bytes, method, Bound::Lower)
     }
 
-    /// The figure for a whole of which this is the known part; `unknown` says why there is a rest.
+    /// Makes this a lower bound if part of the whole is missing, for the reason in `unknown`.
     pub fn of_whole(self, unknown: Option<&str>) -> Result<Self, &str> {
         match unknown {
             None => Ok(self),
@@ -73,13 +73,13 @@ impl Estimate {
             floor_bytes,
             ..Self::new(self.bytes + other.bytes, larger.method.method, bound)
         };
-        // Under pressure a floor is far too low, so the ceiling says more.
-        let is_pressed = [self, other]
+        // Under memory pressure the lower bound is far too low, so the upper bound is more useful.
+        let is_under_pressure = [self, other]
             .iter()
             .any(|part| matches!(part.method.method, MAPPED_OR_LOADED | REFERENCED_OR_AGED));
         match ceiling_bytes {
             _ if bound != Bound::Lower => sum,
-            Some(bytes) if is_pressed => {
+            Some(bytes) if is_under_pressure => {
                 Self { floor_bytes, ..Self::new(bytes, MAPPED_OR_LOADED, Bound::Upper) }
             }
             _ => Self { ceiling_bytes, ..sum.with_part_missing() },
@@ -87,15 +87,15 @@ impl Estimate {
     }
 }
 
-/// What is left to use in place, where copies are known to have replaced the rest.
+/// The bytes that can still be used in place, because known copies have replaced the rest.
 #[derive(Clone, Copy)]
 pub struct Uncopied {
     pub bytes: u64,
-    /// With all that may share a large folio with those bytes.
+    /// `bytes`, plus everything that may share a large folio with them.
     pub with_neighbours_bytes: u64,
 }
 
-/// What one span shows of one file.
+/// The events and samples of one file in one span.
 pub struct Evidence {
     pub mapped_at_start: PageSet,
     /// Pages that were mapped in any of the span's samples.
@@ -112,7 +112,7 @@ pub struct Evidence {
     pub aged: PageSet,
     /// Pages that faults may have mapped after the last sample.
     unseen_neighbours: PageSet,
-    /// Whether the kernel may have cleared some, in looking for pages to evict.
+    /// Whether reclaim may have cleared accessed bits.
     pub was_reclaiming: bool,
     pub read: RangeSet<u64>,
     /// Whether the target's threads were stopped for every sample.
@@ -155,7 +155,7 @@ impl Evidence {
     }
 
     /// The bytes that the engine itself read or touched, as opposed to having them populated.
-    pub fn engines_own_bytes(&self) -> u64 {
+    pub fn read_or_touched_bytes(&self) -> u64 {
         let touched = match (self.was_populated, self.is_count_restarted) {
             (true, false) => 0,
             (true, true) => self.referenced_bytes().0,
@@ -173,7 +173,7 @@ impl Evidence {
         let mut estimate = if !self.is_of_mapping() {
             Estimate::new(self.read.iter().map(length).sum(), READ, Bound::Exact)
         } else if self.is_under_pressure() && self.faulted.bytes() + self.inserted.bytes() == 0 {
-            // Nothing that was evicted was wanted back: most likely it is an earlier phase's.
+            // Nothing was loaded back, so the evicted pages most likely belong to an earlier phase.
             let lower = self.by_accessed_bits().with_part_missing();
             Estimate { ceiling_bytes: Some(self.superset().bytes().min(file_size)), ..lower }
         } else if self.is_under_pressure() {
@@ -189,9 +189,9 @@ impl Evidence {
         estimate
     }
 
-    /// For a span whose last sample is missing, and whose every fault is known. Under pressure no
-    /// accessed bits count anyway, and the faults enclose what that sample would have added. Gives
-    /// whether that is so.
+    /// For a span with every fault recorded but no last sample. Under memory pressure accessed bits
+    /// are not used anyway, and the huge pages around the faults cover all that the sample would
+    /// have added. Returns whether the span can do without it.
     pub fn do_without_last_sample(&mut self) -> bool {
         let can = self.is_under_pressure() && self.faulted.bytes() > 0;
         if can {
@@ -200,7 +200,7 @@ impl Evidence {
         can
     }
 
-    /// Reclaim clears accessed bits and takes pages away, so they would count too few.
+    /// Reclaim clears accessed bits and evicts pages, so the bits would undercount.
     fn is_under_pressure(&self) -> bool {
         let populated = if self.is_count_restarted { self.faulted.bytes() } else { 0 };
         self.evicted.bytes() as f64 > NEGLIGIBLE * self.referenced_bytes().0.max(populated) as f64
@@ -242,16 +242,16 @@ impl Evidence {
         let (referenced, overlapping) = self.referenced_bytes();
         let bytes = referenced.max(self.faulted.bytes());
         // A small tensor that is used in place can mark the copied ones in its folio too.
-        let is_blur = |uncopied: &Uncopied| {
+        let is_from_neighbours = |uncopied: &Uncopied| {
             (uncopied.bytes + 1..=uncopied.with_neighbours_bytes).contains(&bytes)
         };
-        if let Some(uncopied) = self.uncopied.filter(is_blur) {
+        if let Some(uncopied) = self.uncopied.filter(is_from_neighbours) {
             return Estimate::new(uncopied.bytes, REFERENCED, Bound::Upper);
         }
         let matters = |effect: u64| effect as f64 > NEGLIGIBLE * bytes as f64;
         let mut known = self.mapped_at_start.clone();
         known |= &self.faulted;
-        // Each page that is known by its fault stands for the neighbours that came with it.
+        // The pages known by their faults are a sample of all, since each brought its neighbours.
         let left_share = known.bytes_not_in(&self.mapped) as f64 / known.bytes().min(bytes) as f64;
         let bound = if !self.all_held
             // Pages that left the page table took their bits with them.
@@ -274,7 +274,7 @@ impl Evidence {
         Estimate::new(bytes, REFERENCED, bound)
     }
 
-    /// Totals of overlapping mappings cannot be united, so only the largest counts. Also gives
+    /// The union of overlapping mappings is unknown, so only the largest counts. Also returns
     /// whether any was left out.
     fn referenced_bytes(&self) -> (u64, bool) {
         let mut largest_first: Vec<_> = self.referenced.iter().collect();
@@ -306,7 +306,7 @@ pub fn merge(spans: &[&Evidence], file_size: u64) -> Estimate {
     if used.len() == 1 {
         largest
     } else if largest.method.method == REFERENCED {
-        // Totals cannot be united; the other two methods know their pages.
+        // Counts of accessed bits have no union; the other two methods know which pages they count.
         largest.with_part_missing()
     } else if used.iter().all(|(span, _)| !span.is_of_mapping()) {
         let read: RangeSet<u64> = used.iter().flat_map(|(span, _)| span.read.clone()).collect();

@@ -1,4 +1,4 @@
-//! A third pass, for pictures: what happened where and when, in memory that no trace makes larger.
+//! A third pass, for the plots: events by file offset and time, in memory that is fixed in size.
 
 mod raster;
 
@@ -14,11 +14,11 @@ use raster::{COLUMNS, Layer, ROWS, Raster};
 use super::{Report, page_set::PageSet};
 
 pub struct Detail {
-    /// The files lie one after another on the axis of offsets.
+    /// Where each file starts on the offset axis, on which the files are laid end to end.
     pub file_starts: Vec<u64>,
     pub total_bytes: u64,
     pub picture: Picture,
-    /// Where something changed, in order of time.
+    /// The times at which a total changed, in order.
     pub moments: Vec<Moment>,
 }
 
@@ -26,7 +26,7 @@ pub struct Detail {
 #[derive(Clone, Copy, Default)]
 pub struct Moment {
     pub time_ns: u64,
-    /// Counted from 0 where what was cached at the start is not known.
+    /// Starts from 0 if the cached bytes at the start are unknown.
     pub cached_bytes: i64,
     pub loaded_bytes: u64,
     pub reloaded_bytes: u64,

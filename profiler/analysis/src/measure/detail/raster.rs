@@ -1,4 +1,4 @@
-//! Offset against time as a grid of bits, made coarser until it can be stored in a page.
+//! A bitmap of file offset against time, downsampled until it is small enough for the HTML report.
 
 use std::ops::RangeInclusive;
 
@@ -21,7 +21,7 @@ pub enum Layer {
 pub struct Raster {
     columns: usize,
     rows: usize,
-    /// Column after column.
+    /// One bitmap for each `Layer`, in column-major order.
     layers: [Vec<u64>; 4],
 }
 
@@ -29,7 +29,7 @@ pub struct Raster {
 pub struct Picture {
     pub columns: usize,
     pub rows: usize,
-    /// By layer, three numbers a stroke: columns since the last one, its first row, and its rows.
+    /// By layer, three numbers per stroke: columns since the previous stroke, first row, height.
     pub strokes: [Vec<usize>; 4],
 }
 
@@ -82,7 +82,7 @@ impl Raster {
         coarser
     }
 
-    /// Each unbroken stretch of a column.
+    /// Each vertical run of set bits, with its column.
     fn strokes(&self, layer: usize) -> impl Iterator<Item = (usize, RangeInclusive<usize>)> {
         self.layers[layer].chunks(self.rows / 64).enumerate().flat_map(|(column, words)| {
             let next = move |from: usize, set: bool| {

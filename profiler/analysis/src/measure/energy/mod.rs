@@ -18,19 +18,19 @@ pub const TOO_SHORT: &str = "too-short";
 pub const EXTERNAL_POWER: &str = "external-power";
 pub const SENSOR_GAP: &str = "sensor-gap";
 pub const THROTTLED: &str = "throttled";
-/// A phase's spans must each last about this many of the sensor's intervals.
+/// A phase whose mean span is shorter than this many sensor intervals is flagged `too-short`.
 pub const LEAST_INTERVALS: u64 = 3;
 const NO_SENSOR: &str = "no power sensor was read";
 const GAP: &str = "a sensor gave no reading for part of the time";
 pub(super) const ON_USB: &str =
     "the device was on external power, so its battery does not show what it used";
 
-/// What the first pass keeps of the sensors.
+/// The sensor data that the first pass collects.
 #[derive(Default)]
 pub struct Readings {
     sensors: Sensors,
     rails: RailLog,
-    /// The readings that have more than power, without their rails.
+    /// The readings with more than power, such as temperatures, with `rails` emptied.
     others: Vec<(u64, Reading)>,
 }
 
@@ -47,7 +47,7 @@ impl Readings {
         }
     }
 
-    /// Fills in a report that is otherwise whole.
+    /// Adds the energy and thermal figures to an otherwise complete report.
     pub fn apply(&self, report: &mut Report) {
         let absence = self.sensors.absence.as_deref().unwrap_or(NO_SENSOR);
         let power = (!self.sensors.rails.is_empty()).then(|| self.power(report)).ok_or(absence);
@@ -146,11 +146,11 @@ impl Readings {
         };
     }
 
-    /// Whether a reading in one of `times`, or the last one shortly before it, says yes.
+    /// Whether `flag` is true in one of `times` or, lacking a reading there, shortly before it.
     fn is_true_during(
         &self,
         times: &[Range<u64>],
-        says: impl Fn(&Reading) -> Option<bool>,
+        flag: impl Fn(&Reading) -> Option<bool>,
     ) -> bool {
         const LASTS_NS: u64 = 500_000_000;
         times.iter().any(|time| {
@@ -161,7 +161,7 @@ impl Readings {
                     .get(range)
                     .into_iter()
                     .flatten()
-                    .filter_map(|(_, reading)| says(reading))
+                    .filter_map(|(_, reading)| flag(reading))
             };
             answers(first..end).reduce(|a, b| a || b).or_else(|| answers(early..first).next_back())
                 == Some(true)

@@ -10,10 +10,10 @@ use crate::measure::Unmeasured;
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Power {
     pub rails: Vec<RailEnergy>,
-    /// The time between two readings of the slowest rail that counts.
+    /// The sampling interval of the slowest counted rail.
     pub interval_ns: u64,
     pub idle_watts: Option<f64>,
-    /// The summed power of the rails that count.
+    /// The summed power of the counted rails.
     #[serde(skip)]
     pub curve: Curve,
     pub unmeasured: Unmeasured,
@@ -53,6 +53,6 @@ pub struct Energy {
     pub energy_above_idle_joules: Option<f64>,
     pub joules_per_token_above_idle: Option<f64>,
     pub tokens_per_joule_above_idle: Option<f64>,
-    /// Why these figures are not to be trusted, if they are not.
+    /// Any reasons to distrust these figures.
     pub energy_flags: Vec<&'static str>,
 }

@@ -1,4 +1,4 @@
-//! Known curves. `capture/power` has the same through the real readers.
+//! Energy from known power curves. The capture crate's `power` tests cover the sensor readers.
 
 use faultscope_trace::{
     Fact, PhaseSource,

@@ -1,4 +1,4 @@
-//! What each kind of event is charged as.
+//! Charges faults, page-cache insertions, evictions and waits.
 
 use std::ops::Range;
 
@@ -17,12 +17,9 @@ impl Ledger<'_> {
             *(if fault.major { &mut phase.other_major } else { &mut phase.other_minor }) += 1;
             if fault.swapped {
                 phase.swap_faults += 1;
-                phase.swap_latency_ns =
-                    phase.swap_latency_ns.saturating_add(fault.latency_ns.unwrap_or(0));
-                self.swap_stall(
-                    time_ns.saturating_sub(fault.latency_ns.unwrap_or(0))..time_ns,
-                    fault.copy_of,
-                );
+                let latency_ns = fault.latency_ns.unwrap_or(0);
+                phase.swap_latency_ns = phase.swap_latency_ns.saturating_add(latency_ns);
+                self.swap_stall(time_ns.saturating_sub(latency_ns)..time_ns, fault.copy_of);
             }
             return;
         };
@@ -85,7 +82,7 @@ impl Ledger<'_> {
         }
     }
 
-    /// Counts the other faults since loading last took something from this file.
+    /// During loading, adds up the faults outside the models since this file's last fault or read.
     fn note_order(&mut self, account: Account) {
         let seen = self.histories[account.model].other_faults_seen.replace(self.other_faults);
         let between = seen.map_or(0, |seen| self.other_faults - seen);

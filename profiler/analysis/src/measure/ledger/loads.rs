@@ -1,4 +1,4 @@
-//! Bytes from storage and first touches, and the runs that they make.
+//! Charges loads from storage and first touches, and groups them into runs.
 
 use std::{collections::BTreeMap, ops::Range};
 

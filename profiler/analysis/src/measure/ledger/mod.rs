@@ -4,10 +4,7 @@ mod events;
 mod loads;
 mod samples;
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    ops::Range,
-};
+use std::{collections::HashMap, ops::Range};
 
 use faultscope_trace::{Event, EventKind, Extent};
 use rangemap::RangeSet;
@@ -28,7 +25,7 @@ use super::{
 
 const MAX_REQUESTS: usize = 1 << 18;
 
-/// What is followed from span to span for one file.
+/// One file's state that carries over from span to span.
 struct History {
     /// Pages that have been in the page cache during the run.
     ever_cached: PageSet,
@@ -37,7 +34,7 @@ struct History {
     runs_span: usize,
     touches: TouchOrder,
     touches_span: usize,
-    /// The ledger's `other_faults` at this file's last fault or read in loading.
+    /// The ledger's `other_faults` at this file's last fault or read.
     other_faults_seen: Option<u64>,
 }
 
@@ -58,7 +55,7 @@ pub struct Ledger<'a> {
     swap_stalls: StallClock,
     /// The faults outside the models so far.
     other_faults: u64,
-    /// Samples follow the order of the facts, not their times.
+    /// The span that samples are charged to. It follows the order of the facts, not their times.
     sampled_span: usize,
     phase_facts: usize,
     /// The last span in which the kernel was short of memory.
@@ -70,13 +67,8 @@ impl<'a> Ledger<'a> {
     pub fn new(outline: &'a Outline) -> Self {
         let mut spans: Vec<_> = (outline.timeline.spans.iter())
             .map(|span| SpanBook {
-                phase: 0,
                 steps: vec![Sums::default(); span.steps.len()],
-                evidence: BTreeMap::new(),
-                has_boundary_sample: false,
-                heaps: BTreeMap::new(),
-                heap_failure: None,
-                cache_growth: 0,
+                ..SpanBook::default()
             })
             .collect();
         let mut phases = Vec::new();
@@ -96,17 +88,7 @@ impl<'a> Ledger<'a> {
         let files = vec![FileUse::default(); outline.models.len()];
         Self {
             outline,
-            books: Books {
-                phases,
-                spans,
-                files,
-                copying: Copying::default(),
-                requests: Vec::new(),
-                evictions: Default::default(),
-                expert_loads: Default::default(),
-                populating_calls: 0,
-                end_ns: 0,
-            },
+            books: Books { phases, spans, files, ..Books::default() },
             histories: histories.collect(),
             requests: RequestLog::new(MAX_REQUESTS, &outline.header),
             stalls: StallClock::default(),
@@ -149,8 +131,8 @@ impl<'a> Ledger<'a> {
         self.books
     }
 
-    /// Shares the wait's uncounted time among the spans and steps that it crosses, and among the
-    /// tensors in `bytes` by their size. Gives that time.
+    /// Divides the part of `wait` not yet counted among the spans and steps that it crosses, and
+    /// among the tensors in `bytes` by size. Returns its length.
     fn stall(&mut self, wait: Range<u64>, model: usize, bytes: &Range<u64>) -> u64 {
         let timeline = &self.outline.timeline;
         let claimed = self.stalls.claim(wait);

@@ -81,7 +81,7 @@ impl Ledger<'_> {
                 evidence.uncopied = uncopied;
                 evidence.huge_bytes = evidence.huge_bytes.saturating_add(mapping.huge_bytes);
                 evidence.mapped |= &pages;
-                // Totals of several spans cannot be united, so the largest is a lower bound.
+                // The union of merged spans is unknown, so the largest count is a lower bound.
                 match evidence.referenced.iter_mut().find(|(own, _)| is_merged && *own == bytes) {
                     Some((_, largest)) => *largest = referenced.max(*largest),
                     None => evidence.referenced.push((bytes, referenced)),
@@ -111,7 +111,7 @@ impl Ledger<'_> {
         set.insert(bytes);
     }
 
-    /// The tensors' bytes that no copying function has taken, once loading is over.
+    /// After loading, the tensor bytes that no copying function has copied.
     fn uncopied(&self, model: usize) -> Option<Uncopied> {
         let file = &self.books.files[model];
         let role = PhaseRole::of(&self.outline.timeline.spans[self.sampled_span].name);

@@ -1,7 +1,7 @@
 //! A server's requests, from the sequences in its batches or from its markers, in one pass.
 //!
-//! Whatever is loaded or waited for is shared equally among the requests at work: a step reads the
-//! weights once, however many tokens each has in it.
+//! Loads and stalls are shared equally among the active requests, because a step reads the weights
+//! once, however many tokens each request has in it.
 
 mod result;
 #[cfg(test)]
@@ -20,7 +20,7 @@ use faultscope_trace::{Fact, Header, PhaseSource, RequestMark, RequestStage};
 
 use super::{gaps::Gaps, tally::Sums};
 
-/// Beyond this many, a request is taken to have lost its `done`.
+/// With this many requests open, their `done` markers are assumed lost, and all are ended.
 const MAX_OPEN: usize = 1024;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,7 +39,7 @@ struct Tracked {
     first_token_ns: Option<u64>,
     cost: Sums,
     overlaps: bool,
-    is_at_work: bool,
+    is_active: bool,
     is_in_last_step: bool,
 }
 
@@ -47,25 +47,25 @@ struct Tracked {
 pub struct RequestLog {
     open: BTreeMap<Key, Tracked>,
     ended: VecDeque<Tracked>,
-    most_kept: usize,
-    /// The cost since the requests at work last changed.
+    max_kept: usize,
+    /// The cost since the set of active requests last changed.
     unshared: Sums,
     begun: u64,
     /// The open phase, if probes found it. Markers say nothing of sequences.
     probed_phase: Option<String>,
     next_sequences: Option<Vec<(u32, u64)>>,
     is_text: bool,
-    hears_markers: bool,
+    has_markers: bool,
     /// Whether a request may be under way whose start was missed.
     may_have_missed: bool,
     engines: Engines,
 }
 
 impl RequestLog {
-    /// Only the newest `most_kept` are kept.
-    pub fn new(most_kept: usize, header: &Header) -> Self {
+    /// Only the newest `max_kept` ended requests are kept.
+    pub fn new(max_kept: usize, header: &Header) -> Self {
         let (may_have_missed, engines) = (header.began_late(), header.engines.clone());
-        Self { most_kept, may_have_missed, engines, ..Self::default() }
+        Self { max_kept, may_have_missed, engines, ..Self::default() }
     }
 
     pub fn charge(&mut self, cost: &Sums) {
@@ -75,7 +75,7 @@ impl RequestLog {
     pub fn fact(&mut self, time_ns: u64, fact: &Fact) {
         match fact {
             Fact::Request(mark) => self.marked(time_ns, mark),
-            _ if self.hears_markers => {}
+            _ if self.has_markers => {}
             Fact::Engine { name, .. } => {
                 self.is_text |= self.engines.named(Some(name)).any(|own| own.generates_text)
             }
@@ -87,19 +87,19 @@ impl RequestLog {
                     self.end_all();
                 }
             }
-            // A warm-up is no request.
+            // The span turned out to be a warm-up, which is not a request.
             Fact::Rename { .. } => self.begun -= std::mem::take(&mut self.open).len() as u64,
             Fact::Sequences { tokens } => self.next_sequences = Some(tokens.clone()),
             &Fact::Step { tokens } => self.step(time_ns, tokens),
-            Fact::StepEnd => self.rest(time_ns),
+            Fact::StepEnd => self.end_step(time_ns),
             Fact::StepResumed => {
-                self.open.values_mut().for_each(|open| open.is_at_work = open.is_in_last_step);
+                self.open.values_mut().for_each(|open| open.is_active = open.is_in_last_step);
             }
             _ => {}
         }
     }
 
-    /// In order of their starts, those still under way too.
+    /// All requests, including unfinished ones, in order of their starts.
     pub fn list(&mut self, realtime_ns: u64, gaps: &Gaps) -> Vec<Request> {
         self.share_cost();
         let all = self.ended.iter().chain(self.open.values());
@@ -110,7 +110,7 @@ impl RequestLog {
     }
 
     fn step(&mut self, time_ns: u64, tokens: Option<u64>) {
-        self.rest(time_ns);
+        self.end_step(time_ns);
         let sequences = self.next_sequences.take();
         let Some(phase) = self.probed_phase.clone().filter(|_| self.is_text) else { return };
         let has_text = phase == name::PREFILL || phase == name::DECODE;
@@ -132,7 +132,7 @@ impl RequestLog {
         for &(sequence, tokens) in &batch {
             self.advance(time_ns, Key::Sequence(sequence), tokens);
         }
-        // A picture is encoded, and its embeddings processed, for a prompt that is under way.
+        // A step without sequences encodes an image or its embeddings, for an open prompt.
         if batch.is_empty()
             && let Some(tracked) =
                 self.open.values_mut().find(|tracked| tracked.generated_tokens.is_none())
@@ -140,10 +140,10 @@ impl RequestLog {
             let embeddings = tokens.filter(|_| has_text).unwrap_or(0);
             tracked.prompt_tokens =
                 tracked.prompt_tokens.map(|count| count.saturating_add(embeddings));
-            tracked.is_at_work = true;
+            tracked.is_active = true;
         }
         self.may_have_missed = false;
-        self.open.values_mut().for_each(|open| open.is_in_last_step = open.is_at_work);
+        self.open.values_mut().for_each(|open| open.is_in_last_step = open.is_active);
         self.mark_overlaps();
     }
 
@@ -158,8 +158,8 @@ impl RequestLog {
             );
         }
         let Some(tracked) = self.open.get_mut(&key) else { return };
-        tracked.is_at_work = true;
-        // A request's first token is its prompt's, even when all the rest of that was cached.
+        tracked.is_active = true;
+        // A request's first step is its prompt, even with one token because the rest was cached.
         if tokens > 1 || (is_new && !tracked.began_earlier) {
             tracked.prompt_tokens = Some(tracked.prompt_tokens.unwrap_or(0).saturating_add(tokens));
         } else {
@@ -168,17 +168,16 @@ impl RequestLog {
         }
     }
 
-    /// The step is over.
-    fn rest(&mut self, time_ns: u64) {
+    fn end_step(&mut self, time_ns: u64) {
         self.share_cost();
-        for tracked in self.open.values_mut().filter(|tracked| tracked.is_at_work) {
-            (tracked.time.end, tracked.is_at_work) = (time_ns.max(tracked.time.end), false);
+        for tracked in self.open.values_mut().filter(|tracked| tracked.is_active) {
+            (tracked.time.end, tracked.is_active) = (time_ns.max(tracked.time.end), false);
         }
     }
 
     fn marked(&mut self, time_ns: u64, RequestMark { id, stage, tokens }: &RequestMark) {
         self.share_cost();
-        if !std::mem::replace(&mut self.hears_markers, true) {
+        if !std::mem::replace(&mut self.has_markers, true) {
             self.open.clear();
             self.ended.clear();
         }
@@ -189,7 +188,7 @@ impl RequestLog {
                 id: id.clone(),
                 time: time_ns..time_ns,
                 began_earlier,
-                is_at_work: true,
+                is_active: true,
                 ..Tracked::default()
             };
             self.begin(key.clone(), Tracked { prompt_tokens: *tokens, ..tracked });
@@ -225,24 +224,22 @@ impl RequestLog {
     }
 
     fn keep(&mut self, tracked: Tracked) {
-        if self.ended.len() == self.most_kept {
+        if self.ended.len() == self.max_kept {
             self.ended.pop_front();
         }
         self.ended.push_back(tracked);
     }
 
     fn mark_overlaps(&mut self) {
-        let overlap = self.open.values().filter(|tracked| tracked.is_at_work).count() > 1;
-        self.open
-            .values_mut()
-            .for_each(|tracked| tracked.overlaps |= overlap && tracked.is_at_work);
+        let overlap = self.open.values().filter(|tracked| tracked.is_active).count() > 1;
+        self.open.values_mut().for_each(|tracked| tracked.overlaps |= overlap && tracked.is_active);
     }
 
     fn share_cost(&mut self) {
         let mut rest = std::mem::take(&mut self.unshared);
-        let count = self.open.values().filter(|tracked| tracked.is_at_work).count() as u64;
-        let at_work = self.open.values_mut().filter(|tracked| tracked.is_at_work);
-        for (tracked, sharers) in at_work.zip((1..=count).rev()) {
+        let count = self.open.values().filter(|tracked| tracked.is_active).count() as u64;
+        let active = self.open.values_mut().filter(|tracked| tracked.is_active);
+        for (tracked, sharers) in active.zip((1..=count).rev()) {
             tracked.cost.add(&rest.take_share(sharers));
         }
     }

@@ -1,4 +1,4 @@
-//! A request, as the report has it.
+//! A request's entry in the report.
 
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -13,14 +13,14 @@ const NO_ANSWER: &str = "no generated token was seen";
 
 #[derive(Clone, Debug, Serialize, serde::Deserialize, JsonSchema)]
 pub struct Request {
-    /// The marker's name for it, or else its number, from 1.
+    /// The id from its markers, or else its number, counted from 1.
     pub id: String,
     /// In RFC 3339.
     pub started: Option<String>,
     pub start_ns: u64,
     pub duration_ns: u64,
     pub prompt_tokens: Option<u64>,
-    /// With the first, which comes from the prompt's step.
+    /// Includes the first token, which the prompt's step produces.
     pub generated_tokens: Option<u64>,
     pub time_to_first_token_ns: Option<u64>,
     pub stall_ns: Option<u64>,
@@ -46,7 +46,7 @@ impl Request {
         ("major_faults", Unit::Count, |request| request.major_faults),
     ];
 
-    /// `realtime_ns` is that of the trace's start, or 0.
+    /// `realtime_ns` is the wall clock at the trace's start, or 0 if unknown.
     pub(super) fn of(tracked: &Tracked, realtime_ns: u64, gaps: &Gaps) -> Self {
         let Tracked { time, cost, .. } = tracked;
         let seen_whole = if tracked.began_earlier { Err(BEGAN_EARLIER) } else { Ok(()) };

@@ -15,16 +15,16 @@ use faultscope_trace::Route;
 use super::{Metric, Unmeasured, gaps::Gaps, outline::Model, timeline::Timeline};
 use crate::experts::{ExpertId, ExpertTable, Stack};
 
-/// Of all routes together. A token of a model with 24 layers and 8 experts a token has 192.
-const MOST_CHOICES: usize = 1 << 21;
-/// A slice shares its end pages with its neighbours, so a few bytes loaded do not make a miss.
-const MISS_PARTS: u64 = 8;
+/// Expert choices in all routes together. With 24 layers and 8 experts each, a token makes 192.
+const MAX_CHOICES: usize = 1 << 21;
+/// A miss loads at least 1 / this of an expert, since a slice shares pages with its neighbours.
+const MISS_DIVISOR: u64 = 8;
 
 /// The first pass's routes.
 #[derive(Default)]
 pub struct RouteLog {
     pub was_asked_for: bool,
-    heard: Vec<(u64, Route)>,
+    recorded: Vec<(u64, Route)>,
     choices: usize,
     routes: Arc<Routes>,
 }
@@ -32,7 +32,7 @@ pub struct RouteLog {
 /// The second pass's loads.
 #[derive(Default)]
 pub struct ExpertLoads {
-    /// By the index of a route, and an expert that it chose.
+    /// Bytes loaded, keyed by a route's index and an expert that it chose.
     needed: HashMap<(usize, ExpertId), u64>,
     wasted_bytes: u64,
 }
@@ -40,20 +40,20 @@ pub struct ExpertLoads {
 impl RouteLog {
     pub fn add(&mut self, time_ns: u64, route: Route) {
         self.choices += route.experts.len().max(1);
-        if self.choices <= MOST_CHOICES {
-            self.heard.push((time_ns, route));
+        if self.choices <= MAX_CHOICES {
+            self.recorded.push((time_ns, route));
         }
     }
 
-    /// Called after the last fact. Gives a warning if the routes are not all there.
+    /// Called after the last fact. Returns a warning if the routes are not all there.
     pub fn close(&mut self, models: &[Model], timeline: &Timeline) -> Option<String> {
-        if self.heard.is_empty() && !self.was_asked_for {
+        if self.recorded.is_empty() && !self.was_asked_for {
             return None;
         }
         let table = ExpertTable::new(stacks_of(models));
-        self.heard.sort_by_key(|(time_ns, _)| *time_ns);
+        self.recorded.sort_by_key(|(time_ns, _)| *time_ns);
         let mut list: Vec<TimedRoute> = Vec::new();
-        for (time_ns, route) in std::mem::take(&mut self.heard) {
+        for (time_ns, route) in std::mem::take(&mut self.recorded) {
             let Some(layer) = table.index_of(route.layer) else { continue };
             let pass = list.last().map_or(0, |last| last.pass + u32::from(layer <= last.layer));
             let is_decode = timeline.spans[timeline.span_at(time_ns)].name == name::DECODE;
@@ -76,7 +76,7 @@ impl RouteLog {
             () if table.is_empty() => "no model has tensors of experts".to_owned(),
             () if list.is_empty() => format!("no route was seen; that takes {}", ggml::NEEDS),
             () if passes == 0 => "the run has no `decode` phase to count the experts in".to_owned(),
-            () if self.choices > MOST_CHOICES => {
+            () if self.choices > MAX_CHOICES => {
                 format!("only the first {passes} steps of decode are counted")
             }
             () if missed > 0 => format!(
@@ -116,7 +116,7 @@ impl RouteLog {
                 row.uses[expert] += u64::from(tokens);
                 choices += 1;
                 let is_miss =
-                    loads.needed.get(&(index, id)) >= Some(&(row.expert_bytes / MISS_PARTS));
+                    loads.needed.get(&(index, id)) >= Some(&(row.expert_bytes / MISS_DIVISOR));
                 row.misses.iter_mut().for_each(|misses| misses[expert] += u64::from(is_miss));
             }
         }
@@ -125,13 +125,13 @@ impl RouteLog {
         let mut of_loads = |key, figure| unmeasured.note(key, sees_loads.map(|()| figure));
         let uses = |layer: &RoutingLayer| layer.uses.iter().sum::<u64>() as f64;
         let tokens: u64 = layers.iter().map(|layer| layer.tokens).sum();
-        let bytes_a_token = |layer: &RoutingLayer| {
+        let bytes_per_token = |layer: &RoutingLayer| {
             uses(layer) * layer.expert_bytes as f64 / layer.tokens.max(1) as f64
         };
         let whole = ExpertUse {
             tokens: layers.iter().map(|layer| layer.tokens).max()?,
             experts_per_token: layers.iter().map(uses).sum::<f64>() / tokens.max(1) as f64,
-            used_bytes_per_token: layers.iter().map(bytes_a_token).sum::<f64>() as u64,
+            used_bytes_per_token: layers.iter().map(bytes_per_token).sum::<f64>() as u64,
             busiest_quarter_share: busiest_quarter_share(&layers),
             hits: of_loads("hits", choices - misses),
             misses: of_loads("misses", misses),
@@ -148,7 +148,7 @@ impl ExpertLoads {
     pub fn add(&mut self, log: &RouteLog, time_ns: u64, file: usize, bytes: &Range<u64>) {
         let Routes { table, list } = &*log.routes;
         let after = list.partition_point(|timed| timed.time_ns <= time_ns);
-        let is_past_log = after == list.len() && log.choices > MOST_CHOICES;
+        let is_past_log = after == list.len() && log.choices > MAX_CHOICES;
         let Some(latest) = list[..after].last().filter(|timed| timed.is_decode && !is_past_log)
         else {
             return;

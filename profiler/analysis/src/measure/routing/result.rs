@@ -1,4 +1,4 @@
-//! What the report says of a mixture's experts. All of it is about `decode`.
+//! The report's keys for a mixture of experts. All of them describe `decode`.
 
 use faultscope_trace::Route;
 use schemars::JsonSchema;
@@ -10,7 +10,7 @@ use crate::{experts::ExpertTable, measure::Unmeasured};
 pub struct RoutingLayer {
     pub layer: u32,
     pub experts: u64,
-    /// All the slices of one expert.
+    /// The size of one expert, over all its tensors.
     pub expert_bytes: u64,
     /// The tokens whose route through this layer was recorded.
     pub tokens: u64,
@@ -23,13 +23,13 @@ pub struct RoutingLayer {
 
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct ExpertUse {
-    /// The most tokens that one layer has.
+    /// The highest `tokens` of any layer.
     pub tokens: u64,
     /// How many experts a token goes to in a layer.
     pub experts_per_token: f64,
     /// The bytes of all the experts that a token goes to.
     pub used_bytes_per_token: u64,
-    /// The share of all uses that the busiest quarter of the experts have; 0.25 if they are even.
+    /// The share of all uses that go to the busiest quarter of the experts; 0.25 if use is uniform.
     pub busiest_quarter_share: f64,
     /// How often a step chose an expert that it found in memory.
     pub hits: Option<u64>,
@@ -42,7 +42,7 @@ pub struct ExpertUse {
     pub unmeasured: Unmeasured,
 }
 
-/// What a replay needs.
+/// The recorded routes, for `fit` to replay.
 #[derive(Debug, Default)]
 pub struct Routes {
     pub table: ExpertTable,
@@ -56,7 +56,7 @@ pub struct TimedRoute {
     pub route: Route,
     /// An index into the table's layers.
     pub layer: usize,
-    /// Counts the times that the engine went through its layers.
+    /// Which pass through the layers this route belongs to, from 0.
     pub pass: u32,
     pub is_decode: bool,
 }

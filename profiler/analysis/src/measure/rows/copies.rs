@@ -1,4 +1,4 @@
-//! What some spans held and used of the copies of weights.
+//! How much memory the copies of weights took in a set of spans, and how much of it was used.
 
 use faultscope_phases::PhaseRole;
 use faultscope_trace::HeapPart;
@@ -6,7 +6,7 @@ use faultscope_trace::HeapPart;
 use crate::measure::{
     Bound, WorkingSetMethod,
     books::Books,
-    copies::{INFERRED, MOST_EXPANSION, NOT_FOLLOWED},
+    copies::{INFERRED, MAX_EXPANSION, NOT_FOLLOWED},
     outline::Outline,
     working_set::REFERENCED,
 };
@@ -72,7 +72,7 @@ impl CopyUse {
             None => Ok((0, exact)),
             Some(most) => {
                 let is_all = most.most_used_bytes >= held.bytes / 100 * 99;
-                // Swap takes accessed bits away, and the totals of several spans cannot be united.
+                // Swapping loses accessed bits, and the union of several spans is unknown.
                 let ended_unseen =
                     spans.iter().any(|&span| books.spans[span].heap_failure.is_some());
                 let is_partial =
@@ -85,13 +85,8 @@ impl CopyUse {
                     }
                     _ => (most.most_used_bytes, Bound::Upper),
                 };
-                Ok((
-                    bytes,
-                    WorkingSetMethod {
-                        method: if inferred > 0 { INFERRED } else { REFERENCED },
-                        bound,
-                    },
-                ))
+                let method = if inferred > 0 { INFERRED } else { REFERENCED };
+                Ok((bytes, WorkingSetMethod { method, bound }))
             }
         };
         Ok(Self {
@@ -102,12 +97,12 @@ impl CopyUse {
         })
     }
 
-    /// All the weights in use, given those of the files.
+    /// All the weights in use: the copies together with `of_files`, the files' working set.
     pub fn with_files(&self, of_files: Option<(u64, Bound)>) -> Option<(u64, Bound)> {
         let (copied, method) = match self.used {
             Ok(used @ (1.., _)) => used,
             // Copies from an earlier phase may have been used too.
-            Err(_) if of_files?.0 < self.held_bytes / MOST_EXPANSION => {
+            Err(_) if of_files?.0 < self.held_bytes / MAX_EXPANSION => {
                 return of_files.filter(|files| files.0 > 0).map(|files| (files.0, Bound::Lower));
             }
             _ => return of_files,

@@ -11,8 +11,8 @@ use crate::measure::{
 const NO_MODEL: &str = "no model file was found";
 const LOADED_UNSEEN: &str = "a model was loaded by calls that are not timed, such as io_uring's or sendfile, or by another process";
 const CALLS_UNSEEN: &str = "a model was loaded by calls at which the target was not stopped";
-/// A fault that waits brings in no more than this with its readahead.
-const MOST_BYTES_A_WAIT: u64 = 8 << 20;
+/// A blocking fault loads at most this much, including its readahead.
+const MAX_BYTES_PER_WAIT: u64 = 8 << 20;
 const FEW_TOUCHES: &str = "too little was touched through a mapping to show an order";
 const NOTHING_LOADED: &str = "nothing was loaded";
 
@@ -75,7 +75,7 @@ impl Rows<'_> {
     }
 
     pub(super) fn counts(&self, sums: &Sums, unmeasured: &mut Unmeasured) -> Counts {
-        let by_faults = (sums.major + sums.blocked_minor).saturating_mul(MOST_BYTES_A_WAIT);
+        let by_faults = (sums.major + sums.blocked_minor).saturating_mul(MAX_BYTES_PER_WAIT);
         let stall_ns = match sums.loaded {
             1.. if self.has_unseen_loads => Err(LOADED_UNSEEN),
             loaded if self.outline.has_unseen_calls && loaded > by_faults => Err(CALLS_UNSEEN),
@@ -94,7 +94,7 @@ impl Rows<'_> {
         }
     }
 
-    /// Gives a metric of the models, unless there is no model or the capture lacks a signal.
+    /// Returns a metric of the models, unless there is no model or the capture lacks a signal.
     pub(super) fn note<T>(
         &self,
         unmeasured: &mut Unmeasured,

@@ -38,7 +38,7 @@ pub struct Rows<'a> {
     ever_used: Vec<Option<PageSet>>,
     /// By span: the model bytes in the page cache at its end.
     cached_bytes: Option<Vec<u64>>,
-    /// Whether some waits for a model were out of sight.
+    /// Whether a model was loaded by calls that were not timed.
     has_unseen_loads: bool,
     has_no_device: bool,
 }
@@ -68,7 +68,7 @@ impl<'a> Rows<'a> {
         Self { outline, books, ever_used, cached_bytes, has_unseen_loads, has_no_device }
     }
 
-    /// The row of one phase, or without one of the whole run. `spans` are its own.
+    /// The row of `phase`, or of the whole run if that is `None`, which consists of `spans`.
     pub fn row(&self, phase: Option<usize>, spans: &[usize]) -> Row {
         let phases =
             phase.map_or(&self.books.phases[..], |phase| &self.books.phases[phase..=phase]);
@@ -95,7 +95,7 @@ impl<'a> Rows<'a> {
         let copies_used =
             self.note(unmeasured, Metric::CopiedWorkingSet, copies.and_then(|copies| copies.used));
         let mapped_in = |&span: &usize| {
-            // A file's last page is no weights past its end, which adds up over hundreds of files.
+            // Clip each file's last page, since the excess adds up over hundreds of files.
             let files = self.books.spans[span].evidence.iter();
             files
                 .map(|(&model, file)| {
@@ -217,7 +217,8 @@ impl<'a> Rows<'a> {
         self.duration(&step.time).saturating_sub(step.pauses_ns)
     }
 
-    /// The tokens of `spans`, and the time spent on them: that of the steps, if they carry them all.
+    /// The tokens of `spans`, and the time spent on them. A span with its own token count is timed
+    /// as a whole, and any other by its steps.
     fn work(&self, spans: &[usize], counts: fn(&timeline::Step) -> bool) -> (Option<u64>, u64) {
         let (mut tokens, mut working_ns) = (None, 0);
         for span in spans.iter().map(|&span| &self.outline.timeline.spans[span]) {
@@ -234,7 +235,7 @@ impl<'a> Rows<'a> {
 
     fn cached_after(&self, spans: &[usize]) -> Result<u64, &str> {
         let timeline = &self.outline.timeline;
-        // Merged spans overlap, so the sum after one of them is that of no moment.
+        // Merged spans interleave, so the running sum after one of them matches no real moment.
         let is_among_merged = |&last: &usize| {
             timeline.spans[last].absorbed > 0
                 || timeline.spans[..last]

@@ -1,4 +1,4 @@
-//! What some phases did with each model file, and with all of them together.
+//! The measures of a set of phases, for each model file and for all files together.
 
 use super::{Rows, measures::Subject, tensors::FileInPhases};
 use crate::measure::{

@@ -1,4 +1,4 @@
-//! The rows of the tensors, and which of very many are worth one.
+//! The tensor rows, and which tensors to list when there are too many.
 
 use std::cmp::Reverse;
 
@@ -10,16 +10,16 @@ use crate::measure::{
     page_use::PageUse, tally::Tally, timeline::overlap, working_set::Estimate,
 };
 
-/// Beyond this many rows, in the total or in the phases together, idle tensors have none.
-const MOST_ROWS: usize = 1 << 16;
-const MOST_ROWS_OF_PHASES: usize = 1 << 18;
-/// The same for a listing of the notable tensors.
+/// Beyond this many rows, in the total or in all phases together, idle tensors are omitted.
+const MAX_ROWS: usize = 1 << 16;
+const MAX_ROWS_OF_PHASES: usize = 1 << 18;
+/// The same limits for `TensorListing::Notable`.
 const FEW_ROWS: usize = 1 << 12;
 const FEW_ROWS_OF_PHASES: usize = 1 << 14;
-/// Of each kind: the costliest, and the least used.
+/// A notable listing keeps this many of the costliest tensors, and as many of the least used.
 const NOTABLE_ROWS: usize = 512;
 
-/// What some phases did with one file.
+/// One file's sums in a set of phases.
 pub struct FileInPhases<'a> {
     pub model: usize,
     pub books: Vec<&'a FileBook>,
@@ -34,11 +34,11 @@ impl FileInPhases<'_> {
     }
 }
 
-/// A tensor, by its place in a list of files and its index there.
+/// A tensor: its file's index in a list, and its own index in that file.
 type Choice = (usize, usize);
 
 impl Rows<'_> {
-    /// Also gives how many tensors of these files were left out.
+    /// Also returns how many tensors of these files were left out.
     pub(super) fn tensors(&self, files: &[FileInPhases], is_total: bool) -> (Vec<TensorRow>, u64) {
         let (listing, regions) = (self.outline.listing, self.outline.regions);
         let (listing, rows) = match is_total {
@@ -46,8 +46,8 @@ impl Rows<'_> {
             false => (listing.phase_tensors, regions * self.books.phases.len()),
         };
         let limit = match (listing, is_total) {
-            (TensorListing::All, true) => MOST_ROWS,
-            (TensorListing::All, false) => MOST_ROWS_OF_PHASES,
+            (TensorListing::All, true) => MAX_ROWS,
+            (TensorListing::All, false) => MAX_ROWS_OF_PHASES,
             (TensorListing::Notable, true) => FEW_ROWS,
             (TensorListing::Notable, false) => FEW_ROWS_OF_PHASES,
         };
@@ -91,13 +91,8 @@ impl Rows<'_> {
         };
         let unused_bytes = |(place, index): Choice| {
             let bytes = &self.outline.models[files[place].model].layout.regions[index].bytes;
-            (
-                files[place]
-                    .used
-                    .as_ref()
-                    .map_or(0, |used| length(bytes) - used.pages.bytes_within(bytes)),
-                0,
-            )
+            let used = files[place].used.as_ref();
+            (used.map_or(0, |used| length(bytes) - used.pages.bytes_within(bytes)), 0)
         };
         let mut chosen = [highest(all.clone(), cost), highest(all, unused_bytes)].concat();
         chosen.sort_unstable();
@@ -150,7 +145,7 @@ impl Rows<'_> {
     }
 }
 
-/// The first of those with the highest weights, leaving out any that has none.
+/// The `NOTABLE_ROWS` tensors with the highest nonzero weights. Earlier ones win ties.
 fn highest(
     all: impl Iterator<Item = Choice>,
     weight: impl Fn(Choice) -> (u64, u64),

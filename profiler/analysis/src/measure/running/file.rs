@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, ops::Range};
 
-use faultscope_trace::{ModelFile, Tensor};
+use faultscope_trace::ModelFile;
 use rangemap::RangeSet;
 use serde::{Deserialize, Serialize};
 
@@ -23,7 +23,7 @@ pub const LATENCY_EDGES_NS: [u64; 10] = {
 /// A file whose tensors name no layer is cut into this many parts.
 const EVEN_PARTS: u64 = 32;
 
-/// None of these ever falls.
+/// Monotonic counters.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Counters {
     pub loaded_bytes: u64,
@@ -43,7 +43,7 @@ pub struct FileTotals {
     pub is_mapped: bool,
     /// By the phase's number.
     pub counters: Vec<Counters>,
-    /// The last is of all that are slower than the edges.
+    /// The last bucket counts the faults that are slower than the highest edge.
     pub latency_counts: [u64; LATENCY_EDGES_NS.len() + 1],
     pub latency_sum_ns: u64,
 }
@@ -54,7 +54,7 @@ pub struct Part {
     pub layer: Option<u32>,
     pub size_bytes: u64,
     pub cached_bytes: u64,
-    /// These two are since the last time that the parts were asked for.
+    /// This and `evicted_bytes` count from the previous `take_parts`.
     pub loaded_bytes: u64,
     pub evicted_bytes: u64,
 }
@@ -85,38 +85,33 @@ impl Counters {
 
 impl RunningFile {
     pub fn new(file: &ModelFile, page_size: u64) -> Self {
+        let mut layout = Layout::new(file.size_bytes);
+        layout.add(file.tensors.clone());
+        let mut layers = BTreeMap::<_, RangeSet<u64>>::new();
+        for region in layout.regions.into_iter().filter(|region| !region.bytes.is_empty()) {
+            layers.entry(region.layer).or_default().insert(region.bytes);
+        }
         let none = PageSet::new(page_size);
-        let mut running = Self {
+        Self {
             totals: FileTotals {
                 path: file.path.clone(),
                 size_bytes: file.size_bytes,
                 ..FileTotals::default()
             },
-            layers: BTreeMap::new(),
+            layers,
             cached: None,
             ever_cached: none.clone(),
             just_loaded: none.clone(),
             just_evicted: none,
             page_size,
-        };
-        running.add_tensors(&file.tensors);
-        running
-    }
-
-    fn add_tensors(&mut self, tensors: &[Tensor]) {
-        let mut layout = Layout::new(self.totals.size_bytes);
-        layout.add(tensors.to_vec());
-        for region in layout.regions.into_iter().filter(|region| !region.bytes.is_empty()) {
-            self.layers.entry(region.layer).or_default().insert(region.bytes);
         }
     }
 
-    /// `runs` are first pages and counts.
+    /// Each run is a first page and a page count.
     pub fn set_cached(&mut self, runs: &[(u32, u32)]) {
         let cached = self.cached.insert(PageSet::new(self.page_size));
-        for (first, count) in
-            runs.iter().map(|&(first, count)| (u64::from(first), u64::from(count)))
-        {
+        for &(first, count) in runs {
+            let (first, count) = (u64::from(first), u64::from(count));
             cached.insert(&(first * self.page_size..(first + count) * self.page_size));
         }
     }
@@ -131,7 +126,7 @@ impl RunningFile {
         bytes.start.min(self.totals.size_bytes)..bytes.end.min(self.totals.size_bytes)
     }
 
-    /// Gives how many of the bytes had been cached before.
+    /// Returns how many of the bytes had been cached before.
     pub fn insert(&mut self, bytes: &Range<u64>) -> u64 {
         let again = self.ever_cached.bytes_within(bytes);
         [&mut self.ever_cached, &mut self.just_loaded]
@@ -148,12 +143,12 @@ impl RunningFile {
     }
 
     pub fn record_latency(&mut self, latency_ns: u64) {
-        self.totals.latency_counts[LATENCY_EDGES_NS.partition_point(|&edge| edge < latency_ns)] +=
-            1;
+        let bucket = LATENCY_EDGES_NS.partition_point(|&edge| edge < latency_ns);
+        self.totals.latency_counts[bucket] += 1;
         self.totals.latency_sum_ns += latency_ns;
     }
 
-    /// Also brings the cached bytes up to date. There are no parts where those are not known.
+    /// Also updates `totals.cached_bytes`. Returns no parts if the cached pages are unknown.
     pub fn take_parts(&mut self) -> Vec<Part> {
         let [loaded, evicted] = [&mut self.just_loaded, &mut self.just_evicted]
             .map(|set| std::mem::replace(set, PageSet::new(self.page_size)));

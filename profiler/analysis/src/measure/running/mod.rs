@@ -26,13 +26,13 @@ const MAX_WARNINGS: usize = 8;
 /// The phase of an engine whose steps are not seen.
 const UNKNOWN: &str = "unknown";
 
-/// What has happened up to some moment.
+/// The running totals at one moment.
 #[derive(Clone, Debug, Default)]
 pub struct Totals {
     pub engine: Option<String>,
     /// `None` where the engine's steps are not seen.
     pub phase: Option<String>,
-    /// By number.
+    /// Indexed by phase number.
     pub phase_names: Vec<String>,
     pub files: Vec<FileTotals>,
     pub steps: u64,
@@ -40,9 +40,9 @@ pub struct Totals {
     pub lost_events: u64,
     pub memory: Option<Memory>,
     pub kernel_counts: Option<KernelCounts>,
-    /// Why there is no energy, if there is none.
+    /// Why energy is not measured, if it is not.
     pub no_energy: Option<String>,
-    /// The time that the energy is of. Readings come late, so it lags the clock.
+    /// The time that the energy covers. Readings arrive late, so it lags the clock.
     pub metered_ns: u64,
     pub no_faults: Option<String>,
     pub no_loads: Option<String>,
@@ -54,7 +54,8 @@ pub struct Totals {
 pub struct Running {
     totals: Totals,
     files: Vec<RunningFile>,
-    /// The file that tokens and energy count for: the largest of those found at about one time.
+    /// The file that tokens and energy are charged to, and when it was found. Of files found at
+    /// about the same time it is the largest; a later file replaces it.
     main_file: Option<(usize, u64)>,
     phase: usize,
     step_ended_ns: Option<u64>,
@@ -123,11 +124,9 @@ impl Running {
                 let Some(place) = fault.place.filter(|_| fault.major || fault.blocked) else {
                     return;
                 };
-                if let Some((file, latency_ns)) = self
-                    .files
-                    .get_mut(place.file as usize)
-                    .zip(fault.latency_ns)
-                    .filter(|_| fault.major)
+                if fault.major
+                    && let Some(latency_ns) = fault.latency_ns
+                    && let Some(file) = self.files.get_mut(place.file as usize)
                 {
                     file.record_latency(latency_ns);
                 }
@@ -145,7 +144,7 @@ impl Running {
         }
     }
 
-    /// Also gives each file's parts, and starts their recent loads and evictions afresh.
+    /// Returns the totals and each file's parts, and resets the parts' loaded and evicted bytes.
     pub fn take(&mut self, time_ns: u64) -> (Totals, Vec<Vec<Part>>) {
         if self.step_ended_ns.take_if(|ended_ns| time_ns > *ended_ns + IDLE_AFTER_NS).is_some() {
             self.enter(name::IDLE);
@@ -181,16 +180,12 @@ impl Running {
                 }
                 self.files.push(RunningFile::new(file, self.page_size));
             }
-            Fact::Cached { file, pages } => self
-                .files
-                .get_mut(*file as usize)
-                .into_iter()
-                .for_each(|file| file.set_cached(pages)),
-            Fact::Mapped(extent) => self
-                .files
-                .get_mut(extent.file as usize)
-                .into_iter()
-                .for_each(|file| file.totals.is_mapped = true),
+            Fact::Cached { file, pages } if let Some(file) = self.files.get_mut(*file as usize) => {
+                file.set_cached(pages)
+            }
+            Fact::Mapped(extent) if let Some(file) = self.files.get_mut(extent.file as usize) => {
+                file.totals.is_mapped = true
+            }
             Fact::Engine { name, is_probed } => {
                 if *is_probed && self.phase == 0 {
                     // Prometheus misses the first rise of a counter that it has not seen at 0.
@@ -272,7 +267,7 @@ impl Running {
         }
     }
 
-    /// Gives the phase under way what the sensors have shown since this was last done.
+    /// Charges the current phase with the energy measured since the last call.
     fn charge_energy(&mut self) {
         let pieces = self.rails.total().map_or(Vec::new(), |curve| curve.0);
         let joules: f64 = pieces.iter().map(|piece| piece.joules()).sum();

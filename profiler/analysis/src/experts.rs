@@ -4,16 +4,16 @@ use std::{collections::BTreeMap, ops::Range};
 
 use faultscope_trace::{Route, Tensor};
 
-const MOST_IN_LAYER: u64 = 4096;
+const MAX_EXPERTS_PER_LAYER: u64 = 4096;
 /// Far above any model's; it bounds the memory that a damaged table can take.
-const MOST_IN_MODEL: usize = 1 << 20;
+const MAX_EXPERTS: usize = 1 << 20;
 
-/// An expert's number among those of all the layers.
+/// An expert's index, counted across all layers.
 pub type ExpertId = usize;
 
 /// How many experts share the tensor, as its outermost dimension.
 pub fn count_in(tensor: &Tensor) -> Option<u32> {
-    let &[count @ 2..=MOST_IN_LAYER, _, _] = tensor.shape.as_slice() else { return None };
+    let &[count @ 2..=MAX_EXPERTS_PER_LAYER, _, _] = tensor.shape.as_slice() else { return None };
     ["exps", "experts"].iter().any(|word| tensor.name.contains(word)).then_some(count as u32)
 }
 
@@ -24,7 +24,7 @@ pub struct Stack {
     pub bytes: Range<u64>,
     layer: u32,
     experts: u32,
-    /// Its place in the order in which a layer uses its stacks.
+    /// Its position in the order in which a layer uses its stacks: gate, up, down.
     turn: usize,
 }
 
@@ -43,7 +43,7 @@ impl Stack {
         (self.bytes.end - self.bytes.start) / u64::from(self.experts)
     }
 
-    /// The bytes of experts that lie side by side, by their numbers in the layer.
+    /// The byte range of consecutive experts, given their numbers in the layer.
     pub fn slices(&self, experts: Range<u32>) -> Range<u64> {
         let edge = |expert| self.bytes.start + u64::from(expert) * self.slice_bytes();
         edge(experts.start)..edge(experts.end)
@@ -56,7 +56,7 @@ pub struct Layer {
     pub ids: Range<ExpertId>,
     /// In order of use.
     pub stacks: Vec<Stack>,
-    /// All the slices of one expert.
+    /// The size of one expert, over all stacks.
     pub expert_bytes: u64,
 }
 
@@ -80,7 +80,7 @@ impl Layer {
 #[derive(Clone, Debug, Default)]
 pub struct ExpertTable {
     layers: Vec<Layer>,
-    /// By file and end: the index of a layer, and of a stack in it.
+    /// Keyed by file and end offset: the index of a layer, and of a stack in it.
     places: BTreeMap<(usize, u64), (usize, usize)>,
 }
 
@@ -92,7 +92,7 @@ impl ExpertTable {
         for layer in stacks.chunk_by(|a, b| a.layer == b.layer) {
             let Stack { layer: number, experts, .. } = layer[0];
             let ids = table.count()..table.count() + experts as usize;
-            if ids.end > MOST_IN_MODEL {
+            if ids.end > MAX_EXPERTS {
                 break;
             }
             let stacks = Vec::from_iter(layer.iter().filter(|own| own.experts == experts).cloned());
@@ -135,7 +135,7 @@ impl ExpertTable {
         &self.layers[self.layers.partition_point(|layer| layer.ids.end <= id)]
     }
 
-    /// The experts that have a slice among these bytes, each with how many of the bytes it has.
+    /// The experts whose slices overlap `bytes`, each with the length of the overlap.
     pub fn within(&self, file: usize, bytes: Range<u64>) -> impl Iterator<Item = (ExpertId, u64)> {
         let Range { start, end } = bytes;
         let later = self.places.range((file, start.saturating_add(1))..=(file, u64::MAX));

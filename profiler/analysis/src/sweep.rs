@@ -22,7 +22,7 @@ pub struct Summary {
 pub struct Row {
     pub point: BTreeMap<String, String>,
     pub status: Status,
-    /// How many runs worked. The figures come from these alone.
+    /// How many runs succeeded. The figures come from these alone.
     pub runs: usize,
     pub notes: Vec<String>,
     /// Whether no other row is both faster and cheaper in energy. Absent without energy.

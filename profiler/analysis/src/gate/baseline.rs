@@ -10,8 +10,8 @@ use crate::measure::{Bound, Metric, Pattern, Report, Row};
 
 const MIB: f64 = (1 << 20) as f64;
 
-/// What is compared unless told otherwise, each with the share and the amount that it may grow by.
-/// Minor faults vary with the size of the folios that happen to be cached.
+/// The metrics compared by default, each with the share and the absolute amount that it may grow
+/// by. Minor faults vary with the size of the folios that happen to be cached.
 pub const DEFAULTS: [(Metric, f64, f64); 8] = [
     (Metric::MajorFaults, 0.1, 8.0),
     (Metric::MinorFaults, 0.5, 64.0),
@@ -71,9 +71,9 @@ pub fn share(text: &str) -> Result<f64, String> {
         .ok_or("expected a share such as 20%".to_owned())
 }
 
-/// Each row that a gate can count on, by phase; `None` is the total.
+/// The rows that every run should have, by phase name; `None` is the total.
 pub fn steady_rows(report: &Report) -> impl Iterator<Item = (Option<String>, &Row)> {
-    // An idle phase comes and goes with the timing.
+    // Whether a run has an idle phase depends on timing.
     let phases = report.phases.iter().filter(|phase| phase.role != PhaseRole::Idle);
     phases.map(|phase| (Some(phase.name.clone()), &phase.row)).chain([(None, &report.total.row)])
 }
@@ -107,7 +107,7 @@ pub fn gate(baseline: &Report, report: &Report, tolerances: &[Tolerance]) -> Gat
         true => is_measured(measure) && !(measure.metric.is_energy() && row.tokens.is_some()),
         false => is_measured(measure) || OPTIONAL.contains(&measure.metric),
     };
-    // Two runs without a GPU lack nothing.
+    // Missing device memory needs no warning if neither run has a GPU.
     let is_missed = |measure: Measure| {
         !is_measured(measure)
             && (measure.metric != Metric::DeviceMemory || measure.of(&report.total.row).is_ok())

@@ -98,7 +98,7 @@ impl Gate {
     }
 }
 
-/// By dotted key, in lower case.
+/// The entries of nested tables, by dotted key in lower case.
 fn flattened<'a>(prefix: &str, table: &'a Table) -> Vec<(String, &'a Value)> {
     let entries = table.iter().flat_map(|(key, value)| {
         match (format!("{prefix}{}", key.to_lowercase()), value) {
@@ -137,7 +137,7 @@ fn rule(name: &str, value: &Value) -> Result<Rule, String> {
         return broken(format!("unknown key{}", suggestion(bare, Metric::comparable_keys())));
     };
     if per.is_some() && !metric.adds_up() {
-        return broken(format!("unknown key; {bare} is no sum, so limit it as it is"));
+        return broken(format!("unknown key; {bare} is not a sum, so drop the per_ prefix"));
     }
     if metric.more_is_better() && !is_least {
         return broken(format!("an upper limit on this would pass a regression; write min.{bare}"));

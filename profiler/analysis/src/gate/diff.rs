@@ -12,7 +12,7 @@ use crate::measure::{
 #[derive(Serialize)]
 pub struct Diff {
     pub schema_version: u32,
-    /// What the order goes by: the largest change comes first.
+    /// The figure that rows are sorted by, largest change first.
     pub ordered_by: Weight,
     pub phases: Vec<Compared>,
     pub total: Compared,
@@ -54,12 +54,12 @@ const TENSOR_METRICS: [(Metric, CountOf); 5] = [
 ];
 
 impl Diff {
-    /// With no weight, by stall or else by bytes: the first that both measured and either has.
+    /// By default, sorts by the first of `Weight::ALL` that both runs measured, and not both as 0.
     pub fn of(runs: [&Report; 2], weight: Option<Weight>) -> Self {
         let totals = |weight: Weight| runs.map(|run| weight.of(&run.total.row.measures.counts));
-        let is_telling =
+        let is_nonzero =
             |weight: &Weight| matches!(totals(*weight), [Some(a), Some(b)] if a > 0 || b > 0);
-        let weight = weight.or(Weight::ALL.into_iter().find(is_telling)).unwrap_or(Weight::Bytes);
+        let weight = weight.or(Weight::ALL.into_iter().find(is_nonzero)).unwrap_or(Weight::Bytes);
         let phases =
             paired(runs.map(|run| {
                 run.phases.iter().map(|phase| (phase.name.clone(), &phase.row)).collect()
@@ -141,7 +141,7 @@ fn of_tensors(
     totals: [&Row; 2],
     weight: Weight,
 ) -> Compared {
-    // A run with very many tensors lists none that was idle.
+    // A run with too many tensors omits its idle ones.
     let is_idle = |side: usize| rows[side].is_none() && totals[side].unlisted_tensors.is_some();
     let figures = TENSOR_METRICS.into_iter().map(|(metric, count_of)| {
         let count = |side: usize| match is_idle(side) {

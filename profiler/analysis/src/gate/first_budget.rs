@@ -9,13 +9,13 @@ use super::{
     baseline::{DEFAULTS, no_worse_than, reference, steady_rows},
     origin,
 };
-use crate::measure::{Metric, Report, Row, Unit};
+use crate::measure::{Measures, Metric, Report, Row, Unit};
 
-/// A few runs show less spread than many would.
+/// The margin, in multiples of the runs' range: a few runs vary less than many would.
 const SPREADS_OF_ROOM: f64 = 2.0;
 const PER_TOKEN: [Metric; 2] = [Metric::Reloaded, Metric::MajorFaults];
 
-/// `margin` replaces each key's own share of room.
+/// `margin` replaces each key's default relative margin.
 pub fn write(runs: &[Report], margin: Option<f64>) -> Result<String> {
     let made_from = count(runs.len() as u64, "run");
     let mut text = format!(
@@ -35,14 +35,10 @@ pub fn write(runs: &[Report], margin: Option<f64>) -> Result<String> {
             let table =
                 phase.map_or("total".to_owned(), |name| format!("phase.{}", key_text(&name)));
             text += &format!("\n[{table}]\n{}\n", lines.join("\n"));
-            // The heap is known of any program, with or without a model.
+            // Any program has a heap, so a limit on that alone does not count.
             has_limits |= rows.iter().all(|row| {
-                row.measures
-                    .counts
-                    .loaded_bytes
-                    .or(row.measures.counts.major_faults)
-                    .or(row.measures.working_set_bytes)
-                    .is_some()
+                let Measures { counts, working_set_bytes, .. } = &row.measures;
+                counts.loaded_bytes.or(counts.major_faults).or(*working_set_bytes).is_some()
             });
         }
     }

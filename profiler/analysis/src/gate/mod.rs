@@ -78,8 +78,8 @@ impl Per {
 }
 
 impl Measure {
-    /// What shows that a run did all its work, since less work fits under every upper limit. A run
-    /// that is ended on request has no set amount.
+    /// The measure that shows that a run did all its work, since doing less would pass every upper
+    /// limit. `None` for a run that was ended on request, which has no fixed amount of work.
     pub fn of_work(report: &Report) -> Option<Self> {
         let measures = [Metric::Tokens, Metric::Steps].map(|metric| Self { metric, per: None });
         let is_counted =

@@ -1,4 +1,4 @@
-//! Where and how a run was made, as far as that moves its counts.
+//! The properties of a run's machine and setup that affect its counts.
 
 use crate::measure::Report;
 

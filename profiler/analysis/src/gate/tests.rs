@@ -32,6 +32,11 @@ fn failures(budget: &str, report: &Report) -> Vec<String> {
     failed
 }
 
+fn passes(baseline: &Report, report: &Report, tolerances: &[&str]) -> bool {
+    let tolerances = Vec::from_iter(tolerances.iter().map(|text| text.parse().unwrap()));
+    baseline::gate(baseline, report, &tolerances).judge(report).passed
+}
+
 #[test]
 fn a_budget_reads_the_same_however_it_was_saved() {
     let clean = "[phase.decode]\nmajor_faults = 4\nmajor_latency_ns.p99 = \"2.5ms\"\nper_token.reloaded_bytes = \"7.5MiB\"\n";
@@ -88,17 +93,14 @@ fn a_gate_never_passes_by_accident() {
             failures("[total]\nmajor_faults = 9", &report).concat().contains(reason),
             "{reason}"
         );
-        assert!(!baseline::gate(&report, &sound, &[]).judge(&sound).passed);
+        assert!(!passes(&report, &sound, &[]));
     }
 }
 
 #[test]
 fn a_baseline_allows_its_tolerance_and_warns_of_another_kernel() {
     let (before, mut after) = (ended(run(20), 0), ended(run(24), 0));
-    let passes = |tolerances: &[&str], after: &Report| {
-        let tolerances = Vec::from_iter(tolerances.iter().map(|text| text.parse().unwrap()));
-        baseline::gate(&before, after, &tolerances).judge(after).passed
-    };
+    let passes = |tolerances: &[&str], after: &Report| passes(&before, after, tolerances);
     assert!(passes(&[], &ended(run(21), 0)) && !passes(&[], &after));
     assert!(
         passes(&["25%"], &after) && passes(&["loaded_bytes=off", "reloaded_bytes=12MiB"], &after)
@@ -137,10 +139,7 @@ fn a_run_that_did_less_work_fails() {
     let mut short = ended(run(10), 0);
     short.total.row.tokens = Some(3);
     assert_eq!(failures(&budget, &short), ["total min.tokens: 3 is under the least of 4"]);
-    let passes = |baseline: &Report, report: &Report, tolerances: &[&str]| {
-        let tolerances = Vec::from_iter(tolerances.iter().map(|text| text.parse().unwrap()));
-        baseline::gate(baseline, report, &tolerances).judge(report).passed
-    };
+
     assert!(!passes(&whole, &short, &[]) && passes(&whole, &short, &["tokens=25%"]));
     let mut interrupted = ended(run(10), 130);
     interrupted.ended_on_request = true;
@@ -151,7 +150,7 @@ fn a_run_that_did_less_work_fails() {
 fn a_wider_tolerance_is_never_stricter() {
     let (before, mut after) = (ended(run(10), 0), ended(run(10), 0));
     after.total.row.measures.counts.major_faults = Some(6);
-    assert!(baseline::gate(&before, &after, &["20%".parse().unwrap()]).judge(&after).passed);
+    assert!(passes(&before, &after, &["20%"]));
 }
 
 #[test]

@@ -58,12 +58,12 @@ pub struct Finding {
     pub message: String,
 }
 
-/// What the process that watches sends to the one that draws.
+/// What the watching process sends to the one that draws the screen.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Message {
     Frame(Frame),
-    /// The answer to a line with a process's id: its last minutes, as a trace.
+    /// The reply to a line with a pid: that process's last minutes, as a trace.
     Saved {
         pid: u32,
         trace: Result<Vec<u8>, String>,

@@ -12,7 +12,7 @@ const KEPT_TICKS: usize = 6;
 const RATE_TICKS: usize = 2;
 const NO_PHASES: &str =
     "the engine's steps are not seen; that needs root, uprobes and a recipe for it";
-const TOO_EARLY: &str = "the watch has only just begun";
+const TOO_EARLY: &str = "too little time has passed to compute a rate";
 const NO_CACHE: &str = "the kernel shows what is cached only to a file's owner";
 const NO_READING: &str = "the power sensor gave no reading in the last seconds";
 const NO_MEMORY: &str = "memory was not read";
@@ -58,7 +58,7 @@ impl History {
         self.ticks.push_back(tick);
     }
 
-    /// What a running total gained a second, of late.
+    /// A running total's increase per second, over the last `RATE_TICKS` ticks.
     pub fn rate(&self, of: impl Fn(&Tick) -> f64) -> Option<f64> {
         let (first, last) =
             (self.ticks.iter().rev().take(RATE_TICKS + 1).next_back()?, self.ticks.back()?);
@@ -81,16 +81,11 @@ impl History {
     ) -> Process {
         let mut unmeasured = BTreeMap::new();
         let mut note = |key: &str, value: Result<f64, &str>| {
-            value
-                .inspect_err(|reason| drop(unmeasured.insert(key.to_owned(), reason.to_string())))
-                .ok()
+            value.map_err(|reason| unmeasured.insert(key.to_owned(), reason.to_owned())).ok()
         };
-        let rate = |lack: Option<&'_ str>, of: fn(&Tick) -> f64| match lack {
-            Some(reason) => Err(reason.to_owned()),
-            None => self.rate(of).ok_or(TOO_EARLY.to_owned()),
+        let mut rated = |key, missing: Option<&str>, of: fn(&Tick) -> f64| {
+            note(key, missing.map_or_else(|| self.rate(of).ok_or(TOO_EARLY), Err))
         };
-        let mut rated =
-            |key, lack, of| note(key, rate(lack, of).as_ref().copied().map_err(String::as_str));
         let no_phases = totals.phase.is_none().then_some(NO_PHASES);
         let (no_loads, no_faults) = (totals.no_loads.as_deref(), totals.no_faults.as_deref());
         let mut process = Process {
@@ -139,12 +134,9 @@ impl History {
             ("heap_bytes", totals.memory.is_none(), NO_MEMORY),
             ("swapped_bytes", totals.memory.is_none(), NO_MEMORY),
         ];
-        unmeasured.extend(
-            absent
-                .into_iter()
-                .filter(|(_, is_absent, _)| *is_absent)
-                .map(|(key, _, reason)| (key.to_owned(), reason.to_owned())),
-        );
+        for (key, _, reason) in absent.into_iter().filter(|(_, is_absent, _)| *is_absent) {
+            unmeasured.insert(key.to_owned(), reason.to_owned());
+        }
         process.unmeasured = unmeasured;
         process.finding = verdict::of(&process, totals, self);
         process

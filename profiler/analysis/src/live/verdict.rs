@@ -1,4 +1,4 @@
-//! The present finding, in a sentence. It uses the ids of the report's findings where they apply.
+//! The current finding, in a sentence. It reuses the ids of the report's findings where they apply.
 
 use faultscope_engines::name;
 use faultscope_text::units::{Bytes, Nanos};
@@ -9,12 +9,12 @@ use super::{
 };
 use crate::{advice::remedy_for_eviction, measure::running::Totals};
 
-/// Re-reading goes on when this many seconds in a row have some, beside evictions.
+/// It is thrashing when this many seconds in a row have both re-reads and evictions.
 const STREAK: usize = 3;
-const LEAST_MOVED_BYTES: u64 = 1 << 20;
-const MANY_SWAP_FAULTS_A_SECOND: f64 = 20.0;
-/// This part of a model is worth a word when it is missing.
-const NOTABLE_PART: u64 = 10;
+const MIN_MOVED_BYTES: u64 = 1 << 20;
+const MANY_SWAP_FAULTS_PER_SECOND: f64 = 20.0;
+/// Missing weights are worth mentioning from size / this of the mapped models.
+const NOTABLE_DIVISOR: u64 = 10;
 const NOTABLE_STALL: f64 = 0.05;
 
 pub fn of(process: &Process, totals: &Totals, history: &History) -> Finding {
@@ -34,7 +34,7 @@ fn thrashing(process: &Process, _: &Totals, history: &History) -> Option<Verdict
     let churns = ticks.windows(2).filter(|pair| {
         let moved = (pair[0].reloaded_bytes - pair[1].reloaded_bytes)
             .min(pair[0].evicted_bytes - pair[1].evicted_bytes);
-        moved >= LEAST_MOVED_BYTES
+        moved >= MIN_MOVED_BYTES
     });
     let rate = process.reloaded_bytes_per_second.filter(|_| churns.count() == STREAK)?;
     Some((
@@ -51,7 +51,7 @@ fn thrashing(process: &Process, _: &Totals, history: &History) -> Option<Verdict
 fn swapping(_: &Process, _: &Totals, history: &History) -> Option<Verdict> {
     let rate = history
         .rate(|tick| tick.swap_faults as f64)
-        .filter(|&rate| rate >= MANY_SWAP_FAULTS_A_SECOND)?;
+        .filter(|&rate| rate >= MANY_SWAP_FAULTS_PER_SECOND)?;
     Some((
         "swapping",
         format!("Its own memory is coming back from swap, {rate:.0} faults a second."),
@@ -60,8 +60,8 @@ fn swapping(_: &Process, _: &Totals, history: &History) -> Option<Verdict> {
 
 fn evicted(process: &Process, totals: &Totals, history: &History) -> Option<Verdict> {
     let mapped = totals.files.iter().filter(|file| file.is_mapped);
-    let least_bytes = (mapped.clone().map(|file| file.size_bytes).sum::<u64>() / NOTABLE_PART)
-        .max(LEAST_MOVED_BYTES);
+    let least_bytes = (mapped.clone().map(|file| file.size_bytes).sum::<u64>() / NOTABLE_DIVISOR)
+        .max(MIN_MOVED_BYTES);
     let missing: u64 =
         mapped.map(|file| Some(file.size_bytes - file.cached_bytes?)).sum::<Option<u64>>()?;
     let eviction = totals.last_eviction.as_ref().filter(|eviction| eviction.bytes >= least_bytes);
@@ -69,7 +69,7 @@ fn evicted(process: &Process, totals: &Totals, history: &History) -> Option<Verd
     let is_resting =
         process.phase.as_deref().is_none_or(|phase| phase == name::IDLE) && !is_loading(process);
     let outcome = if missing >= least_bytes && is_resting && !history.has_worked_since_eviction {
-        // Without steps to show otherwise, weights that were never there may be weights never wanted.
+        // With no phases and no eviction seen, the missing weights may simply be unused.
         process.phase.as_ref().map(drop).or(eviction.map(drop))?;
         format!("Its next request may wait for {}.", Bytes(missing))
     } else {
@@ -94,13 +94,10 @@ fn loading(process: &Process, _: &Totals, _: &History) -> Option<Verdict> {
 
 fn calm(process: &Process, totals: &Totals, history: &History) -> Verdict {
     let steps = |tick: &Tick| tick.steps as f64;
-    let lack = totals.no_loads.as_ref().or(process.unmeasured.get("phase"));
-    match (lack, process.phase.as_deref()) {
-        (Some(reason), _) if totals.no_loads.is_some() => {
-            ("inconclusive", format!("Loading is not seen: {reason}."))
-        }
-        (Some(reason), _) => ("inconclusive", format!("Nothing is being loaded, but {reason}.")),
-        (None, Some(name::IDLE)) => ("idle", "It is waiting for a request.".to_owned()),
+    match (&totals.no_loads, process.unmeasured.get("phase"), process.phase.as_deref()) {
+        (Some(reason), ..) => ("inconclusive", format!("Loading is not seen: {reason}.")),
+        (_, Some(reason), _) => ("inconclusive", format!("Nothing is being loaded, but {reason}.")),
+        (.., Some(name::IDLE)) => ("idle", "It is waiting for a request.".to_owned()),
         _ if history.rate(steps) > Some(0.0) && process.stall_share < Some(NOTABLE_STALL) => {
             ("healthy", "It is working, and does not wait for its weights.".to_owned())
         }
@@ -112,7 +109,7 @@ fn calm(process: &Process, totals: &Totals, history: &History) -> Verdict {
 }
 
 fn is_loading(process: &Process) -> bool {
-    process.loaded_bytes_per_second >= Some(LEAST_MOVED_BYTES as f64)
+    process.loaded_bytes_per_second >= Some(MIN_MOVED_BYTES as f64)
 }
 
 fn waiting(process: &Process) -> String {

@@ -1,4 +1,4 @@
-//! Samples from a sweep's CSV, from llama-bench, or from any table of lengths and costs.
+//! Reads samples from a sweep's CSV, a benchmark's output, or any table of lengths and costs.
 
 use std::collections::BTreeMap;
 
@@ -34,13 +34,13 @@ pub struct Data<'a> {
     target: Target,
     /// Keep the rows in which each of these columns has this value.
     filters: &'a [(String, String)],
-    /// A heading that is known, and what the file has in its place.
+    /// From `--column`: a standard heading, and the file's own heading for that column.
     columns: &'a [(String, String)],
     decimal: Option<Decimal>,
     samples: Vec<Measurement>,
     /// Rows that had no figure.
     pub skipped: u64,
-    /// The one value of each setting besides the lengths.
+    /// The value of each setting other than the lengths, which all rows must share.
     series: BTreeMap<String, String>,
 }
 
@@ -139,10 +139,10 @@ impl<'a> Data<'a> {
         }
     }
 
-    /// Also gives how many of its first columns are settings.
+    /// Also returns how many of its first columns are settings.
     fn table_of(&self, text: &str) -> Result<(Table, usize)> {
         if let Some(bench) = llama_bench::read(text)? {
-            return Ok((bench.table, bench.settings));
+            return Ok(bench);
         }
         let known_as = |heading: &str| {
             let renamed = self.columns.iter().find(|(_, own)| plain(own) == plain(heading));
@@ -156,16 +156,19 @@ impl<'a> Data<'a> {
                 .iter()
                 .all(|names| cells.iter().any(|cell| names.contains(&cell.as_str())))
         };
-        let mut table = Table::find(text, is_header).context(
-            "it has no header with `Input Length` and `Output Length`, a sweep's or llama-bench's; \
-             name its columns, as in --column input=prompt --column output=answer",
-        )?;
+        let mut table = Table::find(text, is_header).with_context(|| {
+            format!(
+                "it has no header with `Input Length` and `Output Length`, a sweep's or {}'s; \
+                 name its columns, as in --column input=prompt --column output=answer",
+                llama_bench::NAME
+            )
+        })?;
         table.drop_units()?;
         for (known, own) in self.columns {
             let (column, _) = table
                 .column(&[&plain(own)])
                 .with_context(|| format!("--column {known}={own}: there is no such column"))?;
-            // A column that has a known heading by itself must give way to the one that was named.
+            // A column named with `--column` overrides any that already has an equivalent heading.
             let rivals = names_like(known);
             table
                 .headings

@@ -5,6 +5,7 @@ use faultscope_text::input::table::{Kind, Table};
 use regex_lite::Regex;
 use serde_json::{Map, Value};
 
+pub const NAME: &str = "llama-bench";
 /// The columns of its CSV and JSON by which two tests of the same lengths can differ.
 const SETTINGS: [&str; 12] = [
     "model_filename",
@@ -22,17 +23,12 @@ const SETTINGS: [&str; 12] = [
 ];
 const FIGURES: [&str; 3] = ["n_prompt", "n_gen", "avg_ns"];
 
-pub struct Bench {
-    /// Its settings come first.
-    pub table: Table,
-    pub settings: usize,
-}
-
 /// Prompt tokens, generated tokens and seconds.
 type Test = [Option<f64>; 3];
 
-/// `None` for any other text. A test that generates nothing gets no time.
-pub fn read(text: &str) -> Result<Option<Bench>> {
+/// The table, and how many of its first columns are settings; `None` for any other text. A test
+/// that generates nothing gets no time.
+pub fn read(text: &str) -> Result<Option<(Table, usize)>> {
     let has = |names: &[&str], cells: &[String]| {
         names.iter().all(|name| cells.iter().any(|cell| cell == name))
     };
@@ -48,7 +44,7 @@ pub fn read(text: &str) -> Result<Option<Bench>> {
     Ok(Some(bench(&table, |heading| !["", "test", "t/s"].contains(&heading), &tests)))
 }
 
-fn bench(table: &Table, is_setting: impl Fn(&str) -> bool, tests: &[Test]) -> Bench {
+fn bench(table: &Table, is_setting: impl Fn(&str) -> bool, tests: &[Test]) -> (Table, usize) {
     let settings =
         Vec::from_iter((0..table.headings.len()).filter(|&at| is_setting(&table.headings[at])));
     let of = |cells: &[String]| {
@@ -62,7 +58,7 @@ fn bench(table: &Table, is_setting: impl Fn(&str) -> bool, tests: &[Test]) -> Be
     });
     let headings =
         [of(&table.headings), ["input", "output", "Time (s)"].map(String::from).to_vec()];
-    Bench { table: Table::new(headings.concat(), rows.collect()), settings: settings.len() }
+    (Table::new(headings.concat(), rows.collect()), settings.len())
 }
 
 fn of_figures(table: &Table) -> Result<Vec<Test>> {
@@ -110,7 +106,7 @@ fn of_markdown(table: &mut Table) -> Result<Vec<Test>> {
     let named = Regex::new(r"^(?:pp ?(\d+))?\+?(?:tg ?(\d+))?(?: ?@ ?d(\d+))?$")?;
     let test = |(line, cells): &mut (u64, Vec<String>)| {
         cells.resize(width, String::new());
-        let wrong = || format!("line {line} is no test of llama-bench's; correct or remove it");
+        let wrong = || format!("line {line} is not a llama-bench test; correct or remove it");
         let parts = named.captures(&cells[name]).with_context(wrong)?;
         let [input, output, depth] =
             [1, 2, 3].map(|part| parts.get(part).map_or("0", |digits| digits.as_str()));

@@ -21,9 +21,9 @@ const SIGNIFICANT: f64 = 2.0;
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Target {
-    /// Joules an output token
+    /// Joules per output token
     Energy,
-    /// Seconds an output token
+    /// Seconds per output token
     Time,
 }
 
@@ -126,7 +126,7 @@ impl SweetSpot {
 fn best(model: &Model, input: f64, measured: &[f64]) -> Best {
     let theta = model.theta;
     let fixed = theta[1] * input * input + theta[3] * input + theta[5];
-    // What rounding leaves of a term that is 0.
+    // The rounding error in a coefficient that is really 0.
     let negligible =
         1e-9 * model::cost(&theta, input, measured[0]).abs() / measured[measured.len() - 1];
     let length = if theta[4]
@@ -156,7 +156,7 @@ fn held_out_error(samples: &[Measurement]) -> Option<f64> {
         Vec::from_iter(samples.iter().map(|sample| (sample.input as u64, sample.output as u64)));
     points.sort_unstable();
     points.dedup();
-    // Scattered, since taking every tenth point of a grid could take a whole output length.
+    // Staggered, since every tenth point of a grid could be all those of one output length.
     let fold_of = |sample: &Measurement| {
         let place =
             points.partition_point(|&point| point < (sample.input as u64, sample.output as u64));

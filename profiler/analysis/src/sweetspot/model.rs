@@ -26,6 +26,10 @@ pub fn cost(theta: &[f64; 6], input: f64, output: f64) -> f64 {
     terms(input, output).iter().zip(theta).map(|(term, theta)| term * theta).sum()
 }
 
+fn relative_error(theta: &[f64; 6], measurement: &Measurement) -> f64 {
+    cost(theta, measurement.input, measurement.output) / measurement.cost - 1.0
+}
+
 impl Model {
     /// Fits the coefficients, unless the measurements do not determine every term.
     pub fn fit(measurements: &[Measurement]) -> Option<Self> {
@@ -51,20 +55,14 @@ impl Model {
             array::from_fn(|axis| v[axis][term] / singular_values[axis] / scales[term])
         });
         let theta = inverse.map(|row| dot(&row, &components));
-        let residual = |measurement: &Measurement| {
-            cost(&theta, measurement.input, measurement.output) / measurement.cost - 1.0
-        };
-        let squares: f64 =
-            measurements.iter().map(|measurement| residual(measurement).powi(2)).sum();
+        let squares: f64 = measurements.iter().map(|one| relative_error(&theta, one).powi(2)).sum();
         let variance = squares / degrees_of_freedom as f64;
         let errors = inverse.map(|row| (dot(&row, &row) * variance).sqrt());
         Some(Self { theta, errors: (degrees_of_freedom > 0).then_some(errors) })
     }
 
     pub fn percent_off(&self, measurement: &Measurement) -> f64 {
-        100.0
-            * (cost(&self.theta, measurement.input, measurement.output) / measurement.cost - 1.0)
-                .abs()
+        100.0 * relative_error(&self.theta, measurement).abs()
     }
 }
 

@@ -1,8 +1,8 @@
-//! Which experts to hold, fetch and let go as the routes come. The pager follows these orders, and
-//! `fit` replays them.
+//! Decides, route by route, which experts to keep, fetch and release. The pager carries out these
+//! orders, and `fit` replays them.
 //!
-//! An engine goes through its layers in a cycle, so the expert used longest ago is often needed
-//! soonest. How often an expert has been chosen lately is the better guide.
+//! An engine cycles through its layers, so the least recently used expert is often needed soonest.
+//! Recent frequency of use is the better guide.
 
 #[cfg(test)]
 mod tests;
@@ -15,10 +15,10 @@ use crate::experts::{ExpertId, ExpertTable, Layer};
 
 /// A use counts half after this many passes through the layers.
 const HALF_LIFE_PASSES: f64 = 16.0;
-/// A prompt says less about its answer than the answer's own tokens do, so however long it is, it
-/// counts as no more than this many.
+/// A prompt predicts the answer's experts less well than the answer's own tokens do, so it counts
+/// as at most this many tokens.
 const PROMPT_TOKENS: f64 = 16.0;
-/// Keeps every standing above zero, where floats are ordered as their bits are.
+/// Keeps every score positive, so that scores sort in the order of their bit patterns.
 const FIRST_EPOCH: f64 = 64.0;
 
 #[derive(Debug, Default, PartialEq)]
@@ -26,7 +26,7 @@ pub struct Orders {
     /// Makes room for what is fetched.
     pub release_first: Vec<ExpertId>,
     pub fetch: Vec<ExpertId>,
-    /// Of the next layer.
+    /// Experts of the next layer, to prefetch.
     pub fetch_ahead: Vec<ExpertId>,
     /// Makes room for the next route, and so need not be done before the fetching.
     pub release_after: Vec<ExpertId>,
@@ -34,10 +34,10 @@ pub struct Orders {
 
 pub struct ExpertCache<'a> {
     table: &'a ExpertTable,
-    /// The logarithm of each expert's uses, of which later ones weigh more. So no standing has to
-    /// be lowered as time passes.
-    standings: Vec<f64>,
-    /// The experts that are held, the lowest standing first.
+    /// The log2 of each expert's uses, with later uses weighted more, so that no score needs
+    /// decaying.
+    scores: Vec<f64>,
+    /// The cached experts, lowest score first.
     held: BTreeSet<(u64, ExpertId)>,
     held_bytes: u64,
     /// In half-lives.
@@ -46,8 +46,8 @@ pub struct ExpertCache<'a> {
 
 impl<'a> ExpertCache<'a> {
     pub fn new(table: &'a ExpertTable) -> Self {
-        let standings = vec![0.0; table.count()];
-        Self { table, standings, held: BTreeSet::new(), held_bytes: 0, now: FIRST_EPOCH }
+        let scores = vec![0.0; table.count()];
+        Self { table, scores, held: BTreeSet::new(), held_bytes: 0, now: FIRST_EPOCH }
     }
 
     pub fn holds(&self, id: ExpertId) -> bool {
@@ -81,7 +81,7 @@ impl<'a> ExpertCache<'a> {
         }
     }
 
-    /// Gives the experts to let go.
+    /// Returns the experts to release.
     pub fn shrink_to(&mut self, room_bytes: u64) -> Vec<ExpertId> {
         self.shrink_sparing(room_bytes, &[])
     }
@@ -99,7 +99,7 @@ impl<'a> ExpertCache<'a> {
         released
     }
 
-    /// Gives those that were not held.
+    /// Adds `ids` to the cache, and returns those that were not in it.
     fn admit(&mut self, ids: &[ExpertId]) -> Vec<ExpertId> {
         let new = Vec::from_iter(ids.iter().copied().filter(|&id| self.held.insert(self.key(id))));
         self.held_bytes += new.iter().map(|&id| self.table.layer_of(id).expert_bytes).sum::<u64>();
@@ -108,14 +108,14 @@ impl<'a> ExpertCache<'a> {
 
     fn count_use(&mut self, id: ExpertId, weight: f64) {
         let was_held = self.held.remove(&self.key(id));
-        let before = (self.standings[id] - self.now).exp2();
-        self.standings[id] = self.now + (before + weight).log2();
+        let before = (self.scores[id] - self.now).exp2();
+        self.scores[id] = self.now + (before + weight).log2();
         if was_held {
             self.held.insert(self.key(id));
         }
     }
 
     fn key(&self, id: ExpertId) -> (u64, ExpertId) {
-        (self.standings[id].to_bits(), id)
+        (self.scores[id].to_bits(), id)
     }
 }

@@ -6,20 +6,20 @@ use faultscope_trace::SystemMemory;
 use super::remedies::{self, Remedy, with_setting};
 use crate::measure::{Finding, Report};
 
-const LITTLE_FREE: u64 = 10;
+const LITTLE_FREE_DIVISOR: u64 = 10;
 const MAX_NAMED_FILES: usize = 3;
 
 pub fn find(report: &Report) -> Option<Finding> {
     let total = &report.total.row;
     let cached = report.rows().filter_map(|(_, row)| row.cached_bytes).max()?;
-    // A full cache is the kernel working as it should, until an allocator looks only at what is free.
-    // The kernel drops the cache before it kills.
+    // A full page cache is normal, unless an allocator looks only at free memory. It never explains
+    // an OOM kill, since the kernel drops the cache first.
     let has_failed = report.failure().is_some() && report.killed_for_memory != Some(true);
     let is_hidden = |memory: &SystemMemory| {
         (report.may_compute_on_gpu || report.uploaded_bytes() > 0 || has_failed)
-            && memory.free_bytes <= memory.total_bytes / LITTLE_FREE
+            && memory.free_bytes <= memory.total_bytes / LITTLE_FREE_DIVISOR
             && memory.available_bytes
-                >= memory.free_bytes.saturating_mul(2).max(memory.total_bytes / LITTLE_FREE)
+                >= memory.free_bytes.saturating_mul(2).max(memory.total_bytes / LITTLE_FREE_DIVISOR)
             && cached > memory.free_bytes
     };
     // A cgroup is charged only for the pages that it loaded itself.
@@ -43,7 +43,7 @@ pub fn find(report: &Report) -> Option<Finding> {
         names.join(", "),
     );
     let evict = "Evict a model that is not in use with `dd if=MODEL iflag=nocache count=0`";
-    let advice = match remedies::is_taken(report, Remedy::BypassCache) {
+    let advice = match remedies::is_in_use(report, Remedy::BypassCache) {
         true => format!("{evict}."),
         false => {
             with_setting(report, &format!("{evict}, or load with direct I/O"), Remedy::BypassCache)

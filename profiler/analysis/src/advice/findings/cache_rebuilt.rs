@@ -6,7 +6,7 @@ use super::file_name;
 use crate::measure::{File, Finding, Report};
 
 /// How far the size of packed weights can be from that of their source, either way.
-const MOST_RATIO: u64 = 4;
+const MAX_RATIO: u64 = 4;
 
 pub fn find(report: &Report) -> Option<Finding> {
     let written = &report.written_files;
@@ -15,13 +15,13 @@ pub fn find(report: &Report) -> Option<Finding> {
         report.files.iter().filter(|file| written.iter().all(|made| made.path != file.path));
     let is_known_cache = |file: &File| report.engines.is_cache(&file.path, file.format.as_deref());
     // An engine may page each weight out once it is packed, so little is seen in use at a time.
-    let gone_through = |file: &File| match report.files.iter().any(is_known_cache) {
+    let bytes_read = |file: &File| match report.files.iter().any(is_known_cache) {
         true => file.size_bytes.unwrap_or(0),
         false => file.seen_in_use_bytes,
     };
-    let source_bytes = sources.map(gone_through).fold(0, u64::saturating_add);
+    let source_bytes = sources.map(bytes_read).fold(0, u64::saturating_add);
     let is_alike =
-        |bytes: u64| bytes / MOST_RATIO <= source_bytes && source_bytes / MOST_RATIO <= bytes;
+        |bytes: u64| bytes / MAX_RATIO <= source_bytes && source_bytes / MAX_RATIO <= bytes;
     let packed =
         written.iter().filter(|made| is_alike(made.bytes)).max_by_key(|made| made.bytes)?;
     let message = format!(

@@ -5,7 +5,7 @@ use faultscope_text::units::Nanos;
 use super::remedies::{Remedy, with_setting};
 use crate::measure::{Finding, Report, Row};
 
-/// Any machine is busy for a moment.
+/// Shorter waits happen on any machine.
 const LONG_WAIT_NS: u64 = 4_000_000_000;
 
 pub fn find(report: &Report) -> Option<Finding> {

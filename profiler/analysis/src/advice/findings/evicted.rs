@@ -1,4 +1,4 @@
-//! The weights fit, but left memory at some moment, and work paid or will pay to load them again.
+//! The weights fit but were evicted, so inference had to load them again, or will have to.
 
 use faultscope_engines::name;
 use faultscope_text::units::{Bytes, Nanos};
@@ -6,10 +6,10 @@ use faultscope_text::units::{Bytes, Nanos};
 use super::{MIB, thrashing, weights_copied};
 use crate::measure::{Access, Eviction, EvictionCause, Finding, Report};
 
-const LEAST_BYTES: u64 = 8 * MIB;
+const MIN_BYTES: u64 = 8 * MIB;
 
 pub fn find(report: &Report) -> Option<Finding> {
-    let least_bytes = LEAST_BYTES.max(report.model_bytes()? / 10);
+    let least_bytes = MIN_BYTES.max(report.model_bytes()? / 10);
     if thrashing::find(report).is_some() {
         return None;
     }
@@ -21,16 +21,14 @@ fn during_the_trace(report: &Report, least_bytes: u64) -> Option<Finding> {
     let reloaded: u64 =
         report.working_phases().filter_map(|phase| phase.row.measures.counts.reloaded_bytes).sum();
     let outcome = match reloaded >= least_bytes {
-        true => payer(report, largest.start_ns, reloaded),
-        false if report.evicted_at_rest_bytes >= least_bytes => still_to_pay(report, least_bytes)?,
+        true => reload_cost(report, largest.start_ns, reloaded),
+        false if report.evicted_at_rest_bytes >= least_bytes => pending_cost(report, least_bytes)?,
         false => return None,
     };
-    let others =
-        report.evictions.iter().filter(|eviction| eviction.bytes > largest.bytes / 4).count() - 1;
-    let again = if others > 0 {
-        format!(", in the largest of {} such bursts", others + 1)
-    } else {
-        String::new()
+    let bursts = report.evictions.iter().filter(|other| other.bytes > largest.bytes / 4).count();
+    let again = match bursts {
+        2.. => format!(", in the largest of {bursts} such bursts"),
+        _ => String::new(),
     };
     let message = format!("{}{again}. {outcome}", largest.in_words());
     let finding = Finding::new("evicted", message, remedy(Some(largest)))
@@ -55,24 +53,21 @@ fn before_the_trace(report: &Report, least_bytes: u64) -> Option<Finding> {
     let loaded: u64 =
         report.working_phases().filter_map(|phase| phase.row.measures.counts.loaded_bytes).sum();
     let outcome = if loaded >= least_bytes {
-        payer(report, 0, loaded)
+        reload_cost(report, 0, loaded)
     } else {
-        still_to_pay(report, least_bytes)?
+        pending_cost(report, least_bytes)?
     };
     let message = format!(
         "{} of the mapped weights was not in memory when the trace began: evicted earlier, unless the \
          engine had never used it. {outcome}",
         Bytes(missing)
     );
-    Some(
-        Finding::new("evicted", message, remedy(None))
-            .with("evicted_bytes", missing)
-            .with("loaded_bytes", loaded),
-    )
+    let finding = Finding::new("evicted", message, remedy(None));
+    Some(finding.with("evicted_bytes", missing).with("loaded_bytes", loaded))
 }
 
 /// A sentence on the work that loaded the weights again, `bytes` in all.
-fn payer(report: &Report, since_ns: u64, bytes: u64) -> String {
+fn reload_cost(report: &Report, since_ns: u64, bytes: u64) -> String {
     let later =
         report.requests.iter().filter(|request| request.start_ns + request.duration_ns >= since_ns);
     let paying = later
@@ -90,10 +85,10 @@ fn payer(report: &Report, since_ns: u64, bytes: u64) -> String {
     text + "."
 }
 
-/// `None` unless the engine runs on, and has not shown that it does without the missing weights.
-fn still_to_pay(report: &Report, least_bytes: u64) -> Option<String> {
+/// `None` unless the engine is still running, and has not worked since without the missing weights.
+fn pending_cost(report: &Report, least_bytes: u64) -> Option<String> {
     let missing = report.model_bytes()?.saturating_sub(report.total.row.cached_bytes?);
-    let runs_on = report.exit_code.is_none() || report.ended_on_request;
+    let is_running = report.exit_code.is_none() || report.ended_on_request;
     let maps_all = report.files.iter().all(|file| file.access == Some(Access::Mmap));
     let since_ns = report.evictions.last().map_or(0, |eviction| eviction.start_ns);
     let has_worked_since = report
@@ -101,7 +96,7 @@ fn still_to_pay(report: &Report, least_bytes: u64) -> Option<String> {
         .flat_map(|phase| &phase.spans)
         .any(|span| span.start_ns >= since_ns);
     let may_need_them = maps_all && weights_copied::bytes(report).is_none() && !has_worked_since;
-    (runs_on && may_need_them && missing >= least_bytes).then(|| {
+    (is_running && may_need_them && missing >= least_bytes).then(|| {
         format!(
             "Unless the engine computes from a copy, its next request will wait for up to {}.",
             Bytes(missing)

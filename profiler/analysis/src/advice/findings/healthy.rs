@@ -1,4 +1,4 @@
-//! No rule found anything: the weights were seen in use and did not wait, or the trace cannot tell.
+//! The verdict when no rule fires: `healthy`, or `inconclusive` if the trace cannot tell.
 
 use faultscope_phases::PhaseRole;
 use faultscope_text::units::{Bytes, Nanos, count};
@@ -13,10 +13,10 @@ use crate::measure::{
     FileSet, Finding, Metric, Pattern, Report, Row, Weight, packing_while_working,
 };
 
-/// A shorter run may be all starting and ending.
+/// A shorter run may be nothing but startup and exit.
 const LONG_NS: u64 = 1_000_000_000;
-/// An engine that computes from something else still looks up a few rows in its model.
-const LEAST_USED_PARTS: u64 = 100;
+/// Use must exceed 1 / this of a model: an engine that computes from a copy still reads a few rows.
+const MIN_USED_DIVISOR: u64 = 100;
 
 pub fn verdict(report: &Report) -> Finding {
     let doubt = trace_doubt(report).map(|(doubt, advice)| (doubt, advice.to_owned()));
@@ -58,7 +58,7 @@ pub fn verdict(report: &Report) -> Finding {
     figures.into_iter().fold(finding, |finding, (name, _, bytes)| finding.with(name, bytes))
 }
 
-/// What keeps the trace from showing the engine at work.
+/// Why the trace may not show the engine at work, and the advice for that.
 fn trace_doubt(report: &Report) -> Option<(String, &'static str)> {
     const AGAIN: &str = "Record it again.";
     let measures = &report.total.row.measures;
@@ -85,7 +85,7 @@ fn trace_doubt(report: &Report) -> Option<(String, &'static str)> {
     }
 }
 
-/// What keeps the work from showing that it used the weights that were watched.
+/// Why it is unclear that inference used the watched weights, and the advice for that.
 fn use_doubt(report: &Report) -> Option<(String, String)> {
     let formats = report.files.iter().map(|file| file.format.as_deref());
     if let Some(doubt) = packing_while_working(&report.engines, report.engine.as_deref(), formats) {
@@ -112,7 +112,7 @@ fn use_doubt(report: &Report) -> Option<(String, String)> {
 fn did_no_work(report: &Report) -> bool {
     let has_idled = report.phases.iter().any(|phase| phase.role == PhaseRole::Idle);
     let total = &report.total.row;
-    // Without phases, only the CPU tells a server that waits from one that works.
+    // Without phases, only CPU time tells an idle server from a working one.
     let busy_ns = total.cpu_ns.zip(total.cpu_wait_ns).map(|(running, waiting)| {
         running.saturating_add(waiting).saturating_add(total.measures.counts.stall_ns.unwrap_or(0))
     });
@@ -121,18 +121,18 @@ fn did_no_work(report: &Report) -> bool {
     report.working_phases().next().is_none() && (has_idled || has_slept || is_waiting(report))
 }
 
-/// Having them populated, or reading a header, is no use of the weights.
+/// Populating the weights, or reading a header, does not count as using them.
 fn were_seen_in_use(report: &Report) -> bool {
-    let least_bytes = report.model_bytes().unwrap_or(0) / LEAST_USED_PARTS;
+    let least_bytes = report.model_bytes().unwrap_or(0) / MIN_USED_DIVISOR;
     let is_used = |row: &Row| match row.weights_in_use {
         Some((bytes, _)) => bytes > least_bytes,
         None => Weight::Faults.of(&row.measures.counts) > Some(0),
     };
-    let is_gone_through = |set: &FileSet| {
+    let is_scanned = |set: &FileSet| {
         set.sum(|file| Some(file.seen_in_use_bytes)) > Some(set.size_bytes().unwrap_or(0) / 4)
     };
     match report.working_phases().next() {
         Some(_) => report.working_phases().any(|phase| is_used(&phase.row)),
-        None => report.file_sets().iter().any(is_gone_through),
+        None => report.file_sets().iter().any(is_scanned),
     }
 }

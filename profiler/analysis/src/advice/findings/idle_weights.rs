@@ -1,14 +1,14 @@
-//! Weights that stay mapped and resident while the work goes on without them.
+//! Weights that stay mapped and resident, though inference does not use them.
 
 use faultscope_engines::name;
 
 use super::{MIB, weights_copied};
 use crate::measure::{Bound, Phase, Report};
 
-const LEAST_BYTES: u64 = 16 * MIB;
+const MIN_BYTES: u64 = 16 * MIB;
 
 pub struct IdleWeights<'a> {
-    /// The working phase that uses most.
+    /// The working phase with the largest working set.
     pub phase: &'a Phase,
     pub used_bytes: u64,
     pub resident_bytes: u64,
@@ -16,7 +16,7 @@ pub struct IdleWeights<'a> {
 }
 
 impl<'a> IdleWeights<'a> {
-    /// `None` unless a third of what is resident is more than any one phase needs.
+    /// `None` unless a third of the resident weights is surplus to every phase's working set.
     pub fn of(report: &'a Report) -> Option<Self> {
         let phase =
             report.working_phases().max_by_key(|phase| phase.row.measures.working_set_bytes)?;
@@ -29,7 +29,7 @@ impl<'a> IdleWeights<'a> {
         if is_elsewhere || measures.working_set_method?.bound == Bound::Lower {
             return None;
         }
-        // What the work has mapped may be a library, and a model that was unmapped is only cached.
+        // Mapped memory may be a library, and cached weights may be unmapped, so take the lesser.
         let in_tables = report.working_phases().map(|phase| phase.row.mapped_bytes).max()?;
         let is_emptied = report.total.row.working_set_resolution_bytes.is_some();
         let mapped_bytes = if is_emptied && in_tables > 0 {
@@ -47,7 +47,7 @@ impl<'a> IdleWeights<'a> {
         let heap_growth_bytes =
             report.working_phases().filter_map(heap).max()?.saturating_sub(before);
         let idle = Self { phase, used_bytes, resident_bytes, heap_growth_bytes };
-        (idle.bytes() >= LEAST_BYTES.max(resident_bytes / 3)).then_some(idle)
+        (idle.bytes() >= MIN_BYTES.max(resident_bytes / 3)).then_some(idle)
     }
 
     pub fn bytes(&self) -> u64 {

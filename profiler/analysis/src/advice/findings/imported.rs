@@ -1,5 +1,5 @@
-//! The verdict on a page-cache capture. It shows no waits and no memory, and often comes from a
-//! phone without root, so the other rules' causes are not known and their advice cannot be followed.
+//! The verdict on a page-cache capture. It has no stalls or memory readings, and often comes from a
+//! phone without root, so the other rules cannot find a cause and their advice does not apply.
 
 use faultscope_text::units::{Bytes, count};
 

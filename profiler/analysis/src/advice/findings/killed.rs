@@ -5,12 +5,12 @@ use faultscope_text::units::Bytes;
 use super::{shrink_heap, thrashing};
 use crate::measure::{Finding, Report};
 
-const NEARLY_FULL: u64 = 20;
+const NEARLY_FULL_DIVISOR: u64 = 20;
 
 pub fn find(report: &Report) -> Option<Finding> {
     let system = report.total.row.system_memory;
-    let was_full =
-        system.is_some_and(|system| system.available_bytes < system.total_bytes / NEARLY_FULL);
+    let was_full = system
+        .is_some_and(|system| system.available_bytes < system.total_bytes / NEARLY_FULL_DIVISOR);
     // Android's lmkd and systemd-oomd send a plain SIGKILL, and long before memory is gone.
     let is_unexplained = report.signal == Some(libc::SIGKILL) && !report.ended_on_request;
     let mut message = match report.killed_for_memory {
@@ -18,7 +18,7 @@ pub fn find(report: &Report) -> Option<Finding> {
         _ if report.signal == Some(libc::SIGKILL) && was_full => {
             "The command was killed with the machine's memory nearly gone"
         }
-        _ if is_unexplained && thrashing::is_for_want_of_memory(report) => {
+        _ if is_unexplained && thrashing::is_due_to_low_memory(report) => {
             "Most likely for memory, as lmkd or systemd-oomd would, something killed the command while it thrashed"
         }
         _ => return None,

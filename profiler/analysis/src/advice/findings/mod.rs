@@ -40,7 +40,7 @@ const MIB: u64 = 1 << 20;
 enum RestsOn {
     /// Figures that are true whichever phase they fall in.
     Counts,
-    /// Telling loading from work.
+    /// Phases that separate loading from inference.
     Phases,
 }
 
@@ -102,7 +102,7 @@ fn is_stalled(row: &Row) -> bool {
     row.measures.counts.stall_ns.is_some_and(|ns| ns > row.duration_ns / 4)
 }
 
-/// Advice for a heap that is too large, by whether weights or other things fill it.
+/// Advice for a heap that is too large, which depends on whether copies of weights fill it.
 fn shrink_heap(report: &Report) -> String {
     let total = &report.total.row;
     let heap = total

@@ -9,7 +9,7 @@ use super::{
 use crate::measure::{Access, Finding, Report};
 
 pub fn find(report: &Report) -> Option<Finding> {
-    // What was read to be packed into a file is not what the engine computes from.
+    // A model that was read only to be packed into a file is not what the engine computes from.
     if cache_rebuilt::find(report).is_some() {
         return None;
     }
@@ -23,19 +23,14 @@ pub fn find(report: &Report) -> Option<Finding> {
                     Access::Read => "read()",
                     Access::Direct => "direct reads",
                 };
-                Some((
-                    file.seen_in_use_bytes.max(row.measures.working_set_bytes.unwrap_or(0)),
-                    call,
-                ))
+                let used = row.measures.working_set_bytes.unwrap_or(0);
+                Some((file.seen_in_use_bytes.max(used), call))
             }));
         let bytes = read.iter().map(|&(bytes, _)| bytes).fold(0, u64::saturating_add);
         // A program may only have looked at the header, or have passed the weights on to a device.
-        let handed = set.sum(|file| file.device_bytes.or(Some(0)))?;
-        (bytes.saturating_sub(handed) >= MIB.max(set.size_bytes()? / 2)).then_some((
-            bytes,
-            read.first()?.1,
-            set,
-        ))
+        let uploaded = set.sum(|file| file.device_bytes.or(Some(0)))?;
+        let is_most = bytes.saturating_sub(uploaded) >= MIB.max(set.size_bytes()? / 2);
+        is_most.then_some((bytes, read.first()?.1, set))
     });
     let (bytes, call, set) = copied.max_by_key(|(bytes, ..)| *bytes)?;
     let copied_bytes = set.sum(|file| file.copied_bytes);

@@ -1,20 +1,20 @@
-//! The engine did work that no phase shows, so what `load` and `startup` cost is not what it seems.
+//! The engine ran inference that no phase shows, so `load` and `startup` include its cost.
 
 use faultscope_phases::PhaseRole;
 use faultscope_text::units::{Bytes, Nanos};
 
 use crate::measure::{Finding, Report};
 
-/// CPU time that starting any program may take, and that loading may take for each byte of model:
-/// ten seconds a gigabyte, which is slower than a phone repacks.
+/// The CPU time allowed for starting a program, and for loading each byte of a model. Ten seconds
+/// per gigabyte is slower than a phone repacks.
 const STARTING_CPU_NS: u64 = 10_000_000_000;
 const LOADING_CPU_NS_PER_BYTE: u64 = 10;
-/// A process that was attached to, and computed for less than this share of the time, was waiting.
+/// An attached process that computed for less than this share of the time was idle.
 const WAITING_CPU_SHARE: f64 = 0.05;
 
 pub fn find(report: &Report) -> Option<Finding> {
     let has_work = report.working_phases().next().is_some();
-    // Whoever sends markers has said what the phases are. An import has warnings of its own.
+    // Markers define the phases, so none can be missing. An import has warnings of its own.
     let was_recorded_live = report.total.row.kernel_counts.is_some();
     if has_work || report.phase_source == "markers" || !was_recorded_live || report.files.is_empty()
     {
@@ -75,7 +75,7 @@ fn plain_work(report: &Report) -> Option<String> {
         .then(|| format!("it computed for {} of CPU time", Nanos(cpu_ns)))
 }
 
-/// A server whose warm-up was seen would have had its work seen too.
+/// If a server's warm-up was seen, any inference would have been seen too.
 fn has_only_warmed_up(report: &Report) -> bool {
     let has = |role| report.phases.iter().any(|phase| phase.role == role);
     has(PhaseRole::Warming) && has(PhaseRole::Idle)

@@ -1,4 +1,4 @@
-//! The setting by which each engine does what a finding advises. An unknown engine is given none.
+//! Looks up the engine's setting for a finding's advice. An unknown engine has none.
 
 pub use faultscope_engines::Remedy;
 
@@ -6,12 +6,12 @@ use crate::measure::{Access, Report};
 
 /// Ends a sentence of advice, with the engine's own setting if it has one.
 pub fn with_setting(report: &Report, advice: &str, remedy: Remedy) -> String {
-    let setting = setting(report, remedy).filter(|_| !is_taken(report, remedy));
+    let setting = setting(report, remedy).filter(|_| !is_in_use(report, remedy));
     setting.map_or(format!("{advice}."), |setting| format!("{advice}: {setting}."))
 }
 
-/// Whether the run shows that the engine already does so.
-pub fn is_taken(report: &Report, remedy: Remedy) -> bool {
+/// Whether the run shows that the remedy is already in use.
+pub fn is_in_use(report: &Report, remedy: Remedy) -> bool {
     let mut accesses = report.files.iter().filter_map(|file| file.access).peekable();
     accesses.peek().is_some()
         && accesses.all(|access| match remedy {

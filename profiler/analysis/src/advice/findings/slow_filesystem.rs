@@ -1,11 +1,11 @@
-//! A model lies where reading it is slow.
+//! A model is on a slow filesystem or device.
 
 use faultscope_text::units::{Bytes, Nanos};
 
 use super::{MIB, per_second, small_requests};
 use crate::measure::{FileRow, FileSet, Finding, Pattern, Report};
 
-/// How the names begin of filesystems that go through a daemon or a network.
+/// Name prefixes of the filesystems that go through a daemon or a network.
 const INDIRECT: [&str; 7] = ["fuse", "sdcardfs", "nfs", "cifs", "smb", "9p", "vboxsf"];
 /// Below any phone's built-in flash.
 const SLOW_BYTES_PER_SECOND: u64 = 30 * MIB;

@@ -1,4 +1,4 @@
-//! A load that is slow because each fault asks storage for next to nothing.
+//! A load that is slow because each fault reads only a few pages from storage.
 
 use faultscope_text::units::Bytes;
 

@@ -5,7 +5,7 @@ use faultscope_text::units::Bytes;
 use super::MIB;
 use crate::measure::{Finding, Pattern, Report};
 
-const LEAST_BYTES: u64 = 8 * MIB;
+const MIN_BYTES: u64 = 8 * MIB;
 /// Loaded bytes for each byte that a fault asked for.
 const WASTEFUL: u64 = 8;
 const ADVICE: &str = "Keep readahead off these tensors: madvise(MADV_RANDOM) them, and leave them \
@@ -23,7 +23,7 @@ fn by_tensor(report: &Report) -> Option<Finding> {
         (used > 0 && unused > tensor.size_bytes / 3).then_some((unused, used, tensor))
     }));
     let wasted: u64 = sparse.iter().map(|(unused, ..)| unused).sum();
-    if wasted < LEAST_BYTES.max(report.model_bytes()? / 10) {
+    if wasted < MIN_BYTES.max(report.model_bytes()? / 10) {
         return None;
     }
     let &(_, used, worst) = sparse.iter().max_by_key(|(unused, ..)| unused)?;
@@ -49,11 +49,11 @@ fn by_faults(report: &Report) -> Option<Finding> {
     // The routes show what was wasted, and `wasted-readahead` says so.
     if report.expert_use.is_some()
         || faults == 0
-        || loaded < LEAST_BYTES.max(WASTEFUL * faults * report.system.page_size?)
+        || loaded < MIN_BYTES.max(WASTEFUL * faults * report.system.page_size?)
     {
         return None;
     }
-    // Faults look as scattered when an engine goes through every tensor in an order of its own.
+    // Faults also look scattered when an engine reads every tensor, but not in file order.
     let others = report.phases.iter().filter(|other| other.start_ns > phase.start_ns);
     let used_later = others.filter_map(|other| Some(other.row.weights_in_use?.0)).max();
     let used_then = phase.row.measures.working_set_bytes.max(report.total.row.copied_bytes);
@@ -66,9 +66,6 @@ fn by_faults(report: &Report) -> Option<Finding> {
         Bytes(loaded),
         Bytes(loaded / faults),
     );
-    Some(
-        Finding::new("sparse-access", message, ADVICE)
-            .with("loaded_bytes", loaded)
-            .with("faults", faults),
-    )
+    let finding = Finding::new("sparse-access", message, ADVICE);
+    Some(finding.with("loaded_bytes", loaded).with("faults", faults))
 }

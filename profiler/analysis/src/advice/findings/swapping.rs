@@ -6,7 +6,7 @@ use super::{MIB, shrink_heap};
 use crate::measure::{Finding, Report};
 
 const MANY_FAULTS: u64 = 100;
-/// Where faults are not seen.
+/// The threshold for a trace without faults.
 const MUCH_SWAPPED: u64 = 16 * MIB;
 
 pub fn find(report: &Report) -> Option<Finding> {

@@ -9,11 +9,8 @@ const SIZE: u64 = 1024 * MIB;
 /// Populates the model in `load_ns`, then decodes from `used` bytes of it.
 fn run(load_ns: u64, used: u64, free_bytes: u64) -> TraceBuilder {
     let mut run = TraceBuilder::with_file(SIZE);
-    if let EventKind::Fact(fact) = &mut run.events[0].kind
-        && let Fact::File(file) = &mut **fact
-    {
-        (file.cached_bytes, file.filesystem) = (Some(0), Some("f2fs".into()));
-    }
+    run.model_file().cached_bytes = Some(0);
+    run.model_file().filesystem = Some("f2fs".into());
     run.boundary_sample(0, 0..0).phase("load").map().insert(0..SIZE);
     run.wait(WaitKind::Populate, load_ns, 0..SIZE).boundary_sample(SIZE, 0..SIZE);
     run.phase("decode").push(Fact::Step { tokens: Some(1) });
@@ -63,9 +60,7 @@ fn slow_storage_is_told_from_a_long_load() {
 #[test]
 fn shared_storage_is_named_however_fast_it_was() {
     let mut shared = run(1_000_000, SIZE, SIZE);
-    let EventKind::Fact(fact) = &mut shared.events[0].kind else { unreachable!() };
-    let Fact::File(file) = &mut **fact else { unreachable!() };
-    file.filesystem = Some("fuse".into());
+    shared.model_file().filesystem = Some("fuse".into());
     assert_eq!(ids(shared), ["slow-filesystem"]);
 }
 

@@ -10,13 +10,13 @@ use super::{
 };
 use crate::measure::{Finding, Phase, Report, Step};
 
-/// Shares of the model: re-read in the whole phase, and in each of its steps.
+/// The shares of the model that must be re-read: in the whole phase, and per step.
 const OF_MODEL: (f64, f64) = (0.1, 0.02);
 /// A mixture of experts can spend its time re-reading a far smaller share.
 const STALLING_BYTES: u64 = 64 * MIB;
-/// Re-reading goes on when this many steps in a row each do this much of it.
+/// Re-reading is sustained when this many steps in a row each re-read `MIN_STEP_BYTES`.
 const STREAK: u64 = 3;
-const LEAST_STEP_BYTES: u64 = MIB / 4;
+const MIN_STEP_BYTES: u64 = MIB / 4;
 
 pub fn find(report: &Report) -> Option<Finding> {
     let phase =
@@ -24,24 +24,18 @@ pub fn find(report: &Report) -> Option<Finding> {
     let (row, counts) = (&phase.row, &phase.row.measures.counts);
     let reloaded = counts.reloaded_bytes?;
     let model = report.model_bytes().or(counts.loaded_bytes?.checked_sub(reloaded))?.max(1);
-    // What went while the engine rested, and came back once, is no sign that it does not fit.
-    let unexplained = report
-        .total
-        .row
-        .measures
-        .counts
-        .reloaded_bytes?
-        .saturating_sub(report.evicted_at_rest_bytes);
-    let share = reloaded.min(unexplained) as f64 / model as f64;
+    // Weights evicted between steps and reloaded once do not show that the model is too large.
+    let in_total = report.total.row.measures.counts.reloaded_bytes?;
+    let unexplained = reloaded.min(in_total.saturating_sub(report.evicted_at_rest_bytes));
+    let share = unexplained as f64 / model as f64;
     let is_much = share >= OF_MODEL.0 && share / row.steps.max(1) as f64 >= OF_MODEL.1;
-    let is_costly = is_stalled(row)
-        && reloaded.min(unexplained) >= STALLING_BYTES.max(counts.loaded_bytes? / 2);
+    let is_costly = is_stalled(row) && unexplained >= STALLING_BYTES.max(counts.loaded_bytes? / 2);
     // A loader may drop what it has packed, and read some of that again.
-    let is_by_choice = phase.role == PhaseRole::Loading
+    let is_deliberate = phase.role == PhaseRole::Loading
         && row.steps == 0
         && report.working_phases().next().is_some()
         && !is_short_of_memory(report, model);
-    if !(is_much || is_costly) || !goes_on(phase) || is_by_choice {
+    if !(is_much || is_costly) || !is_sustained(phase) || is_deliberate {
         return None;
     }
     let work =
@@ -93,17 +87,17 @@ pub fn find(report: &Report) -> Option<Finding> {
     Some(finding)
 }
 
-pub fn is_for_want_of_memory(report: &Report) -> bool {
+pub fn is_due_to_low_memory(report: &Report) -> bool {
     find(report).is_some() && is_short_of_memory(report, report.model_bytes().unwrap_or(0))
 }
 
-/// Whether step after step re-reads. A phase of too few steps cannot show otherwise.
-fn goes_on(phase: &Phase) -> bool {
+/// Whether consecutive steps re-read. A phase with too few steps to tell counts as sustained.
+fn is_sustained(phase: &Phase) -> bool {
     let steps = phase.spans.iter().flat_map(|span| &span.steps);
     let mut streaks = steps.scan(0, |streak, step| {
         let count = step.merged_steps.unwrap_or(1);
         let rereads =
-            step.counts.reloaded_bytes.is_some_and(|bytes| bytes / count >= LEAST_STEP_BYTES);
+            step.counts.reloaded_bytes.is_some_and(|bytes| bytes / count >= MIN_STEP_BYTES);
         *streak = if rereads { *streak + count } else { 0 };
         Some(*streak)
     });
@@ -128,7 +122,7 @@ fn is_short_of_memory(report: &Report, model_bytes: u64) -> bool {
     let total = &report.total.row;
     let is_ample =
         |memory: SystemMemory| memory.free_bytes > model_bytes.max(memory.total_bytes / 4);
-    // Older traces have no word of a cgroup's limit, as they have none of the CPU's time.
+    // A trace too old to have CPU times has no cgroup limit either, so one may have applied.
     report.memory_limit_bytes.is_some()
         || total.cpu_ns.is_none()
         || !total.system_memory.is_some_and(is_ample)

@@ -5,14 +5,14 @@ use faultscope_text::units::Bytes;
 use super::MIB;
 use crate::measure::{Finding, Report};
 
-const LEAST_BYTES: u64 = 64 * MIB;
+const MIN_BYTES: u64 = 64 * MIB;
 
 pub fn find(report: &Report) -> Option<Finding> {
     let experts = report.expert_use.as_ref()?;
     let (needed, wasted) = (experts.needed_bytes?, experts.wasted_bytes?);
-    // Where everything stays, what is read early is read only once, and may be wanted later.
+    // If nothing is evicted, readahead loads each expert only once, and it may be needed later.
     let reloaded = report.steady_phase()?.row.measures.counts.reloaded_bytes?;
-    if wasted.min(reloaded) < LEAST_BYTES || wasted < needed / 2 {
+    if wasted.min(reloaded) < MIN_BYTES || wasted < needed / 2 {
         return None;
     }
     let each = |bytes: u64| Bytes(bytes / experts.tokens.max(1));

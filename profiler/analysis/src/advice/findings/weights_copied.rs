@@ -8,7 +8,7 @@ use super::{
 };
 use crate::measure::{Access, File, Finding, Report};
 
-const LEAST_BYTES: u64 = 16 * MIB;
+const MIN_BYTES: u64 = 16 * MIB;
 
 pub fn find(report: &Report) -> Option<Finding> {
     let copied = bytes(report)?;
@@ -42,7 +42,7 @@ pub fn find(report: &Report) -> Option<Finding> {
 pub fn bytes(report: &Report) -> Option<u64> {
     let copied =
         copied_files(report).filter_map(|file| file.copied_bytes).fold(0, u64::saturating_add);
-    (copied >= LEAST_BYTES.max(report.model_bytes()? / 10)).then_some(copied)
+    (copied >= MIN_BYTES.max(report.model_bytes()? / 10)).then_some(copied)
 }
 
 fn copied_files(report: &Report) -> impl Iterator<Item = &File> {

@@ -1,4 +1,4 @@
-//! A likeness of the kernel's page cache, in blocks of a file.
+//! A simplified model of the kernel's page cache, in file blocks.
 
 use std::{
     collections::{HashMap, VecDeque, hash_map::Entry},
@@ -6,12 +6,12 @@ use std::{
 };
 
 /// One for the accessed bit, and one for the active list.
-const MOST_REPRIEVES: u8 = 2;
+const MAX_REPRIEVES: u8 = 2;
 
 /// A file and a block of it.
 type Block = (usize, u64);
 
-/// The oldest block goes, unless it was used: then it goes round again.
+/// Second-chance eviction: the oldest block is evicted, or requeued if it was used.
 pub struct BlockCache {
     capacity: usize,
     reprieves: HashMap<Block, u8>,
@@ -23,7 +23,7 @@ impl BlockCache {
         Self { capacity, reprieves: HashMap::new(), oldest_first: VecDeque::new() }
     }
 
-    /// If a block of `used` is missing, all of `around` is loaded. Gives how many blocks were.
+    /// If a block of `used` is missing, all of `around` is loaded. Returns how many blocks were.
     pub fn touch(&mut self, file: usize, used: Range<u64>, around: Range<u64>) -> u64 {
         let is_hit = used.clone().all(|block| self.reprieves.contains_key(&(file, block)));
         let mut loaded = 0;
@@ -37,7 +37,7 @@ impl BlockCache {
         for block in used {
             self.reprieves
                 .entry((file, block))
-                .and_modify(|own| *own = MOST_REPRIEVES.min(*own + 1));
+                .and_modify(|own| *own = MAX_REPRIEVES.min(*own + 1));
         }
         self.reclaim();
         loaded

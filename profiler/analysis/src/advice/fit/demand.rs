@@ -1,4 +1,4 @@
-//! The model behind a prediction.
+//! The memory model behind `fit`'s predictions.
 
 use anyhow::{Context, Result, bail, ensure};
 use faultscope_text::units::Bytes;
@@ -18,17 +18,17 @@ use crate::{
 /// The kernel charges an index node of 576 bytes for every 64 cached pages.
 const INDEX_BYTES_PER_PAGE: u64 = 9;
 /// A twentieth is added, for readahead and because the kernel is erratic right at the cliff.
-const MARGIN_PARTS: u64 = 20;
+const MARGIN_DIVISOR: u64 = 20;
 const TOO_SMALL: &str = "the engine's own memory does not fit, so it would be killed or swapped";
 
-/// What a run asks of the device.
+/// A run's memory needs and pace.
 pub struct Demand<'a> {
     pub weights_bytes: u64,
     pub device_bytes: Option<u64>,
     /// Weights that are resident and unused. The kernel takes many passes to prefer the used ones.
     idle_bytes: u64,
-    /// Weights that were copied and stay mapped. They lie among those in use, whose every fault
-    /// reads them back, so the kernel never settles without room for them.
+    /// Weights that were copied and stay mapped. They lie among weights in use, whose readahead
+    /// loads them again, so re-reading does not stop until they fit too.
     left_behind_bytes: u64,
     other_bytes: u64,
     /// The most that could not be evicted, in any phase.
@@ -57,13 +57,13 @@ impl<'a> Demand<'a> {
             {
                 0
             }
-            // Without phases, the working set takes in what was only gone through to be copied.
+            // Without phases, the working set includes bytes that were read only to be copied.
             Some(bytes) if report.working_phases().next().is_none() => {
                 let copied = report.files.iter().filter_map(|file| file.copied_bytes);
                 copied.fold(bytes, u64::saturating_sub)
             }
             Some(bytes) => bytes,
-            // The weights are on the GPU, and in its account.
+            // The weights are on the GPU, and counted in its driver's accounting.
             None if report.may_compute_on_gpu && !report.lacks_device_account() => 0,
             None => {
                 let reason = row.measures.unmeasured.noted(Metric::WorkingSet).unwrap_or_default();
@@ -77,21 +77,21 @@ impl<'a> Demand<'a> {
         let are_mapped = weights_bytes > 0 && !report.total.row.tensors.iter().any(is_copy);
         let routes = report.routes.as_deref().filter(|_| are_mapped);
         let dense_bytes = pin::dense_bytes(report);
-        // Another prompt, or a longer answer, goes to the experts that this run did not.
+        // Count every expert, since another prompt or a longer answer would use the others.
         let weights_bytes =
             routes.map_or(weights_bytes, |routes| dense_bytes.saturating_add(routes.table.bytes()));
         let peak = report
             .total
             .row
             .memory
-            .with_context(|| format!("it does not hold the engine's memory; {AGAIN}"))?;
-        // Without its driver's account, a GPU that shares the RAM is known to hold its weights.
+            .with_context(|| format!("it has no reading of the engine's memory; {AGAIN}"))?;
+        // Without the driver's accounting, a GPU that shares RAM holds at least its uploads.
         let uploaded =
             Some(report.uploaded_bytes()).filter(|&bytes| report.gpu_shares_ram && bytes > 0);
         let unevictable_bytes = |memory: Memory| {
             unevictable_bytes(Memory { device_bytes: memory.device_bytes.or(uploaded), ..memory })
         };
-        let page_size = report.system.page_size.context("it does not hold the page size")?;
+        let page_size = report.system.page_size.context("it does not record the page size")?;
         let index_bytes = weights_bytes / page_size * INDEX_BYTES_PER_PAGE;
         let pace = report.steady_phase().and_then(|phase| {
             let units = units(row)? as f64;
@@ -118,7 +118,7 @@ impl<'a> Demand<'a> {
         Ok(Self {
             weights_bytes,
             device_bytes: peak.device_bytes.or(uploaded),
-            idle_bytes: if idle_bytes > used_bytes / MARGIN_PARTS && weights_bytes > 0 {
+            idle_bytes: if idle_bytes > used_bytes / MARGIN_DIVISOR && weights_bytes > 0 {
                 idle_bytes
             } else {
                 0
@@ -138,10 +138,10 @@ impl<'a> Demand<'a> {
 
     pub fn ram_needed(&self) -> u64 {
         let bare = self.steady_bytes().max(self.peak_other_bytes).max(self.busiest_bytes);
-        bare.saturating_add(pin::HEADROOM_BYTES.max(bare / MARGIN_PARTS))
+        bare.saturating_add(pin::HEADROOM_BYTES.max(bare / MARGIN_DIVISOR))
     }
 
-    /// Whether it is the heap's peak that sets the need, and not the work.
+    /// Whether the heap's peak sets the RAM needed, rather than steady inference.
     pub fn is_set_by_peak(&self) -> bool {
         self.peak_other_bytes > self.steady_bytes()
     }
@@ -150,7 +150,7 @@ impl<'a> Demand<'a> {
         self.weights_bytes.saturating_add(self.left_behind_bytes).saturating_add(self.other_bytes)
     }
 
-    pub fn double_keeping(&self) -> Option<String> {
+    pub fn left_behind_warning(&self) -> Option<String> {
         (self.left_behind_bytes > 0).then(|| {
             format!(
                 "{} of that RAM is for weights that were copied and stay mapped, which the kernel reads again beside those in use; computing from the mapping would spare it",
@@ -159,7 +159,7 @@ impl<'a> Demand<'a> {
         })
     }
 
-    pub fn crowding(&self) -> Option<String> {
+    pub fn idle_weights_warning(&self) -> Option<String> {
         (self.idle_bytes > 0).then(|| {
             format!(
                 "{} of weights is loaded and not used; below {}, the first tokens may re-read that much until the kernel lets go of it, which --pin auto avoids",
@@ -267,9 +267,9 @@ impl<'a> Demand<'a> {
     }
 }
 
-/// The oldest page is the one that a cyclic scan needs next, so the kernel reads all of it again,
-/// except what reaches its active list. A page does that only if it would have stayed had that list
-/// been given up, and how many then do is chance: anything from none to this.
+/// A cyclic scan needs the oldest page next, so the kernel re-reads everything but what reaches its
+/// active list. A page gets there only if its refault distance is within that list's size, and how
+/// many do is chance: anything from none to this.
 fn protectable_bytes(room_bytes: u64, missing_bytes: u64) -> u64 {
     // The kernel's own ratio of active to inactive pages.
     let ratio = (10 * (room_bytes >> 30)).isqrt().max(1);

@@ -20,7 +20,7 @@ const DEFAULT_PERCENTS: [u64; 9] = [30, 40, 50, 60, 70, 80, 90, 95, 100];
 const NO_STEPS: &str = "the trace has no phase whose steps or tokens were timed";
 pub const NOT_CALIBRATED: &str = "the storage was not calibrated; record with `trace --calibrate`";
 
-/// With no `sizes`, at shares of what is needed. An error says why the trace allows no prediction.
+/// Predicts at `sizes`, or else at shares of the RAM needed. Fails if the trace cannot tell.
 pub fn predict(report: &Report, sizes: &[u64]) -> Result<Fit> {
     let (name, row) = report.main_row();
     let demand = Demand::of(report, row)?;
@@ -51,7 +51,7 @@ pub fn predict(report: &Report, sizes: &[u64]) -> Result<Fit> {
         calibration: unmeasured
             .note("calibration", report.calibration.clone().ok_or(NOT_CALIBRATED)),
         points: sizes.into_iter().map(|size| demand.at(size)).collect(),
-        warnings: [demand.double_keeping(), demand.crowding()]
+        warnings: [demand.left_behind_warning(), demand.idle_weights_warning()]
             .into_iter()
             .flatten()
             .chain(warnings(report, row))
@@ -60,7 +60,7 @@ pub fn predict(report: &Report, sizes: &[u64]) -> Result<Fit> {
     })
 }
 
-/// The same figures of a run that was made at a point's size.
+/// Measures the predicted figures in a real run at one point's memory size.
 pub fn measure(run: &Report, phase: &str) -> Measured {
     let phase = match run.failure() {
         _ if run.killed_for_memory == Some(true) => Err("the run was killed for memory"),
@@ -83,7 +83,7 @@ pub fn measure(run: &Report, phase: &str) -> Measured {
     }
 }
 
-/// The memory that the kernel cannot evict as it can weights.
+/// The memory that the kernel cannot simply drop, as it can mapped weights.
 pub fn unevictable_bytes(memory: Memory) -> u64 {
     let parts = [
         memory.anonymous_bytes,
@@ -99,7 +99,7 @@ fn units(row: &Row) -> Option<u64> {
     row.tokens.or(Some(row.steps)).filter(|&units| units > 0)
 }
 
-/// Steps whose ends were not seen are taken to have lasted as long as the others. `None` if all are so.
+/// The time in the phase's steps. Unawaited ones count as the others' mean; `None` if all are.
 fn working_ns(phase: &Phase) -> Option<u64> {
     if phase.row.steps == 0 {
         return Some(phase.row.duration_ns);

@@ -1,4 +1,4 @@
-//! What a token of a mixture loads in a given room, found by replaying the recorded routes.
+//! Replays a mixture's recorded routes to find the bytes loaded per token in a given RAM.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -13,20 +13,20 @@ use crate::{
 };
 
 /// The newest routes of a long run are left out, which keeps a prediction quick.
-const MOST_CHOICES: usize = 100_000;
-/// The kernel's cache is followed in blocks, of which the experts have at most this many.
-const MOST_BLOCKS: u64 = 8192;
-/// The kernel's own setting.
+const MAX_CHOICES: usize = 100_000;
+/// The page cache is simulated in blocks, sized so that the experts take at most this many.
+const MAX_BLOCKS: u64 = 8192;
+/// The kernel's default.
 const DEFAULT_READAHEAD_BYTES: u64 = 128 << 10;
 
-/// Each figure is in bytes a token of decode.
+/// Each policy's method returns bytes loaded per decode token.
 pub struct Replay<'a> {
     table: &'a ExpertTable,
     routes: &'a [TimedRoute],
     /// The weights that every step uses.
     dense_bytes: u64,
     page_size: u64,
-    /// llama.cpp asks for sequential reading, which doubles the device's readahead.
+    /// Twice the readahead, as when an engine such as llama.cpp advises sequential reads.
     window_bytes: u64,
 }
 
@@ -40,7 +40,7 @@ impl<'a> Replay<'a> {
         let mut choices = 0;
         let kept = routes.list.iter().take_while(|timed| {
             choices += if timed.is_decode { timed.route.experts.len() } else { 0 };
-            choices <= MOST_CHOICES
+            choices <= MAX_CHOICES
         });
         Self {
             table: &routes.table,
@@ -60,12 +60,12 @@ impl<'a> Replay<'a> {
         })
     }
 
-    /// The dense weights stay, and the expert that was used longest ago goes.
+    /// LRU: the dense weights stay, and the least recently used expert is evicted.
     pub fn least_recent(&self, room_bytes: u64) -> u64 {
         self.by_rank(room_bytes, |index, _| index)
     }
 
-    /// The dense weights stay, and the expert that is needed last goes. No pager loads less.
+    /// Belady's optimum: the dense weights stay, and the expert needed last is evicted.
     pub fn optimum(&self, room_bytes: u64) -> u64 {
         let (mut upcoming, mut next_uses) = (HashMap::new(), HashMap::new());
         for (index, timed) in self.routes.iter().enumerate().rev() {
@@ -78,13 +78,13 @@ impl<'a> Replay<'a> {
         })
     }
 
-    /// Dense weights and experts share one cache. A fault reads a window around itself, and a page
-    /// near that one's end has the next window read.
+    /// The page cache, which dense weights and experts share. A fault reads a window around itself,
+    /// and touching a page near that window's end reads the next one.
     pub fn kernel(&self, room_bytes: u64) -> u64 {
         let block =
-            (self.window_bytes / 4).max(self.table.bytes() / MOST_BLOCKS).max(self.page_size);
+            (self.window_bytes / 4).max(self.table.bytes() / MAX_BLOCKS).max(self.page_size);
         let mut cache = BlockCache::new((room_bytes / block) as usize);
-        let dense_blocks = (self.dense_bytes / block).min(4 * MOST_BLOCKS);
+        let dense_blocks = (self.dense_bytes / block).min(4 * MAX_BLOCKS);
         let layers = self.table.layers().len() as u64;
         let [before, after] = [self.window_bytes / 2, self.window_bytes];
         let blocks = |bytes: Range<u64>| bytes.start / block..bytes.end.div_ceil(block);
@@ -105,12 +105,12 @@ impl<'a> Replay<'a> {
         self.per_token(u64::MAX, loaded)
     }
 
-    /// Lets go of the expert with the lowest rank, which it was given at its last use.
+    /// Evicts the expert with the lowest rank. An expert is ranked each time it is used.
     fn by_rank(&self, room_bytes: u64, rank: impl Fn(usize, ExpertId) -> usize) -> u64 {
         let room = room_bytes.saturating_sub(self.dense_bytes);
         let (mut ranks, mut held, mut held_bytes) = (HashMap::new(), BTreeSet::new(), 0);
         self.per_token(room_bytes, |index, timed| {
-            // The route's own experts leave the ranking, so that none is let go for another.
+            // The route's own experts leave the ranking, so that none is evicted for another.
             let mut take = |id| ranks.remove(&id).is_some_and(|rank| held.remove(&(rank, id)));
             let loaded = self.bytes_of(self.chosen(timed).filter(|&id| !take(id)));
             held_bytes += loaded;

@@ -45,7 +45,7 @@ pub struct Point {
     /// For a mixture traced with `--experts`: the cost to a pager that knew every route beforehand.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub optimum: Option<Cost>,
-    /// The same for one that lets go of the expert that was used longest ago.
+    /// The same for an LRU pager.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub least_recent: Option<Cost>,
     /// What a run of `--verify` measured.

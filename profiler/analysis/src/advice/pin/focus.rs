@@ -1,4 +1,4 @@
-//! Which of several model files the present phase uses, as the engine's faults show.
+//! Which of several model files the current phase uses, judged by the engine's faults.
 //!
 //! A vision, audio or image model has a file for each phase, and memory is better spent on the one
 //! in use. A file is out of use once the engine is well into a second pass without it.
@@ -8,12 +8,12 @@ use std::collections::HashMap;
 use super::CHUNK_BYTES;
 
 /// A smaller file may be wholly locked by chance, and then takes no faults though it is in use.
-const LEAST_FILE_BYTES: u64 = 32 * CHUNK_BYTES;
+const MIN_FILE_BYTES: u64 = 32 * CHUNK_BYTES;
 /// Faults on one chunk are one visit, unless this many other visits lie between them.
 const NEARBY_VISITS: u64 = 32;
-/// A pass comes back to a few chunks, which hold tensors that are used far apart. When one visit
-/// in this many is a return, another pass is under way.
-const RETURN_PARTS: u64 = 4;
+/// Even one pass revisits a few chunks, whose tensors are used far apart. When one visit in this
+/// many is a revisit, another pass is under way.
+const RETURN_DIVISOR: u64 = 4;
 
 pub struct Focus {
     files: Vec<Absence>,
@@ -34,7 +34,7 @@ impl Focus {
     /// At first, every file is in use.
     pub fn new(sizes: &[u64]) -> Self {
         let absence = |&size: &u64| Absence {
-            is_small: size < LEAST_FILE_BYTES,
+            is_small: size < MIN_FILE_BYTES,
             since_visit: 0,
             returns: 0,
             is_in_use: true,
@@ -54,7 +54,8 @@ impl Focus {
                 (absence.since_visit, absence.returns, absence.is_in_use) = (self.visits, 0, true);
             } else if last > Some(absence.since_visit) && !absence.is_small {
                 absence.returns += 1;
-                let enough = NEARBY_VISITS.max((self.visits - absence.since_visit) / RETURN_PARTS);
+                let enough =
+                    NEARBY_VISITS.max((self.visits - absence.since_visit) / RETURN_DIVISOR);
                 absence.is_in_use &= absence.returns < enough;
             }
         }

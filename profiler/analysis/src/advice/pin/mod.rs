@@ -18,15 +18,15 @@ use crate::{
     measure::Report,
 };
 
-/// One request to storage, and the largest folio that most kernels make.
+/// The size of one storage request, and the largest folio that most kernels make.
 pub const CHUNK_BYTES: u64 = 2 << 20;
 /// Chunks that are read before the scan reaches them.
 pub const AHEAD_CHUNKS: usize = 3;
-/// Chunks that are kept after it has, since a layer's tensors are not used in file order.
+/// Chunks that are kept behind the scan, since a layer's tensors are not used in file order.
 pub const BEHIND_CHUNKS: usize = 4;
 /// For the engine's growth, its code and the kernel's own needs.
 pub const HEADROOM_BYTES: u64 = 6 << 20;
-/// What is left unlocked of the room for weights.
+/// The part of the room for weights that stays unlocked: the headroom and the streaming window.
 pub const RESERVE_BYTES: u64 = HEADROOM_BYTES + (AHEAD_CHUNKS + BEHIND_CHUNKS) as u64 * CHUNK_BYTES;
 /// A chunk worth this much is taken to be used by every step.
 const DENSE: f64 = 0.5;
@@ -56,13 +56,13 @@ pub struct Chunk {
     pub bytes: Range<u64>,
     /// The share of steps that use it.
     worth: f64,
-    /// How many bytes into a step it is first and last used.
+    /// Its first and last use, as the bytes of weights that a step has read by then.
     used: Range<u64>,
 }
 
 #[derive(Default)]
 pub struct PinPlan {
-    /// Most valuable first: any number of them is locked from the start of this list.
+    /// Most valuable first, so the pager locks a prefix of this list.
     pub chunks: Vec<Chunk>,
     /// The chunks that every step uses, as indices, in order of use.
     pub scan: Vec<usize>,
@@ -92,8 +92,8 @@ impl PinPlan {
         Self::of_ranked(ranked.into_iter().map(|(_, chunk)| chunk).collect())
     }
 
-    /// For a mixture whose experts are paged: what every step uses, to the page, so that no room
-    /// goes to the experts that lie between.
+    /// For a mixture whose experts are paged: only the weights that every step uses, cut at page
+    /// boundaries so that no room goes to the experts between them.
     pub fn without_experts(files: &[Weights], trace: Option<&Report>, page_size: u64) -> Self {
         let mut chunks = Vec::new();
         for (file, weights) in files.iter().enumerate() {
@@ -133,7 +133,7 @@ impl PinPlan {
         count.max(within(RESERVE_BYTES)).min(self.chunks.len())
     }
 
-    /// How many chunks come to no more than `bytes`.
+    /// How many of the first chunks fit in `bytes`.
     pub fn within(&self, bytes: u64) -> usize {
         let mut left = Some(bytes);
         let mut fits = |chunk: &Chunk| {
@@ -162,7 +162,7 @@ pub fn room_for_experts(
     dense_bytes: u64,
     page_size: u64,
 ) -> u64 {
-    // The page that two slices share stays when either is let go.
+    // A page that two slices share stays resident when either is released.
     let slices: usize =
         table.layers().iter().map(|layer| layer.ids.len() * layer.stacks.len()).sum();
     let room_bytes = room_bytes.saturating_sub(dense_bytes).saturating_sub(HEADROOM_BYTES);

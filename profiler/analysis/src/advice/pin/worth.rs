@@ -19,7 +19,7 @@ pub struct Piece<'a> {
     pub worth: f64,
 }
 
-/// Tensors, and the experts of those whose use by expert is known.
+/// One piece per tensor, or per expert where the trace shows each expert's use.
 pub fn pieces<'a>(weights: &'a Weights, trace: Option<&Report>) -> Vec<Piece<'a>> {
     let seen = trace.and_then(|report| Seen::of(report, weights));
     let has_output = weights.tensors.iter().any(|tensor| is_output(&tensor.name));
@@ -50,7 +50,7 @@ pub fn dense_bytes(report: &Report) -> u64 {
     mapped.fold(0, u64::saturating_add)
 }
 
-/// Without an output tensor of its own, a model's every step goes through its embedding table.
+/// A model without an output tensor has tied embeddings, so every step reads the whole table.
 fn worth_by_name(name: &str, has_output: bool) -> f64 {
     match () {
         () if ["exps", "experts"].iter().any(|word| name.contains(word)) => EXPERT,
@@ -63,8 +63,8 @@ fn is_output(name: &str) -> bool {
     name == "output.weight" || name.contains("lm_head")
 }
 
-/// The trace's file that is this model: of its size, with its tensors in the same places, and of
-/// its path or else of its name. The trace may be from another machine.
+/// The index of this model in the trace's files: the same size and tensor offsets, and the longest
+/// common path suffix, at least the file name. The trace may be from another machine.
 pub fn traced_file(report: &Report, weights: &Weights) -> Option<usize> {
     let offsets: HashMap<_, _> =
         weights.tensors.iter().map(|tensor| (tensor.name.as_str(), tensor.offset)).collect();
@@ -82,7 +82,7 @@ pub fn traced_file(report: &Report, weights: &Weights) -> Option<usize> {
     best.filter(|index| shared_end(index) > 0)
 }
 
-/// One file in the phase that repeats its work.
+/// What a trace shows of one file in its steady phase.
 struct Seen<'a> {
     rows: HashMap<&'a str, &'a TensorRow>,
     is_used: bool,
@@ -115,7 +115,7 @@ impl<'a> Seen<'a> {
                 Some(experts.iter().map(|&bytes| share(bytes, experts.len())).collect())
             }
             (None, Some(bytes)) => Some(vec![share(bytes, 1)]),
-            // What was never read again may have been used so often that it stayed.
+            // A tensor that was never re-read may have stayed cached because it is used so often.
             (None, None) => {
                 let loaded = row.measures.counts.loaded_bytes.filter(|_| row.experts.is_some())?;
                 Some(vec![share(loaded, 1) / self.passes?])

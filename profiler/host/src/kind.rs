@@ -1,11 +1,11 @@
-//! What an output is, and whether a file that is there already is one of the same kind.
+//! The kinds of output, and which existing files each may replace.
 
 use regex_lite::Regex;
 
 /// Enough of a file to tell its kind, and the whole of any budget that was generated.
 pub const HEAD_BYTES: u64 = 1 << 20;
 
-/// How each report begins. A suffix proves nothing: `config.json` and `README.md` have ours.
+/// How each report begins. A suffix proves nothing: `config.json` and `README.md` use ours too.
 const REPORT_OPENINGS: [&str; 16] = [
     // JSON: of report, diff, check, fit, sweep and sweetspot; for d3; for speedscope.
     r#"\{\s+"schema_version": \d+,\s+"(backend|ordered_by|passed|ram_needed_bytes|command|target)""#,
@@ -35,9 +35,9 @@ const SEAL: &str = "# `faultscope budget` replaces this file only while it is un
 pub enum Kind {
     /// A run cannot be recorded twice, so the trace that is replaced is kept as `NAME.old`.
     Trace,
-    /// Anything that is computed from traces or measurements, in any format.
+    /// Anything computed from traces or measurements, in any format.
     Report,
-    /// People edit these.
+    /// People edit budgets, so one is replaced only if it is as generated.
     Budget,
     /// A file in a folder that is known to be a sweep's.
     OfSweep,
@@ -62,14 +62,14 @@ impl Kind {
             Self::Budget => {
                 let is_unedited =
                     text.rsplit_once(SEAL).is_some_and(|(budget, _)| sealed(budget) == text);
-                (!is_unedited).then_some("has been edited, or is no generated budget")
+                (!is_unedited).then_some("has been edited, or is not a generated budget")
             }
             Self::OfSweep => None,
         }
     }
 }
 
-/// Adds a last line by which a later run can tell that nobody has edited the budget.
+/// Appends a checksum, by which a later run can tell that nobody has edited the budget.
 pub fn sealed(budget: &str) -> String {
     format!("{budget}{SEAL}{:08x}\n", crc32fast::hash(budget.as_bytes()))
 }

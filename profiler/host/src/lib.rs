@@ -1,4 +1,4 @@
-//! What the commands share on the machine that runs them.
+//! What the commands share: recording options, output files, model files and the status pipe.
 
 mod kind;
 #[cfg(target_os = "linux")]

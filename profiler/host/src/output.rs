@@ -1,8 +1,8 @@
 //! Output files, and the one rule for them: an output never destroys an input, a file of another
 //! kind, or work that cannot be made again.
 //!
-//! It replaces an earlier file only once there is something to put in its place, takes over that
-//! file's permissions, and never writes through a symbolic link.
+//! An output is written to a draft and then renamed over the earlier file. It inherits that file's
+//! permissions, and never writes through a symbolic link.
 
 use std::{
     fs::{self, File, Metadata, OpenOptions, Permissions, TryLockError},
@@ -25,7 +25,7 @@ pub use crate::kind::{Kind, sealed};
 pub const DEFAULT_TRACE: &str = "faultscope.trace";
 const DRAFT_PREFIX: &str = ".faultscope-";
 
-/// Files are opened with the access of the user behind sudo. Clones are the same output.
+/// Files are opened with the permissions of the user who ran sudo. Clones share one output.
 #[derive(Clone)]
 pub struct Output {
     path: PathBuf,
@@ -40,7 +40,7 @@ struct State {
 }
 
 enum Destination {
-    /// The file has this name beside its place until it is published.
+    /// The file's temporary name, in the same folder, until it is published.
     Draft(TempPath),
     Published,
     /// A device or a pipe, to which the file is copied at the end.
@@ -67,12 +67,12 @@ impl Output {
         self.state().file.try_clone()
     }
 
-    /// The trace that is there now is worth less than the one that was kept before it.
+    /// Overwrites the existing trace instead of renaming it, so that `NAME.old` survives.
     pub fn discard_earlier(&self) {
         self.state().keeps_earlier = false;
     }
 
-    /// Puts the file in its place, where it may go on growing.
+    /// Renames the draft to its final path, where it may go on growing.
     pub fn publish(&self) -> Result<()> {
         let mut state = self.state();
         let draft = match std::mem::replace(&mut state.destination, Destination::Published) {
@@ -83,7 +83,7 @@ impl Output {
             }
         };
         as_invoker(|| {
-            // Something else may have come there since the output was created.
+            // Another file may have appeared at the path since the output was created.
             ensure_replaceable(&self.path, self.kind)?;
             if state.keeps_earlier && self.path.metadata().is_ok_and(|earlier| earlier.len() > 0) {
                 let kept = kept_as(&self.path);
@@ -94,8 +94,7 @@ impl Output {
         })
     }
 
-    /// Exchanges the file for a new one that `fill` writes, and gives that. At every moment the
-    /// path has one of the two, whole.
+    /// Atomically replaces the file with a new one that `fill` writes, and returns that.
     pub fn rewrite(&self, fill: &dyn Fn(&File) -> io::Result<()>) -> Result<File> {
         let mut state = self.state();
         let State { file: own, destination, .. } = &mut *state;
@@ -186,17 +185,17 @@ pub fn cannot_write(path: &Path) -> String {
     format!("cannot write {} (choose another path, or free some space)", path.display())
 }
 
-/// Where the trace that was at `path` is kept when a new one takes its place.
+/// The name under which the trace at `path` is kept when a new one replaces it.
 pub fn kept_as(path: &Path) -> PathBuf {
     path.with_added_extension("old")
 }
 
-/// `None` for a path that is to be a file.
+/// Opens stdout, a device or a pipe. `None` if the output is to be a regular file.
 fn open_stream(path: &Path) -> Result<Option<File>> {
     if path == Path::new("-") || path == Path::new("/dev/stdout") {
         return Ok(Some(io::stdout().as_fd().try_clone_to_owned()?.into()));
     }
-    // These links are the system's own, and shells hand them out for `>(…)`.
+    // These symlinks are the system's own and safe to follow. Shells pass them for `>(…)`.
     if ["/dev/fd", "/dev/stderr", "/proc/self/fd"].iter().any(|links| path.starts_with(links)) {
         return Ok(Some(OpenOptions::new().append(true).open(path)?));
     }
@@ -214,7 +213,7 @@ fn unnamed_file() -> io::Result<File> {
     tempfile::tempfile().or_else(|_| tempfile::tempfile_in("."))
 }
 
-/// A link is judged by what it leads to, since it may be a model's only readable name.
+/// Checks a symlink's target, since the link may be a model's only readable name.
 fn ensure_replaceable(path: &Path, kind: Kind) -> Result<()> {
     let Some(head) = head_of(path)? else { return Ok(()) };
     let refuse = |path: &Path, objection: Option<&str>| match objection {
@@ -236,17 +235,17 @@ fn ensure_replaceable(path: &Path, kind: Kind) -> Result<()> {
     Ok(())
 }
 
-/// `None` if nothing is there.
+/// The first bytes of the file, or `None` if it does not exist.
 fn head_of(path: &Path) -> Result<Option<Vec<u8>>> {
     let Ok(existing) = path.metadata() else { return Ok(None) };
-    ensure!(existing.is_file(), "{} is there and is no file; choose another path", path.display());
+    ensure!(existing.is_file(), "{} is not a regular file; choose another path", path.display());
     let mut head = Vec::new();
     let read = File::open(path).and_then(|file| file.take(HEAD_BYTES).read_to_end(&mut head));
     read.with_context(|| format!("cannot tell what {} is; choose another path", path.display()))?;
     Ok(Some(head))
 }
 
-/// A new, locked file beside `path`, which nobody can read who cannot read the one that is there.
+/// Creates a locked draft beside `path`, with no wider permissions than the file that is there.
 fn draft_for(path: &Path) -> io::Result<(File, TempPath)> {
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
     let (folder, prefix) =
@@ -262,7 +261,7 @@ fn draft_for(path: &Path) -> io::Result<(File, TempPath)> {
     let _ = file.try_lock();
     if let Some(earlier) = earlier {
         let has_group = fchown(&file, None, Some(earlier.gid())).is_ok();
-        // A filesystem without permissions refuses, and only root can give a file away.
+        // Either may fail: some filesystems have no permissions, and only root can chown.
         let mode = earlier.mode() & if has_group { 0o777 } else { 0o707 };
         let _ = file.set_permissions(Permissions::from_mode(mode));
         let _ = fchown(&file, Some(earlier.uid()), None);
@@ -271,7 +270,7 @@ fn draft_for(path: &Path) -> io::Result<(File, TempPath)> {
 }
 
 /// Removes the half-written outputs that killed runs left behind. A live run in another pid
-/// namespace looks dead by its pid, and is told by its lock on the draft.
+/// namespace looks dead by its pid, but still holds the lock on its draft.
 fn remove_dead_drafts(folder: &Path) {
     let owner = |name: &str| name.strip_prefix(DRAFT_PREFIX)?.split_once('-')?.0.parse().ok();
     let mut options = OpenOptions::new();
@@ -286,7 +285,7 @@ fn remove_dead_drafts(folder: &Path) {
     }
 }
 
-/// Finds out whether an output can be written, so that a long run is not made for nothing.
+/// Checks that an output can be written, so that a long run is not wasted.
 pub fn try_out(path: &Path, kind: Kind) -> Result<()> {
     // A pipe cannot be opened twice.
     match path.metadata() {
@@ -295,7 +294,7 @@ pub fn try_out(path: &Path, kind: Kind) -> Result<()> {
     }
 }
 
-/// Called before any work, so that no output takes the place of what it is made from.
+/// Fails if an output would overwrite an input. Call it before any work.
 pub fn spare_inputs<'a>(
     outputs: impl IntoIterator<Item = impl AsRef<Path>>,
     inputs: impl IntoIterator<Item = &'a PathBuf>,

@@ -2,8 +2,8 @@
 
 use std::str::FromStr;
 
-/// `com.example.app`, or `com.example.app:service` for another process than the main one. It holds
-/// nothing that a shell would interpret.
+/// `com.example.app`, or `com.example.app:service` for one of the app's other processes. It
+/// contains nothing that a shell would interpret.
 #[derive(Clone, Debug)]
 pub struct Package(String);
 
@@ -55,7 +55,7 @@ impl Package {
         ensure!(
             std::fs::File::open(format!("/proc/{pid}/maps")).is_ok(),
             "{name} may not be inspected by this user; that takes root, or a debuggable build of \
-             the app and `run-as {app}`, which --adb then uses by itself"
+             the app and `run-as {app}`, which --adb uses automatically"
         );
         Ok(pid)
     }

@@ -27,13 +27,13 @@ static TO_PARENT: OnceLock<File> = OnceLock::new();
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "status", rename_all = "snake_case")]
 pub enum Status {
-    /// The error with which the process ends.
+    /// The error that the process exits with.
     Failed { message: String },
-    /// The pinner has accepted its request, and begins to lock.
+    /// The pinner has accepted its request, and starts locking pages.
     Ready { warnings: Vec<String> },
     /// Something that the pager's user should know now.
     Remark { message: String },
-    /// What the pager heard, at this time of `CLOCK_MONOTONIC`.
+    /// A routing decision that the pager observed, at this `CLOCK_MONOTONIC` time.
     Routed { time_ns: u64, route: Route },
     /// The pinner's result, once it has been told to stop.
     Pinned(Pinning),
@@ -53,7 +53,7 @@ impl Iterator for Statuses {
 }
 
 impl Statuses {
-    /// Waits for the child's end, and gives the error that it reported, if any.
+    /// Waits for the child to close the pipe, and returns the error that it reported, if any.
     pub fn failure(self) -> Option<String> {
         let failures = self.filter_map(|status| match status {
             Status::Failed { message } => Some(message),
@@ -73,7 +73,7 @@ pub fn spawn(mut faultscope: Command) -> io::Result<(Child, Statuses)> {
     Ok((faultscope.spawn()?, Statuses(BufReader::new(reader))))
 }
 
-/// Takes up the channel to the parent, if there is one, and hides it from every program that this
+/// Opens the channel to the parent, if there is one, and hides it from every program that this
 /// process starts. No other thread may be running.
 pub fn connect() {
     let named = env::var(DESCRIPTOR_VARIABLE).ok().and_then(|number| number.parse().ok());
@@ -84,7 +84,7 @@ pub fn connect() {
     }
 }
 
-/// Gives whether a parent got the status.
+/// Returns whether the status was sent to a parent.
 pub fn send(status: &Status) -> bool {
     let (Some(mut parent), Ok(line)) = (TO_PARENT.get(), serde_json::to_string(status)) else {
         return false;
@@ -92,8 +92,8 @@ pub fn send(status: &Status) -> bool {
     parent.write_all((line + "\n").as_bytes()).is_ok()
 }
 
-/// Runs `work`, which may replace this process with another faultscope. That one then has the
-/// channel. No other thread may be running.
+/// Runs `work`, which may exec another faultscope that then inherits the channel. No other thread
+/// may be running.
 pub fn keep_across_exec<T>(work: impl FnOnce() -> T) -> T {
     expose(true);
     let result = work();

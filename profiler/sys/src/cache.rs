@@ -25,13 +25,13 @@ pub fn forbid_readahead(file: &File) {
     let _ = posix_fadvise(file, 0, 0, PosixFadviseAdvice::POSIX_FADV_RANDOM);
 }
 
-/// `None` where the kernel would not tell.
+/// `None` where `mincore` cannot be trusted: see [`Residency::of`].
 pub fn cached_bytes(file: &File) -> Option<u64> {
     let pages = cached_pages(file)?.iter().filter(|&state| state & 1 != 0).count() as u64;
     Some((pages * procfs::page_size()).min(file.metadata().ok()?.len()))
 }
 
-/// As first page and count.
+/// Each run of cached pages, as its first page and its length.
 pub fn cached_runs(file: &File) -> Option<Vec<(u32, u32)>> {
     let (states, mut runs, mut first) = (cached_pages(file)?, Vec::new(), 0);
     for run in states.chunk_by(|a, b| a & 1 == b & 1) {
@@ -41,21 +41,21 @@ pub fn cached_runs(file: &File) -> Option<Vec<(u32, u32)>> {
     Some(runs)
 }
 
-/// A byte a page, with its low bit set if the page is cached.
+/// One byte per page, with its low bit set if the page is cached.
 pub fn cached_pages(file: &File) -> Option<Vec<u8>> {
     let mut states = Vec::new();
     Residency::of(file).and_then(|residency| residency.read(&mut states)).ok().map(|()| states)
 }
 
-/// A mapping that is never touched, through which `mincore` is asked about a file.
+/// A mapping of a file that is never touched and exists only for `mincore`.
 pub struct Residency {
     map: MmapRaw,
     pages: usize,
 }
 
 impl Residency {
-    /// Fails where `mincore` would lie. It calls every page of someone else's file cached, even
-    /// one far past the end, and so gives itself away.
+    /// Fails for someone else's file, for which `mincore` reports every page as cached. That is
+    /// detected by asking about a page far past the end.
     pub fn of(file: &File) -> io::Result<Self> {
         let page_size = procfs::page_size();
         let size = file.metadata()?.len();

@@ -1,4 +1,4 @@
-//! The clock that the kernel programs use too.
+//! Clocks. `now_ns` reads the same one as the eBPF programs.
 
 use std::time::Duration;
 

@@ -16,13 +16,13 @@ pub struct ElfImage {
 impl ElfImage {
     /// `offset` is that of a mapping of `file`.
     pub fn around(file: &File, offset: u64) -> Option<Self> {
-        // SAFETY: the target runs this code, and would not survive its being rewritten either.
+        // SAFETY: the file is not rewritten while mapped, since that would crash the target too.
         let map = |options: &MmapOptions| unsafe { options.map(file) }.ok();
         let whole = map(&MmapOptions::new())?;
         if !whole.starts_with(b"PK\x03\x04") {
             return Some(Self { bytes: whole, start: 0, entry: None });
         }
-        // The zip may hold a model too, of which a look at the directory must load nothing.
+        // The zip may hold a model too, which readahead around the directory must not load.
         let _ = whole.advise(Advice::Random);
         let (name, Range { start, end }) = library_around(&whole, offset)?;
         let bytes = map(MmapOptions::new().offset(start).len((end - start) as usize))?;

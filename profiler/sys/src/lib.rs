@@ -6,7 +6,6 @@ pub mod cache;
 pub mod cgroup;
 pub mod clock;
 pub mod elf_image;
-pub mod io_signal;
 pub mod perf_event;
 pub mod proc;
 pub mod ptrace;
@@ -19,7 +18,7 @@ pub mod symbol_names;
 pub mod symbols;
 pub mod user;
 
-/// init gives every process this variable, and `su` may drop it.
+/// Android's init gives every process `ANDROID_ROOT`, but `su` may drop it.
 pub fn is_android() -> bool {
     std::env::var_os("ANDROID_ROOT").is_some()
         || std::path::Path::new("/system/build.prop").exists()

@@ -1,4 +1,4 @@
-//! Reading /proc. A thread id works wherever a process id does, also once the first thread is gone.
+//! Reading /proc. A thread id works wherever a process id does, even after the main thread exits.
 //!
 //! File and task names there are arbitrary bytes, so text is made valid before it is parsed.
 
@@ -41,14 +41,14 @@ pub fn lists_signal(tid: u32, key: &str, signal: i32) -> bool {
     mask.is_some_and(|mask| mask & 1 << (signal - 1) != 0)
 }
 
-/// A thread of the process that has not begun to end, if any is left.
+/// A thread of the process that is not exiting, if any is left.
 pub fn live_thread(pid: u32) -> Option<u32> {
     let has_memory =
         |&tid: &u32| text(tid, "status").is_ok_and(|status| field(&status, "VmSize").is_some());
     Some(pid).filter(has_memory).or_else(|| numbers(pid, "task").into_iter().find(has_memory))
 }
 
-/// The letter by which `ps` shows what the thread does: R for running, S for sleeping, and so on.
+/// The thread's state as `ps` shows it: R for running, S for sleeping, and so on.
 pub fn state(tid: u32) -> Option<char> {
     field(&text(tid, "status").ok()?, "State")?.chars().next()
 }
@@ -112,7 +112,7 @@ pub fn mounts(pid: u32) -> Vec<MountInfo> {
     text.lines().filter_map(|line| MountInfo::from_line(line).ok()).collect()
 }
 
-/// A path that opens a mapping's file. The first choice finds a deleted file too, but needs root.
+/// A path that opens a mapping's file. `map_files` reaches a deleted file too, but needs root.
 pub fn mapped_file(tid: u32, map: &MemoryMap) -> Option<PathBuf> {
     let MMapPath::Path(name) = &map.pathname else { return None };
     let by_address = path(tid, format_args!("map_files/{:x}-{:x}", map.address.0, map.address.1));
@@ -130,7 +130,7 @@ pub fn read_memory<const N: usize>(tid: u32, address: u64) -> Option<[u8; N]> {
     (read_into(tid, address, &mut bytes) == N).then_some(bytes)
 }
 
-/// Gives how many bytes could be read. Unlike `/proc/PID/mem`, this needs no file opened first.
+/// Returns how many bytes were read. Unlike `/proc/PID/mem`, this needs no file opened first.
 pub fn read_into(tid: u32, address: u64, buffer: &mut [u8]) -> usize {
     let remote = [RemoteIoVec { base: untagged(address) as usize, len: buffer.len() }];
     process_vm_readv(Pid::from_raw(tid as i32), &mut [IoSliceMut::new(buffer)], &remote)
@@ -145,7 +145,7 @@ pub fn ancestry(pid: u32) -> impl Iterator<Item = u32> {
 #[cfg(test)]
 mod tests {
     #[test]
-    fn lines_that_a_vendor_adds_to_smaps_are_passed_over() {
+    fn lines_that_a_vendor_adds_to_smaps_are_skipped() {
         let smaps =
             b"12c00000-32c00000 rw-p 00000000 00:00 0    [anon:dalvik-main space (region space)]\n\
                       Name:           [anon:dalvik-main space (region space)]\n\

@@ -1,4 +1,4 @@
-//! ptrace, which follows threads, forks and execs, and lets go by itself when its thread ends.
+//! ptrace, which follows clones, forks and execs, and detaches when the tracer's thread exits.
 //!
 //! Signals are plain numbers here, because real-time ones must pass through too.
 
@@ -33,29 +33,29 @@ pub enum Change {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Stop {
-    /// The SIGURG of a perf event.
+    /// The SIGURG that a perf event sends on a hit, to stop the thread there.
     Hold,
     Signal(i32),
-    /// Job control stopped the process; it stays so until it gets SIGCONT.
+    /// A group-stop by job control, which lasts until SIGCONT.
     Suspended,
-    /// A thread other than the first takes the process's id when it execs.
+    /// A thread other than the main one takes the process's id when it execs.
     Exec {
         former_tid: u32,
     },
     /// The thread is about to end, and still has its memory.
     Exiting,
     Syscall,
-    /// The stop that was asked for, a new thread's first, or the end of a suspension.
+    /// The stop after `interrupt`, a new thread's first stop, or the end of a group-stop.
     Interrupted,
-    /// The thread has made this other thread, or this process.
+    /// The thread has cloned or forked, and `tid` is the child.
     Made {
         tid: u32,
     },
-    /// A stop that only lets the tracer choose how the thread goes on.
+    /// A stop with nothing to report. The tracer only has to resume the thread.
     Other,
 }
 
-/// Starts following a thread without stopping it.
+/// Attaches to a thread, and to its future children, without stopping it.
 pub fn seize(tid: u32) -> nix::Result<()> {
     let options = Options::PTRACE_O_TRACECLONE
         | Options::PTRACE_O_TRACEFORK
@@ -66,7 +66,7 @@ pub fn seize(tid: u32) -> nix::Result<()> {
     ptrace::seize(Pid::from_raw(tid as i32), options)
 }
 
-/// Attaches to one thread without stopping it, and to nothing that it makes.
+/// Attaches to one thread without stopping it, and not to its children.
 pub fn seize_alone(tid: u32) -> nix::Result<()> {
     ptrace::seize(Pid::from_raw(tid as i32), Options::empty())
 }
@@ -91,26 +91,26 @@ pub fn refusal(pid: u32, error: Errno) -> anyhow::Error {
     }
 }
 
-/// A thread whose change waits for [`poll_thread`]. One that has ended stays in /proc until then.
+/// A thread with a state change. One that has exited is a zombie until [`poll_thread`] reaps it.
 pub struct Pending {
     pub tid: u32,
     pub has_ended: bool,
 }
 
-/// The next thread that has changed, if any has, among those attached to and our own children.
+/// The next tracee or child with a state change, if any. The change is not collected.
 pub fn peek() -> Option<Pending> {
     let (tid, code, _) = peek_among(libc::P_ALL, 0);
     let has_ended = matches!(code, libc::CLD_EXITED | libc::CLD_KILLED | libc::CLD_DUMPED);
     (tid > 0).then_some(Pending { tid: tid as u32, has_ended })
 }
 
-/// The signal that the thread has stopped to receive, if it has.
+/// The signal for which the thread is in a ptrace stop, if it is in one.
 pub fn peek_signal(tid: u32) -> Option<i32> {
     let (_, code, status) = peek_among(libc::P_PID, tid);
     (code == libc::CLD_TRAPPED).then_some(status)
 }
 
-/// The thread, the kind of its change, and its status. All are 0 if none has changed.
+/// Returns `si_pid`, `si_code` and `si_status`. All are 0 if no thread has changed state.
 fn peek_among(kind: libc::idtype_t, id: u32) -> (i32, i32, i32) {
     let flags = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT | libc::__WALL;
     // SAFETY: a zeroed `siginfo_t` is valid, and names no thread if the call writes nothing.
@@ -154,7 +154,7 @@ fn classify(tid: Pid, signal: i32, event: i32) -> Stop {
             Stop::Exec { former_tid: ptrace::getevent(tid).unwrap_or(tid.as_raw().into()) as u32 }
         }
         libc::PTRACE_EVENT_EXIT => Stop::Exiting,
-        _ => ptrace::getevent(tid).map_or(Stop::Other, |made| Stop::Made { tid: made as u32 }),
+        _ => ptrace::getevent(tid).map_or(Stop::Other, |child| Stop::Made { tid: child as u32 }),
     }
 }
 
@@ -167,13 +167,13 @@ pub enum Until {
     OwedStep,
 }
 
-/// Whether the kernel has switched the thread's breakpoints off, to step it past one that it hit.
-/// arm64 switches them on again after that step, which any other way of resuming would cancel.
+/// Whether the kernel has disabled the thread's hardware breakpoints, to single-step it past one
+/// that it hit. arm64 enables them again after that step, which any other way of resuming cancels.
 pub fn owes_step(tid: u32) -> bool {
     owed_step(tid).is_some()
 }
 
-/// Where a thread that [owes a step](owes_step) stands.
+/// The registers of a thread that [owes a step](owes_step).
 #[derive(Clone, Copy, PartialEq)]
 pub struct Position {
     pub address: u64,
@@ -209,16 +209,16 @@ pub fn owed_step(_tid: u32) -> Option<Position> {
     None
 }
 
-/// Whether a SIGTRAP is the kernel's report that an owed step was over a system call, which is the
-/// second instruction of bionic's `munmap`. It would kill the target.
+/// Whether a SIGTRAP is the kernel's report of an owed step over a syscall, as happens at the
+/// second instruction of bionic's `munmap`. Delivering that signal would kill the target.
 fn reports_stepped_call(tid: Pid) -> bool {
     // SAFETY: a signal with this code has a sender.
-    let is_from_nobody =
+    let has_no_sender =
         |info: libc::siginfo_t| info.si_code == libc::SI_USER && unsafe { info.si_pid() } == 0;
-    ptrace::getsiginfo(tid).is_ok_and(is_from_nobody) && owes_step(tid.as_raw() as u32)
+    ptrace::getsiginfo(tid).is_ok_and(has_no_sender) && owes_step(tid.as_raw() as u32)
 }
 
-/// Lets a stopped thread go on as if it had not been followed.
+/// Resumes a tracee as if it were not traced: a signal is delivered, and a group-stop stays.
 pub fn resume(tid: u32, stop: Stop, until: Until) {
     let request = match until {
         _ if stop == Stop::Suspended => libc::PTRACE_LISTEN,
@@ -226,15 +226,15 @@ pub fn resume(tid: u32, stop: Stop, until: Until) {
         Until::NextSyscall => libc::PTRACE_SYSCALL,
         Until::OwedStep => libc::PTRACE_SINGLESTEP,
     };
-    go_on(request, tid, stop);
+    restart(request, tid, stop);
 }
 
-/// Stops following a stopped thread, and lets it go on.
+/// Detaches from a stopped tracee, which then runs on.
 pub fn detach(tid: u32, stop: Stop) {
-    go_on(libc::PTRACE_DETACH, tid, stop);
+    restart(libc::PTRACE_DETACH, tid, stop);
 }
 
-fn go_on(request: libc::c_uint, tid: u32, stop: Stop) {
+fn restart(request: libc::c_uint, tid: u32, stop: Stop) {
     let signal = if let Stop::Signal(signal) = stop { signal as usize } else { 0 };
     // SAFETY: these requests take no pointer. They fail only if the thread was killed meanwhile.
     unsafe { libc::ptrace(request, tid, ptr::null_mut::<()>(), signal) };
@@ -249,22 +249,23 @@ pub fn is_syscall_entry(tid: u32) -> bool {
     matches!(syscall_stop(tid), Some(SyscallStop::Entry { .. }))
 }
 
-/// Where a thread at [`Stop::Syscall`] stands. It is read from the registers, because many phones
-/// are older than `PTRACE_GET_SYSCALL_INFO`.
+/// The syscall of a thread at [`Stop::Syscall`]. It is read from the registers, because many
+/// phones' kernels lack `PTRACE_GET_SYSCALL_INFO`.
 pub fn syscall_stop(tid: u32) -> Option<SyscallStop> {
     let saved = ptrace::getregs(Pid::from_raw(tid as i32)).ok()?;
-    // The kernel presets the result of a call to ENOSYS. From Linux 5.3 on, a message tells that
-    // from a call that has failed so.
+    // At entry the kernel presets the result to ENOSYS. From Linux 5.3 on, the event message tells
+    // an entry from the exit of a call that really failed with ENOSYS.
     #[cfg(target_arch = "x86_64")]
-    let is_called_exit = || ptrace::getevent(Pid::from_raw(tid as i32)) == Ok(SYSCALL_EXIT_MESSAGE);
+    let is_exit_message =
+        || ptrace::getevent(Pid::from_raw(tid as i32)) == Ok(SYSCALL_EXIT_MESSAGE);
     #[cfg(target_arch = "x86_64")]
     let (is_entry, number, result, arguments) = (
-        saved.rax as i64 == -i64::from(libc::ENOSYS) && !is_called_exit(),
+        saved.rax as i64 == -i64::from(libc::ENOSYS) && !is_exit_message(),
         saved.orig_rax,
         saved.rax as i64,
         [saved.rdi, saved.rsi, saved.rdx, saved.r10, saved.r8, saved.r9],
     );
-    // During the stop the kernel shows the direction in x7.
+    // During the stop, x7 is 0 at entry and 1 at exit.
     #[cfg(target_arch = "aarch64")]
     let (is_entry, number, result, arguments) =
         (saved.regs[7] == 0, saved.regs[8], saved.regs[0] as i64, *saved.regs.first_chunk()?);

@@ -11,7 +11,7 @@ const HIGHEST_PRIORITY: i32 = -20;
 /// Above the few real-time threads that an app has, such as for sound.
 const REAL_TIME_PRIORITY: i32 = 50;
 
-/// Binds the calling thread to a CPU, where it then displaces any ordinary thread when it wakes.
+/// Pins the calling thread to a CPU as `SCHED_FIFO`, so it preempts ordinary threads on waking.
 pub fn take_precedence_on(cpu: u32) -> nix::Result<()> {
     let mut only = CpuSet::new();
     only.set(cpu as usize)?;
@@ -23,8 +23,8 @@ pub fn take_precedence_on(cpu: u32) -> nix::Result<()> {
     Errno::result(result).map(drop)
 }
 
-/// Lets the calling thread, which must run only for as long as it has to, go before others when it wakes.
-/// Anyone may ask for a short slice, which counts from Linux 6.12; a priority needs root.
+/// Makes the scheduler favour the calling thread when it wakes, so that thread must not run for
+/// long. Anyone may ask for a short slice, which Linux honours from 6.12; the priority needs root.
 pub fn hasten_this_thread() {
     // SAFETY: the attributes are plain numbers, and the calls change only how this thread is run.
     unsafe {

@@ -1,5 +1,5 @@
-//! A child process that runs beside a ptrace loop. That loop waits for any child, and so may take
-//! this one's exit status before its owner asks for it.
+//! A child process that runs beside a ptrace loop. That loop waits for any child, and so may reap
+//! this one before its owner asks for the exit status.
 
 use std::{
     collections::BTreeMap,
@@ -11,13 +11,13 @@ use std::{
 
 type StatusByPid = BTreeMap<u32, Option<ExitStatus>>;
 
-/// Every side child, with its status once the loop has taken that.
+/// Every side child, with its exit status once the loop has reaped it.
 static REAPED: Mutex<StatusByPid> = Mutex::new(BTreeMap::new());
 
 pub struct SideChild(Child);
 
 impl SideChild {
-    /// Called before the loop next waits.
+    /// Must be called before the loop next waits.
     pub fn new(child: Child) -> Self {
         reaped().insert(child.id(), None);
         Self(child)

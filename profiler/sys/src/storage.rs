@@ -1,4 +1,4 @@
-//! How the kernel reads the device that a file is on.
+//! The readahead settings of the block device that a file is on.
 
 use std::{
     fs::{self, File},
@@ -13,7 +13,7 @@ pub fn readahead_bytes(file: &File) -> Option<u64> {
     queue_setting(file, "read_ahead_kb")
 }
 
-/// The kernel cuts a request to read ahead down to this.
+/// The kernel truncates a readahead request to this size.
 pub fn largest_request_bytes(file: &File) -> u64 {
     readahead_bytes(file)
         .max(queue_setting(file, "max_sectors_kb"))

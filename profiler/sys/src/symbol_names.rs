@@ -1,4 +1,4 @@
-//! Tells which symbols, mangled or not, bear the names that are sought.
+//! Matches symbols, mangled or not, against function names.
 
 use std::{cmp::Reverse, collections::BTreeSet, iter};
 
@@ -8,11 +8,12 @@ use rangemap::RangeSet;
 /// Suffixes that link-time optimisation gives to a whole function. Others (`.cold`, `.part.0`,
 /// `.isra.0`) name a piece of it, or a copy with other arguments.
 const RENAMING_SUFFIXES: [&str; 2] = [".lto_priv.", ".llvm."];
-/// Cut to this, names that begin alike are one pattern. The search is vectorised for up to 64.
+/// Search patterns are cut to this length, so that names with a common prefix share one. The search
+/// is vectorised for up to 64 patterns.
 const PIECE_BYTES: usize = 12;
 
-/// Names that are sought together. The target waits meanwhile, and PyTorch's libraries have 100 MB
-/// of symbols. So a table is searched once for all the names, and few symbols are demangled.
+/// Function names to look up together. The target waits meanwhile, and PyTorch's libraries have 100
+/// MB of symbols, so a string table is searched once for all names and few symbols are demangled.
 pub struct Names {
     names: Vec<Name>,
     /// Finds a piece of each name. `None` if they are too many for one search.
@@ -20,8 +21,8 @@ pub struct Names {
 }
 
 impl Names {
-    /// Each is a symbol as it stands, or a C++ or Rust path without parameters. A leading `*`
-    /// stands for any text.
+    /// Each is a literal symbol, or a C++ or Rust path without parameters. A leading `*` matches
+    /// any text.
     pub fn new<'a>(names: impl IntoIterator<Item = &'a str>) -> Self {
         let names = Vec::from_iter(BTreeSet::from_iter(names).into_iter().map(Name::new));
         let pieces = BTreeSet::from_iter(names.iter().map(Name::piece));
@@ -29,7 +30,7 @@ impl Names {
         Self { names, pieces }
     }
 
-    /// Where in a table of strings a symbol may begin, if it has one of the names.
+    /// The offsets in a string table at which a matching symbol may begin.
     pub fn candidates_in(&self, strings: &[u8]) -> RangeSet<usize> {
         let Some(pieces) = &self.pieces else { return iter::once(0..usize::MAX).collect() };
         let start_of = |inside| memchr::memrchr(0, &strings[..inside]).map_or(0, |end| end + 1);
@@ -37,14 +38,14 @@ impl Names {
     }
 
     pub fn matching(&self, symbol: &str) -> Vec<&str> {
-        let names = self.names.iter().filter(|name| name.is_of(symbol));
+        let names = self.names.iter().filter(|name| name.matches(symbol));
         names.map(|name| name.text.as_str()).collect()
     }
 }
 
 struct Name {
     text: String,
-    /// The parts of its path that a mangled symbol holds in plain letters, the longest first.
+    /// The parts of its path that appear verbatim in a mangled symbol, the longest first.
     spelled_parts: Vec<String>,
 }
 
@@ -63,13 +64,13 @@ impl Name {
         Self { text: text.to_owned(), spelled_parts }
     }
 
-    /// Bytes that each symbol of this name holds.
+    /// A substring of every symbol that matches this name.
     fn piece(&self) -> &[u8] {
         let longest = self.spelled_parts[0].as_bytes();
         &longest[..longest.len().min(PIECE_BYTES)]
     }
 
-    fn is_of(&self, symbol: &str) -> bool {
+    fn matches(&self, symbol: &str) -> bool {
         if !self.spelled_parts.iter().all(|part| symbol.contains(part)) {
             return false;
         }
@@ -101,7 +102,7 @@ pub fn demangled(symbol: &str) -> Option<String> {
 mod tests {
     use super::Names;
 
-    /// Goes through the search of a table too, which must not lose a symbol.
+    /// Also searches a string table, which must not miss the symbol.
     fn is_named(symbol: &str, name: &str) -> bool {
         let names = Names::new([name, "other::function"]);
         names.candidates_in(format!("\0before\0{symbol}\0").as_bytes()).contains(&8)

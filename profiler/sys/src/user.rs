@@ -1,4 +1,4 @@
-//! The user behind `sudo`, as whom the command runs and the outputs are written.
+//! The user who ran `sudo`. The command runs as that user, who also owns the outputs.
 
 use std::{env, ffi::OsString, fs, io, process::Command};
 
@@ -26,7 +26,7 @@ impl Invoker {
         })
     }
 
-    /// Becomes this user for good, in order to run `command`. The process must have one thread.
+    /// Drops privileges to this user for good, to run `command`. The process must have one thread.
     pub fn become_for(&self, command: &mut Command) -> io::Result<()> {
         set_thread_groups(&self.groups)?;
         setgid(self.gid)?;
@@ -51,10 +51,10 @@ impl Invoker {
     }
 
     pub fn home(&self) -> Option<OsString> {
-        env::var_os("SUDO_HOME").or_else(|| self.listed_home())
+        env::var_os("SUDO_HOME").or_else(|| self.home_in_passwd())
     }
 
-    fn listed_home(&self) -> Option<OsString> {
+    fn home_in_passwd(&self) -> Option<OsString> {
         let uid = self.uid.to_string();
         fs::read_to_string("/etc/passwd").ok()?.lines().find_map(|line| {
             let fields: Vec<_> = line.split(':').collect();
@@ -74,8 +74,8 @@ pub fn as_user<T>(
     }
 }
 
-/// The groups of the shell that ran sudo: a static binary cannot ask the name service, and a GPU
-/// is often open to a group only.
+/// The groups of the shell that ran sudo. A static binary cannot ask NSS for them, and access to a
+/// GPU often depends on a group.
 fn groups_of_session(uid: u32) -> Option<Vec<Gid>> {
     proc::ancestry(std::process::id()).find_map(|pid| {
         let status = proc::text(pid, "status").ok()?;

@@ -27,7 +27,7 @@ pub fn expand_named(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
             if metadata.is_dir() { in_folder(path, FOLDER_DEPTH) } else { with_parts(path) };
         ensure!(
             !found.is_empty(),
-            "--model {}: no model file is there; name the file",
+            "--model {}: no model file found there; name the file",
             path.display()
         );
         files.extend(found);
@@ -37,13 +37,13 @@ pub fn expand_named(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
 
 /// The models among a command's arguments, given alone or as `--option=PATH`.
 pub fn in_command(command: &[OsString], engines: &Engines) -> Vec<PathBuf> {
-    let marks = || engines.iter().flat_map(|engine| &engine.folder_files);
+    let folder_markers = || engines.iter().flat_map(|engine| &engine.folder_files);
     let candidates = command.iter().skip(1).flat_map(|argument| {
         let value = argument.as_bytes().splitn(2, |&byte| byte == b'=').nth(1);
         [argument.as_os_str()].into_iter().chain(value.map(OsStr::from_bytes)).map(Path::new)
     });
     let found = candidates.flat_map(|path| {
-        if path.is_dir() && marks().any(|mark| path.join(mark).is_file()) {
+        if path.is_dir() && folder_markers().any(|mark| path.join(mark).is_file()) {
             in_folder(path, FOLDER_DEPTH)
         } else if is_model(path, path) || engines.names_weights(&path.to_string_lossy()) {
             with_parts(path)
@@ -64,7 +64,7 @@ pub fn mapped_by(pid: u32) -> Vec<PathBuf> {
         .collect()
 }
 
-/// What `--memory-limit` comes to for these models.
+/// `--memory-limit` in bytes. A percentage is of these models' total size.
 pub fn limit_bytes(limit: SizeOrShare, models: &[PathBuf]) -> Result<u64> {
     let sizes = models.iter().filter_map(|path| path.metadata().ok()).map(|own| own.len());
     let bytes = limit.of(sizes.sum());
@@ -77,7 +77,7 @@ pub fn limit_bytes(limit: SizeOrShare, models: &[PathBuf]) -> Result<u64> {
     Ok(bytes)
 }
 
-/// With the other parts of a split model, and the data files of an ONNX one.
+/// `path`, the other parts of a split model, and the data files of an ONNX one.
 fn with_parts(path: &Path) -> Vec<PathBuf> {
     let parts = faultscope_weights::split_siblings(path).into_iter();
     let data = data_files(path).map(|data| data.path().to_owned());

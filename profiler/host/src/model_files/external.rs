@@ -20,7 +20,7 @@ impl DataFiles {
         self.0.contains_key(key)
     }
 
-    /// Of those whose table has not been read, in order of name.
+    /// The data files under this size whose table has not been read, in order of name.
     pub fn smaller_than(&self, bytes: u64) -> Vec<PathBuf> {
         let paths = self.0.values().map(|data| data.path().to_owned());
         let is_small = |path: &PathBuf| path.metadata().is_ok_and(|file| file.len() < bytes);

@@ -1,4 +1,4 @@
-//! Reads model headers around the page cache, so that looking at a file does not warm it.
+//! Reads model headers with O_DIRECT, so that inspecting a file does not warm the page cache.
 
 use std::{
     fs::{File, OpenOptions},
@@ -40,9 +40,9 @@ pub fn is_model(path: &Path, name: &Path) -> bool {
         || metadata.blocks() > 0 && (detect(path, size).is_some() || is_data_file())
 }
 
-/// Whether a file that is in no model's format is worth watching all the same: it is large, lies on
-/// a disk, and is neither text nor code, an archive, a database or any other known kind. One that
-/// may be written must be mapped. `link` is its entry in /proc, whose mode says how it was opened.
+/// Whether a file in no known model format is still worth watching: it is large, is on a disk, and
+/// is not text, code, an archive, a database or any other known type. A file opened for writing
+/// counts only if it is mapped. `link` is its symlink in /proc, whose mode says how it was opened.
 pub fn may_hold_weights(link: &Path, is_mapped: bool) -> bool {
     let is_read_only = || link.symlink_metadata().is_ok_and(|own| own.mode() & libc::S_IWUSR == 0);
     // Files of /proc and /sys have no blocks, and reading one can have effects.
@@ -58,7 +58,7 @@ pub fn may_hold_weights(link: &Path, is_mapped: bool) -> bool {
         && infer::get(&head).is_none()
 }
 
-/// `name` is the file's path, beside which an ONNX model may hold its table.
+/// `name` is the file's path. For an ONNX data file, the table is in a model beside that path.
 pub fn read(file: &File, size: u64, name: &Path) -> Table {
     let path = format!("/proc/self/fd/{}", file.as_raw_fd());
     let Some(format) = detect(path.as_ref(), size) else {
@@ -72,11 +72,11 @@ pub fn read(file: &File, size: u64, name: &Path) -> Table {
     if format == Format::Cactus {
         tensors.iter_mut().flatten().for_each(|tensor| name_after_file(tensor, name));
     }
-    (Some(format.name()), tensors.map(stored))
+    (Some(format.name()), tensors.map(for_trace))
 }
 
 pub fn of_data_file(data: DataFile, size: u64) -> Table {
-    (Some(DataFile::FORMAT), data.tensors(size).map(stored))
+    (Some(DataFile::FORMAT), data.tensors(size).map(for_trace))
 }
 
 /// The data files that `path` names, if it is an ONNX model.
@@ -84,15 +84,16 @@ pub fn data_files(path: &Path) -> impl Iterator<Item = DataFile> {
     let size =
         path.metadata().ok().filter(|metadata| metadata.is_file()).map(|metadata| metadata.len());
     let size = size.filter(|&size| detect(path, size) == Some(Format::Onnx));
-    let files = size.and_then(|size| DataFile::of_model(path, seeking(path).ok()?, size).ok());
+    let files =
+        size.and_then(|size| DataFile::of_model(path, open_for_seeking(path).ok()?, size).ok());
     files.into_iter().flatten()
 }
 
 fn data_file(path: &Path) -> Option<DataFile> {
-    DataFile::beside(path, seeking)
+    DataFile::beside(path, open_for_seeking)
 }
 
-fn stored(tensors: Vec<faultscope_weights::Tensor>) -> Vec<Tensor> {
+fn for_trace(tensors: Vec<faultscope_weights::Tensor>) -> Vec<Tensor> {
     tensors.into_iter().map(Tensor::from).collect()
 }
 
@@ -100,7 +101,7 @@ fn detect(path: &Path, size: u64) -> Option<Format> {
     Format::detect(Uncached::open(path, SNIFF_BYTES).ok()?, size)
 }
 
-fn seeking(path: &Path) -> io::Result<Uncached> {
+fn open_for_seeking(path: &Path) -> io::Result<Uncached> {
     Uncached::open(path, SEEKING_BUFFER_BYTES)
 }
 
@@ -116,7 +117,7 @@ struct Uncached {
 
 impl Uncached {
     fn open(path: &Path, buffer_bytes: usize) -> io::Result<Self> {
-        // The target may have put a FIFO in the file's place since it was looked at.
+        // O_NONBLOCK: the target may have replaced the file with a FIFO since it was checked.
         let open =
             |flags| OpenOptions::new().read(true).custom_flags(flags | libc::O_NONBLOCK).open(path);
         let file = open(libc::O_DIRECT).or_else(|_| open(0))?;

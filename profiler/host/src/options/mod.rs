@@ -9,7 +9,7 @@ pub use power::{LivePowerOptions, PowerOptions, parse_watts};
 
 use faultscope_text::units::SizeOrShare;
 
-/// A way to ask the kernel.
+/// The kernel interface that records faults.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BackendKind {
     Ebpf,
@@ -29,17 +29,17 @@ impl BackendKind {
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum WorkingSet {
-    /// One figure a file and phase, from samples at the phase boundaries
+    /// One total per file and phase, sampled at the phase boundaries
     Total,
-    /// Which pages, and so each tensor's use; adds minor faults after each boundary
+    /// Record which pages are used, and so each tensor's use; adds minor faults after each boundary
     Pages,
-    /// Take no samples
+    /// Do not measure the working set
     Off,
 }
 
 #[derive(Clone, Copy)]
 pub enum PinSize {
-    /// As much as the engine leaves room for.
+    /// Pin as much as fits beside the engine's own memory.
     Auto,
     Given(SizeOrShare),
 }
@@ -65,16 +65,16 @@ impl fmt::Display for PinSize {
     }
 }
 
-/// How an unmodified engine's phases are found. Markers are always heard.
+/// How an unmodified engine's phases are found. Markers work with every method.
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum PhaseMethod {
-    /// The best that works here
+    /// The most precise method that works on this machine
     Auto,
-    /// Probes in the engine's code; needs root
+    /// Uprobes on the engine's functions; needs root
     Uprobes,
-    /// The CPU's own breakpoints; needs perf events, and no root
+    /// Hardware breakpoints; needs perf events, but not root
     Breakpoints,
-    /// What the engine prints; approximate
+    /// Match the lines that the engine prints; approximate
     Output,
 }
 

@@ -6,7 +6,7 @@ use faultscope_text::units::parse_duration;
 
 #[derive(Clone, clap::Args)]
 pub struct PowerOptions {
-    /// Read no power, thermal or clock sensor
+    /// Do not read power, temperature or clock-frequency sensors
     #[arg(long)]
     pub no_power: bool,
     /// How often the power sensors are read
@@ -20,10 +20,10 @@ pub struct PowerOptions {
     pub sensor_root: PathBuf,
 }
 
-/// Those of `top` and `metrics`.
+/// The power options of `top` and `metrics`.
 #[derive(clap::Args)]
 pub struct LivePowerOptions {
-    /// Read no power sensor
+    /// Do not read power sensors
     #[arg(long)]
     no_power: bool,
     /// Look for the sensors below this folder, such as the host's root in a container
@@ -34,7 +34,7 @@ pub struct LivePowerOptions {
 impl LivePowerOptions {
     pub fn each_second(&self) -> PowerOptions {
         let (no_power, sensor_root) = (self.no_power, self.sensor_root.clone());
-        // Twice, so that no second goes without a reading.
+        // Two readings a second, so that no second goes without one.
         PowerOptions {
             no_power,
             power_interval: Duration::from_millis(500),

@@ -20,20 +20,20 @@ const TRIAL_BYTES: u64 = 1 << 30;
 pub struct MemoryLimit {
     parent: Cgroup,
     limited: Cgroup,
-    /// Where faultscope moved itself, because on cgroup v2 a parent may hold no process.
-    _aside: Option<Aside>,
+    /// Where faultscope moved itself: on cgroup v2, a limited cgroup's parent may hold no process.
+    _profiler: Option<ProfilerLeaf>,
     home: Cgroup,
     _lock: Option<fs::File>,
 }
 
-struct Aside {
+struct ProfilerLeaf {
     parent: Cgroup,
     leaf: Cgroup,
 }
 
 impl MemoryLimit {
-    /// Gives whether `create` works. Where it would only in a systemd scope, faultscope starts again
-    /// inside one and this does not return, so it is called before anything is made.
+    /// Returns whether `create` works. If it needs a systemd scope, faultscope re-executes itself
+    /// inside one and this does not return, so call it before creating anything.
     pub fn make_possible() -> bool {
         let tried = Self::create(TRIAL_BYTES);
         if tried.as_ref().is_err_and(|error| error.is::<NeedsOwnCgroup>()) {
@@ -42,10 +42,10 @@ impl MemoryLimit {
         tried.is_ok()
     }
 
-    /// Whether `create` would work. A systemd scope is taken to, without starting one.
+    /// Checks that `create` would work. If it needs a systemd scope, assumes that one would do.
     pub fn try_out() -> Result<()> {
         match Self::create(TRIAL_BYTES) {
-            Err(error) if error.is::<NeedsOwnCgroup>() && can_have_scope() => Ok(()),
+            Err(error) if error.is::<NeedsOwnCgroup>() && can_start_scope() => Ok(()),
             tried => tried.map(drop),
         }
     }
@@ -53,10 +53,12 @@ impl MemoryLimit {
     pub fn create(bytes: u64) -> Result<Self> {
         let own = Cgroup::of(process::id())
             .context("--memory-limit needs the memory cgroup controller, which is not mounted")?;
-        // adbd shares its cgroup with all that it starts, and Android has no way to ask for another.
-        let parent = own.nearest_divided().filter(|_| is_android()).unwrap_or_else(|| own.clone());
+        // adbd shares its cgroup with all that it starts, and Android has no systemd scopes.
+        let nearest = own.ancestors().find(Cgroup::can_limit_children);
+        let parent = nearest.filter(|_| is_android()).unwrap_or_else(|| own.clone());
         parent.remove_leftovers();
-        let aside = if parent.divides_memory() { None } else { Some(Aside::step(&parent)?) };
+        let profiler =
+            if parent.can_limit_children() { None } else { Some(ProfilerLeaf::enter(&parent)?) };
         let limited = parent.create_child("").map_err(|error| {
             anyhow!(
                 "--memory-limit cannot make a cgroup in {}: {error}; run it with sudo",
@@ -64,8 +66,8 @@ impl MemoryLimit {
             )
         })?;
         let file = parent.limit_file();
-        let home = aside.as_ref().map_or(&own, |aside| &aside.leaf).clone();
-        let limit = Self { _lock: limited.lock().ok(), parent, limited, _aside: aside, home };
+        let home = profiler.as_ref().map_or(&own, |profiler| &profiler.leaf).clone();
+        let limit = Self { _lock: limited.lock().ok(), parent, limited, _profiler: profiler, home };
         limit
             .limited
             .write(file, bytes)
@@ -82,12 +84,12 @@ impl MemoryLimit {
 
 impl Drop for MemoryLimit {
     fn drop(&mut self) {
-        self.limited.dissolve_into(&self.home);
+        self.limited.empty_and_remove(&self.home);
     }
 }
 
-impl Aside {
-    fn step(parent: &Cgroup) -> Result<Self> {
+impl ProfilerLeaf {
+    fn enter(parent: &Cgroup) -> Result<Self> {
         let alone = parent.read("cgroup.procs").is_ok_and(|pids| pids.lines().count() == 1);
         if !alone || !parent.lists("cgroup.controllers", "memory") {
             return Err(NeedsOwnCgroup(parent.path.clone()).into());
@@ -95,22 +97,22 @@ impl Aside {
         let Ok(leaf) = parent.create_child("-profiler") else {
             return Err(NeedsOwnCgroup(parent.path.clone()).into());
         };
-        let aside = Self { parent: parent.clone(), leaf };
-        aside.leaf.write("cgroup.procs", process::id())?;
+        let profiler = Self { parent: parent.clone(), leaf };
+        profiler.leaf.write("cgroup.procs", process::id())?;
         if let Err(error) = parent.write("cgroup.subtree_control", "+memory") {
             bail!(
                 "--memory-limit cannot enable the memory controller in {}: {error}",
                 parent.path.display()
             );
         }
-        Ok(aside)
+        Ok(profiler)
     }
 }
 
-impl Drop for Aside {
+impl Drop for ProfilerLeaf {
     fn drop(&mut self) {
         let _ = self.parent.write("cgroup.subtree_control", "-memory");
-        self.leaf.dissolve_into(&self.parent);
+        self.leaf.empty_and_remove(&self.parent);
     }
 }
 
@@ -132,7 +134,7 @@ impl fmt::Display for NeedsOwnCgroup {
 
 impl std::error::Error for NeedsOwnCgroup {}
 
-fn can_have_scope() -> bool {
+fn can_start_scope() -> bool {
     let manager = match geteuid() {
         uid if uid.is_root() => "/run/systemd/system".to_owned(),
         uid => format!("/run/user/{uid}/systemd"),
@@ -140,9 +142,9 @@ fn can_have_scope() -> bool {
     Path::new(&manager).exists() && std::env::var_os(IN_SCOPE).is_none()
 }
 
-/// Returns only when that is not possible.
+/// Re-executes faultscope in a new systemd scope. Returns only on failure.
 fn restart_in_scope() {
-    if let Some(myself) = std::env::current_exe().ok().filter(|_| can_have_scope()) {
+    if let Some(myself) = std::env::current_exe().ok().filter(|_| can_start_scope()) {
         let _ = Command::new("systemd-run")
             .args((!geteuid().is_root()).then_some("--user"))
             .args(["--scope", "--quiet", "--collect", "--property=Delegate=yes", "--"])

@@ -61,11 +61,9 @@ impl Cgroup {
         counters.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok())
     }
 
-    /// The one among this cgroup and those above it whose memory limit is lowest, with that limit.
+    /// The cgroup with the lowest memory limit among this one and its ancestors, and that limit.
     pub fn tightest_limit(&self) -> Option<(Self, u64)> {
-        let above =
-            self.path.ancestors().map(|path| Self { path: path.into(), version: self.version });
-        let limited = above.filter_map(|cgroup| {
+        let limited = self.ancestors().filter_map(|cgroup| {
             let limit: u64 = cgroup.read(cgroup.limit_file()).ok()?.trim().parse().ok()?;
             // Version 1 writes "no limit" as a number.
             (limit < 1 << 62).then_some((cgroup, limit))
@@ -80,7 +78,7 @@ impl Cgroup {
         self.read(file).ok()?.trim().parse().ok()
     }
 
-    /// What is charged to it besides the cache of files on a disk.
+    /// The memory charged to it, apart from the page cache of files on disk.
     pub fn unevictable_bytes(&self) -> Option<u64> {
         let stat = self.read("memory.stat").ok()?;
         let of = |key| {
@@ -111,17 +109,13 @@ impl Cgroup {
         }
     }
 
-    /// Whether its children can have memory limits.
-    fn divides_memory(&self) -> bool {
+    fn can_limit_children(&self) -> bool {
         self.version == Version::One || self.lists("cgroup.subtree_control", "memory")
     }
 
-    /// This cgroup or the nearest above it whose children can have memory limits.
-    fn nearest_divided(&self) -> Option<Self> {
-        let above = self.path.ancestors();
-        above
-            .map(|path| Self { path: path.into(), version: self.version })
-            .find(Self::divides_memory)
+    /// This cgroup, its parent, and so on.
+    fn ancestors(&self) -> impl Iterator<Item = Self> {
+        self.path.ancestors().map(|path| Self { path: path.into(), version: self.version })
     }
 
     fn limit_file(&self) -> &'static str {
@@ -147,7 +141,7 @@ impl Cgroup {
         Ok(Self { path, version: self.version })
     }
 
-    /// Removes the cgroups of earlier runs that were killed, and so frees what still runs there.
+    /// Removes the cgroups that killed runs left behind, lifting the limit on any process in them.
     pub fn remove_leftovers(&self) {
         for entry in fs::read_dir(&self.path).into_iter().flatten().flatten() {
             let name = entry.file_name();
@@ -158,7 +152,7 @@ impl Cgroup {
                 let leftover = Self { path: entry.path(), version: self.version };
                 // An owner in another pid namespace is not in /proc, but holds the lock.
                 if leftover.lock().is_ok() {
-                    leftover.dissolve_into(self);
+                    leftover.empty_and_remove(self);
                 }
             }
         }
@@ -170,8 +164,8 @@ impl Cgroup {
         Ok(folder)
     }
 
-    /// Moves whatever still runs in it to `home`.
-    fn dissolve_into(&self, home: &Self) {
+    /// Any processes still in it move to `home`.
+    fn empty_and_remove(&self, home: &Self) {
         for pid in self.read("cgroup.procs").unwrap_or_default().lines() {
             let _ = home.write("cgroup.procs", pid);
         }

@@ -1,4 +1,4 @@
-//! What to ask `perf_event_open` for. Every event here fires at each occurrence.
+//! A builder for `perf_event_open`'s attributes. Events sample every hit unless they say otherwise.
 
 use std::{
     ffi::CString,
@@ -38,7 +38,7 @@ impl Event {
         Self::new(sys::PERF_TYPE_SOFTWARE, config.into())
     }
 
-    /// A BPF program put on one runs on every CPU, and without the event being enabled.
+    /// A BPF program attached to a tracepoint runs on every CPU, even while the event is disabled.
     pub fn tracepoint(id: u64) -> Self {
         Self::new(sys::PERF_TYPE_TRACEPOINT, id)
     }
@@ -48,7 +48,7 @@ impl Event {
         Self::new(sys::PERF_TYPE_SOFTWARE, sys::PERF_COUNT_SW_DUMMY.into()).user_only(true)
     }
 
-    /// A breakpoint at `offset` of `code`, which must stay open until the event is.
+    /// A uprobe at `offset` in `code`, which must stay open until the event has been opened.
     pub fn uprobe(code: &File, offset: u64) -> io::Result<Self> {
         let kind = fs::read_to_string("/sys/bus/event_source/devices/uprobe/type")
             .map_err(|_| io::Error::other("this kernel has no uprobes"))?;
@@ -106,14 +106,14 @@ impl Event {
         self.sampling(sys::PERF_SAMPLE_RAW)
     }
 
-    /// Samples end with what `CallRegisters` has.
+    /// Samples end with the data that `CallRegisters::in_sample` parses.
     pub fn with_call_registers(mut self) -> Self {
         self.attributes.sample_regs_user = CallRegisters::mask();
         self.attributes.sample_stack_user = STACK_TOP_BYTES as u32;
         self.sampling(sys::PERF_SAMPLE_REGS_USER | sys::PERF_SAMPLE_STACK_USER)
     }
 
-    /// Also records each new thread, program and mapping, and each thread's end.
+    /// Also records each fork, exec, mmap and thread exit.
     pub fn with_changes(mut self) -> Self {
         let attributes = &mut self.attributes;
         attributes.set_task(1);
@@ -126,7 +126,7 @@ impl Event {
         self
     }
 
-    /// Also records when the thread leaves and gets the CPU.
+    /// Also records the thread's context switches.
     pub fn with_switches(mut self) -> Self {
         self.attributes.set_context_switch(1);
         self.attributes.set_sample_id_all(1);
@@ -162,12 +162,12 @@ impl Event {
         self.open(tid as i32, ANY)
     }
 
-    /// For one thread, 0 being the caller, or for all.
+    /// `tid` is one thread, `Some(0)` the caller, and `None` every thread.
     pub fn on_cpu(self, tid: Option<u32>, cpu: u32) -> io::Result<PerfEvent> {
         self.open(tid.map_or(ANY, |tid| tid as i32), cpu as i32)
     }
 
-    /// Turns an open breakpoint that differs only in its address into this one, and enables it.
+    /// Moves an open, otherwise identical breakpoint to this event's address, and enables it.
     pub fn in_place_of(mut self, breakpoint: &PerfEvent) -> io::Result<()> {
         self.attributes.set_disabled(0);
         let fd = breakpoint.0.as_raw_fd();

@@ -12,11 +12,16 @@ use std::{
 };
 
 pub use description::{Event, FaultEvent};
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use perf_event_open_sys::ioctls;
 pub use registers::CallRegisters;
 pub use ring::{Record, Ring, Stamp, take_word};
 
-use super::io_signal::{self, Recipient};
+// libc does not have these for every target.
+const F_SETSIG: i32 = 10;
+const F_SETOWN_EX: i32 = 15;
+const F_OWNER_TID: i32 = 0;
+const F_OWNER_PID: i32 = 1;
 
 /// An open event. It starts disabled.
 pub struct PerfEvent(File);
@@ -49,19 +54,29 @@ impl PerfEvent {
     }
 
     pub fn stop_signalling(&self) {
-        io_signal::disarm(self.as_fd());
+        let _ = fcntl(self, FcntlArg::F_SETFL(OFlag::empty()));
     }
 
-    /// Each hit wakes faultscope's event loop, as a stop of the target would.
+    /// Each hit sends faultscope SIGCHLD, which wakes its event loop as a ptrace stop would.
     pub fn wake_at_each_hit(&self) -> io::Result<()> {
-        io_signal::arm(self.as_fd(), Recipient::Process(std::process::id()), libc::SIGCHLD)
+        self.signal_owner([F_OWNER_PID, std::process::id() as i32], libc::SIGCHLD)
     }
 
     pub fn signal_each_hit(&self, tid: u32, signal: i32) -> io::Result<()> {
-        io_signal::arm(self.as_fd(), Recipient::Thread(tid), signal)
+        self.signal_owner([F_OWNER_TID, tid as i32], signal)
     }
 
-    /// What its samples, and those of the events that inherit from it, begin with.
+    fn signal_owner(&self, owner: [i32; 2], signal: i32) -> io::Result<()> {
+        let fd = self.0.as_raw_fd();
+        // SAFETY: `owner` is laid out as the kernel's `f_owner_ex`; the others take plain numbers.
+        unsafe {
+            check(libc::fcntl(fd, F_SETOWN_EX, owner.as_ptr()))?;
+            check(libc::fcntl(fd, F_SETSIG, signal))?;
+            check(libc::fcntl(fd, libc::F_SETFL, libc::O_ASYNC)).map(drop)
+        }
+    }
+
+    /// The id that begins its samples, and those of the events that inherit from it.
     pub fn id(&self) -> io::Result<u64> {
         let mut id = 0;
         // SAFETY: the pointer is valid for writing.
@@ -75,7 +90,7 @@ impl PerfEvent {
     }
 
     pub fn disable(&self) {
-        // SAFETY: the request takes a plain number. It fails only for an event that is over.
+        // SAFETY: the request takes a plain number. It fails only for a dead event.
         unsafe { ioctls::DISABLE(self.0.as_raw_fd(), 0) };
     }
 
@@ -98,8 +113,8 @@ impl AsFd for PerfEvent {
     }
 }
 
-/// Closing a tracepoint or a uprobe waits out the kernel's grace periods, a tenth of a second each.
-/// An io_uring lets go of its files in a kernel thread, so not even our exit has to wait.
+/// Closing a tracepoint or a uprobe waits for the kernel's grace periods, about 0.1 s each. An
+/// io_uring releases its registered files in a kernel thread, so not even our exit has to wait.
 pub fn close_without_waiting(events: Vec<PerfEvent>) {
     const REGISTER_FILES: u32 = 2;
     if events.is_empty() {
@@ -123,16 +138,13 @@ pub fn close_without_waiting(events: Vec<PerfEvent>) {
             fds.len(),
         )
     };
-    match ring.as_ref().map(register) {
-        Some(0) => drop(events),
-        _ => close_in_background(events),
+    if ring.as_ref().map(register) == Some(0) {
+        // Our descriptors must close first, so that the io_uring holds the last references.
+        return drop(events);
     }
-}
-
-/// Closing a uprobe takes tens of milliseconds, in which the rings would not be read.
-fn close_in_background<T: Send + 'static>(probes: Vec<T>) {
-    for probe in probes {
-        drop(std::thread::Builder::new().spawn(|| drop(probe)));
+    // Closing them on this thread would leave the perf rings unread meanwhile.
+    for event in events {
+        drop(std::thread::Builder::new().spawn(|| drop(event)));
     }
 }
 

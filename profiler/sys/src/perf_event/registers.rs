@@ -9,7 +9,7 @@ const NUMBERS: [u32; 9] = [8, 7, 0, 5, 4, 3, 2, 16, 17];
 #[cfg(target_arch = "aarch64")]
 const NUMBERS: [u32; 9] = [32, 31, 30, 0, 1, 2, 3, 4, 5];
 
-/// The return address of x86-64, and the arguments that are passed on the stack.
+/// Covers x86-64's return address, and the arguments that are passed on the stack.
 pub(super) const STACK_TOP_BYTES: usize = 64;
 
 pub struct CallRegisters {
@@ -25,8 +25,8 @@ impl CallRegisters {
         NUMBERS.iter().fold(0, |mask, number| mask | 1 << number)
     }
 
-    /// A sample has the ABI, the registers in order of their numbers, the room for the stack, the
-    /// stack, and how much of that could be read.
+    /// `fields` holds the ABI, the registers in order of their numbers, the size of the stack dump,
+    /// the dump, and how many of its bytes are valid.
     pub fn in_sample(mut fields: &[u8]) -> Self {
         let words = std::iter::from_fn(|| take_word(&mut fields));
         let values = Vec::from_iter(words.skip(1).take(NUMBERS.len() + 1));

@@ -37,7 +37,7 @@ impl<'a> Record<'a> {
         Some((Stamp { event_id: event_id?, tid: (ids? >> 32) as u32, time_ns: time_ns? }, fields))
     }
 
-    /// How many samples did not fit in the ring, if that is what this record says.
+    /// If this is a `PERF_RECORD_LOST`: how many samples did not fit in the ring.
     pub fn lost(&self) -> Option<u64> {
         let after_event_id = self.body.get(8..).filter(|_| self.kind == sys::PERF_RECORD_LOST);
         take_word(&mut after_event_id?)
@@ -55,8 +55,8 @@ impl Ring {
         Ok(Self { map, data_start: page_size })
     }
 
-    /// Hands over each record written so far. Gives whether another would not have fitted: the
-    /// kernel's own record of a loss is written only along with a later one.
+    /// Visits each record written so far. Returns whether the ring was full, since the kernel
+    /// writes `PERF_RECORD_LOST` only along with a later record.
     pub fn drain(&mut self, mut visit: impl FnMut(Record)) -> bool {
         let page = self.map.as_mut_ptr().cast::<sys::perf_event_mmap_page>();
         // SAFETY: the mapping begins with this page, whose two positions are aligned words that

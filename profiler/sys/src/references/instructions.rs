@@ -38,8 +38,8 @@ pub fn of_arm64(code: &[u8], start: u64, visit: &mut impl FnMut(Target)) {
     }
 }
 
-/// Instructions vary in length, so every byte is tried as the start of one. A false one would have
-/// to give a function's exact address in four bytes. `is_fixed` code may hold whole addresses.
+/// Instructions vary in length, so every byte is tried as the start of one. A false match needs a
+/// function's exact address in four bytes. `is_fixed` (non-PIE) code may hold absolute addresses.
 pub fn of_x86_64(code: &[u8], start: u64, is_fixed: bool, visit: &mut impl FnMut(Target)) {
     for at in 0..code.len() {
         let from = start.wrapping_add(at as u64);

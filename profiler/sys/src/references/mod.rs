@@ -10,7 +10,7 @@ use object::{
     SymbolKind, read::elf::ElfFile64,
 };
 
-/// Below it, an ordinary number is too easily taken for an address.
+/// Below this address, an ordinary constant is too easily mistaken for a pointer.
 const LEAST_ADDRESS: u64 = 0x100;
 
 #[derive(Clone)]
@@ -25,7 +25,7 @@ pub struct Function {
 pub enum Reference {
     /// An instruction outside the function calls it, branches to it, or takes its address.
     Instruction,
-    /// A relocation or a pointer in data leads to it: a virtual table, or the linker's own.
+    /// A relocation or a pointer in data leads to it, as in a vtable or the GOT.
     Pointer,
 }
 
@@ -75,7 +75,7 @@ pub fn inside(elf: &ElfFile64, functions: &[Function]) -> Vec<Option<Reference>>
         match section.kind() {
             SectionKind::Text => {
                 let mut visit = |own: instructions::Target| {
-                    // Two bytes are easily mistaken, and no compiler jumps so to an export.
+                    // Two-byte jumps match by chance, and no compiler emits one to an export.
                     let counts = |function: &Function| {
                         !(function.addresses.contains(&own.from)
                             || own.is_short && function.is_exported)
@@ -90,7 +90,7 @@ pub fn inside(elf: &ElfFile64, functions: &[Function]) -> Vec<Option<Reference>>
                     _ => {}
                 }
             }
-            // In code that may be loaded anywhere, only what can be written holds pointers.
+            // In position-independent code, only writable sections hold pointers.
             kind if kind == SectionKind::Data || is_fixed && kind == SectionKind::ReadOnlyData => {
                 for word in bytes.as_chunks().0 {
                     note(Reference::Pointer, u64::from_le_bytes(*word), &|_| true);
@@ -103,7 +103,7 @@ pub fn inside(elf: &ElfFile64, functions: &[Function]) -> Vec<Option<Reference>>
     found
 }
 
-/// The symbols that the file takes from others.
+/// The file's undefined dynamic symbols.
 pub fn imports<'a>(elf: &'a ElfFile64) -> impl Iterator<Item = &'a str> {
     elf.dynamic_symbols().filter(|own| own.is_undefined()).filter_map(|own| own.name().ok())
 }

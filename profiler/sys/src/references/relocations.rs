@@ -12,7 +12,7 @@ const SHARE_STRIDE: u64 = 2;
 const SHARE_ADDEND: u64 = 4;
 const HAVE_ADDEND: u64 = 8;
 
-/// The kinds that are not read here keep their address in the data itself.
+/// Reads RELA sections, plain or packed. REL and RELR keep their addresses in the data itself.
 pub fn targets(elf: &ElfFile64, visit: &mut impl FnMut(u64)) {
     let mut relocation = |info: u64, addend: u64| match (info >> 32) as usize {
         0 => visit(addend),
@@ -72,7 +72,7 @@ fn unpack(bytes: &[u8], visit: &mut impl FnMut(u64, u64)) -> Option<()> {
             addend = addend.wrapping_add(next()?);
         }
         let has_own_addends = has(HAVE_ADDEND) && !has(SHARE_ADDEND);
-        // Members that take no bytes are all alike, and a false count of them would never end.
+        // Members that take no bytes are identical, and a corrupt count would loop for ever.
         let are_alike = has(SHARE_STRIDE) && has(SHARE_INFO) && !has_own_addends;
         for _ in 0..if are_alike { count.min(1) } else { count } {
             if !has(SHARE_STRIDE) {
@@ -95,7 +95,7 @@ mod tests {
     use super::unpack;
 
     #[test]
-    fn packed_addends_add_up_and_may_fall() {
+    fn packed_addends_are_signed_deltas() {
         // Three relative relocations, 8 bytes apart, with the addends 0x1000, +0x20 and -0x10.
         let packed = b"APS2\x03\x00\x03\x0b\x08\x83\x08\x80\x20\x20\x70";
         let mut found = Vec::new();

@@ -1,4 +1,4 @@
-//! Joins folios into requests.
+//! Joins consecutive folios into the readahead requests that loaded them.
 //!
 //! The analysis tells a scan from random access by the size of the readahead window, which it
 //! learns from faults. A capture has none, but the kernel inserts a window in one burst: one task,

@@ -14,7 +14,7 @@ use super::{
 
 const MAX_FILES: usize = 100_000;
 const MAX_CUES: usize = 1 << 20;
-/// The kernel's largest folio has 2^13 pages.
+/// A higher order is corrupt: the kernel's largest folio has 2^13 pages.
 pub const MAX_ORDER: u8 = 16;
 
 pub struct SeenFile {
@@ -51,7 +51,7 @@ pub struct Capture<'a> {
     pub kernel: Option<String>,
     pub arch: Option<String>,
     pub page_size: Option<u64>,
-    /// Whether the event is known to have been enabled.
+    /// Whether each tracepoint is known to have been enabled.
     pub has_insertions: bool,
     pub has_evictions: bool,
     pub lost: BTreeMap<&'static str, u64>,
@@ -87,7 +87,7 @@ impl<'a> Capture<'a> {
         }
     }
 
-    /// To be called for every event, also of other kinds.
+    /// Extends the capture's time range. Call it for every event, whatever its kind.
     pub fn saw(&mut self, time_ns: u64) {
         let (first, last) = self.times_ns.unwrap_or((time_ns, time_ns));
         self.times_ns = Some((first.min(time_ns), last.max(time_ns)));
@@ -100,7 +100,7 @@ impl<'a> Capture<'a> {
             choices.is_empty() || choices.iter().any(|choice| choice.inode.covers(&inode));
         let index = match self.file_indices.get(&inode) {
             Some(&index) => index,
-            // The others serve only as suggestions, so they leave room for the chosen.
+            // Other files serve only as suggestions, and must leave room for the chosen ones.
             None if !is_chosen && self.files.len() >= MAX_FILES / 2 => return Ok(()),
             None => self.add_file(inode)?,
         };

@@ -1,4 +1,4 @@
-//! Writes a capture as a trace, with a reason for everything that it cannot tell.
+//! Writes a capture as a trace, with a reason for each measure that the capture lacks.
 
 use std::{collections::HashMap, io::Write};
 
@@ -49,7 +49,7 @@ pub fn write(mut capture: Capture, options: &Options, out: impl Write) -> Result
     for fact in described
         .chain(options.files.is_empty().then_some(Fact::EveryFile))
         .chain(caveats(&capture))
-        .chain(in_doubt(bounds))
+        .chain(bounded_counts(bounds))
         .chain(counted(0))
     {
         put(Event { time_ns: 0, kind: fact.into() })?;
@@ -62,7 +62,7 @@ pub fn write(mut capture: Capture, options: &Options, out: impl Write) -> Result
     let cue = |index: u32| &capture.cues[index as usize];
     capture.records.for_each(|Record { time_ns, tid, item }| {
         let time_ns = time_ns - start_ns;
-        let heard = match item {
+        let next_cue = match item {
             Item::Marker(index) => Some(slices.marker(cue(index))),
             Item::SliceBegin(index) => slices.begin(tid, index.map(cue)),
             Item::SliceEnd => slices.end(tid),
@@ -74,7 +74,7 @@ pub fn write(mut capture: Capture, options: &Options, out: impl Write) -> Result
             }
         };
         for action in
-            heard.into_iter().flat_map(|cue| tracker.cue(time_ns, PhaseSource::Markers, cue))
+            next_cue.into_iter().flat_map(|cue| tracker.cue(time_ns, PhaseSource::Markers, cue))
         {
             let (time_ns, fact) = match action {
                 Action::Record(fact) => (time_ns, fact),
@@ -121,13 +121,13 @@ fn caveats(capture: &Capture) -> Vec<Fact> {
         capture.lost.iter().map(|(&cause, &count)| Fact::Lost { cause: cause.into(), count });
     let warnings = (capture.warnings.iter().cloned())
         .chain((!capture.has_insertions).then(|| NO_INSERTIONS.to_owned()))
-        .chain(doubt_about_phases(capture))
+        .chain(phase_warning(capture))
         .map(|message| Fact::Warning { message });
     missing.chain(lost).chain(warnings).chain([Fact::WholeRequests]).collect()
 }
 
 /// A count that is only bounded is null in every row, so that nothing takes it for a measurement.
-fn in_doubt(bounds: ByteBounds) -> impl Iterator<Item = Fact> {
+fn bounded_counts(bounds: ByteBounds) -> impl Iterator<Item = Fact> {
     let counts = [
         (Signal::Insertions, bounds.loaded_bytes),
         (Signal::Reinsertions, bounds.reloaded_bytes),
@@ -138,7 +138,7 @@ fn in_doubt(bounds: ByteBounds) -> impl Iterator<Item = Fact> {
     missing.chain((!bounds.is_empty()).then_some(Fact::Bounded(bounds)))
 }
 
-fn doubt_about_phases(capture: &Capture) -> Option<String> {
+fn phase_warning(capture: &Capture) -> Option<String> {
     if capture.slices > 0 && capture.cues.iter().all(|cue| cue.phase().is_none()) {
         let slices = count(capture.slices, "slice");
         return Some(format!("no phase is among its {slices}; name one with --phase PHASE=SLICE"));

@@ -7,15 +7,14 @@ use faultscope_trace::KernelCounts;
 
 #[derive(Default)]
 pub struct FaultSamples {
-    /// Both in order.
+    /// Both lists are sorted.
     major_times_ns: Vec<u64>,
     minor_times_ns: Vec<u64>,
     pub threads: HashSet<u32>,
 }
 
-#[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only a phone records these"))]
 impl FaultSamples {
-    /// Fails unless every fault is there, since too few would pass for the truth.
+    /// Fails if any sample was lost, since an undercount would look like an exact count.
     pub fn read(text: impl BufRead) -> Result<Self> {
         let (mut samples, mut is_major, mut lost) = (Self::default(), false, None);
         for line in text.split(b'\n') {
@@ -37,9 +36,7 @@ impl FaultSamples {
         samples.minor_times_ns.sort_unstable();
         Ok(samples)
     }
-}
 
-impl FaultSamples {
     pub fn until(&self, time_ns: u64) -> KernelCounts {
         let count = |times: &[u64]| times.partition_point(|&own| own <= time_ns) as u64;
         KernelCounts {

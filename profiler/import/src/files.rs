@@ -37,7 +37,7 @@ pub struct Picked<'a> {
 }
 
 impl Choice {
-    /// Pairs inodes with models, in order. A model that is left over stands for its own inode.
+    /// Pairs inodes with models, in order. A model without an inode is matched by its own.
     pub fn list(inodes: &[Inode], models: &[PathBuf]) -> Result<Vec<Self>> {
         let mut choices = Vec::new();
         for (index, path) in models.iter().enumerate() {
@@ -73,7 +73,7 @@ fn read_copy(path: &Path) -> Result<(Inode, LocalCopy)> {
         tensors: tensors.into_iter().flatten().map(Tensor::from).collect(),
     };
     let copy = LocalCopy { file, device: Device::from_stat(metadata.dev()), bad_header };
-    // Overlayfs, btrfs and FUSE give events another device than `stat` does.
+    // Match any device: on overlayfs, btrfs and FUSE, events name a different one than `stat` does.
     Ok((Inode { device: None, number: metadata.ino() }, copy))
 }
 

@@ -49,7 +49,7 @@ pub fn import(input: impl Read, options: &Options, trace: impl Write) -> Result<
     match kind {
         Kind::Tegrastats => tegrastats::import(input, &options.tegrastats, trace),
         _ if options.tegrastats.onto.is_some() => {
-            bail!("--onto takes a tegrastats log, and this is none")
+            bail!("--onto takes a tegrastats log, and this is not one")
         }
         _ => convert::write(read_events(kind, input, options)?, options, trace),
     }

@@ -1,4 +1,4 @@
-//! Lines with any ending, in bounded memory.
+//! Reads lines that end in LF, CR or CRLF, in bounded memory.
 
 use std::{
     borrow::Cow,

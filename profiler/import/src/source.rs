@@ -1,4 +1,4 @@
-//! Tells captures apart by their content, and takes off compression and text encodings.
+//! Detects a capture's format from its content, and undoes compression and text encodings.
 
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 
@@ -78,7 +78,7 @@ fn kind(head: &[u8]) -> Result<Kind> {
     Ok(Kind::Ftrace)
 }
 
-/// Whether some lines in a row have the same number of one separator, and none is of an event.
+/// Detects CSV: consecutive lines have the same number of one separator, and none is an event.
 fn is_table(head: &str) -> bool {
     const ROWS: usize = 3;
     let lines = Vec::from_iter(head.lines().filter(|line| !line.trim().is_empty()).take(20));
@@ -86,8 +86,8 @@ fn is_table(head: &str) -> bool {
         let count = |row: &str| row.matches(separator).count();
         count(rows[0]) > 0 && rows.iter().all(|row| count(row) == count(rows[0]))
     };
-    let has_events = ["mm_filemap", "tracer:", "tracing_mark_write", "<html", ": "];
-    !has_events.iter().any(|sign| lines.iter().skip(1).any(|line| line.contains(sign)))
+    let event_signs = ["mm_filemap", "tracer:", "tracing_mark_write", "<html", ": "];
+    !event_signs.iter().any(|sign| lines.iter().skip(1).any(|line| line.contains(sign)))
         && lines.windows(ROWS).any(|rows| ",;\t".chars().any(|mark| are_alike(rows, mark)))
 }
 

@@ -4,7 +4,7 @@ use faultscope_analysis::{Report, Row};
 use faultscope_engines::name::{DECODE, LOAD};
 
 use super::grid::{
-    Column, NOT_MEASURED, grid, major_faults, mebibytes, pattern, time, working_set,
+    Cells, Column, NOT_MEASURED, major_faults, mebibytes, pattern, time, working_set,
 };
 
 const COLUMNS: [Column<Report>; 8] = [
@@ -25,7 +25,7 @@ const COLUMNS: [Column<Report>; 8] = [
 ];
 
 pub fn table(runs: &[(String, &Report)]) -> String {
-    grid("\nrun", &COLUMNS, runs)
+    Cells::of("\nrun", &COLUMNS, runs).aligned()
 }
 
 pub fn tokens_per_second(run: &Report) -> Option<f64> {

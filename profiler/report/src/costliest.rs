@@ -1,4 +1,4 @@
-//! The tensors that cost most, with like ones together.
+//! The tensors that cost most, with the same tensor of every layer in one row.
 
 use std::{cmp::Reverse, collections::HashMap};
 
@@ -12,7 +12,7 @@ use super::{
 
 const MAX_LABEL_CHARACTERS: usize = 28;
 
-/// The same tensor of each layer, or one that has no like.
+/// The same tensor of each layer, or a single tensor that has no counterparts.
 struct Group<'a> {
     first: &'a TensorRow,
     members: u64,
@@ -80,8 +80,8 @@ fn groups<'a>(report: &'a Report, sets: &[FileSet]) -> Vec<(String, Group<'a>)> 
     );
     for tensor in &total.tensors {
         // A group with members missing would look cheaper than it is.
-        let has_likes = tensor.dtype.is_some() && total.unlisted_tensors.is_none();
-        let kind = if has_likes { kind_of(tensor) } else { tensor.name.clone() };
+        let is_groupable = tensor.dtype.is_some() && total.unlisted_tensors.is_none();
+        let kind = if is_groupable { kind_of(tensor) } else { tensor.name.clone() };
         let group = groups.entry((set_of.get(&tensor.file), kind)).or_insert(Group {
             first: tensor,
             members: 0,
@@ -98,7 +98,7 @@ fn groups<'a>(report: &'a Report, sets: &[FileSet]) -> Vec<(String, Group<'a>)> 
             group.loaded_bytes.saturating_add(tensor.measures.counts.loaded_bytes.unwrap_or(0));
         group.reloaded_bytes = plus(group.reloaded_bytes, tensor.measures.counts.reloaded_bytes);
         group.used_bytes = plus(group.used_bytes, tensor.measures.working_set_bytes);
-        // A fault waits for a whole readahead window, whichever small tensor begins it.
+        // Stall is split by bytes loaded, since a small tensor's fault waits for a whole window.
         let stall_ns = files.get(&tensor.file).and_then(|file| {
             let loaded_bytes = tensor.measures.counts.loaded_bytes.unwrap_or(0);
             let share = loaded_bytes as f64 / file.loaded_bytes?.max(1) as f64;
@@ -109,7 +109,7 @@ fn groups<'a>(report: &'a Report, sets: &[FileSet]) -> Vec<(String, Group<'a>)> 
     groups.into_iter().map(|((_, kind), group)| (kind, group)).collect()
 }
 
-/// Its name with `*` for its layer or, without one, for each number.
+/// The tensor's name with `*` for its layer or, if it has none, for each number.
 fn kind_of(tensor: &TensorRow) -> String {
     if let Some(layer) = tensor.layer {
         let mark = if tensor.name.contains(&format!(".{layer}.")) { '.' } else { '_' };

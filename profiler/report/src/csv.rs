@@ -42,7 +42,7 @@ const OTHER_KEYS: [&str; 7] = [
 const REQUEST_KEYS: [&str; 5] =
     ["request", "prompt_tokens", "generated_tokens", "time_to_first_token_ns", "overlaps"];
 
-/// The report is left as it was.
+/// `report` is mutable only for `figures_of`, and ends up unchanged.
 pub fn write(report: &mut Report, header: &Header, out: &mut dyn Write) -> Result<()> {
     let keys =
         Vec::from_iter(OTHER_KEYS.into_iter().chain(Metric::comparable_keys()).chain(REQUEST_KEYS));
@@ -87,7 +87,7 @@ pub fn write(report: &mut Report, header: &Header, out: &mut dyn Write) -> Resul
     Ok(table.flush()?)
 }
 
-/// Without its tensors, whose JSON can take gigabytes.
+/// The row as JSON, without its tensors, which can take gigabytes.
 fn figures_of(row: &mut Row) -> Value {
     let tensors = std::mem::take(&mut row.tensors);
     let figures = json(&*row);
@@ -121,7 +121,7 @@ fn json(value: impl Serialize) -> Value {
     serde_json::to_value(value).unwrap_or_default()
 }
 
-/// What was not measured is empty.
+/// A value that was not measured becomes an empty cell.
 fn text(value: &Value) -> String {
     match value {
         Value::Null => String::new(),

@@ -60,19 +60,14 @@ fn tables(diff: &Diff, top_tensors: usize, form: fn(Cells) -> String) -> [String
 fn cells(diff: &Diff, top_tensors: usize) -> [Cells; 2] {
     let phases = diff.phases.iter().chain([&diff.total]).flat_map(rows);
     let tensors = diff.tensors.iter().take(top_tensors).flat_map(rows);
+    let headings = |subject| vec![subject, "measure", "A", "B", "change", ""];
     [
-        Cells {
-            headings: vec!["phase", "measure", "A", "B", "change", ""],
-            rows: phases.collect(),
-        },
-        Cells {
-            headings: vec!["tensor", "measure", "A", "B", "change", ""],
-            rows: tensors.collect(),
-        },
+        Cells { headings: headings("phase"), rows: phases.collect() },
+        Cells { headings: headings("tensor"), rows: tensors.collect() },
     ]
 }
 
-/// One row a metric. Only the first row has the phase's or tensor's name.
+/// One row per metric. Only the first row has the phase's or tensor's name.
 fn rows(compared: &Compared) -> Vec<Vec<String>> {
     let is_shown = |change: &&Change| {
         let is_same =
@@ -82,15 +77,8 @@ fn rows(compared: &Compared) -> Vec<Vec<String>> {
     let mut rows = Vec::from_iter(compared.measures.iter().filter(is_shown).map(row));
     if compared.pattern[0] != compared.pattern[1] {
         let [a, b] =
-            compared.pattern.clone().map(|pattern| pattern.unwrap_or(NOT_MEASURED.to_owned()));
-        rows.push(vec![
-            String::new(),
-            Metric::Pattern.key().to_owned(),
-            a,
-            b,
-            String::new(),
-            String::new(),
-        ]);
+            compared.pattern.each_ref().map(|name| name.as_deref().unwrap_or(NOT_MEASURED));
+        rows.push(["", Metric::Pattern.key(), a, b, "", ""].map(str::to_owned).into());
     }
     if let Some(first) = rows.first_mut() {
         first[0] = compared.name.clone()

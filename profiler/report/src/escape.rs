@@ -1,4 +1,4 @@
-//! Keeps names from files as text in each kind of output.
+//! Escapes untrusted names, such as a tensor's, for each kind of output.
 
 use faultscope_text::terminal::printable;
 
@@ -19,7 +19,7 @@ pub fn markdown(text: &str) -> String {
             '<' => escaped += "&lt;",
             '>' => escaped += "&gt;",
             '&' => escaped += "&amp;",
-            // Inside a word it is no emphasis.
+            // Inside a word, an underscore does not start emphasis.
             '_' if is_word(index.checked_sub(1)) && is_word(Some(index + 1)) => escaped.push('_'),
             '\\' | '`' | '*' | '_' | '[' | ']' | '|' | '~' | '#' | '$' | '@' => {
                 escaped.extend(['\\', character])

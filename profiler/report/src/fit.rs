@@ -1,4 +1,4 @@
-//! A prediction, for a terminal.
+//! The prediction of `faultscope fit`, for a terminal.
 
 use faultscope_analysis::advice::fit::{Fit, Point};
 use faultscope_text::{terminal::printable, units::Bytes};
@@ -41,7 +41,7 @@ pub fn table(fit: &Fit) -> String {
     let headings =
         Vec::from_iter(["memory\nMiB"].into_iter().chain(headings.iter().map(String::as_str)));
     let columns = 0..headings.len();
-    let grid = align(headings, fit.points.iter().map(|point| row(point, is_verified)), columns);
+    let grid = align(headings, fit.points.iter().map(row), columns);
     let mut notes = Vec::new();
     if fit.points.iter().any(|point| !point.runs) {
         notes.push("killed: the engine's own memory does not fit.".to_owned());
@@ -64,7 +64,7 @@ pub fn table(fit: &Fit) -> String {
         + "\n"
 }
 
-fn row(point: &Point, is_verified: bool) -> Vec<String> {
+fn row(point: &Point) -> Vec<String> {
     let memory = mebibytes(Some(point.memory_bytes));
     if !point.runs {
         return vec![memory, "killed".to_owned()];
@@ -85,7 +85,7 @@ fn row(point: &Point, is_verified: bool) -> Vec<String> {
         ];
         cells.extend([bytes, speed].map(|cell| cell.unwrap_or(NOT_MEASURED.to_owned())));
     }
-    if let Some(measured) = point.measured.as_ref().filter(|_| is_verified) {
+    if let Some(measured) = &point.measured {
         let why = |key| measured.unmeasured.0.get(key).cloned().unwrap_or_default();
         cells.push(
             measured

@@ -18,7 +18,7 @@ pub struct Column<T> {
     pub cell: fn(&T) -> String,
 }
 
-/// A table's text, before it has a form. The first column names the rows.
+/// A table's text, before it is aligned or marked up. The first column names the rows.
 pub struct Cells {
     pub headings: Vec<&'static str>,
     pub rows: Vec<Vec<String>>,
@@ -76,10 +76,6 @@ impl Cells {
     }
 }
 
-pub fn grid<T>(heading: &'static str, columns: &[Column<T>], rows: &[(String, &T)]) -> String {
-    Cells::of(heading, columns, rows).aligned()
-}
-
 pub fn align(
     headings: Vec<&str>,
     rows: impl Iterator<Item = Vec<String>>,
@@ -122,7 +118,7 @@ pub fn minor_faults(row: &Row) -> String {
     faults(row.measures.counts.minor_faults, row.kernel_counts.map(|all| all.minor_faults))
 }
 
-/// Where faults on the models are not told apart, all of the target's are an upper bound.
+/// If faults on the models were not counted apart, the target's total is an upper bound.
 fn faults(on_models: Option<u64>, all: Option<u64>) -> String {
     match (on_models, all) {
         (None, Some(all)) => format!("≤{all}"),
@@ -132,6 +128,11 @@ fn faults(on_models: Option<u64>, all: Option<u64>) -> String {
 
 pub fn time(ns: Option<u64>) -> String {
     ns.map_or(NOT_MEASURED.to_owned(), |ns| Nanos(ns).to_string())
+}
+
+/// The `HH:MM:SS` of an RFC 3339 timestamp.
+pub fn time_of_day(timestamp: Option<&str>) -> &str {
+    timestamp.and_then(|timestamp| timestamp.get(11..19)).unwrap_or(NOT_MEASURED)
 }
 
 pub fn mebibytes(bytes: Option<u64>) -> String {
@@ -174,7 +175,7 @@ fn bounded(figure: Option<(u64, Bound)>) -> String {
 
 pub fn pattern(measures: &Measures) -> String {
     match (measures.pattern, &measures.scans) {
-        // It loaded next to nothing, but the weights did not stay.
+        // The phase loaded almost nothing, but weights were evicted during it.
         (Some(Pattern::Resident), _)
             if measures.counts.evicted_bytes > Some(NOTABLY_EVICTED_BYTES) =>
         {

@@ -34,12 +34,12 @@ use faultscope_trace::Reader;
 pub enum Format {
     Table,
     Json,
-    /// One row a phase, file, tensor and step
+    /// One row per phase, file, tensor and step
     Csv,
     Markdown,
     /// One page that works offline
     Html,
-    /// Folded stacks, for flamegraph.pl and its kin
+    /// Folded stacks, for flamegraph.pl and compatible tools
     Folded,
     /// A flamegraph as SVG
     Flamegraph,
@@ -51,7 +51,7 @@ pub enum Format {
 }
 
 impl Format {
-    /// The first that has a suffix is the one that it stands for, and the last is the default.
+    /// A file suffix selects the first format here that has it. The last format is the default.
     pub const CONTENTS: [(Self, Content); 10] = [
         (Self::Speedscope, suffix::SPEEDSCOPE),
         (Self::Json, suffix::JSON),
@@ -67,11 +67,11 @@ impl Format {
 }
 
 pub struct Style {
-    /// The terminal's, in columns, if the output goes to one.
+    /// The terminal's width in columns, if the output goes to one.
     pub width: Option<usize>,
     /// How many of the costliest tensors a table lists.
     pub top_tensors: usize,
-    /// Whether the faults seen are set against the kernel's count even where they agree.
+    /// Whether to compare the recorded faults with the kernel's count even where they agree.
     pub is_verbose: bool,
 }
 
@@ -81,7 +81,7 @@ impl Style {
     }
 }
 
-/// What an export can do without.
+/// A part of the report that an export can omit.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Part {
     Steps,
@@ -94,14 +94,14 @@ pub enum Part {
 pub struct Choice {
     pub format: Format,
     pub style: Style,
-    /// `None` is the first that the trace has.
+    /// `None` picks the first weight that the trace has measured.
     pub weight: Option<Weight>,
     pub grouping: Grouping,
     pub omitted: Vec<Part>,
 }
 
 impl Choice {
-    /// The least that the output needs.
+    /// The fewest step and tensor rows that the analysis must keep for this output.
     pub fn listing(&self) -> Listing {
         let (has_steps, has_tensors) = match self.format {
             Format::Table | Format::Markdown => (false, self.style.top_tensors > MANY_TOP_TENSORS),
@@ -119,7 +119,7 @@ impl Choice {
     }
 }
 
-/// The findings have seen what is taken out here.
+/// Runs after the analysis, so the findings still take the omitted parts into account.
 fn omit(report: &mut Report, parts: &[Part]) {
     if parts.contains(&Part::Command) {
         report.command.clear();
@@ -142,7 +142,7 @@ fn omit(report: &mut Report, parts: &[Part]) {
 }
 
 pub const DEFAULT_TOP_TENSORS: usize = 5;
-/// A summary has at least this many of the costliest.
+/// `Listing::SUMMARY` keeps at least this many of the costliest tensors.
 const MANY_TOP_TENSORS: usize = 100;
 
 pub fn write(

@@ -116,7 +116,7 @@ pub fn file_labels(report: &Report) -> Vec<&str> {
     paths.map(|path| ends(path).find(|end| sharers[end] == 1).unwrap_or(path)).collect()
 }
 
-/// One line a file, or a set of files; of many, only those that loaded most.
+/// One line per file or set of files. If there are many, only those that loaded most.
 pub fn files(report: &Report) -> Vec<String> {
     let rows = report.total.row.files.iter();
     let loaded: HashMap<_, _> =
@@ -162,7 +162,7 @@ fn file_set(report: &Report, set: &FileSet, loaded_bytes: Option<u64>) -> String
     format!("{}: {size}{files}, {access}{copied}", set.path)
 }
 
-/// Sets the faults seen against the kernel's own count.
+/// Compares the recorded faults with the kernel's own count.
 fn reconciliation(report: &Report) -> Option<String> {
     let total = &report.total;
     let (major, minor) = total.row.other_major_faults.zip(total.row.other_minor_faults)?;
@@ -191,7 +191,7 @@ fn missing_phases(report: &Report) -> Option<String> {
 /// Why the table's missing working sets are missing.
 fn missing_working_sets(report: &Report) -> Vec<String> {
     let mut phases_by_reason: Vec<(&str, Vec<&str>)> = Vec::new();
-    // That there is no model has been said already.
+    // A run without a model has its own message already.
     for phase in report.phases.iter().filter(|_| !report.files.is_empty()) {
         let Some(reason) = phase.row.measures.unmeasured.noted(Metric::WorkingSet) else {
             continue;

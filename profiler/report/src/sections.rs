@@ -5,7 +5,7 @@ use faultscope_analysis::{Measures, Pattern, Report, Request, Row, TensorRow};
 use super::{
     grid::{
         Cells, Column, NOT_MEASURED, figure, major_faults, mebibytes, minor_faults, number,
-        pattern, time, weights_in_use, working_set,
+        pattern, time, time_of_day, weights_in_use, working_set,
     },
     notes::file_labels,
 };
@@ -56,7 +56,7 @@ const USE_ORDER: Column<Row> = Column {
 const DEVICE_WAIT: Column<Row> =
     Column { heading: "device\nwait", cell: |row| time(row.device_wait_ns) };
 
-/// The order of use follows the pattern, and the wait for a device the stall, where there is one.
+/// Adds the order of use after the pattern, and the device wait after the stall, if there are any.
 pub fn phases<'a>(report: &Report, columns: impl IntoIterator<Item = &'a Column<Row>>) -> Cells {
     let rows = match &report.phases[..] {
         [_] if report.phase_source == "none" => vec![("whole run".to_owned(), &report.total.row)],
@@ -72,7 +72,7 @@ pub fn phases<'a>(report: &Report, columns: impl IntoIterator<Item = &'a Column<
     Cells::of("\nphase", columns, &rows)
 }
 
-/// What the signs in the phases' table mean, for those that it has.
+/// The legend for the signs that occur in the phase table.
 pub fn key(report: &Report) -> Option<String> {
     let cells = phases(report, &PHASE_COLUMNS);
     let signs = [
@@ -89,7 +89,7 @@ pub fn key(report: &Report) -> Option<String> {
     (!used.is_empty()).then(|| used.join("; ") + ".")
 }
 
-/// Without rows for a lone file. A file that a phase left alone has none there.
+/// Empty if the run has one file. A phase has rows only for the files that it used or loaded.
 pub fn files_by_phase(report: &Report) -> Cells {
     const COLUMNS: [Column<Measures>; 5] = [
         Column { heading: "used\nMiB", cell: working_set },
@@ -108,7 +108,7 @@ pub fn files_by_phase(report: &Report) -> Cells {
     Cells::of("phase\nand file", &COLUMNS, &Vec::from_iter(rows))
 }
 
-/// Without rows where no rail was counted.
+/// Empty if no power rail was counted.
 pub fn energy(report: &Report) -> Cells {
     let mut cells = phases(report, &ENERGY_COLUMNS);
     if !report.power.iter().flat_map(|power| &power.rails).any(|rail| rail.counted) {
@@ -175,18 +175,12 @@ pub fn experts(report: &Report) -> Cells {
     cells
 }
 
-/// The slowest to their first token come first. A lone request is in the phases' rows already.
+/// The longest time to first token comes first. Empty for one request, which the phases cover.
 pub fn slowest_requests(report: &Report, limit: usize) -> Cells {
     const COLUMNS: [Column<Request>; 9] = [
         Column {
             heading: "started\nUTC",
-            cell: |row| {
-                row.started
-                    .as_deref()
-                    .and_then(|time| time.get(11..19))
-                    .unwrap_or(NOT_MEASURED)
-                    .to_owned()
-            },
+            cell: |row| time_of_day(row.started.as_deref()).to_owned(),
         },
         Column { heading: "\ntime", cell: |row| time(Some(row.duration_ns)) },
         Column { heading: "prompt\ntokens", cell: |row| number(row.prompt_tokens) },
@@ -208,7 +202,7 @@ pub fn slowest_requests(report: &Report, limit: usize) -> Cells {
     Cells::of("slowest\nrequests", &COLUMNS, &named)
 }
 
-/// With `--working-set pages`: the tensors of which the steady phase left most unused.
+/// With `--working-set pages`: the tensors with the most bytes unused in the steady phase.
 pub fn least_used_tensors(report: &Report, limit: usize) -> Cells {
     const COLUMNS: [Column<TensorRow>; 3] = [
         Column { heading: "size\nMiB", cell: |row| mebibytes(Some(row.size_bytes)) },

@@ -27,7 +27,7 @@ fn status(row: &Row) -> String {
     format!("{:?}", row.status).to_lowercase()
 }
 
-/// A user's capture has nothing but its name to give its unit.
+/// A figure that the user captured has only its name to indicate its unit.
 fn unit_of_capture(name: &str) -> Unit {
     if name.ends_with("_bytes") { Unit::Bytes } else { Unit::Plain }
 }
@@ -68,7 +68,7 @@ pub fn table(summary: &Summary) -> String {
     }) + "\n"
 }
 
-/// The axes, the status, and then each figure's median, least and greatest.
+/// The axes, the status, and then each figure's median, minimum and maximum.
 pub fn csv(summary: &Summary, out: &mut dyn Write) -> Result<()> {
     let mut table = csv::Writer::from_writer(out);
     let figures = summary

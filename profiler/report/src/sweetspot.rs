@@ -5,7 +5,7 @@ use faultscope_text::{terminal::printable, units::significant};
 
 use super::grid::{NOT_MEASURED, align, figure};
 
-/// From the cheapest to the dearest.
+/// From the lowest cost to the highest.
 const SHADES: [char; 5] = [' ', '░', '▒', '▓', '█'];
 const MAX_LENGTHS: usize = 10;
 

@@ -14,6 +14,7 @@ use super::{
 const DEFAULT_WIDTH: usize = 110;
 const HISTOGRAM_BAR_CELLS: f64 = 24.0;
 
+/// How many of `PHASE_COLUMNS` are about memory. The rest are about faults.
 const MEMORY_COLUMNS: usize = 8;
 
 pub fn render(report: &Report, style: &Style) -> String {
@@ -61,7 +62,7 @@ fn phases(report: &Report, width: usize) -> String {
     [memory, faults].map(|columns| sections::phases(report, columns).aligned()).join("\n\n")
 }
 
-/// Shown when some fault waited for storage; a warm run's says nothing.
+/// Shown only if some fault waited for storage, since a warm run's histogram is of no interest.
 fn histogram(total: &Row) -> String {
     let counts = &total.measures.counts;
     let waited = counts.major_faults.unwrap_or(0) + counts.blocked_minor_faults.unwrap_or(0) > 0;

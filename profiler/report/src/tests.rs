@@ -1,4 +1,4 @@
-//! Every format on one constructed run, whose names try to be code.
+//! Every format on one constructed run, whose names attempt injection.
 
 use std::io::Cursor;
 
@@ -54,7 +54,7 @@ fn plain(format: Format) -> String {
     render(&nasty(), format, Weight::Stall, Grouping::Tensor)
 }
 
-/// The names of the elements, of XML that must be well formed.
+/// The elements' names. Panics unless the XML is well formed.
 fn elements(xml: &str) -> Vec<String> {
     let (mut reader, mut names) = (quick_xml::Reader::from_str(xml), Vec::new());
     loop {

@@ -1,12 +1,12 @@
 //! A gate's verdict, for a terminal, a pull request or a CI server.
 
-use faultscope_analysis::gate::{Check, Verdict};
+use faultscope_analysis::gate::Verdict;
 use faultscope_text::{terminal::printable, units::count};
 
 use super::escape::{markdown, markdown_table, markup};
 
-fn failed(verdict: &Verdict) -> Vec<&Check> {
-    verdict.checks.iter().filter(|check| !check.passed).collect()
+fn failures(verdict: &Verdict) -> usize {
+    verdict.checks.iter().filter(|check| !check.passed).count()
 }
 
 fn summary(verdict: &Verdict) -> String {
@@ -14,11 +14,11 @@ fn summary(verdict: &Verdict) -> String {
     if verdict.passed {
         format!("passed: {all}")
     } else {
-        format!("failed: {} of {all}", failed(verdict).len())
+        format!("failed: {} of {all}", failures(verdict))
     }
 }
 
-/// What passed is listed only with `all`.
+/// Checks that passed are listed only with `all`.
 pub fn table(verdict: &Verdict, all: bool) -> String {
     let shown = verdict.checks.iter().filter(|check| all || !check.passed).map(|check| {
         let line = format!(
@@ -55,11 +55,8 @@ pub fn as_markdown(verdict: &Verdict) -> String {
 }
 
 pub fn junit(verdict: &Verdict) -> String {
-    let counts = format!(
-        r#"tests="{}" failures="{}" errors="0""#,
-        verdict.checks.len(),
-        failed(verdict).len()
-    );
+    let counts =
+        format!(r#"tests="{}" failures="{}" errors="0""#, verdict.checks.len(), failures(verdict));
     let cases = verdict.checks.iter().map(|check| {
         let [phase, key, detail] =
             [&check.phase, &check.key, &check.detail].map(|text| markup(text));

@@ -63,7 +63,7 @@ export function withTip(element, text) {
     );
   }
   element.addEventListener("pointerleave", (event) => {
-    // A finger leaves as soon as it is lifted, which is when the text is read.
+    // Lifting a finger fires `pointerleave`, and only then can the tip be read.
     if (event instanceof PointerEvent && event.pointerType === "mouse") hideTip();
   });
 }

@@ -134,7 +134,7 @@ export function showFit(fit) {
       { name: "the kernel's cache", color: "red", kind: "line", dots: dots(false) },
       { name: "pinned", color: "blue", kind: "line", dots: dots(true), dashed: true },
     ];
-    // Without a calibration, the notes above say why, speeds are known only where nothing is re-read.
+    // Without a calibration, speeds are known only where nothing is re-read. The notes say so.
     if (series[0].dots.length === fit.points.filter((point) => point.runs).length)
       chart(box(id), series, { title: "memory", format: bytes }, axis);
   };

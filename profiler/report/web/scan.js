@@ -31,7 +31,7 @@ export function showScan(scan) {
   };
   followPointers(canvas, view, draw);
   followKeys(canvas, view, draw);
-  // A finger's place is named below the picture, where it hides nothing.
+  // A touch gets no tip: it is described below the picture, where the text hides nothing.
   withTip(canvas, (event) =>
     event.pointerType === "mouse" ? view.describe(placeOf(canvas, view, event)) : "",
   );

@@ -1,4 +1,4 @@
-//! An app that may not be attached to, recorded by the phone's own Perfetto and simpleperf.
+//! Records an app that faultscope cannot attach to, with the phone's own Perfetto and simpleperf.
 
 mod models;
 mod recording;
@@ -27,13 +27,13 @@ use tools::{Perfetto, Simpleperf};
 
 use super::{Capture, Options, convert, read_events, source};
 
-const LOOK_EVERY: Duration = Duration::from_millis(50);
-/// The tools stop by themselves after this long, or this much later than a `--duration`, in case
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// The tools stop by themselves after `DEFAULT_LIMIT`, or `MARGIN` after a `--duration`, in case
 /// nothing is left to interrupt them. Perfetto refuses a limit of over a week.
 const DEFAULT_LIMIT: Duration = Duration::from_secs(24 * 3600);
 const MARGIN: Duration = Duration::from_secs(60);
 const MAX_LIMIT: Duration = Duration::from_secs(7 * 24 * 3600);
-const BUFFERS_BY_HAND: &str = "--package cannot change Perfetto's buffers; for larger ones, run \
+const BUFFER_ADVICE: &str = "--package cannot change Perfetto's buffers; for larger ones, run \
                                Perfetto yourself as docs/import.md shows, and import its capture";
 
 pub struct Request<'a> {
@@ -59,7 +59,7 @@ pub fn record(
         request.duration.map_or(DEFAULT_LIMIT, |own| own.saturating_add(MARGIN).min(MAX_LIMIT));
     let simpleperf = Simpleperf::start(app, limit);
     let mut perfetto = Perfetto::start(app, limit)?;
-    let mut recording = Recording::new(perfetto.output.clone());
+    let mut recording = Recording { path: perfetto.output.clone(), has_guess: false };
     let interrupts = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP]);
     interrupts.thread_block()?;
     let interrupted = SignalFd::with_flags(&interrupts, SfdFlags::SFD_NONBLOCK)?;
@@ -75,7 +75,7 @@ pub fn record(
             threads.extend(proc::numbers::<u32>(pid, "task"));
             last_pid = Some(pid);
         }
-        std::thread::sleep(LOOK_EVERY);
+        std::thread::sleep(POLL_INTERVAL);
     }
     let stopped = perfetto.finish();
     let faults = simpleperf.and_then(Simpleperf::finish);
@@ -95,7 +95,7 @@ pub fn record(
         capture.warnings.push(format!("{error:#}"));
     }
     if !capture.lost.is_empty() {
-        capture.warnings.push(BUFFERS_BY_HAND.to_owned());
+        capture.warnings.push(BUFFER_ADVICE.to_owned());
     }
     match faults {
         Ok(faults) => capture.faults = Some(faults),

@@ -11,16 +11,16 @@ use faultscope_text::units::Bytes;
 
 use crate::{Capture, Choice, Inode, folios, identity::Device, record::Item};
 
-/// An app loads this much of its own code and of the system's.
-const LEAST_UNNAMED_BYTES: u64 = 32 << 20;
-/// A file is left out if the app loaded this many times more of another.
-const MOST_RATIO: u64 = 4;
+/// An unreadable file is taken for a model only from this size: apps load almost as much code.
+const MIN_GUESSED_BYTES: u64 = 32 << 20;
+/// An unreadable file is left out if the app loaded this many times more of another file.
+const MAX_RATIO: u64 = 4;
 const FOLDER_DEPTH: usize = 5;
 const SYSTEM_FOLDERS: [&str; 5] = ["/system", "/system_ext", "/vendor", "/product", "/odm"];
 
 /// The files that the shell can read.
 pub struct Readable {
-    /// Those of `--model`, each of which may be a copy.
+    /// The files named by `--model`, each of which may be a copy.
     given: Vec<PathBuf>,
     found: Vec<PathBuf>,
     /// The APKs that hold no model, and the libraries and compiled code that lie beside them.
@@ -30,7 +30,7 @@ pub struct Readable {
 #[derive(Default)]
 pub struct Found {
     pub choices: Vec<Choice>,
-    /// One for each file that cannot be read, and is only taken for a model.
+    /// A warning for each file that cannot be read, and is only assumed to be a model.
     pub guesses: Vec<String>,
 }
 
@@ -45,7 +45,7 @@ pub fn readable(app: &str, given: &[PathBuf]) -> Result<Readable> {
         "{app} is not installed; `pm list packages` lists what is"
     );
     if let Some(installed) = code.iter().chain(&found).find_map(|apk| apk.parent()) {
-        // Each has a folder for each architecture. A GPU back end's library can be a model's size.
+        // Both have a folder per architecture. A GPU back end's library can be as big as a model.
         let folders = ["lib", "oat"].map(|name| installed.join(name));
         code.extend(folders.into_iter().flat_map(entries).flat_map(entries));
     }
@@ -71,7 +71,7 @@ pub fn choose(capture: &mut Capture, threads: &HashSet<u32>, readable: &Readable
         |path: &PathBuf, inode: Inode| path.metadata().is_ok_and(|own| own.ino() == inode.number);
     let mut copies =
         readable.given.iter().filter(|path| !loaded.iter().any(|&(inode, _)| is_file(path, inode)));
-    let least_bytes = LEAST_UNNAMED_BYTES.max(loaded.first().map_or(0, |most| most.1 / MOST_RATIO));
+    let least_bytes = MIN_GUESSED_BYTES.max(loaded.first().map_or(0, |most| most.1 / MAX_RATIO));
     let (mut found, system) = (Found::default(), system_partitions());
     for &(inode, bytes) in &loaded {
         let mut path =
@@ -103,12 +103,12 @@ pub fn choose(capture: &mut Capture, threads: &HashSet<u32>, readable: &Readable
         "no model is among the files that the app loaded from storage. A cached one cannot be seen \
          without root, so record its first load since the phone started. A private file counts from \
          {}; for a smaller one, import the capture with --inode",
-        Bytes(LEAST_UNNAMED_BYTES)
+        Bytes(MIN_GUESSED_BYTES)
     );
     Ok(found)
 }
 
-/// They hold no app's private file, but a GPU driver's compiler there can be a model's size.
+/// These hold no app's private file, but a GPU driver's compiler there can be as large as a model.
 fn system_partitions() -> Vec<Device> {
     let device = |folder: PathBuf| Some(Device::from_stat(folder.metadata().ok()?.dev()));
     let folders = SYSTEM_FOLDERS.map(PathBuf::from).into_iter().chain(entries("/apex".into()));
@@ -116,7 +116,7 @@ fn system_partitions() -> Vec<Device> {
     folders.filter_map(device).filter(|&own| Some(own) != data).collect()
 }
 
-/// The most first.
+/// The bytes that these threads loaded of each file, largest first.
 fn loaded_by(capture: &mut Capture, threads: &HashSet<u32>) -> Result<Vec<(Inode, u64)>> {
     folios::infer_orders(capture, procfs::page_size())?;
     let mut loaded = Vec::from_iter(capture.files.iter().map(|file| (file.inode, 0)));

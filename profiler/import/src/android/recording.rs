@@ -1,5 +1,5 @@
-//! Perfetto's own file. Without root a model loads from storage once each time the phone starts, so
-//! the file is kept whenever the trace may not hold all that is wanted of it.
+//! Perfetto's capture file on the phone. Without root a model loads from storage only once per
+//! boot, so the capture is kept whenever it may have to be imported again.
 
 use std::{fs, path::PathBuf};
 
@@ -12,10 +12,6 @@ pub struct Recording {
 }
 
 impl Recording {
-    pub(super) fn new(path: PathBuf) -> Self {
-        Self { path, has_guess: false }
-    }
-
     pub fn remove_if_redundant(self) {
         if !self.has_guess {
             let _ = fs::remove_file(&self.path);

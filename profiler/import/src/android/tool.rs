@@ -1,4 +1,4 @@
-//! A recorder of the phone's, which runs until it is interrupted.
+//! Runs one of the phone's recorders as a child process, until it is interrupted.
 //!
 //! Perfetto and simpleperf run in SELinux domains of their own. They may write to the shell's pipes
 //! but not to its memory files, the shell may send them SIGTERM but not SIGKILL, and the kernel
@@ -19,10 +19,10 @@ use nix::{
     unistd::Pid,
 };
 
-/// For it to begin, and to write its file at the end.
-pub const PATIENCE: Duration = Duration::from_secs(20);
-/// For it to end when nothing more is wanted of it, and for its last message to arrive.
-const MOMENT: Duration = Duration::from_secs(1);
+/// How long a tool may take to start, and to write its file at the end.
+pub const TIMEOUT: Duration = Duration::from_secs(20);
+/// How long to wait for a dropped tool to exit, and for a tool's last message to arrive.
+const SHORT_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Tool {
     pub child: Child,
@@ -35,7 +35,7 @@ pub struct Tool {
 
 impl Tool {
     pub fn start(command: &mut Command, stdout: Stdio) -> Result<Self> {
-        // A terminal's Ctrl-C must reach it once, from here: a second makes it give up its file.
+        // Its own process group keeps Ctrl-C away: a second signal makes the tool abandon its file.
         command.process_group(0).stdout(stdout).stderr(Stdio::piped());
         let name = command.get_program().display().to_string();
         let mut child = command.spawn().with_context(|| format!("cannot run {name}"))?;
@@ -59,7 +59,7 @@ impl Tool {
 
     pub fn is_running(&mut self) -> bool {
         let is_running = self.child.try_wait().is_ok_and(|status| status.is_none());
-        // Another process may get the tool's id from now on.
+        // Once the tool is reaped its pid may be reused, so the watchdog must not kill it.
         if let Some(mut watchdog) = self.watchdog.take_if(|_| !is_running) {
             let _ = watchdog.stdin.take().map(|mut pipe| writeln!(pipe));
             let _ = watchdog.wait();
@@ -67,9 +67,9 @@ impl Tool {
         is_running
     }
 
-    /// Gives whether the condition came to hold while it ran.
-    pub fn runs_until(&mut self, patience: Duration, holds: impl Fn() -> bool) -> bool {
-        let deadline = Instant::now() + patience;
+    /// Returns whether `holds` became true before the tool exited or the time ran out.
+    pub fn runs_until(&mut self, timeout: Duration, holds: impl Fn() -> bool) -> bool {
+        let deadline = Instant::now() + timeout;
         while self.is_running() && Instant::now() < deadline {
             if holds() {
                 return true;
@@ -81,28 +81,28 @@ impl Tool {
 
     pub fn interrupt(&mut self) {
         if self.is_running() {
-            // If it is refused, `succeeds` says that the tool did not end.
+            // If the signal is refused, `succeeds` reports that the tool did not end.
             let _ = kill(Pid::from_raw(self.child.id() as i32), Signal::SIGTERM);
         }
     }
 
-    /// Waits for its end.
+    /// Waits for the tool to exit.
     pub fn succeeds(&mut self) -> Result<()> {
-        self.runs_until(PATIENCE, || false);
+        self.runs_until(TIMEOUT, || false);
         match self.child.try_wait()? {
             Some(status) if status.success() => Ok(()),
-            Some(_) => Err(self.last_words()),
-            None => bail!("it did not end within {} s", PATIENCE.as_secs()),
+            Some(_) => Err(self.last_message()),
+            None => bail!("it did not end within {} s", TIMEOUT.as_secs()),
         }
     }
 
-    pub fn last_words(&mut self) -> anyhow::Error {
-        let deadline = Instant::now() + MOMENT;
+    pub fn last_message(&mut self) -> anyhow::Error {
+        let deadline = Instant::now() + SHORT_TIMEOUT;
         let lines = std::iter::from_fn(|| {
             self.messages.recv_timeout(deadline.checked_duration_since(Instant::now())?).ok()
         });
         let last = lines.filter(|line| !line.trim().is_empty()).last();
-        anyhow!("{}", last.as_deref().unwrap_or("it failed and said nothing").trim())
+        anyhow!("{}", last.as_deref().unwrap_or("it failed without a message").trim())
     }
 }
 
@@ -110,7 +110,7 @@ impl Tool {
 impl Drop for Tool {
     fn drop(&mut self) {
         self.interrupt();
-        self.runs_until(MOMENT, || false);
+        self.runs_until(SHORT_TIMEOUT, || false);
     }
 }
 

@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Context, Result};
 use tempfile::TempPath;
 
-use super::tool::{PATIENCE, Tool};
+use super::tool::{TIMEOUT, Tool};
 use crate::{fault_samples::FaultSamples, perfetto};
 
 /// The one folder that both Perfetto's service and the shell may use.
@@ -19,8 +19,8 @@ const PERFETTO_FOLDER: &str = "/data/misc/perfetto-traces";
 const SHELL_FOLDER: &str = "/data/local/tmp";
 const FIRST_APP_UID: u32 = 10_000;
 const FAULTS: &str = "major-faults:u,minor-faults:u";
-/// Old releases of Perfetto do not say when the kernel has begun to record.
-const STARTING: Duration = Duration::from_secs(5);
+/// How long to wait for Perfetto to report that it is recording. Old releases never do.
+const START_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Perfetto {
     tool: Tool,
@@ -33,7 +33,7 @@ pub struct Simpleperf {
 }
 
 impl Perfetto {
-    /// Root can attach instead, and an app may not record.
+    /// True for adb's shell user. Root can attach instead, and an app may not record.
     pub fn is_for_this_user() -> bool {
         (1..FIRST_APP_UID).contains(&nix::unistd::geteuid().as_raw())
             && Path::new(PERFETTO_FOLDER).is_dir()
@@ -43,7 +43,7 @@ impl Perfetto {
         Tool::start(Command::new("perfetto").arg("--query"), Stdio::null())?.succeeds()
     }
 
-    /// Returns once it records. It stops by itself after `limit`.
+    /// Returns once Perfetto is recording. It stops by itself after `limit`.
     pub fn start(app: &str, limit: Duration) -> Result<Self> {
         let output = temporary(PERFETTO_FOLDER, "pftrace")?;
         let mut command = Command::new("perfetto");
@@ -52,14 +52,14 @@ impl Perfetto {
         // If it has ended already, its own message says more than a broken pipe.
         let _ =
             tool.child.stdin.take().map(|mut pipe| pipe.write_all(config(app, limit).as_bytes()));
-        if !tool.runs_until(PATIENCE, || output.metadata().is_ok_and(|file| file.len() > 0)) {
-            return Err(tool.last_words()).context(
+        if !tool.runs_until(TIMEOUT, || output.metadata().is_ok_and(|file| file.len() > 0)) {
+            return Err(tool.last_message()).context(
                 "Perfetto did not begin to record; on Android 9 and 10, first run `setprop \
                  persist.traced.enable 1`",
             );
         }
         let has_started = |file| perfetto::has_started(BufReader::new(file));
-        tool.runs_until(STARTING, || File::open(&output).is_ok_and(has_started));
+        tool.runs_until(START_TIMEOUT, || File::open(&output).is_ok_and(has_started));
         Ok(Self { tool, output: output.keep()? })
     }
 
@@ -70,14 +70,14 @@ impl Perfetto {
     /// Fails if the capture may lack its end.
     pub fn finish(mut self) -> Result<()> {
         if !self.tool.is_running() {
-            return Err(self.tool.last_words()).context("Perfetto stopped early");
+            return Err(self.tool.last_message()).context("Perfetto stopped early");
         }
         self.tool.interrupt();
         self.tool.succeeds().context("Perfetto failed")
     }
 }
 
-/// It writes as it goes, so that a long run does not overwrite its start.
+/// With `write_into_file`, a long run does not overwrite its own start in Perfetto's ring buffer.
 fn config(app: &str, limit: Duration) -> String {
     let limit_ms = limit.as_millis();
     format!(
@@ -107,7 +107,7 @@ impl Simpleperf {
             .succeeds()
     }
 
-    /// Its clock is that of Perfetto's kernel events. It stops by itself after `limit`.
+    /// Samples on the boot clock, which Perfetto's kernel events use. Stops itself after `limit`.
     pub fn start(app: &str, limit: Duration) -> Result<Self> {
         let output = temporary(SHELL_FOLDER, "data")?;
         let mut command = Command::new("simpleperf");

@@ -15,14 +15,14 @@ pub struct Size {
     /// The folio has at most 2^order pages.
     pub order: u8,
     /// Whether it reaches exactly to the next folio, or had room for one page only. A smaller folio
-    /// seldom has the physical alignment for that, and those that lack it stay unconfirmed, so a
-    /// wrong confirmation comes with about as many unconfirmed bytes.
+    /// has that physical alignment only by chance, and stays unconfirmed otherwise, so wrongly
+    /// confirmed bytes come with about as many unconfirmed ones.
     pub is_confirmed: bool,
 }
 
 /// A folio whose size a later neighbour may still limit.
 struct Open {
-    /// Its position among the events.
+    /// The index of its event.
     event: usize,
     folio: Folio,
     /// The pages from its start to that of the nearest folio above it.
@@ -114,7 +114,7 @@ fn below(folios: &mut BTreeMap<Place, Open>, place: Place) -> Option<(&Place, &m
     folios.range_mut((place.0, 0)..place).next_back()
 }
 
-/// Limits the folio below the new one, and returns any that the new one replaces.
+/// Limits the size of the preceding folio, and returns any folio that the new one replaces.
 fn insert(folios: &mut BTreeMap<Place, Open>, place: Place, open: Open) -> Option<Open> {
     if let Some((start, neighbour)) = below(folios, place).filter(|(_, open)| !open.was_split) {
         neighbour.room = neighbour.room.min(place.1 - start.1);

@@ -8,7 +8,7 @@ use rangemap::RangeSet;
 use super::sizes::Size;
 
 /// A count is reported while at most this share of it is in doubt. That keeps it within 5%.
-const MOST_DOUBT_PERCENT: u64 = 4;
+const MAX_DOUBT_PERCENT: u64 = 4;
 
 /// The same events are added up three ways.
 #[derive(Default)]
@@ -48,7 +48,7 @@ impl Totals {
         let is_in_doubt = |count: Count| {
             let most = count(&self.most);
             let doubt = most - count(&self.least).max(count(&self.confirmed));
-            doubt * 100 > most * MOST_DOUBT_PERCENT
+            doubt * 100 > most * MAX_DOUBT_PERCENT
         };
         let bounds = |count: Count| Bounds {
             at_least: count(&self.least).saturating_mul(page_size),

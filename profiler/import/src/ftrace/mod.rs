@@ -64,7 +64,7 @@ pub fn read<'a>(input: impl BufRead, mut capture: Capture<'a>) -> Result<Capture
 /// Adds a line's event to the capture. Returns `false` for a page-cache event that cannot be read.
 fn event(line: &Line, capture: &mut Capture) -> Result<bool> {
     let is = |name: &str| line.event.eq_ignore_ascii_case(name);
-    // perf dates its records of already running processes to the machine's start.
+    // perf stamps its records of already running processes with time 0.
     if without_prefix(line.event, "PERF_RECORD").is_none() {
         capture.saw(line.time_ns);
     }

@@ -1,4 +1,4 @@
-//! A trace is one packet after another, each behind the same tag and its length.
+//! Splits a Perfetto trace into packets. Each is preceded by the same protobuf tag and its length.
 
 use std::io::{self, BufRead, Read};
 
@@ -46,7 +46,7 @@ fn packet_length(input: &mut dyn BufRead) -> io::Result<u64> {
             }
         }
     }
-    Err(io::Error::new(io::ErrorKind::InvalidData, "something else stands in a packet's place"))
+    Err(io::Error::new(io::ErrorKind::InvalidData, "a packet's header is invalid"))
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! A Perfetto trace's account of itself: which events it asked for, and how many it lost.
+//! A Perfetto trace's config and statistics: which events it asked for, and how many it lost.
 
 use prost::bytes::Bytes;
 

@@ -30,7 +30,7 @@ pub fn begins(mut head: &[u8]) -> bool {
     }
 }
 
-/// Whether a trace that is being written says that all its data sources record.
+/// Whether a trace that is still being written says that all its data sources have started.
 #[cfg(target_os = "linux")]
 pub fn has_started(mut input: impl BufRead) -> bool {
     let packets = std::iter::from_fn(|| frames::next_packet(&mut input, &mut 0).ok()?);

@@ -4,7 +4,7 @@ use std::time::UNIX_EPOCH;
 
 use faultscope_trace::power::Reading;
 
-/// Colder than this, a sensor is switched off.
+/// A sensor that reads colder than this is switched off.
 const COLDEST_CELSIUS: f64 = -40.0;
 
 #[derive(Debug, Default, PartialEq)]
@@ -12,7 +12,7 @@ pub struct Line {
     /// On the device's own wall clock.
     pub second: Option<u64>,
     pub watts: Vec<(String, f64)>,
-    /// Without its rails.
+    /// Its `rails` are empty: `Log` fills them in from `watts`.
     pub reading: Reading,
 }
 

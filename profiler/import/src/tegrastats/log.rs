@@ -51,7 +51,7 @@ impl Log {
             }
             ensure!(
                 self.names.len() <= MAX_RAILS,
-                "it names over {MAX_RAILS} rails, so it is no tegrastats log"
+                "it names over {MAX_RAILS} rails, so it is not a tegrastats log"
             );
         }
         ensure!(

@@ -1,4 +1,4 @@
-//! A Jetson's tegrastats log, as a trace of its own or as the power of another.
+//! Imports a Jetson's tegrastats log, as a trace of its own or as power readings added to another.
 
 mod line;
 mod log;
@@ -20,7 +20,7 @@ use faultscope_trace::{
 
 use self::{log::Log, timing::Timing};
 
-/// Idle power is taken from this long before the trace.
+/// Idle power is the mean over this long before the trace starts.
 const IDLE_NS: i128 = 5_000_000_000;
 const NO_RAILS: &str = "the log has no power rails; run tegrastats with sudo";
 
@@ -59,7 +59,7 @@ pub fn import(input: impl BufRead, options: &Options, out: impl Write) -> Result
     sensors.absence.get_or_insert_with(|| NO_RAILS.to_owned());
     let mut origin = timing.times[0] + options.lead.unwrap_or_default().as_nanos() as i128;
     let mut writer = match &options.onto {
-        None => alone(out, timing.times[timing.times.len() - 1] - origin)?,
+        None => standalone_trace(out, timing.times[timing.times.len() - 1] - origin)?,
         Some(path) => {
             let failed = || format!("cannot read {}", path.display());
             let mut trace = Reader::open(path).with_context(failed)?;
@@ -90,7 +90,7 @@ pub fn import(input: impl BufRead, options: &Options, out: impl Write) -> Result
     sensors.idle_watts = options.idle_watts.or_else(|| idle_watts(&sensors, &timed[..first]));
     let at_start = first
         .checked_sub(1)
-        .and_then(|before| Some((0, between(&timed[before], timed.get(first)?))));
+        .and_then(|before| Some((0, interpolate(&timed[before], timed.get(first)?))));
     let readings = at_start.into_iter().chain(timed.into_iter().skip(first));
     let facts = [(0, Fact::Sensors(sensors))]
         .into_iter()
@@ -104,7 +104,7 @@ pub fn import(input: impl BufRead, options: &Options, out: impl Write) -> Result
     Ok(writer.flush()?)
 }
 
-fn alone<W: Write>(out: W, duration_ns: i128) -> Result<Writer<W>> {
+fn standalone_trace<W: Write>(out: W, duration_ns: i128) -> Result<Writer<W>> {
     let header = Header {
         faultscope: env!("CARGO_PKG_VERSION").to_owned(),
         backend: "tegrastats".to_owned(),
@@ -128,8 +128,8 @@ fn alone<W: Write>(out: W, duration_ns: i128) -> Result<Writer<W>> {
     Ok(writer)
 }
 
-/// The reading at time 0, from those on either side.
-fn between((early, before): &(i128, Reading), (late, after): &(i128, Reading)) -> Reading {
+/// Interpolates the reading at time 0 from those on either side.
+fn interpolate((early, before): &(i128, Reading), (late, after): &(i128, Reading)) -> Reading {
     let share = -*early as f64 / (late - early) as f64;
     let pairs = before.rails.iter().zip(&after.rails);
     let rails =

@@ -7,7 +7,7 @@ use anyhow::{Result, bail, ensure};
 const SECOND: i128 = 1_000_000_000;
 /// tegrastats' own default.
 const USUAL_INTERVAL: Duration = Duration::from_secs(1);
-/// Every time zone is a multiple of this, and lies within 14 hours.
+/// Every UTC offset is a multiple of 15 minutes, and at most 14 hours.
 const ZONE_STEP: i128 = 15 * 60 * SECOND;
 const ZONE_STEPS: i128 = 14 * 4;
 

@@ -5,7 +5,7 @@ use faultscope_trace::Bounds;
 use super::*;
 
 impl Text {
-    /// Each lies in a frame that is aligned for `order` and no more.
+    /// Each folio's page frame is aligned for `order` and no more.
     fn folios(&mut self, event: &str, pages: std::ops::Range<u64>, order: u8) -> &mut Self {
         for index in pages.step_by(1 << order) {
             let (frame, offset) = (3 << order, index * PAGE);
@@ -55,7 +55,7 @@ fn folios_with_no_neighbour_are_only_bounded() {
     assert_eq!((bytes(&text)[0], bounded.bounds.loaded_bytes), (None, Some(bounds)));
     assert!(bounded.findings[0].message.contains("between 160 KiB and 9 MiB loaded"));
 
-    // An eviction is missing, so the folios that limited each other may not have met.
+    // An eviction is missing, so folios that limited each other may not have been cached together.
     let bounds = report(text.folios(ADD, 0..8, 3)).bounds.loaded_bytes;
     assert_eq!(bounds, Some(Bounds { at_least: 41 * PAGE, at_most: None }));
 }

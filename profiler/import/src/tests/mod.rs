@@ -1,4 +1,4 @@
-//! Captures of our own making, with known answers.
+//! Generated captures with known answers.
 
 mod damage;
 mod files;

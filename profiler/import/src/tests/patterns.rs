@@ -50,7 +50,7 @@ fn windows_of_two_threads_stay_whole_when_their_pages_interleave() {
 }
 
 #[test]
-fn a_scan_that_never_pauses_is_no_window() {
+fn a_scan_that_never_pauses_is_not_one_readahead_window() {
     let mut text = Text::new();
     (0..3).for_each(|_| _ = text.pages(ADD, 0..FILE).pages(DELETE, 0..FILE));
     assert_eq!(pattern(&text), Pattern::Loop);

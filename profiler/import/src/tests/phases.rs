@@ -1,7 +1,7 @@
 use super::*;
 use crate::Rules;
 
-/// Each mark is followed by one page. Gives each phase's name, pages, steps and tokens.
+/// Each mark is followed by one page. Returns each phase's name, pages, steps and tokens.
 fn phases(marks: &[(u32, &str)], rules: Rules) -> Vec<String> {
     let mut text = Text::new();
     for (page, &(tid, mark)) in (0..).zip(marks) {

@@ -135,7 +135,7 @@ fn the_page_size_follows_the_offsets_unless_it_is_given() {
 }
 
 #[test]
-fn what_is_no_capture_is_named() {
+fn input_that_is_not_a_capture_is_refused_with_its_cause() {
     let ticks = format!("a-1 [000] 123456: {ADD}: dev 1:1 ino 2 ofs=0");
     for (capture, cause) in [
         (&b""[..], "empty"),

@@ -1,4 +1,4 @@
-//! One line a stack: frames parted by semicolons, a space, and the cost.
+//! Folded stacks, one per line: frames separated by semicolons, a space, and the cost.
 
 use std::io::{self, Write};
 
@@ -8,7 +8,7 @@ pub fn lines(flame: &Flame) -> Vec<String> {
     let line = |(frames, value): (Vec<&str>, u64)| {
         let mut stack =
             Vec::from_iter(frames.iter().map(|name| name.replace(';', "\u{ff1b}"))).join(";");
-        // Readers take a second number at the end for a differential graph's.
+        // Viewers would take a frame's trailing number for the first count of a differential graph.
         let is_number = |word: &str| {
             word.chars().all(|character| character.is_ascii_digit() || character == '.')
         };

@@ -6,7 +6,7 @@ pub mod svg;
 
 use std::collections::{HashMap, HashSet};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, bail, ensure};
 use faultscope_analysis::{Report, Row, Weight, file_name};
 use faultscope_text::terminal::printable;
 use serde::Serialize;
@@ -27,14 +27,14 @@ pub struct Flame {
     pub root: Node,
 }
 
-/// As d3-flame-graph has it: a value includes those of the children.
+/// d3-flame-graph's format, in which a value includes those of the children.
 #[derive(Default, Serialize)]
 pub struct Node {
     pub name: String,
     pub value: u64,
     pub children: Vec<Node>,
     #[serde(skip)]
-    places: HashMap<String, usize>,
+    child_indices: HashMap<String, usize>,
 }
 
 impl Flame {
@@ -43,10 +43,7 @@ impl Flame {
         let is_measured = |weight: &Weight| weight.of(&total.measures.counts).is_some();
         let weight = weight.or(Weight::ALL.into_iter().find(is_measured)).unwrap_or(Weight::Stall);
         if let Some(reason) = total.measures.unmeasured.0.get(weight.key()) {
-            return Err(anyhow!(
-                "this trace has no {}: {reason}; choose another --weight",
-                weight.key()
-            ));
+            bail!("this trace has no {}: {reason}; choose another --weight", weight.key());
         }
         ensure!(
             grouping == Grouping::Tensor || total.stacks.is_some(),
@@ -63,7 +60,7 @@ impl Flame {
         Ok(Self { weight, grouping, root })
     }
 
-    /// Each path from a phase down that has a cost of its own, with that cost.
+    /// Each path from a phase down that has a self cost, with that cost.
     pub fn stacks(&self) -> Vec<(Vec<&str>, u64)> {
         let mut stacks = Vec::new();
         let mut pending =
@@ -117,16 +114,16 @@ impl Node {
         self.value += value;
         let mut node = self;
         for name in path.into_iter().map(printable) {
-            let place = *node.places.entry(name.clone()).or_insert(node.children.len());
-            if place == node.children.len() {
+            let index = *node.child_indices.entry(name.clone()).or_insert(node.children.len());
+            if index == node.children.len() {
                 node.children.push(Self { name, ..Self::default() });
             }
-            node = &mut node.children[place];
+            node = &mut node.children[index];
             node.value += value;
         }
     }
 
-    /// Leaves out what is too narrow to see. The values above it stay whole.
+    /// Removes frames that are too narrow to see. Their ancestors keep their values.
     pub fn prune(&mut self, least: u64) {
         self.children.retain(|child| child.value >= least);
         self.children.iter_mut().for_each(|child| child.prune(least));

@@ -1,4 +1,4 @@
-//! What the page's first screen holds: the cause, the remedy, and what would do.
+//! The page's first screen: the cause, the remedy, and how much RAM would be enough.
 
 use faultscope_analysis::{Finding, Report, advice::fit::Fit};
 use faultscope_text::{terminal::printable, units::Bytes};
@@ -7,7 +7,7 @@ use faultscope_trace::masking;
 use super::prose;
 use crate::escape::markup;
 
-/// The findings after which a reader wants to know how much RAM would do.
+/// The findings after which a reader wants to know how much RAM would be enough.
 const ABOUT_RAM: [&str; 8] = [
     "killed",
     "swapping",
@@ -53,7 +53,7 @@ pub fn render(report: &Report, fit: Option<&Fit>) -> String {
     )
 }
 
-/// The command that takes the finding's advice, where one does.
+/// A command that follows the finding's advice, if there is one.
 fn next_command(report: &Report, finding: &Finding) -> Option<String> {
     let words = report.command.iter().map(String::as_str);
     // A word with a control character would not be shown as it would run.
@@ -63,7 +63,7 @@ fn next_command(report: &Report, finding: &Finding) -> Option<String> {
         finding.advice.contains("--pin") || finding.advice.contains("faultscope pin");
     match report.attached_pid {
         Some(pid) => is_for_pager.then(|| format!("sudo faultscope pin --pid {pid}")),
-        // An import names its app, and no command.
+        // An imported trace has no memory figures, and its `command` is only an app's name.
         None if report.total.row.memory.is_none() => None,
         None if is_for_pager => {
             let limit = report.memory_limit_bytes.map(|bytes| format!("--memory-limit {bytes} "));
@@ -74,7 +74,7 @@ fn next_command(report: &Report, finding: &Finding) -> Option<String> {
             ))
         }
         None => {
-            // Only advice that ends in one long option can be taken without thought.
+            // Only advice that ends in one long option can be turned into a command safely.
             let option = finding.advice.strip_suffix('.')?.rsplit_once(": --")?.1;
             let is_plain = option.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'-');
             is_plain.then_some(format!("sudo faultscope trace -- {} --{option}", quoted?))

@@ -13,7 +13,7 @@ use super::{escape::markup, grid::Cells};
 
 const FRAME: &str = include_str!("../../web/page.html");
 const STYLE: &str = include_str!("../../web/style.css");
-/// In the order in which they need each other.
+/// In dependency order.
 const SHARED_SCRIPTS: [&str; 4] = [
     include_str!("../../web/dom.js"),
     include_str!("../../web/format.js"),
@@ -37,9 +37,9 @@ pub fn sweetspot(fit: &SweetSpot) -> Result<String> {
 }
 
 fn page(title: &str, body: &str, data: &impl Serialize, scripts: &[&str]) -> Result<String> {
-    // Nothing in the data can then end its script element, or begin a comment in it.
+    // Escaping `<` keeps the data from closing its script element or opening a comment.
     let data = serde_json::to_string(data)?.replace('<', "\\u003c");
-    // Modules cannot import each other inside a page, so they become one.
+    // Inline modules cannot import each other, so they are joined without imports and exports.
     let linkage = Regex::new(r"(?m)^import [^;]*;\r?\n|^export ")?;
     let script = String::from_iter(
         SHARED_SCRIPTS.iter().chain(scripts).map(|script| linkage.replace_all(script, "")),
@@ -54,7 +54,7 @@ fn page(title: &str, body: &str, data: &impl Serialize, scripts: &[&str]) -> Res
     Ok(fill(FRAME, &parts))
 }
 
-/// Replaces each `{{name}}`, in one pass, so that what is filled in is not looked at again.
+/// Replaces each `{{name}}` in one pass, so that braces in the inserted text are left alone.
 fn fill(template: &str, parts: &[(&str, &str)]) -> String {
     let mut pieces = template.split("{{");
     let first = pieces.next().unwrap_or_default().to_owned();
@@ -68,7 +68,7 @@ fn list(lines: impl IntoIterator<Item = String>) -> String {
     lines.into_iter().map(|line| format!("<li>{}</li>", prose(&line))).collect()
 }
 
-/// What stands between backticks is shown as code.
+/// Text between backticks is shown as code.
 fn prose(text: &str) -> String {
     let pieces = Vec::from_iter(text.split('`'));
     if pieces.len() % 2 == 0 {

@@ -4,7 +4,7 @@ use std::io::{BufRead, Seek};
 
 use anyhow::Result;
 use faultscope_analysis::{
-    Report, Row, Step, TensorRow,
+    Report, Step, TensorRow,
     advice::fit,
     detail::{self, Detail},
 };
@@ -40,7 +40,7 @@ const MAX_NAME_CHARACTERS: usize = 120;
 const MAX_REQUESTS: usize = 2000;
 const MAX_EXPERTS: u64 = 1 << 16;
 const MAX_PHASES: usize = 100;
-/// A frame under this part of the whole is left out.
+/// A flamegraph frame under 1/`FLAME_PARTS` of the whole is left out.
 const FLAME_PARTS: u64 = 1500;
 
 pub fn render(report: &Report, trace: &mut Reader<impl BufRead + Seek>) -> Result<String> {
@@ -89,7 +89,7 @@ pub fn render(report: &Report, trace: &mut Reader<impl BufRead + Seek>) -> Resul
     page(&format!("faultscope: {name}"), &body, &data(report, &detail, fit.ok()), &SCRIPTS)
 }
 
-/// Why each column of the phases that has no figure at all has none.
+/// The reason for each column of the phase table that is entirely unmeasured.
 fn empty_columns(report: &Report) -> impl Iterator<Item = String> {
     let keys = [
         ("Tokens", "tokens"),
@@ -104,13 +104,13 @@ fn empty_columns(report: &Report) -> impl Iterator<Item = String> {
     keys.into_iter().filter_map(|(column, key)| Some(format!("{column}: {}.", reasons.get(key)?)))
 }
 
-/// Of very many, the slowest.
+/// The steps to mark in the picture, as start, duration and label. If too many, the slowest.
 fn marked_steps(report: &Report) -> Vec<(u64, u64, String)> {
     let steps = report.phases.iter().flat_map(|phase| {
         let own = (1u64..).zip(phase.spans.iter().flat_map(|span| &span.steps));
         own.map(move |(number, step)| (phase, number, step))
     });
-    // Steps that are merged have no one place in time.
+    // Merged steps have no single place in time.
     let mut steps = Vec::from_iter(steps.filter(|(.., step)| step.merged_steps.is_none()));
     keep_most(&mut steps, MAX_MARKED_STEPS, |(.., step)| step.duration_ns);
     steps.sort_by_key(|(.., step)| step.start_ns);
@@ -200,10 +200,15 @@ fn tensor_rows(report: &Report) -> impl Iterator<Item = Value> {
     let phases =
         report.phases.iter().take(MAX_PHASES).map(|phase| (phase.name.as_str(), &phase.row));
     let each = MAX_TENSOR_ROWS / (phases.len() + 1);
-    [("total", &report.total.row)].into_iter().chain(phases).map(move |(name, row): (&str, &Row)| {
+    [("total", &report.total.row)].into_iter().chain(phases).map(move |(name, row)| {
         let mut tensors = Vec::from_iter(&row.tensors);
-        keep_most(&mut tensors, each, |tensor| (tensor.measures.counts.stall_ns, tensor.measures.counts.loaded_bytes, tensor.size_bytes));
-        json!({ "phase": short(name), "count": row.tensors.len() as u64 + row.unlisted_tensors.unwrap_or(0), "rows": Vec::from_iter(tensors.into_iter().map(tensor_row)) })
+        keep_most(&mut tensors, each, |tensor| {
+            let counts = &tensor.measures.counts;
+            (counts.stall_ns, counts.loaded_bytes, tensor.size_bytes)
+        });
+        let count = row.tensors.len() as u64 + row.unlisted_tensors.unwrap_or(0);
+        let rows = Vec::from_iter(tensors.into_iter().map(tensor_row));
+        json!({ "phase": short(name), "count": count, "rows": rows })
     })
 }
 
@@ -238,7 +243,7 @@ fn thinned<T>(all: &[T]) -> impl Iterator<Item = &[T]> {
     all.chunks(all.len().div_ceil(MAX_POINTS).max(1))
 }
 
-/// Leaves a list that is short enough in its order.
+/// Keeps the `limit` heaviest items. A list within the limit keeps its order.
 fn keep_most<T, K: Ord>(list: &mut Vec<T>, limit: usize, weight: impl Fn(&T) -> K) {
     if list.len() > limit {
         list.sort_by_key(|item| std::cmp::Reverse(weight(item)));

@@ -9,7 +9,7 @@ pub const REALTIME: u32 = 1;
 pub const MONOTONIC: u32 = 3;
 pub const BOOTTIME: u32 = 6;
 
-/// Traces concatenate, so each packet is written as one.
+/// Perfetto traces can be concatenated, so each packet is written as a trace of its own.
 #[derive(Message)]
 pub struct Trace {
     #[prost(message, optional, tag = "1")]

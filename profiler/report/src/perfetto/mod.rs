@@ -18,7 +18,7 @@ use faultscope_trace::{Event, EventKind, Fact, FileId, ModelFile, Place, Reader,
 use messages::*;
 use prost::Message;
 
-/// Any number will do that a system trace, joined to this one, is unlikely to use.
+/// The packet sequence id and the tracks' prefix. A system trace merged with ours must not use it.
 const ID: u32 = 0x6661_756c;
 const ROOT: u64 = (ID as u64) << 32;
 

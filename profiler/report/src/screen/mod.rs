@@ -19,7 +19,7 @@ use ratatui::{
     widgets::{Paragraph, Sparkline, Wrap},
 };
 
-use super::grid::{NOT_MEASURED, number, time};
+use super::grid::{NOT_MEASURED, number, time, time_of_day};
 
 const MIB: f64 = (1 << 20) as f64;
 const HISTORY_SECONDS: usize = 300;
@@ -27,7 +27,7 @@ const LISTED_PROCESSES: usize = 3;
 const LISTED_REQUESTS: usize = 3;
 const LABEL_WIDTH: u16 = 22;
 const KEYS: &str = "↑↓ process   m model   p pause   s save the last minutes   q quit";
-const NOBODY: &str = "No process maps or has read a model yet.";
+const NO_PROCESS: &str = "No process maps or has read a model yet.";
 
 /// A label, and a process's figure.
 type Curve = (&'static str, fn(&Process) -> Option<f64>);
@@ -85,13 +85,13 @@ impl Screen {
         self.chosen
     }
 
-    /// Moves so many rows down the list of processes.
+    /// Moves the selection this many rows down the list of processes.
     pub fn choose(&mut self, rows: isize) {
         let last = self.frame.processes.len().saturating_sub(1);
         self.chosen = self
             .frame
             .processes
-            .get(self.place().saturating_add_signed(rows).min(last))
+            .get(self.chosen_index().saturating_add_signed(rows).min(last))
             .map(|process| process.pid);
     }
 
@@ -128,8 +128,8 @@ impl Screen {
             keys,
         );
         let warnings = self.frame.warnings.iter().map(|warning| Line::from(printable(warning)));
-        let Some(process) = self.frame.processes.get(self.place()) else {
-            let lines = Vec::from_iter([Line::from(NOBODY)].into_iter().chain(warnings));
+        let Some(process) = self.frame.processes.get(self.chosen_index()) else {
+            let lines = Vec::from_iter([Line::from(NO_PROCESS)].into_iter().chain(warnings));
             return canvas.render_widget(
                 Paragraph::new(lines).wrap(Wrap { trim: true }),
                 processes.union(finding),
@@ -143,7 +143,7 @@ impl Screen {
         canvas.render_widget(Paragraph::new(lines).wrap(Wrap { trim: true }), finding);
     }
 
-    fn place(&self) -> usize {
+    fn chosen_index(&self) -> usize {
         self.frame
             .processes
             .iter()
@@ -160,7 +160,7 @@ impl Screen {
                 tokens,
                 cached,
                 loaded,
-                again,
+                reread,
                 faults,
                 stall,
                 heap,
@@ -168,14 +168,14 @@ impl Screen {
                 watts,
             ] = cells;
             format!(
-                "{pid:>7} {program:12.12} {phase:7.7}{tokens:>6}{cached:>7}{loaded:>6}{again:>7}{faults:>6}{stall:>6}{heap:>6}{swap:>5}{watts:>4}"
+                "{pid:>7} {program:12.12} {phase:7.7}{tokens:>6}{cached:>7}{loaded:>6}{reread:>7}{faults:>6}{stall:>6}{heap:>6}{swap:>5}{watts:>4}"
             )
         };
         let headings = [
             "pid", "program", "phase", "tok/s", "cached", "MiB/s", "reread", "maj/s", "stall",
             "heap", "swap", "W",
         ];
-        let first = (self.place() + 1).saturating_sub(LISTED_PROCESSES);
+        let first = (self.chosen_index() + 1).saturating_sub(LISTED_PROCESSES);
         let rows = self.frame.processes.iter().skip(first).map(|process| {
             let percent = |share: Option<f64>| {
                 share.map_or(NOT_MEASURED.to_owned(), |share| format!("{:.0}%", 100.0 * share))
@@ -205,7 +205,7 @@ impl Screen {
     }
 
     fn model_lines(&self, process: &Process, width: usize) -> Vec<Line<'static>> {
-        // The newest is the one in use, on a server that swaps them.
+        // Newest first: on a server that swaps models, that is the one in use.
         let Some(model) = process.models.iter().rev().nth(self.model % process.models.len().max(1))
         else {
             return Vec::new();
@@ -275,13 +275,7 @@ fn request_lines(requests: &[Request]) -> Vec<Line<'static>> {
     let rows = requests.iter().rev().take(LISTED_REQUESTS).map(|request| {
         let cells = [
             printable(&request.id),
-            printable(
-                request
-                    .started
-                    .as_deref()
-                    .and_then(|time| time.get(11..19))
-                    .unwrap_or(NOT_MEASURED),
-            ),
+            printable(time_of_day(request.started.as_deref())),
             number(request.prompt_tokens),
             number(request.generated_tokens),
             time(request.time_to_first_token_ns),

@@ -8,14 +8,14 @@ use core::cell::UnsafeCell;
 pub const RING_BYTES: u32 = 4 << 20;
 /// Cactus keeps each tensor in a file of its own.
 pub const MAX_FILES: usize = 4096;
-/// The table of files stays mostly empty, so that the search for any other file ends at once.
+/// The hash table of files stays mostly empty, so that a lookup of any other file ends at once.
 const FILE_SLOTS: usize = 4 * MAX_FILES;
 const MAX_FILE_PROBES: usize = 32;
 /// The kernel's `PID_MAX_LIMIT`.
 pub const MAX_PIDS: usize = 1 << 22;
-/// More threads than this never ask to be held at the same instant.
+/// Assumed to exceed the number of threads that ask to be held at the same instant.
 const HOLD_SLOTS: usize = 256;
-/// A file whose slot another has taken is only searched for again.
+/// A collision only means that the tracer searches a file's symbols again.
 const PLAIN_CODE_SLOTS: usize = 4096;
 /// Multiplying by this spreads consecutive numbers, such as the inodes of a folder's files.
 const FIBONACCI: u64 = 0x9e37_79b9_7f4a_7c15;
@@ -23,14 +23,14 @@ pub const MAX_SYSCALLS: usize = 512;
 /// Descriptors are watched modulo this; the tracer ignores the false matches.
 pub const DESCRIPTOR_SLOTS: usize = 1024;
 /// Where the page-cache tracepoints keep their fields on most kernels: three words in some order,
-/// the device, and the folio's order. A direct load needs an offset that is fixed when it is built.
+/// the device, and the folio's order. A direct load needs an offset that is known at compile time.
 pub const USUAL_WORD_OFFSETS: [u8; 3] = [8, 16, 24];
 pub const USUAL_DEVICE_OFFSET: u8 = 32;
 pub const USUAL_ORDER_OFFSET: u8 = 36;
 /// Matches a file by its inode number alone.
 pub const ANY_DEVICE: u64 = 0;
 
-/// A smaller file is taken for a model only if its name ends like one, or the user named it.
+/// A smaller file is taken for a model only if it has a model's suffix, or the user named it.
 pub const LEAST_NOTABLE_BYTES: u64 = 1 << 20;
 
 /// Conditions on a system call.
@@ -55,7 +55,7 @@ pub mod when {
     pub const RUNS_NOTABLE_PROGRAM: u64 = 256;
 }
 
-/// A number that the other side may change at any time. The BPF target has no atomic loads;
+/// A number shared by the tracer and the kernel programs. The BPF target has no atomic loads;
 /// aligned volatile accesses are what the kernel itself uses for this.
 #[repr(transparent)]
 pub struct Word(UnsafeCell<u64>);
@@ -76,7 +76,7 @@ impl Word {
         unsafe { self.0.get().write_volatile(value) }
     }
 
-    /// For the tracer's threads to settle which of them acts.
+    /// Lets the tracer's threads decide atomically which of them acts.
     #[cfg(not(target_arch = "bpf"))]
     pub fn as_atomic(&self) -> &core::sync::atomic::AtomicU64 {
         // SAFETY: the cell is valid and aligned, and the other side uses it only whole.
@@ -96,7 +96,7 @@ pub struct SyscallRule {
 pub struct HoldRequest {
     /// 0 once the thread has entered a system call.
     pub tid: Word,
-    /// The tracer sets the two highest bits, as it takes the request up and as it has answered it.
+    /// The tracer adds `TAKEN` when it starts on the request, and `ANSWERED` when it is done.
     pub time_ns: Word,
 }
 
@@ -114,7 +114,7 @@ pub struct FileSlot {
     pub device: Word,
 }
 
-/// The offsets of the kernel's own fields that lead from a task to an open file, from its BTF.
+/// The offsets, from BTF, of the kernel's struct fields that lead from a task to an open file.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[cfg_attr(not(target_arch = "bpf"), derive(zerocopy::FromBytes, zerocopy::IntoBytes))]
@@ -136,16 +136,16 @@ pub struct Control {
     /// Whether to report each thread's first event and its end.
     pub announces_threads: Word,
     pub hold_requests: [HoldRequest; HOLD_SLOTS],
-    /// The thread that made the latest of those.
+    /// The thread that made the latest hold request.
     pub last_requester: Word,
-    /// Counts the spans. A thread reports the pages that it ages once in each.
+    /// The current span's number. A thread reports each range that it ages only once per span.
     pub span: Word,
     /// A regular file of this size may be a model.
     pub least_model_bytes: Word,
     pub watches_files: Word,
     /// Whether any process has a model open, mapped or copied, which a new one would inherit.
     pub are_models_in_use: Word,
-    /// Whether blocking faults on the models bring their call stack.
+    /// Whether to copy the call stack at each blocking fault on a model.
     pub wants_stacks: Word,
     /// Every model mapping of every traced process lies between these addresses.
     pub models_start: Word,
@@ -153,9 +153,9 @@ pub struct Control {
     pub syscalls: [SyscallRule; MAX_SYSCALLS],
     pub descriptors: [Word; DESCRIPTOR_SLOTS],
     pub files: [FileSlot; FILE_SLOTS],
-    /// The keys of programs and libraries that were searched, and are no engine.
+    /// The keys of programs and libraries whose symbols were searched and matched no engine.
     pub plain_code: [Word; PLAIN_CODE_SLOTS],
-    /// One bit a traced process.
+    /// A bitmap of the traced processes, by pid.
     pub processes: [Word; MAX_PIDS / 64],
 }
 
@@ -165,14 +165,14 @@ impl Control {
         &self.hold_requests[tid as usize % HOLD_SLOTS]
     }
 
-    /// The word of `plain_code` for a file, and the key that it has if the file is such code.
+    /// A file's slot in `plain_code`, and the key that the slot holds if the file is listed.
     #[inline(always)]
     pub fn plain_code_slot(&self, inode: u64, size: u64) -> (&Word, u64) {
         let key = (inode.wrapping_mul(FIBONACCI) ^ size).wrapping_mul(FIBONACCI);
         (&self.plain_code[(key >> (64 - PLAIN_CODE_SLOTS.ilog2())) as usize], key)
     }
 
-    /// Where a file may be, in the order in which the slots are taken.
+    /// The slots that may hold this inode, in probing order.
     #[inline(always)]
     pub fn slots_of(&self, inode: u64) -> impl Iterator<Item = &FileSlot> {
         let first = (inode.wrapping_mul(FIBONACCI) >> (64 - FILE_SLOTS.ilog2())) as usize;

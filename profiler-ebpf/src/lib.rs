@@ -1,4 +1,4 @@
-//! The one definition of what crosses between faultscope and its kernel programs.
+//! The types that faultscope shares with its kernel programs.
 //!
 //! This crate is internal to faultscope: its items change with the programs that use them.
 

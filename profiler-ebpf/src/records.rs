@@ -28,7 +28,7 @@ pub mod loss {
     pub const RING_FULL_CACHE: u32 = 1;
     pub const RING_FULL_CALL: u32 = 2;
     pub const THREAD_TABLE_FULL: u32 = 3;
-    /// No loss, but the kernel's count of faults has these too.
+    /// Duplicate events that were dropped. Nothing is lost, but the kernel's count includes them.
     pub const REPEATED_FAULT: u32 = 4;
     pub const CAUSES: u32 = 5;
 }
@@ -68,7 +68,7 @@ record! {
 }
 
 record! {
-    /// Adjacent pages that entered or left the page cache, dated by the first of them.
+    /// Adjacent pages that entered or left the page cache, with the time of the first of them.
     pub struct Run {
         pub header: Header,
         pub page_index: u64,
@@ -97,7 +97,7 @@ record! {
         /// The return address on arm64; x86-64 keeps it on the stack.
         pub link_register: u64,
         pub arguments: [u64; 6],
-        /// A thread that is not held may have overwritten these by the time that they are wanted.
+        /// Copied here, since a thread that is not held may overwrite them before the tracer looks.
         pub stack_top: [u64; 8],
         /// 0 if they could not be read.
         pub has_stack_top: u64,
@@ -120,13 +120,13 @@ record! {
 }
 
 record! {
-    /// What one CPU is still joining. A run of no pages is none.
+    /// The runs that one CPU is still extending. A run of 0 pages is an empty slot.
     pub struct OpenRuns {
         pub inserted: Run,
         pub evicted: Run,
         /// Set by a program that another may interrupt.
         pub busy: u64,
-        /// The kernel's own number for the task that evicted last.
+        /// The `pid_tgid`, in the initial pid namespace, of the task that evicted last.
         pub evictor: u64,
     }
 }
@@ -135,7 +135,7 @@ pub const STACK_PAGE_BYTES: usize = 4096;
 pub const STACK_PAGES: usize = 6;
 
 record! {
-    /// Where a thread stands in the fault whose record follows. [`STACK_PAGES`] of its stack come
+    /// A thread's registers at the fault whose record follows. [`STACK_PAGES`] of its stack come
     /// after this, from the start of the page that the stack pointer is in.
     pub struct Stack {
         pub header: Header,

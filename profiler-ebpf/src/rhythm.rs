@@ -1,4 +1,4 @@
-//! Tells a step that only repeats the last ones, for which its thread need not be held.
+//! Detects a routine step: one that repeats the previous steps, so its thread need not be held.
 //!
 //! The tracer still wakes for it, and has the whole step in which to read its arguments.
 
@@ -9,13 +9,13 @@ const STEPS_BEFORE_ROUTINE: u64 = 4;
 /// One thread's recent hits.
 #[repr(C)]
 pub struct Rhythm {
-    /// Of the last function that asked for a hold.
+    /// The address of the last function that asked for a hold.
     address: u64,
     entered_ns: u64,
-    /// From the call before that one.
+    /// The time between that call and the one before it.
     period_ns: u64,
     last_hit_ns: u64,
-    /// The hits of other probes since then, such as a batch being filled, and those before it.
+    /// Hits of other probes, such as those that fill a batch: in this period, and in the last.
     hits: u64,
     earlier_hits: u64,
     repeats: u64,
@@ -39,7 +39,7 @@ impl Rhythm {
         self.last_hit_ns = time_ns;
     }
 
-    /// For a probe that does. Gives whether this call is routine.
+    /// For a probe that asks for a hold. Returns whether this call is routine.
     #[inline(always)]
     pub fn enter(&mut self, address: u64, time_ns: u64) -> bool {
         let period_ns = time_ns - self.entered_ns;

@@ -1,4 +1,4 @@
-//! Which `madvise` calls on a model the tracer must hear of. An engine may make one for each page.
+//! Filters the `madvise` calls on a model, since an engine may make one for each page.
 
 use faultscope_ebpf::control::Control;
 
@@ -11,7 +11,7 @@ const PAGEOUT: u32 = 21;
 const POPULATE_READ: u32 = 22;
 const POPULATE_WRITE: u32 = 23;
 
-/// Encloses the addresses whose accessed bits a thread has cleared, or dropped, in one span.
+/// The address range that covers all pages that a thread has aged or dropped in one span.
 #[repr(C)]
 pub struct Aged {
     span: u64,
@@ -23,7 +23,7 @@ impl Aged {
     /// Spans are counted from 1.
     pub const NONE: Self = Self { span: 0, start: 0, end: 0 };
 
-    /// Gives whether that added anything.
+    /// Returns whether the range grew.
     #[inline(always)]
     fn enclose(&mut self, span: u64, start: u64, end: u64) -> bool {
         if self.span != span {

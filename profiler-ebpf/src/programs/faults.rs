@@ -44,7 +44,7 @@ fn finish(context: &PerfEventContext, flags: u16) {
         let (start_ns, slept) = thread.fault.finish();
         let last_address = core::mem::replace(&mut thread.exit_address, record.address);
         if start_ns == 0 && last_address == record.address {
-            // A thread born while its parent was being attached to has each event twice.
+            // A thread created while the tracer attached to its parent gets each event twice.
             return count_loss(loss::REPEATED_FAULT);
         }
         if start_ns != 0 {

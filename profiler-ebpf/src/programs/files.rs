@@ -1,5 +1,5 @@
-//! Tells a file that may be a model or an engine from the thousands that a program opens besides, so that the
-//! thread need not be held for those. Whatever cannot be read counts as notable.
+//! Picks out the files that may be a model or an engine from the thousands that a program opens, so
+//! that the thread is held only for those. A file that cannot be inspected counts as notable.
 
 use aya_ebpf::{
     Global,
@@ -19,7 +19,7 @@ const CHARACTER_DEVICE: u16 = 0o020_000;
 const OPEN_FOR_WRITING: u32 = 2;
 const MAX_PATH_BYTES: usize = 256;
 const LOWER_CASE: u32 = 0x2020_2020;
-/// The last four letters of the suffixes of the formats that are known by their first bytes.
+/// The last four characters of each model format's file suffix.
 const MODEL_ENDINGS: [&[u8; 4]; 11] = [
     b"gguf", b".bin", b"sors", b"onnx", b".ort", b"lite", b"task", b".pte", b".ptd", b"ghts",
     b"bias",
@@ -49,7 +49,7 @@ impl OpenFile {
         Self::at(field(entries + 8 * u64::from(fd as u32), 0)?, &offsets)
     }
 
-    /// `file` is the address of the kernel's own structure.
+    /// `file` is the address of the kernel's `struct file`.
     #[inline(always)]
     fn at(file: u64, offsets: &FileOffsets) -> Option<Self> {
         let inode = field(file, offsets.file_inode)?;
@@ -86,7 +86,7 @@ pub fn is_notable_to_map(control: &Control, fd: u64, is_code: bool) -> bool {
     })
 }
 
-/// `binprm` is the kernel's description of the exec.
+/// `binprm` is the address of the exec's `struct linux_binprm`.
 #[inline(always)]
 pub fn is_notable_to_run(control: &Control, binprm: u64) -> bool {
     let program =

@@ -1,7 +1,7 @@
 //! Asks the tracer to hold the running thread.
 //!
-//! Each CPU has a doorbell, a perf event on which a real-time thread of the tracer waits. That
-//! thread takes the CPU before the one that rang gets back to its own code.
+//! Each CPU has a doorbell: a perf event on which a real-time thread of the tracer waits. That
+//! thread preempts the one that rang before it returns to user mode.
 
 use aya_ebpf::{
     EbpfContext, bindings::BPF_F_CURRENT_CPU, helpers::generated::bpf_perf_event_output,
@@ -14,7 +14,7 @@ use faultscope_ebpf::{
 
 use crate::output::now_ns;
 
-/// The doorbell wakes by an interrupt, which an Arm CPU takes some time to deliver to itself.
+/// The doorbell's wake-up is a self-interrupt, which an Arm CPU takes this long to deliver.
 const DELIVERY_NS: u64 = 3000;
 /// The verifier wants a bound on the loop that waits for that.
 const MAX_CLOCK_READINGS: u32 = 96;
@@ -22,7 +22,7 @@ const MAX_CLOCK_READINGS: u32 = 96;
 #[map]
 static DOORBELLS: PerfEventArray<Header> = PerfEventArray::new(0);
 
-/// Gives the flag for the thread's record. There is none if nobody listens on this CPU.
+/// Returns the flag for the thread's record: `HELD`, or 0 if no tracer thread waits on this CPU.
 #[inline(always)]
 pub fn ask(context: &impl EbpfContext, control: &Control, header: &Header) -> u16 {
     let request = control.hold_request(header.tid);
@@ -42,8 +42,8 @@ pub fn ask(context: &impl EbpfContext, control: &Control, header: &Header) -> u1
     flag::HELD
 }
 
-/// At each change of thread on any CPU. That CPU may have just taken over the thread that was
-/// displaced, and then its own doorbell has to stop that thread from running on.
+/// Runs at each context switch on any CPU. The preempted thread may just have migrated to this CPU,
+/// whose own doorbell must then keep it from running on.
 #[inline(always)]
 pub fn repeat_if_open(context: &impl EbpfContext, control: &Control) {
     let tid = control.last_requester.get() as u32;
@@ -54,7 +54,7 @@ pub fn repeat_if_open(context: &impl EbpfContext, control: &Control) {
     }
 }
 
-/// Gives whether anyone listens.
+/// Returns whether this CPU has a doorbell.
 #[inline(always)]
 fn ring(context: &impl EbpfContext, header: &Header) -> bool {
     // SAFETY: the helper only reads the header. aya's own wrapper would drop the result.
@@ -70,7 +70,7 @@ fn ring(context: &impl EbpfContext, header: &Header) -> bool {
     error == 0
 }
 
-/// The thread has entered a system call, which stopping it now could break off.
+/// Cancels the request of a thread that has entered a syscall, which a stop could interrupt.
 #[inline(always)]
 pub fn withdraw(control: &Control, tid: u32) {
     let slot = &control.hold_request(tid).tid;

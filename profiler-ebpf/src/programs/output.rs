@@ -10,7 +10,7 @@ use faultscope_ebpf::{control::RING_BYTES, records::loss};
 
 /// The tracer also drains on a timer, so most runs never pay for a wake-up.
 const WAKE_ABOVE_BYTES: u64 = RING_BYTES as u64 / 4;
-/// The rest is kept for calls: one lost mapping would misplace every later fault.
+/// The rest is reserved for vital records: one lost mmap would misplace every later fault.
 const BULK_LIMIT_BYTES: u64 = RING_BYTES as u64 / 16 * 15;
 
 #[map]
@@ -47,7 +47,7 @@ fn crosses_mark<T>(queued: u64) -> bool {
     queued.wrapping_sub(WAKE_ABOVE_BYTES) < 2 * size_of::<T>() as u64
 }
 
-/// Gives whether the record fitted.
+/// Returns whether the record fitted.
 #[inline(always)]
 fn emit<T>(record: &T, wakes: bool) -> bool {
     let wakeup = if wakes { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
@@ -62,7 +62,7 @@ pub fn emit_vital<T>(record: &T, wakes: bool) {
     }
 }
 
-/// Writes a large record in place, unless it could crowd out those that are counted.
+/// Writes a large record in place. It is dropped uncounted if it could crowd out other records.
 #[inline(always)]
 pub fn emit_if_roomy<T: 'static>(fill: impl FnOnce(*mut T)) {
     let queued = RECORDS.query(BPF_RB_AVAIL_DATA.into());

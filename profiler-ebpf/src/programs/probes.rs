@@ -1,4 +1,4 @@
-//! Uprobes. What a function means is the tracer's business; these only report the registers.
+//! Uprobes. They only report the registers, which the tracer interprets.
 
 use aya_ebpf::{helpers::generated::bpf_probe_read_user, macros::uprobe, programs::ProbeContext};
 use faultscope_ebpf::records::{Header, Probe, kind};
@@ -21,7 +21,7 @@ fn probe_and_pass(context: ProbeContext) -> Option<()> {
     report(&context, false)
 }
 
-/// Sits on `munmap`: a hold from the system call itself would begin after the pages are gone.
+/// Attached to libc's `munmap`: a hold from the syscall would begin after the pages are gone.
 #[uprobe]
 fn hold_before_unmap(context: ProbeContext) -> Option<()> {
     if may_overlap_model(control()?, context.arg(0)?, context.arg(1)?) {

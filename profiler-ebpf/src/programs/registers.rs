@@ -8,7 +8,7 @@ use aya_ebpf::{
     programs::{PerfEventContext, ProbeContext},
 };
 
-/// The number of that system call.
+/// The syscall number of `execve`.
 pub const EXECVE: u64 = if cfg!(bpf_target_arch = "x86_64") { 59 } else { 221 };
 
 #[cfg(bpf_target_arch = "x86_64")]
@@ -22,7 +22,7 @@ pub fn syscall_arguments(registers: *const pt_regs) -> Option<[u64; 6]> {
 #[cfg(bpf_target_arch = "aarch64")]
 #[inline(always)]
 pub fn syscall_arguments(registers: *const pt_regs) -> Option<[u64; 6]> {
-    // SAFETY: the helper checks the address, and x0 to x5 open the structure.
+    // SAFETY: the helper checks the address, and the structure begins with x0 to x5.
     unsafe { bpf_probe_read_kernel(registers.cast()) }.ok()
 }
 
@@ -40,7 +40,7 @@ pub fn frame(context: &ProbeContext) -> (u64, u64, u64) {
 /// The instruction pointer, stack pointer, frame pointer and link register at a fault.
 #[inline(always)]
 pub fn of_fault(context: &PerfEventContext) -> [u64; 4] {
-    // SAFETY: the context opens with the saved registers. The reads are volatile so that they stay
+    // SAFETY: the context begins with the saved registers. The reads are volatile so that they stay
     // direct loads at fixed offsets.
     let word = |index: usize| unsafe { context.ctx.cast::<u64>().add(index).read_volatile() };
     #[cfg(bpf_target_arch = "x86_64")]

@@ -1,7 +1,7 @@
-//! Joins adjacent pages in the kernel. Short of memory they come and go one at a time, and a
-//! record for each would cost more than everything else together.
+//! Joins adjacent page-cache events into runs. Under memory pressure pages come and go one at a
+//! time, and a record for each would cost more than everything else together.
 //!
-//! A run ends before anything is reported that must come after it, and when its CPU changes thread.
+//! A run is flushed before any record that must follow it, and at each context switch on its CPU.
 
 use aya_ebpf::{
     helpers::{bpf_get_current_comm, bpf_get_current_pid_tgid},
@@ -16,7 +16,7 @@ use crate::{
     threads::Current,
 };
 
-/// Keeps a page's time within about a millisecond.
+/// A run has one timestamp. This limit keeps each page's time within about a millisecond.
 const MAX_PAGES: u32 = 256;
 
 #[map]
@@ -30,11 +30,11 @@ fn open_runs() -> Option<&'static mut OpenRuns> {
 
 #[inline(always)]
 fn set_busy(runs: &mut OpenRuns, busy: u64) {
-    // SAFETY: the field is valid. The write is volatile so that it is not found to be needless.
+    // SAFETY: the field is valid. The write is volatile so that it is not optimised away.
     unsafe { (&raw mut runs.busy).write_volatile(busy) }
 }
 
-/// From a tracepoint program, which nothing interrupts.
+/// Must be called from a tracepoint program, which no other program interrupts.
 #[inline(always)]
 pub fn add(kind: u16, file: u32, page_index: u64, pages: u32) -> Option<()> {
     let alone = || {
@@ -83,12 +83,12 @@ pub fn add(kind: u16, file: u32, page_index: u64, pages: u32) -> Option<()> {
     None
 }
 
-/// Ends this CPU's runs. Gives whether pages had been inserted.
+/// Emits this CPU's open runs. Returns whether pages had been inserted.
 #[inline(always)]
 pub fn flush() -> bool {
     let Some(runs) = open_runs() else { return false };
     let inserted = runs.inserted.pages != 0;
-    // Once no file is watched, what is left is the tracer's to collect.
+    // Once no file is watched, the tracer collects the open runs itself.
     if (inserted || runs.evicted.pages != 0)
         && runs.busy == 0
         && control().is_some_and(|control| control.watches_files.get() != 0)
@@ -103,7 +103,7 @@ pub fn flush() -> bool {
 
 #[inline(always)]
 fn close(run: &mut Run) {
-    // SAFETY: the field is valid. It is read anew, as a program may have come between.
+    // SAFETY: the field is valid. The read is volatile because another program may have run since.
     if unsafe { (&raw const run.pages).read_volatile() } != 0 {
         emit_bulk(run, loss::RING_FULL_CACHE);
         // SAFETY: likewise.

@@ -1,5 +1,5 @@
 //! Times the system calls that open, map, read and lock models. Populate and mlock load pages
-//! without any fault event, so their time can be had only here.
+//! without any fault event, so their time can be measured only here.
 //!
 //! Raw tracepoints, because Android has no `syscalls:*` events. Other processes pay one bit test.
 
@@ -78,8 +78,8 @@ fn sys_exit(context: RawTracePointContext) -> Option<()> {
     None
 }
 
-/// Has the call reported when it returns. Its entry would not do: a new process is not known before
-/// its first fault, and a thread that execs takes its process's id.
+/// Arranges for `sys_exit` to report the exec. `sys_enter` cannot: a new process is not known
+/// before its first fault, and a thread that execs takes its process's id.
 #[raw_tracepoint]
 fn sched_process_exec(context: RawTracePointContext) -> Option<()> {
     let (control, current) = (control()?, Current::get());
@@ -95,7 +95,7 @@ fn sched_process_exec(context: RawTracePointContext) -> Option<()> {
     None
 }
 
-/// The dearer conditions are looked into only if they are `wanted`.
+/// Returns the `when` conditions that hold. The expensive ones are checked only if `wanted`.
 #[inline(always)]
 fn met_at_entry(control: &Control, current: Current, wanted: u64, arguments: &[u64; 6]) -> u64 {
     let is_watched = |fd: u64| control.descriptors[fd as usize % DESCRIPTOR_SLOTS].get() != 0;

@@ -1,4 +1,4 @@
-//! Who is running, and what each traced thread is in the middle of.
+//! The current thread's ids, and each traced thread's fault or syscall in progress.
 
 use aya_ebpf::{
     EbpfContext, Global,
@@ -35,12 +35,12 @@ static THREADS: HashMap<u32, Thread> = HashMap::with_max_entries(4096, 0);
 pub struct Thread {
     pub fault: Wait,
     pub fault_address: u64,
-    /// Of the last fault that ended, as its exit gave it.
+    /// The address that the last fault's exit event reported.
     pub exit_address: u64,
     pub call: Wait,
     pub call_number: u64,
     pub call_arguments: [u64; 6],
-    /// Those that were met at the call's entry.
+    /// The `when` conditions that held at the call's entry.
     pub call_conditions: u64,
     pub aged: Aged,
     pub rhythm: Rhythm,
@@ -61,7 +61,7 @@ impl Wait {
         Self { start_ns, slept: 0 }
     }
 
-    /// Ends the wait, giving its start and its record flags.
+    /// Ends the wait, and returns its start time and its record flags.
     #[inline(always)]
     pub fn finish(&mut self) -> (u64, u16) {
         let ended = core::mem::replace(self, Self::NONE);
@@ -137,7 +137,7 @@ impl Current {
         control.processes[word].set(control.processes[word].get() | bit);
         if control.announces_threads.get() != 0 {
             let mut record = self.change(kind::THREAD_BEGAN);
-            // A child that has inherited a model needs its probes before it uses that.
+            // A child that inherits a model needs its probes attached before it uses the model.
             let is_urgent = control.are_models_in_use.get() != 0;
             if is_urgent {
                 record.header.flags = holds::ask(context, control, &record.header);
@@ -149,7 +149,7 @@ impl Current {
     #[inline(always)]
     fn announce(self, kind: u16) {
         if control().is_some_and(|control| control.announces_threads.get() != 0) {
-            // A process's CPU time can be read only until its parent has waited for it.
+            // Wakes the tracer, which can read a process's CPU time only until it is reaped.
             emit_vital(&self.change(kind), kind == kind::THREAD_ENDED && self.tid == self.pid);
         }
     }

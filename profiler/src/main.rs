@@ -1,6 +1,6 @@
 //! A paging profiler for models that run from a memory map.
 
-// Some portable code has only Linux callers. What has none at all, the Linux build reports.
+// Some portable code is called only on Linux. The Linux build still reports what is really dead.
 #![cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]
 
 mod cli;

@@ -11,18 +11,20 @@ use faultscope_analysis::{
 use faultscope_host::output::{self, Kind};
 use faultscope_text::{suffix, terminal};
 
-/// Write a first budget for `check`, from several runs of the same work
+/// Write a budget file for `check`, with limits taken from several traces of the same work
 #[derive(clap::Args)]
 #[command(
     after_help = "Example:\n  faultscope budget run-1.trace run-2.trace run-3.trace -o budget.toml"
 )]
 pub struct Args {
+    /// Traces of the same work; give at least 3, so that the limits allow for noise
     #[arg(required = true, value_name = "TRACE")]
     traces: Vec<PathBuf>,
-    /// Write to this file instead of stdout; a budget that was edited is not replaced
+    /// Write the budget to this file instead of stdout; one that was edited by hand is not replaced
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// The least room above the highest run [default: 10%, and 50% for minor faults]
+    /// Set each limit at least this far above the highest run [default: 10%, and 50% for minor
+    /// faults]
     #[arg(long, value_name = "N%", value_parser = baseline::share)]
     margin: Option<f64>,
 }
@@ -48,11 +50,11 @@ pub fn run(args: &Args) -> Result<()> {
         runs.push(run);
     }
     if runs.len() < 3 {
-        terminal::say("warning: fewer than 3 runs do not show their noise");
+        terminal::say("warning: fewer than 3 runs are too few to estimate the noise");
     }
     if gate::Measure::of_work(&runs[0]).is_none() {
         terminal::say(
-            "warning: these runs count no set amount of tokens or steps, so one that stops early \
+            "warning: these runs have no fixed number of tokens or steps, so one that stops early \
              will pass; add a `min.` limit",
         );
     }

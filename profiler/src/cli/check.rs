@@ -20,40 +20,42 @@ const EXAMPLES: &str = "Examples:
 
 The exit status is 0 if the gate passes, 1 if it fails, and 2 for bad input.";
 
-/// Fail if a trace is over its budget, or worse than a baseline
+/// Fail a CI job if a trace exceeds a budget, or is worse than a baseline trace
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 #[command(group(ArgGroup::new("limits").required(true).args(["budget", "baseline"])))]
 pub struct Args {
+    /// The trace to check
     trace: PathBuf,
-    /// A TOML file of limits; `faultscope budget` writes a first one
+    /// Check against the limits in this TOML file; `faultscope budget` generates one
     #[arg(long, value_name = "FILE")]
     budget: Option<PathBuf>,
-    /// An earlier trace of the same work
+    /// Check against an earlier trace of the same work
     #[arg(long, value_name = "TRACE")]
     baseline: Option<PathBuf>,
-    /// How much worse than the baseline: N% for every default key, or KEY=N%, KEY=AMOUNT or KEY=off; repeatable
+    /// How much worse than the baseline a figure may be: N% for all the default keys, or KEY=N%,
+    /// KEY=AMOUNT or KEY=off for one; repeatable
     #[arg(long, value_name = "[KEY=]ROOM", conflicts_with = "budget")]
     tolerance: Vec<baseline::Tolerance>,
-    /// [default: by the suffix of -o, else table]
+    /// The output format [default: from the suffix of -o, else table]
     #[arg(long, value_enum, ignore_case = true)]
-    format: Option<Shape>,
+    format: Option<Format>,
     /// Write to this file instead of stdout
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// Also write JUnit XML
+    /// Also write the result as JUnit XML to this file, for a CI server's test report
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
-    /// Also write Markdown
+    /// Also write the result as Markdown to this file, for a job summary or a pull request
     #[arg(long, value_name = "FILE")]
     markdown: Option<PathBuf>,
-    /// List the checks that pass too
+    /// List every check, not only those that fail
     #[arg(long)]
     all: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Shape {
+enum Format {
     Table,
     Json,
     Junit,
@@ -80,31 +82,31 @@ pub fn run(args: &Args) -> Result<u8> {
         ),
     };
     let verdict = gate.judge(&report);
-    let extras = [(&args.junit, Shape::Junit), (&args.markdown, Shape::Markdown)].into_iter();
-    let named = extras.filter_map(|(path, shape)| Some((Some(path.as_deref()?), shape)));
+    let extras = [(&args.junit, Format::Junit), (&args.markdown, Format::Markdown)].into_iter();
+    let named = extras.filter_map(|(path, format)| Some((Some(path.as_deref()?), format)));
     let contents = [
-        (Shape::Json, suffix::JSON),
-        (Shape::Junit, suffix::XML),
-        (Shape::Markdown, suffix::MARKDOWN),
-        (Shape::Table, suffix::TABLE),
+        (Format::Json, suffix::JSON),
+        (Format::Junit, suffix::XML),
+        (Format::Markdown, suffix::MARKDOWN),
+        (Format::Table, suffix::TABLE),
     ];
-    let shape = suffix::choose(args.format, args.output.as_deref(), &contents);
+    let format = suffix::choose(args.format, args.output.as_deref(), &contents);
     suffix::check(args.junit.as_deref(), suffix::XML);
     suffix::check(args.markdown.as_deref(), suffix::MARKDOWN);
-    for (path, shape) in named.chain([(args.output.as_deref(), shape)]) {
-        // A reader that left early must not turn a failure into a pass.
-        write(path, shape, &verdict, args.all)
+    for (path, format) in named.chain([(args.output.as_deref(), format)]) {
+        // A broken pipe exits with 0 elsewhere, which here would turn a failed gate into a pass.
+        write(path, format, &verdict, args.all)
             .or_else(|error| if super::is_broken_pipe(&error) { Ok(()) } else { Err(error) })?;
     }
     Ok(if verdict.passed { 0 } else { FAILED })
 }
 
-fn write(path: Option<&Path>, shape: Shape, judged: &Verdict, all: bool) -> Result<()> {
-    let text = match shape {
-        Shape::Table => verdict::table(judged, all),
-        Shape::Json => serde_json::to_string_pretty(judged)? + "\n",
-        Shape::Junit => verdict::junit(judged),
-        Shape::Markdown => verdict::as_markdown(judged),
+fn write(path: Option<&Path>, format: Format, judged: &Verdict, all: bool) -> Result<()> {
+    let text = match format {
+        Format::Table => verdict::table(judged, all),
+        Format::Json => serde_json::to_string_pretty(judged)? + "\n",
+        Format::Junit => verdict::junit(judged),
+        Format::Markdown => verdict::as_markdown(judged),
     };
     output::write_text(path, &text)
 }

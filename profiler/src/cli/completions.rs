@@ -9,10 +9,11 @@ const EXAMPLES: &str = "Examples:
   faultscope completions bash > ~/.local/share/bash-completion/completions/faultscope
   faultscope completions fish > ~/.config/fish/completions/faultscope.fish";
 
-/// Print a shell's completion script
+/// Print the tab-completion script for a shell
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
+    /// The shell that will load the script
     #[arg(value_enum, ignore_case = true)]
     shell: Shell,
 }

@@ -11,12 +11,12 @@ use faultscope_experiments::demo::{Demo, DemoRuns};
 use faultscope_report::comparison;
 use faultscope_text::{terminal::printable, units::Bytes};
 
-/// Trace a generated model cold, warm and short of memory; needs no model and no network
+/// Try faultscope on a generated model: cold, warm and short of memory; needs no download
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  faultscope demo\n  faultscope demo --dir /mnt/sdcard/demo")]
 pub struct Args {
-    /// Where to keep the 128 MiB model and the traces; it must be on a disk [default: the user's
-    /// cache folder]
+    /// Where to write the 128 MiB model and the traces; must be on a disk, not tmpfs [default:
+    /// ~/.cache/faultscope]
     #[arg(long, value_name = "FOLDER")]
     dir: Option<PathBuf>,
 }

@@ -6,54 +6,53 @@ use anyhow::Result;
 use faultscope_analysis::{Listing, Weight, advice::load, gate::diff::Diff};
 use faultscope_host::output;
 use faultscope_report::DEFAULT_TOP_TENSORS;
-use faultscope_text::suffix;
+use faultscope_text::{suffix, write_json};
 
-/// Show two runs side by side, the largest change first
+/// Compare two traces by phase and by tensor, with the largest change first
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  faultscope diff before.trace after.trace\n  faultscope diff a.trace b.trace --weight bytes --format markdown"
 )]
 pub struct Args {
+    /// The trace to compare against, such as the run before a change
     a: PathBuf,
+    /// The trace to compare with it
     b: PathBuf,
-    /// [default: by the suffix of -o, else table]
+    /// The output format [default: from the suffix of -o, else table]
     #[arg(long, value_enum, ignore_case = true)]
-    format: Option<Shape>,
+    format: Option<Format>,
     /// Write to this file instead of stdout
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// The change that sets the order [default: stall, or bytes without it]
+    /// Which measure's change to sort by [default: stall, or bytes if stall was not measured]
     #[arg(long, value_enum, ignore_case = true)]
     weight: Option<Weight>,
-    /// How many tensors the table lists
+    /// How many of the most changed tensors to list
     #[arg(long, value_name = "N", default_value_t = DEFAULT_TOP_TENSORS)]
     top: usize,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Shape {
+enum Format {
     Table,
     Json,
     Markdown,
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    output::spare_inputs(&args.output, [&args.a, &args.b])?;
+    let path = args.output.as_deref();
+    output::spare_inputs(path, [&args.a, &args.b])?;
     let diff =
         Diff::of([&load(&args.a, Listing::TOTALS)?, &load(&args.b, Listing::TOTALS)?], args.weight);
     let contents = [
-        (Shape::Json, suffix::JSON),
-        (Shape::Markdown, suffix::MARKDOWN),
-        (Shape::Table, suffix::TABLE),
+        (Format::Json, suffix::JSON),
+        (Format::Markdown, suffix::MARKDOWN),
+        (Format::Table, suffix::TABLE),
     ];
-    let text = match suffix::choose(args.format, args.output.as_deref(), &contents) {
-        Shape::Table => faultscope_report::diff::table(&diff, args.top),
-        Shape::Json => {
-            return output::write_to(args.output.as_deref(), |out| {
-                Ok(faultscope_text::write_json(out, &diff)?)
-            });
-        }
-        Shape::Markdown => faultscope_report::diff::markdown(&diff, args.top),
+    let text = match suffix::choose(args.format, path, &contents) {
+        Format::Table => faultscope_report::diff::table(&diff, args.top),
+        Format::Json => return output::write_to(path, |out| Ok(write_json(out, &diff)?)),
+        Format::Markdown => faultscope_report::diff::markdown(&diff, args.top),
     };
-    output::write_text(args.output.as_deref(), &text)
+    output::write_text(path, &text)
 }

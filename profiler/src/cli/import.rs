@@ -22,47 +22,51 @@ use faultscope_text::{
 };
 use faultscope_trace::Reader;
 
-/// Turn a capture by ftrace, atrace, perf, Perfetto or tegrastats into a trace, and report on it
+/// Convert a capture from ftrace, atrace, perf, Perfetto or tegrastats to a trace, and print its
+/// report
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  faultscope import capture.txt -o run.trace\n  \
                         faultscope import phone.pftrace --inode b285 --model copy.gguf\n  \
                         faultscope import tegrastats.log --onto run.trace -o powered.trace")]
 pub struct Args {
-    /// The capture, in a format that is told by its content; - is stdin
+    /// The capture to convert, whose format is detected from its content; `-` is stdin
     file: PathBuf,
     /// Where to write the trace
     #[arg(short, long, value_name = "TRACE", default_value = "faultscope.trace")]
     output: PathBuf,
-    /// Keep this file, given as HEX or MAJOR:MINOR/HEX (repeatable; default: every file)
+    /// Import only the events of the file with this inode number, given as HEX or MAJOR:MINOR/HEX;
+    /// repeatable [default: every file]
     #[arg(long, value_name = "HEX")]
     inode: Vec<Inode>,
-    /// Keep this file, with its size and tensors; beside --inode it is a copy of that file
-    /// (repeatable; paired in order)
+    /// Import only the events of this model, and read its size and tensors; with --inode, it is a
+    /// local copy of that file, paired in order; repeatable
     #[arg(long, value_name = "PATH")]
     model: Vec<PathBuf>,
-    /// The device's page size (default: from the capture)
+    /// The page size of the captured device, such as 16K [default: from the capture]
     #[arg(long, value_name = "SIZE", value_parser = page_size)]
     page_size: Option<u64>,
-    /// Take atrace slices of this name as a phase, or as steps if PHASE is `step`; a last *
-    /// matches any text (repeatable)
+    /// Treat atrace slices named SLICE as PHASE, or as steps if PHASE is `step`; a trailing *
+    /// matches any text; repeatable
     #[arg(long, value_name = "PHASE=SLICE")]
     phase: Vec<PhaseRule>,
-    /// Take phases from this process's slices only
+    /// Take phases only from this process's slices
     #[arg(long)]
     pid: Option<u32>,
-    /// Add a tegrastats log's power to a copy of this trace
+    /// Add the power readings of a tegrastats log to a copy of this trace
     #[arg(long, value_name = "TRACE")]
     onto: Option<PathBuf>,
-    /// The time between a tegrastats log's lines (default: from its dates, else 1s)
+    /// The sampling interval of a tegrastats log [default: from its timestamps, else 1s]
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     interval: Option<Duration>,
-    /// How long before the trace the log began (default: from its dates)
+    /// With --onto, how long before the trace the log began [default: from its timestamps]
     #[arg(long, value_name = "TIME", requires = "onto", value_parser = lead)]
     lead: Option<Duration>,
-    /// The time zone of the log's dates (default: the one in which it overlaps the trace)
+    /// With --onto, the time zone of the log's timestamps [default: the one in which the log
+    /// overlaps the trace]
     #[arg(long, value_name = "±HH:MM", requires = "onto", allow_hyphen_values = true, value_parser = zone_minutes)]
     utc_offset: Option<i32>,
-    /// The device's idle power (default: from the log's last 5 s before the trace)
+    /// The device's idle power, to tell the run's own energy from the rest [default: from the log's
+    /// last 5 s before the trace]
     #[arg(long, value_name = "WATTS", value_parser = parse_watts)]
     idle_watts: Option<f64>,
 }

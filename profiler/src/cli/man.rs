@@ -12,7 +12,7 @@ use faultscope_host::output;
     after_help = "Examples:\n  faultscope man | man -l -\n  faultscope man --dir ~/.local/share/man/man1"
 )]
 pub struct Args {
-    /// Write faultscope.1, faultscope-trace.1 and the others into this folder
+    /// Write faultscope.1, faultscope-trace.1 and so on into this folder, instead of printing
     #[arg(long, value_name = "FOLDER")]
     dir: Option<PathBuf>,
 }

@@ -1,16 +1,16 @@
 //! `faultscope mark`
 
-/// Begin a phase or a step from a shell script; does nothing when the script is not traced
+/// Mark the start of a phase or a step from a traced shell script; does nothing if it is not traced
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  faultscope mark load\n  faultscope mark --step --tokens 1")]
 pub struct Args {
-    /// The phase that begins; `idle` ends one without starting work
+    /// The name of the phase that begins, such as load or decode; `idle` only ends the current one
     #[arg(required_unless_present = "step", value_parser = faultscope_engines::name::checked)]
     name: Option<String>,
-    /// Begin a step of the current phase instead
+    /// Begin a step (such as one token) of the current phase, instead of a new phase
     #[arg(long, conflicts_with = "name")]
     step: bool,
-    /// The tokens that the phase or step works on
+    /// How many tokens the phase or step processes, for per-token figures
     #[arg(long, value_name = "N")]
     tokens: Option<u64>,
 }

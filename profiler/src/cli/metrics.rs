@@ -15,15 +15,15 @@ const EXAMPLES: &str = "Examples:
   sudo faultscope metrics
   sudo faultscope metrics --pid \"$(pidof ollama)\" --listen 0.0.0.0:9464";
 
-/// Serve the figures of `top` to Prometheus, at /metrics
+/// Serve live paging figures, like those of `top`, to Prometheus at /metrics
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// Only this process and its children; ends when it does [default: every process with a model,
-    /// as they come and go]
+    /// Watch only this process and its children, and exit when it does [default: every process that
+    /// uses a model, including those that start later]
     #[arg(long)]
     pid: Option<u32>,
-    /// The address and port; anyone who can reach them can read the models' names
+    /// The IP address and port to listen on; anyone who can reach it can read the models' names
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:9464")]
     listen: SocketAddr,
     #[command(flatten)]
@@ -32,8 +32,8 @@ pub struct Args {
 
 struct Exporter {
     fleet: Fleet,
-    /// The warnings that hold now, and have been printed.
-    said: HashSet<String>,
+    /// The current warnings, which have been printed already.
+    printed: HashSet<String>,
 }
 
 pub fn run(args: &Args) -> Result<()> {
@@ -42,7 +42,7 @@ pub fn run(args: &Args) -> Result<()> {
         format!("cannot listen on {} (choose another with --listen)", args.listen)
     })?;
     terminal::say(format_args!("serving http://{}/metrics", listener.local_addr()?));
-    Ok(http::serve(listener, &mut Exporter { fleet, said: HashSet::new() })?)
+    Ok(http::serve(listener, &mut Exporter { fleet, printed: HashSet::new() })?)
 }
 
 impl http::Site for Exporter {
@@ -52,9 +52,9 @@ impl http::Site for Exporter {
         let of_processes = frame.processes.into_iter().flat_map(|process| process.warnings);
         let warnings = HashSet::from_iter(frame.warnings.into_iter().chain(of_processes));
         warnings
-            .difference(&self.said)
+            .difference(&self.printed)
             .for_each(|warning| terminal::say(format_args!("warning: {warning}")));
-        self.said = warnings;
+        self.printed = warnings;
         !self.fleet.is_over()
     }
 

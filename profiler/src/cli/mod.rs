@@ -1,10 +1,12 @@
-//! The command line: one file a subcommand, which parses, calls and prints.
+//! The command line. Each subcommand has a module that parses its options, calls a crate and
+//! prints.
 
 mod budget;
 mod check;
 mod completions;
 #[cfg(target_os = "linux")]
 mod demo;
+mod device;
 mod diff;
 mod doctor;
 mod fit;
@@ -36,7 +38,7 @@ const EXAMPLES: &str = "Examples:
   sudo faultscope trace -- llama-cli -m model.gguf -p Hello -n 16 -st
   faultscope report faultscope.trace -o report.html";
 
-/// Shows what each inference phase of a memory-mapped model touches, loads and waits for
+/// Profile the paging of a memory-mapped model: what each inference phase uses, loads and waits for
 #[derive(Parser)]
 #[command(name = "faultscope", version, after_help = EXAMPLES)]
 struct Cli {
@@ -76,7 +78,7 @@ enum Command {
     #[command(name = faultscope_pager::replay::COMMAND, hide = true)]
     Replay,
     #[cfg(target_os = "linux")]
-    #[command(name = crate::cli::doctor::self_test::COMMAND, hide = true)]
+    #[command(name = doctor::self_test::COMMAND, hide = true)]
     KnownAccesses {
         file: Option<std::path::PathBuf>,
     },
@@ -94,7 +96,7 @@ enum Command {
     Pin(AnyArgs),
 }
 
-/// The arguments of a subcommand that this system only refuses.
+/// Accepts any arguments for a Linux-only subcommand, so that it fails with an explanation.
 #[cfg(not(target_os = "linux"))]
 #[derive(clap::Args)]
 struct AnyArgs {
@@ -111,7 +113,7 @@ pub fn main() -> ExitCode {
             if !error.use_stderr() || !status::send(&usage_failure(&error)) {
                 let _ = error.print();
             }
-            // `trace` passes on its command's status, so 2 could not be told from the command's own.
+            // `trace` exits with its command's status, so a 2 would look like the command's own.
             let is_trace = std::env::args_os().nth(1).is_some_and(|word| word == "trace");
             let bad_usage = if is_trace { trace::OWN_FAILURE } else { BAD_INPUT };
             return ExitCode::from(if error.use_stderr() { bad_usage } else { 0 });
@@ -152,7 +154,7 @@ pub fn main() -> ExitCode {
         Command::Replay => faultscope_pager::replay::run().map(succeeded),
         #[cfg(target_os = "linux")]
         Command::KnownAccesses { file } => {
-            crate::cli::doctor::self_test::make_accesses(file.as_deref()).map(succeeded)
+            doctor::self_test::make_accesses(file.as_deref()).map(succeeded)
         }
         #[cfg(not(target_os = "linux"))]
         Command::Demo(_) => Err(needs_linux("demo")),
@@ -164,7 +166,7 @@ pub fn main() -> ExitCode {
     result.unwrap_or_else(|error| fail(&error, BAD_INPUT)).into()
 }
 
-/// Leaves out the label and the usage that clap puts around its message.
+/// A usage error for the status channel, without clap's "error: " label and usage text.
 fn usage_failure(error: &clap::Error) -> Status {
     let rendered = error.to_string();
     let first_line = rendered.lines().next().unwrap_or_default();
@@ -184,7 +186,7 @@ fn needs_linux(subcommand: &str) -> anyhow::Error {
 }
 
 fn fail(error: &anyhow::Error, code: u8) -> u8 {
-    // A reader such as `head` that has seen enough is no failure.
+    // A reader such as `head` may close the pipe early, which is not a failure.
     if code == BAD_INPUT && is_broken_pipe(error) {
         return 0;
     }

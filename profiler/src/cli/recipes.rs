@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use faultscope_engines::recipe::Recipes;
 use faultscope_text::{input, terminal};
 
-/// A file travels to a device as one argument, of which Linux allows twice this.
+/// A recipe file is sent to a device as one argument, which Linux limits to twice this size.
 const MAX_BYTES: usize = 64 << 10;
 
 pub fn read(paths: &[PathBuf]) -> Result<Vec<String>> {
@@ -14,7 +14,7 @@ pub fn read(paths: &[PathBuf]) -> Result<Vec<String>> {
         let text = input::text(path)?;
         ensure!(
             text.len() <= MAX_BYTES,
-            "it is over 64 KiB; divide it, and give --recipe for each part"
+            "it is over 64 KiB; split it, and give --recipe for each part"
         );
         for repair in Recipes::mended(&text).repairs {
             terminal::say(format_args!("warning: {}: {repair}", option(path)));
@@ -24,7 +24,7 @@ pub fn read(paths: &[PathBuf]) -> Result<Vec<String>> {
     paths.iter().map(|path| read(path).with_context(|| option(path))).collect()
 }
 
-/// `texts` are those of `paths`.
+/// `texts` are the contents of `paths`, in the same order.
 pub fn parse(paths: &[PathBuf], texts: &[String]) -> Result<Recipes> {
     let mut recipes = Recipes::default();
     for (path, text) in paths.iter().zip(texts) {

@@ -20,12 +20,13 @@ const EXAMPLES: &str = "Examples:
   faultscope report faultscope.trace -o report.html
   faultscope report faultscope.trace --format flamegraph --weight bytes -o loads.svg";
 
-/// Print or export the report of a recorded trace, on any machine and without the model
+/// Print or export the report of a recorded trace; works on any machine, without the model
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
+    /// A trace file written by `faultscope trace` or `faultscope import`
     trace: PathBuf,
-    /// [default: by the suffix of -o, else table]
+    /// The output format [default: from the suffix of -o, else table]
     #[arg(long, value_enum, ignore_case = true)]
     format: Option<Format>,
     /// Write to this file instead of stdout
@@ -34,16 +35,18 @@ pub struct Args {
     /// How many of the costliest tensors the table lists
     #[arg(long, value_name = "N", default_value_t = DEFAULT_TOP_TENSORS)]
     top: usize,
-    /// What a flamegraph's widths stand for [default: stall, or bytes in a trace without it]
+    /// Which measure sets the width of a flamegraph's frames [default: stall, or bytes if stall was
+    /// not measured]
     #[arg(long, value_enum, ignore_case = true)]
     weight: Option<Weight>,
-    /// What a flamegraph's levels are
+    /// Group a flamegraph by file, layer and tensor, or by call stack (which needs `trace
+    /// --stacks`)
     #[arg(long, value_enum, ignore_case = true, default_value = "tensor")]
     by: Grouping,
-    /// Also set the faults that were seen against the kernel's own count
+    /// Also compare the number of faults recorded with the kernel's own count
     #[arg(short, long)]
     verbose: bool,
-    /// Leave these out of an export
+    /// Parts to leave out of an export, separated by commas, to make it smaller or hide the command
     #[arg(long, value_enum, ignore_case = true, value_delimiter = ',', value_name = "PARTS")]
     omit: Vec<Part>,
 }
@@ -58,13 +61,13 @@ pub fn run(args: &Args) -> Result<()> {
         ));
     }
     output::spare_inputs(path, [&args.trace])?;
-    let is_shown = path.is_none() && io::stdout().is_terminal();
+    let to_terminal = path.is_none() && io::stdout().is_terminal();
     ensure!(
-        !is_shown || format != Format::Perfetto,
+        !to_terminal || format != Format::Perfetto,
         "a Perfetto trace is not text; give -o run.pftrace"
     );
     let style = Style {
-        width: terminal::width(io::stdout()).filter(|_| is_shown),
+        width: terminal::width(io::stdout()).filter(|_| to_terminal),
         top_tensors: args.top,
         is_verbose: args.verbose,
     };
@@ -78,7 +81,7 @@ pub fn run(args: &Args) -> Result<()> {
     let mut trace = Reader::open(&args.trace).with_context(|| cannot_read(&args.trace))?;
     let mut report =
         assess(&mut trace, choice.listing()).with_context(|| cannot_read(&args.trace))?;
-    // These formats have no place of their own for a warning.
+    // These formats cannot hold warnings, so the warnings go to stderr.
     if matches!(
         format,
         Format::Folded | Format::Flamegraph | Format::D3 | Format::Speedscope | Format::Perfetto

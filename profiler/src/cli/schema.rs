@@ -5,13 +5,13 @@ use faultscope_analysis::Report;
 use faultscope_host::output;
 use schemars::{Schema, generate::SchemaSettings, transform::RecursiveTransform};
 
-/// Print the JSON Schema of the report
+/// Print the JSON Schema that describes `report --format json`
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  faultscope schema > report.schema.json")]
 pub struct Args {}
 
 pub fn run(_: &Args) -> Result<()> {
-    // Rust's names for the widths of numbers are no formats that a validator knows.
+    // schemars gives numbers formats such as "uint64", which validators do not know.
     let plain_numbers = RecursiveTransform(|schema: &mut Schema| drop(schema.remove("format")));
     let settings = SchemaSettings::draft2020_12().for_serialize().with_transform(plain_numbers);
     let schema = settings.into_generator().into_root_schema_for::<Report>();

@@ -16,39 +16,45 @@ const EXAMPLES: &str = "Examples:
       llama-completion -m model.gguf -p {input:words} -n {output} --ignore-eos -no-cnv
   sudo faultscope sweep examples/llama-bench.toml --axis model=a.gguf,b.gguf -o results
 
-Run it again to go on after an interruption. A point that fails is recorded, and the rest still run.";
+A point is one combination of axis values. One that fails is recorded, and the rest still run. \
+Run the same command again to resume after an interruption.";
 
-/// Trace a command over a grid of lengths, batch sizes, models, memory limits or power modes
+/// Trace a command at every combination of lengths, batch sizes, models, memory limits or power
+/// modes
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// A TOML file of the settings below, which options override
+    /// A TOML file with the command, axes and other settings; options override it
     plan: Option<PathBuf>,
-    /// Values for {NAME} in the command; input, output, batch and memory_limit also tell the sweep; repeatable
+    /// Values to try for {NAME} in the command; repeatable. `memory_limit` is applied to each run,
+    /// and `input`, `output` and `batch` also give its token counts
     #[arg(long, value_name = "NAME=VALUE,…", value_parser = parse_pair)]
     axis: Vec<(String, String)>,
-    /// Measured runs of each point [default: 3]
+    /// How many measured runs to make at each point [default: 3]
     #[arg(long, value_name = "N")]
     repeats: Option<u32>,
-    /// Runs before those that are not counted [default: 1]
+    /// How many unmeasured runs to make first at each point [default: 1]
     #[arg(long, value_name = "N")]
     warmup: Option<u32>,
-    /// Run this whenever an axis in it changes, as in 'nvpmodel -m {mode}'
+    /// A command that prepares the machine, run whenever an axis that it names changes, as in
+    /// 'nvpmodel -m {mode}'
     #[arg(long, value_name = "COMMAND")]
     setup: Option<String>,
-    /// Take a figure from the first group of the last match in the command's output; repeatable
+    /// Add the figure NAME, read from the command's output: the first group of REGEX's last match;
+    /// repeatable
     #[arg(long, value_name = "NAME=REGEX", value_parser = parse_pair)]
     capture: Vec<(String, String)>,
-    /// Options for each `faultscope trace`, as in '--cold --duration 5m'
+    /// Options to pass to each `faultscope trace`, as in '--cold --duration 5m'
     #[arg(long, value_name = "OPTIONS", allow_hyphen_values = true)]
     trace: Option<String>,
-    /// Run again the points that failed
+    /// When resuming, rerun the points that failed
     #[arg(long)]
     retry: bool,
-    /// Where to keep the runs, and write sweep.csv, sweep.json and sweep.html
+    /// The folder for the results: sweep.csv, sweep.json, sweep.html and the record of each run
     #[arg(short, long, value_name = "FOLDER", default_value = "faultscope-sweep")]
     output: PathBuf,
-    /// The command, with {NAME} for an axis's value and {NAME:words} for a prompt that long
+    /// The command to trace; {NAME} becomes an axis's value, and {NAME:words} a prompt of that many
+    /// words
     #[arg(last = true)]
     command: Vec<String>,
 }
@@ -80,9 +86,9 @@ fn plan_of(args: &Args) -> Result<SweepPlan> {
             .with_context(|| format!("cannot use the plan {}", path.display()))
     };
     let mut plan = args.plan.as_ref().map(read).transpose()?.unwrap_or_default();
-    plan.repairs.iter().for_each(|repair| {
-        faultscope_text::terminal::say(format_args!("warning: the plan's {repair}"))
-    });
+    for repair in &plan.repairs {
+        terminal::say(format_args!("warning: the plan's {repair}"));
+    }
     for (name, values) in &args.axis {
         let separator = if values.contains(';') { ';' } else { ',' };
         plan.set_axis(name, values.split(separator).map(|value| value.trim().to_owned()).collect());

@@ -16,33 +16,36 @@ const EXAMPLES: &str = "Examples:
   faultscope sweetspot faultscope-sweep --target time --where model=q8_0.gguf
   llama-bench -m model.gguf -pg 128,128 … -o json | faultscope sweetspot - --target time";
 
-/// Fit energy or time against input and output length, and find the cheapest output length
+/// Fit energy or time to input and output length, and find the output length that costs least per
+/// token
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// A sweep's folder, what llama-bench printed, a CSV file with `Input Length`, `Output Length`, `Number of requests` and `Energy (KJ)`, or a folder of those
+    /// The measurements: a sweep's folder, llama-bench's output, a CSV file with the columns `Input
+    /// Length`, `Output Length`, `Number of requests` and `Energy (KJ)`, or a folder of CSV files;
+    /// `-` is stdin
     #[arg(required = true, value_name = "CSV")]
     data: Vec<PathBuf>,
-    /// What to fit
+    /// Which cost per output token to fit
     #[arg(long, value_enum, ignore_case = true, default_value = "energy")]
     target: Target,
-    /// Keep only the rows with this value; repeatable
+    /// Use only the rows whose COLUMN has this value, such as model=q8_0.gguf; repeatable
     #[arg(long = "where", value_name = "COLUMN=VALUE", value_parser = faultscope_host::options::parse_pair)]
     filters: Vec<(String, String)>,
-    /// Take the file's column HEADING for input, output, requests, time_s, time_ms, energy_j,
-    /// energy_kj or energy_wh; repeatable
+    /// Say what a column with a non-standard HEADING holds; MEANING is input, output, requests,
+    /// time_s, time_ms, energy_j, energy_kj or energy_wh; repeatable
     #[arg(long = "column", value_name = "MEANING=HEADING", value_parser = faultscope_host::options::parse_pair)]
     columns: Vec<(String, String)>,
-    /// Give the best output length for this input length; repeatable [default: each that was measured]
+    /// Show the best output length for this input length; repeatable [default: each measured one]
     #[arg(long, value_name = "TOKENS")]
     input: Vec<u32>,
-    /// The file's decimal mark, where its numbers could be read either way
+    /// The file's decimal separator, for numbers such as 1,234 that could be read either way
     #[arg(long, value_enum, ignore_case = true)]
     decimal: Option<Decimal>,
-    /// Also write the model as JSON; `-` is stdout, in place of the table
+    /// Also write the fitted model as JSON to this file; `-` is stdout, instead of the table
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
-    /// Also write a page with the heat map
+    /// Also write an HTML page with the fit and its heat map to this file
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
 }

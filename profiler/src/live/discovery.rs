@@ -1,4 +1,4 @@
-//! Finds the processes that compute with a model.
+//! Finds the processes that are running a model.
 
 use std::{
     collections::HashMap,
@@ -11,26 +11,26 @@ use faultscope_host::model_files;
 use faultscope_sys::proc;
 use procfs::process::MMPermissions;
 
-/// Looking into each small file of every process would cost more than all else.
-const LEAST_MODEL_BYTES: u64 = 1 << 20;
+/// Smaller files are skipped: checking every one in every process would dominate the CPU cost.
+const MIN_MODEL_BYTES: u64 = 1 << 20;
 
 pub struct Found {
     pub pid: u32,
-    /// The models that it has read into its heap. Those that it maps show in /proc.
+    /// The models that it has read into its heap. Mapped ones are found later, from /proc.
     pub read_models: Vec<PathBuf>,
 }
 
 #[derive(Default)]
 pub struct Discovery {
-    /// By process: the pages of its address space and of its heap when it was last looked into.
+    /// By pid: the size of its address space and of its heap at the last scan, in pages.
     sizes: HashMap<u32, (u64, u64)>,
-    /// Whether some process could not be looked into.
+    /// Whether permission to read some process's memory map was denied.
     pub was_refused: bool,
 }
 
 impl Discovery {
-    /// Looks only into the processes that `is_wanted`, and whose memory has changed.
-    pub fn look(&mut self, is_wanted: impl Fn(u32) -> bool) -> Vec<Found> {
+    /// Examines only the processes that pass `is_wanted` and whose memory use has changed.
+    pub fn scan(&mut self, is_wanted: impl Fn(u32) -> bool) -> Vec<Found> {
         let before = std::mem::take(&mut self.sizes);
         let pids = fs::read_dir("/proc").into_iter().flatten().flatten();
         let pids = pids.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
@@ -51,7 +51,7 @@ impl Discovery {
         let words = Vec::from_iter(
             proc::text(pid, "cmdline").ok()?.split_terminator('\0').map(OsString::from),
         );
-        // Another faultscope has its target's models open, and its pinner maps them.
+        // Skip other faultscopes: a tracer has its target's models open, and a pager maps them.
         let is_faultscope =
             Path::new(words.first()?).file_name()?.to_string_lossy().starts_with("faultscope");
         if is_faultscope && words.get(1).is_none_or(|subcommand| subcommand != "run") {
@@ -63,7 +63,7 @@ impl Discovery {
             })
             .ok()?;
         let is_large_data = |map: &&procfs::process::MemoryMap| {
-            map.address.1 - map.address.0 >= LEAST_MODEL_BYTES
+            map.address.1 - map.address.0 >= MIN_MODEL_BYTES
                 && !map.perms.contains(MMPermissions::EXECUTE)
         };
         let mut mapped =
@@ -71,10 +71,10 @@ impl Discovery {
         if mapped.any(|link| is_model(&link)) {
             return Some(Found { pid, read_models: Vec::new() });
         }
-        // A program that only copies or inspects a model has no heap to match.
+        // A program that only copies or inspects a model has a heap far smaller than the file.
         let fits_heap = |path: &PathBuf| {
             path.metadata()
-                .is_ok_and(|file| (LEAST_MODEL_BYTES..=2 * heap_bytes).contains(&file.len()))
+                .is_ok_and(|file| (MIN_MODEL_BYTES..=2 * heap_bytes).contains(&file.len()))
         };
         let open = proc::numbers::<i32>(pid, "fd")
             .into_iter()
@@ -88,7 +88,7 @@ impl Discovery {
     }
 }
 
-/// In pages: the address space, and the resident memory that no file backs.
+/// The size of the address space and of resident anonymous memory, in pages.
 fn size_of(pid: u32) -> Option<(u64, u64)> {
     let text = proc::text(pid, "statm").ok()?;
     let mut pages = text.split(' ').map(|word| word.parse::<u64>().ok());

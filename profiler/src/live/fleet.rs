@@ -13,27 +13,27 @@ use nix::unistd::geteuid;
 
 use super::{discovery::Discovery, watcher::Watcher};
 
-const LOOK_EVERY: Duration = Duration::from_secs(2);
-/// Long enough for the last counts of a process to be scraped.
+const SCAN_EVERY: Duration = Duration::from_secs(2);
+/// How long an exited process is kept, so that Prometheus can scrape its final counts.
 const LINGER: Duration = Duration::from_secs(120);
-/// Each takes about 10 MiB.
+/// Each watcher takes about 10 MiB.
 const MAX_WATCHED: usize = 16;
-const REFUSED: &str = "other users' processes cannot be looked into; use sudo";
+const REFUSED: &str = "other users' processes cannot be inspected; use sudo";
 
 struct Watched {
     watcher: Watcher,
     ended: Option<Instant>,
-    /// Why the watch ended before the process did.
+    /// The error that ended the watcher before the process exited.
     failure: Option<String>,
 }
 
 pub struct Fleet {
-    /// Only this process and its descendants.
+    /// With `--pid`: only this process and its descendants are watched.
     root: Option<u32>,
     power: PowerOptions,
     keeps_traces: bool,
     discovery: Discovery,
-    last_look: Option<Instant>,
+    last_scan: Option<Instant>,
     watched: BTreeMap<u32, Watched>,
 }
 
@@ -46,14 +46,14 @@ impl Fleet {
             })?;
             ensure!(process == pid, "{pid} is a thread; give its process with --pid {process}");
             proc::text(pid, "maps")
-                .with_context(|| format!("cannot look into process {pid}; use sudo"))?;
+                .with_context(|| format!("cannot inspect process {pid}; use sudo"))?;
         }
         Ok(Self {
             root,
             power,
             keeps_traces,
             discovery: Discovery::default(),
-            last_look: None,
+            last_scan: None,
             watched: BTreeMap::new(),
         })
     }
@@ -73,16 +73,16 @@ impl Fleet {
             let Some((_, oldest)) = ended.min() else { break };
             self.watched.remove(&oldest);
         }
-        if self.last_look.is_some_and(|at| at.elapsed() < LOOK_EVERY) {
+        if self.last_scan.is_some_and(|at| at.elapsed() < SCAN_EVERY) {
             return;
         }
-        self.last_look = Some(Instant::now());
+        self.last_scan = Some(Instant::now());
         let root = self.root;
         for found in self
             .discovery
-            .look(|pid| root.is_none_or(|root| proc::ancestry(pid).any(|one| one == root)))
+            .scan(|pid| root.is_none_or(|root| proc::ancestry(pid).any(|one| one == root)))
         {
-            // A watch takes in its process's children.
+            // A watcher also covers its process's descendants.
             let is_covered = proc::ancestry(found.pid).any(|pid| self.watched.contains_key(&pid));
             if !is_covered && self.running().count() < MAX_WATCHED {
                 let pid = found.pid;
@@ -115,7 +115,7 @@ impl Fleet {
         }
     }
 
-    /// By process, those that ended lately too.
+    /// By pid, including processes that exited recently.
     pub fn totals(&self) -> Vec<(u32, Totals)> {
         self.watched
             .iter()

@@ -1,4 +1,5 @@
-//! Serves one page. A client that stalls or floods costs only itself.
+//! A minimal HTTP server for `/metrics`. A client that stalls or floods it does not block the
+//! others.
 
 use std::{collections::VecDeque, io, rc::Rc, time::Duration};
 
@@ -11,14 +12,14 @@ use tokio::{
 
 use super::metrics::CONTENT_TYPE;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Beyond this many connections, the oldest is dropped.
 const MAX_CLIENTS: usize = 64;
 const MAX_REQUEST_BYTES: usize = 8 << 10;
 const TICK: Duration = Duration::from_secs(1);
 
 pub trait Site {
-    /// Called each second. Gives whether to go on.
+    /// Called each second. Returns whether to keep serving.
     fn tick(&mut self) -> bool;
 
     /// Called at most once between two ticks.
@@ -41,15 +42,16 @@ pub fn serve(listener: std::net::TcpListener, site: &mut dyn Site) -> io::Result
                 },
                 accepted = listener.accept() => {
                     let Ok((stream, _)) = accepted else {
-                        // Most likely there is no descriptor left, which another try at once would not mend.
+                        // Probably out of file descriptors, so an immediate retry would spin.
                         sleep(TICK / 10).await;
                         continue;
                     };
                     clients.retain(|client| !client.is_finished());
                     clients.drain(..(clients.len() + 1).saturating_sub(MAX_CLIENTS)).for_each(|client| client.abort());
                     let page = page.get_or_insert_with(|| site.page().into()).clone();
-                    clients.push_back(spawn_local(timeout(PATIENCE, answer(stream, page))));
-                    // A client that has sent its request is answered before a flood can push it out.
+                    clients.push_back(spawn_local(timeout(CLIENT_TIMEOUT, answer(stream, page))));
+                    // Answer a client whose request has arrived before a flood of connections drops
+                    // it.
                     tokio::task::yield_now().await;
                 }
             }

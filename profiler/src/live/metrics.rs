@@ -16,7 +16,7 @@ use faultscope_analysis::{
 };
 use faultscope_trace::Memory;
 
-/// A name, its help, whether a process has it, and its value.
+/// A metric's name, its help text, whether it is measured for a process, and its value.
 type Counter = (&'static str, &'static str, fn(&Totals) -> bool, fn(&Counters) -> f64);
 type Gauge<T> = (&'static str, &'static str, fn(&T) -> Option<u64>);
 
@@ -24,7 +24,7 @@ const COUNTERS: [Counter; 7] = [
     ("model_loaded_bytes", "Model bytes brought from storage.", sees_loads, |counters| {
         counters.loaded_bytes as f64
     }),
-    ("model_reloaded_bytes", "Those of them that had been in memory.", sees_loads, |counters| {
+    ("model_reloaded_bytes", "Model bytes re-read after an eviction.", sees_loads, |counters| {
         counters.reloaded_bytes as f64
     }),
     ("model_evicted_bytes", "Model bytes removed from the page cache.", sees_loads, |counters| {
@@ -51,64 +51,46 @@ const COUNTERS: [Counter; 7] = [
 ];
 const GAUGES: [Gauge<FileTotals>; 3] = [
     ("model_size_bytes", "The size of the model file.", |file| Some(file.size_bytes)),
-    ("model_cached_bytes", "How much of it is in the page cache.", |file| file.cached_bytes),
-    ("model_mapped", "Whether the engine has mapped it, and not only read it.", |file| {
+    ("model_cached_bytes", "Model bytes in the page cache.", |file| file.cached_bytes),
+    ("model_mapped", "1 if the model is mapped, 0 if it was only read.", |file| {
         Some(file.is_mapped.into())
     }),
 ];
 
 const MEMORY_GAUGES: [Gauge<Memory>; 3] = [
     ("heap_bytes", "The engine's own memory in RAM.", |memory| Some(memory.anonymous_bytes)),
-    ("swapped_bytes", "Its memory in swap.", |memory| Some(memory.swapped_bytes)),
-    ("device_bytes", "The RAM that a GPU holds for it.", |memory| memory.device_bytes),
+    ("swapped_bytes", "The engine's memory in swap.", |memory| Some(memory.swapped_bytes)),
+    ("device_bytes", "RAM that a GPU holds for the engine.", |memory| memory.device_bytes),
 ];
 
-/// A model of a process, with its labels.
-#[derive(Debug)]
-struct Subject {
-    labels: Vec<(&'static str, String)>,
-    process: usize,
-    file: usize,
-}
+type Labels = Vec<(&'static str, String)>;
 
 #[derive(Debug)]
 struct Page {
     processes: Vec<(u32, Totals)>,
-    subjects: Vec<Subject>,
 }
 
 /// The text of `/metrics`.
 pub fn page(processes: Vec<(u32, Totals)>) -> String {
-    let mut subjects = Vec::new();
-    for (process, (pid, totals)) in processes.iter().enumerate() {
-        let mut uses = BTreeMap::new();
-        for (file, FileTotals { path, .. }) in totals.files.iter().enumerate() {
-            let count: &mut u32 = uses.entry(file_name(path)).or_default();
-            *count += 1;
-            // The first of a name keeps its label, so that its counters never go back.
-            let model = if *count == 1 {
-                file_name(path).to_owned()
-            } else {
-                format!("{} ({count})", file_name(path))
-            };
-            subjects.push(Subject {
-                labels: vec![("pid", pid.to_string()), ("model", model)],
-                process,
-                file,
-            });
-        }
-    }
     let (mut registry, mut text) = (Registry::with_prefix("faultscope"), String::new());
-    registry.register_collector(Box::new(Page { processes, subjects }));
-    prometheus_text::encode(&mut text, &registry).expect("a string takes any text");
+    registry.register_collector(Box::new(Page { processes }));
+    prometheus_text::encode(&mut text, &registry).expect("writing to a String cannot fail");
     text
 }
 
 impl Page {
-    fn models(&self) -> impl Iterator<Item = (&Vec<(&'static str, String)>, &Totals, &FileTotals)> {
-        self.subjects.iter().map(|subject| {
-            let (_, totals) = &self.processes[subject.process];
-            (&subject.labels, totals, &totals.files[subject.file])
+    /// Each model of each process, with the labels of its series.
+    fn models(&self) -> impl Iterator<Item = (Labels, &Totals, &FileTotals)> {
+        self.processes.iter().flat_map(|(pid, totals)| {
+            let mut uses = BTreeMap::new();
+            totals.files.iter().map(move |file| {
+                let name = file_name(&file.path);
+                let count: &mut u32 = uses.entry(name).or_default();
+                *count += 1;
+                // The first file of a name keeps the plain label, so its counters never decrease.
+                let model = if *count == 1 { name.to_owned() } else { format!("{name} ({count})") };
+                (vec![("pid", pid.to_string()), ("model", model)], totals, file)
+            })
         })
     }
 
@@ -146,7 +128,7 @@ impl Page {
             let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
             for (labels, _, file) in self.models() {
                 if let Some(value) = value(file) {
-                    family.encode_family(labels)?.encode_gauge(&(value as i64))?;
+                    family.encode_family(&labels)?.encode_gauge(&(value as i64))?;
                 }
             }
         }
@@ -173,7 +155,7 @@ impl Page {
                 Vec::from_iter(edges.clone().zip(file.latency_counts)),
                 file.latency_counts.iter().sum(),
             );
-            family.encode_family(labels)?.encode_histogram::<NoLabelSet>(
+            family.encode_family(&labels)?.encode_histogram::<NoLabelSet>(
                 file.latency_sum_ns as f64 / 1e9,
                 count,
                 &buckets,

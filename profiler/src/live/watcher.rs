@@ -1,4 +1,4 @@
-//! One process's thread of watching, and what it has seen.
+//! The thread that watches one process, and its latest figures.
 
 use std::{
     fs::File,
@@ -21,7 +21,8 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 
 use super::discovery::Found;
 
-/// What can be saved as a trace. It is in memory, so a run that thrashes keeps less.
+/// Limits on the recent events that `top` can save as a trace. They are kept in memory, so a run
+/// that thrashes reaches the byte limit first.
 const SAVED_NS: u64 = 300_000_000_000;
 const SAVED_BYTES: u64 = 4 << 20;
 
@@ -33,7 +34,7 @@ struct Shared {
 
 pub struct Watcher {
     shared: Arc<Shared>,
-    /// `None` once its end has been noted.
+    /// `None` once `take_end` has joined it.
     thread: Option<JoinHandle<Result<()>>>,
 }
 
@@ -53,11 +54,11 @@ impl Watcher {
         keeps_trace: bool,
     ) -> Self {
         let shared = Arc::<Shared>::default();
-        let own = shared.clone();
+        let for_sink = shared.clone();
         let sink_for = move |header: &Header| {
             if keeps_trace {
                 let memory = in_memory(&|_| Ok(()))?;
-                *lock(&own.window) = Some(Window::begin(
+                *lock(&for_sink.window) = Some(Window::begin(
                     memory,
                     Box::new(in_memory),
                     header.clone(),
@@ -76,7 +77,7 @@ impl Watcher {
                 origin_ns,
                 running: Running::new(header),
                 history: History::default(),
-                shared: own,
+                shared: for_sink,
             })
         };
         let thread =
@@ -92,13 +93,13 @@ impl Watcher {
         lock(&self.shared.latest).as_ref().map(|(_, totals)| totals.clone())
     }
 
-    /// How the watch ended, the first time that this is asked after it has.
+    /// The thread's result, returned only by the first call after it has finished.
     pub fn take_end(&mut self) -> Option<Result<()>> {
         let ended = self.thread.take_if(|thread| thread.is_finished())?.join();
         Some(ended.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     }
 
-    /// The last minutes, as a trace file.
+    /// The events of the last few minutes, as the bytes of a trace file.
     pub fn trace(&self) -> Result<Vec<u8>> {
         let mut window = lock(&self.shared.window);
         let window = window.as_mut().context("nothing has been kept")?;

@@ -1,4 +1,4 @@
-//! Prints what an inspection of an engine found.
+//! Prints the result of `doctor ENGINE`: which probes can fire in it.
 
 use std::io::{self, Write};
 
@@ -15,17 +15,17 @@ const NO_CALLER: &str = "Nothing here calls a step function. If a program or a s
 
 pub fn print(found: &Inspection) -> Result<()> {
     let mut out = io::stdout().lock();
-    for (place, verdict) in found.architectures.iter().enumerate() {
+    for (index, verdict) in found.architectures.iter().enumerate() {
         let arch = match found.architectures.len() {
             1 => String::new(),
             _ => format!(", for {}", verdict.arch),
         };
-        let gap = if place == 0 { "" } else { "\n" };
+        let gap = if index == 0 { "" } else { "\n" };
         writeln!(out, "{gap}{}", printable(&format!("{}{arch}: {}", found.path, name(verdict))))?;
-        let matches = Vec::from_iter(found.matches.iter().filter(|own| own.arch == verdict.arch));
+        let matches = Vec::from_iter(found.matches.iter().filter(|hit| hit.arch == verdict.arch));
         print_matches(&mut out, &matches)?;
         if !verdict.has_steps {
-            let advice = if matches.iter().any(|own| own.is_step) { NO_CALLER } else { NO_STEP };
+            let advice = if matches.iter().any(|hit| hit.is_step) { NO_CALLER } else { NO_STEP };
             writeln!(out, "\n{}", textwrap::fill(advice, 100))?;
         }
     }
@@ -41,7 +41,7 @@ fn name(verdict: &Verdict) -> String {
 }
 
 fn print_matches(out: &mut impl Write, matches: &[&Match]) -> Result<()> {
-    let width = matches.iter().map(|own| own.function.chars().count()).max().unwrap_or(0);
+    let width = matches.iter().map(|hit| hit.function.chars().count()).max().unwrap_or(0);
     for in_file in matches.chunk_by(|one, next| one.file == next.file) {
         writeln!(out, "\nIn {}:", printable(&in_file[0].file))?;
         for found in in_file {
@@ -58,7 +58,7 @@ fn print_matches(out: &mut impl Write, matches: &[&Match]) -> Result<()> {
     Ok(())
 }
 
-/// Empty for a function that its own file calls.
+/// Says who calls the function. Empty if the caller is in the same file.
 fn caller(Evidence { kind, file }: &Evidence) -> String {
     let file = file.rsplit('/').next().unwrap_or(file);
     match kind {

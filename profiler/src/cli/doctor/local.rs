@@ -1,4 +1,4 @@
-//! The diagnosis of this machine, or of an engine on it.
+//! Runs `doctor` on this machine, and prints the result.
 
 use std::io::{self, Write};
 
@@ -8,11 +8,9 @@ use faultscope_engines::recipe::Recipes;
 use faultscope_text::{terminal::printable, units::Bytes};
 use serde::Serialize;
 
-use super::{Args, Shape, engine};
-use crate::cli::{
-    doctor::self_test::{self, Check, SelfTest},
-    recipes,
-};
+use super::self_test::{self, Check, SelfTest};
+use super::{Args, Format, engine};
+use crate::cli::recipes;
 
 #[derive(Serialize)]
 struct Device {
@@ -22,9 +20,9 @@ struct Device {
     self_test: Option<SelfTest>,
 }
 
-/// Gives the exit status.
+/// Returns the exit status.
 pub fn run(args: &Args) -> Result<u8> {
-    let wants_json = args.json || args.format == Shape::Json;
+    let wants_json = args.json || args.format == Format::Json;
     if let Some(engine) = &args.engine {
         let mut recipes = recipes::parse(&args.recipe, &recipes::read(&args.recipe)?)?;
         recipes.extend(Recipes::built_in());

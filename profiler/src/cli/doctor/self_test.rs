@@ -1,4 +1,4 @@
-//! Traces accesses that are known, and sets the report against them.
+//! `doctor --self-test`: traces a known access pattern, and compares the report with it.
 
 use std::{
     env,
@@ -29,7 +29,7 @@ const FILE_BYTES: usize = 32 << 20;
 const REUSED_BYTES: usize = 8 << 20;
 const CALLS: u64 = 5;
 const BYTES_TOLERANCE: u64 = 256 << 10;
-/// The program counts the faults of its own code too.
+/// The program's own count includes faults on its code.
 const FAULTS_TOLERANCE: u64 = 2;
 
 #[derive(Serialize)]
@@ -55,7 +55,7 @@ pub fn run() -> Result<SelfTest> {
     let folder = folder_on_a_disk()?;
     let (path, trace) = (folder.path().join("generated"), folder.path().join("run.trace"));
     let mut file = File::create(&path)?;
-    // A filesystem may compress what repeats.
+    // Incompressible data, since the filesystem may compress.
     let noise = (0..FILE_BYTES as u64 / 8).map(|word| word.wrapping_mul(0x9e37_79b9_7f4a_7c15));
     file.write_all(&Vec::from_iter(noise.flat_map(u64::to_le_bytes)))?;
     file.sync_all()?;
@@ -119,7 +119,7 @@ impl Check {
 }
 
 fn figure(report: &Report, phase: &str, metric: Metric) -> Result<u64, String> {
-    let phase = report.phase(phase).ok_or("the program's markers were not heard")?;
+    let phase = report.phase(phase).ok_or("the program's markers were not received")?;
     metric.of(&phase.row).map(|figure| figure as u64).map_err(str::to_owned)
 }
 
@@ -135,19 +135,21 @@ fn traced(options: &[&OsStr], file: Option<&Path>, trace: &Path) -> Result<Trace
     Ok(run)
 }
 
-/// A file in memory could not be cold. Under sudo the traced program is the invoker's.
+/// A file on tmpfs cannot be evicted, so it is never cold. The folder is world-readable because
+/// under sudo the traced program runs as the invoking user.
 fn folder_on_a_disk() -> Result<TempDir> {
     let folders = ["/var/tmp", "/data/local/tmp", "."].map(PathBuf::from);
     let on_disk = folders
         .iter()
-        .filter(|folder| statfs(*folder).is_ok_and(|own| own.filesystem_type() != TMPFS_MAGIC));
+        .filter(|folder| statfs(*folder).is_ok_and(|stat| stat.filesystem_type() != TMPFS_MAGIC));
     let mut made = on_disk.filter_map(|folder| TempDir::with_prefix_in("faultscope-", folder).ok());
     let folder = made.next().context("--self-test must be run in a writable folder on a disk")?;
     fs::set_permissions(&folder, fs::Permissions::from_mode(0o755))?;
     Ok(folder)
 }
 
-/// With a file, goes through it and prints its own count of major faults. Without, makes calls.
+/// The traced program. With a file, scans it and prints its own count of major faults. Without one,
+/// calls `faultscope_known_call`.
 pub fn make_accesses(file: Option<&Path>) -> Result<()> {
     let Some(file) = file else {
         (0..CALLS).for_each(|call| black_box(faultscope_known_call as extern "C" fn(u64))(call));

@@ -1,4 +1,4 @@
-//! Times the model's storage for a trace that lacks that, and keeps it there.
+//! Measures the model's storage for a trace that has no calibration, and appends the result to it.
 
 use std::path::Path;
 
@@ -14,18 +14,18 @@ pub fn calibrate(report: &mut Report, trace: &Path) -> Result<()> {
     use faultscope_sys::cgroup::MemoryLimit;
     use faultscope_text::terminal;
 
-    // One that was made without a limit is worth replacing only by one with.
+    // A calibration made without a memory limit is only worth replacing by one made with a limit.
     if !MemoryLimit::make_possible() && report.calibration.is_some() {
         return Ok(());
     }
     let calibration = calibrate_for(report)?;
     report.calibration = Some(calibration.clone());
-    let kept = output::as_invoker(|| {
+    let appended = output::as_invoker(|| {
         let file =
             std::fs::OpenOptions::new().append(true).custom_flags(libc::O_NOFOLLOW).open(trace)?;
         Ok(faultscope_trace::append_fact(file, faultscope_trace::Fact::Calibration(calibration))?)
     });
-    terminal::say(match kept {
+    terminal::say(match appended {
         Ok(()) => format!("timed the model's storage, and added that to {}", trace.display()),
         Err(error) => {
             format!("timed the model's storage, but cannot add that to the trace: {error}")

@@ -26,28 +26,31 @@ const EXAMPLES: &str = "Examples:
   faultscope fit ample.trace --at 3G --at 80% --json fit.json
   sudo faultscope fit ample.trace --at 50% --at 80% --verify -- llama-completion -m model.gguf -p Hello -n 16 -no-cnv";
 
-/// Say how much RAM a traced run needs, and what any smaller size would cost
+/// Predict how much RAM a traced run needs, and how slow it would be with less
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// The trace of a run with ample memory
+    /// The trace of a run that had enough memory for the whole model
     trace: PathBuf,
-    /// Predict at this size, or share of the model files; repeatable [default: 30% to 100% of what is needed]
+    /// Predict for this much RAM: a size, or a percentage of the model files' size; repeatable
+    /// [default: 30% to 100% of the RAM needed]
     #[arg(long, value_name = "SIZE|N%")]
     at: Vec<SizeOrShare>,
-    /// Also write the prediction as JSON; `-` is stdout, in place of the table
+    /// Also write the prediction as JSON to this file; `-` is stdout, instead of the table
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
-    /// Run the command after -- at each size, and show the measurement beside the prediction
+    /// Test the prediction: run COMMAND under each memory limit, and show the measurement beside it
     #[arg(long)]
     verify: bool,
-    /// Do not time the model's storage and add that to a trace that lacks it
+    /// Do not measure the storage's read speed; by default that is done, and added to the trace, if
+    /// the trace lacks it
     #[arg(long)]
     no_calibrate: bool,
-    /// With --verify, options for each `faultscope trace`, as in '--probe decode=step --duration 1m'
+    /// With --verify, options to pass to each `faultscope trace`, as in '--probe decode=step
+    /// --duration 1m'
     #[arg(long = "trace", value_name = "OPTIONS", requires = "verify", allow_hyphen_values = true)]
     trace_options: Option<String>,
-    /// With --verify, the command that was traced
+    /// With --verify, the command to run, which should be the one that was traced
     #[arg(last = true, requires = "verify")]
     command: Vec<OsString>,
 }
@@ -55,7 +58,7 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     ensure!(
         !args.verify || !args.command.is_empty(),
-        "--verify runs no command out of a trace; give it after --, as in --verify -- ./engine model.gguf"
+        "--verify never runs the command stored in a trace; give it after --, as in --verify -- ./engine model.gguf"
     );
     output::spare_inputs(&args.json, [&args.trace])?;
     args.json.iter().try_for_each(|path| output::try_out(path, output::Kind::Report))?;
@@ -71,7 +74,7 @@ pub fn run(args: &Args) -> Result<()> {
     suffix::check(args.json.as_deref(), suffix::JSON);
     if let Some(&size) = sizes.iter().find(|&&size| size < MIN_MEMORY.0) {
         bail!(
-            "--at comes to {}, in which nothing can start; give at least {MIN_MEMORY}, as in 512M or 80%",
+            "--at comes to {}, too little for any program to start; give at least {MIN_MEMORY}, as in 512M or 80%",
             Bytes(size)
         );
     }

@@ -1,4 +1,5 @@
-//! `faultscope pin -- COMMAND`: starts the command and the pager, and stands in for the command.
+//! `faultscope pin -- COMMAND`: starts the command and the pager, forwards signals to the command,
+//! and exits with its status.
 
 use std::fs::File;
 
@@ -26,9 +27,9 @@ use nix::{
     unistd::{Pid, getpgid, getpgrp},
 };
 
-use super::{Args, tell_user};
+use super::{Args, notify_user};
 
-const PASSED_ON: [Signal; 6] = [
+const FORWARDED: [Signal; 6] = [
     Signal::SIGHUP,
     Signal::SIGINT,
     Signal::SIGQUIT,
@@ -37,7 +38,7 @@ const PASSED_ON: [Signal; 6] = [
     Signal::SIGUSR2,
 ];
 
-/// Gives the exit status.
+/// Returns the exit status.
 pub fn run(args: &Args) -> Result<u8> {
     let models = match args.model.is_empty() {
         true => model_files::in_command(&args.command, &Default::default()),
@@ -47,13 +48,13 @@ pub fn run(args: &Args) -> Result<u8> {
     let limit_bytes =
         args.memory_limit.map(|limit| model_files::limit_bytes(limit, &models)).transpose()?;
     if limit_bytes.is_some() {
-        // This may start faultscope again, in a cgroup of its own.
+        // This may re-exec faultscope in a cgroup of its own.
         status::keep_across_exec(MemoryLimit::make_possible);
-        // A limit does not bind pages that are charged to another cgroup.
+        // Cached pages that are charged to another cgroup would not count against the limit.
         models.iter().filter_map(|path| File::open(path).ok()).for_each(|file| cache::evict(&file));
     }
     let limit = limit_bytes.map(MemoryLimit::create).transpose()?;
-    let signals = SigSet::from_iter(PASSED_ON.into_iter().chain([Signal::SIGCHLD]));
+    let signals = SigSet::from_iter(FORWARDED.into_iter().chain([Signal::SIGCHLD]));
     let signal_mask = signals.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
     let user = Invoker::behind_sudo();
     let launch = Launch {
@@ -64,7 +65,7 @@ pub fn run(args: &Args) -> Result<u8> {
         signal_mask,
     };
     let mut child = launch.fork()?;
-    // SAFETY: no handler is installed. Were SIGCHLD left ignored, the command's status would be lost.
+    // SAFETY: no handler is installed. An ignored SIGCHLD would discard the command's exit status.
     unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
     limit.iter().try_for_each(|limit| limit.admit(child.pid))?;
     let cgroup = limit.as_ref().and_then(|_| Cgroup::of(child.pid));
@@ -75,11 +76,11 @@ pub fn run(args: &Args) -> Result<u8> {
         size: args.size,
         trace: args.from.as_deref(),
     };
-    let (pager, warnings) = SideProcess::start(&task, tell_user)?;
+    let (pager, warnings) = SideProcess::start(&task, notify_user)?;
     warnings.iter().for_each(terminal::say);
     child.release()?;
     child.failure().map_or(Ok(()), Err)?;
-    let exit_code = stand_in(Pid::from_raw(child.pid as i32), &signals)?;
+    let exit_code = wait_forwarding_signals(Pid::from_raw(child.pid as i32), &signals)?;
     let ending = pager.finish();
     let kills = cgroup.and_then(|cgroup| cgroup.oom_kills()).unwrap_or(0);
     if let Some(bytes) = limit_bytes.filter(|_| kills > ending.was_killed.into()) {
@@ -94,8 +95,8 @@ pub fn run(args: &Args) -> Result<u8> {
     Ok(exit_code)
 }
 
-/// Passes signals on to the command until it ends, and gives its exit status.
-fn stand_in(command: Pid, signals: &SigSet) -> Result<u8> {
+/// Returns the command's exit status.
+fn wait_forwarding_signals(command: Pid, signals: &SigSet) -> Result<u8> {
     let signals = SignalFd::with_flags(signals, SfdFlags::SFD_CLOEXEC)?;
     loop {
         match waitpid(command, Some(WaitPidFlag::WNOHANG))? {
@@ -105,9 +106,10 @@ fn stand_in(command: Pid, signals: &SigSet) -> Result<u8> {
         }
         let info = signals.read_signal()?.context("no signal came")?;
         let signal = Signal::try_from(info.ssi_signo as i32)?;
-        // The terminal's keys signal the whole foreground group.
-        let is_typed = info.ssi_code == libc::SI_KERNEL && signal != Signal::SIGHUP;
-        let is_delivered = is_typed && getpgid(Some(command)) == Ok(getpgrp());
+        // The terminal signals the whole foreground group, so the command may have this one
+        // already.
+        let is_from_terminal = info.ssi_code == libc::SI_KERNEL && signal != Signal::SIGHUP;
+        let is_delivered = is_from_terminal && getpgid(Some(command)) == Ok(getpgrp());
         if signal != Signal::SIGCHLD && !is_delivered {
             let _ = kill(command, signal);
         }

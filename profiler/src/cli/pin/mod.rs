@@ -28,50 +28,55 @@ const EXAMPLES: &str = "Examples:
   sudo faultscope pin --pid 1234 --from ample.trace --size 2G
   sudo faultscope pin --model model.gguf --size 50%
 
-Without a command, it runs until Ctrl-C or the end of the engine. With one, the exit status is the \
+Without a command, it runs until Ctrl-C or until the engine exits. With one, the exit status is the \
 command's: 128+N for signal N, 126 or 127 if it cannot be run, and 125 if faultscope itself fails.";
 
-/// Keep the most valuable weights resident beside any engine, and read the rest ahead of it
+/// Speed up a model that does not fit in RAM: lock the most used weights, and read the rest ahead
+/// of the engine
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 #[command(group(ArgGroup::new("subject").required(true).multiple(true).args(["command", "pid", "model", "from"])))]
 pub struct Args {
-    /// The engine to run, with its arguments
+    /// The engine to launch under the pager, with its arguments
     #[arg(last = true, conflicts_with = "pid")]
     command: Vec<OsString>,
-    /// Limit the command's memory, page cache included, to a size or a share of the model files;
-    /// also evicts them first
+    /// Limit the command's memory, page cache included, to a size or a percentage of the model
+    /// files' size; also evicts those files from the page cache first
     #[arg(long, value_name = "SIZE|N%", requires = "command")]
     memory_limit: Option<SizeOrShare>,
-    /// The engine to follow, inside whose memory limit the pages count; without it, only lock
+    /// Page for an engine that is already running; locked pages count against its memory limit.
+    /// With neither this nor a command, weights are only locked, not read ahead
     #[arg(long)]
     pid: Option<u32>,
-    /// A model file or folder; repeatable [default: those that the engine maps, or that the command names]
+    /// The model file to pin, or a folder of models; repeatable [default: those that the engine
+    /// maps, or that the command names]
     #[arg(long, value_name = "PATH")]
     model: Vec<PathBuf>,
-    /// How much to lock: a size, a share of the models, or what the engine leaves room for
+    /// How much to lock: a size, a percentage of the models, or `auto` for as much as fits beside
+    /// the engine's own memory
     #[arg(long, value_name = "SIZE|N%|auto", default_value = "auto")]
     size: PinSize,
-    /// Choose the weights, and the engine's headroom, from this trace of it
+    /// Use an earlier trace of the engine to choose which weights to lock, and how much memory to
+    /// leave for its heap
     #[arg(long, value_name = "TRACE")]
     from: Option<PathBuf>,
-    /// In any role but `alone`: report on the status channel, and end with stdin
+    /// Any role but `alone` reports on the status channel, and exits when stdin closes
     #[arg(long, hide = true, value_enum, default_value = "alone")]
     role: Role,
 }
 
 static STOP: AtomicBool = AtomicBool::new(false);
 
-/// Gives the exit status.
+/// Returns the exit status.
 pub fn run(args: &Args) -> Result<u8> {
     match args.command.is_empty() {
-        true => page(args).map(|()| 0),
+        true => run_pager(args).map(|()| 0),
         false => Ok(command::run(args)
             .unwrap_or_else(|error| super::fail(&error, super::trace::exit_code_of(&error)))),
     }
 }
 
-fn page(args: &Args) -> Result<()> {
+fn run_pager(args: &Args) -> Result<()> {
     if let Some(pid) = args.pid {
         let exists = PathBuf::from(format!("/proc/{pid}")).exists();
         ensure!(exists, "there is no process {pid}; check the number with `ps`");
@@ -93,17 +98,17 @@ fn page(args: &Args) -> Result<()> {
             STOP.store(true, Relaxed);
         });
         status::send(&Status::Ready { warnings: pager.remarks.clone() });
-        status::send(&Status::Pinned(pager.run(&STOP, &tell_parent)?));
+        status::send(&Status::Pinned(pager.run(&STOP, &notify_parent)?));
         return Ok(());
     }
-    let endings = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM]);
-    endings.thread_block()?;
-    thread::spawn(move || STOP.store(endings.wait().is_ok(), Relaxed));
+    let interrupts = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM]);
+    interrupts.thread_block()?;
+    thread::spawn(move || STOP.store(interrupts.wait().is_ok(), Relaxed));
     pager.remarks.iter().for_each(terminal::say);
-    pager.run(&STOP, &tell_user).map(drop)
+    pager.run(&STOP, &notify_user).map(drop)
 }
 
-fn tell_parent(news: News) {
+fn notify_parent(news: News) {
     match news {
         News::Remark(message) => status::send(&Status::Remark { message }),
         News::Routed { time_ns, route } => status::send(&Status::Routed { time_ns, route }),
@@ -111,10 +116,10 @@ fn tell_parent(news: News) {
     };
 }
 
-fn tell_user(news: News) {
+fn notify_user(news: News) {
     match news {
         News::Locked(locked) => {
-            drop(writeln!(io::stdout(), "{}; Ctrl-C lets go", notes::pinning(&locked)))
+            drop(writeln!(io::stdout(), "{}; Ctrl-C unpins", notes::pinning(&locked)))
         }
         News::Remark(message) => terminal::say(message),
         News::Routed { .. } => {}

@@ -1,4 +1,4 @@
-//! Prints a frame each second.
+//! The feed: prints a frame of JSON each second, for `--json` or for the process that draws.
 
 use std::{
     io::{self, Write},
@@ -14,14 +14,14 @@ use super::Args;
 use crate::live::Fleet;
 
 const TICK: Duration = Duration::from_secs(1);
-/// A watch has begun by then, and has had its first second.
+/// Long enough for a watcher to start and collect its first second of data.
 const FIRST_TICK: Duration = Duration::from_millis(1500);
 
 pub fn run(args: &Args) -> Result<()> {
     let mut fleet = Fleet::new(args.pid, args.power.each_second(), args.feed)?;
     let (sender, requests) = mpsc::channel();
-    // With nobody to make requests, the sender is kept so that the channel stays open.
-    let _unused = if args.feed {
+    // With `--json` no requests come, but the sender must live or the channel would close.
+    let _sender = if args.feed {
         thread::spawn(move || {
             io::stdin()
                 .lines()

@@ -1,4 +1,4 @@
-//! Recording on this machine, for its user or for a host.
+//! Records on this machine, for a local user or for a host that is connected over adb or ssh.
 
 use std::{
     ffi::{OsStr, OsString},
@@ -25,32 +25,32 @@ use super::{
 };
 use crate::cli::recipes;
 
-/// Gives the exit status.
+/// Returns the exit status.
 pub fn run(args: Args) -> Result<u8> {
-    let (output, json, ready) = match &args.for_host {
+    let (output, json, ready) = match &args.device.for_host {
         Some(path) => (path, None, None),
         None => (&args.output, args.json.as_deref(), args.ready.as_deref()),
     };
-    if let Some(package) = args.package.as_ref().filter(|package| needs_phones_tools(package)) {
+    if let Some(package) = args.package.as_ref().filter(|package| needs_perfetto(package)) {
         let outputs = Outputs::create(output, json, &args.model)?;
-        return through_phones_tools(&args, package, &outputs, &Ready::expect(ready, [output])?);
+        return record_with_perfetto(&args, package, &outputs, &Ready::prepare(ready, [output])?);
     }
-    let texts = match args.for_host {
+    let texts = match args.device.for_host {
         Some(_) => args.recipe_text,
         None => recipes::read(&args.recipe)?,
     };
-    // The later of two probes on one function is used.
+    // Reversed, so that the last --probe on a function wins.
     let mut recipes =
         Recipes { functions: args.probe.into_iter().rev().collect(), ..Recipes::default() };
     recipes.extend(recipes::parse(&args.recipe, &texts)?);
     if args.calibrate || args.memory_limit.is_some() {
-        // This may start faultscope again, in a cgroup of its own.
+        // This may re-exec faultscope in a cgroup of its own.
         status::keep_across_exec(MemoryLimit::make_possible);
     }
     let named = args.model.iter().chain(&args.pin_from).chain(&args.recipe).cloned();
     let inputs = Vec::from_iter(named.chain(files_in(&args.command)));
     let outputs = Outputs::create(output, json, &inputs)?;
-    let ready = Ready::expect(ready, inputs.iter().chain([output]))?;
+    let ready = Ready::prepare(ready, inputs.iter().chain([output]))?;
     let pid = args.package.as_ref().map(Package::find_process).transpose()?.or(args.pid);
     let has_terminal = io::stderr().is_terminal() || args.host_has_terminal;
     let request = Request {
@@ -88,15 +88,15 @@ pub fn run(args: Args) -> Result<u8> {
         add_calibration(&outputs.trace.file()?).with_context(|| cannot_write(output))?;
     }
     outputs.trace.finish()?;
-    if args.for_host.is_none() {
+    if args.device.for_host.is_none() {
         outputs.report(args.quiet)?;
     }
     recorded.write_error.map_or(Ok(()), Err).with_context(|| cannot_write(output))?;
-    // A process that was only attached to is not this command's to answer for.
+    // Only a launched command's exit status is passed on, never an attached process's.
     Ok(recorded.outcome.exit_code.filter(|_| pid.is_none()).unwrap_or(0) as u8)
 }
 
-/// The files among a command's words, given alone or as `--option=PATH`.
+/// The files among a command's arguments, given alone or as `--option=PATH`.
 fn files_in(command: &[OsString]) -> impl Iterator<Item = PathBuf> {
     let paths = command.iter().flat_map(|word| {
         let value = word.as_bytes().splitn(2, |&byte| byte == b'=').nth(1);
@@ -105,11 +105,11 @@ fn files_in(command: &[OsString]) -> impl Iterator<Item = PathBuf> {
     paths.filter(|path| path.is_file())
 }
 
-fn needs_phones_tools(package: &Package) -> bool {
+fn needs_perfetto(package: &Package) -> bool {
     Perfetto::is_for_this_user() && package.find_process().is_err()
 }
 
-fn through_phones_tools(
+fn record_with_perfetto(
     args: &Args,
     package: &Package,
     outputs: &Outputs,
@@ -117,19 +117,19 @@ fn through_phones_tools(
 ) -> Result<u8> {
     if let Some(option) = args.option_that_needs_access() {
         bail!(
-            "{option} needs root or a debuggable build of the app; without, only Perfetto can record it"
+            "{option} needs root or a debuggable build of the app; without either, only Perfetto can record it"
         );
     }
     let (phases, duration) = (args.phase.clone(), args.duration);
     let request = android::Request { package, models: &args.model, phases, duration };
     let trace = outputs.trace.file()?;
-    // The agent takes the file's name for the sign that the recording has begun.
-    let recording = android::record(request, &trace, || match args.for_host {
+    // The agent reports that recording has begun when the trace appears under its final name.
+    let recording = android::record(request, &trace, || match args.device.for_host {
         Some(_) => outputs.trace.publish(),
         None => ready.announce(),
     })?;
     outputs.trace.finish()?;
-    if args.for_host.is_none() {
+    if args.device.for_host.is_none() {
         outputs.report(args.quiet)?;
     }
     recording.remove_if_redundant();

@@ -8,7 +8,6 @@ mod outputs;
 mod pin;
 
 use std::{
-    env,
     ffi::OsString,
     io::{self, IsTerminal},
 };
@@ -16,23 +15,23 @@ use std::{
 use anyhow::Result;
 
 pub use self::args::Args;
-use faultscope_remote::{Interrupted, Job, Link};
+use faultscope_remote::{Interrupted, Job};
 use faultscope_text::suffix;
 
 use self::outputs::{Outputs, Ready};
 use super::recipes;
 
-/// As `env` and `timeout` have it.
+/// The exit status when faultscope itself fails, as with `env` and `timeout`.
 pub const OWN_FAILURE: u8 = 125;
 
-/// Gives the exit status.
+/// Returns the exit status.
 pub fn run(args: Args) -> Result<u8> {
-    if args.for_host.is_none() {
+    if args.device.for_host.is_none() {
         suffix::check(Some(&args.output), suffix::TRACE);
         suffix::check(args.json.as_deref().filter(|&json| json != args.output), suffix::JSON);
     }
-    match args.link() {
-        Some(link) => on_device(&args, link),
+    match args.device.job("trace") {
+        Some(job) => on_device(&args, job),
         #[cfg(target_os = "linux")]
         None => local::run(args),
         #[cfg(not(target_os = "linux"))]
@@ -40,28 +39,25 @@ pub fn run(args: Args) -> Result<u8> {
     }
 }
 
-fn on_device(args: &Args, link: Link) -> Result<u8> {
+fn on_device(args: &Args, job: Job) -> Result<u8> {
     let outputs = Outputs::create(&args.output, args.json.as_deref(), &args.recipe)?;
     let texts = recipes::read(&args.recipe)?;
-    // A mistake is shown before anything is pushed.
+    // Report a bad recipe before anything is pushed to the device.
     recipes::parse(&args.recipe, &texts)?;
     let texts = texts.iter().map(|text| OsString::from(format!("--recipe-text={text}")));
-    // The device parses the same words, so it gets every option, and ignores those of the host.
     let terminal = io::stderr().is_terminal().then(|| OsString::from("--host-has-terminal"));
-    let ready = Ready::expect(args.ready.as_deref(), args.recipe.iter().chain([&args.output]))?;
+    let ready = Ready::prepare(args.ready.as_deref(), args.recipe.iter().chain([&args.output]))?;
     let job = Job {
-        link,
-        subcommand: "trace",
         on_ready: &|| ready.announce(),
-        device_binary: args.device_binary.as_deref(),
         package: args.package.as_ref(),
-        arguments: terminal.into_iter().chain(texts).chain(env::args_os().skip(2)).collect(),
-        passes_stdin: !args.attaches(),
+        arguments: terminal.into_iter().chain(texts).chain(job.arguments).collect(),
+        passes_stdin: !args.command.is_empty(),
         output: Some(&args.output),
+        ..job
     };
     let trace = outputs.trace.file()?;
     let status = faultscope_remote::record(&job, &trace, || outputs.trace.finish())?;
-    // Without a trace, the device has said why.
+    // If there is no trace, the device has already printed the error.
     if trace.metadata()?.len() > 0 {
         outputs.report(args.quiet)?;
     }

@@ -1,4 +1,4 @@
-//! What a recording leaves: the trace, the table on stderr, and the JSON.
+//! The outputs of a recording: the trace, the table on stderr, and the JSON.
 
 use std::{
     io::{self, BufReader, Seek, Write},
@@ -14,8 +14,8 @@ use faultscope_report::{Style, table};
 use faultscope_text::terminal;
 use faultscope_trace::{EventKind, Fact, Reader};
 
-/// A command that fails before it has used a model leaves far less than this.
-const MOST_BYTES_OF_FALSE_START: u64 = 1 << 20;
+/// A command that fails before it uses a model leaves a much smaller trace than this.
+const MAX_FALSE_START_BYTES: u64 = 1 << 20;
 
 pub struct Outputs<'a> {
     pub trace: Output,
@@ -31,7 +31,7 @@ impl<'a> Outputs<'a> {
             try_out(json, Kind::Report)?;
         }
         let trace = Output::create(output, Kind::Trace)?;
-        // However often a mistyped command is tried, the last real run stays.
+        // A false start never replaces FILE.old, so the last real run survives any number of typos.
         if kept.exists() && is_false_start(output).unwrap_or(false) {
             trace.discard_earlier();
         }
@@ -48,8 +48,8 @@ impl<'a> Outputs<'a> {
         let report = assess(&mut Reader::new(BufReader::new(trace))?, listing)?;
         if !is_quiet {
             let style = Style::of_width(terminal::width(io::stderr()));
-            // The blank line parts the report from the command's output. A closed stderr costs
-            // only the table.
+            // The blank line separates the report from the command's output. The JSON is still
+            // written if stderr is closed.
             let _ = write!(io::stderr(), "\n{}", table::render(&report, &style));
         }
         self.json.map_or(Ok(()), |path| write_json(path, &report))
@@ -58,7 +58,7 @@ impl<'a> Outputs<'a> {
 
 /// Whether this is the trace of a command that failed before it had used a model.
 fn is_false_start(trace: &Path) -> Result<bool> {
-    if trace.metadata()?.len() > MOST_BYTES_OF_FALSE_START {
+    if trace.metadata()?.len() > MAX_FALSE_START_BYTES {
         return Ok(false);
     }
     let (mut has_failed, mut has_worked) = (false, false);
@@ -76,25 +76,26 @@ fn is_false_start(trace: &Path) -> Result<bool> {
     Ok(has_failed && !has_worked)
 }
 
-/// `--ready FILE`.
+/// The file that `--ready` creates once recording has begun.
 pub struct Ready<'a>(Option<&'a Path>);
 
 impl<'a> Ready<'a> {
-    /// Removes the file of an earlier run, which a script would take for this one's.
-    pub fn expect<'b>(
+    /// Removes the file left by an earlier run, which a waiting script would mistake for this
+    /// one's.
+    pub fn prepare<'b>(
         path: Option<&'a Path>,
         others: impl IntoIterator<Item = &'b PathBuf>,
     ) -> Result<Self> {
         let Some(path) = path else { return Ok(Self(None)) };
         spare_inputs([path], others)?;
-        let is_own = path.symlink_metadata().map(|found| found.is_file() && found.len() == 0);
+        let is_empty = path.symlink_metadata().map(|found| found.is_file() && found.len() == 0);
         ensure!(
-            *is_own.as_ref().unwrap_or(&true),
-            "--ready {} is there and is not an empty file; choose another",
+            *is_empty.as_ref().unwrap_or(&true),
+            "--ready {} exists and is not an empty file; choose another",
             path.display()
         );
         try_out(path, Kind::Report)?;
-        as_invoker(|| Ok(is_own.map_or(Ok(()), |_| std::fs::remove_file(path))?))?;
+        as_invoker(|| Ok(is_empty.map_or(Ok(()), |_| std::fs::remove_file(path))?))?;
         Ok(Self(Some(path)))
     }
 

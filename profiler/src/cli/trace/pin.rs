@@ -1,4 +1,4 @@
-//! `trace --pin`: gives the pager's side process to the recording as its companion.
+//! `trace --pin`: runs the pager's side process for the length of a recording.
 
 use std::path::PathBuf;
 

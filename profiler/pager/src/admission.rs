@@ -1,4 +1,4 @@
-//! Makes a pager of a request to pin, or refuses it.
+//! Validates a request to pin, and builds the pager for it.
 
 use std::{
     fs::{self, File},
@@ -26,19 +26,19 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use super::{engine, mapping::Mapping, room::Room};
 
-/// For whom the pager runs.
+/// Who started the pager.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Role {
-    /// For its own user, beside a process that runs already or beside none.
+    /// The user, for a process that is already running or for none.
     Alone,
-    /// For `trace --pin`, which records the routes.
+    /// `trace --pin`, which records the routes.
     Trace,
-    /// For `pin -- COMMAND`, whose command is to run even if little can be done for it.
+    /// `pin -- COMMAND`, where the command must run even if little can be locked.
     Command,
 }
 
 pub struct Request<'a> {
-    /// When empty, those that the engine maps.
+    /// If empty, the models that the engine maps or, with no engine, those of the trace.
     pub models: &'a [PathBuf],
     pub engine: Option<u32>,
     pub size: PinSize,
@@ -53,14 +53,14 @@ pub struct Pager {
     pub(super) keys: Vec<StatKey>,
     pub(super) sizes: Vec<u64>,
     pub(super) room: Room,
-    /// Whether pages can be taken from the engine.
+    /// Whether the engine's pages can be reclaimed.
     pub(super) can_release: bool,
     pub(super) most_bytes: u64,
-    /// For a dense model, and for a mixture that fits.
+    /// The scheme for a dense model, and for a mixture of experts that fits in memory.
     pub(super) whole: Scheme,
-    /// For a mixture that does not.
+    /// The scheme for a mixture that does not fit.
     pub(super) mixture: Option<(Scheme, ExpertTable)>,
-    /// What falls short of the request, and why.
+    /// Warnings about the parts of the request that cannot be met.
     pub remarks: Vec<String>,
 }
 
@@ -84,13 +84,12 @@ impl Pager {
                 "cannot join the engine's cgroup, inside whose limit the pages must count; use sudo",
             )?;
         }
-        // Should memory run out all the same, the kernel ends this process, not the engine.
+        // If memory still runs out, the OOM killer picks this process, not the engine.
         let _ = fs::write("/proc/self/oom_score_adj", "1000");
         let (mappings, weights) = open_models(request)?;
-        for unknown in weights
-            .iter()
-            .filter(|own| request.trace.is_some_and(|trace| pin::traced_file(trace, own).is_none()))
-        {
+        for unknown in weights.iter().filter(|file| {
+            request.trace.is_some_and(|trace| pin::traced_file(trace, file).is_none())
+        }) {
             let path = unknown.path.display();
             remarks.push(format!(
                 "the trace is not of {path}, so its weights are chosen by their names"
@@ -110,7 +109,7 @@ impl Pager {
         let mut most_bytes = bytes_asked_for(request.size, all_bytes, room_bytes)?;
         match try_locking(most_bytes.min(room_bytes)) {
             Err(refusal) if pages_experts || (is_auto && request.role == Role::Command) => {
-                // The rings through which the engine is heard may count against the same limit.
+                // Leave room for the perf ring buffers, which may count against RLIMIT_MEMLOCK too.
                 most_bytes = lock_limit().unwrap_or(0).saturating_sub(CHUNK_BYTES);
                 remarks.push(format!("{refusal:#}"));
             }
@@ -127,7 +126,7 @@ impl Pager {
             role: request.role,
             engine: request.engine,
             keys: mappings.iter().map(key).collect::<Result<_>>()?,
-            sizes: weights.iter().map(|own| own.size_bytes).collect(),
+            sizes: weights.iter().map(|file| file.size_bytes).collect(),
             room,
             can_release,
             most_bytes,
@@ -150,7 +149,7 @@ fn bytes_asked_for(size: PinSize, all_bytes: u64, room_bytes: u64) -> Result<u64
     );
     ensure!(
         bytes >= CHUNK_BYTES.min(all_bytes),
-        "at least {} is pinned; give a size such as 512M or 50%",
+        "at least {} must be pinned; give a size such as 512M or 50%",
         Bytes(CHUNK_BYTES)
     );
     Ok(bytes)
@@ -180,7 +179,7 @@ fn open_models(request: &Request) -> Result<(Vec<Mapping>, Vec<Weights>)> {
     opened.collect()
 }
 
-/// Asks the kernel with memory that is never touched.
+/// Tests whether this much may be locked, on memory that is never touched and so costs no RAM.
 fn try_locking(bytes: u64) -> Result<()> {
     if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_MEMLOCK) {
         let _ = setrlimit(Resource::RLIMIT_MEMLOCK, hard, hard);
@@ -207,7 +206,7 @@ pub fn refusal(bytes: u64, error: &io::Error) -> anyhow::Error {
             Bytes(limit)
         ),
         None => anyhow!(
-            "the kernel refused to lock {} ({error}); check that the model is whole, or pin less",
+            "the kernel refused to lock {} ({error}); check that the model is not truncated, or pin less",
             Bytes(bytes)
         ),
     }

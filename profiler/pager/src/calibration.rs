@@ -1,5 +1,5 @@
-//! Measures how fast a model's own file is read: in bulk, and by a scan that is short of memory.
-//! The two differ severalfold, because under pressure the kernel reads and reclaims page by page.
+//! Measures how fast a model file can be read: in bulk, and by a scan under memory pressure. The
+//! two differ severalfold, because under pressure the kernel reads and reclaims page by page.
 
 use std::{
     fs::File,
@@ -30,14 +30,14 @@ use super::{
     replay::{self, Job, Stopwatch},
 };
 
-const LEAST_BYTES: u64 = 32 << 20;
-const MOST_BYTES: u64 = 256 << 20;
-/// Slow storage gets a shorter stretch, so that a pass in bulk takes about this long.
+const MIN_BYTES: u64 = 32 << 20;
+const MAX_BYTES: u64 = 256 << 20;
+/// Less is read from slow storage, so that a bulk pass takes about this long.
 const PASS_TIME: Duration = Duration::from_millis(250);
 /// Three experts of three slices each.
 const SLICES_AT_ONCE: usize = 9;
 
-/// On the largest model of a trace, which must have been recorded on this machine.
+/// Calibrates on the largest model of a trace, which must have been recorded on this machine.
 pub fn calibrate_for(report: &Report) -> Result<Calibration> {
     let (index, model) = report
         .files
@@ -62,25 +62,25 @@ pub fn calibrate_for(report: &Report) -> Result<Calibration> {
     let stack = report.routes.as_ref().and_then(|routes| routes.table.stacks().next());
     calibrate(
         model.path.as_ref(),
-        &Engine { tensors, threads, slice_bytes: stack.map(Stack::slice_bytes) },
+        &Workload { tensors, threads, slice_bytes: stack.map(Stack::slice_bytes) },
     )
 }
 
-struct Engine {
+struct Workload {
     /// In order of use.
     tensors: Vec<Range<u64>>,
     threads: usize,
-    /// For a mixture of experts.
+    /// The size of one expert's slice of a tensor, for a mixture of experts.
     slice_bytes: Option<u64>,
 }
 
-/// Evicts and reads the start of the file, and leaves cached what was.
-fn calibrate(model: &Path, engine: &Engine) -> Result<Calibration> {
+/// Evicts and re-reads the start of the file, then restores the chunks that were cached before.
+fn calibrate(model: &Path, workload: &Workload) -> Result<Calibration> {
     let mapping = Mapping::by_chunk(File::open(model)?)?;
-    let size = mapping.file.metadata()?.len().min(MOST_BYTES) / CHUNK_BYTES * CHUNK_BYTES;
-    ensure!(size >= LEAST_BYTES, "the model is under {}, too small to time", Bytes(LEAST_BYTES));
+    let size = mapping.file.metadata()?.len().min(MAX_BYTES) / CHUNK_BYTES * CHUNK_BYTES;
+    ensure!(size >= MIN_BYTES, "the model is under {}, too small to time", Bytes(MIN_BYTES));
     let was_cached = cache::cached_pages(&mapping.file).unwrap_or_default();
-    let measured = measure(&mapping, size, engine);
+    let measured = measure(&mapping, size, workload);
     let pages_per_chunk = (CHUNK_BYTES / procfs::page_size()) as usize;
     for (start, pages) in
         (0..size).step_by(CHUNK_BYTES as usize).zip(was_cached.chunks(pages_per_chunk))
@@ -93,22 +93,22 @@ fn calibrate(model: &Path, engine: &Engine) -> Result<Calibration> {
     measured
 }
 
-fn measure(mapping: &Mapping, size: u64, engine: &Engine) -> Result<Calibration> {
-    let in_time = bulk_pass(mapping, LEAST_BYTES)? as f64 * PASS_TIME.as_secs_f64();
-    let bytes = (in_time as u64 / CHUNK_BYTES * CHUNK_BYTES).clamp(LEAST_BYTES, size);
+fn measure(mapping: &Mapping, size: u64, workload: &Workload) -> Result<Calibration> {
+    let in_time = bulk_pass(mapping, MIN_BYTES)? as f64 * PASS_TIME.as_secs_f64();
+    let bytes = (in_time as u64 / CHUNK_BYTES * CHUNK_BYTES).clamp(MIN_BYTES, size);
     let bulk = (0..3).map(|_| bulk_pass(mapping, bytes)).collect::<Result<_>>()?;
     let by_page = Mapping::by_page(mapping.file.try_clone()?)?;
     let in_slices = |slice| (0..3).filter_map(|_| slice_pass(&by_page, bytes, slice)).collect();
-    let slices = engine.slice_bytes.map(in_slices);
+    let slices = workload.slice_bytes.map(in_slices);
     cache::evict_range(&mapping.file, 0..size);
     let limit = MemoryLimit::create(bytes / 2 + HEADROOM_BYTES).ok();
-    let within = engine.tensors.iter().filter(|tensor| tensor.start < bytes);
+    let within = workload.tensors.iter().filter(|tensor| tensor.start < bytes);
     let job = Job {
         model: proc::path(std::process::id(), format_args!("fd/{}", mapping.file.as_raw_fd())),
         tensors: within
             .map(|tensor| tensor.start as usize..tensor.end.min(bytes) as usize)
             .collect(),
-        threads: engine.threads,
+        threads: workload.threads,
         evicts: limit.is_none(),
     };
     let mut command = Command::new("/proc/self/exe");
@@ -132,15 +132,15 @@ fn measure(mapping: &Mapping, size: u64, engine: &Engine) -> Result<Calibration>
         paging_bytes_per_second: spread(paging).context(failure)?,
         bulk_bytes_per_second: spread(bulk).context("nothing was read")?,
         slice_bytes_per_second: slices.and_then(spread),
-        readahead_bytes: engine.slice_bytes.and(storage::readahead_bytes(&mapping.file)),
+        readahead_bytes: workload.slice_bytes.and(storage::readahead_bytes(&mapping.file)),
         under_limit: admitted?.is_some(),
     })
 }
 
-/// Bytes a second, read as the pinner reads.
+/// Bytes a second when reading whole chunks, as the pager does.
 fn bulk_pass(mapping: &Mapping, bytes: u64) -> Result<u64> {
     cache::evict_range(&mapping.file, 0..bytes);
-    let (next, watch) = (AtomicU64::new(0), Stopwatch::start());
+    let (next, timer) = (AtomicU64::new(0), Stopwatch::start());
     let read = || {
         let starts = std::iter::repeat_with(|| next.fetch_add(CHUNK_BYTES, Relaxed));
         starts
@@ -148,19 +148,19 @@ fn bulk_pass(mapping: &Mapping, bytes: u64) -> Result<u64> {
             .for_each(|start| mapping.fetch(&(start..start + CHUNK_BYTES)));
     };
     thread::scope(|scope| (0..READERS).for_each(|_| drop(scope.spawn(read))));
-    let speed = watch.speed(bytes);
+    let speed = timer.speed(bytes);
     mapping.unmap(&(0..bytes));
     speed.context("the model stays cached: it is in memory (tmpfs), or another process maps it; stop that process")
 }
 
-/// Bytes a second, read and let go as the slices of a layer's missing experts are.
+/// Bytes a second when reading and releasing slices, as the pager does for missing experts.
 fn slice_pass(mapping: &Mapping, bytes: u64, slice_bytes: u64) -> Option<u64> {
     cache::evict_range(&mapping.file, 0..bytes);
     let slice_bytes =
         slice_bytes.clamp(procfs::page_size(), CHUNK_BYTES).next_multiple_of(procfs::page_size());
-    // Every other slice, since the chosen experts seldom lie side by side.
+    // Every other slice, since the chosen experts are seldom adjacent.
     let starts = (0..bytes - slice_bytes).step_by(2 * slice_bytes as usize);
-    let (slices, watch) =
+    let (slices, timer) =
         (Vec::from_iter(starts.map(|start| start..start + slice_bytes)), Stopwatch::start());
     for missing in slices.chunks(SLICES_AT_ONCE) {
         missing.iter().for_each(|slice| mapping.request(slice));
@@ -168,7 +168,7 @@ fn slice_pass(mapping: &Mapping, bytes: u64, slice_bytes: u64) -> Option<u64> {
         missing.iter().for_each(|slice| mapping.unmap(slice));
         missing.iter().for_each(|slice| mapping.evict(slice));
     }
-    watch.speed(bytes / 2)
+    timer.speed(bytes / 2)
 }
 
 fn spread(mut speeds: Vec<u64>) -> Option<Spread<u64>> {

@@ -1,4 +1,5 @@
-//! Notices a ggml engine that copies the weights out of the mapping, where no pager reaches them.
+//! Detects a ggml engine that copies weights out of the mapping, where the pager cannot manage
+//! them.
 
 use faultscope_engines::{Remedy, recipe::Recipes};
 use faultscope_phases::ggml::COPY_FUNCTION;
@@ -7,14 +8,15 @@ use faultscope_text::units::Bytes;
 
 use super::{engine::Engine, hits::Hits};
 
-/// A smaller share of the models than one in this many is not worth a word.
+/// Copies are reported only once they exceed the models' size divided by this.
 const NOTABLE_PARTS: u64 = 20;
-/// Steps copy their inputs by the same function, so this many other calls show that loading is over.
+/// Steps copy their inputs with the same function, so this many calls that do not read from a model
+/// mean that loading is over.
 const LOADED_AFTER_CALLS: u64 = 64;
 
 pub struct CopyWatch {
     model_bytes: u64,
-    /// The process that was last seen to be the engine, and its calls for as long as it loads.
+    /// The engine's pid, and the breakpoint on its copy function until loading is over.
     engine: Option<(u32, Option<Hits>)>,
     copied_bytes: u64,
     other_calls: u64,
@@ -29,7 +31,8 @@ impl CopyWatch {
         matches!(self.engine, Some((_, Some(_))))
     }
 
-    /// Gives a remark, at most once for an engine. It comes early, since the engine may not survive.
+    /// Returns a warning, at most once for an engine. It comes as early as possible, since the
+    /// copies may get the engine killed for memory.
     pub fn update(&mut self, engine: &Engine) -> Option<String> {
         if self.engine.as_ref().is_none_or(|(pid, _)| *pid != engine.pid) {
             let function = engine.function(COPY_FUNCTION);
@@ -38,7 +41,7 @@ impl CopyWatch {
         }
         let (_, slot) = self.engine.as_mut()?;
         let calls = slot.as_mut()?;
-        calls.cover_if_due();
+        calls.add_new_threads();
         calls.drain(|_, fields| {
             let [_, source, _, length, ..] = CallRegisters::in_sample(fields).arguments;
             match engine.place_of(source) {
@@ -59,7 +62,7 @@ impl CopyWatch {
     }
 }
 
-/// Names the setting of the first known engine whose step function the process has.
+/// The setting that stops the copying, for the first known engine whose step function is found.
 fn advice_for(engine: &Engine) -> Option<String> {
     let Recipes { functions, engines, .. } = Recipes::built_in();
     functions.iter().filter(|recipe| recipe.steps()).find_map(|recipe| {

@@ -1,4 +1,4 @@
-//! The engine's mappings of the models, as another process can see and change them.
+//! Inspects and reclaims the engine's mappings of the models, from another process.
 
 use std::{
     fs::File,
@@ -19,14 +19,14 @@ use faultscope_sys::{
 use procfs::process::MMPermissions;
 
 const PAGEMAP_PRESENT: u64 = 1 << 63;
-/// A fault on a neighbouring chunk can map this much of this one.
+/// Fault-around: a fault in a neighbouring chunk can map this much of this one.
 const FAULT_AROUND_BYTES: u64 = 64 << 10;
 
 pub struct Engine {
     pub pid: u32,
     pagemap: File,
     process: OwnedFd,
-    /// Each mapping's file, its bytes of that file, and its address.
+    /// For each mapping: the file's index, the byte range of that file, and the start address.
     mappings: Vec<(usize, Range<u64>, u64)>,
 }
 
@@ -37,7 +37,7 @@ impl Engine {
         let maps = proc::maps_of_inodes(pid, &inodes).ok()?;
         let mappings = Vec::from_iter(maps.iter().filter_map(|map| {
             let key = stat_key(&proc::mapped_file(pid, map)?.metadata().ok()?);
-            let file = files.iter().position(|&own| own == key)?;
+            let file = files.iter().position(|&known| known == key)?;
             Some((file, map.offset..map.offset + (map.address.1 - map.address.0), map.address.0))
         }));
         mappings.first()?;
@@ -85,7 +85,7 @@ impl Engine {
         })
     }
 
-    /// Has the kernel reclaim these pages, as it would when short of memory.
+    /// Reclaims these pages with `MADV_PAGEOUT`, as the kernel would under memory pressure.
     pub fn page_out(&self, file: usize, bytes: Range<u64>) {
         for addresses in self.addresses(file, bytes) {
             let _ = page_out(&self.process, &addresses);
@@ -103,9 +103,9 @@ impl Engine {
     }
 }
 
-/// Whether pages of `pid` can be released, which needs Linux 5.10 and CAP_SYS_NICE.
+/// Tests whether `pid`'s pages can be reclaimed, which needs Linux 5.10 and CAP_SYS_NICE.
 pub fn try_page_out(pid: u32) -> io::Result<()> {
-    // Nothing is mapped at address 0, which the kernel finds only after its checks of permission.
+    // Address 0 is unmapped, but the kernel checks permissions first, so ENOMEM means success.
     match page_out(&open_process(pid)?, &(0..procfs::page_size())) {
         Err(error) if error.raw_os_error() == Some(libc::ENOMEM) => Ok(()),
         other => other,

@@ -1,6 +1,6 @@
-//! Hears of an event on each of an engine's threads, without ever stopping one.
+//! Samples a perf event (a breakpoint or page faults) on each engine thread, without stopping any.
 //!
-//! The events go with their descriptors, so however the pager ends, the engine runs on as before.
+//! Perf events vanish with their descriptors, so however the pager exits, the engine is unaffected.
 
 use std::{
     collections::HashMap,
@@ -15,16 +15,16 @@ use faultscope_sys::{
 };
 use nix::poll::{PollFd, PollFlags, ppoll};
 
-/// Rings count as locked memory, of which an ordinary user has little.
+/// Ring buffers count as locked memory, of which a user without root is allowed little.
 const RING_BYTES: usize = 16 << 10;
-const COVER_EVERY: Duration = Duration::from_millis(20);
+const RESCAN_EVERY: Duration = Duration::from_millis(20);
 
 pub struct Hits {
     pub pid: u32,
     event: Event,
     /// `None` for a thread that has ended.
     threads: HashMap<u32, Option<(Ring, PerfEvent)>>,
-    covered_at: Instant,
+    scanned_at: Instant,
 }
 
 impl Hits {
@@ -40,24 +40,24 @@ impl Hits {
 
     fn open(pid: u32, event: Event) -> io::Result<Self> {
         let event = event.stamped().waking_at(1);
-        let mut hits = Self { pid, event, threads: HashMap::new(), covered_at: Instant::now() };
-        hits.cover().map(|()| hits)
+        let mut hits = Self { pid, event, threads: HashMap::new(), scanned_at: Instant::now() };
+        hits.open_on_threads().map(|()| hits)
     }
 
-    /// Takes in the threads that were born since.
-    pub fn cover_if_due(&mut self) {
-        if self.covered_at.elapsed() >= COVER_EVERY {
-            // A thread that is refused is tried again the next time.
-            let _ = self.cover();
+    /// Opens the event on threads that have started since the last scan, if another is due.
+    pub fn add_new_threads(&mut self) {
+        if self.scanned_at.elapsed() >= RESCAN_EVERY {
+            // A thread on which opening fails is retried next time.
+            let _ = self.open_on_threads();
         }
     }
 
-    /// Fails if no thread is covered.
-    fn cover(&mut self) -> io::Result<()> {
-        self.covered_at = Instant::now();
+    /// Fails if the event is not open on any thread.
+    fn open_on_threads(&mut self) -> io::Result<()> {
+        self.scanned_at = Instant::now();
         let alive: Vec<u32> = proc::numbers(self.pid, "task");
         self.threads.retain(|tid, _| alive.contains(tid));
-        let mut refusal = io::ErrorKind::NotFound.into();
+        let mut last_error = io::ErrorKind::NotFound.into();
         for tid in alive {
             if self.threads.contains_key(&tid) {
                 continue;
@@ -65,10 +65,10 @@ impl Hits {
             let event = self.event.clone().on_thread(tid);
             match event.and_then(|event| Ok((event.ring(RING_BYTES)?, event.enabled()?))) {
                 Ok(opened) => drop(self.threads.insert(tid, Some(opened))),
-                Err(error) => refusal = error,
+                Err(error) => last_error = error,
             }
         }
-        if self.threads.is_empty() { Err(refusal) } else { Ok(()) }
+        if self.threads.is_empty() { Err(last_error) } else { Ok(()) }
     }
 
     pub fn drain(&mut self, mut visit: impl FnMut(Stamp, &[u8])) {
@@ -79,27 +79,25 @@ impl Hits {
         }
     }
 
-    /// Gives the address of each fault.
+    /// Calls `visit` with the address of each fault.
     pub fn drain_faults(&mut self, mut visit: impl FnMut(u64)) {
         self.drain(|_, mut fields| take_word(&mut fields).into_iter().for_each(&mut visit));
     }
 
-    /// Returns at the first hit among them, or after `patience`.
-    pub fn await_any(mut all: Vec<&mut Self>, patience: Duration) {
+    /// Returns as soon as any of `all` has a sample, or after `timeout`.
+    pub fn await_any(mut all: Vec<&mut Self>, timeout: Duration) {
         let slots = all.iter_mut().flat_map(|hits| hits.threads.values_mut());
         let slots = Vec::from_iter(slots.filter(|slot| slot.is_some()));
         let events = slots.iter().filter_map(|slot| slot.as_ref());
         let mut fds =
             Vec::from_iter(events.map(|(_, event)| PollFd::new(event.as_fd(), PollFlags::POLLIN)));
-        let _ = ppoll(&mut fds, Some(patience.into()), None);
+        let _ = ppoll(&mut fds, Some(timeout.into()), None);
         let has_ended =
             |fd: &PollFd| fd.revents().is_some_and(|seen| seen.contains(PollFlags::POLLHUP));
         let endings = Vec::from_iter(fds.iter().map(has_ended));
-        // An ended thread's event would never let a wait begin.
-        slots
-            .into_iter()
-            .zip(endings)
-            .filter(|(_, has_ended)| *has_ended)
-            .for_each(|(slot, _)| *slot = None);
+        // An exited thread's event stays at POLLHUP, so every later poll would return at once.
+        for (slot, has_ended) in slots.into_iter().zip(endings) {
+            slot.take_if(|_| has_ended);
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! Acts on the models' pages, rather than watching them: pinning, paging experts, and calibrating
+//! The code that controls which model pages are resident: pinning, paging experts, and calibrating
 //! the storage.
 
 #![cfg(target_os = "linux")]

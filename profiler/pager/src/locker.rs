@@ -1,4 +1,4 @@
-//! Locks as much of a plan as there is room for, and gives it back as the engine grows.
+//! Locks as much of a plan as there is room for, and unlocks it again as the engine's memory grows.
 
 use std::{
     sync::{
@@ -14,26 +14,27 @@ use faultscope_analysis::advice::pin::{CHUNK_BYTES, HEADROOM_BYTES, PinPlan};
 
 use super::{admission::refusal, mapping::Mapping, room::Room};
 
-/// Others can take memory while the engine sleeps. When it runs, the locker is woken sooner.
-const LOOK_EVERY: Duration = Duration::from_secs(1);
+/// Other processes can take memory while the engine sleeps. While it runs, the locker is woken
+/// sooner.
+const RECHECK_EVERY: Duration = Duration::from_secs(1);
 
 /// How much of a plan to lock.
 #[derive(Clone, Copy)]
 pub enum Goal {
-    /// All but the window through which the rest is streamed, and at most so many chunks.
+    /// As much as fits beside the window that streams the rest, up to `most_chunks`.
     Scan { most_chunks: usize },
-    /// All of it, up to so many bytes, and as far as that leaves a layer's experts their room.
+    /// Up to `most_bytes` of the dense weights, always leaving room for one layer's experts.
     BesideExperts { most_bytes: u64, layer_bytes: u64 },
 }
 
-/// What the locker's thread shows the others.
+/// The locker thread's state, shared with the other threads.
 #[derive(Default)]
 pub struct Locked {
-    /// So many chunks from the start of the plan.
+    /// How many chunks are locked, counted from the start of the plan.
     pub count: AtomicUsize,
-    /// The room as it was when locking last paused; `None` until it first does.
+    /// The room when the locker last went to sleep; `None` until the initial locking has finished.
     pub room_bytes: Mutex<Option<u64>>,
-    /// The room that is beyond all that the plan needs.
+    /// The room that would remain with the whole plan locked.
     pub slack_bytes: AtomicU64,
     pub should_end: AtomicBool,
 }
@@ -53,7 +54,7 @@ pub struct Locker<'a> {
 }
 
 impl Locker<'_> {
-    /// Leaves nothing locked. Unparking its thread has it look at the room again.
+    /// Unlocks everything before it returns. Unparking its thread makes it measure the room again.
     pub fn run(&self) -> Result<()> {
         let outcome = self.keep_locked();
         self.locked.should_end.store(true, Relaxed);
@@ -74,7 +75,8 @@ impl Locker<'_> {
                 locked_bytes -= chunk.bytes.end - chunk.bytes.start;
             }
             self.locked.count.store(count, Relaxed);
-            // The slack keeps a heap that wavers from locking and unlocking the same chunk.
+            // The margin stops a fluctuating heap from locking and unlocking the same chunk
+            // repeatedly.
             if count < self.allowed(room_bytes.saturating_sub(CHUNK_BYTES / 4)) {
                 let chunk = &self.plan.chunks[count];
                 locked_bytes += chunk.bytes.end - chunk.bytes.start;
@@ -93,7 +95,7 @@ impl Locker<'_> {
                 .lock()
                 .into_iter()
                 .for_each(|mut shown| *shown = Some(room_bytes));
-            thread::park_timeout(LOOK_EVERY);
+            thread::park_timeout(RECHECK_EVERY);
         }
         Ok(())
     }

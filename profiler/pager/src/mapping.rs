@@ -1,4 +1,4 @@
-//! Our own mapping of a model, through which its pages are read, locked and let go.
+//! The pager's own mapping of a model, through which it reads, locks and releases pages.
 
 use std::{fs::File, io, ops::Range};
 
@@ -26,7 +26,7 @@ impl Mapping {
     /// Reads whole chunks, which costs the kernel far less for each byte.
     pub fn by_chunk(file: File) -> io::Result<Self> {
         let mut mapping = Self::by_page(file)?;
-        // Older kernels take the advice and still read page by page, which no call shows.
+        // Before 5.19 the kernel accepts MADV_HUGEPAGE but still reads page by page, with no error.
         let honours_advice = procfs::KernelVersion::current()
             .is_ok_and(|kernel| (kernel.major, kernel.minor) >= (5, 19));
         mapping.reads_huge = honours_advice
@@ -70,7 +70,7 @@ impl Mapping {
         self.map.len() as u64
     }
 
-    /// Takes the pages out of our page table. Locked ones stay.
+    /// Removes the pages from our page table, except locked ones.
     pub fn unmap(&self, bytes: &Range<u64>) {
         let (start, length) = span(bytes);
         // SAFETY: the mapping is shared and read-only, so its contents stay the same.
@@ -78,12 +78,13 @@ impl Mapping {
             unsafe { self.map.unchecked_advise_range(UncheckedAdvice::DontNeed, start, length) };
     }
 
-    /// Drops the pages that nobody maps.
+    /// Drops the pages that no process maps from the page cache.
     pub fn evict(&self, bytes: &Range<u64>) {
         self.advise(span(bytes), PosixFadviseAdvice::POSIX_FADV_DONTNEED);
     }
 
-    /// Begins to read what is not cached, and does not wait for it.
+    /// Starts reading what is not cached, without waiting. Does nothing if faults read whole
+    /// chunks.
     pub fn request(&self, bytes: &Range<u64>) {
         let (start, length) = span(bytes);
         for at in (0..length).step_by(self.request_bytes).filter(|_| !self.reads_huge) {

@@ -1,5 +1,5 @@
-//! Goes through a model as an engine does: tensor by tensor in the order of use, each shared among
-//! the threads. The kernel's readahead copes with that far worse than with a plain scan.
+//! Reads a model as an engine does: tensor by tensor in order of use, each split among the threads.
+//! The kernel's readahead handles that far worse than a sequential scan.
 
 use std::{
     fs::File,
@@ -21,9 +21,9 @@ use serde::{Deserialize, Serialize};
 /// The hidden subcommand that does this inside a memory limit.
 pub const COMMAND: &str = "replay-for-calibration";
 const PASSES: usize = 9;
-/// Until the large folios of the first read are gone.
+/// These first passes are not reported: the large folios of the first read are still cached.
 const SETTLING_PASSES: usize = 2;
-/// What a thread takes at a time: a few dozen rows of a matrix.
+/// One thread's unit of work: a few dozen rows of a matrix.
 const PIECE_BYTES: usize = 64 << 10;
 
 #[derive(Serialize, Deserialize)]
@@ -31,7 +31,7 @@ pub struct Job {
     pub model: PathBuf,
     pub tensors: Vec<Range<usize>>,
     pub threads: usize,
-    /// In place of a memory limit.
+    /// Evict the file after each pass, where no memory limit could be set.
     pub evicts: bool,
 }
 
@@ -45,10 +45,10 @@ pub fn run() -> Result<()> {
     let map = || unsafe { Mmap::map(&file) };
     let mut weights = map()?;
     for pass in 0..PASSES {
-        let watch = Stopwatch::start();
+        let timer = Stopwatch::start();
         step(&weights, &job);
         let bytes = job.tensors.iter().map(Range::len).sum::<usize>() as u64;
-        if let Some(speed) = watch.speed(bytes).filter(|_| pass >= SETTLING_PASSES) {
+        if let Some(speed) = timer.speed(bytes).filter(|_| pass >= SETTLING_PASSES) {
             status::send(&Status::Scanned { bytes_per_second: speed });
         }
         if job.evicts {
@@ -89,7 +89,8 @@ impl Stopwatch {
         Self(Instant::now(), read_bytes())
     }
 
-    /// Bytes a second from storage, by the kernel's count if it has one. `None` if few came.
+    /// Bytes a second from storage, by the kernel's I/O accounting if it has any. `None` if under a
+    /// quarter of `asked_bytes` came from storage.
     pub fn speed(&self, asked_bytes: u64) -> Option<u64> {
         let bytes = read_bytes().zip(self.1).map_or(asked_bytes, |(now, then)| now - then);
         (bytes >= asked_bytes / 4).then(|| (bytes as f64 / self.0.elapsed().as_secs_f64()) as u64)

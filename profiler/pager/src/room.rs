@@ -1,14 +1,14 @@
-//! How much memory the engine's own needs leave for weights.
+//! The room: how much memory is left for weights, beside the engine's other memory.
 
 use faultscope_sys::{cgroup::Cgroup, proc};
 
-/// One part in this many of the machine's memory is left to everything else.
+/// The machine's RAM divided by this is left for everything else.
 const SYSTEM_SHARE: u64 = 10;
 
 pub struct Room {
-    /// The tightest limit above the engine, with its size.
+    /// The cgroup with the tightest memory limit over the engine, and that limit.
     limit: Option<(Cgroup, u64)>,
-    /// The engine's own memory at its peak, if a trace shows it.
+    /// The peak of the engine's unevictable memory in an earlier trace, or 0 without one.
     expected_bytes: u64,
 }
 
@@ -29,7 +29,7 @@ impl Room {
     }
 }
 
-/// This is asked hundreds of times a second, so only the two lines that matter are parsed.
+/// Called hundreds of times a second, so only the two lines that matter are parsed.
 fn machine_bytes(locked_bytes: u64) -> Option<u64> {
     let text = std::fs::read_to_string("/proc/meminfo").ok()?;
     let bytes =

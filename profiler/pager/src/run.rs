@@ -1,5 +1,5 @@
-//! The pager at work. Its time is a row of stages, in each of which one plan is held. A stage ends
-//! when other files are wanted, or when a mixture comes to fit or ceases to.
+//! The pager's main loop. It runs in stages, each with one locking plan. A stage ends when the set
+//! of files in use changes, or when a mixture of experts starts or stops fitting in memory.
 
 use std::{
     sync::atomic::{AtomicBool, Ordering::Relaxed},
@@ -24,80 +24,82 @@ use super::{
     watch::Watch,
 };
 
-/// No engine fills new memory faster, for a second of CPU time.
+/// An upper bound on how fast an engine can fill new memory, per second of its CPU time.
 const FILL_BYTES_PER_SECOND: f64 = 4e9;
-/// An engine that fills memory as fast as it can takes longer than this to use up the reserve.
-const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
+/// Even at that rate, an engine takes longer than this to use up the reserve.
+const MIN_PAUSE: Duration = Duration::from_millis(5);
 const IDLE_PAUSE: Duration = Duration::from_millis(20);
-const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+const MAX_PAUSE: Duration = Duration::from_millis(100);
 
-/// What the pager has to tell while it runs.
+/// What the pager reports while it runs.
 pub enum News {
-    /// Locking has paused for the first time.
+    /// The initial locking has finished.
     Locked(Pinning),
     Remark(String),
-    /// Only in the role of `Trace`. The time is of `CLOCK_MONOTONIC`.
+    /// Sent only in `Role::Trace`. The time is from `CLOCK_MONOTONIC`.
     Routed {
         time_ns: u64,
         route: Route,
     },
 }
 
-/// What sets a stage apart.
+/// The settings of one stage. When they change, a new stage begins.
 #[derive(Clone, PartialEq)]
-struct Aim {
+struct Stage {
+    /// Whether each file is in use.
     files: Vec<bool>,
     pages_experts: bool,
 }
 
-/// What outlasts a stage.
+/// The state that is kept from one stage to the next.
 struct Run<'a> {
     pager: &'a Pager,
     stop: &'a AtomicBool,
-    tell: &'a dyn Fn(News),
+    notify: &'a dyn Fn(News),
     watch: Watch<'a>,
     focus: Focus,
-    /// The faults that feed the focus, with the process that they were last sought of.
+    /// The engine's pid and its fault events, which feed `focus`; no events if opening them failed.
     faults: Option<(u32, Option<Hits>)>,
     copies: Option<CopyWatch>,
     routes: RouteListener,
-    /// The engine's CPU time when the room was last looked at.
+    /// The engine's CPU time when the locker was last woken to measure the room.
     room_seen_at: Duration,
-    /// The state when the engine, with a model mapped, left least room; until then, the latest.
+    /// The result to report: the state when an engine with a mapped model left the least room, with
+    /// that room. Until a model is mapped, the latest state.
     tightest: Option<(Option<u64>, Pinning)>,
 }
 
 impl Pager {
     /// Runs until `stop` is set or the engine ends.
-    pub fn run(&self, stop: &AtomicBool, tell: &dyn Fn(News)) -> Result<Pinning> {
+    pub fn run(&self, stop: &AtomicBool, notify: &dyn Fn(News)) -> Result<Pinning> {
         let mut run = Run {
             pager: self,
             stop,
-            tell,
+            notify,
             watch: Watch::new(self.engine, &self.keys),
             focus: Focus::new(&self.sizes),
             faults: None,
-            // A trace shows copies by itself, and needs the CPU's few breakpoints.
+            // A trace detects copies itself, and needs the CPU's few hardware breakpoints.
             copies: (self.role == Role::Command).then(|| CopyWatch::new(self.sizes.iter().sum())),
             routes: RouteListener::default(),
             room_seen_at: Duration::ZERO,
             tightest: None,
         };
-        let mut aim = Some(run.aim(self.room.bytes(0), true));
-        while let Some(own) = aim {
-            aim = run.stage(&own)?;
+        let mut next = Some(run.choose(self.room.bytes(0), true));
+        while let Some(stage) = next {
+            next = run.run_stage(&stage)?;
         }
         Ok(run.tightest.map(|(_, pinning)| pinning).unwrap_or_default())
     }
 }
 
 impl Run<'_> {
-    /// Gives the next stage's aim, if there is to be one.
-    fn stage(&mut self, aim: &Aim) -> Result<Option<Aim>> {
+    /// Runs one stage. Returns the settings of the next, or `None` when the pager should exit.
+    fn run_stage(&mut self, stage: &Stage) -> Result<Option<Stage>> {
         let pager = self.pager;
-        let mixture = pager.mixture.as_ref().filter(|_| aim.pages_experts);
+        let mixture = pager.mixture.as_ref().filter(|_| stage.pages_experts);
         let scheme = mixture.map_or(&pager.whole, |(scheme, _)| scheme);
-        let (plan, mappings) = (&scheme.plan.of_files(&aim.files), &scheme.mappings[..]);
+        let (plan, mappings) = (&scheme.plan.of_files(&stage.files), &scheme.mappings[..]);
         let goal = match mixture {
             Some((_, table)) => Goal::BesideExperts {
                 most_bytes: pager.most_bytes,
@@ -114,7 +116,7 @@ impl Run<'_> {
             let mut experts = mixture
                 .map(|(_, table)| ExpertPager::start(scope, table, mappings, pager.can_release));
             if let Some((experts, engine)) = experts.as_ref().zip(self.watch.engine()) {
-                experts.empty_files(engine);
+                experts.evict_files(engine);
             }
             let locking = scope.spawn(|| locker.run());
             let mut streamer = (pager.can_release && experts.is_none())
@@ -128,9 +130,9 @@ impl Run<'_> {
                 {
                     break None;
                 }
-                self.look_at_engine(locked);
-                let next = locked.room_bytes().map(|room| self.aim(room, aim.pages_experts));
-                if next.as_ref().is_some_and(|next| next != aim) {
+                self.poll_engine(locked);
+                let next = locked.room_bytes().map(|room| self.choose(room, stage.pages_experts));
+                if next.as_ref().is_some_and(|next| next != stage) {
                     break next;
                 }
                 let pause = self.wake_locker_if_due(locked, locking.thread());
@@ -149,9 +151,9 @@ impl Run<'_> {
         })
     }
 
-    /// The margin that ends paging is wider than the one that begins it, so a heap that wavers
-    /// does not start stage after stage.
-    fn aim(&self, room_bytes: u64, pages_experts: bool) -> Aim {
+    /// Expert paging stops at a wider margin than it starts at, so that a fluctuating heap does not
+    /// restart the stage again and again.
+    fn choose(&self, room_bytes: u64, pages_experts: bool) -> Stage {
         let mut files = self.focus.files();
         files
             .iter_mut()
@@ -163,16 +165,17 @@ impl Run<'_> {
         let fits = bytes + margin <= room_bytes && bytes <= self.pager.most_bytes;
         let mut stacks = self.pager.mixture.iter().flat_map(|(_, table)| table.stacks());
         let has_experts = stacks.any(|stack| files[stack.file]);
-        Aim { pages_experts: has_experts && !fits, files }
+        Stage { pages_experts: has_experts && !fits, files }
     }
 
-    fn look_at_engine(&mut self, locked: &Locked) {
+    fn poll_engine(&mut self, locked: &Locked) {
         let Some(engine) = self.watch.engine().filter(|_| self.watch.has_run_lately()) else {
             return;
         };
         let remark = self.copies.as_mut().and_then(|copies| copies.update(engine));
-        remark.into_iter().for_each(|remark| (self.tell)(News::Remark(remark)));
-        // Where every file fits, or a mixture's parts take turns by chance, there is no focus to find.
+        remark.into_iter().for_each(|remark| (self.notify)(News::Remark(remark)));
+        // Tracking which files are in use is pointless if they all fit, and unreliable for a
+        // mixture, whose files are used at random.
         let pager = self.pager;
         let is_short = locked.room_bytes().is_some_and(|room| room < pager.sizes.iter().sum());
         let is_new = self.faults.as_ref().is_none_or(|(pid, _)| *pid != engine.pid);
@@ -181,7 +184,7 @@ impl Run<'_> {
             self.focus = Focus::new(&pager.sizes);
         }
         if let Some((_, Some(faults))) = &mut self.faults {
-            faults.cover_if_due();
+            faults.add_new_threads();
             faults.drain_faults(|address| {
                 engine
                     .place_of(address)
@@ -191,21 +194,22 @@ impl Run<'_> {
         }
     }
 
-    /// Wakes it when the engine could have filled the room to spare. Gives how long that can wait.
+    /// Wakes the locker once the engine has had enough CPU time to fill the spare room. Returns how
+    /// long to sleep before checking again.
     fn wake_locker_if_due(&mut self, locked: &Locked, locker: &Thread) -> Duration {
         let to_fill = Duration::from_secs_f64(
             locked.slack_bytes.load(Relaxed) as f64 / FILL_BYTES_PER_SECOND,
         );
-        if self.watch.cpu_time() >= self.room_seen_at + to_fill.max(SHORTEST_PAUSE / 2) {
+        if self.watch.cpu_time() >= self.room_seen_at + to_fill.max(MIN_PAUSE / 2) {
             self.room_seen_at = self.watch.cpu_time();
             locker.unpark();
         }
         let is_loading = self.watch.engine().is_none()
             || self.copies.as_ref().is_some_and(CopyWatch::is_watching);
         match self.watch.has_run_lately() {
-            true if is_loading => SHORTEST_PAUSE,
-            true => (to_fill / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE),
-            false => (to_fill / 4).clamp(IDLE_PAUSE, LONGEST_PAUSE),
+            true if is_loading => MIN_PAUSE,
+            true => (to_fill / 4).clamp(MIN_PAUSE, MAX_PAUSE),
+            false => (to_fill / 4).clamp(IDLE_PAUSE, MAX_PAUSE),
         }
     }
 
@@ -220,31 +224,32 @@ impl Run<'_> {
         if let Some(room_bytes) = locked.room_bytes() {
             experts.set_room(engine, room_bytes, plan.bytes(0..plan.chunks.len()));
         }
-        // An idle engine's first route or fault ends the wait, and until then its heap can take
-        // the experts' memory, which is not locked.
-        let patience = if self.watch.has_run_lately() { pause } else { LONGEST_PAUSE };
-        let heard = self.routes.listen(&self.watch, true, patience);
+        // A long wait is safe while the engine is idle: its first route or fault ends the wait, and
+        // until then its heap can take the experts' memory, which is not locked.
+        let timeout = if self.watch.has_run_lately() { pause } else { MAX_PAUSE };
+        let heard = self.routes.listen(&self.watch, true, timeout);
         heard.faults.iter().for_each(|&address| experts.fault(engine, address));
         if let Some((time_ns, route)) = heard.route {
             experts.route(engine, &route);
-            self.pass_on(time_ns, route);
+            self.report_route(time_ns, route);
         }
     }
 
-    /// A trace is to have the routes of a mixture that fits, too.
+    /// Waits for `pause`. Under `trace` it still records the routes of a mixture that needs no
+    /// paging.
     fn only_listen(&mut self, pause: Duration) {
         if self.pager.role != Role::Trace || self.pager.mixture.is_none() {
             self.routes = RouteListener::default();
             return thread::sleep(pause);
         }
         if let Some((time_ns, route)) = self.routes.listen(&self.watch, false, pause).route {
-            self.pass_on(time_ns, route);
+            self.report_route(time_ns, route);
         }
     }
 
-    fn pass_on(&self, time_ns: u64, route: Route) {
+    fn report_route(&self, time_ns: u64, route: Route) {
         if self.pager.role == Role::Trace {
-            (self.tell)(News::Routed { time_ns, route });
+            (self.notify)(News::Routed { time_ns, route });
         }
     }
 
@@ -252,18 +257,18 @@ impl Run<'_> {
         let Some(room_bytes) = locked.room_bytes() else { return };
         let mapped_room = self.watch.engine().map(|_| room_bytes);
         let paging = experts.and_then(ExpertPager::paging);
-        let is_news =
+        let should_replace =
             self.tightest.as_ref().is_none_or(|(least, before)| match (*least, mapped_room) {
                 (Some(least), Some(room)) => {
                     room < least
                         || (paging.is_some()
-                            && paging.map(|own| own.heard_by)
-                                != before.experts.map(|own| own.heard_by))
+                            && paging.map(|paging| paging.heard_by)
+                                != before.experts.map(|paging| paging.heard_by))
                 }
                 (Some(_), None) => false,
                 (None, _) => true,
             });
-        if !is_news {
+        if !should_replace {
             return;
         }
         let count = locked.count.load(Relaxed);
@@ -275,7 +280,7 @@ impl Run<'_> {
             experts: paging,
         };
         if self.tightest.replace((mapped_room, pinning.clone())).is_none() {
-            (self.tell)(News::Locked(pinning));
+            (self.notify)(News::Locked(pinning));
         }
     }
 }

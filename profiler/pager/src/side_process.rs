@@ -1,5 +1,5 @@
-//! Runs `faultscope pin` beside a command, inside its memory limit. Should memory run out, the
-//! kernel then kills a process that nothing depends on.
+//! Runs `faultscope pin` as a separate process inside a command's memory limit. If memory runs out,
+//! the kernel then kills a process that nothing depends on.
 
 use std::{
     os::unix::process::{CommandExt, ExitStatusExt},
@@ -27,7 +27,7 @@ const KILLED: &str =
 /// The process ends when its stdin closes, and so also when faultscope is killed.
 pub struct SideProcess {
     child: SideChild,
-    /// Passes the news on, and gives the status that ends it.
+    /// Forwards the process's updates, and returns its final status.
     listener: JoinHandle<Option<Status>>,
     asked: PinSize,
 }
@@ -41,13 +41,13 @@ pub struct Task<'a> {
 }
 
 pub struct Ending {
-    /// `None` when the process ended before it was told to.
+    /// `None` if the process exited before it was told to.
     pub pinning: Option<Pinning>,
     pub warning: Option<String>,
     pub was_killed: bool,
 }
 
-/// Why the process ended before it was told to.
+/// Why the process exited before it was told to.
 struct Failure {
     cause: String,
     was_killed: bool,
@@ -55,7 +55,7 @@ struct Failure {
 
 impl SideProcess {
     /// Returns once the process has accepted the request, with its warnings.
-    pub fn start(task: &Task, hear: impl Fn(News) + Send + 'static) -> Result<(Self, Vec<String>)> {
+    pub fn start(task: &Task, send: impl Fn(News) + Send + 'static) -> Result<(Self, Vec<String>)> {
         let &Task { role, engine, models, size, trace } = task;
         let role = role.to_possible_value().context("the role has no name")?;
         let mut command = Command::new("/proc/self/exe");
@@ -72,7 +72,7 @@ impl SideProcess {
             .map(|model| ("--model", model.as_path()))
             .chain(trace.map(|trace| ("--from", trace)));
         command.args(paths.flat_map(|(option, path)| [Path::new(option), path]));
-        // In a group of its own, where Ctrl-C, which is the engine's to interpret, does not reach.
+        // Its own process group keeps Ctrl-C away from it: only the engine decides what that means.
         command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null());
         let (child, mut statuses) =
             status::spawn(command).context("cannot start its side process")?;
@@ -84,8 +84,8 @@ impl SideProcess {
         let listener = thread::spawn(move || {
             statuses.find_map(|status| {
                 match status {
-                    Status::Remark { message } => hear(News::Remark(message)),
-                    Status::Routed { time_ns, route } => hear(News::Routed { time_ns, route }),
+                    Status::Remark { message } => send(News::Remark(message)),
+                    Status::Routed { time_ns, route } => send(News::Routed { time_ns, route }),
                     last => return Some(last),
                 }
                 None
@@ -125,7 +125,7 @@ fn shortfall(asked: PinSize, pinning: &Pinning) -> Option<String> {
 }
 
 impl Failure {
-    /// Waits for a process that sent `last_status` in place of the one that was due.
+    /// Waits for a process that sent `last_status` instead of the expected one.
     fn of(child: SideChild, last_status: Option<Status>) -> Self {
         let exit = child.wait();
         let was_killed = exit.as_ref().is_ok_and(|exit| exit.signal() == Some(libc::SIGKILL));

@@ -1,7 +1,7 @@
-//! Keeps up with which process is the engine, and what it maps.
+//! Tracks which process is the engine, and which models it maps.
 //!
-//! A process that has not run has not changed, and its CPU time is far cheaper to read than anything
-//! else about it. So an idle engine costs next to nothing, whatever the size of its model.
+//! A process that has not run cannot have changed, and its CPU time is far cheaper to read than its
+//! memory map. So an idle engine costs almost nothing to track, whatever the size of its model.
 
 use std::{
     sync::Arc,
@@ -13,11 +13,11 @@ use faultscope_sys::{clock, proc, stat::StatKey};
 use super::engine::Engine;
 
 const CLOCK_EVERY: Duration = Duration::from_millis(2);
-/// While the processes run, and while they seem not to.
-const LOOK_EVERY: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(2)];
-/// While no process maps a model.
+/// How often the memory map is re-read: after the processes have run, and while they seem idle.
+const REFRESH_EVERY: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(2)];
+/// The same, until some process first maps a model.
 const SEEK_EVERY: Duration = Duration::from_millis(20);
-/// Listing the descendants goes through every process of the machine.
+/// Listing the descendants reads /proc for every process on the machine, so it is done less often.
 const LIST_EVERY: Duration = Duration::from_millis(250);
 const LATELY: Duration = Duration::from_millis(50);
 
@@ -30,16 +30,16 @@ pub struct Watch<'a> {
     engine: Option<Arc<Engine>>,
     was_mapped: Vec<bool>,
     has_ended: bool,
-    /// Of the family together. It never goes back.
+    /// The total CPU time of `family`. It never decreases, even when a member exits.
     cpu_time: Duration,
     last_reading: Duration,
     read_at: Instant,
     ran_at: Instant,
-    looked_at: Instant,
+    refreshed_at: Instant,
 }
 
 impl<'a> Watch<'a> {
-    /// Without a root there is nothing to watch, and every file is wanted for ever.
+    /// Without a root process there is nothing to track, and no file ever counts as dropped.
     pub fn new(root: Option<u32>, keys: &'a [StatKey]) -> Self {
         let now = Instant::now();
         let mut watch = Self {
@@ -54,9 +54,9 @@ impl<'a> Watch<'a> {
             last_reading: Duration::ZERO,
             read_at: now,
             ran_at: now,
-            looked_at: now,
+            refreshed_at: now,
         };
-        watch.look();
+        watch.refresh();
         watch
     }
 
@@ -70,13 +70,13 @@ impl<'a> Watch<'a> {
             self.cpu_time += reading.saturating_sub(self.last_reading);
             (self.last_reading, self.ran_at) = (reading, self.read_at);
         }
-        let pause = match self.ran_at > self.looked_at {
+        let pause = match self.ran_at > self.refreshed_at {
             true if self.engine.is_none() && !self.was_mapped.contains(&true) => SEEK_EVERY,
-            true => LOOK_EVERY[0],
-            false => LOOK_EVERY[1],
+            true => REFRESH_EVERY[0],
+            false => REFRESH_EVERY[1],
         };
-        if self.looked_at.elapsed() >= pause {
-            self.look();
+        if self.refreshed_at.elapsed() >= pause {
+            self.refresh();
         }
     }
 
@@ -101,8 +101,8 @@ impl<'a> Watch<'a> {
         self.was_mapped[file] && !self.engine().is_some_and(|engine| engine.maps(file))
     }
 
-    fn look(&mut self) {
-        self.looked_at = Instant::now();
+    fn refresh(&mut self) {
+        self.refreshed_at = Instant::now();
         let Some(root) = self.root else { return };
         self.has_ended = proc::text(root, "status").map_or(true, |text| text.contains("(zombie)"));
         let known = self.engine.take().and_then(|engine| Engine::of(engine.pid, self.keys));
@@ -126,7 +126,7 @@ fn family_of(root: u32) -> Vec<u32> {
         Vec::from_iter(pids.filter_map(|pid| Some((pid, proc::status_number(pid, "PPid")?))));
     let (mut family, mut next) = (vec![root], 0);
     while let Some(&parent) = family.get(next) {
-        family.extend(parents.iter().filter(|(_, own)| *own == parent).map(|(pid, _)| pid));
+        family.extend(parents.iter().filter(|(_, ppid)| *ppid == parent).map(|(pid, _)| pid));
         next += 1;
     }
     family

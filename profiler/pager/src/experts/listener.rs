@@ -1,7 +1,7 @@
-//! Hears which experts an engine is about to use.
+//! Finds out which experts an engine is about to use.
 //!
-//! A breakpoint gives each layer's route a moment before the layer touches its experts. Until one
-//! has come, which on an unknown engine is for ever, faults are listened for as well.
+//! A breakpoint gives each layer's route just before the layer touches its experts. Page faults are
+//! sampled too until the first route arrives, which never happens with an unknown engine.
 
 use std::time::Duration;
 
@@ -16,21 +16,21 @@ pub struct RouteListener {
     pid: Option<u32>,
     calls: Option<Hits>,
     faults: Option<Hits>,
-    /// Whether faults are, or were, listened for.
+    /// Whether opening the fault events has been tried for this pid.
     has_tried_faults: bool,
 }
 
 #[derive(Default)]
 pub struct Heard {
-    /// With its time.
+    /// The newest route, with its `CLOCK_MONOTONIC` time.
     pub route: Option<(u64, Route)>,
-    /// Their addresses.
+    /// The address of each fault.
     pub faults: Vec<u64>,
 }
 
 impl RouteListener {
-    /// Returns as soon as something is heard, or after `patience`.
-    pub fn listen(&mut self, watch: &Watch, wants_faults: bool, patience: Duration) -> Heard {
+    /// Returns as soon as there is a route or a fault, or after `timeout`.
+    pub fn listen(&mut self, watch: &Watch, wants_faults: bool, timeout: Duration) -> Heard {
         let pid = watch.engine().map(|engine| engine.pid);
         if pid != self.pid {
             scheduling::hasten_this_thread();
@@ -44,9 +44,9 @@ impl RouteListener {
         }
         let mut all = Vec::from_iter(self.calls.iter_mut().chain(&mut self.faults));
         if watch.has_run_lately() {
-            all.iter_mut().for_each(|hits| hits.cover_if_due());
+            all.iter_mut().for_each(|hits| hits.add_new_threads());
         }
-        Hits::await_any(all, patience);
+        Hits::await_any(all, timeout);
         let mut heard =
             Heard { route: self.calls.as_mut().and_then(newest_route), faults: Vec::new() };
         self.faults.take_if(|_| heard.route.is_some() || !wants_faults);
@@ -57,8 +57,8 @@ impl RouteListener {
     }
 }
 
-/// The engine is not held, and soon puts a route's memory to other use. So only its newest call is
-/// read, and what was read counts only if no call has followed.
+/// The engine keeps running, and soon reuses the memory that holds a route. So only the newest call
+/// is read, and the result is trusted only if no later call has arrived meanwhile.
 fn newest_route(calls: &mut Hits) -> Option<(u64, Route)> {
     let pid = calls.pid;
     let memory = |address, buffer: &mut [u8]| proc::read_into(pid, address, buffer);

@@ -1,7 +1,7 @@
-//! Carries out the expert cache's orders on a running engine.
+//! Applies the expert cache's decisions to a running engine.
 //!
-//! Experts are not locked. The pager lets go of as much as it fetches, so the kernel never has to
-//! choose, and each page is spared a second mapping.
+//! Experts are not locked. The pager releases as much as it fetches, so the kernel never has to
+//! choose what to evict, and the pages need no second mapping.
 
 mod listener;
 mod releaser;
@@ -27,15 +27,16 @@ use releaser::{Helper, Releaser};
 
 use super::{engine::Engine, mapping::Mapping};
 
-/// One layer is cleared of strays after this many routes.
-const TIDY_EVERY_ROUTES: usize = 5;
-/// An expert's slices take many faults, and need fetching at the first only.
+/// After this many routes, one layer's stray experts are released; see `release_strays`.
+const CLEAN_EVERY_ROUTES: usize = 5;
+/// One expert causes many faults, and only the first needs to trigger a fetch.
 const REFETCH_AFTER: Duration = Duration::from_millis(50);
 
 pub struct ExpertPager<'a> {
     table: &'a ExpertTable,
     mappings: &'a [Mapping],
-    /// `None` where pages cannot be taken from the engine, so that the kernel chooses what stays.
+    /// `None` if the engine's pages cannot be reclaimed; the kernel then chooses what stays
+    /// resident.
     cache: Option<ExpertCache<'a>>,
     releaser: Releaser<'a>,
     helper: Helper,
@@ -77,9 +78,9 @@ impl<'a> ExpertPager<'a> {
         }
     }
 
-    /// The kernel's readahead makes folios that span dense weights and experts, and such a folio
-    /// can be neither locked nor let go in part. So paging begins with none of them cached.
-    pub fn empty_files(&self, engine: &Engine) {
+    /// Kernel readahead creates folios that span both dense weights and experts, and a folio cannot
+    /// be partly locked or partly released. So paging starts by evicting these files.
+    pub fn evict_files(&self, engine: &Engine) {
         let mut files = Vec::from_iter(self.table.stacks().map(|stack| stack.file));
         files.sort_unstable();
         files.dedup();
@@ -88,7 +89,7 @@ impl<'a> ExpertPager<'a> {
         }
     }
 
-    /// `room_bytes` is for all the weights.
+    /// `room_bytes` is the room for all weights, dense ones included.
     pub fn set_room(&mut self, engine: &Arc<Engine>, room_bytes: u64, dense_bytes: u64) {
         self.room_bytes =
             pin::room_for_experts(self.table, room_bytes, dense_bytes, procfs::page_size());
@@ -103,7 +104,7 @@ impl<'a> ExpertPager<'a> {
         let layers = self.table.layers();
         let chosen = Vec::from_iter(layers[index].routed(route).map(|(id, _)| id));
         if self.routes == 0 {
-            // Loading has left whatever it read last.
+            // Loading left the experts that it read last in the page cache.
             layers.iter().for_each(|layer| self.release_strays(engine, layer));
         }
         self.routes += 1;
@@ -112,18 +113,20 @@ impl<'a> ExpertPager<'a> {
         self.release(engine, orders.release_first);
         self.releaser.begin(&self.helper, engine, orders.release_after);
         self.fetch(&orders.fetch);
-        // Something else may have evicted those that are held, and asking costs little.
+        // The kernel may have evicted experts that the cache holds, and requesting them again is
+        // cheap.
         self.fetch(&Vec::from_iter(chosen.into_iter().filter(|id| !orders.fetch.contains(id))));
         self.fetch(&orders.fetch_ahead);
         self.releaser.finish(engine);
-        let untidy = self.routes / TIDY_EVERY_ROUTES % layers.len();
-        // The engine may be in the next layer by now, with experts that are yet to be heard of.
-        if self.routes.is_multiple_of(TIDY_EVERY_ROUTES) && untidy != (index + 1) % layers.len() {
-            self.release_strays(engine, &layers[untidy]);
+        let due = self.routes / CLEAN_EVERY_ROUTES % layers.len();
+        // Skip the next layer: the engine may be in it already, using experts whose route is
+        // unread.
+        if self.routes.is_multiple_of(CLEAN_EVERY_ROUTES) && due != (index + 1) % layers.len() {
+            self.release_strays(engine, &layers[due]);
         }
     }
 
-    /// A fault on one slice names the expert, whose other slices will be needed next.
+    /// A fault on one slice identifies the expert, whose other slices will be needed next.
     pub fn fault(&mut self, engine: &Engine, address: u64) {
         let Some((file, offset)) = engine.place_of(address) else { return };
         let Some((id, _)) = self.table.within(file, offset..offset + 1).next() else { return };
@@ -133,7 +136,7 @@ impl<'a> ExpertPager<'a> {
         }
     }
 
-    /// `ids` are of one layer, and in order. Their slices are asked for in the order of use.
+    /// `ids` must be sorted, and of one layer. Their slices are requested in order of use.
     fn fetch(&self, ids: &[ExpertId]) {
         let Some(&first) = ids.first() else { return };
         let layer = self.table.layer_of(first);
@@ -147,7 +150,8 @@ impl<'a> ExpertPager<'a> {
         self.releaser.finish(engine);
     }
 
-    /// Lets go of what the kernel read of its own accord, when the engine was at an expert first.
+    /// Releases experts that are not in our cache, which the kernel read when the engine faulted
+    /// first.
     fn release_strays(&self, engine: &Engine, layer: &Layer) {
         let Some(cache) = &self.cache else { return };
         self.releaser.experts(
@@ -158,7 +162,7 @@ impl<'a> ExpertPager<'a> {
     }
 }
 
-/// Experts that lie side by side, by their numbers in the layer.
+/// Groups `ids` into ranges of adjacent experts, numbered within the layer.
 fn runs(layer: &Layer, ids: &[ExpertId]) -> impl Iterator<Item = Range<u32>> {
     let runs = ids.chunk_by(|a, b| a + 1 == *b);
     runs.map(|run| layer.number_of(run[0])..layer.number_of(run[0]) + run.len() as u32)

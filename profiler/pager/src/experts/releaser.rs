@@ -1,7 +1,7 @@
-//! Takes experts out of the engine's page table and out of the page cache.
+//! Removes experts from the engine's page table and from the page cache.
 //!
-//! That costs more CPU time than fetching them, and the engine waits for both. So a second thread
-//! begins on it while the first is still fetching.
+//! That costs more CPU time than fetching them, and the engine waits for both. So a helper thread
+//! starts releasing while the pager's thread is still fetching.
 
 use std::{
     ops::Range,
@@ -22,7 +22,7 @@ pub struct Releaser<'a> {
     pending: Arc<Mutex<Vec<ExpertId>>>,
 }
 
-/// The second thread. It ends when this is dropped.
+/// The handle of the helper thread, which exits when this is dropped.
 pub struct Helper(mpsc::Sender<Arc<Engine>>);
 
 impl<'a> Releaser<'a> {
@@ -32,15 +32,15 @@ impl<'a> Releaser<'a> {
         mappings: &'a [Mapping],
     ) -> (Self, Helper) {
         let releaser = Self { table, mappings, pending: Arc::default() };
-        let (own, (helper, calls)) = (releaser.clone(), mpsc::channel::<Arc<Engine>>());
+        let (copy, (helper, calls)) = (releaser.clone(), mpsc::channel::<Arc<Engine>>());
         scope.spawn(move || {
             scheduling::hasten_this_thread();
-            calls.iter().for_each(|engine| own.finish(&engine));
+            calls.iter().for_each(|engine| copy.finish(&engine));
         });
         (releaser, Helper(helper))
     }
 
-    /// Has the helper begin on these. [`Self::finish`] must follow before anything else is fetched.
+    /// Hands these experts to the helper. [`Self::finish`] must follow before the next route.
     pub fn begin(&self, helper: &Helper, engine: &Arc<Engine>, ids: Vec<ExpertId>) {
         if !ids.is_empty()
             && let Ok(mut pending) = self.pending.lock()
@@ -50,21 +50,21 @@ impl<'a> Releaser<'a> {
         }
     }
 
-    /// Releases those that the other thread has not taken.
+    /// Releases the pending experts that the other thread has not taken yet.
     pub fn finish(&self, engine: &Engine) {
         for id in std::iter::from_fn(|| self.pending.lock().ok()?.pop()) {
             self.experts(engine, self.table.layer_of(id), &[id]);
         }
     }
 
-    /// `ids` are in order.
+    /// `ids` must be sorted.
     pub fn experts(&self, engine: &Engine, layer: &Layer, ids: &[ExpertId]) {
         for stack in &layer.stacks {
             runs(layer, ids).for_each(|run| self.bytes(engine, stack.file, stack.slices(run)));
         }
     }
 
-    /// A page at either end may hold a neighbour's bytes too, and stays.
+    /// Releases whole pages only, since a partial page at either end may hold a neighbour's bytes.
     pub fn bytes(&self, engine: &Engine, file: usize, bytes: Range<u64>) {
         let page_size = procfs::page_size();
         let pages = bytes.start.next_multiple_of(page_size)..bytes.end / page_size * page_size;

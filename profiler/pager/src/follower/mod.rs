@@ -1,10 +1,10 @@
-//! Keeps a window of the weights that are not locked moving with the engine's scan: read in large
-//! requests ahead of it, and released behind it, so that the kernel never has to choose.
+//! Streams the unlocked weights through a window that moves with the engine's scan. They are read
+//! in large requests ahead of it and released behind it, so the kernel never chooses what to evict.
 //!
-//! The engine's page table tells where it is. A released chunk is not mapped there, and is again
-//! once the engine touches it.
+//! The engine's position comes from its page table: a released chunk stays unmapped there until the
+//! engine touches it again.
 //!
-//! [`Follower`] only decides. Whatever it asks of the kernel goes through [`Paging`].
+//! [`Follower`] only decides. All kernel access goes through [`Paging`], which tests simulate.
 
 mod streaming;
 #[cfg(test)]
@@ -22,10 +22,10 @@ use faultscope_analysis::advice::pin::{AHEAD_CHUNKS, BEHIND_CHUNKS};
 const ACTIVE_PAUSE: Duration = Duration::from_micros(500);
 const IDLE_PAUSE: Duration = Duration::from_millis(10);
 const IDLE_AFTER: Duration = Duration::from_millis(500);
-/// Without progress for this long, the engine is looked for in the whole scan.
+/// After this long without progress, the whole scan is searched for the engine's position.
 const LOST_AFTER: Duration = Duration::from_millis(20);
-/// A search takes a tenth of this for each chunk, and waits until the engine has computed as long.
-/// So an engine that is nearly idle is hardly ever searched for.
+/// The engine must use this much CPU time per chunk between searches, about ten times what a search
+/// costs. So a nearly idle engine is rarely searched for.
 const SEARCH_CPU_TIME_A_CHUNK: Duration = Duration::from_micros(20);
 
 /// What a follower can see and do. A chunk is an index into the plan's chunks.
@@ -36,7 +36,7 @@ pub trait Paging {
     fn has_mapped(&self, chunk: usize) -> bool;
     /// Starts reading the chunk into the page cache.
     fn fetch(&mut self, chunk: usize);
-    /// Takes the chunk out of the engine's page table and out of the page cache.
+    /// Removes the chunk from the engine's page table and from the page cache.
     fn release(&mut self, chunk: usize);
 }
 
@@ -47,7 +47,7 @@ pub struct Follower<'a> {
     ring: Vec<usize>,
     /// The chunks below this number are locked.
     locked: usize,
-    /// The place in the ring that the engine reaches next.
+    /// The index in `ring` that the engine will reach next.
     next: usize,
     /// The chunks that were fetched, and that the engine has not reached.
     ahead: Vec<usize>,
@@ -55,7 +55,7 @@ pub struct Follower<'a> {
     behind: VecDeque<usize>,
     moved_at: Instant,
     searched_at: Instant,
-    /// The engine's CPU time then.
+    /// The engine's CPU time at the last search.
     searched_at_cpu: Duration,
 }
 
@@ -75,7 +75,7 @@ impl<'a> Follower<'a> {
         }
     }
 
-    /// Gives how long to wait before the next call.
+    /// Returns how long to wait before the next call.
     pub fn follow(&mut self, paging: &mut impl Paging, locked: usize) -> Duration {
         if locked != self.locked {
             self.resize(locked);
@@ -132,7 +132,8 @@ impl<'a> Follower<'a> {
         self.moved_at = now;
     }
 
-    /// The engine stands at the end of the longest stretch that it has mapped. The rest is stale.
+    /// Takes the end of the longest mapped stretch as the engine's position, and releases the other
+    /// mapped chunks as stale.
     fn search(&mut self, paging: &mut impl Paging) {
         let strays = self.reached(paging, self.ring.len());
         let longest = strays.chunk_by(|a, b| b - a <= 2).max_by_key(|stretch| stretch.len());

@@ -1,4 +1,4 @@
-//! Carries out a follower's decisions on a running engine.
+//! Applies a follower's decisions to a running engine.
 
 use std::{
     sync::{Arc, Mutex, atomic::Ordering::Relaxed, mpsc},
@@ -13,7 +13,7 @@ use crate::{engine::Engine, locker::Locked, mapping::Mapping, watch::Watch};
 
 pub const READERS: usize = 2;
 
-/// Its reading threads end when it is dropped.
+/// A follower and its reader threads, which exit when this is dropped.
 pub struct Streamer<'a> {
     follower: Follower<'a>,
     plan: &'a PinPlan,
@@ -34,12 +34,12 @@ impl<'a> Streamer<'a> {
         Self { follower: Follower::new(&plan.scan, Instant::now()), plan, mappings, fetches }
     }
 
-    /// Until locking has first paused, what is not locked may yet be.
+    /// False until the initial locking has finished, since an unlocked chunk may still get locked.
     pub fn has_work(&self, locked: &Locked) -> bool {
         locked.room_bytes().is_some() && locked.count.load(Relaxed) < self.plan.scan.len()
     }
 
-    /// Gives how long to wait before the next call.
+    /// Returns how long to wait before the next call.
     pub fn follow(&mut self, engine: &Engine, watch: &Watch, locked: &Locked) -> Duration {
         if !watch.has_run_lately() {
             return Duration::MAX;
@@ -78,7 +78,7 @@ impl Paging for Streaming<'_> {
 
     fn release(&mut self, chunk: usize) {
         let chunk = &self.chunks[chunk];
-        // The kernel pages out only what one process maps.
+        // `MADV_PAGEOUT` skips pages that several processes map, so drop our own mapping first.
         self.mappings[chunk.file].unmap(&chunk.bytes);
         self.engine.page_out(chunk.file, chunk.bytes.clone());
         self.mappings[chunk.file].evict(&chunk.bytes);

@@ -1,4 +1,4 @@
-//! The follower beside a simulated engine, page cache and clock.
+//! Tests the follower against a simulated engine, page cache and clock.
 
 use std::collections::BTreeSet;
 
@@ -47,7 +47,7 @@ struct Simulation<'a> {
 }
 
 impl<'a> Simulation<'a> {
-    /// The follower has had its first turn.
+    /// Also calls the follower once.
     fn new(scan: &'a [usize], locked: usize) -> Self {
         let (now, (mapped, cached, fetched, released)) = (Instant::now(), Default::default());
         let machine =
@@ -62,7 +62,7 @@ impl<'a> Simulation<'a> {
         self.follower.follow(&mut self.machine, self.locked)
     }
 
-    /// Touches the chunks with a turn of the follower after each. Gives those that were not cached.
+    /// Touches the chunks, calling the follower after each. Returns those that were not cached.
     fn scan(&mut self, chunks: impl IntoIterator<Item = usize>) -> Vec<usize> {
         let mut missed = Vec::new();
         for chunk in chunks {

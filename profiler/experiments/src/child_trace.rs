@@ -1,4 +1,4 @@
-//! Traces a command in another faultscope, for the commands that make several runs.
+//! Runs `faultscope trace` as a child process, for the commands that make several runs.
 
 use std::{
     env,
@@ -16,14 +16,14 @@ use faultscope_host::{
 };
 use faultscope_trace::Reader;
 
-/// The statuses with which `trace` says that the command never ran.
+/// The exit statuses of `trace` that mean that the command never ran.
 const NOT_RUN: std::ops::RangeInclusive<i32> = 125..=127;
 
 pub struct TracedRun {
     pub report: Report,
     pub stdout: String,
     pub stderr: String,
-    /// What went wrong in the tracer after it had begun the trace, such as a full disk.
+    /// The tracer's own error after it had started the trace, such as a full disk.
     pub tracer_error: Option<String>,
 }
 
@@ -34,14 +34,14 @@ impl TracedRun {
     }
 }
 
-/// A command that failed or was killed still has its run.
+/// Succeeds even if the command failed or was killed, as long as it left a trace.
 pub fn trace(
     options: &[impl AsRef<OsStr>],
     command: &[impl AsRef<OsStr>],
     trace: &Path,
 ) -> Result<TracedRun> {
     try_out(trace, Kind::Trace)?;
-    // An earlier trace must not pass for this run's.
+    // A stale trace must not be mistaken for this run's.
     let _ = as_invoker(|| Ok(std::fs::remove_file(trace)?));
     let mut tracer = Command::new(env::current_exe()?);
     tracer.args(["trace", "--quiet"]).args(options).arg("-o").arg(trace).arg("--").args(command);
@@ -54,7 +54,7 @@ pub fn trace(
     let [stdout, stderr] =
         [&ran.stdout, &ran.stderr].map(|bytes| String::from_utf8_lossy(bytes).into_owned());
     if !trace.exists() && ran.status.code().is_none_or(|code| NOT_RUN.contains(&code)) {
-        // A tracer on another device has no channel to here, so its stderr is quoted.
+        // A tracer on another device has no status channel, so quote its stderr instead.
         let ended = || quoting(format!("the trace ended with {}", ran.status), &stderr);
         bail!(tracer_error.unwrap_or_else(ended));
     }
@@ -62,7 +62,7 @@ pub fn trace(
     Ok(TracedRun { report, stdout, stderr, tracer_error })
 }
 
-/// Adds the last line of `stderr` to `message`, since a program that fails says why last.
+/// Appends the last line of `stderr` to `message`, since that is usually the error.
 pub fn quoting(message: String, stderr: &str) -> String {
     match stderr.trim_end().lines().last() {
         Some(line) => format!("{message} ({line})"),

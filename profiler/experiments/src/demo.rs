@@ -29,7 +29,7 @@ pub struct Demo {
 pub struct DemoRuns {
     /// Each run's name and report, in order.
     pub runs: Vec<(String, Report)>,
-    /// Why there is no run short of memory. Not every user may set a limit.
+    /// Why the memory-limited run is missing. Not every user may set a limit.
     pub limit_error: Option<anyhow::Error>,
 }
 
@@ -58,9 +58,9 @@ impl Demo {
 }
 
 fn trace(model: &Path, output: &Path, options: &[&str]) -> Result<Report> {
-    let is_own = |word: &String| word.ends_with(MODEL_NAME);
+    let is_ours = |word: &String| word.ends_with(MODEL_NAME);
     ensure!(
-        Reader::open(output).map_or(true, |earlier| earlier.header().command.iter().any(is_own)),
+        Reader::open(output).map_or(true, |earlier| earlier.header().command.iter().any(is_ours)),
         "{} is not the demo's trace, and is left as it is; choose another folder with --dir",
         output.display()
     );
@@ -77,7 +77,7 @@ fn trace(model: &Path, output: &Path, options: &[&str]) -> Result<Report> {
     Ok(run.report)
 }
 
-/// A file in memory could be neither cold nor evicted.
+/// The folder must not be on tmpfs, whose files cannot be evicted.
 fn choose_folder(given: Option<&Path>, user: &Option<Invoker>) -> Result<PathBuf> {
     let usable = |folder: &Path| -> Result<PathBuf> {
         fs::create_dir_all(folder)?;
@@ -104,7 +104,7 @@ fn choose_folder(given: Option<&Path>, user: &Option<Invoker>) -> Result<PathBuf
     {
         return Ok(folder);
     }
-    // Anyone can plant a name in these, so the folder gets a new one.
+    // These are world-writable, so a fixed name could be taken by another user. Use a random one.
     let fresh =
         |shared| tempfile::Builder::new().prefix("faultscope-demo-").tempdir_in(shared).ok();
     let mut folders = ["/var/tmp", "/data/local/tmp", "/tmp"].into_iter().filter_map(fresh);

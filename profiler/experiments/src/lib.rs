@@ -1,4 +1,4 @@
-//! Whatever makes several runs and compares them.
+//! The commands that trace several runs and compare them: `sweep`, `demo` and `fit --verify`.
 
 pub mod child_trace;
 #[cfg(target_os = "linux")]

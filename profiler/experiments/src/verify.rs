@@ -1,4 +1,4 @@
-//! `fit --verify`: runs the command at each size.
+//! `fit --verify`: runs the command under each memory limit that `fit` made a prediction for.
 
 use std::ffi::OsString;
 
@@ -9,8 +9,8 @@ use faultscope_text::{terminal, units::Bytes};
 
 use super::{child_trace, sweep::plan};
 
-/// Adds a measurement to each point that can run. The command is never the trace's own: that has
-/// lost its prompt, and may be a stranger's.
+/// Adds a measurement to each point that is predicted to run. The command stored in the trace is
+/// never used: its prompt is masked, and the trace may be untrusted.
 pub fn verify(fit: &mut Fit, command: &[OsString], trace_options: &str) -> Result<()> {
     let more = plan::words(trace_options)?;
     let folder =

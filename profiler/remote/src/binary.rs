@@ -16,16 +16,16 @@ pub struct Binary {
 }
 
 impl Binary {
-    /// That of `--device-binary`, which need not be static.
+    /// Reads the `--device-binary`, which need not be static.
     pub fn given(path: &Path) -> Result<Self> {
         Self::read(path).with_context(|| format!("--device-binary {}", path.display()))
     }
 
-    /// `machine` is as `uname -m` has it.
+    /// `machine` is the output of `uname -m`.
     pub fn for_machine(machine: &str, given: Option<Self>) -> Result<Self> {
         let wanted = match machine {
             "x86_64" => "x86_64",
-            // A 64-bit kernel calls itself armv8l to a 32-bit shell.
+            // A 64-bit kernel reports armv8l to a 32-bit shell.
             "aarch64" | "arm64" | "armv8l" => "aarch64",
             _ => bail!("the device is {machine}; faultscope needs a 64-bit Arm or x86 kernel"),
         };
@@ -44,7 +44,7 @@ impl Binary {
     }
 
     fn installed(myself: &Path, wanted: &str) -> Result<Self> {
-        // On a Mac this program is no ELF file.
+        // On a Mac this program is not an ELF file.
         let own = Self::read(myself).ok();
         if let Some(own) = own.filter(|own| own.is_static && own.architecture == wanted) {
             return Ok(own);
@@ -62,7 +62,7 @@ impl Binary {
     fn read(path: &Path) -> Result<Self> {
         const NOT_ELF: &str = "it is not a Linux program; name one that `cargo xtask dist` built";
         ensure!(path.metadata()?.is_file(), NOT_ELF);
-        // Looked at first, so that a model named by mistake is not read whole.
+        // Check the magic first, so that a model named by mistake is not read into memory.
         let mut magic = [0; 4];
         let read = std::io::Read::read_exact(&mut fs::File::open(path)?, &mut magic);
         ensure!(read.is_ok() && magic == *b"\x7fELF", NOT_ELF);
@@ -109,7 +109,7 @@ mod tests {
     }
 
     #[test]
-    fn itself_is_taken_only_when_static_and_matching() {
+    fn the_running_binary_is_chosen_only_when_static_and_matching() {
         let folder = tempfile::tempdir().unwrap();
         let [myself, arm] =
             ["faultscope", "faultscope-aarch64"].map(|name| folder.path().join(name));

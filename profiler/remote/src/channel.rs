@@ -9,12 +9,13 @@ use std::{
 
 use anyhow::{Result, bail};
 
-/// The most that one message takes of a stream or a file.
+/// The most bytes of a stream or a file that one message carries.
 pub const PIECE_BYTES: usize = 1 << 16;
 /// More than any command line.
 const MAX_MESSAGE_BYTES: u32 = 1 << 24;
 const HEARTBEAT: Duration = Duration::from_secs(5);
-/// A cable that is pulled closes no socket. A device that thrashes needs this much patience.
+/// An unplugged cable closes no socket, so silence means a lost link. A thrashing device can be
+/// silent for nearly this long.
 const MAX_SILENCE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -22,28 +23,29 @@ pub enum Kind {
     Heartbeat,
     /// From the host: the subcommand and its arguments, each followed by a NUL.
     Start,
-    /// From the host; empty at the end. Each waits for `StdinTaken`, so none holds up a signal.
+    /// From the host; empty at EOF. The next waits for `StdinTaken`, so input never delays a
+    /// signal.
     Stdin,
     /// From the host: the signal's name.
     Signal,
-    /// From the host.
+    /// From the host: its stdout has no reader any more.
     StdoutClosed,
-    /// From the host: the trace is safe there.
+    /// From the host: it has stored the trace, so the device's copy can be removed.
     Kept,
-    /// The path of the trace.
+    /// From the agent, like all below: the trace's path on the device.
     Started,
     StdinTaken,
     Stdout,
     Stderr,
     Trace,
-    /// The exit status. The whole trace came before it.
+    /// The exit status, sent after the whole trace.
     Ended,
     /// The recording has begun.
     Ready,
 }
 
 impl Kind {
-    fn numbered(number: u8) -> Option<Self> {
+    fn from_byte(number: u8) -> Option<Self> {
         use Kind::*;
         let from_host = [Heartbeat, Start, Stdin, Signal, StdoutClosed, Kept];
         let from_agent = [Started, StdinTaken, Stdout, Stderr, Trace, Ended, Ready];
@@ -77,9 +79,9 @@ impl Channel {
         let sender = Sender(Arc::new(Mutex::new(output)));
         let (inbox, received) = mpsc::sync_channel(16);
         thread::spawn(move || while inbox.send(read(&mut input)).is_ok() {});
-        let heart = sender.clone();
+        let heartbeats = sender.clone();
         thread::spawn(move || {
-            while heart.send(Kind::Heartbeat, &[]).is_ok() {
+            while heartbeats.send(Kind::Heartbeat, &[]).is_ok() {
                 thread::sleep(HEARTBEAT);
             }
         });
@@ -105,7 +107,7 @@ pub fn read(input: &mut impl Read) -> Result<Message> {
     fill(&mut head)?;
     let [number, length @ ..] = head;
     let (Some(kind), length @ ..=MAX_MESSAGE_BYTES) =
-        (Kind::numbered(number), u32::from_le_bytes(length))
+        (Kind::from_byte(number), u32::from_le_bytes(length))
     else {
         bail!("the link garbled a message");
     };
@@ -129,7 +131,7 @@ mod tests {
     }
 
     #[test]
-    fn stray_or_cut_bytes_are_no_message() {
+    fn stray_or_truncated_bytes_are_rejected() {
         for bytes in [&b"Welcome!\n"[..], &[1, 255, 255, 255, 255], &[1, 2, 0, 0, 0, 7]] {
             assert!(read(&mut &*bytes).is_err(), "{bytes:?}");
         }

@@ -1,4 +1,5 @@
-//! Makes a device ready: privileges, a folder, the binary. The scripts need only toybox or BusyBox.
+//! Prepares a device: gains root, creates a folder and pushes the binary. The scripts need only
+//! toybox or BusyBox.
 
 use anyhow::{Context, Result, bail, ensure};
 use faultscope_host::package::Package;
@@ -30,12 +31,12 @@ pub struct Device<'a> {
 }
 
 impl<'a> Device<'a> {
-    pub fn survey(shell: &'a mut Shell) -> Result<Self> {
+    pub fn detect(shell: &'a mut Shell) -> Result<Self> {
         let is_android = shell.ask(&format!("[ -d {ANDROID_FOLDER} ]; answer $?"))? == "0";
         Ok(Self { shell, is_android, root: None, is_app: false })
     }
 
-    /// As `uname -m` has it.
+    /// The device's architecture, as `uname -m` prints it.
     pub fn machine(&mut self) -> Result<String> {
         let system = self.shell.ask(r#"answer "$(uname -s) $(uname -m)""#)?;
         let machine = system.strip_prefix("Linux ").map(str::to_owned);
@@ -43,12 +44,13 @@ impl<'a> Device<'a> {
             .with_context(|| format!("the device runs {system}; faultscope records only on Linux"))
     }
 
-    /// Root where it is offered, else the identity of a debuggable app.
+    /// Finds a way to run as root without a password, or else switches to a debuggable app's
+    /// identity.
     pub fn gain_access(&mut self, package: Option<&Package>) -> Result<()> {
-        // Elsewhere `su` wants a password, and logs the attempt.
-        let offers: &[Wrapper] =
+        // Outside Android, `su` asks for a password and logs the attempt.
+        let wrappers: &[Wrapper] =
             if self.is_android { &[UNWRAPPED, AOSP_SU, MAGISK_SU] } else { &[UNWRAPPED, SUDO] };
-        for &(before, after) in offers {
+        for &(before, after) in wrappers {
             if self.shell.prints(&format!("{before}{PRINT_UID}{after}"), "0")? {
                 self.root = Some((before, after));
                 return Ok(());
@@ -63,7 +65,7 @@ impl<'a> Device<'a> {
         Ok(())
     }
 
-    /// Sets `$folder`. Root runs what lies there, so no other user may own it.
+    /// Sets `$folder`. Root runs the binary in it, so it must not belong to another user.
     fn make_folder(&mut self) -> Result<()> {
         let choose = if self.is_app {
             r#"folder="$PWD/code_cache/faultscope""#.to_owned()
@@ -89,16 +91,17 @@ impl<'a> Device<'a> {
         }
     }
 
-    /// Sets `$program`. A binary's folder is named after its contents, and replaces the others.
+    /// Pushes the binary unless it is there already, and sets `$program`. Its folder is named after
+    /// its contents, and the folders of other versions are removed.
     pub fn install(&mut self, binary: &Binary) -> Result<()> {
         self.make_folder()?;
         let (id, size) = (binary.id(), binary.bytes.len());
         let is_whole = |file| format!(r#"[ "$(($(wc -c < "{file}")))" = {size} ]"#);
-        let look = format!(
+        let check = format!(
             r#"bin="$folder/bin-{id}"; program="$bin/faultscope"; [ -x "$program" ] && {}; answer $?"#,
             is_whole("$program")
         );
-        if self.shell.ask(&look)? == "0" {
+        if self.shell.ask(&check)? == "0" {
             return Ok(());
         }
         terminal::say(format_args!("pushing {} ({})", binary.path.display(), Bytes(size as u64)));

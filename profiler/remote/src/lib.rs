@@ -1,8 +1,8 @@
 //! Records on another device, over one adb or ssh connection.
 //!
-//! The connection first carries a talk with the device's `sh`, which finds root and receives the
-//! binary. That binary then takes the shell's place as the agent, and the rest is messages. The
-//! user's arguments travel in one of them, so no shell ever reads them.
+//! The host first sends scripts to the device's `sh`, to gain root and push the binary. The shell
+//! then execs that binary as the agent, and from there on both ends exchange framed messages. The
+//! user's arguments travel in a message, so no shell ever parses them.
 
 #[cfg(target_os = "linux")]
 pub mod agent;
@@ -27,26 +27,27 @@ use self::{binary::Binary, channel::Channel, device::Device, shell::Shell};
 
 /// The hidden subcommand that runs the agent.
 pub const AGENT_COMMAND: &str = "serve-host";
-/// The agent's first words. Both ends must agree on the messages and on the options.
+/// The agent's first line. The versions must match, so that both ends agree on messages and
+/// options.
 const GREETING: &str = concat!("faultscope ", env!("CARGO_PKG_VERSION"));
 
 pub struct Job<'a> {
     pub link: Link,
     pub device_binary: Option<&'a Path>,
     pub package: Option<&'a Package>,
-    /// What runs on the device. It takes `--for-host FILE` before these arguments.
+    /// The subcommand to run on the device. The agent inserts `--for-host FILE` before `arguments`.
     pub subcommand: &'static str,
     pub arguments: Vec<OsString>,
     pub passes_stdin: bool,
     /// Called once the device's recording has begun.
     pub on_ready: &'a dyn Fn() -> Result<()>,
-    /// Where the trace goes, if there is to be one, for the advice on fetching it.
+    /// The trace's local path, if there is a trace. Only error messages use it.
     pub output: Option<&'a Path>,
 }
 
-/// Gives the exit status. If the device made a trace, it is copied to `trace`, and removed from the
-/// device once `keep` has succeeded. No other thread may be running. Interrupts stay blocked
-/// afterwards, so that the report is still written.
+/// Runs the job and returns its exit status. If the device made a trace, it is copied to `trace`,
+/// and removed from the device once `keep` has succeeded. No other thread may be running.
+/// Interrupts stay blocked afterwards, so that the report is still written.
 pub fn record(job: &Job, trace: &File, keep: impl FnOnce() -> Result<()>) -> Result<u8> {
     let given = job.device_binary.map(Binary::given).transpose()?;
     let (connection, mut shell) = job.link.connect()?;
@@ -56,13 +57,13 @@ pub fn record(job: &Job, trace: &File, keep: impl FnOnce() -> Result<()>) -> Res
     run::relay(job, started?, &Channel::open(input, output), &connection.signals, trace, keep)
 }
 
-/// Gives the app as which it runs, if any.
+/// Returns the app whose identity the agent runs under (`run-as`), if any.
 fn start_agent<'a>(
     job: &Job<'a>,
     given: Option<Binary>,
     shell: &mut Shell,
 ) -> Result<Option<&'a str>> {
-    let mut device = Device::survey(shell).with_context(|| job.link.cannot_reach())?;
+    let mut device = Device::detect(shell).with_context(|| job.link.cannot_reach())?;
     let binary = Binary::for_machine(&device.machine()?, given)?;
     device.gain_access(job.package)?;
     device.install(&binary)?;

@@ -14,26 +14,26 @@ use nix::sys::signal::{SigHandler, Signal, signal};
 
 use super::{shell::Shell, signals::Forwarder};
 
-/// For the link to close by itself, and to say its last words.
-const PATIENCE: Duration = Duration::from_secs(1);
+/// How long to wait for adb or ssh to exit by itself and finish writing to stderr.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub enum Link {
-    /// With no serial, adb's own choice.
+    /// Without a serial, adb chooses the device.
     Adb(Option<String>),
     Ssh(String),
 }
 
-/// Ends the link when dropped.
+/// Kills the adb or ssh process when dropped.
 pub struct Connection {
     pub signals: Forwarder,
     process: Child,
-    messages: JoinHandle<()>,
+    stderr_copier: JoinHandle<()>,
 }
 
 impl Link {
     /// No other thread may be running.
     pub fn connect(&self) -> Result<(Connection, Shell)> {
-        let (mut command, source) = match self {
+        let (mut command, package) = match self {
             Self::Adb(serial) => {
                 let mut adb = Command::new("adb");
                 adb.args(serial.iter().flat_map(|serial| ["-s", serial]));
@@ -46,23 +46,23 @@ impl Link {
                 (ssh, "OpenSSH's client")
             }
         };
-        // All that the login shell has to understand.
+        // The login shell may not be a POSIX one, so this is the only command that it gets.
         command.arg("exec sh").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        outlive_interrupts(&mut command);
+        ignore_interrupts(&mut command);
         let mut process = command.spawn().with_context(|| {
-            format!("cannot run {} (install {source})", command.get_program().display())
+            format!("cannot run {} (install {package})", command.get_program().display())
         })?;
         let pipes = process.stdin.take().zip(process.stdout.take()).zip(process.stderr.take());
         let ((stdin, stdout), mut stderr) = pipes.context("the link has no pipes")?;
         let signals = Forwarder::start(process.id())?;
         // Copied, since ssh would make an inherited stderr non-blocking for this process too.
-        let messages = thread::spawn(move || {
+        let stderr_copier = thread::spawn(move || {
             let mut buffer = [0; 4096];
             while let Ok(length @ 1..) = stderr.read(&mut buffer) {
                 let _ = io::stderr().write_all(&buffer[..length]);
             }
         });
-        Ok((Connection { signals, process, messages }, Shell::new(stdout, stdin)))
+        Ok((Connection { signals, process, stderr_copier }, Shell::new(stdout, stdin)))
     }
 
     pub fn cannot_reach(&self) -> String {
@@ -78,7 +78,8 @@ impl Link {
         }
     }
 
-    /// A line for the user's shell. `owner` is the app whose private folder holds the file.
+    /// The shell command with which the user can fetch `file`. `owner` is the app whose private
+    /// folder holds it.
     pub fn fetch_command(&self, file: &str, owner: Option<&str>, to: &Path) -> String {
         let to = match to.to_str().filter(|_| !to.starts_with("/dev")) {
             None | Some("-") => "faultscope.trace".to_owned(),
@@ -106,9 +107,9 @@ fn quote(word: &str) -> String {
     shlex::Quoter::new().allow_nul(true).quote(word).unwrap_or_default().into_owned()
 }
 
-/// The terminal interrupts the whole foreground group, and the link must stay in it to ask for a
+/// Ctrl-C signals the whole foreground group, and ssh must stay in that group to ask for a
 /// password.
-fn outlive_interrupts(command: &mut Command) {
+fn ignore_interrupts(command: &mut Command) {
     let ignore = || {
         for interrupt in [Signal::SIGINT, Signal::SIGQUIT] {
             // SAFETY: no handler is installed.
@@ -122,9 +123,9 @@ fn outlive_interrupts(command: &mut Command) {
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        // A shared ssh connection can keep stderr open for good.
-        let deadline = Instant::now() + PATIENCE;
-        while !self.messages.is_finished() && Instant::now() < deadline {
+        // A multiplexed ssh connection can keep stderr open indefinitely.
+        let deadline = Instant::now() + EXIT_TIMEOUT;
+        while !self.stderr_copier.is_finished() && Instant::now() < deadline {
             thread::sleep(Duration::from_millis(2));
         }
         let _ = self.process.kill();

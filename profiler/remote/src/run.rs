@@ -1,4 +1,4 @@
-//! The host's side of a run: passes the streams, then takes the trace.
+//! The host's side of a run: relays stdin, stdout and stderr, then receives the trace.
 
 use std::{
     fs::File,
@@ -17,7 +17,7 @@ use super::{
     signals::Forwarder,
 };
 
-/// Gives the exit status. `owner` is the app as which the agent runs.
+/// Returns the exit status. `owner` is the app whose identity the agent runs under.
 pub fn relay(
     job: &Job,
     owner: Option<&str>,
@@ -35,7 +35,7 @@ pub fn relay(
     else {
         bail!("the device did not start the run; use one version of faultscope on both sides");
     };
-    let status = follow(job, channel, trace, keep).map_err(|error| {
+    let status = receive_run(job, channel, trace, keep).map_err(|error| {
         let Some(output) = job.output else { return error };
         let fetch = job.link.fetch_command(&String::from_utf8_lossy(&path), owner, output);
         anyhow!("{error:#}. What was recorded stays on the device; fetch it with: {fetch}")
@@ -47,7 +47,7 @@ pub fn relay(
     Ok(status)
 }
 
-fn follow(
+fn receive_run(
     job: &Job,
     channel: &Channel,
     mut trace: &File,

@@ -1,7 +1,7 @@
-//! A talk with the device's `sh`: one line of script, then its answer.
+//! Runs scripts in the device's `sh`, one at a time, and reads one answer from each.
 //!
-//! Nothing is sent before the last answer has come. The shell reads ahead, and would swallow bytes
-//! that are meant for a program that it starts.
+//! Nothing is sent until the previous answer has arrived. The shell reads ahead, and would consume
+//! bytes that are meant for a program that it starts.
 
 use std::{
     io::{BufRead, BufReader, Read, Write},
@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 
-/// Tells an answer from whatever the login scripts print.
+/// Distinguishes an answer from whatever the login scripts print.
 pub const ANSWER_TAG: &str = "faultscope-answer:";
 const MAX_LINE_BYTES: u64 = 1 << 16;
 const CLOSED: &str = "the connection closed";
@@ -25,13 +25,13 @@ impl Shell {
         Self { input: BufReader::new(input), output }
     }
 
-    /// The script calls `answer WORD` once.
+    /// Runs `script`, which must call `answer WORD` exactly once, and returns WORD.
     pub fn ask(&mut self, script: &str) -> Result<String> {
         let function = format!(r#"answer() {{ printf '\n%s\n' "{ANSWER_TAG}$1"; }}"#);
         self.send(format!("{function}; {script}\n").as_bytes())
     }
 
-    /// Gives the next answer.
+    /// Writes `bytes`, and returns the next answer.
     pub fn send(&mut self, bytes: &[u8]) -> Result<String> {
         self.output.write_all(bytes).ok().context(CLOSED)?;
         loop {
@@ -45,7 +45,7 @@ impl Shell {
         }
     }
 
-    /// Whether `command` prints `expected`. It has nothing to read a password from.
+    /// Whether `command` prints `expected`. Its stdin is /dev/null, so it cannot read a password.
     pub fn prints(&mut self, command: &str, expected: &str) -> Result<bool> {
         Ok(self.ask(&format!(r#"answer "$({command} </dev/null 2>/dev/null)""#))? == expected)
     }

@@ -1,4 +1,4 @@
-//! The host's interrupts: they cancel the connecting, and later go to the device.
+//! Handles the host's interrupts: they cancel a connection attempt, and later go to the device.
 
 use std::{
     fmt,
@@ -23,7 +23,7 @@ pub fn interrupts() -> SigSet {
 pub struct Interrupted(Signal);
 
 enum Stage {
-    /// With the link's process.
+    /// Holds the pid of adb or ssh.
     Connecting(Pid),
     Cancelled(Interrupted),
     Running(Sender),
@@ -61,11 +61,11 @@ impl Forwarder {
         self.stage().check()
     }
 
-    /// Sends the agent its first message, so that no signal can come before it.
+    /// Sends the agent its `Start` message under the lock, so that no signal can be sent before it.
     pub fn start_run(&self, agent: &Sender, arguments: &[u8]) -> Result<(), Interrupted> {
         let mut stage = self.stage();
         stage.check()?;
-        // A lost link shows when the answer is awaited.
+        // A lost link is reported when the reply is read.
         let _ = agent.send(Kind::Start, arguments);
         *stage = Stage::Running(agent.clone());
         Ok(())

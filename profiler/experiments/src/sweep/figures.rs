@@ -30,12 +30,13 @@ pub const FIGURES: [&str; 19] = [
     "peak_watts",
     "joules_per_output_token",
 ];
-const LEAST_OF_OUTPUT: f64 = 0.9;
+/// A run that decodes less than this share of the `output` axis has stopped early.
+const MIN_DECODED_SHARE: f64 = 0.9;
 
 /// A number, or why there is none.
 pub type Figure = Result<f64, String>;
 
-/// A capture that has a figure's name replaces it, also in those that follow from it.
+/// A `--capture` named like a built-in figure replaces it, also in the figures derived from it.
 pub fn of(
     report: &Report,
     printed: &str,
@@ -66,7 +67,7 @@ pub fn of(
             .next_back()
             .is_some_and(|last| last.name == PREFILL && last.row.tokens.is_some());
     let output = match (tokens("output", DECODE), decoded.or(ended_in_prefill.then_some(0.0))) {
-        (Ok(asked), Some(done)) if is_single && done + 1.0 < asked * LEAST_OF_OUTPUT => {
+        (Ok(asked), Some(done)) if is_single && done + 1.0 < asked * MIN_DECODED_SHARE => {
             Err(format!(
                 "the engine decoded {done} of the {asked} tokens asked for; make it ignore the end of the text"
             ))
@@ -121,7 +122,7 @@ pub fn of(
     figures
 }
 
-/// The time from a phase's first step to its last, which leaves out the engine's shutting down.
+/// The time from a phase's first step to its last, which excludes the engine's shutdown.
 fn busy(phase: &Phase) -> Range<u64> {
     let steps = phase
         .spans

@@ -1,4 +1,4 @@
-//! Every finished run, a line each, so that an interrupted sweep goes on where it was.
+//! `runs.jsonl`: a line for each finished run, from which an interrupted sweep resumes.
 
 use std::{
     collections::BTreeMap,
@@ -20,16 +20,16 @@ use super::{
 };
 
 const CANNOT_WRITE: &str = "cannot write runs.jsonl; free some space";
-/// What the last run left.
+/// The last run's trace and output.
 pub const LAST_TRACE: &str = "last.trace";
 pub const LAST_LOG: &str = "last.log";
 
 #[derive(Serialize, Deserialize)]
 pub struct Entry {
-    /// As it may be shown.
+    /// With secrets masked; see `privacy::shown`.
     pub point: Point,
     pub status: Status,
-    /// Why it failed, or what to know of it.
+    /// Why the run failed, or warnings about it.
     pub notes: Vec<String>,
     pub figures: BTreeMap<String, Figure>,
 }
@@ -41,26 +41,18 @@ pub struct Journal {
 }
 
 impl Journal {
-    /// The journal's first line says what is run.
+    /// The journal's first line records the commands, so that only the same sweep resumes from it.
     pub fn open(folder: &Path, work: &Work) -> Result<Self> {
         let path = folder.join("runs.jsonl");
-        let link = folder
-            .components()
-            .as_path()
-            .symlink_metadata()
-            .ok()
-            .filter(|metadata| metadata.is_symlink());
-        ensure!(
-            link.is_none(),
-            "{} is a symbolic link; give -o the folder itself",
-            folder.display()
-        );
+        let shown = folder.display();
+        // `components` drops a trailing slash, which would make the kernel follow the link.
+        let is_link = folder.components().as_path().is_symlink();
+        ensure!(!is_link, "{shown} is a symbolic link; give -o the folder itself");
         let mut options = OpenOptions::new();
         options.read(true).append(true).create(true).custom_flags(libc::O_NOFOLLOW);
         let opened =
             as_invoker(|| Ok(fs::create_dir_all(folder).and_then(|()| options.open(&path))?));
         let mut file = opened.with_context(|| cannot_write(&path))?;
-        let shown = folder.display();
         ensure!(
             file.try_lock().is_ok(),
             "another sweep is writing to {shown}; wait for it, or choose another folder with -o"
@@ -76,7 +68,7 @@ impl Journal {
                 folder.join(name).display()
             );
         }
-        // A line that was being written when the sweep was killed never happened.
+        // Ignore a partial last line, left by a sweep that was killed while writing it.
         let whole = bytes.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1);
         let mut lines = bytes[..whole].split(|&byte| byte == b'\n');
         let first = lines.next().and_then(|line| serde_json::from_slice::<StoredWork>(line).ok());
@@ -94,7 +86,7 @@ impl Journal {
             is_same || !has_results,
             "{shown} holds a sweep of another command; choose another folder with -o, or remove that one"
         );
-        // It is written anew, which also takes out the secrets that an earlier release left in it.
+        // Rewriting the journal also removes the secrets that an earlier release stored in it.
         let output = Output::create(&path, Kind::OfSweep)?;
         let mut journal = Self { file: output.file()?, entries: BTreeMap::new() };
         journal.append(&stored)?;
@@ -118,11 +110,12 @@ impl Journal {
         Ok(())
     }
 
-    /// Takes the point as it is shown. A run that worked cancels the failures before it.
+    /// The entries of a masked point. A failure is included only if it is the latest entry.
     pub fn of(&self, point: &Point) -> Vec<&Entry> {
-        let own = self.entries.get(&point.identity()).map_or(&[][..], Vec::as_slice);
-        let last = own.len().saturating_sub(1);
-        own.iter()
+        let entries = self.entries.get(&point.identity()).map_or(&[][..], Vec::as_slice);
+        let last = entries.len().saturating_sub(1);
+        entries
+            .iter()
             .enumerate()
             .filter(|(index, entry)| entry.status == Status::Ok || *index == last)
             .map(|(_, entry)| entry)

@@ -25,8 +25,8 @@ use summary::summarise;
 
 use super::child_trace::{self, TracedRun};
 
-pub const DEFAULT_REPEATS: u32 = 3;
-pub const DEFAULT_WARMUP: u32 = 1;
+const DEFAULT_REPEATS: u32 = 3;
+const DEFAULT_WARMUP: u32 = 1;
 const MAX_NOTE_CHARACTERS: usize = 200;
 const BAR: &str = "{bar:24} {pos}/{len} points, {eta} left  {wide_msg}";
 
@@ -34,8 +34,8 @@ struct Sweep<'a> {
     plan: &'a SweepPlan,
     folder: &'a Path,
     journal: Journal,
-    /// The set-up command whose effect stands.
-    set_up: Vec<String>,
+    /// The last set-up command that succeeded, which need not run again.
+    last_setup: Vec<String>,
 }
 
 /// `on_progress` is given the rows so far after each point.
@@ -75,10 +75,10 @@ pub fn run(
     }
     // The bar draws nothing unless stderr is a terminal.
     let bar = ProgressBar::new(pending.len() as u64).with_style(ProgressStyle::with_template(BAR)?);
-    let mut sweep = Sweep { plan, folder, journal, set_up: Vec::new() };
+    let mut sweep = Sweep { plan, folder, journal, last_setup: Vec::new() };
     for (point, as_shown, runs) in pending {
         bar.set_message(printable(&as_shown.label()));
-        if let Some(failure) = sweep.visit(point, as_shown, runs)? {
+        if let Some(failure) = sweep.run_point(point, as_shown, runs)? {
             bar.suspend(|| terminal::say(format_args!("{}: {failure}", as_shown.label())));
         }
         on_progress(&summarise(plan, &shown, &sweep.journal, false))?;
@@ -89,8 +89,9 @@ pub fn run(
 }
 
 impl Sweep<'_> {
-    /// Gives why the point failed, if it did. An error ends the sweep.
-    fn visit(&mut self, point: &Point, shown: &Point, runs: usize) -> Result<Option<String>> {
+    /// Makes a point's runs. Returns why the point failed, if it did; an `Err` ends the whole
+    /// sweep.
+    fn run_point(&mut self, point: &Point, shown: &Point, runs: usize) -> Result<Option<String>> {
         let (plan, warmup) = (self.plan, self.plan.warmup.unwrap_or(DEFAULT_WARMUP) as usize);
         let scrub = |text: &str| privacy::scrub(&plan.work, point, text);
         for number in 0..warmup + runs {
@@ -110,8 +111,8 @@ impl Sweep<'_> {
                     let error = run.tracer_error.as_deref().map(scrub);
                     (entry.status, entry.notes) = outcome(&run.report, &logged, error.as_deref());
                     entry.figures = figures::of(&run.report, &printed, point, &plan.patterns()?);
-                    // A reason may quote what was printed.
-                    let reasons = entry.figures.values_mut().filter_map(|own| own.as_mut().err());
+                    // The reason for a missing figure may quote the command's output.
+                    let reasons = entry.figures.values_mut().filter_map(|slot| slot.as_mut().err());
                     reasons.for_each(|reason| *reason = scrub(reason));
                 }
                 Err(error) => entry.notes.push(scrub(&format!("{error:#}"))),
@@ -129,21 +130,21 @@ impl Sweep<'_> {
 
     fn set_up(&mut self, point: &Point) -> Result<()> {
         let words = template::expand(&self.plan.work.setup, point)?;
-        let Some((program, arguments)) = words.split_first().filter(|_| words != self.set_up)
+        let Some((program, arguments)) = words.split_first().filter(|_| words != self.last_setup)
         else {
             return Ok(());
         };
-        self.set_up.clear();
+        self.last_setup.clear();
         let ran = Command::new(program).args(arguments).stdin(Stdio::null()).output();
         let ran = ran.with_context(|| format!("cannot run the set-up command {program}"))?;
-        let said = String::from_utf8_lossy(&ran.stderr);
+        let stderr = String::from_utf8_lossy(&ran.stderr);
         ensure!(
             ran.status.success(),
             "the set-up command ended with {}: {}",
             ran.status,
-            said.trim().lines().last().unwrap_or_default()
+            stderr.trim().lines().last().unwrap_or_default()
         );
-        self.set_up = words;
+        self.last_setup = words;
         Ok(())
     }
 

@@ -11,8 +11,8 @@ use toml::Value;
 
 use super::{figures::FIGURES, template};
 
-pub const MEMORY_LIMIT: &str = "memory_limit";
-/// Axes that give token counts, so one value says something even if the command omits it.
+const MEMORY_LIMIT: &str = "memory_limit";
+/// Axes that give token counts, so a single value is useful even if the command does not name it.
 const COUNTING_AXES: [&str; 3] = ["input", "output", "batch"];
 const KEYS: [&str; 7] = ["command", "setup", "trace", "repeats", "warmup", "axes", "capture"];
 const MAX_POINTS: usize = 10_000;
@@ -20,11 +20,11 @@ const MAX_POINTS: usize = 10_000;
 #[derive(Default)]
 pub struct SweepPlan {
     pub work: Work,
-    /// The first changes least often.
+    /// Each axis's name and values. The first axis changes least often.
     pub axes: Vec<(String, Vec<String>)>,
     pub repeats: Option<u32>,
     pub warmup: Option<u32>,
-    /// The lines of its file that were not read as they stand.
+    /// Warnings about lines of the plan file that had to be corrected to parse.
     pub repairs: Vec<String>,
 }
 
@@ -35,7 +35,7 @@ pub struct Work {
     pub setup: Vec<String>,
     /// Options of `faultscope trace`.
     pub trace: Vec<String>,
-    /// Each figure's name, and the pattern whose group holds it.
+    /// Each captured figure's name, and the regex whose first group matches its value.
     pub captures: Vec<(String, String)>,
 }
 
@@ -113,14 +113,14 @@ impl SweepPlan {
         set(&mut self.work.captures, axis_name(name), pattern);
     }
 
-    /// Also refuses whatever would fail at every point, before any is run.
+    /// Every combination of axis values. Also rejects a plan that would fail at every point.
     pub fn points(&self) -> Result<Vec<Point>> {
         let Work { command, setup, trace, captures } = &self.work;
         ensure!(!command.is_empty(), "there is no command; give one after --, or in a plan file");
         ensure!(self.repeats != Some(0), "repeats must be at least 1");
         let is_column = |name: &str| ["status", "runs", "notes"].contains(&name);
         if let Some((name, _)) = captures.iter().find(|(name, _)| is_column(name)) {
-            anyhow::bail!("{name} is the name of a column; give the capture another");
+            bail!("{name} is the name of a column; rename the capture");
         }
         let used = [command, setup, trace].map(|words| template::axes_in(words)).concat();
         let mut points = vec![Point(Vec::new())];
@@ -134,7 +134,7 @@ impl SweepPlan {
             let is_taken = FIGURES.contains(&name.as_str()) || is_column(name);
             ensure!(
                 !is_taken && captures.iter().all(|(capture, _)| capture != name),
-                "{name} is the name of a figure; give the axis another"
+                "{name} is the name of a figure; rename the axis"
             );
             ensure!(
                 !values.is_empty() && values.iter().all(|value| !value.is_empty()),
@@ -157,12 +157,9 @@ impl SweepPlan {
                 .flat_map(|point| values.iter().map(|value| extended(point, value)))
                 .collect();
         }
-        for point in &points {
-            if let Some(Err(hint)) = point.memory_limit().map(str::parse::<SizeOrShare>) {
-                bail!(
-                    "{MEMORY_LIMIT}={}: {hint}, or `none`",
-                    point.memory_limit().unwrap_or_default()
-                );
+        for limit in points.iter().filter_map(Point::memory_limit) {
+            if let Err(hint) = limit.parse::<SizeOrShare>() {
+                bail!("{MEMORY_LIMIT}={limit}: {hint}, or `none`");
             }
         }
         [command, setup, trace]

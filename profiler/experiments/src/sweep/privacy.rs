@@ -1,4 +1,4 @@
-//! A sweep's commands and points as its folder holds them: without credentials or prompts.
+//! Masks credentials and prompts in everything that a sweep stores in its folder.
 
 use faultscope_trace::masking::{self, Masked};
 use serde::{Deserialize, Serialize};
@@ -13,7 +13,8 @@ use super::{
 pub struct StoredWork {
     #[serde(flatten)]
     work: Work,
-    /// Tells two prompts of one length apart. `None` where an earlier release stored them whole.
+    /// Distinguishes masked prompts of equal length. `None` in an older journal, which is not
+    /// masked.
     texts_checksum: Option<u16>,
 }
 
@@ -28,7 +29,7 @@ impl StoredWork {
         Self { work, texts_checksum }
     }
 
-    /// What this release would have stored.
+    /// Masks an older journal's first line, so that it can be compared with a current one.
     pub fn masked(self) -> Self {
         if self.texts_checksum.is_some() { self } else { Self::of(&self.work) }
     }
@@ -38,14 +39,15 @@ fn masked_options(options: &[String]) -> Masked {
     Masked::of(&[&["trace".to_owned()], options].concat())
 }
 
-/// What a run at this point was given, and may have printed.
+/// Removes this point's credentials and prompts from text that its run printed.
 pub fn scrub(work: &Work, point: &Point, printed: &str) -> String {
     [&work.command, &work.setup].into_iter().fold(printed.to_owned(), |printed, words| {
         Masked::of(&template::expand(words, point).unwrap_or(words.clone())).scrub(&printed)
     })
 }
 
-/// An axis's values label the rows, so they stay unless they are credentials, prompts or sentences.
+/// The point with its secrets masked. Values label the rows, so they are kept unless they are
+/// credentials, prompts or sentences.
 pub fn shown(work: &Work, point: &Point) -> Point {
     let values = point.0.iter().map(|(axis, value)| {
         let alone = masked_options(&["--model".to_owned(), value.clone()]).words.remove(2);
@@ -58,7 +60,8 @@ pub fn shown(work: &Work, point: &Point) -> Point {
     Point(values.collect())
 }
 
-/// Whether the value itself, and not a prompt of that length, lands in a credential or a prompt.
+/// Whether the value is substituted into a credential or a prompt. A small number is only a count,
+/// as in `{input:words}`, and so is not private.
 fn fills_private_word(work: &Work, point: &Point, axis: &str, value: &str) -> bool {
     let is_count = value.len() <= 5 && value.bytes().all(|byte| byte.is_ascii_digit());
     let marked = point.0.iter().map(|(name, own)| {
@@ -71,10 +74,10 @@ fn fills_private_word(work: &Work, point: &Point, axis: &str, value: &str) -> bo
         })
 }
 
-/// Takes a value's place, to show where that lands.
+/// Substituted for a value, to find which argument it ends up in.
 const MARK: &str = "\u{1}";
 
-/// Too short to give away what it is of.
+/// 16 bits are too few to reveal the text.
 fn checksum(text: &str) -> u16 {
     crc32fast::hash(text.as_bytes()) as u16
 }

@@ -1,4 +1,4 @@
-//! From a sweep's journal to its rows.
+//! Summarises a sweep's journal as one row for each point.
 
 use std::collections::BTreeMap;
 
@@ -21,14 +21,14 @@ pub fn summarise(plan: &SweepPlan, points: &[Point], journal: &Journal, complete
     let mut rows = Vec::from_iter(
         points.iter().filter_map(|point| row_of(point, &journal.of(point), &figures)),
     );
-    let places = Vec::from_iter(rows.iter().map(|row| {
+    let scores = Vec::from_iter(rows.iter().map(|row| {
         row.median("output_tokens_per_second").zip(row.median("joules_per_output_token"))
     }));
-    for (row, place) in rows.iter_mut().zip(&places) {
+    for (row, score) in rows.iter_mut().zip(&scores) {
         let beats = |own: (f64, f64), other: &(f64, f64)| {
             other.0 >= own.0 && other.1 <= own.1 && *other != own
         };
-        row.on_front = place.map(|own| !places.iter().flatten().any(|other| beats(own, other)));
+        row.on_front = score.map(|own| !scores.iter().flatten().any(|other| beats(own, other)));
     }
     let axes = plan.axes.iter().map(|(name, _)| name.clone()).collect();
     Summary {

@@ -1,4 +1,4 @@
-//! A command with `{axis}` in its words. No shell is involved, so a value is always one word.
+//! Expands `{axis}` in a command's arguments. No shell is involved, so a value is never split.
 
 use anyhow::{Result, bail};
 use faultscope_text::input::suggestion;
@@ -6,7 +6,7 @@ use regex_lite::{Captures, Regex};
 
 use super::plan::Point;
 
-/// One token for every tokenizer that is known.
+/// A word that is one token in every known tokenizer.
 const FILLER: &str = "the";
 const MAX_WORDS: usize = 30_000;
 

@@ -1,5 +1,5 @@
-//! The device's side of a run: `faultscope trace` as a child, with the host at the other end of
-//! stdin and stdout.
+//! The agent, which is the device's side of a run. It runs the subcommand as a child, and talks to
+//! the host over its own stdin and stdout.
 
 mod streams;
 mod tracer;
@@ -27,7 +27,7 @@ use super::{
     signals::interrupts,
 };
 
-/// The trace stays on the device unless the host says that it has it.
+/// The trace stays on the device unless the host confirms that it has stored it.
 pub fn serve() -> Result<()> {
     interrupts().thread_block()?;
     let mut output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
@@ -70,7 +70,7 @@ pub fn serve() -> Result<()> {
     Ok(())
 }
 
-/// The trace gets its name when the recording begins.
+/// The trace file appears under its final name when recording begins.
 fn announce_start(trace: &Path, tracer: &Tracer, host: &Sender) {
     while !trace.exists() && !tracer.has_ended() {
         thread::sleep(Duration::from_millis(50));
@@ -80,14 +80,14 @@ fn announce_start(trace: &Path, tracer: &Tracer, host: &Sender) {
     }
 }
 
-/// Beside the binary's own folder, which the next version replaces.
+/// Outside the binary's own folder, which is removed when another version is pushed.
 fn new_trace_path(myself: &Path) -> Result<PathBuf> {
     let folder = myself.ancestors().nth(2).context("the binary is not where the host puts it")?;
     let seconds = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
     Ok(folder.join(format!("{seconds}-{}.trace", process::id())))
 }
 
-/// Returns when the host has the trace.
+/// Handles the host's messages until it confirms that it has the trace.
 fn listen(
     channel: &Channel,
     tracer: &Tracer,
@@ -111,7 +111,7 @@ fn give_up(tracer: &Tracer) {
     process::exit(1)
 }
 
-/// There is none if the run failed before its start.
+/// There is no trace if the run failed before recording began.
 fn send_trace(path: &Path, host: &Sender) -> Result<()> {
     let mut file = match File::open(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),

@@ -1,4 +1,4 @@
-//! The command's stdin, stdout and stderr, as messages.
+//! Relays the command's stdin, stdout and stderr as messages.
 
 use std::{
     fs::File,
@@ -15,10 +15,11 @@ use std::{
 use crate::channel::{Kind, PIECE_BYTES, Sender};
 
 const POLL_MILLISECONDS: i32 = 100;
-/// Enough to empty the largest pipe. A background job may go on writing for good.
+/// Pieces to read after the command exits: enough to empty the largest pipe, but a bound, since a
+/// background job may write forever.
 const LAST_PIECES: usize = 16;
 
-/// Writes what it is sent to the command, and closes the pipe at an empty piece.
+/// Writes each piece that it receives to the command, and closes the pipe at an empty one.
 pub fn feed(mut stdin: File, host: Sender) -> mpsc::Sender<Vec<u8>> {
     let (sender, pieces) = mpsc::channel::<Vec<u8>>();
     thread::spawn(move || {
@@ -32,7 +33,7 @@ pub fn feed(mut stdin: File, host: Sender) -> mpsc::Sender<Vec<u8>> {
 }
 
 pub struct Relay {
-    /// Set when the host's stream has no reader, so that the command meets a broken pipe too.
+    /// Set when the host's stream has no reader, so that the command gets a broken pipe too.
     pub closed: Arc<AtomicBool>,
     finishing: Arc<AtomicBool>,
     thread: JoinHandle<()>,
@@ -48,7 +49,7 @@ impl Relay {
                 let finishing = finishing.load(Ordering::Acquire);
                 if is_readable(&pipe, if finishing { 0 } else { POLL_MILLISECONDS }) {
                     let Ok(length @ 1..) = pipe.read(&mut buffer) else { break };
-                    // A lost link is the listener's to act on.
+                    // The thread in `listen` handles a lost link.
                     let _ = host.send(kind, &buffer[..length]);
                     pieces_left -= usize::from(finishing);
                 } else if finishing {

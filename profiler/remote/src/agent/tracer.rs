@@ -1,4 +1,4 @@
-//! The `faultscope trace` process, and signals for it as a terminal would send them.
+//! Starts the tracer (`faultscope trace`, `top` or `doctor`), and signals it as a terminal would.
 
 use std::{
     env,
@@ -31,17 +31,17 @@ use nix::{
 use crate::signals::interrupts;
 
 /// Longer than the tracer itself waits before it kills the command.
-const PATIENCE: Duration = Duration::from_secs(30);
-/// Ample for the tracer to pass a signal to the command.
-const PASSING_ON: Duration = Duration::from_millis(200);
+const KILL_AFTER: Duration = Duration::from_secs(30);
+/// Ample time for the tracer to forward a signal to the command.
+const FORWARDING_TIME: Duration = Duration::from_millis(200);
 
 pub struct Tracer {
-    /// Also the group of all that it starts.
+    /// Also the process group of everything that it starts.
     pid: Pid,
     ended: AtomicBool,
 }
 
-/// The agent's ends.
+/// The agent's ends of the tracer's pipes.
 pub struct Pipes {
     pub stdin: File,
     pub stdout: File,
@@ -79,7 +79,7 @@ impl Tracer {
         self.ended.load(Ordering::Relaxed)
     }
 
-    /// Gives the exit status.
+    /// Returns the exit status.
     pub fn wait(&self, child: &mut Child) -> Result<u8> {
         let status = child.wait();
         self.ended.store(true, Ordering::Relaxed);
@@ -87,24 +87,25 @@ impl Tracer {
         Ok(status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)) as u8)
     }
 
-    /// A terminal signals the whole group. The tracer passes the signal to the command, which must
-    /// not get it twice: engines take a second Ctrl-C as an order to quit at once.
+    /// Signals the whole group as a terminal would, except the command itself. The tracer forwards
+    /// the signal to it, and engines take a second Ctrl-C as an order to quit at once.
     pub fn signal(&self, signal: Signal) {
         if self.has_ended() {
             return;
         }
-        let further = if signal == Signal::SIGTERM { Vec::new() } else { self.below_the_command() };
+        let others = if signal == Signal::SIGTERM { Vec::new() } else { self.grandchildren() };
         let _ = kill(self.pid, signal);
-        // A shell whose child died first would go on to its end without hearing the signal.
-        if !further.is_empty() {
-            thread::sleep(PASSING_ON);
+        // If its child died first, a shell script would carry on without seeing the signal.
+        if !others.is_empty() {
+            thread::sleep(FORWARDING_TIME);
         }
-        for process in further {
+        for process in others {
             let _ = kill(process, signal);
         }
     }
 
-    fn below_the_command(&self) -> Vec<Pid> {
+    /// The group's processes other than the tracer and its direct children.
+    fn grandchildren(&self) -> Vec<Pid> {
         let tracer = self.pid.as_raw();
         let processes = procfs::process::all_processes().into_iter().flatten().flatten();
         processes
@@ -117,7 +118,7 @@ impl Tracer {
     /// Ends the run, and waits until the trace is finished.
     pub fn hang_up(&self) {
         self.signal(Signal::SIGHUP);
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + KILL_AFTER;
         while !self.has_ended() {
             if Instant::now() > deadline {
                 let _ = killpg(self.pid, Signal::SIGKILL);
@@ -136,7 +137,7 @@ fn pipe() -> io::Result<(File, File)> {
     Ok((reader, OwnedFd::from(writer).into()))
 }
 
-/// The agent blocks them, and the daemon that started it may have ignored them.
+/// The agent blocks these signals, and the daemon that started it may have set them to be ignored.
 fn with_default_interrupts(command: &mut Command) {
     let interrupts = interrupts();
     let restore = move || {

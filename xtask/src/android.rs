@@ -1,4 +1,4 @@
-//! The engines that apps get from npm and PyPI, packed as an APK has them, and made to run here.
+//! Android engines from npm and PyPI: packed into APKs for `doctor`, and linked to run on glibc.
 
 use std::path::{Path, PathBuf};
 
@@ -22,7 +22,7 @@ pub struct Package {
 }
 
 enum Form {
-    /// Libraries for each ABI, of which this one is run. Its llama_decode may have been inlined.
+    /// Prebuilt libraries for each ABI. `run` is the one to run; its `llama_decode` may be inlined.
     Libraries {
         run: &'static str,
         inlines_decode: bool,
@@ -77,7 +77,10 @@ impl Package {
         )?;
         let version = match release {
             Release::Pinned => self.version.to_owned(),
-            Release::Newest => self.newest(&sh)?,
+            Release::Newest if matches!(self.form, Form::Wheel) => {
+                tools::newest_on_pypi(&sh, name)?
+            }
+            Release::Newest => cmd!(sh, "npm view {name} version").read()?,
         };
         let label = format!("android-{}-{version}", name.replace('@', "").replace('/', "-"));
         let folder = tools::install_once(&label, &[&version], |sh, folder| {
@@ -87,23 +90,16 @@ impl Package {
         })?;
         let mut files = sh.read_dir(&folder)?.into_iter();
         let zip =
-            files.find(|path| path.extension().is_some_and(|own| own == "apk" || own == "whl"));
+            files.find(|path| path.extension().is_some_and(|ext| ext == "apk" || ext == "whl"));
         Ok(App { release: format!("{name} {version}"), zip, folder })
     }
 
-    fn newest(&self, sh: &Shell) -> Result<String> {
-        let name = self.name;
-        let Form::Wheel = self.form else { return Ok(cmd!(sh, "npm view {name} version").read()?) };
-        let listed = cmd!(sh, "env").arg(pip()?).args(["index", "versions", name]).read()?;
-        Ok(listed.split(['(', ')']).nth(1).context("pip listed no version")?.to_owned())
-    }
-
-    /// None of the package's own scripts runs.
+    /// Downloads the package without running its install scripts.
     fn fetch(&self, sh: &Shell, version: &str) -> Result<()> {
         let name = self.name;
         if let Form::Wheel = self.form {
-            // pip takes a wheel for an earlier Android too.
-            let (pip, wanted) = (pip()?, format!("{name}=={version}"));
+            // Accepts a wheel built for any of these Android API levels.
+            let (pip, wanted) = (tools::pip()?, format!("{name}=={version}"));
             let platforms = (21..=35).map(|level| format!("--platform=android_{level}_arm64_v8a"));
             return Ok(cmd!(sh, "{pip} download --quiet --no-deps {platforms...} {wanted}")
                 .quiet()
@@ -200,8 +196,4 @@ fn libraries_in(sh: &Shell, folder: &Path) -> Result<Vec<PathBuf>> {
     let mut files = sh.read_dir(folder)?;
     files.retain(|path| path.extension().is_some_and(|suffix| suffix == "so"));
     Ok(files)
-}
-
-fn pip() -> Result<PathBuf> {
-    Ok(tools::python_env("pip", &["pip"])?.join("bin/pip"))
 }

@@ -1,4 +1,5 @@
-//! `cargo xtask bench-loader`: a slow loader would hide the stalls that faultscope measures.
+//! `cargo xtask bench-loader`: the loader's decode speed against llama.cpp's. A slow loader would
+//! hide the stalls that faultscope measures.
 
 use std::path::PathBuf;
 
@@ -6,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use xshell::{Cmd, Shell, cmd};
 
-use crate::{models, spread::Spread, tools};
+use crate::{json::phase, models, spread::Spread, tools};
 
 const TARGET_RATIO: f64 = 0.7;
 const PROMPT: &str = "Once upon a time";
@@ -19,15 +20,15 @@ pub struct Args {
     /// The llama-completion to compare with [default: conda-forge's]
     #[arg(long)]
     llama: Option<PathBuf>,
-    /// For both engines [default: one for each core]
+    /// Threads for both engines [default: one for each core]
     #[arg(long)]
     threads: Option<usize>,
-    /// Pairs of runs
+    /// How many times to run each engine
     #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
 }
 
-/// Runs the two engines in turn, so that both meet the same noise, and fails below the target.
+/// Alternates the two engines, so that both see the same noise, and fails below the target.
 pub fn run(args: &Args) -> Result<()> {
     models::run(&models::Args { all: false })?;
     let (sh, cache) = (Shell::new()?, tools::cache_dir()?);
@@ -39,7 +40,7 @@ pub fn run(args: &Args) -> Result<()> {
     let trace = scratch.path().join("run.trace");
     let task = ["-p", PROMPT, "-n", "128", "--ignore-eos", "-t", &threads];
 
-    let (mut ours, mut theirs, mut ratios) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut ours, mut theirs) = (Vec::new(), Vec::new());
     for _ in 0..args.rounds {
         let our_run = cmd!(sh, "{faultscope} trace --quiet -o {trace} --json - -- sh -c")
             .args([r#""$@" > /dev/null"#, "sh"])
@@ -48,27 +49,22 @@ pub fn run(args: &Args) -> Result<()> {
             .arg(&model)
             .args(task);
         let their_run = cmd!(sh, "{llama} -m {model} {task...} -c 512 -no-cnv --temp 0");
-        let pair = (traced_rate(our_run)?, logged_rate(their_run)?);
-        ours.push(pair.0);
-        theirs.push(pair.1);
-        ratios.push(pair.0 / pair.1);
+        ours.push(traced_rate(our_run)?);
+        theirs.push(logged_rate(their_run)?);
     }
     println!("{}, {threads} threads, median (range) of {}", model.display(), args.rounds);
-    summarize("loader, tokens/s", ours);
-    summarize("llama.cpp, tokens/s", theirs);
-    let ratio = summarize("ratio", ratios);
-    ensure!(ratio >= TARGET_RATIO, "the ratio is below the target of {TARGET_RATIO}");
+    let ratio = Spread::of_ratios(&ours, &theirs);
+    println!("loader, tokens/s     {}", Spread::of(ours));
+    println!("llama.cpp, tokens/s  {}", Spread::of(theirs));
+    println!("ratio                {ratio}");
+    ensure!(ratio.median >= TARGET_RATIO, "the ratio is below the target of {TARGET_RATIO}");
     Ok(())
 }
 
 /// The loader's decode speed, from the report on its markers.
 fn traced_rate(trace: Cmd) -> Result<f64> {
     let report: Value = serde_json::from_str(&trace.quiet().ignore_stderr().read()?)?;
-    let decode =
-        report["phases"].as_array().into_iter().flatten().find(|phase| phase["name"] == "decode");
-    decode
-        .and_then(|phase| phase["tokens_per_second"].as_f64())
-        .context("the loader decoded nothing")
+    phase(&report, "decode")["tokens_per_second"].as_f64().context("the loader decoded nothing")
 }
 
 fn logged_rate(llama: Cmd) -> Result<f64> {
@@ -81,11 +77,4 @@ pub fn llama_rate_in(log: &str) -> Result<f64> {
         |line: &str| line.split_once("tokens per")?.0.split_whitespace().last()?.parse().ok();
     let mut lines = log.lines().filter(|line| line.contains("runs"));
     lines.find_map(rate).with_context(|| format!("found no decode speed in:\n{log}"))
-}
-
-/// Prints the spread and returns the median.
-fn summarize(label: &str, values: Vec<f64>) -> f64 {
-    let spread = Spread::of(values);
-    println!("{label:<20} {spread}");
-    spread.median
 }

@@ -1,6 +1,6 @@
 //! Debian packages of any release, unpacked into the cache without touching the system's apt state.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
@@ -11,18 +11,13 @@ use crate::tools;
 pub fn unpack(name: &str, suite: &str, pattern: &str) -> Result<PathBuf> {
     tools::install_once(name, &[suite, pattern], |sh, prefix| {
         let state = sh.create_temp_dir()?;
-        let options = &private_state(sh, state.path().to_owned(), suite, "arm64")?;
-        cmd!(sh, "apt-get -qq {options...} update").run()?;
+        let options = &private_state(sh, state.path(), suite, "arm64")?;
         let found = cmd!(sh, "apt-cache {options...} search --names-only {pattern}").read()?;
         let names = found.lines().filter_map(|line| line.split(' ').next());
         let package = names.max_by_key(|name| version_numbers(name));
         let package =
             package.with_context(|| format!("Debian {suite} has no package like {pattern}"))?;
-        let _in_state = sh.push_dir(sh.create_dir(state.path().join("download"))?);
-        cmd!(sh, "apt-get -qq {options...} download {package}").run()?;
-        let archives = sh.read_dir(".")?;
-        sh.remove_path(prefix)?;
-        Ok(cmd!(sh, "dpkg-deb --extract {archives...} {prefix}").run()?)
+        download_and_extract(sh, options, &[package], prefix)
     })
 }
 
@@ -31,9 +26,8 @@ pub fn unpack(name: &str, suite: &str, pattern: &str) -> Result<PathBuf> {
 pub fn unpack_with_dependencies(name: &str, suite: &str, packages: &[&str]) -> Result<PathBuf> {
     tools::install_once(name, &[&[suite], packages].concat(), |sh, prefix| {
         let state = sh.create_temp_dir()?;
-        let options = &private_state(sh, state.path().to_owned(), suite, "arm64")?;
+        let options = &private_state(sh, state.path(), suite, "arm64")?;
         let archives = sh.create_dir(state.path().join("archives"))?;
-        cmd!(sh, "apt-get -qq {options...} update").run()?;
         cmd!(
             sh,
             "apt-get -qq {options...} --download-only --no-install-recommends install {packages...}"
@@ -51,24 +45,29 @@ pub fn unpack_with_dependencies(name: &str, suite: &str, packages: &[&str]) -> R
     })
 }
 
-/// Unpacks packages for this machine into `<cache>/<name>`. None of their scripts runs, so no user
+/// Unpacks packages for this machine into `<cache>/<name>`. No maintainer script runs, so no user
 /// or service is added.
 pub fn unpack_native(name: &str, suite: &str, packages: &[&str]) -> Result<PathBuf> {
     tools::install_once(name, &[&[suite], packages].concat(), |sh, prefix| {
         let (state, arch) = (sh.create_temp_dir()?, cmd!(sh, "dpkg --print-architecture").read()?);
-        let options = &private_state(sh, state.path().to_owned(), suite, &arch)?;
-        cmd!(sh, "apt-get -qq {options...} update").run()?;
-        let _in_state = sh.push_dir(sh.create_dir(state.path().join("download"))?);
-        cmd!(sh, "apt-get -qq {options...} download {packages...}").run()?;
-        sh.remove_path(prefix)?;
-        for archive in sh.read_dir(".")? {
-            cmd!(sh, "dpkg-deb --extract {archive} {prefix}").run()?;
-        }
-        Ok(())
+        let options = &private_state(sh, state.path(), suite, &arch)?;
+        download_and_extract(sh, options, packages, prefix)
     })
 }
 
-fn private_state(sh: &Shell, folder: PathBuf, suite: &str, arch: &str) -> Result<Vec<String>> {
+fn download_and_extract(sh: &Shell, apt: &[String], names: &[&str], prefix: &Path) -> Result<()> {
+    let downloads = sh.create_temp_dir()?;
+    let _inside = sh.push_dir(downloads.path());
+    cmd!(sh, "apt-get -qq {apt...} download {names...}").run()?;
+    sh.remove_path(prefix)?;
+    for archive in sh.read_dir(".")? {
+        cmd!(sh, "dpkg-deb --extract {archive} {prefix}").run()?;
+    }
+    Ok(())
+}
+
+/// Fetches the suite's package lists into `folder`, and returns the options that make apt use them.
+fn private_state(sh: &Shell, folder: &Path, suite: &str, arch: &str) -> Result<Vec<String>> {
     let format = "$(REPO_URI)";
     let mirrors = cmd!(sh, "apt-get indextargets --no-release-info --format {format}").read()?;
     let mirror = mirrors.lines().find(|uri| uri.ends_with("/debian/"));
@@ -91,7 +90,9 @@ fn private_state(sh: &Shell, folder: PathBuf, suite: &str, arch: &str) -> Result
         format!("Dir::State::Status={folder}/status"),
         format!("Dir::Cache={folder}"),
     ];
-    Ok(settings.map(|setting| format!("-o{setting}")).into())
+    let options = &settings.map(|setting| format!("-o{setting}"));
+    cmd!(sh, "apt-get -qq {options...} update").run()?;
+    Ok(options.into())
 }
 
 fn version_numbers(name: &str) -> Vec<u32> {

@@ -1,4 +1,4 @@
-//! `cargo xtask dist`: static binaries, named so that `--adb` and `--ssh` find one beside the other.
+//! `cargo xtask dist`: static binaries, named so that `--adb` and `--ssh` find the device's build.
 
 use std::path::Path;
 
@@ -25,7 +25,7 @@ pub fn run(sh: &Shell) -> Result<()> {
         checksums += &format!("{:x}  {name}\n", Sha256::digest(&bytes));
         built.push((path, name));
     }
-    // Only now, so that a failed build leaves no mix of versions.
+    // The folder is replaced only after both builds, so that a failure leaves no mix of versions.
     let folder = Path::new(FOLDER);
     sh.remove_path(folder)?;
     sh.write_file(folder.join("SHA256SUMS"), &checksums)?;

@@ -1,5 +1,5 @@
-//! `cargo xtask build-ebpf`: the kernel programs' checked-in objects, and the stamp that shows them
-//! to be current.
+//! `cargo xtask build-ebpf`: builds the checked-in eBPF objects, and a stamp of hashes that shows
+//! whether they are up to date.
 
 use std::{
     fs,
@@ -35,7 +35,7 @@ pub fn clippy(sh: &Shell) -> Result<()> {
     Ok(())
 }
 
-/// Needs no BPF toolchain, so every test run does it.
+/// Needs no BPF toolchain, so every `cargo xtask test` runs it.
 pub fn check_current(sh: &Shell) -> Result<()> {
     ensure!(
         sh.read_file(STAMP)? == stamp(sh)?,

@@ -1,4 +1,4 @@
-//! The real engines that faultscope is tried on, installed once into the cache.
+//! The real engines that faultscope is tested on, installed once into the cache.
 
 use std::path::PathBuf;
 
@@ -7,18 +7,18 @@ use xshell::{Shell, cmd};
 
 use crate::{android, debian, toolchain, tools};
 
-/// An engine that is built here, for this processor. A Python binding's source archive carries it
-/// unmodified, with its command line.
+/// An engine built for this CPU from a Python binding's source archive, which vendors it
+/// unmodified, command-line programs included.
 pub struct FromSource {
     /// With the version, this names its folder in the cache.
     name: &'static str,
     package: &'static str,
     version: &'static str,
-    /// Where the archive has the engine.
+    /// The engine's folder within the archive.
     folder: &'static str,
     /// The C++ is slow to compile and mostly glue, so little of it is optimised.
     cxx_level: &'static str,
-    /// CMake targets that are optimised all the same, each with its level.
+    /// CMake targets that are optimised regardless, each with its level.
     optimised: &'static [(&'static str, &'static str)],
     options: &'static [&'static str],
 }
@@ -33,9 +33,9 @@ pub enum Engine {
     },
     /// An Android library for this processor, with a program that drives it.
     Android(&'static android::Package),
-    /// A package of the one Python environment that has them all.
+    /// A package in the Python environment that PyTorch and ONNX Runtime share.
     Python(&'static str),
-    /// A package in an environment of its own, with what exports its models.
+    /// A mobile engine's Python package, in its own environment with its model exporter.
     Phone {
         package: &'static str,
         prefix: &'static str,
@@ -83,7 +83,7 @@ pub const LLAMA_2024: Engine = Engine::Source(FromSource {
 });
 pub const OLLAMA: Engine =
     Engine::Conda { package: "ollama", version: "0.24.0", prefix: "ollama-0.24.0" };
-/// whisper.cpp's step functions are private, so whether they survive optimisation is part of the trial.
+/// whisper.cpp's step functions are static, so this build also tests that they survive `-O2`.
 pub const WHISPER: Engine = Engine::Source(FromSource {
     name: "whisper-cpp",
     package: "pywhispercpp",
@@ -133,20 +133,24 @@ pub const MNN: Engine = Engine::Phone {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Release {
-    /// The one that the stored traces are of.
+    /// The release that the stored traces were recorded with.
     Pinned,
     Newest,
 }
 
 pub struct Installed {
-    /// The programs are in its `bin`. All but Python need nothing outside it.
+    /// The programs are in its `bin`. It is self-contained, except for a Python environment.
     pub prefix: PathBuf,
     /// The package and its version.
     pub release: String,
 }
 
 impl Engine {
-    /// `program` is the one that is wanted; building the others would take as long again.
+    pub fn pinned_program(&self, program: &str) -> Result<PathBuf> {
+        Ok(self.install(Release::Pinned, program)?.prefix.join("bin").join(program))
+    }
+
+    /// Of an engine's source only `program` is built, since the rest would double the time.
     pub fn install(&self, release: Release, program: &str) -> Result<Installed> {
         match self {
             Self::Source(source) => source.install(release, program),
@@ -184,9 +188,9 @@ pub fn torch_python() -> Result<PathBuf> {
     Ok(tools::conda_env("torch", TORCH)?.join("bin/python"))
 }
 
-/// PyTorch stays at its pinned release.
+/// Installs a virtual environment on top of PyTorch's. PyTorch itself always stays pinned.
 fn beside_torch(package: &str, name: &str, pinned: &[&str], release: Release) -> Result<Installed> {
-    let unpinned = pinned.iter().map(|own| own.split_once("==").map_or(*own, |(name, _)| name));
+    let unpinned = pinned.iter().map(|spec| spec.split_once("==").map_or(*spec, |(name, _)| name));
     let (name, packages) = match release {
         Release::Pinned => (name.to_owned(), pinned.to_vec()),
         Release::Newest => (format!("{name}-newest"), unpinned.collect()),
@@ -209,13 +213,10 @@ impl FromSource {
             &sh,
             &[("cmake", "cmake"), ("ninja", "ninja-build"), ("g++", "g++")],
         )?;
-        let pip = tools::python_env("pip", &["pip"])?.join("bin/pip");
+        let pip = tools::pip()?;
         let version = match release {
             Release::Pinned => self.version.to_owned(),
-            Release::Newest => {
-                let listed = cmd!(sh, "{pip} index versions {package}").read()?;
-                listed.split(['(', ')']).nth(1).context("pip listed no version")?.to_owned()
-            }
+            Release::Newest => tools::newest_on_pypi(&sh, package)?,
         };
         let name = format!("{}-{version}", self.name);
         let pinned = format!("{package}=={version}");

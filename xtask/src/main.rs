@@ -14,6 +14,7 @@ mod engines;
 mod field;
 mod fuzz;
 mod install;
+mod json;
 mod models;
 mod python_package;
 mod record;
@@ -32,29 +33,29 @@ use xshell::Shell;
 enum Task {
     /// Run the lints and every test, installing what they need
     Test(checks::TestArgs),
-    /// Check formatting, clippy, the Python scripts, and that the kernel objects are current
+    /// Check formatting, clippy, the Python scripts, and that the eBPF objects are up to date
     Lint,
     /// Run the end-to-end tests on arm64 kernels under QEMU
     Vm(vm::Args),
     /// Build static x86-64 and arm64 binaries, with checksums, in target/dist
     Dist,
-    /// Rebuild the checked-in objects of the kernel programs
+    /// Rebuild the checked-in eBPF objects
     BuildEbpf,
     /// Install the engines, and download and convert the models that the tests use
     Models(models::Args),
     /// Redraw with diffusers the picture that the loader's image test must match
     DiffusersReference,
-    /// Export again the tiny model files that the tensor-table tests read
+    /// Regenerate the tiny model files that the tensor-table tests read
     FormatFixtures,
     /// Compare the loader's decode speed with llama.cpp's
     BenchLoader(bench_loader::Args),
-    /// Set `fit` and `pin` against measurements of llama.cpp
+    /// Check the predictions of `fit` and the gains of `pin` against real engines
     BenchFit(bench_fit::Args),
-    /// Set the pager against the kernel's cache, on models larger than their memory
+    /// Compare the pager with the kernel's page cache, on models larger than the memory limit
     BenchPager(bench_pager::Args),
-    /// Compare faultscope's cost with that of perf and bpftrace
+    /// Compare faultscope's overhead with that of perf and bpftrace
     Bench(bench::Args),
-    /// Trace real engines, and check each report against what the engine says that it did
+    /// Trace real engines, and check each report against the engine's own counts and timings
     Field(field::Args),
     /// Fuzz the parsers
     Fuzz(fuzz::Args),
@@ -64,7 +65,7 @@ enum Task {
     CheckPython,
     /// Sweep llama.cpp, and redraw the pictures of docs/sweeps.md
     Sweep,
-    /// Record whichever of the traces in traces/ is missing
+    /// Record any trace that is missing from traces/
     Record,
     /// Trace four workloads at several memory limits, and rewrite the figures of docs/study.md
     Study(study::Args),

@@ -65,16 +65,16 @@ pub fn for_the_pager() -> Result<()> {
     store.seeded_pipeline("sd15", "sd15-seeded").map(drop)
 }
 
-/// Makes a mixture of experts of generated weights, whose routes are known.
+/// Makes a mixture-of-experts model with generated weights and known routing.
 pub fn known_mixture(name: &str) -> Result<()> {
     let store = Store::open()?;
     store.make(name, |out| store.script("engines/letters_mixture").arg(out)).map(drop)
 }
 
-/// Makes the ONNX models, which only `cargo xtask field` needs.
+/// Makes the ONNX models, which only `cargo xtask field` and `bench-fit` need.
 pub fn for_onnx_runtime() -> Result<()> {
     let store = Store::open()?;
-    let python = ONNX_RUNTIME.install(Release::Pinned, "python")?.prefix.join("bin/python");
+    let python = ONNX_RUNTIME.pinned_program("python")?;
     let (sh, script) = (&store.sh, script_path("engines/fetch_minilm"));
     store.make("minilm", |out| cmd!(sh, "{python} {script} {out}"))?;
     let (source, scratch) = (store.dir.join("smollm2-135m"), sh.create_temp_dir()?);
@@ -131,7 +131,7 @@ pub fn redraw_reference() -> Result<()> {
     Ok(cmd!(sh, "{python} {script} {pipeline} {picture}").run()?)
 }
 
-/// Exports again the tiny model files that are checked in, so that the tests need no PyTorch.
+/// Regenerates the tiny model files that are checked in, so that the tests need no PyTorch.
 pub fn export_fixtures(sh: &Shell) -> Result<()> {
     let (store, folder) = (Store::open()?, "profiler/weights/tests/generated");
     store.format_samples()?;
@@ -167,7 +167,7 @@ struct Store {
     dir: PathBuf,
     engines: PathBuf,
     python: PathBuf,
-    /// A digest of the scripts, so that a change to one makes their files again.
+    /// A digest of the scripts, so that changing one regenerates the models.
     digest: String,
 }
 
@@ -244,7 +244,7 @@ impl Store {
         self.sh.cmd(&self.python).arg(script_path(name))
     }
 
-    /// Has a command write `name` unless it is fresh. An interrupted run leaves only a `.partial`.
+    /// Runs `command` to write `name` unless it is up to date. An interruption leaves a `.partial`.
     fn make<'a>(&self, name: &str, command: impl FnOnce(&Path) -> Cmd<'a>) -> Result<PathBuf> {
         let (path, stamp) = (self.dir.join(name), self.dir.join(format!(".{name}.digest")));
         if path.exists() && self.sh.read_file(&stamp).is_ok_and(|digest| digest == self.digest) {

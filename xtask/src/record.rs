@@ -40,7 +40,7 @@ const TRACES: &[(&str, &str, &str)] = &[
     ("loader-image", "--cold", "faultscope run image -m sd-tiny-seeded --size 64 --steps 4 -t 2"),
 ];
 
-/// Records the traces that are missing. One that exists is evidence, and is never replaced.
+/// Records the traces that are missing. An existing one is never replaced.
 pub fn run() -> Result<()> {
     let traces = Path::new(env!("CARGO_MANIFEST_DIR")).join("../traces");
     let path_of = |name: &str| traces.join(format!("{name}.trace"));

@@ -21,7 +21,7 @@ impl Spread {
         }
     }
 
-    /// The ratios of runs that were made in turn, and so met the same noise.
+    /// The pairwise ratios of interleaved runs, which cancels noise that both runs of a pair saw.
     pub fn of_ratios(above: &[f64], below: &[f64]) -> Self {
         Self::of(above.iter().zip(below).map(|(above, below)| above / below))
     }

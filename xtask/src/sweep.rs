@@ -9,7 +9,7 @@ const MODELS: [&str; 3] =
     ["smollm2-135m-f16.gguf", "smollm2-135m-q8_0.gguf", "smollm2-135m-q4_k_m.gguf"];
 const PICTURES: [&str; 3] = ["lengths/sweep", "batches/sweep", "sweetspot"];
 
-/// Goes on from what the cache's `sweep` folder holds; remove that to measure anew.
+/// Resumes from the cache's `sweep` folder; remove that to measure from scratch.
 pub fn run(sh: &Shell) -> Result<()> {
     models::run(&models::Args { all: false })?;
     toolchain::debian_packages(sh, &[("chromium", "chromium")])?;

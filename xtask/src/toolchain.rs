@@ -45,13 +45,13 @@ pub fn path_with(folder: &Path) -> Result<OsString> {
     Ok(env::join_paths([folder.to_owned()].into_iter().chain(env::split_paths(&path)))?)
 }
 
-/// Makes a cargo command build these standard crates from source, for a target that has none.
+/// Makes a cargo command build these standard crates from source, for a target with none installed.
 pub fn building_std<'a>(sh: &Shell, cargo: Cmd<'a>, crates: &str) -> Result<Cmd<'a>> {
     let cargo = cargo.arg(format!("-Zbuild-std={crates}")).env("RUSTC_BOOTSTRAP", "1");
     Ok(cargo.env("__CARGO_TESTS_ONLY_SRC_ROOT", std_sources(sh)?))
 }
 
-/// rustup's, or conda-forge's where rustup is absent or cannot fetch them.
+/// The standard library's sources: the toolchain's if installed, else from conda-forge or rustup.
 fn std_sources(sh: &Shell) -> Result<PathBuf> {
     let installed = Path::new(&cmd!(sh, "rustc --print sysroot").read()?).join(STD_SOURCES);
     let version = cmd!(sh, "rustc --version").read()?;

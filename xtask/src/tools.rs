@@ -55,7 +55,16 @@ pub fn python_env(name: &str, packages: &[&str]) -> Result<PathBuf> {
     })
 }
 
-/// The linters of the pages' scripts, and the programs that the exports are tried in.
+pub fn pip() -> Result<PathBuf> {
+    Ok(python_env("pip", &["pip"])?.join("bin/pip"))
+}
+
+pub fn newest_on_pypi(sh: &Shell, package: &str) -> Result<String> {
+    let listed = sh.cmd(pip()?).args(["index", "versions", package]).read()?;
+    Ok(listed.split(['(', ')']).nth(1).context("pip listed no version")?.to_owned())
+}
+
+/// Installs the JavaScript linters, and the viewers in which the tests open faultscope's exports.
 pub fn node_packages(sh: &Shell) -> Result<()> {
     if !is_newer(sh, "node_modules/.package-lock.json", "package-lock.json") {
         debian_packages(sh, &[("npm", "npm")])?;
@@ -70,7 +79,8 @@ fn is_newer(sh: &Shell, path: &str, than: &str) -> bool {
     modified(path) > modified(than)
 }
 
-/// Environments cannot be renamed into place, so a stamp written last marks a finished one.
+/// Runs `install` unless `<cache>/<name>` already has these packages. Environments cannot be
+/// renamed into place, so a stamp written last marks a finished one.
 pub fn install_once(
     name: &str,
     packages: &[&str],

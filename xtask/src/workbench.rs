@@ -8,7 +8,7 @@ use xshell::{Cmd, Shell, cmd};
 
 use crate::{toolchain, tools};
 
-/// A trace stores its models' full paths, so they must say nothing about the machine.
+/// A trace stores its models' full paths, which must not reveal anything about this machine.
 const NEUTRAL_FOLDER: &str = "/var/tmp/models";
 
 pub struct Workbench {
@@ -63,7 +63,7 @@ impl Workbench {
         self.as_root(&format!("faultscope trace {options} -o {trace} -- {command}"))
     }
 
-    /// Any command. The models among its words are copied in.
+    /// Any command, as root. Models named in its arguments are copied in.
     pub fn as_root(&self, command: &str) -> Result<Cmd<'_>> {
         let words = words_of(command)?;
         for word in &words {
@@ -77,7 +77,7 @@ impl Workbench {
         self.sh.current_dir().join(name)
     }
 
-    /// What a command that must succeed printed, on stdout and on stderr.
+    /// Runs a command that must succeed, and returns its stdout and stderr.
     pub fn output(&self, command: &str) -> Result<(String, String)> {
         let output = self.as_root(command)?.ignore_status().output()?;
         let [stdout, stderr] = [output.stdout, output.stderr]
@@ -106,7 +106,7 @@ impl Workbench {
         Ok(read.quiet().ignore_stdout().run()?)
     }
 
-    /// A link would share its cached pages with every other user of the model.
+    /// Copies rather than links: a link would share the page cache with the model's other users.
     pub fn copy_if_model(&self, path: &str) -> Result<()> {
         // A model in a folder may refer to the files beside it.
         let name = path.split('/').next().unwrap_or(path);

@@ -14,7 +14,7 @@ import own_memory
 def print_counts(stats: Stats) -> None:
     print(f"\nown prefill tokens: {stats.num_prompt_tokens}")
     print(f"own decode tokens: {stats.num_generated_tokens}")
-    # Its context is too short for a prompt that would outweigh a sample of its large heap.
+    # No prompt fits its context that takes much longer than faultscope's sample of its large heap.
     if "--time-prompt" in sys.argv:
         prefill_ms = stats.prompt_eval_end_ms - stats.inference_start_ms
         print(f"own prefill steps_ns: {prefill_ms * 1_000_000}")

@@ -1,4 +1,4 @@
-"""What /proc says of this process, printed for `cargo xtask field` to set a report against."""
+"""Print this process's memory from /proc, for `cargo xtask field` to compare a report with."""
 
 from pathlib import Path
 

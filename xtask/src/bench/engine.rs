@@ -1,15 +1,15 @@
-//! The cost to llama.cpp, warm and short of memory.
+//! The overhead on llama.cpp, with a warm page cache and under a memory limit.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::{
     Bench,
     peers::{PERF_FAULTS, PERF_PAGE_CACHE, Tool},
 };
 use crate::{
-    bench_fit::number,
     bench_loader::llama_rate_in,
-    engines::{LLAMA_F5E6915, Release},
+    engines::LLAMA_F5E6915,
+    json::{self, MIB, number},
     spread::Spread,
 };
 
@@ -35,22 +35,14 @@ const ONLY_LIMITING: &str =
     "faultscope trace -o outer.trace --json outer.json --backend proc --working-set off";
 
 impl Bench {
-    fn llama(&self, tokens: u32) -> Result<String> {
-        self.workbench.copy_if_model(MODEL)?;
-        Ok(format!("{} -m {MODEL} -n {tokens} {TASK}", self.located("llama-completion")?))
-    }
-
     /// The overhead on llama.cpp f5e6915, where each token of a batch is a probed call: with uprobes
     /// and with breakpoints, in decode and over a long prompt.
     pub fn warm_decode(&mut self) -> Result<()> {
-        let program = LLAMA_F5E6915
-            .install(Release::Pinned, "llama-completion")?
-            .prefix
-            .join("bin/llama-completion");
+        let program = LLAMA_F5E6915.pinned_program("llama-completion")?;
         self.workbench.copy_if_model(MODEL)?;
         let llama = format!("{} -m {MODEL} -n 128 {TASK}", program.display());
         self.workbench.output(&llama)?;
-        let rate = |tool: Tool| llama_rate_in(&self.workbench.output(&tool.around(&llama))?.1);
+        let rate = |tool: Tool| llama_rate_in(&self.workbench.output(&tool.wrap(&llama))?.1);
         let rates = self.in_turn(self.rounds, rate)?;
         println!(
             "llama.cpp, warm: decode time against untraced, which ran at {:.1} tokens/s",
@@ -78,17 +70,17 @@ impl Bench {
         Ok(())
     }
 
-    /// The percentages of CPU time and of time held. `phase` must take most of the command's time.
+    /// Tracing's percentage of the engine's CPU time, and the percentage of `phase` for which the
+    /// engine was stopped. `phase` must take most of the command's time.
     fn warm_shares(&self, options: &str, command: &str, phase: &str) -> Result<[Spread; 2]> {
         let shares = (0..self.rounds.min(3)).map(|_| {
             let traced =
                 format!("faultscope trace -o run.trace --json run.json {options} -- {command}");
-            // A batch is filled before its step begins, so a prompt's cost is not all in the last half.
+            // A prompt's batch is filled before its step begins, so prefill needs the whole run.
             let (in_kernel, own) = self.cpu_shares(&traced, phase == "decode")?;
             let report = self.workbench.json("run.json")?;
-            let mut phases = report["phases"].as_array().into_iter().flatten();
-            let row =
-                phases.find(|row| row["name"] == phase).with_context(|| format!("no {phase}"))?;
+            let row = json::phase(&report, phase);
+            ensure!(!row.is_null(), "no {phase}");
             Ok((in_kernel + own, 100.0 * number(&row["held_ns"])? / number(&row["duration_ns"])?))
         });
         let (cpu, held): (Vec<_>, Vec<_>) = shares.collect::<Result<_>>()?;
@@ -96,7 +88,8 @@ impl Bench {
     }
 
     pub fn limited_decode(&mut self) -> Result<()> {
-        let (llama, limit) = (self.llama(16)?, format!("--model {MODEL} --memory-limit 80%"));
+        let llama = format!("{} -m {MODEL} -n 16 {TASK}", self.which("llama-completion")?);
+        let limit = format!("--model {MODEL} --memory-limit 80%");
         let traced = format!("faultscope trace -o run.trace --json run.json {limit} -- {llama}");
         let mut figures: [Vec<f64>; 6] = Default::default();
         let mut lost = 0.0;
@@ -108,9 +101,8 @@ impl Bench {
                 / number(&report["system"]["page_size"])?;
             lost += number(&report["lost_events"])?;
             self.workbench.output(&format!("{ONLY_LIMITING} {limit} -- {llama}"))?;
-            let read = [total, &self.workbench.json("outer.json")?["total"]].map(|total| {
-                number(&total["rusage"]["read_bytes"]).map(|bytes| bytes / f64::from(1 << 20))
-            });
+            let read = [total, &self.workbench.json("outer.json")?["total"]]
+                .map(|total| number(&total["rusage"]["read_bytes"]).map(|bytes| bytes / MIB));
             let [with, without] = read;
             let row = [
                 in_kernel,
@@ -141,7 +133,7 @@ impl Bench {
             "bytes read are unchanged within noise",
         );
 
-        // perf's own file would fill the limit with dirty pages, so it runs outside, around both.
+        // perf's own file would fill the limit with dirty pages, so perf runs outside the cgroup.
         let perf = format!(
             "perf record -q -o perf.data {PERF_FAULTS} {PERF_PAGE_CACHE} -- {ONLY_LIMITING} {limit} -- {llama}"
         );
@@ -158,8 +150,8 @@ impl Bench {
         Ok(())
     }
 
-    /// Samples the stacks of a traced run. Gives the samples in the kernel's tracing hooks and those
-    /// of faultscope, as percentages of the engine's other samples while it runs, or in its last half.
+    /// Profiles a traced run with perf. Returns the samples in the kernel's tracing hooks and in
+    /// faultscope, as percentages of the engine's other samples, over its run or the last half.
     fn cpu_shares(&self, command: &str, last_half: bool) -> Result<(f64, f64)> {
         self.workbench.output(&format!(
             "perf record -q -o cpu.data -e cpu-clock -F 2999 -g --kernel-callchains -- {command}"

@@ -1,30 +1,33 @@
-//! A loop of minor faults, which is all overhead; and starting, stopping and memory.
+//! Overhead at its worst, on a loop of minor faults; start-up and shutdown time; memory use.
 
 use std::{fs, os::unix::fs::FileExt, thread, time::Duration};
 
 use anyhow::{Context, Result};
 
 use super::{Bench, peers::Tool};
-use crate::{bench_fit::number, spread::Spread};
+use crate::{
+    json::{MIB, number},
+    spread::Spread,
+};
 
 const FAULTS: u64 = 500_000;
-/// A suffix by which it is found as a model, of a format with no header to check.
+/// The suffix makes faultscope treat the file as a model, and this format has no header to check.
 const LOOP_FILE: &str = "loop.mnn";
 
 impl Bench {
-    /// On a file with one cached page in every 64 KiB, so that each fault maps only that.
+    /// The loop's command. Its file has one cached page per 64 KiB, so fault-around maps no others.
     pub fn fault_loop(&self, faults: u64) -> Result<String> {
         let file = fs::File::create(self.workbench.path(LOOP_FILE))?;
-        (0..2048).try_for_each(|place| file.write_all_at(&[7; 4096], place << 16))?;
+        (0..2048).try_for_each(|block| file.write_all_at(&[7; 4096], block << 16))?;
         file.set_len(2048 << 16)?;
         file.sync_all()?;
-        Ok(format!("{} open:{LOOP_FILE} map refault:{faults}:64", self.located("known-access")?))
+        Ok(format!("{} open:{LOOP_FILE} map refault:{faults}:64", self.which("known-access")?))
     }
 
     /// The nanoseconds that faultscope, perf and bpftrace add to each round of a loop.
     fn added_ns(&self, label: &str, command: &str, count: u64) -> Result<[Spread; 3]> {
         let times = self.in_turn(self.rounds * 2, |tool| {
-            let printed = self.printed_numbers(&tool.around(command))?;
+            let printed = self.printed_numbers(&tool.wrap(command))?;
             Ok(printed[printed.len() - 1] / count as f64)
         })?;
         let added = [1, 2, 3].map(|tool| {
@@ -74,7 +77,7 @@ impl Bench {
     }
 
     pub fn start_and_stop(&mut self) -> Result<()> {
-        let times = self.in_turn(self.rounds, |tool| self.seconds(&tool.around("/bin/true")))?;
+        let times = self.in_turn(self.rounds, |tool| self.seconds(&tool.wrap("/bin/true")))?;
         let [to_perf, to_bpftrace] = [2, 3].map(|peer| Spread::of_ratios(&times[1], &times[peer]));
         println!("Start and stop, in seconds");
         (1..4).for_each(|tool| {
@@ -92,20 +95,19 @@ impl Bench {
         let short = self.fault_loop(FAULTS)?;
         println!("Memory while recording, in MiB");
         for tool in [Tool::Perf, Tool::Bpftrace] {
-            let (mut peer, mut peak) = (self.quiet(&tool.around(&short))?.spawn()?, 0.0);
+            let (mut peer, mut peak) = (self.quiet(&tool.wrap(&short))?.spawn()?, 0.0);
             while peer.try_wait()?.is_none() {
                 peak = status_number(peer.id(), "VmHWM:").unwrap_or(peak);
                 thread::sleep(Duration::from_millis(20));
             }
             println!("  {tool:?}: {:.1} at its peak, over {FAULTS} faults", peak / 1024.0);
         }
-        let mut tracer =
-            self.quiet(&Tool::Faultscope.around(&self.fault_loop(faults)?))?.spawn()?;
+        let mut tracer = self.quiet(&Tool::Faultscope.wrap(&self.fault_loop(faults)?))?.spawn()?;
         let (mut resident, mut cached) = (Vec::new(), Vec::new());
         loop {
             thread::sleep(Duration::from_secs(1));
             let field = |key| status_number(tracer.id(), key);
-            // The recording's own thread has ended once the report is being made.
+            // A single thread means that recording is over and the report is being computed.
             let Some(kibibytes) = field("VmHWM:").filter(|_| field("Threads:") > Some(1.0)) else {
                 break;
             };
@@ -116,7 +118,7 @@ impl Bench {
                     .0
                     .trim()
                     .parse::<f64>()?
-                    / f64::from(1 << 20),
+                    / MIB,
             );
         }
         tracer.wait()?;
@@ -124,8 +126,7 @@ impl Bench {
             *resident.get(resident.len() / 10).context("the run was too short")?,
             resident[resident.len() - 1],
         );
-        let (cached, written) =
-            (Spread::of(cached), self.file_bytes("run.trace")? / f64::from(1 << 20));
+        let (cached, written) = (Spread::of(cached), self.file_bytes("run.trace")? / MIB);
         println!(
             "  Faultscope: {early:.1} at its peak after a tenth of {faults} faults, {late:.1} after all; of its {written:.0} MiB trace, {cached:.1} cached"
         );
@@ -135,7 +136,7 @@ impl Bench {
     }
 }
 
-/// The peak of the tool alone: `getrusage` would give the largest among it and its command.
+/// A field of `/proc/PID/status`. Unlike `getrusage`, its peak RSS leaves out the tool's children.
 pub fn status_number(pid: u32, key: &str) -> Option<f64> {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
     status.lines().find_map(|line| line.strip_prefix(key)?.split_whitespace().next()?.parse().ok())

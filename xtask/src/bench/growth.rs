@@ -1,14 +1,11 @@
-//! What the engine pays as its mappings, its heap, its other files and its children grow.
+//! How the overhead scales with the target's mappings, heap, opened files and child processes.
 
 use std::fs;
 
 use anyhow::Result;
 
 use super::{Bench, peers::Tool};
-use crate::{
-    engines::{PYTORCH, Release},
-    spread::Spread,
-};
+use crate::{engines::PYTORCH, spread::Spread};
 
 const PIECE_KIB: u64 = 64;
 const BOUNDARIES: usize = 10;
@@ -33,7 +30,7 @@ impl Bench {
             let actions =
                 format!("open:pieces.mnn map-pieces:{count}:{PIECE_KIB} scan-pieces:{count}");
             let traced = Tool::Faultscope
-                .around(&format!("known-access {actions} say-now-ns unmap-pieces say-now-ns"));
+                .wrap(&format!("known-access {actions} say-now-ns unmap-pieces say-now-ns"));
             self.median_of(|| {
                 let times = self.printed_numbers(&traced)?;
                 Ok((times[1] - times[0]) / 1e9)
@@ -55,7 +52,7 @@ impl Bench {
                 format!("phase:prefill allocate:{heap_mib} say-now-ns {phases} say-now-ns");
             self.median_of(|| {
                 let times =
-                    self.printed_numbers(&Tool::Faultscope.around(&format!("{load} {actions}")))?;
+                    self.printed_numbers(&Tool::Faultscope.wrap(&format!("{load} {actions}")))?;
                 Ok((times[2] - times[1]) / 1e6 / BOUNDARIES as f64)
             })
         };
@@ -74,7 +71,7 @@ impl Bench {
         for count in [OPENS, 10 * OPENS] {
             let command = format!("known-access open-often:{count}");
             let each_us = |tool: Tool| {
-                Ok(self.printed_numbers(&tool.around(&command))?[0] / 1e3 / count as f64)
+                Ok(self.printed_numbers(&tool.wrap(&command))?[0] / 1e3 / count as f64)
             };
             let [untraced, traced] = self.alternating(each_us)?;
             let ratio = Spread::of_ratios(&traced, &untraced);
@@ -82,7 +79,7 @@ impl Bench {
                 "{count} opens of a small file: {:.2} µs each untraced, {ratio} times that traced",
                 Spread::of(untraced)
             );
-            self.targets.check(ratio.median < 2.0, "an open of another file makes no stop");
+            self.targets.check(ratio.median < 2.0, "opening other files does not stop the target");
         }
         Ok(())
     }
@@ -93,8 +90,7 @@ impl Bench {
              echo $(($(date +%s%N) - began))"
         );
         fs::write(self.workbench.path("children.sh"), script)?;
-        let seconds =
-            |tool: Tool| Ok(self.printed_numbers(&tool.around("sh children.sh"))?[0] / 1e9);
+        let seconds = |tool: Tool| Ok(self.printed_numbers(&tool.wrap("sh children.sh"))?[0] / 1e9);
         let [untraced, traced] = self.alternating(seconds)?;
         let ratio = Spread::of_ratios(&traced, &untraced);
         println!(
@@ -106,11 +102,10 @@ impl Bench {
     }
 
     fn imports(&mut self) -> Result<()> {
-        let python = PYTORCH.install(Release::Pinned, "python")?.prefix.join("bin/python");
+        let python = PYTORCH.pinned_program("python")?;
         let command = format!("{} -c 'import torch, transformers'", python.display());
         self.workbench.output(&command)?;
-        let [untraced, traced] =
-            self.alternating(|tool| self.cpu_seconds(&tool.around(&command)))?;
+        let [untraced, traced] = self.alternating(|tool| self.cpu_seconds(&tool.wrap(&command)))?;
         let ratio = Spread::of_ratios(&traced, &untraced);
         println!(
             "Importing torch and transformers: {:.2} s of CPU untraced, {ratio} times that with faultscope's own",
@@ -121,9 +116,9 @@ impl Bench {
     }
 
     fn bystanders(&mut self) -> Result<()> {
-        let sleep = self.located("sleep")?;
+        let sleep = self.which("sleep")?;
         let each_ns = |tool: Tool| {
-            let mut tracer = self.quiet(&tool.around(&format!("{sleep} 2")))?.spawn()?;
+            let mut tracer = self.quiet(&tool.wrap(&format!("{sleep} 2")))?.spawn()?;
             std::thread::sleep(std::time::Duration::from_millis(500));
             let time_ns = self.printed_numbers(&format!("known-access call-often:{CALLS}"))?[0];
             tracer.wait()?;

@@ -1,4 +1,4 @@
-//! What `top`, `metrics` and `trace --keep` cost a server, and whether they stay flat.
+//! What `top`, `metrics` and `trace --keep` cost a server, and whether their memory grows.
 
 use std::{
     fs,
@@ -12,10 +12,10 @@ use std::{
 use anyhow::{Context, Result, ensure};
 
 use super::{Bench, faults::status_number};
-use crate::engines::{LLAMA_F5E6915, Release};
+use crate::engines::LLAMA_F5E6915;
 
 const ADDRESS: &str = "127.0.0.1:19464";
-/// Of `top`, this is the process that feeds the screen, without the small one that draws.
+/// For `top`, only the process that collects the data is measured, not the small one that draws.
 const WATCHERS: [(&str, &str); 3] = [
     ("top", "faultscope top --feed --pid"),
     ("metrics", "faultscope metrics --listen 127.0.0.1:19464 --pid"),
@@ -24,7 +24,7 @@ const WATCHERS: [(&str, &str); 3] = [
 const SETTLING: Duration = Duration::from_secs(4);
 const IDLE_TIME: Duration = Duration::from_secs(20);
 
-/// Ended, by its id, when dropped.
+/// A process that is killed when dropped.
 struct Background(Child);
 
 impl Drop for Background {
@@ -35,7 +35,7 @@ impl Drop for Background {
 }
 
 impl Background {
-    /// Of all its threads.
+    /// Summed over all its threads.
     fn cpu_seconds(&self) -> Result<f64> {
         let threads = fs::read_dir(format!("/proc/{}/task", self.0.id()))?.flatten();
         let counts =
@@ -50,7 +50,7 @@ impl Background {
 }
 
 impl Bench {
-    /// `faults` are those of an hour of thrashing.
+    /// `faults` should be about as many as an hour of thrashing causes.
     pub fn live(&mut self, faults: u64) -> Result<()> {
         self.beside_llama()?;
         self.over_many_events(faults)
@@ -66,8 +66,7 @@ impl Bench {
     }
 
     fn beside_llama(&mut self) -> Result<()> {
-        let program =
-            LLAMA_F5E6915.install(Release::Pinned, "llama-server")?.prefix.join("bin/llama-server");
+        let program = LLAMA_F5E6915.pinned_program("llama-server")?;
         let command = format!(
             "{} -m smollm2-360m-q8_0.gguf -c 1024 -t 2 --host 127.0.0.1 --port 19465",
             program.display()
@@ -93,9 +92,9 @@ impl Bench {
         let after_idling = cpu()?;
         (0..3).try_for_each(|_| ask(128).map(drop))?;
         let (after_work, engine) = (cpu()?, WATCHERS.len());
-        for (place, (name, _)) in WATCHERS.iter().enumerate() {
-            let idle = 100.0 * (after_idling[place] - at_start[place]) / IDLE_TIME.as_secs_f64();
-            let warm = 100.0 * (after_work[place] - after_idling[place])
+        for (index, (name, _)) in WATCHERS.iter().enumerate() {
+            let idle = 100.0 * (after_idling[index] - at_start[index]) / IDLE_TIME.as_secs_f64();
+            let warm = 100.0 * (after_work[index] - after_idling[index])
                 / (after_work[engine] - after_idling[engine]);
             println!(
                 "{name} beside llama-server: {idle:.2}% of a core while it is idle, {warm:.2}% of its CPU time while it works"
@@ -108,7 +107,7 @@ impl Bench {
         Ok(())
     }
 
-    /// Meanwhile one scraper floods, and leaves its connections open.
+    /// Checks the watchers' memory over many faults, while idle connections flood `metrics`.
     fn over_many_events(&mut self, faults: u64) -> Result<()> {
         let tenths = format!(" refault:{}:64", faults / 10).repeat(10);
         let command = format!("{} wait{tenths} wait", self.fault_loop(1)?);
@@ -130,8 +129,8 @@ impl Bench {
             slowest = slowest.max(started.elapsed());
             peaks.push(watchers.iter().map(Background::peak_mib).collect::<Result<Vec<_>>>()?);
         }
-        for (place, (name, _)) in WATCHERS.iter().enumerate() {
-            let (early, late) = (peaks[2][place], peaks[9][place]);
+        for (index, (name, _)) in WATCHERS.iter().enumerate() {
+            let (early, late) = (peaks[2][index], peaks[9][index]);
             println!(
                 "{name}: {early:.1} MiB after three tenths of {faults} faults, {late:.1} after all"
             );

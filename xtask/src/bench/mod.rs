@@ -1,4 +1,4 @@
-//! `cargo xtask bench`: faultscope's cost beside that of `perf record` and bpftrace.
+//! `cargo xtask bench`: faultscope's overhead compared with that of `perf record` and bpftrace.
 
 mod engine;
 mod faults;
@@ -17,13 +17,13 @@ use crate::{models, spread::Targets, toolchain, tools, workbench::Workbench};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Runs with each tool, in turn
+    /// How many times to run each tool; the tools alternate
     #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
-    /// Faults in the run that shows memory to be flat
+    /// How many faults to take in the run that checks for memory growth
     #[arg(long, default_value_t = 50_000_000)]
     long_run: u64,
-    /// [default: all]
+    /// Which benchmarks to run [default: all]
     #[arg(value_enum)]
     parts: Vec<Part>,
 }

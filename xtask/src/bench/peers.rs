@@ -22,8 +22,8 @@ pub enum Tool {
 impl Tool {
     pub const ALL: [Self; 4] = [Self::Untraced, Self::Faultscope, Self::Perf, Self::Bpftrace];
 
-    /// `command` has no quotes, which bpftrace would not take apart.
-    pub fn around(self, command: &str) -> String {
+    /// The command line that runs `command` under this tool. bpftrace cannot parse quotes in it.
+    pub fn wrap(self, command: &str) -> String {
         match self {
             Self::Untraced => command.to_owned(),
             Self::Faultscope => format!("faultscope trace -o run.trace -- {command}"),
@@ -34,17 +34,17 @@ impl Tool {
 }
 
 impl Bench {
-    /// Each tool's figures, by round. The order turns, so that no tool always follows another.
+    /// Each tool's figures, by round. The order rotates, so that no tool always follows another.
     pub fn in_turn(
         &self,
         rounds: u32,
         mut measure: impl FnMut(Tool) -> Result<f64>,
     ) -> Result<[Vec<f64>; 4]> {
         let mut figures: [Vec<f64>; 4] = Default::default();
-        for place in (0..rounds as usize).flat_map(|round| (round..round + 4).map(|turn| turn % 4))
+        for index in (0..rounds as usize).flat_map(|round| (round..round + 4).map(|turn| turn % 4))
         {
-            let tool = Tool::ALL[place];
-            figures[place].push(measure(tool).with_context(|| format!("with {tool:?}"))?);
+            let tool = Tool::ALL[index];
+            figures[index].push(measure(tool).with_context(|| format!("with {tool:?}"))?);
         }
         Ok(figures)
     }
@@ -53,8 +53,8 @@ impl Bench {
         Ok(self.workbench.path(name).metadata()?.len() as f64)
     }
 
-    /// bpftrace wants a program's whole path.
-    pub fn located(&self, program: &str) -> Result<String> {
+    /// bpftrace needs a program's absolute path.
+    pub fn which(&self, program: &str) -> Result<String> {
         Ok(self.workbench.output(&format!("which {program}"))?.0.trim().to_owned())
     }
 }

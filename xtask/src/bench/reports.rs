@@ -16,7 +16,7 @@ impl Bench {
         let command = self.fault_loop(MILLION)?;
         [Tool::Faultscope, Tool::Perf]
             .iter()
-            .try_for_each(|tool| self.seconds(&tool.around(&command)).map(drop))?;
+            .try_for_each(|tool| self.seconds(&tool.wrap(&command)).map(drop))?;
         let pair =
             |_| Ok((self.seconds(REPORT)?, self.seconds("perf report --stdio -i perf.data")?));
         let (ours, theirs): (Vec<_>, Vec<_>) = (0..self.rounds).map(pair).collect::<Result<_>>()?;
@@ -44,9 +44,9 @@ impl Bench {
         Ok(fs::remove_file(self.workbench.path("sparse.safetensors"))?)
     }
 
-    /// Seconds and MiB.
+    /// Traces `command`, and returns the seconds and the peak MiB that its report takes.
     fn report_cost(&self, label: &str, command: &str) -> Result<(f64, f64)> {
-        self.seconds(&Tool::Faultscope.around(command))?;
+        self.seconds(&Tool::Faultscope.wrap(command))?;
         let runs = (0..3).map(|_| self.seconds(REPORT)).collect::<Result<Vec<_>>>()?;
         let (seconds, memory) = (Spread::of(runs), self.peak_mib(REPORT)?);
         println!("  {label}: {seconds:.3} s, {memory:.1} MiB");

@@ -15,7 +15,7 @@ impl Bench {
     pub fn sizes(&mut self) -> Result<()> {
         for (tensors, is_usual) in [(100_000, true), (1_000_000, false)] {
             self.write_sparse_model("many.safetensors", tensors, TENSOR_BYTES)?;
-            // The peak that is measured is the target's if that is larger, so it drops what it used.
+            // GNU time reports the larger peak of tracer and target, so the target drops its pages.
             let scatters =
                 format!(" scatter:5000:1 drop:0:{}", (tensors * TENSOR_BYTES) >> 20).repeat(4);
             let work = format!(
@@ -41,7 +41,7 @@ impl Bench {
 
     fn costs(&mut self, label: &str, actions: &str, is_usual: bool) -> Result<()> {
         let recording =
-            self.peak_mib(&Tool::Faultscope.around(&format!("known-access {actions}")))?;
+            self.peak_mib(&Tool::Faultscope.wrap(&format!("known-access {actions}")))?;
         let diff = self.peak_mib("faultscope diff run.trace run.trace")?;
         let json = |options: &str| -> Result<_> {
             let memory =
@@ -60,7 +60,7 @@ impl Bench {
         Ok(())
     }
 
-    /// The CSV's megabytes without the repeated command, and the seconds of that and of the page.
+    /// The CSV's megabytes with `--omit command`, and the CPU seconds of the CSV and of the HTML.
     fn exports(&self, files: u64) -> Result<[f64; 3]> {
         let names = Vec::from_iter((0..files).map(|number| format!("part-{number}.safetensors")));
         names
@@ -68,7 +68,7 @@ impl Bench {
             .try_for_each(|name| self.write_sparse_model(name, FILE_TENSORS, TENSOR_BYTES))?;
         let actions =
             String::from_iter(names.iter().map(|name| format!(" open:{name} map scan:0:1")));
-        self.seconds(&Tool::Faultscope.around(&format!("known-access{actions}")))?;
+        self.seconds(&Tool::Faultscope.wrap(&format!("known-access{actions}")))?;
         let csv = self.cpu_seconds("faultscope report run.trace --omit command -o run.csv")?;
         let html = self.cpu_seconds("faultscope report run.trace -o run.html")?;
         let megabytes = self.file_bytes("run.csv")? / 1e6;

@@ -1,4 +1,4 @@
-//! What a process cost.
+//! Measuring a command's time and memory.
 
 use std::{
     process::{Command, Stdio},
@@ -22,7 +22,7 @@ impl Bench {
         Ok(started.elapsed().as_secs_f64())
     }
 
-    /// Of the command and all that it waited for.
+    /// User and system time of the command and of the children that it waited for.
     pub fn cpu_seconds(&self, command: &str) -> Result<f64> {
         let (_, said) = self.workbench.output(&format!("/usr/bin/time -f '%U %S' {command}"))?;
         let figures = said.lines().last().unwrap_or_default().split(' ').map(str::parse::<f64>);
@@ -37,7 +37,7 @@ impl Bench {
         Ok(numbers)
     }
 
-    /// Through GNU time, because a child's peak begins at that of the process that starts it.
+    /// Through GNU time, because a child inherits the peak RSS of the process that forks it.
     pub fn peak_mib(&self, command: &str) -> Result<f64> {
         let (_, said) = self.workbench.output(&format!("/usr/bin/time -f %M {command}"))?;
         Ok(said.lines().last().unwrap_or_default().parse::<f64>()? / 1024.0)

@@ -1,10 +1,10 @@
-//! Whether the RAM that `fit` names is enough, and not too much, for engines that copy their weights.
+//! Checks that `fit`'s RAM figure is enough and not excessive, also for engines that copy weights.
 
 use anyhow::Result;
 
-use super::{MIB, number};
 use crate::{
     engines::{Engine, LLAMA_F5E6915, ONNX_RUNTIME, PYTORCH, Release},
+    json::{MIB, items, number},
     models,
     spread::Targets,
     workbench::Workbench,
@@ -17,7 +17,7 @@ const RUNS: [(&str, &Engine, &str, &str); 4] = [
     ("ONNX Runtime", &ONNX_RUNTIME, "python onnx_embed.py", "minilm/whole.onnx"),
     ("PyTorch, float32", &PYTORCH, "python transformers_text.py", "smollm2-135m float32"),
 ];
-/// Smaller limits are tried in steps of this many percent, down to the last.
+/// Smaller limits are tried in steps of this many percent, down to `LEAST_PERCENT`.
 const STEP_PERCENT: usize = 3;
 const LEAST_PERCENT: u32 = 79;
 const MOST_EXCESS: f64 = 1.15;
@@ -56,7 +56,7 @@ pub fn run(workbench: &Workbench, rounds: u32, targets: &mut Targets) -> Result<
     Ok(())
 }
 
-/// Whether the command ends well, and its work re-reads under 1% of the models a step.
+/// Whether the command escapes the OOM killer, and re-reads under 1% of the models per step.
 fn runs_well(workbench: &Workbench, command: &str, limit_bytes: f64) -> Result<bool> {
     let traced = format!(
         "faultscope trace --quiet -o run.trace --json run.json --memory-limit {limit_bytes:.0} -- {command}"
@@ -67,9 +67,9 @@ fn runs_well(workbench: &Workbench, command: &str, limit_bytes: f64) -> Result<b
         return Ok(false);
     }
     anyhow::ensure!(status.success(), "{traced} failed");
-    let items = |key: &str| report[key].as_array().into_iter().flatten();
-    let model_bytes: f64 = items("files").filter_map(|file| file["size_bytes"].as_f64()).sum();
-    let work = items("phases").filter(|phase| phase["role"] == "working");
+    let model_bytes: f64 =
+        items(&report["files"]).filter_map(|file| file["size_bytes"].as_f64()).sum();
+    let work = items(&report["phases"]).filter(|phase| phase["role"] == "working");
     let steady = work.max_by_key(|phase| phase["steps"].as_u64()).unwrap_or(&report["total"]);
     Ok(number(&steady["reloaded_bytes"])? / number(&steady["steps"])? < model_bytes / 100.0)
 }

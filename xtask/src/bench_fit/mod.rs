@@ -1,11 +1,12 @@
-//! `cargo xtask bench-fit`: `fit` and `--pin auto` against what real engines then do.
+//! `cargo xtask bench-fit`: checks `fit`'s predictions and `--pin auto` on real engines.
 
 mod engines;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 use serde_json::Value;
 
 use crate::{
+    json::{MIB, number, phase},
     models,
     spread::{Spread, Targets},
     tools,
@@ -14,16 +15,15 @@ use crate::{
 
 const MODELS: [&str; 2] = ["smollm2-360m-q8_0.gguf", "smollm2-135m-f16.gguf"];
 const TASK: &str = "-p 'Once upon a time' -n 17 -c 512 -no-cnv -t 2 --temp 0 --ignore-eos";
-const MIB: f64 = (1 << 20) as f64;
-/// Each limit with how many times as fast pinning must be there, and what it aims at.
+/// Each memory limit, with the speed-up that pinning must reach there, if any.
 const PINNED: [(&str, Option<f64>); 2] = [("80%", Some(1.5)), ("100%", None)];
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Runs of each kind
+    /// How many times to repeat each measurement
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
-    /// Check only the RAM that is needed, on each engine
+    /// Check only `fit`'s RAM figure, on each engine
     #[arg(long)]
     only_ram: bool,
 }
@@ -78,10 +78,8 @@ impl Bench<'_> {
             self.command
         ))?;
         let report = self.workbench.json("run.json")?;
-        let decode = report["phases"]
-            .as_array()
-            .and_then(|all| all.iter().find(|phase| phase["name"] == "decode"))
-            .context("no decode")?;
+        let decode = phase(&report, "decode");
+        ensure!(!decode.is_null(), "no decode");
         let reloaded_mib = number(&decode["reloaded_bytes"])? / number(&decode["tokens"])? / MIB;
         Ok(Decode { reloaded_mib, tokens_per_second: number(&decode["tokens_per_second"])?, text })
     }
@@ -90,7 +88,7 @@ impl Bench<'_> {
         (0..self.rounds).map(|_| self.decode(options)).collect()
     }
 
-    /// The true threshold is the lowest limit, in steps of 1%, before a run re-reads 1% a token.
+    /// The true threshold is the lowest limit, in 1% steps, at which a token re-reads under 1%.
     fn threshold(&self, fit: &Value, size_mib: f64, targets: &mut Targets) -> Result<()> {
         let needed = number(&fit["ram_needed_bytes"])?;
         let limit =
@@ -167,8 +165,4 @@ impl Bench<'_> {
         }
         Ok(())
     }
-}
-
-pub fn number(value: &Value) -> Result<f64> {
-    value.as_f64().with_context(|| format!("{value} is not a number"))
 }

@@ -3,17 +3,14 @@
 use anyhow::Result;
 use serde_json::Value;
 
-use super::{
-    Comparison, MIXTURE, PROMPTS,
-    run::{MIB, llama, trace},
-};
+use super::{Comparison, MIXTURE, PROMPTS, llama, trace};
 use crate::{
-    bench_fit::number,
+    json::{MIB, number},
     spread::{Spread, Targets},
     workbench::Workbench,
 };
 
-/// Each limit, in `fit`'s order, with how many times as fast the pager must be.
+/// Each limit, in `fit`'s order, with the speed-up that the pager must reach.
 const LIMITS: [(&str, f64); 3] = [("30%", 2.0), ("50%", 4.0), ("70%", 3.0)];
 
 pub fn run(workbench: &Workbench, targets: &mut Targets) -> Result<()> {
@@ -29,7 +26,7 @@ pub fn run(workbench: &Workbench, targets: &mut Targets) -> Result<()> {
         ))?;
         fits.push(workbench.json("fit.json")?);
     }
-    let unlimited = Spread::of(ample.iter().map(|run| run.steps_a_second));
+    let unlimited = Spread::of(ample.iter().map(|run| run.steps_per_second));
     println!("\n{MIXTURE}: {unlimited} tokens/s with ample memory");
     for (point, (limit, least_gain)) in LIMITS.into_iter().enumerate() {
         println!("at {limit}");
@@ -47,20 +44,20 @@ pub fn run(workbench: &Workbench, targets: &mut Targets) -> Result<()> {
             figures.rotate_left(1);
             figures
         };
-        let gain = runs.show("tokens/s", |run| run.steps_a_second);
-        runs.show("MiB a token", |run| run.mib_a_step);
+        let gain = runs.show("tokens/s", |run| run.steps_per_second);
+        runs.show("MiB a token", |run| run.mib_per_step);
         let prefill = runs.show("prefill seconds", |run| run.prefill_seconds);
         let load = runs.show("load seconds", |run| run.load_seconds);
         let [[kernel_mib, kernel_speed], [pager_mib, pager_speed]] = [&runs.kernel, &runs.pager]
             .map(|runs| {
                 [
-                    Vec::from_iter(runs.iter().map(|run| run.mib_a_step)),
-                    runs.iter().map(|run| run.steps_a_second).collect(),
+                    Vec::from_iter(runs.iter().map(|run| run.mib_per_step)),
+                    runs.iter().map(|run| run.steps_per_second).collect(),
                 ]
             });
-        let over_recency = Spread::of_ratios(&pager_mib, &bytes("least_recent")?);
+        let over_lru = Spread::of_ratios(&pager_mib, &bytes("least_recent")?);
         let fit_error = Spread::of_ratios(&of_next_prompt(bytes("pinned")?), &pager_mib);
-        println!("  the pager's bytes over those by recency: {over_recency}");
+        println!("  the pager's bytes over LRU's: {over_lru}");
         println!(
             "  the optimum: {:.0} MiB a token and {} tokens/s, of which the pager reaches {}",
             Spread::of(bytes("optimum")?),
@@ -77,7 +74,7 @@ pub fn run(workbench: &Workbench, targets: &mut Targets) -> Result<()> {
         let checks = [
             (gain.median >= least_gain, format!("{least_gain}× as fast")),
             (is_as_ample && runs.has_same_text(), "the same text".to_owned()),
-            (over_recency.median <= 1.1, "at most 10% more bytes than by recency".to_owned()),
+            (over_lru.median <= 1.1, "at most 10% more bytes than LRU".to_owned()),
             (prefill.median <= 1.0, "prefill no slower".to_owned()),
             (load.median <= 1.0, "load no slower".to_owned()),
             ((fit_error.median - 1.0).abs() <= 0.15, "`fit` within 15%".to_owned()),

@@ -1,7 +1,6 @@
 //! `cargo xtask bench-pager`: the pager against the page cache, on llama.cpp f5e6915.
 //!
-//! Each figure is the median over three prompts, and for each prompt the runs that are compared
-//! follow one another.
+//! Each figure is the median over three prompts. The runs that are compared run back to back.
 
 mod mixture;
 mod run;
@@ -18,7 +17,7 @@ use crate::{
     workbench::Workbench,
 };
 
-/// Model-written, on unlike subjects, and each of more than 64 tokens.
+/// Model-written, on different subjects, and each of more than 64 tokens.
 const PROMPTS: [&str; 3] = [
     "The lighthouse keeper had not spoken to anyone for eleven weeks when the boat appeared. It came \
      out of the fog at dawn, with no sail and no oars, and drifted toward the rocks below the tower. \
@@ -95,7 +94,7 @@ impl Comparison {
         Ok(Self { kernel, pager })
     }
 
-    /// Prints a figure of both, and gives the pager's over the kernel's.
+    /// Prints a figure for both, and returns the ratio of the pager's to the kernel's.
     fn show(&self, name: &str, figure: fn(&Outcome) -> f64) -> Spread {
         let [kernel, pager] =
             [&self.kernel, &self.pager].map(|runs| Vec::from_iter(runs.iter().map(figure)));
@@ -117,8 +116,8 @@ fn dense(workbench: &Workbench, targets: &mut Targets) -> Result<()> {
     println!("\n{DENSE} at 80%");
     let runs =
         Comparison::of(workbench, "80%", &PROMPTS.map(|prompt| llama(DENSE, prompt)), "decode")?;
-    runs.show("MiB a token", |run| run.mib_a_step);
-    let gain = runs.show("tokens/s", |run| run.steps_a_second);
+    runs.show("MiB a token", |run| run.mib_per_step);
+    let gain = runs.show("tokens/s", |run| run.steps_per_second);
     targets.check(
         gain.median >= 4.0 && runs.has_same_text(),
         "dense at 80%, 4× as fast, with the same text",
@@ -129,7 +128,7 @@ fn dense(workbench: &Workbench, targets: &mut Targets) -> Result<()> {
 fn image(workbench: &Workbench, targets: &mut Targets) -> Result<()> {
     println!("\nThe image workload (generated weights) at 50%");
     let runs = Comparison::of(workbench, "50%", &vec![IMAGE.to_owned(); 3], "denoise")?;
-    runs.show("MiB a step", |run| run.mib_a_step);
+    runs.show("MiB a step", |run| run.mib_per_step);
     let time = runs.show("seconds in all", |run| run.seconds);
     targets.check(time.median < 1.0, "the image workload gains at 50%");
     Ok(())

@@ -43,7 +43,7 @@ pub fn run(workbench: &Workbench, targets: &mut Targets) -> Result<()> {
     Ok(fs::remove_file(workbench.path(SPARSE))?)
 }
 
-/// By the engine's own log.
+/// The decode time that the engine logs.
 fn decode_ms(workbench: &Workbench, command: &str) -> Result<f64> {
     let (_, log) = workbench.output(command)?;
     let line = log.lines().find(|line| line.contains(" eval time =") && !line.contains("prompt"));
@@ -58,16 +58,16 @@ fn idle_percent(workbench: &Workbench, model: &str) -> Result<f64> {
     let mut command = Command::from(workbench.as_root(&command)?);
     let mut pin = command.stdin(Stdio::piped()).stderr(Stdio::null()).spawn()?;
     sleep(SETTLING);
-    let before = cpu_ns_of_family(pin.id())?;
+    let before = cpu_ns_of_tree(pin.id())?;
     sleep(IDLE);
-    let used_ns = cpu_ns_of_family(pin.id())? - before;
+    let used_ns = cpu_ns_of_tree(pin.id())? - before;
     drop(pin.stdin.take());
     ensure!(pin.wait()?.success(), "the idle engine failed");
     Ok(100.0 * used_ns as f64 / IDLE.as_nanos() as f64)
 }
 
-/// Of a process's threads, and those of its descendants.
-fn cpu_ns_of_family(pid: u32) -> Result<u64> {
+/// The CPU time of a process and of its descendants, over all their threads.
+fn cpu_ns_of_tree(pid: u32) -> Result<u64> {
     let mut total = 0;
     for task in fs::read_dir(format!("/proc/{pid}/task"))? {
         let times = fs::read_to_string(task?.path().join("schedstat"))?;
@@ -78,7 +78,7 @@ fn cpu_ns_of_family(pid: u32) -> Result<u64> {
     {
         let status = fs::read_to_string(format!("/proc/{other}/status")).unwrap_or_default();
         if status.lines().any(|line| line == format!("PPid:\t{pid}")) {
-            total += cpu_ns_of_family(other)?;
+            total += cpu_ns_of_tree(other)?;
         }
     }
     Ok(total)

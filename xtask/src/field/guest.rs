@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{engines::Engine, models, tools, vm};
 
-/// `prefix` becomes the guest's /usr. Gives what the engine printed, and the trace.
+/// `prefix` becomes the guest's /usr. Returns the engine's output and the trace's path.
 pub fn trace(sh: &Shell, row: &Row, prefix: &Path) -> Result<(Printed, PathBuf)> {
     let Engine::Arm64 { kernel, .. } = row.engine else { bail!("{} has no guest", row.name) };
     let is_letters = letters::is_model_of(row);

@@ -1,4 +1,4 @@
-//! Sets a report against what its row and its engine say.
+//! Checks a report against its row's expectations and the engine's own counts.
 
 use serde_json::Value;
 
@@ -7,19 +7,22 @@ use super::{
     own_times::{ANSWER, STEPS},
     row::Row,
 };
-use crate::engines::Engine;
+use crate::{
+    engines::Engine,
+    json::{items, phase},
+};
 
 const MAPPED_TOLERANCE: f64 = 0.02;
 /// The kernel counts accessed bytes by mapping, and a copy may share one with other memory.
 const COPIED_TOLERANCE: f64 = 0.05;
 
-/// From the warnings of a trace whose phases may look right only thanks to a fallback.
+/// Parts of warnings that mean the engine's recipe missed, even if a fallback found the phases.
 const STALE_RECIPE: [&str; 2] =
     ["never called a known step function", "busy outside the engine's known functions"];
 
-/// What is wrong, a sentence each.
-pub fn faults(row: &Row, own_counts: &[OwnCount], report: &Value) -> Vec<String> {
-    let mut faults = Vec::new();
+/// One sentence for each check that the report fails.
+pub fn problems(row: &Row, own_counts: &[OwnCount], report: &Value) -> Vec<String> {
+    let mut problems = Vec::new();
     for (key, wanted) in [
         ("engine", Value::from(row.engine_name)),
         ("phase_source", row.phase_source.into()),
@@ -27,16 +30,16 @@ pub fn faults(row: &Row, own_counts: &[OwnCount], report: &Value) -> Vec<String>
         ("lost_events", 0.into()),
     ] {
         if report[key] != wanted {
-            faults.push(format!("{key} is {}, not {wanted}", report[key]));
+            problems.push(format!("{key} is {}, not {wanted}", report[key]));
         }
     }
     let warnings = items(&report["warnings"]).filter_map(Value::as_str);
     let stale = warnings.filter(|warning| STALE_RECIPE.iter().any(|sign| warning.contains(sign)));
-    faults.extend(stale.map(|warning| format!("its recipe is stale: {warning}")));
+    problems.extend(stale.map(|warning| format!("its recipe is stale: {warning}")));
     let names = items(&report["phases"]).filter_map(|phase| phase["name"].as_str());
     let names = Vec::from_iter(names.filter(|&name| name != "idle"));
     if names != row.phases {
-        faults.push(format!("the phases are {names:?}, not {:?}", row.phases));
+        problems.push(format!("the phases are {names:?}, not {:?}", row.phases));
     }
     for own in own_counts {
         let ours = figure(own, report);
@@ -46,16 +49,16 @@ pub fn faults(row: &Row, own_counts: &[OwnCount], report: &Value) -> Vec<String>
             matches!(row.engine, Engine::Arm64 { .. }) && is_upper(own, report) && ours > own.count
         };
         if !ours.is_some_and(|ours| is_near(ours) || is_bound(ours)) {
-            faults.push(format!("the engine counted {own}, and the report has {ours:?}"));
+            problems.push(format!("the engine counted {own}, and the report has {ours:?}"));
         }
     }
-    faults.extend(working_set_fault(row.use_all_weights, report));
-    faults.extend(finding_faults(row, report));
-    faults.extend(super::letters::faults(row, report));
-    faults
+    problems.extend(working_set_problem(row.use_all_weights, report));
+    problems.extend(finding_problems(row, report));
+    problems.extend(super::letters::problems(row, report));
+    problems
 }
 
-/// Whether the engine lived, and a step of `decode` re-read under a hundredth of the models.
+/// Whether the engine escaped the OOM killer, and `decode` re-read under 1% of the models per step.
 pub fn had_enough_memory(report: &Value) -> bool {
     let model_bytes: u64 =
         items(&report["files"]).filter_map(|file| file["size_bytes"].as_u64()).sum();
@@ -75,11 +78,11 @@ fn figure(own: &OwnCount, report: &Value) -> Option<u64> {
             steps.take(count).map(|step| step["duration_ns"].as_u64()).sum()
         }
         (Some(name), _, key) => phase(report, name).pointer(&format!("/{key}"))?.as_u64(),
-        (None, Some(place), ANSWER) => {
-            let time = |key| report["requests"][place][key].as_u64();
+        (None, Some(index), ANSWER) => {
+            let time = |key| report["requests"][index][key].as_u64();
             Some(time("duration_ns")? - time("time_to_first_token_ns")?)
         }
-        (None, Some(place), key) => report["requests"][place][key].as_u64(),
+        (None, Some(index), key) => report["requests"][index][key].as_u64(),
         (None, None, REQUESTS) => Some(items(&report["requests"]).count() as u64),
         (None, None, RESIDENT) => resident_bytes(report),
         (None, None, key) => items(&report["files"]).map(|file| file[key].as_u64()).sum(),
@@ -93,7 +96,8 @@ fn is_upper(own: &OwnCount, report: &Value) -> bool {
         && own.phase.as_deref().is_some_and(|name| method(name)["bound"] == "upper")
 }
 
-/// Without a device, the breakdown leaves out the mappings that are no weights.
+/// The report's equivalent of `VmRSS`. Without a GPU, `memory_breakdown` leaves out the mappings
+/// that are not weights, so those come from the phase.
 fn resident_bytes(report: &Value) -> Option<u64> {
     let parts = &report["memory_breakdown"];
     let sum =
@@ -114,7 +118,7 @@ fn resident_bytes(report: &Value) -> Option<u64> {
     Some(sum(parts, &["copied_bytes", "other_heap_bytes"])? + outside_heap?)
 }
 
-fn working_set_fault(names: &[&str], report: &Value) -> Option<String> {
+fn working_set_problem(names: &[&str], report: &Value) -> Option<String> {
     let sizes = items(&report["total"]["tensors"]).filter(|tensor| !tensor["type"].is_null());
     let weights: f64 = sizes.filter_map(|tensor| tensor["size_bytes"].as_f64()).sum();
     let [mapped, copied] = ["working_set_bytes", "copied_working_set_bytes"]
@@ -128,7 +132,7 @@ fn working_set_fault(names: &[&str], report: &Value) -> Option<String> {
     })
 }
 
-fn finding_faults(row: &Row, report: &Value) -> Vec<String> {
+fn finding_problems(row: &Row, report: &Value) -> Vec<String> {
     let text = |finding: &Value, key: &str| finding[key].as_str().unwrap_or_default().to_owned();
     let given = Vec::from_iter(
         items(&report["findings"]).map(|finding| (text(finding, "id"), text(finding, "advice"))),
@@ -145,12 +149,4 @@ fn finding_faults(row: &Row, report: &Value) -> Vec<String> {
     .chain(wrong.map(|id| format!("it gives `{id}`")))
     .chain(misleading.map(|part| format!("it advises `{part}`")))
     .collect()
-}
-
-fn phase<'a>(report: &'a Value, name: &str) -> &'a Value {
-    items(&report["phases"]).find(|phase| phase["name"] == name).unwrap_or(&Value::Null)
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }

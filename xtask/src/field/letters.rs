@@ -1,5 +1,5 @@
 //! The mixture of experts that `letters_mixture.py` generates. It answers each letter with the next,
-//! and its routes follow from the letters, so the true ones need no engine to tell them.
+//! and its routing is a function of the letters, so the expected routes can be computed here.
 
 use anyhow::{Result, ensure};
 use serde::Deserialize;
@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::row::Row;
 
 pub const MODEL: &str = "letters-mixture.gguf";
-/// Long enough that holding an emulated engine at the start of prefill is a small part of its time.
+/// Long enough that stopping an emulated engine at the start of prefill is a small part of it.
 pub const PROMPT: &str = "ABCABCABCABCABCABCABCABCABCABCABCABCABCABCABC";
 pub const ANSWER: &str = "DEFGHIJKLMNOPQRSTUVWXYZ";
 const LAYERS: usize = 4;
@@ -24,19 +24,19 @@ pub fn check_answer(stdout: &str) -> Result<()> {
 }
 
 /// What is wrong with the report's routes.
-pub fn faults(row: &Row, report: &Value) -> Vec<String> {
+pub fn problems(row: &Row, report: &Value) -> Vec<String> {
     if !is_model_of(row) {
         return Vec::new();
     }
-    // The pager never holds the engine, so it may miss a route. It must not make one up.
+    // The pager never stops the engine, so it may miss a route. It must not invent one.
     let may_miss = !report["pinning"].is_null();
     let wrong_layers = (0..LAYERS).filter_map(|layer| {
         let (reported, wanted) = (&report["routing"][layer]["uses"], uses(layer));
-        let is_right = Vec::<u64>::deserialize(reported).is_ok_and(|heard| {
-            let is_part = heard.len() == EXPERTS
-                && heard.iter().any(|&count| count > 0)
-                && heard.iter().zip(&wanted).all(|(heard, wanted)| heard <= wanted);
-            heard == wanted || (may_miss && is_part)
+        let is_right = Vec::<u64>::deserialize(reported).is_ok_and(|seen| {
+            let is_part = seen.len() == EXPERTS
+                && seen.iter().any(|&count| count > 0)
+                && seen.iter().zip(&wanted).all(|(seen, wanted)| seen <= wanted);
+            seen == wanted || (may_miss && is_part)
         });
         (!is_right).then(|| format!("layer {layer} uses {reported}, not {wanted:?}"))
     });

@@ -1,7 +1,7 @@
-//! `cargo xtask field`: faultscope on real engines, against what each says that it did.
+//! `cargo xtask field`: checks faultscope's reports against real engines' own counts and timings.
 //!
-//! Each row leaves a trace in `traces/field`, which `cargo xtask test` judges again, and a line in
-//! `docs/engines.md`.
+//! A row is one engine in one situation. Each leaves a trace in `traces/field`, which
+//! `cargo xtask test` checks again, and a line in `docs/engines.md`.
 
 mod guest;
 mod judge;
@@ -40,13 +40,12 @@ const TABLE_START: &str =
 pub struct Args {
     /// Run only the rows whose names contain this
     filter: Option<String>,
-    /// Take each engine's latest release, and store nothing
+    /// Use each engine's latest release instead of the pinned one, and store nothing
     #[arg(long)]
     newest: bool,
 }
 
-/// Traces a row's engine, which is in that prefix, with more options. Gives what it printed, and the
-/// trace.
+/// Takes a row, its engine's prefix and extra `trace` options. Returns the output and the trace.
 type Tracer<'a> = dyn Fn(&Row, &Path, &str) -> Result<(Printed, PathBuf)> + 'a;
 
 /// What is stored beside a row's trace.
@@ -54,7 +53,7 @@ type Tracer<'a> = dyn Fn(&Row, &Path, &str) -> Result<(Printed, PathBuf)> + 'a;
 struct Note {
     release: String,
     own_counts: Vec<OwnCount>,
-    /// The RAM that `fit` gave, in which the engine then ran `FIT_RUNS` times.
+    /// `fit`'s RAM figure, which was then verified as the memory limit of `FIT_RUNS` runs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     proven_ram_bytes: Option<u64>,
 }
@@ -89,9 +88,9 @@ pub fn run(sh: &Shell, args: &Args) -> Result<()> {
     let faultscope = tools::release_binary(sh)?;
     let count_failures = |rows: &[&Row], trace: &Tracer| {
         let failed = rows.iter().filter(|row| {
-            let faults = try_row(sh, &faultscope, row, release, trace)
+            let problems = try_row(sh, &faultscope, row, release, trace)
                 .unwrap_or_else(|error| vec![format!("{error:#}")]);
-            !tell(&row.name, &faults)
+            !print_result(&row.name, &problems)
         });
         failed.count()
     };
@@ -127,15 +126,15 @@ pub fn replay(sh: &Shell, faultscope: &Path) -> Result<()> {
         let note =
             note_of(sh, row).with_context(|| format!("run `cargo xtask field {}`", row.name))?;
         let report = report_of(sh, faultscope, &stored(row, "trace"))?;
-        let mut faults = judge::faults(row, &note.own_counts, &report);
+        let mut problems = judge::problems(row, &note.own_counts, &report);
         if let Some(proven) = note.proven_ram_bytes {
             let needed = ram_needed(sh, faultscope, &stored(row, "trace"))?;
-            faults.extend(
+            problems.extend(
                 (needed < proven)
                     .then(|| format!("`fit` gives {needed} bytes, and only {proven} were tried")),
             );
         }
-        failed += usize::from(!tell(&row.name, &faults));
+        failed += usize::from(!print_result(&row.name, &problems));
     }
     for build in &probes::BUILDS {
         failed += usize::from(!build.replay(sh)?);
@@ -149,7 +148,7 @@ pub fn replay(sh: &Shell, faultscope: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Gives what is wrong.
+/// Runs one row and returns its report's problems.
 fn try_row(
     sh: &Shell,
     faultscope: &Path,
@@ -165,9 +164,9 @@ fn try_row(
     let (printed, trace) = record("")?;
     let own_counts = row.counter.read(&printed)?;
     let mut note = Note { release: installed.release, own_counts, proven_ram_bytes: None };
-    let faults = judge::faults(row, &note.own_counts, &report_of(sh, faultscope, &trace)?);
-    if !faults.is_empty() {
-        cmd!(sh, "env").arg(faultscope).arg("report").arg(&trace).quiet().run()?;
+    let problems = judge::problems(row, &note.own_counts, &report_of(sh, faultscope, &trace)?);
+    if !problems.is_empty() {
+        cmd!(sh, "{faultscope} report {trace}").quiet().run()?;
     } else if release == Release::Pinned && !sh.path_exists(stored(row, "trace")) {
         let recorded = sh.read_binary_file(&trace)?;
         note.proven_ram_bytes =
@@ -175,10 +174,10 @@ fn try_row(
         sh.write_file(stored(row, "json"), serde_json::to_string_pretty(&note)? + "\n")?;
         sh.write_file(stored(row, "trace"), recorded)?;
     }
-    Ok(faults)
+    Ok(problems)
 }
 
-/// Runs the row in the RAM that `fit` gives for its trace, and gives that.
+/// Reruns the row with `fit`'s RAM figure as its memory limit, and returns that figure.
 fn prove_fit(
     sh: &Shell,
     faultscope: &Path,
@@ -206,11 +205,11 @@ fn ram_needed(sh: &Shell, faultscope: &Path, trace: &Path) -> Result<u64> {
     serde_json::from_str::<Value>(&fit)?["ram_needed_bytes"].as_u64().context("`fit` gave no RAM")
 }
 
-/// Gives whether the row passed.
-fn tell(name: &str, faults: &[String]) -> bool {
-    println!("{} {name}", if faults.is_empty() { "ok    " } else { "FAILED" });
-    faults.iter().for_each(|fault| println!("       {fault}"));
-    faults.is_empty()
+/// Returns whether the row passed.
+fn print_result(name: &str, problems: &[String]) -> bool {
+    println!("{} {name}", if problems.is_empty() { "ok    " } else { "FAILED" });
+    problems.iter().for_each(|problem| println!("       {problem}"));
+    problems.is_empty()
 }
 
 fn stored(row: &Row, suffix: &str) -> PathBuf {
@@ -227,48 +226,36 @@ fn report_of(sh: &Shell, faultscope: &Path, trace: &Path) -> Result<Value> {
     )?)
 }
 
-/// The page, with a line in its table for each row that has a stored trace.
-fn page(sh: &Shell) -> Result<String> {
-    let old = probes::with_table(sh, &sh.read_file(PAGE)?)?;
+/// Replaces the rows of the Markdown table in `page` that starts with `heading`.
+fn replace_table(page: &str, heading: &str, rows: impl Iterator<Item = String>) -> Result<String> {
     let (before, rest) =
-        old.split_once(TABLE_START).with_context(|| format!("{PAGE} has lost its table"))?;
+        page.split_once(heading).with_context(|| format!("{PAGE} has lost its table {heading}"))?;
     let after = rest.split_once("\n\n").map_or("", |(_, after)| after);
+    let rule = "|---".repeat(heading.matches('|').count() - 1);
+    Ok(format!("{before}{heading}{rule}|\n{}\n{after}", String::from_iter(rows)))
+}
+
+/// `docs/engines.md`, with a table line for each row that has a stored trace.
+fn page(sh: &Shell) -> Result<String> {
     let lines = table::rows().into_iter().filter_map(|row| {
         let note = note_of(sh, &row).ok()?;
         let (of_requests, others): (Vec<_>, Vec<_>) =
             note.own_counts.iter().partition(|own| own.request.is_some());
-        let counts = others
-            .iter()
-            .map(|own| own.to_string())
-            .chain(
-                of_requests
-                    .iter()
-                    .any(|own| !own.is_time())
-                    .then(|| "each request's tokens".to_owned()),
-            )
-            .chain(
-                of_requests
-                    .iter()
-                    .any(|own| own.is_time())
-                    .then(|| "each request's times".to_owned()),
-            )
-            .chain(
-                note.proven_ram_bytes.map(|bytes| format!("ran in `fit`'s {} MiB", bytes >> 20)),
-            );
-        let counts = Some(Vec::from_iter(counts).join(", ")).filter(|counts| !counts.is_empty());
+        let mut checked = Vec::from_iter(others.iter().map(|own| own.to_string()));
+        if of_requests.iter().any(|own| !own.is_time()) {
+            checked.push("each request's tokens".to_owned());
+        }
+        if of_requests.iter().any(|own| own.is_time()) {
+            checked.push("each request's times".to_owned());
+        }
+        if let Some(bytes) = note.proven_ram_bytes {
+            checked.push(format!("ran in `fit`'s {} MiB", bytes >> 20));
+        }
+        let checked = if checked.is_empty() { "–".to_owned() } else { checked.join(", ") };
         let user = if row.user == User::Root { "root" } else { "no root" };
-        let cells = [
-            row.engine_name,
-            &note.release,
-            row.situation,
-            user,
-            row.phase_source,
-            counts.as_deref().unwrap_or("–"),
-        ];
+        let cells =
+            [row.engine_name, &note.release, row.situation, user, row.phase_source, &checked];
         Some(format!("| {} |\n", cells.join(" | ")))
     });
-    Ok(format!(
-        "{before}{TABLE_START}|---|---|---|---|---|---|\n{}\n{after}",
-        String::from_iter(lines)
-    ))
+    replace_table(&probes::with_table(sh, &sh.read_file(PAGE)?)?, TABLE_START, lines)
 }

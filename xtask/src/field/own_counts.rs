@@ -1,4 +1,4 @@
-//! What an engine itself says that it did.
+//! The counts that an engine prints about its own run, which the report must match.
 
 use std::fmt;
 
@@ -7,24 +7,24 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{own_times, run::Printed};
+use crate::json::MIB;
 
 /// How many requests there were.
 pub const REQUESTS: &str = "requests";
 /// The parts of `memory_breakdown` together.
 pub const RESIDENT: &str = "resident_bytes";
-const MIB: f64 = (1 << 20) as f64;
 
 /// A figure of the report, and what the engine gave for it.
 #[derive(Serialize, Deserialize)]
 pub struct OwnCount {
     /// `None` for a figure of the whole run, or of the model files summed.
     pub phase: Option<String>,
-    /// In place of a phase, the request with this place in the list.
+    /// For a figure of one request, that request's index.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub request: Option<usize>,
     pub key: String,
     pub count: u64,
-    /// How far the report may be from it, where the engine's own figure is no more exact.
+    /// How far the report may differ from `count`, where the engine's figure is itself inexact.
     pub slack: u64,
 }
 
@@ -61,14 +61,15 @@ impl fmt::Display for OwnCount {
                 write!(out, "{:.1} MiB used in {phase}", self.count as f64 / MIB)
             }
             (Some(phase), _) => write!(out, "{} {phase} {}", self.count, self.key),
-            (None, Some(place)) => {
-                write!(out, "{} {} in request {}", self.count, self.key, place + 1)
+            (None, Some(index)) => {
+                write!(out, "{} {} in request {}", self.count, self.key, index + 1)
             }
             (None, None) => write!(out, "{:.1} MiB copied", self.count as f64 / MIB),
         }
     }
 }
 
+/// Where an engine prints its counts.
 #[derive(Clone, Copy)]
 pub enum Counter {
     None,
@@ -122,7 +123,7 @@ impl Counter {
             Self::LlamaPictureLog => {
                 let encodings =
                     log.matches("encoding done in").chain(log.matches("slice encoded in"));
-                // The last token is decoded and never waited for, which llama.cpp's counters need.
+                // llama.cpp counts a token once it has waited for it, and never waits for the last.
                 let mut counts = text(logged("prompt eval time")?, logged("  eval time")? + 1);
                 counts.push(own("image-encode", "steps", encodings.count() as u64));
                 counts
@@ -132,15 +133,14 @@ impl Counter {
                 let (prompt, generated) =
                     (sum(responses, "/timings/prompt_n")?, sum(responses, "/timings/predicted_n")?);
                 let mut counts = answered(prompt, generated, responses.len() as u64);
-                for (place, response) in responses.chunks(1).enumerate() {
+                for (index, response) in responses.chunks(1).enumerate() {
                     for (key, own_key) in [
                         ("prompt_tokens", "/timings/prompt_n"),
                         ("generated_tokens", "/timings/predicted_n"),
                     ] {
                         counts.push(OwnCount {
-                            phase: None,
-                            request: Some(place),
-                            ..own("", key, sum(response, own_key)?)
+                            request: Some(index),
+                            ..OwnCount::whole(key, sum(response, own_key)?, 0)
                         });
                     }
                 }
@@ -192,7 +192,7 @@ impl Counter {
     }
 }
 
-fn own(phase: &str, key: &str, count: u64) -> OwnCount {
+pub fn own(phase: &str, key: &str, count: u64) -> OwnCount {
     OwnCount { phase: Some(phase.to_owned()), request: None, key: key.to_owned(), count, slack: 0 }
 }
 
@@ -248,12 +248,12 @@ fn sum(objects: &[Value], pointer: &str) -> Result<u64> {
     objects.iter().map(count).sum()
 }
 
-/// From the sizes in the log: the 16-bit tokens' table and layers, and the 32-bit positions.
+/// From the dimensions in the log: F16 token embeddings and layers, and F32 position embeddings.
 fn whisper_decoder_bytes(log: &str) -> Result<u64> {
-    /// Two attentions of four square matrices each, and two matrices four times as large.
-    const SQUARES_A_LAYER: f64 = 16.0;
+    /// Four square matrices in each of two attentions, and two in the MLP of four times the size.
+    const SQUARES_PER_LAYER: f64 = 16.0;
     let size = |name: &str| number_after(log, &format!("{name:<14}="));
     let (width, layers) = (size("n_text_state")?, size("n_text_layer")?);
-    let halves = width * (size("n_vocab")? + layers * SQUARES_A_LAYER * width);
+    let halves = width * (size("n_vocab")? + layers * SQUARES_PER_LAYER * width);
     Ok((2.0 * halves + 4.0 * width * size("n_text_ctx")?) as u64)
 }

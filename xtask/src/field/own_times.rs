@@ -1,13 +1,13 @@
-//! How long an engine itself says that its work took.
+//! The timings that an engine prints about its own run, which the report must match.
 //!
 //! An engine times either its passes alone, or a request from the outside, with the sampling
-//! between passes. Each is set against the report's figure of the same kind.
+//! between passes. Each is compared with the report's figure of the same kind.
 
 use anyhow::{Context, Result};
 use serde_json::Value;
 
 use super::{
-    own_counts::{Counter, OwnCount, count_after_time},
+    own_counts::{Counter, OwnCount, count_after_time, own},
     run::Printed,
 };
 
@@ -37,9 +37,9 @@ pub fn read(counter: Counter, printed: &Printed) -> Result<Vec<OwnCount>> {
             vec![first_token, OwnCount { key, ..in_steps("decode", logged("  eval time =")?) }]
         }
         Counter::LlamaResponses => {
-            let times = printed.responses.iter().enumerate().map(|(place, response)| {
+            let times = printed.responses.iter().enumerate().map(|(index, response)| {
                 let time = |key| anyhow::Ok(number(&response["timings"], key)? * MS);
-                Ok(of_request(place, time("prompt_ms")?, time("predicted_ms")?))
+                Ok(of_request(index, time("prompt_ms")?, time("predicted_ms")?))
             });
             times.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect()
         }
@@ -54,7 +54,7 @@ pub fn read(counter: Counter, printed: &Printed) -> Result<Vec<OwnCount>> {
         }
         Counter::OllamaResponse => {
             let response = printed.responses.first().context("ollama gave no response")?;
-            // Its steps are seen only as ggml's graphs, and its own times take in building them.
+            // Its steps are seen only as ggml's graphs, and its own times include building them.
             let [prompt_ns, answer_ns] =
                 ["prompt_eval_duration", "eval_duration"].map(|key| number(response, key));
             of_request(0, prompt_ns?, answer_ns?).into()
@@ -75,19 +75,13 @@ pub fn read(counter: Counter, printed: &Printed) -> Result<Vec<OwnCount>> {
 /// To within 5%.
 fn in_steps(phase: &str, time_ns: f64) -> OwnCount {
     let count = time_ns as u64;
-    OwnCount {
-        phase: Some(phase.to_owned()),
-        request: None,
-        key: STEPS.to_owned(),
-        count,
-        slack: count / 20,
-    }
+    OwnCount { slack: count / 20, ..own(phase, STEPS, count) }
 }
 
-fn of_request(place: usize, prompt_ns: f64, answer_ns: f64) -> [OwnCount; 2] {
+fn of_request(index: usize, prompt_ns: f64, answer_ns: f64) -> [OwnCount; 2] {
     [(FIRST_TOKEN, prompt_ns), (ANSWER, answer_ns)].map(|(key, time_ns)| OwnCount {
         phase: None,
-        request: Some(place),
+        request: Some(index),
         key: key.to_owned(),
         ..in_steps("", time_ns)
     })

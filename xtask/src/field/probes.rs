@@ -1,6 +1,6 @@
 //! What `doctor` says of Android's builds as they ship: which of their probes can fire.
 //!
-//! Each row leaves that answer in `traces/field`, and a line in the second table of the page.
+//! Each build leaves that answer in `traces/field`, and a line in `docs/engines.md`.
 
 use std::{collections::BTreeSet, path::Path};
 
@@ -9,10 +9,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use xshell::{Shell, cmd};
 
-use super::{PAGE, STORE, tell};
+use super::{STORE, print_result, replace_table};
 use crate::{
     android::{self, Package},
     engines::Release,
+    json::items,
 };
 
 const TABLE_START: &str = "| Package | For | Can fire | No caller | Run here |\n";
@@ -21,14 +22,14 @@ const ENGINE_FILES: &str = "profiler/engines/built-in";
 pub struct Build {
     pub name: &'static str,
     package: &'static Package,
-    /// `None` for a build of which nothing is known.
+    /// `None` if `doctor` is expected to recognise no engine.
     engine: Option<&'static str>,
-    /// What the probes that can fire must give, in any release.
+    /// The phases that the probes which can fire must cover, in any release.
     phases: &'static [&'static str],
-    /// In the pinned release, as its disassembly shows.
+    /// Functions with and without a caller in the pinned release, according to its disassembly.
     called: &'static [&'static str],
     uncalled: &'static [&'static str],
-    /// For the page.
+    /// The "Run here" cell of the table.
     run: &'static str,
 }
 
@@ -98,10 +99,10 @@ struct Note {
 }
 
 impl Build {
-    /// Stores the answer of a pinned release if it is right. Gives whether it is.
+    /// Returns whether `doctor`'s answer is right. If so, that of a pinned release is stored.
     pub fn run(&self, sh: &Shell, faultscope: &Path, release: Release) -> bool {
-        let faults = self.try_run(sh, faultscope, release);
-        tell(self.name, &faults.unwrap_or_else(|error| vec![format!("{error:#}")]))
+        let problems = self.try_run(sh, faultscope, release);
+        print_result(self.name, &problems.unwrap_or_else(|error| vec![format!("{error:#}")]))
     }
 
     fn try_run(&self, sh: &Shell, faultscope: &Path, release: Release) -> Result<Vec<String>> {
@@ -115,36 +116,37 @@ impl Build {
         let mut doctor: Value =
             serde_json::from_str(&cmd!(sh, "{faultscope} doctor --json {zip}").quiet().read()?)?;
         doctor["path"] = zip.file_name().unwrap_or_default().to_string_lossy().into();
-        let faults = self.faults(&doctor, release);
-        if faults.is_empty() && release == Release::Pinned {
+        let problems = self.problems(&doctor, release);
+        if problems.is_empty() && release == Release::Pinned {
             let note = Note { release: app.release, doctor };
             sh.write_file(self.stored(), serde_json::to_string_pretty(&note)? + "\n")?;
         }
-        Ok(faults)
+        Ok(problems)
     }
 
-    /// Judges the stored answer, which must be of recipes that still exist.
+    /// Checks the stored answer, and that a recipe still has each symbol that it matched.
     pub fn replay(&self, sh: &Shell) -> Result<bool> {
         let note =
             self.note(sh).with_context(|| format!("run `cargo xtask field {}`", self.name))?;
-        let mut faults = self.faults(&note.doctor, Release::Pinned);
+        let mut problems = self.problems(&note.doctor, Release::Pinned);
         let files = sh.read_dir(ENGINE_FILES)?.into_iter();
         let recipes = files.map(|file| sh.read_file(file)).collect::<Result<String, _>>()?;
         let symbols = items(&note.doctor["matches"]).map(|found| found["symbol"].to_string());
         let gone = symbols.filter(|quoted| !recipes.contains(quoted));
-        faults.extend(gone.map(|symbol| format!("no recipe has {symbol} now; run this row again")));
-        Ok(tell(self.name, &faults))
+        problems
+            .extend(gone.map(|symbol| format!("no recipe has {symbol} now; run this row again")));
+        Ok(print_result(self.name, &problems))
     }
 
-    fn faults(&self, doctor: &Value, release: Release) -> Vec<String> {
-        let mut faults = Vec::new();
+    fn problems(&self, doctor: &Value, release: Release) -> Vec<String> {
+        let mut problems = Vec::new();
         for verdict in items(&doctor["architectures"]) {
             let arch = &verdict["arch"];
             let matches = || items(&doctor["matches"]).filter(|found| found["arch"] == *arch);
             if verdict["engine"].as_str() != self.engine
                 || verdict["has_steps"] != self.engine.is_some()
             {
-                faults.push(format!("the verdict is {verdict}"));
+                problems.push(format!("the verdict is {verdict}"));
             }
             // A fallback would hide that the engine's own recipe has gone stale.
             let own = || {
@@ -152,7 +154,7 @@ impl Build {
             };
             for phase in self.phases {
                 if !own().flat_map(|found| items(&found["phases"])).any(|given| given == phase) {
-                    faults.push(format!("on {arch}, no probe that can fire gives `{phase}`"));
+                    problems.push(format!("on {arch}, no probe that can fire gives `{phase}`"));
                 }
             }
             for (functions, can_fire) in [(self.called, true), (self.uncalled, false)] {
@@ -160,15 +162,16 @@ impl Build {
                     let found = matches().filter(|found| found["function"] == *function);
                     let answers = BTreeSet::from_iter(found.map(|found| found["can_fire"] == true));
                     if answers != BTreeSet::from([can_fire]) {
-                        faults.push(format!("on {arch}, `can_fire` of {function} is {answers:?}"));
+                        problems
+                            .push(format!("on {arch}, `can_fire` of {function} is {answers:?}"));
                     }
                 }
             }
         }
-        faults.extend(
+        problems.extend(
             items(&doctor["architectures"]).next().is_none().then(|| "it has no code".to_owned()),
         );
-        faults
+        problems
     }
 
     fn stored(&self) -> String {
@@ -182,10 +185,6 @@ impl Build {
 
 /// `page`, with a line in this table for each build that has a stored answer.
 pub fn with_table(sh: &Shell, page: &str) -> Result<String> {
-    let (before, rest) = page
-        .split_once(TABLE_START)
-        .with_context(|| format!("{PAGE} has lost its Android table"))?;
-    let after = rest.split_once("\n\n").map_or("", |(_, after)| after);
     let lines = BUILDS.iter().filter_map(|build| {
         let Note { release, doctor } = build.note(sh).ok()?;
         let arches = items(&doctor["architectures"]).filter_map(|own| own["arch"].as_str());
@@ -206,9 +205,5 @@ pub fn with_table(sh: &Shell, page: &str) -> Result<String> {
             build.run
         ))
     });
-    Ok(format!("{before}{TABLE_START}|---|---|---|---|---|\n{}\n{after}", String::from_iter(lines)))
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
+    replace_table(page, TABLE_START, lines)
 }

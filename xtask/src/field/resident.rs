@@ -1,4 +1,4 @@
-//! What the kernel says that an engine holds in RAM, read beside the tracer and not through it.
+//! Polls an engine's `VmRSS` independently of faultscope, to check the report's memory figures.
 
 use std::{
     fs,
@@ -8,7 +8,7 @@ use std::{
 };
 
 const READ_EVERY: Duration = Duration::from_millis(100);
-/// The last six seconds, which have the engine's decoding and not its loading.
+/// The last six seconds, which cover the engine's decoding but not its loading.
 const KEPT_READINGS: usize = 60;
 
 pub struct ResidentWatch {
@@ -30,7 +30,7 @@ impl ResidentWatch {
         Self { stop, readings }
     }
 
-    /// The highest of the last readings, as a report has the peak of a phase.
+    /// The highest of the last readings, because a report gives a phase's peak.
     pub fn finish(self) -> Option<u64> {
         drop(self.stop);
         let readings = self.readings.join().expect("reading does not panic");

@@ -9,7 +9,7 @@ pub enum User {
     Ordinary,
 }
 
-/// What makes the engine work.
+/// What happens around the engine while it is traced.
 #[derive(Clone, Copy)]
 pub enum Driver {
     /// The command ends by itself.
@@ -22,12 +22,12 @@ pub enum Driver {
     LlamaEviction,
     /// Two requests to llama-server, each followed by a pause. Brief ones have four tokens each way.
     LlamaPauses { is_brief: bool },
-    /// With these options, as members of a JSON object.
+    /// One request to ollama, with these extra options as members of a JSON object.
     OllamaRequest(&'static str),
 }
 
-/// A prompt of about 300 tokens. An engine's own time for a prompt takes in a few milliseconds that
-/// are no step's, such as sampling, which would be over 5% of a short one.
+/// A prompt of about 300 tokens. An engine's own time for a prompt includes a few milliseconds
+/// outside any step, such as sampling, which would be over 5% of a short one.
 pub fn long_prompt(opening: &str) -> String {
     opening.to_owned() + &" and the river ran on past the old mill".repeat(32)
 }
@@ -37,7 +37,7 @@ pub struct Row {
     /// Also names its stored trace.
     pub name: String,
     pub engine: &'static Engine,
-    /// False for a build that is kept because it is old.
+    /// Whether `--newest` applies. If not, the row always runs the pinned release.
     pub follows_releases: bool,
     /// What the report must call the engine.
     pub engine_name: &'static str,
@@ -55,10 +55,10 @@ pub struct Row {
     /// The phases whose working sets, mapped and copied, must add up to the weights, as the file's
     /// header gives them.
     pub use_all_weights: &'static [&'static str],
-    /// Each must be given, with advice that holds the text beside it.
+    /// The id of each finding that the report must have, and a text that its advice must contain.
     pub findings: &'static [(&'static str, &'static str)],
     pub forbidden_findings: &'static [&'static str],
-    /// No advice may hold any of these.
+    /// No advice may contain any of these.
     pub forbidden_advice: &'static [&'static str],
     /// Whether the report's memory must add up to the kernel's figure, and the engine must run in
     /// the RAM that `fit` gives.
@@ -67,7 +67,11 @@ pub struct Row {
 
 impl Row {
     pub fn variant(self, suffix: &str, situation: &'static str, command: String) -> Self {
-        Self { name: format!("{}-{suffix}", self.name), situation, command, ..self }
+        Self { command, ..self.renamed(suffix, situation) }
+    }
+
+    pub fn renamed(self, suffix: &str, situation: &'static str) -> Self {
+        Self { name: format!("{}-{suffix}", self.name), situation, ..self }
     }
 
     /// This row, and the same without root.
@@ -78,16 +82,10 @@ impl Row {
         [self, ordinary]
     }
 
-    /// This row, and the same with its advice taken, which must leave nothing to find.
+    /// This row, and the same with its advice taken, whose report must be `healthy`.
     pub fn with_advice_taken(self, situation: &'static str, take: fn(Self) -> Self) -> [Self; 2] {
-        let name = format!("{}-advised", self.name);
-        let advised = Self {
-            name,
-            situation,
-            findings: &[("healthy", "")],
-            forbidden_findings: &[],
-            ..self.clone()
-        };
+        let advised = self.clone().renamed("advised", situation);
+        let advised = Self { findings: &[("healthy", "")], forbidden_findings: &[], ..advised };
         [self, take(advised)]
     }
 

@@ -21,11 +21,11 @@ use crate::workbench::Workbench;
 
 pub const TRACE: &str = "run.trace";
 const MODEL: &str = "smollm2-135m-q8_0.gguf";
-const START_PATIENCE: Duration = Duration::from_secs(120);
+const START_TIMEOUT: Duration = Duration::from_secs(120);
 /// Long enough for the second request to come while the first is being answered.
 const GENERATED_TOKENS: u32 = 48;
 const SECOND_REQUEST_AFTER: Duration = Duration::from_millis(300);
-/// An ordinary user may not reach the cache, so the engine is mounted in a namespace of the run's own.
+/// An ordinary user may be unable to read the cache, so the engine is bind-mounted into the folder.
 const WITH_ENGINE: &str =
     r#"mount --bind "$0" engine && PATH="$PWD/engine/bin:$PWD/bin:$PATH" exec "$@""#;
 /// With one thread, the sampling between passes, which ollama does not time, is under 5% of a token.
@@ -52,7 +52,7 @@ pub struct FieldRun<'a> {
     port: u16,
 }
 
-/// A process that is ended, by its id, when this is dropped.
+/// A process that gets SIGTERM when dropped.
 struct Background(Child);
 
 impl<'a> FieldRun<'a> {
@@ -128,7 +128,7 @@ impl<'a> FieldRun<'a> {
         ready_path: &str,
         work: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
-        let deadline = Instant::now() + START_PATIENCE;
+        let deadline = Instant::now() + START_TIMEOUT;
         while request(self.port, ready_path, None).is_err() {
             let has_ended = server.0.try_wait()?.is_some();
             ensure!(!has_ended && Instant::now() < deadline, "the server did not start");
@@ -148,11 +148,9 @@ impl<'a> FieldRun<'a> {
         }
         thread::scope(|scope| {
             let asking = Vec::from_iter((0..).zip(&prompts[..count]).map(|(number, prompt)| {
-                let body =
-                    json!({ "prompt": long_prompt(prompt), "n_predict": GENERATED_TOKENS, "ignore_eos": true });
                 scope.spawn(move || {
                     thread::sleep(SECOND_REQUEST_AFTER * number);
-                    request(port, "completion", Some(&body))
+                    complete(port, &long_prompt(prompt), GENERATED_TOKENS)
                 })
             }));
             asking.into_iter().map(|thread| thread.join().expect("asking does not panic")).collect()
@@ -166,23 +164,14 @@ impl<'a> FieldRun<'a> {
             } else {
                 (long_prompt(prompt), GENERATED_TOKENS)
             };
-            let body = json!({ "prompt": prompt, "n_predict": tokens, "ignore_eos": true });
-            request(self.port, "completion", Some(&body)).inspect(|_| thread::sleep(PAUSE))
+            complete(self.port, &prompt, tokens).inspect(|_| thread::sleep(PAUSE))
         };
         thread::sleep(PAUSE);
         Ok(vec![ask("The three longest rivers")?, ask("Once upon a time")?])
     }
 
     fn ask_around_eviction(&self) -> Result<Vec<Value>> {
-        let ask = |prompt: &str| {
-            request(
-                self.port,
-                "completion",
-                Some(
-                    &json!({ "prompt": long_prompt(prompt), "n_predict": GENERATED_TOKENS, "ignore_eos": true }),
-                ),
-            )
-        };
+        let ask = |prompt: &str| complete(self.port, &long_prompt(prompt), GENERATED_TOKENS);
         let first = ask("The three longest rivers of Europe are")?;
         let (sh, model) = (Shell::new()?, self.workbench.path(MODEL));
         cmd!(sh, "python3").arg(self.workbench.path("page_out.py")).arg(model).quiet().run()?;
@@ -227,6 +216,11 @@ fn crowd() -> Result<Vec<Background>> {
     let spinners = 0..SPINNERS_PER_CPU * thread::available_parallelism()?.get();
     let spin = |_| Ok(Background(Command::new("sh").args(["-c", "while :; do :; done"]).spawn()?));
     spinners.map(spin).collect()
+}
+
+fn complete(port: u16, prompt: &str, tokens: u32) -> Result<Value> {
+    let body = json!({ "prompt": prompt, "n_predict": tokens, "ignore_eos": true });
+    request(port, "completion", Some(&body))
 }
 
 fn request(port: u16, path: &str, body: Option<&Value>) -> Result<Value> {

@@ -27,11 +27,11 @@ const PROGRAMS: [(&Engine, &str); 4] = [
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Make only the runs whose names contain this, such as `text-loader`, and leave the docs alone
+    /// Measure only the runs whose names contain this, such as `text-loader`, and skip the docs
     filter: Option<String>,
 }
 
-/// Makes the runs that `<cache>/study/runs` lacks, then rewrites the tables and plots from them all.
+/// Measures the runs that `<cache>/study/runs` lacks, then rewrites all the tables and plots.
 pub fn run(args: &Args) -> Result<()> {
     let mut runs = plan::runs();
     runs.retain(|run| args.filter.as_ref().is_none_or(|filter| run.name().contains(filter)));
@@ -50,8 +50,8 @@ pub fn run(args: &Args) -> Result<()> {
     for run in &runs {
         let folder = sh.create_dir(home.join("runs").join(run.name()))?;
         let note = folder.join("run.json");
-        if is_made(&sh, run, &note) {
-            // The trace is the evidence; its report follows the analysis as that improves.
+        if is_recorded(&sh, run, &note) {
+            // The trace is kept, and its report is regenerated in case the analysis has changed.
             workbench.report(&folder.join("run.trace"), &folder.join("report.json"))?;
         } else {
             let made = measure(&sh, &workbench, run, &folder);
@@ -71,11 +71,11 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 /// The note is written last, and a run whose command has since changed is stale.
-fn is_made(sh: &Shell, run: &Run, note: &Path) -> bool {
+fn is_recorded(sh: &Shell, run: &Run, note: &Path) -> bool {
     read_json(sh, note).is_ok_and(|note| note["command"] == run.command)
 }
 
-/// Gives the note: what the report cannot say about the run.
+/// Traces the run and returns its note, which has the facts that are not in the report.
 fn measure(sh: &Shell, workbench: &Workbench, run: &Run, folder: &Path) -> Result<Value> {
     let (trace, report) = (folder.join("run.trace"), folder.join("report.json"));
     sh.remove_path(&trace)?;

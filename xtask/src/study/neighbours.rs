@@ -1,4 +1,4 @@
-//! How much processor time the rest of the machine took during a run.
+//! How much CPU time other processes took during a run.
 
 use std::fs;
 

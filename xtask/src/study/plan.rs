@@ -19,16 +19,16 @@ const EVERY_CONDITION: &[Condition] = &[
 ];
 /// For the slower engines.
 const FEW_CONDITIONS: &[Condition] = &[Condition::Cold, Condition::Limit(75)];
-/// The loader's text is cheap enough to repeat, so it carries the claims that rest on time.
+/// The loader's text is cheap enough to repeat, so the study's timing claims rest on it.
 const TEXT_ROUNDS: u32 = 3;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Condition {
     Cold,
     Warm,
-    /// Warm, with every first touch of a page seen.
+    /// Warm, with `--working-set pages`, which sees the first access to each page.
     Pages,
-    /// Cold, with this percentage of the model files' size as all the memory there is.
+    /// Cold, with a memory limit of this percentage of the model files' size.
     Limit(u32),
 }
 
@@ -36,14 +36,14 @@ pub enum Condition {
 pub struct Run {
     pub task: &'static str,
     pub engine: &'static str,
-    /// How the engine is told to get its weights.
+    /// How the engine loads its weights: `mmap` or `read`.
     pub interface: &'static str,
     pub command: String,
     pub condition: Condition,
     pub round: u32,
 }
 
-/// Rounds are outermost, so that a cell's repeats meet different noise.
+/// Rounds are the outer loop, so that one burst of noise does not hit all repeats of a run.
 pub fn runs() -> Vec<Run> {
     let mut runs = Vec::new();
     for round in 1..=TEXT_ROUNDS {
@@ -53,11 +53,11 @@ pub fn runs() -> Vec<Run> {
                 _ => FEW_CONDITIONS,
             };
             let rounds = if (task, engine) == ("text", "loader") { TEXT_ROUNDS } else { 1 };
-            let is_made = |condition: &&Condition| match condition {
+            let is_planned = |condition: &&Condition| match condition {
                 Condition::Pages => round == 1 && interface == "mmap",
                 _ => round <= rounds,
             };
-            runs.extend(conditions.iter().filter(is_made).map(|&condition| Run {
+            runs.extend(conditions.iter().filter(is_planned).map(|&condition| Run {
                 task,
                 engine,
                 interface,

@@ -9,7 +9,7 @@ use crate::{
 
 pub fn rows() -> Vec<Row> {
     const ON_SHIM: &str = "Its x86-64 Android library, on the shim";
-    // With the defaults of its release, llama.cpp reads its model directly.
+    // With the defaults of its release, llama.cpp reads its model instead of mapping it.
     let llama_rn = Row {
         findings: &[("not-mapped", "--load-mode mmap")],
         forbidden_findings: &["phases-missing", "healthy"],

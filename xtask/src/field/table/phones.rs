@@ -1,5 +1,5 @@
-//! The engines of phone apps, each from its makers' Python package. A row that says "again" starts
-//! where the one before it has left a cache.
+//! The engines of phone apps, each from its makers' Python package. A row that says "again" reuses
+//! the weight cache that the row before it wrote.
 
 use super::python::python;
 use crate::{
@@ -71,15 +71,14 @@ fn probed(name: &'static str, engine: &'static Engine, script: &str) -> Row {
     }
 }
 
-/// The packages lie where an ordinary user may not reach them.
+/// Stands in for a row without root, since an ordinary user may be unable to read the packages.
 fn by_breakpoints(row: Row) -> Row {
     let name = format!("{}-breakpoints", row.name);
     Row { name, options: "--phase-source breakpoints", phase_source: "breakpoints", ..row }
 }
 
 fn with_cache(row: Row, situation: &'static str, option: &str) -> Row {
-    let name = format!("{}-cached", row.name);
-    Row { name, situation, findings: REBUILT, ..row.with_arguments(option) }
+    Row { findings: REBUILT, ..row.renamed("cached", situation).with_arguments(option) }
 }
 
 fn twice(row: Row) -> [Row; 2] {

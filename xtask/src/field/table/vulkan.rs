@@ -10,7 +10,7 @@ use crate::{
     },
 };
 
-/// ggml passes over a software device unless it is named.
+/// ggml ignores a software device unless it is selected explicitly.
 const ON_LAVAPIPE: &str = "env GGML_VK_VISIBLE_DEVICES=0";
 /// A long prompt would otherwise go to the device even with no layer there, and take minutes.
 const MODEL: &str = "-m smollm2-135m-q8_0.gguf -c 512 -t 2 --no-op-offload";

@@ -167,7 +167,7 @@ fn every_layer_of_a_mixture_routes_each_token_to_eight_experts() {
 }
 
 #[test]
-fn an_output_is_never_silently_something_else_than_its_name_says() {
+fn an_output_whose_format_differs_from_its_suffix_gets_a_warning() {
     let (folder, trace) = (tempfile::tempdir().unwrap(), format!("{TRACES}/llama-warm.trace"));
     let run = |words: &str| {
         let mut command = Command::new(env!("CARGO_BIN_EXE_faultscope"));
@@ -194,9 +194,10 @@ fn an_output_is_never_silently_something_else_than_its_name_says() {
 }
 
 #[test]
-fn like_tensors_are_ranked_together_and_share_the_stall() {
+fn similar_tensors_are_ranked_together_and_share_the_stall() {
     let table = report("llama-limited", "table");
     let ranked = Vec::from_iter(table.split("\ncostliest").nth(1).unwrap().lines().skip(2).take(4));
+    assert_eq!(ranked.len(), 4);
     assert!(
         ranked.iter().all(|row| row.starts_with("token_embd") || row.starts_with("blk.*.ffn_")),
         "{ranked:?}"

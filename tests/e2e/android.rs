@@ -1,4 +1,4 @@
-//! Android's conditions, rebuilt on plain Linux.
+//! Android's peculiarities, reproduced on plain Linux.
 
 use std::{fs, io::Write, process::Stdio};
 
@@ -6,7 +6,7 @@ use rawzip::{Header, extra_fields::ExtraFieldId};
 
 use crate::support::*;
 
-/// As Gradle does: uncompressed, and brought to a 16 KiB boundary by an extra field.
+/// As Gradle does: uncompressed, and padded to a 16 KiB boundary by an extra field.
 fn write_apk(scratch: &Scratch) {
     const NAME: &str = "lib/arm64-v8a/libengine.so";
     const ALIGNMENT: u16 = 16 << 10;
@@ -44,7 +44,7 @@ fn a_library_inside_an_apk_gets_probes_and_named_stacks() {
     assert_eq!(scratch.trace_engine("--backend perf", actions).total()["tokens"], 5);
 }
 
-/// Only on arm64 does the engine tag them.
+/// The engine sets the pointers' top byte only on arm64.
 #[test]
 fn tagged_pointers_are_followed() {
     let actions =
@@ -56,7 +56,7 @@ fn tagged_pointers_are_followed() {
 }
 
 #[test]
-fn a_kill_from_user_space_is_put_down_to_memory_only_during_thrashing() {
+fn a_kill_from_user_space_is_blamed_on_memory_only_during_thrashing() {
     let scratch = Scratch::with_model(64);
     for (limit, is_for_memory) in [("32M", true), ("256M", false)] {
         let mut tracer = scratch.tracer(&format!("--model model --memory-limit {limit} --"));
@@ -66,7 +66,7 @@ fn a_kill_from_user_space_is_put_down_to_memory_only_during_thrashing() {
             start(tracer.arg(program("known-access")).args(words(&actions)).stderr(Stdio::piped()));
         let _still_open = tracer.stdin.take();
         signal(pid.trim().parse().unwrap(), libc::SIGKILL);
-        let report = scratch.report(&tracer.wait_with_output().unwrap());
+        let report = scratch.finish(tracer);
         assert_eq!(report.finding_ids()[0] == "killed", is_for_memory, "{limit}");
         assert_eq!(report.json["killed_for_memory"], false);
     }
@@ -84,7 +84,7 @@ fn atrace_sections_are_phases_whether_or_not_atrace_is_on() {
     }
 }
 
-/// The device is /dev/null under a GPU's name, in a mount namespace of the test's own.
+/// The device is /dev/null under a GPU's name, in a private mount namespace.
 #[test]
 fn an_open_gpu_is_no_offload_without_a_library_that_computes_on_it() {
     let scratch = Scratch::with_model(64);

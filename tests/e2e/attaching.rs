@@ -9,7 +9,7 @@ use std::{
 use crate::support::*;
 
 fn server(scratch: &Scratch, actions: &str) -> Child {
-    start(scratch.command(program("known-engine")).args(words(actions))).0
+    scratch.start("known-engine", actions).0
 }
 
 #[test]
@@ -21,7 +21,7 @@ fn a_running_server_is_measured_and_left_running() {
     writeln!(server.stdin.as_mut().unwrap()).unwrap();
     BufReader::new(server.stdout.as_mut().unwrap()).lines().next();
     signal(tracer.id(), libc::SIGINT);
-    let report = scratch.report(&tracer.wait_with_output().unwrap());
+    let report = scratch.finish(tracer);
 
     assert_eq!((report.status, report.phase_names()), (Some(0), vec!["startup", "request"]));
     assert_within(2.0, &report.phase("startup")["working_set_bytes"], 8 * MIB);
@@ -32,7 +32,7 @@ fn a_running_server_is_measured_and_left_running() {
 }
 
 #[test]
-fn a_busy_engine_is_let_go_when_the_time_is_up() {
+fn a_busy_engine_is_left_running_when_the_time_is_up() {
     let scratch = Scratch::with_model(4);
     let mut server = server(&scratch, "open:model populate say:ready decode-on");
     let report =
@@ -50,7 +50,7 @@ fn a_pause_between_requests_is_idle_and_an_exit_ends_the_trace() {
         server(&scratch, "open:model map say:ready wait decode:1 sleep-ms:1200 decode:9 exit:3");
     let tracer = scratch.attach(server.id(), "");
     server.wait().unwrap();
-    let report = scratch.report(&tracer.wait_with_output().unwrap());
+    let report = scratch.finish(tracer);
     assert_eq!(report.phase_names(), ["startup", "decode", "idle", "prefill"]);
     assert!(number(&report.phase("idle")["duration_ns"]) >= 1_200_000_000);
     assert_eq!((report.status, &report.json["exit_code"]), (Some(0), &3.into()));
@@ -71,13 +71,13 @@ fn ctrl_z_does_not_leave_the_server_waiting_for_its_tracer() {
     let scratch = Scratch::with_model(4);
     let mut server = server(&scratch, "open:model populate say:ready decode-on");
     let mut tracer = scratch.tracer(&format!("--pid {}", server.id()));
-    // The kernel drops the signal for a group that has no parent outside it.
+    // The kernel discards SIGTSTP in an orphaned process group, which the test's own may be.
     let tracer = tracer.process_group(0).stderr(Stdio::piped()).spawn().unwrap();
     wait_until("the trace appears", || scratch.path("faultscope.trace").exists());
     signal(tracer.id(), libc::SIGTSTP);
     signal(tracer.id(), libc::SIGINT);
     wait_until("the report is written", || scratch.path("run.json").exists());
-    assert_eq!(scratch.report(&tracer.wait_with_output().unwrap()).status, Some(0));
+    assert_eq!(scratch.finish(tracer).status, Some(0));
     assert_runs_on(server.id());
     server.kill().unwrap();
     server.wait().unwrap();
@@ -94,7 +94,7 @@ fn a_server_in_a_container_can_send_markers() {
     let tracer =
         scratch.attach(std::fs::read_to_string(children).unwrap().trim().parse().unwrap(), "");
     container.wait().unwrap();
-    assert_eq!(scratch.report(&tracer.wait_with_output().unwrap()).phase("request")["tokens"], 2);
+    assert_eq!(scratch.finish(tracer).phase("request")["tokens"], 2);
 }
 
 #[test]
@@ -114,7 +114,7 @@ fn containers_that_share_a_network_are_traced_side_by_side() {
     run(&mut Scratch::new().faultscope("mark bystander"));
     let lacks_markers = runs.map(|(scratch, mut container, tracer)| {
         container.wait().unwrap();
-        scratch.report(&tracer.wait_with_output().unwrap()).warns_of("markers are not taken")
+        scratch.finish(tracer).warns_of("markers are not taken")
     });
     assert_eq!(lacks_markers, [false, true]);
 }

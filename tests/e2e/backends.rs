@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::support::*;
 
-/// Runs a copy of faultscope, which may lie where other users cannot go, as nobody.
+/// Runs faultscope as nobody, from a copy, since nobody may be unable to read the build folder.
 pub fn as_nobody(scratch: &Scratch, arguments: &str) -> Command {
     for name in ["faultscope", "known-access", "known-engine"] {
         if !scratch.path(name).exists() {
@@ -33,7 +33,7 @@ pub fn doctor(command: &mut Command) -> (Value, Vec<String>) {
     (found, missing)
 }
 
-/// Gives the reports of the demo's cold and warm runs.
+/// Returns the reports of the demo's cold and warm runs.
 pub fn demo_as_nobody(scratch: &Scratch) -> [Report; 2] {
     run(&mut as_nobody(scratch, "demo --dir demo"));
     let [cold, warm] = ["cold", "warm"].map(|name| scratch.replay(&format!("demo/{name}.trace")));
@@ -85,10 +85,8 @@ fn an_ordinary_user_gets_perf_and_is_told_what_is_missing() {
     let scratch = Scratch::with_model(32);
     std::os::unix::fs::chown(scratch.path("model"), Some(NOBODY), None).unwrap();
     let report = trace_as_nobody(&scratch, "--cold --model model", WORK);
-    assert_eq!(
-        (&report.json["backend"], &report.phase("touch")["major_faults"]),
-        (&"perf".into(), &500.into())
-    );
+    assert_eq!(report.json["backend"], "perf");
+    assert_eq!(report.phase("touch")["major_faults"], 500);
     assert_eq!(report.phase("touch")["loaded_bytes"], 500 * page_size());
     assert_eq!(report.phase("load")["loaded_bytes"], 32 * MIB);
     assert_within(2.0, &report.phase("use")["working_set_bytes"], 8 * MIB);

@@ -1,4 +1,4 @@
-//! Each mistake gets one line that names it, and costs nothing.
+//! Bad input gets a one-line error that names the mistake, and changes no file.
 
 use std::{fs, process::Command};
 
@@ -16,7 +16,7 @@ pub fn assert_refused(command: &mut Command, status: i32, phrases: &[&str]) {
 #[test]
 fn a_run_that_cannot_start_keeps_the_earlier_trace() {
     let scratch = Scratch::with_model(2);
-    fs::write(scratch.path("faultscope.trace"), "earlier").unwrap();
+    scratch.write("faultscope.trace", "earlier");
     let model = fs::read(scratch.path("model")).unwrap();
     for (arguments, status, phrases) in [
         ("-- no-such-command", 127, &["no-such-command", "not found"][..]),
@@ -34,7 +34,7 @@ fn a_run_that_cannot_start_keeps_the_earlier_trace() {
         ("--pid 4194304", 125, &["no process 4194304"]),
     ] {
         assert_refused(&mut scratch.faultscope(&format!("trace {arguments}")), status, phrases);
-        assert_eq!(fs::read_to_string(scratch.path("faultscope.trace")).unwrap(), "earlier");
+        assert_eq!(scratch.read("faultscope.trace"), "earlier");
         assert_eq!(fs::read_dir(scratch.path("")).unwrap().count(), 2, "{arguments}");
     }
     assert!(fs::read(scratch.path("model")).unwrap() == model);
@@ -52,7 +52,7 @@ fn an_output_is_never_written_through_a_link() {
     let scratch = Scratch::new();
     let links = [("faultscope.trace", "precious"), ("run.json", "dear")];
     for (output, target) in links {
-        fs::write(scratch.path(target), "").unwrap();
+        scratch.write(target, "");
         std::os::unix::fs::symlink(target, scratch.path(output)).unwrap();
     }
     scratch.trace("", "say:hello");
@@ -62,14 +62,14 @@ fn an_output_is_never_written_through_a_link() {
     scratch.printed("report faultscope.trace -o page");
     assert!(!scratch.path("page").is_symlink());
     assert_refused(&mut scratch.faultscope("sweep -- true"), 2, &["faultscope-sweep"]);
-    assert_eq!(links.map(|(_, target)| fs::read_to_string(scratch.path(target)).unwrap()), [""; 2]);
+    assert_eq!(links.map(|(_, target)| scratch.read(target)), [""; 2]);
 }
 
 #[test]
 fn no_command_writes_over_what_is_not_its_own() {
     let scratch = Scratch::with_model(2);
     scratch.trace("-o a", "open:model map scan:0:2");
-    fs::write(scratch.path("runs.jsonl"), "{\"loss\": 0.5}\n").unwrap();
+    scratch.write("runs.jsonl", "{\"loss\": 0.5}\n");
     let contents = || ["a", "runs.jsonl"].map(|name| fs::read(scratch.path(name)).unwrap());
     let before = contents();
     for (arguments, phrase) in [
@@ -99,7 +99,7 @@ fn report_names_what_is_wrong_with_its_input() {
 }
 
 #[test]
-fn names_from_files_stay_text_in_the_terminal() {
+fn escape_sequences_in_names_never_reach_the_terminal() {
     let scratch = Scratch::new();
     write_gguf(&scratch.path("a\x1b[2Jb"), 2);
     let report = scratch.trace("", "open:a\x1b[2Jb read phase:\x1b[31m");

@@ -1,4 +1,4 @@
-//! `doctor` on apps and libraries: which probes can fire, by what calls each function.
+//! `doctor` on apps and libraries: a probe can fire only if its function has a caller.
 
 use std::fs;
 
@@ -35,8 +35,8 @@ fn zip(scratch: &Scratch, arguments: &str) {
 fn a_probe_can_fire_only_where_something_refers_to_its_function() {
     let scratch = Scratch::new();
     fs::create_dir(scratch.path("jni")).unwrap();
-    fs::write(scratch.path("mine.toml"), RECIPE).unwrap();
-    fs::write(scratch.path("jni/api.py"), "lib.scripted()\nlib.unused_too()\n").unwrap();
+    scratch.write("mine.toml", RECIPE);
+    scratch.write("jni/api.py", "lib.scripted()\nlib.unused_too()\n");
     scratch.compile(BINDING, &format!("{SHARED} jni/libbinding.so"));
     scratch.compile(ENGINE, &format!("{SHARED} jni/libengine.so"));
     fs::copy(scratch.path("jni/libengine.so"), scratch.path("jni/libengine_v2.so")).unwrap();
@@ -79,8 +79,8 @@ fn a_build_whose_step_nothing_calls_is_not_known() {
 #[test]
 fn what_cannot_be_inspected_gets_a_next_step() {
     let scratch = Scratch::new();
-    fs::write(scratch.path("libengine.a"), "!<arch>\n").unwrap();
-    fs::write(scratch.path("libold.so"), b"\x7fELF\x01\x01\x01\0").unwrap();
+    scratch.write("libengine.a", "!<arch>\n");
+    scratch.write("libold.so", b"\x7fELF\x01\x01\x01\0");
     scratch.compile(ENGINE, &format!("{SHARED} libengine.so"));
     for arguments in
         ["old.apk libold.so", "bare.apk source.c", "all.xapk old.apk", "app.apk libengine.so"]
@@ -88,9 +88,9 @@ fn what_cannot_be_inspected_gets_a_next_step() {
         zip(&scratch, arguments);
     }
     let mut whole = fs::read(scratch.path("app.apk")).unwrap();
-    fs::write(scratch.path("cut.apk"), &whole[..whole.len() / 2]).unwrap();
+    scratch.write("cut.apk", &whole[..whole.len() / 2]);
     whole[500] ^= 0xff;
-    fs::write(scratch.path("changed.apk"), whole).unwrap();
+    scratch.write("changed.apk", whole);
     for (name, next_step) in [
         ("libengine.a", "name the .so or the APK"),
         ("libold.so", "build it for arm64-v8a"),
@@ -100,7 +100,7 @@ fn what_cannot_be_inspected_gets_a_next_step() {
         ("cut.apk", "download or build it again"),
         ("changed.apk", "download or build it again"),
     ] {
-        let refused = scratch.faultscope(&format!("doctor {name}")).output().unwrap();
+        let refused = scratch.output(&format!("doctor {name}"));
         let message = text(&refused.stderr);
         assert!(!refused.status.success() && message.contains(next_step), "{name}: {message}");
     }

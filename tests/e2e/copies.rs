@@ -1,4 +1,4 @@
-//! Weights in the engine's own memory, by each way of finding them there.
+//! Weights copied into the heap, found by each method: reads, inference and probes.
 
 use serde_json::Value;
 
@@ -82,7 +82,7 @@ fn a_brief_peak_in_load_counts_for_fit_and_for_the_gates() {
 
     scratch.printed("budget small -o budget.toml");
     for gate in ["--budget budget.toml", "--baseline small"] {
-        let output = scratch.faultscope(&format!("check large {gate}")).output().unwrap();
+        let output = scratch.output(&format!("check large {gate}"));
         assert!(text(&output.stdout).contains("FAIL load memory.anonymous_bytes"), "{output:?}");
     }
     scratch.printed("check large --baseline small --tolerance memory.anonymous_bytes=off");

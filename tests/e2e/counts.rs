@@ -24,7 +24,7 @@ pub fn cold_pages_are_counted_exactly(scratch: &Scratch, model: &str, actions: &
 
     let total = report.total();
     assert_eq!(total["rusage"]["major_faults"], PAGES + number(&total["other_major_faults"]));
-    // An exec faults its arguments in with no event.
+    // `exec` faults in its arguments without a fault event.
     let seen = number(&total["other_minor_faults"]);
     assert!((seen..seen + 40).contains(&number(&total["rusage"]["minor_faults"])));
 }
@@ -47,7 +47,7 @@ pub fn every_way_of_loading_shows_the_whole_file(scratch: &Scratch, model: &str,
         );
         assert_eq!(load["working_set_bytes"], mebibytes * MIB, "{action}");
         assert_eq!((&load["major_faults"], &load["pattern"]), (&0.into(), &"sequential".into()));
-        // The program spends its CPU time in these calls, however long other work keeps it waiting.
+        // These calls take nearly all that CPU time, so it bounds the stall on a busy machine too.
         let clock: Vec<u64> = report.stdout.lines().map(|line| line.parse().unwrap()).collect();
         let working_ns = clock[1] - clock[0];
         assert!(
@@ -125,8 +125,6 @@ fn faults_and_reads_land_on_their_tensors() {
 fn warm_minor_faults_are_no_stall() {
     let report = Scratch::with_model(16).trace("", "open:model map scan:0:16");
     assert!(number(&report.total()["minor_faults"]) > 0);
-    assert_eq!(
-        (&report.total()["blocked_minor_faults"], &report.total()["stall_ns"]),
-        (&0.into(), &0.into())
-    );
+    assert_eq!(report.total()["blocked_minor_faults"], 0);
+    assert_eq!(report.total()["stall_ns"], 0);
 }

@@ -57,14 +57,9 @@ fn energy_is_in_the_same_rows_as_faults_and_in_every_output() {
         ("decode]\nmean_watts = 9.5", 1),
         ("blink]\nmean_watts = 99", 1),
     ] {
-        fs::write(scratch.path("budget"), format!("[phase.{limits}")).unwrap();
+        scratch.write("budget", format!("[phase.{limits}"));
         assert_eq!(
-            scratch
-                .faultscope("check faultscope.trace --budget budget")
-                .output()
-                .unwrap()
-                .status
-                .code(),
+            scratch.output("check faultscope.trace --budget budget").status.code(),
             Some(status)
         );
     }
@@ -76,11 +71,7 @@ fn with_no_sensor_it_is_null_until_a_log_is_added() {
     let report =
         scratch.trace("--sensor-root nowhere", "open:model map phase:decode step:1 sleep-ms:400");
     assert_eq!(report.total()["unmeasured"]["energy_joules"], "no power sensor was found");
-    fs::write(
-        scratch.path("log"),
-        "RAM 1/2MB VDD_IN 7000mW/7000mW VDD_SOC 900mW/900mW\n".repeat(600),
-    )
-    .unwrap();
+    scratch.write("log", "RAM 1/2MB VDD_IN 7000mW/7000mW VDD_SOC 900mW/900mW\n".repeat(600));
     scratch.printed("import log --onto faultscope.trace --interval 100ms --lead 1s");
     let powered = scratch.replay("faultscope.trace");
     assert!((real(&powered.phase("decode")["mean_watts"]) - 7.0).abs() < 0.01);

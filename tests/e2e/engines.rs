@@ -7,7 +7,7 @@ use crate::{backends::as_nobody, support::*};
 const LLAMA_OPTIONS: &str = "-n 16 -c 512 -t 2 -no-cnv --temp 0 --ignore-eos";
 const PROMPT: &str = "The three longest rivers of Europe, from east to west, are";
 
-/// Something that `cargo xtask models` made.
+/// A path in xtask's cache of models and tools.
 pub fn cached(name: &str) -> PathBuf {
     let cache = std::env::var_os("FAULTSCOPE_DEV_CACHE").expect("run this with `cargo xtask test`");
     PathBuf::from(cache).join(name).canonicalize().expect("run `cargo xtask models`")
@@ -55,10 +55,8 @@ fn llama_cold_then_warm() {
         &cold.phase("load")["loaded_bytes"],
         number(&cold.json["files"][0]["size_bytes"]),
     );
-    assert_eq!(
-        (&cold.phase("load")["pattern"], &cold.json["files"][0]["access"]),
-        (&"sequential".into(), &"mmap".into())
-    );
+    assert_eq!(cold.phase("load")["pattern"], "sequential");
+    assert_eq!(cold.json["files"][0]["access"], "mmap");
 
     let warm = llama("", "--no-warmup");
     assert_eq!(warm.working_phases()[..4], ["startup", "load", "prefill", "decode"]);
@@ -89,10 +87,8 @@ fn llama_f5e6915_with_root_and_without() {
         for output in ["faultscope.trace", "run.json"] {
             std::fs::remove_file(scratch.path(output)).unwrap();
         }
-        assert_eq!(
-            (&report.json["engine"], &report.json["phase_source"]),
-            (&"llama.cpp".into(), &source.into())
-        );
+        assert_eq!(report.json["engine"], "llama.cpp");
+        assert_eq!(report.json["phase_source"], source);
         assert_eq!(report.working_phases(), ["startup", "load", "warmup", "prefill", "decode"]);
         assert_tokens_are_llamas_own(&report);
         assert_within(2.0, &report.phase("decode")["working_set_bytes"], weight_bytes(&report));
@@ -164,9 +160,7 @@ fn llama_with_a_vision_encoder() {
     );
     // The picture is encoded as one tile and one overview, of 64 embeddings each.
     assert_eq!(report.phase("image-encode")["steps"], 2);
-    let steps =
-        items(&report.phase("prefill")["spans"]).iter().flat_map(|span| items(&span["steps"]));
-    assert_eq!(steps.filter(|step| step["tokens"] == 64).count(), 2);
+    assert_eq!(report.steps("prefill").iter().filter(|step| step["tokens"] == 64).count(), 2);
 }
 
 #[test]

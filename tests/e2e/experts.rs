@@ -1,4 +1,4 @@
-//! Mixtures of experts: counting them, and paging them. The speed is for `cargo xtask bench-pager`.
+//! Mixtures of experts: counting them, and paging them. `cargo xtask bench-pager` measures speed.
 
 use std::{fs, process::Stdio};
 
@@ -10,7 +10,7 @@ const LAYERS: u64 = 4;
 const PROMPT_TOKENS: usize = 3;
 const LIMITED: &str = "--model model --memory-limit 64M";
 
-/// As the known engine's `mixture` has it: 101 MiB, of which a token uses 28.
+/// The layout that the known engine's `mixture` expects: 101 MiB, of which a token uses 28.
 fn scratch_with_mixture() -> Scratch {
     let (scratch, mut table) = (Scratch::new(), serde_json::Map::new());
     for layer in 0..LAYERS {
@@ -28,12 +28,12 @@ fn scratch_with_mixture() -> Scratch {
     scratch
 }
 
-/// The pause lets a pager find the engine, as loading does.
+/// The pause stands in for loading, during which the pager finds the engine.
 fn actions(verb: &str, steps: u64) -> String {
     format!("open:model map spin-ms:500 {verb}:{PROMPT_TOKENS}:{steps}")
 }
 
-/// By layer and expert, as the engine printed them after its prompt.
+/// How often decode used each layer's experts, according to the engine's output.
 fn own_uses(stdout: &str) -> Value {
     let mut uses = vec![vec![0; 32]; LAYERS as usize];
     for line in stdout.lines().skip(PROMPT_TOKENS * LAYERS as usize) {
@@ -93,7 +93,7 @@ fn the_pager_loads_what_fit_predicts_and_far_less_than_the_kernel() {
         "{loaded} against {}",
         loaded_per_token(&kernel)
     );
-    // A pager that is kept off the CPU misses a route, and never makes one up.
+    // A pager that is preempted may miss a route, but must never invent one.
     let (heard, own) = (reported_uses(&paged), own_uses(&paged.stdout));
     let flat = |uses: &Value| Vec::from_iter(items(uses).iter().flat_map(items).map(number));
     assert!(flat(&heard).iter().zip(flat(&own)).all(|(heard, own)| *heard <= own));
@@ -119,7 +119,7 @@ fn an_engine_outlives_its_pager_with_the_same_results() {
     pin.arg(program("known-engine")).args(words(&actions("mixture", 30))).arg("exit:3");
     let pin = pin.stdout(fs::File::create(scratch.path("out")).unwrap()).stderr(Stdio::piped());
     let pin = pin.spawn().unwrap();
-    let printed = || fs::read_to_string(scratch.path("out")).unwrap();
+    let printed = || scratch.read("out");
     wait_until("the engine decodes", || printed().lines().count() > 30);
     signal(side_process_of(pin.id()), libc::SIGKILL);
     let output = pin.wait_with_output().unwrap();

@@ -34,7 +34,7 @@ fn each_of_cactuss_hundreds_of_files_is_found_and_counted() {
     scratch.compile(source, "-o mapper");
     for backend in ["ebpf", "perf"] {
         evict_folder(&scratch);
-        // The shell keeps the files from the command's arguments, where they would be found first.
+        // The shell expands the glob, so that faultscope cannot find the files among the arguments.
         let mut tracer = scratch.tracer(&format!("--backend {backend}"));
         let report = scratch.traced(tracer.args(["--", "sh", "-c", "exec ./mapper set/*.weights"]));
         assert_eq!(items(&report.json["files"]).len(), paths.len(), "{backend}");

@@ -1,4 +1,4 @@
-//! Filesystems on which the page-cache events name a file differently from `stat`.
+//! Filesystems whose page-cache events have a different device or inode number than `stat` gives.
 
 use std::{fs, path::PathBuf, process::Command};
 
@@ -29,7 +29,7 @@ fn write_models(scratch: &Scratch, folder: &str) {
     write_gguf(&scratch.path(folder).join("short"), 64);
 }
 
-fn everything_holds(scratch: &Scratch, filesystem: &str) {
+fn run_common_checks(scratch: &Scratch, filesystem: &str) {
     for actions in ["scatter:800:1", "scatter:800:8", "fork scatter:800:2"] {
         counts::cold_pages_are_counted_exactly(scratch, "mount/model", actions);
     }
@@ -37,7 +37,7 @@ fn everything_holds(scratch: &Scratch, filesystem: &str) {
     working_set::warm_scans_are_measured(scratch, "mount/model");
     patterns::scans_are_named(scratch, "mount/short");
 
-    // Found by itself, and wholly cached, so that no load has shown its identity.
+    // Found without `--model` and fully cached, so no load event has revealed its inode.
     scratch.trace("", "open:mount/model read");
     let report = scratch.trace("", "open:mount/model map evict");
     assert_eq!(report.json["files"][0]["filesystem"], filesystem);
@@ -54,9 +54,9 @@ fn overlayfs() {
     write_models(&scratch, "lower");
     let _mount =
         Mount::new(&scratch, "-t overlay -o lowerdir=lower,upperdir=upper,workdir=work overlay");
-    everything_holds(&scratch, "overlay");
+    run_common_checks(&scratch, "overlay");
 
-    // A copied-up file keeps the inode number of the one below.
+    // A copied-up file keeps the lower file's inode number.
     fs::File::options().append(true).open(scratch.path("mount/model")).unwrap();
     counts::cold_pages_are_counted_exactly(&scratch, "mount/model", "scatter:800:1");
 }
@@ -68,7 +68,7 @@ fn btrfs() {
     run(scratch.command("mkfs.btrfs").args(["--quiet", "disk"]));
     let _mount = Mount::new(&scratch, "-o loop disk");
     write_models(&scratch, "mount");
-    everything_holds(&scratch, "btrfs");
+    run_common_checks(&scratch, "btrfs");
 }
 
 #[test]

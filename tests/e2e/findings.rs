@@ -31,7 +31,7 @@ fn idle_weights_are_held_twice_only_beside_a_copy() {
     let copied =
         scratch.trace("", &format!("phase:load open:model map scan:0:16 copy:16:48 {decode}"));
     assert_eq!(copied.finding_ids(), ["weights-copied", "weights-held-twice"]);
-    // A cache of the same size, made after the weights were gone through, and as much in use.
+    // A heap of the same size and use, but allocated after the scan, as a KV cache is.
     assert_finds(&scratch, "", &format!("{load} heap:48 {decode}"), "resident-unused");
     assert_finds(
         &scratch,

@@ -43,7 +43,7 @@ fn the_ram_needed_is_what_is_used_and_not_what_is_mapped() {
         / real(&decode["tokens"]);
     let seconds = |point: &Value, end: &str| 1.0 / real(&point["tokens_per_second"][end]);
     assert!((seconds(enough, "expected") / computing - 1.0).abs() < 0.01, "{enough}");
-    // Short of it, a token also waits for storage at the calibrated speed.
+    // With too little, a token also waits for storage at the calibrated speed.
     let reading = real(&short["reloaded_bytes_per_token"]["expected"])
         / real(&fit["calibration"]["paging_bytes_per_second"]["expected"]);
     assert!((reading..reading + computing).contains(&seconds(short, "expected")), "{fit}");

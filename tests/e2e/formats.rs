@@ -1,10 +1,10 @@
-//! Models that lie inside an APK, or in a file without a header of its own.
+//! Models inside an APK, or in a file without a header of its own.
 
-use std::{env, fs, io::Write, path::Path};
+use std::{fs, io::Write, path::Path};
 
-use crate::support::*;
+use crate::{engines::cached, support::*};
 
-/// Before a second entry's data lie two headers and a data descriptor, besides the names.
+/// What precedes a second entry's data: two local headers, less names, and a data descriptor.
 const ZIP_FRAMING_BYTES: usize = 2 * 30 + 16;
 
 fn write_zip(path: &Path, entries: &[(&str, &[u8])]) {
@@ -39,11 +39,9 @@ fn faults_in_a_mapped_apk_land_on_their_tensor() {
 #[test]
 #[ignore = "needs cargo xtask models"]
 fn an_onnx_data_file_is_a_model_whatever_its_name() {
-    let cache = env::var("FAULTSCOPE_DEV_CACHE").expect("run this through `cargo xtask test`");
     let scratch = Scratch::new();
     for name in ["joined.onnx", "weights", "apart.onnx", "then.weight"] {
-        let source = Path::new(&cache).join("models/counting-onnx").join(name);
-        fs::copy(source, scratch.path(name)).expect("run `cargo xtask models`");
+        fs::copy(cached("models/counting-onnx").join(name), scratch.path(name)).unwrap();
         fs::File::open(scratch.path(name)).unwrap().sync_all().unwrap();
     }
     let loaded =

@@ -33,24 +33,16 @@ fn ten_unchanged_runs_pass_and_random_access_fails() {
     }
     record("random", "scatter:4000:1");
     for gate in gates {
-        let output = scratch
-            .faultscope(&format!("check random {gate} --junit out.xml --markdown out.md"))
-            .output()
-            .unwrap();
+        let output =
+            scratch.output(&format!("check random {gate} --junit out.xml --markdown out.md"));
         let printed = text(&output.stdout);
         assert_eq!(output.status.code(), Some(1));
         assert!(
             printed.contains("FAIL decode pattern") && !printed.contains("FAIL load"),
             "{printed}"
         );
-        assert!(
-            fs::read_to_string(scratch.path("out.xml"))
-                .unwrap()
-                .contains(r#"<failure message="decode "#)
-        );
-        assert!(
-            fs::read_to_string(scratch.path("out.md")).unwrap().contains("| decode | pattern |")
-        );
+        assert!(scratch.read("out.xml").contains(r#"<failure message="decode "#));
+        assert!(scratch.read("out.md").contains("| decode | pattern |"));
     }
     scratch.printed("diff a random --weight faults -o diff.json");
     assert_eq!(scratch.json("diff.json")["phases"][0]["name"], "decode");
@@ -99,7 +91,7 @@ fn a_budget_is_not_made_from_a_mix_of_whole_and_interrupted_runs() {
     wait_until("the trace appears", || scratch.path("cut").exists());
     signal(tracer.id(), libc::SIGTERM);
     tracer.wait_with_output().unwrap();
-    let said = |arguments| text(&scratch.faultscope(arguments).output().unwrap().stderr);
+    let said = |arguments| text(&scratch.output(arguments).stderr);
     assert!(said("budget whole cut").contains("only one was interrupted"));
     assert!(said("budget whole").contains("one that stops early will pass"));
 }

@@ -1,5 +1,5 @@
-//! A device that works on after the step function returns, and the RAM that it holds. The known
-//! engine plays the device; the field rows have a real Vulkan driver.
+//! A GPU that keeps computing after the step function returns, and the RAM that it holds. The known
+//! engine simulates the GPU; the field rows have a real Vulkan driver.
 
 use std::fs;
 
@@ -11,10 +11,6 @@ const MS: u64 = 1_000_000;
 const LOAD: &str = "load-model open:model map";
 const SOURCES: [&str; 3] = ["", "--backend perf", "--phase-source breakpoints"];
 
-fn steps<'a>(report: &'a Report, phase: &str) -> Vec<&'a Value> {
-    items(&report.phase(phase)["spans"]).iter().flat_map(|span| items(&span["steps"])).collect()
-}
-
 #[test]
 fn a_step_lasts_until_its_results_are_in_and_not_through_a_pause() {
     let scratch = Scratch::with_model(32);
@@ -24,7 +20,7 @@ fn a_step_lasts_until_its_results_are_in_and_not_through_a_pause() {
         assert_eq!(report.working_phases(), ["startup", "load", "prefill", "decode"], "{source}");
         for (phase, total_ms) in [("prefill", 800), ("decode", 600)] {
             let time_ns =
-                steps(&report, phase).iter().map(|step| number(&step["duration_ns"])).sum::<u64>();
+                report.steps(phase).iter().map(|step| number(&step["duration_ns"])).sum::<u64>();
             assert_within(15.0, &time_ns.into(), total_ms * MS);
             assert_within(15.0, &report.phase(phase)["device_wait_ns"], total_ms * MS);
         }
@@ -45,10 +41,10 @@ fn a_step_that_is_never_waited_for_ends_at_its_return_and_gives_no_speed() {
     let report = scratch.trace_engine("", &actions);
     let prefill = report.phase("prefill");
     assert!(number(&prefill["duration_ns"]) < 100 * MS, "{prefill}");
-    assert_eq!(steps(&report, "prefill")[0]["unawaited"], true);
+    assert_eq!(report.steps("prefill")[0]["unawaited"], true);
     assert!(prefill["tokens_per_second"].is_null() && prefill["tokens"] == 5);
     assert!(report.warns_of("did not wait for the device after 1 step of prefill"));
-    assert_within(15.0, &steps(&report, "decode")[0]["duration_ns"], 200 * MS);
+    assert_within(15.0, &report.steps("decode")[0]["duration_ns"], 200 * MS);
 }
 
 #[test]
@@ -56,7 +52,7 @@ fn a_software_device_is_timed_by_its_threads_and_its_weights_count_once() {
     let scratch = Scratch::with_model(64);
     let actions = format!("{LOAD} upload-to-heap:0:64 queue-on-threads:5:2000 sleep-ms:4000");
     let report = scratch.trace_engine("", &actions);
-    assert_within(25.0, &steps(&report, "prefill")[0]["duration_ns"], 2000 * MS);
+    assert_within(25.0, &report.steps("prefill")[0]["duration_ns"], 2000 * MS);
     assert!(report.phase("prefill")["tokens_per_second"].is_f64());
     let memory = &report.json["memory_breakdown"];
     assert_eq!(number(&memory["device_bytes"]), 64 * MIB);
@@ -65,7 +61,7 @@ fn a_software_device_is_timed_by_its_threads_and_its_weights_count_once() {
 }
 
 #[test]
-fn an_address_that_a_back_end_made_up_is_no_heap_though_something_is_mapped_there() {
+fn a_fake_device_address_is_not_taken_for_the_heap_that_is_mapped_there() {
     let scratch = Scratch::with_model(32);
     let report = scratch.trace_engine("", &format!("{LOAD} upload-over-java-heap:0:32 decode:1"));
     let file = &report.json["files"][0];
@@ -77,8 +73,8 @@ fn fit(scratch: &Scratch) -> Value {
     scratch.json("fit.json")
 }
 
-/// Traces the engine on a made-up phone, in a mount namespace of the test's own. Its GPU is
-/// /dev/null under Adreno's name, and its driver's account says `account_mebibytes`.
+/// Traces the engine on a fake phone, in a private mount namespace. Its GPU is /dev/null under
+/// Adreno's name, and the driver's sysfs accounting charges the process `account_mebibytes`.
 fn on_adreno(
     scratch: &Scratch,
     options: &str,
@@ -94,8 +90,8 @@ fn on_adreno(
     let _ = fs::remove_dir_all(scratch.path("account"));
     fs::create_dir(scratch.path("account")).unwrap();
     if let Some(mebibytes) = account_mebibytes {
-        fs::write(scratch.path("account/gpumem_unmapped"), (mebibytes * MIB).to_string()).unwrap();
-        fs::write(scratch.path("account/gpumem_mapped"), "0\n").unwrap();
+        scratch.write("account/gpumem_unmapped", (mebibytes * MIB).to_string());
+        scratch.write("account/gpumem_mapped", "0\n");
     }
     let mut tracer = scratch.tracer(&format!("{options} -- sh -c"));
     let actions = format!("open:/dev/kgsl-3d0 hold open:libOpenCL.so map-as-code {LOAD} {work}");
@@ -109,7 +105,7 @@ fn on_adreno(
 }
 
 #[test]
-fn a_drivers_account_counts_for_fit_and_budgets_and_lies_outside_the_limit() {
+fn gpu_driver_memory_counts_for_fit_and_budgets_but_not_for_the_limit() {
     let scratch = Scratch::with_model(64);
     let work = "upload:0:64 queue:5:50 results queue:1:50 results queue:1:50 results";
     let report = on_adreno(&scratch, "--memory-limit 200M", Some(100), work);
@@ -123,8 +119,7 @@ fn a_drivers_account_counts_for_fit_and_budgets_and_lies_outside_the_limit() {
     scratch.printed("budget faultscope.trace -o budget.toml");
 
     on_adreno(&scratch, "", Some(160), work);
-    let output =
-        scratch.faultscope("check faultscope.trace --budget budget.toml").output().unwrap();
+    let output = scratch.output("check faultscope.trace --budget budget.toml");
     assert!(text(&output.stdout).contains("FAIL decode memory.device_bytes"), "{output:?}");
 
     let unreadable = on_adreno(&scratch, "", None, work);

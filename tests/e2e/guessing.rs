@@ -1,11 +1,6 @@
-//! Weights in a file whose name and header are no model's.
+//! Recognising weights by how a file is used, when neither its name nor its header is a model's.
 
 use crate::support::*;
-
-fn paths(report: &Report) -> Vec<&str> {
-    let paths = items(&report.json["files"]).iter().map(|file| file["path"].as_str().unwrap());
-    paths.map(|path| path.rsplit('/').next().unwrap()).collect()
-}
 
 /// `--cold` evicts only files that are known to be models.
 fn evict(scratch: &Scratch, name: &str) {
@@ -19,7 +14,7 @@ fn a_file_that_is_mapped_and_scanned_is_counted_from_its_first_byte() {
     let actions = "phase:load open:blob map scan:0:48 phase:decode step:1 scan:0:32";
     evict(&scratch, "blob");
     let report = scratch.trace("", actions);
-    assert_eq!(paths(&report), ["blob"]);
+    assert_eq!(report.file_names(), ["blob"]);
     assert!(report.warns_of("mapped and gone through"));
     assert_within(1.0, &report.phase("load")["loaded_bytes"], 48 * MIB);
     assert_within(2.0, &report.phase("decode")["working_set_bytes"], 32 * MIB);
@@ -30,13 +25,13 @@ fn a_file_that_is_read_whole_counts_only_without_a_known_model() {
     let scratch = Scratch::with_model(8);
     write_filled(&scratch.path("blob"), b"", 48);
     let alone = scratch.trace("", "open:blob read-copy:0:48 phase:decode use-copy:0:48");
-    assert_eq!((paths(&alone), alone.finding_ids()), (vec!["blob"], vec!["not-mapped"]));
+    assert_eq!((alone.file_names(), alone.finding_ids()), (vec!["blob"], vec!["not-mapped"]));
     let as_input = scratch.trace("", "open:blob read open:model map scan:0:8");
-    assert_eq!(paths(&as_input), ["model"]);
+    assert_eq!(as_input.file_names(), ["model"]);
 }
 
 #[test]
-fn code_text_and_files_that_are_only_looked_into_are_no_weights() {
+fn code_text_and_barely_used_files_are_not_taken_for_weights() {
     let scratch = Scratch::with_model(8);
     write_filled(&scratch.path("index"), b"", 48);
     write_filled(&scratch.path("code"), b"\x7fELF", 48);
@@ -45,10 +40,10 @@ fn code_text_and_files_that_are_only_looked_into_are_no_weights() {
     let others =
         "open:index map scan:0:4 open:code map scan:0:48 open:database read open:text read";
     let without = scratch.trace("", others);
-    assert!(paths(&without).is_empty() && without.warns_of("no model file was found"));
+    assert!(without.file_names().is_empty() && without.warns_of("no model file was found"));
     ["index", "code", "database", "text", "model"].iter().for_each(|name| evict(&scratch, name));
     let beside = scratch.trace("", &format!("{others} open:model map scan:0:8"));
-    assert_eq!(paths(&beside), ["model"]);
+    assert_eq!(beside.file_names(), ["model"]);
     assert_within(1.0, &beside.total()["loaded_bytes"], 8 * MIB);
     assert!(!scratch.printed("report faultscope.trace --format html").contains("/index"));
 }

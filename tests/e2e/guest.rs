@@ -35,7 +35,7 @@ fn under_adbd_the_command_does_not_inherit_its_protection_from_being_killed() {
 }
 
 #[test]
-fn a_breakpoint_counts_every_hit_once_whatever_signals_come() {
+fn a_breakpoint_counts_every_hit_once_despite_signals() {
     let scratch = Scratch::with_model(1);
     let recipes = r#"
         [[recipe]]
@@ -49,7 +49,7 @@ fn a_breakpoint_counts_every_hit_once_whatever_signals_come() {
         step = "prefill"
         batch = "arg0"
     "#;
-    fs::write(scratch.path("recipes.toml"), recipes).unwrap();
+    scratch.write("recipes.toml", recipes);
     let report = scratch.trace_engine(
         "--ptrace --phase-source breakpoints --recipe recipes.toml",
         "open:model map interrupted-calls:10:1000",
@@ -116,8 +116,7 @@ fn an_ftrace_capture_agrees_with_a_live_trace() {
         control("events/filemap/mm_filemap_delete_from_page_cache/enable", "1");
         run(scratch.command(program("known-access")).args(words(&actions)));
         control("events/filemap/enable", "0");
-        fs::write(scratch.path("capture.txt"), fs::read(scratch.path("tracing/trace")).unwrap())
-            .unwrap();
+        scratch.write("capture.txt", fs::read(scratch.path("tracing/trace")).unwrap());
         let import = format!(
             "import capture.txt --model model --page-size {} -o imported.trace",
             page_size()

@@ -10,13 +10,13 @@ use std::{
 
 use crate::{backends::as_nobody, support::*};
 
-/// Long beside the delays of a busy or an emulated machine.
+/// Long compared with the delays of a busy or an emulated machine.
 fn timeout_ms() -> u64 {
     if std::env::var_os("FAULTSCOPE_TEST_GUEST").is_some() { 12_000 } else { 2400 }
 }
 
-/// Each wait's result and error, in order of name. The timeouts must have been kept: a wait that
-/// began afresh at the first stop would last a third longer.
+/// Each wait's result and error, in order of name. Also checks the timeouts: a wait that
+/// restarted with its full timeout at the first ptrace stop would last a third longer.
 fn outcomes(mut waiting: Child) -> Vec<String> {
     writeln!(waiting.stdin.as_mut().unwrap()).unwrap();
     let printed = text(&waiting.wait_with_output().unwrap().stdout);
@@ -36,7 +36,7 @@ fn traced_outcomes(options: &str, attaches: bool) -> Vec<String> {
         (Scratch::with_model(4), format!("open:model populate waits:{}", timeout_ms()));
     let mut tracer = scratch.tracer(&format!("--quiet {options}"));
     let outcomes = if attaches {
-        let (target, _) = start(scratch.command(program("known-access")).args(words(&actions)));
+        let (target, _) = scratch.start("known-access", &actions);
         let tracer = tracer
             .args(["--pid", &target.id().to_string()])
             .stderr(Stdio::piped())
@@ -140,7 +140,7 @@ fn by_default_each_transfer_is_whole_under_a_storm_of_ignored_signals() {
 }
 
 #[test]
-fn whichever_transfer_comes_first_is_seen_coming() {
+fn each_kind_of_transfer_is_whole_when_it_is_the_first() {
     TRANSFERS.into_iter().for_each(transfers_are_whole);
 }
 
@@ -165,7 +165,9 @@ fn by_default_an_ordinary_users_waits_keep_their_results_and_timeouts() {
     let (untraced, _) = start(scratch.command("./known-access").arg(&waits));
     let expected = std::thread::spawn(|| outcomes(untraced));
     let (traced, _) = start(&mut user);
-    assert_eq!(outcomes(traced), expected.join().unwrap());
+    let traced = outcomes(traced);
+    assert_eq!(traced, expected.join().unwrap());
+    assert_eq!(traced.len(), 12);
 }
 
 /// A copy of the known-access program that runs as this user, whoever starts it.
@@ -194,7 +196,7 @@ fn by_default_a_set_uid_program_has_its_rights() {
 }
 
 #[test]
-fn a_privilege_that_the_ptrace_option_costs_is_warned_of() {
+fn the_ptrace_option_warns_when_it_disables_set_uid() {
     let scratch = Scratch::new();
     set_uid_helper(&scratch, 1);
     let [mut user, _] = default_tracers(&scratch, "--ptrace -- ./helper say-user");
@@ -227,7 +229,7 @@ fn by_default_a_debugger_attaches_to_an_engine_that_waits_and_to_one_that_decode
             });
             attach_debugger(&scratch, pid);
             signal(tracer.id(), libc::SIGTERM);
-            let report = scratch.report(&tracer.wait_with_output().unwrap());
+            let report = scratch.finish(tracer);
             assert_eq!(report.phase("prefill")["tokens"], 5);
         }
     }
@@ -237,10 +239,10 @@ fn by_default_a_debugger_attaches_to_an_engine_that_waits_and_to_one_that_decode
 fn opening_other_files_stops_nothing_and_a_small_model_is_still_found() {
     let scratch = Scratch::with_model(1);
     let header = &fs::read(scratch.path("model")).unwrap()[..4096];
-    fs::write(scratch.path("small.GGUF"), header).unwrap();
+    scratch.write("small.GGUF", header);
     let report = scratch.trace("--backend ebpf", "open:small.GGUF read");
     assert!(report.json["files"][0]["path"].as_str().unwrap().ends_with("small.GGUF"));
-    // Each stop puts the thread to sleep.
+    // Each ptrace stop counts as a voluntary context switch.
     let sleeps = |options: &str| {
         let script =
             "for i in $(seq 500); do : < /etc/passwd; done; grep ^voluntary /proc/$$/status; true";
@@ -257,6 +259,7 @@ fn a_child_that_runs_a_known_program_is_not_stopped() {
     for mut tracer in default_tracers(&scratch, "--model model -- sh -c") {
         let report = scratch.traced(tracer.arg(&script));
         let sleeps = report.stdout.lines().map(|line| words(line)[1].parse::<u64>().unwrap());
+        assert_eq!(report.stdout.lines().count(), 50);
         assert!(sleeps.skip(40).min() < Some(2), "{}", report.stdout);
     }
 }

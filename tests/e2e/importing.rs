@@ -14,7 +14,7 @@ const CAPTURE: &str = "\
 #[test]
 fn a_capture_and_a_copy_of_its_model_give_a_trace_with_tensors() {
     let scratch = Scratch::with_model(4);
-    fs::write(scratch.path("capture"), CAPTURE).unwrap();
+    scratch.write("capture", CAPTURE);
     let mut import = scratch.faultscope("import capture --inode b2 --model model -o run.trace");
     assert!(text(&import.output().unwrap().stdout).contains("blk.*.weight"));
     let report = scratch.replay("run.trace");
@@ -25,8 +25,8 @@ fn a_capture_and_a_copy_of_its_model_give_a_trace_with_tensors() {
 #[test]
 fn bad_input_exits_with_2_and_keeps_the_earlier_trace() {
     let scratch = Scratch::with_model(4);
-    fs::write(scratch.path("capture"), CAPTURE).unwrap();
-    fs::write(scratch.path("faultscope.trace"), "earlier").unwrap();
+    scratch.write("capture", CAPTURE);
+    scratch.write("faultscope.trace", "earlier");
     for (arguments, cause) in [
         ("missing", "cannot import missing"),
         (".", "folder"),
@@ -36,7 +36,7 @@ fn bad_input_exits_with_2_and_keeps_the_earlier_trace() {
         ("capture --page-size 5000", "page size"),
         ("capture -o capture", "is an input"),
     ] {
-        let output = scratch.faultscope(&format!("import {arguments}")).output().unwrap();
+        let output = scratch.output(&format!("import {arguments}"));
         assert_eq!(output.status.code(), Some(2), "{arguments}");
         assert!(text(&output.stderr).contains(cause), "{}", text(&output.stderr));
     }
@@ -45,8 +45,8 @@ fn bad_input_exits_with_2_and_keeps_the_earlier_trace() {
 
 fn imported(capture: &str) -> (Option<i32>, String) {
     let scratch = Scratch::new();
-    fs::write(scratch.path("capture"), capture).unwrap();
-    let output = scratch.faultscope("import capture").output().unwrap();
+    scratch.write("capture", capture);
+    let output = scratch.output("import capture");
     let printed = text(&output.stdout) + &text(&output.stderr);
     (output.status.code(), Vec::from_iter(printed.split_whitespace()).join(" "))
 }

@@ -10,7 +10,7 @@ use std::{
 
 use crate::support::*;
 
-/// Traces a shell that prints its pid and then becomes the known-access program.
+/// Traces a shell that prints its pid and then execs the known-access program.
 fn launch(scratch: &Scratch, options: &str, actions: &str) -> (Child, u32) {
     launch_program(scratch, options, "known-access", actions)
 }
@@ -29,7 +29,7 @@ fn state(pid: u32) -> Option<char> {
 #[test]
 fn the_command_keeps_its_streams_and_its_status() {
     let scratch = Scratch::new();
-    fs::write(scratch.path("input"), "typed").unwrap();
+    scratch.write("input", "typed");
     for (script, status) in
         [("cat; echo said >&2; exit 42", 42), ("cat; echo said >&2; kill -USR1 $$", 138)]
     {
@@ -46,7 +46,7 @@ fn report_repeats_what_trace_printed() {
     let scratch = Scratch::with_model(4);
     let traced = scratch.trace("--cold --model model", "open:model map scan:0:4");
     fs::remove_file(scratch.path("model")).unwrap();
-    let stdout = |arguments| scratch.faultscope(arguments).output().unwrap().stdout;
+    let stdout = |arguments| scratch.output(arguments).stdout;
     assert_eq!(text(&stdout("report faultscope.trace")), traced.stderr[1..]);
     assert_eq!(
         stdout("report faultscope.trace --format json"),
@@ -77,7 +77,7 @@ fn a_command_killed_for_memory_still_has_its_report() {
     let scratch = Scratch::with_model(8);
     let (tracer, _) =
         launch(&scratch, "--memory-limit 32M", "open:model populate phase:grow allocate:256");
-    let report = scratch.report(&tracer.wait_with_output().unwrap());
+    let report = scratch.finish(tracer);
     assert_eq!((report.status, &report.json["killed_for_memory"]), (Some(137), &true.into()));
     assert_eq!(report.phase("startup")["loaded_bytes"], 8 * MIB);
     assert!(report.stderr.contains("killed for memory at the 32 MiB limit"));
@@ -88,9 +88,9 @@ fn an_interrupt_or_the_duration_ends_the_command() {
     let scratch = Scratch::new();
     let (tracer, _) = launch(&scratch, "", "sleep-ms:60000");
     signal(tracer.id(), libc::SIGINT);
-    assert_eq!(scratch.report(&tracer.wait_with_output().unwrap()).status, Some(130));
+    assert_eq!(scratch.finish(tracer).status, Some(130));
     let (tracer, _) = launch(&scratch, "--duration 2s", "sleep-ms:60000");
-    let report = scratch.report(&tracer.wait_with_output().unwrap());
+    let report = scratch.finish(tracer);
     assert_eq!((report.status, &report.json["killed_for_memory"]), (Some(143), &false.into()));
 }
 
@@ -108,11 +108,11 @@ fn ctrl_c_reaches_a_command_that_left_the_terminals_group() {
 }
 
 #[test]
-fn an_ending_before_the_command_begins_keeps_the_earlier_trace() {
+fn a_signal_before_the_command_begins_keeps_the_earlier_trace() {
     let scratch = Scratch::new();
-    fs::write(scratch.path("faultscope.trace"), "earlier").unwrap();
+    scratch.write("faultscope.trace", "earlier");
     crate::energy::put_board(&scratch);
-    // The idle power is read while the command waits, and reading a pipe takes as long as we like.
+    // Idle power is read before the command starts, so a FIFO as the sensor blocks it there.
     let current = scratch.path("board/sys/class/hwmon/hwmon0/curr1_input");
     for ending in [libc::SIGKILL, libc::SIGINT] {
         fs::remove_file(&current).unwrap();
@@ -121,14 +121,14 @@ fn an_ending_before_the_command_begins_keeps_the_earlier_trace() {
         let tracer = tracer.process_group(0).stderr(Stdio::piped()).spawn().unwrap();
         let mut reading = fs::File::options().write(true).open(&current).unwrap();
         signal(tracer.id().wrapping_neg(), ending);
-        fs::write(scratch.path("new"), "400").unwrap();
+        scratch.write("new", "400");
         fs::rename(scratch.path("new"), &current).unwrap();
         let _ = reading.write_all(b"400");
         drop(reading);
         let said = text(&tracer.wait_with_output().unwrap().stderr);
         assert_eq!(said.contains("before it began"), ending == libc::SIGINT, "{said}");
     }
-    assert_eq!(fs::read_to_string(scratch.path("faultscope.trace")).unwrap(), "earlier");
+    assert_eq!(scratch.read("faultscope.trace"), "earlier");
     assert_eq!(fs::read_dir(scratch.path("")).unwrap().count(), 2, "no draft is left");
 }
 
@@ -139,7 +139,7 @@ fn under_nohup_a_hang_up_ends_nothing() {
     tracer.arg(program("faultscope")).args(words("trace --json run.json -- sh -c"));
     let (tracer, _) = start(tracer.arg("echo started; sleep 6").stderr(Stdio::piped()));
     signal(tracer.id(), libc::SIGHUP);
-    assert_eq!(scratch.report(&tracer.wait_with_output().unwrap()).status, Some(0));
+    assert_eq!(scratch.finish(tracer).status, Some(0));
 }
 
 #[test]
@@ -151,11 +151,11 @@ fn job_control_still_stops_and_resumes_the_command() {
     std::thread::sleep(Duration::from_millis(500));
     wait_until("the command stops", || state(pid) == Some('T'));
     signal(pid, libc::SIGCONT);
-    assert_eq!(scratch.report(&tracer.wait_with_output().unwrap()).status, Some(0));
+    assert_eq!(scratch.finish(tracer).status, Some(0));
 }
 
 #[test]
-fn a_background_job_is_let_go() {
+fn a_background_job_is_left_running() {
     let scratch = Scratch::new();
     let report = scratch
         .traced(scratch.tracer("-- sh -c").arg("sleep 60 >/dev/null 2>&1 & echo $!; sleep 0.2"));
@@ -170,7 +170,7 @@ fn a_killed_faultscope_never_leaves_the_target_stopped() {
     let scratch = Scratch::with_model(4);
     let mut cgroups = Vec::new();
     for round in 0..12 {
-        // This target spends most of its time being held.
+        // This target spends most of its time stopped by faultscope at step boundaries.
         let (mut tracer, pid) = launch_program(
             &scratch,
             "--memory-limit 256M",
@@ -182,7 +182,7 @@ fn a_killed_faultscope_never_leaves_the_target_stopped() {
         });
         cgroups.extend(memory_cgroup(pid));
         std::thread::sleep(Duration::from_millis(20 + round));
-        // A faultscope that is stopped between two holds begins no other, so this is tried again.
+        // SIGSTOP may catch faultscope while the target runs, so retry until both are stopped.
         wait_until("the target is held", || {
             signal(tracer.id(), libc::SIGCONT);
             std::thread::sleep(Duration::from_millis(1));
@@ -200,7 +200,7 @@ fn a_killed_faultscope_never_leaves_the_target_stopped() {
         signal(pid, libc::SIGKILL);
         wait_until("the target is gone", || matches!(state(pid), None | Some('Z')));
     }
-    let cut = scratch.faultscope("report faultscope.trace").output().unwrap();
+    let cut = scratch.output("report faultscope.trace");
     assert!(text(&cut.stdout).contains("cut or damaged"));
 
     scratch.trace("", "say:next");

@@ -3,7 +3,7 @@
 use crate::support::*;
 
 #[test]
-fn a_stripped_static_program_has_a_spare_sample_or_is_stopped_before_it_unmaps() {
+fn a_stripped_static_program_is_sampled_periodically_or_stopped_before_it_unmaps() {
     let scratch = Scratch::with_model(16);
     scratch.compile(include_str!("../native/scan.c"), "-static -s -o scan");
     for (arguments, is_floor) in

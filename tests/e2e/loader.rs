@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::{engines::cached, support::*};
 
-/// Traces a workload, cold, and gives the most anonymous memory that it was seen to hold.
+/// Traces a workload, cold, and returns the report and the highest `RssAnon` that was polled.
 fn trace(workload: &str, model: &str, options: &[&OsStr]) -> (Report, u64) {
     let scratch = Scratch::new();
     let mut tracer = scratch.tracer("--cold -- sh -c");
@@ -20,7 +20,7 @@ fn trace(workload: &str, model: &str, options: &[&OsStr]) -> (Report, u64) {
         anonymous_bytes = anonymous_bytes.max(words(&kibibytes)[0].parse::<u64>().unwrap() << 10);
         std::thread::sleep(std::time::Duration::from_millis(5));
     }
-    let report = scratch.report(&tracer.wait_with_output().unwrap());
+    let report = scratch.finish(tracer);
     assert_eq!(
         (report.status, &report.json["lost_events"]),
         (Some(0), &0.into()),
@@ -43,7 +43,7 @@ fn bytes_of(report: &Report, wanted: impl Fn(&str, &str) -> bool) -> u64 {
         .sum()
 }
 
-/// The phase uses the tensors that it `needs`, and at most the whole of its lookup tables besides.
+/// The phase must use all the tensors that it `needs`, but may use only part of lookup `tables`.
 #[track_caller]
 fn assert_uses(report: &Report, phase: &str, needs: impl Fn(&str, &str) -> bool, tables: &[&str]) {
     let is_table = |name: &str| tables.iter().any(|table| name.contains(table));
@@ -54,7 +54,7 @@ fn assert_uses(report: &Report, phase: &str, needs: impl Fn(&str, &str) -> bool,
     assert!(allowed.contains(&used), "{phase} used {used} bytes, not {allowed:?}");
 }
 
-/// Even the smallest copy, at the weights' own precision, would be twice this.
+/// The heap must be under half the weights' size, which any copy of them would exceed.
 fn assert_no_copy(report: &Report, anonymous_bytes: u64) {
     assert!(
         anonymous_bytes > 0 && anonymous_bytes < bytes_of(report, |_, _| true) / 2,
@@ -132,7 +132,7 @@ fn image_of_generated_weights_in_place() {
 #[test]
 fn the_demo_shows_cold_warm_and_limited() {
     let scratch = Scratch::new();
-    let output = scratch.faultscope("demo --dir .").output().unwrap();
+    let output = scratch.output("demo --dir .");
     assert!(output.status.success(), "{}", text(&output.stderr));
     let shown = text(&output.stdout);
     assert!(shown.contains("generated weights") && shown.contains("re-read"), "{shown}");

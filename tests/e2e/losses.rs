@@ -1,4 +1,4 @@
-//! An output never destroys an input, a file of another kind, or work that cannot be made again.
+//! Data loss: an output never overwrites an input, a file of another kind, or unrepeatable work.
 
 use std::{
     collections::BTreeMap,
@@ -16,7 +16,7 @@ fn checksum(scratch: &Scratch, name: &str) -> u32 {
     crc32fast::hash(&fs::read(scratch.path(name)).unwrap())
 }
 
-/// Of every file in the folder, with whether it is a link.
+/// Each file's checksum, and whether it is a symlink.
 fn checksums(scratch: &Scratch) -> BTreeMap<String, (u32, bool)> {
     let entries = fs::read_dir(scratch.path("")).unwrap().map(Result::unwrap);
     let files = entries.filter(|entry| entry.path().is_file()).map(|entry| {
@@ -31,7 +31,7 @@ fn checksums(scratch: &Scratch) -> BTreeMap<String, (u32, bool)> {
 fn assert_all_refused(scratch: &Scratch, status: i32, cases: &[(&str, &str)]) {
     let before = checksums(scratch);
     for (arguments, phrase) in cases {
-        let output = scratch.faultscope(arguments).output().unwrap();
+        let output = scratch.output(arguments);
         let said = text(&output.stderr);
         assert!(
             output.status.code() == Some(status) && said.contains(phrase),
@@ -60,13 +60,13 @@ fn the_earlier_trace_outlives_the_next_one_and_any_number_of_false_starts() {
 }
 
 #[test]
-fn a_trace_takes_the_place_of_no_other_file() {
+fn a_trace_never_replaces_another_kind_of_file() {
     let scratch = Scratch::with_model(2);
     scratch.trace("-o earlier", WORK);
     write_filled(&scratch.path("raw"), b"", 1);
     fs::copy("/bin/true", scratch.path("engine")).unwrap();
-    fs::write(scratch.path("prompt"), "Once upon a time").unwrap();
-    fs::write(scratch.path("mine.old"), "notes").unwrap();
+    scratch.write("prompt", "Once upon a time");
+    scratch.write("mine.old", "notes");
     fs::copy(scratch.path("earlier"), scratch.path("mine")).unwrap();
     symlink("model", scratch.path("link")).unwrap();
     let cases = [
@@ -76,7 +76,7 @@ fn a_trace_takes_the_place_of_no_other_file() {
         ("trace -o link -- ./engine -m link", "is an input"),
         ("trace -o earlier -- ./engine earlier", "is an input"),
         ("trace --json prompt -- ./engine prompt", "is an input"),
-        // The engine may also find them by itself.
+        // These are not among the arguments, but the engine may still open them.
         ("trace -o raw -- true", "not a trace"),
         ("trace -o link -- true", "model file"),
         ("trace -o mine -- true", "mine.old is not a trace"),
@@ -86,7 +86,7 @@ fn a_trace_takes_the_place_of_no_other_file() {
 }
 
 #[test]
-fn a_report_or_a_budget_takes_the_place_of_no_trace_and_no_other_file() {
+fn a_report_or_a_budget_never_replaces_another_kind_of_file() {
     let scratch = Scratch::with_model(2);
     for name in ["run-1.trace", "run-2.trace"] {
         scratch.trace(&format!("{COLD} -o {name}"), WORK);
@@ -99,9 +99,9 @@ fn a_report_or_a_budget_takes_the_place_of_no_trace_and_no_other_file() {
         ("last.log", "mine"),
         ("power.log", "RAM 2000/7600MB CPU [1%@729] VDD_IN 4000mW/4000mW\n"),
     ] {
-        fs::write(scratch.path(name), contents).unwrap();
+        scratch.write(name, contents);
     }
-    fs::write(scratch.path("runs.jsonl"), "").unwrap();
+    scratch.write("runs.jsonl", "");
     let foreign = "not one of faultscope's reports";
     let cases = [
         ("budget -o run-1.trace run-2.trace", "is a trace"),
@@ -126,16 +126,16 @@ fn a_budget_is_replaced_only_until_it_is_edited() {
     let first = checksum(&scratch, "budget.toml");
     scratch.printed(&format!("{again} --margin 900%"));
     assert_ne!(checksum(&scratch, "budget.toml"), first);
-    let generated = fs::read_to_string(scratch.path("budget.toml")).unwrap();
+    let generated = scratch.read("budget.toml");
     for edited in [generated.replace("MiB", "GiB"), generated.clone() + "# Why it is so wide\n"] {
-        fs::write(scratch.path("budget.toml"), edited).unwrap();
+        scratch.write("budget.toml", edited);
         let report = "report faultscope.trace -o budget.toml";
         assert_all_refused(&scratch, 2, &[(again, "has been edited"), (report, "not one of")]);
     }
 }
 
 #[test]
-fn every_report_can_be_made_again_with_no_flag() {
+fn any_report_may_replace_any_other() {
     let scratch = Scratch::with_model(2);
     scratch.trace(&format!("{COLD} -o a"), WORK);
     scratch.trace("-o b", &format!("{WORK} sleep-ms:50"));
@@ -158,8 +158,12 @@ fn every_report_can_be_made_again_with_no_flag() {
     commands.extend(["fit a --no-calibrate --json out", "report a -o out"].map(str::to_owned));
     commands.extend(["man --dir man"; 2].map(str::to_owned));
     for arguments in commands {
-        let output = scratch.faultscope(&arguments).output().unwrap();
-        assert!(output.status.code() < Some(2), "{arguments}: {}", text(&output.stderr));
+        let output = scratch.output(&arguments);
+        assert!(
+            matches!(output.status.code(), Some(0 | 1)),
+            "{arguments}: {}",
+            text(&output.stderr)
+        );
     }
 }
 
@@ -181,7 +185,7 @@ fn a_replaced_file_keeps_its_permissions_and_its_owner() {
 }
 
 #[test]
-fn a_kill_while_keep_moves_the_trace_leaves_it_whole() {
+fn a_kill_while_keep_rotates_the_trace_leaves_it_whole() {
     let scratch = Scratch::with_model(2);
     let mut server = Server::start(&scratch, "model", 2);
     let mut tracer = scratch.attach(server.pid, "--keep 1s");
@@ -194,7 +198,7 @@ fn a_kill_while_keep_moves_the_trace_leaves_it_whole() {
         server.ask(2, 2);
         path.metadata().unwrap().ino() != first.metadata().unwrap().ino()
     });
-    // No byte of a trace is ever written over, so there is no moment at which a kill can spoil it.
+    // `--keep` never overwrites a byte of a trace, so a kill cannot corrupt it at any point.
     let mut after = vec![0; before.len()];
     std::os::unix::fs::FileExt::read_exact_at(&first, &mut after, 0).unwrap();
     assert_eq!(crc32fast::hash(&after), crc32fast::hash(&before));
@@ -205,7 +209,7 @@ fn a_kill_while_keep_moves_the_trace_leaves_it_whole() {
         names.any(|name| name.to_string_lossy().starts_with(".faultscope-"))
             || second.metadata().unwrap().nlink() == 0
     };
-    // The moment is too short to be found by looking now and then.
+    // The rotation is too brief for `wait_until`'s polling, so this spins.
     wait_until("it moves again", || (0..1000).any(|_| is_moving() && tracer.kill().is_ok()));
     tracer.wait().unwrap();
     let report = scratch.replay("faultscope.trace");
@@ -236,26 +240,26 @@ fn record(kind: u8, later_ns: u64, fields: &[u8]) -> Vec<u8> {
 #[test]
 fn a_trace_of_a_million_spans_opens_in_bounded_memory() {
     const SPANS: u64 = 1_000_000;
-    const SPANS_A_CHUNK: u64 = 2000;
+    const SPANS_PER_CHUNK: u64 = 2000;
     let mut trace = b"FAULTSCP\x02\0\0\0".to_vec();
     let header = r#"{"faultscope":"0","backend":"ebpf","command":[],"cold":false,"system":{"page_size":4096},
         "clock":{"monotonic_ns":0,"boottime_ns":0,"realtime_ns":0}}"#;
     append_chunk(&mut trace, header.as_bytes());
     let file = r#"{"fact":"file","id":0,"path":"m","size_bytes":1073741824,"tensors":[]}"#;
     append_chunk(&mut trace, &record(5, 0, file.as_bytes()));
-    for chunk in 0..SPANS / SPANS_A_CHUNK {
-        let spans = (0..SPANS_A_CHUNK).flat_map(|span| {
+    for chunk in 0..SPANS / SPANS_PER_CHUNK {
+        let spans = (0..SPANS_PER_CHUNK).flat_map(|span| {
             let name = ["prefill", "decode"][span as usize % 2];
             let phase =
                 format!(r#"{{"fact":"phase","name":"{name}","source":"markers","tokens":3}}"#);
-            let later_ns = if span == 0 { chunk * SPANS_A_CHUNK * 1000 } else { 500 };
+            let later_ns = if span == 0 { chunk * SPANS_PER_CHUNK * 1000 } else { 500 };
             [record(5, later_ns, phase.as_bytes()), record(2, 500, &[0, 0, 6])].concat()
         });
         append_chunk(&mut trace, &Vec::from_iter(spans));
     }
     append_chunk(&mut trace, &record(5, SPANS * 1000, br#"{"fact":"end","exit_code":0}"#));
     let scratch = Scratch::new();
-    fs::write(scratch.path("long"), trace).unwrap();
+    scratch.write("long", trace);
 
     let mut limited = scratch.command("sh");
     limited.args(["-c", "ulimit -d 200000 && exec $0 report long -o long.json"]);

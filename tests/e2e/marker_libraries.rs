@@ -19,7 +19,7 @@ fn programs(scratch: &Scratch) -> [&'static str; 3] {
     scratch
         .compile(include_str!("../native/marked.c"), "-Wall -Wextra -Wconversion -Werror -o in-c");
     run(scratch.command("g++").args(words("-Wall -Wextra -Werror -x c++ source.c -o in-c++")));
-    fs::write(scratch.path("marked.py"), MARKED_PYTHON).unwrap();
+    scratch.write("marked.py", MARKED_PYTHON);
     ["./in-c", "./in-c++", "python3 marked.py"]
 }
 

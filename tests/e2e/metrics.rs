@@ -1,16 +1,15 @@
-//! `faultscope metrics`, scraped by hand and by Debian's Prometheus.
+//! `faultscope metrics`, scraped directly and by Debian's Prometheus.
 
 use std::{
-    env, fs,
+    fs,
     io::{BufRead, BufReader, Read, Write},
     net::{TcpListener, TcpStream},
-    path::{Path, PathBuf},
     process::{Command, Stdio},
 };
 
 use serde_json::Value;
 
-use crate::support::*;
+use crate::{engines::cached, support::*};
 
 struct Exporter {
     _process: Background,
@@ -54,12 +53,6 @@ fn get(address: &str, path: &str) -> Option<String> {
     write!(stream, "GET {path} HTTP/1.0\r\n\r\n").ok()?;
     stream.read_to_string(&mut answer).ok()?;
     Some(answer.split_once("\r\n\r\n")?.1.to_owned())
-}
-
-fn debians(program: &str) -> PathBuf {
-    Path::new(&env::var_os("FAULTSCOPE_DEV_CACHE").unwrap())
-        .join("prometheus/usr/bin")
-        .join(program)
 }
 
 #[test]
@@ -107,11 +100,11 @@ fn prometheus_takes_the_examples_and_alerts_on_thrashing() {
     let mut server = Server::thrashing(&scratch, NAME, 64);
     exporter.wait_for(&server);
     server.send(7, 5000);
-    run(Command::new(debians("promtool"))
+    run(Command::new(cached("prometheus/usr/bin/promtool"))
         .args(["check", "config"])
         .arg(examples.join("prometheus.yml")));
-    fs::write(scratch.path("page"), exporter.page()).unwrap();
-    run(Command::new(debians("promtool"))
+    scratch.write("page", exporter.page());
+    run(Command::new(cached("prometheus/usr/bin/promtool"))
         .args(["check", "metrics"])
         .stdin(fs::File::open(scratch.path("page")).unwrap()));
 
@@ -121,11 +114,10 @@ fn prometheus_takes_the_examples_and_alerts_on_thrashing() {
             .replace("15s", "1s")
             .replace("[1m]", "[4s]")
             .replace("3m", "2s");
-        fs::write(scratch.path(name), hurried.replace("127.0.0.1:9464", &exporter.address))
-            .unwrap();
+        scratch.write(name, hurried.replace("127.0.0.1:9464", &exporter.address));
     }
     let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
-    let mut prometheus = scratch.command(debians("prometheus"));
+    let mut prometheus = scratch.command(cached("prometheus/usr/bin/prometheus"));
     prometheus
         .args(words("--config.file prometheus.yml --storage.tsdb.path data --web.listen-address"))
         .arg(&address);

@@ -8,14 +8,10 @@ use std::{
 
 use crate::support::*;
 
-/// Runs until the program has said something and waits.
+/// Returns once the program has printed a line. Closing its stdin lets it continue.
 fn paused(scratch: &Scratch, options: &str, actions: &str) -> Child {
     let mut tracer = scratch.tracer(&format!("{options} --"));
     start(tracer.arg(program("known-access")).args(words(actions)).stderr(Stdio::piped())).0
-}
-
-fn resumed(scratch: &Scratch, tracer: Child) -> Report {
-    scratch.report(&tracer.wait_with_output().unwrap())
 }
 
 fn faults_seen(report: &Report) -> u64 {
@@ -44,7 +40,7 @@ fn a_full_disk_costs_the_rest_of_the_trace_but_not_the_run() {
 }
 
 #[test]
-fn a_mapping_that_was_missed_is_a_loss() {
+fn a_missed_mapping_counts_as_a_lost_event() {
     let scratch = Scratch::with_model(8);
     for backend in ["ebpf", "perf", "proc"] {
         let mut tracer = scratch.tracer(&format!("--backend {backend} --"));
@@ -57,7 +53,7 @@ fn a_mapping_that_was_missed_is_a_loss() {
 }
 
 #[test]
-fn threads_that_outlast_the_exit_call_are_no_loss() {
+fn threads_that_outlast_the_exit_call_lose_no_events() {
     let scratch = Scratch::with_model(8);
     // The order in which the threads end varies.
     for backend in ["ebpf", "perf", "proc"].repeat(4) {
@@ -79,14 +75,14 @@ fn a_ring_that_overflows_is_counted_and_fails_a_gate() {
     writeln!(tracer.stdin.as_mut().unwrap()).unwrap();
     std::io::Read::read_exact(tracer.stdout.as_mut().unwrap(), &mut [0]).unwrap();
     signal(tracer.id(), libc::SIGCONT);
-    let report = resumed(&scratch, tracer);
+    let report = scratch.finish(tracer);
     let lost = number(&report.json["lost_events_by_cause"]["faults: ring buffer full"]);
     assert_within(0.1, &report.total()["rusage"]["minor_faults"], faults_seen(&report) + lost);
     assert!(
         report.stderr.contains("counts are too low") && report.finding_ids() == ["inconclusive"]
     );
     fs::copy(scratch.path("faultscope.trace"), scratch.path("copy")).unwrap();
-    let checked = scratch.faultscope("check faultscope.trace --baseline copy").output().unwrap();
+    let checked = scratch.output("check faultscope.trace --baseline copy");
     assert_eq!(checked.status.code(), Some(1));
 }
 
@@ -102,7 +98,7 @@ fn sixty_four_threads_lose_nothing() {
 }
 
 #[test]
-fn a_daemon_is_let_go_with_a_warning() {
+fn a_daemon_is_left_running_with_a_warning() {
     let scratch = Scratch::with_model(4);
     let mut tracer = scratch.tracer("-- sh -c");
     let script = r#"(setsid "$0" open:model map scan:0:4 say:up sleep-ms:60000 > said 2>&1 & echo $!); until [ -s said ]; do sleep 0.01; done"#;
@@ -128,14 +124,14 @@ fn a_model_that_changes_under_the_run_is_flagged() {
             "open:model map no-readahead scan:0:1 say:ready wait phase:after scan:1:1",
         );
         run(scratch.command("sh").args(["-c", change]));
-        let report = resumed(&scratch, tracer);
+        let report = scratch.finish(tracer);
         assert!(report.warns_of(warning), "{change}");
         assert_eq!(named(&report.phase("after")["tensors"], "blk.1.weight")["loaded_bytes"], MIB);
     }
     let scratch = Scratch::with_model(16);
     let tracer = paused(&scratch, "", "open:model map say:ready wait scan:0:16");
     run(scratch.command("truncate").args(words("-s 1M model")));
-    let report = resumed(&scratch, tracer);
+    let report = scratch.finish(tracer);
     assert!(report.status == Some(128 + libc::SIGBUS) && report.warns_of("to 1 MiB"));
 }
 
@@ -153,7 +149,7 @@ fn a_mapping_that_moves_keeps_its_tensors() {
 }
 
 #[test]
-fn two_at_once_each_see_their_own() {
+fn concurrent_tracers_each_see_only_their_own_target() {
     let scratches = [Scratch::with_model(16), Scratch::with_model(16)];
     let tracers = [1, 2].map(|size| {
         let actions =
@@ -165,7 +161,7 @@ fn two_at_once_each_see_their_own() {
         tracer
     });
     for ((scratch, tracer), size) in scratches.iter().zip(running).zip(1..) {
-        let report = resumed(scratch, tracer);
+        let report = scratch.finish(tracer);
         assert_eq!(
             [&report.phase("work")["major_faults"], &report.json["lost_events"]],
             [size * MIB / page_size(), 0]
@@ -206,13 +202,12 @@ fn input_past_a_limit_is_refused_in_little_memory_and_time() {
     huge("header.safetensors", &[&(4u64 << 30).to_le_bytes()[..], br#"{"a":{"dtype""#].concat());
     huge("chunk.trace", b"FAULTSCP\x01\0\0\0\xfaCHK\xff\xff\xff\x7f");
     huge("huge.csv", b"Input Length,Output Length\n");
-    fs::write(scratch.path("deep.toml"), format!("[total]\na = {}", "[".repeat(100_000))).unwrap();
-    fs::write(scratch.path("line.log"), format!("RAM 1/2MB\n{}", "x".repeat(1 << 20))).unwrap();
-    fs::write(
-        scratch.path("capture"),
+    scratch.write("deep.toml", format!("[total]\na = {}", "[".repeat(100_000)));
+    scratch.write("line.log", format!("RAM 1/2MB\n{}", "x".repeat(1 << 20)));
+    scratch.write(
+        "capture",
         " x-1 [0] 1.000000: mm_filemap_add_to_page_cache: dev 1:1 ino 1 pfn=0x1 ofs=0 order=0\n",
-    )
-    .unwrap();
+    );
     scratch.printed("import capture");
     for (arguments, phrase) in [
         ("import capture -o a --inode 1 --model tensors.gguf", "tensors"),

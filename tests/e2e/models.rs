@@ -4,11 +4,6 @@ use std::fs;
 
 use crate::support::*;
 
-fn file_names(report: &Report) -> Vec<&str> {
-    let files = items(&report.json["files"]).iter();
-    files.map(|file| file["path"].as_str().unwrap().rsplit('/').next().unwrap()).collect()
-}
-
 #[test]
 fn several_models_are_found_whatever_their_names() {
     let scratch = Scratch::new();
@@ -19,31 +14,27 @@ fn several_models_are_found_whatever_their_names() {
     let actions =
         "open:sha256-blob populate open:data.bin read open:weights read open:net.ONNX read";
     let report = scratch.trace("--memory-limit 1G", actions);
-    assert_eq!(file_names(&report), ["sha256-blob", "weights", "net.ONNX"]);
+    assert_eq!(report.file_names(), ["sha256-blob", "weights", "net.ONNX"]);
     let loaded: Vec<_> =
         items(&report.total()["files"]).iter().map(|file| number(&file["loaded_bytes"])).collect();
     assert_eq!(loaded, [4 * MIB, 6 * MIB, 3 * MIB], "from the first byte");
     let tensors = &report.total()["tensors"];
-    assert_eq!(
-        (&named(tensors, "layers.5.weight")["layer"], &named(tensors, "blk.2.weight")["type"]),
-        (&5.into(), &"F32".into())
-    );
+    assert_eq!(named(tensors, "layers.5.weight")["layer"], 5);
+    assert_eq!(named(tensors, "blk.2.weight")["type"], "F32");
     assert_eq!(named(tensors, "[2 MiB, 3 MiB)")["loaded_bytes"], MIB);
 }
 
 #[test]
-fn model_takes_any_file_and_excludes_the_rest() {
+fn the_model_option_takes_any_file_and_excludes_the_rest() {
     let scratch = Scratch::with_model(4);
     write_filled(&scratch.path("data"), b"", 8);
     let report = scratch.trace("--cold --model data", "open:model read open:data read");
-    assert_eq!(
-        (file_names(&report), &report.total()["loaded_bytes"]),
-        (vec!["data"], &(8 * MIB).into())
-    );
+    assert_eq!(report.file_names(), ["data"]);
+    assert_eq!(report.total()["loaded_bytes"], 8 * MIB);
 }
 
 #[test]
-fn a_share_counts_every_part_of_a_split_model_among_the_arguments() {
+fn a_percentage_limit_counts_every_part_of_a_split_model() {
     let scratch = Scratch::new();
     write_gguf(&scratch.path("m-00001-of-00002.gguf"), 12);
     write_gguf(&scratch.path("m-00002-of-00002.gguf"), 20);
@@ -54,10 +45,8 @@ fn a_share_counts_every_part_of_a_split_model_among_the_arguments() {
             .args([script, "--model=m-00001-of-00002.gguf"]),
     );
     assert_eq!(report.json["memory_limit_bytes"], 64 * MIB);
-    assert_eq!(
-        (file_names(&report).len(), &report.total()["loaded_bytes"]),
-        (2, &(32 * MIB).into())
-    );
+    assert_eq!(report.file_names().len(), 2);
+    assert_eq!(report.total()["loaded_bytes"], 32 * MIB);
 }
 
 #[test]
@@ -86,9 +75,7 @@ fn a_bad_header_costs_only_the_tensor_names() {
 fn cold_evicts_the_model_alone_and_says_what_stayed() {
     let scratch = Scratch::with_model(8);
     write_gguf(&scratch.path("other"), 8);
-    let (mut holder, _) = start(
-        scratch.command(program("known-access")).args(words("open:model populate say:ready wait")),
-    );
+    let (mut holder, _) = scratch.start("known-access", "open:model populate say:ready wait");
     assert!(
         scratch.trace("--cold --model model", "open:model read").warns_of("8 MiB stayed cached")
     );

@@ -1,4 +1,4 @@
-//! Exports of live runs, and the command's manners. `tests/web` has what needs a browser.
+//! Exports of live runs, and command-line conventions. `tests/web` has what needs a browser.
 
 use std::fs;
 
@@ -13,7 +13,7 @@ fn stacks_name_the_functions_that_faulted() {
     let mut without = scratch.faultscope("report faultscope.trace --format d3 --by stack");
     assert_refused(&mut without, 2, &["trace --stacks"]);
 
-    // A phase begins once the ring is drained, and 50 stacks fit in it, so load loses none.
+    // Each phase boundary drains the ring, which holds 50 stacks, so a busy machine loses none.
     let batches = "phase:scan refault:50:64 evict phase:scatter scatter:50:2 evict ".repeat(3);
     let report = scratch
         .trace("--stacks --cold --model model", &format!("open:model map no-readahead {batches}"));
@@ -60,7 +60,7 @@ fn perfettos_own_definitions_parse_the_export() {
     let actions = "open:model map no-readahead phase:decode step:1 scatter:40:2 step:1";
     let report = scratch.trace("--cold --model model", actions);
     scratch.printed("report faultscope.trace -o run.pftrace");
-    // The link is what makes it the environment's Python.
+    // `bin/python` is a symlink, and resolving it would leave the virtual environment.
     let mut summary = scratch.command(cached("formats").join("bin/python"));
     let output = summary
         .arg(in_repository("xtask/python/perfetto_summary.py"))
@@ -133,11 +133,7 @@ fn every_subcommand_has_examples_a_man_page_and_completions() {
         ["bash", "zsh", "fish"].map(|shell| scratch.printed(&format!("completions {shell}")));
     for name in names {
         assert!(scratch.printed(&format!("{name} --help")).contains("\nExample"), "{name}");
-        assert!(
-            fs::read_to_string(scratch.path(format!("man/faultscope-{name}.1")))
-                .unwrap()
-                .contains(".SH SYNOPSIS")
-        );
+        assert!(scratch.read(format!("man/faultscope-{name}.1")).contains(".SH SYNOPSIS"));
         assert!(scripts.iter().all(|script| script.contains(name)));
     }
     run(scratch.command("bash").args(["-c", &scripts[0]]));

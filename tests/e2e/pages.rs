@@ -8,7 +8,7 @@ use crate::{engines::cached, support::*};
 
 const PAGES: &str = "--working-set pages";
 
-/// The MiB at which each tensor that the phase used lies.
+/// The offset in MiB of each tensor that the phase used.
 fn used_tensors(phase: &Value) -> Vec<u64> {
     let used =
         items(&phase["tensors"]).iter().filter(|tensor| number(&tensor["working_set_bytes"]) > 0);

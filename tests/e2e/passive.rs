@@ -21,20 +21,20 @@ fn the_faults_of_new_threads_and_children_are_all_counted() {
 #[test]
 fn an_engine_has_its_phases_and_tokens_and_no_tracer() {
     let scratch = Scratch::with_model(4);
-    // On arm64 the batch is behind a pointer, which can be followed only while the step lasts.
+    // On arm64 the batch is behind a pointer, which is valid only until the step returns.
     let step_ms = if cfg!(target_arch = "aarch64") { 2000 } else { 0 };
     let actions = format!(
         "open:model populate step-ms:{step_ms} say:ready wait decode:9 sleep-ms:300 decode:1 \
          decode:1 process:1 sleep-ms:300"
     );
-    let (mut server, _) = start(scratch.command(program("known-engine")).args(words(&actions)));
+    let (mut server, _) = scratch.start("known-engine", &actions);
     let mut tracer = scratch.tracer(&format!("--backend ebpf --passive --pid {}", server.id()));
     let tracer = tracer.stderr(Stdio::piped()).spawn().unwrap();
     wait_until("the trace appears", || scratch.path("faultscope.trace").exists());
     assert_eq!(status_field(server.id(), "TracerPid").unwrap(), "0");
     writeln!(server.stdin.as_mut().unwrap()).unwrap();
     assert!(server.wait().unwrap().success());
-    let report = scratch.report(&tracer.wait_with_output().unwrap());
+    let report = scratch.finish(tracer);
     assert_eq!(["prefill", "decode"].map(|name| number(&report.phase(name)["tokens"])), [9, 3]);
 }
 

@@ -2,7 +2,7 @@
 
 use crate::support::*;
 
-/// The model has 64 MiB: readahead that runs on past a scan could not be evicted.
+/// `model` must be 64 MiB, so that scans end at EOF: readahead still in flight cannot be evicted.
 pub fn scans_are_named(scratch: &Scratch, model: &str) {
     // btrfs holds on to a page for a moment after it is read.
     let pass = "scan:0:64 sleep-ms:50 evict";

@@ -1,4 +1,4 @@
-//! The three sources of phases.
+//! Phases from markers, from probes, and from the command's output.
 
 use std::process::Stdio;
 
@@ -9,10 +9,8 @@ fn markers_merge_spans_and_add_up_tokens() {
     let actions = "open:model map no-readahead phase:decode step:1 scan:0:1 step:1 scan:1:2 \
                    phase:idle phase:decode step:3";
     let report = Scratch::with_model(4).trace("--cold --model model", actions);
-    assert_eq!(
-        (report.phase_names(), &report.json["phase_source"]),
-        (vec!["startup", "decode", "idle"], &"markers".into())
-    );
+    assert_eq!(report.phase_names(), ["startup", "decode", "idle"]);
+    assert_eq!(report.json["phase_source"], "markers");
     let decode = report.phase("decode");
     assert_eq!(
         (number(&decode["tokens"]), number(&decode["steps"]), items(&decode["spans"]).len()),
@@ -33,10 +31,8 @@ fn mark_serves_shell_scripts_traced_or_not() {
     let report = scratch.traced(
         scratch.tracer("--cold --model model -- sh -c").arg(script).arg(program("faultscope")),
     );
-    assert_eq!(
-        (&report.phase("load")["loaded_bytes"], &report.phase("load")["tokens"]),
-        (&(4 * MIB).into(), &7.into())
-    );
+    assert_eq!(report.phase("load")["loaded_bytes"], 4 * MIB);
+    assert_eq!(report.phase("load")["tokens"], 7);
     assert_eq!(report.phase("done")["steps"], 1);
     run(scratch.command("sh").args(["-c", script]).arg(program("faultscope")));
 }
@@ -56,7 +52,7 @@ fn markers_come_only_from_the_traced_processes() {
         .output()
         .unwrap();
     assert!(text(&stranger.stderr).contains("not being traced"));
-    assert_eq!(scratch.report(&tracer.wait_with_output().unwrap()).phase_names(), ["startup"]);
+    assert_eq!(scratch.finish(tracer).phase_names(), ["startup"]);
     assert!(!std::path::Path::new(socket.trim()).exists());
 }
 
@@ -80,10 +76,8 @@ fn a_probe_takes_a_demangled_name_and_a_file() {
         "--probe work=known_engine::engine::tick@known-engine --probe never=no_such_function";
     let report =
         Scratch::with_model(8).trace_engine(options, "open:model populate tick scan:0:4 tick tick");
-    assert_eq!(
-        (report.working_phases(), &report.phase("work")["steps"]),
-        (vec!["startup", "work"], &3.into())
-    );
+    assert_eq!(report.working_phases(), ["startup", "work"]);
+    assert_eq!(report.phase("work")["steps"], 3);
     assert_within(2.0, &report.phase("work")["working_set_bytes"], 4 * MIB);
     assert!(report.warns_of("never=no_such_function"));
 }
@@ -95,10 +89,8 @@ fn output_phases_are_approximate_and_the_output_is_unchanged() {
     let options = r"--cold --model model --phase-on load=^load --phase-on decode=token.\d --phase-on never=zzz -- sh -c";
     let report = scratch.traced(scratch.tracer(options).arg(script));
     assert_eq!(report.phase_names(), ["startup", "load", "decode"]);
-    assert_eq!(
-        (&report.json["phase_source"], &report.json["approximate"]),
-        (&"output".into(), &true.into())
-    );
+    assert_eq!(report.json["phase_source"], "output");
+    assert_eq!(report.json["approximate"], true);
     assert_eq!(report.phase("load")["loaded_bytes"], 4 * MIB);
     assert_eq!(report.stdout, "loading\na\nb");
     assert!(report.stderr.starts_with("token 1") && report.warns_of("--phase-on never"));
@@ -111,7 +103,7 @@ fn a_slow_reader_gets_all_of_the_relayed_output() {
     let mut tracer = scratch.tracer("--phase-on work=x -- head -c 70000 /dev/zero");
     let tracer = tracer.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     std::thread::sleep(std::time::Duration::from_millis(1500));
-    assert_eq!(scratch.report(&tracer.wait_with_output().unwrap()).stdout.len(), 70000);
+    assert_eq!(scratch.finish(tracer).stdout.len(), 70000);
 }
 
 #[test]
@@ -130,8 +122,11 @@ fn a_stalled_reader_does_not_keep_faultscope_from_being_ended() {
 
 #[test]
 fn a_background_job_does_not_keep_the_relay_open() {
-    let scratch = Scratch::new();
+    let (scratch, started) = (Scratch::new(), std::time::Instant::now());
     let report =
         scratch.traced(scratch.tracer("--phase-on work=x -- sh -c").arg("sleep 600 & echo $!"));
-    signal(report.stdout.trim().parse().unwrap(), libc::SIGKILL);
+    assert!(started.elapsed().as_secs() < 120, "faultscope waited for the job");
+    let job = report.stdout.trim().parse().unwrap();
+    assert!(!status_field(job, "State").unwrap().starts_with('Z'), "the job was killed");
+    signal(job, libc::SIGKILL);
 }

@@ -30,7 +30,7 @@ struct App {
 }
 
 impl App {
-    /// It does each of `stages` when it is told to. With a limit, faultscope is what launches it.
+    /// Runs one of `stages` per call of `work`. With a limit, faultscope launches it in a cgroup.
     fn start(device: &Device, limit: Option<&str>, stages: &[&str]) -> Self {
         let scratch = &device.scratch;
         let _ = fs::hard_link(device.folder.join("known-access"), scratch.path(APP));
@@ -47,7 +47,7 @@ impl App {
         Self { launcher, pid: pid.trim().parse().unwrap() }
     }
 
-    /// Does the next stage, and gives the bytes that the kernel read from storage for it.
+    /// Runs the next stage, and returns the bytes that the kernel read from storage for it.
     fn work(&mut self) -> u64 {
         let pid = self.pid;
         let read_bytes = || {
@@ -95,7 +95,7 @@ fn start_recording(device: &Device, options: &str) -> Child {
 }
 
 fn stop_recording(device: &Device, tracer: Child) -> Report {
-    // It looks for the app's threads every 50 ms.
+    // faultscope polls for the app's threads every 50 ms.
     std::thread::sleep(std::time::Duration::from_millis(200));
     signal(tracer.id(), libc::SIGINT);
     let output = tracer.wait_with_output().unwrap();
@@ -154,7 +154,7 @@ fn one_command_records_an_app_that_may_not_be_attached_to() {
     with_device(PHONE, |device| {
         let (perfetto, model) = (device.perfetto.as_ref().unwrap(), device.folder.join("model"));
         evict(device, &model);
-        // Large libraries, of the app and on the phone's /vendor, are no models.
+        // Large libraries, of the app and on the phone's /vendor, must not be taken for models.
         let _vendor = Mount::new(&device.scratch, "-o loop vendor.img");
         let libraries = ["root/data/app/lib/arm64/libggml.so", "mount/libllvm.so"].map(|name| {
             let library = device.scratch.path(name);
@@ -212,7 +212,7 @@ fn bytes_agree_with_the_kernel(device: &Device, model: &Path) {
 }
 
 #[test]
-fn a_private_models_bytes_are_the_kernels_on_large_folios() {
+fn a_private_models_bytes_match_the_kernels_on_large_folios() {
     with_device(PHONE, |device| {
         let model = private_model(device, &format!("root/data/data/{APP}"));
         bytes_agree_with_the_kernel(device, &model);
@@ -220,7 +220,7 @@ fn a_private_models_bytes_are_the_kernels_on_large_folios() {
 }
 
 #[test]
-fn a_private_models_bytes_are_the_kernels_on_small_folios() {
+fn a_private_models_bytes_match_the_kernels_on_small_folios() {
     with_device(PHONE, |device| {
         let scratch = &device.scratch;
         fs::File::create(scratch.path("disk")).unwrap().set_len(128 * MIB).unwrap();

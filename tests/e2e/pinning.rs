@@ -1,4 +1,4 @@
-//! `pin` and `trace --pin`. Their speed is for `cargo xtask bench-fit`.
+//! `pin` and `trace --pin`. `cargo xtask bench-fit` measures their speed.
 
 use std::{
     fs,
@@ -31,7 +31,7 @@ fn a_cyclic_scan_re_reads_only_what_does_not_fit() {
 }
 
 /// Starts a pinned engine that has scanned its model, and goes on to `actions` after a line of
-/// input. Gives the tracer and the id of its side process.
+/// input. Returns the tracer and the pid of its side process, which locks the pages.
 fn start_pinned(scratch: &Scratch, actions: &str) -> (Child, u32) {
     let mut tracer = scratch.tracer("--model model --memory-limit 128M --pin auto --");
     tracer.arg(program("known-access")).args(words("open:model map scan:0:128 say:ready wait"));
@@ -66,11 +66,9 @@ fn an_engine_that_grows_gets_the_memory_back() {
         writeln!(tracer.stdin.as_mut().unwrap()).unwrap();
         wait_until("the heap's growth is unlocked", || locked_mebibytes(pinner) + heap <= 108);
     }
-    let report = scratch.report(&tracer.wait_with_output().unwrap());
-    assert_eq!(
-        (report.stdout.as_str(), &report.json["killed_for_memory"]),
-        ("alive\n", &false.into())
-    );
+    let report = scratch.finish(tracer);
+    assert_eq!(report.stdout, "alive\n");
+    assert_eq!(report.json["killed_for_memory"], false);
     assert!(!report.warns_of("--pin ended early"));
     assert!(number(&report.json["pinning"]["locked_bytes"]) < 28 * MIB);
 }
@@ -79,11 +77,9 @@ fn an_engine_that_grows_gets_the_memory_back() {
 fn an_engine_that_grows_at_once_is_not_the_one_to_be_killed() {
     let scratch = Scratch::with_model(128);
     let (tracer, _) = start_pinned(&scratch, "allocate:100 say:alive");
-    let report = scratch.report(&tracer.wait_with_output().unwrap());
-    assert_eq!(
-        (report.stdout.as_str(), &report.json["killed_for_memory"]),
-        ("alive\n", &false.into())
-    );
+    let report = scratch.finish(tracer);
+    assert_eq!(report.stdout, "alive\n");
+    assert_eq!(report.json["killed_for_memory"], false);
 }
 
 #[test]
@@ -91,7 +87,7 @@ fn a_side_process_that_is_killed_costs_only_the_pinning() {
     let scratch = Scratch::with_model(128);
     let (tracer, pinner) = start_pinned(&scratch, "say:alive");
     signal(pinner, libc::SIGKILL);
-    let report = scratch.report(&tracer.wait_with_output().unwrap());
+    let report = scratch.finish(tracer);
     assert_eq!((report.status, report.stdout.as_str()), (Some(0), "alive\n"));
     assert!(report.warns_of("side process was killed") && report.json["pinning"].is_null());
 }
@@ -122,9 +118,7 @@ fn a_plan_that_cannot_work_is_refused_before_the_command_runs() {
 #[test]
 fn by_itself_it_holds_a_running_engines_model_until_either_ends() {
     let scratch = Scratch::with_model(32);
-    let (mut engine, _) = start(
-        scratch.command(program("known-access")).args(words("open:model map say:ready wait")),
-    );
+    let (mut engine, _) = scratch.start("known-access", "open:model map say:ready wait");
     for ends_first in ["pin", "engine"] {
         let (mut pin, line) = start(
             scratch
@@ -143,11 +137,11 @@ fn by_itself_it_holds_a_running_engines_model_until_either_ends() {
 }
 
 #[test]
-fn a_model_that_the_engine_drops_is_let_go_within_a_second_and_held_when_it_is_back() {
+fn a_model_that_the_engine_drops_is_unlocked_within_a_second_and_locked_when_remapped() {
     for drop_it in ["unmap", "exec"] {
         let scratch = Scratch::with_model(32);
         let actions = format!("open:model map say:ready wait {drop_it} wait open:model map wait");
-        let (mut engine, _) = start(scratch.command(program("known-access")).args(words(&actions)));
+        let (mut engine, _) = scratch.start("known-access", &actions);
         let (mut pin, _) = start(&mut scratch.faultscope(&format!("pin --pid {}", engine.id())));
         assert_eq!(locked_mebibytes(pin.id()), 32);
         writeln!(engine.stdin.as_mut().unwrap()).unwrap();
@@ -165,7 +159,7 @@ fn a_model_that_the_engine_drops_is_let_go_within_a_second_and_held_when_it_is_b
 }
 
 #[test]
-fn beside_a_sleeping_engine_it_reads_nothing_about_it_whatever_the_size() {
+fn an_idle_engines_page_table_is_not_scanned_however_large_its_model() {
     let scratch = Scratch::new();
     write_gguf(&scratch.path("model"), 2);
     fs::File::options().write(true).open(scratch.path("model")).unwrap().set_len(8 << 30).unwrap();
@@ -181,7 +175,7 @@ fn beside_a_sleeping_engine_it_reads_nothing_about_it_whatever_the_size() {
     };
     let before = reads();
     std::thread::sleep(Duration::from_secs(1));
-    // A search of the engine's page table would take 4,000, and a look at its memory takes a dozen.
+    // Scanning the engine's pagemap would take 4,000 reads; one poll of its memory takes a dozen.
     assert!(reads() - before < 200, "{}", reads() - before);
     drop(pin.stdin.take());
     assert!(pin.wait().unwrap().success());
@@ -233,7 +227,7 @@ fn with_a_command_it_passes_on_signals_and_the_exit_status() {
 }
 
 #[test]
-fn an_engine_that_repacks_is_told_of_and_one_that_does_not_is_not() {
+fn only_an_engine_that_repacks_gets_the_no_repack_advice() {
     let scratch = Scratch::with_model(32);
     for (work, is_told) in [("repack:1:16", true), ("scan:1:16", false)] {
         let mut pin = scratch.faultscope("pin --model model --");

@@ -26,7 +26,7 @@ fn start_piped(tracer: &mut Command) -> (Child, String) {
     start(tracer.stderr(Stdio::piped()))
 }
 
-/// Gives the message.
+/// Asserts that the tracer fails with `cause`, and returns its whole message.
 pub fn refused(tracer: &mut Command, cause: &str) -> String {
     let output = tracer.output().unwrap();
     let message = text(&output.stderr);
@@ -35,7 +35,7 @@ pub fn refused(tracer: &mut Command, cause: &str) -> String {
 }
 
 #[test]
-fn the_trace_comes_home_and_the_binary_is_pushed_only_when_it_changed() {
+fn the_trace_is_fetched_and_the_binary_is_pushed_only_when_it_changed() {
     on_both(|device| {
         let first = device.scratch.traced(&mut device.tracer(SCAN));
         assert_eq!(first.json["backend"], "ebpf");
@@ -49,7 +49,7 @@ fn the_trace_comes_home_and_the_binary_is_pushed_only_when_it_changed() {
         assert!(!second.stderr.contains("pushing"), "{}", second.stderr);
 
         let changed = [fs::read(program("faultscope")).unwrap(), vec![0]].concat();
-        fs::write(device.scratch.path("changed"), changed).unwrap();
+        device.scratch.write("changed", changed);
         let mut tracer = device.bare_tracer();
         let third = device.scratch.traced(tracer.args(words("--device-binary changed -- true")));
         assert!(third.stderr.contains("pushing changed"), "{}", third.stderr);
@@ -70,15 +70,13 @@ fn quiet_prints_no_report_at_either_end() {
 fn a_recipe_travels_to_the_device() {
     on_both(|device| {
         let recipe = "\u{feff}[[recipe]]\r\nengine = 'mine'\r\nsymbols = 'llama_advance'\r\nstep = 'walk'\r\ntokens = 'arg1'";
-        fs::write(device.scratch.path("mine.toml"), recipe).unwrap();
+        device.scratch.write("mine.toml", recipe);
         fs::copy(program("known-engine"), device.folder.join("known-engine")).unwrap();
         let report = device
             .scratch
             .traced(&mut device.tracer("--recipe mine.toml -- ./known-engine renamed-step:7"));
-        assert_eq!(
-            (&report.json["engine"], &report.phase("walk")["tokens"]),
-            (&"mine".into(), &7.into())
-        );
+        assert_eq!(report.json["engine"], "mine");
+        assert_eq!(report.phase("walk")["tokens"], 7);
     });
 }
 
@@ -103,7 +101,7 @@ fn arguments_streams_and_status_pass_unchanged() {
         assert_eq!(output.stdout, expected, "{}", text(&output.stderr));
 
         let bytes: Vec<u8> = (0..MIB).map(|index| (index % 257) as u8).collect();
-        fs::write(device.scratch.path("input"), &bytes).unwrap();
+        device.scratch.write("input", &bytes);
         let mut tracer = device.tracer("-- sh -c");
         tracer.arg("cat; echo aside > /dev/stderr; exit 255");
         let input = fs::File::open(device.scratch.path("input")).unwrap();
@@ -138,14 +136,14 @@ fn ctrl_c_reaches_the_command_and_its_children_past_unread_input() {
         stdin.write_all(&[0; 1 << 17]).unwrap();
         // SAFETY: the call takes plain numbers.
         assert_eq!(unsafe { libc::killpg(child.id() as i32, libc::SIGINT) }, 0);
-        let report = device.scratch.report(&child.wait_with_output().unwrap());
+        let report = device.scratch.finish(child);
         assert_eq!((report.status, &*report.stdout), (Some(7), "caught\n"), "{}", report.stderr);
         assert!(number(&report.phase("startup")["duration_ns"]) < 90_000_000_000);
         assert_eq!(report.json["complete"], true);
     });
 }
 
-/// Runs the command that the tracer printed.
+/// Drops the connection, then fetches the trace with the command that the tracer printed.
 fn fetch_after_drop(device: &Device, tracer: Child) -> Report {
     device.drop_link(&tracer);
     let output = tracer.wait_with_output().unwrap();
@@ -213,7 +211,7 @@ fn a_binary_that_cannot_run_there_is_refused_by_name() {
         let (machine, name) =
             if cfg!(target_arch = "x86_64") { (183, "aarch64") } else { (62, "x86_64") };
         foreign[18] = machine;
-        fs::write(device.scratch.path("foreign"), foreign).unwrap();
+        device.scratch.write("foreign", foreign);
         refused(&mut with("foreign"), &format!("foreign is built for {name}"));
         refused(&mut with("key.pub"), "not a Linux program");
         refused(&mut with("/bin/true"), "does not start on the device");

@@ -1,12 +1,8 @@
 //! A server's requests, evictions between them, and `--keep`.
 
-use std::{fs, thread::sleep, time::Duration};
+use std::{thread::sleep, time::Duration};
 
 use crate::support::*;
-
-fn column(report: &Report, key: &str) -> Vec<u64> {
-    items(&report.json["requests"]).iter().map(|request| number(&request[key])).collect()
-}
 
 #[test]
 fn the_request_after_an_eviction_pays_for_it_and_that_is_no_thrashing() {
@@ -20,10 +16,10 @@ fn the_request_after_an_eviction_pays_for_it_and_that_is_no_thrashing() {
         server.ask(3, 6);
         let report = scratch.detach(tracer);
         assert_eq!(
-            [column(&report, "prompt_tokens"), column(&report, "generated_tokens")],
+            [report.per_request("prompt_tokens"), report.per_request("generated_tokens")],
             [[7, 9, 3], [5, 4, 6]]
         );
-        let loaded = column(&report, "loaded_bytes");
+        let loaded = report.per_request("loaded_bytes");
         assert!(loaded[0] + loaded[2] < MIB && loaded[1] > 60 * MIB, "{options}: {loaded:?}");
         assert_eq!(report.finding_ids(), ["evicted"], "{options}");
         assert_eq!(report.json["evictions"][0]["cause"], "other_process");
@@ -43,8 +39,8 @@ fn the_request_after_an_eviction_pays_for_it_and_that_is_no_thrashing() {
         ("loaded_bytes.p99 = 1MiB", 1),
         ("time_to_first_token_ns.p99 = 1us", 1),
     ] {
-        fs::write(scratch.path("budget"), format!("[requests]\n{limit}")).unwrap();
-        let output = scratch.faultscope("check faultscope.trace --budget budget").output().unwrap();
+        scratch.write("budget", format!("[requests]\n{limit}"));
+        let output = scratch.output("check faultscope.trace --budget budget");
         assert_eq!(output.status.code(), Some(status), "{output:?}");
     }
 }
@@ -83,7 +79,7 @@ fn markers_give_requests_to_any_program() {
     let actions = "open:model map phase:serve mark:request:a:tokens=4 scan:0:8 mark:answer:a mark:done:a:tokens=2";
     let report = Scratch::with_model(8).trace("--cold --model model", actions);
     let figures =
-        ["prompt_tokens", "generated_tokens", "loaded_bytes"].map(|key| column(&report, key)[0]);
+        ["prompt_tokens", "generated_tokens", "loaded_bytes"].map(|key| report.per_request(key)[0]);
     assert_eq!(figures, [4, 3, 8 * MIB]);
 }
 
@@ -96,10 +92,8 @@ fn keep_drops_the_old_part_and_the_rest_is_a_whole_trace() {
     sleep(Duration::from_secs(6));
     server.ask(9, 4);
     let report = scratch.detach(tracer);
-    assert_eq!(
-        (column(&report, "prompt_tokens"), &report.json["complete"]),
-        (vec![9], &true.into())
-    );
+    assert_eq!(report.per_request("prompt_tokens"), [9]);
+    assert_eq!(report.json["complete"], true);
     assert!(number(&report.json["dropped_ns"]) > 2_000_000_000 && report.stderr.contains("--keep"));
     assert_within(2.0, &report.phase("decode")["working_set_bytes"], 16 * MIB);
     assert_eq!(items(&report.total()["tensors"]).len(), 15);

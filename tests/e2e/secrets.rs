@@ -49,7 +49,7 @@ const REPORTS: [&str; 10] = [
     "perfetto",
 ];
 
-/// A shell that takes the words as an engine would, and has more secrets in its own string.
+/// A shell command with an engine's arguments, and with more secrets inside its `-c` script.
 fn engine(actions: &str) -> Vec<String> {
     let known = program("known-access");
     let script = format!(
@@ -57,7 +57,7 @@ fn engine(actions: &str) -> Vec<String> {
         known.display()
     );
     let all = ["sh", "-c", &script].into_iter().chain(words(SETTINGS)).chain(FORMS);
-    // The first word after the string is the shell's name for itself.
+    // The first word after the script is its `$0`.
     let mut all = Vec::from_iter(all.map(str::to_owned));
     all.insert(3, "sh".to_owned());
     all
@@ -85,7 +85,7 @@ fn assert_clean(what: &str, bytes: &[u8]) {
     assert_eq!(context, None, "in {what}");
 }
 
-/// Gives how many files there are.
+/// Returns the number of files checked.
 fn assert_folder_clean(folder: &Path) -> usize {
     let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
     let count = |path: std::path::PathBuf| match path.is_dir() {
@@ -98,7 +98,7 @@ fn assert_folder_clean(folder: &Path) -> usize {
     paths.map(count).sum()
 }
 
-/// Gives its stdout.
+/// Returns its stdout.
 #[track_caller]
 fn run_clean(command: &mut Command) -> String {
     let output = command.output().unwrap();
@@ -119,7 +119,7 @@ fn export_all(scratch: &Scratch, trace: &str) {
         format!("import power.log --onto {trace} --interval 100ms --lead 0 -o powered.trace"),
     ];
     let reading = "RAM 2000/7600MB CPU [1%@729] VDD_IN 4000mW/4000mW\n";
-    fs::write(scratch.path("power.log"), reading.repeat(600)).unwrap();
+    scratch.write("power.log", reading.repeat(600));
     for arguments in reports.iter().chain(&others) {
         run_clean(&mut scratch.faultscope(arguments));
     }
@@ -151,7 +151,7 @@ fn no_output_of_a_launched_command_holds_a_secret() {
 #[test]
 fn no_view_of_a_running_process_holds_a_secret() {
     let scratch = Scratch::with_model(2);
-    // The program never comes to the words after `wait`. It has a title, as some servers do.
+    // The words after `wait` never run. `argv[0]` is a whole command line, as in some servers.
     let mut server = scratch.command(program("known-access"));
     std::os::unix::process::CommandExt::arg0(&mut server, "server --api-key planted13 -t 2");
     server.args(words("open:model map scan:0:2 say:ready wait")).args(FORMS);
@@ -196,7 +196,7 @@ fn no_trace_from_a_device_holds_a_secret() {
 }
 
 #[test]
-fn a_sweeps_folder_holds_no_secret_and_still_knows_its_own_work() {
+fn a_sweeps_folder_holds_no_secret_and_can_still_be_resumed() {
     let scratch = Scratch::new();
     // Like an engine, it echoes what it was given. One point fails, so its last line is a note.
     let sweep = |prompt: &str| {
@@ -205,7 +205,7 @@ fn a_sweeps_folder_holds_no_secret_and_still_knows_its_own_work() {
         );
         sweep.args(["--setup", "true --password planted16", "--", "sh", "-c"]);
         sweep.args([r#"echo "$@"; exit {code}"#, "sh", "--token", "{key}", "--prompt", prompt]);
-        // A short word that is hidden only for being unknown is left in what the command prints.
+        // Not the last form: a short word masked only as unknown stays in the command's output.
         sweep.args(&FORMS[..FORMS.len() - 1]);
         sweep
     };
@@ -217,14 +217,14 @@ fn a_sweeps_folder_holds_no_secret_and_still_knows_its_own_work() {
 }
 
 #[test]
-fn a_sweep_of_an_earlier_release_goes_on_and_loses_its_secrets() {
+fn a_sweep_of_an_earlier_release_resumes_and_loses_its_secrets() {
     let scratch = Scratch::new();
     fs::create_dir(scratch.path("out")).unwrap();
     let journal = [
         r#"{"command":["true","--api-key","planted1","-p","{text}"],"setup":[],"trace":[],"captures":[]}"#,
         r#"{"point":[["text","planted2"]],"status":"ok","notes":["planted1"],"figures":{}}"#,
     ];
-    fs::write(scratch.path("out/runs.jsonl"), journal.join("\n") + "\n").unwrap();
+    scratch.write("out/runs.jsonl", journal.join("\n") + "\n");
     let again =
         "sweep -o out --repeats 1 --axis text=planted2 -- true --api-key planted1 -p {text}";
     run_clean(&mut scratch.faultscope(again));
@@ -238,11 +238,11 @@ fn no_report_of_a_released_trace_holds_its_secrets() {
     assert_eq!(readable(&fs::read(&released).unwrap()).matches(PLANTED).count(), 3);
     fs::copy(released, scratch.path("released")).unwrap();
     export_all(&scratch, "released");
-    // The trace is a stranger's, so nothing in it is run.
+    // A trace is untrusted input, so the command that it stores is never run.
     let mut verify = scratch.faultscope("fit released --verify");
     crate::bad_input::assert_refused(&mut verify, 2, &["after --"]);
     fs::remove_file(scratch.path("released")).unwrap();
     assert!(assert_folder_clean(&scratch.path("")) >= 17);
-    let page = fs::read_to_string(scratch.path("out-html")).unwrap();
+    let page = scratch.read("out-html");
     assert!(page.contains("--pin auto -- env") && page.contains("Put your own text"));
 }

@@ -20,7 +20,7 @@ fn median(row: &Value, figure: &str) -> f64 {
 fn a_point_that_fails_or_is_killed_is_recorded_and_the_rest_run() {
     let scratch = Scratch::with_model(8);
     let options = "--repeats 2 --axis code=3,0 --axis memory-limit=16M,none --capture score=score.([0-9.]+) --setup=./setup";
-    fs::write(scratch.path("setup"), "#!/bin/sh\necho ran >> set-up.log\n").unwrap();
+    scratch.write("setup", "#!/bin/sh\necho ran >> set-up.log\n");
     run(scratch.command("chmod").args(["+x", "setup"]));
     let actions = "open:model map phase:prefill step:20 allocate:32 sleep-ms:100 phase:decode step:10 sleep-ms:100 say:score=1 say:score=2.5 exit:{code}";
     let output = sweep(&scratch, options, actions).output().unwrap();
@@ -32,10 +32,9 @@ fn a_point_that_fails_or_is_killed_is_recorded_and_the_rest_run() {
         ["killed", "failed", "killed", "ok"]
     );
     let good = &rows[3];
-    assert_eq!(
-        (&good["runs"], median(good, "score"), median(good, "output_tokens")),
-        (&2.into(), 2.5, 10.0)
-    );
+    assert_eq!(good["runs"], 2);
+    assert_eq!(median(good, "score"), 2.5);
+    assert_eq!(median(good, "output_tokens"), 10.0);
     assert!(
         median(good, "time_to_first_token_seconds") >= 0.1
             && median(good, "latency_seconds") >= 0.2
@@ -48,8 +47,8 @@ fn a_point_that_fails_or_is_killed_is_recorded_and_the_rest_run() {
     assert!(
         median(good, "peak_memory_bytes") > 32e6 && good["unmeasured"]["energy_joules"].is_string()
     );
-    assert_eq!(fs::read_to_string(scratch.path("set-up.log")).unwrap(), "ran\n");
-    assert_eq!(fs::read_to_string(scratch.path("out/sweep.csv")).unwrap().lines().count(), 5);
+    assert_eq!(scratch.read("set-up.log"), "ran\n");
+    assert_eq!(scratch.read("out/sweep.csv").lines().count(), 5);
 }
 
 #[test]
@@ -88,7 +87,7 @@ fn a_figure_that_would_be_a_guess_is_null() {
 }
 
 #[test]
-fn an_interrupted_sweep_goes_on_where_it_was() {
+fn an_interrupted_sweep_resumes() {
     let scratch = Scratch::new();
     // The third point waits to be interrupted, unless the file `go` is there.
     let script = "if [ {n} = 3 ] && [ ! -e go ]; then : > waiting; exec sleep 60; fi";
@@ -107,18 +106,19 @@ fn an_interrupted_sweep_goes_on_where_it_was() {
     signal((first.id() as i32).wrapping_neg() as u32, libc::SIGINT);
     first.wait().unwrap();
     wait_until("its tracer has ended", || {
-        let report = scratch.faultscope("report out/last.trace --format json").output().unwrap();
-        // It holds the trace's lock for a moment after the last fact.
+        let report = scratch.output("report out/last.trace --format json");
+        // The tracer holds the trace's lock for a moment after its last write.
         text(&report.stdout).contains(r#""complete": true"#)
             && fs::File::open(scratch.path("out/last.trace")).unwrap().try_lock().is_ok()
     });
     let before = runs();
     assert_eq!(before.lines().count(), 3, "the plan and two points");
-    fs::write(scratch.path("go"), "").unwrap();
-    fs::write(scratch.path("out/runs.jsonl"), before.clone() + r#"{"point":[["n""#).unwrap();
+    scratch.write("go", "");
+    scratch.write("out/runs.jsonl", before.clone() + r#"{"point":[["n""#);
     run(&mut command(script));
     assert!(runs().starts_with(&before) && runs().lines().count() == 5);
     let summary = scratch.json("out/sweep.json");
+    assert_eq!(items(&summary["rows"]).len(), 4);
     assert!(items(&summary["rows"]).iter().all(|row| row["status"] == "ok"), "{}", runs());
     assert_refused(&mut command("echo {n}"), 2, &["another command"]);
     assert_refused(&mut command("echo {m}"), 2, &["changes nothing"]);
@@ -162,9 +162,9 @@ fn a_sweep_has_an_energy_front_and_feeds_the_model() {
 #[ignore = "needs cargo xtask models"]
 fn the_example_plans_run() {
     let scratch = Scratch::new();
-    // No board is here.
+    // The Orin plan's setup runs `nvpmodel`, which only a Jetson has.
     std::os::unix::fs::symlink("/bin/true", scratch.path("nvpmodel")).unwrap();
-    fs::write(scratch.path("text.txt"), fs::read(in_repository("docs/guide.md")).unwrap()).unwrap();
+    scratch.write("text.txt", fs::read(in_repository("docs/guide.md")).unwrap());
     let path = format!(".:{}:{}", cached("engines/bin").display(), std::env::var("PATH").unwrap());
     for (plan, axes, figure) in [
         (

@@ -14,7 +14,7 @@ use crate::{
 struct Terminal<'a>(&'a Scratch);
 
 impl<'a> Terminal<'a> {
-    /// Afterwards the shell shows whether the terminal is as it was.
+    /// After `command`, the shell prints its status, and `restored` if the tty is as before.
     fn running(scratch: &'a Scratch, command: &str) -> Self {
         let script = format!(
             "stty -g > before; {command}; echo status $?; stty -g | cmp - before && echo restored; read line"
@@ -37,7 +37,7 @@ impl<'a> Terminal<'a> {
         text(&Self::tmux(self.0, arguments).output().unwrap().stdout)
     }
 
-    /// Gives the screen.
+    /// Returns the screen once it shows `phrase`.
     #[track_caller]
     fn wait_for(&self, phrase: &str) -> String {
         let (started, mut screen) = (std::time::Instant::now(), String::new());
@@ -98,10 +98,8 @@ fn an_idle_server_shows_its_request_and_then_its_eviction() {
     terminal.ask("send-keys s");
     let saved = terminal.wait_for("saved top-");
     let report = scratch.replay(saved.split_whitespace().last().unwrap());
-    assert_eq!(
-        (report.finding_ids(), &report.json["requests"][0]["generated_tokens"]),
-        (vec!["evicted"], &5.into())
-    );
+    assert_eq!(report.finding_ids(), ["evicted"]);
+    assert_eq!(report.json["requests"][0]["generated_tokens"], 5);
     terminal.ask("send-keys q");
     assert!(terminal.wait_for("restored").starts_with("status 0"));
 }
@@ -124,7 +122,7 @@ fn a_thrashing_server_is_named_without_colour_and_a_signal_restores_the_terminal
         "{screen}"
     );
     assert!(!terminal.ask("capture-pane -p -e").contains("\x1b[38"));
-    signal(fs::read_to_string(scratch.path("pid")).unwrap().trim().parse().unwrap(), libc::SIGTERM);
+    signal(scratch.read("pid").trim().parse().unwrap(), libc::SIGTERM);
     assert!(terminal.wait_for("restored").starts_with("status 143"));
 }
 
@@ -147,19 +145,15 @@ fn a_model_that_was_read_is_found_and_a_power_sensor_is_shown() {
     ] {
         fs::write(rail.join(name), value).unwrap();
     }
-    let reader = |actions| {
-        Background(start(scratch.command(program("known-access")).args(words(actions))).0)
-    };
+    let reader = |actions| Background(scratch.start("known-access", actions).0);
     let (engine, _copier) = (
         reader("open:model read-copy:0:16 say:ready wait"),
         reader("open:model read say:ready wait"),
     );
     let frame = last_frame(&mut scratch.faultscope("top --json --count 2 --sensor-root root"));
     let [process] = items(&frame["processes"]) else { panic!("{frame}") };
-    assert_eq!(
-        (&process["pid"], &process["finding"]["id"]),
-        (&engine.0.id().into(), &"inconclusive".into())
-    );
+    assert_eq!(process["pid"], engine.0.id());
+    assert_eq!(process["finding"]["id"], "inconclusive");
     assert!((real(&process["watts"]) - 6.0).abs() < 0.01, "{process}");
     fs::write(rail.join("status"), "Charging").unwrap();
     let frame = last_frame(&mut scratch.faultscope("top --json --count 2 --sensor-root root"));

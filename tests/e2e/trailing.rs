@@ -1,11 +1,11 @@
-//! What an ordinary user gets once ptrace has let go of the target, or if it never followed that.
+//! What an ordinary user gets once ptrace has detached, or in a child that it never attached to.
 
 use std::os::unix::fs::chown;
 
 use crate::{backends::as_nobody, support::*};
 
-/// ptrace lets go of a target that sleeps for this long.
-const LET_GO: &str = "sleep-ms:900";
+/// faultscope detaches from a target that sleeps for this long.
+const DETACH: &str = "sleep-ms:900";
 
 fn trace(mebibytes: u64, options: &str, command: &str) -> Report {
     let scratch = Scratch::with_model(mebibytes);
@@ -18,22 +18,21 @@ fn trace(mebibytes: u64, options: &str, command: &str) -> Report {
 fn later_requests_keep_their_phases_and_tokens() {
     let request = |prompt| format!("decode:{prompt} decode:1 decode:1");
     let actions = format!(
-        "./known-engine load-model open:model populate step-ms:300 {} {LET_GO} {} thread sleep-ms:300 {}",
+        "./known-engine load-model open:model populate step-ms:300 {} {DETACH} {} thread sleep-ms:300 {}",
         request(5),
         request(7),
         request(9)
     );
     let report = trace(4, "", &actions);
-    let column =
-        |key| Vec::from_iter(items(&report.json["requests"]).iter().map(|row| number(&row[key])));
-    assert_eq!([column("prompt_tokens"), column("generated_tokens")], [[5, 7, 9], [3, 3, 3]]);
+    assert_eq!(report.per_request("prompt_tokens"), [5, 7, 9]);
+    assert_eq!(report.per_request("generated_tokens"), [3, 3, 3]);
     assert!(report.json["files"][0]["copied_bytes"] == 0 && !report.warns_of("--ptrace"));
 }
 
 #[test]
 fn a_working_set_is_whole_between_markers_and_a_lower_bound_at_an_unmap() {
     let actions = format!(
-        "./known-access open:model map no-readahead {LET_GO} phase:first scan:0:2 phase:last scan:2:12 {LET_GO} unmap"
+        "./known-access open:model map no-readahead {DETACH} phase:first scan:0:2 phase:last scan:2:12 {DETACH} unmap"
     );
     let report = trace(16, "--cold --model model", &actions);
     for (phase, mebibytes, is_floor) in [("first", 2, false), ("last", 12, true)] {
@@ -45,7 +44,7 @@ fn a_working_set_is_whole_between_markers_and_a_lower_bound_at_an_unmap() {
 
 #[test]
 fn under_pressure_the_faults_make_up_for_the_last_sample() {
-    let actions = format!("open:model map {LET_GO} phase:use scan:0:96 scan:0:96");
+    let actions = format!("open:model map {DETACH} phase:use scan:0:96 scan:0:96");
     let report =
         Scratch::with_model(96).trace("--backend perf --memory-limit 48M --model model", &actions);
     assert_within(2.0, &report.phase("use")["working_set_bytes"], 96 * MIB);
@@ -55,7 +54,7 @@ fn under_pressure_the_faults_make_up_for_the_last_sample() {
 #[test]
 fn a_model_that_a_child_maps_later_has_its_faults_and_no_claim_about_copies() {
     let actions = format!(
-        "./known-access {LET_GO} fork exec open:model map no-readahead scatter:300:4 {LET_GO}"
+        "./known-access {DETACH} fork exec open:model map no-readahead scatter:300:4 {DETACH}"
     );
     let report = trace(32, "--cold --model model", &actions);
     assert_eq!(report.total()["major_faults"], 300);
@@ -63,8 +62,8 @@ fn a_model_that_a_child_maps_later_has_its_faults_and_no_claim_about_copies() {
 }
 
 #[test]
-fn a_read_out_of_sight_is_unknown_and_the_option_sees_it() {
-    let actions = format!("./known-access {LET_GO} phase:load open:model read phase:use");
+fn a_read_after_detaching_is_unmeasured_without_the_ptrace_option() {
+    let actions = format!("./known-access {DETACH} phase:load open:model read phase:use");
     let unseen = trace(32, "--cold --model model", &actions);
     for key in ["stall_ns", "working_set_bytes", "copied_bytes"] {
         assert!(unseen.phase("load")[key].is_null(), "{key}");

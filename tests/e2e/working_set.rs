@@ -1,4 +1,4 @@
-//! The working set, where no event tells it.
+//! The working set of resident pages, whose use causes no fault or page-cache event.
 
 use crate::support::*;
 
@@ -45,10 +45,8 @@ fn under_pressure_it_still_covers_the_scan() {
     let report = Scratch::with_model(96).trace("--memory-limit 50% --model model", actions);
     let again = report.phase("again");
     assert_within(2.0, &again["working_set_bytes"], 96 * MIB);
-    assert_eq!(
-        (&again["working_set_method"]["bound"], &again["pattern"]),
-        (&"upper".into(), &"loop".into())
-    );
+    assert_eq!(again["working_set_method"]["bound"], "upper");
+    assert_eq!(again["pattern"], "loop");
     assert_eq!(again["reloaded_bytes"], again["loaded_bytes"]);
     assert_within(
         5.0,
@@ -97,7 +95,7 @@ fn pages_that_the_target_ages_after_use_still_count() {
 }
 
 #[test]
-fn each_of_many_mappings_is_sampled_before_it_goes() {
+fn each_of_many_mappings_is_sampled_before_it_is_unmapped() {
     let scratch = Scratch::with_model(64);
     let actions = "open:model map-pieces:100:512 phase:use scan-pieces:60 unmap-pieces";
     let used = &scratch.trace("", actions).phase("use").clone();

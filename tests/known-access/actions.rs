@@ -4,7 +4,7 @@ use std::{io::BufRead, os::unix::process::CommandExt, process::Command, thread};
 
 use crate::{markers, model::Model, system, transfers, waits};
 
-/// Carries out an action of the program's own, and gives whether it knew the verb.
+/// Runs an action that only one of the two binaries has, and returns whether it knew the verb.
 type OwnAction = fn(&str, &[usize], Option<&mut Model>) -> bool;
 
 pub fn run(own_action: OwnAction) {

@@ -11,13 +11,13 @@ use std::{
 
 use crate::{gpu, interrupted, mixture, model::Model, packaged};
 
-/// What is added to the pointers that the engine's functions are given.
+/// The top-byte tag on pointers that are passed to the engine's functions, as Android sets it.
 static TAG: AtomicUsize = AtomicUsize::new(0);
 /// How long `llama_decode` takes.
 static STEP_MS: AtomicUsize = AtomicUsize::new(0);
 
-/// Gives whether the action is one of the engine's. The numbers of a batch are the tokens that
-/// each sequence has in it.
+/// Returns whether the action is one of the engine's. For a batch, `numbers` holds each sequence's
+/// token count.
 pub fn act(verb: &str, numbers: &[usize], model: Option<&mut Model>) -> bool {
     match (verb, numbers) {
         ("load-model", _) => llama_model_load_from_file(),
@@ -54,11 +54,11 @@ pub fn act(verb: &str, numbers: &[usize], model: Option<&mut Model>) -> bool {
             set_tensor(from, to.as_ptr());
             to.copy_from_slice(from);
         }),
-        // As Vulkan's are, the device's addresses are small numbers.
+        // As in ggml's Vulkan back end, device addresses are small fake numbers.
         ("upload", &[start, length]) => model.unwrap().copy_each(start, length, |from, _| {
             set_tensor(from, ptr::without_provenance(0x1000));
         }),
-        // A software driver has made-up addresses too, and keeps the weights in the process.
+        // A software driver has fake addresses too, and keeps the weights in the process.
         ("upload-to-heap", &[start, length]) => {
             model.unwrap().copy_each(start, length, |from, to| {
                 set_tensor(from, ptr::without_provenance(0x1000));
@@ -92,7 +92,7 @@ pub fn act(verb: &str, numbers: &[usize], model: Option<&mut Model>) -> bool {
     true
 }
 
-/// Each line of input is a request: its prompt's tokens and its answer's. Every step goes through
+/// Each line of input is a request: its prompt's and its answer's token counts. Every step scans
 /// the model.
 fn serve(mebibytes: usize, model: &mut Model) {
     for line in std::io::stdin().lines() {
@@ -131,7 +131,7 @@ fn compute(steps: usize, barriers: usize, model: &mut Model) {
     println!("{}", switches() - before);
 }
 
-/// While atrace is on, the NDK's function goes on to libcutils'.
+/// While atrace is on, the NDK's `ATrace_beginSection` calls libcutils' `atrace_begin_body`.
 fn begin_section(name: usize, is_atrace_on: bool) {
     type Begin = extern "C" fn(*const std::ffi::c_char);
     let name = [c"load", c"Generate answer", c"step tokens=1", c"draw"][name].as_ptr();

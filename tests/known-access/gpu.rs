@@ -1,4 +1,4 @@
-//! A device that works on after the step function returns, and the function that waits for it.
+//! A fake GPU that keeps computing after the step function returns, and the call that waits for it.
 
 use std::{
     hint::{black_box, spin_loop},

@@ -1,8 +1,8 @@
-//! Calls that signals keep interrupting, at each point of a breakpoint's hit.
+//! Calls that signals keep interrupting, at every stage of handling a breakpoint.
 
 use std::{arch::naked_asm, hint::black_box, ptr};
 
-/// Calls `add_one` so many times for each of the batches, and then `run_batch`.
+/// For each batch, calls `add_one` `calls` times and then `run_batch`.
 pub fn call(batches: usize, calls: usize) {
     extern "C" fn handle(_signal: i32) {}
     // A timer on CPU time leaves room for work, however long each signal stops the thread.

@@ -1,5 +1,5 @@
-//! The known-access program, with llama.cpp's functions linked in. It is a program of its own so
-//! that the plain one is taken for no engine.
+//! The known-access program, with llama.cpp's functions linked in. It is a separate binary so
+//! that faultscope does not recognise the plain one as an engine.
 
 mod actions;
 mod engine;

@@ -1,4 +1,4 @@
-//! A mixture of experts that routes as ggml does, and says what it chose.
+//! A mixture of experts that routes as ggml does, and prints the experts that it chose.
 //!
 //! Its model has a header of 1 MiB, and then for each layer a dense tensor of 1 MiB and three stacks
 //! of slices.

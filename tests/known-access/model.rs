@@ -85,7 +85,7 @@ impl Model {
                     options.offset((number * (kibibytes << 10)) as u64).len(kibibytes << 10);
                     options.map_raw_read_only(&self.file).unwrap()
                 };
-                // Each lies below the one before, so the kernel cannot join them.
+                // Each lies below the one before, so the kernel cannot merge their VMAs.
                 self.pieces = (0..count).map(piece).collect();
             }
             ("scan-pieces", &[count]) => {
@@ -172,7 +172,7 @@ impl Model {
         self.copy = Some(copy);
     }
 
-    /// Writes the first mebibytes to `packed` unless that exists, and goes on with it mapped.
+    /// Writes the first mebibytes to `packed` unless that exists, and maps it instead of the model.
     fn pack(&mut self, length: usize) {
         if let Ok(mut packed) = File::create_new("packed") {
             let tensors = self.bytes()[..length << 20].chunks(MIB);
@@ -216,7 +216,7 @@ impl Model {
         })
     }
 
-    /// Takes `count` minor faults, `stride` bytes apart and round again, and prints the nanoseconds.
+    /// Takes `count` minor faults, `stride` bytes apart in a cycle, and prints the nanoseconds.
     fn refault(&self, count: usize, stride: usize) {
         let (places, started) = (self.map().len() / stride, std::time::Instant::now());
         for place in (0..count).map(|fault| fault % places) {

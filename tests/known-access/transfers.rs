@@ -18,7 +18,7 @@ const BYTES: usize = 1 << 20;
 const PIECE_BYTES: usize = 4096;
 const PAUSE: Duration = Duration::from_micros(300);
 
-/// `names` has a comma between each two.
+/// `names` is a comma-separated list of syscalls.
 pub fn run(names: &str) {
     let is_over = AtomicBool::new(false);
     // SAFETY: no handler is installed.
@@ -75,7 +75,7 @@ fn read_slowly(mut source: impl Read) {
     }
 }
 
-/// In pieces so small that only the reader has anything to fear.
+/// Uses `write_all` on small pieces, so that a signal can cut short only the reader's call.
 fn write_slowly(mut socket: UnixStream) {
     for piece in 0..BYTES / PIECE_BYTES {
         if socket.write_all(&[7; PIECE_BYTES]).is_err() {

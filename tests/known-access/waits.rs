@@ -32,7 +32,7 @@ const KINDS: [(&str, Wait); 6] = [
 /// Two are ignored by default, and the last by request.
 pub const IGNORED: [i32; 3] = [libc::SIGCHLD, libc::SIGWINCH, libc::SIGUSR2];
 const HANDLED: i32 = libc::SIGUSR1;
-const FOR_GOOD: Duration = Duration::from_secs(100);
+const FOREVER: Duration = Duration::from_secs(100);
 
 pub fn run(timeout_ms: u64) {
     extern "C" fn handle(_: i32) {}
@@ -50,7 +50,7 @@ pub fn run(timeout_ms: u64) {
         thread::spawn(move || {
             report(name, "ignored", || wait(timeout));
             first_over.wait();
-            report(name, "handled", || wait(FOR_GOOD));
+            report(name, "handled", || wait(FOREVER));
         })
     });
     let signal_all = |signal| {
@@ -70,7 +70,7 @@ pub fn run(timeout_ms: u64) {
     }
     first_over.wait();
     signal_all(libc::SIGCHLD);
-    // One that comes before the wait has begun ends nothing.
+    // A signal that arrives before a thread's wait begins does not end it, so keep sending.
     while !waiters.iter().all(|waiter| waiter.is_finished()) {
         thread::sleep(timeout / 20);
         signal_all(HANDLED);

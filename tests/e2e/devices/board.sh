@@ -1,4 +1,4 @@
-# Becomes sshd. The mount namespace is its own, so its users and sudoers exist nowhere else.
+# Execs sshd. Its mount namespace is private, so its users and sudoers exist nowhere else.
 ssh-keygen -q -t ed25519 -N '' -f key
 ssh-keygen -q -t ed25519 -N '' -f host_key
 echo "[127.0.0.1]:$PORT $(cat host_key.pub)" > known_hosts

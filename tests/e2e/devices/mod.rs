@@ -18,14 +18,14 @@ use perfetto::Perfetto;
 const PORT: u16 = 6000;
 const LOG: &str = "daemons.log";
 pub const SERIAL: &str = "127.0.0.1:6000";
-/// Of the login on the board, as `board.sh` has it.
+/// The uid of the board's login, as `board.sh` sets it.
 pub const BOARD_UID: &str = "4242";
 
 #[derive(Clone, Copy)]
 pub enum Kind {
     /// sshd, with a login that has tcsh and may use sudo.
     Board,
-    /// adbd on a root with toybox and mksh. The word says how it gives access: see `phone.sh`.
+    /// adbd on a root with toybox and mksh. The string is `phone.sh`'s `$ACCESS`.
     Phone(&'static str),
 }
 
@@ -87,7 +87,7 @@ impl Device {
         });
     }
 
-    /// The real clients, kept from the user's settings, keys and USB devices.
+    /// Wrappers that isolate the real ssh and adb from the user's settings, keys and USB devices.
     fn write_clients(&self) {
         let (tools, adb, arch) = (cached("device"), cached("adb"), env::consts::ARCH);
         let (tools, adb) = (tools.display(), adb.display());
@@ -171,7 +171,7 @@ impl Device {
         }
     }
 
-    /// Those that lie on the device.
+    /// How many trace files are on the device.
     pub fn traces(&self) -> usize {
         let mut find = Command::new("find");
         let found = find

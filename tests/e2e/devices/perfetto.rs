@@ -1,5 +1,5 @@
-//! Perfetto's real daemons. They record in an ftrace instance of their own, which they take for the
-//! whole of tracefs, so the machine's own tracing is left alone.
+//! Perfetto's real daemons. They record in a private ftrace instance, bind-mounted over tracefs,
+//! so the machine's own tracing is left alone.
 
 use std::{
     env, fs,
@@ -77,7 +77,7 @@ impl Perfetto {
         fs::read_to_string(switch).unwrap().starts_with('1')
     }
 
-    /// Of `traced`, which writes the capture.
+    /// The pid of `traced`, which writes the capture.
     pub fn service_pid(&self) -> u32 {
         self.daemons[0].id()
     }

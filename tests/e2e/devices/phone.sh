@@ -1,4 +1,4 @@
-# Becomes adbd, on a root that has toybox and mksh, and no /tmp or passwd file. Debian's adbd needs
+# Execs adbd in a chroot that has toybox and mksh, and no /tmp or passwd file. Debian's adbd needs
 # /bin/sh, and the tests' binaries need glibc.
 #
 # $ACCESS is `root` for an adbd that is root. Otherwise adbd is Android's shell user, and a script

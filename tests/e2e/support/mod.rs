@@ -20,7 +20,7 @@ pub use server::*;
 pub const MIB: u64 = 1 << 20;
 pub const NOBODY: u32 = 65534;
 
-/// The programs lie one folder above the test's own, on the build machine and in a guest alike.
+/// Cargo's binaries are one folder above the test binary, on the host and in a guest alike.
 pub fn program(name: &str) -> PathBuf {
     env::current_exe().unwrap().parent().unwrap().with_file_name(name)
 }
@@ -54,9 +54,9 @@ pub fn signal(pid: u32, signal: i32) {
 }
 
 /// Waits for something that must happen; the limit only keeps a failure from hanging.
-pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+pub fn wait_until(what: &str, mut is_done: impl FnMut() -> bool) {
     let deadline = Instant::now() + Duration::from_secs(120);
-    while !holds() {
+    while !is_done() {
         assert!(Instant::now() < deadline, "never happened: {what}");
         std::thread::sleep(Duration::from_millis(2));
     }
@@ -69,7 +69,7 @@ pub fn status_field(pid: u32, key: &str) -> Option<String> {
         .find_map(|line| Some(line.strip_prefix(key)?.strip_prefix(':')?.trim().to_owned()))
 }
 
-/// A busy process must go on for 50 ms of CPU time, and not be stopped after that.
+/// Asserts that a busy process uses another 50 ms of CPU time, and is not stopped afterwards.
 #[track_caller]
 pub fn assert_runs_on(pid: u32) {
     let ticks = || {
@@ -93,7 +93,7 @@ pub fn start(command: &mut Command) -> (Child, String) {
 pub struct Scratch(tempfile::TempDir);
 
 impl Scratch {
-    /// In /var/tmp, which is on a disk where /tmp may be in memory, and open to other users.
+    /// A world-writable folder in /var/tmp, because /tmp may be a tmpfs, which cannot be evicted.
     pub fn new() -> Self {
         let folder =
             tempfile::Builder::new().prefix("faultscope-test-").tempdir_in("/var/tmp").unwrap();
@@ -112,6 +112,19 @@ impl Scratch {
         self.0.path().join(name)
     }
 
+    pub fn read(&self, name: impl AsRef<Path>) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    pub fn write(&self, name: impl AsRef<Path>, contents: impl AsRef<[u8]>) {
+        fs::write(self.path(name), contents).unwrap();
+    }
+
+    /// Starts `known-access` or `known-engine` untraced, and waits for its first line of output.
+    pub fn start(&self, name: &str, actions: &str) -> (Child, String) {
+        start(self.command(program(name)).args(words(actions)))
+    }
+
     pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new(program);
         command.current_dir(self.0.path()).env_remove("SUDO_UID").stdin(Stdio::null());
@@ -128,7 +141,7 @@ impl Scratch {
 
     /// With the machine's C compiler, which a guest does not have.
     pub fn compile(&self, source: &str, options: &str) {
-        fs::write(self.path("source.c"), source).unwrap();
+        self.write("source.c", source);
         run(self.command("cc").arg("source.c").args(words(options)));
     }
 
@@ -138,8 +151,8 @@ impl Scratch {
         command
     }
 
-    /// `faultscope trace`, up to where the command would follow. `FAULTSCOPE_TEST_BACKEND` names
-    /// the back end for tests that do not.
+    /// `faultscope trace`, to which the caller appends the command. `FAULTSCOPE_TEST_BACKEND`
+    /// selects the back end unless `options` does.
     pub fn tracer(&self, options: &str) -> Command {
         let backend =
             env::var("FAULTSCOPE_TEST_BACKEND").ok().filter(|_| !options.contains("--backend"));
@@ -161,7 +174,7 @@ impl Scratch {
         )
     }
 
-    /// Runs a `tracer` whose command must succeed, and whose trace must be whole.
+    /// Runs a `tracer` whose command must succeed, and whose trace must be complete and lossless.
     pub fn traced(&self, tracer: &mut Command) -> Report {
         let report = self.report(&tracer.output().unwrap());
         assert_eq!(report.status, Some(0), "{}", report.stderr);
@@ -174,10 +187,15 @@ impl Scratch {
         report
     }
 
+    /// Runs a faultscope command that may fail.
+    pub fn output(&self, arguments: &str) -> Output {
+        self.faultscope(arguments).output().unwrap()
+    }
+
     /// The stdout of a faultscope command that must succeed.
     #[track_caller]
     pub fn printed(&self, arguments: &str) -> String {
-        let output = self.faultscope(arguments).output().unwrap();
+        let output = self.output(arguments);
         assert!(
             output.status.success(),
             "{arguments}: {}{}",
@@ -192,8 +210,13 @@ impl Scratch {
     }
 
     pub fn replay(&self, trace: &str) -> Report {
-        let output = self.faultscope(&format!("report {trace} --format json")).output().unwrap();
+        let output = self.output(&format!("report {trace} --format json"));
         Report::new(serde_json::from_slice(&output.stdout).unwrap(), &output)
+    }
+
+    /// Closes a running tracer's stdin, and waits for its report.
+    pub fn finish(&self, tracer: Child) -> Report {
+        self.report(&tracer.wait_with_output().unwrap())
     }
 
     pub fn report(&self, output: &Output) -> Report {

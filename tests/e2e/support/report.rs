@@ -41,6 +41,20 @@ impl Report {
         self.phase_names().into_iter().filter(|name| *name != "idle").collect()
     }
 
+    /// Over all the phase's spans.
+    pub fn steps(&self, phase: &str) -> Vec<&Value> {
+        items(&self.phase(phase)["spans"]).iter().flat_map(|span| items(&span["steps"])).collect()
+    }
+
+    pub fn file_names(&self) -> Vec<&str> {
+        let paths = items(&self.json["files"]).iter().map(|file| file["path"].as_str().unwrap());
+        paths.map(|path| path.rsplit('/').next().unwrap()).collect()
+    }
+
+    pub fn per_request(&self, key: &str) -> Vec<u64> {
+        items(&self.json["requests"]).iter().map(|request| number(&request[key])).collect()
+    }
+
     pub fn finding_ids(&self) -> Vec<&str> {
         items(&self.json["findings"])
             .iter()
@@ -65,12 +79,12 @@ pub fn named<'a>(list: &'a Value, name: &str) -> &'a Value {
 
 #[track_caller]
 pub fn number(value: &Value) -> u64 {
-    value.as_u64().unwrap_or_else(|| panic!("{value} is no count"))
+    value.as_u64().unwrap_or_else(|| panic!("{value} is not a count"))
 }
 
 #[track_caller]
 pub fn real(value: &Value) -> f64 {
-    value.as_f64().unwrap_or_else(|| panic!("{value} is no number"))
+    value.as_f64().unwrap_or_else(|| panic!("{value} is not a number"))
 }
 
 #[track_caller]

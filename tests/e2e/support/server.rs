@@ -7,7 +7,7 @@ use std::{
 
 use super::*;
 
-/// Ended, by its id, when dropped.
+/// A process that gets SIGTERM when dropped.
 pub struct Background(pub Child);
 
 impl Drop for Background {
@@ -25,7 +25,7 @@ pub struct Server {
 }
 
 impl Server {
-    /// Each step goes through all of `model`, which has this many mebibytes.
+    /// Each step scans all of `model`, which has this many mebibytes.
     pub fn start(scratch: &Scratch, model: &str, mebibytes: u64) -> Self {
         Self::under(&mut scratch.command(program("known-engine")), model, mebibytes)
     }
@@ -56,7 +56,7 @@ impl Server {
         BufReader::new(self.process.0.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
     }
 
-    /// Has the kernel take the model's pages, which no advice on the file does while they are mapped.
+    /// Evicts the model with `MADV_PAGEOUT`, since `posix_fadvise` skips pages that are mapped.
     pub fn evict(&self, model: &str) {
         let maps = fs::read_to_string(format!("/proc/{}/maps", self.pid)).unwrap();
         let line = maps.lines().find(|line| line.ends_with(&format!("/{model}"))).unwrap();
@@ -87,6 +87,6 @@ impl Scratch {
 
     pub fn detach(&self, tracer: Child) -> Report {
         signal(tracer.id(), libc::SIGINT);
-        self.report(&tracer.wait_with_output().unwrap())
+        self.finish(tracer)
     }
 }

@@ -90,11 +90,9 @@ impl Locker<'_> {
                 Goal::BesideExperts { .. } => 0,
             };
             self.locked.slack_bytes.store(slack_bytes, Relaxed);
-            self.locked
-                .room_bytes
-                .lock()
-                .into_iter()
-                .for_each(|mut shown| *shown = Some(room_bytes));
+            if let Ok(mut shown) = self.locked.room_bytes.lock() {
+                *shown = Some(room_bytes);
+            }
             thread::park_timeout(RECHECK_EVERY);
         }
         Ok(())

@@ -88,10 +88,8 @@ impl Mapping {
     pub fn request(&self, bytes: &Range<u64>) {
         let (start, length) = span(bytes);
         for at in (0..length).step_by(self.request_bytes).filter(|_| !self.reads_huge) {
-            self.advise(
-                (start + at, self.request_bytes.min(length - at)),
-                PosixFadviseAdvice::POSIX_FADV_WILLNEED,
-            );
+            let piece = (start + at, self.request_bytes.min(length - at));
+            self.advise(piece, PosixFadviseAdvice::POSIX_FADV_WILLNEED);
         }
     }
 

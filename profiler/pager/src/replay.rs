@@ -53,10 +53,8 @@ pub fn run() -> Result<()> {
         }
         if job.evicts {
             weights = map()?;
-            cache::evict_range(
-                &file,
-                0..job.tensors.iter().map(|tensor| tensor.end as u64).max().unwrap_or(0),
-            );
+            let end = job.tensors.iter().map(|tensor| tensor.end as u64).max().unwrap_or(0);
+            cache::evict_range(&file, 0..end);
         }
     }
     Ok(())

@@ -155,10 +155,9 @@ impl Run<'_> {
     /// restart the stage again and again.
     fn choose(&self, room_bytes: u64, pages_experts: bool) -> Stage {
         let mut files = self.focus.files();
-        files
-            .iter_mut()
-            .enumerate()
-            .for_each(|(file, is_wanted)| *is_wanted &= !self.watch.has_dropped(file));
+        for (file, is_wanted) in files.iter_mut().enumerate() {
+            *is_wanted &= !self.watch.has_dropped(file);
+        }
         let sizes = self.pager.sizes.iter().zip(&files).filter(|(_, is_wanted)| **is_wanted);
         let bytes: u64 = sizes.map(|(size, _)| size).sum();
         let margin = if pages_experts { 2 * RESERVE_BYTES } else { RESERVE_BYTES };
@@ -186,10 +185,9 @@ impl Run<'_> {
         if let Some((_, Some(faults))) = &mut self.faults {
             faults.add_new_threads();
             faults.drain_faults(|address| {
-                engine
-                    .place_of(address)
-                    .into_iter()
-                    .for_each(|(file, offset)| self.focus.fault(file, offset));
+                if let Some((file, offset)) = engine.place_of(address) {
+                    self.focus.fault(file, offset);
+                }
             });
         }
     }

@@ -59,14 +59,8 @@ impl SideProcess {
         let &Task { role, engine, models, size, trace } = task;
         let role = role.to_possible_value().context("the role has no name")?;
         let mut command = Command::new("/proc/self/exe");
-        command.arg0("faultscope").args([
-            "pin",
-            "--role",
-            role.get_name(),
-            "--pid",
-            &engine.to_string(),
-        ]);
-        command.args(["--size", &size.to_string()]);
+        command.arg0("faultscope").args(["pin", "--role", role.get_name()]);
+        command.args(["--pid", &engine.to_string(), "--size", &size.to_string()]);
         let paths = models
             .iter()
             .map(|model| ("--model", model.as_path()))

@@ -86,10 +86,9 @@ pub fn run(args: &Args) -> Result<()> {
         format,
         Format::Folded | Format::Flamegraph | Format::D3 | Format::Speedscope | Format::Perfetto
     ) {
-        report
-            .all_warnings()
-            .iter()
-            .for_each(|warning| terminal::say(format_args!("warning: {warning}")));
+        for warning in report.all_warnings() {
+            terminal::say(format_args!("warning: {warning}"));
+        }
     }
     output::write_to(path, |out| faultscope_report::write(&mut report, &mut trace, &choice, out))
 }

@@ -108,12 +108,9 @@ impl Page {
                 }
             }
         }
-        let mut family = encoder.encode_descriptor(
-            "lost_events",
-            "Events that the kernel dropped.",
-            None,
-            MetricType::Counter,
-        )?;
+        let help = "Events that the kernel dropped.";
+        let mut family =
+            encoder.encode_descriptor("lost_events", help, None, MetricType::Counter)?;
         for (pid, totals) in &self.processes {
             let labels = [("pid", pid.to_string())];
             family
@@ -151,10 +148,8 @@ impl Page {
             encoder.encode_descriptor("major_fault_seconds", help, None, MetricType::Histogram)?;
         let edges = LATENCY_EDGES_NS.iter().map(|&ns| ns as f64 / 1e9).chain([f64::MAX]);
         for (labels, _, file) in self.models().filter(|(_, totals, _)| sees_faults(totals)) {
-            let (buckets, count) = (
-                Vec::from_iter(edges.clone().zip(file.latency_counts)),
-                file.latency_counts.iter().sum(),
-            );
+            let buckets = Vec::from_iter(edges.clone().zip(file.latency_counts));
+            let count = file.latency_counts.iter().sum();
             family.encode_family(&labels)?.encode_histogram::<NoLabelSet>(
                 file.latency_sum_ns as f64 / 1e9,
                 count,

@@ -57,14 +57,9 @@ impl Watcher {
         let for_sink = shared.clone();
         let sink_for = move |header: &Header| {
             if keeps_trace {
-                let memory = in_memory(&|_| Ok(()))?;
-                *lock(&for_sink.window) = Some(Window::begin(
-                    memory,
-                    Box::new(in_memory),
-                    header.clone(),
-                    SAVED_NS,
-                    SAVED_BYTES,
-                )?);
+                let (file, renew) = (in_memory(&|_| Ok(()))?, Box::new(in_memory));
+                let window = Window::begin(file, renew, header.clone(), SAVED_NS, SAVED_BYTES)?;
+                *lock(&for_sink.window) = Some(window);
             }
             let command = header.masked().command;
             let program =
@@ -106,14 +101,9 @@ impl Watcher {
         window.trim()?;
         let mut bytes = vec![0; window.file().metadata()?.len() as usize];
         window.file().read_exact_at(&mut bytes, 0)?;
-        append_fact(
-            &mut bytes,
-            Fact::End(Outcome {
-                on_request: true,
-                killed_for_memory: Some(false),
-                ..Outcome::default()
-            }),
-        )?;
+        let outcome =
+            Outcome { on_request: true, killed_for_memory: Some(false), ..Outcome::default() };
+        append_fact(&mut bytes, Fact::End(outcome))?;
         Ok(bytes)
     }
 }

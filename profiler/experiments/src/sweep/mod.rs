@@ -177,12 +177,7 @@ fn outcome(report: &Report, printed: &str, tracer_error: Option<&str>) -> (Statu
     let last_line = tracer_error.or(printed.trim_end().lines().last());
     let last_line = last_line.filter(|_| status == Status::Failed);
     notes.extend(last_line.map(|line| line.chars().take(MAX_NOTE_CHARACTERS).collect()));
-    notes.extend(
-        report
-            .thermal
-            .iter()
-            .filter(|thermal| thermal.throttled == Some(true))
-            .map(|_| "throttled".to_owned()),
-    );
+    let throttled = report.thermal.iter().filter(|thermal| thermal.throttled == Some(true));
+    notes.extend(throttled.map(|_| "throttled".to_owned()));
     (status, notes)
 }

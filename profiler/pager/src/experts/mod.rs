@@ -154,11 +154,8 @@ impl<'a> ExpertPager<'a> {
     /// first.
     fn release_strays(&self, engine: &Engine, layer: &Layer) {
         let Some(cache) = &self.cache else { return };
-        self.releaser.experts(
-            engine,
-            layer,
-            &Vec::from_iter(layer.ids.clone().filter(|&id| !cache.holds(id))),
-        );
+        let strays = Vec::from_iter(layer.ids.clone().filter(|&id| !cache.holds(id)));
+        self.releaser.experts(engine, layer, &strays);
     }
 }
 

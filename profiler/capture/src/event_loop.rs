@@ -82,8 +82,9 @@ impl EventLoop<'_> {
         let flags = SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC;
         let signals = SignalFd::with_flags(&signals(), flags)?;
         let signalled = readiness(signals.as_fd())?;
-        let ring = session.backend.wakeup_fd().map(readiness).transpose()?;
-        let changes = session.changes.as_ref().map(|own| readiness(own.wakeup_fd())).transpose()?;
+        let ring = session.scene.backend.wakeup_fd().map(readiness).transpose()?;
+        let changes =
+            session.scout.changes.as_ref().map(|own| readiness(own.wakeup_fd())).transpose()?;
         let mut drain_at = Instant::now();
         markers.set_nonblocking(true)?;
         let listener = tokio::net::UnixListener::from_std(markers)?;
@@ -106,11 +107,14 @@ impl EventLoop<'_> {
                 return Ok(announced);
             }
             // The pace quickens when a model appears or its pages start to move.
-            drain_at = drain_at.min(Instant::now() + session.backend.pace());
+            drain_at = drain_at.min(Instant::now() + session.scene.backend.pace());
             // A signal for the target, and whether it has had it already.
             let mut request = None;
             let until_expiry = session
-                .next_expiry_ns()
+                .tether
+                .waits
+                .repeats
+                .next_deadline_ns()
                 .map(|at_ns| Duration::from_nanos(at_ns.saturating_sub(now_ns())));
             tokio::select! {
                 ready = signalled.readable() => {
@@ -150,26 +154,25 @@ impl EventLoop<'_> {
                 }
                 () = sleep_until(drain_at) => {
                     session.drain();
-                    session.look_around_if_due();
-                    session.check_activity_if_due();
+                    session.tick();
                     if on_start.is_none() {
                         session.watch_heap();
                     }
-                    drain_at = Instant::now() + session.backend.pace();
+                    drain_at = Instant::now() + session.scene.backend.pace();
                 }
                 () = sleep(until_expiry.unwrap_or_default()), if until_expiry.is_some() => {
-                    session.end_overdue_waits();
+                    session.tether.waits.end_overdue();
                 }
                 _ = redraws.tick(), if progress.is_some() => {
                     if let Some(progress) = &progress {
-                        progress.show(session.phase(), session.recorder.totals);
+                        progress.show(session.phases.tracker.phase(), session.scene.recorder.totals);
                     }
                 }
                 _ = flushes.tick() => {
                     if on_start.is_none() {
-                        session.record_memory();
+                        session.gauges.record_memory(&mut session.scene);
                     }
-                    session.recorder.flush();
+                    session.scene.recorder.flush();
                 }
                 () = sleep_until(deadline.map_or_else(Instant::now, |(at, _)| at)), if deadline.is_some() => {
                     request = deadline.take().map(|(_, signal)| (signal, false));
@@ -180,7 +183,7 @@ impl EventLoop<'_> {
                 continue;
             };
             let Some(pid) = launched else { return Ok(announced) };
-            if !session.contact.is_following() {
+            if !session.tether.contact.is_following() {
                 session.sample_in_case();
             }
             if !delivered {

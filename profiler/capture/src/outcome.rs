@@ -27,8 +27,7 @@ impl Start {
             status.filter(|&status| libc::WIFSIGNALED(status)).map(|status| libc::WTERMSIG(status));
         let exit_code =
             signal.map(|signal| 128 + signal).or(status.map(|status| libc::WEXITSTATUS(status)));
-        let counters =
-            session.root.end.map(|(_, rusage)| rusage).or_else(|| counters::of_running(self.pid));
+        let counters = session.root.final_counters().or_else(|| counters::of_running(self.pid));
         // A shell that runs the engine reports the kill as its own exit code.
         let ended_unseen = status.is_none() && session.is_over();
         let was_killed = exit_code == Some(128 + libc::SIGKILL) || is_limited || ended_unseen;

@@ -19,12 +19,15 @@ use super::{
     event_loop::{self, EventLoop},
     models::Models,
     outcome::Start,
+    phase_finder::PhaseFinder,
     phase_sources::PhaseSources,
     power::Meter,
     preparation::Preparation,
     probes::Probes,
     progress::Progress,
     recorder::Recorder,
+    scene::Scene,
+    sections::Sections,
     session::{Root, Session},
     target::{Child, Launch},
     trace_file::TraceFile,
@@ -135,7 +138,7 @@ impl Tracer<'_> {
             Models::new(prepared.named_models.is_empty(), prepared.evicts, header.engines);
         let passive = request.is_passive.then(|| PASSIVE.to_owned());
         passive.into_iter().chain(shortfall).chain(no_markers).for_each(|line| recorder.warn(line));
-        let mut root_process = Root::new(root);
+        let mut root_process = Root { pid: root, is_launched: child.is_some(), ..Root::default() };
         let mut expected = prepared.models_in_command(request);
         if contact.keeps_up() && request.pin.is_none() {
             root_process.expected_models = std::mem::take(&mut expected);
@@ -155,24 +158,23 @@ impl Tracer<'_> {
             recorder.fact(Fact::WantsRoutes);
         }
         let probes = Probes::new(recipes, mechanism, wants_routes, contact.is_following());
+        let phases = PhaseFinder::new(probes, Sections::new(request.section_rules.clone()));
+        let scene = Scene { backend, table: Default::default(), models, recorder };
         let mut session =
-            Session::new(root_process, contact, backend, recorder, models, probes, request);
+            Session::new(root_process, contact, scene, phases, request.working_set, request.stacks);
         let (phase_sender, output_phases) = tokio::sync::mpsc::unbounded_channel();
         let relays = relay.map(|relay| relay.start(&output_rules, &phase_sender)).transpose()?;
 
         if let Some(companion) = &mut companion {
-            let warnings = companion.start(root, &paths, session.recorder.side_facts())?;
-            warnings.into_iter().for_each(|line| session.recorder.warn(line));
+            let warnings = companion.start(root, &paths, session.scene.recorder.side_facts())?;
+            warnings.into_iter().for_each(|line| session.scene.recorder.warn(line));
         }
         let start = Start::of(root);
-        match child {
-            Some(_) => session.take_up_launched()?,
-            None => session.take_up_running()?,
-        }
+        session.begin()?;
         if let Some(child) = &mut child {
             ensure!(!event_loop::is_interrupted(), NOT_BEGUN);
             child.release()?;
-            if !session.contact.keeps_up() {
+            if !session.tether.contact.keeps_up() {
                 child.failure().map_or(Ok(()), Err)?;
                 session.root.has_execed = true;
             }
@@ -192,12 +194,13 @@ impl Tracer<'_> {
         }
         for rule in request.output_rules.iter().filter(|rule| !announced.contains(&rule.phase)) {
             session
+                .scene
                 .recorder
                 .warn(format!("--phase-on {}: no line of the output matched", rule.phase));
         }
 
         let ended = companion.map(|mut companion| companion.finish()).unwrap_or_default();
-        ended.facts.into_iter().for_each(|fact| session.recorder.fact(fact));
+        ended.facts.into_iter().for_each(|fact| session.scene.recorder.fact(fact));
         let other_kills = ended.was_killed.into();
         let outcome = start.outcome(&session, request.memory_limit.is_some(), other_kills);
         meter.stop();

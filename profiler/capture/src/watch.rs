@@ -14,12 +14,16 @@ use super::{
     Request, Target,
     backend::Choice,
     contact::Contact,
+    gauges,
     models::Models,
+    phase_finder::PhaseFinder,
     power::Meter,
     preparation::Preparation,
     probes::Probes,
     recorder::Recorder,
     recording::allow_descriptors,
+    scene::Scene,
+    sections::Sections,
     session::{Root, Session},
 };
 
@@ -71,20 +75,25 @@ pub fn watch<S: EventSink + 'static>(
     let mechanism =
         prepared.phases.mechanism.filter(|&mechanism| mechanism.needs_no_hold(&*backend));
     let probes = Probes::new(prepared.phases.recipes, mechanism, false, false);
+    let phases = PhaseFinder::new(probes, Sections::new(Vec::new()));
+    let scene = Scene { backend, table: Default::default(), models, recorder };
+    let root = Root { pid, ..Root::default() };
     let mut session =
-        Session::new(Root::new(pid), Contact::Passive, backend, recorder, models, probes, &request);
+        Session::new(root, Contact::Passive, scene, phases, request.working_set, false);
     let wakeups = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
-    if let Some(ring) = session.backend.wakeup_fd() {
+    if let Some(ring) = session.scene.backend.wakeup_fd() {
         // The ring is readable as soon as it has one record; only an edge is a call for attention.
         wakeups.add(ring, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, 0))?;
     }
-    session.take_up_running()?;
+    session.begin()?;
     while !session.is_over() {
-        session.record_totals();
-        session.recorder.flush();
+        // A live view cannot wait for a boundary or the end.
+        session.gauges.record_memory(&mut session.scene);
+        gauges::record_kernel_counts(None, &mut session.scene);
+        session.gauges.record_losses(&mut session.scene);
+        session.scene.recorder.flush();
         drain_for(FLUSH_EVERY, &wakeups, &mut session);
-        session.look_around_if_due();
-        session.check_activity_if_due();
+        session.tick();
     }
     meter.stop();
     Ok(session.finish(Outcome::default())?)

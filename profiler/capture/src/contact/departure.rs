@@ -11,11 +11,11 @@ use faultscope_sys::{
     ptrace::{self, Change, Stop, SyscallStop, Until},
 };
 
-use super::hazard_of;
-use crate::{
-    recorder::Recorder,
+use super::{
+    hazard_of,
     waits::{self, Frame, Waits},
 };
+use crate::recorder::Recorder;
 
 /// For a thread that has nothing to do but stop, on a machine that has no CPU to spare.
 const STOP_PATIENCE: Duration = Duration::from_secs(10);
@@ -82,7 +82,7 @@ impl Departure {
             && let Some(Change::Stopped(stop)) = ptrace::poll_thread(tid)
         {
             waits.mend(tid, stop, recorder);
-            waits.give_up_time(tid, recorder);
+            waits.give_up_deadline(tid, recorder);
             self.see_off(tid, stop);
         }
     }

@@ -8,14 +8,20 @@ mod catcher;
 mod departure;
 mod escort;
 mod fragile;
+mod holds;
 mod late_hold;
+mod syscall_stops;
+mod tether;
+pub mod waits;
 
 use anyhow::{Context, Result};
 pub use catcher::Catcher;
-pub use departure::{Departure, is_in_timed_wait};
 pub use escort::Escort;
-pub use fragile::{Hazard, hazard_of};
+pub use fragile::Hazard;
+use fragile::hazard_of;
 pub use late_hold::LateHold;
+pub use syscall_stops::EnteredCall;
+pub use tether::Tether;
 
 use faultscope_host::options::WorkingSet;
 use faultscope_sys::{clock::now_ns, proc, ptrace};

@@ -8,7 +8,7 @@ use procfs::process::{MMPermissions, MMapPath, MemoryMap};
 use rangemap::RangeSet;
 
 use super::places::bytes_within;
-use crate::{memory, sampler::page_tables};
+use crate::{gauges::memory, sampler::page_tables};
 
 /// Linux places mappings from the top down, and the smallest address space, Android's, has 512 GiB.
 const LOWEST_MAPPED_ADDRESS: u64 = 64 << 30;

@@ -24,8 +24,10 @@ use super::{
     },
     gpu,
     models::Models,
+    probes::Caller,
     process_table::ProcessTable,
     recorder::Recorder,
+    scene::Scene,
     target::OpenModel,
 };
 
@@ -75,16 +77,9 @@ pub struct FileFollower<'a> {
 }
 
 impl<'a> FileFollower<'a> {
-    /// `None` for a thread that is not traced.
-    pub fn of(
-        tid: u32,
-        table: &'a mut ProcessTable,
-        models: &'a mut Models,
-        backend: &'a mut dyn Backend,
-        recorder: &'a mut Recorder,
-    ) -> Option<Self> {
-        let pid = table.pid_of(tid)?;
-        Some(Self { pid, tid, table, models, backend, recorder, news: Vec::new() })
+    pub fn new(Caller { pid, tid }: Caller, scene: &'a mut Scene) -> Self {
+        let Scene { backend, table, models, recorder } = scene;
+        Self { pid, tid, table, models, backend: &mut **backend, recorder, news: Vec::new() }
     }
 
     pub fn call(mut self, time: Range<u64>, slept: bool, call: Call) -> Vec<FileNews> {

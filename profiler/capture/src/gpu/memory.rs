@@ -10,8 +10,11 @@ use faultscope_sys::proc;
 use faultscope_trace::Memory;
 use procfs::process::{MMapPath, MemoryMap};
 
-use super::accounts::{self, Account};
-use crate::{memory, probes::Caller};
+use super::{
+    GpuUse,
+    accounts::{self, Account},
+};
+use crate::{gauges::memory, probes::Caller};
 
 /// Walking the page tables is slow, so it is done again only after the account has moved this far.
 const NOTABLE_CHANGE_BYTES: u64 = 2 << 20;
@@ -20,8 +23,7 @@ const LEAST_TELLING_BYTES: u64 = 8 << 20;
 
 #[derive(Default)]
 pub struct GpuMemory {
-    /// Whether the drivers' accounts are worth reading.
-    pub reads_accounts: bool,
+    pub usage: GpuUse,
     /// Both are by process.
     uploads: HashMap<u32, Uploads>,
     overlaps: HashMap<u32, Overlap>,
@@ -48,6 +50,7 @@ struct Overlap {
 impl GpuMemory {
     /// The thread is about to send this many bytes of weights to a device.
     pub fn upload(&mut self, Caller { pid, tid }: Caller, bytes: u64) {
+        self.usage.has_weights = true;
         let Some(own_bytes) = memory::of_process(tid).map(own_bytes) else { return };
         self.uploads.retain(|&owner, uploads| owner != pid || !uploads.are_complete);
         let uploads = self.uploads.entry(pid).or_insert(Uploads {
@@ -81,7 +84,8 @@ impl GpuMemory {
 
     /// Moves what the GPU holds out of the kernel's counters for the process, into `device_bytes`.
     pub fn separate(&mut self, Caller { pid, tid }: Caller, counted: Memory) -> Memory {
-        let account = self.reads_accounts.then(|| accounts::read(Path::new("/"), pid)).flatten();
+        let account =
+            self.usage.may_compute().then(|| accounts::read(Path::new("/"), pid)).flatten();
         let in_process = self.uploads.get(&pid).filter(|uploads| uploads.stay_in_process);
         let weights_bytes = in_process.map(|uploads| uploads.bytes);
         // A desktop may have a real GPU open, with a small account, and compute on a software one.

@@ -61,10 +61,6 @@ impl GpuUse {
         }
     }
 
-    pub fn weights_uploaded(&mut self) {
-        self.has_weights = true;
-    }
-
     pub fn has_weights(&self) -> bool {
         self.has_weights
     }

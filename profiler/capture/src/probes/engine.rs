@@ -1,12 +1,12 @@
 //! Decides which engine a trace is of.
 
-use faultscope_engines::recipe::{Effect, Recipe};
+use faultscope_engines::recipe::Recipe;
 use faultscope_trace::Fact;
 
 /// Reasons to believe in an engine, the strongest first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Evidence {
-    /// A program such as ollama is the engine to its user, whatever library it computes with.
+    /// A program is the engine to its user, whatever library it computes with.
     ProgramName,
     OwnStep,
     OwnFunction,
@@ -21,6 +21,8 @@ pub struct EngineGuess {
     has_own_step: bool,
     has_fallback_step: bool,
     recorded: Option<Fact>,
+    /// The process that took the last step, and whether it has ended since.
+    last_stepper: Option<(u32, bool)>,
 }
 
 impl EngineGuess {
@@ -33,8 +35,7 @@ impl EngineGuess {
         else {
             return;
         };
-        self.has_own_step_functions |=
-            !recipe.is_fallback && matches!(recipe.effect, Effect::Step(_));
+        self.has_own_step_functions |= !recipe.is_fallback && recipe.steps();
         let evidence =
             if recipe.is_fallback { Evidence::FallbackFunction } else { Evidence::OwnFunction };
         self.offer(evidence, engine);
@@ -45,7 +46,7 @@ impl EngineGuess {
     }
 
     pub fn function_called(&mut self, recipe: &Recipe) {
-        if !matches!(recipe.effect, Effect::Step(_)) {
+        if !recipe.steps() {
             return;
         }
         self.has_fallback_step |= recipe.is_fallback;
@@ -53,6 +54,19 @@ impl EngineGuess {
         if let Some(engine) = recipe.engine.as_ref().filter(|_| !recipe.is_fallback) {
             self.offer(Evidence::OwnStep, engine);
         }
+    }
+
+    /// The process takes a step. Gives whether the one that took the last step has ended.
+    pub fn takes_over(&mut self, pid: u32) -> bool {
+        matches!(self.last_stepper.replace((pid, false)), Some((_, true)))
+    }
+
+    pub fn process_ended(&mut self, pid: u32) {
+        self.last_stepper.iter_mut().for_each(|(stepper, has_ended)| *has_ended |= *stepper == pid);
+    }
+
+    pub fn awaits_first_step(&self) -> bool {
+        self.best.is_some() && self.last_stepper.is_none()
     }
 
     pub fn name(&self) -> Option<&str> {

@@ -5,26 +5,28 @@ mod catalog;
 mod engine;
 pub mod inspection;
 mod mechanism;
+mod plan;
 mod process;
 mod thread_traps;
 mod trap;
 
 use std::{collections::HashMap, ops::Range, path::Path};
 
-use catalog::Catalog;
-pub use catalog::Purpose;
+use catalog::{Catalog, Purpose};
 use engine::EngineGuess;
 use faultscope_engines::recipe::Recipes;
 use faultscope_phases::{Cue, Tracker, Transfer};
 use faultscope_sys::proc;
 use faultscope_trace::{Fact, PhaseSource};
 pub use mechanism::{Mechanism, UprobeTrial};
-use process::{ProcessProbes, Setting};
+use plan::Setting;
+use process::ProcessProbes;
 use procfs::process::MMPermissions;
 
 use super::{
-    backend::{Backend, Observation, Registers},
+    backend::{Backend, Observation, ProbeKind, Registers},
     recorder::Recorder,
+    scene::Scene,
     sections::SectionFunction,
 };
 
@@ -41,16 +43,25 @@ pub struct Caller {
     pub tid: u32,
 }
 
+/// What a probed call turned out to be.
+pub enum Hit {
+    Unmap,
+    Exit,
+    /// A layer has chosen its experts.
+    Route,
+    Section(SectionFunction),
+    Copy(Transfer),
+    Cues(Vec<Cue>),
+}
+
 pub struct Probes {
     recipes: Recipes,
     mechanism: Option<Mechanism>,
     wants_routes: bool,
     catalog: Catalog,
     processes: HashMap<u32, ProcessProbes>,
-    engine: EngineGuess,
+    pub engine: EngineGuess,
     lost_hits: u64,
-    /// The process that took the last step, and whether it has ended since.
-    last_stepper: Option<(u32, bool)>,
     /// Stops are still handled afterwards, and must place nothing.
     is_finished: bool,
     is_following: bool,
@@ -73,7 +84,6 @@ impl Probes {
             processes,
             engine,
             lost_hits: 0,
-            last_stepper: None,
             is_finished: false,
             is_following,
         }
@@ -85,17 +95,12 @@ impl Probes {
 
     /// Whether a known engine has started whose first step will be seen, and has not come yet.
     pub fn awaits_first_step(&self) -> bool {
-        self.mechanism.is_some() && self.engine.name().is_some() && self.last_stepper.is_none()
+        self.mechanism.is_some() && self.engine.awaits_first_step()
     }
 
     /// Whether a wait for a device is seen only while its thread can be held.
     pub fn sees_waits_only_by_holding(&self) -> bool {
         matches!(self.mechanism, Some(Mechanism::Breakpoints { .. }))
-    }
-
-    /// Whether a known engine's calls are being seen.
-    pub fn watches_engine(&self) -> bool {
-        self.engine.is_probed()
     }
 
     pub fn add_thread(&mut self, Caller { pid, tid }: Caller) {
@@ -122,13 +127,7 @@ impl Probes {
     /// For a process that has ended, or has replaced its program.
     pub fn remove_process(&mut self, pid: u32) {
         self.processes.remove(&pid);
-        self.last_stepper.iter_mut().for_each(|(stepper, has_ended)| *has_ended |= *stepper == pid);
-    }
-
-    pub fn note_step(&mut self, pid: u32, recorder: &mut Recorder) {
-        if let Some((_, true)) = self.last_stepper.replace((pid, false)) {
-            recorder.warn(REPLACED.to_owned());
-        }
+        self.engine.process_ended(pid);
     }
 
     /// Looks at the name of the program that the process runs.
@@ -150,7 +149,7 @@ impl Probes {
         offset: u64,
     ) -> bool {
         let process = self.processes.entry(pid).or_default();
-        // ggml loads each of its builds for the CPU to ask whether it suits, and unloads it again.
+        // An engine may load each of its builds for the CPU, to ask whether it suits, and unload it.
         process.retain_functions(|address| !addresses.contains(&address));
         let functions = self.catalog.functions_in(link, offset, &self.recipes.functions);
         if !functions.is_empty()
@@ -169,7 +168,7 @@ impl Probes {
             let Some(address) = address.filter(|address| addresses.contains(address)) else {
                 continue;
             };
-            process.add_function(*purpose, address, place.clone());
+            process.plan.functions.insert((*purpose, address), place.clone());
             if let &Purpose::Recipe { recipe, .. } = purpose {
                 self.engine.function_found(&self.recipes.functions[recipe]);
             }
@@ -177,21 +176,11 @@ impl Probes {
         functions.iter().any(|(purpose, _)| !matches!(purpose, Purpose::Unmap | Purpose::Exit))
     }
 
-    /// Has a kernel program hold the process before it unmaps a model, and before it exits.
-    pub fn guard(&mut self, pid: u32, backend: &dyn Backend) {
-        self.processes.entry(pid).or_default().guard(pid, backend);
-    }
-
-    pub fn is_guarded(&self, pid: u32) -> bool {
-        self.processes.get(&pid).is_some_and(|process| process.is_guarded)
-    }
-
-    pub fn has_function(&self, pid: u32, purpose: Purpose, address: u64) -> bool {
-        self.processes.get(&pid).is_some_and(|process| process.has_function(purpose, address))
-    }
-
-    pub fn section_function(&self, pid: u32, address: u64) -> Option<SectionFunction> {
-        self.processes.get(&pid)?.section_function(address)
+    /// Has a kernel program hold the process before it unmaps a model, and before it exits. Gives
+    /// whether that is new.
+    pub fn guard(&mut self, pid: u32, backend: &dyn Backend) -> bool {
+        let process = self.processes.entry(pid).or_default();
+        (!process.is_guarded()).then(|| process.guard(pid, backend)).is_some()
     }
 
     /// Whether the opening of a model by this process should begin `load`.
@@ -203,14 +192,14 @@ impl Probes {
 
     /// Whether the thread is in a step whose return is watched.
     pub fn is_in_step(&self, Caller { pid, tid }: Caller) -> bool {
-        self.processes.get(&pid).is_some_and(|process| process.interpreter().is_in_step(tid))
+        self.processes.get(&pid).is_some_and(|process| process.plan.interpreter.is_in_step(tid))
     }
 
     /// Whether any of the process's threads is in such a step.
     pub fn is_any_thread_in_step(&self, pid: u32) -> bool {
         self.processes
             .get(&pid)
-            .is_some_and(|process| process.interpreter().is_any_thread_in_step())
+            .is_some_and(|process| process.plan.interpreter.is_any_thread_in_step())
     }
 
     /// The hits that no back end reports, oldest first.
@@ -222,27 +211,28 @@ impl Probes {
         hits
     }
 
-    /// What a hit says about the phases.
-    pub fn cues(
+    pub fn hit(
         &mut self,
         Caller { pid, tid }: Caller,
         registers: &Registers,
         is_held: bool,
-    ) -> Vec<Cue> {
-        let Some(process) = self.processes.get_mut(&pid) else { return Vec::new() };
-        let (recipe, cues) = process.hit(tid, registers, is_held, &self.recipes.functions);
+        recorder: &mut Recorder,
+    ) -> Hit {
+        let Some(process) = self.processes.get_mut(&pid) else { return Hit::Cues(Vec::new()) };
+        let (recipe, hit) = process.hit(tid, registers, is_held, &self.recipes.functions);
         recipe.into_iter().for_each(|recipe| self.engine.function_called(recipe));
-        cues
+        let is_step = |cue: &Cue| matches!(cue, Cue::Step { .. });
+        if matches!(&hit, Hit::Cues(cues) if cues.iter().any(is_step))
+            && self.engine.takes_over(pid)
+        {
+            recorder.warn(REPLACED.to_owned());
+        }
+        hit
     }
 
     /// The process has opened a model, so its copying functions are worth watching.
     pub fn expect_copies(&mut self, pid: u32) {
-        self.processes.entry(pid).or_default().expect_copies();
-    }
-
-    /// What the hit last given to `cues` is about to copy.
-    pub fn take_transfer(&mut self, pid: u32) -> Option<Transfer> {
-        self.processes.get_mut(&pid)?.take_transfer()
+        self.processes.entry(pid).or_default().plan.note_model_opened();
     }
 
     /// Places and moves traps to suit what has been learnt, before the caller goes on.
@@ -251,20 +241,21 @@ impl Probes {
         caller: Caller,
         tracker: &Tracker,
         has_device: bool,
-        backend: &dyn Backend,
-        recorder: &mut Recorder,
+        Scene { backend, recorder, .. }: &mut Scene,
     ) {
         let process = self.processes.entry(caller.pid).or_default();
+        let mechanism = self.mechanism.filter(|_| !self.is_finished);
+        let has_program = backend.uprobe_program(ProbeKind::Hold).is_some();
         let setting = Setting {
             recipes: &self.recipes.functions,
-            mechanism: self.mechanism.filter(|_| !self.is_finished),
-            backend,
+            mechanism,
+            per_thread: mechanism.filter(|&own| own != Mechanism::Uprobes || !has_program),
             lone_step_tokens: tracker.lone_step_tokens(),
             wants_routes: self.wants_routes,
             has_device,
             is_following: self.is_following,
         };
-        match process.update(caller.pid, caller.tid, setting) {
+        match process.update(caller.pid, caller.tid, setting, &**backend) {
             Ok(()) if process.is_watched() => self.engine.function_probed(),
             Ok(()) => {}
             Err(error) => recorder.warn(format!(

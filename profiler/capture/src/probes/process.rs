@@ -1,4 +1,4 @@
-//! One process's known functions, and the traps that follow from what it has done so far.
+//! The traps that carry out one process's plan, and what their hits mean.
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
@@ -7,60 +7,24 @@ use std::{
 };
 
 use faultscope_engines::recipe::{Call, Effect, Recipe};
-use faultscope_phases::{Cue, Function, Interpreter, PhaseRole, Transfer, most_useful_first};
+use faultscope_phases::{Cue, Transfer};
 use faultscope_sys::proc;
 
 use super::{
-    Caller, Mechanism,
+    Caller, Hit, Mechanism,
     catalog::{CodePlace, Purpose},
+    plan::{Setting, TrapPlan},
     thread_traps::ThreadTraps,
     trap::{ProcessTraps, Trap},
 };
-use crate::{
-    backend::{Backend, Observation, ProbeKind, Registers},
-    sections::SectionFunction,
-};
+use crate::backend::{Backend, Observation, ProbeKind, Registers};
 
 /// As many breakpoints as x86-64 has, which the recipes must make do with anyway.
 const SLOTS_FOR_RECIPES: usize = 4;
-/// A wait holds its thread, so that its return can be probed in time, for this many steps: a
-/// warm-up, a prompt and the first tokens. By then the places that waits return to are known.
-const STEPS_WITH_HELD_WAITS: u32 = 4;
-
-/// What decides a process's traps, besides its own past.
-#[derive(Clone, Copy)]
-pub struct Setting<'a> {
-    pub recipes: &'a [Recipe],
-    pub mechanism: Option<Mechanism>,
-    pub backend: &'a dyn Backend,
-    pub lone_step_tokens: Option<u64>,
-    pub wants_routes: bool,
-    /// Whether there is a GPU or another device to wait for.
-    pub has_device: bool,
-    /// Whether ptrace follows the threads, so that a trap of their own can hold them.
-    pub is_following: bool,
-}
-
-impl Setting<'_> {
-    /// The mechanism, if it needs traps of its own on each thread.
-    fn per_thread(&self) -> Option<Mechanism> {
-        let has_program = self.backend.uprobe_program(ProbeKind::Hold).is_some();
-        self.mechanism.filter(|&mechanism| mechanism != Mechanism::Uprobes || !has_program)
-    }
-
-    fn slots(&self) -> Option<usize> {
-        match self.mechanism? {
-            Mechanism::Uprobes => None,
-            Mechanism::Breakpoints { slots } => Some(slots),
-        }
-    }
-}
 
 #[derive(Default)]
 pub struct ProcessProbes {
-    /// By purpose and address, so in the recipes' order.
-    functions: BTreeMap<(Purpose, u64), CodePlace>,
-    interpreter: Interpreter,
+    pub plan: TrapPlan,
     /// Where step functions return to. A plain probe there leaves the stack alone, which a
     /// uretprobe would not.
     returns: BTreeMap<u64, Trap>,
@@ -69,37 +33,34 @@ pub struct ProcessProbes {
     /// The uprobes of libraries that were unloaded, which stay until the next step. One that is
     /// being closed fires for a while yet, so a library that came back would have each hit twice.
     unloaded: Vec<Trap>,
-    pub is_guarded: bool,
-    steps_since_load: u32,
-    /// From the opening of a model to the next step, which copies its inputs by the same functions.
-    expects_copies: bool,
-    /// What the last hit is about to copy.
-    transfer: Option<Transfer>,
-    guard_traps: ProcessTraps,
     function_traps: ProcessTraps,
-    /// The threads that may call the engine, and their traps once there is something to watch.
-    threads: HashMap<u32, Option<ThreadTraps>>,
+    /// On `munmap` and `_Exit`, once the process has a model.
+    guard_traps: Option<ProcessTraps>,
+    /// The threads that may call the engine.
+    threads: HashMap<u32, Thread>,
     /// Threads that a step made. They only compute, and some engines make new ones for each step.
     workers: HashSet<u32>,
-    /// The threads that need a breakpoint on `munmap`, because their calls go unseen for now.
-    unseen_threads: HashSet<u32>,
-    /// By thread, where its last step returned to.
-    last_returns: HashMap<u32, u64>,
+}
+
+#[derive(Default)]
+struct Thread {
+    /// Made once there is something to watch.
+    traps: Option<ThreadTraps>,
+    /// Its calls go unseen for now, so it needs a breakpoint on `munmap`.
+    is_unseen: bool,
+    /// Where its last step returned to.
+    last_return: Option<u64>,
 }
 
 impl ProcessProbes {
     /// The state of a child that this process has just forked.
     pub fn for_child(&self) -> Self {
-        Self { functions: self.functions.clone(), ..Self::default() }
-    }
-
-    pub fn add_function(&mut self, purpose: Purpose, address: u64, place: CodePlace) {
-        self.functions.insert((purpose, address), place);
+        Self { plan: self.plan.for_child(), ..Self::default() }
     }
 
     /// Keeps the functions whose addresses pass the test.
     pub fn retain_functions(&mut self, is_still_there: impl Fn(u64) -> bool) {
-        self.functions.retain(|&(_, address), _| is_still_there(address));
+        self.plan.functions.retain(|&(_, address), _| is_still_there(address));
         for gone in self.watched.iter().filter(|trap| !is_still_there(trap.address)) {
             if !self.unloaded.iter().any(|known| known.is_same_uprobe(gone)) {
                 self.unloaded.push(gone.clone());
@@ -114,7 +75,7 @@ impl ProcessProbes {
     }
 
     pub fn note_birth(&mut self, creator: u32, tid: u32) {
-        if self.interpreter.depth(creator) > 0 && !self.threads.contains_key(&tid) {
+        if self.plan.interpreter.depth(creator) > 0 && !self.threads.contains_key(&tid) {
             self.workers.insert(tid);
         }
     }
@@ -122,82 +83,44 @@ impl ProcessProbes {
     pub fn remove_thread(&mut self, tid: u32) {
         self.threads.remove(&tid);
         self.workers.remove(&tid);
-        self.unseen_threads.remove(&tid);
-        self.last_returns.remove(&tid);
-        self.interpreter.forget_thread(tid);
+        self.plan.interpreter.forget_thread(tid);
     }
 
     pub fn thread_traps(&mut self, tid: u32) -> Option<&mut ThreadTraps> {
-        self.threads.get_mut(&tid)?.as_mut()
+        self.threads.get_mut(&tid)?.traps.as_mut()
     }
 
     /// Gives how many hits were lost.
     pub fn drain(&mut self, hits: &mut Vec<Observation>) -> u64 {
-        self.threads.values_mut().flatten().map(|traps| traps.drain(hits)).sum()
-    }
-
-    pub fn expect_copies(&mut self) {
-        (self.expects_copies, self.steps_since_load) = (true, 0);
-    }
-
-    pub fn take_transfer(&mut self) -> Option<Transfer> {
-        self.transfer.take()
-    }
-
-    pub fn has_function(&self, purpose: Purpose, address: u64) -> bool {
-        self.functions.contains_key(&(purpose, address))
-    }
-
-    pub fn section_function(&self, address: u64) -> Option<SectionFunction> {
-        self.section_functions().find(|&(_, own)| own == address).map(|(function, _)| function)
-    }
-
-    pub fn interpreter(&self) -> &Interpreter {
-        &self.interpreter
+        let traps = self.threads.values_mut().filter_map(|thread| thread.traps.as_mut());
+        traps.map(|traps| traps.drain(hits)).sum()
     }
 
     pub fn is_watched(&self) -> bool {
         !self.watched.is_empty()
     }
 
+    pub fn is_guarded(&self) -> bool {
+        self.guard_traps.is_some()
+    }
+
     /// Has a kernel program hold the process before it unmaps a model, and before it exits.
     pub fn guard(&mut self, pid: u32, backend: &dyn Backend) {
-        self.is_guarded = true;
-        let functions = self.functions.range((Purpose::Unmap, 0)..);
-        let traps = Vec::from_iter(functions.map(|(&(purpose, address), place)| Trap {
-            address,
-            place: Some(place.clone()),
-            kind: match purpose {
-                Purpose::Unmap => ProbeKind::HoldIfUnmappingModel,
-                _ => ProbeKind::Hold,
-            },
-        }));
         // Without them, the report says that the model left unsampled.
-        let _ = self.guard_traps.set(pid, &traps, backend);
+        let _ = self.guard_traps.get_or_insert_default().set(pid, &self.plan.guards(), backend);
     }
 
     /// Places the thread's breakpoint on `munmap`, or gives its slot back.
     pub fn set_unseen(&mut self, caller: Caller, is_unseen: bool, slots: usize) -> io::Result<()> {
-        let tid = caller.tid;
-        let has_changed = match is_unseen {
-            true => self.unseen_threads.insert(tid),
-            false => self.unseen_threads.remove(&tid),
-        };
-        if has_changed && self.threads.contains_key(&tid) {
+        let thread = self.threads.get_mut(&caller.tid);
+        if thread.is_some_and(|own| std::mem::replace(&mut own.is_unseen, is_unseen) != is_unseen) {
             self.update_thread(caller, Mechanism::Breakpoints { slots }, true)?;
         }
         Ok(())
     }
 
-    /// Whether the opening of a model is the only sign that this engine is loading.
     pub fn loads_unseen(&self, recipes: &[Recipe]) -> bool {
-        let functions = self.recipe_functions(recipes);
-        let mut loaders = functions.iter().filter(|function| is_loader(function.recipe)).peekable();
-        let is_watched = |address| self.watched.iter().any(|trap| trap.address == address);
-        self.is_watched()
-            && functions.iter().any(|function| function.recipe.engine.is_some())
-            && !self.interpreter.is_any_thread_in_step()
-            && !(loaders.peek().is_some() && loaders.all(|loader| is_watched(loader.address)))
+        self.plan.loads_unseen(&self.watched, recipes)
     }
 
     /// What a hit means. Also gives the recipe that applied to it, if one did.
@@ -207,12 +130,22 @@ impl ProcessProbes {
         registers: &Registers,
         is_held: bool,
         recipes: &'a [Recipe],
-    ) -> (Option<&'a Recipe>, Vec<Cue>) {
+    ) -> (Option<&'a Recipe>, Hit) {
         let Registers { address, stack_pointer, arguments, .. } = *registers;
-        if self.interpreter.awaited_returns(tid).any(|awaited| awaited == address) {
-            return (None, self.interpreter.returned(tid, address, stack_pointer));
+        let own = [
+            (Purpose::Unmap, Hit::Unmap),
+            (Purpose::Exit, Hit::Exit),
+            (Purpose::Route, Hit::Route),
+        ];
+        let own = own.into_iter().find(|&(purpose, _)| self.plan.has_function(purpose, address));
+        let section = || self.plan.section_function(address).map(Hit::Section);
+        if let Some(hit) = own.map(|(_, hit)| hit).or_else(section) {
+            return (None, hit);
         }
-        let functions = self.recipe_functions(recipes);
+        if self.plan.interpreter.awaited_returns(tid).any(|awaited| awaited == address) {
+            return (None, Hit::Cues(self.plan.interpreter.returned(tid, address, stack_pointer)));
+        }
+        let functions = self.plan.recipe_functions(recipes);
         let recipes = functions.iter().filter(|function| function.address == address);
         let recipes = Vec::from_iter(recipes.map(|function| function.recipe));
         let mut can_move_traps = true;
@@ -234,32 +167,40 @@ impl ProcessProbes {
             arguments,
             read: &|address, buffer| registers.read(tid, address, buffer),
         };
-        let Some((recipe, mut cues)) = self.interpreter.called(recipes.into_iter(), &call) else {
-            return (None, Vec::new());
+        let Some((recipe, mut cues)) = self.plan.interpreter.called(recipes.into_iter(), &call)
+        else {
+            return (None, Hit::Cues(Vec::new()));
         };
-        if matches!(recipe.effect, Effect::Step(_)) {
-            self.expects_copies = false;
+        if recipe.steps() {
+            self.plan.note_step();
             self.unloaded.clear();
-            self.steps_since_load = self.steps_since_load.saturating_add(1);
         }
         // A thread that was not held may return before the probe for that is placed.
         let is_return_probed = call.return_address.is_some_and(|to| self.returns.contains_key(&to));
         cues.retain(|cue| *cue != Cue::WaitBegan || is_held || is_return_probed);
-        self.transfer = Transfer::of(recipe, &call).filter(|_| can_move_traps);
-        (Some(recipe), cues)
+        let transfer = Transfer::of(recipe, &call).filter(|_| can_move_traps);
+        (Some(recipe), transfer.map_or(Hit::Cues(cues), Hit::Copy))
     }
 
     /// Brings the traps up to date. `tid` is the thread whose call or birth is the occasion.
-    pub fn update(&mut self, pid: u32, tid: u32, setting: Setting) -> io::Result<()> {
-        if self.is_guarded {
-            self.guard(pid, setting.backend);
+    pub fn update(
+        &mut self,
+        pid: u32,
+        tid: u32,
+        setting: Setting,
+        backend: &dyn Backend,
+    ) -> io::Result<()> {
+        if self.is_guarded() {
+            self.guard(pid, backend);
         }
-        let watched = self.functions_to_watch(setting);
+        let watched = self.plan.traps(setting);
         let has_changed = watched.len() != self.watched.len()
             || watched.iter().any(|trap| !self.watched.contains(trap));
         self.watched = watched;
-        self.learn_return(tid, setting);
-        let outcome = match setting.per_thread() {
+        if setting.slots().is_none() {
+            self.learn_return(tid, backend.capabilities().sees_calls);
+        }
+        let outcome = match setting.per_thread {
             Some(mechanism) => {
                 let affected = Vec::from_iter(
                     self.threads.keys().copied().filter(|&own| has_changed || own == tid),
@@ -273,15 +214,17 @@ impl ProcessProbes {
             None => {
                 let traps =
                     Vec::from_iter(self.watched.iter().cloned().chain(self.other_uprobes()));
-                unless_gone(self.function_traps.set(pid, &traps, setting.backend))
+                unless_gone(self.function_traps.set(pid, &traps, backend))
             }
         };
-        outcome.inspect_err(|_| self.interpreter.forget_thread(tid))
+        outcome.inspect_err(|_| self.plan.interpreter.forget_thread(tid))
     }
 
     pub fn stop_holding(&mut self) {
-        self.unseen_threads.clear();
-        self.threads.values_mut().flatten().for_each(ThreadTraps::stop_holding);
+        for thread in self.threads.values_mut() {
+            thread.is_unseen = false;
+            thread.traps.iter_mut().for_each(ThreadTraps::stop_holding);
+        }
         // With this, the next update reaches every thread.
         self.watched.clear();
     }
@@ -297,10 +240,12 @@ impl ProcessProbes {
         holds: bool,
     ) -> io::Result<()> {
         let mut traps = self.watched.clone();
-        self.last_returns.extend(self.interpreter.awaited_returns(tid).last().map(|to| (tid, to)));
+        let thread = self.threads.entry(tid).or_default();
+        thread.last_return =
+            self.plan.interpreter.awaited_returns(tid).last().or(thread.last_return);
         // A thread that is not held would often return before the slot could be borrowed again.
-        let kept = self.last_returns.get(&tid).copied().filter(|_| !holds);
-        match (mechanism, self.interpreter.awaited_returns(tid).next().or(kept)) {
+        let (kept, is_unseen) = (thread.last_return.filter(|_| !holds), thread.is_unseen);
+        match (mechanism, self.plan.interpreter.awaited_returns(tid).next().or(kept)) {
             (Mechanism::Uprobes, _) => traps.extend(self.other_uprobes()),
             // The return holds, so that the borrowed slot is back before the thread goes on.
             (Mechanism::Breakpoints { slots }, Some(address)) => {
@@ -308,13 +253,13 @@ impl ProcessProbes {
                 traps.push(Trap { address, place: None, kind: ProbeKind::Hold });
             }
             (Mechanism::Breakpoints { slots }, None) => {
-                if let Some(unmap) = self.unmap_breakpoint(tid, slots) {
+                if let Some(unmap) = is_unseen.then(|| self.unmap_breakpoint(slots)).flatten() {
                     traps.truncate(slots - 1);
                     traps.push(unmap);
                 }
             }
         }
-        match self.threads.entry(tid).or_default() {
+        match &mut self.threads.entry(tid).or_default().traps {
             Some(placed) => placed.set(&traps),
             None if traps.is_empty() => Ok(()),
             none => none.insert(ThreadTraps::new(tid, tid == pid, mechanism, holds)?).set(&traps),
@@ -322,115 +267,30 @@ impl ProcessProbes {
     }
 
     /// For a thread whose calls go unseen, if the last slot is free or can be spared.
-    fn unmap_breakpoint(&self, tid: u32, slots: usize) -> Option<Trap> {
+    fn unmap_breakpoint(&self, slots: usize) -> Option<Trap> {
         // A section often ends straight after a step, which is when the slot would be missing.
         let has_slot = self.watched.get(slots - 1).is_none_or(|last| {
-            slots > SLOTS_FOR_RECIPES && self.section_function(last.address).is_none()
+            slots > SLOTS_FOR_RECIPES && self.plan.section_function(last.address).is_none()
         });
-        let (&(_, address), _) =
-            self.functions.range((Purpose::Unmap, 0)..(Purpose::Exit, 0)).next()?;
-        let trap = Trap { address, place: None, kind: ProbeKind::Hold };
-        (has_slot && self.unseen_threads.contains(&tid)).then_some(trap)
-    }
-
-    fn functions_to_watch(&self, setting: Setting) -> Vec<Trap> {
-        if setting.mechanism.is_none() {
-            return Vec::new();
-        }
-        let mut functions = self.recipe_functions(setting.recipes);
-        // Calls go unseen for a moment after an arm64 breakpoint, and a loader's first calls open
-        // the model. That opening begins `load` instead.
-        functions.retain(|function| setting.slots().is_none() || !is_loader(function.recipe));
-        functions.retain(|function| self.expects_copies || !function.recipe.copies());
-        let mut waits_left = self.most_watched_waits(setting);
-        functions.retain(|function| {
-            let is_surplus = function.recipe.waits() && waits_left == 0;
-            waits_left = waits_left.saturating_sub(function.recipe.waits().into());
-            !is_surplus
-        });
-        let holds_waits =
-            setting.per_thread().is_some() || self.steps_since_load <= STEPS_WITH_HELD_WAITS;
-        let holds = |recipe: &Recipe| recipe.holds() && (holds_waits || !recipe.waits());
-        let mut ranked = most_useful_first(&functions, &self.interpreter, setting.lone_step_tokens);
-        if setting.wants_routes {
-            let routing = self.functions.range((Purpose::Route, 0)..(Purpose::Unmap, 0));
-            ranked.splice(0..0, routing.map(|(&(_, address), _)| address).take(1));
-        }
-        let slots = setting.slots().unwrap_or(usize::MAX);
-        let upload =
-            functions.iter().find(|function| setting.has_device && function.recipe.copies());
-        // What goes to a device cannot be inferred, as a copy in the heap can.
-        if let Some(upload) = upload.filter(|_| ranked.len() > slots) {
-            ranked.retain(|&address| address != upload.address);
-            ranked.insert(slots - 1, upload.address);
-        }
-        ranked.truncate(slots);
-        let sections = Vec::from_iter(self.section_functions());
-        for pair in sections.chunk_by(|one, next| one.0.pair == next.0.pair) {
-            // A beginning is of no use without its end.
-            if ranked.len() + pair.len() <= slots {
-                ranked.extend(pair.iter().map(|&(_, address)| address));
-            }
-        }
-        let trap = |address: u64| {
-            let holds = self.has_function(Purpose::Route, address)
-                || self.section_function(address).is_some()
-                || functions.iter().any(|own| own.address == address && holds(own.recipe));
-            let place = self.functions.iter().find(|((_, own), _)| *own == address);
-            let kind = if holds { ProbeKind::Hold } else { ProbeKind::Pass };
-            Trap { address, place: place.map(|(_, place)| place.clone()), kind }
-        };
-        ranked.into_iter().map(trap).collect()
-    }
-
-    /// An engine waits dozens of times a step, mostly for nothing. Where each hit holds the thread,
-    /// only the outermost function is watched, and a breakpoint only until the results are in.
-    fn most_watched_waits(&self, setting: Setting) -> usize {
-        match setting.per_thread() {
-            _ if !setting.has_device => 0,
-            None => usize::MAX,
-            Some(Mechanism::Uprobes) => 1,
-            // A wait follows its step at once, so only a thread that is held gets the slot in time.
-            Some(Mechanism::Breakpoints { .. }) => {
-                (setting.is_following && self.interpreter.awaits_results()).into()
-            }
-        }
+        let address = self.plan.first_function(Purpose::Unmap)?;
+        has_slot.then_some(Trap { address, place: None, kind: ProbeKind::Hold })
     }
 
     /// Adds a uprobe for where the thread's step or wait will return to.
-    fn learn_return(&mut self, tid: u32, setting: Setting) {
-        let awaited =
-            self.interpreter.awaited_returns(tid).next().filter(|_| setting.slots().is_none());
+    fn learn_return(&mut self, tid: u32, sees_calls: bool) {
+        let awaited = self.plan.interpreter.awaited_returns(tid).next();
         let Some(address) = awaited.filter(|address| !self.returns.contains_key(address)) else {
             return;
         };
-        let Some(place) = code_at(tid, address) else { return self.interpreter.forget_thread(tid) };
+        let Some(place) = code_at(tid, address) else {
+            return self.plan.interpreter.forget_thread(tid);
+        };
         // The return from a step inside another is a phase boundary. And where calls are seen by
         // stopping at them, a thread that was let run through its step must be caught again.
-        let holds = self.interpreter.depth(tid) > 1 || !setting.backend.capabilities().sees_calls;
+        let holds = self.plan.interpreter.depth(tid) > 1 || !sees_calls;
         let kind = if holds { ProbeKind::Hold } else { ProbeKind::Pass };
         self.returns.insert(address, Trap { address, place: Some(place), kind });
     }
-
-    fn section_functions(&self) -> impl Iterator<Item = (SectionFunction, u64)> {
-        let first = Purpose::Section(SectionFunction { pair: 0, ends: false });
-        self.functions.range((first, 0)..).map_while(|(&(purpose, address), _)| match purpose {
-            Purpose::Section(function) => Some((function, address)),
-            _ => None,
-        })
-    }
-
-    fn recipe_functions<'a>(&self, recipes: &'a [Recipe]) -> Vec<Function<'a>> {
-        let functions = self.functions.keys().filter_map(|&(purpose, address)| match purpose {
-            Purpose::Recipe { recipe, .. } => Some(Function { address, recipe: &recipes[recipe] }),
-            Purpose::Section(_) | Purpose::Route | Purpose::Unmap | Purpose::Exit => None,
-        });
-        functions.collect()
-    }
-}
-
-fn is_loader(recipe: &Recipe) -> bool {
-    matches!(&recipe.effect, Effect::Enter(phase) if PhaseRole::of(phase) == PhaseRole::Loading)
 }
 
 fn unless_gone(outcome: io::Result<()>) -> io::Result<()> {

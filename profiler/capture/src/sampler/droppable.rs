@@ -13,7 +13,7 @@ use procfs::process::{MMPermissions, MemoryMap};
 use rangemap::RangeSet;
 
 use super::page_tables;
-use crate::{process_table::ProcessTable, waits::Waits};
+use crate::{contact::waits::Waits, process_table::ProcessTable};
 
 const GONE: &str = "the process was ending";
 /// Each costs a call by the target.

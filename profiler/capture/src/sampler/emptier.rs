@@ -12,11 +12,11 @@ use faultscope_trace::Fact;
 
 use super::{Sampler, droppable::Droppable};
 use crate::{
-    holds::Holds,
+    contact::{Tether, waits},
     process_table::ProcessTable,
     recorder::Recorder,
+    scene::Scene,
     target::injection::{self, Outcome},
-    waits::{self, Waits},
 };
 
 /// For the sender of a marker to settle down to wait for its answer. Each pause is one longer.
@@ -66,15 +66,13 @@ impl Emptier {
     /// Asks a thread of each process to stop, unless one is stopping anyway.
     pub fn want_all(
         &mut self,
-        is_followed: bool,
-        table: &ProcessTable,
-        holds: &Holds,
-        recorder: &mut Recorder,
+        Tether { contact, holds, .. }: &Tether,
+        Scene { table, recorder, .. }: &mut Scene,
     ) {
         if !self.is_on {
             return;
         }
-        if !is_followed {
+        if !contact.is_following() {
             return not_emptied("that needs ptrace", recorder);
         }
         for pid in table.pids_with_models() {
@@ -112,11 +110,9 @@ impl Emptier {
     pub fn empty_if_wanted(
         &mut self,
         (tid, stop): (u32, Stop),
-        table: &ProcessTable,
         sampler: &Sampler,
-        holds: &mut Holds,
-        waits: &mut Waits,
-        recorder: &mut Recorder,
+        Tether { holds, waits, .. }: &mut Tether,
+        Scene { table, recorder, .. }: &mut Scene,
     ) -> Option<Change> {
         let pid = table.pid_of(tid).filter(|pid| self.wanted.contains(pid))?;
         if !matches!(stop, Stop::Hold | Stop::Interrupted) {

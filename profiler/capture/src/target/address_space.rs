@@ -73,3 +73,19 @@ impl AddressSpace {
         Some(self.0.first_range_value()?.0.start..self.0.last_range_value()?.0.end)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_is_left_of_a_mapping_keeps_its_offsets() {
+        let mut whole = AddressSpace::default();
+        whole.map(100..200, Place { file: 0, offset: 1000 });
+        let mut split = whole.clone();
+        assert_eq!(split.unmap(120..150), [Extent::new(0, 1020..1050)]);
+        assert_eq!([149, 150].map(|at| split.place(at).map(|own| own.offset)), [None, Some(1050)]);
+        assert_eq!(whole.missing_from(&split), [(120..150, Place { file: 0, offset: 1020 })]);
+        assert_eq!((split.missing_from(&whole), split.hull()), (Vec::new(), Some(100..200)));
+    }
+}

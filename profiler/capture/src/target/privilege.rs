@@ -10,6 +10,9 @@ use std::{
 use faultscope_sys::proc;
 use nix::sys::statvfs::{FsFlags, statvfs};
 
+pub const UNSEEN: &str =
+    "the target ran a program with privileges of its own, of which nothing is seen; use sudo";
+
 /// Whether the process runs with other ids than those of whoever started it.
 pub fn is_set_id(pid: u32) -> bool {
     let status = proc::text(pid, "status").unwrap_or_default();

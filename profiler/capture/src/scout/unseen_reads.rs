@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use faultscope_sys::proc;
 
-use super::process_table::ProcessTable;
+use crate::process_table::ProcessTable;
 
 /// Less than this is requests and headers, even while a model is open.
 const LEAST_WITH_MODEL_BYTES: u64 = 1 << 20;

@@ -5,9 +5,8 @@ use faultscope_trace::{Memory, RefusedLock, SystemMemory};
 use nix::errno::Errno;
 use procfs::{
     Current, FromRead, Meminfo,
-    process::{LimitValue, Limits, MMapPath, Status},
+    process::{LimitValue, Limits, Status},
 };
-use rangemap::RangeMap;
 
 /// The unit of the sizes in a task's status.
 const KIB: u64 = 1 << 10;
@@ -86,36 +85,6 @@ fn lock_limit(tid: u32) -> Option<u64> {
 /// The text is read here because `procfs` would refuse a task name that is not UTF-8.
 fn parse<T: FromRead>(tid: u32, entry: &str) -> Option<T> {
     T::from_read(proc::text(tid, entry).ok()?.as_bytes()).ok()
-}
-
-/// Which of a process's addresses come back from swap, rather than from a file.
-#[derive(Default)]
-pub struct Swap(RangeMap<u64, bool>);
-
-impl Swap {
-    pub fn exists() -> bool {
-        !Meminfo::current().is_ok_and(|info| info.swap_total == 0)
-    }
-
-    pub fn backs(&mut self, tid: u32, address: u64) -> bool {
-        if !self.0.contains_key(&address) {
-            let maps = proc::memory_maps(tid).unwrap_or_default().into_iter();
-            let in_memory = |name: &std::path::Path| {
-                let name = name.to_string_lossy();
-                ["/dev/zero", "/dev/shm/", "/dev/ashmem", "/memfd:"]
-                    .iter()
-                    .any(|start| name.starts_with(start))
-            };
-            self.0 = maps
-                .map(|map| {
-                    let is_file = matches!(&map.pathname, MMapPath::Path(name) if !in_memory(name));
-                    (map.address.0..map.address.1, !is_file)
-                })
-                .collect();
-        }
-        // A mapping that is gone already was most likely a buffer.
-        self.0.get(&address).copied().unwrap_or(true)
-    }
 }
 
 #[cfg(test)]

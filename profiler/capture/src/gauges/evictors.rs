@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashMap};
 use faultscope_sys::proc;
 use faultscope_trace::Fact;
 
-use super::{process_table::ProcessTable, recorder::Recorder};
+use crate::{process_table::ProcessTable, recorder::Recorder};
 
 /// Tasks end unseen, so the names are forgotten when there are this many.
 const MAX_NAMES: usize = 1024;

@@ -1,32 +1,17 @@
-//! Running totals that are read from /proc: the kernel's counts, and the target's memory.
+//! Readings of the target's memory, with the heap's peaks between them.
 
-use std::{collections::HashMap, ops::Range};
+use std::collections::HashMap;
 
 use faultscope_sys::clock::now_ns;
-use faultscope_trace::{Fact, KernelCounts, Memory, RefusedLock, Rusage};
-use rangemap::RangeSet;
+use faultscope_trace::{Fact, Memory};
 
-use super::{
-    gpu::GpuMemory, memory, probes::Caller, process_table::ProcessTable, recorder::Recorder,
-    target::counters,
-};
+use super::memory;
+use crate::{gpu::GpuMemory, probes::Caller, process_table::ProcessTable, recorder::Recorder};
 
 const MEMORY_EVERY_NS: u64 = 200_000_000;
 /// Between two recorded readings, a heap that has grown by this much is recorded too.
 const NOTABLE_GROWTH_BYTES: u64 = 1 << 20;
 const WATCH_EVERY_NS: u64 = 50_000_000;
-/// Less than this in all is a key or a buffer, not weights.
-const MIN_LOCK_BYTES: u64 = 1 << 20;
-const MAX_REFUSED_LOCKS: usize = 64;
-
-/// `ended` is the first process's final count. A process's counters take in those of each child
-/// that it waits for.
-pub fn record_kernel_counts(table: &ProcessTable, ended: Option<Rusage>, recorder: &mut Recorder) {
-    let running = table.pids().into_iter().filter_map(counters::of_running);
-    if let Some(counts) = running.chain(ended).map(KernelCounts::from).reduce(KernelCounts::plus) {
-        recorder.fact(Fact::KernelCounts(counts));
-    }
-}
 
 #[derive(Clone, Copy)]
 struct Reading {
@@ -117,45 +102,4 @@ fn peak_between(before: Reading, now: Reading) -> Memory {
     let is_new_mark = now.high_water_bytes > before.high_water_bytes;
     let heap_bytes = if is_new_mark { now.high_water_bytes.saturating_sub(others) } else { 0 };
     Memory { anonymous_bytes: now.memory.anonymous_bytes.max(heap_bytes), ..now.memory }
-}
-
-#[derive(Default)]
-pub struct LockLog {
-    recorded: usize,
-    /// The small calls together, and the addresses that they asked for.
-    small: Option<RefusedLock>,
-    small_addresses: RangeSet<u64>,
-}
-
-impl LockLog {
-    /// `mlockall` has no addresses.
-    pub fn refused(
-        &mut self,
-        tid: u32,
-        addresses: Option<Range<u64>>,
-        error: i32,
-        recorder: &mut Recorder,
-    ) {
-        let length = addresses.as_ref().map(|addresses| addresses.end - addresses.start);
-        let lock = || memory::refused_lock(tid, length, error);
-        match addresses.filter(|_| length < Some(MIN_LOCK_BYTES)) {
-            Some(addresses) if addresses.is_empty() => {}
-            Some(addresses) => {
-                *self.small.get_or_insert_with(lock).calls.get_or_insert(0) += 1;
-                self.small_addresses.insert(addresses);
-            }
-            None if self.recorded < MAX_REFUSED_LOCKS => {
-                self.recorded += 1;
-                recorder.fact(Fact::LockRefused(lock()));
-            }
-            None => {}
-        }
-    }
-
-    pub fn finish(&mut self, recorder: &mut Recorder) {
-        let asked_bytes = self.small_addresses.iter().map(|range| range.end - range.start).sum();
-        if let Some(lock) = self.small.take().filter(|_| asked_bytes >= MIN_LOCK_BYTES) {
-            recorder.fact(Fact::LockRefused(RefusedLock { asked_bytes, ..lock }));
-        }
-    }
 }

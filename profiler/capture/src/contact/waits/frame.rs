@@ -4,7 +4,7 @@ use libc::user_regs_struct as Registers;
 use nix::{sys::ptrace, unistd::Pid};
 
 /// The length of the instruction that makes a call.
-const CALL_BYTES: u64 = if cfg!(target_arch = "x86_64") { 2 } else { 4 };
+pub const CALL_BYTES: u64 = if cfg!(target_arch = "x86_64") { 2 } else { 4 };
 
 pub struct Frame {
     thread: Pid,
@@ -51,12 +51,11 @@ impl Frame {
         self.store();
     }
 
-    /// Has the thread make the call again. Gives the address that it then stands at.
-    pub fn rewind(mut self, number: u64, _first_argument: u64) -> u64 {
+    /// Has the thread make the call again.
+    pub fn rewind(mut self, number: u64, _first_argument: u64) {
         let rip = self.saved.rip - CALL_BYTES;
         self.saved = Registers { rip, rax: number, orig_rax: u64::MAX, ..self.saved };
         self.store();
-        rip
     }
 
     /// Has a rewound call return this instead.
@@ -98,12 +97,11 @@ impl Frame {
         };
     }
 
-    /// Has the thread make the call again. Gives the address that it then stands at.
-    pub fn rewind(mut self, _number: u64, first_argument: u64) -> u64 {
+    /// Has the thread make the call again.
+    pub fn rewind(mut self, _number: u64, first_argument: u64) {
         let pc = self.saved.pc - CALL_BYTES;
         (self.saved.pc, self.saved.regs[0]) = (pc, first_argument);
         self.store();
-        pc
     }
 
     /// Has a rewound call return this instead.

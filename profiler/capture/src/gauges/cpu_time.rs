@@ -6,7 +6,7 @@ use faultscope_sys::proc;
 use faultscope_trace::{CpuTime, Fact};
 use nix::{time::clock_getcpuclockid, unistd::Pid};
 
-use super::{process_table::ProcessTable, recorder::Recorder};
+use crate::{process_table::ProcessTable, recorder::Recorder};
 
 #[derive(Default)]
 pub struct CpuLog {

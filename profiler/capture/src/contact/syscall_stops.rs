@@ -7,6 +7,8 @@
 
 use std::collections::{HashMap, HashSet};
 
+use faultscope_sys::ptrace::Until;
+
 const SCHEDULING_CALLS: [libc::c_long; 2] = [libc::SYS_futex, libc::SYS_sched_yield];
 const SCHEDULING_CALLS_BEFORE_RELEASE: u32 = 32;
 
@@ -25,6 +27,12 @@ pub struct CallContext {
     pub hears_markers: bool,
     /// The thread is in a step, and will be held when that returns.
     pub is_in_step: bool,
+}
+
+pub struct Resume {
+    pub until: Until,
+    /// The thread's calls go unseen until something stops it again.
+    pub has_gap: bool,
 }
 
 #[derive(Default)]
@@ -82,16 +90,28 @@ impl SyscallStops {
         }
     }
 
-    /// The thread is stopped, and in no step.
-    pub fn note_outside_step(&mut self, tid: u32) {
+    /// How a stopped thread goes on. `repeats_wait` says that the end of its call must be seen, and
+    /// `owes_step` that it must single-step past an arm64 breakpoint first.
+    pub fn resume(
+        &mut self,
+        tid: u32,
+        is_in_step: bool,
+        repeats_wait: bool,
+        owes_step: bool,
+    ) -> Resume {
         if let Some(thread) = self.threads.get_mut(&tid) {
-            thread.is_released_for_step = false;
+            thread.is_released_for_step &= is_in_step;
         }
-    }
-
-    /// The thread is about to run for a moment without stopping at its calls.
-    pub fn note_gap(&mut self, pid: u32) {
-        self.briefly_unseen.insert(pid);
+        let stops_at_calls = self.should_stop(tid) || repeats_wait;
+        let until = match () {
+            () if owes_step => Until::OwedStep,
+            () if stops_at_calls => Until::NextSyscall,
+            () => Until::NextEvent,
+        };
+        // A thread cannot be both single-stepped and stopped at its calls.
+        let has_gap = owes_step && stops_at_calls;
+        self.briefly_unseen.extend(self.threads.get(&tid).filter(|_| has_gap).map(|own| own.pid));
+        Resume { until, has_gap }
     }
 
     pub fn should_stop(&self, tid: u32) -> bool {
@@ -193,7 +213,9 @@ mod tests {
             let stopping = [1, 2].map(|tid| call_in_step(&mut stops, tid, libc::SYS_futex));
             assert_eq!(stopping, [round < SCHEDULING_CALLS_BEFORE_RELEASE, true]);
         }
-        stops.note_outside_step(1);
+        assert!(matches!(stops.resume(1, true, false, false).until, Until::NextEvent));
+        assert!(matches!(stops.resume(1, false, false, false).until, Until::NextSyscall));
+        assert!(stops.resume(2, true, false, true).has_gap && stops.has_unseen_calls(2));
         assert!(stops.should_stop(1) && stops.has_unseen_calls(1));
         assert!(call_in_step(&mut stops, 1, libc::SYS_mmap));
         assert!(!call_in_step(&mut stops, 1, libc::SYS_futex));

@@ -1,0 +1,57 @@
+//! Totals that are read now and then, rather than followed event by event.
+
+pub mod cpu_time;
+mod evictors;
+mod locks;
+pub mod memory;
+mod memory_log;
+
+use std::collections::HashMap;
+
+use cpu_time::CpuLog;
+use evictors::Evictors;
+use faultscope_trace::{Fact, KernelCounts, Rusage};
+use locks::LockLog;
+use memory_log::MemoryLog;
+
+use crate::{gpu::GpuUse, scene::Scene, target::counters};
+
+#[derive(Default)]
+pub struct Gauges {
+    pub memory: MemoryLog,
+    pub cpu: CpuLog,
+    pub locks: LockLog,
+    pub evictors: Evictors,
+    recorded_losses: HashMap<&'static str, u64>,
+}
+
+impl Gauges {
+    pub fn gpu(&mut self) -> &mut GpuUse {
+        &mut self.memory.gpu.usage
+    }
+
+    /// Also records who has evicted since the last time, which the memory helps to explain.
+    pub fn record_memory(&mut self, Scene { table, recorder, .. }: &mut Scene) {
+        self.evictors.record(recorder);
+        self.memory.record(table, recorder);
+    }
+
+    pub fn record_losses(&mut self, Scene { backend, recorder, .. }: &mut Scene) {
+        for (cause, total) in backend.losses() {
+            let recorded = self.recorded_losses.entry(cause).or_default();
+            if total > *recorded {
+                let count = total - std::mem::replace(recorded, total);
+                recorder.fact(Fact::Lost { cause: cause.to_owned(), count });
+            }
+        }
+    }
+}
+
+/// `ended` is the first process's final count. A process's counters include those of each child
+/// that it has waited for.
+pub fn record_kernel_counts(ended: Option<Rusage>, scene: &mut Scene) {
+    let running = scene.table.pids().into_iter().filter_map(counters::of_running);
+    if let Some(counts) = running.chain(ended).map(KernelCounts::from).reduce(KernelCounts::plus) {
+        scene.recorder.fact(Fact::KernelCounts(counts));
+    }
+}

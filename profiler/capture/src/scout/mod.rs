@@ -1,0 +1,72 @@
+//! Finds the threads, mappings and reads that neither ptrace nor a kernel program reports.
+
+mod lookout;
+mod unseen_reads;
+
+use std::{collections::HashSet, iter::Peekable, vec::IntoIter};
+
+use faultscope_sys::proc;
+pub use lookout::{Lookout, SamplePace};
+use unseen_reads::UnseenReads;
+
+use crate::{
+    backend::{Changes, Observation},
+    contact::Contact,
+    probes::Caller,
+    process_table::ProcessTable,
+};
+
+pub struct Scout {
+    /// perf's records of new threads and mappings, where they are needed and allowed.
+    pub changes: Option<Changes>,
+    pub lookout: Lookout,
+    pub reads: UnseenReads,
+}
+
+impl Scout {
+    pub fn new(needs_changes: bool) -> Self {
+        let changes = needs_changes.then(|| Changes::open().ok()).flatten();
+        Self { changes, lookout: Lookout::default(), reads: UnseenReads::default() }
+    }
+
+    pub fn watch_thread(&mut self, tid: u32, contact: &Contact) {
+        if let Some(changes) = self.changes.as_mut().filter(|_| !contact.is_following()) {
+            // The regular looks still find its mappings, and say that they came late.
+            let _ = changes.watch_thread(tid);
+        }
+    }
+
+    /// The earliest change or probe hit up to `time_ns`. The two come on rings of their own.
+    pub fn next_until(
+        &mut self,
+        time_ns: u64,
+        hits: &mut Peekable<IntoIter<Observation>>,
+    ) -> Option<Observation> {
+        let until_ns = hits.peek().map_or(time_ns, |hit| hit.time_ns.min(time_ns));
+        let change = self.changes.as_mut().and_then(|changes| changes.next_until(until_ns));
+        change.or_else(|| hits.next_if(|hit| hit.time_ns <= time_ns))
+    }
+}
+
+/// The threads of the target and of its children that the table lacks. Without `every_thread`, only
+/// each process's first.
+pub fn unknown_relatives(table: &ProcessTable, every_thread: bool) -> Vec<Caller> {
+    let (mut family, mut unknown) = (HashSet::<u32>::from_iter(table.pids()), Vec::new());
+    let everyone = procfs::process::all_processes().into_iter().flatten().flatten();
+    for pid in everyone.map(|process| process.pid as u32).filter(|&pid| pid != std::process::id()) {
+        let parent = || proc::status_number(pid, "PPid");
+        if family.contains(&pid) || parent().is_some_and(|parent| family.contains(&parent)) {
+            family.insert(pid);
+            let tids = if every_thread { proc::numbers(pid, "task") } else { vec![pid] };
+            let new = tids.into_iter().filter(|&tid| table.pid_of(tid).is_none());
+            unknown.extend(new.map(|tid| Caller { pid, tid }));
+        }
+    }
+    unknown
+}
+
+/// The process's threads, other than its first, that have ended without the table's knowing.
+pub fn ended_threads(pid: u32, table: &ProcessTable) -> Vec<u32> {
+    let is_gone = |&tid: &u32| tid != pid && !proc::path(pid, format_args!("task/{tid}")).exists();
+    table.running_threads(pid).filter(is_gone).collect()
+}

@@ -1,0 +1,198 @@
+//! What the target's calls and mappings show of its models and its code.
+
+use std::ops::Range;
+
+use faultscope_engines::name;
+use faultscope_phases::Cue;
+use faultscope_sys::clock::now_ns;
+use faultscope_trace::{Fact, WaitKind};
+
+use super::Session;
+use crate::{
+    backend::calls::Call,
+    contact::Contact,
+    files::{FileFollower, FileNews, ordinary_code},
+    probes::Caller,
+    scene::Scene,
+};
+
+impl Session {
+    /// For a thread that has run on since its call. Its descriptors may stand for other files by
+    /// now, so a change to its mappings is looked up in /proc, and a read is not followed.
+    pub(super) fn follow_late_call(&mut self, tid: u32, time: Range<u64>, slept: bool, call: Call) {
+        let Some(pid) = self.scene.table.pid_of(tid) else { return };
+        let may_remap = match &call {
+            Call::Mapped { source: Some(_), .. } => true,
+            Call::Mapped { addresses, .. }
+            | Call::Unmapped { addresses }
+            | Call::Moved { from: addresses, .. } => {
+                !self.scene.table.extents(pid, addresses).is_empty()
+            }
+            _ => false,
+        };
+        if may_remap && self.scout.lookout.takes_survey(pid, time.end, now_ns()) {
+            self.survey(tid);
+        }
+        let call = match call {
+            Call::Mapped { addresses, source: Some(source) } if source.populated => {
+                Call::Populated { addresses, kind: WaitKind::Populate }
+            }
+            Call::Opened { .. }
+            | Call::Closed { .. }
+            | Call::Populated { .. }
+            | Call::AdvisedRandom { .. }
+            | Call::LockRefused { .. } => call,
+            _ => return,
+        };
+        self.follow_files(tid, |files| files.call(time, slept, call));
+    }
+
+    /// Whether the process may have mapped or unmapped a model unseen.
+    pub(super) fn has_unseen_calls(&self, pid: u32) -> bool {
+        let is_watched =
+            self.tether.contact.is_following() || self.scene.backend.capabilities().sees_calls;
+        !is_watched || self.tether.has_skipped_calls(pid)
+    }
+
+    pub(super) fn catch_up_with(&mut self, pid: u32) {
+        let Some(tid) = self.scene.table.running_threads(pid).next() else { return };
+        self.survey(tid);
+        if matches!(self.tether.contact, Contact::Trailing)
+            && self.scout.reads.look(pid, &self.scene.table)
+            && !self.scene.models.is_empty()
+        {
+            self.scene.recorder.fact(Fact::CallsUnseen);
+            let reason = "the target read files while it was not stopped at its calls";
+            self.sets.miss_reads(reason, &mut self.scene);
+        }
+    }
+
+    /// Learns from /proc what the thread's process runs, and has open and mapped.
+    pub(super) fn survey(&mut self, tid: u32) {
+        let Some(pid) = self.scene.table.pid_of(tid) else { return };
+        self.phases.probes.note_program(pid);
+        let is_late = self.tether.has_skipped_calls(pid);
+        self.follow_files(tid, |files| files.survey(is_late));
+    }
+
+    pub(super) fn follow_files(
+        &mut self,
+        tid: u32,
+        act: impl FnOnce(FileFollower) -> Vec<FileNews>,
+    ) {
+        let Some(pid) = self.scene.table.pid_of(tid) else { return };
+        let (caller, mut may_change_traps, mut is_news) = (Caller { pid, tid }, false, false);
+        for news in act(FileFollower::new(caller, &mut self.scene)) {
+            is_news |= matches!(
+                news,
+                FileNews::CodeMapped { .. } | FileNews::ModelMapped | FileNews::Read { .. }
+            );
+            may_change_traps |= matches!(
+                news,
+                FileNews::CodeMapped { .. } | FileNews::ModelOpened { is_new: true, .. }
+            );
+            self.pass_on(caller, news);
+        }
+        if may_change_traps {
+            self.update_probes(caller);
+        }
+        if is_news {
+            self.tether.note_news();
+        }
+    }
+
+    fn pass_on(&mut self, caller: Caller, news: FileNews) {
+        let Caller { pid, tid } = caller;
+        let Scene { backend, table, models, recorder } = &mut self.scene;
+        match news {
+            FileNews::CodeMapped { link, addresses, offset } => {
+                let stacks = self.faults.stacks.as_mut().map(|stacks| stacks.forget(pid));
+                let is_engine = self.phases.probes.code_mapped(pid, &link, &addresses, offset);
+                // A stack's frames need every library, and a model may be part of a program.
+                let is_needed = is_engine || stacks.is_some() || models.known(&link).is_some();
+                if matches!(self.tether.contact, Contact::Catching(_)) && !is_needed {
+                    ordinary_code(&link).into_iter().for_each(|code| backend.pass_over(&code));
+                }
+            }
+            FileNews::ModelOpened { is_new, is_guessed } => {
+                let (keeps_up, is_launched) =
+                    (self.tether.contact.keeps_up(), self.root.is_launched);
+                self.tether.calls.note_model_use(tid);
+                self.guard(pid);
+                if is_new && keeps_up {
+                    self.sets.copies.model_opened(caller);
+                    self.phases.probes.expect_copies(pid);
+                }
+                if !is_guessed && self.phases.begins_load(pid, is_new, is_launched, keeps_up) {
+                    self.probed_cue(now_ns(), keeps_up, Cue::enter(name::LOAD));
+                }
+            }
+            FileNews::ModelMapped => {
+                self.tether.calls.note_model_use(tid);
+                self.sets.copies.model_mapped(pid);
+                self.gauges.memory.note_mapping(table, recorder);
+                self.guard(pid);
+            }
+            // What populate mapped was not used yet. The thread is stopped after that call anyway.
+            FileNews::Populated(extent) => {
+                if self.phases.is_loading() {
+                    self.sets.mappings.after_populate(tid, extent, table, recorder);
+                }
+                self.sets.emptier.want(pid);
+            }
+            FileNews::Unmapped(extents) => {
+                self.sets.mappings.after_unmap(tid, &extents, recorder);
+                if !extents.is_empty() {
+                    self.model_released(caller, extents.iter().map(|extent| extent.length).sum());
+                }
+            }
+            FileNews::ModelClosed => self.model_released(caller, 0),
+            FileNews::Read { destination, extent } => {
+                if self.phases.probes.is_in_step(caller) {
+                    self.tether.calls.note_read_in_step(tid);
+                }
+                self.sets.copies.read(pid, destination, extent);
+                self.guard_copies(pid);
+            }
+            FileNews::Freed(addresses) => self.sets.copies.freed(pid, addresses),
+            FileNews::Aged(addresses) => self.sets.mappings.note_aged(pid, addresses, table),
+            FileNews::GpuOpened(device) => self.gauges.gpu().opened(device, recorder),
+            FileNews::LibraryLoaded(name) => {
+                self.gauges.gpu().library_loaded(&name, &models.engines, recorder)
+            }
+            FileNews::LockRefused { addresses, error } => {
+                self.gauges.locks.refused(tid, addresses, error, recorder)
+            }
+        }
+    }
+
+    fn model_released(&mut self, caller: Caller, unmapped_bytes: u64) {
+        if self.phases.is_loading() {
+            let has_models = self.scene.table.has_models(caller.pid);
+            self.sets.copies.model_released(caller, unmapped_bytes, has_models);
+            self.guard_copies(caller.pid);
+        }
+    }
+
+    /// Makes sure that the process is sampled before it frees a copy.
+    pub(super) fn guard_copies(&mut self, pid: u32) {
+        if self.sets.watch_copies(pid, &mut self.scene) {
+            self.guard(pid);
+        }
+    }
+
+    /// Makes sure that the process is sampled before it unmaps a model, and before it exits.
+    pub(super) fn guard(&mut self, pid: u32) {
+        if matches!(self.tether.contact, Contact::Catching(_))
+            && self.phases.probes.guard(pid, &*self.scene.backend)
+        {
+            let tid = self.scene.table.running_threads(pid).next().unwrap_or(pid);
+            self.follow_files(tid, |files| files.survey_code());
+        }
+    }
+
+    pub(super) fn update_probes(&mut self, caller: Caller) {
+        let has_device = self.gauges.gpu().has_device();
+        self.phases.probes.update(caller, &self.phases.tracker, has_device, &mut self.scene);
+    }
+}

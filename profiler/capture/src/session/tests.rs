@@ -1,0 +1,91 @@
+//! A session on scripted observations, of a process that does not exist.
+
+use std::{io, os::fd::BorrowedFd, sync::mpsc};
+
+use faultscope_host::options::BackendKind;
+use faultscope_phases::Cue;
+use faultscope_trace::{EventKind, FileId, PhaseSource, Place};
+
+use super::*;
+use crate::{
+    backend::{Backend, CacheKey, Capabilities, Observation, Seen, tracefs::PageCacheEvents},
+    models::Models,
+    probes::Probes,
+    recorder::Recorder,
+    sections::Sections,
+};
+
+const PID: u32 = i32::MAX as u32;
+
+struct Script(std::vec::IntoIter<(u64, Seen)>);
+
+impl Backend for Script {
+    fn kind(&self) -> BackendKind {
+        BackendKind::Ebpf
+    }
+    fn capabilities(&self) -> Capabilities {
+        Capabilities { sees_faults: true, sees_calls: true }
+    }
+    fn page_cache_events(&self) -> Option<&PageCacheEvents> {
+        None
+    }
+    fn watch_thread(&mut self, _: u32, _: bool) -> io::Result<()> {
+        Ok(())
+    }
+    fn watch_file(&mut self, _: FileId, _: &std::fs::File, _: CacheKey) -> io::Result<()> {
+        Ok(())
+    }
+    fn wakeup_fd(&self) -> Option<BorrowedFd<'_>> {
+        None
+    }
+    fn next(&mut self) -> Option<Observation> {
+        let (time_ns, seen) = self.0.next()?;
+        Some(Observation { time_ns, tid: PID, slept: false, held: false, seen: Some(seen) })
+    }
+    fn stop(&mut self) {}
+    fn losses(&mut self) -> Vec<(&'static str, u64)> {
+        vec![("ring", 2)]
+    }
+}
+
+#[test]
+fn what_came_before_a_marker_is_recorded_before_its_phase_and_a_loss_only_once() {
+    let fault = |start_ns| Seen::Fault { start_ns, address: 0x1010, major: false, stack: None };
+    let script = vec![
+        (15, Seen::Inserted { file: 0, pages: 0..1 }),
+        (20, fault(Some(10))),
+        (40, fault(Some(30))),
+    ];
+    let (sink, events) = mpsc::channel();
+    let scene = Scene {
+        backend: Box::new(Script(script.into_iter())),
+        table: Default::default(),
+        models: Models::new(false, false, Default::default()),
+        recorder: Recorder::new(sink, 0),
+    };
+    let phases = PhaseFinder::new(
+        Probes::new(Default::default(), None, false, false),
+        Sections::new(Vec::new()),
+    );
+    let root = Root { pid: PID, is_launched: true, ..Root::default() };
+    let mut session = Session::new(root, Contact::Passive, scene, phases, WorkingSet::Off, false);
+    session.begin().unwrap();
+    session.scene.table.map(PID, 0x1000..0x2000, Place { file: 0, offset: 0 });
+    session.announced_cue(PhaseSource::Markers, Cue::enter("decode"));
+    session.gauges.record_losses(&mut session.scene);
+    session.finish(Outcome::default()).unwrap();
+    let told = events.iter().filter_map(|event| match event.kind {
+        EventKind::Inserted(_) => Some("inserted".to_owned()),
+        EventKind::Fault(fault) => Some(format!("at {}, {}", fault.place?.offset, fault.blocked)),
+        EventKind::Fact(fact) => match *fact {
+            Fact::Phase { name, .. } => Some(name),
+            Fact::Lost { count, .. } => Some(format!("lost {count}")),
+            _ => None,
+        },
+        _ => None,
+    });
+    assert_eq!(
+        Vec::from_iter(told),
+        ["inserted", "at 16, true", "at 16, false", "decode", "lost 2"]
+    );
+}

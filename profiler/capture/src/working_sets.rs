@@ -1,0 +1,90 @@
+//! Samples the use of the weights, in their mappings and in their copies together.
+
+use faultscope_host::options::WorkingSet;
+use faultscope_trace::Extent;
+
+use crate::{
+    backend::calls,
+    copies::Copies,
+    probes::Caller,
+    process_table::EVERYWHERE,
+    recorder::Recorder,
+    sampler::{Emptier, Sampler, page_tables::ProcPageTables},
+    scene::Scene,
+};
+
+pub struct WorkingSets {
+    pub mappings: Sampler,
+    pub copies: Copies,
+    pub emptier: Emptier,
+}
+
+impl WorkingSets {
+    pub fn new(kind: WorkingSet, keeps_up: bool, recorder: &mut Recorder) -> Self {
+        let page_tables = (kind != WorkingSet::Off).then(|| Box::new(ProcPageTables) as _);
+        let mappings = Sampler::new(page_tables, recorder);
+        let copies = Copies::new(keeps_up, mappings.is_on(), recorder);
+        Self { mappings, copies, emptier: Emptier::new(kind == WorkingSet::Pages, recorder) }
+    }
+
+    /// `arguments` are `munmap`'s. Gives whether the target's memory is worth reading now too.
+    pub fn before_unmap(&mut self, tid: u32, arguments: &[u64; 6], scene: &mut Scene) -> bool {
+        let addresses = calls::pages(arguments[0], arguments[1], procfs::page_size());
+        let Scene { table, recorder, backend, .. } = scene;
+        let frees_copies = table.pid_of(tid).is_some_and(|pid| {
+            self.copies.sample_leaving(Caller { pid, tid }, &addresses, table, recorder)
+        });
+        let unmaps_model = self.mappings.before_unmap(tid, &addresses, table, recorder);
+        if self.mappings.is_in_burst() {
+            backend.hold_after_unmap(false);
+            return false;
+        }
+        frees_copies || unmaps_model
+    }
+
+    pub fn before_exit(&mut self, caller: Caller, Scene { table, recorder, .. }: &mut Scene) {
+        self.copies.sample(caller, table, recorder);
+        self.mappings.sample_leaving(caller.tid, &EVERYWHERE, table, recorder);
+    }
+
+    /// Takes the samples that will have to do if the next unmap, or the end, comes unannounced.
+    pub fn sample_in_case(&mut self, is_loading: bool, Scene { table, recorder, .. }: &mut Scene) {
+        self.mappings.sample_in_case(table);
+        // While loading, a buffer that weights only pass through would be taken for their copy.
+        for pid in table.pids().into_iter().filter(|_| !is_loading) {
+            if let Some(tid) = table.running_threads(pid).next() {
+                self.copies.sample(Caller { pid, tid }, table, recorder);
+            }
+        }
+    }
+
+    /// Has the back end watch the addresses of the process's copies. Gives whether they are its first.
+    pub fn watch_copies(&mut self, pid: u32, scene: &mut Scene) -> bool {
+        let Some(addresses) = self.copies.guarded_addresses(pid) else { return false };
+        let before = scene.table.set_copies(pid, addresses.clone());
+        if before != Some(addresses) {
+            scene.update_watched_addresses();
+        }
+        before.is_none()
+    }
+
+    /// `unsampled` says why what the process used of its mappings is unknown, if it is.
+    pub fn drop_mappings(&mut self, pid: u32, unsampled: Option<&str>, scene: &mut Scene) {
+        let dropped = scene.table.drop_mappings(pid);
+        if let Some(reason) = unsampled.filter(|_| dropped.were_used) {
+            self.mappings.missed(&dropped.extents, reason, &mut scene.recorder);
+        }
+        scene.update_watched_addresses();
+    }
+
+    /// Says why any model may have been read unseen in the open span.
+    pub fn miss_reads(&mut self, reason: &str, scene: &mut Scene) {
+        let models = Vec::from_iter(scene.models.ids().map(|file| Extent::new(file, 0..0)));
+        self.mappings.missed(&models, reason, &mut scene.recorder);
+    }
+
+    pub fn forget_program(&mut self, pid: u32) {
+        self.emptier.forget_process(pid);
+        self.copies.forget_process(pid);
+    }
+}

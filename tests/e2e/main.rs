@@ -23,6 +23,7 @@ mod guessing;
 mod guest;
 mod harmless;
 mod importing;
+mod invented_engine;
 mod lifecycle;
 mod linking;
 mod loader;

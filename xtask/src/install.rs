@@ -5,9 +5,6 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
-/// Each before those that need it.
-const PACKAGES: [&str; 4] =
-    ["faultscope-ebpf", "faultscope-weights", "faultscope-workloads", "faultscope"];
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// Installs the last commit from git, and the working tree from packages.
@@ -25,7 +22,8 @@ pub fn run(sh: &Shell) -> Result<()> {
 fn check(sh: &Shell, repository: &Path, work: &Path) -> Result<()> {
     // The build folder is shared only to spare building every dependency twice.
     let target = repository.join("target");
-    let named = &PACKAGES.map(|name| format!("--package={name}"));
+    let packages = published_packages(sh)?;
+    let named = &Vec::from_iter(packages.iter().map(|name| format!("--package={name}")));
     cmd!(sh, "cargo package --locked --no-verify --allow-dirty --target-dir {target} {named...}")
         .run()?;
     // Cargo would take a build of the working tree for one of the commit, and the reverse.
@@ -37,17 +35,22 @@ fn check(sh: &Shell, repository: &Path, work: &Path) -> Result<()> {
     forget.run()?;
     try_out(sh, &work.join("from-git"))?;
 
-    let mut patches = Vec::new();
-    for name in PACKAGES {
+    for name in &packages {
         cmd!(sh, "tar -xf {target}/package/{name}-{VERSION}.crate").run()?;
-        patches.push(format!(
-            "--config=patch.crates-io.{name}.path='{}/{name}-{VERSION}'",
-            work.display()
-        ));
     }
-    let libraries = &patches[..PACKAGES.len() - 1];
+    let libraries = packages.iter().filter(|name| *name != "faultscope").map(|name| {
+        format!("--config=patch.crates-io.{name}.path='{}/{name}-{VERSION}'", work.display())
+    });
     cmd!(sh, "cargo install {libraries...} --path faultscope-{VERSION} --root from-packages --target-dir {target}").run()?;
     try_out(sh, &work.join("from-packages"))
+}
+
+fn published_packages(sh: &Shell) -> Result<Vec<String>> {
+    let metadata = cmd!(sh, "cargo metadata --no-deps --format-version 1").read()?;
+    let metadata: serde_json::Value = serde_json::from_str(&metadata)?;
+    let all = metadata["packages"].as_array().into_iter().flatten();
+    let published = all.filter(|package| package["publish"].is_null());
+    Ok(published.filter_map(|package| Some(package["name"].as_str()?.to_owned())).collect())
 }
 
 fn try_out(sh: &Shell, prefix: &Path) -> Result<()> {

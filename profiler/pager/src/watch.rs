@@ -104,7 +104,7 @@ impl<'a> Watch<'a> {
     fn refresh(&mut self) {
         self.refreshed_at = Instant::now();
         let Some(root) = self.root else { return };
-        self.has_ended = proc::text(root, "status").map_or(true, |text| text.contains("(zombie)"));
+        self.has_ended = proc::live_thread(root).is_none();
         let known = self.engine.take().and_then(|engine| Engine::of(engine.pid, self.keys));
         if known.is_none() && self.listed_at.elapsed() >= LIST_EVERY {
             (self.family, self.listed_at) = (family_of(root), Instant::now());

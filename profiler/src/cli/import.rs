@@ -81,7 +81,7 @@ fn zone_minutes(text: &str) -> Result<i32, &'static str> {
         .parse::<i32>()
         .ok()
         .filter(|hours| (-14..=14).contains(hours))
-        .zip(minutes.parse::<u8>().ok());
+        .zip(minutes.parse::<u8>().ok().filter(|&minutes| minutes < 60));
     let (hours, minutes) = parts.ok_or("expected an offset such as +02:00 or -8")?;
     Ok(hours * 60 + i32::from(minutes) * if text.starts_with('-') { -1 } else { 1 })
 }

@@ -37,7 +37,7 @@ fn models(reader: &mut dyn ReadSeek, size: u64, depth: u32) -> Result<Vec<Part>,
     let could_be = |name: &str, bytes| {
         bytes >= MIN_UNNAMED_BYTES || is_named_as_model(name.as_ref(), u64::MAX)
     };
-    for (name, bytes) in stored_entries(reader, size, could_be)? {
+    for (name, bytes) in stored_entries(reader, size, limits::ZIP_CANDIDATES, could_be)? {
         let size = bytes.end - bytes.start;
         let mut entry = Window::new(reader, bytes.clone())?;
         let head = read_head(&mut entry)?;
@@ -55,10 +55,11 @@ fn models(reader: &mut dyn ReadSeek, size: u64, depth: u32) -> Result<Vec<Part>,
     Ok(models)
 }
 
-/// The name and byte range of each uncompressed entry that is wanted, by its name and size.
+/// The name and byte range of up to `most` uncompressed entries that are wanted, by name and size.
 pub fn stored_entries(
     reader: &mut dyn ReadSeek,
     size: u64,
+    most: usize,
     is_wanted: impl Fn(&str, u64) -> bool,
 ) -> Result<Vec<(String, Range<u64>)>, Error> {
     let zip = Window::new(reader, 0..size)?;
@@ -73,7 +74,7 @@ pub fn stored_entries(
         if is_wanted(&name, entry.compressed_size_hint())
             && entry.compression_method() == CompressionMethod::STORE
             && name.len() <= limits::ZIP_NAME_BYTES
-            && found.len() < limits::ZIP_CANDIDATES
+            && found.len() < most
         {
             let data = archive.get_entry(entry.wayfinder()).map_err(invalid)?;
             let (start, end) = data.compressed_data_range();

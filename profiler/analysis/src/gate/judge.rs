@@ -121,6 +121,9 @@ fn compare(row: &Row, measure: Measure, limit: f64, side: Bound) -> Result<Strin
         Bound::Upper if measure.bound(row) == Some(Bound::Lower) => {
             Err(format!("{shown} is only a lower bound, so it may be over {allowed}"))
         }
+        Bound::Lower if measure.bound(row) == Some(Bound::Upper) => {
+            Err(format!("{shown} is only an upper bound, so it may be under {allowed}"))
+        }
         Bound::Upper => Ok(format!("{shown} ≤ {allowed}")),
         _ => Ok(format!("{shown} ≥ {allowed}")),
     }

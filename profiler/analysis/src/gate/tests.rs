@@ -193,3 +193,11 @@ fn nothing_that_may_be_a_limit_is_dropped_as_a_title() {
         titled.warnings
     );
 }
+
+#[test]
+fn an_upper_bound_cannot_show_that_a_minimum_is_met() {
+    let mut run = TraceBuilder::with_file(64 * MIB);
+    run.map().phase("decode").boundary_sample(32 * MIB, 0..32 * MIB);
+    let failed = failures("[phase.decode]\nmin.working_set_bytes = '8MiB'", &ended(run, 0));
+    assert!(failed[0].ends_with("is only an upper bound, so it may be under 8 MiB"), "{failed:?}");
+}

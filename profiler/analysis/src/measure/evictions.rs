@@ -1,6 +1,6 @@
 //! Groups evictions of weights into bursts and finds the task that caused each, in one pass.
 
-use std::{cmp::Reverse, collections::BTreeMap, ops::Range};
+use std::{collections::BTreeMap, ops::Range};
 
 use faultscope_phases::PhaseRole;
 use faultscope_text::units::Bytes;
@@ -78,9 +78,10 @@ impl EvictionLog {
             last.at_rest == at_rest && time_ns < last.time.end.saturating_add(PAUSE_NS)
         };
         if !self.bursts.last().is_some_and(continues) {
-            if self.bursts.len() >= MAX_BURSTS {
-                self.bursts.sort_by_key(|burst| Reverse(burst.bytes));
-                self.bursts.pop();
+            if self.bursts.len() >= MAX_BURSTS
+                && let Some(smallest) = (0..MAX_BURSTS).rev().min_by_key(|&at| self.bursts[at].bytes)
+            {
+                self.bursts.remove(smallest);
             }
             self.bursts.push(Burst {
                 time: time_ns..time_ns,

@@ -264,3 +264,14 @@ fn the_keys_of_a_version_1_trace_give_the_report_that_its_signals_would() {
         assert!(old == new && old != whole, "{signal:?}");
     }
 }
+
+#[test]
+fn an_evictor_is_named_for_the_latest_bursts_however_many_came_before() {
+    let mut run = TraceBuilder::with_file(64 * MIB);
+    for burst in 1..=20 {
+        run.at(burst * 2_000_000_000, Fact::StepEnd).evict(0..(burst + 1) * MIB);
+    }
+    run.push(Fact::Evictor { name: "cp".into(), is_target: false, bytes: (20 + 21) * MIB });
+    let named = run.report().evictions.into_iter().filter(|eviction| eviction.task.is_some());
+    assert_eq!(Vec::from_iter(named.map(|eviction| eviction.bytes / MIB)), [20, 21]);
+}

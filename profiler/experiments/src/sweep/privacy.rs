@@ -1,5 +1,7 @@
 //! Masks credentials and prompts in everything that a sweep stores in its folder.
 
+use faultscope_engines::recipe::Recipes;
+use faultscope_text::input;
 use faultscope_trace::masking::{self, Masked};
 use serde::{Deserialize, Serialize};
 
@@ -20,7 +22,7 @@ pub struct StoredWork {
 
 impl StoredWork {
     pub fn of(work: &Work) -> Self {
-        let [command, setup] = [&work.command, &work.setup].map(|words| Masked::of(words));
+        let [command, setup] = [&work.command, &work.setup].map(|words| masked(work, words));
         let trace = masked_options(&work.trace);
         let texts = Vec::from_iter([&command, &setup, &trace].into_iter().flat_map(Masked::texts));
         let texts_checksum = Some(checksum(&texts.join("\0")));
@@ -35,6 +37,17 @@ impl StoredWork {
     }
 }
 
+/// Also knows the secret options of the files that the sweep gives to `trace --recipe`.
+pub fn masked(work: &Work, words: &[String]) -> Masked {
+    let options = Vec::from_iter(work.trace.iter().flat_map(|word| word.splitn(2, '=')));
+    let paths = options.windows(2).filter(|pair| pair[0] == "--recipe").map(|pair| pair[1]);
+    // `trace` itself refuses a file that cannot be read.
+    let read = |path: &str| Recipes::parse(&input::text(path.as_ref()).ok()?, None).ok();
+    let mut recipes = Recipes::default();
+    paths.filter_map(read).for_each(|file| recipes.extend(file));
+    Masked::with(words, &recipes.engines)
+}
+
 fn masked_options(options: &[String]) -> Masked {
     Masked::of(&[&["trace".to_owned()], options].concat())
 }
@@ -42,7 +55,7 @@ fn masked_options(options: &[String]) -> Masked {
 /// Removes this point's credentials and prompts from text that its run printed.
 pub fn scrub(work: &Work, point: &Point, printed: &str) -> String {
     [&work.command, &work.setup].into_iter().fold(printed.to_owned(), |printed, words| {
-        Masked::of(&template::expand(words, point).unwrap_or(words.clone())).scrub(&printed)
+        masked(work, &template::expand(words, point).unwrap_or(words.clone())).scrub(&printed)
     })
 }
 
@@ -70,7 +83,7 @@ fn fills_private_word(work: &Work, point: &Point, axis: &str, value: &str) -> bo
     let marked = Point(marked.collect());
     !is_count
         && [&work.command, &work.setup].into_iter().any(|words| {
-            template::expand(words, &marked).is_ok_and(|words| Masked::of(&words).is_private(MARK))
+            template::expand(words, &marked).is_ok_and(|words| masked(work, &words).is_private(MARK))
         })
 }
 

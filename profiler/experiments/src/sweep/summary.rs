@@ -33,7 +33,7 @@ pub fn summarise(plan: &SweepPlan, points: &[Point], journal: &Journal, complete
     let axes = plan.axes.iter().map(|(name, _)| name.clone()).collect();
     Summary {
         schema_version: faultscope_analysis::SCHEMA_VERSION,
-        command: faultscope_trace::masking::command(&plan.work.command),
+        command: super::privacy::masked(&plan.work, &plan.work.command).words,
         axes,
         figures,
         captured: captured.map(str::to_owned).collect(),

@@ -25,7 +25,7 @@ pub fn begins(head: &[u8]) -> bool {
 
 pub fn read_tensors(reader: &mut dyn ReadSeek, size: u64) -> Result<Vec<Tensor>, Error> {
     let is_wanted = |name: &str, _| name.ends_with(PICKLE_NAME) || name.contains("/data/");
-    let entries = zip::stored_entries(reader, size, is_wanted)?;
+    let entries = zip::stored_entries(reader, size, usize::MAX, is_wanted)?;
     let (_, bytes) = (entries.iter().find(|(name, _)| name.ends_with(PICKLE_NAME)))
         .ok_or_else(|| Error::new("the PyTorch file has its data.pkl compressed"))?;
     let mut text = Vec::new();

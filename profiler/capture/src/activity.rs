@@ -1,4 +1,4 @@
-//! Tells a target that waits from one that works, where no call says which.
+//! Tells an idle target from a busy one by its CPU time and reads, where no probe shows which.
 
 use faultscope_phases::Cue;
 use faultscope_trace::Rusage;
@@ -6,7 +6,7 @@ use faultscope_trace::Rusage;
 /// Several of the kernel's 10 ms ticks, by which CPU time is counted.
 const READ_EVERY_NS: u64 = 250_000_000;
 /// A shorter pause, or a shorter burst such as answering a health check, changes nothing.
-const LEAST_STREAK_NS: u64 = 1_000_000_000;
+const MIN_STREAK_NS: u64 = 1_000_000_000;
 /// Shares of one CPU. Between the two, a target is neither quiet nor busy.
 const QUIET_SHARE: f64 = 0.05;
 const BUSY_SHARE: f64 = 0.25;
@@ -22,7 +22,7 @@ struct Totals {
 #[derive(Default)]
 pub struct Activity {
     last: Option<Totals>,
-    /// The cue that has been true of every interval since its own time.
+    /// The cue that has held for every interval since its `since_ns`.
     streak: Option<Cue>,
 }
 
@@ -32,7 +32,7 @@ impl Activity {
     }
 
     /// Takes each process's counters, and the model bytes loaded so far, which the counters miss on
-    /// FUSE. Gives a cue once the target has been quiet or busy for long.
+    /// FUSE. Returns a cue once the target has been quiet or busy for long.
     pub fn observe(
         &mut self,
         time_ns: u64,
@@ -56,7 +56,7 @@ impl Activity {
             _ => Some(Cue::Quiet { since_ns: last.time_ns }),
         };
         self.streak.clone().filter(|cue| {
-            matches!(cue, Cue::Quiet { since_ns } | Cue::Busy { since_ns } if time_ns - since_ns >= LEAST_STREAK_NS)
+            matches!(cue, Cue::Quiet { since_ns } | Cue::Busy { since_ns } if time_ns - since_ns >= MIN_STREAK_NS)
         })
     }
 }

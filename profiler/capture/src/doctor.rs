@@ -1,4 +1,4 @@
-//! What this device allows, found by trying each thing: no version number tells.
+//! Finds what this device allows by trying each feature, since version numbers do not show it.
 
 use std::{
     fs::File,
@@ -25,9 +25,9 @@ pub struct Diagnosis {
     pub uid: u32,
     pub root: bool,
     pub capabilities: Vec<Capability>,
-    /// What `--backend auto` takes.
+    /// The back end that `--backend auto` picks.
     pub backend: &'static str,
-    /// What that cannot see.
+    /// What that back end cannot see.
     pub shortfall: Option<String>,
     /// Why there would be no energy figures. A sensor is hardware, which no command unlocks.
     pub without_energy: Option<String>,
@@ -63,7 +63,7 @@ pub fn diagnose(package: Option<&Package>) -> Result<Diagnosis> {
         perf.as_ref().is_ok_and(|perf| backend::Backend::page_cache_events(perf).is_some());
     let page_cache =
         sees_page_cache.then_some(()).context("the filemap tracepoints cannot be opened");
-    // Where perf events are allowed, a lack of breakpoints is the hardware's.
+    // If perf events work and breakpoints do not, the hardware lacks them.
     let unlock_breakpoints = as_root.filter(|_| perf.is_err()).map(|_| Perf::unlock());
     let mut capabilities = vec![
         check("ebpf", "every event, at the least cost", Ebpf::load().map(drop), as_root),
@@ -112,7 +112,7 @@ fn try_simpleperf(package: &Package) -> Result<()> {
     Simpleperf::try_out(package.app()).context("the app may not be profileable")
 }
 
-/// On a copy of faultscope that only waits to write its help text.
+/// Attaches to a child faultscope that is blocked writing its help text to a full pipe.
 fn try_ptrace() -> Result<()> {
     let (_reader, mut full) = std::io::pipe()?;
     let capacity = nix::fcntl::fcntl(&full, nix::fcntl::FcntlArg::F_GETPIPE_SZ)?;

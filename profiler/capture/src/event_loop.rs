@@ -31,24 +31,24 @@ use super::{announcements::markers, progress::Progress, session::Session};
 const PROGRESS_EVERY: Duration = Duration::from_millis(100);
 /// At most this much of the run is lost if faultscope is killed.
 const FLUSH_EVERY: Duration = Duration::from_secs(1);
-/// Between asking the command to end and killing it.
+/// How long the command gets to exit after SIGTERM or SIGHUP, before it is killed.
 pub const GRACE: Duration = Duration::from_secs(5);
 
-/// The signals that the loop takes; every thread must block them.
+/// The signals that the loop reads from its signalfd. Every thread must block them.
 pub fn signals() -> SigSet {
     let always = [Signal::SIGCHLD, Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM];
-    // A blocked signal is queued even when it is ignored, as this one is under nohup.
+    // A blocked signal is queued even when it is ignored, as SIGHUP is under nohup.
     let is_ignored = proc::lists_signal(std::process::id(), "SigIgn", libc::SIGHUP);
     always.into_iter().chain((!is_ignored).then_some(Signal::SIGHUP)).collect()
 }
 
-/// Whether a signal that ends the recording has come while the loop was not there to take it.
+/// Whether a signal that ends the recording is pending. Used before and after the loop runs.
 pub fn is_interrupted() -> bool {
     let is_pending = |signal| proc::lists_signal(std::process::id(), "ShdPnd", signal as i32);
     signals().iter().filter(|&signal| signal != Signal::SIGCHLD).any(is_pending)
 }
 
-/// The terminal's keys signal the whole foreground group, which `timeout`, for one, leaves.
+/// Ctrl-C signals only the foreground process group, which programs such as `timeout` leave.
 fn is_in_own_group(pid: u32) -> bool {
     getpgid(Some(Pid::from_raw(pid as i32))) == Ok(getpgrp())
 }
@@ -71,7 +71,7 @@ pub struct EventLoop<'a> {
 
 impl EventLoop<'_> {
     /// Runs until the target ends or, if attached, until told to stop. `on_start` is called once
-    /// the target is really running. Gives the phases that the output announced.
+    /// the target is really running. Returns the phases that the output announced.
     pub fn run(self, on_start: impl FnOnce() -> Result<()>) -> Result<HashSet<String>> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         runtime.block_on(self.wait(on_start))
@@ -106,9 +106,9 @@ impl EventLoop<'_> {
             if session.root.end.is_some() || (launched.is_none() && session.is_over()) {
                 return Ok(announced);
             }
-            // The pace quickens when a model appears or its pages start to move.
-            drain_at = drain_at.min(Instant::now() + session.scene.backend.pace());
-            // A signal for the target, and whether it has had it already.
+            // The interval shortens when a model appears or its pages start to move.
+            drain_at = drain_at.min(Instant::now() + session.scene.backend.drain_interval());
+            // A signal to forward, and whether the terminal has already sent it to the target.
             let mut request = None;
             let until_expiry = session
                 .tether
@@ -158,7 +158,7 @@ impl EventLoop<'_> {
                     if on_start.is_none() {
                         session.watch_heap();
                     }
-                    drain_at = Instant::now() + session.scene.backend.pace();
+                    drain_at = Instant::now() + session.scene.backend.drain_interval();
                 }
                 () = sleep(until_expiry.unwrap_or_default()), if until_expiry.is_some() => {
                     session.tether.waits.end_overdue();
@@ -184,12 +184,12 @@ impl EventLoop<'_> {
             };
             let Some(pid) = launched else { return Ok(announced) };
             if !session.tether.contact.is_following() {
-                session.sample_in_case();
+                session.take_fallback_sample();
             }
             if !delivered {
                 let _ = kill(Pid::from_raw(pid as i32), signal);
             }
-            // Ctrl-C is the command's to interpret: an interactive engine uses it to interject.
+            // No SIGKILL follows Ctrl-C: an interactive engine uses it to interrupt a reply.
             if matches!(signal, Signal::SIGTERM | Signal::SIGHUP) {
                 deadline = Some((Instant::now() + GRACE, Signal::SIGKILL));
             }

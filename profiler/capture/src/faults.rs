@@ -1,4 +1,4 @@
-//! Says what a fault was on: a model, a copy in swap, or neither; and who called.
+//! Attributes each fault to a model, a copy in swap, or neither, and finds its call stack.
 
 use std::collections::HashMap;
 
@@ -22,7 +22,7 @@ pub struct FaultExplainer {
 }
 
 impl FaultExplainer {
-    /// Records what this back end cannot say of faults.
+    /// Records which details of faults this back end cannot provide.
     pub fn new(wants_stacks: bool, Scene { backend, recorder, .. }: &mut Scene) -> Self {
         let stacks = (wants_stacks && backend.record_stacks()).then(Stacks::default);
         if wants_stacks && stacks.is_none() {
@@ -80,7 +80,7 @@ impl FaultExplainer {
     }
 }
 
-/// Which of a process's addresses come back from swap, rather than from a file.
+/// Which of a process's addresses are backed by swap, rather than by a file.
 #[derive(Default)]
 struct Swap(RangeMap<u64, bool>);
 

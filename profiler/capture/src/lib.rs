@@ -65,7 +65,7 @@ pub struct Request {
     pub models: Vec<PathBuf>,
     pub cold: bool,
     pub memory_limit: Option<SizeOrShare>,
-    /// `None` asks for the best that works.
+    /// `None` picks the best back end that works here.
     pub backend: Option<BackendKind>,
     /// Never stop the target, nor ptrace it.
     pub is_passive: bool,
@@ -78,10 +78,10 @@ pub struct Request {
     pub pin: Option<PinSize>,
     pub power: PowerOptions,
     pub duration: Option<Duration>,
-    /// Keep only this much of the end.
+    /// Keep only the last part of the trace, of this length.
     pub keep: Option<Duration>,
     pub phase_method: PhaseMethod,
-    /// The user's own, which go before the built-in ones.
+    /// The user's recipes, which take precedence over the built-in ones.
     pub recipes: Recipes,
     pub output_rules: Vec<OutputRule>,
     /// Which ATrace sections are phases, besides those that always are.

@@ -20,7 +20,7 @@ impl Start {
         Self { pid, cgroup, oom_kills, counters: counters::of_running(pid) }
     }
 
-    /// `other_kills` are those in its cgroup that were not the target's.
+    /// `other_kills` counts the OOM kills in the cgroup that were not the target's.
     pub fn outcome(&self, session: &Session, is_limited: bool, other_kills: u64) -> Outcome {
         let status = session.root.end.map(|(status, _)| status);
         let signal =

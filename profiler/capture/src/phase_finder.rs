@@ -1,4 +1,4 @@
-//! The sources of cues inside the target, and the tracker that hears them.
+//! The sources of cues inside the target, and the tracker that turns cues into phases.
 
 use faultscope_engines::name;
 use faultscope_phases::{Cue, PhaseRole, Tracker};
@@ -44,9 +44,15 @@ impl PhaseFinder {
 
     /// Whether finding a model open in this process should begin `load`. `is_new` says that the
     /// opening itself was seen.
-    pub fn begins_load(&self, pid: u32, is_new: bool, is_launched: bool, keeps_up: bool) -> bool {
+    pub fn begins_load(
+        &self,
+        pid: u32,
+        is_new: bool,
+        is_launched: bool,
+        stops_at_calls: bool,
+    ) -> bool {
         // A probe may come too late for the loading function of a target that is not held.
-        let may_be_late = !keeps_up && self.probes.engine.is_probed() && self.is_loading();
+        let may_be_late = !stops_at_calls && self.probes.engine.is_probed() && self.is_loading();
         let is_first =
             is_new || (may_be_late && is_launched && self.tracker.phase() == name::STARTUP);
         is_first && (may_be_late || self.probes.loads_unseen(pid))
@@ -56,7 +62,7 @@ impl PhaseFinder {
         self.probes.engine.is_probed() && self.activity.is_due(time_ns)
     }
 
-    /// Gives a cue once the target has been quiet, or busy, for long.
+    /// Returns a cue once the target has been quiet, or busy, for long.
     pub fn read_activity(&mut self, time_ns: u64, scene: &Scene) -> Option<Cue> {
         let usage = Vec::from_iter(scene.table.pids().into_iter().filter_map(counters::of_running));
         self.activity.observe(time_ns, &usage, scene.recorder.totals.loaded_bytes)

@@ -26,13 +26,13 @@ impl PhaseSources {
     /// Called before the command is forked, since its output may have to be relayed.
     pub fn choose(request: &Request) -> Result<Self> {
         let mut recipes = request.recipes.clone();
-        // Whoever asks for phases from the output does not want the built-in recipes to outrank them.
+        // With `--phase-on`, the built-in recipes are left out, since their cues would outrank it.
         if request.output_rules.is_empty() {
             recipes.extend(Recipes::built_in());
         }
         let (mechanism, uprobe_trial) = mechanism_for(request)?;
         let mechanism = match request.pin {
-            Some(PinSize::Auto) => mechanism.map(Mechanism::sparing_a_slot),
+            Some(PinSize::Auto) => mechanism.map(Mechanism::leaving_a_slot_free),
             _ => mechanism,
         };
         let mut output_rules = request.output_rules.clone();

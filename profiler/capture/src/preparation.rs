@@ -1,4 +1,4 @@
-//! What can be settled, and refused, before anything is started.
+//! Checks and resolves a request before anything is started.
 
 use std::{fs::File, path::PathBuf};
 
@@ -16,7 +16,7 @@ use super::{Request, Target, phase_sources::PhaseSources};
 pub struct Preparation {
     /// The files that `--model` names, watched from the start.
     pub named_models: Vec<(File, PathBuf)>,
-    /// A limit does not bind pages that are charged to another cgroup, so it evicts too.
+    /// Also set by a memory limit, which would not apply to pages charged to another cgroup.
     pub evicts: bool,
     pub memory_limit_bytes: Option<u64>,
     pub phases: PhaseSources,
@@ -74,7 +74,7 @@ impl Preparation {
         })
     }
 
-    /// For when the models would be found too late: the command's calls go unseen, or it is pinned.
+    /// Opens the models among the command's arguments, for `--pin` or when syscalls go unseen.
     pub fn models_in_command(&self, request: &Request) -> Vec<(File, PathBuf)> {
         let paths = match &request.target {
             Target::Command(words) if self.named_models.is_empty() => {

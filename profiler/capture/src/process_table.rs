@@ -17,7 +17,7 @@ struct Process {
     descriptors: Descriptors,
     /// The threads that have not begun to exit.
     running: BTreeSet<u32>,
-    /// The process has had its last sample, though more threads may stop on their way out.
+    /// The process has had its last sample, though more threads may reach their exit stops.
     is_ending: bool,
     /// Whether the process has used a model mapping, rather than only inherited one.
     uses_mappings: bool,
@@ -34,7 +34,7 @@ struct Thread {
     inserted_bytes: u64,
 }
 
-/// Both maps are looked into for every event, and a few numbers compare faster than one hashes.
+/// Both maps are searched for every event, and with few keys a B-tree is faster than hashing.
 #[derive(Default)]
 pub struct ProcessTable {
     processes: BTreeMap<u32, Process>,
@@ -70,7 +70,7 @@ impl ProcessTable {
         self.processes.remove(&pid);
     }
 
-    /// Gives a forked child its parent's mappings and descriptors, unless either is unknown.
+    /// Copies a parent's mappings and descriptors to its child. Returns false if either is unknown.
     pub fn inherit(&mut self, parent: u32, child: u32) -> bool {
         let Some(parent) = self.processes.get(&parent) else { return false };
         let inherited =
@@ -88,7 +88,7 @@ impl ProcessTable {
         }
     }
 
-    /// Marks the process as ending. Gives whether that is news.
+    /// Marks the process as ending. Returns true only the first time.
     pub fn begin_ending(&mut self, pid: u32) -> bool {
         let process = self.processes.get_mut(&pid);
         process.is_some_and(|process| !std::mem::replace(&mut process.is_ending, true))
@@ -110,7 +110,7 @@ impl ProcessTable {
         Some(self.threads.get(&tid)?.pid)
     }
 
-    /// The threads that have not begun to exit, lowest first. Any of them can show the process in /proc.
+    /// The threads that have not begun to exit, lowest first. Any will do for reading /proc.
     pub fn running_threads(&self, pid: u32) -> impl Iterator<Item = u32> {
         self.processes.get(&pid).into_iter().flat_map(|process| process.running.iter().copied())
     }
@@ -142,7 +142,7 @@ impl ProcessTable {
         }
     }
 
-    /// Gives the model bytes that were mapped there.
+    /// Returns the model bytes that were mapped there.
     pub fn unmap(&mut self, pid: u32, addresses: Range<u64>) -> Vec<Extent> {
         self.processes.get_mut(&pid).map_or(Vec::new(), |process| process.space.unmap(addresses))
     }
@@ -168,7 +168,7 @@ impl ProcessTable {
             .is_some_and(|process| process.descriptors.numbers().next().is_some())
     }
 
-    /// Gives the addresses that were set before.
+    /// Returns the addresses that were set before.
     pub fn set_copies(&mut self, pid: u32, addresses: Range<u64>) -> Option<Range<u64>> {
         self.processes.get_mut(&pid)?.copies.replace(addresses)
     }
@@ -200,8 +200,8 @@ impl ProcessTable {
         }
     }
 
-    /// Ends a fault or a call that began at `start_ns`. Gives the model bytes that the thread
-    /// brought in for it, if any: readahead is work even when the thread never sleeps over it.
+    /// Ends a fault or a syscall that began at `start_ns`. Returns the model bytes that the thread
+    /// loaded during it, if any: readahead costs time even when the thread never sleeps.
     pub fn take_insertions(&mut self, tid: u32, start_ns: Option<u64>) -> Option<u64> {
         let thread = self.threads.get_mut(&tid)?;
         let bytes = std::mem::take(&mut thread.inserted_bytes);

@@ -1,4 +1,4 @@
-//! Passes events to a sink, joining page-cache events that follow on from each other.
+//! Passes events to a sink, joining page-cache events for adjacent pages.
 
 use std::{collections::HashSet, io, sync::mpsc};
 
@@ -35,7 +35,7 @@ pub struct Recorder {
     side_facts: (SideFacts, mpsc::Receiver<(u64, Fact)>),
     sink: Box<dyn EventSink>,
     origin_ns: u64,
-    /// By movement. Under pressure the two interleave, so each has its own.
+    /// Indexed by `Movement`. Under memory pressure insertions and evictions interleave.
     pending: [Option<Joined>; 2],
     warnings: HashSet<String>,
     /// After a failed write nothing more is written; the target runs on undisturbed.
@@ -85,7 +85,7 @@ impl Recorder {
         self.fact(Fact::Missing { signal, reason: reason.to_owned() });
     }
 
-    /// For a gap of unknown length, which counts as one lost event.
+    /// Records a gap of unknown length as one lost event, and warns of it.
     pub fn gap(&mut self, cause: &str, message: String) {
         self.fact(Fact::Lost { cause: cause.to_owned(), count: 1 });
         self.warn(message);

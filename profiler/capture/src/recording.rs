@@ -34,12 +34,12 @@ use super::{
 };
 
 const NOT_BEGUN: &str = "the command was ended before it began, so nothing was recorded";
-const PASSIVE: &str = "--passive never stops the target, so it finds a model a moment late, follows \
-                       no read or copy, and gives working sets as lower bounds";
+const PASSIVE: &str = "--passive never stops the target, so it finds models slightly late, tracks \
+                       no reads or copies, and gives working sets as lower bounds";
 
 pub struct Recorded {
     pub outcome: Outcome,
-    /// The trace holds what was written before this.
+    /// Why writing stopped early. The trace holds everything up to that point.
     pub write_error: Option<std::io::Error>,
 }
 
@@ -70,7 +70,7 @@ pub fn record(
             (socket.map_or_else(|| Socket::for_running(child.pid), Ok)?, child.pid, Some(child))
         }
         &Target::Running(pid) => {
-            refuse_suspension();
+            ignore_job_control();
             (Socket::for_running(pid)?, pid, None)
         }
     };
@@ -80,27 +80,27 @@ pub fn record(
     }
     let Socket { listener: markers, shortfall: no_markers, path: _socket_file } = socket;
     let tracer = Tracer { request, prepared, root, child, markers, no_markers, relay, companion };
-    // The kernel detaches every followed thread when their tracer ends, without stopping any.
+    // When the tracer thread exits, the kernel detaches all its tracees without stopping them.
     let joined = thread::scope(|scope| scope.spawn(|| tracer.run(file, on_start)).join());
     joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
-/// After the fork, so that the command inherits none of it.
+/// Called after the fork, so that the command inherits none of these settings.
 fn prepare_own_process() {
-    allow_descriptors();
-    // SAFETY: no handler is installed. Were SIGCHLD left ignored, stops would go unannounced.
+    raise_descriptor_limit();
+    // SAFETY: no handler is installed. If SIGCHLD stayed ignored, no stop would be signalled.
     let _ = unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) };
 }
 
-/// Each thread of the target takes three.
-pub fn allow_descriptors() {
+/// Raises the limit on open files, since each thread of the target needs three.
+pub fn raise_descriptor_limit() {
     if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
         let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
     }
 }
 
-/// Ctrl-Z would not reach a process that was attached to, which would then wait for its tracer.
-fn refuse_suspension() {
+/// Ctrl-Z would suspend only faultscope, and an attached target would then block at its next stop.
+fn ignore_job_control() {
     for stop in [Signal::SIGTSTP, Signal::SIGTTOU] {
         // SAFETY: no handler is installed.
         let _ = unsafe { signal(stop, SigHandler::SigIgn) };
@@ -122,7 +122,7 @@ impl Tracer<'_> {
     fn run(self, file: Output, on_start: impl FnOnce() -> Result<()>) -> Result<Recorded> {
         let Self { request, prepared, root, mut child, markers, no_markers, relay, mut companion } =
             self;
-        // This may take a while, for which a seized process must not be kept waiting.
+        // This can be slow, so it comes before ptrace attaches and the target depends on us.
         let mut meter = Meter::prepare(&request.power, child.is_some());
         let Choice { mut backend, shortfall } = match request.is_passive {
             true => Choice::passive(request.backend)?,
@@ -140,7 +140,7 @@ impl Tracer<'_> {
         passive.into_iter().chain(shortfall).chain(no_markers).for_each(|line| recorder.warn(line));
         let mut root_process = Root { pid: root, is_launched: child.is_some(), ..Root::default() };
         let mut expected = prepared.models_in_command(request);
-        if contact.keeps_up() && request.pin.is_none() {
+        if contact.stops_at_calls() && request.pin.is_none() {
             root_process.expected_models = std::mem::take(&mut expected);
         }
         let mut paths = Vec::new();
@@ -152,7 +152,7 @@ impl Tracer<'_> {
             prepared.phases;
         let mechanism = mechanism
             .filter(|mechanism| !contact.is_passive() || mechanism.needs_no_hold(&*backend));
-        // The pager hears the routes itself, and passes them on.
+        // With `--pin auto`, the pager probes the routes itself and forwards them.
         let wants_routes = request.experts && !matches!(request.pin, Some(PinSize::Auto));
         if request.experts {
             recorder.fact(Fact::WantsRoutes);
@@ -174,7 +174,7 @@ impl Tracer<'_> {
         if let Some(child) = &mut child {
             ensure!(!event_loop::is_interrupted(), NOT_BEGUN);
             child.release()?;
-            if !session.tether.contact.keeps_up() {
+            if !session.tether.contact.stops_at_calls() {
                 child.failure().map_or(Ok(()), Err)?;
                 session.root.has_execed = true;
             }
@@ -206,7 +206,7 @@ impl Tracer<'_> {
         meter.stop();
         let write_error = session.finish(outcome.clone()).err();
         if let Some(relays) = relays {
-            // A reader that has stalled must not make faultscope deaf to being ended.
+            // A stalled reader of the output must not keep faultscope from exiting on a signal.
             let since = Instant::now();
             let was_signalled = outcome.on_request && request.duration.is_none();
             let is_overdue = || was_signalled && since.elapsed() > event_loop::GRACE;

@@ -1,4 +1,4 @@
-//! What every part of a session reads from or writes to.
+//! The state that all parts of a session share.
 
 use crate::{backend::Backend, models::Models, process_table::ProcessTable, recorder::Recorder};
 

@@ -1,4 +1,4 @@
-//! A running app's ATrace sections, heard by probing the functions that begin and end them.
+//! A running app's ATrace sections, found by probing the functions that begin and end them.
 
 use std::collections::HashMap;
 
@@ -48,7 +48,7 @@ impl Sections {
         if function.pair == 0 {
             self.begun_by_ndk.insert(tid, address);
         } else if earlier == Some(address) {
-            // The same section again, whose end will be heard twice too.
+            // The NDK is forwarding the same section to libcutils. Its end will be hit twice too.
             return self.slices.begin(tid, None);
         }
         let mut bytes = [0; name::MAX_BYTES];

@@ -1,4 +1,4 @@
-//! Watches a running process for a live view. It is never stopped, and none of its markers is taken.
+//! Watches a running process for a live view. It is never stopped, and its markers are ignored.
 
 use std::{
     io,
@@ -21,7 +21,7 @@ use super::{
     preparation::Preparation,
     probes::Probes,
     recorder::Recorder,
-    recording::allow_descriptors,
+    recording::raise_descriptor_limit,
     scene::Scene,
     sections::Sections,
     session::{Root, Session},
@@ -60,7 +60,7 @@ pub fn watch<S: EventSink + 'static>(
         progress: false,
         user: None,
     };
-    allow_descriptors();
+    raise_descriptor_limit();
     let prepared = Preparation::of(&request)?;
     let mut meter = Meter::prepare(&request.power, false);
     let Choice { mut backend, shortfall } = Choice::passive(None)?;
@@ -82,7 +82,7 @@ pub fn watch<S: EventSink + 'static>(
         Session::new(root, Contact::Passive, scene, phases, request.working_set, false);
     let wakeups = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
     if let Some(ring) = session.scene.backend.wakeup_fd() {
-        // The ring is readable as soon as it has one record; only an edge is a call for attention.
+        // Edge-triggered: one record makes the ring readable, but only a wakeup is urgent.
         wakeups.add(ring, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, 0))?;
     }
     session.begin()?;

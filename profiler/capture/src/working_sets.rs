@@ -20,14 +20,14 @@ pub struct WorkingSets {
 }
 
 impl WorkingSets {
-    pub fn new(kind: WorkingSet, keeps_up: bool, recorder: &mut Recorder) -> Self {
+    pub fn new(kind: WorkingSet, stops_at_calls: bool, recorder: &mut Recorder) -> Self {
         let page_tables = (kind != WorkingSet::Off).then(|| Box::new(ProcPageTables) as _);
         let mappings = Sampler::new(page_tables, recorder);
-        let copies = Copies::new(keeps_up, mappings.is_on(), recorder);
+        let copies = Copies::new(stops_at_calls, mappings.is_on(), recorder);
         Self { mappings, copies, emptier: Emptier::new(kind == WorkingSet::Pages, recorder) }
     }
 
-    /// `arguments` are `munmap`'s. Gives whether the target's memory is worth reading now too.
+    /// `arguments` are `munmap`'s. Returns whether the target's memory is worth reading now too.
     pub fn before_unmap(&mut self, tid: u32, arguments: &[u64; 6], scene: &mut Scene) -> bool {
         let addresses = calls::pages(arguments[0], arguments[1], procfs::page_size());
         let Scene { table, recorder, backend, .. } = scene;
@@ -47,10 +47,14 @@ impl WorkingSets {
         self.mappings.sample_leaving(caller.tid, &EVERYWHERE, table, recorder);
     }
 
-    /// Takes the samples that will have to do if the next unmap, or the end, comes unannounced.
-    pub fn sample_in_case(&mut self, is_loading: bool, Scene { table, recorder, .. }: &mut Scene) {
-        self.mappings.sample_in_case(table);
-        // While loading, a buffer that weights only pass through would be taken for their copy.
+    /// Takes the samples to fall back on if the next unmap, or the exit, comes without a stop.
+    pub fn take_fallback_sample(
+        &mut self,
+        is_loading: bool,
+        Scene { table, recorder, .. }: &mut Scene,
+    ) {
+        self.mappings.take_fallback_sample(table);
+        // While loading, a staging buffer would be mistaken for a copy of the weights.
         for pid in table.pids().into_iter().filter(|_| !is_loading) {
             if let Some(tid) = table.running_threads(pid).next() {
                 self.copies.sample(Caller { pid, tid }, table, recorder);
@@ -58,9 +62,9 @@ impl WorkingSets {
         }
     }
 
-    /// Has the back end watch the addresses of the process's copies. Gives whether they are its first.
+    /// Makes the back end watch the process's copies. Returns whether it had none before.
     pub fn watch_copies(&mut self, pid: u32, scene: &mut Scene) -> bool {
-        let Some(addresses) = self.copies.guarded_addresses(pid) else { return false };
+        let Some(addresses) = self.copies.watched_addresses(pid) else { return false };
         let before = scene.table.set_copies(pid, addresses.clone());
         if before != Some(addresses) {
             scene.update_watched_addresses();
@@ -77,7 +81,7 @@ impl WorkingSets {
         scene.update_watched_addresses();
     }
 
-    /// Says why any model may have been read unseen in the open span.
+    /// Records why any model may have been read unseen in the open span.
     pub fn miss_reads(&mut self, reason: &str, scene: &mut Scene) {
         let models = Vec::from_iter(scene.models.ids().map(|file| Extent::new(file, 0..0)));
         self.mappings.missed(&models, reason, &mut scene.recorder);

@@ -1,5 +1,5 @@
 //! The marker protocol: a program writes `phase NAME [tokens=N]` or `step [tokens=N]` to a Unix
-//! socket, and stands still until it is answered. See `docs/phases.md`.
+//! socket, and blocks until it is answered. See `docs/phases.md`.
 
 use std::{
     env,
@@ -63,7 +63,7 @@ pub fn send(line: &str) -> Result<()> {
     let mut answer = String::new();
     let _ = stream.write_all(format!("{line}\n").as_bytes());
     let _ = BufReader::new(stream).read_line(&mut answer);
-    // An ancestor's number may be that of a traced process in a container.
+    // An ancestor's pid may equal that of an unrelated traced process in a container.
     let is_bystander = answer == NOT_TRACED && env::var_os(socket::SOCKET_VARIABLE).is_none();
     match answer.strip_prefix("error ").filter(|_| !is_bystander) {
         Some(reason) => bail!("the marker was refused: {}", reason.trim_end()),
@@ -85,7 +85,7 @@ mod tests {
     }
 
     #[test]
-    fn a_bad_line_names_its_fault() {
+    fn a_bad_line_is_refused_with_the_reason() {
         for (line, reason) in [
             (&b"phase\n"[..], "one word"),
             (b"phase two words\n", "one word"),

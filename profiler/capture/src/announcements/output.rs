@@ -1,5 +1,5 @@
-//! Phases from the command's own output. It is relayed through ptys, since a program that writes
-//! to a pipe holds its lines back.
+//! Finds phases in the command's output. The output is relayed through ptys, since most programs
+//! buffer what they write to a pipe.
 
 use std::{
     fs::File,
@@ -27,9 +27,9 @@ use tokio::sync::mpsc::UnboundedSender;
 /// Only the end of a longer line is searched.
 const MAX_LINE_BYTES: usize = 4096;
 const POLL_MILLISECONDS: u8 = 100;
-/// A background job may keep the output open for good. Once the command has ended, this much more
-/// is waited for, and more bytes than a pty holds are passed on, however slow their reader is.
-const PATIENCE: Duration = Duration::from_millis(500);
+/// A background job may keep the output open forever. So after the command exits, the relay waits
+/// this long in all, and forwards up to `LAST_BYTES` (more than a pty holds) to even a slow reader.
+const LAST_WAIT: Duration = Duration::from_millis(500);
 const LAST_BYTES: usize = 1 << 20;
 const RECHECK: Duration = Duration::from_millis(5);
 
@@ -42,8 +42,8 @@ pub struct Relaying {
 }
 
 impl Relay {
-    /// Also gives the command's ends. Unless `forces_terminal`, a stream that is redirected stays
-    /// so, for the command to print what it would have.
+    /// Also returns the command's ends. Unless `forces_terminal`, a redirected stream gets a pipe,
+    /// so that the command prints what it would have without faultscope.
     pub fn open(forces_terminal: bool) -> io::Result<(Self, [OwnedFd; 2])> {
         let open = |is_terminal| if is_terminal || forces_terminal { pty() } else { pipe() };
         let (stdout, their_stdout) = open(io::stdout().is_terminal())?;
@@ -51,7 +51,7 @@ impl Relay {
         Ok((Self([stdout, stderr]), [their_stdout, their_stderr]))
     }
 
-    /// On threads, so that a slow reader of the output cannot hold up the recording.
+    /// Relays on threads, so that a slow reader of the output cannot stall the recording.
     pub fn start(
         self,
         rules: &[OutputRule],
@@ -92,21 +92,21 @@ impl Relaying {
 fn abandon_reader() {
     let stderr = io::stderr();
     if poll(&mut [PollFd::new(stderr.as_fd(), PollFlags::POLLOUT)], 0u8) == Ok(0) {
-        // Or the next message would wait for the same reader.
+        // Otherwise the warning below would block on the same reader.
         let _ = File::options().write(true).open("/dev/null").map(nix::unistd::dup2_stderr);
     }
     terminal::say("warning: the end of the command's output was not passed on");
 }
 
-fn copy(mut from: File, mut to: File, has_ended: &AtomicBool, mut look: impl FnMut(&[u8])) {
+fn copy(mut from: File, mut to: File, has_ended: &AtomicBool, mut inspect: impl FnMut(&[u8])) {
     let (mut buffer, mut waited, mut last_bytes) = ([0; 4096], Duration::ZERO, 0);
-    while waited < PATIENCE && last_bytes < LAST_BYTES {
+    while waited < LAST_WAIT && last_bytes < LAST_BYTES {
         let (is_last, since) = (has_ended.load(Ordering::Relaxed), Instant::now());
         let ready = poll(&mut [PollFd::new(from.as_fd(), PollFlags::POLLIN)], POLL_MILLISECONDS);
         waited += since.elapsed() * is_last.into();
         if ready.is_ok_and(|count| count > 0) {
             let Ok(length @ 1..) = from.read(&mut buffer) else { return };
-            look(&buffer[..length]);
+            inspect(&buffer[..length]);
             let Ok(()) = to.write_all(&buffer[..length]) else { return };
             last_bytes += length * usize::from(is_last);
         }

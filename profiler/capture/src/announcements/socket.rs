@@ -35,8 +35,8 @@ pub struct Socket {
 }
 
 impl Socket {
-    /// Any user may connect, since the command can change user; the session checks who it is.
-    /// No other thread may be running. `None` where no socket file may be made, as in Android's shell.
+    /// Any user may connect, since the command can change user; the session checks the peer's pid.
+    /// No other thread may be running. `None` if no socket file can be made, as in Android's shell.
     pub fn for_command() -> Option<Self> {
         let mut folders = [env::temp_dir()].into_iter().chain(OTHER_FOLDERS.map(PathBuf::from));
         let usual_mask = umask(Mode::from_bits_truncate(0o111));
@@ -91,7 +91,7 @@ fn remove_leftovers(folder: &Path) {
         let name = entry.file_name();
         let is_ours =
             name.to_str().is_some_and(|name| name.starts_with(PREFIX) && name.ends_with(SUFFIX));
-        // A datagram socket cannot connect to a live one either, but is then told another reason.
+        // A datagram socket cannot connect to a live one either, but gets a different error.
         let is_dead = || {
             let probe = std::os::unix::net::UnixDatagram::unbound()
                 .and_then(|probe| probe.connect(entry.path()));
@@ -103,7 +103,7 @@ fn remove_leftovers(folder: &Path) {
     }
 }
 
-/// To the faultscope that traces this process, if one does.
+/// Connects to the faultscope that traces this process, if there is one.
 pub fn connect() -> Option<UnixStream> {
     match env::var_os(SOCKET_VARIABLE) {
         Some(path) => UnixStream::connect(path).ok(),

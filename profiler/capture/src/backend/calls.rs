@@ -12,7 +12,7 @@ use libc::c_long;
 
 #[cfg(target_arch = "x86_64")]
 pub const SYS_FADVISE: c_long = libc::SYS_fadvise64;
-/// The libc crate lacks it.
+/// The libc crate lacks this number for arm64.
 #[cfg(target_arch = "aarch64")]
 pub const SYS_FADVISE: c_long = 223;
 
@@ -37,7 +37,7 @@ pub enum Call {
         fd: i32,
         position: u64,
     },
-    /// From the descriptor's position if there is no offset.
+    /// Reads at the descriptor's position if there is no offset.
     Read {
         fd: i32,
         offset: Option<u64>,
@@ -83,8 +83,8 @@ pub struct MapSource {
     pub populated: bool,
 }
 
-/// For each call: its number, when to report it, and when to hold the thread after it. A thread
-/// is held wherever the session must look into the process or change a filter before it goes on.
+/// For each syscall: its number, when to report it, and when to hold the thread after it. A thread
+/// is held wherever the session must inspect the process or change a filter before it runs on.
 pub const RULES: &[(c_long, u64, u64)] = &[
     #[cfg(target_arch = "x86_64")]
     (libc::SYS_open, when::OPENS_NOTABLE_FILE, ALWAYS),

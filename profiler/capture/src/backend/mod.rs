@@ -1,4 +1,4 @@
-//! What the kernel reports, and the three ways of asking it. All give the same observations.
+//! The three back ends, eBPF, perf events and /proc, and the observations that they all produce.
 
 pub mod calls;
 mod choice;
@@ -26,16 +26,16 @@ use faultscope_trace::FileId;
 pub use perf::{Changes, Perf};
 use tracefs::PageCacheEvents;
 
-/// For a back end that is woken when its ring fills.
-const RELAXED_PACE: Duration = Duration::from_millis(100);
+/// The drain interval of a back end that wakes us when its ring fills.
+const RELAXED_INTERVAL: Duration = Duration::from_millis(100);
 
 /// What a back end can do. Callers ask this, never which back end it is.
 #[derive(Clone, Copy)]
 pub struct Capabilities {
     /// Each fault, rather than only the kernel's totals.
     pub sees_faults: bool,
-    /// System calls and the lives of threads, from inside the kernel. Otherwise a call is seen only
-    /// while ptrace stops the target at it.
+    /// Syscalls and the start and exit of threads, from inside the kernel. Otherwise a syscall is
+    /// seen only at a ptrace stop.
     pub sees_calls: bool,
 }
 
@@ -48,12 +48,12 @@ pub trait Backend {
     /// `None` when the page cache is polled instead.
     fn page_cache_events(&self) -> Option<&PageCacheEvents>;
 
-    /// `is_new` says that the thread has whatever events its creator could hand down.
+    /// Covers the threads and processes that this thread creates from now on, too.
     fn watch_thread(&mut self, tid: u32, is_new: bool) -> io::Result<()>;
 
     fn forget_thread(&mut self, _tid: u32) {}
 
-    /// Asked before any thread is watched. Gives whether blocking faults will bring their stack.
+    /// Called before any thread is watched. Returns whether blocking faults will carry a stack.
     fn record_stacks(&mut self) -> bool {
         false
     }
@@ -61,12 +61,12 @@ pub trait Backend {
     /// Files come in the order of their ids. An error says why this one's pages cannot be seen.
     fn watch_file(&mut self, id: FileId, file: &File, key: CacheKey) -> io::Result<()>;
 
-    /// One for each CPU, on which the back end asks for a thread to be held.
+    /// One for each CPU. The back end requests holds through them.
     fn doorbells(&mut self) -> Vec<Doorbell> {
         Vec::new()
     }
 
-    /// Makes it see calls, if it can. The next six are for a back end that does.
+    /// Turns on syscall events, if the back end has them. The next six methods apply only then.
     fn watch_calls(&mut self) {}
 
     fn watch_process(&mut self, _pid: u32, _is_watched: bool) {}
@@ -78,12 +78,13 @@ pub trait Backend {
     fn watch_addresses(&mut self, _addresses: Range<u64>) {}
 
     /// From now on no thread is held to open, map or run this file, which is no engine's code.
-    fn pass_over(&mut self, _code: &Metadata) {}
+    fn ignore_code(&mut self, _code: &Metadata) {}
 
-    /// On at first, since a loading engine that lets go of its model goes on to use a copy.
+    /// Whether to hold a thread after `munmap`. On at first, since an engine that unmaps its model
+    /// while loading goes on to use a copy.
     fn hold_after_unmap(&mut self, _holds: bool) {}
 
-    /// From now on, pages that the target ages are reported afresh.
+    /// From now on, aged pages are reported even if an earlier span reported them.
     fn begin_span(&mut self) {}
 
     /// The kernel program that reports a uprobe's hits among the observations. With one, a uprobe
@@ -96,8 +97,8 @@ pub trait Backend {
     fn wakeup_fd(&self) -> Option<BorrowedFd<'_>>;
 
     /// How long to wait before collecting again.
-    fn pace(&self) -> Duration {
-        RELAXED_PACE
+    fn drain_interval(&self) -> Duration {
+        RELAXED_INTERVAL
     }
 
     /// Makes what has happened so far available to `next`.
@@ -106,10 +107,10 @@ pub trait Backend {
     /// The oldest observation not yet given.
     fn next(&mut self) -> Option<Observation>;
 
-    /// Nothing that happens from now on is observed.
+    /// Stops recording. Earlier observations can still be taken.
     fn stop(&mut self);
 
-    /// Counts so far, by cause. They are whole only after `stop`, once every observation has been taken.
+    /// Lost events by cause. Complete only after `stop`, once every observation has been taken.
     fn losses(&mut self) -> Vec<(&'static str, u64)>;
 }
 
@@ -117,7 +118,7 @@ pub trait Backend {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Urgency {
     WhenDue,
-    /// At a step: yes, if pages are on the move.
+    /// Poll only if pages were loaded or evicted recently. Used at steps.
     IfActive,
     Now,
 }
@@ -129,14 +130,14 @@ pub struct Observation {
     pub tid: u32,
     /// The thread slept during the fault or call.
     pub slept: bool,
-    /// The thread is meant to stop, and to stay stopped until the session lets it go on.
+    /// A hold was requested: the thread should stop until the session resumes it.
     pub held: bool,
     /// `None` for a call that turned out to have no bearing on a model.
     pub seen: Option<Seen>,
 }
 
 impl Observation {
-    /// For what polling finds, of which only the time is known.
+    /// An observation from polling, which knows the time but not the thread.
     fn unattributed(time_ns: u64, seen: Seen) -> Self {
         Self { time_ns, tid: 0, slept: false, held: false, seen: Some(seen) }
     }
@@ -180,7 +181,7 @@ pub enum Seen {
 }
 
 pub struct MappedFile {
-    /// As the process names it.
+    /// The path in the process's own mount namespace.
     pub path: PathBuf,
     pub inode: u64,
     pub offset: u64,
@@ -212,7 +213,7 @@ pub struct Registers {
 }
 
 impl Registers {
-    /// Reads the thread's memory, as it was at the probe if that was copied. Gives how many bytes.
+    /// Reads the thread's memory, as it was at the probe if that was copied. Returns how many bytes.
     pub fn read(&self, tid: u32, address: u64, buffer: &mut [u8]) -> usize {
         let start = address.checked_sub(self.stack_pointer);
         let copied = self.stack_top.as_ref().zip(start);

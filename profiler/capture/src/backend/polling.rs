@@ -5,12 +5,12 @@ use std::{collections::VecDeque, fs::File, io, time::Duration};
 use faultscope_sys::{cache::Residency, clock::now_ns};
 use faultscope_trace::FileId;
 
-use super::{Observation, RELAXED_PACE, Seen, Urgency};
+use super::{Observation, RELAXED_INTERVAL, Seen, Urgency};
 
 /// Polls are at least this far apart, and at least this many times their own cost.
-const ACTIVE_PACE: (u64, u64) = (2_000_000, 5);
-const QUIET_PACE: (u64, u64) = (20_000_000, 50);
-/// Pages count as on the move for this long after the last change.
+const ACTIVE_INTERVAL: (u64, u64) = (2_000_000, 5);
+const QUIET_INTERVAL: (u64, u64) = (20_000_000, 50);
+/// Polling stays at the active rate for this long after the last change.
 const ACTIVE_FOR_NS: u64 = 500_000_000;
 /// Most of a file is unchanged, so it is compared this many pages at a time.
 const BLOCK_PAGES: usize = 512;
@@ -39,15 +39,16 @@ impl Poller {
         Ok(())
     }
 
-    pub fn pace(&self) -> Duration {
-        let (least_ns, times_cost) = if self.is_active() { ACTIVE_PACE } else { QUIET_PACE };
-        let pace = Duration::from_nanos(least_ns.max(times_cost * self.cost_ns));
-        if self.files.is_empty() { RELAXED_PACE } else { pace }
+    pub fn drain_interval(&self) -> Duration {
+        let (least_ns, times_cost) =
+            if self.is_active() { ACTIVE_INTERVAL } else { QUIET_INTERVAL };
+        let interval = Duration::from_nanos(least_ns.max(times_cost * self.cost_ns));
+        if self.files.is_empty() { RELAXED_INTERVAL } else { interval }
     }
 
     pub fn poll(&mut self, urgency: Urgency, found: &mut VecDeque<Observation>) {
         let time_ns = now_ns();
-        let is_due = Duration::from_nanos(time_ns - self.polled_ns) >= self.pace();
+        let is_due = Duration::from_nanos(time_ns - self.polled_ns) >= self.drain_interval();
         if !(is_due
             || urgency == Urgency::Now
             || (urgency == Urgency::IfActive && self.is_active()))

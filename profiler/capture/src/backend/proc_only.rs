@@ -47,8 +47,8 @@ impl Backend for ProcOnly {
         None
     }
 
-    fn pace(&self) -> Duration {
-        self.poller.pace()
+    fn drain_interval(&self) -> Duration {
+        self.poller.drain_interval()
     }
 
     fn collect(&mut self, urgency: Urgency) {

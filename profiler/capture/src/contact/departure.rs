@@ -1,4 +1,4 @@
-//! Detaches ptrace from threads, each at its next stop, so that none of them can tell.
+//! Detaches from each tracee at its next stop, without any effect that the tracee could notice.
 
 use std::{
     collections::HashMap,
@@ -17,20 +17,20 @@ use super::{
 };
 use crate::recorder::Recorder;
 
-/// For a thread that has nothing to do but stop, on a machine that has no CPU to spare.
-const STOP_PATIENCE: Duration = Duration::from_secs(10);
+/// How long a thread may take to stop, on a machine whose CPUs are all busy.
+const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 const POLL_PAUSE: Duration = Duration::from_micros(20);
-/// Short beside anything that a thread does, and long beside a timer's interrupt.
+/// Much shorter than any work of the thread's, and much longer than a timer interrupt.
 const TIMER_NS: u64 = 100_000;
 
-/// The threads that are still attached to, each with the timer that will stop it if it runs.
+/// The remaining tracees, each with the timer that will stop it if it runs.
 #[derive(Default)]
 pub struct Departure(HashMap<u32, Option<PerfEvent>>);
 
 impl Departure {
-    /// Has a thread stop soon. A request through ptrace would break off a fault, or the call that a
-    /// running thread is just entering, so that is for a thread that sleeps where it will not notice.
-    pub fn summon(&mut self, tid: u32) {
+    /// Makes a tracee stop soon. `PTRACE_INTERRUPT` would interrupt a fault, or a syscall that is
+    /// being entered, so it is used for a thread that sleeps in a syscall that can be restarted.
+    pub fn request_stop(&mut self, tid: u32) {
         let is_asleep = proc::state(tid) == Some('S');
         let timer = self.0.remove(&tid).flatten().or_else(|| timer_for(tid));
         let would_notice = || {
@@ -43,18 +43,18 @@ impl Departure {
         self.0.insert(tid, timer);
     }
 
-    /// For the threads that went to sleep before their timers fired. One in a timed wait stays
-    /// attached until that ends.
-    pub fn summon_again(&mut self) {
-        Vec::from_iter(self.0.keys().copied()).into_iter().for_each(|tid| self.summon(tid));
+    /// Retries the threads that went to sleep before their timers fired. One in a timed wait stays
+    /// attached until the wait ends.
+    pub fn repeat_requests(&mut self) {
+        Vec::from_iter(self.0.keys().copied()).into_iter().for_each(|tid| self.request_stop(tid));
     }
 
-    pub fn awaits(&self, tid: u32) -> bool {
+    pub fn is_attached(&self, tid: u32) -> bool {
         self.0.contains_key(&tid)
     }
 
-    /// Gives whether the thread is free. One that owes a step past a breakpoint takes that first.
-    pub fn see_off(&mut self, tid: u32, stop: Stop) -> bool {
+    /// Returns whether it detached. A thread that must single-step past a breakpoint does so first.
+    pub fn try_detach(&mut self, tid: u32, stop: Stop) -> bool {
         if stop != Stop::Syscall && ptrace::owes_step(tid) {
             self.0.insert(tid, timer_for(tid));
             ptrace::resume(tid, stop, Until::OwedStep);
@@ -70,20 +70,20 @@ impl Departure {
         true
     }
 
-    /// For a thread that has to be free now, though it may be in a timed wait. That begins afresh,
-    /// which is a lesser harm than another thread's lost data.
-    pub fn free_from_wait(&mut self, tid: u32, waits: &mut Waits, recorder: &mut Recorder) {
-        // One that waits for storage cannot stop before that is over.
-        if !self.awaits(tid) || proc::state(tid) == Some('D') {
+    /// Detaches even from a thread in a timed wait. Its timeout then starts over, which does less
+    /// harm than cutting another thread's transfer short.
+    pub fn detach_now(&mut self, tid: u32, waits: &mut Waits, recorder: &mut Recorder) {
+        // A thread in uninterruptible sleep cannot stop until its I/O is done.
+        if !self.is_attached(tid) || proc::state(tid) == Some('D') {
             return;
         }
         ptrace::interrupt(tid);
         if stopped_frame(tid).is_some()
             && let Some(Change::Stopped(stop)) = ptrace::poll_thread(tid)
         {
-            waits.mend(tid, stop, recorder);
+            waits.handle_stop(tid, stop, recorder);
             waits.give_up_deadline(tid, recorder);
-            self.see_off(tid, stop);
+            self.try_detach(tid, stop);
         }
     }
 
@@ -108,9 +108,9 @@ fn timer_for(tid: u32) -> Option<PerfEvent> {
     Some(timer)
 }
 
-/// Detaching leaves a thread marked as having a signal, which would break off the call that it is
-/// entering. So it makes a harmless one now, and is wound back to make its own once it is free.
-/// `None` for a thread that has been killed.
+/// Detaching marks a thread as having a signal pending, which would interrupt the syscall that it
+/// is entering. So it calls `getpid` now, and is rewound to make its own syscall once detached.
+/// `None` if the thread was killed.
 fn postpone_call(tid: u32, number: u64, first_argument: u64) -> Option<()> {
     Frame::of(tid)?.replace_call(libc::SYS_getpid as u64);
     ptrace::resume(tid, Stop::Syscall, Until::NextSyscall);
@@ -120,7 +120,7 @@ fn postpone_call(tid: u32, number: u64, first_argument: u64) -> Option<()> {
 
 /// Waits for a thread's registers, which can be read only once it has stopped.
 fn stopped_frame(tid: u32) -> Option<Frame> {
-    let deadline = Instant::now() + STOP_PATIENCE;
+    let deadline = Instant::now() + STOP_TIMEOUT;
     while Instant::now() < deadline && !matches!(proc::state(tid)?, 'Z' | 'X') {
         if let Some(frame) = Frame::of(tid) {
             return Some(frame);

@@ -1,26 +1,26 @@
-//! For how long a launched command is followed by default, where no kernel program sees its calls.
+//! Decides when to detach from a launched command, where no kernel program sees its syscalls.
 //!
-//! Opening, reading and copying a model cannot be seen without stopping at them, and they come at
-//! the start. ptrace lets go for good once the start is over.
+//! Opening, reading and copying a model are then seen only through ptrace stops. They happen at
+//! startup, so faultscope detaches permanently once startup is over.
 
 /// A command that only sleeps for this long is waiting for a request.
 const ASLEEP_NS: u64 = 250_000_000;
-/// One that works for this long with no new code, model or phase has settled into its steps.
+/// A command that runs this long with no new code, model or phase has finished starting.
 const SETTLED_NS: u64 = 2_000_000_000;
-const LEAST_GROWTH_BYTES: u64 = 256 << 10;
+const MIN_GROWTH_BYTES: u64 = 256 << 10;
 /// Wrapper scripts start fewer processes than this on the way to their engine.
-const MOST_PROCESSES: u32 = 32;
+const MAX_PROCESSES: u32 = 32;
 
 pub struct Escort {
     last_stop_ns: u64,
-    last_news_ns: u64,
+    last_progress_ns: u64,
     processes: u32,
-    most_cached_bytes: u64,
+    peak_cached_bytes: u64,
 }
 
 impl Escort {
     pub fn new(now_ns: u64) -> Self {
-        Self { last_stop_ns: now_ns, last_news_ns: now_ns, processes: 1, most_cached_bytes: 0 }
+        Self { last_stop_ns: now_ns, last_progress_ns: now_ns, processes: 1, peak_cached_bytes: 0 }
     }
 
     pub fn note_stop(&mut self, now_ns: u64) {
@@ -28,15 +28,15 @@ impl Escort {
     }
 
     /// The target has loaded code, handled a model or begun a phase.
-    pub fn note_news(&mut self, now_ns: u64) {
-        (self.last_news_ns, self.last_stop_ns) = (now_ns, now_ns);
+    pub fn note_progress(&mut self, now_ns: u64) {
+        (self.last_progress_ns, self.last_stop_ns) = (now_ns, now_ns);
     }
 
-    /// A model that is still coming into memory is news. One that only comes and goes is not.
+    /// A new peak of cached model bytes counts as progress. Thrashing does not.
     pub fn note_cached(&mut self, bytes: u64, now_ns: u64) {
-        if bytes > self.most_cached_bytes + LEAST_GROWTH_BYTES {
-            self.most_cached_bytes = bytes;
-            self.note_news(now_ns);
+        if bytes > self.peak_cached_bytes + MIN_GROWTH_BYTES {
+            self.peak_cached_bytes = bytes;
+            self.note_progress(now_ns);
         }
     }
 
@@ -44,15 +44,15 @@ impl Escort {
         self.processes += 1;
     }
 
-    /// `expects_news` says that a known engine is loading, or in a step that may be its warm-up.
+    /// `expects_progress` means that a known engine is loading, or in what may be its warm-up.
     pub fn is_over(
         &self,
         now_ns: u64,
-        expects_news: bool,
+        expects_progress: bool,
         is_asleep: impl FnOnce() -> bool,
     ) -> bool {
-        self.processes > MOST_PROCESSES
-            || (!expects_news && now_ns > self.last_news_ns + SETTLED_NS)
+        self.processes > MAX_PROCESSES
+            || (!expects_progress && now_ns > self.last_progress_ns + SETTLED_NS)
             || (now_ns > self.last_stop_ns + ASLEEP_NS && is_asleep())
     }
 }
@@ -62,10 +62,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn work_without_news_ends_it_unless_news_is_expected() {
+    fn work_without_progress_ends_it_unless_progress_is_expected() {
         let mut escort = Escort::new(0);
-        escort.note_news(SETTLED_NS);
-        let is_over = |now_ns, expects_news| escort.is_over(now_ns, expects_news, || false);
+        escort.note_progress(SETTLED_NS);
+        let is_over = |now_ns, expects_progress| escort.is_over(now_ns, expects_progress, || false);
         assert!(!is_over(2 * SETTLED_NS, false));
         assert!(is_over(2 * SETTLED_NS + 1, false) && !is_over(9 * SETTLED_NS, true));
     }
@@ -76,7 +76,7 @@ mod tests {
             let mut escort = Escort::new(0);
             (1..)
                 .zip(cached_mib)
-                .for_each(|(look, mib)| escort.note_cached(mib << 20, look * SETTLED_NS));
+                .for_each(|(poll, mib)| escort.note_cached(mib << 20, poll * SETTLED_NS));
             escort.is_over(3 * SETTLED_NS + 1, false, || false)
         };
         assert_eq!([[10, 20, 30], [30, 29, 30]].map(is_over), [false, true]);
@@ -88,7 +88,7 @@ mod tests {
         escort.note_stop(ASLEEP_NS);
         assert!(!escort.is_over(2 * ASLEEP_NS, true, || true));
         assert!(escort.is_over(2 * ASLEEP_NS + 1, true, || true));
-        (0..MOST_PROCESSES).for_each(|_| escort.note_process());
+        (0..MAX_PROCESSES).for_each(|_| escort.note_process());
         assert!(escort.is_over(0, true, || false));
     }
 }

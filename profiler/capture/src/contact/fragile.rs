@@ -1,4 +1,4 @@
-//! The system calls whose outcome ptrace could change for good, judged as a thread enters one.
+//! Recognises, at syscall entry, the syscalls whose result ptrace could change beyond repair.
 
 use std::{
     ffi::{CStr, OsStr},
@@ -14,11 +14,11 @@ use crate::target::privilege;
 
 /// A write of up to this much goes into a pipe whole or not at all.
 const ATOMIC_BYTES: u64 = libc::PIPE_BUF as u64;
-const MOST_PARTS: u64 = 16;
+const MAX_IOVECS: u64 = 16;
 
 #[derive(PartialEq)]
 pub enum Hazard {
-    /// An ignored signal would cut the transfer short, and nothing could mend that.
+    /// An ignored signal would cut the transfer short, and a restart could not repair that.
     ShortTransfer,
     /// This program would run without its privileges.
     LostPrivilege(PathBuf),
@@ -29,8 +29,8 @@ pub enum Hazard {
 pub fn hazard_of(tid: u32, number: u64, arguments: &[u64; 6]) -> Option<Hazard> {
     let &[first, second, third, fourth, ..] = arguments;
     let is_large = |bytes: Option<u64>| bytes.is_none_or(|bytes| bytes > ATOMIC_BYTES);
-    let of_message = || {
-        parts_bytes(tid, word(tid, second.wrapping_add(16))?, word(tid, second.wrapping_add(24))?)
+    let message_bytes = || {
+        iovec_bytes(tid, word(tid, second.wrapping_add(16))?, word(tid, second.wrapping_add(24))?)
     };
     let waits_for_all = |flags: u64| flags as i32 & libc::MSG_WAITALL != 0;
     let may_be_cut = match number as c_long {
@@ -42,9 +42,9 @@ pub fn hazard_of(tid: u32, number: u64, arguments: &[u64; 6]) -> Option<Hazard> 
         libc::SYS_execveat => return privileged(tid, Some(first as i32), second),
         libc::SYS_write | libc::SYS_sendto => is_large(Some(third)) && may_block(tid, first),
         libc::SYS_writev | libc::SYS_pwritev2 => {
-            may_block(tid, first) && is_large(parts_bytes(tid, second, third))
+            may_block(tid, first) && is_large(iovec_bytes(tid, second, third))
         }
-        libc::SYS_sendmsg => is_large(of_message()),
+        libc::SYS_sendmsg => is_large(message_bytes()),
         SYS_SENDFILE => may_block(tid, first),
         libc::SYS_recvfrom => waits_for_all(fourth),
         libc::SYS_recvmsg => waits_for_all(third),
@@ -61,16 +61,16 @@ pub fn hazard_of(tid: u32, number: u64, arguments: &[u64; 6]) -> Option<Hazard> 
 /// The libc crate lacks arm64's.
 const SYS_SENDFILE: c_long = if cfg!(target_arch = "x86_64") { 40 } else { 71 };
 
-/// No signal that is ignored breaks off a write to a file.
+/// An ignored signal never interrupts a write to a regular file or a block device.
 fn may_block(tid: u32, fd: u64) -> bool {
     let file = fs::metadata(proc::path(tid, format_args!("fd/{}", fd as i32)));
     file.is_ok_and(|file| !file.is_file() && !file.file_type().is_block_device())
 }
 
-/// The length of an array of `iovec`; `None` if it is too long to be worth reading.
-fn parts_bytes(tid: u32, address: u64, count: u64) -> Option<u64> {
+/// The total bytes of an `iovec` array; `None` if it has too many entries to be worth reading.
+fn iovec_bytes(tid: u32, address: u64, count: u64) -> Option<u64> {
     let length = |part: u64| word(tid, address.wrapping_add(16 * part + 8));
-    let mut parts = (count <= MOST_PARTS).then_some(0..count)?;
+    let mut parts = (count <= MAX_IOVECS).then_some(0..count)?;
     parts.try_fold(0u64, |sum, part| sum.checked_add(length(part)?))
 }
 
@@ -78,7 +78,7 @@ fn word(tid: u32, address: u64) -> Option<u64> {
     proc::read_memory(tid, address).map(u64::from_ne_bytes)
 }
 
-/// For the program whose path is at `address`, taken from the open `folder` if there is one.
+/// Checks the program whose path is at `address`, relative to the descriptor `folder` if given.
 fn privileged(tid: u32, folder: Option<i32>, address: u64) -> Option<Hazard> {
     let mut bytes = [0; libc::PATH_MAX as usize];
     proc::read_into(tid, address, &mut bytes);

@@ -8,7 +8,7 @@ use rangemap::RangeSet;
 pub struct Holds {
     /// The threads that are stopping or stopped, and since when.
     under_way: HashMap<u32, u64>,
-    /// The waits that one still under way may overlap.
+    /// Finished holds that a hold in progress may overlap.
     recent: RangeSet<u64>,
     /// All waiting before this is in `unrecorded_ns`, or in the trace.
     summed_until_ns: u64,
@@ -27,7 +27,7 @@ impl Holds {
         }
     }
 
-    /// For a thread that ended before it could stop.
+    /// Drops the hold of a thread that exited before it could stop.
     pub fn cancel(&mut self, tid: u32) {
         self.under_way.remove(&tid);
     }
@@ -48,7 +48,7 @@ impl Holds {
         self.last_end_ns
     }
 
-    /// The waiting since this was last asked, that of the holds under way included.
+    /// The time held since the last call, including the holds in progress.
     pub fn take_waiting_ns(&mut self, now_ns: u64) -> u64 {
         self.insert(self.under_way.values().copied().min().unwrap_or(now_ns)..now_ns);
         self.sum_until(now_ns);

@@ -1,8 +1,8 @@
 //! Stops a thread that has just begun a step and runs on, so that it touches no more weights while
 //! the page tables are read.
 //!
-//! A timer on the thread's CPU time sends the signal that stops it. That fires only in the thread's
-//! own code, so unlike a request through ptrace it breaks off no system call.
+//! A timer on the thread's CPU time sends the signal that stops it. The timer fires only in user
+//! mode, so unlike `PTRACE_INTERRUPT` it interrupts no syscall.
 
 use std::{
     sync::mpsc::{self, Sender},
@@ -12,23 +12,23 @@ use std::{
 
 use faultscope_sys::{clock::now_ns, perf_event::Event, proc, ptrace};
 
-/// A step begins by building its graph, and goes through few weights in this time.
-const MOST_DELAY_NS: u64 = 2_000_000;
+/// A step begins by building its graph, and touches few weights in this time.
+const MAX_DELAY_NS: u64 = 2_000_000;
 /// The shortest that the kernel allows.
 const TIMER_NS: u64 = 10_000;
 const POLL_PAUSE: Duration = Duration::from_micros(20);
 
-/// The thread goes on when this is dropped.
+/// The thread resumes when this is dropped.
 pub struct LateHold {
     tid: u32,
-    /// Ending the thread that attached is the one way to detach from a thread that has not stopped.
+    /// The tracer thread. Only its exit can detach a tracee that has not stopped.
     holder: Option<(Sender<()>, JoinHandle<()>)>,
 }
 
 impl LateHold {
-    /// `None` unless the thread stands still soon enough after `began_ns`.
+    /// `None` unless the thread stops soon enough after `began_ns`.
     pub fn take(tid: u32, began_ns: u64) -> Option<Self> {
-        let is_worth_it = || now_ns() < began_ns + MOST_DELAY_NS && proc::state(tid) != Some('S');
+        let is_worth_it = || now_ns() < began_ns + MAX_DELAY_NS && proc::state(tid) != Some('S');
         if !is_worth_it() || proc::lists_signal(tid, "SigBlk", libc::SIGURG) {
             return None;
         }
@@ -61,7 +61,7 @@ impl Drop for LateHold {
             let tracer = proc::status_number(self.tid, "TracerPid").filter(|&tracer| tracer != 0);
             drop(release);
             let _ = thread.join();
-            // A thread can be joined a moment before the kernel has detached for it.
+            // `join` can return a moment before the kernel has detached the tracee.
             while tracer.is_some() && proc::status_number(self.tid, "TracerPid") == tracer {
                 thread::sleep(POLL_PAUSE);
             }

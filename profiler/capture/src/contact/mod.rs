@@ -1,8 +1,8 @@
-//! How faultscope gets at the target's threads.
+//! The ways in which faultscope uses ptrace on the target's threads.
 //!
-//! A thread that ptrace is attached to can tell: it is woken by the signals that it ignores, which
-//! cuts a blocking write short, it gains no privilege at an exec, and no debugger can attach to it.
-//! So by default ptrace is attached only for a moment, or only while none of that can happen.
+//! A tracee can tell that it is traced: signals that it ignores wake it, which cuts a blocking
+//! write short; it gains no privileges at exec; and no debugger can attach to it. So by default
+//! ptrace is attached only briefly, or only while none of that can happen.
 
 mod catcher;
 mod departure;
@@ -29,11 +29,11 @@ use faultscope_sys::{clock::now_ns, proc, ptrace};
 use super::{Request, Target, backend::Backend, probes::Mechanism};
 
 pub enum Contact {
-    /// Kernel programs see the calls, and have a thread stopped for as long as one is looked into.
+    /// Kernel programs see the syscalls. A thread is attached and stopped only for each hold.
     Catching(Catcher),
-    /// ptrace stops every thread at its calls: to the end, or until the escort says to let go.
+    /// ptrace stops every thread at its syscalls: to the end, or until the escort says to detach.
     Following(Option<Escort>),
-    /// Calls are not seen. A thread is stopped only just after it has begun a phase.
+    /// Syscalls are not seen. A thread is stopped only just after it has begun a phase.
     Trailing,
     /// No thread is ever stopped.
     Passive,
@@ -51,7 +51,7 @@ impl Contact {
         let is_launched = matches!(request.target, Target::Command(_));
         if !must_follow && !is_launched {
             proc::text(root, "maps")
-                .with_context(|| format!("cannot look into process {root}; use sudo"))?;
+                .with_context(|| format!("cannot read the mappings of process {root}; use sudo"))?;
         }
         if request.is_passive {
             return Ok(Self::Passive);
@@ -66,7 +66,7 @@ impl Contact {
             ptrace::seize(root).map_err(|error| ptrace::refusal(root, error))?;
             return Ok(Self::Following(None));
         }
-        // A process that runs already may be in the middle of any call.
+        // A running process may be in the middle of any syscall, so it is not followed by default.
         let is_escorted = is_launched && ptrace::seize(root).is_ok();
         Ok(if is_escorted { Self::Following(Some(Escort::new(now_ns()))) } else { Self::Trailing })
     }
@@ -79,8 +79,8 @@ impl Contact {
         matches!(self, Self::Passive)
     }
 
-    /// Whether a thread waits after a call that matters, until faultscope has looked into that.
-    pub fn keeps_up(&self) -> bool {
+    /// Whether a thread is stopped after each relevant syscall, until faultscope has handled it.
+    pub fn stops_at_calls(&self) -> bool {
         matches!(self, Self::Catching(_) | Self::Following(_))
     }
 

@@ -1,9 +1,9 @@
-//! System calls seen through ptrace, where the kernel cannot report them.
+//! Decides which tracees stop at their syscalls, where no kernel program reports them.
 //!
-//! Each costs two stops. A compute thread makes nothing but scheduling calls, thousands a second,
-//! so one that shows itself to be such is let run until the next phase begins. The thread that
-//! calls the engine computes too, but will also unmap the model, so it is let run only to the end
-//! of each step.
+//! Each syscall costs two stops. A compute thread makes only scheduling calls, thousands a second,
+//! so such a thread is released from these stops until the next phase begins. The thread that calls
+//! the engine computes too, but will also unmap the model, so it is released only until the end of
+//! each step.
 
 use std::collections::{HashMap, HashSet};
 
@@ -40,7 +40,7 @@ struct Thread {
     pid: u32,
     entered: Option<EnteredCall>,
     scheduling_calls: u32,
-    /// The thread is let run without stopping at its calls.
+    /// The thread runs without syscall stops.
     is_released: bool,
     /// The thread has opened or mapped a model, so it is likely to be the one that unmaps it.
     handles_models: bool,
@@ -49,7 +49,7 @@ struct Thread {
     is_released_for_step: bool,
 }
 
-/// What a thread has shown itself to do inside steps.
+/// What a thread has been seen to do inside steps.
 #[derive(Clone, Copy, Default, PartialEq)]
 enum WorkInSteps {
     #[default]
@@ -61,7 +61,7 @@ enum WorkInSteps {
 #[derive(Default)]
 pub struct SyscallStops {
     threads: HashMap<u32, Thread>,
-    /// The processes of which a thread ran for a moment without stops, since the last boundary.
+    /// The processes in which a thread ran briefly without syscall stops since the last boundary.
     briefly_unseen: HashSet<u32>,
 }
 
@@ -90,19 +90,19 @@ impl SyscallStops {
         }
     }
 
-    /// How a stopped thread goes on. `repeats_wait` says that the end of its call must be seen, and
-    /// `owes_step` that it must single-step past an arm64 breakpoint first.
+    /// How to resume a tracee. `is_restarting` means that the exit of its syscall must be seen, and
+    /// `owes_step` that it must first single-step past an arm64 breakpoint.
     pub fn resume(
         &mut self,
         tid: u32,
         is_in_step: bool,
-        repeats_wait: bool,
+        is_restarting: bool,
         owes_step: bool,
     ) -> Resume {
         if let Some(thread) = self.threads.get_mut(&tid) {
             thread.is_released_for_step &= is_in_step;
         }
-        let stops_at_calls = self.should_stop(tid) || repeats_wait;
+        let stops_at_calls = self.should_stop(tid) || is_restarting;
         let until = match () {
             () if owes_step => Until::OwedStep,
             () if stops_at_calls => Until::NextSyscall,
@@ -151,7 +151,7 @@ impl SyscallStops {
             || self.threads.values().any(|thread| thread.pid == pid && thread.is_released)
     }
 
-    /// Gives the threads that were released, which must be stopped once to stop at calls again.
+    /// Ends every release. Returns the threads to interrupt, so that their syscall stops resume.
     pub fn recall_all(&mut self) -> Vec<u32> {
         self.briefly_unseen.clear();
         for thread in self.threads.values_mut() {

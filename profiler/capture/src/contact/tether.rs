@@ -1,4 +1,4 @@
-//! The state of ptrace's hold on the target's threads, and what follows from each stop.
+//! The ptrace state of the target's threads, and the decisions made at each stop.
 
 use faultscope_sys::{
     clock::now_ns,
@@ -39,7 +39,7 @@ impl Tether {
         Self { contact, holds, calls, waits, departure }
     }
 
-    /// For a thread that has asked to be held. Gives whether it is stopped.
+    /// Handles a request for a hold. Returns whether the thread is stopped.
     pub fn begin_hold(&mut self, tid: u32, time_ns: u64, recorder: &mut Recorder) -> bool {
         let is_held = match &mut self.contact {
             Contact::Catching(catcher) => catcher.has_caught(tid, time_ns),
@@ -47,13 +47,13 @@ impl Tether {
         };
         if is_held {
             self.holds.begin(tid, time_ns);
-        } else if self.contact.keeps_up() {
+        } else if self.contact.stops_at_calls() {
             recorder.warn(NOT_HELD.to_owned());
         }
         is_held
     }
 
-    /// Lets a thread that was caught go on.
+    /// Ends a hold by detaching from the thread.
     pub fn release(&mut self, tid: u32, stop: Stop) {
         if let Contact::Catching(catcher) = &mut self.contact {
             catcher.release(tid, stop);
@@ -61,7 +61,7 @@ impl Tether {
         self.holds.end(tid, now_ns());
     }
 
-    /// Only a thread that is stopped can be told to stop at system calls.
+    /// Stops the threads, since syscall stops can be turned on only for a stopped tracee.
     pub fn interrupt(&mut self, tids: Vec<u32>) {
         for tid in tids {
             self.waits.look_at(tid);
@@ -75,11 +75,11 @@ impl Tether {
     }
 
     /// The target has loaded code, handled a model or begun a phase, so it may still be starting.
-    pub fn note_news(&mut self) {
-        self.contact.escort().into_iter().for_each(|escort| escort.note_news(now_ns()));
+    pub fn note_progress(&mut self) {
+        self.contact.escort().into_iter().for_each(|escort| escort.note_progress(now_ns()));
     }
 
-    /// Whether the target has started, so that an escort may end.
+    /// Whether the target has finished starting, so that the escort may end.
     pub fn has_started(&mut self, phases: &PhaseFinder, scene: &Scene) -> bool {
         let Some(escort) = self.contact.escort() else { return false };
         let Totals { loaded_bytes, evicted_bytes, .. } = scene.recorder.totals;
@@ -105,7 +105,7 @@ impl Tether {
         must_detach.then_some(hazard)
     }
 
-    /// Gives whether the following may go on.
+    /// Handles a syscall entry. Returns whether to stay attached.
     pub fn enter_call(
         &mut self,
         tid: u32,
@@ -128,7 +128,6 @@ impl Tether {
             || self.contact.escort().is_none()
     }
 
-    /// Lets a followed thread go on.
     pub fn resume(
         &mut self,
         (tid, stop): (u32, Stop),
@@ -138,9 +137,9 @@ impl Tether {
     ) {
         let is_in_step = phases.is_in_step(tid, &scene.table);
         let Resume { until, has_gap } =
-            self.calls.resume(tid, is_in_step, self.waits.repeats.has(tid), owes_step);
+            self.calls.resume(tid, is_in_step, self.waits.repeats.is_restarting(tid), owes_step);
         if let Some(pid) = scene.table.pid_of(tid) {
-            // A loader unmaps often, and each hit would hide the reads that follow it.
+            // A loader unmaps often, and each breakpoint hit would hide the reads that follow it.
             let is_unseen = owes_step && self.calls.should_stop(tid) && !phases.is_loading();
             phases.probes.set_unseen(Caller { pid, tid }, is_unseen);
             if has_gap {
@@ -150,8 +149,8 @@ impl Tether {
         ptrace::resume(tid, stop, until);
     }
 
-    /// Detaches from a stopped thread, unless its repeated wait has still to be ended on time.
-    pub fn detach_when_free(&mut self, tid: u32, stop: Stop) {
+    /// Detaches from a stopped tracee, unless its restarted wait has a deadline to enforce.
+    pub fn detach_or_defer(&mut self, tid: u32, stop: Stop) {
         match self.waits.repeats.has_deadline(tid) {
             true => ptrace::resume(tid, stop, Until::NextSyscall),
             false => self.detach(tid, stop),
@@ -159,14 +158,14 @@ impl Tether {
     }
 
     pub fn detach(&mut self, tid: u32, stop: Stop) {
-        if self.departure.see_off(tid, stop) {
+        if self.departure.try_detach(tid, stop) {
             self.waits.repeats.forget_thread(tid);
         }
     }
 
     /// Whether the thread is still attached, and can be expected to stop soon.
-    pub fn is_about_to_leave(&self, tid: u32) -> bool {
-        self.departure.awaits(tid)
+    pub fn will_stop_soon(&self, tid: u32) -> bool {
+        self.departure.is_attached(tid)
             && !self.waits.repeats.has_deadline(tid)
             && !is_in_timed_wait(tid)
     }
@@ -182,8 +181,8 @@ impl Tether {
     }
 }
 
-/// Whether to detach, and what to warn of. A user who asked for ptrace has no escort, and keeps it
-/// unless the target needs it for itself.
+/// Whether to detach, and what to warn of. Without an escort the user asked for ptrace, so it stays
+/// attached unless the target needs ptrace itself.
 fn response_to(hazard: &Hazard, escort: Option<&Escort>) -> (bool, Option<String>) {
     match hazard {
         Hazard::ShortTransfer => (escort.is_some(), None),

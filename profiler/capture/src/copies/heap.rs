@@ -13,7 +13,7 @@ use crate::{gauges::memory, sampler::page_tables};
 /// Linux places mappings from the top down, and the smallest address space, Android's, has 512 GiB.
 const LOWEST_MAPPED_ADDRESS: u64 = 64 << 30;
 
-/// In RAM or in swap. This and `addresses` cost the same however large the heap is.
+/// Anonymous bytes in RAM or in swap. The cost, like that of `addresses`, does not grow with them.
 pub fn bytes(tid: u32) -> Option<u64> {
     memory::of_process(tid).map(|memory| memory.anonymous_bytes + memory.swapped_bytes)
 }
@@ -22,8 +22,8 @@ pub fn addresses(tid: u32) -> io::Result<RangeSet<u64>> {
     Ok(proc::memory_maps(tid)?.iter().filter(|map| is_heap(map)).map(range_of).collect())
 }
 
-/// Whether an allocator of the process can have given out this address. A GPU's back end makes up
-/// addresses from near 0 upward, which may chance to fall in what else is mapped there, such as
+/// Whether the process's allocator could have returned this address. A GPU back end invents
+/// addresses from near 0 upward, which may happen to fall inside another low mapping, such as
 /// Android's Java heap.
 pub fn can_hold(tid: u32, address: u64) -> bool {
     let is_in_brk_heap = || {
@@ -34,7 +34,7 @@ pub fn can_hold(tid: u32, address: u64) -> bool {
         && (address >= LOWEST_MAPPED_ADDRESS || is_in_brk_heap())
 }
 
-/// Starts the count of accessed bytes afresh.
+/// Clears the accessed bits of the anonymous pages.
 pub fn clear(tid: u32) -> io::Result<()> {
     let path = proc::path(tid, "clear_refs");
     fs::write(&path, page_tables::CLEAR_ANONYMOUS_ACCESSED_BITS)?;

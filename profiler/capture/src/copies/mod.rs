@@ -1,8 +1,8 @@
-//! Follows weights out of their file and into the engine's own memory.
+//! Tracks the weights that an engine copies from their file into its own memory.
 //!
-//! A read or a copying function says where it put them. Where neither does, the heap that grew
-//! while they were loaded is sampled, and the analysis decides whether it is a copy. A process
-//! with neither has its heap left alone.
+//! A read or a probed copying function shows the destination. Failing that, the heap that grew
+//! during loading is sampled, and the analysis decides whether it is a copy. A process with neither
+//! known copies nor such growth is not sampled.
 
 mod heap;
 mod places;
@@ -35,13 +35,13 @@ pub struct Copies {
 }
 
 impl Copies {
-    /// Unless faultscope keeps up with the target's calls, no read's destination is known, nor the
-    /// heap before a model was opened.
-    pub fn new(keeps_up: bool, samples: bool, recorder: &mut Recorder) -> Self {
-        if keeps_up {
+    /// Without stops at syscalls, neither a read's destination nor the heap before a model was
+    /// opened is known.
+    pub fn new(stops_at_calls: bool, samples: bool, recorder: &mut Recorder) -> Self {
+        if stops_at_calls {
             recorder.fact(Fact::FollowsCopies);
         }
-        let samples = samples && keeps_up;
+        let samples = samples && stops_at_calls;
         Self { samples, processes: HashMap::new(), readers: HashSet::new(), last_freed_ns: None }
     }
 
@@ -60,7 +60,7 @@ impl Copies {
         }
     }
 
-    /// The thread is about to copy memory, which counts if it holds model bytes. Gives where those go.
+    /// The thread is about to copy memory, which counts if it holds model bytes. Returns where those go.
     pub fn transfer(
         &mut self,
         caller: Caller,
@@ -84,15 +84,15 @@ impl Copies {
         Some(CopyRoute::Call)
     }
 
-    /// The loading process has closed a model, or unmapped this much of one. If it now has none,
-    /// whatever it goes on to use is not the file's.
+    /// The loading process has closed a model, or unmapped this much of one. If it has no model
+    /// left, any weights that it goes on to use are copies.
     pub fn model_released(&mut self, caller: Caller, unmapped_bytes: u64, has_models: bool) {
         let (samples, process) = (self.samples, self.of(caller.pid));
         process.note_consumed(unmapped_bytes);
         if samples && !has_models {
             process.look_for_growth(caller.tid, None);
             if process.may_hold_weights() {
-                process.restart_count(caller.tid);
+                process.clear_accessed_bits(caller.tid);
             }
         }
     }
@@ -121,11 +121,11 @@ impl Copies {
     }
 
     /// Encloses the memory before whose `munmap` the process must be held.
-    pub fn guarded_addresses(&self, pid: u32) -> Option<Range<u64>> {
+    pub fn watched_addresses(&self, pid: u32) -> Option<Range<u64>> {
         self.processes.get(&pid)?.hull()
     }
 
-    /// Samples copies that are about to be freed. Gives whether it did.
+    /// Samples copies that are about to be freed. Returns whether it did.
     pub fn sample_leaving(
         &mut self,
         caller: Caller,
@@ -142,8 +142,8 @@ impl Copies {
         true
     }
 
-    /// Samples every process, and starts the count afresh. This must come before the mappings'
-    /// accessed bits are cleared.
+    /// Samples every process, and clears its heap's accessed bits. This must come before the
+    /// mappings' accessed bits are cleared.
     pub fn end_span(&mut self, was_loading: bool, table: &ProcessTable, recorder: &mut Recorder) {
         self.readers.clear();
         self.last_freed_ns = None;
@@ -153,12 +153,12 @@ impl Copies {
                 self.of(pid).look_for_growth(tid, table.space(pid));
             }
             if self.sample(Caller { pid, tid }, table, recorder) {
-                self.of(pid).restart_count(tid);
+                self.of(pid).clear_accessed_bits(tid);
             }
         }
     }
 
-    /// Records the process's new copies, and samples them if it has any. Gives whether it has.
+    /// Records the process's new copies, and samples them if it has any. Returns whether it has.
     pub fn sample(
         &mut self,
         caller: Caller,
@@ -171,15 +171,15 @@ impl Copies {
         };
         let is_wanted = self.samples && process.may_hold_weights();
         let sample = is_wanted.then(|| process.sample(pid, tid, space)).flatten();
-        let facts = process.take_news().into_iter().chain(sample.map(Fact::Heap));
+        let facts = process.take_unrecorded().into_iter().chain(sample.map(Fact::Heap));
         facts.for_each(|fact| recorder.fact(fact));
         sample.is_some()
     }
 
-    /// For a process that has ended without its last sample.
+    /// Records that the process ended without its last sample.
     pub fn missed(&mut self, pid: u32, reason: &str, recorder: &mut Recorder) {
         let Some(process) = self.processes.get_mut(&pid) else { return };
-        process.take_news().into_iter().for_each(|fact| recorder.fact(fact));
+        process.take_unrecorded().into_iter().for_each(|fact| recorder.fact(fact));
         if self.samples && process.may_hold_weights() {
             recorder.fact(Fact::HeapUnsampled { reason: reason.to_owned() });
         }

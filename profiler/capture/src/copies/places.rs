@@ -1,4 +1,4 @@
-//! Where in one process's own memory model bytes were put.
+//! The addresses in one process's memory to which model bytes were read or copied.
 
 use std::ops::Range;
 
@@ -10,9 +10,9 @@ use crate::target::AddressSpace;
 #[derive(Default)]
 pub struct CopyPlaces {
     contents: AddressSpace,
-    /// Buffers that model bytes only pass through.
+    /// Staging buffers, which model bytes only pass through.
     staging: RangeSet<u64>,
-    /// The addresses that hold model bytes and are no such buffer.
+    /// The addresses that hold model bytes and are not staging buffers.
     kept: RangeSet<u64>,
     /// The addresses that a copying function wrote last.
     set_by_call: RangeSet<u64>,
@@ -38,7 +38,7 @@ impl CopyPlaces {
         self.kept.insert(addresses);
     }
 
-    /// The model bytes that a read left at exactly these addresses, which are now copied on.
+    /// The model bytes that a read left at these addresses, which are about to be copied elsewhere.
     pub fn take_staged(&mut self, addresses: Range<u64>) -> Option<Extent> {
         // A reader's own small buffer may have supplied a tensor's first and last bytes.
         let (address, read) =

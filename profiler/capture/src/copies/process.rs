@@ -13,10 +13,10 @@ use super::{
 use crate::{process_table::EVERYWHERE, target::AddressSpace};
 
 /// Less than this is a header or a buffer, and not worth a sample.
-const LEAST_COPY_BYTES: u64 = 1 << 20;
-const LEAST_GROWTH_BYTES: u64 = 8 << 20;
-/// Freeing less than this is not waited for.
-const LEAST_GUARDED_BYTES: u64 = 64 << 10;
+const MIN_COPY_BYTES: u64 = 1 << 20;
+const MIN_GROWTH_BYTES: u64 = 8 << 20;
+/// A smaller block may be freed without a hold for a sample.
+const MIN_WATCHED_BYTES: u64 = 64 << 10;
 
 /// The heap when the process first opened a model.
 struct Baseline {
@@ -28,7 +28,7 @@ struct Baseline {
 pub struct ProcessCopies {
     pub places: CopyPlaces,
     baseline: Option<Baseline>,
-    /// Model bytes that were read, or mapped and let go, while loading.
+    /// Model bytes that were read, or mapped and unmapped, while loading.
     consumed_bytes: u64,
     /// Model bytes that loading touched in mappings that stay.
     touched_bytes: u64,
@@ -38,8 +38,8 @@ pub struct ProcessCopies {
     on_device: Vec<Extent>,
     has_unrecorded_copies: bool,
     shows_use: bool,
-    read_since_restart_bytes: u64,
-    /// Why a reading of the heap failed, until the trace has that.
+    read_since_clear_bytes: u64,
+    /// Why reading the heap failed. Kept until it is recorded.
     failure: Option<io::Error>,
 }
 
@@ -59,15 +59,15 @@ impl ProcessCopies {
     /// An engine may read a row of its embedding table at each step, which makes no copy.
     pub fn note_read(&mut self, bytes: u64) {
         self.consumed_bytes = self.consumed_bytes.saturating_add(bytes);
-        self.read_since_restart_bytes = self.read_since_restart_bytes.saturating_add(bytes);
-        self.shows_use &= self.read_since_restart_bytes < LEAST_COPY_BYTES;
+        self.read_since_clear_bytes = self.read_since_clear_bytes.saturating_add(bytes);
+        self.shows_use &= self.read_since_clear_bytes < MIN_COPY_BYTES;
     }
 
     /// Model bytes have just been put at `address`.
     pub fn note_placed(&mut self, address: u64) {
         let Some(kept) = self.places.kept().get(&address).cloned() else { return };
         self.has_unrecorded_copies = true;
-        self.guard(kept);
+        self.extend_hull(kept);
     }
 
     pub fn note_on_device(&mut self, extent: Extent) {
@@ -87,16 +87,16 @@ impl ProcessCopies {
 
     pub fn holds_weights_at(&self, addresses: &Range<u64>) -> bool {
         let bytes = bytes_within(self.places.kept(), addresses);
-        bytes + bytes_within(&self.grown, addresses) >= LEAST_GUARDED_BYTES
+        bytes + bytes_within(&self.grown, addresses) >= MIN_WATCHED_BYTES
     }
 
     pub fn may_hold_weights(&self) -> bool {
-        self.kept_bytes() >= LEAST_COPY_BYTES || !self.grown.is_empty()
+        self.kept_bytes() >= MIN_COPY_BYTES || !self.grown.is_empty()
     }
 
-    /// Takes the heap that is new since the baseline for a possible copy, if there is enough of it
-    /// for the model bytes whose place is unknown. `mappings` are given where their accessed bits
-    /// show what loading touched.
+    /// Treats the heap that is new since the baseline as a possible copy, if it is large enough and
+    /// model bytes are unaccounted for. `mappings` is given when their accessed bits show what
+    /// loading touched.
     pub fn look_for_growth(&mut self, tid: u32, mappings: Option<&AddressSpace>) {
         let outcome = self.find_growth(tid, mappings);
         self.noting_failure(outcome);
@@ -108,7 +108,7 @@ impl ProcessCopies {
         };
         let kept_bytes = self.kept_bytes();
         let growth = now.saturating_sub(baseline.bytes).saturating_sub(kept_bytes);
-        if growth < LEAST_GROWTH_BYTES {
+        if growth < MIN_GROWTH_BYTES {
             return Ok(());
         }
         if let Some(space) = mappings.filter(|space| space.hull().is_some()) {
@@ -116,16 +116,16 @@ impl ProcessCopies {
             let touched = maps.iter().map(|map| heap::figure(map, "Referenced"));
             self.touched_bytes = touched.sum();
         }
-        let taken_in = self.consumed_bytes.saturating_add(self.touched_bytes);
-        // Most of what an engine with known copies took in is in them.
-        if taken_in.saturating_sub(kept_bytes) < LEAST_GROWTH_BYTES.max(kept_bytes / 2) {
+        let consumed_bytes = self.consumed_bytes.saturating_add(self.touched_bytes);
+        // Known copies explain most of the model bytes consumed, so the growth is something else.
+        if consumed_bytes.saturating_sub(kept_bytes) < MIN_GROWTH_BYTES.max(kept_bytes / 2) {
             self.grown.clear();
             return Ok(());
         }
         let mut grown = heap::addresses(tid)?;
         let older = baseline.addresses.iter().chain(self.places.kept().iter());
         older.for_each(|addresses| grown.remove(addresses.clone()));
-        grown.iter().for_each(|addresses| self.guard(addresses.clone()));
+        grown.iter().for_each(|addresses| self.extend_hull(addresses.clone()));
         self.grown = grown;
         Ok(())
     }
@@ -144,33 +144,32 @@ impl ProcessCopies {
         }
         let of_models = others.iter().filter(|map| space.place(map.address.0).is_some());
         let used_in_place: u64 = of_models.map(|map| heap::figure(map, "Referenced")).sum();
-        let taken_in = self.consumed_bytes.max(self.touched_bytes);
-        if self.shows_use && used_in_place > taken_in / 10 * 9 {
-            // The engine computes from the mapping after all, so its heap is spared further samples.
+        let consumed_bytes = self.consumed_bytes.max(self.touched_bytes);
+        if self.shows_use && used_in_place > consumed_bytes / 10 * 9 {
+            // The engine computes from the mapping after all, so stop sampling the heap's growth.
             self.grown.clear();
         }
         Some(HeapSample { pid, shows_use: self.shows_use, copies, grown })
     }
 
-    pub fn restart_count(&mut self, tid: u32) {
+    pub fn clear_accessed_bits(&mut self, tid: u32) {
         self.shows_use = heap::clear(tid).is_ok();
-        self.read_since_restart_bytes = 0;
+        self.read_since_clear_bytes = 0;
     }
 
     /// The copies, and the failure, that the trace does not have yet.
-    pub fn take_news(&mut self) -> Vec<Fact> {
-        let mut news = vec![(CopyRoute::Device, std::mem::take(&mut self.on_device))];
-        if self.kept_bytes() >= LEAST_COPY_BYTES && std::mem::take(&mut self.has_unrecorded_copies)
-        {
+    pub fn take_unrecorded(&mut self) -> Vec<Fact> {
+        let mut copies = vec![(CopyRoute::Device, std::mem::take(&mut self.on_device))];
+        if self.kept_bytes() >= MIN_COPY_BYTES && std::mem::take(&mut self.has_unrecorded_copies) {
             let routes = [CopyRoute::Read, CopyRoute::Call];
-            news.extend(routes.map(|route| (route, self.places.extents(route))));
+            copies.extend(routes.map(|route| (route, self.places.extents(route))));
         }
-        news.retain(|(_, extents)| !extents.is_empty());
+        copies.retain(|(_, extents)| !extents.is_empty());
         let failure = self.failure.take().map(|error| Fact::HeapUnsampled {
             reason: format!("the heap could not be sampled: {error}"),
         });
-        let copies = news.into_iter().map(|(route, extents)| Fact::Copied { route, extents });
-        copies.chain(failure).collect()
+        let facts = copies.into_iter().map(|(route, extents)| Fact::Copied { route, extents });
+        facts.chain(failure).collect()
     }
 
     fn noting_failure<T>(&mut self, reading: io::Result<T>) -> Option<T> {
@@ -181,8 +180,8 @@ impl ProcessCopies {
         bytes_within(self.places.kept(), &EVERYWHERE)
     }
 
-    fn guard(&mut self, addresses: Range<u64>) {
-        if addresses.end - addresses.start >= LEAST_GUARDED_BYTES {
+    fn extend_hull(&mut self, addresses: Range<u64>) {
+        if addresses.end - addresses.start >= MIN_WATCHED_BYTES {
             let hull = self.hull.get_or_insert(addresses.clone());
             *hull = hull.start.min(addresses.start)..hull.end.max(addresses.end);
         }

@@ -31,8 +31,8 @@ use super::{
     target::OpenModel,
 };
 
-/// What a call or a survey showed that concerns the rest of the session.
-pub enum FileNews {
+/// A result of a syscall or a survey that the rest of the session must handle.
+pub enum FileUpdate {
     /// `link` opens the file, for as long as the thread is held.
     CodeMapped {
         link: PathBuf,
@@ -65,7 +65,7 @@ pub enum FileNews {
     },
 }
 
-/// Applies one call of a thread, or one survey of it, to the process table.
+/// Applies one syscall, or one survey of /proc, to the process table.
 pub struct FileFollower<'a> {
     pid: u32,
     tid: u32,
@@ -73,19 +73,19 @@ pub struct FileFollower<'a> {
     models: &'a mut Models,
     backend: &'a mut dyn Backend,
     recorder: &'a mut Recorder,
-    news: Vec<FileNews>,
+    updates: Vec<FileUpdate>,
 }
 
 impl<'a> FileFollower<'a> {
     pub fn new(Caller { pid, tid }: Caller, scene: &'a mut Scene) -> Self {
         let Scene { backend, table, models, recorder } = scene;
-        Self { pid, tid, table, models, backend: &mut **backend, recorder, news: Vec::new() }
+        Self { pid, tid, table, models, backend: &mut **backend, recorder, updates: Vec::new() }
     }
 
-    pub fn call(mut self, time: Range<u64>, slept: bool, call: Call) -> Vec<FileNews> {
+    pub fn call(mut self, time: Range<u64>, slept: bool, call: Call) -> Vec<FileUpdate> {
         let inserted = self.table.take_insertions(self.tid, Some(time.start)).is_some();
-        let Some((kind, extents)) = self.apply(call, inserted) else { return self.news };
-        // A call over several mappings is taken to have gone through them at an even pace.
+        let Some((kind, extents)) = self.apply(call, inserted) else { return self.updates };
+        // A syscall that spans several mappings has its time split in proportion to their lengths.
         let total_bytes: u64 = extents.iter().map(|extent| extent.length).sum();
         let mut end_ns = time.start;
         for extent in extents.into_iter().filter(|extent| extent.length > 0) {
@@ -96,16 +96,16 @@ impl<'a> FileFollower<'a> {
                 Wait { tid: self.tid, kind, duration_ns, blocked: slept || inserted, extent };
             self.recorder.event(end_ns, EventKind::Wait(wait));
         }
-        self.news
+        self.updates
     }
 
-    /// Gives the model bytes that the call waited for, if any.
+    /// Returns the model bytes that the call waited for, if any.
     fn apply(&mut self, call: Call, inserted: bool) -> Option<(WaitKind, Vec<Extent>)> {
         match call {
             Call::Opened { fd } => {
                 let link = self.link_of(fd);
                 self.models.written.opened(&link);
-                // The thread may have read on since, by calls that are still to be heard of.
+                // /proc may already show the position after later reads, whose events are queued.
                 self.opened(fd, true).inspect(|open| open.position.set(0));
             }
             Call::Duplicated { from, to } => {
@@ -116,7 +116,7 @@ impl<'a> FileFollower<'a> {
                 let descriptors = self.table.descriptors(self.pid)?;
                 let has_model = descriptors.numbers().any(|fd| fds.contains(&fd));
                 descriptors.close(&fds);
-                self.news.extend(has_model.then_some(FileNews::ModelClosed));
+                self.updates.extend(has_model.then_some(FileUpdate::ModelClosed));
                 self.backend.watch_descriptors(&self.table.model_descriptors());
             }
             Call::FlagsSet { fd, flags } => self.descriptor(fd)?.set_flags(flags),
@@ -130,7 +130,7 @@ impl<'a> FileFollower<'a> {
                 let kind = if is_direct { WaitKind::DirectRead } else { WaitKind::Read };
                 let extent = Extent { file: open.file, offset, length };
                 self.models.note_read(extent, self.recorder);
-                self.news.push(FileNews::Read { destination, extent });
+                self.updates.push(FileUpdate::Read { destination, extent });
                 return Some((kind, vec![extent]));
             }
             Call::Populated { addresses, kind } => {
@@ -141,14 +141,15 @@ impl<'a> FileFollower<'a> {
                     self.recorder.fact(Fact::ReadaheadOff { file });
                 }
             }
-            Call::Aged { addresses } => self.news.push(FileNews::Aged(addresses)),
+            Call::Aged { addresses } => self.updates.push(FileUpdate::Aged(addresses)),
             Call::Executed => {}
             Call::LockRefused { addresses, error } => {
-                self.news.push(FileNews::LockRefused { addresses, error })
+                self.updates.push(FileUpdate::LockRefused { addresses, error })
             }
             Call::Unmapped { addresses } => self.unmapped(addresses),
             Call::Moved { from, to } => {
-                self.news.extend((from.start != to.start).then(|| FileNews::Freed(from.clone())));
+                self.updates
+                    .extend((from.start != to.start).then(|| FileUpdate::Freed(from.clone())));
                 let place = self.table.space(self.pid)?.place(from.start)?;
                 self.table.unmap(self.pid, from);
                 self.model_mapped(to, place);
@@ -159,7 +160,7 @@ impl<'a> FileFollower<'a> {
                 let extent = self.file_mapped(addresses, &source)?;
                 // After mlockall, a mapping is populated without asking for it.
                 if source.populated || inserted {
-                    self.news.push(FileNews::Populated(extent));
+                    self.updates.push(FileUpdate::Populated(extent));
                     return Some((WaitKind::Populate, vec![extent]));
                 }
             }
@@ -178,19 +179,20 @@ impl<'a> FileFollower<'a> {
         self.backend.watch_descriptors(&self.table.model_descriptors());
     }
 
-    /// Gives the model that the descriptor stands for, if it is one.
+    /// Returns the model that the descriptor refers to, if it is one.
     fn opened(&mut self, fd: i32, is_new: bool) -> Option<Rc<OpenModel>> {
         let link = self.link_of(fd);
         let device = link.read_link().unwrap_or_default().display().to_string();
         if gpu::is_device(&device) {
-            self.news.push(FileNews::GpuOpened(device));
+            self.updates.push(FileUpdate::GpuOpened(device));
         }
         let open = OpenModel::readable_state(self.tid, fd).and_then(|(position, flags)| {
             Some(Rc::new(OpenModel::new(self.recognise(&link, false)?, position, flags)))
         });
         self.set_descriptor(fd, open.clone());
         let is_guessed = open.as_ref().map(|open| self.models.is_guessed(open.file));
-        self.news.extend(is_guessed.map(|is_guessed| FileNews::ModelOpened { is_new, is_guessed }));
+        self.updates
+            .extend(is_guessed.map(|is_guessed| FileUpdate::ModelOpened { is_new, is_guessed }));
         open
     }
 
@@ -202,7 +204,7 @@ impl<'a> FileFollower<'a> {
         self.models.recognise(link, is_mapped, self.tid, self.backend, self.recorder)
     }
 
-    /// Gives the model bytes, if the file is a model.
+    /// Returns the model bytes, if the file is a model.
     fn file_mapped(&mut self, addresses: Range<u64>, source: &MapSource) -> Option<Extent> {
         let &MapSource { fd, offset, executable, .. } = source;
         if executable {
@@ -223,8 +225,8 @@ impl<'a> FileFollower<'a> {
         for engine in self.models.engines.iter().filter(|engine| engine.libraries.matches(&name)) {
             self.recorder.fact(Fact::Library { engine: engine.name.clone() });
         }
-        self.news.push(FileNews::LibraryLoaded(name));
-        self.news.push(FileNews::CodeMapped { link, addresses, offset });
+        self.updates.push(FileUpdate::LibraryLoaded(name));
+        self.updates.push(FileUpdate::CodeMapped { link, addresses, offset });
     }
 
     fn model_mapped(&mut self, addresses: Range<u64>, place: Place) -> Extent {
@@ -233,21 +235,21 @@ impl<'a> FileFollower<'a> {
         self.table.map(self.pid, addresses, place);
         self.backend.watch_addresses(self.table.model_addresses());
         self.recorder.fact(Fact::Mapped(extent));
-        self.news.push(FileNews::ModelMapped);
+        self.updates.push(FileUpdate::ModelMapped);
         extent
     }
 
     fn unmapped(&mut self, addresses: Range<u64>) {
-        self.news.push(FileNews::Freed(addresses.clone()));
+        self.updates.push(FileUpdate::Freed(addresses.clone()));
         let removed = self.table.unmap(self.pid, addresses);
         if !removed.is_empty() {
             self.backend.watch_addresses(self.table.model_addresses());
         }
-        self.news.push(FileNews::Unmapped(removed));
+        self.updates.push(FileUpdate::Unmapped(removed));
     }
 }
 
-/// The file's metadata, if it is one program or library and runs with no privileges of its own.
+/// The file's metadata, if it is an ELF file that is neither set-uid nor set-gid.
 pub fn ordinary_code(link: &Path) -> Option<Metadata> {
     let mut file = File::open(Some(link).filter(|link| link.is_file())?).ok()?;
     let (metadata, mut magic) = (file.metadata().ok()?, [0; 4]);

@@ -1,4 +1,4 @@
-//! Learns of the files and mappings whose calls were not seen.
+//! Finds, mostly from /proc, the files and mappings whose syscalls were not seen.
 
 use std::{ops::Range, os::unix::fs::MetadataExt, path::PathBuf};
 
@@ -6,7 +6,7 @@ use faultscope_sys::proc;
 use faultscope_trace::{Fact, Place};
 use procfs::process::{MMPermissions, MemoryMap};
 
-use super::{FileFollower, FileNews};
+use super::{FileFollower, FileUpdate};
 use crate::{backend::MappedFile, target::AddressSpace};
 
 const MAPPED_UNSEEN: &str = "a worker thread mapped a model unseen, so that phase's figures for it \
@@ -15,11 +15,11 @@ const MAPPING_MISSED: &str = "a model was mapped by a call that was not seen, so
                               missing or on the wrong tensors; record it again, or try another --backend";
 
 impl FileFollower<'_> {
-    /// Learns what the process has open and mapped: after an exec, on attaching to it, and whenever
-    /// its calls have gone unseen. `is_late` says that a new mapping should have been seen before.
-    pub fn survey(mut self, is_late: bool) -> Vec<FileNews> {
+    /// Reads what the process has open and mapped: after an exec, on attaching, and whenever its
+    /// syscalls have gone unseen. `is_late` means that a new mapping should have been seen before.
+    pub fn survey(mut self, is_late: bool) -> Vec<FileUpdate> {
         for fd in proc::numbers(self.tid, "fd") {
-            // A known one may share its position with other descriptors, which must stay so.
+            // A known descriptor may share its position with others, so its entry is kept.
             let known = self.descriptor(fd);
             if let Some((known, now)) = known.zip(self.opened(fd, false))
                 && known.file == now.file
@@ -28,7 +28,7 @@ impl FileFollower<'_> {
                 self.set_descriptor(fd, Some(known));
             }
         }
-        // All code comes before any model in the news: guarding a model needs to know `munmap`.
+        // Code is reported before models, since a model's teardown traps need to locate `munmap`.
         let mut found = AddressSpace::default();
         for (map, link) in self.mapped_files() {
             let (addresses, offset) = (map.address.0..map.address.1, map.offset);
@@ -38,7 +38,7 @@ impl FileFollower<'_> {
                 found.map(addresses, Place { file, offset });
             }
         }
-        let Some(known) = self.table.space(self.pid).cloned() else { return self.news };
+        let Some(known) = self.table.space(self.pid).cloned() else { return self.updates };
         for (addresses, _) in known.missing_from(&found) {
             self.unmapped(addresses);
         }
@@ -48,31 +48,31 @@ impl FileFollower<'_> {
             }
             self.model_mapped(addresses, place);
         }
-        self.news
+        self.updates
     }
 
-    /// Finds the code whose mapping the kernel programs have passed over.
-    pub fn survey_code(mut self) -> Vec<FileNews> {
+    /// Finds the mapped code, including the files that the kernel programs were told to ignore.
+    pub fn survey_code(mut self) -> Vec<FileUpdate> {
         for (map, link) in self.mapped_files() {
             if map.perms.contains(MMPermissions::EXECUTE) {
                 self.code_mapped(link, map.address.0..map.address.1, map.offset);
             }
         }
-        self.news
+        self.updates
     }
 
-    /// Applies a mapping that the kernel has announced. It announces a whole area when that grows or
-    /// changes its rights, so only a model that was there is taken to be gone.
-    pub fn announced(mut self, addresses: Range<u64>, file: Option<MappedFile>) -> Vec<FileNews> {
+    /// Applies a mapping that perf has reported. It also reports a whole area when that grows or
+    /// changes protection, so only model mappings in the range are treated as replaced.
+    pub fn announced(mut self, addresses: Range<u64>, file: Option<MappedFile>) -> Vec<FileUpdate> {
         let replaced =
             self.table.space(self.pid).map(|space| Vec::from_iter(space.parts(&addresses)));
         for (start, extent) in replaced.unwrap_or_default() {
             self.unmapped(start..start + extent.length);
         }
         let Some(MappedFile { path, inode, offset, is_executable }) = file else {
-            return self.news;
+            return self.updates;
         };
-        // The process may have other mounts than ours, or have ended since.
+        // The process may be in another mount namespace, or may have exited since.
         let is_ours = path.metadata().is_ok_and(|found| found.ino() == inode);
         let link = match path.strip_prefix("/") {
             Ok(name) if !is_ours => proc::path(self.tid, "root").join(name),
@@ -83,18 +83,18 @@ impl FileFollower<'_> {
         } else if let Some(file) = self.recognise(&link, true) {
             let (is_new, is_guessed) =
                 (!self.table.has_models(self.pid), self.models.is_guessed(file));
-            self.news.push(FileNews::ModelOpened { is_new, is_guessed });
+            self.updates.push(FileUpdate::ModelOpened { is_new, is_guessed });
             self.recorder.fact(Fact::CallsUnseen);
             self.model_mapped(addresses, Place { file, offset });
         }
-        self.news
+        self.updates
     }
 
     /// Checks the mappings that were followed against the kernel's list, since nothing else tells
     /// a missed mapping from a model that took no faults.
-    pub fn audit(self) -> Vec<FileNews> {
+    pub fn audit(self) -> Vec<FileUpdate> {
         if self.models.is_empty() {
-            return self.news;
+            return self.updates;
         }
         let mut found = AddressSpace::default();
         for (map, link) in self.mapped_files() {
@@ -105,10 +105,10 @@ impl FileFollower<'_> {
         if self.table.space(self.pid).is_some_and(|known| !found.missing_from(known).is_empty()) {
             self.recorder.gap("a mapping was missed", MAPPING_MISSED.to_owned());
         }
-        self.news
+        self.updates
     }
 
-    /// Each with a path that opens it.
+    /// The process's file mappings, each with a path that opens the file.
     fn mapped_files(&self) -> Vec<(MemoryMap, PathBuf)> {
         let maps = proc::memory_maps(self.tid).unwrap_or_default().into_iter();
         maps.filter_map(|map| proc::mapped_file(self.tid, &map).map(|link| (map, link))).collect()

@@ -5,9 +5,9 @@ use std::{collections::HashMap, fs, os::unix::fs::MetadataExt, path::Path, time:
 use faultscope_sys::stat::{StatKey, stat_key};
 use faultscope_trace::WrittenFile;
 
-const LEAST_BYTES: u64 = 8 << 20;
+const MIN_BYTES: u64 = 8 << 20;
 const BLOCK_BYTES: u64 = 512;
-/// A server may make files without end.
+/// Bounds the table, since a server may create files indefinitely.
 const MAX_REMEMBERED: usize = 4096;
 
 /// The files that were opened for writing while they were small, and when.
@@ -19,7 +19,7 @@ impl WrittenFiles {
     pub fn opened(&mut self, link: &Path) {
         let is_writable = link.symlink_metadata().is_ok_and(|own| own.mode() & libc::S_IWUSR != 0);
         let Some(file) = is_writable.then(|| fs::metadata(link).ok()).flatten() else { return };
-        if file.is_file() && file.len() < LEAST_BYTES {
+        if file.is_file() && file.len() < MIN_BYTES {
             if self.0.len() == MAX_REMEMBERED {
                 self.0.clear();
             }
@@ -36,7 +36,7 @@ impl WrittenFiles {
     /// The same for a file that is known to have been mapped.
     pub fn filled(&mut self, file: &fs::Metadata, path: &Path) -> Option<WrittenFile> {
         let bytes = file.len().min(file.blocks() * BLOCK_BYTES);
-        let opened = (bytes >= LEAST_BYTES).then(|| self.0.remove(&stat_key(file)))??;
+        let opened = (bytes >= MIN_BYTES).then(|| self.0.remove(&stat_key(file)))??;
         let duration = file.modified().ok()?.duration_since(opened).unwrap_or_default();
         let path = path.display().to_string();
         Some(WrittenFile { path, bytes, duration_ns: duration.as_nanos() as u64 })

@@ -25,7 +25,7 @@ impl CpuLog {
         self.unrecorded = CpuTime::default();
     }
 
-    /// The running time takes in the threads that have ended, and lasts until the process is reaped.
+    /// The running time includes exited threads, and can be read until the process is reaped.
     pub fn read_process(&mut self, pid: u32, table: &ProcessTable) {
         table.running_threads(pid).for_each(|tid| self.read_thread(tid));
         if let Some(now_ns) = of_process(pid) {
@@ -49,7 +49,7 @@ impl CpuLog {
         self.waiting_ns.insert(tid, counted_ns);
     }
 
-    /// A process ends with the thread whose id it bears.
+    /// For a main thread, this forgets the process too.
     pub fn forget_thread(&mut self, tid: u32) {
         self.waiting_ns.remove(&tid);
         self.running_ns.remove(&tid);
@@ -63,13 +63,13 @@ impl CpuLog {
     }
 }
 
-/// For how long all the threads that the process ever had have run.
+/// The total CPU time of the process, including its exited threads.
 pub fn of_process(pid: u32) -> Option<u64> {
     let time = clock_getcpuclockid(Pid::from_raw(pid as i32)).ok()?.now().ok()?;
     Some(std::time::Duration::from(time).as_nanos() as u64)
 }
 
-/// `None` on a kernel that does not count, where every figure is 0.
+/// The thread's run-queue wait. `None` on a kernel without schedstats, where every figure is 0.
 fn waiting_of(tid: u32) -> Option<u64> {
     let text = proc::text(tid, "schedstat").ok()?;
     let mut figures = text.split_whitespace().map(|word| word.parse::<u64>().ok());

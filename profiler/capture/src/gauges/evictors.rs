@@ -1,5 +1,5 @@
-//! Whose doing the evictions are. The kernel gives no reason, but it runs each in the task that
-//! wanted the memory, or that asked for the pages to go.
+//! Which tasks cause the evictions. The kernel gives no reason, but it runs each eviction in the
+//! task that needed the memory, or that asked for the pages to be dropped.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -8,7 +8,7 @@ use faultscope_trace::Fact;
 
 use crate::{process_table::ProcessTable, recorder::Recorder};
 
-/// Tasks end unseen, so the names are forgotten when there are this many.
+/// Exits of other tasks are not reported, so the names are pruned when there are this many.
 const MAX_NAMES: usize = 1024;
 
 #[derive(Default)]
@@ -20,7 +20,7 @@ pub struct Evictors {
 
 impl Evictors {
     pub fn name(&mut self, tid: u32, name: String, recorder: &mut Recorder) {
-        // Every task outside our pid namespace has the number 0.
+        // A tid's name can change: every task outside our pid namespace has tid 0.
         if self.names.get(&tid).is_some_and(|known| *known != name) || self.names.len() >= MAX_NAMES
         {
             self.record(recorder);

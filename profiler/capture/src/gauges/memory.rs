@@ -16,7 +16,7 @@ pub fn of_process(tid: u32) -> Option<Memory> {
     with_high_water(tid).map(|(memory, _)| memory)
 }
 
-/// Also gives the most that the process has had in RAM, of all kinds together.
+/// Also returns the process's peak RSS.
 pub fn with_high_water(tid: u32) -> Option<(Memory, u64)> {
     let status: Status = parse(tid, "status")?;
     let memory = Memory {
@@ -43,7 +43,7 @@ pub fn of_system() -> Option<SystemMemory> {
 /// The tightest limit on a process's cgroup or on one above it.
 #[derive(Default)]
 pub struct Limit {
-    /// The process's entry in /proc when the limit was looked up.
+    /// The text of `/proc/PID/cgroup` when the limit was looked up.
     memberships: String,
     found: Option<(Cgroup, u64)>,
 }

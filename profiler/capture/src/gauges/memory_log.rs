@@ -37,7 +37,7 @@ impl MemoryLog {
         time_ns > self.last_recorded_ns + MEMORY_EVERY_NS
     }
 
-    /// Whether the last reading took in this process.
+    /// Whether the last reading included this process.
     pub fn has_counted(&self, pid: u32) -> bool {
         self.last.contains_key(&pid)
     }
@@ -93,8 +93,8 @@ impl MemoryLog {
     }
 }
 
-/// The kernel keeps one high-water mark for all kinds of memory. A new mark that the files cannot
-/// account for, even with every model mapping full, was the heap's.
+/// The kernel keeps one high-water mark for all kinds of memory. Whatever part of a new mark the
+/// files cannot explain, even with every model mapping fully resident, belonged to the heap.
 fn peak_between(before: Reading, now: Reading) -> Memory {
     let most = before.memory.peak(now.memory);
     let others = most.file_bytes + most.shared_bytes + most.device_bytes.unwrap_or(0);

@@ -1,4 +1,4 @@
-//! Totals that are read now and then, rather than followed event by event.
+//! Totals that are sampled periodically, rather than traced event by event.
 
 pub mod cpu_time;
 mod evictors;
@@ -47,7 +47,7 @@ impl Gauges {
     }
 }
 
-/// `ended` is the first process's final count. A process's counters include those of each child
+/// `ended` is the root process's final counters. A process's counters include those of each child
 /// that it has waited for.
 pub fn record_kernel_counts(ended: Option<Rusage>, scene: &mut Scene) {
     let running = scene.table.pids().into_iter().filter_map(counters::of_running);

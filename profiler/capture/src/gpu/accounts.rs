@@ -11,9 +11,9 @@ const KGSL_PROCESSES: &str = "sys/class/kgsl/kgsl/proc";
 /// Arm's driver has no account by process. Google's and MediaTek's builds of it add these.
 const MALI_PROCESSES: &str = "sys/class/misc/mali0/device/kprcs";
 const MALI_CONTEXTS: &str = "proc/mtk_mali/gpu_memory";
-/// Android keeps here what the `gpu_mem_total` tracepoint last said, by GPU and process.
+/// Android's BPF map of the latest `gpu_mem_total` tracepoint values, by GPU and process.
 const GPU_MEM_MAP: &str = "sys/fs/bpf/map_gpuMem_gpu_mem_total_map";
-/// How the names of the DRM regions begin that are a graphics card's own memory, or a carve-out.
+/// Name prefixes of the DRM regions that are a graphics card's own memory, or a carve-out.
 const REGIONS_OUTSIDE_RAM: [&str; 6] = ["vram", "local", "stolen", "gds", "gws", "oa"];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -82,7 +82,7 @@ fn mediatek_mali(root: &Path, pid: u32) -> Option<Account> {
     Some(Account { bytes, ..Account::default() })
 }
 
-/// The key has the GPU's number in its upper half, and the sum takes in imported dma-bufs.
+/// The key has the GPU's number in its upper half, and the total includes imported dma-bufs.
 fn gpu_mem(root: &Path, pid: u32) -> Option<Account> {
     let pinned = Some(root.join(GPU_MEM_MAP)).filter(|path| path.exists())?;
     let map = Map::HashMap(MapData::from_pin(pinned).ok()?);
@@ -92,7 +92,7 @@ fn gpu_mem(root: &Path, pid: u32) -> Option<Account> {
     Some(Account { bytes, shared_bytes: bytes, is_shmem: false })
 }
 
-/// Several descriptors may stand for one client. Older drivers say `memory` for `resident`.
+/// Several descriptors may refer to one client. Older drivers say `memory` for `resident`.
 fn drm(descriptors: &[String]) -> Option<Account> {
     let clients = descriptors.iter().filter_map(|info| {
         let client = (proc::field(info, "drm-pdev"), proc::field(info, "drm-client-id")?);
@@ -116,7 +116,7 @@ fn in_ram(info: &str, key: &str) -> Option<u64> {
     sizes.reduce(u64::saturating_add)
 }
 
-/// Several descriptors may stand for one buffer. Before Linux 5.14 nothing here shows that.
+/// Several descriptors may refer to one buffer. Before Linux 5.14, `fdinfo` does not show that.
 fn dma_buf_bytes(descriptors: &[String]) -> u64 {
     let buffers = descriptors.iter().enumerate().filter_map(|(place, info)| {
         proc::field(info, "exp_name")?;

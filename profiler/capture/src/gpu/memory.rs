@@ -19,12 +19,12 @@ use crate::{gauges::memory, probes::Caller};
 /// Walking the page tables is slow, so it is done again only after the account has moved this far.
 const NOTABLE_CHANGE_BYTES: u64 = 2 << 20;
 /// Over less than this, other allocations could pass for the weights.
-const LEAST_TELLING_BYTES: u64 = 8 << 20;
+const MIN_CONCLUSIVE_BYTES: u64 = 8 << 20;
 
 #[derive(Default)]
 pub struct GpuMemory {
     pub usage: GpuUse,
-    /// Both are by process.
+    /// Keyed by pid, as is `overlaps`.
     uploads: HashMap<u32, Uploads>,
     overlaps: HashMap<u32, Overlap>,
 }
@@ -39,7 +39,7 @@ struct Uploads {
     are_complete: bool,
 }
 
-/// How much of an account the process's own counters hold too.
+/// How much of a driver's account is also in the process's own counters.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 struct Overlap {
     account_bytes: u64,
@@ -61,7 +61,7 @@ impl GpuMemory {
         });
         let growth = own_bytes.saturating_sub(uploads.own_bytes_at_first);
         uploads.stay_in_process =
-            uploads.bytes >= LEAST_TELLING_BYTES && growth >= uploads.bytes / 4 * 3;
+            uploads.bytes >= MIN_CONCLUSIVE_BYTES && growth >= uploads.bytes / 4 * 3;
         uploads.bytes += bytes;
     }
 

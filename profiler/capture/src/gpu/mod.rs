@@ -1,5 +1,5 @@
-//! Whether the target may compute on a GPU, and what that holds. An app with a screen has one open
-//! just to draw.
+//! Detects whether the target may compute on a GPU, and how much RAM the GPU holds. An open device
+//! is not enough: any app with a screen opens one just to draw.
 
 mod accounts;
 mod memory;
@@ -12,7 +12,7 @@ use faultscope_trace::Fact;
 
 use super::recorder::Recorder;
 
-/// How the names of Jetson's, Adreno's and Mali's devices begin. Their memory is the machine's RAM.
+/// Path prefixes of Jetson's, Adreno's and Mali's devices. Their memory is the machine's RAM.
 const SHARING_DEVICES: [&str; 5] =
     ["/dev/nvmap", "/dev/nvgpu", "/dev/nvhost", "/dev/kgsl", "/dev/mali"];
 /// These may be graphics cards, with memory of their own.

@@ -1,8 +1,8 @@
 //! The device and inode by which the page-cache tracepoints name a file.
 //!
-//! The tracepoints name the superblock's device, which on btrfs is not the one that `stat` gives. On a stacked
-//! filesystem they name the file underneath, which no interface reveals; there one page is loaded,
-//! and the tracepoint itself is asked.
+//! The tracepoints give the superblock's device, which on btrfs differs from the one in `stat`. On
+//! a stacked filesystem they name the underlying file, which no interface reveals. There, one page
+//! is loaded and the key is read from the resulting tracepoint event.
 
 use std::{
     fs::{self, File, Metadata},
@@ -16,7 +16,7 @@ use faultscope_sys::{cache, perf_event::Event, proc};
 
 use crate::backend::{CacheKey, tracefs::PageCacheEvents};
 
-/// Filesystems that keep their own pages.
+/// Filesystems that are not stacked on another.
 const PLAIN: [&str; 12] = [
     "ext2", "ext3", "ext4", "xfs", "f2fs", "btrfs", "erofs", "squashfs", "vfat", "exfat", "tmpfs",
     "ramfs",
@@ -56,7 +56,7 @@ fn mount_of(file: &File, pid: u32) -> Option<(String, u32)> {
     Some((mount.fs_type, major.parse::<u32>().ok()? << 20 | minor.parse::<u32>().ok()?))
 }
 
-/// Leaves the same pages cached as it found.
+/// Loads one page to see its key in the tracepoint, then restores the page cache's state.
 fn ask_tracepoint(file: &File, metadata: &Metadata, events: &PageCacheEvents) -> Option<CacheKey> {
     let page_size = procfs::page_size();
     let absent =

@@ -27,10 +27,10 @@ use super::{
     recorder::Recorder,
 };
 
-/// A smaller file is a header alone, such as one that an engine tries its devices with, unless it
-/// is one of a set.
-const LEAST_FOUND_BYTES: u64 = 256;
-/// A program that goes through many large files is not loading a model.
+/// A smaller file is only a header, such as an engine uses to test its devices, unless it is one of
+/// a set.
+const MIN_MODEL_BYTES: u64 = 256;
+/// A program that opens many large files is not loading a model.
 const MAX_GUESSES: usize = 8;
 const BEHIND_FUSE: &str = "it is on FUSE, and the file behind that cannot be evicted from here, so \
                            this run may not be cold; use that file itself, which for Android's /sdcard \
@@ -50,8 +50,8 @@ struct Model {
 pub struct Models {
     models: Vec<Model>,
     ids: HashMap<StatKey, FileId>,
-    /// Files found not to be models, with size and time and whether they were mapped, since a
-    /// change of any can make one a model.
+    /// Files found not to be models. The key includes size, mtime and whether the file was mapped,
+    /// since a change in any of them can make it a model.
     others: HashSet<(StatKey, u64, i64, i64, bool)>,
     /// Whether any file that looks like a model counts, or only those that were named.
     discover: bool,
@@ -125,7 +125,7 @@ impl Models {
         }
         let path = fs::read_link(link).unwrap_or_else(|_| link.to_owned());
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        if metadata.len() < LEAST_FOUND_BYTES && faultscope_weights::set_of(&name).is_none() {
+        if metadata.len() < MIN_MODEL_BYTES && faultscope_weights::set_of(&name).is_none() {
             return None;
         }
         if self.data_files.contains(&key)
@@ -162,8 +162,8 @@ impl Models {
         }
     }
 
-    /// The opening of a small file is seen only if it is watched already. Half of the places are
-    /// left for the large ones.
+    /// The kernel programs report the opening of a small file only if it is already watched. Half
+    /// of the slots are left for large files.
     fn add_small_data_files(&mut self, backend: &mut dyn Backend, recorder: &mut Recorder) {
         let room = (MAX_FILES / 2).saturating_sub(self.models.len());
         for path in self.data_files.smaller_than(LEAST_NOTABLE_BYTES).into_iter().take(room) {
@@ -242,7 +242,7 @@ impl Models {
         Some(id)
     }
 
-    /// Called at the end. A model is still the file that was opened, whatever has its name now.
+    /// Called at the end. It checks the open file, since its path may now name another.
     pub fn record_changes(&mut self, recorder: &mut Recorder) {
         for (id, model) in self.ids().zip(&self.models) {
             let Model { file, metadata: before, path, guess_read_bytes, .. } = model;
@@ -300,7 +300,7 @@ impl Models {
     }
 }
 
-/// An engine may make its cache a gibibyte long, and fill only the start.
+/// Where the file's data ends. An engine may size its cache to 1 GiB and fill only the start.
 fn data_end(file: &File, metadata: &Metadata) -> u64 {
     let mut end = 0;
     while let Ok(next) =

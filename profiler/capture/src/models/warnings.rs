@@ -1,4 +1,4 @@
-//! Warnings about model files. What is wrong with one file of a set is wrong with hundreds.
+//! Warnings about model files, given once for a set of files, which may number hundreds.
 
 use std::{
     collections::HashSet,

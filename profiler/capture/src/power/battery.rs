@@ -9,8 +9,8 @@ use super::{Source, sysfs};
 /// Gauges average over about this long.
 const INTERVAL_NS: u64 = 1_000_000_000;
 /// No phone that is awake draws less than 20 mA, and none more than 20 A.
-const MOST_MILLIAMPS: f64 = 20_000.0;
-const MOST_MILLIVOLTS: f64 = 100_000.0;
+const MAX_MILLIAMPS: f64 = 20_000.0;
+const MAX_MILLIVOLTS: f64 = 100_000.0;
 
 pub fn find(root: &Path, interval_ns: u64) -> Option<Source> {
     let supplies = sysfs::entries(root.join("sys/class/power_supply"), "").into_iter();
@@ -42,9 +42,9 @@ pub fn find(root: &Path, interval_ns: u64) -> Option<Source> {
         let values = sysfs::number(battery.join("current_now"))
             .zip(sysfs::number(battery.join("voltage_now")));
         let watts = values.map(|(current, voltage)| {
-            counts_microamps |= current.abs() >= MOST_MILLIAMPS;
+            counts_microamps |= current.abs() >= MAX_MILLIAMPS;
             let amps = current.abs() / if counts_microamps { 1e6 } else { 1e3 };
-            amps * voltage / if voltage >= MOST_MILLIVOLTS { 1e6 } else { 1e3 }
+            amps * voltage / if voltage >= MAX_MILLIVOLTS { 1e6 } else { 1e3 }
         });
         reading.rails.push((0, watts));
         let is_charging = matches!(

@@ -27,7 +27,7 @@ use faultscope_trace::{
 use super::recorder::SideFacts;
 
 const IDLE_FOR: Duration = Duration::from_millis(400);
-const LEAST_INTERVAL: Duration = Duration::from_millis(1);
+const MIN_INTERVAL: Duration = Duration::from_millis(1);
 
 /// Adds its values to a reading, numbering its own rails from 0.
 type Read = Box<dyn FnMut(&mut Reading) + Send>;
@@ -46,7 +46,7 @@ struct Board {
 }
 
 impl Board {
-    /// Sources overlap, so the first that exists gives the total. Only a GPU card lies beside RAPL.
+    /// Sources overlap, so only the first group with rails is used. A GPU card adds to RAPL.
     fn find(root: &Path, interval: Duration) -> Self {
         let interval_ns = interval.as_nanos() as u64;
         let mut board = Self::default();
@@ -61,7 +61,7 @@ impl Board {
                 group().into_iter().flatten().for_each(|source| board.add(source));
             }
         }
-        // A card's power is not the device's when there is a CPU counter that cannot be read.
+        // If the CPU's counter cannot be read, a card's power alone must not pass for the total.
         if board.sensors.absence.is_some() {
             board
                 .sensors
@@ -120,7 +120,7 @@ pub struct Meter {
 impl Meter {
     /// Called before time 0 of the trace, while a launched command is still waiting to start.
     pub fn prepare(options: &PowerOptions, is_launched: bool) -> Self {
-        let interval = options.power_interval.max(LEAST_INTERVAL);
+        let interval = options.power_interval.max(MIN_INTERVAL);
         let mut board = Board::default();
         if options.no_power {
             board.sensors.absence = Some("--no-power was given".to_owned());
@@ -148,7 +148,7 @@ impl Meter {
             }
         };
         let (stop, stopped) = mpsc::channel();
-        // Before the target runs, however late the thread starts.
+        // The first reading must precede the target, however late the thread starts.
         sample();
         let reader = thread::spawn(move || {
             while stopped.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {

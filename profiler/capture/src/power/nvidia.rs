@@ -19,7 +19,7 @@ const QUERY: &str =
     "--query-gpu=index,power.draw,temperature.gpu,clocks.sm,clocks_throttle_reasons.active";
 /// Recent cards average `power.draw` over this long.
 const AVERAGED_NS: u64 = 1_000_000_000;
-const START_PATIENCE: Duration = Duration::from_secs(3);
+const START_TIMEOUT: Duration = Duration::from_secs(3);
 /// The power cap, the hardware's slowdown and brake, and both thermal slowdowns.
 const THROTTLING: u64 = 0x4 | 0x8 | 0x20 | 0x40 | 0x80;
 
@@ -48,7 +48,7 @@ pub fn find(root: &Path, interval_ns: u64) -> Option<Source> {
 /// A round of lines has one for each card.
 pub(super) fn from_lines(lines: Receiver<String>, interval_ns: u64) -> Option<Source> {
     let (mut seen, mut cards) = (Vec::new(), Vec::new());
-    while let Ok(line) = lines.recv_timeout(START_PATIENCE) {
+    while let Ok(line) = lines.recv_timeout(START_TIMEOUT) {
         let (card, fields) = parse(&line)?;
         if seen.contains(&card) {
             break;

@@ -70,7 +70,7 @@ pub fn find(root: &Path) -> Option<Source> {
         reading.gpu_mhz = highest(values(&gpus, 1e6), reading.gpu_mhz);
         reading.throttled =
             reading.throttled.max(highest(values(&coolers, 1.0), None).map(|state| state > 0.0));
-        reading.throttled = reading.throttled.max(over_current.has_struck());
+        reading.throttled = reading.throttled.max(over_current.has_tripped());
     };
     Some(Source { sensors, read: Box::new(read) })
 }
@@ -87,12 +87,12 @@ impl OverCurrent {
         let files = chips.iter().flat_map(|chip| sysfs::entries(chip, "oc"));
         let counters = files.filter(|file| file.to_string_lossy().ends_with("_event_cnt"));
         let mut found = Self { counters: counters.collect(), events: None };
-        found.has_struck();
+        found.has_tripped();
         found
     }
 
     /// Since the last call. `None` without counters.
-    fn has_struck(&mut self) -> Option<bool> {
+    fn has_tripped(&mut self) -> Option<bool> {
         let events = self.counters.iter().filter_map(sysfs::number).reduce(|a, b| a + b)?;
         Some(self.events.replace(events).is_some_and(|before| events > before))
     }

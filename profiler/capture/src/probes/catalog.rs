@@ -51,7 +51,7 @@ pub struct Catalog {
 }
 
 impl Catalog {
-    /// `link` opens the file, which is mapped from `offset` on. Each is searched once.
+    /// `link` opens the file, which is mapped from `offset` on. Results are cached.
     pub fn functions_in(
         &mut self,
         link: &Path,

@@ -3,10 +3,10 @@
 use faultscope_engines::recipe::Recipe;
 use faultscope_trace::Fact;
 
-/// Reasons to believe in an engine, the strongest first.
+/// Kinds of evidence for an engine, strongest first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Evidence {
-    /// A program is the engine to its user, whatever library it computes with.
+    /// Users know an engine by its program, whatever library it computes with.
     ProgramName,
     OwnStep,
     OwnFunction,
@@ -56,7 +56,7 @@ impl EngineGuess {
         }
     }
 
-    /// The process takes a step. Gives whether the one that took the last step has ended.
+    /// The process takes a step. Returns whether the one that took the last step has ended.
     pub fn takes_over(&mut self, pid: u32) -> bool {
         matches!(self.last_stepper.replace((pid, false)), Some((_, true)))
     }
@@ -78,13 +78,13 @@ impl EngineGuess {
     }
 
     /// The fact to record, if the last one is out of date.
-    pub fn news(&mut self) -> Option<Fact> {
+    pub fn take_unrecorded(&mut self) -> Option<Fact> {
         let (_, name) = self.best.as_ref()?;
         let fact = Fact::Engine { name: name.clone(), is_probed: self.is_probed };
         (self.recorded.replace(fact.clone()).as_ref() != Some(&fact)).then_some(fact)
     }
 
-    /// For an engine that has recipes of its own, and stepped only in the fallback's eyes.
+    /// Warns if the engine has step recipes of its own, but only the fallback recipe's fired.
     pub fn fallback_warning(&self) -> Option<String> {
         let (_, name) = self.best.as_ref()?;
         (self.has_own_step_functions && self.has_fallback_step && !self.has_own_step).then(|| {

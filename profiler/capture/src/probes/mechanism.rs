@@ -1,4 +1,4 @@
-//! The ways of catching a call in an unmodified program, each found by trying it.
+//! The two ways to probe an unmodified program. Each is detected by trying it.
 
 use std::{fs::File, hint::black_box, io};
 
@@ -8,9 +8,9 @@ use faultscope_trace::PhaseSource;
 use crate::backend::Backend;
 
 /// No CPU has more breakpoint registers than this.
-const MOST_SLOTS: usize = 16;
-/// A step, a function that fills its batch, and the step's return.
-const LEAST_SLOTS: usize = 3;
+const MAX_SLOTS: usize = 16;
+/// One each for a step function, a function that fills its batch, and the step's return.
+const MIN_SLOTS: usize = 3;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mechanism {
@@ -20,8 +20,8 @@ pub enum Mechanism {
     Breakpoints { slots: usize },
 }
 
-/// Proof that uprobes work. Closing one delays the next for a grace period, so it is kept for as
-/// long as more may be opened.
+/// A test uprobe. Closing a uprobe delays the next open by an RCU grace period, so this one stays
+/// open for as long as more may be opened.
 pub struct UprobeTrial(Option<PerfEvent>);
 
 impl Mechanism {
@@ -32,20 +32,20 @@ impl Mechanism {
         }
     }
 
-    /// Whether the traps stay where they are, so that a thread is never held for them to be moved.
+    /// Whether traps are process-wide, so that no thread has to be held while they are moved.
     pub fn needs_no_hold(self, backend: &dyn Backend) -> bool {
         self == Self::Uprobes && backend.capabilities().sees_calls
     }
 
-    /// Leaves a breakpoint to another program, if one can be spared.
-    pub fn sparing_a_slot(self) -> Self {
+    /// Leaves one debug register free for the pager, if enough remain.
+    pub fn leaving_a_slot_free(self) -> Self {
         match self {
-            Self::Breakpoints { slots } => Self::Breakpoints { slots: LEAST_SLOTS.max(slots - 1) },
+            Self::Breakpoints { slots } => Self::Breakpoints { slots: MIN_SLOTS.max(slots - 1) },
             Self::Uprobes => self,
         }
     }
 
-    /// Some hypervisors accept a breakpoint that never fires, so one is run into.
+    /// Some hypervisors accept a breakpoint that never fires, so this one is triggered as a test.
     pub fn try_breakpoints() -> io::Result<Self> {
         let target: fn() = black_box(breakpoint_target);
         let open = || Event::breakpoint(target as usize as u64).on_own_thread();
@@ -54,10 +54,10 @@ impl Mechanism {
         if first.count()? == 0 {
             return Err(io::Error::other("a breakpoint was accepted, but did not fire"));
         }
-        let others = Vec::from_iter((1..MOST_SLOTS).map_while(|_| open().ok()));
+        let others = Vec::from_iter((1..MAX_SLOTS).map_while(|_| open().ok()));
         match 1 + others.len() {
-            slots @ LEAST_SLOTS.. => Ok(Self::Breakpoints { slots }),
-            slots => Err(io::Error::other(format!("this CPU offers only {slots}"))),
+            slots @ MIN_SLOTS.. => Ok(Self::Breakpoints { slots }),
+            slots => Err(io::Error::other(format!("this CPU offers only {slots} breakpoints"))),
         }
     }
 }

@@ -1,5 +1,5 @@
-//! Phases of engines that announce none. As each traced process maps code, the functions that the
-//! recipes name are found in it and watched, so a library that is loaded late is covered too.
+//! Finds the phases of engines that send no markers. Whenever a traced process maps code, the
+//! functions that the recipes name are probed in it, so libraries that load late are covered too.
 
 mod catalog;
 mod engine;
@@ -33,8 +33,8 @@ use super::{
 const BLOCKS_SIGNAL: &str = "a thread that calls the engine blocks SIGURG, so it cannot be held: \
                              its phases begin late and may lack tokens; use the ebpf back end";
 
-const REPLACED: &str = "the engine's process ended and another took over; a phase that both had \
-                        shows their sums, and the higher of their heaps";
+const REPLACED: &str = "the engine's process ended and another took over; a phase that both ran \
+                        shows their summed figures, and the larger of their heaps";
 
 /// A thread, and the process that it belongs to.
 #[derive(Clone, Copy)]
@@ -62,7 +62,7 @@ pub struct Probes {
     processes: HashMap<u32, ProcessProbes>,
     pub engine: EngineGuess,
     lost_hits: u64,
-    /// Stops are still handled afterwards, and must place nothing.
+    /// Stops are still handled after `finish`, and must not place new traps.
     is_finished: bool,
     is_following: bool,
 }
@@ -93,7 +93,7 @@ impl Probes {
         self.mechanism.map(Mechanism::source)
     }
 
-    /// Whether a known engine has started whose first step will be seen, and has not come yet.
+    /// Whether a known engine is running, can be probed, and has not yet taken a step.
     pub fn awaits_first_step(&self) -> bool {
         self.mechanism.is_some() && self.engine.awaits_first_step()
     }
@@ -107,8 +107,8 @@ impl Probes {
         self.processes.entry(pid).or_default().add_thread(tid);
     }
 
-    pub fn note_birth(&mut self, creator: Caller, tid: u32) {
-        self.processes.entry(creator.pid).or_default().note_birth(creator.tid, tid);
+    pub fn note_clone(&mut self, creator: Caller, tid: u32) {
+        self.processes.entry(creator.pid).or_default().note_clone(creator.tid, tid);
     }
 
     pub fn remove_thread(&mut self, Caller { pid, tid }: Caller) {
@@ -130,7 +130,7 @@ impl Probes {
         self.engine.process_ended(pid);
     }
 
-    /// Looks at the name of the program that the process runs.
+    /// Checks whether the process's program name is that of a known engine.
     pub fn note_program(&mut self, pid: u32) {
         let path = proc::path(pid, "exe").read_link().unwrap_or_default();
         let name = path.file_name().unwrap_or_default().to_string_lossy();
@@ -139,7 +139,7 @@ impl Probes {
         }
     }
 
-    /// The process has mapped the file behind `link` as code, from `offset` on. Gives whether that
+    /// The process has mapped the file behind `link` as code, from `offset` on. Returns whether that
     /// has any function but the C library's.
     pub fn code_mapped(
         &mut self,
@@ -149,7 +149,7 @@ impl Probes {
         offset: u64,
     ) -> bool {
         let process = self.processes.entry(pid).or_default();
-        // An engine may load each of its builds for the CPU, to ask whether it suits, and unload it.
+        // An engine may load each of its CPU-specific builds to test it, and then unload it.
         process.retain_functions(|address| !addresses.contains(&address));
         let functions = self.catalog.functions_in(link, offset, &self.recipes.functions);
         if !functions.is_empty()
@@ -176,11 +176,11 @@ impl Probes {
         functions.iter().any(|(purpose, _)| !matches!(purpose, Purpose::Unmap | Purpose::Exit))
     }
 
-    /// Has a kernel program hold the process before it unmaps a model, and before it exits. Gives
-    /// whether that is new.
-    pub fn guard(&mut self, pid: u32, backend: &dyn Backend) -> bool {
+    /// Places the uprobes that hold the process before it unmaps a model or exits. Returns whether
+    /// it had none yet.
+    pub fn trap_teardown(&mut self, pid: u32, backend: &dyn Backend) -> bool {
         let process = self.processes.entry(pid).or_default();
-        (!process.is_guarded()).then(|| process.guard(pid, backend)).is_some()
+        (!process.has_teardown_traps()).then(|| process.trap_teardown(pid, backend)).is_some()
     }
 
     /// Whether the opening of a model by this process should begin `load`.
@@ -235,7 +235,7 @@ impl Probes {
         self.processes.entry(pid).or_default().plan.note_model_opened();
     }
 
-    /// Places and moves traps to suit what has been learnt, before the caller goes on.
+    /// Places and moves traps to match the plan, before the caller resumes.
     pub fn update(
         &mut self,
         caller: Caller,
@@ -266,11 +266,11 @@ impl Probes {
         if process.thread_traps(caller.tid).is_some_and(|traps| traps.cannot_be_held()) {
             recorder.warn(BLOCKS_SIGNAL.to_owned());
         }
-        self.engine.news().into_iter().for_each(|fact| recorder.fact(fact));
+        self.engine.take_unrecorded().into_iter().for_each(|fact| recorder.fact(fact));
     }
 
-    /// ptrace is letting go, so from now on a hit only wakes faultscope. Each process then needs
-    /// an `update`.
+    /// Called before ptrace detaches: from now on a hit only wakes faultscope. Each process then
+    /// needs an `update`.
     pub fn stop_holding(&mut self) {
         self.is_following = false;
         self.processes.values_mut().for_each(ProcessProbes::stop_holding);

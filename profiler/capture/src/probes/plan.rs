@@ -16,12 +16,12 @@ use crate::{backend::ProbeKind, sections::SectionFunction};
 /// warm-up, a prompt and the first tokens. By then the places that waits return to are known.
 const STEPS_WITH_HELD_WAITS: u32 = 4;
 
-/// What decides a process's traps, besides its own past.
+/// The inputs to a plan, other than the process's own history.
 #[derive(Clone, Copy)]
 pub struct Setting<'a> {
     pub recipes: &'a [Recipe],
     pub mechanism: Option<Mechanism>,
-    /// The same, if it needs traps of its own on each thread.
+    /// The mechanism, if it needs separate traps on each thread.
     pub per_thread: Option<Mechanism>,
     pub lone_step_tokens: Option<u64>,
     pub wants_routes: bool,
@@ -46,7 +46,7 @@ pub struct TrapPlan {
     pub functions: BTreeMap<(Purpose, u64), CodePlace>,
     pub interpreter: Interpreter,
     steps_since_load: u32,
-    /// From the opening of a model to the next step, which copies its inputs by the same functions.
+    /// Set from the opening of a model to the next step. Steps copy inputs with the same functions.
     expects_copies: bool,
 }
 
@@ -81,7 +81,7 @@ impl TrapPlan {
     }
 
     /// The traps that hold the process before it unmaps a model, and before it exits.
-    pub fn guards(&self) -> Vec<Trap> {
+    pub fn teardown_traps(&self) -> Vec<Trap> {
         let functions = self.functions.range((Purpose::Unmap, 0)..);
         let traps = functions.map(|(&(purpose, address), place)| Trap {
             address,
@@ -102,10 +102,13 @@ impl TrapPlan {
         let sees_loading =
             loaders.peek().is_some() && loaders.all(|loader| is_watched(loader.address));
         let is_known = functions.iter().any(|function| function.recipe.engine.is_some());
-        !watched.is_empty() && is_known && !sees_loading && !self.interpreter.is_any_thread_in_step()
+        !watched.is_empty()
+            && is_known
+            && !sees_loading
+            && !self.interpreter.is_any_thread_in_step()
     }
 
-    /// The functions that every thread should be watched at, the most useful first.
+    /// The traps that every thread should have, the most useful first.
     pub fn traps(&self, setting: Setting) -> Vec<Trap> {
         if setting.mechanism.is_none() {
             return Vec::new();
@@ -115,7 +118,7 @@ impl TrapPlan {
         // the model. That opening begins `load` instead.
         functions.retain(|function| setting.slots().is_none() || !is_loader(function.recipe));
         functions.retain(|function| self.expects_copies || !function.recipe.copies());
-        let mut waits_left = self.most_watched_waits(setting);
+        let mut waits_left = self.max_watched_waits(setting);
         functions.retain(|function| {
             let is_surplus = function.recipe.waits() && waits_left == 0;
             waits_left = waits_left.saturating_sub(function.recipe.waits().into());
@@ -129,7 +132,7 @@ impl TrapPlan {
         let slots = setting.slots().unwrap_or(usize::MAX);
         let upload =
             functions.iter().find(|function| setting.has_device && function.recipe.copies());
-        // What goes to a device cannot be inferred, as a copy in the heap can.
+        // Uploads get priority, since unlike a copy in the heap they cannot be inferred.
         if let Some(upload) = upload.filter(|_| ranked.len() > slots) {
             ranked.retain(|&address| address != upload.address);
             ranked.insert(slots - 1, upload.address);
@@ -137,7 +140,7 @@ impl TrapPlan {
         ranked.truncate(slots);
         let sections = Vec::from_iter(self.section_functions());
         for pair in sections.chunk_by(|one, next| one.0.pair == next.0.pair) {
-            // A beginning is of no use without its end.
+            // A section's begin function is useless without its end function.
             if ranked.len() + pair.len() <= slots {
                 ranked.extend(pair.iter().map(|&(_, address)| address));
             }
@@ -155,7 +158,7 @@ impl TrapPlan {
 
     /// An engine waits dozens of times a step, mostly for nothing. Where each hit holds the thread,
     /// only the outermost function is watched, and a breakpoint only until the results are in.
-    fn most_watched_waits(&self, setting: Setting) -> usize {
+    fn max_watched_waits(&self, setting: Setting) -> usize {
         match setting.per_thread {
             _ if !setting.has_device => 0,
             None => usize::MAX,

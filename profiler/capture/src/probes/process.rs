@@ -28,17 +28,17 @@ pub struct ProcessProbes {
     /// Where step functions return to. A plain probe there leaves the stack alone, which a
     /// uretprobe would not.
     returns: BTreeMap<u64, Trap>,
-    /// The functions that every thread is watched at, the most useful first.
+    /// The traps that every thread has, the most useful first.
     watched: Vec<Trap>,
     /// The uprobes of libraries that were unloaded, which stay until the next step. One that is
     /// being closed fires for a while yet, so a library that came back would have each hit twice.
     unloaded: Vec<Trap>,
     function_traps: ProcessTraps,
     /// On `munmap` and `_Exit`, once the process has a model.
-    guard_traps: Option<ProcessTraps>,
+    teardown_traps: Option<ProcessTraps>,
     /// The threads that may call the engine.
     threads: HashMap<u32, Thread>,
-    /// Threads that a step made. They only compute, and some engines make new ones for each step.
+    /// Threads created inside a step. They only compute, and some engines create them at each step.
     workers: HashSet<u32>,
 }
 
@@ -74,7 +74,7 @@ impl ProcessProbes {
         }
     }
 
-    pub fn note_birth(&mut self, creator: u32, tid: u32) {
+    pub fn note_clone(&mut self, creator: u32, tid: u32) {
         if self.plan.interpreter.depth(creator) > 0 && !self.threads.contains_key(&tid) {
             self.workers.insert(tid);
         }
@@ -90,7 +90,7 @@ impl ProcessProbes {
         self.threads.get_mut(&tid)?.traps.as_mut()
     }
 
-    /// Gives how many hits were lost.
+    /// Returns how many hits were lost.
     pub fn drain(&mut self, hits: &mut Vec<Observation>) -> u64 {
         let traps = self.threads.values_mut().filter_map(|thread| thread.traps.as_mut());
         traps.map(|traps| traps.drain(hits)).sum()
@@ -100,14 +100,18 @@ impl ProcessProbes {
         !self.watched.is_empty()
     }
 
-    pub fn is_guarded(&self) -> bool {
-        self.guard_traps.is_some()
+    pub fn has_teardown_traps(&self) -> bool {
+        self.teardown_traps.is_some()
     }
 
-    /// Has a kernel program hold the process before it unmaps a model, and before it exits.
-    pub fn guard(&mut self, pid: u32, backend: &dyn Backend) {
+    /// Places the uprobes that hold the process before it unmaps a model or exits.
+    pub fn trap_teardown(&mut self, pid: u32, backend: &dyn Backend) {
         // Without them, the report says that the model left unsampled.
-        let _ = self.guard_traps.get_or_insert_default().set(pid, &self.plan.guards(), backend);
+        let _ = self.teardown_traps.get_or_insert_default().set(
+            pid,
+            &self.plan.teardown_traps(),
+            backend,
+        );
     }
 
     /// Places the thread's breakpoint on `munmap`, or gives its slot back.
@@ -123,7 +127,7 @@ impl ProcessProbes {
         self.plan.loads_unseen(&self.watched, recipes)
     }
 
-    /// What a hit means. Also gives the recipe that applied to it, if one did.
+    /// What a hit means. Also returns the recipe that applied to it, if one did.
     pub fn hit<'a>(
         &mut self,
         tid: u32,
@@ -182,7 +186,7 @@ impl ProcessProbes {
         (Some(recipe), transfer.map_or(Hit::Cues(cues), Hit::Copy))
     }
 
-    /// Brings the traps up to date. `tid` is the thread whose call or birth is the occasion.
+    /// Brings the traps up to date. `tid` is the thread whose call or creation triggered this.
     pub fn update(
         &mut self,
         pid: u32,
@@ -190,8 +194,8 @@ impl ProcessProbes {
         setting: Setting,
         backend: &dyn Backend,
     ) -> io::Result<()> {
-        if self.is_guarded() {
-            self.guard(pid, backend);
+        if self.has_teardown_traps() {
+            self.trap_teardown(pid, backend);
         }
         let watched = self.plan.traps(setting);
         let has_changed = watched.len() != self.watched.len()
@@ -209,12 +213,12 @@ impl ProcessProbes {
                 let outcomes = Vec::from_iter(affected.into_iter().map(|tid| {
                     self.update_thread(Caller { pid, tid }, mechanism, setting.is_following)
                 }));
-                outcomes.into_iter().try_for_each(unless_gone)
+                outcomes.into_iter().try_for_each(ignore_exited)
             }
             None => {
                 let traps =
                     Vec::from_iter(self.watched.iter().cloned().chain(self.other_uprobes()));
-                unless_gone(self.function_traps.set(pid, &traps, backend))
+                ignore_exited(self.function_traps.set(pid, &traps, backend))
             }
         };
         outcome.inspect_err(|_| self.plan.interpreter.forget_thread(tid))
@@ -247,7 +251,7 @@ impl ProcessProbes {
         let (kept, is_unseen) = (thread.last_return.filter(|_| !holds), thread.is_unseen);
         match (mechanism, self.plan.interpreter.awaited_returns(tid).next().or(kept)) {
             (Mechanism::Uprobes, _) => traps.extend(self.other_uprobes()),
-            // The return holds, so that the borrowed slot is back before the thread goes on.
+            // The return holds, so that the borrowed slot is back before the thread resumes.
             (Mechanism::Breakpoints { slots }, Some(address)) => {
                 traps.truncate(slots - 1);
                 traps.push(Trap { address, place: None, kind: ProbeKind::Hold });
@@ -266,7 +270,7 @@ impl ProcessProbes {
         }
     }
 
-    /// For a thread whose calls go unseen, if the last slot is free or can be spared.
+    /// The `munmap` breakpoint for a thread without syscall stops, if it can have the last slot.
     fn unmap_breakpoint(&self, slots: usize) -> Option<Trap> {
         // A section often ends straight after a step, which is when the slot would be missing.
         let has_slot = self.watched.get(slots - 1).is_none_or(|last| {
@@ -285,15 +289,15 @@ impl ProcessProbes {
         let Some(place) = code_at(tid, address) else {
             return self.plan.interpreter.forget_thread(tid);
         };
-        // The return from a step inside another is a phase boundary. And where calls are seen by
-        // stopping at them, a thread that was let run through its step must be caught again.
+        // The return from a nested step is a phase boundary. And where syscalls are seen through
+        // ptrace, a thread that was released for its step must be stopped again.
         let holds = self.plan.interpreter.depth(tid) > 1 || !sees_calls;
         let kind = if holds { ProbeKind::Hold } else { ProbeKind::Pass };
         self.returns.insert(address, Trap { address, place: Some(place), kind });
     }
 }
 
-fn unless_gone(outcome: io::Result<()>) -> io::Result<()> {
+fn ignore_exited(outcome: io::Result<()>) -> io::Result<()> {
     outcome.or_else(
         |error| if error.raw_os_error() == Some(libc::ESRCH) { Ok(()) } else { Err(error) },
     )

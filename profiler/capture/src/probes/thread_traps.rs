@@ -1,9 +1,9 @@
 //! Breakpoints, or uprobes without BPF. Each is a perf event on one thread: an event that new
 //! threads inherited could not signal the thread that hit it.
 //!
-//! While ptrace follows the thread, a hit holds it by the event's own I/O signal. That is SIGURG,
-//! which is ignored by default, so one that is still on its way when ptrace lets go does no harm.
-//! Otherwise the signal goes to faultscope, and the thread runs on.
+//! While ptrace follows the thread, a hit stops it through the event's I/O signal. That is SIGURG,
+//! which is ignored by default, so one that is still pending after the detach does no harm. Without
+//! ptrace the signal goes to faultscope, and the thread runs on.
 
 use std::{collections::HashSet, io};
 
@@ -21,9 +21,9 @@ use crate::backend::{Observation, ProbeKind, Registers, Seen};
 const SMALL_RING_BYTES: usize = 4 << 10;
 /// For the hits that a thread makes in the time that faultscope takes to wake.
 const MEDIUM_RING_BYTES: usize = 64 << 10;
-/// The larger takes the hits of a batch of 2048 tokens.
+/// The larger fits the hits of a batch of 2048 tokens.
 const LARGE_RING_BYTES: [usize; 2] = [512 << 10, 256 << 10];
-/// Short beside anything that an engine does with its model, and long beside a timer's interrupt.
+/// Much shorter than any work on a model, and much longer than a timer interrupt.
 const STOP_SOON_NS: u64 = 100_000;
 
 pub struct ThreadTraps {
@@ -32,11 +32,11 @@ pub struct ThreadTraps {
     traps: Vec<(Trap, PerfEvent)>,
     output: Output,
     holds: bool,
-    /// Until the ring is large, even a trap that need not hold does.
+    /// `None` until a large ring is tried. Without one, even a `Pass` trap holds the thread.
     has_large_ring: Option<bool>,
     /// The addresses whose hits signal the thread, or did before their breakpoint was moved.
     holding_addresses: HashSet<u64>,
-    /// Known from the thread's first hit on; a newborn thread blocks every signal.
+    /// Whether SIGURG is blocked. Read at the first hit, since a new thread blocks every signal.
     blocks_signal: Option<bool>,
     timer: Option<PerfEvent>,
     last_hit: Option<Position>,
@@ -51,8 +51,8 @@ struct Output {
 }
 
 impl ThreadTraps {
-    /// The process's first thread is the likeliest to call the engine, and gets a large ring at
-    /// once: changing rings takes the kernel a grace period for each trap.
+    /// The main thread is the likeliest to call the engine, and gets a large ring at once: changing
+    /// rings costs an RCU grace period for each trap.
     pub fn new(tid: u32, is_first: bool, mechanism: Mechanism, holds: bool) -> io::Result<Self> {
         let large = is_first.then(|| Output::large(tid)).flatten();
         let has_large_ring = large.is_some().then_some(true);
@@ -80,9 +80,9 @@ impl ThreadTraps {
         let unwanted = self
             .traps
             .extract_if(.., |(placed, _)| !wanted.iter().any(|trap| is_same(placed, trap)));
-        let mut spare = Vec::from_iter(unwanted.map(|(_, event)| event));
+        let mut unused = Vec::from_iter(unwanted.map(|(_, event)| event));
         if self.mechanism == Mechanism::Uprobes {
-            close_without_waiting(std::mem::take(&mut spare));
+            close_without_waiting(std::mem::take(&mut unused));
         }
         self.repeats.retain(|hit| wanted.iter().any(|trap| trap.address == hit.address));
         for trap in wanted {
@@ -94,7 +94,7 @@ impl ThreadTraps {
                     self.holding_addresses.remove(&trap.address);
                 }
                 None => {
-                    let event = self.place(trap, spare.pop())?;
+                    let event = self.place(trap, unused.pop())?;
                     self.traps.push((trap.clone(), event));
                 }
             }
@@ -136,8 +136,8 @@ impl ThreadTraps {
         self.holds && self.blocks_signal == Some(true)
     }
 
-    /// Makes the thread stop once it has run for a moment. Unlike a request through ptrace, this
-    /// never breaks off a system call.
+    /// Makes the thread stop once it has run for a moment. Unlike `PTRACE_INTERRUPT`, this never
+    /// interrupts a syscall.
     pub fn stop_soon(&mut self) -> io::Result<()> {
         let timer = match self.timer.take() {
             Some(timer) => timer,
@@ -147,8 +147,8 @@ impl ThreadTraps {
         self.timer.insert(timer).fire_once()
     }
 
-    /// For a thread that is about to get a signal, with its ring read. On arm64, a handler that
-    /// runs between a hit and its instruction returns to the breakpoint, which fires again.
+    /// Called before a signal is delivered, with the ring drained. On arm64, a handler that runs
+    /// between a hit and its instruction returns to the breakpoint, which fires again.
     pub fn note_signal(&mut self, signal: i32) {
         let interrupted = self.last_hit.filter(|&hit| {
             ptrace::owed_step(self.tid) == Some(hit)
@@ -158,7 +158,7 @@ impl ThreadTraps {
         self.repeats.extend(interrupted);
     }
 
-    /// Gives how many hits did not fit in the ring.
+    /// Returns how many hits did not fit in the ring.
     pub fn drain(&mut self, hits: &mut Vec<Observation>) -> u64 {
         let (tid, mut lost) = (self.tid, 0);
         let was_full = self.output.ring.drain(|record| {
@@ -179,13 +179,13 @@ impl ThreadTraps {
     }
 
     /// Moving a breakpoint is much quicker than making one, and this happens twice a step.
-    fn place(&mut self, trap: &Trap, spare: Option<PerfEvent>) -> io::Result<PerfEvent> {
+    fn place(&mut self, trap: &Trap, unused: Option<PerfEvent>) -> io::Result<PerfEvent> {
         let description = match self.mechanism {
             Mechanism::Uprobes => trap.as_uprobe()?,
             Mechanism::Breakpoints { .. } => Event::breakpoint(trap.address),
         };
         let description = description.stamped().with_call_registers();
-        let Some(moved) = spare else {
+        let Some(moved) = unused else {
             let event = description.on_thread(self.tid)?;
             event.write_to(&self.output.holder)?;
             self.set_signal(trap, &event)?;
@@ -225,7 +225,7 @@ impl Output {
         LARGE_RING_BYTES.iter().find_map(|&bytes| Self::open(tid, bytes).ok())
     }
 
-    /// A medium one, if that leaves room for a large one and so for many small ones.
+    /// A medium ring if that leaves room for a large one, and so for many small ones; else small.
     fn modest(tid: u32) -> io::Result<Self> {
         let medium = Self::large(tid).and_then(|_room| Self::open(tid, MEDIUM_RING_BYTES).ok());
         medium.map_or_else(|| Self::open(tid, SMALL_RING_BYTES), Ok)

@@ -1,4 +1,4 @@
-//! An instruction to be watched, and uprobes that watch such for a whole process.
+//! A probed instruction, and the uprobes that cover a whole process.
 
 use std::{io, rc::Rc};
 

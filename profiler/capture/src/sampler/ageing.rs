@@ -1,4 +1,4 @@
-//! What clears accessed bits behind the sampler's back: the target's own advice, and reclaim.
+//! Tracks what else clears accessed bits: the target's own `madvise`, and reclaim.
 
 use std::{collections::HashMap, ops::Range};
 
@@ -11,7 +11,7 @@ pub struct Ageing {
     /// By process: encloses the addresses that it has aged in the open span. The kernel programs
     /// report no call that lies between earlier ones.
     addresses: HashMap<u32, Range<u64>>,
-    /// The kernel's count at the last sample.
+    /// The kernel's count of pages scanned by reclaim, at the last sample.
     scanned_pages: Option<u64>,
 }
 

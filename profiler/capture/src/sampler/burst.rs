@@ -1,5 +1,5 @@
-//! Samples for many unmaps in a row. `smaps` can only be read whole, so a reading for each would
-//! take time by the square of their number.
+//! Samples for many unmaps in a row. `smaps` can only be read whole, so reading it for each unmap
+//! would take quadratic time.
 //!
 //! One reading shows the mappings whose every mapped page was used. That stays true of them, and of
 //! any new one, until the bits are cleared, so `pagemap` is enough for those.
@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 
 use faultscope_trace::{Extent, FileId, MappingSample};
 
-/// The other mappings' figures serve for this many times as long as they took to read.
-const SHELF_LIFE: u64 = 20;
+/// Partly used mappings' figures stay valid for this many times as long as they took to read.
+const VALID_FOR_TIMES_COST: u64 = 20;
 
 pub struct Burst {
     /// The samples of the mappings with unused pages, by file and offset.
@@ -20,7 +20,7 @@ pub struct Burst {
 pub enum Known {
     /// Every page that is mapped was used.
     AllUsed,
-    /// At least this was.
+    /// An earlier sample, which is a lower bound.
     Earlier(MappingSample),
     TooOld,
 }
@@ -35,7 +35,7 @@ impl Burst {
             partly_used: partly_used
                 .map(|sample| ((sample.extent.file, sample.extent.offset), sample))
                 .collect(),
-            stale_at_ns: time.end + SHELF_LIFE * (time.end - time.start),
+            stale_at_ns: time.end + VALID_FOR_TIMES_COST * (time.end - time.start),
         }
     }
 

@@ -1,7 +1,7 @@
 //! The parts of a process's model mappings that can be emptied without changing what it computes.
 //!
 //! A page of a private mapping that was written exists nowhere else. Such pages are left mapped,
-//! and every thread stands still meanwhile, so that none is written after it was looked at.
+//! and every thread is stopped meanwhile, so that no page is written after it was checked.
 
 use std::{
     ops::Range,
@@ -16,10 +16,10 @@ use super::page_tables;
 use crate::{contact::waits::Waits, process_table::ProcessTable};
 
 const GONE: &str = "the process was ending";
-/// Each costs a call by the target.
+/// Each part costs one injected `madvise`.
 const MAX_PARTS_OF_MAPPING: usize = 4096;
-/// For a thread to come back from storage.
-const STOP_PATIENCE: Duration = Duration::from_millis(500);
+/// How long to wait for a thread to stop, which it cannot do during I/O.
+const STOP_TIMEOUT: Duration = Duration::from_millis(500);
 const STOP_PAUSE: Duration = Duration::from_micros(50);
 
 #[derive(Default)]
@@ -77,7 +77,7 @@ fn unwritten_parts(tid: u32, map: &MemoryMap) -> Result<Vec<Range<u64>>, &'stati
 }
 
 fn stop_all_threads(pid: u32, waits: &mut Waits) -> Result<(), &'static str> {
-    let (deadline, mut asked) = (Instant::now() + STOP_PATIENCE, Vec::new());
+    let (deadline, mut asked) = (Instant::now() + STOP_TIMEOUT, Vec::new());
     loop {
         let mut running = proc::numbers(pid, "task");
         running.retain(|&tid| can_run(tid));

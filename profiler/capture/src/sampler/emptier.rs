@@ -19,10 +19,10 @@ use crate::{
     target::injection::{self, Outcome},
 };
 
-/// For the sender of a marker to settle down to wait for its answer. Each pause is one longer.
+/// How often to check whether a marker's sender has blocked. The pauses grow linearly.
 const SETTLING_TRIES: u32 = 200;
 const SETTLING_PAUSE: Duration = Duration::from_micros(5);
-/// A thread that is stopped in one of these carries on without noticing.
+/// The kernel restarts these syscalls after a stop, so the thread does not notice it.
 const RESTARTING_CALLS: [libc::c_long; 7] = [
     libc::SYS_read,
     libc::SYS_recvfrom,
@@ -58,7 +58,7 @@ impl Emptier {
         Self { is_on, wanted: HashSet::new() }
     }
 
-    /// For a process of which a thread is about to stop.
+    /// Schedules emptying for a process in which a thread is about to stop.
     pub fn want(&mut self, pid: u32) {
         self.wanted.extend(self.is_on.then_some(pid));
     }
@@ -106,7 +106,7 @@ impl Emptier {
         self.wanted.clear();
     }
 
-    /// Gives what became of the thread, if it no longer stands at `stop`.
+    /// Returns the thread's new state, if it is no longer at `stop`.
     pub fn empty_if_wanted(
         &mut self,
         (tid, stop): (u32, Stop),
@@ -116,7 +116,7 @@ impl Emptier {
     ) -> Option<Change> {
         let pid = table.pid_of(tid).filter(|pid| self.wanted.contains(pid))?;
         if !matches!(stop, Stop::Hold | Stop::Interrupted) {
-            // Any stop uses up a request for one.
+            // Any stop consumes a pending `PTRACE_INTERRUPT`.
             if matches!(stop, Stop::Syscall | Stop::Signal(_) | Stop::Made { .. } | Stop::Other) {
                 ptrace::interrupt(tid);
             }
@@ -168,8 +168,8 @@ fn least_disturbed_thread(pid: u32, table: &ProcessTable) -> Option<u32> {
     })
 }
 
-/// `None` if the thread could notice a stop. On arm64 our call would start a timed wait afresh,
-/// and would clear the vector registers of a thread that is computing.
+/// `None` if the thread could notice a stop. On arm64 the injected syscall would reset a wait's
+/// timeout, and would clear the vector registers of a thread that is computing.
 fn disturbance(tid: u32) -> Option<Disturbance> {
     let state = proc::text(tid, "syscall").ok()?;
     let mut words = state.split_whitespace();
@@ -180,10 +180,10 @@ fn disturbance(tid: u32) -> Option<Disturbance> {
         Ok(libc::SYS_futex | libc::SYS_nanosleep | libc::SYS_clock_nanosleep) => {
             on_x86(Disturbance::DelaysAWait)
         }
-        Ok(number) if waits::is_fragile(number as u64) => Some(Disturbance::DelaysAWait),
+        Ok(number) if waits::is_never_restarted(number as u64) => Some(Disturbance::DelaysAWait),
         #[cfg(target_arch = "x86_64")]
         Ok(libc::SYS_poll | libc::SYS_select) => Some(Disturbance::DelaysAWait),
-        // A thread that stands at a stop is in no call that could be broken off.
+        // A thread that is already in a ptrace stop has no syscall to interrupt.
         Ok(0..) => proc::text(tid, "status")
             .ok()?
             .contains("tracing stop")

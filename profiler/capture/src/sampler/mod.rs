@@ -1,4 +1,4 @@
-//! Working-set samples: of every mapping at a boundary, and of one that is about to go.
+//! Takes working-set samples: of every mapping at a boundary, and of each one before its unmap.
 
 mod ageing;
 mod burst;
@@ -35,13 +35,13 @@ pub struct Sampler {
     page_tables: Option<Box<dyn PageTables>>,
     /// The threads whose coming `munmap` has had its sample.
     sampled_unmaps: HashSet<u32>,
-    /// These two are of the open span; the second is by process.
+    /// The unmaps in the open span, and its bursts by process.
     unmaps: u32,
     bursts: HashMap<u32, Burst>,
     ageing: Ageing,
-    /// The latest reading of the open span, for mappings that leave before they can be sampled.
-    spare: Vec<MappingSample>,
-    /// The target ran on while the open span's count was started, so its first uses may be lost.
+    /// The open span's latest fallback sample, for mappings that are unmapped without a stop.
+    fallback: Vec<MappingSample>,
+    /// The accessed bits were cleared while the target ran, so its first accesses may be lost.
     began_unheld: bool,
 }
 
@@ -64,7 +64,7 @@ impl Sampler {
             unmaps: 0,
             bursts,
             ageing,
-            spare: Vec::new(),
+            fallback: Vec::new(),
             began_unheld: false,
         }
     }
@@ -73,7 +73,7 @@ impl Sampler {
         self.page_tables.is_some()
     }
 
-    /// Samples every process, and starts the count afresh. `held` says that the target stands still.
+    /// Samples every process, and clears the accessed bits. `held` means the target is stopped.
     pub fn sample_all(
         &mut self,
         kind: SampleKind,
@@ -90,7 +90,7 @@ impl Sampler {
             tids.iter().flat_map(|&tid| self.read(tid, &EVERYWHERE, table, recorder)).collect();
         recorder.fact(Fact::Sample(Sample { kind, held: held && !self.began_unheld, mappings }));
         self.began_unheld = kind == SampleKind::Boundary && !held && !tids.is_empty();
-        self.spare.clear();
+        self.fallback.clear();
         for tid in tids {
             if let Some(Err(error)) = self.page_tables.as_ref().map(|tables| tables.clear(tid))
                 && !is_gone(&error)
@@ -101,8 +101,8 @@ impl Sampler {
         }
     }
 
-    /// Takes a reading that is recorded only if its mappings leave unannounced.
-    pub fn sample_in_case(&mut self, table: &ProcessTable) {
+    /// Takes a sample that is recorded only if its mappings are unmapped without a stop.
+    pub fn take_fallback_sample(&mut self, table: &ProcessTable) {
         let Some(page_tables) = &self.page_tables else { return };
         for tid in threads_with_models(table) {
             let pid = table.pid_of(tid).unwrap_or(tid);
@@ -110,12 +110,12 @@ impl Sampler {
                 table.space(pid).map(|space| page_tables.sample(pid, tid, space, &EVERYWHERE));
             let newer = read.and_then(Result::ok).unwrap_or_default();
             let covered = Covered::by(newer.iter().map(|sample| &sample.extent));
-            self.spare.retain(|old| old.pid != pid || !covered.overlaps(&old.extent));
-            self.spare.extend(newer);
+            self.fallback.retain(|old| old.pid != pid || !covered.overlaps(&old.extent));
+            self.fallback.extend(newer);
         }
     }
 
-    /// Samples mappings that are about to go. Gives whether there were any.
+    /// Samples mappings that are about to be unmapped. Returns whether there were any.
     pub fn sample_leaving(
         &mut self,
         tid: u32,
@@ -144,8 +144,8 @@ impl Sampler {
         }
     }
 
-    /// Populating marks every page as accessed, which hides what the engine itself goes through.
-    /// The marks can be cleared only for all files at once, so only a lone mapping's are.
+    /// Populating sets every page's accessed bit, which hides what the engine itself touches. The
+    /// bits can be cleared only for all files at once, so this is done only for a lone mapping.
     pub fn after_populate(
         &mut self,
         tid: u32,
@@ -157,12 +157,12 @@ impl Sampler {
             table.pid_of(tid).is_some_and(|pid| table.extents(pid, &EVERYWHERE) == [extent]);
         if self.page_tables.as_ref().is_some_and(|tables| is_alone && tables.clear(tid).is_ok()) {
             self.bursts.clear();
-            self.spare.clear();
+            self.fallback.clear();
             recorder.fact(Fact::CountRestarted { file: extent.file });
         }
     }
 
-    /// The thread is about to unmap these addresses. Gives whether a sample was taken.
+    /// The thread is about to unmap these addresses. Returns whether a sample was taken.
     pub fn before_unmap(
         &mut self,
         tid: u32,
@@ -170,7 +170,7 @@ impl Sampler {
         table: &ProcessTable,
         recorder: &mut Recorder,
     ) -> bool {
-        // The end of any other call may go unreported, and would leave the thread marked.
+        // Only a model's `munmap` is sure to have its exit reported, which clears the mark.
         let Some(pid) = table.pid_of(tid).filter(|&pid| !table.extents(pid, addresses).is_empty())
         else {
             self.sampled_unmaps.remove(&tid);
@@ -257,7 +257,7 @@ impl Sampler {
         Some(sample)
     }
 
-    /// Gives whether the sample has any mapping.
+    /// Returns whether the sample has any mapping.
     fn record_interim(
         &self,
         sample: Sample,
@@ -275,7 +275,7 @@ impl Sampler {
         has_any
     }
 
-    /// Whether unmaps come so thick that nothing else should be read for each.
+    /// Whether unmaps are so frequent that nothing else should be read at each.
     pub fn is_in_burst(&self) -> bool {
         !self.bursts.is_empty()
     }
@@ -295,10 +295,11 @@ impl Sampler {
         self.sampled_unmaps.remove(&tid);
     }
 
-    /// Says why the use of these bytes in the open span is known at best from a spare reading.
+    /// Records why these bytes have no exact sample in the open span, and any fallback sample.
     pub fn missed(&mut self, extents: &[Extent], reason: &str, recorder: &mut Recorder) {
         let gone = Covered::by(extents);
-        let mappings = Vec::from_iter(self.spare.extract_if(.., |old| gone.overlaps(&old.extent)));
+        let mappings =
+            Vec::from_iter(self.fallback.extract_if(.., |old| gone.overlaps(&old.extent)));
         if !mappings.is_empty() {
             recorder.fact(Fact::Sample(Sample {
                 kind: SampleKind::Interim,
@@ -330,7 +331,7 @@ impl Sampler {
     }
 }
 
-/// Bytes of the models.
+/// A set of byte ranges in the model files.
 struct Covered(HashMap<FileId, RangeSet<u64>>);
 
 impl Covered {
@@ -347,7 +348,7 @@ impl Covered {
     }
 }
 
-/// One of each process that maps a model.
+/// One running thread of each process that maps a model.
 fn threads_with_models(table: &ProcessTable) -> Vec<u32> {
     let pids = table.pids_with_models().into_iter();
     pids.filter_map(|pid| table.running_threads(pid).next()).collect()

@@ -44,13 +44,13 @@ pub trait PageTables {
         offset: u64,
     ) -> io::Result<Vec<(u32, u32)>>;
 
-    /// Starts the count afresh.
+    /// Clears the accessed bits of the process's file mappings.
     fn clear(&self, tid: u32) -> io::Result<()>;
 
-    /// How many pages the kernel has looked at so far for want of memory.
+    /// How many pages reclaim has scanned so far.
     fn scanned_pages(&self) -> Option<u64>;
 
-    /// Says which counts the sampling itself raises on this machine.
+    /// A warning, if sampling itself causes extra faults on this machine.
     fn side_effect(&self) -> Option<&'static str>;
 }
 
@@ -146,7 +146,7 @@ pub fn swapped_bytes(tid: u32, addresses: Range<u64>) -> Option<u64> {
     Some(runs.iter().map(|&(_, count)| u64::from(count) * procfs::page_size()).sum())
 }
 
-/// Whether a mapping of a file has pages of its own.
+/// Whether a file mapping has private copy-on-write pages.
 pub fn was_written(map: &MemoryMap) -> bool {
     ["Anonymous", "Swap"].iter().any(|&key| map.extension.map.get(key) > Some(&0))
 }

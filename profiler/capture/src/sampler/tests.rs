@@ -20,7 +20,7 @@ struct Scripted {
     clear_error: Option<i32>,
     cleared: Rc<RefCell<Vec<u32>>>,
     readings: Rc<Cell<u32>>,
-    /// The pages that each look at the kernel's count finds more.
+    /// How much each call of `scanned_pages` adds to the count.
     scanning: u64,
     scanned: Cell<u64>,
 }
@@ -63,7 +63,7 @@ impl PageTables for Scripted {
     }
 }
 
-/// Process 1 maps a model and has lost its first thread; process 5 maps none.
+/// Process 1 maps a model and its main thread has exited; process 5 maps none.
 fn facts(
     tables: Option<Scripted>,
     act: impl FnOnce(&mut Sampler, &ProcessTable, &mut Recorder),
@@ -135,12 +135,12 @@ fn what_could_not_be_sampled_is_never_an_empty_working_set() {
 }
 
 #[test]
-fn a_spare_reading_is_recorded_once_and_only_for_what_left_unannounced() {
+fn a_fallback_sample_is_recorded_once_and_only_for_an_unsampled_unmap() {
     let recorded = facts(Some(Scripted::default()), |sampler, table, recorder| {
-        sampler.sample_in_case(table);
+        sampler.take_fallback_sample(table);
         at_boundary(sampler, table, recorder);
         sampler.after_unmap(2, &table.extents(1, &MODEL), recorder);
-        (0..3).for_each(|_| sampler.sample_in_case(table));
+        (0..3).for_each(|_| sampler.take_fallback_sample(table));
         (0..2).for_each(|_| sampler.after_unmap(2, &table.extents(1, &MODEL), recorder));
     });
     let samples = recorded.iter().filter_map(|fact| match fact {
@@ -154,7 +154,7 @@ fn a_spare_reading_is_recorded_once_and_only_for_what_left_unannounced() {
 }
 
 #[test]
-fn a_span_is_held_only_if_the_target_stood_still_at_both_its_ends() {
+fn a_span_is_held_only_if_the_target_was_stopped_at_both_its_ends() {
     let recorded = facts(Some(Scripted::default()), |sampler, table, recorder| {
         for held in [true, false, true, true] {
             sampler.sample_all(SampleKind::Boundary, held, table, recorder);

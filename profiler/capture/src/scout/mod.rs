@@ -31,12 +31,12 @@ impl Scout {
 
     pub fn watch_thread(&mut self, tid: u32, contact: &Contact) {
         if let Some(changes) = self.changes.as_mut().filter(|_| !contact.is_following()) {
-            // The regular looks still find its mappings, and say that they came late.
+            // On failure, polling still finds the thread's mappings, and reports them as late.
             let _ = changes.watch_thread(tid);
         }
     }
 
-    /// The earliest change or probe hit up to `time_ns`. The two come on rings of their own.
+    /// The earliest change or probe hit up to `time_ns`. The two arrive on separate rings.
     pub fn next_until(
         &mut self,
         time_ns: u64,
@@ -48,9 +48,9 @@ impl Scout {
     }
 }
 
-/// The threads of the target and of its children that the table lacks. Without `every_thread`, only
-/// each process's first.
-pub fn unknown_relatives(table: &ProcessTable, every_thread: bool) -> Vec<Caller> {
+/// The threads of the target and its descendants that the table lacks. Without `every_thread`, only
+/// main threads.
+pub fn unknown_threads(table: &ProcessTable, every_thread: bool) -> Vec<Caller> {
     let (mut family, mut unknown) = (HashSet::<u32>::from_iter(table.pids()), Vec::new());
     let everyone = procfs::process::all_processes().into_iter().flatten().flatten();
     for pid in everyone.map(|process| process.pid as u32).filter(|&pid| pid != std::process::id()) {
@@ -65,7 +65,7 @@ pub fn unknown_relatives(table: &ProcessTable, every_thread: bool) -> Vec<Caller
     unknown
 }
 
-/// The process's threads, other than its first, that have ended without the table's knowing.
+/// The process's threads, other than its main one, that have exited but are still in the table.
 pub fn ended_threads(pid: u32, table: &ProcessTable) -> Vec<u32> {
     let is_gone = |&tid: &u32| tid != pid && !proc::path(pid, format_args!("task/{tid}")).exists();
     table.running_threads(pid).filter(is_gone).collect()

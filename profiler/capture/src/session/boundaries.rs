@@ -1,4 +1,4 @@
-//! Probe hits and other cues, the phase boundaries that they make, and what is recorded at each.
+//! Handles probe hits and other cues, and records the samples and totals at each phase boundary.
 
 use std::time::{Duration, Instant};
 
@@ -15,14 +15,14 @@ use crate::{
     scene::Scene,
 };
 
-/// For a thread to reach the stop at which its mappings are emptied.
-const STOP_PATIENCE: Duration = Duration::from_secs(2);
-const WAITS_UNSEEN: &str = "the engine's waits for its GPU are not seen while it is not stopped, so \
-                            its steps may have lasted longer than is shown; use sudo, or --ptrace";
+/// How long to wait for the stop at which a process's mappings are emptied.
+const STOP_TIMEOUT: Duration = Duration::from_secs(2);
+const WAITS_UNSEEN: &str = "without ptrace the engine's waits for its GPU are not seen, so its \
+                            steps may have lasted longer than shown; use sudo, or --ptrace";
 const POLL_PAUSE: Duration = Duration::from_micros(50);
 
 impl Session {
-    /// A cue from a marker or from the output. The ring may still hold what came before it.
+    /// Handles a cue from a marker or the output, after any earlier events still in the ring.
     pub fn announced_cue(&mut self, source: PhaseSource, cue: Cue) {
         let since_ns = now_ns();
         let is_step = matches!(cue, Cue::Step { .. } | Cue::Request(_));
@@ -36,20 +36,20 @@ impl Session {
         }
     }
 
-    /// Lets the tracker hear whether a probed engine works or waits.
+    /// Tells the tracker whether a probed engine is busy or idle.
     pub(super) fn check_activity(&mut self) {
         let time_ns = now_ns();
         if !self.phases.is_activity_due(time_ns) {
             return;
         }
         let prolonged = self.phases.tracker.tick(time_ns);
-        self.carry_out(prolonged, time_ns, false, false);
+        self.apply_actions(prolonged, time_ns, false, false);
         let Some(cue) = self.phases.read_activity(time_ns, &self.scene) else { return };
-        // If this pause turns out to be idle, its CPU time is not the working span's.
+        // Record now, so that the working span is not charged for a pause that proves to be idle.
         if matches!(cue, Cue::Busy { .. }) && self.phases.tracker.is_between_steps() {
             self.record_cpu_time();
         }
-        // A target that is quiet touches no page while it is sampled.
+        // A quiet target touches no page while it is sampled, so it counts as held.
         self.probed_cue(time_ns, matches!(cue, Cue::Quiet { .. }), cue);
     }
 
@@ -65,7 +65,7 @@ impl Session {
         match self.phases.probes.hit(caller, registers, held, &mut self.scene.recorder) {
             Hit::Unmap if held => self.before_unmap(tid, &registers.arguments),
             Hit::Exit if held => self.about_to_exit(caller, registers.arguments[0] as u8),
-            // A thread that was not held has lost its mappings by now.
+            // If the thread was not held, its mappings are already gone.
             Hit::Unmap | Hit::Exit => {}
             Hit::Route => {
                 let memory = |address, buffer: &mut [u8]| registers.read(tid, address, buffer);
@@ -90,36 +90,36 @@ impl Session {
         {
             self.gauges.memory.gpu.upload(caller, transfer.bytes);
         }
-        self.tether.note_news();
-        self.guard_copies(caller.pid);
+        self.tether.note_progress();
+        self.watch_copies(caller.pid);
     }
 
     fn engine_called(&mut self, time_ns: u64, caller: Caller, held: bool, cues: Vec<Cue>) {
         let gpu = self.gauges.gpu();
         if cues.iter().any(|cue| matches!(cue, Cue::Step { .. }))
             && (gpu.has_weights() || gpu.may_compute())
-            && !self.tether.contact.keeps_up()
+            && !self.tether.contact.stops_at_calls()
             && self.phases.probes.sees_waits_only_by_holding()
         {
             self.scene.recorder.warn(WAITS_UNSEEN.to_owned());
         }
         if held || self.tether.contact.is_passive() {
-            return self.follow_cues(time_ns, caller, held, cues);
+            return self.apply_cues(time_ns, caller, held, cues);
         }
-        // What the thread did while it was being stopped is dated after the boundary, as that is.
+        // A held boundary is dated during its hold, so hits from before the stop move after it.
         let time_ns = time_ns.max(self.tether.holds.last_end_ns());
         let ends_span = cues.iter().any(|cue| self.phases.tracker.would_end_span(time_ns, cue));
         let needs_hold = ends_span && self.sets.mappings.is_on();
         let hold = needs_hold.then(|| LateHold::take(caller.tid, time_ns)).flatten();
         let since_ns = now_ns();
-        self.follow_cues(time_ns, caller, hold.is_some(), cues);
+        self.apply_cues(time_ns, caller, hold.is_some(), cues);
         if hold.is_some() {
             self.tether.holds.add(since_ns..now_ns());
         }
     }
 
-    fn follow_cues(&mut self, time_ns: u64, caller: Caller, held: bool, cues: Vec<Cue>) {
-        // Placing a probe on the return can take milliseconds, which are no part of the call.
+    fn apply_cues(&mut self, time_ns: u64, caller: Caller, held: bool, cues: Vec<Cue>) {
+        // Probing the return address can take milliseconds, which must not count as call time.
         let begins_call = cues.iter().any(|cue| matches!(cue, Cue::Step { .. } | Cue::WaitBegan));
         if begins_call {
             self.update_probes(caller);
@@ -147,11 +147,11 @@ impl Session {
     pub(super) fn end_last_span(&mut self) {
         let (time_ns, was_loading) = (now_ns(), self.phases.is_loading());
         let actions = self.phases.tracker.finish(time_ns);
-        // Nothing follows the last sample, so a target that runs on cannot make it miss a page.
-        self.carry_out(actions, time_ns, true, was_loading);
+        // The last sample counts as held: no span follows that could lose a page to it.
+        self.apply_actions(actions, time_ns, true, was_loading);
     }
 
-    /// `held` says that the target stays stopped until the cue has been handled.
+    /// `held` means that the target stays stopped until the cue has been handled.
     fn cue(&mut self, time_ns: u64, source: PhaseSource, held: bool, cue: Cue) {
         let (is_step, was_loading) = (matches!(cue, Cue::Step { .. }), self.phases.is_loading());
         self.phases.tracker.set_device(self.gauges.memory.gpu.device());
@@ -165,14 +165,14 @@ impl Session {
             self.gauges.record_memory(&mut self.scene);
         }
         let ends_span = actions.contains(&Action::EndSpan);
-        self.carry_out(actions, time_ns, held, was_loading);
+        self.apply_actions(actions, time_ns, held, was_loading);
         if ends_span {
             self.scene.backend.hold_after_unmap(self.phases.is_loading());
             self.sets.emptier.want_all(&self.tether, &mut self.scene);
         }
     }
 
-    fn carry_out(&mut self, actions: Vec<Action>, cue_ns: u64, held: bool, was_loading: bool) {
+    fn apply_actions(&mut self, actions: Vec<Action>, cue_ns: u64, held: bool, was_loading: bool) {
         for action in actions {
             match action {
                 Action::EndSpan => self.end_span(held, was_loading),
@@ -186,7 +186,7 @@ impl Session {
     fn end_span(&mut self, held: bool, was_loading: bool) {
         self.catch_up();
         self.sets.copies.end_span(was_loading, &self.scene.table, &mut self.scene.recorder);
-        self.scene.table.pids().into_iter().for_each(|pid| self.guard_copies(pid));
+        self.scene.table.pids().into_iter().for_each(|pid| self.watch_copies(pid));
         self.record_cpu_time();
         let Scene { backend, table, recorder, .. } = &mut self.scene;
         self.sets.mappings.sample_all(SampleKind::Boundary, held, table, recorder);
@@ -195,15 +195,15 @@ impl Session {
         self.scout.reads.end_span();
         gauges::record_kernel_counts(self.root.final_counters(), &mut self.scene);
         self.gauges.record_memory(&mut self.scene);
-        self.tether.note_news();
+        self.tether.note_progress();
         let time_ns = now_ns();
         let duration_ns = self.tether.holds.take_waiting_ns(time_ns);
         self.scene.recorder.event(time_ns, Fact::Held { duration_ns });
     }
 
-    /// Learns what happened unseen during the span that is ending.
+    /// Finds the exits, mappings and reads that went unreported in the span that is ending.
     fn catch_up(&mut self) {
-        self.settle_threadless_processes();
+        self.end_threadless_processes();
         for pid in self.scene.table.pids() {
             if self.has_unseen_calls(pid) {
                 self.catch_up_with(pid);
@@ -221,9 +221,9 @@ impl Session {
         }
     }
 
-    /// For a marker, whose sender goes on once it is answered.
+    /// Called before a marker is answered, since its sender then runs on.
     fn wait_until_emptied(&mut self) {
-        let deadline = Instant::now() + STOP_PATIENCE;
+        let deadline = Instant::now() + STOP_TIMEOUT;
         while self.root.end.is_none() && self.sets.emptier.is_waiting() {
             if Instant::now() > deadline {
                 return self.sets.emptier.give_up(&mut self.scene.recorder);

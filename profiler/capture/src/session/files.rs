@@ -1,4 +1,4 @@
-//! What the target's calls and mappings show of its models and its code.
+//! Tracks the target's models and code through its syscalls and mappings.
 
 use std::ops::Range;
 
@@ -11,14 +11,14 @@ use super::Session;
 use crate::{
     backend::calls::Call,
     contact::Contact,
-    files::{FileFollower, FileNews, ordinary_code},
+    files::{FileFollower, FileUpdate, ordinary_code},
     probes::Caller,
     scene::Scene,
 };
 
 impl Session {
-    /// For a thread that has run on since its call. Its descriptors may stand for other files by
-    /// now, so a change to its mappings is looked up in /proc, and a read is not followed.
+    /// Handles a syscall whose thread was not held. Its descriptors may refer to other files by
+    /// now, so a change to its mappings is looked up in /proc, and a read is ignored.
     pub(super) fn follow_late_call(&mut self, tid: u32, time: Range<u64>, slept: bool, call: Call) {
         let Some(pid) = self.scene.table.pid_of(tid) else { return };
         let may_remap = match &call {
@@ -30,7 +30,7 @@ impl Session {
             }
             _ => false,
         };
-        if may_remap && self.scout.lookout.takes_survey(pid, time.end, now_ns()) {
+        if may_remap && self.scout.lookout.begin_survey(pid, time.end, now_ns()) {
             self.survey(tid);
         }
         let call = match call {
@@ -58,7 +58,7 @@ impl Session {
         let Some(tid) = self.scene.table.running_threads(pid).next() else { return };
         self.survey(tid);
         if matches!(self.tether.contact, Contact::Trailing)
-            && self.scout.reads.look(pid, &self.scene.table)
+            && self.scout.reads.poll(pid, &self.scene.table)
             && !self.scene.models.is_empty()
         {
             self.scene.recorder.fact(Fact::CallsUnseen);
@@ -67,7 +67,7 @@ impl Session {
         }
     }
 
-    /// Learns from /proc what the thread's process runs, and has open and mapped.
+    /// Reads the process's program, open files and mappings from /proc.
     pub(super) fn survey(&mut self, tid: u32) {
         let Some(pid) = self.scene.table.pid_of(tid) else { return };
         self.phases.probes.note_program(pid);
@@ -78,89 +78,90 @@ impl Session {
     pub(super) fn follow_files(
         &mut self,
         tid: u32,
-        act: impl FnOnce(FileFollower) -> Vec<FileNews>,
+        act: impl FnOnce(FileFollower) -> Vec<FileUpdate>,
     ) {
         let Some(pid) = self.scene.table.pid_of(tid) else { return };
-        let (caller, mut may_change_traps, mut is_news) = (Caller { pid, tid }, false, false);
-        for news in act(FileFollower::new(caller, &mut self.scene)) {
-            is_news |= matches!(
-                news,
-                FileNews::CodeMapped { .. } | FileNews::ModelMapped | FileNews::Read { .. }
+        let (caller, mut may_change_traps, mut is_progress) = (Caller { pid, tid }, false, false);
+        for update in act(FileFollower::new(caller, &mut self.scene)) {
+            is_progress |= matches!(
+                update,
+                FileUpdate::CodeMapped { .. } | FileUpdate::ModelMapped | FileUpdate::Read { .. }
             );
             may_change_traps |= matches!(
-                news,
-                FileNews::CodeMapped { .. } | FileNews::ModelOpened { is_new: true, .. }
+                update,
+                FileUpdate::CodeMapped { .. } | FileUpdate::ModelOpened { is_new: true, .. }
             );
-            self.pass_on(caller, news);
+            self.apply_update(caller, update);
         }
         if may_change_traps {
             self.update_probes(caller);
         }
-        if is_news {
-            self.tether.note_news();
+        if is_progress {
+            self.tether.note_progress();
         }
     }
 
-    fn pass_on(&mut self, caller: Caller, news: FileNews) {
+    fn apply_update(&mut self, caller: Caller, update: FileUpdate) {
         let Caller { pid, tid } = caller;
         let Scene { backend, table, models, recorder } = &mut self.scene;
-        match news {
-            FileNews::CodeMapped { link, addresses, offset } => {
+        match update {
+            FileUpdate::CodeMapped { link, addresses, offset } => {
                 let stacks = self.faults.stacks.as_mut().map(|stacks| stacks.forget(pid));
                 let is_engine = self.phases.probes.code_mapped(pid, &link, &addresses, offset);
-                // A stack's frames need every library, and a model may be part of a program.
+                // Unwinding needs every library, and a model may be embedded in a program.
                 let is_needed = is_engine || stacks.is_some() || models.known(&link).is_some();
                 if matches!(self.tether.contact, Contact::Catching(_)) && !is_needed {
-                    ordinary_code(&link).into_iter().for_each(|code| backend.pass_over(&code));
+                    ordinary_code(&link).into_iter().for_each(|code| backend.ignore_code(&code));
                 }
             }
-            FileNews::ModelOpened { is_new, is_guessed } => {
-                let (keeps_up, is_launched) =
-                    (self.tether.contact.keeps_up(), self.root.is_launched);
+            FileUpdate::ModelOpened { is_new, is_guessed } => {
+                let (stops_at_calls, is_launched) =
+                    (self.tether.contact.stops_at_calls(), self.root.is_launched);
                 self.tether.calls.note_model_use(tid);
-                self.guard(pid);
-                if is_new && keeps_up {
+                self.trap_teardown(pid);
+                if is_new && stops_at_calls {
                     self.sets.copies.model_opened(caller);
                     self.phases.probes.expect_copies(pid);
                 }
-                if !is_guessed && self.phases.begins_load(pid, is_new, is_launched, keeps_up) {
-                    self.probed_cue(now_ns(), keeps_up, Cue::enter(name::LOAD));
+                if !is_guessed && self.phases.begins_load(pid, is_new, is_launched, stops_at_calls)
+                {
+                    self.probed_cue(now_ns(), stops_at_calls, Cue::enter(name::LOAD));
                 }
             }
-            FileNews::ModelMapped => {
+            FileUpdate::ModelMapped => {
                 self.tether.calls.note_model_use(tid);
                 self.sets.copies.model_mapped(pid);
                 self.gauges.memory.note_mapping(table, recorder);
-                self.guard(pid);
+                self.trap_teardown(pid);
             }
-            // What populate mapped was not used yet. The thread is stopped after that call anyway.
-            FileNews::Populated(extent) => {
+            // Populated pages have not been used yet. The thread stops after that syscall anyway.
+            FileUpdate::Populated(extent) => {
                 if self.phases.is_loading() {
                     self.sets.mappings.after_populate(tid, extent, table, recorder);
                 }
                 self.sets.emptier.want(pid);
             }
-            FileNews::Unmapped(extents) => {
+            FileUpdate::Unmapped(extents) => {
                 self.sets.mappings.after_unmap(tid, &extents, recorder);
                 if !extents.is_empty() {
                     self.model_released(caller, extents.iter().map(|extent| extent.length).sum());
                 }
             }
-            FileNews::ModelClosed => self.model_released(caller, 0),
-            FileNews::Read { destination, extent } => {
+            FileUpdate::ModelClosed => self.model_released(caller, 0),
+            FileUpdate::Read { destination, extent } => {
                 if self.phases.probes.is_in_step(caller) {
                     self.tether.calls.note_read_in_step(tid);
                 }
                 self.sets.copies.read(pid, destination, extent);
-                self.guard_copies(pid);
+                self.watch_copies(pid);
             }
-            FileNews::Freed(addresses) => self.sets.copies.freed(pid, addresses),
-            FileNews::Aged(addresses) => self.sets.mappings.note_aged(pid, addresses, table),
-            FileNews::GpuOpened(device) => self.gauges.gpu().opened(device, recorder),
-            FileNews::LibraryLoaded(name) => {
+            FileUpdate::Freed(addresses) => self.sets.copies.freed(pid, addresses),
+            FileUpdate::Aged(addresses) => self.sets.mappings.note_aged(pid, addresses, table),
+            FileUpdate::GpuOpened(device) => self.gauges.gpu().opened(device, recorder),
+            FileUpdate::LibraryLoaded(name) => {
                 self.gauges.gpu().library_loaded(&name, &models.engines, recorder)
             }
-            FileNews::LockRefused { addresses, error } => {
+            FileUpdate::LockRefused { addresses, error } => {
                 self.gauges.locks.refused(tid, addresses, error, recorder)
             }
         }
@@ -170,21 +171,21 @@ impl Session {
         if self.phases.is_loading() {
             let has_models = self.scene.table.has_models(caller.pid);
             self.sets.copies.model_released(caller, unmapped_bytes, has_models);
-            self.guard_copies(caller.pid);
+            self.watch_copies(caller.pid);
         }
     }
 
     /// Makes sure that the process is sampled before it frees a copy.
-    pub(super) fn guard_copies(&mut self, pid: u32) {
+    pub(super) fn watch_copies(&mut self, pid: u32) {
         if self.sets.watch_copies(pid, &mut self.scene) {
-            self.guard(pid);
+            self.trap_teardown(pid);
         }
     }
 
     /// Makes sure that the process is sampled before it unmaps a model, and before it exits.
-    pub(super) fn guard(&mut self, pid: u32) {
+    pub(super) fn trap_teardown(&mut self, pid: u32) {
         if matches!(self.tether.contact, Contact::Catching(_))
-            && self.phases.probes.guard(pid, &*self.scene.backend)
+            && self.phases.probes.trap_teardown(pid, &*self.scene.backend)
         {
             let tid = self.scene.table.running_threads(pid).next().unwrap_or(pid);
             self.follow_files(tid, |files| files.survey_code());

@@ -1,4 +1,4 @@
-//! The births, execs and ends of threads and processes.
+//! Handles the creation, exec and exit of threads and processes.
 
 use faultscope_sys::{proc, ptrace};
 
@@ -14,11 +14,11 @@ use crate::{
 const ENDED_UNSAMPLED: &str = "the process ended before it could be sampled";
 
 impl Session {
-    /// Adds the children and threads that are not known yet. Gives how many.
-    pub(super) fn add_relatives(&mut self) -> usize {
+    /// Adds the children and threads that are not known yet. Returns how many.
+    pub(super) fn add_unknown_threads(&mut self) -> usize {
         let contact = &self.tether.contact;
         let every_thread = !contact.is_passive() || self.scene.backend.capabilities().sees_faults;
-        let mut unknown = scout::unknown_relatives(&self.scene.table, every_thread);
+        let mut unknown = scout::unknown_threads(&self.scene.table, every_thread);
         unknown.retain(|thread| !contact.is_following() || ptrace::seize(thread.tid).is_ok());
         unknown.iter().for_each(|&Caller { pid, tid }| self.add_thread_or_warn(pid, tid, false));
         unknown.len()
@@ -41,7 +41,7 @@ impl Session {
         }
         self.phases.probes.forked(parent, pid);
         if self.scene.table.maps_models(pid) {
-            self.guard(pid);
+            self.trap_teardown(pid);
         }
         // The parent has run on since the fork, and may have closed or unmapped what the child has.
         if !self.scene.models.is_empty() {
@@ -58,7 +58,7 @@ impl Session {
         }
     }
 
-    /// `is_new` says that the thread has inherited its creator's perf events.
+    /// `is_new` means that the thread has inherited its creator's perf events.
     pub(super) fn add_thread(&mut self, pid: u32, tid: u32, is_new: bool) -> std::io::Result<()> {
         self.scene.table.add_thread(pid, tid);
         self.tether.calls.add_thread(pid, tid);
@@ -74,7 +74,7 @@ impl Session {
     pub(super) fn execed(&mut self, pid: u32, former_tid: u32, may_matter: bool) {
         self.root.has_execed |= pid == self.root.pid;
         self.gauges.cpu.rename_thread(former_tid, pid);
-        // The thread may be held, and stays so.
+        // The main thread is not forgotten, because it may be held and must stay so.
         let threads = Vec::from_iter(self.scene.table.running_threads(pid).chain([former_tid]));
         threads.into_iter().filter(|&tid| tid != pid).for_each(|tid| self.forget_thread(tid));
         self.tether.waits.repeats.forget_thread(pid);
@@ -91,14 +91,14 @@ impl Session {
         }
     }
 
-    /// To perf, a set-uid exec is the end of the thread. Only root can watch what follows.
+    /// A set-uid exec ends the thread's perf events, and only root can open new ones on it.
     fn add_privileged(&mut self, pid: u32) {
         if self.add_thread(pid, pid, false).is_err() {
             self.scene.recorder.warn(privilege::UNSEEN.to_owned());
         }
     }
 
-    /// ptrace has stopped the thread on its way out.
+    /// The thread is at its `PTRACE_EVENT_EXIT` stop.
     pub(super) fn exiting(&mut self, tid: u32) {
         let table = &mut self.scene.table;
         let Some(pid) = table.pid_of(tid) else { return };
@@ -117,7 +117,7 @@ impl Session {
     /// The thread is held in the C library's `_Exit`.
     pub(super) fn about_to_exit(&mut self, caller: Caller, exit_code: u8) {
         self.take_last_sample(caller);
-        // Only a parent is told how its child ended.
+        // `wait` reports only on children, so an attached process's exit code is taken here.
         if caller.pid == self.root.pid && !self.root.is_launched {
             self.root.end =
                 counters::of_running(caller.pid).map(|usage| (i32::from(exit_code) << 8, usage));
@@ -138,9 +138,9 @@ impl Session {
         }
     }
 
-    /// The kernel has announced a thread's end. The first one's says nothing of its process, which
-    /// may live on in the others, or in a program that one of them has begun.
-    pub(super) fn thread_left(&mut self, tid: u32) {
+    /// The kernel has reported a thread's exit. A process can outlive its main thread, in its other
+    /// threads or in a program that one of them has exec'd.
+    pub(super) fn thread_exited(&mut self, tid: u32) {
         match self.scene.table.pid_of(tid) {
             Some(pid) if pid == tid => {
                 self.gauges.cpu.read_process(pid, &self.scene.table);
@@ -152,7 +152,7 @@ impl Session {
     }
 
     /// Ends the processes that have lost their last thread, and whose end no `wait` will report.
-    pub(super) fn settle_threadless_processes(&mut self) {
+    pub(super) fn end_threadless_processes(&mut self) {
         for pid in self.scene.table.pids() {
             let has_threads = self.scene.table.running_threads(pid).next().is_some();
             if has_threads || self.tether.contact.is_following() {
@@ -168,7 +168,7 @@ impl Session {
         }
     }
 
-    /// For the ends that nothing has announced.
+    /// Finds and removes the processes that exited without any event.
     pub(super) fn forget_ended_processes(&mut self) {
         let mut ended = self.scene.table.pids();
         ended
@@ -180,7 +180,7 @@ impl Session {
         }
     }
 
-    /// A process ends with the thread whose id it bears.
+    /// Removes the thread, and its process too if it is the main thread.
     pub(super) fn thread_ended(&mut self, tid: u32) {
         self.forget_thread(tid);
         self.gauges.cpu.forget_thread(tid);
@@ -208,7 +208,7 @@ impl Session {
         self.scene.table.remove_thread(tid);
     }
 
-    /// Forgets what was learnt of the program that the process ran.
+    /// Drops the state that belongs to the process's program, at exec or exit.
     fn forget_program(&mut self, pid: u32) {
         self.phases.probes.remove_process(pid);
         self.tether.calls.forget_process(pid);

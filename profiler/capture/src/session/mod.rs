@@ -1,8 +1,8 @@
-//! The order in which a recording's parts hear of each thing that the target does.
+//! Passes each event to the parts of a recording, in the right order.
 //!
-//! The parts own the state and the rules. `observations` passes on what the kernel reports, `files`
-//! what that shows of models and code, `boundaries` what the tracker decides, `lives` the births and
-//! ends of threads, and `stops` what ptrace reports.
+//! The parts own the state and the rules. `observations` handles the kernel's events, `files` the
+//! models and code, `boundaries` the tracker's decisions, `lives` the creation and exit of threads,
+//! and `stops` the ptrace stops.
 
 mod boundaries;
 mod files;
@@ -32,8 +32,8 @@ use crate::{
     working_sets::WorkingSets,
 };
 
-/// A process that makes threads without pause would be listed for ever.
-const MOST_LISTINGS: usize = 16;
+/// Bounds the /proc scans on attaching, since a process may create threads continuously.
+const MAX_SCANS: usize = 16;
 
 pub struct Session {
     pub root: Root,
@@ -55,22 +55,21 @@ impl Session {
         working_set: WorkingSet,
         wants_stacks: bool,
     ) -> Self {
-        let sets = WorkingSets::new(working_set, contact.keeps_up(), &mut scene.recorder);
+        let sets = WorkingSets::new(working_set, contact.stops_at_calls(), &mut scene.recorder);
         let faults = FaultExplainer::new(wants_stacks, &mut scene);
         let scout = Scout::new(!scene.backend.capabilities().sees_calls && !contact.is_passive());
         let (tether, gauges) = (Tether::new(contact), Gauges::default());
         Self { root, scene, tether, scout, phases, gauges, sets, faults }
     }
 
-    /// Begins with a launched process that has not reached its exec, or with a running one and its
-    /// descendants.
+    /// Starts tracing a launched process before its exec, or a running one and its descendants.
     pub fn begin(&mut self) -> Result<()> {
         let (pid, is_launched) = (self.root.pid, self.root.is_launched);
         let subject = if is_launched { "command" } else { "process" };
         self.add_thread(pid, pid, false)
             .with_context(|| format!("cannot watch the {subject}'s faults"))?;
         if !is_launched {
-            self.take_stock();
+            self.take_baseline();
         }
         self.scout.lookout.begin_span(now_ns());
         gauges::record_kernel_counts(None, &mut self.scene);
@@ -86,20 +85,20 @@ impl Session {
         Ok(())
     }
 
-    /// Learns what a running process has, and sets aside what it has done so far.
-    fn take_stock(&mut self) {
-        // Threads born to a watched thread announce themselves; the rest need another listing.
-        for _ in 0..MOST_LISTINGS {
-            if self.hears_changes() {
+    /// Finds a running process's threads and files, and takes a baseline of its counters.
+    fn take_baseline(&mut self) {
+        // A watched thread's new threads are reported; any others need another scan.
+        for _ in 0..MAX_SCANS {
+            if self.has_change_events() {
                 self.drain();
             }
-            if self.add_relatives() == 0 {
+            if self.add_unknown_threads() == 0 {
                 break;
             }
         }
         self.scene.table.pids().into_iter().for_each(|pid| self.survey(pid));
-        // Its exit status can be had only as it exits.
-        self.guard(self.root.pid);
+        // An attached process's exit code can be read only from its call of `_Exit`.
+        self.trap_teardown(self.root.pid);
         let Scene { table, recorder, .. } = &mut self.scene;
         self.sets.mappings.sample_all(SampleKind::Baseline, false, table, recorder);
         self.gauges.cpu.begin(table);
@@ -107,45 +106,45 @@ impl Session {
 
     fn begin_trailing(&mut self) {
         self.scout.reads.begin(&self.scene.table);
-        // How soon this thread wakes decides whether a step can still be held at its beginning.
+        // A step can be held near its start only if this thread wakes quickly.
         scheduling::hasten_this_thread();
     }
 
-    /// Whether new threads and mappings are announced, other than by ptrace.
-    fn hears_changes(&self) -> bool {
+    /// Whether eBPF or perf reports new threads and mappings.
+    fn has_change_events(&self) -> bool {
         self.scene.backend.capabilities().sees_calls
             || (self.scout.changes.is_some() && !self.tether.contact.is_following())
     }
 
-    /// Polls for whatever nothing announces.
+    /// Polls for the changes that no event reports.
     pub fn tick(&mut self) {
         match self.tether.contact.is_following() {
             true => self.end_escort_if_due(),
-            false => self.look_around(),
+            false => self.poll(),
         }
         self.check_activity();
     }
 
-    fn look_around(&mut self) {
-        self.tether.departure.summon_again();
-        if self.scout.lookout.takes_look(now_ns()) {
-            if !self.hears_changes() {
-                self.add_relatives();
+    fn poll(&mut self) {
+        self.tether.departure.repeat_requests();
+        if self.scout.lookout.begin_poll(now_ns()) {
+            if !self.has_change_events() {
+                self.add_unknown_threads();
             }
             self.forget_ended_processes();
             for pid in self.scene.table.pids() {
                 if self.scout.lookout.has_run(pid, cpu_time::of_process(pid).unwrap_or(0)) {
-                    self.look_into(pid);
+                    self.poll_process(pid);
                 }
             }
         }
         let cpu_ns = || self.scene.table.pids().into_iter().filter_map(cpu_time::of_process).sum();
         if self.scout.lookout.wants_sample(now_ns(), cpu_ns) {
-            self.sample_in_case();
+            self.take_fallback_sample();
         }
     }
 
-    fn look_into(&mut self, pid: u32) {
+    fn poll_process(&mut self, pid: u32) {
         let ended = scout::ended_threads(pid, &self.scene.table);
         if !ended.is_empty() {
             self.drain();
@@ -159,16 +158,19 @@ impl Session {
         }
     }
 
-    /// Nothing may announce the next unmap or the end, and then this sample has to do.
-    pub fn sample_in_case(&mut self) {
+    /// Takes the sample to fall back on if the next unmap, or the exit, comes without a stop.
+    pub fn take_fallback_sample(&mut self) {
         let since_ns = now_ns();
-        self.sets.sample_in_case(self.phases.is_loading(), &mut self.scene);
-        let pace =
-            if self.tether.contact.keeps_up() { SamplePace::LOOSE } else { SamplePace::CLOSE };
+        self.sets.take_fallback_sample(self.phases.is_loading(), &mut self.scene);
+        let pace = if self.tether.contact.stops_at_calls() {
+            SamplePace::RARE
+        } else {
+            SamplePace::FREQUENT
+        };
         self.scout.lookout.note_sample(since_ns..now_ns(), pace);
     }
 
-    /// For a server that waits, the regular readings of memory are enough.
+    /// Checks for a heap peak, except while idle, when the regular readings are enough.
     pub fn watch_heap(&mut self) {
         if self.phases.role() != PhaseRole::Idle {
             self.gauges.memory.record_if_grown(&self.scene.table, &mut self.scene.recorder);
@@ -178,15 +180,15 @@ impl Session {
     /// Whether `pid` is one of the target's processes.
     pub fn traces(&mut self, pid: u32) -> bool {
         if !self.tether.contact.is_following() && !self.scene.table.has_process(pid) {
-            match self.hears_changes() {
+            match self.has_change_events() {
                 true => self.drain(),
-                false => drop(self.add_relatives()),
+                false => drop(self.add_unknown_threads()),
             }
         }
         self.scene.table.has_process(pid)
     }
 
-    /// Whether the root is gone, even if its status could not be had.
+    /// Whether the root process is gone, even if its exit status is unknown.
     pub fn is_over(&self) -> bool {
         !self.scene.table.has_process(self.root.pid)
     }

@@ -1,4 +1,4 @@
-//! What the kernel reports: faults and page-cache events, a hundred thousand a second, and calls.
+//! Handles the kernel's events: up to 100,000 faults and page-cache events a second, and syscalls.
 
 use std::{iter::Peekable, ops::Range, vec::IntoIter};
 
@@ -14,7 +14,7 @@ use crate::{
     scene::Scene,
 };
 
-/// A target can fill the ring as fast as it is read; this many is more than the ring holds.
+/// Bounds one drain, since a target can refill the ring as it is read. The ring holds fewer.
 const MAX_DRAINED: usize = 1 << 18;
 
 impl Session {
@@ -24,9 +24,9 @@ impl Session {
     }
 
     pub(super) fn drain_with(&mut self, urgency: Urgency) {
-        // Taken first, so that all that came before a hit is known by then.
+        // Hits are taken first, so that the back end already has every event that preceded them.
         let mut hits = self.phases.probes.take_hits().into_iter().peekable();
-        // The back end has all that came before this, so a thread's end never overtakes its faults.
+        // Changes are handled only up to this time, so a thread's exit never overtakes its faults.
         let collected_ns = now_ns();
         self.scene.backend.collect(urgency);
         self.scout.changes.iter_mut().for_each(Changes::collect);
@@ -38,13 +38,13 @@ impl Session {
         self.observe_unheld_until(collected_ns, &mut hits);
         hits.for_each(|hit| self.observe(hit));
         if self.scout.changes.as_mut().is_some_and(Changes::take_loss) {
-            self.add_relatives();
+            self.add_unknown_threads();
             self.scene.table.pids().into_iter().for_each(|pid| self.catch_up_with(pid));
         }
-        self.settle_threadless_processes();
+        self.end_threadless_processes();
     }
 
-    /// A target that is not stopped has its changes and hits merged, by time, with the back end's.
+    /// While trailing, merges changes and probe hits with the back end's events, in time order.
     fn observe_unheld_until(&mut self, time_ns: u64, hits: &mut Peekable<IntoIter<Observation>>) {
         while matches!(self.tether.contact, Contact::Trailing)
             && let Some(next) = self.scout.next_until(time_ns, hits)
@@ -80,14 +80,16 @@ impl Session {
                 self.faults.explain(&mut fault, start_ns, address, stack, copies, scene);
                 scene.recorder.event(time_ns, EventKind::Fault(fault));
             }
-            // The kernel programs ask for no hold where an exec has nothing to show.
+            // The kernel programs request no hold for an exec that is of no interest.
             Some(Seen::Call { call: Call::Executed, .. }) if !contact.is_following() => {
-                let may_matter = asks_for_hold || !contact.keeps_up();
+                let may_matter = asks_for_hold || !contact.stops_at_calls();
                 if let Some(pid) = table.pid_of(tid) {
                     self.execed(pid, tid, may_matter);
                 }
             }
-            Some(Seen::Call { start_ns, call }) if contact.keeps_up() && held == asks_for_hold => {
+            Some(Seen::Call { start_ns, call })
+                if contact.stops_at_calls() && held == asks_for_hold =>
+            {
                 self.follow_files(tid, |files| files.call(start_ns..time_ns, slept, call))
             }
             Some(Seen::Call { start_ns, call }) => {
@@ -95,11 +97,11 @@ impl Session {
             }
             Some(Seen::ThreadBegan { pid, creator }) if table.pid_of(tid).is_none() => {
                 if let Some(creator) = creator.filter(|_| pid != tid) {
-                    self.phases.probes.note_birth(Caller { pid, tid: creator }, tid);
+                    self.phases.probes.note_clone(Caller { pid, tid: creator }, tid);
                 }
                 self.thread_began(pid, tid);
             }
-            Some(Seen::ThreadEnded) => self.thread_left(tid),
+            Some(Seen::ThreadEnded) => self.thread_exited(tid),
             Some(Seen::Mapped { addresses, file }) => {
                 self.follow_files(tid, |files| files.announced(addresses, file))
             }

@@ -7,7 +7,7 @@ use faultscope_trace::Rusage;
 #[derive(Default)]
 pub struct Root {
     pub pid: u32,
-    /// The models among its arguments, which are watched if its calls go unseen before it opens any.
+    /// Models named in its arguments. They are watched if ptrace detaches before any is opened.
     pub expected_models: Vec<(File, PathBuf)>,
     pub is_launched: bool,
     pub has_execed: bool,

@@ -1,4 +1,4 @@
-//! The stops and exits that ptrace reports, and the end of following.
+//! Handles ptrace stops and exits, and detaches when following ends.
 
 use std::time::{Duration, Instant};
 
@@ -19,25 +19,25 @@ use crate::{
 
 /// How long to wait for a hold's record, or for a thread to stop. Both come within microseconds,
 /// unless the record was lost or the thread waits for storage.
-const STOP_PATIENCE: Duration = Duration::from_millis(200);
+const STOP_TIMEOUT: Duration = Duration::from_millis(200);
 const POLL_PAUSE: Duration = Duration::from_micros(200);
 const MAX_REAPED: usize = 256;
 
 #[derive(PartialEq)]
 enum Following {
-    MayGoOn,
+    MayContinue,
     MustEnd,
 }
 
 impl Session {
-    /// Handles every stop and exit that is waiting, and what the probes have woken faultscope for.
+    /// Handles the pending stops and exits, and the probe hits that also raise SIGCHLD.
     pub fn reap(&mut self) {
         if matches!(self.tether.contact, Contact::Trailing) {
             self.drain();
         }
         for _ in 0..MAX_REAPED {
             let Some(Pending { tid, has_ended }) = ptrace::peek() else { return };
-            // A thread that ends with its process may never stop on its way out.
+            // A thread that dies with its process may never reach its exit stop.
             if let Some(pid) = self.scene.table.pid_of(tid).filter(|_| has_ended) {
                 self.gauges.cpu.read_thread(tid);
                 self.gauges.cpu.read_process(pid, &self.scene.table);
@@ -58,11 +58,11 @@ impl Session {
         self.drain();
         match (change, &self.tether.contact) {
             (Change::Stopped(_), Contact::Following(_)) => change = self.follow_stop(tid, change),
-            // Once the root has ended, the end of the recording lets the thread go.
+            // Once the root has exited, the thread is detached when the recording ends.
             (Change::Stopped(_), Contact::Catching(_)) if self.root.end.is_some() => {}
             (Change::Stopped(stop), Contact::Catching(_)) => {
                 // The hold's record can be stuck behind one that another CPU is still writing.
-                let deadline = Instant::now() + STOP_PATIENCE;
+                let deadline = Instant::now() + STOP_TIMEOUT;
                 while !self.tether.holds.is_held(tid) && Instant::now() < deadline {
                     std::thread::yield_now();
                     self.drain();
@@ -71,10 +71,10 @@ impl Session {
             }
             (Change::Stopped(stop), _) => {
                 match stop == Stop::Syscall && ptrace::is_syscall_entry(tid) {
-                    true => self.tether.waits.mend(tid, stop, &mut self.scene.recorder),
+                    true => self.tether.waits.handle_stop(tid, stop, &mut self.scene.recorder),
                     false => drop(self.stopped(tid, stop)),
                 }
-                self.tether.detach_when_free(tid, stop);
+                self.tether.detach_or_defer(tid, stop);
             }
             (Change::Ended { .. }, _) => {}
         }
@@ -87,13 +87,13 @@ impl Session {
     }
 
     /// Handles a stop, and any that come while the thread's mappings are emptied, and resumes the
-    /// thread. Gives the last change.
+    /// thread. Returns the last change.
     fn follow_stop(&mut self, tid: u32, mut change: Change) -> Change {
         let mut owes_step = false;
         while let Change::Stopped(stop) = change {
             owes_step |= stop != Stop::Syscall && ptrace::owes_step(tid);
             if self.stopped(tid, stop) == Following::MustEnd {
-                self.let_go(Some((tid, stop)));
+                self.detach_all(Some((tid, stop)));
                 break;
             }
             let Self { sets, tether, scene, phases, .. } = self;
@@ -111,13 +111,13 @@ impl Session {
     fn stopped(&mut self, tid: u32, stop: Stop) -> Following {
         self.tether.contact.escort().into_iter().for_each(|escort| escort.note_stop(now_ns()));
         if self.scene.table.pid_of(tid).is_none() {
-            // This is a new thread's first stop. If ptrace has let go since it was made, it has
-            // inherited no event that would announce its changes.
+            // A new thread's first stop. If we began to detach after it was created, it has
+            // inherited no perf event that reports its changes.
             self.thread_began(proc::status_number(tid, "Tgid").unwrap_or(tid), tid);
             self.scout.watch_thread(tid, &self.tether.contact);
         }
         match stop {
-            // A signal of the target's own that was pending already takes the place of a hold's.
+            // If the target already had its own SIGURG pending, the hold's is merged into it.
             Stop::Hold | Stop::Signal(libc::SIGURG) => self.tether.holds.end(tid, now_ns()),
             Stop::Exec { former_tid } => self.execed(tid, former_tid, true),
             Stop::Exiting => self.exiting(tid),
@@ -128,13 +128,13 @@ impl Session {
         }
         match (stop, self.scene.table.pid_of(tid).map(|pid| Caller { pid, tid })) {
             (Stop::Made { tid: child }, Some(caller)) => {
-                self.phases.probes.note_birth(caller, child)
+                self.phases.probes.note_clone(caller, child)
             }
             (Stop::Signal(signal), Some(caller)) => self.phases.probes.note_signal(caller, signal),
             _ => {}
         }
-        self.tether.waits.mend(tid, stop, &mut self.scene.recorder);
-        Following::MayGoOn
+        self.tether.waits.handle_stop(tid, stop, &mut self.scene.recorder);
+        Following::MayContinue
     }
 
     fn at_syscall(&mut self, tid: u32) -> Following {
@@ -153,7 +153,7 @@ impl Session {
                 if number == libc::SYS_munmap as u64 {
                     self.before_unmap(tid, &arguments);
                 }
-                self.catch_eviction(number);
+                self.poll_if_evicting(number);
                 let call = EnteredCall { start_ns: now_ns(), ..call };
                 if !self.tether.enter_call(tid, call, &self.phases, &self.scene) {
                     return Following::MustEnd;
@@ -163,20 +163,20 @@ impl Session {
                 let Some(EnteredCall { start_ns, number, arguments }) =
                     self.tether.calls.leave(tid)
                 else {
-                    return Following::MayGoOn;
+                    return Following::MayContinue;
                 };
-                self.catch_eviction(number);
+                self.poll_if_evicting(number);
                 if let Some(call) = calls::decode(number, arguments, result, procfs::page_size()) {
                     self.follow_files(tid, |files| files.call(start_ns..stopped_ns, false, call));
                 }
             }
             None => {}
         }
-        Following::MayGoOn
+        Following::MayContinue
     }
 
     /// A program that evicts pages itself may load them again before the next poll.
-    fn catch_eviction(&mut self, number: u64) {
+    fn poll_if_evicting(&mut self, number: u64) {
         if number == calls::SYS_FADVISE as u64 {
             self.drain_with(Urgency::Now);
         }
@@ -184,26 +184,26 @@ impl Session {
 
     pub(super) fn end_escort_if_due(&mut self) {
         let has_started = self.tether.has_started(&self.phases, &self.scene);
-        // Letting go would cost a GPU's steps their times.
+        // Without ptrace, waits for the GPU would go unseen and steps would be timed too short.
         let is_needed =
             self.gauges.gpu().has_weights() && self.phases.probes.sees_waits_only_by_holding();
         if has_started && self.root.has_execed && !is_needed {
-            self.let_go(None);
+            self.detach_all(None);
         }
     }
 
-    /// For the jobs that outlive the command, which the end of this thread would detach in the
-    /// middle of whatever they do.
+    /// Detaches cleanly from jobs that outlive the command. Otherwise the kernel would detach them
+    /// when this thread exits, whatever state they were in.
     pub(super) fn end_escort(&mut self) {
         if self.tether.contact.escort().is_some() && !self.scene.table.pids().is_empty() {
-            self.let_go(None);
-            self.await_departure(self.scene.table.tids());
+            self.detach_all(None);
+            self.await_detach(self.scene.table.tids());
         }
     }
 
-    /// Ends the following for good. The thread whose call is the occasion stays stopped until its
-    /// process's first thread is free, since a signal that ptrace keeps for that one may wake any other.
-    fn let_go(&mut self, occasion: Option<(u32, Stop)>) {
+    /// Detaches permanently. The `trigger` thread stays stopped until its main thread is detached,
+    /// since a signal that is queued only because that one is traced may wake any other thread.
+    fn detach_all(&mut self, trigger: Option<(u32, Stop)>) {
         self.tether.contact = Contact::Trailing;
         self.begin_trailing();
         self.phases.probes.stop_holding();
@@ -217,29 +217,29 @@ impl Session {
         }
         for tid in table.tids() {
             self.scout.watch_thread(tid, &self.tether.contact);
-            if occasion.is_none_or(|(stopped, _)| stopped != tid) {
-                self.tether.departure.summon(tid);
+            if trigger.is_none_or(|(stopped, _)| stopped != tid) {
+                self.tether.departure.request_stop(tid);
             }
         }
-        if let Some((tid, stop)) = occasion {
-            self.sample_in_case();
+        if let Some((tid, stop)) = trigger {
+            self.take_fallback_sample();
             let pid = self.scene.table.pid_of(tid).unwrap_or(tid);
-            self.await_departure(self.scene.table.running_threads(pid).collect());
+            self.await_detach(self.scene.table.running_threads(pid).collect());
             let tether = &mut self.tether;
-            tether.departure.free_from_wait(pid, &mut tether.waits, &mut self.scene.recorder);
+            tether.departure.detach_now(pid, &mut tether.waits, &mut self.scene.recorder);
             tether.detach(tid, stop);
         }
     }
 
-    fn await_departure(&mut self, tids: Vec<u32>) {
-        let deadline = Instant::now() + STOP_PATIENCE;
+    fn await_detach(&mut self, tids: Vec<u32>) {
+        let deadline = Instant::now() + STOP_TIMEOUT;
         for tid in tids {
-            while Instant::now() < deadline && self.tether.is_about_to_leave(tid) {
+            while Instant::now() < deadline && self.tether.will_stop_soon(tid) {
                 match ptrace::poll_thread(tid) {
                     Some(change) => self.handle(tid, change),
                     None => {
                         std::thread::sleep(POLL_PAUSE);
-                        self.tether.departure.summon(tid);
+                        self.tether.departure.request_stop(tid);
                     }
                 }
             }

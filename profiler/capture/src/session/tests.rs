@@ -1,4 +1,4 @@
-//! A session on scripted observations, of a process that does not exist.
+//! Runs a session on scripted observations of a process that does not exist.
 
 use std::{io, os::fd::BorrowedFd, sync::mpsc};
 
@@ -74,7 +74,7 @@ fn what_came_before_a_marker_is_recorded_before_its_phase_and_a_loss_only_once()
     session.announced_cue(PhaseSource::Markers, Cue::enter("decode"));
     session.gauges.record_losses(&mut session.scene);
     session.finish(Outcome::default()).unwrap();
-    let told = events.iter().filter_map(|event| match event.kind {
+    let recorded = events.iter().filter_map(|event| match event.kind {
         EventKind::Inserted(_) => Some("inserted".to_owned()),
         EventKind::Fault(fault) => Some(format!("at {}, {}", fault.place?.offset, fault.blocked)),
         EventKind::Fact(fact) => match *fact {
@@ -85,7 +85,7 @@ fn what_came_before_a_marker_is_recorded_before_its_phase_and_a_loss_only_once()
         _ => None,
     });
     assert_eq!(
-        Vec::from_iter(told),
+        Vec::from_iter(recorded),
         ["inserted", "at 16, true", "at 16, false", "decode", "lost 2"]
     );
 }

@@ -18,7 +18,7 @@ use object::{
 pub struct Code {
     name: String,
     bytes: Rc<Mmap>,
-    /// Where those lie in the file.
+    /// The file offset of `bytes`.
     start: u64,
     /// Each function's addresses and where its name lies in the file, in order of address.
     functions: OnceCell<Vec<(Range<u64>, Range<usize>)>>,
@@ -49,7 +49,7 @@ impl Code {
         ElfFile64::parse(&**self.bytes).ok()
     }
 
-    /// The file's own address for the executable mapping that begins at `offset`.
+    /// The ELF virtual address of the executable mapping that begins at `offset`.
     pub fn address_of(&self, offset: u64) -> Option<u64> {
         let (elf, offset) = (self.elf()?, offset.checked_sub(self.start)?);
         let mut segments = elf.segments().filter(|segment| segment.permissions().executable());
@@ -90,7 +90,7 @@ impl Code {
         Module::new(self.name.clone(), addresses, bias, sections)
     }
 
-    /// The file's name in brackets, where it has no symbol.
+    /// The function's name, or the file's name in brackets if no symbol covers the address.
     pub fn function_at(&self, address: u64) -> String {
         let functions = self.functions.get_or_init(|| self.list_functions().unwrap_or_default());
         let before = &functions[..functions.partition_point(|(at, _)| at.start <= address)];

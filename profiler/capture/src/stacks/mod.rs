@@ -18,7 +18,7 @@ use rangemap::RangeMap;
 use self::code::{Code, Section};
 use super::{backend::RawStack, recorder::Recorder};
 
-/// Stands for the callers whose frames lie beyond the copy of the stack.
+/// A placeholder for the callers whose frames lie beyond the copied part of the stack.
 const CUT_OFF: u64 = u64::MAX;
 const MAX_FRAMES: usize = 128;
 /// Bounds the memory that a target with endless distinct stacks can take.
@@ -30,7 +30,7 @@ type CodeFiles = HashMap<(StatKey, u64), Option<Rc<Code>>>;
 #[derive(Default)]
 struct Process {
     unwinder: UnwinderNative<Section, MayAllocateDuringUnwind>,
-    /// Each file of code, with what its addresses are moved by.
+    /// Each file of code, with its load bias.
     code: Vec<(Rc<Code>, u64)>,
     code_at: RangeMap<u64, usize>,
     ids: HashMap<Vec<u64>, u32>,

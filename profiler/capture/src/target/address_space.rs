@@ -5,7 +5,7 @@ use std::ops::Range;
 use faultscope_trace::{Extent, FileId, Place};
 use rangemap::RangeMap;
 
-/// Stays true of any part of a mapping, so mappings can be split and joined freely.
+/// The same for every part of a mapping, so mappings can be split and joined freely.
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Backing {
     file: FileId,
@@ -23,7 +23,7 @@ impl AddressSpace {
         }
     }
 
-    /// Gives the model bytes that were mapped there.
+    /// Returns the model bytes that were mapped there.
     pub fn unmap(&mut self, addresses: Range<u64>) -> Vec<Extent> {
         let removed = self.extents(&addresses);
         if !removed.is_empty() {

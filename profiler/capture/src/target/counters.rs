@@ -38,7 +38,7 @@ pub fn of_running(pid: u32) -> Option<Rusage> {
     })
 }
 
-/// What was added between two readings. The peak stays that of the whole life.
+/// The difference between two readings. The peak RSS remains that of the process's whole life.
 pub fn since(start: &Rusage, end: &Rusage) -> Rusage {
     Rusage {
         major_faults: end.major_faults.saturating_sub(start.major_faults),

@@ -1,4 +1,4 @@
-//! Starts the command, and keeps it from its exec until the probes are in place.
+//! Forks the command, and delays its exec until the probes are in place.
 
 use std::{
     ffi::OsString,
@@ -28,7 +28,7 @@ pub struct Launch<'a> {
     pub signal_mask: SigSet,
 }
 
-/// Dropped before its release, the process exits without running anything.
+/// If this is dropped before `release`, the process exits without running anything.
 pub struct Child {
     pub pid: u32,
     program: OsString,
@@ -73,7 +73,7 @@ impl Launch<'_> {
         if let Some([stdout, stderr]) = self.outputs {
             command.stdout(stdout).stderr(stderr);
         }
-        forgo_androids_protection();
+        drop_oom_exemption();
         if let Some(user) = self.user {
             user.become_for(&mut command)?;
         }
@@ -82,9 +82,9 @@ impl Launch<'_> {
     }
 }
 
-/// adbd and Magisk are nearly or wholly exempt from being killed for memory, and pass that on. With
-/// it, the command would have the user's apps killed first, or hang at its limit.
-fn forgo_androids_protection() {
+/// adbd and Magisk are nearly or wholly exempt from the OOM killer, and children inherit that. The
+/// command would then get the user's apps killed first, or hang at its memory limit.
+fn drop_oom_exemption() {
     const SCORE: &str = "/proc/self/oom_score_adj";
     let is_protected = || fs::read_to_string(SCORE).is_ok_and(|score| score.starts_with('-'));
     if faultscope_sys::is_android() && is_protected() {
@@ -107,7 +107,7 @@ impl Child {
 }
 
 impl CannotRun {
-    /// As `env` has them.
+    /// The exit codes that `env` uses.
     pub fn exit_code(&self) -> u8 {
         if self.error.kind() == io::ErrorKind::NotFound { 127 } else { 126 }
     }
@@ -115,7 +115,7 @@ impl CannotRun {
 
 impl fmt::Display for CannotRun {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // `NAME=value` before a program is a shell's habit, and may hold a key.
+        // The word may be a shell's `NAME=value`, which can hold a secret.
         let shown = masking::command(&[self.program.to_string_lossy().into_owned()]).concat();
         write!(out, "cannot run {shown}: ")?;
         match self.error.kind() {

@@ -11,9 +11,9 @@ use faultscope_sys::proc;
 use nix::sys::statvfs::{FsFlags, statvfs};
 
 pub const UNSEEN: &str =
-    "the target ran a program with privileges of its own, of which nothing is seen; use sudo";
+    "the target ran a program with privileges of its own, which cannot be traced; use sudo";
 
-/// Whether the process runs with other ids than those of whoever started it.
+/// Whether the process's effective user or group id differs from its real one.
 pub fn is_set_id(pid: u32) -> bool {
     let status = proc::text(pid, "status").unwrap_or_default();
     ["Uid", "Gid"]
@@ -22,8 +22,8 @@ pub fn is_set_id(pid: u32) -> bool {
         .any(|(real, effective)| real != effective)
 }
 
-/// Whether the thread would gain by running this program untraced what it does not gain under our
-/// ptrace. Under root's it loses nothing.
+/// Whether exec of this program would give the thread privileges that our ptrace withholds. A
+/// tracer that is root withholds none.
 pub fn would_gain(tid: u32, program: &Path) -> bool {
     const SET_GID: u32 = libc::S_ISGID | libc::S_IXGRP;
     let gains = || {
@@ -41,7 +41,7 @@ pub fn would_gain(tid: u32, program: &Path) -> bool {
     !nix::unistd::geteuid().is_root() && gains() == Some(true)
 }
 
-/// The real one and the effective one.
+/// The real id and the effective id.
 fn ids(status: &str, key: &str) -> Option<(u32, u32)> {
     let mut numbers = proc::field(status, key)?.split_whitespace().map(|word| word.parse().ok());
     numbers.next()?.zip(numbers.next()?)

@@ -53,7 +53,7 @@ fn offsets_in(btf: &[u8]) -> Option<FileOffsets> {
     Some(zerocopy::transmute!(found))
 }
 
-/// The length of what follows a type of this kind with `count` members. A newer kind has none known.
+/// The bytes that follow a type of this kind with `count` members. `None` for an unknown kind.
 fn bytes_after(kind: u32, count: usize) -> Option<usize> {
     Some(match kind {
         2 | 7..=12 | 16 | 18 => 0,

@@ -82,7 +82,7 @@ impl Filters {
     pub fn watch_process(&self, pid: u32, watched: bool) {
         let (word, bit) = process_bit(pid);
         let word = &self.control().processes[word];
-        // The programs set bits too, which a needless write could undo.
+        // The kernel programs set bits in this word too, which a needless write could undo.
         if (word.get() & bit != 0) != watched {
             word.set(word.get() ^ bit);
         }
@@ -111,7 +111,7 @@ impl Filters {
 
     pub fn set_descriptors(&mut self, fds: &[i32]) {
         let slots: Vec<_> = fds.iter().map(|fd| fd % DESCRIPTOR_SLOTS as i32).collect();
-        // No slot that stays watched is ever cleared, since other threads run on meanwhile.
+        // A slot that stays watched is never cleared, since other threads are running.
         for slot in self.watched_descriptors.iter().chain(&slots) {
             self.control().descriptors[*slot as usize].set(slots.contains(slot).into());
         }
@@ -130,7 +130,7 @@ impl Filters {
         self.control().are_models_in_use.set(is_any.into());
     }
 
-    pub fn pass_over(&self, code: &Metadata) {
+    pub fn ignore_code(&self, code: &Metadata) {
         let (slot, key) = self.control().plain_code_slot(code.ino(), code.len());
         slot.set(key);
     }

@@ -1,4 +1,4 @@
-//! Ring-buffer records as observations.
+//! Decodes ring-buffer records into observations.
 
 use faultscope_ebpf::records::{
     Evictor, Fault, Header, Probe, Run, STACK_PAGE_BYTES, Stack, Syscall, ThreadChange, flag, kind,

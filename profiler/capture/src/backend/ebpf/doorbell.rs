@@ -1,4 +1,4 @@
-//! Where the kernel programs of one CPU ask for the running thread to be held.
+//! The per-CPU perf buffer through which the kernel programs request a hold of the running thread.
 
 use std::{
     os::fd::{AsFd, BorrowedFd},
@@ -21,11 +21,11 @@ pub struct Doorbell {
 }
 
 /// Another CPU answers in microseconds, unless a hypervisor has taken that CPU away.
-const PATIENCE: Duration = Duration::from_millis(500);
+const ANSWER_TIMEOUT: Duration = Duration::from_millis(500);
 
 impl Doorbell {
-    /// Hands over each request that no other CPU takes up: its thread, the time on its record, and
-    /// whether the thread has made neither a system call nor another request since.
+    /// Visits each request that no other CPU has taken, with its thread, the time on its record,
+    /// and whether the thread has made neither a syscall nor another request since.
     pub fn answer(&mut self, mut visit: impl FnMut(u32, u64, bool)) {
         let control = self.control.get();
         self.buffer.for_each(|event| {
@@ -41,9 +41,9 @@ impl Doorbell {
                     visit(tid, time_ns, request.tid.get() == u64::from(tid));
                     let _ = state.compare_exchange(taken, answered, SeqCst, SeqCst);
                 }
-                // The thread may be waiting for this CPU, and must not get it yet.
+                // The thread may be queued on this CPU, and must not run until the other attaches.
                 Err(found) if found == taken => {
-                    let deadline = Instant::now() + PATIENCE;
+                    let deadline = Instant::now() + ANSWER_TIMEOUT;
                     while state.load(SeqCst) == taken && Instant::now() < deadline {
                         std::hint::spin_loop();
                     }

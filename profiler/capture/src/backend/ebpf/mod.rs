@@ -49,10 +49,10 @@ pub struct Ebpf {
     /// By thread, until its fault's record arrives.
     stacks: HashMap<u32, Box<RawStack>>,
     tracepoints: Vec<PerfEvent>,
-    /// Entry, major exit and minor exit. They stay open when their thread ends, for the sake of
-    /// the threads that inherited them.
+    /// Entry, major exit and minor exit. They stay open after their thread exits, because other
+    /// threads may have inherited them.
     fault_events: Vec<[PerfEvent; 3]>,
-    /// The kernel's count of exits, once the recording has stopped.
+    /// The kernel's count of fault exits, read when the recording stops.
     faults_counted: u64,
     faults_received: u64,
     page_size: u64,
@@ -63,7 +63,7 @@ impl Ebpf {
         programs::check_privileges()?;
         let events = PageCacheEvents::find()?;
         let mut programs = Programs::load(&events.layout)
-            .context("this kernel does not take the eBPF programs; they need Linux 5.8 or later")?;
+            .context("this kernel rejects the eBPF programs; they need Linux 5.8 or later")?;
         let attach =
             |id, name| Event::tracepoint(id).on_own_thread()?.with_program(programs.fd(name));
         let tracepoints = vec![
@@ -121,8 +121,8 @@ impl Backend for Ebpf {
         self.filters.set_model_addresses(addresses);
     }
 
-    fn pass_over(&mut self, code: &Metadata) {
-        self.filters.pass_over(code);
+    fn ignore_code(&mut self, code: &Metadata) {
+        self.filters.ignore_code(code);
     }
 
     fn hold_after_unmap(&mut self, holds: bool) {

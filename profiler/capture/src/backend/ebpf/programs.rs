@@ -134,14 +134,15 @@ fn allow_locked_maps() {
     }
 }
 
-/// From the initial pid namespace the programs can name every thread; from another, only its own.
+/// Whether the kernel programs can get this thread's id. From the initial pid namespace they can
+/// for every thread; from any other, only for the threads in it.
 pub fn can_name(tid: u32) -> bool {
     let (_, own) = pid_namespace();
     own == 0
         || fs::metadata(format!("/proc/{tid}/ns/pid")).map_or(true, |theirs| theirs.ino() == own)
 }
 
-/// As the kernel programs want it: zeros for the initial namespace.
+/// The device and inode of our pid namespace, or zeros for the initial one.
 fn pid_namespace() -> (u64, u64) {
     match fs::metadata("/proc/self/ns/pid") {
         Ok(namespace) if namespace.ino() != INITIAL_PID_NAMESPACE_INODE => {

@@ -1,5 +1,5 @@
-//! The target's new threads, programs and mappings, as perf reports them to any user. This stands
-//! in for ptrace where no kernel program sees the calls.
+//! The target's new threads, execs and mappings, which perf reports even without root. This
+//! replaces ptrace where no kernel program sees the syscalls.
 
 use std::{
     collections::VecDeque,
@@ -104,7 +104,7 @@ fn words<const N: usize>(fields: &mut &[u8]) -> Option<[u64; N]> {
     Vec::from_iter((0..N).map_while(|_| take_word(fields))).try_into().ok()
 }
 
-/// The two 32-bit fields of a word, in the order in which they lie in memory.
+/// The two 32-bit fields of a word, in memory order.
 fn halves(word: u64) -> (u32, u32) {
     (word as u32, (word >> 32) as u32)
 }

@@ -1,5 +1,5 @@
-//! The perf back end, for kernels without BPF and for users without root. The events are the ones
-//! that the kernel programs sit on; here each is written to a ring, and paired in user space.
+//! The perf back end, for kernels without BPF and for users without root. It uses the events that
+//! the eBPF back end attaches to, but writes each to a ring and pairs them in user space.
 
 mod changes;
 mod pairing;
@@ -85,7 +85,7 @@ impl Perf {
         }
     }
 
-    /// One event a CPU, since only those can share a ring and be inherited.
+    /// Opens one event per CPU, since only per-CPU events can both share a ring and be inherited.
     fn add(
         &mut self,
         source: Source,
@@ -155,12 +155,12 @@ impl Backend for Perf {
         Some(self.rings.wakeup_fd())
     }
 
-    fn pace(&self) -> Duration {
-        self.poller.pace()
+    fn drain_interval(&self) -> Duration {
+        self.poller.drain_interval()
     }
 
     fn collect(&mut self, urgency: Urgency) {
-        // What a thread did before this moment is in some ring by now, so up to here order is known.
+        // Every event before this time is already in some ring, so those can be safely sorted.
         let horizon_ns = now_ns();
         self.rings.drain(|record| {
             if let Some(sample) = samples::parse(record, &self.sources) {

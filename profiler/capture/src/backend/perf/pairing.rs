@@ -1,4 +1,4 @@
-//! Makes one timed fault of each entry and exit.
+//! Pairs each fault's entry and exit into one timed fault.
 
 use std::collections::HashMap;
 
@@ -39,7 +39,7 @@ impl Pairing {
                         Seen::Fault { start_ns: Some(start_ns), address, major, stack },
                         slept,
                     ),
-                    // A thread born while its parent was being attached to has each event twice.
+                    // A thread created while we attached to its parent gets each event twice.
                     Some(State::Left { address: last }) if last == address => None,
                     _ => observation(Seen::Fault { start_ns: None, address, major, stack }, false),
                 }

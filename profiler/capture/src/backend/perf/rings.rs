@@ -1,4 +1,4 @@
-//! One ring a CPU, as large as the limit on locked memory allows.
+//! One perf ring per CPU, as large as the limit on locked memory allows.
 
 use std::{
     io,
@@ -11,9 +11,9 @@ use nix::{
     unistd::{SysconfVar, sysconf},
 };
 
-const MOST_BYTES_IN_ALL: usize = 8 << 20;
-const LEAST_BYTES_EACH: usize = 16 << 10;
-const SPARE_BYTES: [usize; 2] = [2 << 20, 256 << 10];
+const MAX_TOTAL_BYTES: usize = 8 << 20;
+const MIN_RING_BYTES: usize = 16 << 10;
+const RESERVED_BYTES: [usize; 2] = [2 << 20, 256 << 10];
 
 fn cpus() -> io::Result<u32> {
     Ok(sysconf(SysconfVar::_NPROCESSORS_CONF)?.unwrap_or(1) as u32)
@@ -26,13 +26,13 @@ pub struct Rings {
 
 impl Rings {
     pub fn open() -> io::Result<Self> {
-        let mut bytes = (MOST_BYTES_IN_ALL / cpus()?.next_power_of_two() as usize).max(512 << 10);
-        // The limit is shared with the probes' rings, which are made later.
-        let spare_holder = Event::dummy().on_own_thread()?;
-        let _spare = SPARE_BYTES.iter().find_map(|&bytes| spare_holder.ring(bytes).ok());
+        let mut bytes = (MAX_TOTAL_BYTES / cpus()?.next_power_of_two() as usize).max(512 << 10);
+        // Reserve part of the limit for the probes' rings, which are made later.
+        let reserve_holder = Event::dummy().on_own_thread()?;
+        let _reserve = RESERVED_BYTES.iter().find_map(|&bytes| reserve_holder.ring(bytes).ok());
         loop {
             match Self::of_size(bytes, bytes / 4) {
-                Err(_) if bytes > LEAST_BYTES_EACH => bytes /= 2,
+                Err(_) if bytes > MIN_RING_BYTES => bytes /= 2,
                 result => return result,
             }
         }

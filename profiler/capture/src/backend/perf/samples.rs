@@ -8,7 +8,7 @@ use perf_event_open_sys::bindings as sys;
 
 use crate::backend::{RawStack, Seen, tracefs::FolioLayout};
 
-/// What the event with a given id stands for.
+/// What a perf event records, looked up by its id.
 #[derive(Clone, Copy)]
 pub enum Source {
     Fault(FaultEvent),
@@ -70,7 +70,7 @@ pub fn parse(record: Record, sources: &HashMap<u64, Source>) -> Option<RawEvent>
     Some(RawEvent { time_ns, tid, kind })
 }
 
-/// The highest numbers are not addresses, but say whose addresses follow.
+/// Drops the `PERF_CONTEXT_*` markers, which are small negative numbers among the addresses.
 fn call_chain(mut fields: &[u8]) -> Option<Box<RawStack>> {
     let entries = (0..take_word(&mut fields)?).map_while(|_| take_word(&mut fields));
     Some(Box::new(RawStack::Walked(entries.filter(|&entry| entry as i64 > 0).collect())))

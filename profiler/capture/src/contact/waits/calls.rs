@@ -1,4 +1,4 @@
-//! The waiting calls that Linux does not restart after a stop, and when each would time out.
+//! The blocking syscalls that Linux does not restart after a stop, and their timeouts.
 
 use std::{
     os::{
@@ -17,7 +17,7 @@ const URING_ABSOLUTE_TIMER: u64 = 1 << 5;
 /// Where `io_uring_getevents_arg` points to its timeout.
 const URING_TIMEOUT_OFFSET: u64 = 16;
 
-/// Where a call has its timeout. The numbers are arguments' places.
+/// Where a syscall's timeout is. The numbers are argument indices.
 #[derive(Clone, Copy)]
 enum Source {
     None,
@@ -28,8 +28,8 @@ enum Source {
     SendingSocket,
 }
 
-/// Each with the error that it gives when its time is up, or 0.
-const FRAGILE: &[(c_long, Source, i32)] = &[
+/// The syscall, where its timeout is, and the errno that it returns on timing out, or 0.
+const NEVER_RESTARTED: &[(c_long, Source, i32)] = &[
     #[cfg(target_arch = "x86_64")]
     (libc::SYS_epoll_wait, Source::Milliseconds(3), 0),
     (libc::SYS_epoll_pwait, Source::Milliseconds(3), 0),
@@ -61,15 +61,15 @@ pub enum Timeout {
 }
 
 fn entry_of(number: u64) -> Option<(Source, i32)> {
-    let found = FRAGILE.iter().find(|&&(fragile, ..)| fragile as u64 == number);
+    let found = NEVER_RESTARTED.iter().find(|&&(listed, ..)| listed as u64 == number);
     found.map(|&(_, source, error)| (source, error))
 }
 
-pub fn is_fragile(number: u64) -> bool {
+pub fn is_never_restarted(number: u64) -> bool {
     entry_of(number).is_some()
 }
 
-/// Whether this very call would last longer by being broken off and made again.
+/// Whether restarting this syscall would make it last longer.
 pub fn has_timeout(tid: u32, number: u64, arguments: &[u64; 6]) -> bool {
     match entry_of(number) {
         Some((Source::ReceivingSocket | Source::SendingSocket, _))
@@ -88,7 +88,7 @@ fn is_socket(tid: u32, fd: u64) -> bool {
     file.is_ok_and(|file| file.file_type().is_socket())
 }
 
-/// Whether a transfer that a signal broke into moved less than it would have.
+/// Whether a transfer moved fewer bytes than it would have without an interruption.
 pub fn was_cut_short(number: u64, arguments: &[u64; 6], result: i64) -> bool {
     let wants_all = match number as c_long {
         libc::SYS_write | libc::SYS_sendto => true,
@@ -107,7 +107,7 @@ pub fn timeout_of(tid: u32, number: u64, arguments: &[u64; 6]) -> Timeout {
     }
 }
 
-/// `Some(None)` for a call that has none.
+/// `Some(None)` if the syscall has no timeout, and `None` if it cannot be read.
 fn read_timeout(tid: u32, source: Source, arguments: &[u64; 6]) -> Option<Option<Duration>> {
     let word = |address: u64| proc::read_memory(tid, address).map(u64::from_ne_bytes);
     let timespec = |address: u64| match address {
@@ -119,10 +119,10 @@ fn read_timeout(tid: u32, source: Source, arguments: &[u64; 6]) -> Option<Option
     };
     let uring_flags = arguments[3] & (URING_EXTENDED_ARGUMENT | URING_ABSOLUTE_TIMER);
     match source {
-        Source::Milliseconds(place) => {
-            Some(u64::try_from(arguments[place] as i32).ok().map(Duration::from_millis))
+        Source::Milliseconds(index) => {
+            Some(u64::try_from(arguments[index] as i32).ok().map(Duration::from_millis))
         }
-        Source::Timespec(place) => timespec(arguments[place]),
+        Source::Timespec(index) => timespec(arguments[index]),
         Source::Uring if uring_flags == URING_EXTENDED_ARGUMENT => {
             timespec(word(arguments[4].checked_add(URING_TIMEOUT_OFFSET)?)?)
         }
@@ -140,7 +140,7 @@ fn read_timeout(tid: u32, source: Source, arguments: &[u64; 6]) -> Option<Option
     }
 }
 
-/// Needs Linux 5.6.
+/// Copies a descriptor of the tracee into this process. Needs Linux 5.6.
 fn duplicate(tid: u32, fd: i32) -> Option<OwnedFd> {
     let pid = proc::status_number(tid, "Tgid")?;
     // SAFETY: both calls take plain numbers, and a descriptor that comes back is new.

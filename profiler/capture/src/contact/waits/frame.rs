@@ -1,9 +1,9 @@
-//! The registers of a thread that is stopped on its way into or out of a system call.
+//! The registers of a tracee that is stopped at the entry or exit of a syscall.
 
 use libc::user_regs_struct as Registers;
 use nix::{sys::ptrace, unistd::Pid};
 
-/// The length of the instruction that makes a call.
+/// The length of the syscall instruction.
 pub const CALL_BYTES: u64 = if cfg!(target_arch = "x86_64") { 2 } else { 4 };
 
 pub struct Frame {
@@ -14,7 +14,7 @@ pub struct Frame {
 /// A call that has just returned.
 pub struct Return {
     pub number: u64,
-    /// On arm64 the result has taken the first one's place.
+    /// On arm64 the result has overwritten the first.
     pub arguments: [u64; 6],
     pub result: i64,
 }
@@ -86,7 +86,7 @@ impl Frame {
         })
     }
 
-    /// Has a thread that is entering a call make this one instead. Its registers keep the number.
+    /// Replaces the syscall that the thread is entering. Its registers keep the original number.
     pub fn replace_call(self, number: u64) {
         const NT_ARM_SYSTEM_CALL: usize = 0x404;
         let mut number = number as i32;

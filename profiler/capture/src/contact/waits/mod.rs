@@ -1,22 +1,22 @@
-//! Keeps the target's waiting calls from noticing ptrace.
+//! Hides ptrace from the target's blocking syscalls.
 //!
-//! Under ptrace even an ignored signal wakes its thread, as does a request to stop. Most calls then
-//! start again by themselves; the fragile ones, such as `epoll_wait`, fail with EINTR. Those are
-//! made again here, with their own arguments, and are ended when their first timeout would have.
+//! Even an ignored signal wakes a tracee, as does `PTRACE_INTERRUPT`. The kernel restarts most
+//! syscalls, but some, such as `epoll_wait`, fail with EINTR. Those are restarted here with the
+//! same arguments, and are ended at their original deadline.
 
 mod calls;
 mod frame;
 mod repeats;
 mod sleeper;
 
-pub use calls::{has_timeout, is_fragile};
+pub use calls::{has_timeout, is_never_restarted};
 use faultscope_sys::{
     clock::now_ns,
     proc,
     ptrace::{self, Stop},
 };
 pub use frame::Frame;
-use repeats::{Call, LATE, Order, Repeats, StoppedThread};
+use repeats::{Call, DEADLINE_UNKNOWN, Order, Repeats, StoppedThread};
 pub use sleeper::call_of;
 
 use super::EnteredCall;
@@ -24,7 +24,7 @@ use crate::recorder::Recorder;
 
 const IGNORED_BY_DEFAULT: [i32; 4] = [libc::SIGCHLD, libc::SIGCONT, libc::SIGURG, libc::SIGWINCH];
 
-/// Reads what [`Repeats`] needs to know of a thread, and carries out its orders.
+/// Reads the tracee state that [`Repeats`] needs, and carries out its orders.
 #[derive(Default)]
 pub struct Waits {
     pub repeats: Repeats,
@@ -39,9 +39,11 @@ impl Waits {
         self.repeats.entered(tid, Call { number, arguments, start_ns: Some(start_ns) });
     }
 
-    /// For a thread whose present call was entered unseen.
+    /// Stops a thread, first noting any wait that it entered without a syscall stop.
     pub fn look_at(&mut self, tid: u32) {
-        if let Some((number, arguments)) = call_of(tid).filter(|&(number, _)| is_fragile(number)) {
+        if let Some((number, arguments)) =
+            call_of(tid).filter(|&(number, _)| is_never_restarted(number))
+        {
             let start_ns = sleeper::asleep_since_ns(tid);
             self.repeats.found_waiting(tid, Call { number, arguments, start_ns });
         }
@@ -49,18 +51,18 @@ impl Waits {
 
     pub fn give_up_deadline(&mut self, tid: u32, recorder: &mut Recorder) {
         if self.repeats.has_deadline(tid) {
-            recorder.warn(LATE.to_owned());
+            recorder.warn(DEADLINE_UNKNOWN.to_owned());
         }
         self.repeats.forget_thread(tid);
     }
 
-    /// Interrupts the repeated calls whose time is up. Their stops then give them their results.
+    /// Interrupts the restarted syscalls that are past their deadline. `handle_stop` ends them.
     pub fn end_overdue(&mut self) {
         self.repeats.take_overdue(now_ns()).into_iter().for_each(ptrace::interrupt);
     }
 
-    /// Called at each stop of a thread, before it goes on.
-    pub fn mend(&mut self, tid: u32, stop: Stop, recorder: &mut Recorder) {
+    /// Restarts a wait that ptrace interrupted, or times it out. Called before each resume.
+    pub fn handle_stop(&mut self, tid: u32, stop: Stop, recorder: &mut Recorder) {
         let Some(frame) = self.repeats.note_stop(tid, stop).then(|| Frame::of(tid)).flatten()
         else {
             return;
@@ -88,7 +90,7 @@ impl Waits {
     }
 }
 
-/// Whether the cause of this stop would break off an untraced thread's wait too.
+/// Whether the cause of this stop would interrupt an untraced thread's wait too.
 fn would_wake(tid: u32, stop: Stop) -> bool {
     match stop {
         Stop::Signal(signal) if IGNORED_BY_DEFAULT.contains(&signal) => {

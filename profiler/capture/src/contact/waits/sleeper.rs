@@ -1,4 +1,4 @@
-//! Learns from /proc about a call that began before anyone watched.
+//! Reads from /proc the syscall that a sleeping thread is in, and when it began.
 
 use faultscope_sys::{clock::now_ns, proc};
 use nix::{
@@ -17,8 +17,8 @@ pub fn call_of(tid: u32) -> Option<(u64, [u64; 6])> {
     Some((number, arguments.collect::<Option<Vec<_>>>()?.try_into().ok()?))
 }
 
-/// When the thread last ran, on `CLOCK_MONOTONIC`. The scheduler has it on a clock that each CPU
-/// keeps for itself, so this thread goes there to read the present.
+/// When the thread last ran, on `CLOCK_MONOTONIC`. The scheduler has that time on a per-CPU clock,
+/// so this thread migrates to the same CPU to read the clock's current value.
 pub fn asleep_since_ns(tid: u32) -> Option<u64> {
     let own = Pid::from_raw(0);
     let (then_ms, allowed) = (last_ran_ms(tid)?, sched_getaffinity(own).ok()?);
@@ -26,7 +26,7 @@ pub fn asleep_since_ns(tid: u32) -> Option<u64> {
     let mut theirs = CpuSet::new();
     theirs.set(stat.ok()?.processor? as usize).ok()?;
     sched_setaffinity(own, &theirs).ok()?;
-    // Asking for its CPU time brings a running thread's figure up to date.
+    // Reading a running thread's CPU clock updates its `se.exec_start`.
     let _ = nix::time::ClockId::CLOCK_THREAD_CPUTIME_ID.now();
     let (present_ms, present_ns) = (last_ran_ms(gettid().as_raw() as u32), now_ns());
     let _ = sched_setaffinity(own, &allowed);

@@ -81,7 +81,7 @@ pub fn evidence(
     found
 }
 
-/// The patterns that stand in `bytes` as whole words, with `ending` after them.
+/// The patterns that occur in `bytes` as whole words, followed by `ending`.
 fn words(search: &AhoCorasick, bytes: &[u8], ending: &[u8]) -> Vec<usize> {
     let is_letter =
         |byte: Option<&u8>| byte.is_some_and(|&own| own.is_ascii_alphanumeric() || own == b'_');

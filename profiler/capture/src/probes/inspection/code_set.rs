@@ -29,7 +29,7 @@ impl CodeFile {
         Some(Self { path, name, code })
     }
 
-    /// `None` for one on which faultscope does not run.
+    /// `None` for an architecture on which faultscope does not run.
     pub fn arch(&self) -> Option<&'static str> {
         match self.code.elf()?.architecture() {
             Architecture::Aarch64 => Some("aarch64"),

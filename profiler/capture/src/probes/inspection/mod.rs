@@ -41,7 +41,7 @@ pub struct Inspection {
 #[derive(Clone, Serialize)]
 pub struct Verdict {
     pub arch: &'static str,
-    /// As a trace of it would name it.
+    /// The engine that a trace of this code would name.
     pub engine: Option<String>,
     /// Whether a probe on some step function can fire. Otherwise there are no working phases.
     pub has_steps: bool,
@@ -50,14 +50,14 @@ pub struct Verdict {
 #[derive(Serialize)]
 pub struct Match {
     pub engine: Option<String>,
-    /// As the recipe has it.
+    /// The symbol pattern in the recipe.
     pub symbol: String,
-    /// As the file has it, demangled.
+    /// The matching symbol in the file, demangled.
     pub function: String,
     /// The program itself, or one of its libraries.
     pub file: String,
     pub arch: &'static str,
-    /// What a call means, in words that `phases` completes.
+    /// What a call means, as a phrase that the names in `phases` complete.
     pub gives: &'static str,
     pub phases: BTreeSet<String>,
     pub fallback: bool,
@@ -112,7 +112,7 @@ fn try_inspect(name: &Path, recipes: &Recipes) -> Result<Inspection> {
     Ok(Inspection { path: shown, verdict, architectures, matches })
 }
 
-/// The files are of one architecture.
+/// All `files` must have the same architecture.
 fn matches_in(
     files: &[&CodeFile],
     scripts: &[Script],
@@ -156,7 +156,7 @@ fn matches_in(
     matches
 }
 
-/// The one of a function's `symbols` that a recipe's `pattern` stands for.
+/// The symbol among a function's `symbols` that matches a recipe's `pattern`.
 fn name_of(pattern: &str, symbols: &[String]) -> String {
     let names = Names::new([pattern]);
     let symbol = symbols.iter().find(|symbol| !names.matching(symbol).is_empty());

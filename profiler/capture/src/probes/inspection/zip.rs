@@ -18,7 +18,7 @@ const MAX_UNPACKED_BYTES: u64 = 8 << 30;
 const SCRIPT_SUFFIXES: [&str; 4] = [".py", ".dex", ".js", ".bundle"];
 const DAMAGED: &str = "it is cut off or damaged; download or build it again";
 
-/// Gives its 64-bit libraries and its scripts, which it puts below `folder`.
+/// Returns its 64-bit libraries and its scripts, which it puts below `folder`.
 pub fn unpack(file: &File, folder: &Path) -> Result<(Vec<CodeFile>, Vec<Script>)> {
     // SAFETY: a zip that is rewritten meanwhile ends this command, which changes nothing.
     let bytes = unsafe { Mmap::map(file) }?;

@@ -4,12 +4,12 @@ use super::{Pid, Range, Registers, proc, requests};
 
 const SUPERVISOR_CALL: u32 = 0xd400_0001;
 const LOAD_LITERAL: u32 = 0x5800_0000;
-/// A return, because a branch must land on a marked instruction. Any call may spoil x17.
+/// `ret x17`, because with BTI a branch must land on a marked instruction. Calls may clobber x17.
 const RETURN_TO_X17: u32 = 0xd65f_0220;
 const NOTHING: u32 = 0xd503_201f;
 const INSTRUCTIONS: u32 = 8;
 
-/// The kernel has wound an interrupted call back before the stop.
+/// The kernel has already rewound an interrupted syscall before the stop.
 pub fn resumed(saved: Registers) -> Registers {
     saved
 }
@@ -21,7 +21,7 @@ pub fn calling(mut saved: Registers, pc: u64, addresses: &Range<u64>) -> Registe
     Registers { pc, ..saved }
 }
 
-/// A call clears the scalable vector registers, so only a thread at a call of its own will do.
+/// A syscall clears the SVE registers, so the thread must be at a syscall of its own.
 pub fn keeps_every_register(tid: u32) -> bool {
     let saved = requests::getregs(Pid::from_raw(tid as i32)).ok();
     let code = saved.and_then(|saved| proc::read_memory::<8>(tid, saved.pc.wrapping_sub(4)));

@@ -1,8 +1,8 @@
-//! Has a stopped thread call `madvise(MADV_DONTNEED)`, which no process can do for another.
+//! Makes a stopped tracee call `madvise(MADV_DONTNEED)`, which no process can do for another.
 //!
-//! The call is made from a few instructions in the unused end of the vDSO, so static programs have
-//! it too. They go on to restore the registers and jump back, so the thread survives even if
-//! faultscope is killed meanwhile.
+//! The syscall runs from a stub in the unused end of the vDSO, which static programs have too. The
+//! stub then restores the registers and jumps back, so the thread survives even if faultscope is
+//! killed meanwhile.
 
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
@@ -23,18 +23,18 @@ use procfs::process::MMapPath;
 
 const STUB_WORDS: usize = 12;
 /// Emptying a mapping of many gigabytes takes a fraction of this.
-const PATIENCE: Duration = Duration::from_secs(30);
+const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub enum Outcome {
-    /// The thread is stopped, and goes on as it would have.
+    /// The thread is still stopped, and will resume as if nothing had happened.
     Done,
-    /// Likewise.
+    /// The pages were not all dropped, for this reason. The thread will resume normally.
     Failed(String),
-    /// This happened to the thread first, and must be handled like any other change.
+    /// Another stop or an exit came first, and must be handled like any other change.
     Diverted(Change),
 }
 
-/// The thread must be at a stop on its way back to user space. Also gives how many of the mappings
+/// The thread must be at a stop on its way back to user space. Also returns how many of the mappings
 /// were emptied.
 pub fn drop_pages(tid: u32, mappings: &[Range<u64>]) -> (usize, Outcome) {
     let mut emptied = 0;
@@ -86,14 +86,14 @@ fn run(tid: u32, mappings: &[Range<u64>], emptied: &mut usize) -> nix::Result<Ou
     outcome
 }
 
-/// Gives the stop at the call's exit, or whatever came in its place.
+/// Returns the stop at the call's exit, or whatever came in its place.
 fn step_over_call(tid: u32) -> Option<Change> {
     let step = || {
         ptrace::resume(tid, Stop::Syscall, Until::NextSyscall);
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + CALL_TIMEOUT;
         while Instant::now() < deadline {
             match ptrace::poll_thread(tid) {
-                // An earlier request for a stop is still outstanding.
+                // An earlier `PTRACE_INTERRUPT` was still pending.
                 Some(Change::Stopped(Stop::Interrupted)) => {
                     ptrace::resume(tid, Stop::Syscall, Until::NextSyscall)
                 }

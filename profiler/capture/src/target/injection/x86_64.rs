@@ -9,7 +9,7 @@ const RESTART_AS_IT_WAS: [i64; 3] = [-512, -513, -514];
 /// ERESTART_RESTARTBLOCK.
 const RESTART_WHERE_IT_STOPPED: i64 = -516;
 
-/// The kernel restarts a call after this stop, but not after one of our own calls.
+/// Rewinds an interrupted syscall, which the kernel would not do after an injected one.
 pub fn resumed(mut saved: Registers) -> Registers {
     let number = std::mem::replace(&mut saved.orig_rax, u64::MAX);
     let restart = match saved.rax as i64 {

@@ -17,12 +17,12 @@ pub fn choose(wanted: Option<BackendKind>) -> Result<Choice> {
         Some(BackendKind::Perf) => {
             (Box::new(Perf::open().context("the perf back end cannot start")?), None)
         }
-        Some(BackendKind::Proc) => (Box::new(ProcOnly::new()), None),
+        Some(BackendKind::Proc) => (Box::new(ProcOnly::default()), None),
         None => match Ebpf::load() {
             Ok(ebpf) => (Box::new(ebpf), None),
             Err(no_ebpf) => match Perf::open() {
                 Ok(perf) => (Box::new(perf), Some(no_ebpf)),
-                Err(no_perf) => (Box::new(ProcOnly::new()), Some(no_perf)),
+                Err(no_perf) => (Box::new(ProcOnly::default()), Some(no_perf)),
             },
         },
     };
@@ -42,10 +42,10 @@ impl Choice {
             Some(BackendKind::Perf) => {
                 bail!("the perf back end stops the target; use --passive with ebpf or proc")
             }
-            Some(BackendKind::Proc) => Self::of(Box::new(ProcOnly::new()), None),
+            Some(BackendKind::Proc) => Self::of(Box::new(ProcOnly::default()), None),
             None => match load() {
                 Ok(ebpf) => Self::of(ebpf, None),
-                Err(no_ebpf) => Self::of(Box::new(ProcOnly::new()), Some(no_ebpf)),
+                Err(no_ebpf) => Self::of(Box::new(ProcOnly::default()), Some(no_ebpf)),
             },
         })
     }

@@ -46,10 +46,14 @@ pub trait Backend {
     fn capabilities(&self) -> Capabilities;
 
     /// `None` when the page cache is polled instead.
-    fn page_cache_events(&self) -> Option<&PageCacheEvents>;
+    fn page_cache_events(&self) -> Option<&PageCacheEvents> {
+        None
+    }
 
     /// Covers the threads and processes that this thread creates from now on, too.
-    fn watch_thread(&mut self, tid: u32, is_new: bool) -> io::Result<()>;
+    fn watch_thread(&mut self, _tid: u32) -> io::Result<()> {
+        Ok(())
+    }
 
     fn forget_thread(&mut self, _tid: u32) {}
 
@@ -94,7 +98,9 @@ pub trait Backend {
     }
 
     /// Readable when observations should be collected before the next time is due.
-    fn wakeup_fd(&self) -> Option<BorrowedFd<'_>>;
+    fn wakeup_fd(&self) -> Option<BorrowedFd<'_>> {
+        None
+    }
 
     /// How long to wait before collecting again.
     fn drain_interval(&self) -> Duration {

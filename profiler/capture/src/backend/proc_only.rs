@@ -1,25 +1,17 @@
 //! The proc back end, which needs no privilege: the page cache is polled, and faults are known only
 //! from the kernel's counters, which the session reads for every back end.
 
-use std::{collections::VecDeque, fs::File, io, os::fd::BorrowedFd, time::Duration};
+use std::{collections::VecDeque, fs::File, io, time::Duration};
 
 use faultscope_host::options::BackendKind;
 use faultscope_trace::FileId;
 
-use super::{
-    Backend, CacheKey, Capabilities, Observation, Urgency, polling::Poller,
-    tracefs::PageCacheEvents,
-};
+use super::{Backend, CacheKey, Capabilities, Observation, Urgency, polling::Poller};
 
+#[derive(Default)]
 pub struct ProcOnly {
     poller: Poller,
     found: VecDeque<Observation>,
-}
-
-impl ProcOnly {
-    pub fn new() -> Self {
-        Self { poller: Poller::default(), found: VecDeque::new() }
-    }
 }
 
 impl Backend for ProcOnly {
@@ -31,20 +23,8 @@ impl Backend for ProcOnly {
         Capabilities { sees_faults: false, sees_calls: false }
     }
 
-    fn page_cache_events(&self) -> Option<&PageCacheEvents> {
-        None
-    }
-
-    fn watch_thread(&mut self, _: u32, _: bool) -> io::Result<()> {
-        Ok(())
-    }
-
     fn watch_file(&mut self, id: FileId, file: &File, _: CacheKey) -> io::Result<()> {
         self.poller.watch(id, file)
-    }
-
-    fn wakeup_fd(&self) -> Option<BorrowedFd<'_>> {
-        None
     }
 
     fn drain_interval(&self) -> Duration {

@@ -63,10 +63,7 @@ impl Tether {
 
     /// Stops the threads, since syscall stops can be turned on only for a stopped tracee.
     pub fn interrupt(&mut self, tids: Vec<u32>) {
-        for tid in tids {
-            self.waits.look_at(tid);
-            ptrace::interrupt(tid);
-        }
+        tids.into_iter().for_each(|tid| self.waits.interrupt(tid));
     }
 
     /// Whether the process is followed, and has made calls that were not stopped at.

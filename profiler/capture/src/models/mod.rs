@@ -47,6 +47,7 @@ struct Model {
     guess_read_bytes: Option<u64>,
 }
 
+#[derive(Default)]
 pub struct Models {
     models: Vec<Model>,
     ids: HashMap<StatKey, FileId>,
@@ -66,19 +67,7 @@ pub struct Models {
 
 impl Models {
     pub fn new(discover: bool, evict: bool, engines: Engines) -> Self {
-        let (models, ids, others, data_files, warnings, written) = Default::default();
-        Self {
-            models,
-            ids,
-            others,
-            discover,
-            evict,
-            is_live: false,
-            data_files,
-            warnings,
-            written,
-            engines,
-        }
+        Self { discover, evict, engines, ..Self::default() }
     }
 
     pub fn for_live_view(self) -> Self {
@@ -259,18 +248,13 @@ impl Models {
             }
             let change = if guess_read_bytes.is_some() {
                 continue;
-            } else if now.len() > before.len() {
-                format!(
-                    "went from {} to {} during the run, so its loads include the writes",
-                    Bytes(before.len()),
-                    Bytes(now.len())
-                )
-            } else if now.len() < before.len() {
-                format!(
-                    "went from {} to {} during the run, so its tensors and evictions may be wrong",
-                    Bytes(before.len()),
-                    Bytes(now.len())
-                )
+            } else if now.len() != before.len() {
+                let effect = match now.len() > before.len() {
+                    true => "loads include the writes",
+                    false => "tensors and evictions may be wrong",
+                };
+                let (from, to) = (Bytes(before.len()), Bytes(now.len()));
+                format!("went from {from} to {to} during the run, so its {effect}")
             } else if now.modified().ok() != before.modified().ok() {
                 "was written to during the run, so its loads include the writes".to_owned()
             } else if now.nlink() == 0 && before.nlink() > 0 {

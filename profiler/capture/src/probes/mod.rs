@@ -54,6 +54,7 @@ pub enum Hit {
     Cues(Vec<Cue>),
 }
 
+#[derive(Default)]
 pub struct Probes {
     recipes: Recipes,
     mechanism: Option<Mechanism>,
@@ -75,18 +76,7 @@ impl Probes {
         wants_routes: bool,
         is_following: bool,
     ) -> Self {
-        let (catalog, processes, engine) = Default::default();
-        Self {
-            recipes,
-            mechanism,
-            wants_routes,
-            catalog,
-            processes,
-            engine,
-            lost_hits: 0,
-            is_finished: false,
-            is_following,
-        }
+        Self { recipes, mechanism, wants_routes, is_following, ..Self::default() }
     }
 
     pub fn source(&self) -> Option<PhaseSource> {

@@ -32,19 +32,17 @@ impl Ageing {
         let Some(aged) = self.addresses.get(&pid) else { return };
         let both = aged.start.max(addresses.start)..aged.end.min(addresses.end);
         if !both.is_empty() {
-            table
-                .extents(pid, &both)
-                .into_iter()
-                .for_each(|extent| recorder.fact(Fact::Aged(extent)));
+            for extent in table.extents(pid, &both) {
+                recorder.fact(Fact::Aged(extent));
+            }
         }
     }
 
     pub fn end_span(&mut self, table: &ProcessTable, recorder: &mut Recorder) {
         for (pid, aged) in self.addresses.drain() {
-            table
-                .extents(pid, &aged)
-                .into_iter()
-                .for_each(|extent| recorder.fact(Fact::Aged(extent)));
+            for extent in table.extents(pid, &aged) {
+                recorder.fact(Fact::Aged(extent));
+            }
         }
     }
 

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use faultscope_sys::{proc, ptrace};
+use faultscope_sys::proc;
 use procfs::process::{MMPermissions, MemoryMap};
 use rangemap::RangeSet;
 
@@ -88,10 +88,7 @@ fn stop_all_threads(pid: u32, waits: &mut Waits) -> Result<(), &'static str> {
             return Err("a thread that could write to a private mapping did not stop");
         }
         running.retain(|tid| !asked.contains(tid));
-        for &tid in &running {
-            waits.look_at(tid);
-            ptrace::interrupt(tid);
-        }
+        running.iter().for_each(|&tid| waits.interrupt(tid));
         asked.extend(running);
         std::thread::sleep(STOP_PAUSE);
     }

@@ -30,6 +30,7 @@ use super::{
 /// In one span, this many unmaps each get a reading of their own.
 const UNMAPS_BEFORE_BURST: u32 = 8;
 
+#[derive(Default)]
 pub struct Sampler {
     /// `None` with `--working-set off`.
     page_tables: Option<Box<dyn PageTables>>,
@@ -52,21 +53,10 @@ impl Sampler {
             Some(Some(effect)) => recorder.warn(effect.to_owned()),
             Some(None) => {}
         }
-        let (sampled_unmaps, bursts, mut ageing) =
-            (HashSet::new(), HashMap::new(), Ageing::default());
-        ageing.check_reclaim(
-            page_tables.as_ref().and_then(|tables| tables.scanned_pages()),
-            recorder,
-        );
-        Self {
-            page_tables,
-            sampled_unmaps,
-            unmaps: 0,
-            bursts,
-            ageing,
-            fallback: Vec::new(),
-            began_unheld: false,
-        }
+        let scanned_pages = page_tables.as_ref().and_then(|tables| tables.scanned_pages());
+        let mut sampler = Self { page_tables, ..Self::default() };
+        sampler.ageing.check_reclaim(scanned_pages, recorder);
+        sampler
     }
 
     pub fn is_on(&self) -> bool {

@@ -20,15 +20,13 @@ impl SamplePace {
     pub const RARE: Self = Self { longest_ns: 4 * POLL_EVERY_NS, times_cost: 1000 };
 }
 
+/// Schedules the reads of /proc.
 #[derive(Default)]
 pub struct Lookout {
     last_poll_ns: Option<u64>,
     /// These two are by process.
     surveyed_ns: HashMap<u32, u64>,
     cpu_at_poll_ns: HashMap<u32, u64>,
-    span_began_ns: u64,
-    next_sample_ns: u64,
-    cpu_at_sample_ns: u64,
 }
 
 impl Lookout {
@@ -52,12 +50,27 @@ impl Lookout {
         is_needed
     }
 
+    pub fn forget_process(&mut self, pid: u32) {
+        self.surveyed_ns.remove(&pid);
+        self.cpu_at_poll_ns.remove(&pid);
+    }
+}
+
+/// Schedules the fallback samples.
+#[derive(Default)]
+pub struct SampleTimer {
+    span_began_ns: u64,
+    next_sample_ns: u64,
+    cpu_at_sample_ns: u64,
+}
+
+impl SampleTimer {
     pub fn begin_span(&mut self, now_ns: u64) {
         (self.span_began_ns, self.next_sample_ns) = (now_ns, now_ns + FIRST_SAMPLE_NS);
     }
 
     /// Whether a sample is due and the target has run since the last, by its total `cpu_ns`.
-    pub fn wants_sample(&mut self, now_ns: u64, cpu_ns: impl FnOnce() -> u64) -> bool {
+    pub fn is_due(&mut self, now_ns: u64, cpu_ns: impl FnOnce() -> u64) -> bool {
         now_ns >= self.next_sample_ns && {
             let cpu_ns = cpu_ns();
             std::mem::replace(&mut self.cpu_at_sample_ns, cpu_ns) != cpu_ns
@@ -67,11 +80,6 @@ impl Lookout {
     pub fn note_sample(&mut self, time: std::ops::Range<u64>, pace: SamplePace) {
         let longest_ns = pace.longest_ns.max(pace.times_cost * (time.end - time.start));
         self.next_sample_ns = time.end + (time.end - self.span_began_ns).min(longest_ns);
-    }
-
-    pub fn forget_process(&mut self, pid: u32) {
-        self.surveyed_ns.remove(&pid);
-        self.cpu_at_poll_ns.remove(&pid);
     }
 }
 
@@ -90,11 +98,11 @@ mod tests {
     #[test]
     fn fallback_samples_back_off_and_stop_when_the_target_is_idle() {
         const MS: u64 = 1_000_000;
-        let mut lookout = Lookout::default();
-        lookout.begin_span(0);
+        let mut timer = SampleTimer::default();
+        timer.begin_span(0);
         let sampled_ms = (1..2000).filter(|&ms| {
-            let is_wanted = lookout.wants_sample(ms * MS, || ms.min(700));
-            is_wanted.then(|| lookout.note_sample(ms * MS..ms * MS, SamplePace::FREQUENT)).is_some()
+            let is_wanted = timer.is_due(ms * MS, || ms.min(700));
+            is_wanted.then(|| timer.note_sample(ms * MS..ms * MS, SamplePace::FREQUENT)).is_some()
         });
         assert_eq!(Vec::from_iter(sampled_ms), [20, 40, 80, 160, 320, 570, 820]);
     }

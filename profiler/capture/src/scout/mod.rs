@@ -6,7 +6,7 @@ mod unseen_reads;
 use std::{collections::HashSet, iter::Peekable, vec::IntoIter};
 
 use faultscope_sys::proc;
-pub use lookout::{Lookout, SamplePace};
+pub use lookout::{Lookout, SamplePace, SampleTimer};
 use unseen_reads::UnseenReads;
 
 use crate::{
@@ -16,17 +16,19 @@ use crate::{
     process_table::ProcessTable,
 };
 
+#[derive(Default)]
 pub struct Scout {
     /// perf's records of new threads and mappings, where they are needed and allowed.
     pub changes: Option<Changes>,
     pub lookout: Lookout,
+    pub fallback: SampleTimer,
     pub reads: UnseenReads,
 }
 
 impl Scout {
     pub fn new(needs_changes: bool) -> Self {
         let changes = needs_changes.then(|| Changes::open().ok()).flatten();
-        Self { changes, lookout: Lookout::default(), reads: UnseenReads::default() }
+        Self { changes, ..Self::default() }
     }
 
     pub fn watch_thread(&mut self, tid: u32, contact: &Contact) {

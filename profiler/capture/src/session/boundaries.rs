@@ -191,7 +191,7 @@ impl Session {
         let Scene { backend, table, recorder, .. } = &mut self.scene;
         self.sets.mappings.sample_all(SampleKind::Boundary, held, table, recorder);
         backend.begin_span();
-        self.scout.lookout.begin_span(now_ns());
+        self.scout.fallback.begin_span(now_ns());
         self.scout.reads.end_span();
         gauges::record_kernel_counts(self.root.final_counters(), &mut self.scene);
         self.gauges.record_memory(&mut self.scene);

@@ -64,10 +64,11 @@ impl Session {
         self.tether.calls.add_thread(pid, tid);
         self.phases.probes.add_thread(Caller { pid, tid });
         self.scene.backend.watch_process(pid, true);
-        if !is_new {
-            self.scout.watch_thread(tid, &self.tether.contact);
+        if is_new {
+            return Ok(());
         }
-        self.scene.backend.watch_thread(tid, is_new)
+        self.scout.watch_thread(tid, &self.tether.contact);
+        self.scene.backend.watch_thread(tid)
     }
 
     /// `may_matter` is false for a program that is known to be no engine, and to have no model.

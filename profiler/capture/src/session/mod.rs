@@ -71,7 +71,7 @@ impl Session {
         if !is_launched {
             self.take_baseline();
         }
-        self.scout.lookout.begin_span(now_ns());
+        self.scout.fallback.begin_span(now_ns());
         gauges::record_kernel_counts(None, &mut self.scene);
         match self.tether.contact {
             Contact::Following(_) => self.tether.interrupt(self.scene.table.tids()),
@@ -139,7 +139,7 @@ impl Session {
             }
         }
         let cpu_ns = || self.scene.table.pids().into_iter().filter_map(cpu_time::of_process).sum();
-        if self.scout.lookout.wants_sample(now_ns(), cpu_ns) {
+        if self.scout.fallback.is_due(now_ns(), cpu_ns) {
             self.take_fallback_sample();
         }
     }
@@ -167,7 +167,7 @@ impl Session {
         } else {
             SamplePace::FREQUENT
         };
-        self.scout.lookout.note_sample(since_ns..now_ns(), pace);
+        self.scout.fallback.note_sample(since_ns..now_ns(), pace);
     }
 
     /// Checks for a heap peak, except while idle, when the regular readings are enough.

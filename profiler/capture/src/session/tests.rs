@@ -1,6 +1,6 @@
 //! Runs a session on scripted observations of a process that does not exist.
 
-use std::{io, os::fd::BorrowedFd, sync::mpsc};
+use std::{io, sync::mpsc};
 
 use faultscope_host::options::BackendKind;
 use faultscope_phases::Cue;
@@ -8,7 +8,7 @@ use faultscope_trace::{EventKind, FileId, PhaseSource, Place};
 
 use super::*;
 use crate::{
-    backend::{Backend, CacheKey, Capabilities, Observation, Seen, tracefs::PageCacheEvents},
+    backend::{Backend, CacheKey, Capabilities, Observation, Seen},
     models::Models,
     probes::Probes,
     recorder::Recorder,
@@ -26,17 +26,8 @@ impl Backend for Script {
     fn capabilities(&self) -> Capabilities {
         Capabilities { sees_faults: true, sees_calls: true }
     }
-    fn page_cache_events(&self) -> Option<&PageCacheEvents> {
-        None
-    }
-    fn watch_thread(&mut self, _: u32, _: bool) -> io::Result<()> {
-        Ok(())
-    }
     fn watch_file(&mut self, _: FileId, _: &std::fs::File, _: CacheKey) -> io::Result<()> {
         Ok(())
-    }
-    fn wakeup_fd(&self) -> Option<BorrowedFd<'_>> {
-        None
     }
     fn next(&mut self) -> Option<Observation> {
         let (time_ns, seen) = self.0.next()?;

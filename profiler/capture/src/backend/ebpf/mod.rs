@@ -149,10 +149,7 @@ impl Backend for Ebpf {
         self.filters.watch_file(id, key, file.metadata()?.len())
     }
 
-    fn watch_thread(&mut self, tid: u32, is_new: bool) -> io::Result<()> {
-        if is_new {
-            return Ok(());
-        }
+    fn watch_thread(&mut self, tid: u32) -> io::Result<()> {
         if !programs::can_name(tid) {
             return Err(io::Error::other(
                 "it is in a nested pid namespace; use --backend perf, or run faultscope outside the container",

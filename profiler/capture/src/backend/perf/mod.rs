@@ -119,10 +119,7 @@ impl Backend for Perf {
         self.page_cache_events.as_ref()
     }
 
-    fn watch_thread(&mut self, tid: u32, is_new: bool) -> io::Result<()> {
-        if is_new {
-            return Ok(());
-        }
+    fn watch_thread(&mut self, tid: u32) -> io::Result<()> {
         for fault in [FaultEvent::Entry, FaultEvent::MajorExit, FaultEvent::MinorExit] {
             let event = Event::fault(fault).user_only(self.user_only).inherited().with_address();
             let event = match fault {

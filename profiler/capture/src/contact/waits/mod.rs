@@ -40,13 +40,14 @@ impl Waits {
     }
 
     /// Stops a thread, first noting any wait that it entered without a syscall stop.
-    pub fn look_at(&mut self, tid: u32) {
+    pub fn interrupt(&mut self, tid: u32) {
         if let Some((number, arguments)) =
             call_of(tid).filter(|&(number, _)| is_never_restarted(number))
         {
             let start_ns = sleeper::asleep_since_ns(tid);
             self.repeats.found_waiting(tid, Call { number, arguments, start_ns });
         }
+        ptrace::interrupt(tid);
     }
 
     pub fn give_up_deadline(&mut self, tid: u32, recorder: &mut Recorder) {

@@ -14,7 +14,7 @@ pub struct Engine {
     /// The name to use in messages, if it differs from `name`.
     pub title: Option<String>,
     /// Its program names, which are never masked in a stored command.
-    pub commands: Vec<String>,
+    pub commands: Patterns,
     /// Loading one of these identifies an engine that has no function to probe.
     pub libraries: Patterns,
     /// Loading one of these shows that it may compute on a GPU.

@@ -13,13 +13,12 @@ use recipe::Recipes;
 
 const BUILT_IN_FILES: &[&str] = include!(concat!(env!("OUT_DIR"), "/built_in.rs"));
 
-/// Engines with fallback recipes are libraries that others are built on, so they are sorted last:
-/// earlier recipes take precedence for a call, and for the CPU's few breakpoints.
+/// In the order of the files' names, which begin with a number for that reason: an earlier recipe
+/// wins a call, and gets one of the CPU's few breakpoints first.
 static BUILT_IN: LazyLock<Recipes> = LazyLock::new(|| {
-    let parse = |text| Recipes::parse(text, None).expect("the built-in files are valid");
-    let mut files = Vec::from_iter(BUILT_IN_FILES.iter().copied().map(parse));
-    files.sort_by_key(|file| file.functions.iter().any(|recipe| recipe.is_fallback));
     let mut all = Recipes::default();
-    files.into_iter().for_each(|file| all.extend(file));
+    for text in BUILT_IN_FILES {
+        all.extend(Recipes::parse(text, None).expect("the built-in files are valid"));
+    }
     all
 });

@@ -79,7 +79,8 @@ impl EvictionLog {
         };
         if !self.bursts.last().is_some_and(continues) {
             if self.bursts.len() >= MAX_BURSTS
-                && let Some(smallest) = (0..MAX_BURSTS).rev().min_by_key(|&at| self.bursts[at].bytes)
+                && let Some(smallest) =
+                    (0..MAX_BURSTS).rev().min_by_key(|&at| self.bursts[at].bytes)
             {
                 self.bursts.remove(smallest);
             }

@@ -180,7 +180,8 @@ impl Timeline {
         let waited =
             spans.clone().filter_map(|span| span.device_wait_ns).reduce(u64::saturating_add);
         let steps = spans.flat_map(|span| &span.steps).filter(|step| step.time.end != OPEN);
-        let working = steps.map(|step| (step.time.end - step.time.start).saturating_sub(step.pauses_ns));
+        let working =
+            steps.map(|step| (step.time.end - step.time.start).saturating_sub(step.pauses_ns));
         Some(waited? as f64 / working.sum::<u64>() as f64)
     }
 

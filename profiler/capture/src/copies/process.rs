@@ -24,41 +24,53 @@ struct Baseline {
     bytes: u64,
 }
 
+/// The evidence for a copy whose place is not known.
 #[derive(Default)]
-pub struct ProcessCopies {
-    pub places: CopyPlaces,
+struct Loading {
     baseline: Option<Baseline>,
     /// Model bytes that were read, or mapped and unmapped, while loading.
     consumed_bytes: u64,
     /// Model bytes that loading touched in mappings that stay.
     touched_bytes: u64,
+}
+
+/// What the trace does not have yet.
+#[derive(Default)]
+struct Unrecorded {
+    on_device: Vec<Extent>,
+    has_copies: bool,
+    /// Why reading the heap failed.
+    failure: Option<io::Error>,
+}
+
+#[derive(Default)]
+pub struct ProcessCopies {
+    pub places: CopyPlaces,
+    loading: Loading,
     grown: RangeSet<u64>,
     /// Encloses the memory that must be sampled before it is freed.
     hull: Option<Range<u64>>,
-    on_device: Vec<Extent>,
-    has_unrecorded_copies: bool,
     shows_use: bool,
     read_since_clear_bytes: u64,
-    /// Why reading the heap failed. Kept until it is recorded.
-    failure: Option<io::Error>,
+    unrecorded: Unrecorded,
 }
 
 impl ProcessCopies {
     pub fn note_model_opened(&mut self, tid: u32) {
-        if self.baseline.is_none() {
+        if self.loading.baseline.is_none() {
             let heap = self.noting_failure(heap::addresses(tid)).zip(heap::bytes(tid));
-            self.baseline = heap.map(|(addresses, bytes)| Baseline { addresses, bytes });
+            self.loading.baseline = heap.map(|(addresses, bytes)| Baseline { addresses, bytes });
         }
     }
 
     pub fn note_consumed(&mut self, bytes: u64) {
-        self.consumed_bytes = self.consumed_bytes.saturating_add(bytes);
+        self.loading.consumed_bytes = self.loading.consumed_bytes.saturating_add(bytes);
         self.shows_use = false;
     }
 
     /// An engine may read a row of its embedding table at each step, which makes no copy.
     pub fn note_read(&mut self, bytes: u64) {
-        self.consumed_bytes = self.consumed_bytes.saturating_add(bytes);
+        self.loading.consumed_bytes = self.loading.consumed_bytes.saturating_add(bytes);
         self.read_since_clear_bytes = self.read_since_clear_bytes.saturating_add(bytes);
         self.shows_use &= self.read_since_clear_bytes < MIN_COPY_BYTES;
     }
@@ -66,12 +78,12 @@ impl ProcessCopies {
     /// Model bytes have just been put at `address`.
     pub fn note_placed(&mut self, address: u64) {
         let Some(kept) = self.places.kept().get(&address).cloned() else { return };
-        self.has_unrecorded_copies = true;
+        self.unrecorded.has_copies = true;
         self.extend_hull(kept);
     }
 
     pub fn note_on_device(&mut self, extent: Extent) {
-        self.on_device.push(extent);
+        self.unrecorded.on_device.push(extent);
     }
 
     pub fn free(&mut self, addresses: Range<u64>) {
@@ -103,7 +115,7 @@ impl ProcessCopies {
     }
 
     fn find_growth(&mut self, tid: u32, mappings: Option<&AddressSpace>) -> io::Result<()> {
-        let Some((baseline, now)) = self.baseline.as_ref().zip(heap::bytes(tid)) else {
+        let Some((baseline, now)) = self.loading.baseline.as_ref().zip(heap::bytes(tid)) else {
             return Ok(());
         };
         let kept_bytes = self.kept_bytes();
@@ -114,9 +126,9 @@ impl ProcessCopies {
         if let Some(space) = mappings.filter(|space| space.hull().is_some()) {
             let maps = proc::detailed_maps(tid, |start| space.place(start).is_some())?;
             let touched = maps.iter().map(|map| heap::figure(map, "Referenced"));
-            self.touched_bytes = touched.sum();
+            self.loading.touched_bytes = touched.sum();
         }
-        let consumed_bytes = self.consumed_bytes.saturating_add(self.touched_bytes);
+        let consumed_bytes = self.loading.consumed_bytes.saturating_add(self.loading.touched_bytes);
         // Known copies explain most of the model bytes consumed, so the growth is something else.
         if consumed_bytes.saturating_sub(kept_bytes) < MIN_GROWTH_BYTES.max(kept_bytes / 2) {
             self.grown.clear();
@@ -144,7 +156,7 @@ impl ProcessCopies {
         }
         let of_models = others.iter().filter(|map| space.place(map.address.0).is_some());
         let used_in_place: u64 = of_models.map(|map| heap::figure(map, "Referenced")).sum();
-        let consumed_bytes = self.consumed_bytes.max(self.touched_bytes);
+        let consumed_bytes = self.loading.consumed_bytes.max(self.loading.touched_bytes);
         if self.shows_use && used_in_place > consumed_bytes / 10 * 9 {
             // The engine computes from the mapping after all, so stop sampling the heap's growth.
             self.grown.clear();
@@ -159,13 +171,13 @@ impl ProcessCopies {
 
     /// The copies, and the failure, that the trace does not have yet.
     pub fn take_unrecorded(&mut self) -> Vec<Fact> {
-        let mut copies = vec![(CopyRoute::Device, std::mem::take(&mut self.on_device))];
-        if self.kept_bytes() >= MIN_COPY_BYTES && std::mem::take(&mut self.has_unrecorded_copies) {
+        let mut copies = vec![(CopyRoute::Device, std::mem::take(&mut self.unrecorded.on_device))];
+        if self.kept_bytes() >= MIN_COPY_BYTES && std::mem::take(&mut self.unrecorded.has_copies) {
             let routes = [CopyRoute::Read, CopyRoute::Call];
             copies.extend(routes.map(|route| (route, self.places.extents(route))));
         }
         copies.retain(|(_, extents)| !extents.is_empty());
-        let failure = self.failure.take().map(|error| Fact::HeapUnsampled {
+        let failure = self.unrecorded.failure.take().map(|error| Fact::HeapUnsampled {
             reason: format!("the heap could not be sampled: {error}"),
         });
         let facts = copies.into_iter().map(|(route, extents)| Fact::Copied { route, extents });
@@ -173,7 +185,7 @@ impl ProcessCopies {
     }
 
     fn noting_failure<T>(&mut self, reading: io::Result<T>) -> Option<T> {
-        reading.map_err(|error| self.failure = Some(error)).ok()
+        reading.map_err(|error| self.unrecorded.failure = Some(error)).ok()
     }
 
     fn kept_bytes(&self) -> u64 {

@@ -222,7 +222,9 @@ impl<'a> FileFollower<'a> {
 
     fn code_mapped(&mut self, link: PathBuf, addresses: Range<u64>, offset: u64) {
         let name = library_name(&link, offset);
-        for engine in self.models.engines.iter().filter(|engine| engine.libraries.matches(&name)) {
+        for engine in
+            self.models.discovery.engines.iter().filter(|engine| engine.libraries.matches(&name))
+        {
             self.recorder.fact(Fact::Library { engine: engine.name.clone() });
         }
         self.updates.push(FileUpdate::LibraryLoaded(name));

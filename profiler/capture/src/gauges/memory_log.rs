@@ -29,7 +29,6 @@ pub struct MemoryLog {
     /// By process.
     last: HashMap<u32, Reading>,
     limit: memory::Limit,
-    pub gpu: GpuMemory,
 }
 
 impl MemoryLog {
@@ -42,8 +41,8 @@ impl MemoryLog {
         self.last.contains_key(&pid)
     }
 
-    pub fn record(&mut self, table: &ProcessTable, recorder: &mut Recorder) {
-        let Some((peak, now)) = self.read(table) else { return };
+    pub fn record(&mut self, gpu: &mut GpuMemory, table: &ProcessTable, recorder: &mut Recorder) {
+        let Some((peak, now)) = self.read(gpu, table) else { return };
         if peak != now {
             self.write(peak, table, recorder);
         }
@@ -53,15 +52,25 @@ impl MemoryLog {
     }
 
     /// Catches a peak between the recorded readings.
-    pub fn record_if_grown(&mut self, table: &ProcessTable, recorder: &mut Recorder) {
+    pub fn record_if_grown(
+        &mut self,
+        gpu: &mut GpuMemory,
+        table: &ProcessTable,
+        recorder: &mut Recorder,
+    ) {
         if now_ns() >= self.last_read_ns + WATCH_EVERY_NS {
-            self.note_mapping(table, recorder);
+            self.note_mapping(gpu, table, recorder);
         }
     }
 
     /// Called at each new model mapping, whose pages a later peak may consist of.
-    pub fn note_mapping(&mut self, table: &ProcessTable, recorder: &mut Recorder) {
-        if let Some((peak, _)) = self.read(table)
+    pub fn note_mapping(
+        &mut self,
+        gpu: &mut GpuMemory,
+        table: &ProcessTable,
+        recorder: &mut Recorder,
+    ) {
+        if let Some((peak, _)) = self.read(gpu, table)
             && peak.anonymous_bytes >= self.recorded_heap_bytes + NOTABLE_GROWTH_BYTES
         {
             self.write(peak, table, recorder);
@@ -69,14 +78,14 @@ impl MemoryLog {
     }
 
     /// The memory at the heap's peak since the last reading, and now.
-    fn read(&mut self, table: &ProcessTable) -> Option<(Memory, Memory)> {
+    fn read(&mut self, gpu: &mut GpuMemory, table: &ProcessTable) -> Option<(Memory, Memory)> {
         self.last_read_ns = now_ns();
         let before = std::mem::take(&mut self.last);
         let readings = table.pids().into_iter().filter_map(|pid| {
             // A process whose last thread is exiting still has its memory.
             let tid = table.running_threads(pid).next().unwrap_or(pid);
             let (counted, high_water_bytes) = memory::with_high_water(tid)?;
-            let memory = self.gpu.separate(Caller { pid, tid }, counted);
+            let memory = gpu.separate(Caller { pid, tid }, counted);
             let reading =
                 Reading { memory, high_water_bytes, mapped_bytes: table.ever_mapped_bytes(pid) };
             self.last.insert(pid, reading);

@@ -14,11 +14,12 @@ use faultscope_trace::{Fact, KernelCounts, Rusage};
 use locks::LockLog;
 use memory_log::MemoryLog;
 
-use crate::{gpu::GpuUse, scene::Scene, target::counters};
+use crate::{gpu::GpuMemory, scene::Scene, target::counters};
 
 #[derive(Default)]
 pub struct Gauges {
     pub memory: MemoryLog,
+    pub gpu: GpuMemory,
     pub cpu: CpuLog,
     pub locks: LockLog,
     pub evictors: Evictors,
@@ -26,14 +27,10 @@ pub struct Gauges {
 }
 
 impl Gauges {
-    pub fn gpu(&mut self) -> &mut GpuUse {
-        &mut self.memory.gpu.usage
-    }
-
     /// Also records who has evicted since the last time, which the memory helps to explain.
     pub fn record_memory(&mut self, Scene { table, recorder, .. }: &mut Scene) {
         self.evictors.record(recorder);
-        self.memory.record(table, recorder);
+        self.memory.record(&mut self.gpu, table, recorder);
     }
 
     pub fn record_losses(&mut self, Scene { backend, recorder, .. }: &mut Scene) {

@@ -1,17 +1,18 @@
 //! The model files that a recording watches, and their place in the page cache.
 
+mod discovery;
 mod identity;
 mod warnings;
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashMap,
     fs::{self, File, Metadata},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
 use faultscope_engines::Engines;
-use faultscope_host::model_files::{DataFiles, is_model, may_hold_weights, tensors_of};
+use faultscope_host::model_files::tensors_of;
 use faultscope_sys::{
     cache,
     stat::{StatKey, stat_key},
@@ -20,16 +21,13 @@ use faultscope_text::units::Bytes;
 use faultscope_trace::{Extent, Fact, FileId, ModelFile, Signal};
 use nix::unistd::{Whence, lseek};
 
-use self::warnings::FileWarnings;
+use self::{discovery::Discovery, warnings::FileWarnings};
 use super::{
     backend::{Backend, CacheKey, LEAST_NOTABLE_BYTES, MAX_FILES},
     files::WrittenFiles,
     recorder::Recorder,
 };
 
-/// A smaller file is only a header, such as an engine uses to test its devices, unless it is one of
-/// a set.
-const MIN_MODEL_BYTES: u64 = 256;
 /// A program that opens many large files is not loading a model.
 const MAX_GUESSES: usize = 8;
 const BEHIND_FUSE: &str = "it is on FUSE, and the file behind that cannot be evicted from here, so \
@@ -51,23 +49,18 @@ struct Model {
 pub struct Models {
     models: Vec<Model>,
     ids: HashMap<StatKey, FileId>,
-    /// Files found not to be models. The key includes size, mtime and whether the file was mapped,
-    /// since a change in any of them can make it a model.
-    others: HashSet<(StatKey, u64, i64, i64, bool)>,
-    /// Whether any file that looks like a model counts, or only those that were named.
-    discover: bool,
+    pub discovery: Discovery,
     evict: bool,
     /// A live view shows cached pages, and cannot wait to see whether a file is used as a model.
     is_live: bool,
-    data_files: DataFiles,
     warnings: FileWarnings,
     pub written: WrittenFiles,
-    pub engines: Engines,
 }
 
 impl Models {
     pub fn new(discover: bool, evict: bool, engines: Engines) -> Self {
-        Self { discover, evict, engines, ..Self::default() }
+        let discovery = Discovery { is_on: discover, engines, ..Discovery::default() };
+        Self { discovery, evict, ..Self::default() }
     }
 
     pub fn for_live_view(self) -> Self {
@@ -101,38 +94,17 @@ impl Models {
         if let Some(&id) = self.ids.get(&key) {
             return Some(id);
         }
-        if !self.discover
-            || !self.others.insert((
-                key,
-                metadata.len(),
-                metadata.mtime(),
-                metadata.mtime_nsec(),
-                is_mapped,
-            ))
-        {
-            return None;
-        }
-        let path = fs::read_link(link).unwrap_or_else(|_| link.to_owned());
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        if metadata.len() < MIN_MODEL_BYTES && faultscope_weights::set_of(&name).is_none() {
-            return None;
-        }
-        if self.data_files.contains(&key)
-            || self.engines.names_weights(&name)
-            || is_model(link, &path)
-        {
-            let id = self.add(File::open(link).ok()?, path, pid, backend, recorder);
-            self.add_small_data_files(backend, recorder);
-            return id;
-        }
         let guesses = self.ids().filter(|&id| self.is_guessed(id)).count();
-        if self.is_live || guesses == MAX_GUESSES || !may_hold_weights(link, is_mapped) {
-            return None;
+        let may_guess = !self.is_live && guesses < MAX_GUESSES;
+        let (path, is_guess) = self.discovery.examine(link, &metadata, is_mapped, may_guess)?;
+        let id = self.add(File::open(link).ok()?, path, pid, backend, recorder);
+        if is_guess {
+            self.models[id? as usize].guess_read_bytes = Some(0);
+            recorder.fact(Fact::Guessed { file: id? });
+        } else {
+            self.add_small_data_files(backend, recorder);
         }
-        let id = self.add(File::open(link).ok()?, path, pid, backend, recorder)?;
-        self.models[id as usize].guess_read_bytes = Some(0);
-        recorder.fact(Fact::Guessed { file: id });
-        Some(id)
+        id
     }
 
     pub fn is_guessed(&self, id: FileId) -> bool {
@@ -155,7 +127,9 @@ impl Models {
     /// of the slots are left for large files.
     fn add_small_data_files(&mut self, backend: &mut dyn Backend, recorder: &mut Recorder) {
         let room = (MAX_FILES / 2).saturating_sub(self.models.len());
-        for path in self.data_files.smaller_than(LEAST_NOTABLE_BYTES).into_iter().take(room) {
+        for path in
+            self.discovery.data_files.smaller_than(LEAST_NOTABLE_BYTES).into_iter().take(room)
+        {
             if let Ok(file) = File::open(&path) {
                 self.add(file, path, std::process::id(), backend, recorder);
             }
@@ -182,7 +156,7 @@ impl Models {
             return None;
         }
         let (name, size_bytes) = (path.display().to_string(), metadata.len());
-        let (format, tensors) = self.data_files.read_table(&file, size_bytes, &path);
+        let (format, tensors) = self.discovery.data_files.read_table(&file, size_bytes, &path);
         let tensors = tensors.unwrap_or_else(|error| {
             let text = format!(
                 ": {error}, so it is reported by offset range; check that the file is whole"

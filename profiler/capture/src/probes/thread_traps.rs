@@ -32,22 +32,36 @@ pub struct ThreadTraps {
     traps: Vec<(Trap, PerfEvent)>,
     output: Output,
     holds: bool,
-    /// `None` until a large ring is tried. Without one, even a `Pass` trap holds the thread.
-    has_large_ring: Option<bool>,
     /// The addresses whose hits signal the thread, or did before their breakpoint was moved.
     holding_addresses: HashSet<u64>,
     /// Whether SIGURG is blocked. Read at the first hit, since a new thread blocks every signal.
     blocks_signal: Option<bool>,
     timer: Option<PerfEvent>,
+    duplicates: Duplicates,
+}
+
+/// On arm64, a signal handler that runs between a hit and its instruction returns to the breakpoint,
+/// which fires again.
+#[derive(Default)]
+struct Duplicates {
     last_hit: Option<Position>,
-    /// The hits that will be reported again, when the handlers that interrupted them return.
-    repeats: Vec<Position>,
+    expected: Vec<Position>,
+}
+
+impl Duplicates {
+    /// Returns whether this hit is an earlier one again.
+    fn note_hit(&mut self, hit: Position) -> bool {
+        self.last_hit = Some(hit);
+        self.expected.pop_if(|expected| *expected == hit).is_some()
+    }
 }
 
 /// The ring that all of a thread's traps write to.
 struct Output {
     ring: Ring,
     holder: PerfEvent,
+    /// `None` until a large ring is tried. Without one, even a `Pass` trap holds the thread.
+    is_large: Option<bool>,
 }
 
 impl ThreadTraps {
@@ -55,19 +69,16 @@ impl ThreadTraps {
     /// rings costs an RCU grace period for each trap.
     pub fn new(tid: u32, is_first: bool, mechanism: Mechanism, holds: bool) -> io::Result<Self> {
         let large = is_first.then(|| Output::large(tid)).flatten();
-        let has_large_ring = large.is_some().then_some(true);
         Ok(Self {
             tid,
             mechanism,
             traps: Vec::new(),
             output: large.map_or_else(|| Output::modest(tid), Ok)?,
             holds,
-            has_large_ring,
             holding_addresses: HashSet::new(),
             blocks_signal: None,
             timer: None,
-            last_hit: None,
-            repeats: Vec::new(),
+            duplicates: Duplicates::default(),
         })
     }
 
@@ -84,7 +95,9 @@ impl ThreadTraps {
         if self.mechanism == Mechanism::Uprobes {
             close_without_waiting(std::mem::take(&mut unused));
         }
-        self.repeats.retain(|hit| wanted.iter().any(|trap| trap.address == hit.address));
+        self.duplicates
+            .expected
+            .retain(|hit| wanted.iter().any(|trap| trap.address == hit.address));
         for trap in wanted {
             match self.traps.iter().find(|(placed, _)| is_same(placed, trap)) {
                 Some((placed, _)) if self.holding_addresses.contains(&placed.address) => {
@@ -105,11 +118,11 @@ impl ThreadTraps {
     /// Lets the thread run through the traps that need not hold it. Called while it is held at one
     /// of them, with its ring read.
     pub fn expect_many_hits(&mut self) {
-        if self.has_large_ring.is_some() || !self.holds {
+        if self.output.is_large.is_some() || !self.holds {
             return;
         }
         let large = Output::large(self.tid);
-        self.has_large_ring = Some(large.is_some());
+        self.output.is_large = Some(large.is_some());
         let Some(large) = large else { return };
         for (trap, event) in &self.traps {
             // This fails only for a thread that has ended.
@@ -147,15 +160,14 @@ impl ThreadTraps {
         self.timer.insert(timer).fire_once()
     }
 
-    /// Called before a signal is delivered, with the ring drained. On arm64, a handler that runs
-    /// between a hit and its instruction returns to the breakpoint, which fires again.
+    /// Called before a signal is delivered, with the ring drained.
     pub fn note_signal(&mut self, signal: i32) {
-        let interrupted = self.last_hit.filter(|&hit| {
+        let interrupted = self.duplicates.last_hit.filter(|&hit| {
             ptrace::owed_step(self.tid) == Some(hit)
                 && self.traps.iter().any(|(trap, _)| trap.address == hit.address)
                 && proc::lists_signal(self.tid, "SigCgt", signal)
         });
-        self.repeats.extend(interrupted);
+        self.duplicates.expected.extend(interrupted);
     }
 
     /// Returns how many hits did not fit in the ring.
@@ -170,9 +182,7 @@ impl ThreadTraps {
             let held = !blocks_signal && self.holding_addresses.contains(&registers.address);
             let hit =
                 Position { address: registers.address, stack_pointer: registers.stack_pointer };
-            self.last_hit = Some(hit);
-            let is_repeat = self.repeats.pop_if(|repeat| *repeat == hit).is_some();
-            let seen = (!is_repeat).then_some(Seen::Probe(registers));
+            let seen = (!self.duplicates.note_hit(hit)).then_some(Seen::Probe(registers));
             hits.push(Observation { time_ns: stamp.time_ns, tid, slept: false, held, seen });
         });
         lost.max(was_full.into())
@@ -196,7 +206,7 @@ impl ThreadTraps {
     }
 
     fn set_signal(&mut self, trap: &Trap, event: &PerfEvent) -> io::Result<()> {
-        if trap.kind == ProbeKind::Pass && self.has_large_ring == Some(true) {
+        if trap.kind == ProbeKind::Pass && self.output.is_large == Some(true) {
             self.holding_addresses.remove(&trap.address);
             event.stop_signalling();
             return Ok(());
@@ -218,7 +228,8 @@ impl Drop for ThreadTraps {
 impl Output {
     fn open(tid: u32, bytes: usize) -> io::Result<Self> {
         let holder = Event::dummy().stamped().on_thread(tid)?;
-        Ok(Self { ring: holder.ring(bytes)?, holder })
+        let is_large = LARGE_RING_BYTES.contains(&bytes).then_some(true);
+        Ok(Self { ring: holder.ring(bytes)?, holder, is_large })
     }
 
     fn large(tid: u32) -> Option<Self> {

@@ -3,7 +3,7 @@
 mod lookout;
 mod unseen_reads;
 
-use std::{collections::HashSet, iter::Peekable, vec::IntoIter};
+use std::{iter::Peekable, vec::IntoIter};
 
 use faultscope_sys::proc;
 pub use lookout::{Lookout, SamplePace, SampleTimer};
@@ -12,7 +12,6 @@ use unseen_reads::UnseenReads;
 use crate::{
     backend::{Changes, Observation},
     contact::Contact,
-    probes::Caller,
     process_table::ProcessTable,
 };
 
@@ -50,21 +49,20 @@ impl Scout {
     }
 }
 
-/// The threads of the target and its descendants that the table lacks. Without `every_thread`, only
-/// main threads.
-pub fn unknown_threads(table: &ProcessTable, every_thread: bool) -> Vec<Caller> {
-    let (mut family, mut unknown) = (HashSet::<u32>::from_iter(table.pids()), Vec::new());
+pub fn other_processes() -> impl Iterator<Item = u32> {
     let everyone = procfs::process::all_processes().into_iter().flatten().flatten();
-    for pid in everyone.map(|process| process.pid as u32).filter(|&pid| pid != std::process::id()) {
-        let parent = || proc::status_number(pid, "PPid");
-        if family.contains(&pid) || parent().is_some_and(|parent| family.contains(&parent)) {
-            family.insert(pid);
-            let tids = if every_thread { proc::numbers(pid, "task") } else { vec![pid] };
-            let new = tids.into_iter().filter(|&tid| table.pid_of(tid).is_none());
-            unknown.extend(new.map(|tid| Caller { pid, tid }));
-        }
+    everyone.map(|process| process.pid as u32).filter(|&pid| pid != std::process::id())
+}
+
+/// The process's threads that the table lacks, if the table has the process or its parent. Without
+/// `every_thread`, only the main one.
+pub fn unknown_threads(pid: u32, table: &ProcessTable, every_thread: bool) -> Vec<u32> {
+    let is_known = |pid| table.has_process(pid);
+    if !is_known(pid) && !proc::status_number(pid, "PPid").is_some_and(is_known) {
+        return Vec::new();
     }
-    unknown
+    let tids = if every_thread { proc::numbers(pid, "task") } else { vec![pid] };
+    tids.into_iter().filter(|&tid| table.pid_of(tid).is_none()).collect()
 }
 
 /// The process's threads, other than its main one, that have exited but are still in the table.

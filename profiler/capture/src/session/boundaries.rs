@@ -88,14 +88,14 @@ impl Session {
     fn copying(&mut self, caller: Caller, transfer: Transfer) {
         if self.sets.copies.transfer(caller, transfer, &self.scene.table) == Some(CopyRoute::Device)
         {
-            self.gauges.memory.gpu.upload(caller, transfer.bytes);
+            self.gauges.gpu.upload(caller, transfer.bytes);
         }
         self.tether.note_progress();
         self.watch_copies(caller.pid);
     }
 
     fn engine_called(&mut self, time_ns: u64, caller: Caller, held: bool, cues: Vec<Cue>) {
-        let gpu = self.gauges.gpu();
+        let gpu = &self.gauges.gpu.usage;
         if cues.iter().any(|cue| matches!(cue, Cue::Step { .. }))
             && (gpu.has_weights() || gpu.may_compute())
             && !self.tether.contact.stops_at_calls()
@@ -154,11 +154,11 @@ impl Session {
     /// `held` means that the target stays stopped until the cue has been handled.
     fn cue(&mut self, time_ns: u64, source: PhaseSource, held: bool, cue: Cue) {
         let (is_step, was_loading) = (matches!(cue, Cue::Step { .. }), self.phases.is_loading());
-        self.phases.tracker.set_device(self.gauges.memory.gpu.device());
+        self.phases.tracker.set_device(self.gauges.gpu.device());
         let actions = self.phases.tracker.cue(time_ns, source, cue);
         if is_step {
             self.sets.copies.note_step();
-            self.gauges.memory.gpu.note_step();
+            self.gauges.gpu.note_step();
         }
         // An engine frees its buffers before it unmaps its model, so the last sample misses them.
         if is_step && self.gauges.memory.is_due(time_ns) {

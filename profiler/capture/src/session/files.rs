@@ -131,7 +131,7 @@ impl Session {
             FileUpdate::ModelMapped => {
                 self.tether.calls.note_model_use(tid);
                 self.sets.copies.model_mapped(pid);
-                self.gauges.memory.note_mapping(table, recorder);
+                self.gauges.memory.note_mapping(&mut self.gauges.gpu, table, recorder);
                 self.trap_teardown(pid);
             }
             // Populated pages have not been used yet. The thread stops after that syscall anyway.
@@ -157,9 +157,9 @@ impl Session {
             }
             FileUpdate::Freed(addresses) => self.sets.copies.freed(pid, addresses),
             FileUpdate::Aged(addresses) => self.sets.mappings.note_aged(pid, addresses, table),
-            FileUpdate::GpuOpened(device) => self.gauges.gpu().opened(device, recorder),
+            FileUpdate::GpuOpened(device) => self.gauges.gpu.usage.opened(device, recorder),
             FileUpdate::LibraryLoaded(name) => {
-                self.gauges.gpu().library_loaded(&name, &models.engines, recorder)
+                self.gauges.gpu.usage.library_loaded(&name, &models.discovery.engines, recorder)
             }
             FileUpdate::LockRefused { addresses, error } => {
                 self.gauges.locks.refused(tid, addresses, error, recorder)
@@ -193,7 +193,7 @@ impl Session {
     }
 
     pub(super) fn update_probes(&mut self, caller: Caller) {
-        let has_device = self.gauges.gpu().has_device();
+        let has_device = self.gauges.gpu.usage.has_device();
         self.phases.probes.update(caller, &self.phases.tracker, has_device, &mut self.scene);
     }
 }

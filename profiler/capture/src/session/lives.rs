@@ -16,12 +16,18 @@ const ENDED_UNSAMPLED: &str = "the process ended before it could be sampled";
 impl Session {
     /// Adds the children and threads that are not known yet. Returns how many.
     pub(super) fn add_unknown_threads(&mut self) -> usize {
-        let contact = &self.tether.contact;
-        let every_thread = !contact.is_passive() || self.scene.backend.capabilities().sees_faults;
-        let mut unknown = scout::unknown_threads(&self.scene.table, every_thread);
-        unknown.retain(|thread| !contact.is_following() || ptrace::seize(thread.tid).is_ok());
-        unknown.iter().for_each(|&Caller { pid, tid }| self.add_thread_or_warn(pid, tid, false));
-        unknown.len()
+        let every_thread =
+            !self.tether.contact.is_passive() || self.scene.backend.capabilities().sees_faults;
+        let mut added = 0;
+        for pid in scout::other_processes() {
+            for tid in scout::unknown_threads(pid, &self.scene.table, every_thread) {
+                if !self.tether.contact.is_following() || ptrace::seize(tid).is_ok() {
+                    self.add_thread_or_warn(pid, tid, false);
+                    added += 1;
+                }
+            }
+        }
+        added
     }
 
     pub(super) fn thread_began(&mut self, pid: u32, tid: u32) {
@@ -214,7 +220,7 @@ impl Session {
         self.phases.probes.remove_process(pid);
         self.tether.calls.forget_process(pid);
         self.sets.forget_program(pid);
-        self.gauges.memory.gpu.forget_process(pid);
+        self.gauges.gpu.forget_process(pid);
         self.faults.forget_program(pid);
         self.scout.lookout.forget_process(pid);
     }

@@ -72,7 +72,7 @@ impl Session {
             self.take_baseline();
         }
         self.scout.fallback.begin_span(now_ns());
-        gauges::record_kernel_counts(None, &mut self.scene);
+        gauges::record_kernel_counts(self.root.final_counters(), &mut self.scene);
         match self.tether.contact {
             Contact::Following(_) => self.tether.interrupt(self.scene.table.tids()),
             Contact::Trailing => self.begin_trailing(),
@@ -173,7 +173,11 @@ impl Session {
     /// Checks for a heap peak, except while idle, when the regular readings are enough.
     pub fn watch_heap(&mut self) {
         if self.phases.role() != PhaseRole::Idle {
-            self.gauges.memory.record_if_grown(&self.scene.table, &mut self.scene.recorder);
+            self.gauges.memory.record_if_grown(
+                &mut self.gauges.gpu,
+                &self.scene.table,
+                &mut self.scene.recorder,
+            );
         }
     }
 

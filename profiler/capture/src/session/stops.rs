@@ -186,7 +186,7 @@ impl Session {
         let has_started = self.tether.has_started(&self.phases, &self.scene);
         // Without ptrace, waits for the GPU would go unseen and steps would be timed too short.
         let is_needed =
-            self.gauges.gpu().has_weights() && self.phases.probes.sees_waits_only_by_holding();
+            self.gauges.gpu.usage.has_weights() && self.phases.probes.sees_waits_only_by_holding();
         if has_started && self.root.has_execed && !is_needed {
             self.detach_all(None);
         }

@@ -102,7 +102,7 @@ fn engine(table: &Entry) -> Result<Engine> {
     Ok(Engine {
         name: keys.required("name", word)?,
         title: keys.take("title", parsed)?,
-        commands: keys.list("commands", parsed)?,
+        commands: Patterns(keys.list("commands", file_name)?),
         libraries: Patterns(keys.list("libraries", file_name)?),
         gpu_libraries: Patterns(keys.list("gpu_libraries", file_name)?),
         formats: keys.list("formats", parsed)?,

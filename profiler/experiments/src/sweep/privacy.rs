@@ -83,7 +83,8 @@ fn fills_private_word(work: &Work, point: &Point, axis: &str, value: &str) -> bo
     let marked = Point(marked.collect());
     !is_count
         && [&work.command, &work.setup].into_iter().any(|words| {
-            template::expand(words, &marked).is_ok_and(|words| masked(work, &words).is_private(MARK))
+            template::expand(words, &marked)
+                .is_ok_and(|words| masked(work, &words).is_private(MARK))
         })
 }
 

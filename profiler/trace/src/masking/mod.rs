@@ -140,8 +140,10 @@ impl Masked {
             self.hidden.push((token.to_owned(), Role::Secret));
             return self.hide(value, Role::Secret);
         }
-        let is_command =
-            || self.engines.iter().any(|own| own.commands.iter().any(|name| name == value));
+        let is_command = || {
+            words::may_be_command(value)
+                && self.engines.iter().any(|own| own.commands.matches(value))
+        };
         let is_shown = role.shows(value) || (role == Role::Unknown && is_command());
         if is_shown { value.to_owned() } else { self.hide(value, role) }
     }

@@ -161,6 +161,11 @@ fn is_common(word: &str) -> bool {
         )
 }
 
+/// A password may begin like a program's name, but is unlikely to be this plain too.
+pub fn may_be_command(word: &str) -> bool {
+    is!(word, "[a-z-]{1,22}")
+}
+
 pub fn is_host(host: &str) -> bool {
     is!(host, r"([\w.-]*|\[[0-9a-fA-F:]+\])(:\d{1,5})?") && !is_credential(host)
 }

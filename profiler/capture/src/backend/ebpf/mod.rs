@@ -49,13 +49,18 @@ pub struct Ebpf {
     /// By thread, until its fault's record arrives.
     stacks: HashMap<u32, Box<RawStack>>,
     tracepoints: Vec<PerfEvent>,
+    faults: FaultEvents,
+}
+
+/// The perf events that report faults, and the counts by which a skipped one is noticed.
+#[derive(Default)]
+struct FaultEvents {
     /// Entry, major exit and minor exit. They stay open after their thread exits, because other
     /// threads may have inherited them.
-    fault_events: Vec<[PerfEvent; 3]>,
+    open: Vec<[PerfEvent; 3]>,
     /// The kernel's count of fault exits, read when the recording stops.
-    faults_counted: u64,
-    faults_received: u64,
-    page_size: u64,
+    counted: u64,
+    received: u64,
 }
 
 impl Ebpf {
@@ -80,10 +85,7 @@ impl Ebpf {
             last_runs: Vec::new(),
             stacks: HashMap::new(),
             tracepoints,
-            fault_events: Vec::new(),
-            faults_counted: 0,
-            faults_received: 0,
-            page_size: procfs::page_size(),
+            faults: FaultEvents::default(),
         })
     }
 }
@@ -164,7 +166,7 @@ impl Backend for Ebpf {
             open(FaultEvent::MajorExit, "major_fault_exit")?,
             open(FaultEvent::MinorExit, "minor_fault_exit")?,
         ];
-        self.fault_events.push(events);
+        self.faults.open.push(events);
         Ok(())
     }
 
@@ -188,15 +190,16 @@ impl Backend for Ebpf {
 
     fn stop(&mut self) {
         self.filters.watch_no_files();
-        for mut exit in self.fault_events.drain(..).flat_map(|[_entry, exits @ ..]| exits) {
+        for mut exit in self.faults.open.drain(..).flat_map(|[_entry, exits @ ..]| exits) {
             exit.disable();
-            self.faults_counted += exit.count().unwrap_or(0);
+            self.faults.counted += exit.count().unwrap_or(0);
         }
         for words in self.open_runs.get(&0, 0).iter().flat_map(|per_cpu| per_cpu.iter()) {
             let OpenRuns { inserted, evicted, .. } = zerocopy::transmute!(*words);
             let open = [inserted, evicted].into_iter().filter(|run| run.pages > 0);
-            self.last_runs
-                .extend(open.filter_map(|run| decode::observation(run.as_bytes(), self.page_size)));
+            self.last_runs.extend(
+                open.filter_map(|run| decode::observation(run.as_bytes(), procfs::page_size())),
+            );
         }
         close_without_waiting(std::mem::take(&mut self.tracepoints));
     }
@@ -206,9 +209,10 @@ impl Backend for Ebpf {
             let Some(record) = self.ring.next() else { return self.last_runs.pop() };
             if let Some((tid, stack)) = decode::stack(&record) {
                 self.stacks.insert(tid, stack);
-            } else if let Some(mut observation) = decode::observation(&record, self.page_size) {
+            } else if let Some(mut observation) = decode::observation(&record, procfs::page_size())
+            {
                 if let Some(Seen::Fault { stack, .. }) = &mut observation.seen {
-                    self.faults_received += 1;
+                    self.faults.received += 1;
                     if !self.stacks.is_empty() {
                         *stack = self.stacks.remove(&observation.tid);
                     }
@@ -223,8 +227,8 @@ impl Backend for Ebpf {
         let mut losses = LOSS_CAUSES.map(|(cause, name)| (name, count(cause))).to_vec();
         // The kernel skips a program, silently, while another one runs on that CPU.
         let accounted =
-            self.faults_received + count(loss::RING_FULL_FAULT) + count(loss::REPEATED_FAULT);
-        losses.push(("faults: program skipped", self.faults_counted.saturating_sub(accounted)));
+            self.faults.received + count(loss::RING_FULL_FAULT) + count(loss::REPEATED_FAULT);
+        losses.push(("faults: program skipped", self.faults.counted.saturating_sub(accounted)));
         let skipped = ["folio_inserted", "folio_evicted"].map(|name| self.programs.skips(name));
         losses.push(("page cache: program skipped", skipped.iter().sum()));
         losses

@@ -51,10 +51,9 @@ impl Waits {
     }
 
     pub fn give_up_deadline(&mut self, tid: u32, recorder: &mut Recorder) {
-        if self.repeats.has_deadline(tid) {
+        if self.repeats.abandon(tid) {
             recorder.warn(DEADLINE_UNKNOWN.to_owned());
         }
-        self.repeats.forget_thread(tid);
     }
 
     /// Interrupts the restarted syscalls that are past their deadline. `handle_stop` ends them.

@@ -92,6 +92,11 @@ impl Repeats {
         self.restarts.get(&tid).is_some_and(|restart| restart.expiry.is_some())
     }
 
+    /// Leaves the thread's restarted syscall to itself. Returns whether it had a deadline.
+    pub fn abandon(&mut self, tid: u32) -> bool {
+        self.restarts.remove(&tid).is_some_and(|restart| restart.expiry.is_some())
+    }
+
     pub fn next_deadline_ns(&self) -> Option<u64> {
         let waiting = self.restarts.values().filter(|restart| !restart.is_being_ended);
         waiting.filter_map(|restart| Some(restart.expiry?.0)).min()

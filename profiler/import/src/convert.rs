@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use faultscope_phases::{Action, Slices, Tracker};
 use faultscope_text::units::count;
 use faultscope_trace::{
-    ByteBounds, Clock, Event, Fact, FileId, Header, Outcome, PhaseSource, Signal, System, Writer,
+    ByteBounds, Event, Fact, FileId, Header, Outcome, PhaseSource, Signal, System, Writer,
 };
 
 use super::{
@@ -41,7 +41,11 @@ pub fn write(mut capture: Capture, options: &Options, out: impl Write) -> Result
     let bounds = folios::infer_orders(&mut capture, page_size)?;
     let survey = survey::survey(&mut capture, page_size)?;
 
-    let mut writer = Writer::new(out, &header(&capture, start_ns, page_size))?;
+    let system = System { kernel: capture.kernel.take(), arch: capture.arch.take(), page_size };
+    let mut header = bare_header(capture.backend, system);
+    header.command = capture.command.clone();
+    header.clock.monotonic_ns = start_ns;
+    let mut writer = Writer::new(out, &header)?;
     let mut put = |event: Event| writer.write(&event);
     let described = (0..).zip(&picked).flat_map(|(id, file)| file.facts(id, &survey));
     let faults = capture.faults.take();
@@ -97,19 +101,10 @@ pub fn write(mut capture: Capture, options: &Options, out: impl Write) -> Result
     Ok(writer.flush()?)
 }
 
-fn header(capture: &Capture, start_ns: u64, page_size: u64) -> Header {
-    Header {
-        faultscope: env!("CARGO_PKG_VERSION").to_owned(),
-        backend: capture.backend.to_owned(),
-        command: capture.command.clone(),
-        attached_pid: None,
-        system: System { kernel: capture.kernel.clone(), arch: capture.arch.clone(), page_size },
-        clock: Clock { monotonic_ns: start_ns, ..Clock::default() },
-        cold: false,
-        dropped_ns: 0,
-        engines: Default::default(),
-        memory_limit_bytes: None,
-    }
+/// The header of an imported trace, before the little that a capture may add to it.
+pub fn bare_header(backend: &str, system: System) -> Header {
+    let faultscope = env!("CARGO_PKG_VERSION").to_owned();
+    Header { faultscope, backend: backend.to_owned(), system, ..Header::default() }
 }
 
 fn caveats(capture: &Capture) -> Vec<Fact> {

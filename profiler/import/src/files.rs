@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use faultscope_text::units::Bytes;
-use faultscope_trace::{Fact, FileId, ModelFile, Tensor};
+use faultscope_trace::{Fact, FileId, ModelFile};
 use faultscope_weights::{DataFile, Format, read_tensors};
 
 use super::{Capture, Inode, capture::SeenFile, identity::Device, survey::Survey};
@@ -64,13 +64,11 @@ fn read_copy(path: &Path) -> Result<(Inode, LocalCopy)> {
     };
     let bad_header = tensors.as_ref().err().map(ToString::to_string);
     let file = ModelFile {
-        id: 0,
         path: path.display().to_string(),
         size_bytes,
         format: format.map(str::to_owned),
-        filesystem: None,
-        cached_bytes: None,
-        tensors: tensors.into_iter().flatten().map(Tensor::from).collect(),
+        tensors: tensors.unwrap_or_default(),
+        ..ModelFile::default()
     };
     let copy = LocalCopy { file, device: Device::from_stat(metadata.dev()), bad_header };
     // Match any device: on overlayfs, btrfs and FUSE, events name a different one than `stat` does.
@@ -123,15 +121,8 @@ impl Picked<'_> {
     pub fn facts(&self, id: FileId, survey: &Survey) -> Vec<Fact> {
         let last = self.seen.and_then(|index| survey.last_folios.get(&index)).unwrap_or(&(0..0));
         let Some(LocalCopy { file, bad_header, .. }) = self.copy else {
-            let file = ModelFile {
-                id,
-                path: format!("inode {}", self.inode),
-                size_bytes: last.end,
-                format: None,
-                filesystem: None,
-                cached_bytes: None,
-                tensors: Vec::new(),
-            };
+            let path = format!("inode {}", self.inode);
+            let file = ModelFile { id, path, size_bytes: last.end, ..ModelFile::default() };
             return vec![Fact::File(file), Fact::Unsized { file: id }];
         };
         let bad_header = bad_header.as_ref().map(|error| {

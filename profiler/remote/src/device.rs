@@ -25,7 +25,7 @@ const MAGISK_SU: Wrapper = ("su -c \"", "\"");
 pub struct Device<'a> {
     shell: &'a mut Shell,
     is_android: bool,
-    root: Option<Wrapper>,
+    root: Wrapper,
     /// The shell runs as an app, in that app's folder.
     pub is_app: bool,
 }
@@ -33,7 +33,7 @@ pub struct Device<'a> {
 impl<'a> Device<'a> {
     pub fn detect(shell: &'a mut Shell) -> Result<Self> {
         let is_android = shell.ask(&format!("[ -d {ANDROID_FOLDER} ]; answer $?"))? == "0";
-        Ok(Self { shell, is_android, root: None, is_app: false })
+        Ok(Self { shell, is_android, root: UNWRAPPED, is_app: false })
     }
 
     /// The device's architecture, as `uname -m` prints it.
@@ -52,7 +52,7 @@ impl<'a> Device<'a> {
             if self.is_android { &[UNWRAPPED, AOSP_SU, MAGISK_SU] } else { &[UNWRAPPED, SUDO] };
         for &(before, after) in wrappers {
             if self.shell.prints(&format!("{before}{PRINT_UID}{after}"), "0")? {
-                self.root = Some((before, after));
+                self.root = (before, after);
                 return Ok(());
             }
         }
@@ -121,8 +121,8 @@ impl<'a> Device<'a> {
     }
 
     pub fn start_agent(&mut self, binary: &Binary) -> Result<()> {
-        let (before, after) = self.root.unwrap_or(UNWRAPPED);
-        let program = if self.root == Some(MAGISK_SU) { "'$program'" } else { "\"$program\"" };
+        let (before, after) = self.root;
+        let program = if self.root == MAGISK_SU { "'$program'" } else { "\"$program\"" };
         let path = binary.path.display();
         let greeting = self.shell.ask(&format!("exec {before}{program} {AGENT_COMMAND}{after}"));
         let greeting = greeting.with_context(|| {

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ByteBounds, CopyRoute, Extent, FileId, HeapSample, Memory, Signal, SystemMemory,
+    ByteBounds, CopyRoute, Extent, FileId, HeapSample, Memory, Signal, SystemMemory, Tensor,
     paging::{Calibration, Pinning},
     power::{Reading, Sensors},
 };
@@ -206,7 +206,7 @@ pub enum Fact {
     Unknown,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ModelFile {
     pub id: FileId,
     pub path: String,
@@ -217,23 +217,6 @@ pub struct ModelFile {
     pub cached_bytes: Option<u64>,
     /// Sorted by offset. Empty when the format has no table or the header is bad.
     pub tensors: Vec<Tensor>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Tensor {
-    pub name: String,
-    pub offset: u64,
-    pub size: u64,
-    pub dtype: String,
-    pub shape: Vec<u64>,
-    pub layer: Option<u32>,
-}
-
-impl From<faultscope_weights::Tensor> for Tensor {
-    fn from(tensor: faultscope_weights::Tensor) -> Self {
-        let faultscope_weights::Tensor { name, offset, size, dtype, shape, layer, .. } = tensor;
-        Self { name, offset, size, dtype, shape, layer }
-    }
 }
 
 /// The experts that one layer chose for one batch.

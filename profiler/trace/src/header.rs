@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::masking::Masked;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Header {
     /// The release that recorded the trace.
     pub faultscope: String,
@@ -38,7 +38,7 @@ impl Header {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct System {
     /// `kernel` and `arch` are `None` when an imported capture does not say.
     pub kernel: Option<String>,

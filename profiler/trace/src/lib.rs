@@ -25,8 +25,9 @@ pub use copies::{CopyRoute, HeapPart, HeapSample};
 pub use event::{Event, EventKind, Extent, Fault, FileId, Place, StackUse, Wait, WaitKind};
 pub use fact::{
     CpuTime, Fact, KernelCounts, MappingSample, ModelFile, Outcome, PhaseSource, RefusedLock,
-    RequestMark, RequestStage, Route, Rusage, Sample, SampleKind, Tensor, WrittenFile,
+    RequestMark, RequestStage, Route, Rusage, Sample, SampleKind, WrittenFile,
 };
+pub use faultscope_weights::Tensor;
 pub use header::{Clock, Header, System};
 pub use memory::{Memory, SystemMemory};
 pub use reader::Reader;

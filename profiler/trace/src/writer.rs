@@ -49,7 +49,9 @@ impl<W: Write> Writer<W> {
         {
             return self.write_in_parts(event.time_ns, file);
         }
-        self.write_whole(event)
+        self.has_facts |= matches!(event.kind, EventKind::Fact(_));
+        self.codec.encode(event, &mut self.records);
+        if self.records.len() >= CHUNK_BYTES { self.flush() } else { Ok(()) }
     }
 
     fn write_in_parts(&mut self, time_ns: u64, file: &ModelFile) -> io::Result<()> {
@@ -58,16 +60,8 @@ impl<W: Write> Writer<W> {
         let bare = Fact::File(ModelFile { path, format, filesystem, tensors: Vec::new(), ..*file });
         let parts = file.tensors.chunks(TENSORS_PER_FACT);
         let parts = parts.map(|part| Fact::Tensors { file: file.id, tensors: part.to_vec() });
-        [bare]
-            .into_iter()
-            .chain(parts)
-            .try_for_each(|fact| self.write_whole(&Event { time_ns, kind: fact.into() }))
-    }
-
-    fn write_whole(&mut self, event: &Event) -> io::Result<()> {
-        self.has_facts |= matches!(event.kind, EventKind::Fact(_));
-        self.codec.encode(event, &mut self.records);
-        if self.records.len() >= CHUNK_BYTES { self.flush() } else { Ok(()) }
+        let mut facts = [bare].into_iter().chain(parts);
+        facts.try_for_each(|fact| self.write(&Event { time_ns, kind: fact.into() }))
     }
 
     /// Writes arbitrary bytes as a chunk with a valid checksum, for fuzzing the decoder.

@@ -55,7 +55,7 @@ const PROGRAM_HEADER: (&[u8; 2], u64) = (b"eh", 24);
 const DATA_HEADER: (&[u8; 2], u64) = (b"FH", 32);
 
 pub fn read_program(source: &Source) -> Result<Vec<Tensor>, Error> {
-    let program = Table::root(source)?;
+    let program = Table::root_at(source, 0)?;
     let segments = Segments::new(source, PROGRAM_HEADER, program.tables(PROGRAM_SEGMENTS)?)?;
     let constants = constant_ranges(program, &segments)?;
     let mut tensors = Collector::default();
@@ -94,7 +94,7 @@ pub fn read_program(source: &Source) -> Result<Vec<Tensor>, Error> {
 }
 
 pub fn read_data(source: &Source) -> Result<Vec<Tensor>, Error> {
-    let data = Table::root(source)?;
+    let data = Table::root_at(source, 0)?;
     let segments = Segments::new(source, DATA_HEADER, data.tables(DATA_SEGMENTS)?)?;
     let mut tensors = Collector::default();
     add_named(data.tables(DATA_NAMED_DATA)?, &segments, &mut tensors)?;

@@ -28,10 +28,6 @@ fn follow(source: &Source, pointer: u64) -> Result<u64, Error> {
 }
 
 impl<'a> Table<'a> {
-    pub fn root(source: &'a Source<'a>) -> Result<Self, Error> {
-        Self::root_at(source, 0)
-    }
-
     /// The root table of a FlatBuffer that begins at this offset of the file.
     pub fn root_at(source: &'a Source<'a>, offset: u64) -> Result<Self, Error> {
         Ok(Self { source, start: follow(source, offset)? })
@@ -55,8 +51,7 @@ impl<'a> Table<'a> {
 
     /// Reads a string, which is empty when the field is absent.
     pub fn string(&self, slot: Slot) -> Result<String, Error> {
-        let bytes = self.vector(slot, 1)?;
-        self.source.name(bytes.start, bytes.end - bytes.start)
+        self.source.name(self.vector(slot, 1)?)
     }
 
     pub fn numbers<const N: usize>(&self, slot: Slot, limit: u64) -> Result<Vec<u64>, Error> {

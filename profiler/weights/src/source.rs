@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::hash_map::{Entry, HashMap};
 use std::fmt;
 use std::io::{self, Read, Seek, SeekFrom};
+use std::ops::Range;
 
 use crate::{Error, limits};
 
@@ -61,10 +62,10 @@ impl<'a> Source<'a> {
         self.fill(offset, &mut bytes).map(|()| bytes)
     }
 
-    pub fn name(&self, offset: u64, length: u64) -> Result<String, Error> {
-        let mut bytes =
-            vec![0; self.at_most(length, limits::NAME_BYTES, "bytes of name")? as usize];
-        self.fill(offset, &mut bytes)?;
+    pub fn name(&self, at: Range<u64>) -> Result<String, Error> {
+        let length = self.at_most(at.end - at.start, limits::NAME_BYTES, "bytes of name")?;
+        let mut bytes = vec![0; length as usize];
+        self.fill(at.start, &mut bytes)?;
         Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 

@@ -1,8 +1,7 @@
 use crate::Error;
 
-/// One entry of a model file's table.
-#[non_exhaustive]
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// One entry of a model file's table. Traces store it, so keep the field names.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Tensor {
     /// The tensor's name, in which bytes that are not UTF-8 become U+FFFD.
     pub name: String,

@@ -25,7 +25,7 @@ const TYPES: &str = "F32 F16 I32 U8 I64 STRING BOOL I16 C64 I8 F64 C128 U64 RESO
                      U16 I4 BF16 I2 U4 F8_E4M3 F8_E5M2";
 
 pub fn read_tensors(source: &Source) -> Result<Vec<Tensor>, Error> {
-    let model = Table::root(source)?;
+    let model = Table::root_at(source, 0)?;
     let buffers = model.tables(MODEL_BUFFERS)?;
     let mut tensors = Collector::default();
     for subgraph in model.tables(MODEL_SUBGRAPHS)?.iter() {

@@ -1,7 +1,7 @@
 //! Reads model headers with O_DIRECT, so that inspecting a file does not warm the page cache.
 
 use std::{
-    fs::{File, OpenOptions},
+    fs::{File, Metadata, OpenOptions},
     io::{self, Read, Seek, SeekFrom},
     os::{
         fd::AsRawFd,
@@ -30,9 +30,7 @@ pub type Table = (Option<&'static str>, Result<Vec<Tensor>, Error>);
 
 /// Whether `path`, which the user knows as `name`, holds a model.
 pub fn is_model(path: &Path, name: &Path) -> bool {
-    let Some(metadata) = path.metadata().ok().filter(|metadata| metadata.is_file()) else {
-        return false;
-    };
+    let Some(metadata) = path.metadata().ok().filter(Metadata::is_file) else { return false };
     let size = metadata.len();
     let is_data_file = || size >= MIN_DATA_FILE_BYTES && data_file(name).is_some();
     // Files of /proc and /sys have no blocks, and reading one can have effects.
@@ -72,17 +70,16 @@ pub fn read(file: &File, size: u64, name: &Path) -> Table {
     if format == Format::Cactus {
         tensors.iter_mut().flatten().for_each(|tensor| name_after_file(tensor, name));
     }
-    (Some(format.name()), tensors.map(for_trace))
+    (Some(format.name()), tensors)
 }
 
 pub fn of_data_file(data: DataFile, size: u64) -> Table {
-    (Some(DataFile::FORMAT), data.tensors(size).map(for_trace))
+    (Some(DataFile::FORMAT), data.tensors(size))
 }
 
 /// The data files that `path` names, if it is an ONNX model.
 pub fn data_files(path: &Path) -> impl Iterator<Item = DataFile> {
-    let size =
-        path.metadata().ok().filter(|metadata| metadata.is_file()).map(|metadata| metadata.len());
+    let size = path.metadata().ok().filter(Metadata::is_file).map(|metadata| metadata.len());
     let size = size.filter(|&size| detect(path, size) == Some(Format::Onnx));
     let files =
         size.and_then(|size| DataFile::of_model(path, open_for_seeking(path).ok()?, size).ok());
@@ -91,10 +88,6 @@ pub fn data_files(path: &Path) -> impl Iterator<Item = DataFile> {
 
 fn data_file(path: &Path) -> Option<DataFile> {
     DataFile::beside(path, open_for_seeking)
-}
-
-fn for_trace(tensors: Vec<faultscope_weights::Tensor>) -> Vec<Tensor> {
-    tensors.into_iter().map(Tensor::from).collect()
 }
 
 fn detect(path: &Path, size: u64) -> Option<Format> {

@@ -31,6 +31,7 @@ struct Open {
     was_split: bool,
 }
 
+#[derive(Default)]
 pub struct Sizes {
     max_order: u32,
     /// One for each event.
@@ -45,15 +46,8 @@ pub struct Sizes {
 
 impl Sizes {
     pub fn new(page_size: u64) -> Self {
-        Self {
-            // The largest folio is a huge page: what one page of 8-byte entries maps.
-            max_order: (page_size / 8).ilog2(),
-            sizes: Vec::new(),
-            cached: BTreeMap::new(),
-            cached_at_start: BTreeMap::new(),
-            seen: BTreeSet::new(),
-            lacks_evictions: false,
-        }
+        // The largest folio is a huge page: what one page of 8-byte entries maps.
+        Self { max_order: (page_size / 8).ilog2(), ..Self::default() }
     }
 
     /// Takes events in order of time.

@@ -14,11 +14,12 @@ use std::{
 
 use anyhow::{Context, Result};
 use faultscope_trace::{
-    Clock, Event, Fact, Header, Outcome, Reader, Signal, System, Writer,
+    Event, Fact, Outcome, Reader, Signal, System, Writer,
     power::{RailLog, Reading, Sensors},
 };
 
 use self::{log::Log, timing::Timing};
+use crate::convert::bare_header;
 
 /// Idle power is the mean over this long before the trace starts.
 const IDLE_NS: i128 = 5_000_000_000;
@@ -105,19 +106,8 @@ pub fn import(input: impl BufRead, options: &Options, out: impl Write) -> Result
 }
 
 fn standalone_trace<W: Write>(out: W, duration_ns: i128) -> Result<Writer<W>> {
-    let header = Header {
-        faultscope: env!("CARGO_PKG_VERSION").to_owned(),
-        backend: "tegrastats".to_owned(),
-        command: Vec::new(),
-        attached_pid: None,
-        system: System { kernel: None, arch: None, page_size: 4096 },
-        clock: Clock::default(),
-        cold: false,
-        dropped_ns: 0,
-        engines: Default::default(),
-        memory_limit_bytes: None,
-    };
-    let mut writer = Writer::new(out, &header)?;
+    let system = System { kernel: None, arch: None, page_size: 4096 };
+    let mut writer = Writer::new(out, &bare_header("tegrastats", system))?;
     let reason = "a tegrastats log does not show it".to_owned();
     for fact in [Fact::Missing { signal: Signal::Kernel, reason }, Fact::End(Outcome::default())] {
         writer.write(&Event {

@@ -99,16 +99,16 @@ fn read_entry(cursor: &mut Cursor<impl Read + Seek>) -> Result<Entry, Error> {
     let (type_id, offset) = (cursor.u32()?, cursor.u64()?);
 
     let known = types::tensor_type(type_id);
-    let (dtype, size) = match &known {
+    let (dtype, size) = match known {
         None => (format!("type {type_id}"), 0),
-        Some(kind) => {
+        Some((dtype, block_elements, block_bytes)) => {
             let size = element_count(&shape)
-                .filter(|_| shape.last().unwrap_or(&1).is_multiple_of(kind.block_elements))
-                .and_then(|count| (count / kind.block_elements).checked_mul(kind.block_bytes))
+                .filter(|_| shape.last().unwrap_or(&1).is_multiple_of(block_elements))
+                .and_then(|count| (count / block_elements).checked_mul(block_bytes))
                 .ok_or_else(|| {
-                    cursor.invalid(format_args!("the impossible {} shape {shape:?}", kind.name))
+                    cursor.invalid(format_args!("the impossible {dtype} shape {shape:?}"))
                 })?;
-            (kind.name.to_owned(), size)
+            (dtype.to_owned(), size)
         }
     };
     let tensor = Tensor { layer: layer_of(&name), name, offset, size, dtype, shape };

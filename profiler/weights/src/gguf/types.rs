@@ -1,14 +1,8 @@
 //! ggml's tensor types.
 
-/// A type stores `block_elements` values in `block_bytes`.
-pub struct TensorType {
-    pub name: &'static str,
-    pub block_elements: u64,
-    pub block_bytes: u64,
-}
-
-pub fn tensor_type(id: u32) -> Option<TensorType> {
-    let (name, block_elements, block_bytes) = match id {
+/// A type's name, and the values and bytes in each of its blocks.
+pub fn tensor_type(id: u32) -> Option<(&'static str, u64, u64)> {
+    Some(match id {
         0 => ("F32", 1, 4),
         1 => ("F16", 1, 2),
         2 => ("Q4_0", 32, 18),
@@ -44,6 +38,5 @@ pub fn tensor_type(id: u32) -> Option<TensorType> {
         41 => ("Q1_0", 128, 18),
         42 => ("Q2_0", 64, 18),
         _ => return None,
-    };
-    Some(TensorType { name, block_elements, block_bytes })
+    })
 }

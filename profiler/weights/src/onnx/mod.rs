@@ -120,7 +120,7 @@ impl ModelTensors {
     fn tensor(&mut self, source: &Source, at: Range<u64>, name: Range<u64>) -> Result<(), Error> {
         self.count = source.at_most(self.count + 1, limits::TENSORS, "tensors")?;
         let entry = tensor::read(source, at)?;
-        let name = wire::text(source, if name.is_empty() { entry.name } else { name })?;
+        let name = source.name(if name.is_empty() { entry.name } else { name })?;
         let file = match entry.location {
             Some(location) => self.external.entry(location).or_default(),
             None => &mut self.inline,

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::wire::{Fields, Value, text};
+use super::wire::{Fields, Value};
 use crate::collector::{claimed, type_name};
 use crate::source::Source;
 use crate::tensor::element_count;
@@ -78,8 +78,8 @@ impl External {
         let mut fields = Fields::new(source, entry);
         while let Some(field) = fields.next_field()? {
             match field {
-                (ENTRY_KEY, Value::Bytes(at)) => key = text(source, at)?,
-                (ENTRY_VALUE, Value::Bytes(at)) => value = text(source, at)?,
+                (ENTRY_KEY, Value::Bytes(at)) => key = source.name(at)?,
+                (ENTRY_VALUE, Value::Bytes(at)) => value = source.name(at)?,
                 _ => {}
             }
         }

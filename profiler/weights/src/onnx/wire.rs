@@ -69,7 +69,3 @@ impl<'a> Fields<'a> {
         self.source.invalid(format_args!("a field that is not valid at byte {}", self.rest.start))
     }
 }
-
-pub fn text(source: &Source, bytes: Range<u64>) -> Result<String, Error> {
-    source.name(bytes.start, bytes.end - bytes.start)
-}

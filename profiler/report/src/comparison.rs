@@ -8,20 +8,14 @@ use super::grid::{
 };
 
 const COLUMNS: [Column<Report>; 8] = [
-    Column { heading: "first\ntoken", cell: |run| time(first_token_ns(run)) },
-    Column { heading: "decode\ntokens/s", cell: |run| in_decode(run, rate) },
-    Column {
-        heading: "working\nset MiB",
-        cell: |run| in_decode(run, |row| working_set(&row.measures)),
-    },
-    Column { heading: "re-read\nMiB/token", cell: |run| mebibytes(reloaded_per_token(run)) },
-    Column { heading: "decode\npattern", cell: |run| in_decode(run, |row| pattern(&row.measures)) },
-    Column {
-        heading: "loaded\nMiB",
-        cell: |run| mebibytes(run.total.row.measures.counts.loaded_bytes),
-    },
-    Column { heading: "major\nfaults", cell: |run| major_faults(&run.total.row) },
-    Column { heading: "\nstall", cell: |run| time(run.total.row.measures.counts.stall_ns) },
+    ("first\ntoken", |run| time(first_token_ns(run))),
+    ("decode\ntokens/s", |run| in_decode(run, rate)),
+    ("working\nset MiB", |run| in_decode(run, |row| working_set(&row.measures))),
+    ("re-read\nMiB/token", |run| mebibytes(reloaded_per_token(run))),
+    ("decode\npattern", |run| in_decode(run, |row| pattern(&row.measures))),
+    ("loaded\nMiB", |run| mebibytes(run.total.row.measures.counts.loaded_bytes)),
+    ("major\nfaults", |run| major_faults(&run.total.row)),
+    ("\nstall", |run| time(run.total.row.measures.counts.stall_ns)),
 ];
 
 pub fn table(runs: &[(String, &Report)]) -> String {

@@ -25,14 +25,12 @@ struct Group<'a> {
 
 pub fn tensors(report: &Report, limit: usize) -> Cells {
     let columns: [Column<Group>; 6] = [
-        Column { heading: "\ncount", cell: |group| group.members.to_string() },
-        Column { heading: "size\nMiB", cell: |group| mebibytes(Some(group.size_bytes)) },
-        Column { heading: "loaded\nMiB", cell: |group| mebibytes(Some(group.loaded_bytes)) },
-        Column { heading: "re-read\nMiB", cell: |group| mebibytes(group.reloaded_bytes) },
-        Column { heading: "share of\nstall", cell: |group| time(group.stall_ns) },
-        Column {
-            heading: "used\nMiB", cell: |group| format!("≤{}", mebibytes(group.used_bytes))
-        },
+        ("\ncount", |group| group.members.to_string()),
+        ("size\nMiB", |group| mebibytes(Some(group.size_bytes))),
+        ("loaded\nMiB", |group| mebibytes(Some(group.loaded_bytes))),
+        ("re-read\nMiB", |group| mebibytes(group.reloaded_bytes)),
+        ("share of\nstall", |group| time(group.stall_ns)),
+        ("used\nMiB", |group| format!("≤{}", mebibytes(group.used_bytes))),
     ];
     let sets = report.file_sets();
     let mut groups = groups(report, &sets);

@@ -71,11 +71,11 @@ pub fn write(report: &mut Report, header: &Header, out: &mut dyn Write) -> Resul
             row(["tensor", name, &report.files[tensor.file].path, &tensor.name, ""], json(tensor))?;
         }
         let mut number = 0;
-        for step in phase.spans.iter().flat_map(|span| &span.steps) {
+        for step in phase.steps() {
             let mut figures = json(step);
             figures["steps"] = step.merged_steps.into();
             row(["step", name, "", "", &number.to_string()], figures)?;
-            number += step.merged_steps.unwrap_or(1);
+            number += step.count();
         }
     }
     for request in &report.requests {

@@ -51,20 +51,15 @@ pub fn markdown(diff: &Diff, top_tensors: usize) -> String {
 }
 
 fn tables(diff: &Diff, top_tensors: usize, form: fn(Cells) -> String) -> [String; 2] {
-    match cells(diff, top_tensors).map(form) {
+    let phases = diff.phases.iter().chain([&diff.total]).flat_map(rows);
+    let tensors = diff.tensors.iter().take(top_tensors).flat_map(rows);
+    let table = |subject, rows| {
+        form(Cells { headings: vec![subject, "measure", "A", "B", "change", ""], rows })
+    };
+    match [table("phase", phases.collect()), table("tensor", tensors.collect())] {
         [phases, tensors] if phases.is_empty() && tensors.is_empty() => [SAME.to_owned(), tensors],
         tables => tables,
     }
-}
-
-fn cells(diff: &Diff, top_tensors: usize) -> [Cells; 2] {
-    let phases = diff.phases.iter().chain([&diff.total]).flat_map(rows);
-    let tensors = diff.tensors.iter().take(top_tensors).flat_map(rows);
-    let headings = |subject| vec![subject, "measure", "A", "B", "change", ""];
-    [
-        Cells { headings: headings("phase"), rows: phases.collect() },
-        Cells { headings: headings("tensor"), rows: tensors.collect() },
-    ]
 }
 
 /// One row per metric. Only the first row has the phase's or tensor's name.

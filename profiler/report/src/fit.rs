@@ -79,10 +79,8 @@ fn row(point: &Point) -> Vec<String> {
         ]);
     }
     if let Some(optimum) = &point.optimum {
-        let [bytes, speed] = [
-            optimum.reloaded_bytes_per_token.map(|bytes| whole(bytes.expected)),
-            optimum.tokens_per_second.map(|speed| rate(speed.expected)),
-        ];
+        let bytes = optimum.reloaded_bytes_per_token.map(|bytes| whole(bytes.expected));
+        let speed = optimum.tokens_per_second.map(|speed| rate(speed.expected));
         cells.extend([bytes, speed].map(|cell| cell.unwrap_or(NOT_MEASURED.to_owned())));
     }
     if let Some(measured) = &point.measured {

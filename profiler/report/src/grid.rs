@@ -13,10 +13,8 @@ pub const NOT_MEASURED: &str = "–";
 const NOTABLY_EVICTED_BYTES: u64 = 8 << 20;
 const MAX_NAME_CHARACTERS: usize = 40;
 
-pub struct Column<T> {
-    pub heading: &'static str,
-    pub cell: fn(&T) -> String,
-}
+/// A heading, and the text of a row's cell.
+pub type Column<T> = (&'static str, fn(&T) -> String);
 
 /// A table's text, before it is aligned or marked up. The first column names the rows.
 pub struct Cells {
@@ -31,12 +29,9 @@ impl Cells {
         rows: &[(String, &T)],
     ) -> Self {
         let columns = Vec::from_iter(columns);
-        let headings = [heading].into_iter().chain(columns.iter().map(|column| column.heading));
+        let headings = [heading].into_iter().chain(columns.iter().map(|(heading, _)| *heading));
         let rows = rows.iter().map(|(name, row)| {
-            [name.clone()]
-                .into_iter()
-                .chain(columns.iter().map(|column| (column.cell)(row)))
-                .collect()
+            [name.clone()].into_iter().chain(columns.iter().map(|(_, cell)| cell(row))).collect()
         });
         Self { headings: headings.collect(), rows: rows.collect() }
     }
@@ -145,7 +140,7 @@ pub fn mebibytes(bytes: Option<u64>) -> String {
 }
 
 pub fn working_set(measures: &Measures) -> String {
-    bounded(measures.working_set_bytes.zip(measures.working_set_method.map(|method| method.bound)))
+    bounded(measures.working_set())
 }
 
 /// The weights in use, mapped and copied.

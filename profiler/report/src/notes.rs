@@ -80,24 +80,15 @@ fn page_use(report: &Report) -> Option<String> {
 
 fn power(report: &Report) -> Option<String> {
     let power = report.power.as_ref()?;
-    let counted = Vec::from_iter(
-        power.rails.iter().filter(|rail| rail.counted).map(|rail| rail.name.as_str()),
-    );
-    let mut text = match counted.is_empty() {
-        true => String::new(),
-        false => format!(
-            "Energy is that of {}, read every {}. ",
-            counted.join(" + "),
-            Nanos(power.interval_ns)
-        ),
-    };
-    text += &power.idle_watts.map_or(String::new(), |watts| format!("Idle was {watts:.2} W. "));
+    let counted = power.rails.iter().filter(|rail| rail.counted);
+    let names = Vec::from_iter(counted.map(|rail| rail.name.as_str()));
+    let source = (!names.is_empty()).then(|| {
+        format!("Energy is that of {}, read every {}.", names.join(" + "), Nanos(power.interval_ns))
+    });
+    let idle = power.idle_watts.map(|watts| format!("Idle was {watts:.2} W."));
     let missing = report.total.row.measures.unmeasured.noted(Metric::Energy);
-    Some(
-        (text + &missing.map_or(String::new(), |why| format!("No total energy: {why}.")))
-            .trim_end()
-            .to_owned(),
-    )
+    let missing = missing.map(|why| format!("No total energy: {why}."));
+    Some(Vec::from_iter([source, idle, missing].into_iter().flatten()).join(" "))
 }
 
 /// For each file, as much of the end of its path as tells it from the others.

@@ -13,48 +13,37 @@ use super::{
 pub const TOP_REQUESTS: usize = 5;
 
 pub const PHASE_COLUMNS: [Column<Row>; 13] = [
-    Column { heading: "\ntime", cell: |row| time(Some(row.duration_ns)) },
-    Column { heading: "\ntokens", cell: |row| number(row.tokens) },
-    Column { heading: "working\nset MiB", cell: weights_in_use },
-    Column {
-        heading: "peak heap\nMiB",
-        cell: |row| mebibytes(row.memory.map(|memory| memory.anonymous_bytes)),
-    },
-    Column { heading: "loaded\nMiB", cell: |row| mebibytes(row.measures.counts.loaded_bytes) },
-    Column { heading: "re-read\nMiB", cell: |row| mebibytes(row.measures.counts.reloaded_bytes) },
-    Column { heading: "evicted\nMiB", cell: |row| mebibytes(row.measures.counts.evicted_bytes) },
-    Column { heading: "\npattern", cell: |row| pattern(&row.measures) },
-    Column { heading: "major\nfaults", cell: major_faults },
-    Column { heading: "minor\nfaults", cell: minor_faults },
-    Column {
-        heading: "major\np50",
-        cell: |row| time(row.measures.major_latency_ns.map(|l| l.p50)),
-    },
-    Column {
-        heading: "major\np99",
-        cell: |row| time(row.measures.major_latency_ns.map(|l| l.p99)),
-    },
-    Column { heading: "\nstall", cell: |row| time(row.measures.counts.stall_ns) },
+    ("\ntime", |row| time(Some(row.duration_ns))),
+    ("\ntokens", |row| number(row.tokens)),
+    ("working\nset MiB", weights_in_use),
+    ("peak heap\nMiB", |row| mebibytes(row.heap_bytes())),
+    ("loaded\nMiB", |row| mebibytes(row.measures.counts.loaded_bytes)),
+    ("re-read\nMiB", |row| mebibytes(row.measures.counts.reloaded_bytes)),
+    ("evicted\nMiB", |row| mebibytes(row.measures.counts.evicted_bytes)),
+    ("\npattern", |row| pattern(&row.measures)),
+    ("major\nfaults", major_faults),
+    ("minor\nfaults", minor_faults),
+    ("major\np50", |row| time(row.measures.major_latency_ns.map(|l| l.p50))),
+    ("major\np99", |row| time(row.measures.major_latency_ns.map(|l| l.p99))),
+    ("\nstall", |row| time(row.measures.counts.stall_ns)),
 ];
 
 const ENERGY_COLUMNS: [Column<Row>; 8] = [
-    Column { heading: "\njoules", cell: |row| figure(row.measures.energy_joules) },
-    Column { heading: "above\nidle", cell: |row| figure(row.energy.energy_above_idle_joules) },
-    Column { heading: "mean\nW", cell: |row| figure(row.energy.mean_watts) },
-    Column { heading: "peak\nW", cell: |row| figure(row.energy.peak_watts) },
-    Column { heading: "J per\ntoken", cell: |row| figure(row.energy.joules_per_token) },
-    Column { heading: "above\nidle", cell: |row| figure(row.energy.joules_per_token_above_idle) },
-    Column { heading: "tokens\nper J", cell: |row| figure(row.energy.tokens_per_joule) },
-    Column { heading: "\nflags", cell: |row| row.energy.energy_flags.join(" ") },
+    ("\njoules", |row| figure(row.measures.energy_joules)),
+    ("above\nidle", |row| figure(row.energy.energy_above_idle_joules)),
+    ("mean\nW", |row| figure(row.energy.mean_watts)),
+    ("peak\nW", |row| figure(row.energy.peak_watts)),
+    ("J per\ntoken", |row| figure(row.energy.joules_per_token)),
+    ("above\nidle", |row| figure(row.energy.joules_per_token_above_idle)),
+    ("tokens\nper J", |row| figure(row.energy.tokens_per_joule)),
+    ("\nflags", |row| row.energy.energy_flags.join(" ")),
 ];
 
-const USE_ORDER: Column<Row> = Column {
-    heading: "order\nof use",
-    cell: |row| row.measures.use_pattern.map_or(NOT_MEASURED.to_owned(), Pattern::name),
-};
+const USE_ORDER: Column<Row> = ("order\nof use", |row| {
+    row.measures.use_pattern.map_or(NOT_MEASURED.to_owned(), Pattern::name)
+});
 
-const DEVICE_WAIT: Column<Row> =
-    Column { heading: "device\nwait", cell: |row| time(row.device_wait_ns) };
+const DEVICE_WAIT: Column<Row> = ("device\nwait", |row| time(row.device_wait_ns));
 
 /// Adds the order of use after the pattern, and the device wait after the stall, if there are any.
 pub fn phases<'a>(report: &Report, columns: impl IntoIterator<Item = &'a Column<Row>>) -> Cells {
@@ -64,9 +53,9 @@ pub fn phases<'a>(report: &Report, columns: impl IntoIterator<Item = &'a Column<
     };
     let has_order = report.rows().any(|(_, row)| row.measures.use_pattern.is_some());
     let has_waited = report.rows().any(|(_, row)| row.device_wait_ns > Some(row.duration_ns / 100));
-    let columns = columns.into_iter().flat_map(|column| {
-        let order = (has_order && column.heading.ends_with("pattern")).then_some(&USE_ORDER);
-        let wait = (has_waited && column.heading.ends_with("stall")).then_some(&DEVICE_WAIT);
+    let columns = columns.into_iter().flat_map(|column @ (heading, _)| {
+        let order = (has_order && heading.ends_with("pattern")).then_some(&USE_ORDER);
+        let wait = (has_waited && heading.ends_with("stall")).then_some(&DEVICE_WAIT);
         [column].into_iter().chain(order).chain(wait)
     });
     Cells::of("\nphase", columns, &rows)
@@ -92,11 +81,11 @@ pub fn key(report: &Report) -> Option<String> {
 /// Empty if the run has one file. A phase has rows only for the files that it used or loaded.
 pub fn files_by_phase(report: &Report) -> Cells {
     const COLUMNS: [Column<Measures>; 5] = [
-        Column { heading: "used\nMiB", cell: working_set },
-        Column { heading: "\nstall", cell: |row| time(row.counts.stall_ns) },
-        Column { heading: "loaded\nMiB", cell: |row| mebibytes(row.counts.loaded_bytes) },
-        Column { heading: "re-read\nMiB", cell: |row| mebibytes(row.counts.reloaded_bytes) },
-        Column { heading: "\npattern", cell: pattern },
+        ("used\nMiB", working_set),
+        ("\nstall", |row| time(row.counts.stall_ns)),
+        ("loaded\nMiB", |row| mebibytes(row.counts.loaded_bytes)),
+        ("re-read\nMiB", |row| mebibytes(row.counts.reloaded_bytes)),
+        ("\npattern", pattern),
     ];
     let labels = file_labels(report);
     let rows = report.phases.iter().filter(|_| labels.len() > 1).flat_map(|phase| {
@@ -178,21 +167,15 @@ pub fn experts(report: &Report) -> Cells {
 /// The longest time to first token comes first. Empty for one request, which the phases cover.
 pub fn slowest_requests(report: &Report, limit: usize) -> Cells {
     const COLUMNS: [Column<Request>; 9] = [
-        Column {
-            heading: "started\nUTC",
-            cell: |row| time_of_day(row.started.as_deref()).to_owned(),
-        },
-        Column { heading: "\ntime", cell: |row| time(Some(row.duration_ns)) },
-        Column { heading: "prompt\ntokens", cell: |row| number(row.prompt_tokens) },
-        Column { heading: "answer\ntokens", cell: |row| number(row.generated_tokens) },
-        Column { heading: "first\ntoken", cell: |row| time(row.time_to_first_token_ns) },
-        Column { heading: "\nstall", cell: |row| time(row.stall_ns) },
-        Column { heading: "loaded\nMiB", cell: |row| mebibytes(row.loaded_bytes) },
-        Column { heading: "re-read\nMiB", cell: |row| mebibytes(row.reloaded_bytes) },
-        Column {
-            heading: "shared\nsteps",
-            cell: |row| if row.overlaps { "yes" } else { "no" }.to_owned(),
-        },
+        ("started\nUTC", |row| time_of_day(row.started.as_deref()).to_owned()),
+        ("\ntime", |row| time(Some(row.duration_ns))),
+        ("prompt\ntokens", |row| number(row.prompt_tokens)),
+        ("answer\ntokens", |row| number(row.generated_tokens)),
+        ("first\ntoken", |row| time(row.time_to_first_token_ns)),
+        ("\nstall", |row| time(row.stall_ns)),
+        ("loaded\nMiB", |row| mebibytes(row.loaded_bytes)),
+        ("re-read\nMiB", |row| mebibytes(row.reloaded_bytes)),
+        ("shared\nsteps", |row| if row.overlaps { "yes" } else { "no" }.to_owned()),
     ];
     let mut requests = Vec::from_iter(report.requests.iter().filter(|_| report.requests.len() > 1));
     requests.sort_by_key(|row| {
@@ -205,14 +188,11 @@ pub fn slowest_requests(report: &Report, limit: usize) -> Cells {
 /// With `--working-set pages`: the tensors with the most bytes unused in the steady phase.
 pub fn least_used_tensors(report: &Report, limit: usize) -> Cells {
     const COLUMNS: [Column<TensorRow>; 3] = [
-        Column { heading: "size\nMiB", cell: |row| mebibytes(Some(row.size_bytes)) },
-        Column { heading: "used\nMiB", cell: |row| working_set(&row.measures) },
-        Column {
-            heading: "experts\nused",
-            cell: |row| {
-                row.experts_used().map_or(String::new(), |(used, all)| format!("≤{used} of {all}"))
-            },
-        },
+        ("size\nMiB", |row| mebibytes(Some(row.size_bytes))),
+        ("used\nMiB", |row| working_set(&row.measures)),
+        ("experts\nused", |row| {
+            row.experts_used().map_or(String::new(), |(used, all)| format!("≤{used} of {all}"))
+        }),
     ];
     let unused = |row: &TensorRow| {
         row.measures.working_set_bytes.map_or(0, |used| row.size_bytes.saturating_sub(used))

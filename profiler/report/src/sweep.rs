@@ -43,12 +43,9 @@ pub fn table(summary: &Summary) -> String {
     let headings =
         Vec::from_iter(first.chain(columns.iter().map(|(_, heading, _)| heading.clone())));
     let rows = summary.rows.iter().map(|row| {
-        let figures = columns.iter().map(|(name, _, unit)| {
-            let median = row.spread(name).map(|spread| spread.median);
-            match unit {
-                Unit::Bytes => mebibytes(median.map(|bytes| bytes as u64)),
-                _ => figure(median),
-            }
+        let figures = columns.iter().map(|(name, _, unit)| match unit {
+            Unit::Bytes => mebibytes(row.median(name).map(|bytes| bytes as u64)),
+            _ => figure(row.median(name)),
         });
         let point = summary.axes.iter().map(|axis| printable(&row.point[axis]));
         point.chain([status(row)]).chain(figures).collect()

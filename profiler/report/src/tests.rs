@@ -16,12 +16,8 @@ const NASTY: &str = "=a;b\"c'd</script><!--\ne\x1b[31m|f 7";
 fn nasty() -> Vec<u8> {
     let tensors = vec![tensor(NASTY, MIB..3 * MIB), tensor("plain", 3 * MIB..4 * MIB)];
     let mut run = TraceBuilder::with_tensors(4 * MIB, tensors);
-    if let EventKind::Fact(fact) = &mut run.events[0].kind
-        && let Fact::File(file) = &mut **fact
-    {
-        file.path = format!("/{}", NASTY.replace('/', ""));
-    }
-    run.map().phase(NASTY).push(Fact::Step { tokens: Some(1) }).insert(0..4 * MIB);
+    run.model_file().path = format!("/{}", NASTY.replace('/', ""));
+    run.map().phase(NASTY).step(1).insert(0..4 * MIB);
     run.major_fault(10_000..17_001, 0).major_fault(20_000..23_000, MIB);
     run.push(Fact::Stack { id: 0, frames: vec!["main".into(), NASTY.into()] });
     let (place, stack) =
@@ -76,22 +72,12 @@ fn every_flamegraph_adds_up_to_the_report() {
             let text = |format| render(&nasty(), format, weight, grouping);
             let json = |format| serde_json::from_str::<serde_json::Value>(&text(format)).unwrap();
             let folded = text(Format::Folded);
-            assert_eq!(
-                folded
-                    .lines()
-                    .map(|line| line.rsplit_once(' ').unwrap().1.parse::<u64>().unwrap())
-                    .sum::<u64>(),
-                total
-            );
+            let cost = |line: &str| line.rsplit_once(' ').unwrap().1.parse::<u64>().unwrap();
+            assert_eq!(folded.lines().map(cost).sum::<u64>(), total);
             assert_eq!(json(Format::D3)["value"], total);
             let weights = json(Format::Speedscope)["profiles"][0]["weights"].clone();
             assert_eq!(
-                weights
-                    .as_array()
-                    .unwrap()
-                    .iter()
-                    .map(|weight| weight.as_u64().unwrap())
-                    .sum::<u64>(),
+                serde_json::from_value::<Vec<u64>>(weights).unwrap().iter().sum::<u64>(),
                 total
             );
             assert!(text(Format::Flamegraph).contains(&format!("total_samples=\"{total}\"")));

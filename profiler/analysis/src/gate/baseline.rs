@@ -91,14 +91,11 @@ pub fn gate(baseline: &Report, report: &Report, tolerances: &[Tolerance]) -> Gat
         warnings: origin::warnings("the baseline", &origin::of(baseline), report),
         ..Gate::default()
     };
-    let broken = |key: &str, reason| Limit {
-        phase: None,
-        rule: Rule::Broken { key: key.to_owned(), reason },
-    };
-    let flaws = defects(baseline).into_iter();
-    gate.limits.extend(
-        flaws.filter_map(|(key, flaw)| Some(broken(key, format!("in the baseline, {}", flaw?)))),
-    );
+    for (key, flaw) in defects(baseline) {
+        if let Some(flaw) = flaw {
+            gate.refuse(key, format!("in the baseline, {flaw}"));
+        }
+    }
     let given = |metric| Some(tolerances.iter().rfind(|given| given.metric == metric)?.room);
     let default_of = |metric| DEFAULTS.iter().find(|(default, ..)| *default == metric);
     let is_measured =
@@ -122,9 +119,11 @@ pub fn gate(baseline: &Report, report: &Report, tolerances: &[Tolerance]) -> Gat
             let measure = Measure { metric, per: None };
             let rule = match reference(measure, row) {
                 Ok(value) if metric.more_is_better() => {
-                    Rule::AtLeast(measure, value - (value * share).max(least))
+                    Rule::Bounded(measure, Bound::Lower, value - (value * share).max(least))
                 }
-                Ok(value) => Rule::AtMost(measure, value + (value * share).max(least)),
+                Ok(value) => {
+                    Rule::Bounded(measure, Bound::Upper, value + (value * share).max(least))
+                }
                 // Some rows never have some measures, such as a rate without tokens.
                 Err(reason) if is_excused(measure, asked.is_some(), row) => {
                     if asked.is_some() || is_missed(measure) && phase.is_none() {
@@ -152,18 +151,17 @@ pub fn gate(baseline: &Report, report: &Report, tolerances: &[Tolerance]) -> Gat
         }
     }
     if gate.limits.is_empty() {
-        gate.limits
-            .push(broken("baseline", "nothing is left to compare; turn fewer keys off".to_owned()));
+        gate.refuse("baseline", "nothing is left to compare; turn fewer keys off");
     }
     if report.ended_on_request && !baseline.ended_on_request {
         let reason = "the command was ended early, and the baseline's was not; record it again";
-        gate.limits.push(broken("ended_on_request", reason.to_owned()));
+        gate.refuse("ended_on_request", reason);
     }
     if let Some(measure) = Measure::of_work(baseline)
         && let Some((share, least)) = given(Some(measure.metric)).unwrap_or(Some((0.0, 0.0)))
         && let Ok(amount) = measure.of(&baseline.total.row)
     {
-        let rule = Rule::AtLeast(measure, amount - (amount * share).max(least));
+        let rule = Rule::Bounded(measure, Bound::Lower, amount - (amount * share).max(least));
         gate.limits.push(Limit { phase: None, rule });
     }
     gate

@@ -8,7 +8,7 @@ use faultscope_text::{
 use toml::{Table, Value};
 
 use super::{Gate, Limit, Measure, Per, RequestMeasure, Rule, origin};
-use crate::measure::{Metric, Pattern, Unit};
+use crate::measure::{Bound, Metric, Pattern, Unit};
 
 const TABLES: [&str; 4] = ["total", "phase", "requests", "system"];
 
@@ -29,16 +29,15 @@ pub fn parse(text: &str) -> Result<Gate> {
                         Value::Table(limits) => gate.add(Some(phase), &limits)?,
                         _ => gate.refuse(
                             format!("phase.{phase}"),
-                            "unknown key; a phase's limits go under [phase.NAME]".to_owned(),
+                            "unknown key; a phase's limits go under [phase.NAME]",
                         ),
                     }
                 }
             }
             ("requests", Value::Table(limits)) => gate.add_for_requests(&limits)?,
             ("system", Value::Table(facts)) => {
-                for (key, value) in
-                    facts.into_iter().map(|(key, value)| (key.to_lowercase(), value))
-                {
+                for (key, value) in facts {
+                    let key = key.to_lowercase();
                     match origin::KEYS.contains(&key.as_str()) {
                         true => gate.origin.push((key, text_of(&value))),
                         false => gate.refuse(
@@ -82,10 +81,8 @@ impl Gate {
                     let limit = amount(&text_of(value), measure.unit());
                     let limit =
                         limit.map_err(|error| anyhow::anyhow!("[requests] {key}: {error}"))?;
-                    self.limits.push(Limit {
-                        phase: Some("requests".to_owned()),
-                        rule: Rule::OfRequests(measure, limit),
-                    });
+                    let rule = Rule::OfRequests(measure, limit);
+                    self.limits.push(Limit { phase: Some("requests".to_owned()), rule });
                 }
                 Err(reason) => self.refuse(format!("requests.{key}"), reason),
             }
@@ -93,8 +90,9 @@ impl Gate {
         Ok(())
     }
 
-    fn refuse(&mut self, key: String, reason: String) {
-        self.limits.push(Limit { phase: None, rule: Rule::Broken { key, reason } });
+    pub(super) fn refuse(&mut self, key: impl Into<String>, reason: impl Into<String>) {
+        let rule = Rule::Broken { key: key.into(), reason: reason.into() };
+        self.limits.push(Limit { phase: None, rule });
     }
 }
 
@@ -119,13 +117,8 @@ fn rule(name: &str, value: &Value) -> Result<Rule, String> {
                 format!("expected one of {}", Pattern::ALL.map(Pattern::name).join(", "))
             })
         };
-        return value
-            .as_array()
-            .map_or(std::slice::from_ref(value), Vec::as_slice)
-            .iter()
-            .map(named)
-            .collect::<Result<_, _>>()
-            .map(Rule::Pattern);
+        let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+        return values.iter().map(named).collect::<Result<_, _>>().map(Rule::Pattern);
     }
     let (is_least, rest) = name.strip_prefix("min.").map_or((false, name), |rest| (true, rest));
     let per = [Per::Token, Per::Step]
@@ -142,9 +135,9 @@ fn rule(name: &str, value: &Value) -> Result<Rule, String> {
     if metric.more_is_better() && !is_least {
         return broken(format!("an upper limit on this would pass a regression; write min.{bare}"));
     }
-    let (measure, limit) =
-        (Measure { metric, per: per.map(|(per, _)| per) }, amount(&text_of(value), metric.unit())?);
-    Ok(if is_least { Rule::AtLeast(measure, limit) } else { Rule::AtMost(measure, limit) })
+    let measure = Measure { metric, per: per.map(|(per, _)| per) };
+    let side = if is_least { Bound::Lower } else { Bound::Upper };
+    Ok(Rule::Bounded(measure, side, amount(&text_of(value), metric.unit())?))
 }
 
 /// A bare number is in the key's own unit.

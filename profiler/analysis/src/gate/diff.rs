@@ -1,6 +1,6 @@
 //! Two runs side by side. Serialised, it is the JSON of `diff`.
 
-use std::collections::HashMap;
+use std::{cmp::Reverse, collections::HashMap};
 
 use serde::Serialize;
 
@@ -75,9 +75,8 @@ impl Diff {
         let mut tensors = Vec::from_iter(
             tensors.filter(|tensor| tensor.measures.iter().any(|measure| measure.a != measure.b)),
         );
-        [&mut phases, &mut tensors]
-            .into_iter()
-            .for_each(|list| list.sort_by_key(|compared| std::cmp::Reverse(compared.size)));
+        phases.sort_by_key(|compared| Reverse(compared.size));
+        tensors.sort_by_key(|compared| Reverse(compared.size));
         let mut warnings = origin::warnings("A", &origin::of(runs[0]), runs[1]);
         for (label, run) in ["A", "B"].into_iter().zip(runs) {
             let flagged = run.rows().filter(|(_, row)| !row.energy.energy_flags.is_empty());

@@ -50,42 +50,33 @@ impl Gate {
 
 impl Limit {
     fn check(&self, report: &Report) -> Check {
-        let (key, outcome) = match &self.rule {
-            Rule::Broken { key, reason } => (key.clone(), Err(reason.clone())),
-            &Rule::AtMost(measure, limit) => (
-                measure.name(),
-                self.row(report).and_then(|row| compare(row, measure, limit, Bound::Upper)),
-            ),
-            &Rule::AtLeast(measure, limit) => (
-                format!("min.{}", measure.name()),
-                self.row(report).and_then(|row| compare(row, measure, limit, Bound::Lower)),
-            ),
+        let row = self.row(report);
+        let (key, outcome, value, limit) = match &self.rule {
+            Rule::Broken { key, reason } => (key.clone(), Err(reason.clone()), None, None),
+            &Rule::Bounded(measure, side, limit) => {
+                let prefix = if side == Bound::Lower { "min." } else { "" };
+                let value = row.as_ref().ok().and_then(|row| measure.of(row).ok());
+                let outcome = row.and_then(|row| compare(row, measure, limit, side));
+                (format!("{prefix}{}", measure.name()), outcome, value, Some(limit))
+            }
             &Rule::OfRequests(measure, limit) => {
-                let judged = measure.of(report).and_then(|value| {
+                let value = measure.of(report);
+                let outcome = value.clone().and_then(|value| {
                     let [shown, allowed] = [value, limit].map(|figure| measure.unit().show(figure));
-                    if value > limit {
-                        Err(format!("{shown} is over the limit of {allowed}"))
-                    } else {
-                        Ok(format!("{shown} ≤ {allowed}"))
+                    match value > limit {
+                        true => Err(format!("{shown} is over the limit of {allowed}")),
+                        false => Ok(format!("{shown} ≤ {allowed}")),
                     }
                 });
-                (measure.name(), judged)
+                (measure.name(), outcome, value.ok(), Some(limit))
             }
-            Rule::Pattern(allowed) => (
-                Metric::Pattern.key().to_owned(),
-                self.row(report).and_then(|row| pattern(row, allowed)),
-            ),
-        };
-        let (value, limit) = match self.rule {
-            Rule::AtMost(measure, limit) | Rule::AtLeast(measure, limit) => {
-                (self.row(report).and_then(|row| measure.of(row)).ok(), Some(limit))
+            Rule::Pattern(allowed) => {
+                let outcome = row.and_then(|row| pattern(row, allowed));
+                (Metric::Pattern.key().to_owned(), outcome, None, None)
             }
-            Rule::OfRequests(measure, limit) => (measure.of(report).ok(), Some(limit)),
-            _ => (None, None),
         };
-        let phase = self.phase.clone().unwrap_or("total".to_owned());
         Check {
-            phase,
+            phase: self.phase.clone().unwrap_or("total".to_owned()),
             key,
             passed: outcome.is_ok(),
             detail: outcome.unwrap_or_else(|reason| reason),

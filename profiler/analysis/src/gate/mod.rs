@@ -32,8 +32,8 @@ pub struct Limit {
 }
 
 pub enum Rule {
-    AtMost(Measure, f64),
-    AtLeast(Measure, f64),
+    /// An upper or a lower limit.
+    Bounded(Measure, Bound, f64),
     Pattern(Vec<Pattern>),
     OfRequests(RequestMeasure, f64),
     /// A limit that cannot be checked, and why.
@@ -119,29 +119,18 @@ impl Measure {
 /// Why a trace's counts cannot be relied on, by JSON key.
 pub fn defects(report: &Report) -> [(&'static str, Option<String>); 4] {
     let causes = Vec::from_iter(report.lost_events_by_cause.keys().map(String::as_str)).join(", ");
+    let unused = report.used_no_model().then_some("no use of a model was seen; check --model");
+    let cut = (!report.complete).then_some("the trace is incomplete: it is cut or damaged");
+    let lost = (report.lost_events > 0).then(|| {
+        format!("{} lost ({causes}), so the counts are too low", count(report.lost_events, "event"))
+    });
+    let failed = report.failure().map(|code| {
+        format!("the command failed with status {code}, so it did not do all its work")
+    });
     [
-        (
-            "files",
-            report.used_no_model().then(|| "no use of a model was seen; check --model".to_owned()),
-        ),
-        (
-            "complete",
-            (!report.complete).then(|| "the trace is incomplete: it is cut or damaged".to_owned()),
-        ),
-        (
-            "lost_events",
-            (report.lost_events > 0).then(|| {
-                format!(
-                    "{} lost ({causes}), so the counts are too low",
-                    count(report.lost_events, "event")
-                )
-            }),
-        ),
-        (
-            "exit_code",
-            report.failure().map(|code| {
-                format!("the command failed with status {code}, so it did not do all its work")
-            }),
-        ),
+        ("files", unused.map(str::to_owned)),
+        ("complete", cut.map(str::to_owned)),
+        ("lost_events", lost),
+        ("exit_code", failed),
     ]
 }

@@ -9,7 +9,7 @@ fn run(mebibytes: u64) -> TraceBuilder {
     let mut run = TraceBuilder::with_file(64 * MIB);
     run.map().phase("decode");
     for _ in 0..4 {
-        let start = run.push(Fact::Step { tokens: Some(1) }).insert(0..mebibytes * MIB).now_ns;
+        let start = run.step(1).insert(0..mebibytes * MIB).now_ns;
         run.major_fault(start..start + 2_000_000, 0).evict(0..mebibytes * MIB);
     }
     run
@@ -19,14 +19,15 @@ fn ended(mut run: TraceBuilder, exit_code: i32) -> Report {
     run.push(Fact::End(Outcome { exit_code: Some(exit_code), ..Outcome::default() })).report()
 }
 
+fn finished(mebibytes: u64) -> Report {
+    ended(run(mebibytes), 0)
+}
+
 fn failures(budget: &str, report: &Report) -> Vec<String> {
     let verdict = budget::parse(&input::decode(budget.as_bytes()).unwrap()).unwrap().judge(report);
+    let failed = verdict.checks.iter().filter(|check| !check.passed);
     let failed = Vec::from_iter(
-        verdict
-            .checks
-            .iter()
-            .filter(|check| !check.passed)
-            .map(|check| format!("{} {}: {}", check.phase, check.key, check.detail)),
+        failed.map(|check| format!("{} {}: {}", check.phase, check.key, check.detail)),
     );
     assert_eq!(verdict.passed, failed.is_empty());
     failed
@@ -47,9 +48,9 @@ fn a_budget_reads_the_same_however_it_was_saved() {
         clean.replace(".5", ",5").replace('\n', ";\n"),
         clean.replace('"', ""),
     ] {
-        assert_eq!(failures(&saved, &ended(run(10), 0)), [""; 0], "{saved}");
+        assert_eq!(failures(&saved, &finished(10)), [""; 0], "{saved}");
         assert!(
-            failures(&saved, &ended(run(12), 0))[0]
+            failures(&saved, &finished(12))[0]
                 .ends_with("per_token.reloaded_bytes: 9 MiB is over the limit of 7.5 MiB"),
             "{saved}"
         );
@@ -68,7 +69,7 @@ fn a_budget_reads_the_same_however_it_was_saved() {
 
 #[test]
 fn a_gate_never_passes_by_accident() {
-    let sound = ended(run(10), 0);
+    let sound = finished(10);
     for (budget, reason) in [
         ("[total]\nmajor_fault = 9", "unknown key; did you mean `major_faults`?"),
         ("[totals]\nmajor_faults = 9", "did you mean `total`?"),
@@ -99,9 +100,9 @@ fn a_gate_never_passes_by_accident() {
 
 #[test]
 fn a_baseline_allows_its_tolerance_and_warns_of_another_kernel() {
-    let (before, mut after) = (ended(run(20), 0), ended(run(24), 0));
+    let (before, mut after) = (finished(20), finished(24));
     let passes = |tolerances: &[&str], after: &Report| passes(&before, after, tolerances);
-    assert!(passes(&[], &ended(run(21), 0)) && !passes(&[], &after));
+    assert!(passes(&[], &finished(21)) && !passes(&[], &after));
     assert!(
         passes(&["25%"], &after) && passes(&["loaded_bytes=off", "reloaded_bytes=12MiB"], &after)
     );
@@ -115,7 +116,7 @@ fn a_baseline_allows_its_tolerance_and_warns_of_another_kernel() {
 
 #[test]
 fn a_baseline_without_a_gpu_warns_of_it_only_if_the_run_has_one() {
-    let (before, mut after) = (ended(run(20), 0), ended(run(20), 0));
+    let (before, mut after) = (finished(20), finished(20));
     let warns = |after: &Report| {
         baseline::gate(&before, after, &[]).warnings.concat().contains("memory.device_bytes")
     };
@@ -126,17 +127,17 @@ fn a_baseline_without_a_gpu_warns_of_it_only_if_the_run_has_one() {
 
 #[test]
 fn a_first_budget_leaves_room_for_the_spread_and_no_more() {
-    let budget = first_budget::write(&[ended(run(10), 0), ended(run(12), 0)], None).unwrap();
-    assert_eq!(failures(&budget, &ended(run(16), 0)), [""; 0]);
-    let over = failures(&budget, &ended(run(17), 0));
+    let budget = first_budget::write(&[finished(10), finished(12)], None).unwrap();
+    assert_eq!(failures(&budget, &finished(16)), [""; 0]);
+    let over = failures(&budget, &finished(17));
     assert!(over.iter().any(|failure| failure.starts_with("decode loaded_bytes")), "{over:?}");
 }
 
 #[test]
 fn a_run_that_did_less_work_fails() {
-    let whole = ended(run(10), 0);
-    let budget = first_budget::write(&[ended(run(10), 0)], None).unwrap();
-    let mut short = ended(run(10), 0);
+    let whole = finished(10);
+    let budget = first_budget::write(&[finished(10)], None).unwrap();
+    let mut short = finished(10);
     short.total.row.tokens = Some(3);
     assert_eq!(failures(&budget, &short), ["total min.tokens: 3 is under the least of 4"]);
 
@@ -148,17 +149,17 @@ fn a_run_that_did_less_work_fails() {
 
 #[test]
 fn a_wider_tolerance_is_never_stricter() {
-    let (before, mut after) = (ended(run(10), 0), ended(run(10), 0));
+    let (before, mut after) = (finished(10), finished(10));
     after.total.row.measures.counts.major_faults = Some(6);
     assert!(passes(&before, &after, &["20%"]));
 }
 
 #[test]
 fn a_warm_run_against_a_cold_budget_is_warned_of() {
-    let mut cold = ended(run(10), 0);
+    let mut cold = finished(10);
     cold.cold = Some(true);
     let gate = budget::parse(&first_budget::write(&[cold], None).unwrap()).unwrap();
-    let verdict = gate.judge(&ended(run(10), 0));
+    let verdict = gate.judge(&finished(10));
     assert!(verdict.warnings[0].contains("cold = true and this trace false"));
     let json = serde_json::to_string(&verdict).unwrap();
     assert!(json.contains(r#""value":4,"limit":12"#), "{json}");
@@ -166,7 +167,7 @@ fn a_warm_run_against_a_cold_budget_is_warned_of() {
 
 #[test]
 fn a_diff_names_a_failed_run_and_what_it_lacks() {
-    let diff = diff::Diff::of([&ended(run(10), 0), &ended(TraceBuilder::with_file(MIB), 1)], None);
+    let diff = diff::Diff::of([&finished(10), &ended(TraceBuilder::with_file(MIB), 1)], None);
     assert_eq!(diff.warnings, ["in B, the command failed with status 1"]);
     let tokens = diff.total.measures.iter().find(|change| change.metric == Metric::Tokens).unwrap();
     assert!(tokens.unmeasured.0["b"].contains("no token count"));
@@ -186,7 +187,7 @@ fn nothing_that_may_be_a_limit_is_dropped_as_a_title() {
     ] {
         assert!(under(first).err().unwrap().to_string().starts_with("line 1, "), "{first}");
     }
-    let titled = under("Nightly limits, 2nd try").unwrap().judge(&ended(run(1), 0));
+    let titled = under("Nightly limits, 2nd try").unwrap().judge(&finished(1));
     assert!(
         titled.warnings[0].starts_with("the budget's line 1, `Nightly"),
         "{:?}",

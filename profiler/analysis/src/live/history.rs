@@ -38,14 +38,13 @@ pub struct History {
 
 impl History {
     pub fn add(&mut self, time_ns: u64, totals: &Totals) {
-        let kernel_major_faults = totals.kernel_counts.map_or(0, |counts| counts.major_faults);
         let tick = Tick {
             time_ns,
             counters: totals.sum(),
             metered_ns: totals.metered_ns,
             steps: totals.steps,
             swap_faults: totals.swap_faults,
-            kernel_major_faults,
+            kernel_major_faults: totals.kernel_counts.map_or(0, |counts| counts.major_faults),
         };
         if let Some(last) = self.ticks.back() {
             self.has_worked_since_eviction &=

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Bound, Metric, Report, Unmeasured};
+use super::{Metric, Report, Unmeasured};
 
 const NEGLIGIBLE_DIVISOR: u64 = 20;
 const ONLY_FLOOR: &str = "the working set is a lower bound, so the rest may have been used too";
@@ -40,18 +40,15 @@ impl MemoryBreakdown {
         if report.files.is_empty() {
             return Err("no model file was found");
         }
-        let heaps = report
-            .phases
-            .iter()
-            .filter_map(|phase| Some((phase.row.memory?.anonymous_bytes, &phase.name)));
+        let heaps =
+            report.phases.iter().filter_map(|phase| Some((phase.row.heap_bytes()?, &phase.name)));
         // A phase inherits the previous one's heap, so the earliest with the peak is its cause.
         let (peak_heap_bytes, peak_phase) =
             heaps.rev().max_by_key(|(bytes, _)| *bytes).ok_or("memory was not read")?;
         let (phase, row) = report.main_row();
         let figure = |metric: Metric| metric.of(row).map(|bytes| bytes as u64);
         let used = figure(Metric::WorkingSet).map(|bytes| bytes.min(row.mapped_bytes));
-        let is_floor =
-            row.measures.working_set_method.is_some_and(|method| method.bound == Bound::Lower);
+        let is_floor = row.measures.is_lower_bound();
         let idle = used.and_then(|used| match row.mapped_bytes - used {
             rest if is_floor && rest > row.mapped_bytes / NEGLIGIBLE_DIVISOR => Err(ONLY_FLOOR),
             rest => Ok(rest),

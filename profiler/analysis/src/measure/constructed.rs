@@ -99,6 +99,10 @@ impl TraceBuilder {
         self.push(Fact::Phase { name: name.into(), source: PhaseSource::Markers, tokens: None })
     }
 
+    pub fn step(&mut self, tokens: u64) -> &mut Self {
+        self.push(Fact::Step { tokens: Some(tokens) })
+    }
+
     pub fn insert(&mut self, bytes: Range<u64>) -> &mut Self {
         self.push(EventKind::Inserted(Extent::new(0, bytes)))
     }
@@ -109,17 +113,9 @@ impl TraceBuilder {
 
     pub fn major_fault(&mut self, time: Range<u64>, offset: u64) -> &mut Self {
         let (latency_ns, place) = (Some(time.end - time.start), Some(Place { file: 0, offset }));
-        self.at(
-            time.end,
-            EventKind::Fault(Fault {
-                tid: 1,
-                latency_ns,
-                major: true,
-                blocked: true,
-                place,
-                ..Fault::default()
-            }),
-        )
+        let fault =
+            Fault { tid: 1, latency_ns, major: true, blocked: true, place, ..Fault::default() };
+        self.at(time.end, EventKind::Fault(fault))
     }
 
     pub fn wait(&mut self, kind: WaitKind, duration_ns: u64, bytes: Range<u64>) -> &mut Self {

@@ -59,10 +59,8 @@ impl Copying {
     pub fn of(outline: &Outline, books: &Books) -> Self {
         let models = 0..outline.models.len();
         if !outline.follows_copies {
-            return Self {
-                files: models.map(|_| Err(NOT_FOLLOWED.to_owned())).collect(),
-                ..Self::default()
-            };
+            let files = vec![Err(NOT_FOLLOWED.to_owned()); models.len()];
+            return Self { files, inferred_heap_bytes: 0 };
         }
         let missing = Vec::from_iter(models.clone().map(|model| missing(outline, books, model)));
         let missing_bytes: u64 = missing.iter().map(|part| part.bytes).sum();

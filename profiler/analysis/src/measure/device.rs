@@ -36,9 +36,8 @@ impl Report {
 
     pub(super) fn unawaited_steps(&self) -> impl Iterator<Item = String> {
         self.working_phases().filter_map(|phase| {
-            let steps =
-                phase.spans.iter().flat_map(|span| &span.steps).filter(|step| step.unawaited);
-            let unawaited: u64 = steps.map(|step| step.merged_steps.unwrap_or(1)).sum();
+            let steps = phase.steps().filter(|step| step.unawaited);
+            let unawaited: u64 = steps.map(|step| step.count()).sum();
             (unawaited > 0).then(|| {
                 format!(
                     "the engine did not wait for the device after {} of {}, so that work may have \

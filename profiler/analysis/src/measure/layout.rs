@@ -39,11 +39,8 @@ impl Layout {
             let start = tensor
                 .offset
                 .clamp(self.regions.last().map_or(0, |last| last.bytes.end), self.size);
-            let dtype = self
-                .dtypes
-                .get(&*tensor.dtype)
-                .cloned()
-                .unwrap_or_else(|| tensor.dtype.as_str().into());
+            let known = self.dtypes.get(&*tensor.dtype).cloned();
+            let dtype = known.unwrap_or_else(|| tensor.dtype.as_str().into());
             self.dtypes.insert(dtype.clone());
             self.regions.push(Region {
                 bytes: start..tensor.offset.saturating_add(tensor.size).clamp(start, self.size),

@@ -142,16 +142,8 @@ impl Outline {
                     self.models[index].layout.add(tensors);
                 }
             }
-            Fact::Unsized { file } => {
-                if let Some(index) = self.model_index(file) {
-                    self.models[index].is_sized = false;
-                }
-            }
-            Fact::ReadaheadOff { file } => {
-                if let Some(index) = self.model_index(file) {
-                    self.models[index].readahead_off = true;
-                }
-            }
+            Fact::Unsized { file } => self.update(file, |model| model.is_sized = false),
+            Fact::ReadaheadOff { file } => self.update(file, |model| model.readahead_off = true),
             Fact::FollowsCopies => self.follows_copies = true,
             Fact::CallsUnseen => self.has_unseen_calls = true,
             Fact::Library { engine } => drop(self.libraries.insert(engine)),
@@ -167,11 +159,7 @@ impl Outline {
             Fact::NotDropped { reason } => self.not_dropped = Some(reason),
             Fact::Stack { id, frames } => drop(self.stacks.insert(id, frames)),
             Fact::LockRefused(lock) => self.refused_locks.push(lock),
-            Fact::Mapped(extent) => {
-                if let Some(index) = self.model_index(extent.file) {
-                    self.models[index].was_mapped = true;
-                }
-            }
+            Fact::Mapped(extent) => self.update(extent.file, |model| model.was_mapped = true),
             Fact::Phase { name, source, tokens } => {
                 self.phase_source = Some(self.phase_source.map_or(source, |best| best.min(source)));
                 self.timeline.begin_span(time_ns, name, tokens);
@@ -273,6 +261,12 @@ impl Outline {
             ));
         }
         Ok(())
+    }
+
+    fn update(&mut self, id: FileId, change: fn(&mut Model)) {
+        if let Some(index) = self.model_index(id) {
+            change(&mut self.models[index]);
+        }
     }
 
     fn excess(&self) -> Option<(usize, &'static str)> {

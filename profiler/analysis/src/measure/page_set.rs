@@ -35,26 +35,24 @@ impl PageSet {
 
     /// The set, and every page that lies less than `reach` bytes from one of its pages.
     pub fn widened(&self, reach: u64) -> Self {
-        let (mut wider, mut runs) = (Self::new(self.page_size), self.pages.iter());
         let reach = reach.saturating_sub(self.page_size);
-        while let Some(run) = runs.next_range() {
-            let [start, last] =
-                [run.start(), run.end()].map(|&page| u64::from(page) * self.page_size);
-            wider.insert(&(start.saturating_sub(reach)..last + self.page_size + reach));
-        }
-        wider
+        self.map_runs(|first, last| first.saturating_sub(reach)..last + self.page_size + reach)
     }
 
     /// The huge pages that hold a page of the set. No folio is larger, and no fault maps more.
     pub fn in_huge_pages(&self) -> Self {
-        let (mut huge, mut runs) = (Self::new(self.page_size), self.pages.iter());
         let size = self.page_size * (self.page_size / 8);
+        self.map_runs(|first, last| first / size * size..last / size * size + size)
+    }
+
+    /// Replaces each run of pages with `bytes_of` the offsets of its first and last page.
+    fn map_runs(&self, bytes_of: impl Fn(u64, u64) -> Range<u64>) -> Self {
+        let (mut mapped, mut runs) = (Self::new(self.page_size), self.pages.iter());
+        let offset = |&page: &u32| u64::from(page) * self.page_size;
         while let Some(run) = runs.next_range() {
-            let [start, last] = [run.start(), run.end()]
-                .map(|&page| u64::from(page) * self.page_size / size * size);
-            huge.insert(&(start..last + size));
+            mapped.insert(&bytes_of(offset(run.start()), offset(run.end())));
         }
-        huge
+        mapped
     }
 
     pub fn within(&self, other: &Self) -> Self {

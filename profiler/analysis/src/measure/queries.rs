@@ -3,7 +3,7 @@
 use faultscope_engines::name;
 use faultscope_phases::PhaseRole;
 
-use super::{File, Phase, Report, Row, TensorRow, Weight};
+use super::{Access, Bound, File, Measures, Phase, Report, Row, Step, TensorRow, Weight};
 
 impl Report {
     pub fn phase(&self, name: &str) -> Option<&Phase> {
@@ -12,6 +12,10 @@ impl Report {
 
     pub fn working_phases(&self) -> impl DoubleEndedIterator<Item = &Phase> {
         self.phases.iter().filter(|phase| phase.role == PhaseRole::Working)
+    }
+
+    pub fn has_work(&self) -> bool {
+        self.working_phases().next().is_some()
     }
 
     /// Each phase's name and row, then the total's.
@@ -52,6 +56,11 @@ impl Report {
         self.files.iter().try_fold(0, add).filter(|&bytes| bytes > 0)
     }
 
+    /// The bytes of the models that are known to have been copied to the heap.
+    pub fn copied_bytes(&self) -> u64 {
+        self.files.iter().filter_map(|file| file.copied_bytes).fold(0, u64::saturating_add)
+    }
+
     /// The phase that repeats its work: `decode`, or else the one with the most steps.
     pub fn steady_phase(&self) -> Option<&Phase> {
         let stepping = self.phases.iter().filter(|phase| phase.row.steps > 0);
@@ -64,6 +73,42 @@ impl Report {
         let busiest = || self.working_phases().max_by_key(|phase| phase.row.weights_in_use);
         let phase = self.steady_phase().or_else(busiest);
         phase.map_or(("total", &self.total.row), |phase| (&phase.name, &phase.row))
+    }
+}
+
+impl File {
+    pub fn is_read(&self) -> bool {
+        matches!(self.access, Some(Access::Read | Access::Direct))
+    }
+}
+
+impl Phase {
+    pub fn steps(&self) -> impl Iterator<Item = &Step> + Clone {
+        self.spans.iter().flat_map(|span| &span.steps)
+    }
+}
+
+impl Step {
+    /// How many steps this row stands for.
+    pub fn count(&self) -> u64 {
+        self.merged_steps.unwrap_or(1)
+    }
+}
+
+impl Row {
+    pub fn heap_bytes(&self) -> Option<u64> {
+        self.memory.map(|memory| memory.anonymous_bytes)
+    }
+}
+
+impl Measures {
+    pub fn working_set(&self) -> Option<(u64, Bound)> {
+        Some((self.working_set_bytes?, self.working_set_method?.bound))
+    }
+
+    /// Whether the working set is only a lower bound.
+    pub fn is_lower_bound(&self) -> bool {
+        self.working_set_method.is_some_and(|method| method.bound == Bound::Lower)
     }
 }
 

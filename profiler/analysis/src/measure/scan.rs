@@ -94,11 +94,7 @@ impl RunFinder {
         if self.open.len() > OPEN_RUNS {
             ended.push(self.open.remove(0));
         }
-        ended
-            .into_iter()
-            .map(|run| (run.is_long(), run))
-            .map(|(is_long, run)| run.close(is_long))
-            .collect()
+        ended.into_iter().map(|run| run.close(OpenRun::is_long)).collect()
     }
 
     pub fn blocking_fault(&mut self, start_ns: u64, offset: u64) {
@@ -126,13 +122,13 @@ impl RunFinder {
         let is_scattered = self.is_scattered();
         let unused = Self { small_hole_bytes: self.small_hole_bytes, ..Self::default() };
         let Self { open, loaded, .. } = std::mem::replace(self, unused);
-        let closed = open.into_iter().map(|run| {
+        let may_have_direction = |run: &OpenRun| {
             // A small file or a short phase has no room for a long run.
             let is_long = run.is_long() || run.length as f64 >= MAJORITY * loaded as f64;
             let is_patchwork = is_scattered && run.is_of_short_pieces();
-            run.close(is_long && !is_patchwork)
-        });
-        closed.collect()
+            is_long && !is_patchwork
+        };
+        open.into_iter().map(|run| run.close(may_have_direction)).collect()
     }
 
     fn is_scattered(&self) -> bool {
@@ -170,9 +166,9 @@ impl OpenRun {
         self.length / self.pieces < self.long_bytes()
     }
 
-    fn close(self, may_have_direction: bool) -> ScanRun {
+    fn close(self, may_have_direction: impl Fn(&Self) -> bool) -> ScanRun {
         let grown = (self.appended + self.prepended) as f64;
-        let direction = match may_have_direction {
+        let direction = match may_have_direction(&self) {
             true if self.appended as f64 >= MAJORITY * grown => Direction::Forward,
             true if self.prepended as f64 >= MAJORITY * grown => Direction::Backward,
             _ => Direction::None,

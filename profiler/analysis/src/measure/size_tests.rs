@@ -27,7 +27,7 @@ fn run_of(actions: &[(u8, u64, u64)]) -> TraceBuilder {
             7 => run.push(Fact::Aged(Extent::new(0, bytes))),
             8 => run.push(Fact::Reclaimed),
             9 => run.push(Fact::Held { duration_ns: 300 * length }),
-            _ => run.push(Fact::Step { tokens: Some(length) }),
+            _ => run.step(length),
         };
     }
     run.boundary_sample(0, 0..0);
@@ -73,7 +73,7 @@ proptest! {
 fn the_oldest_steps_are_merged_and_the_newest_kept() {
     let mut run = TraceBuilder::with_file(MIB);
     run.phase("decode");
-    (0..10_000).for_each(|_| _ = run.push(Fact::Step { tokens: Some(1) }).push(Fact::StepEnd));
+    (0..10_000).for_each(|_| _ = run.step(1).push(Fact::StepEnd));
     let report = run.report_with(Listing { step_rows: 100, ..Listing::FULL });
     let steps = &report.phases[1].spans[0].steps;
     assert!(
@@ -91,11 +91,8 @@ fn of_very_many_tensors_the_idle_are_shed_and_no_phase() {
         let tensors = (0..100_000)
             .map(|index| tensor(&format!("t{index}"), index * PAGE..(index + 1) * PAGE));
         let mut run = TraceBuilder::with_tensors(100_000 * PAGE, tensors.collect());
-        run.phase("load")
-            .phase("warmup")
-            .phase("prefill")
-            .phase("decode")
-            .insert(page * PAGE..(page + 1) * PAGE);
+        run.phase("load").phase("warmup").phase("prefill").phase("decode");
+        run.insert(page * PAGE..(page + 1) * PAGE);
         run
     };
     let [report, other] = [99_999, 7].map(|page| run_loading(page).report());
@@ -132,10 +129,10 @@ fn merging_spans_changes_no_sum_of_a_phase() {
     run.map();
     for request in 0..requests {
         let start = request % 64 * MIB;
-        run.boundary_sample(0, 0..64 * MIB).phase("prefill").push(Fact::Step { tokens: Some(5) });
+        run.boundary_sample(0, 0..64 * MIB).phase("prefill").step(5);
         run.insert(start..start + MIB).boundary_sample(MIB, 0..64 * MIB).phase("decode");
         run.major_fault(run.now_ns - 300..run.now_ns + 700, start);
-        run.push(Fact::Step { tokens: Some(1) }).push(Fact::StepEnd);
+        run.step(1).push(Fact::StepEnd);
         let used = if request == requests / 2 { 9 * MIB } else { 2 * MIB };
         run.boundary_sample(used, 0..64 * MIB).phase("idle");
     }

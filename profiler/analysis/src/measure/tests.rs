@@ -136,7 +136,7 @@ fn weights_on_a_gpu_have_no_working_set() {
         .push(Fact::GpuLibrary)
         .map();
     run.phase("load").boundary_sample(64 * MIB, 0..64 * MIB);
-    run.phase("decode").push(Fact::Step { tokens: Some(1) }).boundary_sample(PAGE, 0..64 * MIB);
+    run.phase("decode").step(1).boundary_sample(PAGE, 0..64 * MIB);
     let report = run.report();
     assert_eq!(working_set(phase(&report, "load")).0, 64 * MIB);
     assert!(phase(&report, "decode").measures.unmeasured.0["working_set_bytes"].contains("GPU"));
@@ -146,8 +146,8 @@ fn weights_on_a_gpu_have_no_working_set() {
 fn token_counts_add_up_across_spans_and_steps() {
     let mut run = TraceBuilder::with_file(MIB);
     run.push(Fact::Phase { name: "a".into(), source: PhaseSource::Markers, tokens: Some(5) });
-    run.push(Fact::Step { tokens: Some(2) }).push(Fact::Step { tokens: None });
-    run.phase("b").phase("a").push(Fact::Step { tokens: Some(1) }).push(Fact::StepEnd);
+    run.step(2).push(Fact::Step { tokens: None });
+    run.phase("b").phase("a").step(1).push(Fact::StepEnd);
     let report = run.report();
     assert_eq!((phase(&report, "a").tokens, phase(&report, "a").steps), (Some(8), 3));
     assert_eq!(phase(&report, "b").tokens, None);

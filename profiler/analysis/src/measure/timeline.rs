@@ -3,6 +3,7 @@
 use std::{collections::HashMap, ops::Range};
 
 use faultscope_engines::name;
+use faultscope_phases::PhaseRole;
 use faultscope_trace::{CpuTime, KernelCounts, Memory, SystemMemory};
 
 /// The end time of a span or step that has not ended.
@@ -253,6 +254,10 @@ impl Timeline {
             step.time.end = time_ns.max(step.time.start);
         }
         time_ns.max(step.time.end)
+    }
+
+    pub fn role(&self, span: usize) -> PhaseRole {
+        PhaseRole::of(&self.spans[span].name)
     }
 
     /// The index of the span that holds `time_ns`.

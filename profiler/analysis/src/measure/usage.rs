@@ -35,7 +35,7 @@ impl<'a> Usage<'a> {
             let evidence = book.evidence.get(&model).unwrap_or(&no_events);
             let computes = !book.steps.is_empty();
             // An idle span that was only inferred afterwards shares the sample before it.
-            let is_idle = PhaseRole::of(&outline.timeline.spans[span].name) == PhaseRole::Idle;
+            let is_idle = outline.timeline.role(span) == PhaseRole::Idle;
             if let Some(reason) = book.evidence.get(&model).and_then(|e| e.unsampled.as_deref()) {
                 (unseen, is_sampled) = (Some(reason), false);
                 seen.push(evidence);

@@ -51,11 +51,9 @@ impl<'a> Data<'a> {
     }
 
     pub fn with_columns(self, columns: &'a [(String, String)]) -> Result<Self> {
-        let costs = ENERGY.iter().chain(&TIME).map(|(name, _)| name);
-        let known = Vec::from_iter(INPUT.iter().chain(&OUTPUT).chain(&REQUESTS).chain(costs));
         for (name, _) in columns {
             ensure!(
-                known.contains(&&plain(name).as_str()),
+                !names_like(name).is_empty(),
                 "--column {name}: expected input, output, requests, time_s, time_ms, energy_j, energy_kj or energy_wh"
             );
         }
@@ -85,28 +83,19 @@ impl<'a> Data<'a> {
             table.column(&names).with_context(|| format!("it has no column such as {example}"))?;
         let totals = table.numbers(column, Kind::Amount, self.decimal)?;
         let counts = |names: &[&str]| {
-            table
-                .column(names)
-                .map(|(column, _)| table.numbers(column, Kind::Count, self.decimal))
-                .transpose()
+            let column = table.column(names);
+            column.map(|(column, _)| table.numbers(column, Kind::Count, self.decimal)).transpose()
         };
-        let (inputs, outputs, requests) = (
-            counts(&INPUT)?.unwrap_or_default(),
-            counts(&OUTPUT)?.unwrap_or_default(),
-            counts(&REQUESTS)?,
-        );
+        let inputs = counts(&INPUT)?.unwrap_or_default();
+        let outputs = counts(&OUTPUT)?.unwrap_or_default();
+        let requests = counts(&REQUESTS)?.unwrap_or(vec![Some(1.0); totals.len()]);
         for (row, (line, _)) in table.rows.iter().enumerate() {
             let Some(total) = totals[row] else {
                 self.skipped += 1;
                 continue;
             };
-            let figures = (
-                inputs[row],
-                outputs[row],
-                requests.as_ref().map_or(Some(1.0), |requests| requests[row]),
-            );
             let (Some(input @ 0.0..1e9), Some(output @ 1.0..1e9), Some(requests @ 1.0..1e12)) =
-                figures
+                (inputs[row], outputs[row], requests[row])
             else {
                 bail!(
                     "line {line} lacks a length or a number of requests above 0; correct or remove it"
@@ -117,11 +106,8 @@ impl<'a> Data<'a> {
                 "line {line}: {} is not above 0; correct or remove it",
                 table.headings[column]
             );
-            self.samples.push(Measurement {
-                input,
-                output,
-                cost: total * units[unit].1 / requests / output,
-            });
+            let cost = total * units[unit].1 / requests / output;
+            self.samples.push(Measurement { input, output, cost });
         }
         Ok(())
     }

@@ -86,17 +86,13 @@ impl SweetSpot {
         let mut unmeasured = Unmeasured::default();
         let held_out =
             held_out_error(&samples).ok_or("too few points are left to fit when some are held out");
-        let unsure = model.errors.map(|errors| {
-            (0..6)
-                .filter(|&term| model.theta[term].abs() < SIGNIFICANT * errors[term])
-                .map(|term| format!("θ{term}"))
-                .collect::<Vec<_>>()
-        });
-        let warning = unsure.filter(|terms| !terms.is_empty()).map(|terms| {
-            format!(
-                "the data cannot tell {} from 0; measure longer lengths, or more repeats",
-                terms.join(", ")
-            )
+        let is_unsure = |&term: &usize| {
+            model.errors.is_some_and(|errors| model.theta[term].abs() < SIGNIFICANT * errors[term])
+        };
+        let unsure =
+            Vec::from_iter((0..6).filter(is_unsure).map(|term| format!("θ{term}"))).join(", ");
+        let warning = (!unsure.is_empty()).then(|| {
+            format!("the data cannot tell {unsure} from 0; measure longer lengths, or more repeats")
         });
         Ok(Self {
             schema_version: crate::measure::SCHEMA_VERSION,
@@ -124,11 +120,10 @@ impl SweetSpot {
 }
 
 fn best(model: &Model, input: f64, measured: &[f64]) -> Best {
-    let theta = model.theta;
+    let (theta, shortest, longest) = (model.theta, measured[0], measured[measured.len() - 1]);
     let fixed = theta[1] * input * input + theta[3] * input + theta[5];
     // The rounding error in a coefficient that is really 0.
-    let negligible =
-        1e-9 * model::cost(&theta, input, measured[0]).abs() / measured[measured.len() - 1];
+    let negligible = 1e-9 * model::cost(&theta, input, shortest).abs() / longest;
     let length = if theta[4]
         <= negligible.max(model.errors.map_or(0.0, |errors| SIGNIFICANT * errors[4]))
     {
@@ -144,8 +139,7 @@ fn best(model: &Model, input: f64, measured: &[f64]) -> Best {
         output_length: unmeasured.note("output_length", length),
         cost_per_token: unmeasured
             .note("cost_per_token", length.map(|output| model::cost(&theta, input, output))),
-        extrapolated: length
-            .is_ok_and(|output| output < measured[0] || output > measured[measured.len() - 1]),
+        extrapolated: length.is_ok_and(|output| output < shortest || output > longest),
         unmeasured,
     }
 }

@@ -60,7 +60,7 @@ pub fn render(report: &Report, trace: &mut Reader<impl BufRead + Seek>) -> Resul
     };
     // A phone shows only the first few columns.
     let mut columns = Vec::from_iter(&PHASE_COLUMNS);
-    columns[1..].sort_by_key(|column| !["\nstall", "re-read\nMiB"].contains(&column.heading));
+    columns[1..].sort_by_key(|(heading, _)| !["\nstall", "re-read\nMiB"].contains(heading));
     let mut files = sections::files_by_phase(report);
     files.rows.truncate(MAX_FILE_ROWS);
     let [phases, energy] =
@@ -107,7 +107,7 @@ fn empty_columns(report: &Report) -> impl Iterator<Item = String> {
 /// The steps to mark in the picture, as start, duration and label. If too many, the slowest.
 fn marked_steps(report: &Report) -> Vec<(u64, u64, String)> {
     let steps = report.phases.iter().flat_map(|phase| {
-        let own = (1u64..).zip(phase.spans.iter().flat_map(|span| &span.steps));
+        let own = (1u64..).zip(phase.steps());
         own.map(move |(number, step)| (phase, number, step))
     });
     // Merged steps have no single place in time.
@@ -176,9 +176,8 @@ fn data(report: &Report, detail: &Detail, fit: Option<fit::Fit>) -> Value {
 /// The steps of the steady phase. Many steps are shown as the means of neighbours.
 fn steps(report: &Report) -> Option<Value> {
     let phase = report.steady_phase()?;
-    let all = Vec::from_iter(phase.spans.iter().flat_map(|span| &span.steps));
-    let count =
-        |group: &[&Step]| group.iter().map(|step| step.merged_steps.unwrap_or(1)).sum::<u64>();
+    let all = Vec::from_iter(phase.steps());
+    let count = |group: &[&Step]| group.iter().map(|step| step.count()).sum::<u64>();
     let mean = |group: &[&Step], of: fn(&Step) -> Option<u64>| {
         Some(
             group.iter().map(|step| of(step).map(|figure| figure as f64)).sum::<Option<f64>>()?

@@ -77,13 +77,11 @@ impl Tracks<'_> {
     }
 
     fn phases(&mut self, report: &Report) -> io::Result<()> {
-        let mut spans = Vec::from_iter(
-            report
-                .phases
-                .iter()
-                .flat_map(|phase| phase.spans.iter().map(move |span| (phase, span))),
-        );
-        spans.retain(|(_, span)| span.merged_spans.is_none());
+        let spans = report
+            .phases
+            .iter()
+            .flat_map(|phase| phase.spans.iter().map(move |span| (phase, span)));
+        let mut spans = Vec::from_iter(spans.filter(|(_, span)| span.merged_spans.is_none()));
         spans.sort_by_key(|(_, span)| (span.start_ns, span.duration_ns));
         let during = |start_ns: u64, duration_ns| start_ns..start_ns.saturating_add(duration_ns);
         for (phase, span) in spans {
@@ -91,12 +89,7 @@ impl Tracks<'_> {
             let metrics = Metric::COMPARABLE.iter().filter(|_| span.start_ns == phase.start_ns);
             let figures =
                 metrics.filter_map(|metric| number(metric.key(), metric.of(&phase.row).ok()));
-            self.slice(
-                "phases",
-                &phase.name,
-                during(span.start_ns, span.duration_ns),
-                figures.collect(),
-            )?;
+            self.slice("phases", &phase.name, during(span.start_ns, span.duration_ns), figures)?;
             for step in &span.steps {
                 let figures = [
                     (Metric::Tokens, step.tokens),
@@ -106,12 +99,7 @@ impl Tracks<'_> {
                 let figures = figures
                     .into_iter()
                     .filter_map(|(metric, figure)| number(metric.key(), Some(figure? as f64)));
-                self.slice(
-                    "steps",
-                    &phase.name,
-                    during(step.start_ns, step.duration_ns),
-                    figures.collect(),
-                )?;
+                self.slice("steps", &phase.name, during(step.start_ns, step.duration_ns), figures)?;
             }
         }
         Ok(())
@@ -137,7 +125,7 @@ impl Tracks<'_> {
                 &format!("requests {}", lane + 1),
                 &format!("request {}", request.id),
                 time,
-                figures.collect(),
+                figures,
             )?;
         }
         Ok(())
@@ -162,16 +150,11 @@ impl Tracks<'_> {
         })?;
         follow("major faults", "faults", counts.major_faults, |moment| moment.major_faults as f64)?;
         let segments = report.power.iter().flat_map(|power| &power.curve.0);
-        segments.take_while(|segment| segment.time.start < total.duration_ns).try_for_each(
-            |segment| {
-                self.count(
-                    "power",
-                    "W",
-                    segment.time.start,
-                    segment.watts[0].midpoint(segment.watts[1]),
-                )
-            },
-        )
+        for segment in segments.take_while(|segment| segment.time.start < total.duration_ns) {
+            let watts = segment.watts[0].midpoint(segment.watts[1]);
+            self.count("power", "W", segment.time.start, watts)?;
+        }
+        Ok(())
     }
 
     fn stall(&mut self, event: &Event, files: &HashMap<FileId, ModelFile>) -> io::Result<()> {
@@ -187,12 +170,8 @@ impl Tracks<'_> {
                     WaitKind::Read => "read",
                     WaitKind::DirectRead => "direct read",
                 };
-                (
-                    wait.tid,
-                    name,
-                    Some(wait.duration_ns),
-                    Some(Place { file: wait.extent.file, offset: wait.extent.offset }),
-                )
+                let place = Place { file: wait.extent.file, offset: wait.extent.offset };
+                (wait.tid, name, Some(wait.duration_ns), Some(place))
             }
             _ => return Ok(()),
         };
@@ -208,7 +187,7 @@ impl Tracks<'_> {
         });
         let details = tensor.into_iter().chain(number("offset", Some(place.offset as f64)));
         let time = event.time_ns.saturating_sub(duration_ns)..event.time_ns;
-        self.slice(&format!("stalls of thread {tid}"), name, time, details.collect())
+        self.slice(&format!("stalls of thread {tid}"), name, time, details)
     }
 
     fn slice(
@@ -216,19 +195,12 @@ impl Tracks<'_> {
         track: &str,
         name: &str,
         time: Range<u64>,
-        annotations: Vec<Annotation>,
+        annotations: impl Iterator<Item = Annotation>,
     ) -> io::Result<()> {
         let track = self.track(track, None)?;
-        self.event(
-            time.start,
-            TrackEvent {
-                kind: SLICE_BEGIN,
-                track,
-                name: Some(printable(name)),
-                annotations,
-                value: None,
-            },
-        )?;
+        let (name, annotations) = (Some(printable(name)), annotations.collect());
+        let begin = TrackEvent { kind: SLICE_BEGIN, track, name, annotations, value: None };
+        self.event(time.start, begin)?;
         self.event(time.end, TrackEvent { kind: SLICE_END, track, ..TrackEvent::default() })
     }
 

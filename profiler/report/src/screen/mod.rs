@@ -88,11 +88,8 @@ impl Screen {
     /// Moves the selection this many rows down the list of processes.
     pub fn choose(&mut self, rows: isize) {
         let last = self.frame.processes.len().saturating_sub(1);
-        self.chosen = self
-            .frame
-            .processes
-            .get(self.chosen_index().saturating_add_signed(rows).min(last))
-            .map(|process| process.pid);
+        let index = self.chosen_index().saturating_add_signed(rows).min(last);
+        self.chosen = self.frame.processes.get(index).map(|process| process.pid);
     }
 
     pub fn next_model(&mut self) {
@@ -112,35 +109,24 @@ impl Screen {
         ];
         let [title, processes, model, curves, requests, finding, keys] =
             Layout::vertical(heights).areas(canvas.area());
-        let (clock, paused) = (
-            self.frame.time.get(11..19).unwrap_or_default(),
-            if self.is_paused { "   paused" } else { "" },
-        );
-        canvas.render_widget(
-            Line::styled(
-                format!("faultscope top   {} UTC{paused}", printable(clock)),
-                Modifier::BOLD,
-            ),
-            title,
-        );
-        canvas.render_widget(
-            Line::styled(self.notice.as_deref().map_or(KEYS.to_owned(), printable), Modifier::DIM),
-            keys,
-        );
+        let clock = printable(self.frame.time.get(11..19).unwrap_or_default());
+        let paused = if self.is_paused { "   paused" } else { "" };
+        let heading = format!("faultscope top   {clock} UTC{paused}");
+        canvas.render_widget(Line::styled(heading, Modifier::BOLD), title);
+        let footer = self.notice.as_deref().map_or(KEYS.to_owned(), printable);
+        canvas.render_widget(Line::styled(footer, Modifier::DIM), keys);
+        let wrapped = |lines: Vec<Line<'static>>| Paragraph::new(lines).wrap(Wrap { trim: true });
         let warnings = self.frame.warnings.iter().map(|warning| Line::from(printable(warning)));
         let Some(process) = self.frame.processes.get(self.chosen_index()) else {
             let lines = Vec::from_iter([Line::from(NO_PROCESS)].into_iter().chain(warnings));
-            return canvas.render_widget(
-                Paragraph::new(lines).wrap(Wrap { trim: true }),
-                processes.union(finding),
-            );
+            return canvas.render_widget(wrapped(lines), processes.union(finding));
         };
         canvas.render_widget(Paragraph::new(self.process_lines()), processes);
         canvas.render_widget(Paragraph::new(self.model_lines(process, model.width.into())), model);
         self.draw_curves(process, canvas, curves);
         canvas.render_widget(Paragraph::new(request_lines(&process.requests)), requests);
         let lines = Vec::from_iter(self.finding_lines(process).into_iter().chain(warnings));
-        canvas.render_widget(Paragraph::new(lines).wrap(Wrap { trim: true }), finding);
+        canvas.render_widget(wrapped(lines), finding);
     }
 
     fn chosen_index(&self) -> usize {

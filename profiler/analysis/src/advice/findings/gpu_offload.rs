@@ -81,13 +81,10 @@ fn most_waiting(report: &Report) -> Option<(&Phase, u64)> {
 /// The open GPU, if the CPU used less than half of the weights.
 fn idle_mappings_device(report: &Report) -> Option<&String> {
     let device = report.gpu_device.as_ref().filter(|_| report.may_compute_on_gpu)?;
-    let on_cpu =
-        report.main_row().1.weights_in_use.filter(|_| report.working_phases().next().is_some());
-    let copied =
-        report.files.iter().filter_map(|file| file.copied_bytes).fold(0, u64::saturating_add);
+    let on_cpu = report.main_row().1.weights_in_use.filter(|_| report.has_work());
     // A cache of packed weights replaces its model, which then goes unused.
     let largest = report.file_sets().iter().filter_map(|set| set.size_bytes()).max()?;
-    (on_cpu.map_or(copied, |(bytes, _)| bytes) < largest / 2).then_some(device)
+    (on_cpu.map_or(report.copied_bytes(), |(bytes, _)| bytes) < largest / 2).then_some(device)
 }
 
 /// The cached bytes, if bypassing the page cache would save RAM. With most of the weights on the

@@ -21,11 +21,8 @@ const MIN_USED_DIVISOR: u64 = 100;
 pub fn verdict(report: &Report) -> Finding {
     let doubt = trace_doubt(report).map(|(doubt, advice)| (doubt, advice.to_owned()));
     if let Some((doubt, advice)) = doubt.or_else(|| use_doubt(report)) {
-        return Finding::new(
-            "inconclusive",
-            format!("Nothing wrong was found, but {doubt}."),
-            advice,
-        );
+        let message = format!("Nothing wrong was found, but {doubt}.");
+        return Finding::new("inconclusive", message, advice);
     }
     let total = &report.total.row;
     let used = report.main_row().1.weights_in_use.map(|(bytes, _)| bytes);
@@ -34,7 +31,7 @@ pub fn verdict(report: &Report) -> Finding {
         ("cached_bytes", "cached", total.cached_bytes),
         ("working_set_bytes", "in use", used),
         ("reloaded_bytes", "re-read", total.measures.counts.reloaded_bytes),
-        ("anonymous_bytes", "of heap", total.memory.map(|memory| memory.anonymous_bytes)),
+        ("anonymous_bytes", "of heap", total.heap_bytes()),
         ("swapped_bytes", "swapped", total.memory.map(|memory| memory.swapped_bytes)),
     ];
     let shown = Vec::from_iter(
@@ -118,7 +115,7 @@ fn did_no_work(report: &Report) -> bool {
     });
     let has_slept =
         total.duration_ns > LONG_NS && busy_ns.is_some_and(|ns| ns < total.duration_ns / 4);
-    report.working_phases().next().is_none() && (has_idled || has_slept || is_waiting(report))
+    !report.has_work() && (has_idled || has_slept || is_waiting(report))
 }
 
 /// Populating the weights, or reading a header, does not count as using them.
@@ -131,8 +128,8 @@ fn were_seen_in_use(report: &Report) -> bool {
     let is_scanned = |set: &FileSet| {
         set.sum(|file| Some(file.seen_in_use_bytes)) > Some(set.size_bytes().unwrap_or(0) / 4)
     };
-    match report.working_phases().next() {
-        Some(_) => report.working_phases().any(|phase| is_used(&phase.row)),
-        None => report.file_sets().iter().any(is_scanned),
+    match report.has_work() {
+        true => report.working_phases().any(|phase| is_used(&phase.row)),
+        false => report.file_sets().iter().any(is_scanned),
     }
 }

@@ -25,7 +25,7 @@ impl<'a> IdleWeights<'a> {
         // Part of the use is unknown, or is of a device's copy or of a packed file.
         let is_elsewhere = report.gpu_device.is_some()
             || !report.written_files.is_empty()
-            || report.files.iter().any(|file| file.device_bytes > Some(0));
+            || report.uploaded_bytes() > 0;
         if is_elsewhere || measures.working_set_method?.bound == Bound::Lower {
             return None;
         }
@@ -42,7 +42,7 @@ impl<'a> IdleWeights<'a> {
             .filter_map(|phase| phase.row.cached_bytes)
             .max()?
             .min(mapped_bytes);
-        let heap = |phase: &Phase| phase.row.memory.map(|memory| memory.anonymous_bytes);
+        let heap = |phase: &Phase| phase.row.heap_bytes();
         let before = report.phase(name::STARTUP).and_then(heap).unwrap_or(0);
         let heap_growth_bytes =
             report.working_phases().filter_map(heap).max()?.saturating_sub(before);

@@ -37,12 +37,10 @@ pub fn find(report: &Report) -> Option<Finding> {
     if let Some(bytes @ 1..) = memory.and_then(|memory| memory.device_bytes) {
         message += &format!(", beside {} for its GPU", Bytes(bytes));
     }
-    match (report.memory_limit_bytes, system) {
-        (Some(limit), _) => message += &format!("; its limit was {}", Bytes(limit)),
-        (None, Some(system)) => {
-            message += &format!("; {} was available", Bytes(system.available_bytes))
-        }
-        (None, None) => {}
+    if let Some(limit) = report.memory_limit_bytes {
+        message += &format!("; its limit was {}", Bytes(limit));
+    } else if let Some(system) = system {
+        message += &format!("; {} was available", Bytes(system.available_bytes));
     }
     let advice = shrink_heap(report);
     let finding = Finding::new("killed", message + ".", advice)

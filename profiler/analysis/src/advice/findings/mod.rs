@@ -32,7 +32,7 @@ pub use evicted::remedy as remedy_for_eviction;
 use faultscope_text::units::Bytes;
 use remedies::{Remedy, with_setting};
 
-use crate::measure::{Access, File, Finding, Report, Row, file_name};
+use crate::measure::{File, Finding, Report, Row, file_name};
 
 const MIB: u64 = 1 << 20;
 
@@ -108,8 +108,8 @@ fn shrink_heap(report: &Report) -> String {
     let heap = total
         .memory
         .map_or(0, |memory| memory.anonymous_bytes.saturating_add(memory.swapped_bytes));
-    let is_read = |file: &File| matches!(file.access, Some(Access::Read | Access::Direct));
-    let remedy = if report.files.iter().any(is_read) { Remedy::Map } else { Remedy::StopCopying };
+    let remedy =
+        if report.files.iter().any(File::is_read) { Remedy::Map } else { Remedy::StopCopying };
     match total.copied_bytes.filter(|&copied| copied > heap / 3) {
         Some(copied) => {
             let advice = format!(

@@ -34,7 +34,7 @@ pub fn find(report: &Report) -> Option<Finding> {
     });
     let (bytes, call, set) = copied.max_by_key(|(bytes, ..)| *bytes)?;
     let copied_bytes = set.sum(|file| file.copied_bytes);
-    let heap = report.total.row.memory.map(|memory| memory.anonymous_bytes);
+    let heap = report.total.row.heap_bytes();
     let mut message =
         format!("{} of {} was taken in by {call}, not mapped", Bytes(bytes), set.name());
     message += &match copied_bytes {

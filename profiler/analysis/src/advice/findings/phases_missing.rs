@@ -13,10 +13,12 @@ const LOADING_CPU_NS_PER_BYTE: u64 = 10;
 const WAITING_CPU_SHARE: f64 = 0.05;
 
 pub fn find(report: &Report) -> Option<Finding> {
-    let has_work = report.working_phases().next().is_some();
     // Markers define the phases, so none can be missing. An import has warnings of its own.
     let was_recorded_live = report.total.row.kernel_counts.is_some();
-    if has_work || report.phase_source == "markers" || !was_recorded_live || report.files.is_empty()
+    if report.has_work()
+        || report.phase_source == "markers"
+        || !was_recorded_live
+        || report.files.is_empty()
     {
         return None;
     }

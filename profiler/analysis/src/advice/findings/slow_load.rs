@@ -13,9 +13,8 @@ use crate::measure::{Finding, Pattern, Phase, Report, Row};
 const SLOW_NS: u64 = 3_000_000_000;
 
 pub fn find(report: &Report) -> Option<Finding> {
-    let is_explained = || evicted::find(report).is_some();
-    let phases = || report.phases.iter().find_map(|phase| during_work(report, phase));
-    in_its_phase(report).or_else(|| phases().filter(|_| !is_explained()))
+    let at_work = || report.phases.iter().find_map(|phase| during_work(report, phase));
+    in_its_phase(report).or_else(|| at_work().filter(|_| evicted::find(report).is_none()))
 }
 
 fn in_its_phase(report: &Report) -> Option<Finding> {

@@ -26,12 +26,8 @@ pub fn explain(report: &Report, bytes_each: u64) -> (String, &'static str) {
     } else if counts.evicted_bytes > counts.loaded_bytes.map(|bytes| bytes / 10) {
         let advice =
             "Give it more memory: `faultscope fit` on a run with ample memory says how much.";
-        (
-            format!(
-                "{small}, most likely because the kernel stops reading ahead when memory is short."
-            ),
-            advice,
-        )
+        let cause = "most likely because the kernel stops reading ahead when memory is short";
+        (format!("{small}, {cause}."), advice)
     } else {
         let advice = "Check read_ahead_kb of the device in /sys/class/bdi; if that is not small, the \
                       engine reads out of order, and should populate the mapping first.";

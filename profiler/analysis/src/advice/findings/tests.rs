@@ -13,7 +13,7 @@ fn run(load_ns: u64, used: u64, free_bytes: u64) -> TraceBuilder {
     run.model_file().filesystem = Some("f2fs".into());
     run.boundary_sample(0, 0..0).phase("load").map().insert(0..SIZE);
     run.wait(WaitKind::Populate, load_ns, 0..SIZE).boundary_sample(SIZE, 0..SIZE);
-    run.phase("decode").push(Fact::Step { tokens: Some(1) });
+    run.phase("decode").step(1);
     let system = SystemMemory { total_bytes: 8 * SIZE, free_bytes, available_bytes: 4 * SIZE };
     let target = Memory { file_bytes: SIZE, ..Memory::default() };
     run.push(Fact::Memory { target, system: Some(system), threads: None })
@@ -78,7 +78,7 @@ fn stalling(stall_ns: u64, place: fn(u64) -> u64) -> TraceBuilder {
     run.map().phase("decode");
     for token in 0..200 {
         let bytes = place(token)..place(token) + 4 * MIB;
-        let start = run.push(Fact::Step { tokens: Some(1) }).insert(bytes.clone()).now_ns;
+        let start = run.step(1).insert(bytes.clone()).now_ns;
         run.major_fault(start..start + stall_ns, bytes.start);
         run.at(start + 100_000_000, EventKind::Evicted(Extent::new(0, bytes)));
     }

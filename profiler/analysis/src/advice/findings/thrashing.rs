@@ -33,7 +33,7 @@ pub fn find(report: &Report) -> Option<Finding> {
     // A loader may drop what it has packed, and read some of that again.
     let is_deliberate = phase.role == PhaseRole::Loading
         && row.steps == 0
-        && report.working_phases().next().is_some()
+        && report.has_work()
         && !is_short_of_memory(report, model);
     if !(is_much || is_costly) || !is_sustained(phase) || is_deliberate {
         return None;
@@ -93,9 +93,9 @@ pub fn is_due_to_low_memory(report: &Report) -> bool {
 
 /// Whether consecutive steps re-read. A phase with too few steps to tell counts as sustained.
 fn is_sustained(phase: &Phase) -> bool {
-    let steps = phase.spans.iter().flat_map(|span| &span.steps);
+    let steps = phase.steps();
     let mut streaks = steps.scan(0, |streak, step| {
-        let count = step.merged_steps.unwrap_or(1);
+        let count = step.count();
         let rereads =
             step.counts.reloaded_bytes.is_some_and(|bytes| bytes / count >= MIN_STEP_BYTES);
         *streak = if rereads { *streak + count } else { 0 };
@@ -108,7 +108,7 @@ fn is_sustained(phase: &Phase) -> bool {
 /// next to nothing.
 fn heap_growth(phase: &Phase, model_bytes: u64) -> Option<(u64, u64)> {
     let (from, to) = (phase.row.heap_at_start_bytes?, phase.row.memory?.anonymous_bytes);
-    let mut steps = phase.spans.iter().flat_map(|span| &span.steps);
+    let mut steps = phase.steps();
     let is_calm =
         |step: &Step| step.counts.reloaded_bytes.is_some_and(|bytes| bytes < model_bytes / 50);
     // A first step may load the weights for the first time, and so proves nothing alone.

@@ -46,8 +46,6 @@ pub fn bytes(report: &Report) -> Option<u64> {
 }
 
 fn copied_files(report: &Report) -> impl Iterator<Item = &File> {
-    report
-        .files
-        .iter()
-        .filter(|file| file.access == Some(Access::Mmap) && file.copied_bytes > Some(0))
+    let mapped = report.files.iter().filter(|file| file.access == Some(Access::Mmap));
+    mapped.filter(|file| file.copied_bytes > Some(0))
 }

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     advice::pin,
-    measure::{Access, Metric, Report, Row, TensorRow, Unmeasured},
+    measure::{File, Metric, Report, Row, TensorRow, Unmeasured},
 };
 
 /// The kernel charges an index node of 576 bytes for every 64 cached pages.
@@ -50,18 +50,10 @@ impl<'a> Demand<'a> {
             "a page-cache capture has no working set and no heap; {AGAIN} on the process itself, \
              which for an Android app needs a debuggable build or root"
         );
-        let is_copied = |access| matches!(access, Some(Access::Read | Access::Direct));
         let weights_bytes = match row.measures.working_set_bytes {
-            _ if !report.files.is_empty()
-                && report.files.iter().all(|file| is_copied(file.access)) =>
-            {
-                0
-            }
+            _ if !report.files.is_empty() && report.files.iter().all(File::is_read) => 0,
             // Without phases, the working set includes bytes that were read only to be copied.
-            Some(bytes) if report.working_phases().next().is_none() => {
-                let copied = report.files.iter().filter_map(|file| file.copied_bytes);
-                copied.fold(bytes, u64::saturating_sub)
-            }
+            Some(bytes) if !report.has_work() => bytes.saturating_sub(report.copied_bytes()),
             Some(bytes) => bytes,
             // The weights are on the GPU, and counted in its driver's accounting.
             None if report.may_compute_on_gpu && !report.lacks_device_account() => 0,
@@ -107,7 +99,7 @@ impl<'a> Demand<'a> {
         let stepping = report.working_phases().filter(|phase| phase.row.steps > 1);
         let resident_bytes = row.cached_bytes.unwrap_or(0).min(peak.file_bytes);
         let unused_bytes = resident_bytes.saturating_sub(weights_bytes);
-        let mapped = report.files.iter().filter(|file| !is_copied(file.access));
+        let mapped = report.files.iter().filter(|file| !file.is_read());
         let copied_bytes = mapped.filter_map(|file| file.copied_bytes).fold(0, u64::saturating_add);
         let still_mapped = row.mapped_bytes.saturating_sub(weights_bytes);
         let left_behind_bytes = if weights_bytes > 0 { copied_bytes.min(still_mapped) } else { 0 };
@@ -115,14 +107,11 @@ impl<'a> Demand<'a> {
         let idle_bytes =
             unused_bytes.saturating_sub(left_behind_bytes).saturating_sub(report.uploaded_bytes());
         let used_bytes = weights_bytes.saturating_add(report.uploaded_bytes());
+        let is_notable = idle_bytes > used_bytes / MARGIN_DIVISOR && weights_bytes > 0;
         Ok(Self {
             weights_bytes,
             device_bytes: peak.device_bytes.or(uploaded),
-            idle_bytes: if idle_bytes > used_bytes / MARGIN_DIVISOR && weights_bytes > 0 {
-                idle_bytes
-            } else {
-                0
-            },
+            idle_bytes: if is_notable { idle_bytes } else { 0 },
             left_behind_bytes,
             other_bytes: unevictable_bytes(row.memory.unwrap_or(peak)).saturating_add(index_bytes),
             peak_other_bytes: unevictable_bytes(peak),

@@ -13,7 +13,7 @@ pub use result::*;
 
 use faultscope_trace::Memory;
 
-use crate::measure::{Bound, Phase, Report, Row, Unmeasured};
+use crate::measure::{Phase, Report, Row, Unmeasured};
 
 /// The sizes to predict at, as shares of the RAM that is needed.
 const DEFAULT_PERCENTS: [u64; 9] = [30, 40, 50, 60, 70, 80, 90, 95, 100];
@@ -104,16 +104,14 @@ fn working_ns(phase: &Phase) -> Option<u64> {
     if phase.row.steps == 0 {
         return Some(phase.row.duration_ns);
     }
-    let timed = phase.spans.iter().flat_map(|span| &span.steps).filter(|step| !step.unawaited);
-    let count: u128 = timed.clone().map(|step| u128::from(step.merged_steps.unwrap_or(1))).sum();
+    let timed = phase.steps().filter(|step| !step.unawaited);
+    let count: u128 = timed.clone().map(|step| u128::from(step.count())).sum();
     let time_ns: u128 = timed.map(|step| u128::from(step.duration_ns)).sum();
     Some((time_ns * u128::from(phase.row.steps)).checked_div(count)? as u64)
 }
 
 fn warnings(report: &Report, row: &Row) -> Vec<String> {
     let has = |id| report.findings.iter().any(|finding| finding.id == id);
-    let is_partial =
-        row.measures.working_set_method.is_some_and(|method| method.bound == Bound::Lower);
     let doubts = [
         (
             has("thrashing"),
@@ -124,7 +122,7 @@ fn warnings(report: &Report, row: &Row) -> Vec<String> {
             "the run or its trace did not finish, so it may need more",
         ),
         (
-            is_partial,
+            row.measures.is_lower_bound(),
             "part of the working set is unknown, so it may need more; try --working-set pages",
         ),
         (

@@ -6,6 +6,11 @@ use faultscope_trace::{
 use super::*;
 use crate::measure::constructed::{MIB, TraceBuilder};
 
+fn memory(anonymous_bytes: u64) -> Fact {
+    let target = Memory { anonymous_bytes, ..Memory::default() };
+    Fact::Memory { target, system: None, threads: None }
+}
+
 /// 400 of 500 MiB in use, 100 MiB of heap, and 50 ms a token.
 fn report(calibrated: bool) -> Report {
     let mut run = TraceBuilder::with_file(500 * MIB);
@@ -14,11 +19,7 @@ fn report(calibrated: bool) -> Report {
         run.at(step * 50_000_000, Fact::Step { tokens: Some(1) });
     }
     run.at(550_000_000, Fact::StepEnd).boundary_sample(400 * MIB, 0..500 * MIB);
-    run.push(Fact::Memory {
-        target: Memory { anonymous_bytes: 100 * MIB, ..Memory::default() },
-        system: None,
-        threads: None,
-    });
+    run.push(memory(100 * MIB));
     let steady = |bytes| Spread { low: bytes, expected: bytes, high: bytes };
     if calibrated {
         run.push(Fact::Calibration(Calibration {
@@ -49,11 +50,6 @@ fn the_curve_follows_from_the_weights_the_heap_and_the_storage() {
 
 #[test]
 fn a_heap_that_is_freed_before_the_last_sample_still_counts() {
-    let memory = |anonymous_bytes| Fact::Memory {
-        target: Memory { anonymous_bytes, ..Memory::default() },
-        system: None,
-        threads: None,
-    };
     let mut run = TraceBuilder::with_file(100 * MIB);
     run.map().boundary_sample(0, 0..100 * MIB).push(memory(50 * MIB)).phase("decode");
     run.push(memory(MIB)).boundary_sample(100 * MIB, 0..100 * MIB);

@@ -57,7 +57,7 @@ pub fn of(report: &Report, trace: &mut Reader<impl BufRead + Seek>) -> anyhow::R
     };
     // With `--working-set pages`, each fault is the first touch of such a block in its phase.
     let block_bytes = report.total.row.working_set_resolution_bytes.filter(|&bytes| bytes > 0);
-    let (mut raster, mut changes) = (Raster::new(), vec![Moment::default(); COLUMNS]);
+    let (mut raster, mut changes) = (Raster::new(COLUMNS, ROWS), vec![Moment::default(); COLUMNS]);
     trace.for_each_event(|event| {
         let column = scaled(event.time_ns, duration_ns, COLUMNS);
         let (extent, mut layer, growth) = match event.kind {

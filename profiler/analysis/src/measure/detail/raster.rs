@@ -34,11 +34,7 @@ pub struct Picture {
 }
 
 impl Raster {
-    pub fn new() -> Self {
-        Self::of_size(COLUMNS, ROWS)
-    }
-
-    fn of_size(columns: usize, rows: usize) -> Self {
+    pub fn new(columns: usize, rows: usize) -> Self {
         Self { columns, rows, layers: [(); 4].map(|()| vec![0; columns * rows / 64]) }
     }
 
@@ -73,7 +69,7 @@ impl Raster {
     }
 
     fn coarser(&self) -> Self {
-        let mut coarser = Self::of_size(self.columns / 2, self.rows / 2);
+        let mut coarser = Self::new(self.columns / 2, self.rows / 2);
         for layer in 0..4 {
             for (column, rows) in self.strokes(layer) {
                 coarser.fill(layer, column / 2, rows.start() / 2..=rows.end() / 2);
@@ -108,7 +104,7 @@ mod tests {
 
     #[test]
     fn strokes_join_and_end_where_they_were_painted() {
-        let mut raster = Raster::new();
+        let mut raster = Raster::new(COLUMNS, ROWS);
         for (column, rows) in [(3, 60..=70), (3, 71..=200), (3, 202..=202), (9, 4000..=ROWS - 1)] {
             raster.paint(Layer::Loaded, column, rows);
         }

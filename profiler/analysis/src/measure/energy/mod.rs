@@ -157,11 +157,8 @@ impl Readings {
             let [early, first, end] = [time.start.saturating_sub(LASTS_NS), time.start, time.end]
                 .map(|at| self.others.partition_point(|(time_ns, _)| *time_ns < at));
             let answers = |range: Range<usize>| {
-                self.others
-                    .get(range)
-                    .into_iter()
-                    .flatten()
-                    .filter_map(|(_, reading)| flag(reading))
+                let readings = self.others.get(range).unwrap_or_default();
+                readings.iter().filter_map(|(_, reading)| flag(reading))
             };
             answers(first..end).reduce(|a, b| a || b).or_else(|| answers(early..first).next_back())
                 == Some(true)

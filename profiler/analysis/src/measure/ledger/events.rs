@@ -86,9 +86,7 @@ impl Ledger<'_> {
     fn note_order(&mut self, account: Account) {
         let seen = self.histories[account.model].other_faults_seen.replace(self.other_faults);
         let between = seen.map_or(0, |seen| self.other_faults - seen);
-        if between > 0
-            && PhaseRole::of(&self.outline.timeline.spans[account.span].name) == PhaseRole::Loading
-        {
+        if between > 0 && self.outline.timeline.role(account.span) == PhaseRole::Loading {
             self.books.files[account.model].heap_faults_while_loading += between;
         }
     }

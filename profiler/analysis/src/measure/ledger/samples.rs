@@ -28,26 +28,22 @@ impl Ledger<'_> {
             Fact::Copied { route, extents } => {
                 extents.iter().for_each(|extent| self.copied(route, extent))
             }
-            Fact::CountRestarted { file } => {
-                if let Some(model) = self.outline.model_index(file) {
-                    self.evidence(self.sampled_span, model).is_count_restarted = true;
-                }
+            Fact::CountRestarted { file } if let Some(model) = self.outline.model_index(file) => {
+                self.evidence(self.sampled_span, model).is_count_restarted = true;
             }
-            Fact::Aged(extent) => {
-                if let Some((account, bytes)) = self.locate(0, &extent) {
-                    self.evidence(self.sampled_span, account.model).aged.insert(&bytes);
-                }
+            Fact::Aged(extent) if let Some((account, bytes)) = self.locate(0, &extent) => {
+                self.evidence(self.sampled_span, account.model).aged.insert(&bytes);
             }
             Fact::Reclaimed => self.reclaimed_span = Some(self.sampled_span),
             Fact::Dropped(extent) => self.dropped(&extent),
-            Fact::Unsampled { file, reason } => {
-                if let Some(model) = self.outline.model_index(file) {
-                    let knows_all_loads = self.outline.follows_copies
-                        && self.outline.gaps.check(Metric::MinorFaults).is_ok();
-                    let evidence = self.evidence(self.sampled_span, model);
-                    if !(knows_all_loads && evidence.do_without_last_sample()) {
-                        evidence.unsampled = Some(reason);
-                    }
+            Fact::Unsampled { file, reason }
+                if let Some(model) = self.outline.model_index(file) =>
+            {
+                let knows_all_loads = self.outline.follows_copies
+                    && self.outline.gaps.check(Metric::MinorFaults).is_ok();
+                let evidence = self.evidence(self.sampled_span, model);
+                if !(knows_all_loads && evidence.do_without_last_sample()) {
+                    evidence.unsampled = Some(reason);
                 }
             }
             Fact::Held { duration_ns } => {
@@ -114,7 +110,7 @@ impl Ledger<'_> {
     /// After loading, the tensor bytes that no copying function has copied.
     fn uncopied(&self, model: usize) -> Option<Uncopied> {
         let file = &self.books.files[model];
-        let role = PhaseRole::of(&self.outline.timeline.spans[self.sampled_span].name);
+        let role = self.outline.timeline.role(self.sampled_span);
         (file.copied_by_call_bytes > 0 && role != PhaseRole::Loading).then(|| {
             let regions = self.outline.models[model].layout.regions.iter();
             let (mut bytes, mut pages) = (0, PageSet::new(self.outline.page_size()));

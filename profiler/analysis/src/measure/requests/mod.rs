@@ -119,14 +119,13 @@ impl RequestLog {
             .map(|tokens| sequences.unwrap_or(vec![(0, tokens)]))
             .unwrap_or_default();
         // A sequence that is generating has a token in every batch, until it ends.
-        let has_ended = |key: &Key, tracked: &Tracked| {
+        let has_ended = |key: &Key, tracked: &mut Tracked| {
             let is_in_batch = batch
                 .iter()
                 .any(|&(sequence, tokens)| *key == Key::Sequence(sequence) && tokens == 1);
             tracked.generated_tokens.is_some() && !batch.is_empty() && !is_in_batch
         };
-        let ended =
-            Vec::from_iter(self.open.extract_if(.., |key, tracked| has_ended(key, tracked)));
+        let ended = Vec::from_iter(self.open.extract_if(.., has_ended));
         ended.into_iter().for_each(|(_, tracked)| self.keep(tracked));
         self.may_have_missed &= time_ns < IDLE_AFTER_NS;
         for &(sequence, tokens) in &batch {
@@ -188,10 +187,11 @@ impl RequestLog {
                 id: id.clone(),
                 time: time_ns..time_ns,
                 began_earlier,
+                prompt_tokens: *tokens,
                 is_active: true,
                 ..Tracked::default()
             };
-            self.begin(key.clone(), Tracked { prompt_tokens: *tokens, ..tracked });
+            self.begin(key.clone(), tracked);
             self.mark_overlaps();
         }
         let Some(tracked) = self.open.get_mut(&key).filter(|_| *stage != RequestStage::Began)

@@ -30,10 +30,9 @@ impl CopyUse {
         if !outline.follows_copies {
             return Err(NOT_FOLLOWED);
         } else if !(0..copying.files.len()).any(|model| copying.has_copy(model)) {
-            copying
-                .files
-                .iter()
-                .try_for_each(|file| file.as_ref().map(drop).map_err(String::as_str))?;
+            if let Some(Err(reason)) = copying.files.iter().find(|file| file.is_err()) {
+                return Err(reason);
+            }
             let used = Ok((0, exact));
             return Ok(Self { held_bytes: 0, swapped_bytes: 0, used, includes_making: false });
         }
@@ -55,8 +54,7 @@ impl CopyUse {
             {
                 return Err(reason);
             }
-            let is_loading =
-                PhaseRole::of(&outline.timeline.spans[span].name) == PhaseRole::Loading;
+            let is_loading = outline.timeline.role(span) == PhaseRole::Loading;
             let is_making = made.is_some() || (is_loading && counted.is_some());
             let seen = made
                 .into_iter()

@@ -74,8 +74,7 @@ impl<'a> Rows<'a> {
             phase.map_or(&self.books.phases[..], |phase| &self.books.phases[phase..=phase]);
         let OfModels { mut measures, files, tensors, unlisted_tensors, resolution_bytes } =
             self.of_models(phases, spans, phase.is_none());
-        let of_files =
-            measures.working_set_bytes.zip(measures.working_set_method.map(|how| how.bound));
+        let of_files = measures.working_set();
         let unmeasured = &mut measures.unmeasured;
         let sum = |of: fn(&PhaseBook) -> u64| phases.iter().map(of).fold(0, u64::saturating_add);
         let mut total = |metric, of| {
@@ -121,6 +120,8 @@ impl<'a> Rows<'a> {
         let memory = spans.clone().filter_map(|span| span.memory).reduce(Memory::peak);
         let system =
             spans.clone().filter_map(|span| span.system_memory).reduce(SystemMemory::fuller);
+        let cgroup = spans.clone().filter_map(|span| span.cgroup_memory);
+        let at_start = spans.clone().next().and_then(|span| span.memory_at_start);
         let cpu =
             spans.clone().filter_map(|span| span.cpu_time).reduce(CpuTime::plus).ok_or(NO_CPU_TIME);
         let device_wait_ns = spans.clone().filter_map(|span| span.device_wait_ns);
@@ -136,14 +137,8 @@ impl<'a> Rows<'a> {
             copied_swapped_bytes: copies.map_or(0, |copies| copies.swapped_bytes),
             weights_in_use: copies.map_or(of_files, |copies| copies.with_files(of_files)),
             mapped_bytes,
-            heap_at_start_bytes: spans
-                .clone()
-                .next()
-                .and_then(|span| Some(span.memory_at_start?.anonymous_bytes)),
-            cgroup_memory: spans
-                .clone()
-                .filter_map(|span| span.cgroup_memory)
-                .reduce(SystemMemory::fuller),
+            heap_at_start_bytes: at_start.map(|memory| memory.anonymous_bytes),
+            cgroup_memory: cgroup.reduce(SystemMemory::fuller),
             swap_stall_ns,
             cpu_ns: unmeasured.note("cpu_ns", cpu.map(|time| time.running_ns)),
             cpu_wait_ns: unmeasured.note_metric(Metric::CpuWait, cpu.map(|time| time.waiting_ns)),

@@ -31,16 +31,12 @@ impl Rows<'_> {
             (self.outline.samples_pages.then_some(0), None);
         let mut all_touches = Tally::default();
         for (index, model) in self.outline.models.iter().enumerate() {
-            let is_idle = || {
-                phases.iter().all(|phase| !phase.files.contains_key(&index))
-                    && spans
-                        .iter()
-                        .all(|&span| !self.books.spans[span].evidence.contains_key(&index))
-            };
+            let books = Vec::from_iter(phases.iter().filter_map(|phase| phase.files.get(&index)));
+            let has_evidence = |&span: &usize| self.books.spans[span].evidence.contains_key(&index);
+            let is_idle = || books.is_empty() && !spans.iter().any(has_evidence);
             if self.outline.models.len() > MAX_IDLE_FILES && is_idle() {
                 continue;
             }
-            let books = Vec::from_iter(phases.iter().filter_map(|phase| phase.files.get(&index)));
             let (mut whole, mut loaded) =
                 (Tally::default(), PageSet::new(self.outline.page_size()));
             let mut touches = Tally::default();
@@ -52,6 +48,7 @@ impl Rows<'_> {
             let Usage { total: working_set, pages } =
                 Usage::of(self.outline, self.books, index, spans);
             let unused = self.ever_used[index].as_ref().map(|used| loaded.without(used));
+            let in_file = |pages: &PageSet| pages.bytes_within(&(0..model.layout.size));
             let subject = Subject {
                 tally: &whole,
                 touches: self
@@ -62,11 +59,9 @@ impl Rows<'_> {
                     true => model.layout.size,
                     false => self.books.files[index].ever_cached_bytes,
                 },
-                distinct_loaded_bytes: loaded.bytes_within(&(0..model.layout.size)),
+                distinct_loaded_bytes: in_file(&loaded),
                 working_set,
-                unused_loaded_bytes: unused
-                    .as_ref()
-                    .map(|pages| pages.bytes_within(&(0..model.layout.size))),
+                unused_loaded_bytes: unused.as_ref().map(in_file),
             };
             files.push(FileRow {
                 index,

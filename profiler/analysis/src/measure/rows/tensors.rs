@@ -115,6 +115,7 @@ impl Rows<'_> {
             let parts = set.overlapping(&region.bytes).map(|bytes| overlap(bytes, &region.bytes));
             Some(parts.sum()).filter(|&bytes| bytes > 0)
         };
+        let in_tensor = |pages: &PageSet| pages.bytes_within(&region.bytes);
         let mut tally = Tally::default();
         file.tallies(index).for_each(|part| tally.merge(part));
         TensorRow {
@@ -133,13 +134,9 @@ impl Rows<'_> {
                 tally: &tally,
                 touches: None,
                 size_bytes,
-                distinct_loaded_bytes: file.loaded.bytes_within(&region.bytes),
-                working_set: used
-                    .map(|used| Estimate::of_pages(used.pages.bytes_within(&region.bytes))),
-                unused_loaded_bytes: file
-                    .unused
-                    .as_ref()
-                    .map(|pages| pages.bytes_within(&region.bytes)),
+                distinct_loaded_bytes: in_tensor(&file.loaded),
+                working_set: used.map(|used| Estimate::of_pages(in_tensor(&used.pages))),
+                unused_loaded_bytes: file.unused.as_ref().map(in_tensor),
             }),
         }
     }

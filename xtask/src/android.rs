@@ -37,7 +37,7 @@ pub const LLAMA_RN: Package = Package {
     version: "0.10.1",
     form: Form::Libraries { run: "librnllama_x86_64.so", inlines_decode: true },
 };
-pub const CAPACITOR: Package = Package {
+const CAPACITOR: Package = Package {
     name: "llama-cpp-capacitor",
     version: "0.1.5",
     form: Form::Libraries { run: "libllama-cpp-arm64.so", inlines_decode: false },
@@ -47,12 +47,14 @@ pub const RUNANYWHERE: Package = Package {
     version: "0.20.27",
     form: Form::Libraries { run: "librac_backend_llamacpp.so", inlines_decode: false },
 };
-pub const CACTUS: Package =
+const CACTUS: Package =
     Package { name: "cactus-react-native", version: "1.13.1", form: Form::CactusArchive };
 pub const WHISPER_RN: Package =
     Package { name: "whisper.rn", version: "0.7.4", form: Form::WhisperSource };
-pub const LITERT_LM: Package =
-    Package { name: "litert-lm-api", version: "0.20.1", form: Form::Wheel };
+const LITERT_LM: Package = Package { name: "litert-lm-api", version: "0.20.1", form: Form::Wheel };
+
+pub const PACKAGES: [&Package; 6] =
+    [&LLAMA_RN, &CAPACITOR, &RUNANYWHERE, &CACTUS, &WHISPER_RN, &LITERT_LM];
 
 pub struct App {
     /// The package and its version.

@@ -93,9 +93,8 @@ pub fn for_onnx_runtime() -> Result<()> {
 pub fn for_phones() -> Result<()> {
     let store = Store::open()?;
     let prefix = |engine: Engine| anyhow::Ok(engine.install(Release::Pinned, "python")?.prefix);
-    let [executorch, litert, mnn] =
-        [engines::EXECUTORCH, engines::LITERT, engines::MNN].map(prefix);
-    let (executorch, litert, mnn) = (executorch?, litert?, mnn?);
+    let (executorch, litert, mnn) =
+        (prefix(engines::EXECUTORCH)?, prefix(engines::LITERT)?, prefix(engines::MNN)?);
     let (sh, source) = (&store.sh, store.dir.join("smollm2-135m"));
     let script = script_path("engines/export_executorch");
     store.make("smollm2-135m-executorch", |out| {

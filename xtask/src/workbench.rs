@@ -13,7 +13,6 @@ const NEUTRAL_FOLDER: &str = "/var/tmp/models";
 
 pub struct Workbench {
     sh: Shell,
-    faultscope: PathBuf,
 }
 
 impl Workbench {
@@ -23,7 +22,7 @@ impl Workbench {
         sh.change_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."));
         let faultscope = tools::release_binary(&sh)?;
         sh.change_dir(sh.create_dir(folder)?);
-        let mut workbench = Self { sh, faultscope: faultscope.clone() };
+        let mut workbench = Self { sh };
         workbench.add_programs(&tools::cache_dir()?.join("engines/bin"))?;
         workbench.add_programs(faultscope.parent().context("faultscope is in no folder")?)?;
         Ok(workbench)
@@ -37,10 +36,6 @@ impl Workbench {
             Self::open(Path::new(NEUTRAL_FOLDER)).and_then(|mut workbench| work(&mut workbench));
         fs::remove_dir_all(NEUTRAL_FOLDER)?;
         outcome
-    }
-
-    pub fn faultscope(&self) -> &Path {
-        &self.faultscope
     }
 
     pub fn add_programs(&mut self, folder: &Path) -> Result<()> {

@@ -24,8 +24,8 @@ const STALE_RECIPE: [&str; 2] =
 pub fn problems(row: &Row, own_counts: &[OwnCount], report: &Value) -> Vec<String> {
     let mut problems = Vec::new();
     for (key, wanted) in [
-        ("engine", Value::from(row.engine_name)),
-        ("phase_source", row.phase_source.into()),
+        ("engine", Value::from(row.engine_name.as_str())),
+        ("phase_source", row.phase_source.as_str().into()),
         ("complete", true.into()),
         ("lost_events", 0.into()),
     ] {
@@ -52,7 +52,7 @@ pub fn problems(row: &Row, own_counts: &[OwnCount], report: &Value) -> Vec<Strin
             problems.push(format!("the engine counted {own}, and the report has {ours:?}"));
         }
     }
-    problems.extend(working_set_problem(row.use_all_weights, report));
+    problems.extend(working_set_problem(&row.use_all_weights, report));
     problems.extend(finding_problems(row, report));
     problems.extend(super::letters::problems(row, report));
     problems
@@ -118,7 +118,7 @@ fn resident_bytes(report: &Value) -> Option<u64> {
     Some(sum(parts, &["copied_bytes", "other_heap_bytes"])? + outside_heap?)
 }
 
-fn working_set_problem(names: &[&str], report: &Value) -> Option<String> {
+fn working_set_problem(names: &[String], report: &Value) -> Option<String> {
     let sizes = items(&report["total"]["tensors"]).filter(|tensor| !tensor["type"].is_null());
     let weights: f64 = sizes.filter_map(|tensor| tensor["size_bytes"].as_f64()).sum();
     let [mapped, copied] = ["working_set_bytes", "copied_working_set_bytes"]

@@ -9,10 +9,15 @@ use super::row::Row;
 
 pub const MODEL: &str = "letters-mixture.gguf";
 /// Long enough that stopping an emulated engine at the start of prefill is a small part of it.
-pub const PROMPT: &str = "ABCABCABCABCABCABCABCABCABCABCABCABCABCABCABC";
-pub const ANSWER: &str = "DEFGHIJKLMNOPQRSTUVWXYZ";
+const PROMPT: &str = "ABCABCABCABCABCABCABCABCABCABCABCABCABCABCABC";
+const ANSWER: &str = "DEFGHIJKLMNOPQRSTUVWXYZ";
 const LAYERS: usize = 4;
 const EXPERTS: usize = 32;
+
+/// llama.cpp's arguments for the run whose answer and routes are checked.
+pub fn arguments() -> String {
+    format!("-m {MODEL} -p {PROMPT} -n {}", ANSWER.len())
+}
 
 pub fn is_model_of(row: &Row) -> bool {
     row.command.contains(MODEL)

@@ -1,7 +1,7 @@
 //! `cargo xtask field`: checks faultscope's reports against real engines' own counts and timings.
 //!
-//! A row is one engine in one situation. Each leaves a trace in `traces/field`, which
-//! `cargo xtask test` checks again, and a line in `docs/engines.md`.
+//! A row is one engine in one situation, written in `xtask/field`. Each leaves a trace in
+//! `traces/field`, which `cargo xtask test` checks again, and a line in `docs/engines.md`.
 
 mod guest;
 mod judge;
@@ -61,12 +61,13 @@ struct Note {
 /// Stores the trace of each row that passes and has none yet.
 pub fn run(sh: &Shell, args: &Args) -> Result<()> {
     ensure!(toolchain::sudo(sh)?.is_none(), "it traces as root and as nobody, so run it as root");
-    let mut rows = table::rows();
+    let (mut rows, mut builds) = (table::rows(sh)?, probes::builds(sh)?);
+    let example = rows[0].name.clone();
     let is_wanted = |name: &str| args.filter.as_ref().is_none_or(|filter| name.contains(filter));
     rows.retain(|row| is_wanted(&row.name));
-    let builds = Vec::from_iter(probes::BUILDS.iter().filter(|build| is_wanted(build.name)));
+    builds.retain(|build| is_wanted(&build.name));
     let count = rows.len() + builds.len();
-    ensure!(count > 0, "no row's name contains that; one is {}", table::rows()[0].name);
+    ensure!(count > 0, "no row's name contains that; one is {example}");
     toolchain::debian_packages(
         sh,
         &[
@@ -99,10 +100,7 @@ pub fn run(sh: &Shell, args: &Args) -> Result<()> {
         failed += Workbench::in_neutral_folder(|workbench| {
             sh.create_dir(workbench.path("engine"))?;
             workbench.add_python_scripts()?;
-            sh.copy_file(
-                workbench.faultscope(),
-                sh.create_dir(workbench.path("bin"))?.join("faultscope"),
-            )?;
+            sh.copy_file(&faultscope, sh.create_dir(workbench.path("bin"))?.join("faultscope"))?;
             Ok(count_failures(&here, &|row, prefix, options| {
                 Ok((
                     FieldRun::new(workbench, row, prefix)?.trace(options)?,
@@ -121,7 +119,7 @@ pub fn run(sh: &Shell, args: &Args) -> Result<()> {
 
 /// Analyses each stored trace again and checks its report. It needs no engine and no privilege.
 pub fn replay(sh: &Shell, faultscope: &Path) -> Result<()> {
-    let (rows, mut failed) = (table::rows(), 0);
+    let (rows, builds, mut failed) = (table::rows(sh)?, probes::builds(sh)?, 0);
     for row in &rows {
         let note =
             note_of(sh, row).with_context(|| format!("run `cargo xtask field {}`", row.name))?;
@@ -136,10 +134,10 @@ pub fn replay(sh: &Shell, faultscope: &Path) -> Result<()> {
         }
         failed += usize::from(!print_result(&row.name, &problems));
     }
-    for build in &probes::BUILDS {
+    for build in &builds {
         failed += usize::from(!build.replay(sh)?);
     }
-    println!("field: {} passed, {failed} failed", rows.len() + probes::BUILDS.len() - failed);
+    println!("field: {} passed, {failed} failed", rows.len() + builds.len() - failed);
     ensure!(failed == 0, "a stored trace no longer gives what its row demands");
     ensure!(
         sh.read_file(PAGE)? == page(sh)?,
@@ -237,7 +235,7 @@ fn replace_table(page: &str, heading: &str, rows: impl Iterator<Item = String>) 
 
 /// `docs/engines.md`, with a table line for each row that has a stored trace.
 fn page(sh: &Shell) -> Result<String> {
-    let lines = table::rows().into_iter().filter_map(|row| {
+    let lines = table::rows(sh)?.into_iter().filter_map(|row| {
         let note = note_of(sh, &row).ok()?;
         let (of_requests, others): (Vec<_>, Vec<_>) =
             note.own_counts.iter().partition(|own| own.request.is_some());
@@ -254,7 +252,7 @@ fn page(sh: &Shell) -> Result<String> {
         let checked = if checked.is_empty() { "–".to_owned() } else { checked.join(", ") };
         let user = if row.user == User::Root { "root" } else { "no root" };
         let cells =
-            [row.engine_name, &note.release, row.situation, user, row.phase_source, &checked];
+            [&row.engine_name, &note.release, &row.situation, user, &row.phase_source, &checked];
         Some(format!("| {} |\n", cells.join(" | ")))
     });
     replace_table(&probes::with_table(sh, &sh.read_file(PAGE)?)?, TABLE_START, lines)

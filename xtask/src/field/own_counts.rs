@@ -70,7 +70,8 @@ impl fmt::Display for OwnCount {
 }
 
 /// Where an engine prints its counts.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Counter {
     None,
     LlamaContextLog,

@@ -5,11 +5,11 @@
 use std::{collections::BTreeSet, path::Path};
 
 use anyhow::{Context, Result};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de::Error};
 use serde_json::Value;
 use xshell::{Shell, cmd};
 
-use super::{STORE, print_result, replace_table};
+use super::{STORE, print_result, replace_table, table};
 use crate::{
     android::{self, Package},
     engines::Release,
@@ -19,78 +19,37 @@ use crate::{
 const TABLE_START: &str = "| Package | For | Can fire | No caller | Run here |\n";
 const ENGINE_FILES: &str = "profiler/engines/built-in";
 
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Build {
-    pub name: &'static str,
+    pub name: String,
+    #[serde(deserialize_with = "package_named")]
     package: &'static Package,
     /// `None` if `doctor` is expected to recognise no engine.
-    engine: Option<&'static str>,
+    engine: Option<String>,
     /// The phases that the probes which can fire must cover, in any release.
-    phases: &'static [&'static str],
+    phases: Vec<String>,
     /// Functions with and without a caller in the pinned release, according to its disassembly.
-    called: &'static [&'static str],
-    uncalled: &'static [&'static str],
+    called: Vec<String>,
+    uncalled: Vec<String>,
     /// The "Run here" cell of the table.
-    run: &'static str,
+    run: String,
 }
 
-const TEXT: &[&str] = &["load", "prefill", "decode"];
+pub fn builds(sh: &Shell) -> Result<Vec<Build>> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct File {
+        build: Vec<Build>,
+    }
+    Ok(table::read::<File>(sh, "probes")?.build)
+}
 
-pub const BUILDS: [Build; 6] = [
-    Build {
-        name: "android-llama-rn-probes",
-        package: &android::LLAMA_RN,
-        engine: Some("llama.cpp"),
-        phases: TEXT,
-        called: &["llama_context::decode", "lm_ggml_graph_compute", "lm_ggml_backend_tensor_set"],
-        uncalled: &["llama_memory_clear"],
-        run: "x86-64, on the shim",
-    },
-    Build {
-        name: "android-capacitor-probes",
-        package: &android::CAPACITOR,
-        engine: Some("llama.cpp"),
-        phases: TEXT,
-        called: &["llama_context::decode", "lm_ggml_graph_compute", "lm_ggml_backend_tensor_set"],
-        uncalled: &[],
-        run: "Once, in an arm64 guest, on the shim",
-    },
-    Build {
-        name: "android-runanywhere-probes",
-        package: &android::RUNANYWHERE,
-        engine: Some("llama.cpp"),
-        phases: TEXT,
-        called: &["llama_context::decode", "ggml_graph_compute", "ggml_backend_tensor_set"],
-        uncalled: &[],
-        run: "x86-64, on the shim",
-    },
-    Build {
-        name: "android-cactus-probes",
-        package: &android::CACTUS,
-        engine: Some("cactus"),
-        phases: TEXT,
-        called: &["cactus_init", "cactus::engine::Model::prefill", "cactus::engine::Model::decode"],
-        uncalled: &[],
-        run: "Once, in an arm64 guest, on the shim",
-    },
-    Build {
-        name: "android-litert-lm-probes",
-        package: &android::LITERT_LM,
-        engine: Some("litert-lm"),
-        phases: TEXT,
-        called: &["litert_lm_session_run_prefill", "litert_lm_session_run_decode"],
-        uncalled: &[],
-        run: "No: it crashes on loading, as glibc does not apply its packed relocations",
-    },
-    Build {
-        name: "android-whisper-rn-probes",
-        package: &android::WHISPER_RN,
-        engine: None,
-        phases: &[],
-        called: &[],
-        uncalled: &[],
-        run: "x86-64, unstripped, built for glibc",
-    },
-];
+fn package_named<'de, D: Deserializer<'de>>(from: D) -> Result<&'static Package, D::Error> {
+    let name = String::deserialize(from)?;
+    let package = android::PACKAGES.into_iter().find(|package| package.name == name);
+    package.ok_or_else(|| D::Error::custom(format!("there is no package `{name}`")))
+}
 
 #[derive(Serialize, Deserialize)]
 struct Note {
@@ -102,7 +61,7 @@ impl Build {
     /// Returns whether `doctor`'s answer is right. If so, that of a pinned release is stored.
     pub fn run(&self, sh: &Shell, faultscope: &Path, release: Release) -> bool {
         let problems = self.try_run(sh, faultscope, release);
-        print_result(self.name, &problems.unwrap_or_else(|error| vec![format!("{error:#}")]))
+        print_result(&self.name, &problems.unwrap_or_else(|error| vec![format!("{error:#}")]))
     }
 
     fn try_run(&self, sh: &Shell, faultscope: &Path, release: Release) -> Result<Vec<String>> {
@@ -135,7 +94,7 @@ impl Build {
         let gone = symbols.filter(|quoted| !recipes.contains(quoted));
         problems
             .extend(gone.map(|symbol| format!("no recipe has {symbol} now; run this row again")));
-        Ok(print_result(self.name, &problems))
+        Ok(print_result(&self.name, &problems))
     }
 
     fn problems(&self, doctor: &Value, release: Release) -> Vec<String> {
@@ -143,7 +102,7 @@ impl Build {
         for verdict in items(&doctor["architectures"]) {
             let arch = &verdict["arch"];
             let matches = || items(&doctor["matches"]).filter(|found| found["arch"] == *arch);
-            if verdict["engine"].as_str() != self.engine
+            if verdict["engine"].as_str() != self.engine.as_deref()
                 || verdict["has_steps"] != self.engine.is_some()
             {
                 problems.push(format!("the verdict is {verdict}"));
@@ -152,12 +111,12 @@ impl Build {
             let own = || {
                 matches().filter(|found| found["can_fire"] == true && found["fallback"] == false)
             };
-            for phase in self.phases {
+            for phase in &self.phases {
                 if !own().flat_map(|found| items(&found["phases"])).any(|given| given == phase) {
                     problems.push(format!("on {arch}, no probe that can fire gives `{phase}`"));
                 }
             }
-            for (functions, can_fire) in [(self.called, true), (self.uncalled, false)] {
+            for (functions, can_fire) in [(&self.called, true), (&self.uncalled, false)] {
                 for function in functions.iter().filter(|_| release == Release::Pinned) {
                     let found = matches().filter(|found| found["function"] == *function);
                     let answers = BTreeSet::from_iter(found.map(|found| found["can_fire"] == true));
@@ -185,7 +144,7 @@ impl Build {
 
 /// `page`, with a line in this table for each build that has a stored answer.
 pub fn with_table(sh: &Shell, page: &str) -> Result<String> {
-    let lines = BUILDS.iter().filter_map(|build| {
+    let lines = builds(sh)?.into_iter().filter_map(|build| {
         let Note { release, doctor } = build.note(sh).ok()?;
         let arches = items(&doctor["architectures"]).filter_map(|own| own["arch"].as_str());
         let arches =

@@ -1,16 +1,23 @@
 //! One situation, and what its report must say.
 
-use super::own_counts::Counter;
-use crate::engines::Engine;
+use serde::{Deserialize, Deserializer, de::Error};
 
-#[derive(Clone, Copy, PartialEq)]
+use super::own_counts::Counter;
+use crate::{
+    android,
+    engines::{self, Engine},
+};
+
+#[derive(PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum User {
     Root,
     Ordinary,
 }
 
 /// What happens around the engine while it is traced.
-#[derive(Clone, Copy)]
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Driver {
     /// The command ends by itself.
     None,
@@ -23,7 +30,7 @@ pub enum Driver {
     /// Two requests to llama-server, each followed by a pause. Brief ones have four tokens each way.
     LlamaPauses { is_brief: bool },
     /// One request to ollama, with these extra options as members of a JSON object.
-    OllamaRequest(&'static str),
+    OllamaRequest(String),
 }
 
 /// A prompt of about 300 tokens. An engine's own time for a prompt includes a few milliseconds
@@ -32,64 +39,64 @@ pub fn long_prompt(opening: &str) -> String {
     opening.to_owned() + &" and the river ran on past the old mill".repeat(32)
 }
 
-#[derive(Clone)]
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Row {
     /// Also names its stored trace.
+    #[serde(skip)]
     pub name: String,
+    #[serde(deserialize_with = "engine_named")]
     pub engine: &'static Engine,
     /// Whether `--newest` applies. If not, the row always runs the pinned release.
     pub follows_releases: bool,
     /// What the report must call the engine.
-    pub engine_name: &'static str,
+    pub engine_name: String,
     /// For docs/engines.md.
-    pub situation: &'static str,
+    pub situation: String,
     pub user: User,
     /// The options of `faultscope trace`.
-    pub options: &'static str,
+    pub options: String,
     pub command: String,
     pub driver: Driver,
     pub counter: Counter,
-    pub phase_source: &'static str,
+    pub phase_source: String,
     /// The phases that the report must have, in order. `idle` may come anywhere.
-    pub phases: &'static [&'static str],
+    pub phases: Vec<String>,
     /// The phases whose working sets, mapped and copied, must add up to the weights, as the file's
     /// header gives them.
-    pub use_all_weights: &'static [&'static str],
+    pub use_all_weights: Vec<String>,
     /// The id of each finding that the report must have, and a text that its advice must contain.
-    pub findings: &'static [(&'static str, &'static str)],
-    pub forbidden_findings: &'static [&'static str],
+    pub findings: Vec<(String, String)>,
+    pub forbidden_findings: Vec<String>,
     /// No advice may contain any of these.
-    pub forbidden_advice: &'static [&'static str],
+    pub forbidden_advice: Vec<String>,
     /// Whether the report's memory must add up to the kernel's figure, and the engine must run in
     /// the RAM that `fit` gives.
     pub checks_memory: bool,
 }
 
-impl Row {
-    pub fn variant(self, suffix: &str, situation: &'static str, command: String) -> Self {
-        Self { command, ..self.renamed(suffix, situation) }
-    }
-
-    pub fn renamed(self, suffix: &str, situation: &'static str) -> Self {
-        Self { name: format!("{}-{suffix}", self.name), situation, ..self }
-    }
-
-    /// This row, and the same without root.
-    pub fn for_both_users(self) -> [Self; 2] {
-        let name = format!("{}-user", self.name);
-        let ordinary =
-            Self { name, user: User::Ordinary, phase_source: "breakpoints", ..self.clone() };
-        [self, ordinary]
-    }
-
-    /// This row, and the same with its advice taken, whose report must be `healthy`.
-    pub fn with_advice_taken(self, situation: &'static str, take: fn(Self) -> Self) -> [Self; 2] {
-        let advised = self.clone().renamed("advised", situation);
-        let advised = Self { findings: &[("healthy", "")], forbidden_findings: &[], ..advised };
-        [self, take(advised)]
-    }
-
-    pub fn with_arguments(self, more: &str) -> Self {
-        Self { command: format!("{} {more}", self.command), ..self }
-    }
+fn engine_named<'de, D: Deserializer<'de>>(from: D) -> Result<&'static Engine, D::Error> {
+    Ok(match String::deserialize(from)?.as_str() {
+        "llama-f5e6915" => &engines::LLAMA_F5E6915,
+        "llama-9222" => &engines::LLAMA_9222,
+        "llama-2024" => &engines::LLAMA_2024,
+        "ollama" => &engines::OLLAMA,
+        "whisper" => &engines::WHISPER,
+        "stable-diffusion" => &engines::STABLE_DIFFUSION,
+        "pytorch" => &engines::PYTORCH,
+        "onnx-runtime" => &engines::ONNX_RUNTIME,
+        "onnx-genai" => &engines::ONNX_GENAI,
+        "executorch" => &engines::EXECUTORCH,
+        "litert" => &engines::LITERT,
+        "litert-lm" => &engines::LITERT_LM,
+        "litert-lm-18" => &engines::LITERT_LM_18,
+        "mnn" => &engines::MNN,
+        "llama-rn" => &Engine::Android(&android::LLAMA_RN),
+        "runanywhere" => &Engine::Android(&android::RUNANYWHERE),
+        "whisper-rn" => &Engine::Android(&android::WHISPER_RN),
+        "llama-arm64-5.10" => &Engine::Arm64 { package: "llama.cpp-tools", kernel: "5.10" },
+        "llama-arm64-6.12" => &Engine::Arm64 { package: "llama.cpp-tools", kernel: "6.12" },
+        "whisper-arm64-6.1" => &Engine::Arm64 { package: "whisper.cpp-tools", kernel: "6.1" },
+        name => return Err(D::Error::custom(format!("there is no engine `{name}`"))),
+    })
 }

@@ -77,7 +77,7 @@ impl<'a> FieldRun<'a> {
             self.give_ollama_its_model(&sh)?;
         }
         sh.remove_path(TRACE)?;
-        let options = self.row.options;
+        let options = &self.row.options;
         let line =
             format!("faultscope trace --quiet -o {TRACE} {options} {more_options} -- {command}");
         let _crowd = matches!(self.row.driver, Driver::Crowded).then(crowd).transpose()?;
@@ -97,7 +97,7 @@ impl<'a> FieldRun<'a> {
             Driver::LlamaPauses { is_brief } => {
                 self.serving(tracer, "health", || self.ask_with_pauses(is_brief))?
             }
-            Driver::OllamaRequest(options) => {
+            Driver::OllamaRequest(ref options) => {
                 self.serving(tracer, "api/version", || self.ask_ollama(options))?
             }
         };

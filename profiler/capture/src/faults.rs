@@ -101,7 +101,7 @@ impl Swap {
             self.0 = maps
                 .map(|map| {
                     let is_file = matches!(&map.pathname, MMapPath::Path(name) if !in_memory(name));
-                    (map.address.0..map.address.1, !is_file)
+                    (proc::range_of(&map), !is_file)
                 })
                 .collect();
         }

@@ -1,7 +1,7 @@
 //! The sources of cues inside the target, and the tracker that turns cues into phases.
 
 use faultscope_engines::name;
-use faultscope_phases::{Cue, PhaseRole, Tracker};
+use faultscope_phases::{Cue, PhaseRole, Tracker, marks::PhaseRule};
 
 use crate::{
     activity::Activity,
@@ -20,7 +20,8 @@ pub struct PhaseFinder {
 }
 
 impl PhaseFinder {
-    pub fn new(probes: Probes, sections: Sections) -> Self {
+    pub fn new(probes: Probes, section_rules: Vec<PhaseRule>) -> Self {
+        let sections = Sections::new(section_rules);
         Self { probes, sections, tracker: Tracker::default(), activity: Activity::default() }
     }
 

@@ -27,7 +27,6 @@ use super::{
     progress::Progress,
     recorder::Recorder,
     scene::Scene,
-    sections::Sections,
     session::{Root, Session},
     target::{Child, Launch},
     trace_file::TraceFile,
@@ -134,8 +133,7 @@ impl Tracer<'_> {
             TraceFile::begin(file, &header, request.keep).context("cannot write the trace")?;
         let mut recorder = Recorder::new(trace_file, header.clock.monotonic_ns);
         meter.start(recorder.side_facts());
-        let mut models =
-            Models::new(prepared.named_models.is_empty(), prepared.evicts, header.engines);
+        let models = Models::new(prepared.named_models.is_empty(), prepared.evicts, header.engines);
         let passive = request.is_passive.then(|| PASSIVE.to_owned());
         passive.into_iter().chain(shortfall).chain(no_markers).for_each(|line| recorder.warn(line));
         let mut root_process = Root { pid: root, is_launched: child.is_some(), ..Root::default() };
@@ -143,23 +141,22 @@ impl Tracer<'_> {
         if contact.stops_at_calls() && request.pin.is_none() {
             root_process.expected_models = std::mem::take(&mut expected);
         }
-        let mut paths = Vec::new();
-        for (file, path) in prepared.named_models.into_iter().chain(expected) {
-            paths.push(path.clone());
-            models.add(file, path, std::process::id(), &mut *backend, &mut recorder);
-        }
+        let mut files = prepared.named_models;
+        files.extend(expected);
+        let paths = Vec::from_iter(files.iter().map(|(_, path)| path.clone()));
+        let mut scene = Scene::new(backend, models, recorder);
+        scene.add_models(files);
         let PhaseSources { recipes, mechanism, output_rules, uprobe_trial: _kept_open } =
             prepared.phases;
         let mechanism = mechanism
-            .filter(|mechanism| !contact.is_passive() || mechanism.needs_no_hold(&*backend));
+            .filter(|mechanism| !contact.is_passive() || mechanism.needs_no_hold(&*scene.backend));
         // With `--pin auto`, the pager probes the routes itself and forwards them.
         let wants_routes = request.experts && !matches!(request.pin, Some(PinSize::Auto));
         if request.experts {
-            recorder.fact(Fact::WantsRoutes);
+            scene.recorder.fact(Fact::WantsRoutes);
         }
         let probes = Probes::new(recipes, mechanism, wants_routes, contact.is_following());
-        let phases = PhaseFinder::new(probes, Sections::new(request.section_rules.clone()));
-        let scene = Scene { backend, table: Default::default(), models, recorder };
+        let phases = PhaseFinder::new(probes, request.section_rules.clone());
         let mut session =
             Session::new(root_process, contact, scene, phases, request.working_set, request.stacks);
         let (phase_sender, output_phases) = tokio::sync::mpsc::unbounded_channel();

@@ -23,7 +23,6 @@ use super::{
     recorder::Recorder,
     recording::raise_descriptor_limit,
     scene::Scene,
-    sections::Sections,
     session::{Root, Session},
 };
 
@@ -63,20 +62,18 @@ pub fn watch<S: EventSink + 'static>(
     raise_descriptor_limit();
     let prepared = Preparation::of(&request)?;
     let mut meter = Meter::prepare(&request.power, false);
-    let Choice { mut backend, shortfall } = Choice::passive(None)?;
+    let Choice { backend, shortfall } = Choice::passive(None)?;
     let header = prepared.header(backend.kind())?;
     let mut recorder = Recorder::new(sink_for(&header)?, header.clock.monotonic_ns);
     meter.start(recorder.side_facts());
     shortfall.into_iter().for_each(|line| recorder.warn(line));
-    let mut models = Models::new(true, false, header.engines).for_live_view();
-    for (file, path) in prepared.named_models {
-        models.add(file, path, std::process::id(), &mut *backend, &mut recorder);
-    }
+    let models = Models::new(true, false, header.engines).for_live_view();
+    let mut scene = Scene::new(backend, models, recorder);
+    scene.add_models(prepared.named_models);
     let mechanism =
-        prepared.phases.mechanism.filter(|&mechanism| mechanism.needs_no_hold(&*backend));
+        prepared.phases.mechanism.filter(|&mechanism| mechanism.needs_no_hold(&*scene.backend));
     let probes = Probes::new(prepared.phases.recipes, mechanism, false, false);
-    let phases = PhaseFinder::new(probes, Sections::new(Vec::new()));
-    let scene = Scene { backend, table: Default::default(), models, recorder };
+    let phases = PhaseFinder::new(probes, Vec::new());
     let root = Root { pid, ..Root::default() };
     let mut session =
         Session::new(root, Contact::Passive, scene, phases, request.working_set, false);

@@ -30,35 +30,30 @@ impl WorkingSets {
     /// `arguments` are `munmap`'s. Returns whether the target's memory is worth reading now too.
     pub fn before_unmap(&mut self, tid: u32, arguments: &[u64; 6], scene: &mut Scene) -> bool {
         let addresses = calls::pages(arguments[0], arguments[1], procfs::page_size());
-        let Scene { table, recorder, backend, .. } = scene;
-        let frees_copies = table.pid_of(tid).is_some_and(|pid| {
-            self.copies.sample_leaving(Caller { pid, tid }, &addresses, table, recorder)
-        });
-        let unmaps_model = self.mappings.before_unmap(tid, &addresses, table, recorder);
+        let frees_copies = scene
+            .table
+            .pid_of(tid)
+            .is_some_and(|pid| self.copies.sample_leaving(Caller { pid, tid }, &addresses, scene));
+        let unmaps_model = self.mappings.before_unmap(tid, &addresses, scene);
         if self.mappings.is_in_burst() {
-            backend.hold_after_unmap(false);
+            scene.backend.hold_after_unmap(false);
             return false;
         }
         frees_copies || unmaps_model
     }
 
-    pub fn before_exit(&mut self, caller: Caller, Scene { table, recorder, .. }: &mut Scene) {
-        self.copies.sample(caller, table, recorder);
-        self.mappings.sample_leaving(caller.tid, &EVERYWHERE, table, recorder);
+    pub fn before_exit(&mut self, caller: Caller, scene: &mut Scene) {
+        self.copies.sample(caller, scene);
+        self.mappings.sample_leaving(caller.tid, &EVERYWHERE, scene);
     }
 
     /// Takes the samples to fall back on if the next unmap, or the exit, comes without a stop.
-    pub fn take_fallback_sample(
-        &mut self,
-        is_loading: bool,
-        Scene { table, recorder, .. }: &mut Scene,
-    ) {
-        self.mappings.take_fallback_sample(table);
+    pub fn take_fallback_sample(&mut self, is_loading: bool, scene: &mut Scene) {
+        self.mappings.take_fallback_sample(&scene.table);
         // While loading, a staging buffer would be mistaken for a copy of the weights.
-        for pid in table.pids().into_iter().filter(|_| !is_loading) {
-            if let Some(tid) = table.running_threads(pid).next() {
-                self.copies.sample(Caller { pid, tid }, table, recorder);
-            }
+        for pid in scene.table.pids().into_iter().filter(|_| !is_loading) {
+            let Some(tid) = scene.table.running_threads(pid).next() else { continue };
+            self.copies.sample(Caller { pid, tid }, scene);
         }
     }
 

@@ -3,7 +3,7 @@
 
 use faultscope_engines::{Remedy, recipe::Recipes};
 use faultscope_phases::ggml::COPY_FUNCTION;
-use faultscope_sys::perf_event::CallRegisters;
+use faultscope_sys::perf_event::Registers;
 use faultscope_text::units::Bytes;
 
 use super::{engine::Engine, hits::Hits};
@@ -35,15 +35,14 @@ impl CopyWatch {
     /// copies may get the engine killed for memory.
     pub fn update(&mut self, engine: &Engine) -> Option<String> {
         if self.engine.as_ref().is_none_or(|(pid, _)| *pid != engine.pid) {
-            let function = engine.function(COPY_FUNCTION);
-            let calls = function.and_then(|address| Hits::of_calls(engine.pid, address).ok());
+            let calls = Hits::of_calls(engine, COPY_FUNCTION);
             *self = Self { engine: Some((engine.pid, calls)), ..Self::new(self.model_bytes) };
         }
         let (_, slot) = self.engine.as_mut()?;
         let calls = slot.as_mut()?;
         calls.add_new_threads();
         calls.drain(|_, fields| {
-            let [_, source, _, length, ..] = CallRegisters::in_sample(fields).arguments;
+            let [_, source, _, length, ..] = Registers::in_sample(fields).arguments;
             match engine.place_of(source) {
                 Some(_) => self.copied_bytes = self.copied_bytes.saturating_add(length),
                 None => self.other_calls += 1,

@@ -16,6 +16,7 @@ use faultscope_sys::{
     stat::{StatKey, stat_key},
     symbols::Code,
 };
+use nix::errno::Errno;
 use procfs::process::MMPermissions;
 
 const PAGEMAP_PRESENT: u64 = 1 << 63;
@@ -114,11 +115,9 @@ pub fn try_page_out(pid: u32) -> io::Result<()> {
 
 fn open_process(pid: u32) -> io::Result<OwnedFd> {
     // SAFETY: the call takes plain numbers.
-    match unsafe { libc::syscall(libc::SYS_pidfd_open, pid, 0) } {
-        // SAFETY: the descriptor is new, and nothing else owns it.
-        fd @ 0.. => Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) }),
-        _ => Err(io::Error::last_os_error()),
-    }
+    let fd = Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_open, pid, 0) })?;
+    // SAFETY: the descriptor is new, and nothing else owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) })
 }
 
 fn page_out(process: &OwnedFd, addresses: &Range<u64>) -> io::Result<()> {
@@ -126,18 +125,10 @@ fn page_out(process: &OwnedFd, addresses: &Range<u64>) -> io::Result<()> {
         iov_base: addresses.start as *mut _,
         iov_len: (addresses.end - addresses.start) as usize,
     };
+    let fd = process.as_raw_fd();
     // SAFETY: `range` outlives the call, and this advice changes the contents of no memory.
-    match unsafe {
-        libc::syscall(
-            libc::SYS_process_madvise,
-            process.as_raw_fd(),
-            &range,
-            1,
-            libc::MADV_PAGEOUT,
-            0,
-        )
-    } {
-        0.. => Ok(()),
-        _ => Err(io::Error::last_os_error()),
-    }
+    Errno::result(unsafe {
+        libc::syscall(libc::SYS_process_madvise, fd, &range, 1, libc::MADV_PAGEOUT, 0)
+    })?;
+    Ok(())
 }

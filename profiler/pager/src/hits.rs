@@ -4,7 +4,6 @@
 
 use std::{
     collections::HashMap,
-    io,
     os::fd::AsFd,
     time::{Duration, Instant},
 };
@@ -14,6 +13,8 @@ use faultscope_sys::{
     proc,
 };
 use nix::poll::{PollFd, PollFlags, ppoll};
+
+use super::engine::Engine;
 
 /// Ring buffers count as locked memory, of which a user without root is allowed little.
 const RING_BYTES: usize = 16 << 10;
@@ -28,47 +29,43 @@ pub struct Hits {
 }
 
 impl Hits {
-    /// A sample's fields are `CallRegisters`.
-    pub fn of_calls(pid: u32, function: u64) -> io::Result<Self> {
-        Self::open(pid, Event::breakpoint(function).with_call_registers())
+    /// A sample's fields are `Registers`.
+    pub fn of_calls(engine: &Engine, function: &str) -> Option<Self> {
+        Self::open(engine.pid, Event::breakpoint(engine.function(function)?).with_call_registers())
     }
 
     /// These are read with [`Self::drain_faults`].
-    pub fn of_faults(pid: u32) -> io::Result<Self> {
+    pub fn of_faults(pid: u32) -> Option<Self> {
         Self::open(pid, Event::fault(FaultEvent::Entry).user_only(true).with_address())
     }
 
-    fn open(pid: u32, event: Event) -> io::Result<Self> {
+    fn open(pid: u32, event: Event) -> Option<Self> {
         let event = event.stamped().waking_at(1);
         let mut hits = Self { pid, event, threads: HashMap::new(), scanned_at: Instant::now() };
-        hits.open_on_threads().map(|()| hits)
+        hits.open_on_threads();
+        (!hits.threads.is_empty()).then_some(hits)
     }
 
     /// Opens the event on threads that have started since the last scan, if another is due.
     pub fn add_new_threads(&mut self) {
         if self.scanned_at.elapsed() >= RESCAN_EVERY {
             // A thread on which opening fails is retried next time.
-            let _ = self.open_on_threads();
+            self.open_on_threads();
         }
     }
 
-    /// Fails if the event is not open on any thread.
-    fn open_on_threads(&mut self) -> io::Result<()> {
+    fn open_on_threads(&mut self) {
         self.scanned_at = Instant::now();
         let alive: Vec<u32> = proc::numbers(self.pid, "task");
         self.threads.retain(|tid, _| alive.contains(tid));
-        let mut last_error = io::ErrorKind::NotFound.into();
         for tid in alive {
             if self.threads.contains_key(&tid) {
                 continue;
             }
             let event = self.event.clone().on_thread(tid);
-            match event.and_then(|event| Ok((event.ring(RING_BYTES)?, event.enabled()?))) {
-                Ok(opened) => drop(self.threads.insert(tid, Some(opened))),
-                Err(error) => last_error = error,
-            }
+            let opened = event.and_then(|event| Ok((event.ring(RING_BYTES)?, event.enabled()?)));
+            self.threads.extend(opened.map(|opened| (tid, Some(opened))));
         }
-        if self.threads.is_empty() { Err(last_error) } else { Ok(()) }
     }
 
     pub fn drain(&mut self, mut visit: impl FnMut(Stamp, &[u8])) {

@@ -179,7 +179,7 @@ impl Run<'_> {
         let is_short = locked.room_bytes().is_some_and(|room| room < pager.sizes.iter().sum());
         let is_new = self.faults.as_ref().is_none_or(|(pid, _)| *pid != engine.pid);
         if is_new && is_short && pager.sizes.len() > 1 && pager.mixture.is_none() {
-            self.faults = Some((engine.pid, Hits::of_faults(engine.pid).ok()));
+            self.faults = Some((engine.pid, Hits::of_faults(engine.pid)));
             self.focus = Focus::new(&pager.sizes);
         }
         if let Some((_, Some(faults))) = &mut self.faults {

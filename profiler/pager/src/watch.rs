@@ -65,7 +65,8 @@ impl<'a> Watch<'a> {
             return;
         }
         self.read_at = Instant::now();
-        let reading: Duration = self.family.iter().filter_map(|&pid| clock::cpu_time(pid)).sum();
+        let times = self.family.iter().filter_map(|&pid| clock::cpu_ns(pid));
+        let reading: Duration = times.map(Duration::from_nanos).sum();
         if reading != self.last_reading {
             self.cpu_time += reading.saturating_sub(self.last_reading);
             (self.last_reading, self.ran_at) = (reading, self.read_at);
@@ -120,8 +121,7 @@ impl<'a> Watch<'a> {
 
 /// Parents come before their children. This process is left out, since it maps the models too.
 fn family_of(root: u32) -> Vec<u32> {
-    let everyone = procfs::process::all_processes().into_iter().flatten().flatten();
-    let pids = everyone.map(|process| process.pid as u32).filter(|&pid| pid != std::process::id());
+    let pids = proc::other_processes();
     let parents =
         Vec::from_iter(pids.filter_map(|pid| Some((pid, proc::status_number(pid, "PPid")?))));
     let (mut family, mut next) = (vec![root], 0);

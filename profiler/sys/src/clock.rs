@@ -20,10 +20,10 @@ pub fn since_epoch_ns() -> u64 {
     read(ClockId::CLOCK_REALTIME)
 }
 
-/// The CPU time of all of a process's threads. `None` once it is gone.
-pub fn cpu_time(pid: u32) -> Option<Duration> {
+/// The CPU time of all of a process's threads, including exited ones. `None` once it is gone.
+pub fn cpu_ns(pid: u32) -> Option<u64> {
     let clock = clock_getcpuclockid(Pid::from_raw(pid as i32)).ok()?;
-    clock_gettime(clock).ok().map(Duration::from)
+    Some(Duration::from(clock_gettime(clock).ok()?).as_nanos() as u64)
 }
 
 fn read(clock: ClockId) -> u64 {

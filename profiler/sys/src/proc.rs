@@ -5,6 +5,7 @@
 use std::{
     fs::{self, File},
     io::{self, IoSliceMut, Read},
+    ops::Range,
     path::PathBuf,
 };
 
@@ -60,7 +61,11 @@ pub fn numbers<T: std::str::FromStr>(tid: u32, folder: &str) -> Vec<T> {
 }
 
 pub fn memory_maps(tid: u32) -> io::Result<Vec<MemoryMap>> {
-    Ok(MemoryMaps::from_read(text(tid, "maps")?.as_bytes()).map_err(io::Error::other)?.0)
+    parse_maps(&text(tid, "maps")?)
+}
+
+fn parse_maps(text: &str) -> io::Result<Vec<MemoryMap>> {
+    Ok(MemoryMaps::from_read(text.as_bytes()).map_err(io::Error::other)?.0)
 }
 
 /// The mappings of files with these inode numbers. Parsing the others would take ten times as long.
@@ -71,7 +76,7 @@ pub fn maps_of_inodes(tid: u32, inodes: &[u64]) -> io::Result<Vec<MemoryMap>> {
     let kept = String::from_iter(
         lines.filter(|line| inode_of(line).is_some_and(|inode| inodes.contains(&inode))),
     );
-    Ok(MemoryMaps::from_read(kept.as_bytes()).map_err(io::Error::other)?.0)
+    parse_maps(&kept)
 }
 
 /// The entries of `smaps` that begin at a wanted address. Parsing the hundreds of others would take
@@ -104,12 +109,16 @@ pub fn entries_of(smaps: &[u8], is_wanted: impl Fn(u64) -> bool) -> io::Result<V
             kept += &String::from_utf8_lossy(line);
         }
     }
-    Ok(MemoryMaps::from_read(kept.as_bytes()).map_err(io::Error::other)?.0)
+    parse_maps(&kept)
 }
 
 pub fn mounts(pid: u32) -> Vec<MountInfo> {
     let text = text(pid, "mountinfo").unwrap_or_default();
     text.lines().filter_map(|line| MountInfo::from_line(line).ok()).collect()
+}
+
+pub fn range_of(map: &MemoryMap) -> Range<u64> {
+    map.address.0..map.address.1
 }
 
 /// A path that opens a mapping's file. `map_files` reaches a deleted file too, but needs root.
@@ -135,6 +144,12 @@ pub fn read_into(tid: u32, address: u64, buffer: &mut [u8]) -> usize {
     let remote = [RemoteIoVec { base: untagged(address) as usize, len: buffer.len() }];
     process_vm_readv(Pid::from_raw(tid as i32), &mut [IoSliceMut::new(buffer)], &remote)
         .unwrap_or(0)
+}
+
+/// Every process but this one.
+pub fn other_processes() -> impl Iterator<Item = u32> {
+    let everyone = procfs::process::all_processes().into_iter().flatten().flatten();
+    everyone.map(|process| process.pid as u32).filter(|&pid| pid != std::process::id())
 }
 
 /// `pid`, its parent, and so on.

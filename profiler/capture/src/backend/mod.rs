@@ -21,7 +21,7 @@ pub use choice::{Choice, choose};
 pub use ebpf::{Doorbell, Ebpf};
 pub use faultscope_ebpf::control::{LEAST_NOTABLE_BYTES, MAX_FILES};
 use faultscope_host::options::BackendKind;
-use faultscope_sys::proc;
+pub use faultscope_sys::perf_event::Registers;
 use faultscope_trace::FileId;
 pub use perf::{Changes, Perf};
 use tracefs::PageCacheEvents;
@@ -206,31 +206,6 @@ pub enum RawStack {
         start: u64,
         memory: Vec<u8>,
     },
-}
-
-/// A thread's state at a probed instruction.
-pub struct Registers {
-    pub address: u64,
-    pub stack_pointer: u64,
-    pub link_register: u64,
-    pub arguments: [u64; 6],
-    /// The memory at the stack pointer, where the back end copies that.
-    pub stack_top: Option<Box<[u8; 64]>>,
-}
-
-impl Registers {
-    /// Reads the thread's memory, as it was at the probe if that was copied. Returns how many bytes.
-    pub fn read(&self, tid: u32, address: u64, buffer: &mut [u8]) -> usize {
-        let start = address.checked_sub(self.stack_pointer);
-        let copied = self.stack_top.as_ref().zip(start);
-        match copied.and_then(|(top, start)| top.get(start as usize..)?.get(..buffer.len())) {
-            Some(bytes) => {
-                buffer.copy_from_slice(bytes);
-                bytes.len()
-            }
-            None => proc::read_into(tid, address, buffer),
-        }
-    }
 }
 
 /// What a probe does to the thread that hits it.

@@ -2,7 +2,7 @@
 
 use std::{fs, io, ops::Range};
 
-use faultscope_sys::proc;
+use faultscope_sys::proc::{self, range_of};
 use faultscope_trace::HeapPart;
 use procfs::process::{MMPermissions, MMapPath, MemoryMap};
 use rangemap::RangeSet;
@@ -43,10 +43,6 @@ pub fn clear(tid: u32) -> io::Result<()> {
 
 pub fn is_heap(map: &MemoryMap) -> bool {
     map.inode == 0 && map.perms.contains(MMPermissions::WRITE)
-}
-
-pub fn range_of(map: &MemoryMap) -> Range<u64> {
-    map.address.0..map.address.1
 }
 
 pub fn figure(map: &MemoryMap, key: &str) -> u64 {

@@ -18,7 +18,7 @@ use faultscope_sys::{clock::now_ns, proc};
 use faultscope_trace::{CopyRoute, Extent, Fact, Place};
 use process::ProcessCopies;
 
-use super::{probes::Caller, process_table::ProcessTable, recorder::Recorder};
+use super::{probes::Caller, process_table::ProcessTable, recorder::Recorder, scene::Scene};
 
 /// An engine frees its tensors one after another, and the sample before the first covers them all.
 const FREEING_BURST_NS: u64 = 100_000_000;
@@ -130,49 +130,44 @@ impl Copies {
         &mut self,
         caller: Caller,
         addresses: &Range<u64>,
-        table: &ProcessTable,
-        recorder: &mut Recorder,
+        scene: &mut Scene,
     ) -> bool {
         let is_in_burst = self.last_freed_ns.is_some_and(|ns| now_ns() < ns + FREEING_BURST_NS);
         if is_in_burst || !self.of(caller.pid).holds_weights_at(addresses) {
             return false;
         }
-        self.sample(caller, table, recorder);
+        self.sample(caller, scene);
         self.last_freed_ns = Some(now_ns());
         true
     }
 
     /// Samples every process, and clears its heap's accessed bits. This must come before the
     /// mappings' accessed bits are cleared.
-    pub fn end_span(&mut self, was_loading: bool, table: &ProcessTable, recorder: &mut Recorder) {
+    pub fn end_span(&mut self, was_loading: bool, scene: &mut Scene) {
         self.readers.clear();
         self.last_freed_ns = None;
         for pid in Vec::from_iter(self.processes.keys().copied()) {
-            let Some(tid) = table.running_threads(pid).next() else { continue };
+            let Some(tid) = scene.table.running_threads(pid).next() else { continue };
             if was_loading && self.samples {
-                self.of(pid).look_for_growth(tid, table.space(pid));
+                self.of(pid).look_for_growth(tid, scene.table.space(pid));
             }
-            if self.sample(Caller { pid, tid }, table, recorder) {
+            if self.sample(Caller { pid, tid }, scene) {
                 self.of(pid).clear_accessed_bits(tid);
             }
         }
     }
 
     /// Records the process's new copies, and samples them if it has any. Returns whether it has.
-    pub fn sample(
-        &mut self,
-        caller: Caller,
-        table: &ProcessTable,
-        recorder: &mut Recorder,
-    ) -> bool {
+    pub fn sample(&mut self, caller: Caller, scene: &mut Scene) -> bool {
         let Caller { pid, tid } = caller;
-        let Some((process, space)) = self.processes.get_mut(&pid).zip(table.space(pid)) else {
+        let Some((process, space)) = self.processes.get_mut(&pid).zip(scene.table.space(pid))
+        else {
             return false;
         };
         let is_wanted = self.samples && process.may_hold_weights();
         let sample = is_wanted.then(|| process.sample(pid, tid, space)).flatten();
         let facts = process.take_unrecorded().into_iter().chain(sample.map(Fact::Heap));
-        facts.for_each(|fact| recorder.fact(fact));
+        facts.for_each(|fact| scene.recorder.fact(fact));
         sample.is_some()
     }
 

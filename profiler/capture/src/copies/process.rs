@@ -146,7 +146,7 @@ impl ProcessCopies {
         let maps = self.noting_failure(proc::detailed_maps(tid, |_| true))?;
         let (heap_maps, others): (Vec<_>, Vec<_>) = maps.into_iter().partition(heap::is_heap);
         // Memory may have been freed unseen.
-        let live = RangeSet::from_iter(heap_maps.iter().map(heap::range_of));
+        let live = RangeSet::from_iter(heap_maps.iter().map(proc::range_of));
         live.gaps(&EVERYWHERE).for_each(|addresses| self.free(addresses));
         let (mut copies, mut grown) = (HeapPart::default(), HeapPart::default());
         for map in &heap_maps {

@@ -18,15 +18,9 @@ use faultscope_sys::{elf_image::ElfImage, proc};
 use faultscope_trace::{EventKind, Extent, Fact, FileId, Place, Wait, WaitKind};
 
 use super::{
-    backend::{
-        Backend,
-        calls::{Call, MapSource},
-    },
+    backend::calls::{Call, MapSource},
     gpu,
-    models::Models,
     probes::Caller,
-    process_table::ProcessTable,
-    recorder::Recorder,
     scene::Scene,
     target::OpenModel,
 };
@@ -69,21 +63,17 @@ pub enum FileUpdate {
 pub struct FileFollower<'a> {
     pid: u32,
     tid: u32,
-    table: &'a mut ProcessTable,
-    models: &'a mut Models,
-    backend: &'a mut dyn Backend,
-    recorder: &'a mut Recorder,
+    scene: &'a mut Scene,
     updates: Vec<FileUpdate>,
 }
 
 impl<'a> FileFollower<'a> {
     pub fn new(Caller { pid, tid }: Caller, scene: &'a mut Scene) -> Self {
-        let Scene { backend, table, models, recorder } = scene;
-        Self { pid, tid, table, models, backend: &mut **backend, recorder, updates: Vec::new() }
+        Self { pid, tid, scene, updates: Vec::new() }
     }
 
     pub fn call(mut self, time: Range<u64>, slept: bool, call: Call) -> Vec<FileUpdate> {
-        let inserted = self.table.take_insertions(self.tid, Some(time.start)).is_some();
+        let inserted = self.scene.table.take_insertions(self.tid, Some(time.start)).is_some();
         let Some((kind, extents)) = self.apply(call, inserted) else { return self.updates };
         // A syscall that spans several mappings has its time split in proportion to their lengths.
         let total_bytes: u64 = extents.iter().map(|extent| extent.length).sum();
@@ -94,7 +84,7 @@ impl<'a> FileFollower<'a> {
             end_ns += duration_ns;
             let wait =
                 Wait { tid: self.tid, kind, duration_ns, blocked: slept || inserted, extent };
-            self.recorder.event(end_ns, EventKind::Wait(wait));
+            self.scene.recorder.event(end_ns, EventKind::Wait(wait));
         }
         self.updates
     }
@@ -104,7 +94,7 @@ impl<'a> FileFollower<'a> {
         match call {
             Call::Opened { fd } => {
                 let link = self.link_of(fd);
-                self.models.written.opened(&link);
+                self.scene.models.written.opened(&link);
                 // /proc may already show the position after later reads, whose events are queued.
                 self.opened(fd, true).inspect(|open| open.position.set(0));
             }
@@ -113,11 +103,11 @@ impl<'a> FileFollower<'a> {
                 self.set_descriptor(to, open);
             }
             Call::Closed { fds } => {
-                let descriptors = self.table.descriptors(self.pid)?;
+                let descriptors = self.scene.table.descriptors(self.pid)?;
                 let has_model = descriptors.numbers().any(|fd| fds.contains(&fd));
                 descriptors.close(&fds);
                 self.updates.extend(has_model.then_some(FileUpdate::ModelClosed));
-                self.backend.watch_descriptors(&self.table.model_descriptors());
+                self.scene.update_watched_descriptors();
             }
             Call::FlagsSet { fd, flags } => self.descriptor(fd)?.set_flags(flags),
             Call::Sought { fd, position } => self.descriptor(fd)?.position.set(position),
@@ -129,16 +119,16 @@ impl<'a> FileFollower<'a> {
                 let is_direct = open.direct.get() && !inserted;
                 let kind = if is_direct { WaitKind::DirectRead } else { WaitKind::Read };
                 let extent = Extent { file: open.file, offset, length };
-                self.models.note_read(extent, self.recorder);
+                self.scene.models.note_read(extent, &mut self.scene.recorder);
                 self.updates.push(FileUpdate::Read { destination, extent });
                 return Some((kind, vec![extent]));
             }
             Call::Populated { addresses, kind } => {
-                return Some((kind, self.table.extents(self.pid, &addresses)));
+                return Some((kind, self.scene.table.extents(self.pid, &addresses)));
             }
             Call::AdvisedRandom { addresses } => {
-                for Extent { file, .. } in self.table.extents(self.pid, &addresses) {
-                    self.recorder.fact(Fact::ReadaheadOff { file });
+                for Extent { file, .. } in self.scene.table.extents(self.pid, &addresses) {
+                    self.scene.recorder.fact(Fact::ReadaheadOff { file });
                 }
             }
             Call::Aged { addresses } => self.updates.push(FileUpdate::Aged(addresses)),
@@ -150,8 +140,8 @@ impl<'a> FileFollower<'a> {
             Call::Moved { from, to } => {
                 self.updates
                     .extend((from.start != to.start).then(|| FileUpdate::Freed(from.clone())));
-                let place = self.table.space(self.pid)?.place(from.start)?;
-                self.table.unmap(self.pid, from);
+                let place = self.scene.table.space(self.pid)?.place(from.start)?;
+                self.scene.table.unmap(self.pid, from);
                 self.model_mapped(to, place);
             }
             Call::Mapped { addresses, source } => {
@@ -169,14 +159,14 @@ impl<'a> FileFollower<'a> {
     }
 
     fn descriptor(&mut self, fd: i32) -> Option<Rc<OpenModel>> {
-        self.table.descriptors(self.pid)?.get(fd)
+        self.scene.table.descriptors(self.pid)?.get(fd)
     }
 
     fn set_descriptor(&mut self, fd: i32, model: Option<Rc<OpenModel>>) {
-        if let Some(descriptors) = self.table.descriptors(self.pid) {
+        if let Some(descriptors) = self.scene.table.descriptors(self.pid) {
             descriptors.set(fd, model);
         }
-        self.backend.watch_descriptors(&self.table.model_descriptors());
+        self.scene.update_watched_descriptors();
     }
 
     /// Returns the model that the descriptor refers to, if it is one.
@@ -190,7 +180,7 @@ impl<'a> FileFollower<'a> {
             Some(Rc::new(OpenModel::new(self.recognise(&link, false)?, position, flags)))
         });
         self.set_descriptor(fd, open.clone());
-        let is_guessed = open.as_ref().map(|open| self.models.is_guessed(open.file));
+        let is_guessed = open.as_ref().map(|open| self.scene.models.is_guessed(open.file));
         self.updates
             .extend(is_guessed.map(|is_guessed| FileUpdate::ModelOpened { is_new, is_guessed }));
         open
@@ -201,7 +191,8 @@ impl<'a> FileFollower<'a> {
     }
 
     fn recognise(&mut self, link: &Path, is_mapped: bool) -> Option<FileId> {
-        self.models.recognise(link, is_mapped, self.tid, self.backend, self.recorder)
+        let Scene { backend, models, recorder, .. } = self.scene;
+        models.recognise(link, is_mapped, self.tid, &mut **backend, recorder)
     }
 
     /// Returns the model bytes, if the file is a model.
@@ -211,9 +202,9 @@ impl<'a> FileFollower<'a> {
             let (link, addresses) = (self.link_of(fd), addresses.clone());
             self.code_mapped(link, addresses, offset);
         } else if self.recognise(&self.link_of(fd), true).is_none()
-            && let Some(written) = self.models.written.mapped(&self.link_of(fd))
+            && let Some(written) = self.scene.models.written.mapped(&self.link_of(fd))
         {
-            self.recorder.fact(Fact::Written(written));
+            self.scene.recorder.fact(Fact::Written(written));
         }
         // A descriptor can also arrive over a socket, with no open.
         let open = self.descriptor(fd).or_else(|| self.opened(fd, true))?;
@@ -222,10 +213,9 @@ impl<'a> FileFollower<'a> {
 
     fn code_mapped(&mut self, link: PathBuf, addresses: Range<u64>, offset: u64) {
         let name = library_name(&link, offset);
-        for engine in
-            self.models.discovery.engines.iter().filter(|engine| engine.libraries.matches(&name))
-        {
-            self.recorder.fact(Fact::Library { engine: engine.name.clone() });
+        let engines = &self.scene.models.discovery.engines;
+        for engine in engines.iter().filter(|engine| engine.libraries.matches(&name)) {
+            self.scene.recorder.fact(Fact::Library { engine: engine.name.clone() });
         }
         self.updates.push(FileUpdate::LibraryLoaded(name));
         self.updates.push(FileUpdate::CodeMapped { link, addresses, offset });
@@ -234,18 +224,18 @@ impl<'a> FileFollower<'a> {
     fn model_mapped(&mut self, addresses: Range<u64>, place: Place) -> Extent {
         let length = addresses.end - addresses.start;
         let extent = Extent { file: place.file, offset: place.offset, length };
-        self.table.map(self.pid, addresses, place);
-        self.backend.watch_addresses(self.table.model_addresses());
-        self.recorder.fact(Fact::Mapped(extent));
+        self.scene.table.map(self.pid, addresses, place);
+        self.scene.update_watched_addresses();
+        self.scene.recorder.fact(Fact::Mapped(extent));
         self.updates.push(FileUpdate::ModelMapped);
         extent
     }
 
     fn unmapped(&mut self, addresses: Range<u64>) {
         self.updates.push(FileUpdate::Freed(addresses.clone()));
-        let removed = self.table.unmap(self.pid, addresses);
+        let removed = self.scene.table.unmap(self.pid, addresses);
         if !removed.is_empty() {
-            self.backend.watch_addresses(self.table.model_addresses());
+            self.scene.update_watched_addresses();
         }
         self.updates.push(FileUpdate::Unmapped(removed));
     }

@@ -31,20 +31,20 @@ impl FileFollower<'_> {
         // Code is reported before models, since a model's teardown traps need to locate `munmap`.
         let mut found = AddressSpace::default();
         for (map, link) in self.mapped_files() {
-            let (addresses, offset) = (map.address.0..map.address.1, map.offset);
+            let (addresses, offset) = (proc::range_of(&map), map.offset);
             if map.perms.contains(MMPermissions::EXECUTE) {
                 self.code_mapped(link, addresses, offset);
             } else if let Some(file) = self.recognise(&link, true) {
                 found.map(addresses, Place { file, offset });
             }
         }
-        let Some(known) = self.table.space(self.pid).cloned() else { return self.updates };
+        let Some(known) = self.scene.table.space(self.pid).cloned() else { return self.updates };
         for (addresses, _) in known.missing_from(&found) {
             self.unmapped(addresses);
         }
         for (addresses, place) in found.missing_from(&known) {
             if is_late {
-                self.recorder.gap("a mapping was found late", MAPPED_UNSEEN.to_owned());
+                self.scene.recorder.gap("a mapping was found late", MAPPED_UNSEEN.to_owned());
             }
             self.model_mapped(addresses, place);
         }
@@ -55,7 +55,7 @@ impl FileFollower<'_> {
     pub fn survey_code(mut self) -> Vec<FileUpdate> {
         for (map, link) in self.mapped_files() {
             if map.perms.contains(MMPermissions::EXECUTE) {
-                self.code_mapped(link, map.address.0..map.address.1, map.offset);
+                self.code_mapped(link, proc::range_of(&map), map.offset);
             }
         }
         self.updates
@@ -65,7 +65,7 @@ impl FileFollower<'_> {
     /// changes protection, so only model mappings in the range are treated as replaced.
     pub fn announced(mut self, addresses: Range<u64>, file: Option<MappedFile>) -> Vec<FileUpdate> {
         let replaced =
-            self.table.space(self.pid).map(|space| Vec::from_iter(space.parts(&addresses)));
+            self.scene.table.space(self.pid).map(|space| Vec::from_iter(space.parts(&addresses)));
         for (start, extent) in replaced.unwrap_or_default() {
             self.unmapped(start..start + extent.length);
         }
@@ -82,9 +82,9 @@ impl FileFollower<'_> {
             self.code_mapped(link, addresses, offset);
         } else if let Some(file) = self.recognise(&link, true) {
             let (is_new, is_guessed) =
-                (!self.table.has_models(self.pid), self.models.is_guessed(file));
+                (!self.scene.table.has_models(self.pid), self.scene.models.is_guessed(file));
             self.updates.push(FileUpdate::ModelOpened { is_new, is_guessed });
-            self.recorder.fact(Fact::CallsUnseen);
+            self.scene.recorder.fact(Fact::CallsUnseen);
             self.model_mapped(addresses, Place { file, offset });
         }
         self.updates
@@ -93,17 +93,18 @@ impl FileFollower<'_> {
     /// Checks the mappings that were followed against the kernel's list, since nothing else tells
     /// a missed mapping from a model that took no faults.
     pub fn audit(self) -> Vec<FileUpdate> {
-        if self.models.is_empty() {
+        if self.scene.models.is_empty() {
             return self.updates;
         }
         let mut found = AddressSpace::default();
         for (map, link) in self.mapped_files() {
-            if let Some(file) = self.models.known(&link) {
-                found.map(map.address.0..map.address.1, Place { file, offset: map.offset });
+            if let Some(file) = self.scene.models.known(&link) {
+                found.map(proc::range_of(&map), Place { file, offset: map.offset });
             }
         }
-        if self.table.space(self.pid).is_some_and(|known| !found.missing_from(known).is_empty()) {
-            self.recorder.gap("a mapping was missed", MAPPING_MISSED.to_owned());
+        let known = self.scene.table.space(self.pid);
+        if known.is_some_and(|known| !found.missing_from(known).is_empty()) {
+            self.scene.recorder.gap("a mapping was missed", MAPPING_MISSED.to_owned());
         }
         self.updates
     }

@@ -2,11 +2,10 @@
 
 use std::collections::HashMap;
 
-use faultscope_sys::proc;
+use faultscope_sys::{clock, proc};
 use faultscope_trace::{CpuTime, Fact};
-use nix::{time::clock_getcpuclockid, unistd::Pid};
 
-use crate::{process_table::ProcessTable, recorder::Recorder};
+use crate::{process_table::ProcessTable, scene::Scene};
 
 #[derive(Default)]
 pub struct CpuLog {
@@ -28,7 +27,7 @@ impl CpuLog {
     /// The running time includes exited threads, and can be read until the process is reaped.
     pub fn read_process(&mut self, pid: u32, table: &ProcessTable) {
         table.running_threads(pid).for_each(|tid| self.read_thread(tid));
-        if let Some(now_ns) = of_process(pid) {
+        if let Some(now_ns) = clock::cpu_ns(pid) {
             let before_ns = self.running_ns.insert(pid, now_ns).unwrap_or(0);
             self.unrecorded.running_ns += now_ns.saturating_sub(before_ns);
         }
@@ -55,18 +54,12 @@ impl CpuLog {
         self.running_ns.remove(&tid);
     }
 
-    pub fn record(&mut self, table: &ProcessTable, recorder: &mut Recorder) {
-        table.pids().into_iter().for_each(|pid| self.read_process(pid, table));
+    pub fn record(&mut self, scene: &mut Scene) {
+        scene.table.pids().into_iter().for_each(|pid| self.read_process(pid, &scene.table));
         if self.has_counts {
-            recorder.fact(Fact::CpuTime(std::mem::take(&mut self.unrecorded)));
+            scene.recorder.fact(Fact::CpuTime(std::mem::take(&mut self.unrecorded)));
         }
     }
-}
-
-/// The total CPU time of the process, including its exited threads.
-pub fn of_process(pid: u32) -> Option<u64> {
-    let time = clock_getcpuclockid(Pid::from_raw(pid as i32)).ok()?.now().ok()?;
-    Some(std::time::Duration::from(time).as_nanos() as u64)
 }
 
 /// The thread's run-queue wait. `None` on a kernel without schedstats, where every figure is 0.

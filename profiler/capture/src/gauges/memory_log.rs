@@ -6,7 +6,7 @@ use faultscope_sys::clock::now_ns;
 use faultscope_trace::{Fact, Memory};
 
 use super::memory;
-use crate::{gpu::GpuMemory, probes::Caller, process_table::ProcessTable, recorder::Recorder};
+use crate::{gpu::GpuMemory, probes::Caller, process_table::ProcessTable, scene::Scene};
 
 const MEMORY_EVERY_NS: u64 = 200_000_000;
 /// Between two recorded readings, a heap that has grown by this much is recorded too.
@@ -41,39 +41,29 @@ impl MemoryLog {
         self.last.contains_key(&pid)
     }
 
-    pub fn record(&mut self, gpu: &mut GpuMemory, table: &ProcessTable, recorder: &mut Recorder) {
-        let Some((peak, now)) = self.read(gpu, table) else { return };
+    pub fn record(&mut self, gpu: &mut GpuMemory, scene: &mut Scene) {
+        let Some((peak, now)) = self.read(gpu, &scene.table) else { return };
         if peak != now {
-            self.write(peak, table, recorder);
+            self.write(peak, scene);
         }
-        self.write(now, table, recorder);
-        let limited = table.tids().first().and_then(|&tid| self.limit.memory(tid));
-        limited.into_iter().for_each(|memory| recorder.fact(Fact::CgroupMemory(memory)));
+        self.write(now, scene);
+        let limited = scene.table.tids().first().and_then(|&tid| self.limit.memory(tid));
+        limited.into_iter().for_each(|memory| scene.recorder.fact(Fact::CgroupMemory(memory)));
     }
 
     /// Catches a peak between the recorded readings.
-    pub fn record_if_grown(
-        &mut self,
-        gpu: &mut GpuMemory,
-        table: &ProcessTable,
-        recorder: &mut Recorder,
-    ) {
+    pub fn record_if_grown(&mut self, gpu: &mut GpuMemory, scene: &mut Scene) {
         if now_ns() >= self.last_read_ns + WATCH_EVERY_NS {
-            self.note_mapping(gpu, table, recorder);
+            self.note_mapping(gpu, scene);
         }
     }
 
     /// Called at each new model mapping, whose pages a later peak may consist of.
-    pub fn note_mapping(
-        &mut self,
-        gpu: &mut GpuMemory,
-        table: &ProcessTable,
-        recorder: &mut Recorder,
-    ) {
-        if let Some((peak, _)) = self.read(gpu, table)
+    pub fn note_mapping(&mut self, gpu: &mut GpuMemory, scene: &mut Scene) {
+        if let Some((peak, _)) = self.read(gpu, &scene.table)
             && peak.anonymous_bytes >= self.recorded_heap_bytes + NOTABLE_GROWTH_BYTES
         {
-            self.write(peak, table, recorder);
+            self.write(peak, scene);
         }
     }
 
@@ -94,11 +84,11 @@ impl MemoryLog {
         readings.reduce(|all, one| (all.0.plus(one.0), all.1.plus(one.1)))
     }
 
-    fn write(&mut self, target: Memory, table: &ProcessTable, recorder: &mut Recorder) {
+    fn write(&mut self, target: Memory, scene: &mut Scene) {
         (self.last_recorded_ns, self.recorded_heap_bytes) = (now_ns(), target.anonymous_bytes);
-        let threads =
-            table.pids().iter().map(|&pid| table.running_threads(pid).count() as u32).max();
-        recorder.fact(Fact::Memory { target, system: memory::of_system(), threads });
+        let count_threads = |pid| scene.table.running_threads(pid).count() as u32;
+        let threads = scene.table.pids().into_iter().map(count_threads).max();
+        scene.recorder.fact(Fact::Memory { target, system: memory::of_system(), threads });
     }
 }
 

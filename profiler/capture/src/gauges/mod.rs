@@ -1,6 +1,6 @@
 //! Totals that are sampled periodically, rather than traced event by event.
 
-pub mod cpu_time;
+mod cpu_time;
 mod evictors;
 mod locks;
 pub mod memory;
@@ -28,9 +28,9 @@ pub struct Gauges {
 
 impl Gauges {
     /// Also records who has evicted since the last time, which the memory helps to explain.
-    pub fn record_memory(&mut self, Scene { table, recorder, .. }: &mut Scene) {
-        self.evictors.record(recorder);
-        self.memory.record(&mut self.gpu, table, recorder);
+    pub fn record_memory(&mut self, scene: &mut Scene) {
+        self.evictors.record(&mut scene.recorder);
+        self.memory.record(&mut self.gpu, scene);
     }
 
     pub fn record_losses(&mut self, Scene { backend, recorder, .. }: &mut Scene) {

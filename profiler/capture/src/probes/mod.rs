@@ -148,7 +148,7 @@ impl Probes {
             process.retain_functions(|address| {
                 maps.iter().any(|map| {
                     map.perms.contains(MMPermissions::EXECUTE)
-                        && (map.address.0..map.address.1).contains(&address)
+                        && proc::range_of(map).contains(&address)
                 })
             });
         }
@@ -245,7 +245,7 @@ impl Probes {
             has_device,
             is_following: self.is_following,
         };
-        match process.update(caller.pid, caller.tid, setting, &**backend) {
+        match process.update(caller, setting, &**backend) {
             Ok(()) if process.is_watched() => self.engine.function_probed(),
             Ok(()) => {}
             Err(error) => recorder.warn(format!(

@@ -189,8 +189,7 @@ impl ProcessProbes {
     /// Brings the traps up to date. `tid` is the thread whose call or creation triggered this.
     pub fn update(
         &mut self,
-        pid: u32,
-        tid: u32,
+        Caller { pid, tid }: Caller,
         setting: Setting,
         backend: &dyn Backend,
     ) -> io::Result<()> {
@@ -313,7 +312,7 @@ fn return_address(tid: u32, registers: &Registers) -> Option<u64> {
 
 fn code_at(tid: u32, address: u64) -> Option<CodePlace> {
     let maps = proc::memory_maps(tid).ok()?;
-    let map = maps.iter().find(|map| (map.address.0..map.address.1).contains(&address))?;
+    let map = maps.iter().find(|map| proc::range_of(map).contains(&address))?;
     let file = File::open(proc::mapped_file(tid, map)?).ok()?;
     Some(CodePlace { file: file.into(), offset: address - map.address.0 + map.offset })
 }

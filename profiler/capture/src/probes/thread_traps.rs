@@ -8,7 +8,7 @@
 use std::{collections::HashSet, io};
 
 use faultscope_sys::{
-    perf_event::{CallRegisters, Event, PerfEvent, Ring, close_without_waiting},
+    perf_event::{Event, PerfEvent, Ring, close_without_waiting},
     proc,
     ptrace::{self, Position},
 };
@@ -176,7 +176,7 @@ impl ThreadTraps {
         let was_full = self.output.ring.drain(|record| {
             lost += record.lost().unwrap_or(0);
             let Some((stamp, fields)) = record.sample() else { return };
-            let registers = registers_in(fields);
+            let registers = Registers::in_sample(fields);
             let blocks_signal = *(self.blocks_signal)
                 .get_or_insert_with(|| proc::lists_signal(tid, "SigBlk", libc::SIGURG));
             let held = !blocks_signal && self.holding_addresses.contains(&registers.address);
@@ -240,17 +240,5 @@ impl Output {
     fn modest(tid: u32) -> io::Result<Self> {
         let medium = Self::large(tid).and_then(|_room| Self::open(tid, MEDIUM_RING_BYTES).ok());
         medium.map_or_else(|| Self::open(tid, SMALL_RING_BYTES), Ok)
-    }
-}
-
-fn registers_in(fields: &[u8]) -> Registers {
-    let CallRegisters { address, stack_pointer, link_register, arguments, stack_top } =
-        CallRegisters::in_sample(fields);
-    Registers {
-        address,
-        stack_pointer,
-        link_register,
-        arguments,
-        stack_top: stack_top.map(Box::new),
     }
 }

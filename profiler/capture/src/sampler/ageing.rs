@@ -4,7 +4,7 @@ use std::{collections::HashMap, ops::Range};
 
 use faultscope_trace::Fact;
 
-use crate::{process_table::ProcessTable, recorder::Recorder};
+use crate::{recorder::Recorder, scene::Scene};
 
 #[derive(Default)]
 pub struct Ageing {
@@ -22,26 +22,20 @@ impl Ageing {
     }
 
     /// Records what was aged of the mappings at these addresses, before they go.
-    pub fn record(
-        &self,
-        pid: u32,
-        addresses: &Range<u64>,
-        table: &ProcessTable,
-        recorder: &mut Recorder,
-    ) {
+    pub fn record(&self, pid: u32, addresses: &Range<u64>, scene: &mut Scene) {
         let Some(aged) = self.addresses.get(&pid) else { return };
         let both = aged.start.max(addresses.start)..aged.end.min(addresses.end);
         if !both.is_empty() {
-            for extent in table.extents(pid, &both) {
-                recorder.fact(Fact::Aged(extent));
+            for extent in scene.table.extents(pid, &both) {
+                scene.recorder.fact(Fact::Aged(extent));
             }
         }
     }
 
-    pub fn end_span(&mut self, table: &ProcessTable, recorder: &mut Recorder) {
+    pub fn end_span(&mut self, scene: &mut Scene) {
         for (pid, aged) in self.addresses.drain() {
-            for extent in table.extents(pid, &aged) {
-                recorder.fact(Fact::Aged(extent));
+            for extent in scene.table.extents(pid, &aged) {
+                scene.recorder.fact(Fact::Aged(extent));
             }
         }
     }

@@ -51,7 +51,7 @@ impl Droppable {
         let mut found = Self::default();
         for map in maps.map_err(|_| GONE)?.iter().filter(of_models) {
             found.parts.extend(unwritten_parts(tid, map)?);
-            found.mappings.push((map.address.0..map.address.1, found.parts.len()));
+            found.mappings.push((proc::range_of(map), found.parts.len()));
         }
         Ok(found)
     }
@@ -64,7 +64,7 @@ impl Droppable {
 }
 
 fn unwritten_parts(tid: u32, map: &MemoryMap) -> Result<Vec<Range<u64>>, &'static str> {
-    let addresses = map.address.0..map.address.1;
+    let addresses = proc::range_of(map);
     let written = match page_tables::was_written(map) {
         true => page_tables::written_addresses(tid, addresses.clone()).map_err(|_| GONE)?,
         false => RangeSet::new(),

@@ -25,6 +25,7 @@ use rangemap::RangeSet;
 use super::{
     process_table::{EVERYWHERE, ProcessTable},
     recorder::Recorder,
+    scene::Scene,
 };
 
 /// In one span, this many unmaps each get a reading of their own.
@@ -64,21 +65,15 @@ impl Sampler {
     }
 
     /// Samples every process, and clears the accessed bits. `held` means the target is stopped.
-    pub fn sample_all(
-        &mut self,
-        kind: SampleKind,
-        held: bool,
-        table: &ProcessTable,
-        recorder: &mut Recorder,
-    ) {
+    pub fn sample_all(&mut self, kind: SampleKind, held: bool, scene: &mut Scene) {
         let Some(page_tables) = &self.page_tables else { return };
         (self.unmaps, self.bursts) = Default::default();
-        self.ageing.end_span(table, recorder);
-        self.ageing.check_reclaim(page_tables.scanned_pages(), recorder);
-        let tids = threads_with_models(table);
-        let mappings =
-            tids.iter().flat_map(|&tid| self.read(tid, &EVERYWHERE, table, recorder)).collect();
-        recorder.fact(Fact::Sample(Sample { kind, held: held && !self.began_unheld, mappings }));
+        self.ageing.end_span(scene);
+        self.ageing.check_reclaim(page_tables.scanned_pages(), &mut scene.recorder);
+        let tids = threads_with_models(&scene.table);
+        let mappings = tids.iter().flat_map(|&tid| self.read(tid, &EVERYWHERE, scene)).collect();
+        let sample = Sample { kind, held: held && !self.began_unheld, mappings };
+        scene.recorder.fact(Fact::Sample(sample));
         self.began_unheld = kind == SampleKind::Boundary && !held && !tids.is_empty();
         self.fallback.clear();
         for tid in tids {
@@ -86,7 +81,7 @@ impl Sampler {
                 && !is_gone(&error)
             {
                 let reason = format!("the accessed bits could not be cleared: {error}");
-                recorder.missing(Signal::PageTables, &reason);
+                scene.recorder.missing(Signal::PageTables, &reason);
             }
         }
     }
@@ -106,24 +101,13 @@ impl Sampler {
     }
 
     /// Samples mappings that are about to be unmapped. Returns whether there were any.
-    pub fn sample_leaving(
-        &mut self,
-        tid: u32,
-        addresses: &Range<u64>,
-        table: &ProcessTable,
-        recorder: &mut Recorder,
-    ) -> bool {
-        let mappings = self.read(tid, addresses, table, recorder);
+    pub fn sample_leaving(&mut self, tid: u32, addresses: &Range<u64>, scene: &mut Scene) -> bool {
+        let mappings = self.read(tid, addresses, scene);
         if let Some(page_tables) = self.page_tables.as_ref().filter(|_| !mappings.is_empty()) {
-            self.ageing.check_reclaim(page_tables.scanned_pages(), recorder);
+            self.ageing.check_reclaim(page_tables.scanned_pages(), &mut scene.recorder);
         }
-        self.record_interim(
-            Sample { kind: SampleKind::Interim, held: true, mappings },
-            tid,
-            addresses,
-            table,
-            recorder,
-        )
+        let sample = Sample { kind: SampleKind::Interim, held: true, mappings };
+        self.record_interim(sample, tid, addresses, scene)
     }
 
     /// The process has cleared the accessed bits at these addresses.
@@ -136,31 +120,20 @@ impl Sampler {
 
     /// Populating sets every page's accessed bit, which hides what the engine itself touches. The
     /// bits can be cleared only for all files at once, so this is done only for a lone mapping.
-    pub fn after_populate(
-        &mut self,
-        tid: u32,
-        extent: Extent,
-        table: &ProcessTable,
-        recorder: &mut Recorder,
-    ) {
-        let is_alone =
-            table.pid_of(tid).is_some_and(|pid| table.extents(pid, &EVERYWHERE) == [extent]);
+    pub fn after_populate(&mut self, tid: u32, extent: Extent, scene: &mut Scene) {
+        let pid = scene.table.pid_of(tid);
+        let is_alone = pid.is_some_and(|pid| scene.table.extents(pid, &EVERYWHERE) == [extent]);
         if self.page_tables.as_ref().is_some_and(|tables| is_alone && tables.clear(tid).is_ok()) {
             self.bursts.clear();
             self.fallback.clear();
-            recorder.fact(Fact::CountRestarted { file: extent.file });
+            scene.recorder.fact(Fact::CountRestarted { file: extent.file });
         }
     }
 
     /// The thread is about to unmap these addresses. Returns whether a sample was taken.
-    pub fn before_unmap(
-        &mut self,
-        tid: u32,
-        addresses: &Range<u64>,
-        table: &ProcessTable,
-        recorder: &mut Recorder,
-    ) -> bool {
+    pub fn before_unmap(&mut self, tid: u32, addresses: &Range<u64>, scene: &mut Scene) -> bool {
         // Only a model's `munmap` is sure to have its exit reported, which clears the mark.
+        let table = &scene.table;
         let Some(pid) = table.pid_of(tid).filter(|&pid| !table.extents(pid, addresses).is_empty())
         else {
             self.sampled_unmaps.remove(&tid);
@@ -169,15 +142,12 @@ impl Sampler {
         self.sampled_unmaps.insert(tid);
         self.unmaps = self.unmaps.saturating_add(1);
         if self.unmaps <= UNMAPS_BEFORE_BURST {
-            return self.sample_leaving(tid, addresses, table, recorder);
+            return self.sample_leaving(tid, addresses, scene);
         }
-        match self
-            .bursts
-            .get(&pid)
-            .and_then(|burst| self.sample_in(burst, pid, tid, addresses, table))
-        {
-            Some(sample) => self.record_interim(sample, tid, addresses, table, recorder),
-            None => self.begin_burst(pid, tid, addresses, table, recorder),
+        let burst = self.bursts.get(&pid);
+        match burst.and_then(|burst| self.sample_in(burst, pid, tid, addresses, &scene.table)) {
+            Some(sample) => self.record_interim(sample, tid, addresses, scene),
+            None => self.begin_burst(pid, tid, addresses, scene),
         }
     }
 
@@ -186,23 +156,18 @@ impl Sampler {
         pid: u32,
         tid: u32,
         addresses: &Range<u64>,
-        table: &ProcessTable,
-        recorder: &mut Recorder,
+        scene: &mut Scene,
     ) -> bool {
         let since_ns = now_ns();
-        let all = self.read(tid, &EVERYWHERE, table, recorder);
+        let all = self.read(tid, &EVERYWHERE, scene);
         let burst = Burst::new(all, procfs::page_size(), since_ns..now_ns());
-        let sample = self.sample_in(&burst, pid, tid, addresses, table);
+        let sample = self.sample_in(&burst, pid, tid, addresses, &scene.table);
         self.bursts.insert(pid, burst);
         match sample {
-            Some(sample) => self.record_interim(
-                Sample { held: true, ..sample },
-                tid,
-                addresses,
-                table,
-                recorder,
-            ),
-            None => self.sample_leaving(tid, addresses, table, recorder),
+            Some(sample) => {
+                self.record_interim(Sample { held: true, ..sample }, tid, addresses, scene)
+            }
+            None => self.sample_leaving(tid, addresses, scene),
         }
     }
 
@@ -253,14 +218,13 @@ impl Sampler {
         sample: Sample,
         tid: u32,
         addresses: &Range<u64>,
-        table: &ProcessTable,
-        recorder: &mut Recorder,
+        scene: &mut Scene,
     ) -> bool {
         let has_any = !sample.mappings.is_empty();
         if has_any {
-            self.ageing.record(table.pid_of(tid).unwrap_or(tid), addresses, table, recorder);
-            recorder
-                .fact(Fact::Sample(Sample { held: sample.held && !self.began_unheld, ..sample }));
+            self.ageing.record(scene.table.pid_of(tid).unwrap_or(tid), addresses, scene);
+            let held = sample.held && !self.began_unheld;
+            scene.recorder.fact(Fact::Sample(Sample { held, ..sample }));
         }
         has_any
     }
@@ -302,20 +266,15 @@ impl Sampler {
         }
     }
 
-    fn read(
-        &mut self,
-        tid: u32,
-        addresses: &Range<u64>,
-        table: &ProcessTable,
-        recorder: &mut Recorder,
-    ) -> Vec<MappingSample> {
-        let pid = table.pid_of(tid).unwrap_or(tid);
-        let extents = table.extents(pid, addresses);
+    fn read(&mut self, tid: u32, addresses: &Range<u64>, scene: &mut Scene) -> Vec<MappingSample> {
+        let pid = scene.table.pid_of(tid).unwrap_or(tid);
+        let extents = scene.table.extents(pid, addresses);
         let readable =
-            self.page_tables.as_ref().zip(table.space(pid)).filter(|_| !extents.is_empty());
+            self.page_tables.as_ref().zip(scene.table.space(pid)).filter(|_| !extents.is_empty());
         let Some((page_tables, space)) = readable else { return Vec::new() };
         page_tables.sample(pid, tid, space, addresses).unwrap_or_else(|error| {
-            self.missed(&extents, &format!("the page tables could not be read: {error}"), recorder);
+            let reason = format!("the page tables could not be read: {error}");
+            self.missed(&extents, &reason, &mut scene.recorder);
             Vec::new()
         })
     }

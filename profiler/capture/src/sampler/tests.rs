@@ -6,10 +6,11 @@ use std::{
     sync::mpsc,
 };
 
+use faultscope_host::options::BackendKind;
 use faultscope_trace::{EventKind, Place};
 
 use super::*;
-use crate::target::AddressSpace;
+use crate::{backend::choose, target::AddressSpace};
 
 const MODEL: Range<u64> = 0x10000..0x20000;
 
@@ -64,10 +65,7 @@ impl PageTables for Scripted {
 }
 
 /// Process 1 maps a model and its main thread has exited; process 5 maps none.
-fn facts(
-    tables: Option<Scripted>,
-    act: impl FnOnce(&mut Sampler, &ProcessTable, &mut Recorder),
-) -> Vec<Fact> {
+fn facts(tables: Option<Scripted>, act: impl FnOnce(&mut Sampler, &mut Scene)) -> Vec<Fact> {
     let mut table = ProcessTable::default();
     [(1, 1), (1, 2), (5, 5)].into_iter().for_each(|(pid, tid)| table.add_thread(pid, tid));
     table.map(1, MODEL, Place { file: 0, offset: 0 });
@@ -75,7 +73,8 @@ fn facts(
     let (sink, events) = mpsc::channel();
     let mut recorder = Recorder::new(sink, 0);
     let mut sampler = Sampler::new(tables.map(|tables| Box::new(tables) as _), &mut recorder);
-    act(&mut sampler, &table, &mut recorder);
+    let backend = choose(Some(BackendKind::Proc)).unwrap().backend;
+    act(&mut sampler, &mut Scene { backend, table, models: Default::default(), recorder });
     let facts = events.try_iter().map(|event| match event.kind {
         EventKind::Fact(fact) => *fact,
         other => panic!("{other:?} is no fact"),
@@ -83,8 +82,8 @@ fn facts(
     facts.collect()
 }
 
-fn at_boundary(sampler: &mut Sampler, table: &ProcessTable, recorder: &mut Recorder) {
-    sampler.sample_all(SampleKind::Boundary, true, table, recorder);
+fn at_boundary(sampler: &mut Sampler, scene: &mut Scene) {
+    sampler.sample_all(SampleKind::Boundary, true, scene);
 }
 
 #[test]
@@ -102,11 +101,11 @@ fn a_boundary_samples_each_process_with_a_model_through_a_live_thread() {
 #[test]
 fn an_unmap_is_flagged_unless_its_own_thread_was_sampled_just_before() {
     let flags = |sampled: Option<(u32, Range<u64>)>| {
-        let recorded = facts(Some(Scripted::default()), |sampler, table, recorder| {
+        let recorded = facts(Some(Scripted::default()), |sampler, scene| {
             if let Some((tid, addresses)) = sampled {
-                sampler.before_unmap(tid, &addresses, table, recorder);
+                sampler.before_unmap(tid, &addresses, scene);
             }
-            sampler.after_unmap(2, &table.extents(1, &MODEL), recorder);
+            sampler.after_unmap(2, &scene.table.extents(1, &MODEL), &mut scene.recorder);
             assert!(!sampler.is_unmapping(2));
         });
         recorded.iter().any(|fact| matches!(fact, Fact::Unsampled { file: 0, .. }))
@@ -136,12 +135,14 @@ fn what_could_not_be_sampled_is_never_an_empty_working_set() {
 
 #[test]
 fn a_fallback_sample_is_recorded_once_and_only_for_an_unsampled_unmap() {
-    let recorded = facts(Some(Scripted::default()), |sampler, table, recorder| {
-        sampler.take_fallback_sample(table);
-        at_boundary(sampler, table, recorder);
-        sampler.after_unmap(2, &table.extents(1, &MODEL), recorder);
-        (0..3).for_each(|_| sampler.take_fallback_sample(table));
-        (0..2).for_each(|_| sampler.after_unmap(2, &table.extents(1, &MODEL), recorder));
+    let recorded = facts(Some(Scripted::default()), |sampler, scene| {
+        sampler.take_fallback_sample(&scene.table);
+        at_boundary(sampler, scene);
+        sampler.after_unmap(2, &scene.table.extents(1, &MODEL), &mut scene.recorder);
+        (0..3).for_each(|_| sampler.take_fallback_sample(&scene.table));
+        (0..2).for_each(|_| {
+            sampler.after_unmap(2, &scene.table.extents(1, &MODEL), &mut scene.recorder)
+        });
     });
     let samples = recorded.iter().filter_map(|fact| match fact {
         Fact::Sample(sample) => Some((sample.kind, sample.held, sample.mappings.len())),
@@ -155,9 +156,9 @@ fn a_fallback_sample_is_recorded_once_and_only_for_an_unsampled_unmap() {
 
 #[test]
 fn a_span_is_held_only_if_the_target_was_stopped_at_both_its_ends() {
-    let recorded = facts(Some(Scripted::default()), |sampler, table, recorder| {
+    let recorded = facts(Some(Scripted::default()), |sampler, scene| {
         for held in [true, false, true, true] {
-            sampler.sample_all(SampleKind::Boundary, held, table, recorder);
+            sampler.sample_all(SampleKind::Boundary, held, scene);
         }
     });
     let held = recorded.iter().map(|fact| matches!(fact, Fact::Sample(Sample { held: true, .. })));
@@ -168,19 +169,19 @@ fn a_span_is_held_only_if_the_target_was_stopped_at_both_its_ends() {
 fn many_unmaps_are_each_sampled_from_a_few_readings() {
     let tables = Scripted::default();
     let readings = tables.readings.clone();
-    let recorded = facts(Some(tables), |sampler, table, recorder| {
-        (0..100).for_each(|_| assert!(sampler.before_unmap(2, &MODEL, table, recorder)));
+    let recorded = facts(Some(tables), |sampler, scene| {
+        (0..100).for_each(|_| assert!(sampler.before_unmap(2, &MODEL, scene)));
     });
     assert_eq!((recorded.len(), readings.get()), (100, UNMAPS_BEFORE_BURST + 1));
 }
 
 #[test]
 fn ageing_and_reclaim_are_recorded_for_their_own_span_only() {
-    let recorded = facts(Some(Scripted::default()), |sampler, table, recorder| {
+    let recorded = facts(Some(Scripted::default()), |sampler, scene| {
         for addresses in [0x11000..0x12000, 0x14000..0x15000, 0x90000..0x91000] {
-            sampler.note_aged(1, addresses, table);
+            sampler.note_aged(1, addresses, &scene.table);
         }
-        (0..2).for_each(|_| at_boundary(sampler, table, recorder));
+        (0..2).for_each(|_| at_boundary(sampler, scene));
     });
     let aged = Fact::Aged(Extent::new(0, 0x1000..0x5000));
     assert!(matches!(&recorded[..], [first, Fact::Sample(_), Fact::Sample(_)] if *first == aged));

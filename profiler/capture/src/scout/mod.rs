@@ -49,11 +49,6 @@ impl Scout {
     }
 }
 
-pub fn other_processes() -> impl Iterator<Item = u32> {
-    let everyone = procfs::process::all_processes().into_iter().flatten().flatten();
-    everyone.map(|process| process.pid as u32).filter(|&pid| pid != std::process::id())
-}
-
 /// The process's threads that the table lacks, if the table has the process or its parent. Without
 /// `every_thread`, only the main one.
 pub fn unknown_threads(pid: u32, table: &ProcessTable, every_thread: bool) -> Vec<u32> {

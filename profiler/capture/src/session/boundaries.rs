@@ -12,7 +12,6 @@ use crate::{
     contact::{Contact, LateHold},
     gauges,
     probes::{Caller, Hit},
-    scene::Scene,
 };
 
 /// How long to wait for the stop at which a process's mappings are emptied.
@@ -55,7 +54,7 @@ impl Session {
 
     fn record_cpu_time(&mut self) {
         if !self.tether.contact.is_passive() {
-            self.gauges.cpu.record(&self.scene.table, &mut self.scene.recorder);
+            self.gauges.cpu.record(&mut self.scene);
         }
     }
 
@@ -185,12 +184,11 @@ impl Session {
 
     fn end_span(&mut self, held: bool, was_loading: bool) {
         self.catch_up();
-        self.sets.copies.end_span(was_loading, &self.scene.table, &mut self.scene.recorder);
+        self.sets.copies.end_span(was_loading, &mut self.scene);
         self.scene.table.pids().into_iter().for_each(|pid| self.watch_copies(pid));
         self.record_cpu_time();
-        let Scene { backend, table, recorder, .. } = &mut self.scene;
-        self.sets.mappings.sample_all(SampleKind::Boundary, held, table, recorder);
-        backend.begin_span();
+        self.sets.mappings.sample_all(SampleKind::Boundary, held, &mut self.scene);
+        self.scene.backend.begin_span();
         self.scout.fallback.begin_span(now_ns());
         self.scout.reads.end_span();
         gauges::record_kernel_counts(self.root.final_counters(), &mut self.scene);

@@ -131,13 +131,13 @@ impl Session {
             FileUpdate::ModelMapped => {
                 self.tether.calls.note_model_use(tid);
                 self.sets.copies.model_mapped(pid);
-                self.gauges.memory.note_mapping(&mut self.gauges.gpu, table, recorder);
+                self.gauges.memory.note_mapping(&mut self.gauges.gpu, &mut self.scene);
                 self.trap_teardown(pid);
             }
             // Populated pages have not been used yet. The thread stops after that syscall anyway.
             FileUpdate::Populated(extent) => {
                 if self.phases.is_loading() {
-                    self.sets.mappings.after_populate(tid, extent, table, recorder);
+                    self.sets.mappings.after_populate(tid, extent, &mut self.scene);
                 }
                 self.sets.emptier.want(pid);
             }

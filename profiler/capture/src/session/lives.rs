@@ -6,7 +6,6 @@ use super::Session;
 use crate::{
     contact::Escort,
     probes::Caller,
-    scene::Scene,
     scout,
     target::{counters, privilege},
 };
@@ -19,7 +18,7 @@ impl Session {
         let every_thread =
             !self.tether.contact.is_passive() || self.scene.backend.capabilities().sees_faults;
         let mut added = 0;
-        for pid in scout::other_processes() {
+        for pid in proc::other_processes() {
             for tid in scout::unknown_threads(pid, &self.scene.table, every_thread) {
                 if !self.tether.contact.is_following() || ptrace::seize(tid).is_ok() {
                     self.add_thread_or_warn(pid, tid, false);
@@ -228,10 +227,9 @@ impl Session {
     pub(super) fn forget_process(&mut self, pid: u32) {
         let threads = Vec::from_iter(self.scene.table.running_threads(pid));
         threads.into_iter().for_each(|tid| self.forget_thread(tid));
-        let Scene { backend, table, .. } = &mut self.scene;
-        table.remove_process(pid);
-        backend.watch_process(pid, false);
-        backend.watch_descriptors(&table.model_descriptors());
+        self.scene.table.remove_process(pid);
+        self.scene.backend.watch_process(pid, false);
+        self.scene.update_watched_descriptors();
         self.forget_program(pid);
     }
 }

@@ -16,7 +16,10 @@ mod tests;
 use anyhow::{Context, Result};
 use faultscope_host::options::WorkingSet;
 use faultscope_phases::PhaseRole;
-use faultscope_sys::{clock::now_ns, scheduling};
+use faultscope_sys::{
+    clock::{cpu_ns, now_ns},
+    scheduling,
+};
 use faultscope_text::units::count;
 use faultscope_trace::{Fact, NO_MODEL, Outcome, SampleKind};
 pub use root::Root;
@@ -25,7 +28,7 @@ use crate::{
     backend::Urgency,
     contact::{Contact, Tether},
     faults::FaultExplainer,
-    gauges::{self, Gauges, cpu_time},
+    gauges::{self, Gauges},
     phase_finder::PhaseFinder,
     scene::Scene,
     scout::{self, SamplePace, Scout},
@@ -99,9 +102,8 @@ impl Session {
         self.scene.table.pids().into_iter().for_each(|pid| self.survey(pid));
         // An attached process's exit code can be read only from its call of `_Exit`.
         self.trap_teardown(self.root.pid);
-        let Scene { table, recorder, .. } = &mut self.scene;
-        self.sets.mappings.sample_all(SampleKind::Baseline, false, table, recorder);
-        self.gauges.cpu.begin(table);
+        self.sets.mappings.sample_all(SampleKind::Baseline, false, &mut self.scene);
+        self.gauges.cpu.begin(&self.scene.table);
     }
 
     fn begin_trailing(&mut self) {
@@ -133,13 +135,13 @@ impl Session {
             }
             self.forget_ended_processes();
             for pid in self.scene.table.pids() {
-                if self.scout.lookout.has_run(pid, cpu_time::of_process(pid).unwrap_or(0)) {
+                if self.scout.lookout.has_run(pid, cpu_ns(pid).unwrap_or(0)) {
                     self.poll_process(pid);
                 }
             }
         }
-        let cpu_ns = || self.scene.table.pids().into_iter().filter_map(cpu_time::of_process).sum();
-        if self.scout.fallback.is_due(now_ns(), cpu_ns) {
+        let total_ns = || self.scene.table.pids().into_iter().filter_map(cpu_ns).sum();
+        if self.scout.fallback.is_due(now_ns(), total_ns) {
             self.take_fallback_sample();
         }
     }
@@ -173,11 +175,7 @@ impl Session {
     /// Checks for a heap peak, except while idle, when the regular readings are enough.
     pub fn watch_heap(&mut self) {
         if self.phases.role() != PhaseRole::Idle {
-            self.gauges.memory.record_if_grown(
-                &mut self.gauges.gpu,
-                &self.scene.table,
-                &mut self.scene.recorder,
-            );
+            self.gauges.memory.record_if_grown(&mut self.gauges.gpu, &mut self.scene);
         }
     }
 

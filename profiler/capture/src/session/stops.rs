@@ -13,7 +13,6 @@ use crate::{
     backend::{Urgency, calls},
     contact::{Contact, EnteredCall, Hazard},
     probes::Caller,
-    scene::Scene,
     target::counters,
 };
 
@@ -210,12 +209,10 @@ impl Session {
         for pid in self.scene.table.pids() {
             self.update_probes(Caller { pid, tid: pid });
         }
-        let Scene { backend, table, models, recorder } = &mut self.scene;
-        let expected = models.is_empty().then(|| std::mem::take(&mut self.root.expected_models));
-        for (file, path) in expected.unwrap_or_default() {
-            models.add(file, path, std::process::id(), &mut **backend, recorder);
+        if self.scene.models.is_empty() {
+            self.scene.add_models(std::mem::take(&mut self.root.expected_models));
         }
-        for tid in table.tids() {
+        for tid in self.scene.table.tids() {
             self.scout.watch_thread(tid, &self.tether.contact);
             if trigger.is_none_or(|(stopped, _)| stopped != tid) {
                 self.tether.departure.request_stop(tid);

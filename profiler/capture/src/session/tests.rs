@@ -12,7 +12,6 @@ use crate::{
     models::Models,
     probes::Probes,
     recorder::Recorder,
-    sections::Sections,
 };
 
 const PID: u32 = i32::MAX as u32;
@@ -48,16 +47,9 @@ fn what_came_before_a_marker_is_recorded_before_its_phase_and_a_loss_only_once()
         (40, fault(Some(30))),
     ];
     let (sink, events) = mpsc::channel();
-    let scene = Scene {
-        backend: Box::new(Script(script.into_iter())),
-        table: Default::default(),
-        models: Models::new(false, false, Default::default()),
-        recorder: Recorder::new(sink, 0),
-    };
-    let phases = PhaseFinder::new(
-        Probes::new(Default::default(), None, false, false),
-        Sections::new(Vec::new()),
-    );
+    let models = Models::new(false, false, Default::default());
+    let scene = Scene::new(Box::new(Script(script.into_iter())), models, Recorder::new(sink, 0));
+    let phases = PhaseFinder::new(Probes::new(Default::default(), None, false, false), Vec::new());
     let root = Root { pid: PID, is_launched: true, ..Root::default() };
     let mut session = Session::new(root, Contact::Passive, scene, phases, WorkingSet::Off, false);
     session.begin().unwrap();

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use faultscope_phases::ggml;
-use faultscope_sys::{perf_event::CallRegisters, proc, scheduling};
+use faultscope_sys::{perf_event::Registers, proc, scheduling};
 use faultscope_trace::Route;
 
 use crate::{hits::Hits, watch::Watch};
@@ -34,13 +34,12 @@ impl RouteListener {
         let pid = watch.engine().map(|engine| engine.pid);
         if pid != self.pid {
             scheduling::hasten_this_thread();
-            let function = watch.engine().and_then(|engine| engine.function(ggml::GATHER_FUNCTION));
             let calls =
-                pid.zip(function).and_then(|(pid, address)| Hits::of_calls(pid, address).ok());
+                watch.engine().and_then(|engine| Hits::of_calls(engine, ggml::GATHER_FUNCTION));
             *self = Self { pid, calls, ..Self::default() };
         }
         if wants_faults && !std::mem::replace(&mut self.has_tried_faults, true) {
-            self.faults = pid.and_then(|pid| Hits::of_faults(pid).ok());
+            self.faults = pid.and_then(Hits::of_faults);
         }
         let mut all = Vec::from_iter(self.calls.iter_mut().chain(&mut self.faults));
         if watch.has_run_lately() {
@@ -65,9 +64,7 @@ fn newest_route(calls: &mut Hits) -> Option<(u64, Route)> {
     let mut route = None;
     loop {
         let mut samples = Vec::new();
-        calls.drain(|stamp, fields| {
-            samples.push((stamp, CallRegisters::in_sample(fields).arguments))
-        });
+        calls.drain(|stamp, fields| samples.push((stamp, Registers::in_sample(fields).arguments)));
         samples.retain(|(_, arguments)| ggml::is_first_thread(arguments, &memory) == Some(true));
         let Some((stamp, arguments)) = samples.iter().max_by_key(|(stamp, _)| stamp.time_ns) else {
             return route;

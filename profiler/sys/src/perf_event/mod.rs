@@ -14,7 +14,7 @@ use std::{
 pub use description::{Event, FaultEvent};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use perf_event_open_sys::ioctls;
-pub use registers::CallRegisters;
+pub use registers::Registers;
 pub use ring::{Record, Ring, Stamp, take_word};
 
 // libc does not have these for every target.

@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use faultscope_text::units::Bytes;
 use faultscope_trace::{Fact, FileId, ModelFile};
-use faultscope_weights::{DataFile, Format, read_tensors};
+use faultscope_weights::{DataFile, Format, name_after_file, read_tensors};
 
 use super::{Capture, Inode, capture::SeenFile, identity::Device, survey::Survey};
 
@@ -56,12 +56,15 @@ fn read_copy(path: &Path) -> Result<(Inode, LocalCopy)> {
     ensure!(metadata.is_file(), "it is not a regular file; name the model file");
     let open = |path: &Path| File::open(path).map(BufReader::new);
     let (mut reader, size_bytes) = (open(path)?, metadata.len());
-    let (format, tensors) = match Format::detect(&mut reader, size_bytes) {
+    let (format, mut tensors) = match Format::detect(&mut reader, size_bytes) {
         Some(format) => (Some(format.name()), read_tensors(reader, format, size_bytes)),
         None => DataFile::beside(path, open).map_or((None, Ok(Vec::new())), |data| {
             (Some(DataFile::FORMAT), data.tensors(size_bytes))
         }),
     };
+    if format == Some(Format::Cactus.name()) {
+        tensors.iter_mut().flatten().for_each(|tensor| name_after_file(tensor, path));
+    }
     let bad_header = tensors.as_ref().err().map(ToString::to_string);
     let file = ModelFile {
         path: path.display().to_string(),

@@ -116,11 +116,12 @@ pub fn memory(report: &Report) -> Cells {
         "total" => "weights mapped and used".to_owned(),
         phase => format!("weights mapped, used in {phase}"),
     };
-    let is_floor = memory.mapped_idle_bytes.is_none();
+    let is_floor = memory.mapped_unknown_bytes.is_some();
     let used = if is_floor { format!("{used}, at least") } else { used };
     let rows = [
         (used.as_str(), memory.mapped_used_bytes),
         ("weights mapped and idle", memory.mapped_idle_bytes),
+        ("weights mapped, perhaps idle", memory.mapped_unknown_bytes),
         (
             if is_inferred { "weights copied (inferred)" } else { "weights copied" },
             memory.copied_bytes,

@@ -106,7 +106,11 @@ fn resident_bytes(report: &Value) -> Option<u64> {
         "device_bytes",
         "other_device_bytes",
         "mapped_used_bytes",
-        "mapped_idle_bytes",
+        if parts["mapped_unknown_bytes"].is_null() {
+            "mapped_idle_bytes"
+        } else {
+            "mapped_unknown_bytes"
+        },
         "other_mapped_bytes",
     ];
     let outside_heap = match parts["device_bytes"].as_u64()? {

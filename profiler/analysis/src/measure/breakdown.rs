@@ -15,6 +15,9 @@ pub struct MemoryBreakdown {
     pub mapped_used_bytes: Option<u64>,
     /// Weights that are in the engine's page tables and were not used.
     pub mapped_idle_bytes: Option<u64>,
+    /// Takes the place of the idle bytes when the working set is only a lower bound.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mapped_unknown_bytes: Option<u64>,
     /// The RAM that copies of weights take in the heap.
     pub copied_bytes: Option<u64>,
     /// Weights that are on a GPU or another device. The heap does not count them.
@@ -78,6 +81,10 @@ impl MemoryBreakdown {
             phase: phase.to_owned(),
             mapped_used_bytes: note("mapped_used_bytes", used),
             mapped_idle_bytes: note("mapped_idle_bytes", idle),
+            mapped_unknown_bytes: used
+                .ok()
+                .filter(|_| idle.is_err())
+                .map(|used| row.mapped_bytes - used),
             copied_bytes: note("copied_bytes", copied.map(|bytes| bytes.saturating_sub(swapped))),
             device_bytes: note("device_bytes", on_device),
             other_device_bytes,

@@ -63,16 +63,14 @@ fn waits_end_as_untraced(all_options: &[String]) {
         expected.len() == 12 && expected.contains(&"epoll ignored 0 0".to_owned()),
         "{expected:?}"
     );
-    for options in all_options {
+    // The targets mostly sleep, so the host can run two modes at once.
+    for together in all_options.chunks(if cfg!(feature = "guest") { 1 } else { 2 }) {
         std::thread::scope(|scope| {
-            for attaches in [false, true] {
+            for (options, attaches) in together.iter().flat_map(|own| [(own, false), (own, true)]) {
                 let expected = &expected;
                 scope.spawn(move || {
-                    assert_eq!(
-                        &traced_outcomes(options, attaches),
-                        expected,
-                        "{options}, attached: {attaches}"
-                    )
+                    let outcomes = traced_outcomes(options, attaches);
+                    assert_eq!(&outcomes, expected, "{options}, attached: {attaches}")
                 });
             }
         });

@@ -66,7 +66,7 @@ pub fn run(timeout_ms: u64) {
     for signal in IGNORED.iter().cycle().take_while(|_| started.elapsed() < timeout * 9 / 10) {
         signal_all(*signal);
         markers::send("phase signals");
-        thread::sleep(timeout / 20);
+        thread::sleep(timeout / 10);
     }
     first_over.wait();
     signal_all(libc::SIGCHLD);

@@ -1,6 +1,8 @@
 //! `cargo xtask lint` and `cargo xtask test`.
 
-use anyhow::{Context, Result};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
 use crate::{
@@ -8,7 +10,7 @@ use crate::{
     engines::{LLAMA_F5E6915, Release},
     field, models,
     python_package::PYTEST,
-    toolchain, tools,
+    toolchain, tools, vm,
 };
 
 const LINTERS: &[&str] = &["ruff==0.17.8", "mypy==2.5.0", "numpy==2.4.6", PYTEST];
@@ -59,6 +61,9 @@ const PERFETTO_PACKAGES: &[&str] = &["perfetto", "libc6", "libgcc-s1", "libstdc+
 pub struct TestArgs {
     /// Run only the tests whose names contain this, and no lints
     filter: Option<String>,
+    /// Then run `vm` too
+    #[arg(long, conflicts_with = "filter")]
+    vm: bool,
 }
 
 pub fn lint(sh: &Shell) -> Result<()> {
@@ -79,9 +84,7 @@ pub fn lint(sh: &Shell) -> Result<()> {
 /// Builds as the caller and runs each test program as root. Nothing is skipped.
 pub fn test(sh: &Shell, args: &TestArgs) -> Result<()> {
     toolchain::debian_packages(sh, TEST_PROGRAMS)?;
-    if args.filter.is_none() {
-        lint(sh)?;
-    }
+    let xtask = std::env::current_exe()?;
     models::run(&models::Args { all: false })?;
     debian::unpack_native("device", "bookworm", DEVICE_PACKAGES)?;
     debian::unpack_native("adb", "bookworm-backports", ADB_PACKAGES)?;
@@ -94,12 +97,33 @@ pub fn test(sh: &Shell, args: &TestArgs) -> Result<()> {
         toolchain::sudo(sh)?.map(|sudo| format!("--config=target.'cfg(all())'.runner='{sudo} -E'"));
     let filter = &args.filter;
     // One at a time: the kernel tests count pages, and others' memory pressure would move them.
-    cmd!(sh, "cargo test --locked --workspace {runner...} -- --include-ignored --test-threads=1 {filter...}")
-        .run()
-        .context("the tests failed")?;
-    if filter.is_none() {
+    let tests = cmd!(
+        sh,
+        "cargo test --locked --workspace {runner...} -- --include-ignored --test-threads=1 {filter...}"
+    );
+    if filter.is_some() {
+        return tests.run().context("the tests failed");
+    }
+    tools::node_packages(sh)?;
+    cmd!(sh, "cargo test --locked --workspace --no-run").run()?;
+    let chores: &[&[&str]] =
+        if args.vm { &[&["lint"], &["vm", "--build-only"]] } else { &[&["lint"]] };
+    std::thread::scope(|scope| {
+        let chores = scope.spawn(|| chores.iter().try_for_each(|task| run_when_idle(&xtask, task)));
+        tests.run().context("the tests failed")?;
         field::replay(sh, &sh.current_dir().join("target/debug/faultscope"))?;
         cmd!(sh, "npm test --silent").run().context("the browser tests failed")?;
-    }
+        chores.join().expect("running a task does not panic")
+    })?;
+    if args.vm { vm::run(sh, &vm::Args::default()) } else { Ok(()) }
+}
+
+/// Runs a task on the CPU time that the tests leave, which is much, since they mostly wait. Its
+/// output is shown when it has ended.
+fn run_when_idle(xtask: &Path, task: &[&str]) -> Result<()> {
+    let sh = Shell::new()?;
+    let output = cmd!(sh, "chrt --idle 0 {xtask} {task...}").ignore_status().output()?;
+    eprint!("{}", String::from_utf8_lossy(&[output.stderr, output.stdout].concat()));
+    ensure!(output.status.success(), "`cargo xtask {}` failed", task.join(" "));
     Ok(())
 }

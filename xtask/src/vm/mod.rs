@@ -66,12 +66,18 @@ pub struct Args {
     kernel: Option<String>,
     /// Run the tests whose names contain this, instead of the usual set
     filter: Option<String>,
+    /// Only install and build what the guests need
+    #[arg(long)]
+    build_only: bool,
 }
 
 pub fn run(sh: &Shell, args: &Args) -> Result<()> {
     toolchain::debian_packages(sh, PROGRAMS)?;
     let work = sh.create_dir("target/vm")?;
     stage_programs(sh, &work.join("disk"))?;
+    if args.build_only {
+        return Ok(());
+    }
     sh.write_file(work.join("disk/job.sh"), include_str!("tests.sh"))?;
     sh.write_file(work.join("disk/filter"), args.filter.as_deref().unwrap_or_default())?;
     let mut boots = Vec::new();

@@ -171,8 +171,14 @@ impl ProcessProbes {
             arguments,
             read: &|address, buffer| registers.read(tid, address, buffer),
         };
-        let Some((recipe, mut cues)) = self.plan.interpreter.called(recipes.into_iter(), &call)
-        else {
+        // In a process that has ended since the hit, a condition would fail only for lack of memory
+        // to read, and the next recipe would put the step in the wrong phase.
+        let mut conditions = recipes.iter().filter_map(|recipe| recipe.when.as_ref());
+        let is_too_late = !is_held
+            && conditions.any(|condition| !condition.can_be_read(&call))
+            && proc::read_into(tid, stack_pointer, &mut [0]) == 0;
+        let called = || self.plan.interpreter.called(recipes.into_iter(), &call);
+        let Some((recipe, mut cues)) = (!is_too_late).then(called).flatten() else {
             return (None, Hit::Cues(Vec::new()));
         };
         if recipe.steps() {
@@ -315,4 +321,36 @@ fn code_at(tid: u32, address: u64) -> Option<CodePlace> {
     let map = maps.iter().find(|map| proc::range_of(map).contains(&address))?;
     let file = File::open(proc::mapped_file(tid, map)?).ok()?;
     Some(CodePlace { file: file.into(), offset: address - map.address.0 + map.offset })
+}
+
+#[cfg(test)]
+mod tests {
+    use faultscope_engines::recipe::Recipes;
+
+    use super::*;
+
+    #[test]
+    fn an_unreadable_condition_is_false_only_while_the_process_lives() {
+        let text = "recipe = [
+            { engine = 'e', symbols = 'step', step = 'decode', when = '[arg0] == 0' },
+            { engine = 'e', symbols = 'step', step = 'prefill' },
+        ]";
+        let recipes = Recipes::parse(text, None).unwrap().functions;
+        let place = CodePlace { file: tempfile::tempfile().unwrap().into(), offset: 0 };
+        let (address, stack_pointer) = (1, &raw const place as u64);
+        let registers = Registers {
+            address,
+            stack_pointer,
+            link_register: 0,
+            arguments: [0; 6],
+            stack_top: None,
+        };
+        let steps = [std::process::id(), i32::MAX as u32].map(|tid| {
+            let mut process = ProcessProbes::default();
+            let key = |recipe| (Purpose::Recipe { recipe, symbol: 0 }, address);
+            process.plan.functions.extend([0, 1].map(|recipe| (key(recipe), place.clone())));
+            process.hit(tid, &registers, false, &recipes).0.is_some()
+        });
+        assert_eq!(steps, [true, false]);
+    }
 }

@@ -170,12 +170,12 @@ fn a_killed_faultscope_never_leaves_the_target_stopped() {
     let scratch = Scratch::with_model(4);
     let mut cgroups = Vec::new();
     for round in 0..12 {
-        // This target spends most of its time held, since each opening of a model is examined.
+        // This target spends most of its time stopped by faultscope at step boundaries.
         let (mut tracer, pid) = launch_program(
             &scratch,
             "--memory-limit 256M",
             "known-engine",
-            "open:model map reopen-on",
+            "open:model map decode-on",
         );
         wait_until("the model is mapped", || {
             fs::read_to_string(format!("/proc/{pid}/maps")).unwrap().contains("/model")

@@ -24,14 +24,11 @@ pub fn act(verb: &str, numbers: &[usize], model: Option<&mut Model>) -> bool {
         ("decode", _) => decode(numbers, false),
         ("step-ms", &[milliseconds]) => STEP_MS.store(milliseconds, Relaxed),
         ("decode-image", _) => decode(numbers, true),
-        ("decode-on" | "reopen-on", _) => {
+        ("decode-on", _) => {
             // Not for ever, in case a failed test leaves it running.
             let started = Instant::now();
             while started.elapsed().as_secs() < 60 {
                 decode(&[1], false);
-                if verb == "reopen-on" {
-                    std::fs::File::open("model").unwrap();
-                }
             }
         }
         ("serve", &[mebibytes]) => serve(mebibytes, model.unwrap()),

@@ -32,7 +32,11 @@ impl Session {
         self.scout.changes.iter_mut().for_each(Changes::collect);
         for _ in 0..MAX_DRAINED {
             let Some(observation) = self.scene.backend.next() else { break };
-            self.observe_unheld_until(observation.time_ns, &mut hits);
+            // What a poll finds is dated after faults that the back end has not given yet.
+            let is_polled = observation.tid == 0;
+            let time_ns =
+                if is_polled { collected_ns.min(observation.time_ns) } else { observation.time_ns };
+            self.observe_unheld_until(time_ns, &mut hits);
             self.observe(observation);
         }
         self.observe_unheld_until(collected_ns, &mut hits);

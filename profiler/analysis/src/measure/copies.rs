@@ -81,7 +81,9 @@ impl Copying {
             && (in_use.is_none() || !stays_mapped);
         let most_missing_bytes: u64 = missing.iter().map(|part| part.most_bytes).sum();
         let copied_bytes = copy.map_or(0, |heap| heap.bytes.min(most_missing_bytes));
-        let has_failed_sample = books.spans.iter().any(|span| span.heap_failure.is_some());
+        // No sample could have shown a copy of less.
+        let has_failed_sample = missing_bytes >= MIN_INFERRED_BYTES
+            && books.spans.iter().any(|span| span.heap_failure.is_some());
         let formats = outline.models.iter().map(|model| model.file.format.as_deref());
         let packing =
             packing_while_working(&outline.header.engines, outline.engine.as_deref(), formats);

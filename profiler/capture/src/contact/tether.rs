@@ -167,6 +167,11 @@ impl Tether {
             && !is_in_timed_wait(tid)
     }
 
+    pub fn note_model_use(&mut self, tid: u32) {
+        self.calls.note_model_use(tid);
+        self.contact.escort().into_iter().for_each(|escort| escort.has_model = true);
+    }
+
     pub fn forget_thread(&mut self, tid: u32) {
         if let Contact::Catching(catcher) = &mut self.contact {
             catcher.forget_thread(tid);

@@ -117,7 +117,7 @@ impl Session {
             FileUpdate::ModelOpened { is_new, is_guessed } => {
                 let (stops_at_calls, is_launched) =
                     (self.tether.contact.stops_at_calls(), self.root.is_launched);
-                self.tether.calls.note_model_use(tid);
+                self.tether.note_model_use(tid);
                 self.trap_teardown(pid);
                 if is_new && stops_at_calls {
                     self.sets.copies.model_opened(caller);
@@ -129,7 +129,7 @@ impl Session {
                 }
             }
             FileUpdate::ModelMapped => {
-                self.tether.calls.note_model_use(tid);
+                self.tether.note_model_use(tid);
                 self.sets.copies.model_mapped(pid);
                 self.gauges.memory.note_mapping(&mut self.gauges.gpu, &mut self.scene);
                 self.trap_teardown(pid);

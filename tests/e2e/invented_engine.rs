@@ -52,7 +52,8 @@ fn one_file_gives_its_phases_its_files_its_secrets_and_its_advice() {
     assert!(journal.contains(r#""--unlock","<secret>""#), "{journal}");
 
     assert_eq!(trace("--recipe acme.toml", "--pack").finding_ids(), ["cache-rebuilt"]);
-    let cached = trace("--recipe acme.toml", "--pack");
+    let cached = trace("--recipe acme.toml --model .", "--pack");
+    assert_eq!(items(&cached.json["files"]).len(), 2);
     assert_eq!(cached.finding_ids(), ["healthy"]);
     assert_within(2.0, &cached.phase("decode")["working_set_bytes"], 16 * MIB);
 }

@@ -34,7 +34,7 @@ impl Preparation {
             !request.is_passive || !request.experts,
             "--experts stops the target at each layer; leave out that or --passive"
         );
-        let named = model_files::expand_named(&request.models)?;
+        let named = model_files::expand_named(&request.models, &request.recipes.engines)?;
         let evicts = request.cold || request.memory_limit.is_some();
         let (command, attached_pid) = match &request.target {
             Target::Command(words) => {

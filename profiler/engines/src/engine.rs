@@ -13,7 +13,7 @@ pub struct Engine {
     pub name: String,
     /// The name to use in messages, if it differs from `name`.
     pub title: Option<String>,
-    /// Its program names, which are never masked in a stored command.
+    /// Its program names, which a stored command keeps even behind an unknown wrapper.
     pub commands: Patterns,
     /// Loading one of these identifies an engine that has no function to probe.
     pub libraries: Patterns,

@@ -161,7 +161,7 @@ fn open_models(request: &Request) -> Result<(Vec<Mapping>, Vec<Weights>)> {
         ([], None, Some(trace)) => {
             trace.files.iter().map(|file| file.path.clone().into()).collect()
         }
-        (named, ..) => model_files::expand_named(named)?,
+        (named, ..) => model_files::expand_named(named, &Default::default())?,
     };
     ensure!(!paths.is_empty(), "no mapped model was found to pin; name it with --model");
     let opened = paths.iter().map(|path| {

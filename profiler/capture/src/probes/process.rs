@@ -1,6 +1,7 @@
 //! The traps that carry out one process's plan, and what their hits mean.
 
 use std::{
+    cell::Cell,
     collections::{BTreeMap, HashMap, HashSet},
     fs::File,
     io,
@@ -161,6 +162,7 @@ impl ProcessProbes {
         }
         let has_return = (recipes.iter())
             .any(|recipe| matches!(recipe.effect, Effect::Step(_) | Effect::Hide | Effect::Wait));
+        let has_failed_read = Cell::new(false);
         let call = Call {
             tid,
             function: address,
@@ -169,16 +171,22 @@ impl ProcessProbes {
                 .then(|| return_address(tid, registers))
                 .flatten(),
             arguments,
-            read: &|address, buffer| registers.read(tid, address, buffer),
+            read: &|address, buffer| {
+                let length = registers.read(tid, address, buffer);
+                has_failed_read.set(has_failed_read.get() || length == 0);
+                length
+            },
         };
-        // In a process that has ended since the hit, a condition would fail only for lack of memory
-        // to read, and the next recipe would put the step in the wrong phase.
-        let mut conditions = recipes.iter().filter_map(|recipe| recipe.when.as_ref());
-        let is_too_late = !is_held
-            && conditions.any(|condition| !condition.can_be_read(&call))
-            && proc::read_into(tid, stack_pointer, &mut [0]) == 0;
-        let called = || self.plan.interpreter.called(recipes.into_iter(), &call);
-        let Some((recipe, mut cues)) = (!is_too_late).then(called).flatten() else {
+        // If the process has ended since the hit, a condition fails only for lack of memory to read,
+        // and the next recipe would put the step in the wrong phase.
+        let is_too_late = |recipe: &Recipe| {
+            !is_held
+                && has_failed_read.get()
+                && !std::ptr::eq(recipe, recipes[0])
+                && proc::read_into(tid, stack_pointer, &mut [0]) == 0
+        };
+        let called = self.plan.interpreter.called(recipes.iter().copied(), &call);
+        let Some((recipe, mut cues)) = called.filter(|(recipe, _)| !is_too_late(recipe)) else {
             return (None, Hit::Cues(Vec::new()));
         };
         if recipe.steps() {

@@ -102,10 +102,6 @@ impl Condition {
         self.is_equal(call) == Some(self.wants_equal)
     }
 
-    pub fn can_be_read(&self, call: &Call) -> bool {
-        self.is_equal(call).is_some()
-    }
-
     pub fn reads_memory(&self) -> bool {
         match &self.comparison {
             Comparison::Numbers(left, right) => left.reads_memory() || right.reads_memory(),

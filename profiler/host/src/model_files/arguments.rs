@@ -19,12 +19,15 @@ use super::{header::data_files, is_model};
 const FOLDER_DEPTH: usize = 2;
 
 /// The files that `--model` names: any file, the other parts of a split one, a folder's models.
-pub fn expand_named(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
+pub fn expand_named(paths: &[PathBuf], engines: &Engines) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for path in paths {
         let metadata = path.metadata().with_context(|| format!("--model {}", path.display()))?;
-        let found =
-            if metadata.is_dir() { in_folder(path, FOLDER_DEPTH) } else { with_parts(path) };
+        let found = if metadata.is_dir() {
+            in_folder(path, FOLDER_DEPTH, engines)
+        } else {
+            with_parts(path)
+        };
         ensure!(
             !found.is_empty(),
             "--model {}: no model file found there; name the file",
@@ -44,8 +47,8 @@ pub fn in_command(command: &[OsString], engines: &Engines) -> Vec<PathBuf> {
     });
     let found = candidates.flat_map(|path| {
         if path.is_dir() && folder_markers().any(|mark| path.join(mark).is_file()) {
-            in_folder(path, FOLDER_DEPTH)
-        } else if is_model(path, path) || engines.names_weights(&path.to_string_lossy()) {
+            in_folder(path, FOLDER_DEPTH, engines)
+        } else if holds_weights(path, engines) {
             with_parts(path)
         } else {
             Vec::new()
@@ -84,16 +87,20 @@ fn with_parts(path: &Path) -> Vec<PathBuf> {
     parts.chain(data).filter(|part| part.is_file()).collect()
 }
 
-pub fn in_folder(folder: &Path, depth: usize) -> Vec<PathBuf> {
+pub fn in_folder(folder: &Path, depth: usize, engines: &Engines) -> Vec<PathBuf> {
     let mut entries: Vec<_> =
         fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
     entries.sort();
     let found = entries.into_iter().flat_map(|path| match path.is_dir() {
-        true if depth > 1 => in_folder(&path, depth - 1),
-        _ if is_model(&path, &path) => with_parts(&path),
+        true if depth > 1 => in_folder(&path, depth - 1, engines),
+        _ if holds_weights(&path, engines) => with_parts(&path),
         _ => Vec::new(),
     });
     found.collect()
+}
+
+fn holds_weights(path: &Path, engines: &Engines) -> bool {
+    is_model(path, path) || engines.names_weights(&path.to_string_lossy())
 }
 
 fn distinct(mut files: Vec<PathBuf>) -> Vec<PathBuf> {

@@ -55,9 +55,9 @@ pub fn readable(app: &str, given: &[PathBuf]) -> Result<Readable> {
         "/sdcard/Download".to_owned(),
         "/data/local/tmp".to_owned(),
     ] {
-        found.extend(model_files::in_folder(folder.as_ref(), FOLDER_DEPTH));
+        found.extend(model_files::in_folder(folder.as_ref(), FOLDER_DEPTH, &Default::default()));
     }
-    Ok(Readable { given: model_files::expand_named(given)?, found, code })
+    Ok(Readable { given: model_files::expand_named(given, &Default::default())?, found, code })
 }
 
 fn entries(folder: PathBuf) -> impl Iterator<Item = PathBuf> {

@@ -42,7 +42,7 @@ const FORWARDED: [Signal; 6] = [
 pub fn run(args: &Args) -> Result<u8> {
     let models = match args.model.is_empty() {
         true => model_files::in_command(&args.command, &Default::default()),
-        false => model_files::expand_named(&args.model)?,
+        false => model_files::expand_named(&args.model, &Default::default())?,
     };
     ensure!(!models.is_empty(), "no model is among the command's arguments; name it with --model");
     let limit_bytes =

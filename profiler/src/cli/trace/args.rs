@@ -103,8 +103,8 @@ pub struct Args {
     /// Create this empty file once recording has begun, so that a script can wait for it
     #[arg(long, value_name = "FILE")]
     pub ready: Option<PathBuf>,
-    /// A TOML file of recipes that tell how to find the phases of an engine that is not built in;
-    /// repeatable
+    /// A TOML file that adds an engine or extends a built-in one: its functions, weight files,
+    /// secret options and advice; repeatable
     #[arg(long, value_name = "FILE")]
     pub recipe: Vec<PathBuf>,
     /// How to detect the phases (load, prefill, decode) of an engine that sends no markers

@@ -41,7 +41,12 @@ impl Role {
             |name: &str| name.trim_start_matches('-').to_lowercase().replace(['_', '.'], "-");
         let name = plain(name);
         let is_among = |options: fn(&Engine) -> &[String]| {
-            engines.iter().flat_map(options).any(|option| plain(option) == name)
+            engines.iter().flat_map(options).any(|option| {
+                // A long option may come as a variable, behind a prefix such as `ENGINE_ARG_`.
+                name.strip_suffix(&plain(option)).is_some_and(|prefix| {
+                    prefix.is_empty() || (option.starts_with("--") && prefix.ends_with('-'))
+                })
+            })
         };
         if is_among(|engine| &engine.secret_options)
             || is!(
@@ -62,8 +67,8 @@ impl Role {
             || is!(
                 &name,
                 "m|ld-preload|",
-                "(.*-)?(model|model-draft|model-path|model-id|hf-repo|hf-file|lora|dtype|devices?|",
-                "backend|provider|quantization|precision|numa|mode|pooling|override-tensor|cache-type(-.)?)",
+                "(.*-)?(model|model-path|model-id|lora|dtype|devices?|",
+                "backend|provider|quantization|precision|numa|mode|pooling)",
             )
         {
             Self::Setting

@@ -42,6 +42,7 @@ mod pinning;
 mod recipes;
 mod remote;
 mod requests;
+mod scan;
 mod secrets;
 mod support;
 mod sweeps;

@@ -33,6 +33,12 @@ pub fn act(verb: &str, numbers: &[usize], model: Option<&mut Model>) -> bool {
         }
         ("serve", &[mebibytes]) => serve(mebibytes, model.unwrap()),
         ("compute", &[steps, barriers]) => compute(steps, barriers, model.unwrap()),
+        ("decode-sweeps", &[steps, passes, pass_us]) => {
+            let model = model.unwrap();
+            (0..steps).for_each(|_| {
+                decode_with(&[1], false, &mut || model.act("sweep", &[passes, pass_us, 1]))
+            });
+        }
         ("mixture", &[prompt, steps]) => {
             run_mixture(model.unwrap(), prompt, steps, "ffn_moe_topk-")
         }

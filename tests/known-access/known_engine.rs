@@ -9,6 +9,7 @@ mod markers;
 mod mixture;
 mod model;
 mod packaged;
+mod sweeps;
 mod system;
 mod transfers;
 mod waits;

@@ -4,6 +4,7 @@
 mod actions;
 mod markers;
 mod model;
+mod sweeps;
 mod system;
 mod transfers;
 mod waits;

@@ -9,7 +9,7 @@ use std::{
 
 use memmap2::{Advice, MmapMut, MmapOptions, MmapRaw, RemapOptions};
 
-use crate::system;
+use crate::{sweeps, system};
 
 const MIB: usize = 1 << 20;
 
@@ -113,6 +113,20 @@ impl Model {
             ("scan-back", &[start, length]) => {
                 pages(start, length).rev().for_each(|page| self.touch(page))
             }
+            ("sweep", &[passes, pass_us, threads]) => {
+                sweeps::run(self.weights(), &self.tensors(), passes, pass_us, threads)
+            }
+            ("sweep-shuffled", &[passes, pass_us]) => {
+                let mut order = self.tensors();
+                order.sort_by_key(|&tensor| tensor.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32);
+                sweeps::run(self.weights(), &order, passes, pass_us, 1)
+            }
+            ("stream", &[passes]) => {
+                (0..passes).for_each(|_| sweeps::stream(&self.weights()[MIB..]))
+            }
+            ("compute-at-random", &[ms]) => sweeps::at_random(&self.weights()[MIB..], ms),
+            ("digest", &[rows]) => sweeps::digest_often(&self.weights()[MIB..2 * MIB], rows),
+            ("spin-beside", &[ms]) => sweeps::spin_beside(&self.weights()[MIB..], ms),
             ("scatter", &[count, threads]) => self.scatter(count, threads),
             ("copy", &[start, length]) => {
                 self.copy_each(start, length, |from, to| to.copy_from_slice(from))
@@ -180,6 +194,16 @@ impl Model {
         }
         let packed = MmapOptions::new().map_raw_read_only(&File::open("packed").unwrap());
         std::mem::forget(self.map.replace(packed.unwrap()));
+    }
+
+    /// The copy, if there is one.
+    fn weights(&self) -> &[u8] {
+        self.copy.as_deref().unwrap_or_else(|| self.bytes())
+    }
+
+    /// The first mebibyte is the header.
+    fn tensors(&self) -> Vec<usize> {
+        (1..self.weights().len() / MIB).collect()
     }
 
     pub fn bytes(&self) -> &[u8] {

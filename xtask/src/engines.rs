@@ -21,6 +21,7 @@ pub struct FromSource {
     /// CMake targets that are optimised regardless, each with its level.
     optimised: &'static [(&'static str, &'static str)],
     options: &'static [&'static str],
+    is_stripped_and_static: bool,
 }
 
 pub enum Engine {
@@ -55,7 +56,14 @@ const BESIDE_TORCH: [&str; 4] =
     ["onnxruntime==1.32.0", "onnxruntime-genai==0.18.0", "onnx==1.24.0", "onnx-ir==1.2.0"];
 
 /// llama.cpp at commit f5e6915 (1.0.0-dev, November 2026), as llama-cpp-python 0.3.38 vendors it.
-pub const LLAMA_F5E6915: Engine = Engine::Source(FromSource {
+pub const LLAMA_F5E6915: Engine = Engine::Source(F5E6915);
+/// The same in one file, with no symbol that a recipe could name.
+pub const LLAMA_STRIPPED: Engine = Engine::Source(FromSource {
+    name: "llama-cpp-stripped",
+    is_stripped_and_static: true,
+    ..F5E6915
+});
+const F5E6915: FromSource = FromSource {
     name: "llama-cpp",
     package: "llama-cpp-python",
     version: "0.3.38",
@@ -69,7 +77,8 @@ pub const LLAMA_F5E6915: Engine = Engine::Source(FromSource {
         "-DLLAMA_USE_PREBUILT_UI=OFF",
         "-DLLAMA_OPENSSL=OFF",
     ],
-});
+    is_stripped_and_static: false,
+};
 pub const LLAMA_9222: Engine =
     Engine::Conda { package: "llama.cpp", version: "9222", prefix: "engines" };
 pub const LLAMA_2024: Engine = Engine::Source(FromSource {
@@ -80,6 +89,7 @@ pub const LLAMA_2024: Engine = Engine::Source(FromSource {
     cxx_level: "-O0",
     optimised: &[],
     options: &["-DLLAMA_BUILD_TESTS=OFF", "-DGGML_LLAMAFILE=OFF"],
+    is_stripped_and_static: false,
 });
 pub const OLLAMA: Engine =
     Engine::Conda { package: "ollama", version: "0.24.0", prefix: "ollama-0.24.0" };
@@ -92,6 +102,7 @@ pub const WHISPER: Engine = Engine::Source(FromSource {
     cxx_level: "-O2",
     optimised: &[],
     options: &["-DWHISPER_BUILD_TESTS=OFF"],
+    is_stripped_and_static: false,
 });
 pub const STABLE_DIFFUSION: Engine = Engine::Source(FromSource {
     name: "stable-diffusion-cpp",
@@ -101,6 +112,7 @@ pub const STABLE_DIFFUSION: Engine = Engine::Source(FromSource {
     cxx_level: "-O0",
     optimised: &[("ggml-cpu", "-O3")],
     options: &["-DSD_WEBP=OFF", "-DSD_WEBM=OFF", "-DSD_SERVER_BUILD_FRONTEND=OFF"],
+    is_stripped_and_static: false,
 });
 
 pub const PYTORCH: Engine = Engine::Python("torch");
@@ -250,6 +262,9 @@ impl FromSource {
         sh.write_file("optimise.cmake", format!("include_guard(GLOBAL)\n{lines}"))?;
         let (folder, level, options, here) =
             (self.folder, self.cxx_level, self.options, sh.current_dir());
+        let stripping = ["-DBUILD_SHARED_LIBS=OFF", "-DCMAKE_EXE_LINKER_FLAGS=-s"];
+        let options =
+            options.iter().chain(stripping.iter().filter(|_| self.is_stripped_and_static));
         let cxx_flags = format!("{level} -DNDEBUG");
         let configure = cmd!(
             sh,

@@ -85,6 +85,7 @@ impl EventLoop<'_> {
         let ring = session.scene.backend.wakeup_fd().map(readiness).transpose()?;
         let changes =
             session.scout.changes.as_ref().map(|own| readiness(own.wakeup_fd())).transpose()?;
+        let samples = session.phases.sampler.wakeup_fd().map(readiness).transpose()?;
         let mut drain_at = Instant::now();
         markers.set_nonblocking(true)?;
         let listener = tokio::net::UnixListener::from_std(markers)?;
@@ -133,6 +134,10 @@ impl EventLoop<'_> {
                     session.drain();
                 }
                 Some(ready) = async { Some(changes.as_ref()?.readable().await) } => {
+                    ready?.clear_ready();
+                    session.drain();
+                }
+                Some(ready) = async { Some(samples.as_ref()?.readable().await) } => {
                     ready?.clear_ready();
                     session.drain();
                 }

@@ -8,6 +8,7 @@ mod backend;
 mod companion;
 mod contact;
 mod copies;
+mod cpu_samples;
 mod doctor;
 mod event_loop;
 mod faults;
@@ -49,7 +50,9 @@ pub use target::{CannotRun, Launch};
 pub use watch::watch;
 
 use faultscope_engines::recipe::{OutputRule, Recipes};
-use faultscope_host::options::{BackendKind, PhaseMethod, PinSize, PowerOptions, WorkingSet};
+use faultscope_host::options::{
+    BackendKind, PhaseMethod, PinSize, PowerOptions, SampleRate, WorkingSet,
+};
 use faultscope_phases::marks::PhaseRule;
 use faultscope_sys::user::Invoker;
 use faultscope_text::units::SizeOrShare;
@@ -72,6 +75,7 @@ pub struct Request {
     /// Follow the target with ptrace to the end.
     pub follows: bool,
     pub working_set: WorkingSet,
+    pub sample_rate: SampleRate,
     pub stacks: bool,
     /// Record which experts each layer chooses.
     pub experts: bool,
@@ -83,6 +87,7 @@ pub struct Request {
     pub phase_method: PhaseMethod,
     /// The user's recipes, which take precedence over the built-in ones.
     pub recipes: Recipes,
+    pub uses_built_in_recipes: bool,
     pub output_rules: Vec<OutputRule>,
     /// Which ATrace sections are phases, besides those that always are.
     pub section_rules: Vec<PhaseRule>,

@@ -5,6 +5,7 @@ use faultscope_phases::{Cue, PhaseRole, Tracker, marks::PhaseRule};
 
 use crate::{
     activity::Activity,
+    cpu_samples::CpuSampler,
     probes::{Caller, Probes},
     process_table::ProcessTable,
     scene::Scene,
@@ -15,14 +16,21 @@ use crate::{
 pub struct PhaseFinder {
     pub probes: Probes,
     pub sections: Sections,
+    pub sampler: CpuSampler,
     pub tracker: Tracker,
     activity: Activity,
 }
 
 impl PhaseFinder {
-    pub fn new(probes: Probes, section_rules: Vec<PhaseRule>) -> Self {
+    pub fn new(probes: Probes, sampler: CpuSampler, section_rules: Vec<PhaseRule>) -> Self {
         let sections = Sections::new(section_rules);
-        Self { probes, sections, tracker: Tracker::default(), activity: Activity::default() }
+        Self {
+            probes,
+            sections,
+            sampler,
+            tracker: Tracker::default(),
+            activity: Activity::default(),
+        }
     }
 
     pub fn role(&self) -> PhaseRole {

@@ -27,7 +27,7 @@ impl PhaseSources {
     pub fn choose(request: &Request) -> Result<Self> {
         let mut recipes = request.recipes.clone();
         // With `--phase-on`, the built-in recipes are left out, since their cues would outrank it.
-        if request.output_rules.is_empty() {
+        if request.uses_built_in_recipes && request.output_rules.is_empty() {
             recipes.extend(Recipes::built_in());
         }
         let (mechanism, uprobe_trial) = mechanism_for(request)?;

@@ -16,6 +16,7 @@ use super::{
     announcements::{output::Relay, socket::Socket},
     backend::{self, Choice},
     contact::Contact,
+    cpu_samples::CpuSampler,
     event_loop::{self, EventLoop},
     models::Models,
     outcome::Start,
@@ -156,7 +157,8 @@ impl Tracer<'_> {
             scene.recorder.fact(Fact::WantsRoutes);
         }
         let probes = Probes::new(recipes, mechanism, wants_routes, contact.is_following());
-        let phases = PhaseFinder::new(probes, request.section_rules.clone());
+        let sampler = CpuSampler::new(request.sample_rate, &mut scene.recorder);
+        let phases = PhaseFinder::new(probes, sampler, request.section_rules.clone());
         let mut session =
             Session::new(root_process, contact, scene, phases, request.working_set, request.stacks);
         let (phase_sender, output_phases) = tokio::sync::mpsc::unbounded_channel();

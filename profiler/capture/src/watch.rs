@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::Result;
-use faultscope_host::options::{PhaseMethod, PowerOptions, WorkingSet};
+use faultscope_host::options::{PhaseMethod, PowerOptions, SampleRate, WorkingSet};
 use faultscope_trace::{EventSink, Header, Outcome};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 
@@ -14,6 +14,7 @@ use super::{
     Request, Target,
     backend::Choice,
     contact::Contact,
+    cpu_samples::CpuSampler,
     gauges,
     models::Models,
     phase_finder::PhaseFinder,
@@ -46,6 +47,7 @@ pub fn watch<S: EventSink + 'static>(
         follows: false,
         // Clearing accessed bits for days would change what the kernel chooses to evict.
         working_set: WorkingSet::Off,
+        sample_rate: SampleRate::Auto,
         stacks: false,
         experts: false,
         pin: None,
@@ -54,6 +56,7 @@ pub fn watch<S: EventSink + 'static>(
         keep: None,
         phase_method: PhaseMethod::Auto,
         recipes: Default::default(),
+        uses_built_in_recipes: true,
         output_rules: Vec::new(),
         section_rules: Vec::new(),
         progress: false,
@@ -73,12 +76,15 @@ pub fn watch<S: EventSink + 'static>(
     let mechanism =
         prepared.phases.mechanism.filter(|&mechanism| mechanism.needs_no_hold(&*scene.backend));
     let probes = Probes::new(prepared.phases.recipes, mechanism, false, false);
-    let phases = PhaseFinder::new(probes, Vec::new());
+    let sampler = CpuSampler::new(request.sample_rate, &mut scene.recorder);
+    let phases = PhaseFinder::new(probes, sampler, Vec::new());
     let root = Root { pid, ..Root::default() };
     let mut session =
         Session::new(root, Contact::Passive, scene, phases, request.working_set, false);
     let wakeups = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
-    if let Some(ring) = session.scene.backend.wakeup_fd() {
+    for ring in
+        session.scene.backend.wakeup_fd().into_iter().chain(session.phases.sampler.wakeup_fd())
+    {
         // Edge-triggered: one record makes the ring readable, but only a wakeup is urgent.
         wakeups.add(ring, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, 0))?;
     }

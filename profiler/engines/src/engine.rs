@@ -78,9 +78,14 @@ pub struct Patterns(pub(crate) Vec<String>);
 impl Patterns {
     /// Only the last part of `path` counts.
     pub fn matches(&self, path: &str) -> bool {
-        let name = || path.rsplit('/').next().unwrap_or(path).to_lowercase();
-        self.0.iter().any(|pattern| glob_match(&pattern.to_lowercase(), &name()).is_some())
+        let name = path.rsplit('/').next().unwrap_or(path);
+        self.0.iter().any(|pattern| is_like(name, pattern))
     }
+}
+
+/// Letter case does not count, and `*` in the pattern matches any text.
+pub fn is_like(name: &str, pattern: &str) -> bool {
+    glob_match(&pattern.to_lowercase(), &name.to_lowercase()).is_some()
 }
 
 fn glob_match(pattern: &str, name: &str) -> Option<()> {

@@ -12,6 +12,7 @@ pub mod marker;
 pub mod marks;
 mod priority;
 mod role;
+pub mod scan;
 mod slices;
 mod tracker;
 mod transfer;

@@ -79,10 +79,6 @@ impl Tracker {
         self.device_work.device = device;
     }
 
-    pub fn is_between_steps(&self) -> bool {
-        self.step_ended_ns.is_some()
-    }
-
     /// Whether a probe's cue would end the open span.
     pub fn would_end_span(&self, time_ns: u64, cue: &Cue) -> bool {
         let is_new = |name: &str| name != self.phase || self.idle_since(time_ns).is_some();
@@ -132,6 +128,34 @@ impl Tracker {
             Cue::Quiet { since_ns } => self.quiet(since_ns),
             Cue::Busy { since_ns } => self.busy(time_ns, since_ns),
         }
+    }
+
+    /// Whether nothing has said that loading is over, though the scan could. A program that sends
+    /// markers or prints its phases says so itself.
+    pub fn awaits_scan(&self) -> bool {
+        let is_announced = match self.best_source {
+            PhaseSource::Markers => true,
+            PhaseSource::Output => self.phase != name::STARTUP,
+            _ => false,
+        };
+        !is_announced && PhaseRole::of(&self.phase) == PhaseRole::Loading
+    }
+
+    /// The weights are being swept again and again, so loading is over. The analysis finds when it
+    /// ended; this boundary only lets the weights' use be measured apart from their loading.
+    pub fn scan_began(&mut self, time_ns: u64) -> Vec<Action> {
+        let source = std::mem::replace(&mut self.best_source, PhaseSource::Scan);
+        let actions = self.begin(time_ns, name::COMPUTE.to_owned(), None);
+        self.best_source = source;
+        actions
+    }
+
+    /// Whether the probes or the markers account for what the engine is doing now.
+    pub fn is_in_known_work(&self) -> bool {
+        let is_stepping = self.span_has_steps && self.step_ended_ns.is_none();
+        let is_named_work =
+            PhaseRole::of(&self.phase) == PhaseRole::Working && self.phase != name::COMPUTE;
+        self.hears_markers() || is_stepping || (is_named_work && !self.span_has_steps)
     }
 
     /// Ends the last span.

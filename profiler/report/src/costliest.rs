@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::HashMap};
 
-use faultscope_analysis::{FileSet, Report, TensorRow};
+use faultscope_analysis::{FileSet, Report, TensorRow, kind_name};
 use faultscope_text::terminal::printable;
 
 use super::{
@@ -79,7 +79,8 @@ fn groups<'a>(report: &'a Report, sets: &[FileSet]) -> Vec<(String, Group<'a>)> 
     for tensor in &total.tensors {
         // A group with members missing would look cheaper than it is.
         let is_groupable = tensor.dtype.is_some() && total.unlisted_tensors.is_none();
-        let kind = if is_groupable { kind_of(tensor) } else { tensor.name.clone() };
+        let kind =
+            if is_groupable { kind_name(&tensor.name, tensor.layer) } else { tensor.name.clone() };
         let group = groups.entry((set_of.get(&tensor.file), kind)).or_insert(Group {
             first: tensor,
             members: 0,
@@ -105,16 +106,4 @@ fn groups<'a>(report: &'a Report, sets: &[FileSet]) -> Vec<(String, Group<'a>)> 
         group.stall_ns = plus(group.stall_ns, stall_ns);
     }
     groups.into_iter().map(|((_, kind), group)| (kind, group)).collect()
-}
-
-/// The tensor's name with `*` for its layer or, if it has none, for each number.
-fn kind_of(tensor: &TensorRow) -> String {
-    if let Some(layer) = tensor.layer {
-        let mark = if tensor.name.contains(&format!(".{layer}.")) { '.' } else { '_' };
-        return tensor.name.replacen(&format!("{mark}{layer}{mark}"), &format!("{mark}*{mark}"), 1);
-    }
-    let pieces =
-        tensor.name.as_bytes().chunk_by(|one, next| one.is_ascii_digit() == next.is_ascii_digit());
-    let pieces = pieces.map(|piece| if piece[0].is_ascii_digit() { b"*" } else { piece });
-    String::from_utf8_lossy(&Vec::from_iter(pieces).concat()).into_owned()
 }

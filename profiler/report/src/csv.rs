@@ -38,14 +38,20 @@ const OTHER_KEYS: [&str; 7] = [
     "energy_flags",
 ];
 
-/// The last columns, which only a request has.
-const REQUEST_KEYS: [&str; 5] =
-    ["request", "prompt_tokens", "generated_tokens", "time_to_first_token_ns", "overlaps"];
+/// The last columns, which only a request or a tensor has.
+const LAST_KEYS: [&str; 6] = [
+    "request",
+    "prompt_tokens",
+    "generated_tokens",
+    "time_to_first_token_ns",
+    "overlaps",
+    "cpu_error_ns",
+];
 
 /// `report` is mutable only for `figures_of`, and ends up unchanged.
 pub fn write(report: &mut Report, header: &Header, out: &mut dyn Write) -> Result<()> {
     let keys =
-        Vec::from_iter(OTHER_KEYS.into_iter().chain(Metric::comparable_keys()).chain(REQUEST_KEYS));
+        Vec::from_iter(OTHER_KEYS.into_iter().chain(Metric::comparable_keys()).chain(LAST_KEYS));
     let mut table = csv::Writer::from_writer(out);
     let names = RUN_COLUMNS.iter().chain(&SUBJECT_COLUMNS).chain(&keys);
     table.write_record(names.map(|name| name.replace('.', "_"))).map_err(std::io::Error::from)?;

@@ -1,10 +1,13 @@
 //! Two runs side by side, for a terminal or a pull request.
 
 use faultscope_analysis::{
-    Metric,
-    gate::diff::{Change, Compared, Diff},
+    CpuShare, Metric, Unit,
+    gate::{
+        cpu_changes::CpuChange,
+        diff::{Change, Compared, Diff},
+    },
 };
-use faultscope_text::terminal::printable;
+use faultscope_text::{terminal::printable, units::Nanos};
 
 use super::{
     escape,
@@ -15,9 +18,10 @@ use super::{
 const NO_CHANGE: f64 = 0.005;
 const SAME: &str = "No figure differs by 0.5% or more.";
 /// The metrics that the tables show. The JSON has them all.
-const SHOWN: [Metric; 17] = [
+const SHOWN: [Metric; 18] = [
     Metric::Duration,
     Metric::TokensPerSecond,
+    Metric::WeightRate,
     Metric::WorkingSet,
     Metric::CopiedWorkingSet,
     Metric::Copied,
@@ -50,16 +54,28 @@ pub fn markdown(diff: &Diff, top_tensors: usize) -> String {
         .join("\n")
 }
 
-fn tables(diff: &Diff, top_tensors: usize, form: fn(Cells) -> String) -> [String; 2] {
+fn tables(diff: &Diff, top_tensors: usize, form: fn(Cells) -> String) -> Vec<String> {
     let phases = diff.phases.iter().chain([&diff.total]).flat_map(rows);
     let tensors = diff.tensors.iter().take(top_tensors).flat_map(rows);
+    let cpu = diff.cpu.iter().filter(|change| change.is_significant).take(top_tensors).map(cpu_row);
     let table = |subject, rows| {
         form(Cells { headings: vec![subject, "measure", "A", "B", "change", ""], rows })
     };
-    match [table("phase", phases.collect()), table("tensor", tensors.collect())] {
-        [phases, tensors] if phases.is_empty() && tensors.is_empty() => [SAME.to_owned(), tensors],
-        tables => tables,
-    }
+    let mut tables = vec![
+        table("phase", phases.collect()),
+        table("tensor", tensors.collect()),
+        table("computing on", cpu.collect()),
+    ];
+    tables.retain(|table| !table.is_empty());
+    if tables.is_empty() { vec![SAME.to_owned()] } else { tables }
+}
+
+fn cpu_row(CpuChange { phase, name, per_step, a, b, .. }: &CpuChange) -> Vec<String> {
+    let show = |time: &CpuShare| format!("{} ±{}", Nanos(time.cpu_ns), Nanos(time.cpu_error_ns));
+    let measure = format!("{phase} cpu_ns{}", if *per_step { " a step" } else { "" });
+    let [by, share] =
+        difference(Unit::Nanos, Some(a.cpu_ns as f64), Some(b.cpu_ns as f64 - a.cpu_ns as f64));
+    vec![name.clone(), measure, show(a), show(b), by, share]
 }
 
 /// One row per metric. Only the first row has the phase's or tensor's name.
@@ -86,8 +102,17 @@ fn rows(compared: &Compared) -> Vec<Vec<String>> {
 
 fn row(change: &Change) -> Vec<String> {
     let unit = change.metric.unit();
-    let show = |value: Option<f64>| value.map_or(NOT_MEASURED.to_owned(), |value| unit.show(value));
     let [a, b, by] = [change.a, change.b, change.change].map(|number| Some(number?.0));
+    let [by, share] = difference(unit, a, by);
+    vec![String::new(), change.metric.key().to_owned(), show(unit, a), show(unit, b), by, share]
+}
+
+fn show(unit: Unit, value: Option<f64>) -> String {
+    value.map_or(NOT_MEASURED.to_owned(), |value| unit.show(value))
+}
+
+/// A change from `a`, as an amount and as a share.
+fn difference(unit: Unit, a: Option<f64>, by: Option<f64>) -> [String; 2] {
     let sign = match by {
         Some(0.0) | None => "",
         Some(..0.0) => "-",
@@ -95,13 +120,5 @@ fn row(change: &Change) -> Vec<String> {
     };
     let share =
         by.zip(a).filter(|&(_, a)| a > 0.0).map(|(by, a)| format!("{:+.0}%", 100.0 * by / a));
-    let difference = sign.to_owned() + &show(by.map(f64::abs));
-    vec![
-        String::new(),
-        change.metric.key().to_owned(),
-        show(a),
-        show(b),
-        difference,
-        share.unwrap_or_default(),
-    ]
+    [sign.to_owned() + &show(unit, by.map(f64::abs)), share.unwrap_or_default()]
 }

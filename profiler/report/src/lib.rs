@@ -2,6 +2,7 @@
 
 pub mod comparison;
 mod costliest;
+mod cpu;
 mod csv;
 pub mod diff;
 pub mod escape;

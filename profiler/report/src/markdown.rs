@@ -3,7 +3,7 @@
 use faultscope_analysis::Report;
 
 use super::{
-    Style, costliest,
+    Style, costliest, cpu,
     escape::markdown,
     notes,
     sections::{self, PHASE_COLUMNS, TOP_REQUESTS},
@@ -22,6 +22,7 @@ pub fn render(report: &Report, style: &Style) -> String {
             markdown(&finding.advice)
         )
     });
+    let cpu_tables = cpu::tables(report, style.top_tensors).into_iter();
     let parts = [
         "## faultscope report\n".to_owned(),
         Vec::from_iter(findings).join("\n"),
@@ -30,6 +31,11 @@ pub fn render(report: &Report, style: &Style) -> String {
         sections::phases(report, &PHASE_COLUMNS).markdown(),
         sections::key(report).map_or(String::new(), |key| key + "\n"),
         sections::slowest_requests(report, TOP_REQUESTS).markdown(),
+        list(cpu::speeds(report)),
+        Vec::from_iter(
+            cpu_tables.map(|(caption, cells)| markdown(&caption) + "\n\n" + &cells.markdown()),
+        )
+        .join("\n"),
         sections::memory(report).markdown(),
         sections::experts(report).markdown(),
         sections::energy(report).markdown(),

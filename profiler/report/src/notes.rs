@@ -15,6 +15,7 @@ pub fn setting(report: &Report) -> String {
         system.fold(format!("{} on Linux", report.backend), |text, word| text + " " + word),
         match report.phase_source {
             "none" => "no phases".to_owned(),
+            "scan" => "phases from the scan of the weights".to_owned(),
             source => format!("phases from {source}"),
         },
     ];

@@ -43,9 +43,12 @@ const USE_ORDER: Column<Row> = ("order\nof use", |row| {
     row.measures.use_pattern.map_or(NOT_MEASURED.to_owned(), Pattern::name)
 });
 
+const STEPS: Column<Row> = ("\nsteps", |row| number(row.counted_steps));
+
 const DEVICE_WAIT: Column<Row> = ("device\nwait", |row| time(row.device_wait_ns));
 
 /// Adds the order of use after the pattern, and the device wait after the stall, if there are any.
+/// The scan sees no tokens, so its steps take their place.
 pub fn phases<'a>(report: &Report, columns: impl IntoIterator<Item = &'a Column<Row>>) -> Cells {
     let rows = match &report.phases[..] {
         [_] if report.phase_source == "none" => vec![("whole run".to_owned(), &report.total.row)],
@@ -56,6 +59,8 @@ pub fn phases<'a>(report: &Report, columns: impl IntoIterator<Item = &'a Column<
     let columns = columns.into_iter().flat_map(|column @ (heading, _)| {
         let order = (has_order && heading.ends_with("pattern")).then_some(&USE_ORDER);
         let wait = (has_waited && heading.ends_with("stall")).then_some(&DEVICE_WAIT);
+        let column =
+            if report.phase_source == "scan" && *heading == "\ntokens" { &STEPS } else { column };
         [column].into_iter().chain(order).chain(wait)
     });
     Cells::of("\nphase", columns, &rows)

@@ -4,7 +4,7 @@ use faultscope_analysis::{Report, Row};
 use faultscope_text::{terminal::printable, units::Nanos};
 
 use super::{
-    Style, costliest,
+    Style, costliest, cpu,
     grid::align,
     notes,
     sections::{self, PHASE_COLUMNS, TOP_REQUESTS},
@@ -30,12 +30,18 @@ pub fn render(report: &Report, style: &Style) -> String {
     let findings = report.findings.iter().map(|finding| {
         prose(vec![format!("{}: {}", finding.id, finding.message), format!("→ {}", finding.advice)])
     });
+    let cpu_tables = cpu::tables(report, style.top_tensors).into_iter();
     let sections = [
         prose(warnings.collect()),
         opening.join("\n"),
         phases(report, width),
         prose(sections::key(report).filter(|_| !report.files.is_empty()).into_iter().collect()),
         sections::slowest_requests(report, TOP_REQUESTS).aligned(),
+        prose(cpu::speeds(report)),
+        Vec::from_iter(
+            cpu_tables.map(|(caption, cells)| prose(vec![caption]) + "\n" + &cells.aligned()),
+        )
+        .join("\n\n"),
         sections::memory(report).aligned(),
         sections::experts(report).aligned(),
         sections::energy(report).aligned(),

@@ -6,11 +6,11 @@ import { bytes, nanos, plain } from "./format.js";
 
 /**
  * @typedef {{ name: string, value: number, children: Frame[] }} Frame
- * @typedef {{ weight: "stall" | "bytes" | "faults", grouping: string, root: Frame }} Flame
+ * @typedef {{ weight: "stall" | "bytes" | "faults" | "cpu", grouping: string, root: Frame }} Flame
  */
 
 const FRAME_HEIGHT = 21;
-const WEIGHTS = { stall: nanos, bytes, faults: plain };
+const WEIGHTS = { stall: nanos, bytes, faults: plain, cpu: nanos };
 
 /** @param {Flame} flame @param {Frame[]} path From the root to the frame that fills the width. */
 function drawFlame(flame, path) {

@@ -34,10 +34,12 @@ const TENSOR_COLUMNS = [
   { title: "used", format: bytes, key: "working_set_bytes" },
   { title: "major faults", format: plain, key: "major_faults" },
   { title: "minor faults", format: plain, key: "minor_faults" },
+  { title: "CPU time", format: nanos },
+  { title: "its error", format: nanos },
 ];
 
 /** @param {Figures & import("./scan-paint.js").Scan} report */
-function showTensors({ tensorRows: phases, tensorsUnmeasured, files }) {
+function showTensors({ tensorRows: phases, tensorsUnmeasured, files, hasSamples }) {
   const [choice, filter] = [
     find("tensor-phase", HTMLSelectElement),
     find("tensor-filter", HTMLInputElement),
@@ -58,7 +60,9 @@ function showTensors({ tensorRows: phases, tensorsUnmeasured, files }) {
     if (key)
       box("tensor-notes").append(make("li", {}, [`No ${title}: ${tensorsUnmeasured?.[key]}.`]));
   const columns = TENSOR_COLUMNS.filter((_, column) => isShown[column]);
-  const order = { column: columns.findIndex(({ title }) => title === "loaded"), descending: true };
+  const hasLoaded = phases[0].rows.some((row) => row[4]);
+  const first = hasSamples && !hasLoaded ? "CPU time" : "loaded";
+  const order = { column: columns.findIndex(({ title }) => title === first), descending: true };
   const draw = () => {
     const wanted = filter.value.trim().toLowerCase();
     const rows = phases[choice.selectedIndex].rows

@@ -11,6 +11,7 @@ import { bytes, labelledTicks, nanos } from "./format.js";
  * @property {[name: string, start: number, size: number, layer: number | null][]} tensors
  * @property {[startNs: number, durationNs: number, name: string][]} markedSteps
  * @property {boolean} showsUse
+ * @property {boolean} hasSamples
  * @property {{ columns: number, rows: number, strokes: number[][] }} picture
  *
  * @typedef {import("./scan-view.js").ScanView} View

@@ -7,7 +7,8 @@ import { LAYERS, layerBands, paintScan } from "./scan-paint.js";
 import { ScanView } from "./scan-view.js";
 
 /** @param {import("./scan-paint.js").Scan} scan */
-function whyBlank({ showsUse, picture }) {
+function whyBlank({ showsUse, hasSamples, picture }) {
+  if (hasSamples) return "Each green dot is a weight on which a thread was found computing.";
   if (showsUse) return "Each phase shows its first use of a page, and not the later ones.";
   return picture.strokes.every((strokes) => strokes.length === 0)
     ? "Nothing was loaded, evicted or faulted on. Record with --working-set pages to see the use of cached weights."

@@ -35,8 +35,8 @@ pub struct Args {
     /// How many of the costliest tensors the table lists
     #[arg(long, value_name = "N", default_value_t = DEFAULT_TOP_TENSORS)]
     top: usize,
-    /// Which measure sets the width of a flamegraph's frames [default: stall, or bytes if stall was
-    /// not measured]
+    /// Which measure sets the width of a flamegraph's frames [default: stall; bytes if stall was
+    /// not measured; cpu if there was no stall]
     #[arg(long, value_enum, ignore_case = true)]
     weight: Option<Weight>,
     /// Group a flamegraph by file, layer and tensor, or by call stack (which needs `trace

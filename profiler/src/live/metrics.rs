@@ -108,6 +108,17 @@ impl Page {
                 }
             }
         }
+        let help = "Passes over the weights, from probes or else from samples of the registers.";
+        let mut family = encoder.encode_descriptor("steps", help, None, MetricType::Counter)?;
+        for (pid, totals) in &self.processes {
+            let probed = totals.phase.as_ref().map(|_| totals.steps);
+            if let Some(steps) = totals.scanned_steps.map(|(count, _)| count as u64).or(probed) {
+                let labels = [("pid", pid.to_string())];
+                family
+                    .encode_family(&labels)?
+                    .encode_counter::<NoLabelSet, _, f64>(&steps, None)?;
+            }
+        }
         let help = "Events that the kernel dropped.";
         let mut family =
             encoder.encode_descriptor("lost_events", help, None, MetricType::Counter)?;

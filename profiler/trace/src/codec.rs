@@ -1,13 +1,16 @@
 //! Encodes each event as a record: a kind, a length and varint fields, delta-coded where that makes
 //! them small. The length lets a reader skip kinds and trailing fields that it does not know.
 
-use super::{Event, EventKind, Extent, Fault, FileId, Place, StackUse, Wait, WaitKind};
+use super::{
+    CpuSample, Event, EventKind, Extent, Fault, FileId, Place, StackUse, Wait, WaitKind, Work,
+};
 
 const FAULT: u8 = 1;
 const INSERTED: u8 = 2;
 const EVICTED: u8 = 3;
 const WAIT: u8 = 4;
 const FACT: u8 = 5;
+const CPU: u8 = 6;
 
 const MAJOR: u64 = 1;
 const BLOCKED: u64 = 2;
@@ -16,6 +19,12 @@ const UNTIMED: u64 = 8;
 const SWAPPED: u64 = 16;
 const WITH_STACK: u64 = 32;
 const ON_COPY: u64 = 64;
+
+const IN_WEIGHTS: u64 = 1;
+const IN_HEAP: u64 = 2;
+const SPINNING: u64 = 3;
+/// A sample's first field has its kind of work in this many low bits, and its timer above them.
+const WORK_BITS: u32 = 3;
 
 /// Most byte counts are multiples of this, whatever the machine's page size.
 const GRAIN: i64 = 4096;
@@ -26,7 +35,8 @@ pub struct Codec {
     time_ns: u64,
     tid: u64,
     /// The last file offset, indexed by record kind.
-    offsets: [u64; FACT as usize],
+    offsets: [u64; CPU as usize + 1],
+    heap_block: u64,
     fields: Vec<u8>,
 }
 
@@ -43,6 +53,7 @@ impl Codec {
             EventKind::Inserted(extent) => self.put_extent(INSERTED, extent),
             EventKind::Evicted(extent) => self.put_extent(EVICTED, extent),
             EventKind::Wait(wait) => self.put_wait(wait),
+            EventKind::Cpu(sample) => self.put_sample(sample),
             EventKind::Fact(fact) => {
                 serde_json::to_writer(&mut self.fields, fact).expect("facts have only string keys");
                 FACT
@@ -71,6 +82,7 @@ impl Codec {
             INSERTED => EventKind::Inserted(self.take_extent(kind, fields)?),
             EVICTED => EventKind::Evicted(self.take_extent(kind, fields)?),
             WAIT => EventKind::Wait(self.take_wait(fields)?),
+            CPU => EventKind::Cpu(self.take_sample(fields)?),
             _ => return Ok(None),
         };
         Ok(Some(Event { time_ns: self.time_ns, kind }))
@@ -123,6 +135,40 @@ impl Codec {
         let kind = *WaitKind::ALL.get(take(fields)? as usize).ok_or(Malformed)?;
         let extent = self.take_extent(WAIT, fields)?;
         Ok(Wait { tid, kind, duration_ns, blocked: flags & BLOCKED != 0, extent })
+    }
+
+    fn put_sample(&mut self, sample: &CpuSample) -> u8 {
+        let work = match sample.work {
+            Work::Other => 0,
+            Work::Weights(_) => IN_WEIGHTS,
+            Work::Heap { .. } => IN_HEAP,
+            Work::Spinning => SPINNING,
+        };
+        self.put_timed(u64::from(sample.timer) << WORK_BITS | work, sample.tid, sample.period_ns);
+        match sample.work {
+            Work::Weights(place) => self.put_place(CPU, place),
+            Work::Heap { block } => {
+                put_signed(&mut self.fields, advance(&mut self.heap_block, block))
+            }
+            Work::Spinning | Work::Other => {}
+        }
+        CPU
+    }
+
+    fn take_sample(&mut self, fields: &mut &[u8]) -> Result<CpuSample, Malformed> {
+        let (flags, tid, period_ns) = self.take_timed(fields)?;
+        let work = match flags % (1 << WORK_BITS) {
+            IN_WEIGHTS => Work::Weights(self.take_place(CPU, fields)?),
+            IN_HEAP => {
+                self.heap_block = self.heap_block.wrapping_add_signed(take_signed(fields)?);
+                Work::Heap { block: self.heap_block }
+            }
+            SPINNING => Work::Spinning,
+            _ => Work::Other,
+        };
+        // No timer is set for so long, and the limit keeps sums of periods from overflowing.
+        let period_ns = u32::try_from(period_ns).map_err(|_| Malformed)?.into();
+        Ok(CpuSample { tid, period_ns, timer: (flags >> WORK_BITS) as u8, work })
     }
 
     fn put_timed(&mut self, flags: u64, tid: u32, duration_ns: u64) {

@@ -1,4 +1,5 @@
-//! The high-volume events: faults, page cache changes and waits. All back ends write the same ones.
+//! The high-volume events: faults, page cache changes, waits and samples of the CPU. All back ends
+//! write the same ones.
 
 use std::ops::Range;
 
@@ -31,6 +32,7 @@ pub enum EventKind {
     Inserted(Extent),
     Evicted(Extent),
     Wait(Wait),
+    Cpu(CpuSample),
     Fact(Box<Fact>),
 }
 
@@ -106,6 +108,33 @@ impl WaitKind {
     /// Indexed by the number that stands for each kind in a trace file.
     pub const ALL: [Self; 4] = [Self::Populate, Self::Lock, Self::Read, Self::DirectRead];
 }
+
+/// What a thread was doing in its own code when a timer interrupted it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct CpuSample {
+    pub tid: u32,
+    /// The CPU time that the sample stands for.
+    pub period_ns: u64,
+    /// Which of several timers took it. Their periods are unrelated, so each can check the others.
+    pub timer: u8,
+    pub work: Work,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Work {
+    /// A register pointed at this model byte, in its mapping or in a copy.
+    Weights(Place),
+    /// A register pointed into the heap that may hold copies whose places are unknown. Blocks of
+    /// `HEAP_BLOCK_BYTES` are numbered in order of address, from an arbitrary origin.
+    Heap {
+        block: u64,
+    },
+    /// The thread was in a loop that waits for another.
+    Spinning,
+    Other,
+}
+
+pub const HEAP_BLOCK_BYTES: u64 = 64 << 10;
 
 impl From<Fact> for EventKind {
     fn from(fact: Fact) -> Self {

@@ -4,7 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ByteBounds, CopyRoute, Extent, FileId, HeapSample, Memory, Signal, SystemMemory, Tensor,
+    ByteBounds, CopyRoute, Extent, FileId, HeapSample, Memory, MemorySpeeds, Shape, Signal,
+    SystemMemory, Tensor,
     paging::{Calibration, Pinning},
     power::{Reading, Sensors},
 };
@@ -17,6 +18,11 @@ pub enum Fact {
     Tensors {
         file: FileId,
         tensors: Vec<Tensor>,
+    },
+    /// What the file's header says of the model, beyond its tensors.
+    Shape {
+        file: FileId,
+        shape: Shape,
     },
     /// This file's size is not known: its `size_bytes` is only as far as its events reach.
     Unsized {
@@ -139,7 +145,7 @@ pub enum Fact {
     Library {
         engine: String,
     },
-    /// CPU time since the last such fact. It belongs to the open span.
+    /// CPU time since the last such fact.
     CpuTime(CpuTime),
     /// The target's tightest cgroup memory limit, with the limit as `total_bytes`.
     CgroupMemory(SystemMemory),
@@ -158,6 +164,7 @@ pub enum Fact {
         #[serde(default)]
         threads: Option<u32>,
     },
+    MemorySpeeds(MemorySpeeds),
     Sensors(Sensors),
     Reading(Reading),
     Calibration(Calibration),
@@ -275,6 +282,11 @@ pub struct CpuTime {
 }
 
 impl CpuTime {
+    pub fn share(self, share: f64) -> Self {
+        let of = |ns: u64| (ns as f64 * share).round() as u64;
+        Self { running_ns: of(self.running_ns), waiting_ns: of(self.waiting_ns) }
+    }
+
     pub fn plus(self, other: Self) -> Self {
         Self {
             running_ns: self.running_ns.saturating_add(other.running_ns),
@@ -291,6 +303,8 @@ pub enum PhaseSource {
     Uprobes,
     Breakpoints,
     Output,
+    /// Sweeps of the weights, seen in samples of the registers.
+    Scan,
 }
 
 /// A page-table sample of the model mappings. It belongs to the span that was open when it was

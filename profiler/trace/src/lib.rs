@@ -22,14 +22,17 @@ mod writer;
 
 pub use bounds::{Bounds, ByteBounds};
 pub use copies::{CopyRoute, HeapPart, HeapSample};
-pub use event::{Event, EventKind, Extent, Fault, FileId, Place, StackUse, Wait, WaitKind};
+pub use event::{
+    CpuSample, Event, EventKind, Extent, Fault, FileId, HEAP_BLOCK_BYTES, Place, StackUse, Wait,
+    WaitKind, Work,
+};
 pub use fact::{
     CpuTime, Fact, KernelCounts, MappingSample, ModelFile, Outcome, PhaseSource, RefusedLock,
     RequestMark, RequestStage, Route, Rusage, Sample, SampleKind, WrittenFile,
 };
-pub use faultscope_weights::Tensor;
+pub use faultscope_weights::{Shape, Tensor};
 pub use header::{Clock, Header, System};
-pub use memory::{Memory, SystemMemory};
+pub use memory::{Memory, MemorySpeed, MemorySpeeds, SystemMemory};
 pub use reader::Reader;
 pub use signal::Signal;
 pub use sink::EventSink;

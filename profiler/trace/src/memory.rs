@@ -28,6 +28,24 @@ pub struct SystemMemory {
     pub available_bytes: u64,
 }
 
+/// How fast the machine's memory can be read.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MemorySpeeds {
+    /// The fewest threads first.
+    pub by_threads: Vec<MemorySpeed>,
+    /// The size of the CPU's largest cache, where the kernel tells it.
+    pub cache_bytes: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MemorySpeed {
+    pub threads: u32,
+    /// The median of several rounds.
+    pub bytes_per_second: u64,
+    /// The fastest of them.
+    pub best_bytes_per_second: u64,
+}
+
 impl Memory {
     pub fn plus(self, other: Self) -> Self {
         self.combine(other, u64::saturating_add)

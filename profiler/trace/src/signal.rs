@@ -16,6 +16,10 @@ pub enum Signal {
     Evictions,
     /// Samples of the target's page tables.
     PageTables,
+    /// Samples of the registers of the target's threads.
+    Registers,
+    /// The speed of the machine's memory.
+    MemorySpeed,
     /// How a command was run and how it ended.
     Command,
     /// How each file was opened, its filesystem, and how much of it was cached at the start.

@@ -32,7 +32,7 @@ impl Standing {
             EventKind::Inserted(extent) => (extent, 1),
             EventKind::Evicted(extent) => (extent, -1),
             EventKind::Fact(fact) => return self.note(fact),
-            EventKind::Fault(_) | EventKind::Wait(_) => return,
+            EventKind::Fault(_) | EventKind::Wait(_) | EventKind::Cpu(_) => return,
         };
         if let Some(Some(bytes)) = self.moment.cached_bytes.get_mut(&extent.file) {
             *bytes = bytes.saturating_add_signed(sign * extent.length as i64);
@@ -65,6 +65,7 @@ impl Standing {
             Fact::CallsUnseen if self.lasting.contains(fact) => {}
             Fact::Mapped(_)
             | Fact::CallsUnseen
+            | Fact::Shape { .. }
             | Fact::Engine { .. }
             | Fact::Library { .. }
             | Fact::WholeRequests

@@ -1,4 +1,7 @@
-"""Embed made-up tokens with ONNX Runtime: onnx_embed.py MODEL [--no-prepacking] [--no-markers]."""
+"""Embed made-up tokens with ONNX Runtime.
+
+onnx_embed.py MODEL [--no-prepacking] [--no-markers] [--long]
+"""
 
 import sys
 
@@ -7,8 +10,7 @@ import onnxruntime
 
 from markers import Markers
 
-PASSES = 8
-TOKENS = 32
+PASSES, TOKENS = (100, 160) if "--long" in sys.argv else (8, 32)
 
 if __name__ == "__main__":
     markers = Markers()
@@ -27,3 +29,4 @@ if __name__ == "__main__":
         markers.send(f"step tokens={TOKENS}")
         session.run(None, inputs)
     markers.send("phase idle")
+    print(f"passes: {PASSES}")

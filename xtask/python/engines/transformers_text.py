@@ -1,4 +1,4 @@
-"""Generate text with transformers: transformers_text.py FOLDER DTYPE [--no-markers]."""
+"""Generate text with transformers: transformers_text.py FOLDER DTYPE [--no-markers] [--long]."""
 
 import sys
 
@@ -7,14 +7,13 @@ from transformers import AutoTokenizer, LlamaForCausalLM
 
 from markers import Markers
 
-TOKENS = 8
+PROMPT = "Once upon a time" * (64 if "--long" in sys.argv else 1)
+TOKENS = 99 if "--long" in sys.argv else 8
 
 if __name__ == "__main__":
     folder, dtype = sys.argv[1:3]
     markers = Markers()
-    tokens = AutoTokenizer.from_pretrained(folder)(
-        "Once upon a time", return_tensors="pt"
-    ).input_ids
+    tokens = AutoTokenizer.from_pretrained(folder)(PROMPT, return_tensors="pt").input_ids
     markers.send("phase load")
     model = LlamaForCausalLM.from_pretrained(folder, dtype=dtype)
     with torch.inference_mode():
@@ -26,5 +25,6 @@ if __name__ == "__main__":
             chosen = output.logits[:, -1:].argmax(-1)
             output = model(chosen, past_key_values=output.past_key_values)
     markers.send("phase idle")
+    print(f"passes: {1 + TOKENS}")
     is_converted = model.dtype != torch.bfloat16
     print(f"file bytes converted: {2 * model.num_parameters() if is_converted else 0}")

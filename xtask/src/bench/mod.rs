@@ -6,6 +6,7 @@ mod growth;
 mod live;
 mod peers;
 mod reports;
+mod sampling;
 mod sizes;
 mod usage;
 
@@ -32,6 +33,8 @@ pub struct Args {
 enum Part {
     Warm,
     Limited,
+    Sampling,
+    MemorySpeed,
     Faults,
     Calls,
     Start,
@@ -75,6 +78,8 @@ pub fn run(args: &Args) -> Result<()> {
         match part {
             Part::Warm => bench.warm_decode(),
             Part::Limited => bench.limited_decode(),
+            Part::Sampling => bench.sampling(),
+            Part::MemorySpeed => bench.memory_speed(),
             Part::Faults => bench.minor_faults(),
             Part::Calls => bench.faults_with_calls(),
             Part::Growth => bench.growth(),

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{
-    own_counts::{OwnCount, REQUESTS, RESIDENT},
+    own_counts::{OwnCount, PASSES, REQUESTS, RESIDENT},
     own_times::{ANSWER, STEPS},
     row::Row,
 };
@@ -17,14 +17,14 @@ const MAPPED_TOLERANCE: f64 = 0.02;
 const COPIED_TOLERANCE: f64 = 0.05;
 
 /// Parts of warnings that mean the engine's recipe missed, even if a fallback found the phases.
-const STALE_RECIPE: [&str; 2] =
-    ["never called a known step function", "busy outside the engine's known functions"];
+const STALE_RECIPE: [&str; 3] =
+    ["is stale", "never called a known step function", "busy outside the engine's known functions"];
 
 /// One sentence for each check that the report fails.
 pub fn problems(row: &Row, own_counts: &[OwnCount], report: &Value) -> Vec<String> {
     let mut problems = Vec::new();
     for (key, wanted) in [
-        ("engine", Value::from(row.engine_name.as_str())),
+        ("engine", Value::from(row.is_recognised.then_some(row.engine_name.as_str()))),
         ("phase_source", row.phase_source.as_str().into()),
         ("complete", true.into()),
         ("lost_events", 0.into()),
@@ -84,6 +84,7 @@ fn figure(own: &OwnCount, report: &Value) -> Option<u64> {
         }
         (None, Some(index), key) => report["requests"][index][key].as_u64(),
         (None, None, REQUESTS) => Some(items(&report["requests"]).count() as u64),
+        (None, None, PASSES) => report["total"]["steps"].as_u64(),
         (None, None, RESIDENT) => resident_bytes(report),
         (None, None, key) => items(&report["files"]).map(|file| file[key].as_u64()).sum(),
     }

@@ -77,6 +77,9 @@ pub fn run(sh: &Shell, args: &Args) -> Result<()> {
         ],
     )?;
     models::run(&models::Args { all: false })?;
+    if rows.iter().any(|row| row.command.contains("granite")) {
+        models::for_the_pager()?;
+    }
     if rows.iter().any(|row| matches!(row.engine, Engine::Python(_))) {
         models::for_onnx_runtime()?;
     }

@@ -11,6 +11,8 @@ use crate::json::MIB;
 
 /// How many requests there were.
 pub const REQUESTS: &str = "requests";
+/// How many passes over the weights there were, in all phases.
+pub const PASSES: &str = "passes";
 /// The parts of `memory_breakdown` together.
 pub const RESIDENT: &str = "resident_bytes";
 
@@ -45,6 +47,7 @@ impl fmt::Display for OwnCount {
             (None, None) if self.key == RESIDENT => {
                 write!(out, "{:.1} MiB resident", self.count as f64 / MIB)
             }
+            (None, None) if self.key == PASSES => write!(out, "{} passes", self.count),
             (None, None) if self.key == REQUESTS => write!(
                 out,
                 "{} {}",
@@ -86,12 +89,19 @@ pub enum Counter {
     ConvertedBytes,
     /// Lines such as `own decode tokens: 8`, from our own script around the engine.
     OwnLines,
+    /// These three are for the scan, which sees passes and no tokens. Each prompt must fit one batch.
+    LlamaLoggedPasses,
+    LlamaServedPasses,
+    /// A line such as `passes: 8`, from our own script.
+    PrintedPasses,
 }
 
 impl Counter {
     pub fn read(self, printed: &Printed) -> Result<Vec<OwnCount>> {
         let requests = match self {
-            Self::LlamaResponses | Self::OllamaResponse => Some(printed.responses.len() as u64),
+            Self::LlamaResponses | Self::LlamaServedPasses | Self::OllamaResponse => {
+                Some(printed.responses.len() as u64)
+            }
             Self::LlamaContextLog | Self::LlamaBufferLog | Self::LlamaSlotLog => Some(1),
             _ => None,
         };
@@ -118,6 +128,18 @@ impl Counter {
                 counts.push(copied(heap_buffer_bytes(&log)?));
                 counts
             }
+            // One pass warms up, and one is the prompt's.
+            Self::LlamaLoggedPasses => {
+                vec![passes(2 + logged("  eval time")?), own("prefill", "steps", 1)]
+            }
+            Self::LlamaServedPasses => {
+                let requests = printed.responses.len() as u64;
+                vec![
+                    passes(1 + sum(&printed.responses, "/timings/predicted_n")?),
+                    own("prefill", "steps", requests),
+                ]
+            }
+            Self::PrintedPasses => vec![passes(number_after(&log, "passes:")? as u64)],
             Self::OwnLines => own_lines(&printed.stdout)?,
             Self::ConvertedBytes => vec![copied(number_after(&log, "file bytes converted:")?)],
             Self::LlamaSlotLog => answered(logged("prompt eval time")?, logged("  eval time")?, 1),
@@ -207,6 +229,11 @@ fn own_lines(printed: &str) -> Result<Vec<OwnCount>> {
     }));
     ensure!(!counts.is_empty(), "the script printed no count");
     Ok(counts)
+}
+
+/// To within 2%.
+fn passes(count: u64) -> OwnCount {
+    OwnCount::whole(PASSES, count, count / 50)
 }
 
 /// To within 5%.

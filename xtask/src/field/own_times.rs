@@ -22,7 +22,12 @@ pub fn read(counter: Counter, printed: &Printed) -> Result<Vec<OwnCount>> {
     let log = format!("{}\n{}", printed.stdout, printed.stderr);
     let logged = |label| time_after(&log, label);
     Ok(match counter {
-        Counter::None | Counter::ConvertedBytes | Counter::OwnLines => Vec::new(),
+        Counter::None
+        | Counter::LlamaLoggedPasses
+        | Counter::LlamaServedPasses
+        | Counter::PrintedPasses
+        | Counter::ConvertedBytes
+        | Counter::OwnLines => Vec::new(),
         Counter::LlamaContextLog | Counter::LlamaBufferLog => vec![
             in_steps("prefill", logged("prompt eval time =")?),
             in_steps("decode", logged("  eval time =")?),

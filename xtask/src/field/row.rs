@@ -49,8 +49,9 @@ pub struct Row {
     pub engine: &'static Engine,
     /// Whether `--newest` applies. If not, the row always runs the pinned release.
     pub follows_releases: bool,
-    /// What the report must call the engine.
+    /// What the report must call the engine, if it `is_recognised`.
     pub engine_name: String,
+    pub is_recognised: bool,
     /// For docs/engines.md.
     pub situation: String,
     pub user: User,
@@ -78,6 +79,7 @@ pub struct Row {
 fn engine_named<'de, D: Deserializer<'de>>(from: D) -> Result<&'static Engine, D::Error> {
     Ok(match String::deserialize(from)?.as_str() {
         "llama-f5e6915" => &engines::LLAMA_F5E6915,
+        "llama-stripped" => &engines::LLAMA_STRIPPED,
         "llama-9222" => &engines::LLAMA_9222,
         "llama-2024" => &engines::LLAMA_2024,
         "ollama" => &engines::OLLAMA,

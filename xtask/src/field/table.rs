@@ -11,7 +11,8 @@ use super::{
 };
 
 /// In the order that their rows run.
-const FILES: [&str; 7] = ["common", "ggml", "vulkan", "python", "phones", "android", "arm64"];
+const FILES: [&str; 8] =
+    ["common", "ggml", "vulkan", "python", "scan", "phones", "android", "arm64"];
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]

@@ -7,7 +7,7 @@ use faultscope_text::{
 };
 use toml::{Table, Value};
 
-use super::{Gate, Limit, Measure, Per, RequestMeasure, Rule, origin};
+use super::{Gate, Limit, Measure, Per, RequestMeasure, Rule, TensorLimit, baseline, origin};
 use crate::measure::{Bound, Metric, Pattern, Unit};
 
 const TABLES: [&str; 4] = ["total", "phase", "requests", "system"];
@@ -125,6 +125,17 @@ fn rule(name: &str, value: &Value) -> Result<Rule, String> {
         .into_iter()
         .find_map(|per| Some((per, rest.strip_prefix(&per.prefix())?)));
     let bare = per.map_or(rest, |(_, bare)| bare);
+    let side = if is_least { Bound::Lower } else { Bound::Upper };
+    if let Some(limit) = TensorLimit::named(bare, per.map(|(per, _)| per)) {
+        let amount = match text_of(value) {
+            text if limit.unit() == Unit::Plain && text.ends_with('%') => baseline::share(&text)?,
+            text => amount(&text, limit.unit())?,
+        };
+        if limit.unit() == Unit::Plain && amount > 1.0 {
+            return Err("expected a share, such as \"30%\" or 0.3".to_owned());
+        }
+        return Ok(Rule::OfTensors(limit, side, amount));
+    }
     let broken = |reason| Ok(Rule::Broken { key: name.to_owned(), reason });
     let Some(metric) = Metric::named(bare) else {
         return broken(format!("unknown key{}", suggestion(bare, Metric::comparable_keys())));
@@ -136,7 +147,6 @@ fn rule(name: &str, value: &Value) -> Result<Rule, String> {
         return broken(format!("an upper limit on this would pass a regression; write min.{bare}"));
     }
     let measure = Measure { metric, per: per.map(|(per, _)| per) };
-    let side = if is_least { Bound::Lower } else { Bound::Upper };
     Ok(Rule::Bounded(measure, side, amount(&text_of(value), metric.unit())?))
 }
 

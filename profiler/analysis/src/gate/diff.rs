@@ -4,7 +4,10 @@ use std::{cmp::Reverse, collections::HashMap};
 
 use serde::Serialize;
 
-use super::origin;
+use super::{
+    cpu_changes::{self, CpuChange},
+    origin,
+};
 use crate::measure::{
     Counts, Measures, Metric, Number, Report, Row, SCHEMA_VERSION, TensorRow, Unmeasured, Weight,
 };
@@ -18,6 +21,8 @@ pub struct Diff {
     pub total: Compared,
     /// The tensors whose figures changed, over the whole run.
     pub tensors: Vec<Compared>,
+    /// Where both runs have samples of the registers: CPU time by phase and kind of tensor.
+    pub cpu: Vec<CpuChange>,
     pub warnings: Vec<String>,
 }
 
@@ -56,7 +61,7 @@ const TENSOR_METRICS: [(Metric, CountOf); 5] = [
 impl Diff {
     /// By default, sorts by the first of `Weight::ALL` that both runs measured, and not both as 0.
     pub fn of(runs: [&Report; 2], weight: Option<Weight>) -> Self {
-        let totals = |weight: Weight| runs.map(|run| weight.of(&run.total.row.measures.counts));
+        let totals = |weight: Weight| runs.map(|run| weight.of_row(&run.total.row));
         let is_nonzero =
             |weight: &Weight| matches!(totals(*weight), [Some(a), Some(b)] if a > 0 || b > 0);
         let weight = weight.or(Weight::ALL.into_iter().find(is_nonzero)).unwrap_or(Weight::Bytes);
@@ -75,6 +80,9 @@ impl Diff {
         let mut tensors = Vec::from_iter(
             tensors.filter(|tensor| tensor.measures.iter().any(|measure| measure.a != measure.b)),
         );
+        if weight == Weight::Cpu {
+            phases.iter_mut().for_each(Compared::size_by_cpu_time);
+        }
         phases.sort_by_key(|compared| Reverse(compared.size));
         tensors.sort_by_key(|compared| Reverse(compared.size));
         let mut warnings = origin::warnings("A", &origin::of(runs[0]), runs[1]);
@@ -93,8 +101,16 @@ impl Diff {
             phases,
             total,
             tensors,
+            cpu: cpu_changes::between(runs),
             warnings,
         }
+    }
+}
+
+impl Compared {
+    fn size_by_cpu_time(&mut self) {
+        let change = self.measures.iter().find(|change| change.metric == Metric::Cpu);
+        self.size = change.and_then(|change| change.change).map_or(0, |by| by.0.abs() as u64);
     }
 }
 

@@ -59,6 +59,12 @@ impl Limit {
                 let outcome = row.and_then(|row| compare(row, measure, limit, side));
                 (format!("{prefix}{}", measure.name()), outcome, value, Some(limit))
             }
+            &Rule::OfTensors(ref tensors, side, limit) => {
+                let prefix = if side == Bound::Lower { "min." } else { "" };
+                let value = row.as_ref().ok().and_then(|row| Some(tensors.of(row).ok()?.0));
+                let outcome = row.and_then(|row| tensors.check(row, side, limit));
+                (format!("{prefix}{}", tensors.name()), outcome, value, Some(limit))
+            }
             &Rule::OfRequests(measure, limit) => {
                 let value = measure.of(report);
                 let outcome = value.clone().and_then(|value| {

@@ -3,17 +3,20 @@
 
 pub mod baseline;
 pub mod budget;
+pub mod cpu_changes;
 pub mod diff;
 pub mod first_budget;
 mod judge;
 pub mod origin;
 mod requests;
+mod tensors;
 #[cfg(test)]
 mod tests;
 
 use faultscope_text::units::count;
 pub use judge::{Check, Verdict};
 use requests::RequestMeasure;
+use tensors::TensorLimit;
 
 use crate::measure::{Bound, Metric, Pattern, Report, Row, energy::THROTTLED};
 
@@ -35,6 +38,7 @@ pub enum Rule {
     /// An upper or a lower limit.
     Bounded(Measure, Bound, f64),
     Pattern(Vec<Pattern>),
+    OfTensors(TensorLimit, Bound, f64),
     OfRequests(RequestMeasure, f64),
     /// A limit that cannot be checked, and why.
     Broken {
@@ -72,7 +76,7 @@ impl Per {
     fn count(self, row: &Row) -> Option<u64> {
         match self {
             Self::Token => row.tokens,
-            Self::Step => Some(row.steps),
+            Self::Step => row.counted_steps,
         }
     }
 }

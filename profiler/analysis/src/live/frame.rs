@@ -23,6 +23,9 @@ pub struct Process {
     pub engine: Option<String>,
     pub phase: Option<String>,
     pub tokens_per_second: Option<f64>,
+    /// From probes, or else from samples of the registers.
+    #[serde(default)]
+    pub steps_per_second: Option<f64>,
     pub cached_share: Option<f64>,
     pub loaded_bytes_per_second: Option<f64>,
     pub reloaded_bytes_per_second: Option<f64>,

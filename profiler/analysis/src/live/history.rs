@@ -11,7 +11,8 @@ use crate::measure::running::{Counters, Part, Totals};
 const KEPT_TICKS: usize = 6;
 const RATE_TICKS: usize = 2;
 const NO_PHASES: &str =
-    "the engine's steps are not seen; that needs root, uprobes and a recipe for it";
+    "the engine's phases and tokens are not seen; that needs root, uprobes and a recipe for it";
+const NO_STEPS: &str = "no pass over the weights has been followed in the samples of its registers";
 const TOO_EARLY: &str = "too little time has passed to compute a rate";
 const NO_CACHE: &str = "the kernel shows what is cached only to a file's owner";
 const NO_READING: &str = "the power sensor gave no reading in the last seconds";
@@ -42,7 +43,7 @@ impl History {
             time_ns,
             counters: totals.sum(),
             metered_ns: totals.metered_ns,
-            steps: totals.steps,
+            steps: totals.scanned_steps.map_or(totals.steps, |(count, _)| count as u64),
             swap_faults: totals.swap_faults,
             kernel_major_faults: totals.kernel_counts.map_or(0, |counts| counts.major_faults),
         };
@@ -95,6 +96,12 @@ impl History {
             tokens_per_second: rated("tokens_per_second", no_phases, |tick| {
                 tick.counters.tokens as f64
             }),
+            steps_per_second: match totals.scanned_steps {
+                Some((_, rate)) => Some(rate),
+                None => rated("steps_per_second", no_phases.and(Some(NO_STEPS)), |tick| {
+                    tick.steps as f64
+                }),
+            },
             loaded_bytes_per_second: rated("loaded_bytes_per_second", no_loads, |tick| {
                 tick.counters.loaded_bytes as f64
             }),

@@ -5,7 +5,7 @@ use faultscope_text::units::{Bytes, Nanos};
 
 use super::{
     frame::{Finding, Process},
-    history::{History, Tick},
+    history::History,
 };
 use crate::{advice::remedy_for_eviction, measure::running::Totals};
 
@@ -22,7 +22,7 @@ pub fn of(process: &Process, totals: &Totals, history: &History) -> Finding {
     let (id, message) = rules
         .iter()
         .find_map(|rule| rule(process, totals, history))
-        .unwrap_or_else(|| calm(process, totals, history));
+        .unwrap_or_else(|| calm(process, totals));
     Finding { id: id.to_owned(), message }
 }
 
@@ -92,13 +92,16 @@ fn loading(process: &Process, _: &Totals, _: &History) -> Option<Verdict> {
     ))
 }
 
-fn calm(process: &Process, totals: &Totals, history: &History) -> Verdict {
-    let steps = |tick: &Tick| tick.steps as f64;
+fn calm(process: &Process, totals: &Totals) -> Verdict {
+    let waiting_for_request = || ("idle", "It is waiting for a request.".to_owned());
     match (&totals.no_loads, process.unmeasured.get("phase"), process.phase.as_deref()) {
         (Some(reason), ..) => ("inconclusive", format!("Loading is not seen: {reason}.")),
-        (_, Some(reason), _) => ("inconclusive", format!("Nothing is being loaded, but {reason}.")),
-        (.., Some(name::IDLE)) => ("idle", "It is waiting for a request.".to_owned()),
-        _ if history.rate(steps) > Some(0.0) && process.stall_share < Some(NOTABLE_STALL) => {
+        _ if totals.scanned_steps.is_some_and(|(_, rate)| rate == 0.0) => waiting_for_request(),
+        (_, Some(reason), _) if totals.scanned_steps.is_none() => {
+            ("inconclusive", format!("Nothing is being loaded, but {reason}."))
+        }
+        (.., Some(name::IDLE)) if totals.scanned_steps.is_none() => waiting_for_request(),
+        _ if process.steps_per_second > Some(0.0) && process.stall_share < Some(NOTABLE_STALL) => {
             ("healthy", "It is working, and does not wait for its weights.".to_owned())
         }
         _ => (

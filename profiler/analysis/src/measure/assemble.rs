@@ -4,7 +4,7 @@ use faultscope_engines::name;
 use faultscope_phases::PhaseRole;
 use faultscope_trace::{
     Header, PhaseSource, Rusage,
-    Signal::{Command, Faults, FileHeaders, FileState, Kernel},
+    Signal::{Command, Faults, FileHeaders, FileState, Kernel, MemorySpeed, Registers},
 };
 
 use super::{
@@ -15,6 +15,7 @@ use super::{
     gaps::Gaps,
     outline::Outline,
     rows::Rows,
+    sampled::NOT_TIMED,
 };
 
 const NO_END: &str = "the trace stops before its end record";
@@ -51,7 +52,7 @@ pub fn report(outline: &Outline, books: &Books, damaged: bool) -> Report {
         gaps.note(reasons, "signal", &[Command], Ok(outcome.ok().and_then(|end| end.signal)));
     let engine = outline.engine.clone().or_else(|| engine_by_library(outline));
     let (routing, expert_use) = outline.routes.summary(&books.expert_loads, gaps).unzip();
-    Report {
+    let mut report = Report {
         schema_version: SCHEMA_VERSION,
         backend: header.backend.clone(),
         command: header.command.clone(),
@@ -76,6 +77,7 @@ pub fn report(outline: &Outline, books: &Books, damaged: bool) -> Report {
             Some(PhaseSource::Uprobes) => "uprobes",
             Some(PhaseSource::Breakpoints) => "breakpoints",
             Some(PhaseSource::Output) => "output",
+            Some(PhaseSource::Scan) => "scan",
             None => "none",
         },
         approximate: outline.phase_source == Some(PhaseSource::Output),
@@ -86,6 +88,8 @@ pub fn report(outline: &Outline, books: &Books, damaged: bool) -> Report {
             "calibration",
             outline.calibration.clone().ok_or("the storage was not calibrated"),
         ),
+        memory_bytes_per_second: None,
+        uncounted_work: rows.uncounted_work(),
         pinning: outline.pinning.clone(),
         threads: outline.threads,
         gpu_device: outline.gpu.clone(),
@@ -108,9 +112,21 @@ pub fn report(outline: &Outline, books: &Books, damaged: bool) -> Report {
         },
         evicted_at_rest_bytes: books.evictions.at_rest_bytes,
         findings: Vec::new(),
-        warnings: outline.warnings.clone(),
+        warnings: outline.warnings.iter().cloned().chain(rows.uncounted_work()).collect(),
         unmeasured,
-    }
+    };
+    let speed = memory_speed(&report, outline);
+    report.memory_bytes_per_second = report.unmeasured.note("memory_bytes_per_second", speed);
+    report
+}
+
+/// On all the threads that were timed, if no phase says how many to take.
+fn memory_speed<'a>(report: &Report, outline: &'a Outline) -> Result<u64, &'a str> {
+    outline.gaps.check_field("memory_bytes_per_second", &[MemorySpeed, Registers])?;
+    let of_main_phase =
+        report.main_row().1.memory_use.as_ref().map(|own| own.memory_bytes_per_second);
+    let of_all = || Some(outline.memory_speeds.as_ref()?.by_threads.last()?.bytes_per_second);
+    of_main_phase.or_else(of_all).ok_or(NOT_TIMED)
 }
 
 /// Adds the decode tokens of mixed batches. The row's rate still counts only its own steps.

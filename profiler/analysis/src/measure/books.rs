@@ -12,6 +12,7 @@ use super::{
     latency::Buckets,
     page_set::PageSet,
     routing::ExpertLoads,
+    sampled::{CpuBook, Glimpses, Sampled, Sweeps},
     tally::{Sums, Tally},
     working_set::Evidence,
 };
@@ -28,6 +29,7 @@ pub struct Books {
     pub requests: Vec<Request>,
     pub evictions: EvictionLog,
     pub expert_loads: ExpertLoads,
+    pub sweeps: Sweeps,
     pub populating_calls: u64,
     pub end_ns: u64,
 }
@@ -44,6 +46,7 @@ pub struct PhaseBook {
     pub swap_stall_ns: u64,
     pub fault_handling_ns: u64,
     pub held_ns: u64,
+    pub cpu: CpuBook,
     /// By stack id.
     pub stacks: BTreeMap<u32, Sums>,
 }
@@ -55,6 +58,9 @@ pub struct FileBook {
     pub loaded: PageSet,
     /// With `--working-set pages`: the runs of first touches.
     pub touches: Tally,
+    pub glimpses: Glimpses,
+    /// By a region's index, and an expert's number in it.
+    pub experts: BTreeMap<(u32, u32), Sampled>,
 }
 
 #[derive(Default)]
@@ -64,6 +70,8 @@ pub struct SpanBook {
     /// By model index; only those with events or samples.
     pub evidence: BTreeMap<usize, Evidence>,
     pub has_boundary_sample: bool,
+    /// Whether its ends were found only afterwards, so that any samples it has are not of it alone.
+    pub lacks_own_samples: bool,
     /// Peaks of `HeapSample::copies` and `HeapSample::grown`, keyed by `shows_use` and pid.
     pub heaps: BTreeMap<(bool, u32), (HeapPart, HeapPart)>,
     /// Why a sample of the heap failed, if one did.
@@ -89,7 +97,32 @@ pub struct FileUse {
     pub heap_faults_while_loading: u64,
 }
 
+impl Books {
+    /// Whether a span's samples say something of this set of spans, which has it.
+    pub fn counts_samples_of(&self, span: usize, spans: &[usize]) -> bool {
+        let book = &self.spans[span];
+        !book.lacks_own_samples || (book.has_boundary_sample && spans.len() == self.spans.len())
+    }
+
+    pub fn has_no_samples(&self, spans: &[usize]) -> bool {
+        !spans.iter().any(|&span| self.counts_samples_of(span, spans))
+    }
+}
+
 impl SpanBook {
+    pub fn take_samples_from(&mut self, other: Self, are_own: bool) {
+        let Self { evidence, has_boundary_sample, heaps, heap_failure, .. } = other;
+        let lacks_own_samples = !are_own;
+        *self = Self {
+            evidence,
+            has_boundary_sample,
+            heaps,
+            heap_failure,
+            lacks_own_samples,
+            ..std::mem::take(self)
+        };
+    }
+
     /// The known copies and the grown heap, summed over processes, from samples with this
     /// `shows_use`.
     pub fn heap(&self, shows_use: bool) -> Option<(HeapPart, HeapPart)> {
@@ -110,8 +143,8 @@ impl FileUse {
 
 impl FileBook {
     pub fn new(page_size: u64) -> Self {
-        let (whole, regions, touches) = Default::default();
-        Self { whole, regions, loaded: PageSet::new(page_size), touches }
+        let (whole, regions, touches, glimpses, experts) = Default::default();
+        Self { whole, regions, loaded: PageSet::new(page_size), touches, glimpses, experts }
     }
 
     pub fn region(&mut self, index: usize) -> &mut Tally {

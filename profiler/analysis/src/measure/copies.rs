@@ -109,6 +109,12 @@ impl Copying {
         Self { files: files.collect(), inferred_heap_bytes: in_heap }
     }
 
+    /// Whether copies may lie at addresses that are not known.
+    pub fn may_have_unplaced(&self) -> bool {
+        let is_placed = |copy: &FileCopy| copy.method.is_none_or(|how| how.bound == Bound::Exact);
+        !self.files.iter().all(|file| file.as_ref().is_ok_and(is_placed))
+    }
+
     pub fn has_copy(&self, model: usize) -> bool {
         matches!(self.files.get(model), Some(Ok(FileCopy { bytes: 1.., .. })))
     }

@@ -22,6 +22,21 @@ pub struct Region {
     pub experts: Option<u32>,
 }
 
+impl Region {
+    /// What comes before the layer's number in its name. An encoder's layers and a decoder's differ in that.
+    pub fn stack(&self) -> Option<&str> {
+        Some(&self.name[..self.name.find(&self.layer?.to_string()).unwrap_or(0)])
+    }
+
+    /// The expert whose slice holds this byte of the file.
+    pub fn expert_at(&self, offset: u64) -> Option<u32> {
+        let count = self.experts?;
+        let number =
+            (offset - self.bytes.start).checked_div(length(&self.bytes) / u64::from(count))?;
+        Some(number.min(u64::from(count) - 1) as u32)
+    }
+}
+
 pub struct Layout {
     pub size: u64,
     /// Sorted and disjoint. Headers and padding lie between them.
@@ -62,6 +77,11 @@ impl Layout {
 
     pub fn clip(&self, bytes: Range<u64>) -> Range<u64> {
         bytes.start.min(self.size)..bytes.end.min(self.size)
+    }
+
+    /// The index of the region that holds this byte.
+    pub fn region_at(&self, offset: u64) -> Option<usize> {
+        Some(self.split(&(offset..offset.checked_add(1)?)).next()?.0)
     }
 
     /// The regions that `bytes` overlap, by index, each with the overlap.

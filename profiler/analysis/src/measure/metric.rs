@@ -123,6 +123,8 @@ metrics! {
         CpuWait: "cpu_wait_ns", Nanos, Less, Sum, Facts;
         DeviceWait: "device_wait_ns", Nanos, Less, Sum, Facts;
         DeviceMemory: "memory.device_bytes", Bytes, Less, Level, Facts;
+        Cpu: "cpu_ns", Nanos, Less, Sum, Facts;
+        WeightRate: "weight_bytes_per_second", Bytes, More, Level, Facts;
     }
     others {
         SwapLatency: "swap_latency_ns", Nanos, Less, Sum, Events(&[Faults, Kernel]);
@@ -185,7 +187,9 @@ impl Metric {
         let whole = |figure: Option<u64>| figure.map(|figure| figure as f64);
         match self {
             Self::Duration => whole(Some(row.duration_ns)),
-            Self::Steps => whole(Some(row.steps)),
+            Self::Steps => whole(row.counted_steps),
+            Self::Cpu => whole(row.cpu_ns),
+            Self::WeightRate => whole(row.weight_bytes_per_second),
             Self::Tokens => whole(row.tokens),
             Self::TokensPerSecond => row.tokens_per_second,
             Self::WorkingSet => whole(measures.working_set_bytes),

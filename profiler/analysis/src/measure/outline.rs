@@ -1,10 +1,14 @@
 //! The first pass, which reads only the facts: the files, the timeline and the run's properties.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::{
+    cell::OnceCell,
+    collections::{BTreeMap, BTreeSet, HashMap},
+};
 
 use faultscope_engines::name;
 use faultscope_trace::{
-    ByteBounds, Fact, FileId, Header, ModelFile, Outcome, PhaseSource, RefusedLock, WrittenFile,
+    ByteBounds, Fact, FileId, Header, MemorySpeeds, ModelFile, Outcome, PhaseSource, RefusedLock,
+    WrittenFile,
     paging::{Calibration, Pinning},
 };
 
@@ -13,6 +17,7 @@ use super::{
     energy::Readings,
     gaps::Gaps,
     guesses::Guesses,
+    kinds::Kinds,
     layout::Layout,
     routing::RouteLog,
     timeline::{MAX_PHASES, MAX_SPANS, Timeline},
@@ -40,6 +45,12 @@ pub struct Outline {
     pub header: Header,
     pub models: Vec<Model>,
     model_indices: HashMap<FileId, usize>,
+    /// Made only if there are samples to group.
+    kinds: OnceCell<Kinds>,
+    pub experts_per_token: Option<u64>,
+    pub memory_speeds: Option<MemorySpeeds>,
+    pub has_request_markers: bool,
+    pub last_fact_ns: u64,
     pub timeline: Timeline,
     pub phase_source: Option<PhaseSource>,
     pub engine: Option<String>,
@@ -84,6 +95,11 @@ impl Outline {
             header,
             models: Vec::new(),
             model_indices: HashMap::new(),
+            kinds: OnceCell::new(),
+            experts_per_token: None,
+            memory_speeds: None,
+            has_request_markers: false,
+            last_fact_ns: 0,
             timeline: Timeline::new(listing.step_rows),
             phase_source: None,
             engine: None,
@@ -122,6 +138,9 @@ impl Outline {
         if self.excess().is_some() {
             return;
         }
+        if !matches!(fact, Fact::Reading(_)) {
+            self.last_fact_ns = self.last_fact_ns.max(time_ns);
+        }
         match fact {
             Fact::File(mut file) => {
                 self.model_indices.insert(file.id, self.models.len());
@@ -142,6 +161,11 @@ impl Outline {
                     self.models[index].layout.add(tensors);
                 }
             }
+            Fact::Shape { shape, .. } => {
+                self.experts_per_token = self.experts_per_token.or(shape.experts_per_token)
+            }
+            Fact::MemorySpeeds(speeds) => self.memory_speeds = Some(speeds),
+            Fact::Request(_) => self.has_request_markers = true,
             Fact::Unsized { file } => self.update(file, |model| model.is_sized = false),
             Fact::ReadaheadOff { file } => self.update(file, |model| model.readahead_off = true),
             Fact::FollowsCopies => self.follows_copies = true,
@@ -212,7 +236,6 @@ impl Outline {
             | Fact::CountRestarted { .. }
             | Fact::Dropped(_)
             | Fact::Sequences { .. }
-            | Fact::Request(_)
             | Fact::Evictor { .. }
             | Fact::Cached { .. }
             | Fact::Aged(_)
@@ -225,7 +248,7 @@ impl Outline {
 
     /// Called after the last fact.
     pub fn close(&mut self) -> anyhow::Result<()> {
-        self.timeline.settle_cpu_time();
+        self.timeline.settle_cpu_time(0);
         self.follows_copies &= !self.has_unseen_calls;
         self.warnings.extend(self.has_unseen_calls.then(|| UNSEEN_CALLS.to_owned()));
         // An OpenCL back end waits in other calls, so only its earlier uploads would reveal it.
@@ -298,6 +321,10 @@ impl Outline {
             Some(model) if model.file.id == id => Some(id as usize),
             _ => self.model_indices.get(&id).copied(),
         }
+    }
+
+    pub fn kinds(&self) -> &Kinds {
+        self.kinds.get_or_init(|| Kinds::of(&self.models))
     }
 
     pub fn page_size(&self) -> u64 {

@@ -12,7 +12,8 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{
-    Eviction, ExpertUse, MemoryBreakdown, Request, Routes, RoutingLayer, Unmeasured,
+    CpuProfile, CpuShare, Eviction, ExpertUse, MemoryBreakdown, MemoryUse, Request, Routes,
+    RoutingLayer, Unmeasured,
     energy::{Energy, Power, Thermal},
 };
 
@@ -56,6 +57,11 @@ pub struct Report {
     pub power: Option<Power>,
     pub thermal: Option<Thermal>,
     pub calibration: Option<Calibration>,
+    /// How fast this machine's memory can be read, by as many threads as the main phase kept busy.
+    pub memory_bytes_per_second: Option<u64>,
+    /// Why the scan saw work on the weights, and counted no steps.
+    #[serde(skip)]
+    pub uncounted_work: Option<String>,
     pub pinning: Option<Pinning>,
     /// The most threads that one process was seen to have.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -180,9 +186,18 @@ pub struct Total {
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Row {
     pub duration_ns: u64,
+    /// The steps that were seen.
+    #[serde(skip)]
     pub steps: u64,
+    /// Null if passes over the weights were too short to count.
+    #[serde(rename = "steps")]
+    pub counted_steps: Option<u64>,
     pub tokens: Option<u64>,
     pub tokens_per_second: Option<f64>,
+    /// The weights that its passes went through, cached or not, over the time of those passes.
+    pub weight_bytes_per_second: Option<u64>,
+    pub memory_use: Option<MemoryUse>,
+    pub cpu_profile: Option<CpuProfile>,
     /// Wall time in which the profiler kept a thread of the target stopped.
     pub held_ns: u64,
     #[serde(flatten)]
@@ -304,6 +319,8 @@ pub struct FileRow {
     #[serde(skip)]
     pub index: usize,
     pub path: String,
+    #[serde(skip)]
+    pub cpu_ns: u64,
     #[serde(flatten)]
     pub measures: Measures,
 }
@@ -332,6 +349,12 @@ pub struct TensorRow {
     /// Present if a thread waited for the tensor's copy to come back from swap.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub swap_stall_ns: Option<u64>,
+    /// Present if the row's phase has samples of the registers.
+    #[serde(flatten)]
+    pub cpu: Option<CpuShare>,
+    /// The part of `cpu_ns` in each expert, if there is any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub experts_cpu_ns: Option<Vec<u64>>,
     #[serde(flatten)]
     pub measures: Measures,
 }
@@ -361,7 +384,8 @@ pub struct Measures {
     pub sequential_share: Option<f64>,
     pub pattern: Option<Pattern>,
     pub scans: Option<Scans>,
-    /// With `--working-set pages`, of a phase or a file: the order of first touches, cached or not.
+    /// Of a phase or a file: the order of use, cached or not. It comes from samples of the registers, or
+    /// with `--working-set pages` from first touches, which also give `use_scans`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub use_pattern: Option<Pattern>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -1,6 +1,6 @@
 //! The running sums behind one row of the report.
 
-use super::{Direction, latency::Percentiles};
+use super::{Direction, latency::Percentiles, sampled::Sampled};
 
 #[derive(Clone, Copy, Default)]
 pub struct Sums {
@@ -47,6 +47,7 @@ impl Sums {
 pub struct Tally {
     pub sums: Sums,
     pub major_latency: Percentiles,
+    pub cpu: Sampled,
     pub runs: u64,
     pub forward_bytes: u64,
     pub backward_bytes: u64,
@@ -65,6 +66,7 @@ impl Tally {
     pub fn merge(&mut self, other: &Self) {
         self.sums.add(&other.sums);
         self.major_latency.merge(&other.major_latency);
+        self.cpu = self.cpu.plus(other.cpu);
         self.runs += other.runs;
         self.forward_bytes += other.forward_bytes;
         self.backward_bytes += other.backward_bytes;

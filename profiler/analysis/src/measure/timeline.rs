@@ -1,10 +1,15 @@
 //! Phases, their spans and their steps, in time.
 
-use std::{collections::HashMap, ops::Range};
+use std::{
+    collections::{HashMap, VecDeque},
+    ops::Range,
+};
 
 use faultscope_engines::name;
 use faultscope_phases::PhaseRole;
 use faultscope_trace::{CpuTime, KernelCounts, Memory, SystemMemory};
+
+use super::layout::length;
 
 /// The end time of a span or step that has not ended.
 pub const OPEN: u64 = u64::MAX;
@@ -16,6 +21,9 @@ const FIRST_SPANS_KEPT: usize = MAX_SPANS / 16;
 const LAST_SPANS_KEPT: usize = MAX_SPANS / 4;
 /// More phases than this suggest a counter in a marker's name. The excess is reported as one phase.
 pub const MAX_PHASES: usize = 1024;
+
+/// A pause is known to be idle a second after it began, and CPU time is read four times a second.
+const UNSETTLED_READINGS: usize = 64;
 
 /// One span, or several old ones of a phase together.
 #[derive(Default)]
@@ -61,9 +69,9 @@ pub struct Timeline {
     highest_counts: Option<KernelCounts>,
     last_memory: Option<Memory>,
     cpu_read_ns: u64,
-    /// CPU times read since the last step began, each with the start of its interval. They are not
-    /// yet charged, because the pause after that step may turn out to be a span of its own.
-    cpu_in_pause: Vec<(u64, CpuTime)>,
+    /// The latest CPU times, each with its interval. They are not yet charged, because a span that
+    /// begins in that interval may still be recorded.
+    unsettled_cpu: VecDeque<(Range<u64>, CpuTime)>,
     step_rows: usize,
     /// Old steps are merged when there are more rows than this.
     max_step_rows: usize,
@@ -78,7 +86,7 @@ impl Timeline {
             highest_counts: None,
             last_memory: None,
             cpu_read_ns: 0,
-            cpu_in_pause: Vec::new(),
+            unsettled_cpu: VecDeque::new(),
             step_rows: 0,
             max_step_rows,
         }
@@ -87,9 +95,6 @@ impl Timeline {
     pub fn begin_span(&mut self, time_ns: u64, name: String, tokens: Option<u64>) {
         let start = self.end_step(time_ns);
         self.open_span().time.end = start;
-        let later = self.cpu_in_pause.extract_if(.., |(since_ns, _)| *since_ns >= start);
-        let cpu_time = later.map(|(_, time)| time).reduce(CpuTime::plus);
-        self.settle_cpu_time();
         if self.spans.len() >= MAX_SPANS {
             self.merge_old_spans();
         }
@@ -102,7 +107,6 @@ impl Timeline {
             tokens,
             memory,
             memory_at_start: memory,
-            cpu_time,
             ..Span::default()
         });
     }
@@ -145,8 +149,8 @@ impl Timeline {
         let before = self.highest_counts;
         self.highest_counts =
             Some(before.map_or(totals, |before| before.combine(totals, u64::max)));
-        self.open_span().kernel_counts =
-            before.map(|before| totals.combine(before, u64::saturating_sub));
+        let added = before.map(|before| totals.combine(before, u64::saturating_sub));
+        combine(&mut self.open_span().kernel_counts, added, KernelCounts::plus);
     }
 
     pub fn add_memory(&mut self, target: Memory, system: Option<SystemMemory>) {
@@ -161,14 +165,31 @@ impl Timeline {
     }
 
     pub fn add_cpu_time(&mut self, time_ns: u64, time: CpuTime) {
-        self.cpu_in_pause.push((std::mem::replace(&mut self.cpu_read_ns, time_ns), time));
+        let since_ns = std::mem::replace(&mut self.cpu_read_ns, time_ns);
+        self.unsettled_cpu.push_back((since_ns..time_ns.max(since_ns.saturating_add(1)), time));
+        self.settle_cpu_time(UNSETTLED_READINGS);
     }
 
-    /// Charges all pending CPU time to the open span. It must also be called after the last fact.
-    pub fn settle_cpu_time(&mut self) {
-        let times = std::mem::take(&mut self.cpu_in_pause).into_iter().map(|(_, time)| time);
-        let span = self.open_span();
-        span.cpu_time = times.chain(span.cpu_time).reduce(CpuTime::plus);
+    /// Shares each reading but the last `kept` among the spans of its interval, by their time. An
+    /// idle span gets a share only if there is no other.
+    pub fn settle_cpu_time(&mut self, kept: usize) {
+        while self.unsettled_cpu.len() > kept
+            && let Some((interval, time)) = self.unsettled_cpu.pop_front()
+        {
+            let mut parts = Vec::from_iter(self.spans_during(interval));
+            if parts.iter().any(|(span, _)| self.role(*span) != PhaseRole::Idle) {
+                let is_idle = |span: usize| self.role(span) == PhaseRole::Idle;
+                parts
+                    .iter_mut()
+                    .filter(|(span, _)| is_idle(*span))
+                    .for_each(|(_, part)| part.end = part.start);
+            }
+            let whole_ns: u64 = parts.iter().map(|(_, part)| length(part)).sum();
+            for (span, part) in parts {
+                let share = time.share(length(&part) as f64 / whole_ns.max(1) as f64);
+                combine(&mut self.spans[span].cpu_time, Some(share), CpuTime::plus);
+            }
+        }
     }
 
     pub fn add_device_wait(&mut self, duration_ns: u64) {
@@ -192,7 +213,6 @@ impl Timeline {
     }
 
     pub fn begin_step(&mut self, time_ns: u64, tokens: Option<u64>) {
-        self.settle_cpu_time();
         let start = self.end_step(time_ns);
         if self.step_rows >= self.max_step_rows {
             self.merge_old_steps();
@@ -221,6 +241,10 @@ impl Timeline {
         self.step_rows = self.spans.iter().map(|span| span.steps.len()).sum();
         // Short spans cannot shrink, so raise the limit to avoid rescanning them at every step.
         self.max_step_rows = self.max_step_rows.max(self.step_rows + self.step_rows / 8);
+    }
+
+    pub fn has_steps(&self) -> bool {
+        self.spans.iter().any(|span| !span.steps.is_empty())
     }
 
     pub fn has_merged_steps(&self) -> bool {

@@ -15,6 +15,8 @@ const COPIED: &str = "the weights were read into the engine's own memory, whose 
 const ON_GPU: &str = "the engine has a GPU open, and weights offloaded to it are not seen";
 const UNMAPPED: &str = "the file was not mapped in this phase";
 const ONLY_TOTAL: &str = "only a mapping's total is known; use --working-set pages";
+pub const FOUND_AFTERWARDS: &str =
+    "the scan finds a phase only after it has begun, too late to sample the page tables";
 const NOT_EMPTIED: &str = "the mappings were not emptied when the phase began";
 
 pub struct Usage<'a> {
@@ -24,6 +26,9 @@ pub struct Usage<'a> {
 
 impl<'a> Usage<'a> {
     pub fn of(outline: &'a Outline, books: &'a Books, model: usize, spans: &[usize]) -> Self {
+        if books.has_no_samples(spans) {
+            return Self { total: Err(FOUND_AFTERWARDS), pages: Err(FOUND_AFTERWARDS) };
+        }
         let no_events = Evidence::new(outline.page_size());
         let size = outline.models[model].layout.size;
         let was_mapped = outline.models[model].was_mapped;
@@ -32,6 +37,9 @@ impl<'a> Usage<'a> {
         let mut is_sampled = true;
         for &span in spans {
             let book = &books.spans[span];
+            if !books.counts_samples_of(span, spans) {
+                continue;
+            }
             let evidence = book.evidence.get(&model).unwrap_or(&no_events);
             let computes = !book.steps.is_empty();
             // An idle span that was only inferred afterwards shares the sample before it.

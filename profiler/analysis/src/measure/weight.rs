@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Counts, StackRow};
+use super::{Counts, FileRow, Row, StackRow, TensorRow};
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -13,24 +13,49 @@ pub enum Weight {
     Faults,
     /// Bytes loaded
     Bytes,
+    /// Nanoseconds of CPU time, from samples of the registers
+    Cpu,
 }
 
 impl Weight {
-    pub const ALL: [Self; 3] = [Self::Stall, Self::Bytes, Self::Faults];
+    pub const ALL: [Self; 4] = [Self::Stall, Self::Bytes, Self::Faults, Self::Cpu];
 
+    /// `None` for CPU time, which is not among the counts.
     pub fn of(self, counts: &Counts) -> Option<u64> {
         match self {
             Self::Stall => counts.stall_ns,
             Self::Faults => Some(counts.major_faults? + counts.minor_faults?),
             Self::Bytes => counts.loaded_bytes,
+            Self::Cpu => None,
         }
     }
 
-    pub fn of_stack(self, stack: &StackRow) -> u64 {
+    pub fn of_row(self, row: &Row) -> Option<u64> {
+        self.or_cpu(
+            &row.measures.counts,
+            row.cpu_profile.as_ref().map(|profile| profile.sampled_ns()),
+        )
+    }
+
+    pub fn of_file(self, file: &FileRow) -> Option<u64> {
+        self.or_cpu(&file.measures.counts, Some(file.cpu_ns))
+    }
+
+    pub fn of_tensor(self, tensor: &TensorRow) -> Option<u64> {
+        self.or_cpu(&tensor.measures.counts, tensor.cpu.map(|time| time.cpu_ns))
+    }
+
+    fn or_cpu(self, counts: &Counts, cpu_ns: Option<u64>) -> Option<u64> {
+        if self == Self::Cpu { cpu_ns } else { self.of(counts) }
+    }
+
+    /// `None` for CPU time: only faults have stacks.
+    pub fn of_stack(self, stack: &StackRow) -> Option<u64> {
         match self {
-            Self::Stall => stack.stall_ns,
-            Self::Faults => stack.faults,
-            Self::Bytes => stack.loaded_bytes,
+            Self::Stall => Some(stack.stall_ns),
+            Self::Faults => Some(stack.faults),
+            Self::Bytes => Some(stack.loaded_bytes),
+            Self::Cpu => None,
         }
     }
 
@@ -40,6 +65,7 @@ impl Weight {
             Self::Stall => "ns of stall",
             Self::Faults => "faults",
             Self::Bytes => "bytes loaded",
+            Self::Cpu => "ns of CPU time",
         }
     }
 
@@ -48,6 +74,7 @@ impl Weight {
             Self::Stall => "stall_ns",
             Self::Faults => "major_faults",
             Self::Bytes => "loaded_bytes",
+            Self::Cpu => "cpu_profile",
         }
     }
 }

@@ -23,7 +23,7 @@ pub use faultscope_ebpf::control::{LEAST_NOTABLE_BYTES, MAX_FILES};
 use faultscope_host::options::BackendKind;
 pub use faultscope_sys::perf_event::Registers;
 use faultscope_trace::FileId;
-pub use perf::{Changes, Perf};
+pub use perf::{Changes, Perf, Rings};
 use tracefs::PageCacheEvents;
 
 /// The drain interval of a back end that wakes us when its ring fills.

@@ -16,6 +16,7 @@ use std::{
 use faultscope_phases::Transfer;
 use faultscope_sys::{clock::now_ns, proc};
 use faultscope_trace::{CopyRoute, Extent, Fact, Place};
+pub use heap::addresses as heap_addresses;
 use process::ProcessCopies;
 
 use super::{probes::Caller, process_table::ProcessTable, recorder::Recorder, scene::Scene};
@@ -123,6 +124,15 @@ impl Copies {
     /// Encloses the memory before whose `munmap` the process must be held.
     pub fn watched_addresses(&self, pid: u32) -> Option<Range<u64>> {
         self.processes.get(&pid)?.hull()
+    }
+
+    /// Whether any process may hold weights in its heap. It takes a sample of the page tables.
+    pub fn may_exist(&mut self, table: &ProcessTable) -> bool {
+        self.processes.iter_mut().any(|(&pid, process)| {
+            let tid = table.running_threads(pid).next().filter(|_| self.samples);
+            tid.into_iter().for_each(|tid| process.look_for_growth(tid, table.space(pid)));
+            process.may_hold_weights()
+        })
     }
 
     /// Samples copies that are about to be freed. Returns whether it did.

@@ -7,8 +7,12 @@ use faultscope_trace::{CpuTime, Fact};
 
 use crate::{process_table::ProcessTable, scene::Scene};
 
+/// Phases that are found afterwards, and requests, get their share of each reading by time.
+const RECORD_EVERY_NS: u64 = 200_000_000;
+
 #[derive(Default)]
 pub struct CpuLog {
+    recorded_ns: u64,
     /// The totals when they were last read: of running by process, and of waiting by thread.
     running_ns: HashMap<u32, u64>,
     waiting_ns: HashMap<u32, u64>,
@@ -26,10 +30,12 @@ impl CpuLog {
 
     /// The running time includes exited threads, and can be read until the process is reaped.
     pub fn read_process(&mut self, pid: u32, table: &ProcessTable) {
-        table.running_threads(pid).for_each(|tid| self.read_thread(tid));
-        if let Some(now_ns) = clock::cpu_ns(pid) {
-            let before_ns = self.running_ns.insert(pid, now_ns).unwrap_or(0);
-            self.unrecorded.running_ns += now_ns.saturating_sub(before_ns);
+        let now_ns = clock::cpu_ns(pid);
+        let before_ns = now_ns.and_then(|now_ns| self.running_ns.insert(pid, now_ns));
+        self.unrecorded.running_ns += now_ns.unwrap_or(0).saturating_sub(before_ns.unwrap_or(0));
+        // A wait is counted only when it ends, so a process that has not run has no new ones.
+        if now_ns.is_none() || now_ns != before_ns {
+            table.running_threads(pid).for_each(|tid| self.read_thread(tid));
         }
     }
 
@@ -54,7 +60,12 @@ impl CpuLog {
         self.running_ns.remove(&tid);
     }
 
+    pub fn is_due(&self, time_ns: u64) -> bool {
+        time_ns >= self.recorded_ns + RECORD_EVERY_NS
+    }
+
     pub fn record(&mut self, scene: &mut Scene) {
+        self.recorded_ns = clock::now_ns();
         scene.table.pids().into_iter().for_each(|pid| self.read_process(pid, &scene.table));
         if self.has_counts {
             scene.recorder.fact(Fact::CpuTime(std::mem::take(&mut self.unrecorded)));

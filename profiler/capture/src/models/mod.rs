@@ -12,13 +12,13 @@ use std::{
 };
 
 use faultscope_engines::Engines;
-use faultscope_host::model_files::tensors_of;
+use faultscope_host::model_files::{shape_of, tensors_of};
 use faultscope_sys::{
     cache,
     stat::{StatKey, stat_key},
 };
 use faultscope_text::units::Bytes;
-use faultscope_trace::{Extent, Fact, FileId, ModelFile, Signal};
+use faultscope_trace::{Extent, Fact, FileId, ModelFile, Shape, Signal};
 use nix::unistd::{Whence, lseek};
 
 use self::{discovery::Discovery, warnings::FileWarnings};
@@ -73,6 +73,17 @@ impl Models {
 
     pub fn is_empty(&self) -> bool {
         self.models.is_empty()
+    }
+
+    pub fn total_bytes(&self) -> u64 {
+        self.models.iter().map(|model| model.metadata.len()).sum()
+    }
+
+    /// The size of the smallest file that holds a notable part of the weights.
+    pub fn smallest_bytes(&self) -> u64 {
+        let (sizes, least) =
+            (self.models.iter().map(|model| model.metadata.len()), self.total_bytes() / 16);
+        sizes.filter(|&bytes| bytes >= least).min().unwrap_or(least)
     }
 
     /// Like [`Self::recognise`], but finds no new model.
@@ -164,6 +175,7 @@ impl Models {
             self.warnings.give(&path, &text, recorder);
             Vec::new()
         });
+        let shape = shape_of(&file, size_bytes).filter(|shape| *shape != Shape::default());
         if self.evict {
             cache::evict(&file);
         }
@@ -191,6 +203,7 @@ impl Models {
         let described =
             ModelFile { id, path: name, size_bytes, format, filesystem, cached_bytes, tensors };
         recorder.fact(Fact::File(described));
+        shape.into_iter().for_each(|shape| recorder.fact(Fact::Shape { file: id, shape }));
         if let Some(pages) = self.is_live.then(|| cache::cached_runs(&file)).flatten() {
             recorder.fact(Fact::Cached { file: id, pages });
         }

@@ -11,6 +11,7 @@ use crate::{
     backend::{Registers, Urgency},
     contact::{Contact, LateHold},
     gauges,
+    phase_finder::PhaseFinder,
     probes::{Caller, Hit},
 };
 
@@ -44,15 +45,25 @@ impl Session {
         let prolonged = self.phases.tracker.tick(time_ns);
         self.apply_actions(prolonged, time_ns, false, false);
         let Some(cue) = self.phases.read_activity(time_ns, &self.scene) else { return };
-        // Record now, so that the working span is not charged for a pause that proves to be idle.
-        if matches!(cue, Cue::Busy { .. }) && self.phases.tracker.is_between_steps() {
-            self.record_cpu_time();
-        }
         // A quiet target touches no page while it is sampled, so it counts as held.
         self.probed_cue(time_ns, matches!(cue, Cue::Quiet { .. }), cue);
     }
 
-    fn record_cpu_time(&mut self) {
+    /// Sets the rate of the samples, and ends loading if they show that nothing else will.
+    pub(super) fn check_scan(&mut self) {
+        let PhaseFinder { sampler, tracker, .. } = &mut self.phases;
+        sampler.adjust_rate();
+        if tracker.awaits_scan()
+            && sampler.work_start.has_come(|| self.sets.copies.may_exist(&self.scene.table))
+        {
+            let time_ns = now_ns();
+            let actions = tracker.scan_began(time_ns);
+            self.apply_actions(actions, time_ns, false, true);
+            self.scene.backend.hold_after_unmap(false);
+        }
+    }
+
+    pub(super) fn record_cpu_time(&mut self) {
         if !self.tether.contact.is_passive() {
             self.gauges.cpu.record(&mut self.scene);
         }

@@ -119,6 +119,7 @@ impl Session {
                     (self.tether.contact.stops_at_calls(), self.root.is_launched);
                 self.tether.note_model_use(tid);
                 self.trap_teardown(pid);
+                self.sample_registers(pid);
                 if is_new && stops_at_calls {
                     self.sets.copies.model_opened(caller);
                     self.phases.probes.expect_copies(pid);
@@ -130,6 +131,7 @@ impl Session {
             }
             FileUpdate::ModelMapped => {
                 self.tether.note_model_use(tid);
+                self.sample_registers(pid);
                 self.sets.copies.model_mapped(pid);
                 self.gauges.memory.note_mapping(&mut self.gauges.gpu, &mut self.scene);
                 self.trap_teardown(pid);
@@ -165,6 +167,10 @@ impl Session {
                 self.gauges.locks.refused(tid, addresses, error, recorder)
             }
         }
+    }
+
+    pub(super) fn sample_registers(&mut self, pid: u32) {
+        self.phases.sampler.watch(pid, !self.root.is_launched, &mut self.scene);
     }
 
     fn model_released(&mut self, caller: Caller, unmapped_bytes: u64) {

@@ -45,6 +45,7 @@ impl Session {
             return self.survey(pid);
         }
         self.phases.probes.forked(parent, pid);
+        self.phases.sampler.forked(parent, pid);
         if self.scene.table.maps_models(pid) {
             self.trap_teardown(pid);
         }
@@ -217,6 +218,7 @@ impl Session {
     /// Drops the state that belongs to the process's program, at exec or exit.
     fn forget_program(&mut self, pid: u32) {
         self.phases.probes.remove_process(pid);
+        self.phases.sampler.placer.forget_program(pid);
         self.tether.calls.forget_process(pid);
         self.sets.forget_program(pid);
         self.gauges.gpu.forget_process(pid);
@@ -228,6 +230,7 @@ impl Session {
         let threads = Vec::from_iter(self.scene.table.running_threads(pid));
         threads.into_iter().for_each(|tid| self.forget_thread(tid));
         self.scene.table.remove_process(pid);
+        self.phases.sampler.forget_process(pid);
         self.scene.backend.watch_process(pid, false);
         self.scene.update_watched_descriptors();
         self.forget_program(pid);

@@ -27,9 +27,11 @@ pub use root::Root;
 use crate::{
     backend::Urgency,
     contact::{Contact, Tether},
+    cpu_samples::memory_speed,
     faults::FaultExplainer,
     gauges::{self, Gauges},
     phase_finder::PhaseFinder,
+    recorder::Recorder,
     scene::Scene,
     scout::{self, SamplePace, Scout},
     working_sets::WorkingSets,
@@ -100,6 +102,12 @@ impl Session {
             }
         }
         self.scene.table.pids().into_iter().for_each(|pid| self.survey(pid));
+        // It may have read a model that was named, and closed it since.
+        if !self.scene.models.is_empty()
+            && !self.scene.table.pids().into_iter().any(|pid| self.scene.table.has_models(pid))
+        {
+            self.sample_registers(self.root.pid);
+        }
         // An attached process's exit code can be read only from its call of `_Exit`.
         self.trap_teardown(self.root.pid);
         self.sets.mappings.sample_all(SampleKind::Baseline, false, &mut self.scene);
@@ -124,7 +132,11 @@ impl Session {
             true => self.end_escort_if_due(),
             false => self.poll(),
         }
+        if self.gauges.cpu.is_due(now_ns()) {
+            self.record_cpu_time();
+        }
         self.check_activity();
+        self.check_scan();
     }
 
     fn poll(&mut self) {
@@ -151,9 +163,6 @@ impl Session {
         if !ended.is_empty() {
             self.drain();
             ended.into_iter().for_each(|tid| self.thread_ended(tid));
-        }
-        if !self.tether.contact.is_passive() {
-            self.gauges.cpu.read_process(pid, &self.scene.table);
         }
         if self.has_unseen_calls(pid) {
             self.catch_up_with(pid);
@@ -205,6 +214,8 @@ impl Session {
         table.pids().into_iter().for_each(|pid| backend.watch_process(pid, false));
         backend.stop();
         self.drain_with(Urgency::Now);
+        self.record_samples_until(u64::MAX);
+        let has_seen_weights = self.phases.sampler.stop();
         self.end_last_span();
 
         let Scene { table, models, recorder, .. } = &mut self.scene;
@@ -225,7 +236,17 @@ impl Session {
         self.gauges.record_losses(&mut self.scene);
         self.scene.recorder.take_side_facts();
         self.scene.recorder.fact(Fact::End(outcome));
-        survivors.into_iter().for_each(|pid| self.forget_process(pid));
-        self.scene.recorder.finish()
+        survivors.iter().for_each(|&pid| self.forget_process(pid));
+        // The back end's rings are freed first, to make room for the buffer that is timed.
+        let mut recorder = self.into_recorder();
+        if has_seen_weights {
+            // Dated 0, so that the time that this takes is no part of the run.
+            recorder.event(0, memory_speed::measure(&survivors));
+        }
+        recorder.finish()
+    }
+
+    fn into_recorder(self) -> Recorder {
+        self.scene.recorder
     }
 }

@@ -9,6 +9,7 @@ use super::Session;
 use crate::{
     backend::{Changes, Observation, Seen, Urgency, calls::Call},
     contact::Contact,
+    phase_finder::PhaseFinder,
     probes::Caller,
     recorder::Movement,
     scene::Scene,
@@ -30,6 +31,7 @@ impl Session {
         let collected_ns = now_ns();
         self.scene.backend.collect(urgency);
         self.scout.changes.iter_mut().for_each(Changes::collect);
+        self.phases.sampler.collect(&mut self.scene);
         for _ in 0..MAX_DRAINED {
             let Some(observation) = self.scene.backend.next() else { break };
             // What a poll finds is dated after faults that the back end has not given yet.
@@ -41,11 +43,17 @@ impl Session {
         }
         self.observe_unheld_until(collected_ns, &mut hits);
         hits.for_each(|hit| self.observe(hit));
+        self.record_samples_until(collected_ns);
         if self.scout.changes.as_mut().is_some_and(Changes::take_loss) {
             self.add_unknown_threads();
             self.scene.table.pids().into_iter().for_each(|pid| self.catch_up_with(pid));
         }
         self.end_threadless_processes();
+    }
+
+    pub(super) fn record_samples_until(&mut self, time_ns: u64) {
+        let PhaseFinder { sampler, tracker, .. } = &mut self.phases;
+        sampler.record_until(time_ns, &self.sets.copies, tracker, &mut self.scene);
     }
 
     /// While trailing, merges changes and probe hits with the back end's events, in time order.
@@ -61,6 +69,7 @@ impl Session {
         &mut self,
         Observation { time_ns, tid, slept, held: asks_for_hold, seen }: Observation,
     ) {
+        self.record_samples_until(time_ns);
         let Scene { table, recorder, .. } = &mut self.scene;
         let held = asks_for_hold && self.tether.begin_hold(tid, time_ns, recorder);
         let contact = &self.tether.contact;
@@ -83,6 +92,13 @@ impl Session {
                 let (copies, scene) = (&self.sets.copies, &mut self.scene);
                 self.faults.explain(&mut fault, start_ns, address, stack, copies, scene);
                 scene.recorder.event(time_ns, EventKind::Fault(fault));
+                if let Some(pid) = scene
+                    .table
+                    .pid_of(tid)
+                    .filter(|_| fault.place.is_none() && self.phases.is_loading())
+                {
+                    self.phases.sampler.placer.note_fault(pid, address);
+                }
             }
             // The kernel programs request no hold for an exec that is of no interest.
             Some(Seen::Call { call: Call::Executed, .. }) if !contact.is_following() => {

@@ -2,13 +2,14 @@
 
 use std::{io, sync::mpsc};
 
-use faultscope_host::options::BackendKind;
+use faultscope_host::options::{BackendKind, SampleRate};
 use faultscope_phases::Cue;
 use faultscope_trace::{EventKind, FileId, PhaseSource, Place};
 
 use super::*;
 use crate::{
     backend::{Backend, CacheKey, Capabilities, Observation, Seen},
+    cpu_samples::CpuSampler,
     models::Models,
     probes::Probes,
     recorder::Recorder,
@@ -48,8 +49,11 @@ fn what_came_before_a_marker_is_recorded_before_its_phase_and_a_loss_only_once()
     ];
     let (sink, events) = mpsc::channel();
     let models = Models::new(false, false, Default::default());
-    let scene = Scene::new(Box::new(Script(script.into_iter())), models, Recorder::new(sink, 0));
-    let phases = PhaseFinder::new(Probes::new(Default::default(), None, false, false), Vec::new());
+    let mut scene =
+        Scene::new(Box::new(Script(script.into_iter())), models, Recorder::new(sink, 0));
+    let sampler = CpuSampler::new(SampleRate::Never, &mut scene.recorder);
+    let phases =
+        PhaseFinder::new(Probes::new(Default::default(), None, false, false), sampler, Vec::new());
     let root = Root { pid: PID, is_launched: true, ..Root::default() };
     let mut session = Session::new(root, Contact::Passive, scene, phases, WorkingSet::Off, false);
     session.begin().unwrap();

@@ -13,7 +13,7 @@ use std::{
 use faultscope_sys::cache;
 use faultscope_trace::{MIN_GUESSED_BYTES, Tensor};
 use faultscope_weights::{
-    DataFile, Error, Format, is_named_as_model, name_after_file, read_tensors,
+    DataFile, Error, Format, Shape, gguf, is_named_as_model, name_after_file, read_tensors,
 };
 use memmap2::MmapMut;
 use nix::sys::statfs::{TMPFS_MAGIC, statfs};
@@ -71,6 +71,12 @@ pub fn read(file: &File, size: u64, name: &Path) -> Table {
         tensors.iter_mut().flatten().for_each(|tensor| name_after_file(tensor, name));
     }
     (Some(format.name()), tensors)
+}
+
+/// `None` for any format but GGUF, which alone has the model's dimensions in its header.
+pub fn shape_of(file: &File, size: u64) -> Option<Shape> {
+    let path = format!("/proc/self/fd/{}", file.as_raw_fd());
+    gguf::read_shape(open_for_seeking(path.as_ref()).ok()?, size).ok()
 }
 
 pub fn of_data_file(data: DataFile, size: u64) -> Table {

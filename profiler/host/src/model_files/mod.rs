@@ -8,7 +8,7 @@ use std::{fs::File, path::Path};
 
 pub use arguments::{expand_named, in_command, in_folder, limit_bytes, mapped_by};
 pub use external::DataFiles;
-pub use header::{is_model, may_hold_weights};
+pub use header::{is_model, may_hold_weights, shape_of};
 
 use faultscope_trace::Tensor;
 

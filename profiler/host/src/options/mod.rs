@@ -37,6 +37,33 @@ pub enum WorkingSet {
     Off,
 }
 
+/// How often the registers of each running thread are sampled.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum SampleRate {
+    /// As rarely as the run allows.
+    Auto,
+    Never,
+    PerSecond(u32),
+}
+
+impl FromStr for SampleRate {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        /// At a higher rate, a thread would do little but take samples.
+        const HIGHEST: u32 = 10_000;
+        let text = text.trim().to_lowercase();
+        match text.trim_end_matches("hz").trim_end().parse() {
+            Ok(0) => Ok(Self::Never),
+            Ok(rate @ ..=HIGHEST) => Ok(Self::PerSecond(rate)),
+            Err(_) if text == "auto" => Ok(Self::Auto),
+            _ => Err(format!(
+                "expected a whole number of samples a second, up to {HIGHEST}; 0 for none; or `auto`"
+            )),
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub enum PinSize {
     /// Pin as much as fits beside the engine's own memory.

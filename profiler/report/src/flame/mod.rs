@@ -11,6 +11,8 @@ use faultscope_analysis::{Report, Row, Weight, file_name};
 use faultscope_text::terminal::printable;
 use serde::Serialize;
 
+use crate::cpu;
+
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Grouping {
@@ -40,14 +42,25 @@ pub struct Node {
 impl Flame {
     pub fn of(report: &Report, weight: Option<Weight>, grouping: Grouping) -> Result<Self> {
         let total = &report.total.row;
-        let is_measured = |weight: &Weight| weight.of(&total.measures.counts).is_some();
-        let weight = weight.or(Weight::ALL.into_iter().find(is_measured)).unwrap_or(Weight::Stall);
+        let is_measured = |weight: &Weight| weight.of_row(total).is_some();
+        let has_only_computed =
+            Weight::Stall.of_row(total) == Some(0) && grouping == Grouping::Tensor;
+        let preferred = has_only_computed
+            .then_some(Weight::Cpu)
+            .into_iter()
+            .chain(Weight::ALL)
+            .find(is_measured);
+        let weight = weight.or(preferred).unwrap_or(Weight::Stall);
         if let Some(reason) = total.measures.unmeasured.0.get(weight.key()) {
             bail!("this trace has no {}: {reason}; choose another --weight", weight.key());
         }
         ensure!(
             grouping == Grouping::Tensor || total.stacks.is_some(),
             "this trace has no call stacks; record it with `trace --stacks`"
+        );
+        ensure!(
+            grouping == Grouping::Tensor || weight != Weight::Cpu,
+            "only faults have call stacks; choose another --weight, or leave out --by"
         );
         let mut root = Node { name: "all".to_owned(), ..Node::default() };
         let labels = file_labels(report);
@@ -79,16 +92,27 @@ impl Node {
     fn add_tensors(&mut self, labels: &[&str], phase: &str, row: &Row, weight: Weight) {
         let mut in_tensors = HashMap::<usize, u64>::new();
         for tensor in &row.tensors {
-            let Some(value @ 1..) = weight.of(&tensor.measures.counts) else { continue };
+            let Some(value @ 1..) = weight.of_tensor(tensor) else { continue };
             let layer = tensor.layer.map(|layer| format!("layer {layer}"));
             let path = [phase, labels[tensor.file]].into_iter().chain(layer.as_deref());
-            self.add(path.chain([&*tensor.name]), value);
+            let path = path.chain([&*tensor.name]);
+            match tensor.experts_cpu_ns.as_ref().filter(|_| weight == Weight::Cpu) {
+                Some(experts) => (0..).zip(experts).for_each(|(expert, &cpu_ns): (u32, _)| {
+                    self.add(path.clone().chain([&*format!("expert {expert}")]), cpu_ns)
+                }),
+                None => self.add(path, value),
+            }
             *in_tensors.entry(tensor.file).or_default() += value;
         }
         for file in &row.files {
-            let whole = weight.of(&file.measures.counts).unwrap_or(0);
+            let whole = weight.of_file(file).unwrap_or(0);
             let rest = whole.saturating_sub(in_tensors.get(&file.index).copied().unwrap_or(0));
             self.add([phase, labels[file.index], "[header and padding]"], rest);
+        }
+        if let Some(profile) = row.cpu_profile.as_ref().filter(|_| weight == Weight::Cpu) {
+            for (name, time) in cpu::outside_tensors(profile) {
+                self.add([phase, &format!("[{name}]")], time.cpu_ns);
+            }
         }
     }
 
@@ -97,7 +121,7 @@ impl Node {
         let mut rest = weight.of(&row.measures.counts).unwrap_or(0);
         for stack in row.stacks.iter().flatten() {
             // A fault that spans a boundary is charged whole to its stack, but not to its phase.
-            let value = weight.of_stack(stack).min(rest);
+            let value = weight.of_stack(stack).unwrap_or(0).min(rest);
             rest -= value;
             self.add(
                 [phase].into_iter().chain(stack.frames.iter().take(MAX_FRAMES).map(String::as_str)),

@@ -19,7 +19,7 @@ pub fn profile(flame: &Flame) -> Value {
         .map(|(path, value)| (Vec::from_iter(path.into_iter().map(&mut number)), value))
         .unzip();
     let unit = match flame.weight {
-        Weight::Stall => "nanoseconds",
+        Weight::Stall | Weight::Cpu => "nanoseconds",
         Weight::Faults => "none",
         Weight::Bytes => "bytes",
     };

@@ -14,7 +14,8 @@ use serde_json::{Value, json};
 
 use super::{answer, fill, list, page, table};
 use crate::{
-    Grouping, Weight,
+    Grouping, Weight, cpu,
+    escape::markup,
     flame::Flame,
     notes,
     sections::{self, PHASE_COLUMNS},
@@ -39,6 +40,7 @@ const MAX_TENSOR_ROWS: usize = 8000;
 const MAX_NAME_CHARACTERS: usize = 120;
 const MAX_REQUESTS: usize = 2000;
 const MAX_EXPERTS: u64 = 1 << 16;
+const MAX_KINDS: usize = 12;
 const MAX_PHASES: usize = 100;
 /// A flamegraph frame under 1/`FLAME_PARTS` of the whole is left out.
 const FLAME_PARTS: u64 = 1500;
@@ -77,6 +79,7 @@ pub fn render(report: &Report, trace: &mut Reader<impl BufRead + Seek>) -> Resul
         ("warnings", &list(report.all_warnings())),
         ("phases", &phases),
         ("requests", &table(&sections::slowest_requests(report, MAX_REQUESTS))),
+        ("cpu", &cpu_section(report)),
         ("memory", &table(&sections::memory(report))),
         ("experts", &table(&sections::experts(report))),
         ("energy", &energy),
@@ -87,6 +90,20 @@ pub fn render(report: &Report, trace: &mut Reader<impl BufRead + Seek>) -> Resul
     let name =
         report.files.first().map_or("report", |file| faultscope_analysis::file_name(&file.path));
     page(&format!("faultscope: {name}"), &body, &data(report, &detail, fit.ok()), &SCRIPTS)
+}
+
+fn cpu_section(report: &Report) -> String {
+    let tables = cpu::tables(report, MAX_KINDS).into_iter().take(MAX_PHASES);
+    let tables = String::from_iter(
+        tables.map(|(caption, cells)| format!("<p>{}</p>{}", markup(&caption), table(&cells))),
+    );
+    match tables.is_empty() {
+        true => tables,
+        false => format!(
+            r#"<section id="cpu"><h2>Where the CPU time went</h2><ul>{}</ul>{tables}</section>"#,
+            list(cpu::speeds(report))
+        ),
+    }
 }
 
 /// The reason for each column of the phase table that is entirely unmeasured.
@@ -156,6 +173,7 @@ fn data(report: &Report, detail: &Detail, fit: Option<fit::Fit>) -> Value {
         "spans": spans,
         "markedSteps": marked_steps(report),
         "showsUse": total.working_set_resolution_bytes.is_some(),
+        "hasSamples": total.cpu_profile.as_ref().is_some_and(|profile| profile.weights.cpu_ns > 0),
         "tensorsUnmeasured": reasons,
         "tensors": Vec::from_iter(placed),
         "picture": detail.picture,
@@ -203,7 +221,11 @@ fn tensor_rows(report: &Report) -> impl Iterator<Item = Value> {
         let mut tensors = Vec::from_iter(&row.tensors);
         keep_most(&mut tensors, each, |tensor| {
             let counts = &tensor.measures.counts;
-            (counts.stall_ns, counts.loaded_bytes, tensor.size_bytes)
+            (
+                counts.stall_ns.max(Weight::Cpu.of_tensor(tensor)),
+                counts.loaded_bytes,
+                tensor.size_bytes,
+            )
         });
         let count = row.tensors.len() as u64 + row.unlisted_tensors.unwrap_or(0);
         let rows = Vec::from_iter(tensors.into_iter().map(tensor_row));
@@ -223,6 +245,8 @@ fn tensor_row(tensor: &TensorRow) -> Value {
         tensor.measures.working_set_bytes,
         counts.major_faults,
         counts.minor_faults,
+        tensor.cpu.map(|time| time.cpu_ns),
+        tensor.cpu.map(|time| time.cpu_error_ns),
     ])
 }
 
@@ -235,6 +259,10 @@ fn flames(report: &Report) -> Vec<Flame> {
     for root in flames.iter_mut().map(|flame| &mut flame.root) {
         root.prune(root.value / FLAME_PARTS);
     }
+    // The page opens with the first, which should show where most of the time went.
+    let [cpu_ns, stall_ns] =
+        [Weight::Cpu, Weight::Stall].map(|weight| weight.of_row(&report.total.row));
+    flames.sort_by_key(|flame| (flame.weight == Weight::Cpu) != (cpu_ns > stall_ns));
     flames
 }
 

@@ -4,6 +4,7 @@ use prost::Message;
 
 pub const SLICE_BEGIN: i32 = 1;
 pub const SLICE_END: i32 = 2;
+pub const INSTANT: i32 = 3;
 pub const COUNTER: i32 = 4;
 pub const REALTIME: u32 = 1;
 pub const MONOTONIC: u32 = 3;

@@ -14,7 +14,9 @@ use faultscope_analysis::{
     detail::{self, Moment},
 };
 use faultscope_text::terminal::printable;
-use faultscope_trace::{Event, EventKind, Fact, FileId, ModelFile, Place, Reader, WaitKind};
+use faultscope_trace::{
+    CpuSample, Event, EventKind, Fact, FileId, ModelFile, Place, Reader, Tensor, WaitKind, Work,
+};
 use messages::*;
 use prost::Message;
 
@@ -51,6 +53,9 @@ pub fn write(
             }
             _ => {}
         },
+        EventKind::Cpu(sample) if written.is_ok() => {
+            written = tracks.sample(event.time_ns, &sample, &files)
+        }
         _ if written.is_ok() => written = tracks.stall(&event, &files),
         _ => {}
     })?;
@@ -176,11 +181,7 @@ impl Tracks<'_> {
             _ => return Ok(()),
         };
         let Some((duration_ns, place)) = duration_ns.zip(place) else { return Ok(()) };
-        let tensors = files.get(&place.file).map_or(&[][..], |file| &file.tensors);
-        let before = &tensors[..tensors.partition_point(|tensor| tensor.offset <= place.offset)];
-        let tensor =
-            before.last().filter(|tensor| place.offset.wrapping_sub(tensor.offset) < tensor.size);
-        let tensor = tensor.map(|tensor| Annotation {
+        let tensor = tensor_at(place, files).map(|tensor| Annotation {
             name: "tensor".to_owned(),
             text: Some(printable(&tensor.name)),
             number: None,
@@ -188,6 +189,31 @@ impl Tracks<'_> {
         let details = tensor.into_iter().chain(number("offset", Some(place.offset as f64)));
         let time = event.time_ns.saturating_sub(duration_ns)..event.time_ns;
         self.slice(&format!("stalls of thread {tid}"), name, time, details)
+    }
+
+    /// An instant that is named after its tensor, and a point of the curve of offset against time.
+    fn sample(
+        &mut self,
+        time_ns: u64,
+        sample: &CpuSample,
+        files: &HashMap<FileId, ModelFile>,
+    ) -> io::Result<()> {
+        let name = match sample.work {
+            Work::Weights(place) => {
+                self.count("offset in use", "bytes", time_ns, place.offset as f64)?;
+                tensor_at(place, files)
+                    .map_or("weights".to_owned(), |tensor| printable(&tensor.name))
+            }
+            Work::Heap { .. } => "heap".to_owned(),
+            Work::Spinning => "waiting for other threads".to_owned(),
+            Work::Other => "in no weight".to_owned(),
+        };
+        let track = self.track(&format!("samples of thread {}", sample.tid), None)?;
+        let annotations = number("cpu_ns", Some(sample.period_ns as f64)).into_iter().collect();
+        self.event(
+            time_ns,
+            TrackEvent { kind: INSTANT, track, name: Some(name), annotations, value: None },
+        )
     }
 
     fn slice(
@@ -233,6 +259,12 @@ impl Tracks<'_> {
         self.out
             .write_all(&Trace { packet: Some(Packet { sequence: ID, ..packet }) }.encode_to_vec())
     }
+}
+
+fn tensor_at(place: Place, files: &HashMap<FileId, ModelFile>) -> Option<&Tensor> {
+    let tensors = &files.get(&place.file)?.tensors;
+    let before = &tensors[..tensors.partition_point(|tensor| tensor.offset <= place.offset)];
+    before.last().filter(|tensor| place.offset.wrapping_sub(tensor.offset) < tensor.size)
 }
 
 fn number(name: &str, value: Option<f64>) -> Option<Annotation> {

@@ -170,7 +170,10 @@ impl Screen {
                 process.pid.to_string(),
                 printable(&process.program),
                 process.phase.as_deref().map_or(NOT_MEASURED.to_owned(), printable),
-                short(process.tokens_per_second),
+                match (process.tokens_per_second, process.steps_per_second) {
+                    (None, steps @ Some(_)) => format!("{}*", short(steps)),
+                    (tokens, _) => short(tokens),
+                },
                 percent(process.cached_share),
                 short(CURVES[1].1(process)),
                 short(CURVES[2].1(process)),

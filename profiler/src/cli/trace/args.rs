@@ -5,7 +5,7 @@ use std::{ffi::OsString, path::PathBuf, time::Duration};
 use clap::ArgGroup;
 use faultscope_engines::recipe::{OutputRule, Recipe};
 use faultscope_host::{
-    options::{PhaseMethod, PinSize, PowerOptions, WorkingSet},
+    options::{PhaseMethod, PinSize, PowerOptions, SampleRate, WorkingSet},
     output::DEFAULT_TRACE,
     package::Package,
 };
@@ -74,6 +74,10 @@ pub struct Args {
     /// How to measure the working set: the model bytes that each phase uses
     #[arg(long, value_enum, ignore_case = true, default_value = "total")]
     pub working_set: WorkingSet,
+    /// How many times a second each running thread's registers are sampled, to see which weights it
+    /// computes on; 0 for never. `auto` samples often only where that must find the steps
+    #[arg(long, value_name = "HZ", default_value = "auto")]
+    pub sample_rate: SampleRate,
     /// Record the call stack of each fault that waits for model data, for `report --by stack`
     #[arg(long)]
     pub stacks: bool,
@@ -107,6 +111,9 @@ pub struct Args {
     /// secret options and advice; repeatable
     #[arg(long, value_name = "FILE")]
     pub recipe: Vec<PathBuf>,
+    /// Use no built-in recipe, so that the steps come from the scan of the weights
+    #[arg(long)]
+    pub no_recipes: bool,
     /// How to detect the phases (load, prefill, decode) of an engine that sends no markers
     #[arg(long, value_enum, ignore_case = true, default_value = "auto")]
     pub phase_source: PhaseMethod,
@@ -157,6 +164,7 @@ impl Args {
             ("--backend", !matches!(self.backend, Backend::Auto)),
             ("--working-set pages", self.working_set == WorkingSet::Pages),
             ("--ptrace", self.ptrace),
+            ("--sample-rate", matches!(self.sample_rate, SampleRate::PerSecond(_))),
             ("--stacks", self.stacks),
             ("--experts", self.experts),
             ("--pin", self.pin.is_some()),

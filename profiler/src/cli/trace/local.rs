@@ -12,7 +12,12 @@ use anyhow::{Context, Result, bail};
 use faultscope_analysis::{Listing, analyse};
 use faultscope_capture::{Request, Target};
 use faultscope_engines::recipe::Recipes;
-use faultscope_host::{options::BackendKind, output::cannot_write, package::Package, status};
+use faultscope_host::{
+    options::{BackendKind, SampleRate},
+    output::cannot_write,
+    package::Package,
+    status,
+};
 use faultscope_import::android::{self, tools::Perfetto};
 use faultscope_pager::calibration::calibrate_for;
 use faultscope_sys::{cgroup::MemoryLimit, user::Invoker};
@@ -67,6 +72,11 @@ pub fn run(args: Args) -> Result<u8> {
         is_passive: args.passive,
         follows: args.ptrace,
         working_set: args.working_set,
+        sample_rate: match (args.backend, args.sample_rate) {
+            // This back end is chosen to have no perf events at all.
+            (Backend::Proc, SampleRate::Auto) => SampleRate::Never,
+            (_, rate) => rate,
+        },
         stacks: args.stacks,
         experts: args.experts,
         pin: args.pin,
@@ -75,6 +85,7 @@ pub fn run(args: Args) -> Result<u8> {
         keep: args.keep,
         phase_method: args.phase_source,
         recipes,
+        uses_built_in_recipes: !args.no_recipes,
         output_rules: args.phase_on,
         section_rules: args.phase,
         progress: has_terminal && (args.progress || pid.is_some()),

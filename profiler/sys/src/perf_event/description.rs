@@ -9,7 +9,7 @@ use std::{
 
 use perf_event_open_sys::{bindings as sys, ioctls, perf_event_open};
 
-use super::{PerfEvent, Registers, check, registers::STACK_TOP_BYTES};
+use super::{GeneralRegisters, PerfEvent, Registers, check, registers::STACK_TOP_BYTES};
 
 const ANY: i32 = -1;
 /// The length that each architecture demands of a breakpoint on an instruction.
@@ -111,6 +111,12 @@ impl Event {
         self.attributes.sample_regs_user = Registers::mask();
         self.attributes.sample_stack_user = STACK_TOP_BYTES as u32;
         self.sampling(sys::PERF_SAMPLE_REGS_USER | sys::PERF_SAMPLE_STACK_USER)
+    }
+
+    /// Samples end with the data that `GeneralRegisters::in_sample` parses.
+    pub fn with_general_registers(mut self) -> Self {
+        self.attributes.sample_regs_user = GeneralRegisters::MASK;
+        self.sampling(sys::PERF_SAMPLE_REGS_USER)
     }
 
     /// Also records each fork, exec, mmap and thread exit.

@@ -1,6 +1,7 @@
 //! A thin layer over `perf_event_open`.
 
 mod description;
+mod general_registers;
 mod registers;
 mod ring;
 
@@ -12,6 +13,7 @@ use std::{
 };
 
 pub use description::{Event, FaultEvent};
+pub use general_registers::GeneralRegisters;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use perf_event_open_sys::ioctls;
 pub use registers::Registers;
@@ -84,9 +86,13 @@ impl PerfEvent {
     }
 
     pub fn enabled(self) -> io::Result<Self> {
+        self.enable().map(|()| self)
+    }
+
+    /// Like `disable`, this also applies to the events that have inherited from it.
+    pub fn enable(&self) -> io::Result<()> {
         // SAFETY: the request takes a plain number.
-        check(unsafe { ioctls::ENABLE(self.0.as_raw_fd(), 0) })?;
-        Ok(self)
+        check(unsafe { ioctls::ENABLE(self.0.as_raw_fd(), 0) }).map(drop)
     }
 
     pub fn disable(&self) {

@@ -25,6 +25,7 @@ pub struct Record<'a> {
 /// The fields with which a `stamped` event's sample begins.
 pub struct Stamp {
     pub event_id: u64,
+    pub pid: u32,
     pub tid: u32,
     pub time_ns: u64,
 }
@@ -34,7 +35,15 @@ impl<'a> Record<'a> {
     pub fn sample(&self) -> Option<(Stamp, &'a [u8])> {
         let mut fields = (self.kind == sys::PERF_RECORD_SAMPLE).then_some(self.body)?;
         let [event_id, ids, time_ns] = [(); 3].map(|()| take_word(&mut fields));
-        Some((Stamp { event_id: event_id?, tid: (ids? >> 32) as u32, time_ns: time_ns? }, fields))
+        Some((
+            Stamp {
+                event_id: event_id?,
+                pid: ids? as u32,
+                tid: (ids? >> 32) as u32,
+                time_ns: time_ns?,
+            },
+            fields,
+        ))
     }
 
     /// If this is a `PERF_RECORD_LOST`: how many samples did not fit in the ring.

@@ -1,6 +1,7 @@
 //! GGUF, versions 2 and 3: counts, metadata, the tensor table, padding, then the data.
 
 mod cursor;
+mod shape;
 mod types;
 mod value;
 
@@ -8,6 +9,7 @@ use std::collections::BTreeMap;
 use std::io::{Read, Seek};
 
 use cursor::{Cursor, Section};
+pub use shape::read_shape;
 pub use value::Value;
 
 use crate::tensor::{element_count, into_table, layer_of};

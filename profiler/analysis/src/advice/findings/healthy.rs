@@ -1,5 +1,6 @@
 //! The verdict when no rule fires: `healthy`, or `inconclusive` if the trace cannot tell.
 
+use faultscope_engines::name;
 use faultscope_phases::PhaseRole;
 use faultscope_text::units::{Bytes, Nanos, count};
 
@@ -17,6 +18,10 @@ use crate::measure::{
 const LONG_NS: u64 = 1_000_000_000;
 /// Use must exceed 1 / this of a model: an engine that computes from a copy still reads a few rows.
 const MIN_USED_DIVISOR: u64 = 100;
+/// A stale pointer explains no more of the samples than this.
+const MIN_PLACED_SHARE: f64 = 0.1;
+/// From this share of memory's speed on, little is left to gain.
+const AT_MEMORY_SPEED: f64 = 0.7;
 
 pub fn verdict(report: &Report) -> Finding {
     let doubt = trace_doubt(report).map(|(doubt, advice)| (doubt, advice.to_owned()));
@@ -48,11 +53,29 @@ pub fn verdict(report: &Report) -> Finding {
         None if total.measures.counts.stall_ns.is_none() => {
             "Nothing was re-read; waits were not measured.".to_owned()
         }
-        None => "Paging is not what limits this run.".to_owned(),
+        None => speed(report).unwrap_or("Paging is not what limits this run.".to_owned()),
     };
     let advice = format!("{paging} `faultscope fit` says how little RAM it needs.");
     let finding = Finding::new("healthy", message, advice);
     figures.into_iter().fold(finding, |finding, (name, _, bytes)| finding.with(name, bytes))
+}
+
+/// What limits a language model's answer, which reads all its weights for each token.
+fn speed(report: &Report) -> Option<String> {
+    let share = report.phase(name::DECODE)?.row.memory_use.as_ref()?.share;
+    Some(match share {
+        1.0.. => {
+            "decode is at memory's speed; only a smaller model or quantization helps.".to_owned()
+        }
+        AT_MEMORY_SPEED.. => format!(
+            "decode is at {:.0}% of memory's speed; only a smaller model or quantization helps much.",
+            100.0 * share
+        ),
+        _ => format!(
+            "decode is at {:.0}% of memory's speed; look at the build and the threads.",
+            100.0 * share
+        ),
+    })
 }
 
 /// Why the trace may not show the engine at work, and the advice for that.
@@ -122,6 +145,13 @@ fn did_no_work(report: &Report) -> bool {
 fn were_seen_in_use(report: &Report) -> bool {
     let least_bytes = report.model_bytes().unwrap_or(0) / MIN_USED_DIVISOR;
     let is_used = |row: &Row| match row.weights_in_use {
+        _ if row
+            .cpu_profile
+            .as_ref()
+            .is_some_and(|profile| profile.placed_share > MIN_PLACED_SHARE) =>
+        {
+            true
+        }
         Some((bytes, _)) => bytes > least_bytes,
         None => Weight::Faults.of(&row.measures.counts) > Some(0),
     };

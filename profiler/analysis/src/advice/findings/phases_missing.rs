@@ -33,7 +33,8 @@ pub fn find(report: &Report) -> Option<Finding> {
             false => format!("{engine} was recognised, but its functions could not be probed"),
         },
         None if plain_work.is_some() => {
-            "No known step function was found, and no marker came".to_owned()
+            "No known step function was found, no marker came, and the scan counted no passes"
+                .to_owned()
         }
         _ => return None,
     };
@@ -47,6 +48,9 @@ pub fn find(report: &Report) -> Option<Finding> {
 
 fn advice(report: &Report) -> &'static str {
     match (report.engine.as_ref().filter(|_| report.engine_has_recipe), report.engine_is_probed) {
+        _ if report.uncounted_work.is_some() => {
+            "Raise --sample-rate, send markers, or name its step function in a --recipe."
+        }
         (Some(_), true) => {
             "If it is a server, send it a request while it is traced. If it did infer, `faultscope \
              doctor PROGRAM` shows which functions are known; name its step function in a --recipe."
@@ -62,6 +66,9 @@ fn advice(report: &Report) -> &'static str {
 /// Describes what the run did that loading alone cannot explain.
 fn plain_work(report: &Report) -> Option<String> {
     let model_bytes = report.model_bytes()?;
+    if report.uncounted_work.is_some() {
+        return Some("its threads came back to the same weights again and again".to_owned());
+    }
     // An engine may go through the file twice to load it, but not three times.
     let reloaded = report.total.row.measures.counts.reloaded_bytes;
     if let Some(bytes) = reloaded.filter(|&bytes| bytes / 2 >= model_bytes) {

@@ -7,7 +7,7 @@ use std::{
     io::{BufRead, Seek},
 };
 
-use faultscope_trace::{EventKind, Extent, Reader, WaitKind};
+use faultscope_trace::{CpuSample, EventKind, Extent, Place, Reader, WaitKind, Work};
 pub use raster::Picture;
 use raster::{COLUMNS, Layer, ROWS, Raster};
 
@@ -73,7 +73,14 @@ pub fn of(report: &Report, trace: &mut Reader<impl BufRead + Seek>) -> anyhow::R
                 let offset = place.offset - place.offset % length;
                 (Extent { file: place.file, offset, length }, Layer::Touched, 0)
             }
-            EventKind::Wait(_) | EventKind::Fact(_) => return,
+            EventKind::Cpu(CpuSample { work: Work::Weights(Place { file, offset }), .. }) => {
+                if let Some(file) = files.get(&file).filter(|file| offset < file.size) {
+                    let row = scaled(file.start + offset, total_bytes, ROWS);
+                    raster.paint(Layer::Touched, column, row..=row);
+                }
+                return;
+            }
+            EventKind::Wait(_) | EventKind::Cpu(_) | EventKind::Fact(_) => return,
         };
         let Some(file) = files.get_mut(&extent.file) else { return };
         let bytes = extent.offset..extent.range().end.min(file.size);

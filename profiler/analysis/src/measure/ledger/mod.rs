@@ -1,5 +1,6 @@
 //! The second pass: charges each event to its phase, step, file and tensor.
 
+mod cpu;
 mod events;
 mod loads;
 mod samples;
@@ -109,6 +110,7 @@ impl<'a> Ledger<'a> {
             EventKind::Inserted(extent) => self.insertion(time_ns, &extent),
             EventKind::Evicted(extent) => self.eviction(time_ns, &extent),
             EventKind::Wait(wait) => self.wait(time_ns, &wait),
+            EventKind::Cpu(sample) => self.cpu_sample(time_ns, sample),
             EventKind::Fact(fact) => self.fact(time_ns, *fact),
         }
     }

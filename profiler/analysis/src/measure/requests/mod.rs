@@ -56,6 +56,8 @@ pub struct RequestLog {
     next_sequences: Option<Vec<(u32, u64)>>,
     is_text: bool,
     has_markers: bool,
+    /// Whether the requests are the scan's, which sees no tokens.
+    is_scanned: bool,
     /// Whether a request may be under way whose start was missed.
     may_have_missed: bool,
     engines: Engines,
@@ -75,6 +77,7 @@ impl RequestLog {
     pub fn fact(&mut self, time_ns: u64, fact: &Fact) {
         match fact {
             Fact::Request(mark) => self.marked(time_ns, mark),
+            Fact::Phase { source: PhaseSource::Scan, .. } => self.is_scanned |= !self.has_markers,
             _ if self.has_markers => {}
             Fact::Engine { name, .. } => {
                 self.is_text |= self.engines.named(Some(name)).any(|own| own.generates_text)
@@ -199,7 +202,8 @@ impl RequestLog {
             return;
         };
         tracked.time.end = time_ns.max(tracked.time.end);
-        let generated = tokens.or((*stage == RequestStage::Answering).then_some(1));
+        let generated =
+            tokens.or((*stage == RequestStage::Answering && !self.is_scanned).then_some(1));
         tracked.generated_tokens =
             tracked.generated_tokens.into_iter().chain(generated).reduce(u64::saturating_add);
         match stage {

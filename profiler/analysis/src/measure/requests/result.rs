@@ -61,7 +61,7 @@ impl Request {
         let (loaded_bytes, reloaded_bytes) =
             (count(Metric::Loaded, cost.loaded), count(Metric::Reloaded, cost.reloaded));
         let started = wall_clock(realtime_ns, time.start).ok_or("the capture has no wall clock");
-        let prompt_tokens = tracked.prompt_tokens.ok_or("the marker gave no count");
+        let prompt_tokens = tracked.prompt_tokens.ok_or("no count of its tokens was seen");
         Self {
             id: tracked.id.clone(),
             started: unmeasured.note("started", started),

@@ -8,6 +8,7 @@ use crate::measure::{
     books::Books,
     copies::{INFERRED, MAX_EXPANSION, NOT_FOLLOWED},
     outline::Outline,
+    usage::FOUND_AFTERWARDS,
     working_set::REFERENCED,
 };
 
@@ -64,7 +65,8 @@ impl CopyUse {
             includes_making |= is_making;
             used.extend(counted.filter(|part| !is_making && part.bytes > 0));
         }
-        let held = held.ok_or(NOT_SAMPLED)?;
+        let held =
+            held.ok_or(if books.has_no_samples(spans) { FOUND_AFTERWARDS } else { NOT_SAMPLED })?;
         let used = match used.iter().max_by_key(|part| part.most_used_bytes) {
             None if includes_making => Err(BEING_MADE),
             None => Ok((0, exact)),

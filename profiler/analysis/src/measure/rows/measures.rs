@@ -2,7 +2,7 @@
 
 use super::Rows;
 use crate::measure::{
-    Counts, Measures, Metric, Unmeasured, scan,
+    Counts, Measures, Metric, Pattern, Unmeasured, scan,
     tally::{Sums, Tally},
     touch_order,
     working_set::Estimate,
@@ -25,6 +25,8 @@ pub struct Subject<'a> {
     pub unused_loaded_bytes: Option<u64>,
     /// The runs of first touches, where they were asked for.
     pub touches: Option<Result<&'a Tally, &'a str>>,
+    /// The order of use that the samples show, if the row's phases have any.
+    pub sampled_order: Option<Result<Pattern, &'static str>>,
 }
 
 impl Rows<'_> {
@@ -48,6 +50,8 @@ impl Rows<'_> {
             )
         });
         let (use_pattern, use_scans) = order.unzip();
+        let sampled_order = subject.sampled_order.filter(|_| subject.touches.is_none());
+        let use_pattern = use_pattern.or_else(|| reasons.note("use_pattern", sampled_order?));
         Measures {
             use_pattern,
             use_scans,

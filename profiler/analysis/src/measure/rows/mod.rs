@@ -3,12 +3,13 @@
 mod copies;
 mod measures;
 mod models;
+mod samples;
 mod tensors;
 
 use std::{collections::BTreeMap, ops::Range};
 
 use copies::CopyUse;
-use faultscope_trace::{CpuTime, KernelCounts, Memory, SystemMemory};
+use faultscope_trace::{CpuTime, KernelCounts, Memory, PhaseSource, SystemMemory};
 use models::OfModels;
 
 use super::{
@@ -29,6 +30,7 @@ const NO_READ_BYTES: &str = "the source of these counts has no I/O accounting";
 const NO_DEVICE: &str = "the engine computed on no device";
 const NO_DEVICE_WAIT: &str = "no call that waits for a device was seen";
 const UNAWAITED: &str = "the engine did not wait for the device, so the steps' ends were not seen";
+const FOUND_LATE: &str = "the scan finds a phase only after it has begun, too late to read these";
 const NO_MEMORY: &str = "memory was not read";
 
 pub struct Rows<'a> {
@@ -130,7 +132,22 @@ impl<'a> Rows<'a> {
             waited_ns => waited_ns.ok_or(NO_DEVICE_WAIT),
         };
         let duration_ns = spans.clone().map(|span| self.own_ns(span)).sum();
-        Row {
+        let steps = spans.clone().flat_map(|span| &span.steps).map(|step| step.count).sum();
+        let uncounted = self
+            .uncounted_work()
+            .filter(|_| spans.clone().any(|span| self.has_uncounted_work(span)));
+        // The scan's phases do not end where the kernel's counters were read.
+        let counted = match self.outline.phase_source == Some(PhaseSource::Scan) && phase.is_some()
+        {
+            true => Err(FOUND_LATE),
+            false => counted.ok_or("the kernel's counters were not read"),
+        };
+        let mut row = Row {
+            counted_steps: unmeasured
+                .note_metric(Metric::Steps, uncounted.as_deref().map_or(Ok(steps), Err)),
+            weight_bytes_per_second: None,
+            memory_use: None,
+            cpu_profile: None,
             copied_bytes,
             copied_working_set_bytes: copies_used.map(|(bytes, _)| bytes),
             copied_working_set_method: copies_used.map(|(_, method)| method),
@@ -140,7 +157,7 @@ impl<'a> Rows<'a> {
             heap_at_start_bytes: at_start.map(|memory| memory.anonymous_bytes),
             cgroup_memory: cgroup.reduce(SystemMemory::fuller),
             swap_stall_ns,
-            cpu_ns: unmeasured.note("cpu_ns", cpu.map(|time| time.running_ns)),
+            cpu_ns: unmeasured.note_metric(Metric::Cpu, cpu.map(|time| time.running_ns)),
             cpu_wait_ns: unmeasured.note_metric(Metric::CpuWait, cpu.map(|time| time.waiting_ns)),
             device_wait_ns: unmeasured.note_metric(Metric::DeviceWait, device_wait_ns),
             energy: Default::default(),
@@ -152,10 +169,9 @@ impl<'a> Rows<'a> {
             working_set_resolution_bytes: resolution_bytes,
             memory: unmeasured.note("memory", memory.ok_or(NO_MEMORY)),
             system_memory: unmeasured.note("system_memory", system.ok_or(NO_MEMORY)),
-            kernel_counts: unmeasured
-                .note("kernel_counts", counted.ok_or("the kernel's counters were not read")),
+            kernel_counts: unmeasured.note("kernel_counts", counted),
             duration_ns,
-            steps: spans.flat_map(|span| &span.steps).map(|step| step.count).sum(),
+            steps,
             tokens: unmeasured.note_metric(Metric::Tokens, tokens.ok_or(NO_TOKENS)),
             tokens_per_second: unmeasured.note_metric(Metric::TokensPerSecond, rate),
             // A wait that began before a backdated boundary is recorded whole after it.
@@ -167,7 +183,9 @@ impl<'a> Rows<'a> {
             files,
             tensors,
             unlisted_tensors: Some(unlisted_tensors).filter(|&count| count > 0),
-        }
+        };
+        self.add_samples(&mut row, phases, phase.map(|_| Vec::from_iter(spans)));
+        row
     }
 
     pub fn span(&self, index: usize) -> Span {

@@ -2,7 +2,12 @@
 
 use super::{Rows, measures::Subject, tensors::FileInPhases};
 use crate::measure::{
-    FileRow, Measures, TensorRow, books::PhaseBook, page_set::PageSet, tally::Tally, usage::Usage,
+    FileRow, Measures, TensorRow,
+    books::{FileBook, PhaseBook},
+    page_set::PageSet,
+    sampled::{Sampled, use_pattern},
+    tally::Tally,
+    usage::Usage,
     working_set::Estimate,
 };
 
@@ -30,6 +35,12 @@ impl Rows<'_> {
         let (mut unused_loaded_bytes, mut resolution_bytes) =
             (self.outline.samples_pages.then_some(0), None);
         let mut all_touches = Tally::default();
+        let all_samples: Sampled = phases.iter().map(|phase| phase.cpu.all()).sum();
+        // The order is that of the phase and file with the most samples.
+        let order_of = |books: &mut dyn Iterator<Item = &FileBook>| {
+            let busiest = books.max_by_key(|book| book.whole.cpu.samples);
+            (all_samples.samples > 0).then(|| use_pattern(busiest.map(|book| &book.glimpses)))
+        };
         for (index, model) in self.outline.models.iter().enumerate() {
             let books = Vec::from_iter(phases.iter().filter_map(|phase| phase.files.get(&index)));
             let has_evidence = |&span: &usize| self.books.spans[span].evidence.contains_key(&index);
@@ -51,6 +62,7 @@ impl Rows<'_> {
             let in_file = |pages: &PageSet| pages.bytes_within(&(0..model.layout.size));
             let subject = Subject {
                 tally: &whole,
+                sampled_order: order_of(&mut books.iter().copied()),
                 touches: self
                     .outline
                     .samples_pages
@@ -66,6 +78,7 @@ impl Rows<'_> {
             files.push(FileRow {
                 index,
                 path: model.file.path.clone(),
+                cpu_ns: whole.cpu.cpu_ns,
                 measures: self.measures(&subject),
             });
             resolution_bytes =
@@ -79,13 +92,21 @@ impl Rows<'_> {
             size_bytes += subject.size_bytes;
             distinct_loaded_bytes += subject.distinct_loaded_bytes;
             working_sets.push(working_set);
-            in_phases.push(FileInPhases { model: index, books, loaded, used: pages, unused });
+            in_phases.push(FileInPhases {
+                model: index,
+                all_samples,
+                books,
+                loaded,
+                used: pages,
+                unused,
+            });
         }
         let working_set = add_up(&working_sets);
         let unseen = in_phases.iter().find_map(|file| file.used.as_ref().err().copied());
         let touches = unseen.filter(|_| all_touches.runs == 0).map_or(Ok(&all_touches), Err);
         let measures = self.measures(&Subject {
             touches: self.outline.samples_pages.then_some(touches),
+            sampled_order: order_of(&mut phases.iter().flat_map(|phase| phase.files.values())),
             tally: &tally,
             size_bytes,
             distinct_loaded_bytes,

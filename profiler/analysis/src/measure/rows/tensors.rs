@@ -7,7 +7,7 @@ use rangemap::RangeSet;
 use super::{Rows, measures::Subject};
 use crate::measure::{
     TensorListing, TensorRow, Unmeasured, books::FileBook, layout::length, page_set::PageSet,
-    page_use::PageUse, tally::Tally, timeline::overlap, working_set::Estimate,
+    page_use::PageUse, sampled::Sampled, tally::Tally, timeline::overlap, working_set::Estimate,
 };
 
 /// Beyond this many rows, in the total or in all phases together, idle tensors are omitted.
@@ -16,12 +16,14 @@ const MAX_ROWS_OF_PHASES: usize = 1 << 18;
 /// The same limits for `TensorListing::Notable`.
 const FEW_ROWS: usize = 1 << 12;
 const FEW_ROWS_OF_PHASES: usize = 1 << 14;
-/// A notable listing keeps this many of the costliest tensors, and as many of the least used.
+/// A notable listing keeps this many tensors for each of stall, CPU time and lack of use.
 const NOTABLE_ROWS: usize = 512;
 
 /// One file's sums in a set of phases.
 pub struct FileInPhases<'a> {
     pub model: usize,
+    /// Those of the phases, in any file or none.
+    pub all_samples: Sampled,
     pub books: Vec<&'a FileBook>,
     pub loaded: PageSet,
     pub used: Result<PageUse, &'a str>,
@@ -94,7 +96,12 @@ impl Rows<'_> {
             let used = files[place].used.as_ref();
             (used.map_or(0, |used| length(bytes) - used.pages.bytes_within(bytes)), 0)
         };
-        let mut chosen = [highest(all.clone(), cost), highest(all, unused_bytes)].concat();
+        let cpu_ns = |(place, index): Choice| {
+            (files[place].tallies(index).map(|tally| tally.cpu.cpu_ns).sum(), 0)
+        };
+        let mut chosen =
+            [highest(all.clone(), cost), highest(all.clone(), cpu_ns), highest(all, unused_bytes)]
+                .concat();
         chosen.sort_unstable();
         chosen.dedup();
         chosen
@@ -127,12 +134,22 @@ impl Rows<'_> {
             layer: region.layer,
             experts,
             experts_working_set_bytes: by_expert,
+            cpu: (file.all_samples.samples > 0).then(|| tally.cpu.share(file.all_samples)),
+            experts_cpu_ns: region.experts.filter(|_| tally.cpu.samples > 0).map(|count| {
+                let time_ns = |expert| {
+                    file.books.iter().filter_map(move |book| {
+                        Some(book.experts.get(&(index as u32, expert))?.cpu_ns)
+                    })
+                };
+                (0..count).map(|expert| time_ns(expert).sum()).collect()
+            }),
             copied_bytes: part_in(&self.books.files[file.model].copied),
             device_bytes: part_in(&self.books.files[file.model].on_device),
             swap_stall_ns: Some(tally.sums.swap_stall_ns).filter(|&ns| ns > 0),
             measures: self.measures(&Subject {
                 tally: &tally,
                 touches: None,
+                sampled_order: None,
                 size_bytes,
                 distinct_loaded_bytes: in_tensor(&file.loaded),
                 working_set: used.map(|used| Estimate::of_pages(in_tensor(&used.pages))),

@@ -61,6 +61,7 @@ pub struct Part {
 
 pub struct RunningFile {
     pub totals: FileTotals,
+    pub layout: Layout,
     layers: BTreeMap<Option<u32>, RangeSet<u64>>,
     cached: Option<PageSet>,
     ever_cached: PageSet,
@@ -88,9 +89,10 @@ impl RunningFile {
         let mut layout = Layout::new(file.size_bytes);
         layout.add(file.tensors.clone());
         let mut layers = BTreeMap::<_, RangeSet<u64>>::new();
-        for region in layout.regions.into_iter().filter(|region| !region.bytes.is_empty()) {
-            layers.entry(region.layer).or_default().insert(region.bytes);
+        for region in layout.regions.iter().filter(|region| !region.bytes.is_empty()) {
+            layers.entry(region.layer).or_default().insert(region.bytes.clone());
         }
+        layout.close();
         let none = PageSet::new(page_size);
         Self {
             totals: FileTotals {
@@ -98,6 +100,7 @@ impl RunningFile {
                 size_bytes: file.size_bytes,
                 ..FileTotals::default()
             },
+            layout,
             layers,
             cached: None,
             ever_cached: none.clone(),

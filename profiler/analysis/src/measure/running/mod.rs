@@ -1,6 +1,7 @@
 //! The report's figures as running totals: one pass over the events, in memory that does not grow.
 
 mod file;
+mod steps;
 
 use std::ops::Range;
 
@@ -10,8 +11,10 @@ pub use file::{Counters, FileTotals, LATENCY_EDGES_NS, Part};
 use faultscope_engines::name;
 use faultscope_phases::IDLE_AFTER_NS;
 use faultscope_trace::{
-    Event, EventKind, Fact, FileId, Header, KernelCounts, Memory, power::RailLog,
+    Event, EventKind, Fact, FileId, Header, KernelCounts, Memory, PhaseSource, power::RailLog,
 };
+
+use steps::ScannedSteps;
 
 use super::{
     Eviction, Metric, Request, energy::ON_USB, evictions::EvictionLog, gaps::Gaps, layout::length,
@@ -35,7 +38,10 @@ pub struct Totals {
     /// Indexed by phase number.
     pub phase_names: Vec<String>,
     pub files: Vec<FileTotals>,
+    /// The steps that probes have seen.
     pub steps: u64,
+    /// Where there are none: the passes that samples of the registers show, and their rate.
+    pub scanned_steps: Option<(f64, f64)>,
     pub swap_faults: u64,
     pub lost_events: u64,
     pub memory: Option<Memory>,
@@ -60,6 +66,7 @@ pub struct Running {
     phase: usize,
     step_ended_ns: Option<u64>,
     is_probed: bool,
+    scanned: ScannedSteps,
     stalls: StallClock,
     requests: RequestLog,
     evictions: EvictionLog,
@@ -88,6 +95,7 @@ impl Running {
             phase: 0,
             step_ended_ns: None,
             is_probed: false,
+            scanned: ScannedSteps::default(),
             stalls: StallClock::remembering(REMEMBERED_WAITS),
             requests: RequestLog::new(LATEST_REQUESTS, header),
             evictions: EvictionLog::default(),
@@ -140,6 +148,8 @@ impl Running {
                 let stall_ns = self.stall(until_now(wait.duration_ns));
                 self.charge(wait.extent.file, &Sums { stall_ns, ..Sums::default() });
             }
+            EventKind::Cpu(_) if self.totals.steps > 0 => {}
+            EventKind::Cpu(sample) => self.scanned.add(time_ns, sample, &self.files),
             EventKind::Fact(fact) => self.fact(time_ns, fact),
         }
     }
@@ -150,6 +160,10 @@ impl Running {
             self.enter(name::IDLE);
         }
         self.charge_energy();
+        let model_bytes: u64 = self.files.iter().map(|file| file.totals.size_bytes).sum();
+        self.scanned.update(
+            self.totals.memory.is_some_and(|memory| memory.anonymous_bytes >= model_bytes / 3),
+        );
         let parts = self.files.iter_mut().map(RunningFile::take_parts).collect();
         let lacking = |metric| self.gaps.check(metric).err().map(str::to_owned);
         let totals = Totals {
@@ -157,6 +171,11 @@ impl Running {
             files: self.files.iter().map(|file| file.totals.clone()).collect(),
             no_energy: (self.is_on_external_power.then(|| ON_USB.to_owned()))
                 .or(self.totals.no_energy.clone()),
+            scanned_steps: self
+                .scanned
+                .count
+                .filter(|_| self.totals.steps == 0)
+                .map(|count| (count, self.scanned.rate)),
             no_faults: lacking(Metric::MajorFaults),
             no_loads: lacking(Metric::Loaded),
             requests: self.requests.list(self.realtime_ns, &self.gaps),
@@ -196,6 +215,7 @@ impl Running {
                 }
                 (self.totals.engine, self.is_probed) = (Some(name.clone()), *is_probed);
             }
+            Fact::Phase { source: PhaseSource::Scan, .. } => {}
             Fact::Phase { name, .. } | Fact::Rename { name } => self.enter(name),
             &Fact::Step { tokens } => {
                 (self.totals.steps, self.step_ended_ns) = (self.totals.steps + 1, None);

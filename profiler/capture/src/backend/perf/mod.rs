@@ -23,7 +23,7 @@ use faultscope_sys::{
 };
 use faultscope_trace::FileId;
 use pairing::Pairing;
-use rings::Rings;
+pub use rings::Rings;
 use samples::{RawEvent, Source};
 
 use super::{

@@ -52,7 +52,7 @@ pub fn parse(record: Record, sources: &HashMap<u64, Source>) -> Option<RawEvent>
             kind: Kind::Slept,
         });
     }
-    let (Stamp { event_id, tid, time_ns }, mut rest) = record.sample()?;
+    let (Stamp { event_id, tid, time_ns, .. }, mut rest) = record.sample()?;
     let kind = match *sources.get(&event_id)? {
         Source::Fault(event) => {
             Kind::Fault { event, address: take_word(&mut rest)?, stack: call_chain(rest) }

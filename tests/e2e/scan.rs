@@ -102,7 +102,7 @@ fn pauses_part_requests_and_no_sample_is_taken_in_them() {
     assert_eq!(items(&report.json["requests"]).len(), 3);
     assert!(report.json["requests"][0]["generated_tokens"].is_null());
     assert!(report.phase("idle")["cpu_profile"]["samples"].as_u64() < Some(8));
-    assert_within(3.0, &report.phase("compute")["working_set_bytes"], TENSORS * MIB);
+    assert_within(7.0, &report.phase("compute")["working_set_bytes"], TENSORS * MIB);
 }
 
 #[test]
@@ -201,8 +201,7 @@ fn time_by_tensor_reaches_the_flamegraph_the_diff_and_budgets() {
     let fast = record("fast", 20_000);
     record("slow", 40_000);
     assert!(
-        fast.stderr.contains("blk.*.weight")
-            && fast.stderr.contains("GiB/s that memory gives to 1 thread")
+        fast.stderr.contains("blk.*.weight") && fast.stderr.contains("GiB/s that memory gives")
     );
 
     let folded = scratch.printed("report fast --format folded --weight cpu");

@@ -49,7 +49,7 @@ pub fn run(args: &Args) -> Result<()> {
     store.seeded_pipeline("tiny", "sd-tiny-seeded")?;
     store.seeded_pipeline("sd15", "sd15-seeded")?;
     if args.all {
-        store.smollm("360M", &["q8_0"])?;
+        store.smollm("360M", &["q8_0", "q4_0"])?;
         store.whisper("small")?;
         for_the_pager()?;
     }

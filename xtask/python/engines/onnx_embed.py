@@ -10,7 +10,7 @@ import onnxruntime
 
 from markers import Markers
 
-PASSES, TOKENS = (100, 160) if "--long" in sys.argv else (8, 32)
+PASSES, TOKENS = (100, 256) if "--long" in sys.argv else (8, 32)
 
 if __name__ == "__main__":
     markers = Markers()

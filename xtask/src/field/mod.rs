@@ -77,8 +77,8 @@ pub fn run(sh: &Shell, args: &Args) -> Result<()> {
         ],
     )?;
     models::run(&models::Args { all: false })?;
-    if rows.iter().any(|row| row.command.contains("granite")) {
-        models::for_the_pager()?;
+    if rows.iter().any(|row| row.name.starts_with("scan-llama")) {
+        models::run(&models::Args { all: true })?;
     }
     if rows.iter().any(|row| matches!(row.engine, Engine::Python(_))) {
         models::for_onnx_runtime()?;

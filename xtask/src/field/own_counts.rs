@@ -132,10 +132,11 @@ impl Counter {
             Self::LlamaLoggedPasses => {
                 vec![passes(2 + logged("  eval time")?), own("prefill", "steps", 1)]
             }
+            // A server warms up, and then tests whether its cache can drop a sequence's end.
             Self::LlamaServedPasses => {
                 let requests = printed.responses.len() as u64;
                 vec![
-                    passes(1 + sum(&printed.responses, "/timings/predicted_n")?),
+                    passes(2 + sum(&printed.responses, "/timings/predicted_n")?),
                     own("prefill", "steps", requests),
                 ]
             }

@@ -6,7 +6,7 @@ use faultscope_trace::Work;
 /// A thread works for this many times the measured cost of a sample between two of them. The full
 /// cost is about a third higher, with the caches that it disturbs and its handling here.
 const SPARSE_TIMES_COST: u64 = 400;
-const DENSE_TIMES_COST: u64 = 85;
+const DENSE_TIMES_COST: u64 = 75;
 /// However cheap samples are, more than these would only make the trace larger.
 const MIN_SPARSE_NS: u64 = 5_000_000;
 const MIN_DENSE_NS: u64 = 250_000;
@@ -91,11 +91,11 @@ mod tests {
         let choose = |cost_ns, mebibytes: u64| {
             Periods::choose(SampleRate::Auto, || cost_ns, mebibytes << 20)
         };
-        assert_eq!(choose(20_000, 100), Periods { sparse_ns: 8_000_000, dense_ns: 1_700_000 });
+        assert_eq!(choose(20_000, 100), Periods { sparse_ns: 8_000_000, dense_ns: 1_500_000 });
         assert_eq!(choose(2000, 100), Periods { sparse_ns: 5_000_000, dense_ns: 250_000 });
         assert_eq!(choose(2000, 8000).of_timers().len(), 2);
         let rate: f64 = choose(20_000, 100).of_timers().iter().map(|&ns| 1.0 / ns as f64).sum();
-        assert_eq!((1e-3 / rate).round(), 1700.0);
+        assert_eq!((1e-3 / rate).round(), 1500.0);
     }
 
     #[test]

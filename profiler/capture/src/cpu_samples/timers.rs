@@ -165,23 +165,26 @@ fn sampling(period_ns: u64) -> Event {
 /// on real hardware, and ten times that on a virtual machine.
 pub fn sample_cost_ns() -> u64 {
     const TRIAL_PERIOD_NS: u64 = 150_000;
-    const TRIAL_SAMPLES: usize = 9;
-    const TRIAL_NS: u64 = 20 * TRIAL_PERIOD_NS;
+    const TRIAL_SAMPLES: u64 = 12;
+    /// A reading of the clock takes less than this, and a sample more.
+    const SHORTEST_NS: u64 = 500;
     /// What is assumed if the trial fails.
     const DEAR_NS: u64 = 20_000;
     let trial = || {
         let event = sampling(TRIAL_PERIOD_NS).on_own_thread().ok()?;
         let (_ring, _event) = (event.ring(4096).ok()?, event.enabled().ok()?);
         let (began_ns, mut gaps_ns) = (now_ns(), Vec::new());
-        let (mut last_ns, mut shortest_ns) = (began_ns, u64::MAX);
-        while gaps_ns.len() < TRIAL_SAMPLES && last_ns < began_ns + TRIAL_NS {
+        let mut last_ns = began_ns;
+        while last_ns < began_ns + TRIAL_SAMPLES * TRIAL_PERIOD_NS {
             let time_ns = now_ns();
-            let gap_ns = time_ns - std::mem::replace(&mut last_ns, time_ns);
-            shortest_ns = shortest_ns.min(gap_ns);
-            gaps_ns.extend((gap_ns > 4 * shortest_ns + 500).then_some(gap_ns));
+            gaps_ns.extend(
+                Some(time_ns - std::mem::replace(&mut last_ns, time_ns))
+                    .filter(|&ns| ns > SHORTEST_NS),
+            );
         }
+        // The longest gaps are the samples. The very longest may have had another cause as well.
         gaps_ns.sort_unstable();
-        gaps_ns.get(gaps_ns.len() / 2).copied()
+        gaps_ns.into_iter().nth_back(TRIAL_SAMPLES as usize * 2 / 3)
     };
     trial().unwrap_or(DEAR_NS)
 }

@@ -1,6 +1,6 @@
 //! Notices that loading is over, when no recipe or marker says so.
 
-use faultscope_phases::scan::{MIN_PASSES, Scan, Touch};
+use faultscope_phases::scan::{MIN_PASSES, Scan};
 use faultscope_trace::{CpuSample, HEAP_BLOCK_BYTES, Work};
 
 /// Positions are rounded to this fraction of the model, so that a long pass has few touches.
@@ -25,19 +25,16 @@ impl Default for WorkStart {
 impl WorkStart {
     pub fn observe(&mut self, time_ns: u64, sample: &CpuSample, model_bytes: u64) {
         let grain = (model_bytes / POSITIONS).max(HEAP_BLOCK_BYTES);
-        let touch = |position| Touch::new(time_ns, position, sample.timer);
-        match sample.work {
+        let (known, in_heap) = match sample.work {
             Work::Weights(place) => {
-                let position = (u64::from(place.file) << 32) + place.offset / grain;
-                self.known.add(touch(position));
-                self.all.add(touch(position));
+                (Some((u64::from(place.file) << 32) + place.offset / grain), None)
             }
-            Work::Heap { block } => {
-                self.all.add(touch((1 << 63) + block / (grain / HEAP_BLOCK_BYTES)))
-            }
-            Work::Spinning | Work::Other => return,
-        }
-        self.new_touches += 1;
+            Work::Heap { block } => (None, Some((1 << 63) + block / (grain / HEAP_BLOCK_BYTES))),
+            Work::Spinning | Work::Other => (None, None),
+        };
+        self.known.add(time_ns, sample.timer, known);
+        self.all.add(time_ns, sample.timer, known.or(in_heap));
+        self.new_touches += usize::from(known.or(in_heap).is_some());
     }
 
     /// Whether weights have been swept more often than loading would. `may_have_copies` is asked

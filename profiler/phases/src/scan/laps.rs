@@ -2,10 +2,7 @@
 
 use std::ops::Range;
 
-use super::{
-    Pass, Seam, follows,
-    visits::{Visit, Visits},
-};
+use super::{Pass, Seam, Touch, visits::Visits};
 
 /// Costs are in laps. Following a stray takes a whole extra lap, so two in a row are skipped, while
 /// a pass of four visits is followed.
@@ -19,12 +16,14 @@ const MAX_SKIPPED: usize = 8;
 /// A route through random visits costs 0.23 for each. This limit needs seven visits to a pass, or
 /// more if some are strays.
 const MAX_COST_PER_VISIT: f32 = 0.15;
-/// What a single lap, or a single timer, must have.
+/// What a single lap must have.
 const LOOSE_FOLLOWED_SHARE: f64 = 0.6;
 const LOOSE_VISITS: usize = 4;
-const MIN_VISITS_PER_TIMER: usize = 8;
+/// By how much the followed shares of two timers' visits may differ.
+const TIMER_TOLERANCE: f64 = 0.08;
 /// A lap at the edge of a run of passes counts if it covers this much of the circle.
 const MIN_COVERED: f64 = 0.5;
+const MIN_LAPS_TO_COMPARE: usize = 12;
 /// This much of a lap may fall on the wrong side of a pause.
 const STRAY_ARC: f64 = 0.2;
 /// The first or last visit of a run is trusted if this many next to it were followed.
@@ -101,15 +100,6 @@ impl<'a> Route<'a> {
             .map(|lap| lap.iter().map(|stop| stop.cost).sum::<f32>() / visits_during(lap) as f32);
         // A model of few parts cannot have many visits to a pass, so it must have nearly all.
         let limit = MAX_COST_PER_VISIT.max(1.1 / self.visits.parts as f32);
-        if std::env::var_os("V").is_some() {
-            eprintln!(
-                "DBG n{} parts{} laps{} visits{usual_visits} cost{:.3?}",
-                self.visits.list.len(),
-                self.visits.parts,
-                laps.len(),
-                median(costs.clone())
-            );
-        } // DBG
         if median(costs)? > limit || !self.timers_agree(usual_laps) {
             return None;
         }
@@ -120,17 +110,33 @@ impl<'a> Route<'a> {
 
     /// Leaves out the scraps before and after each unbroken run of passes.
     fn whole_laps(&self) -> Vec<&[Stop]> {
+        let laps = self.laps();
+        let is_familiar = self.familiar_parts(&laps);
         let is_whole = |lap: &&[Stop]| {
+            let familiar =
+                lap.iter().filter(|stop| is_familiar[self.visits.list[stop.turn].part]).count();
             lap.len() >= LOOSE_VISITS.min(self.visits.parts)
                 && followed_share(lap) >= LOOSE_FOLLOWED_SHARE
                 && lap[lap.len() - 1].distance - lap[0].distance >= MIN_COVERED
+                && 2 * familiar > lap.len()
         };
-        let laps = self.laps();
         let runs = laps.chunk_by(|one, next| self.is_unbroken(one[one.len() - 1], next[0]));
         let trimmed = runs.filter_map(|run| {
             Some(&run[run.iter().position(is_whole)?..=run.iter().rposition(is_whole)?])
         });
         trimmed.flatten().copied().collect()
+    }
+
+    /// For each part, whether the middle of the run uses it. A program's start and end go through
+    /// other parts of its heap, such as a vocabulary, and that can look like a few passes.
+    fn familiar_parts(&self, laps: &[&[Stop]]) -> Vec<bool> {
+        let is_of_layers = self.seam == Seam::Lowest;
+        let mut is_familiar =
+            vec![is_of_layers || laps.len() < MIN_LAPS_TO_COMPARE; self.visits.parts];
+        for stop in laps[laps.len() / 4..laps.len() - laps.len() / 4].iter().copied().flatten() {
+            is_familiar[self.visits.list[stop.turn].part] = true;
+        }
+        is_familiar
     }
 
     fn laps(&self) -> Vec<&[Stop]> {
@@ -175,7 +181,7 @@ impl<'a> Route<'a> {
     }
 
     fn is_unbroken(&self, one: Stop, next: Stop) -> bool {
-        follows(&self.visit(one).time, &self.visit(next).time)
+        self.visits.list[one.turn + 1..=next.turn].iter().all(|visit| !visit.touch.is_after_pause)
     }
 
     /// A timer that is slower than a pass can seem to show a slow one, as a stroboscope does. The
@@ -184,12 +190,20 @@ impl<'a> Route<'a> {
         let mut by_timer = std::collections::BTreeMap::<u8, (usize, usize)>::new();
         for lap in laps {
             for visit in &self.visits.list[lap[0].turn..=lap[lap.len() - 1].turn] {
-                by_timer.entry(visit.timer).or_default().1 += 1;
+                by_timer.entry(visit.touch.timer).or_default().1 += 1;
             }
-            lap.iter().for_each(|&stop| by_timer.entry(self.visit(stop).timer).or_default().0 += 1);
+            lap.iter().for_each(|&stop| by_timer.entry(self.touch(stop).timer).or_default().0 += 1);
         }
-        let mut telling = by_timer.values().filter(|(_, all)| *all >= MIN_VISITS_PER_TIMER);
-        telling.all(|&(followed, all)| followed as f64 >= LOOSE_FOLLOWED_SHARE * all as f64)
+        let shares =
+            by_timer.values().map(|&(followed, all)| (followed as f64 / all as f64, all as f64));
+        let Some((usual_share, _)) = shares.clone().max_by(|one, other| one.1.total_cmp(&other.1))
+        else {
+            return false;
+        };
+        // The second term allows for chance.
+        shares
+            .into_iter()
+            .all(|(share, visits)| usual_share - share < TIMER_TOLERANCE + visits.sqrt().recip())
     }
 
     /// A pass begins before its first sample and ends after its last, by half the usual gap.
@@ -197,7 +211,7 @@ impl<'a> Route<'a> {
         let mut passes: Vec<Pass> = Vec::new();
         for lap in laps {
             let samples =
-                lap.iter().map(|&stop| self.visit(stop).samples).fold(0, u32::saturating_add);
+                lap.iter().map(|&stop| self.touch(stop).samples).fold(0, u32::saturating_add);
             let seen = self.time_of(lap);
             let margin_ns = (seen.end - seen.start) / u64::from(samples.max(1));
             let mut time =
@@ -216,12 +230,12 @@ impl<'a> Route<'a> {
     }
 
     fn time_of(&self, stops: &[Stop]) -> Range<u64> {
-        let start_ns = self.visit(stops[0]).time.start;
-        start_ns..stops.iter().map(|&stop| self.visit(stop).time.end).fold(start_ns, u64::max)
+        let start_ns = self.touch(stops[0]).time.start;
+        start_ns..stops.iter().map(|&stop| self.touch(stop).time.end).fold(start_ns, u64::max)
     }
 
-    fn visit(&self, stop: Stop) -> &Visit {
-        &self.visits.list[stop.turn]
+    fn touch(&self, stop: Stop) -> &Touch {
+        &self.visits.list[stop.turn].touch
     }
 }
 

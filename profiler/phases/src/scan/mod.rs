@@ -19,20 +19,20 @@ use visits::Visits;
 pub const MIN_PASSES: usize = 3;
 /// How many touches are examined together.
 const WINDOW_TOUCHES: usize = 1 << 15;
-/// Touches that are further apart than this are never joined, since a request may end between them.
-const JOIN_WITHIN_NS: u64 = 100_000_000;
+/// No sample of any kind for this long is a pause, in which a request may have ended.
+pub const PAUSE_NS: u64 = 100_000_000;
 /// Learning an order is the costly part, and is skipped if that of the layers explains this share.
 const LAYER_ORDER_SHARE: f64 = 0.95;
 
 /// One or more samples in a row that found a thread working on the same weights.
-#[derive(Clone, Debug)]
-pub struct Touch {
-    pub time: Range<u64>,
-    /// Weights that are used together should have near positions.
-    pub position: u64,
-    pub samples: u32,
+#[derive(Clone)]
+struct Touch {
+    time: Range<u64>,
+    position: u64,
+    samples: u32,
     /// Which timer took the first sample.
-    pub timer: u8,
+    timer: u8,
+    is_after_pause: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -57,6 +57,8 @@ enum Seam {
 pub struct Scan {
     pending: Vec<Touch>,
     seam: Seam,
+    last_sample_ns: u64,
+    has_paused: bool,
     found: Passes,
 }
 
@@ -67,27 +69,39 @@ pub struct Passes {
     pub uncounted: Vec<Range<u64>>,
 }
 
-impl Touch {
-    pub fn new(time_ns: u64, position: u64, timer: u8) -> Self {
-        Self { time: time_ns..time_ns, position, samples: 1, timer }
-    }
-}
-
 impl Scan {
     /// `starts_at_lowest` says that positions follow the layers, so that a pass begins at the lowest.
     pub fn new(starts_at_lowest: bool) -> Self {
         let seam = if starts_at_lowest { Seam::Lowest } else { Seam::LastTouch };
-        Self { pending: Vec::new(), seam, found: Passes::default() }
+        Self {
+            pending: Vec::new(),
+            seam,
+            last_sample_ns: 0,
+            has_paused: false,
+            found: Passes::default(),
+        }
     }
 
-    /// Touches must come in order of time.
-    pub fn add(&mut self, touch: Touch) {
+    /// Takes every sample, in order of time. `position` is that of the weights that it found in use,
+    /// if any; weights that are used together should have near positions.
+    pub fn add(&mut self, time_ns: u64, timer: u8, position: Option<u64>) {
+        self.has_paused |= time_ns
+            .saturating_sub(std::mem::replace(&mut self.last_sample_ns, time_ns))
+            >= PAUSE_NS;
+        let Some(position) = position else { return };
+        let is_after_pause = std::mem::take(&mut self.has_paused);
         match self.pending.last_mut() {
-            Some(last) if last.position == touch.position && follows(&last.time, &touch.time) => {
-                last.time.end = touch.time.end.max(last.time.end);
-                last.samples = last.samples.saturating_add(touch.samples);
+            Some(last) if last.position == position && !is_after_pause => {
+                (last.time.end, last.samples) =
+                    (time_ns.max(last.time.end), last.samples.saturating_add(1));
             }
-            _ => self.pending.push(touch),
+            _ => self.pending.push(Touch {
+                time: time_ns..time_ns,
+                position,
+                samples: 1,
+                timer,
+                is_after_pause,
+            }),
         }
         if self.pending.len() >= WINDOW_TOUCHES {
             self.settle_window();
@@ -132,10 +146,6 @@ impl Scan {
         self.found.counted.extend(counted);
         self.found.uncounted.extend(uncounted);
     }
-}
-
-fn follows(earlier: &Range<u64>, later: &Range<u64>) -> bool {
-    later.start.saturating_sub(earlier.end) < JOIN_WITHIN_NS
 }
 
 fn passes_in(touches: &[Touch], seam: Seam) -> Passes {

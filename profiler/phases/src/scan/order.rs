@@ -7,6 +7,8 @@ use super::visits::Visits;
 /// The guesses at how many visits make a pass. Each copes with passes of half to twice its length.
 const VISITS_PER_PASS: [usize; 6] = [8, 16, 32, 64, 128, 256];
 const ROUNDS: usize = 16;
+/// For the nearest position on each side, the next nearest, and so on.
+const NEAREST_WEIGHTS: [f32; 3] = [0.3, 0.13, 0.07];
 /// A visit's angle is predicted from the visits within about this share of a pass.
 const REACH: f32 = 0.2;
 
@@ -41,55 +43,75 @@ pub fn ascending(visits: &Visits) -> Vec<f32> {
     spread_evenly(Vec::from_iter(visits.list.iter().map(|visit| visit.part as f32)))
 }
 
-/// One proposal for each plausible length of a pass. An allocator scatters copied weights, so their
+/// Proposals for each plausible length of a pass. An allocator scatters copied weights, so their
 /// addresses need not follow their use.
 pub fn learnt(visits: &Visits) -> impl Iterator<Item = Vec<f32>> {
     let fits = |length: &usize| 2 * length <= visits.list.len() && *length <= 2 * visits.parts;
-    VISITS_PER_PASS.into_iter().filter(fits).map(|length| learn(visits, length as f32))
+    let mut by_position = Vec::from_iter(0..visits.list.len());
+    // Visits to one position are shuffled, or each would have its neighbours in time beside it again.
+    by_position.sort_by_key(|&turn| {
+        (visits.list[turn].touch.position, (turn as u32).wrapping_mul(0x9e37_79b9))
+    });
+    VISITS_PER_PASS.into_iter().filter(fits).flat_map(move |length| {
+        let start = |turn: usize| Arrow::at(turn as f32 / length as f32, 1.0);
+        let mut by_time = Vec::from_iter((0..visits.list.len()).map(start));
+        for _ in 0..ROUNDS {
+            by_time = from_neighbours_in_time(&from_same_part(visits, &by_time), length as f32);
+        }
+        // A part may hold tensors that are used at different times, which the nearest positions tell
+        // apart. They get no further rounds, in which they could fit any sequence.
+        [from_same_part(visits, &by_time), from_nearest_positions(&by_position, &by_time)]
+            .map(|arrows| spread_evenly(arrows.into_iter().map(|Arrow(x, y)| y.atan2(x)).collect()))
+    })
 }
 
-/// Alternates two steps: a visit's angle follows from its neighbours in time, and a part's angle is
-/// the mean of its visits'.
-fn learn(visits: &Visits, visits_per_pass: f32) -> Vec<f32> {
+/// Predicts each visit's angle from those before and after it.
+fn from_neighbours_in_time(arrows: &[Arrow], visits_per_pass: f32) -> Vec<Arrow> {
     let fading = (-1.0 / (REACH * visits_per_pass)).exp();
     let [ahead, back] = [1.0, -1.0].map(|way| Arrow::at(way / visits_per_pass, fading));
-    let mut counts = vec![0.0; visits.parts];
-    visits.list.iter().for_each(|visit| counts[visit.part] += 1.0);
-    let start = |turn: usize| Arrow::at(turn as f32 / visits_per_pass, 1.0);
-    let mut predicted = Vec::from_iter((0..visits.list.len()).map(start));
-    let mut sums = sum_by_part(visits, &predicted);
-    for _ in 0..ROUNDS {
-        // Without this, every part would drift to one and the same angle.
-        let all = sums.iter().fold(Arrow::default(), |all, &sum| all.plus(sum));
-        let centre = all.scaled(-1.0 / visits.list.len() as f32);
-        let of_part =
-            |part: usize| sums[part].scaled(1.0 / f32::max(counts[part], 1.0)).plus(centre);
-        let own = Vec::from_iter(visits.list.iter().map(|visit| of_part(visit.part)));
-        let (mut earlier, mut later) = (Arrow::default(), Arrow::default());
-        for (prediction, &arrow) in predicted.iter_mut().zip(&own) {
-            *prediction = earlier;
-            earlier = earlier.plus(arrow).turned(ahead);
-        }
-        for (prediction, &arrow) in predicted.iter_mut().zip(&own).rev() {
-            *prediction = prediction.plus(later).unit();
-            later = later.plus(arrow).turned(back);
-        }
-        sums = sum_by_part(visits, &predicted);
+    // Without this, every visit would drift to one and the same angle.
+    let centre = arrows
+        .iter()
+        .copied()
+        .fold(Arrow::default(), Arrow::plus)
+        .scaled(-1.0 / arrows.len() as f32);
+    let (mut earlier, mut later) = (Arrow::default(), Arrow::default());
+    let mut predicted = Vec::with_capacity(arrows.len());
+    for arrow in arrows {
+        predicted.push(earlier);
+        earlier = earlier.plus(arrow.plus(centre)).turned(ahead);
     }
-    // A visit has no say in its own angle, or any sequence would seem to be in order.
-    let angles = visits.list.iter().zip(predicted).map(|(visit, own)| {
-        let Arrow(x, y) = sums[visit.part].plus(own.scaled(-1.0));
-        y.atan2(x)
-    });
-    spread_evenly(angles.collect())
+    for (prediction, arrow) in predicted.iter_mut().zip(arrows).rev() {
+        *prediction = prediction.plus(later).unit();
+        later = later.plus(arrow.plus(centre)).turned(back);
+    }
+    predicted
 }
 
-fn sum_by_part(visits: &Visits, arrows: &[Arrow]) -> Vec<Arrow> {
-    let mut sums = vec![Arrow::default(); visits.parts];
+/// Predicts each visit's angle from the other visits to its part. It has no say itself, or any
+/// sequence would seem to be in order.
+fn from_same_part(visits: &Visits, arrows: &[Arrow]) -> Vec<Arrow> {
+    let mut sums = vec![(Arrow::default(), 0.0); visits.parts];
     for (visit, &arrow) in visits.list.iter().zip(arrows) {
-        sums[visit.part] = sums[visit.part].plus(arrow);
+        let (sum, count) = &mut sums[visit.part];
+        (*sum, *count) = (sum.plus(arrow), *count + 1.0);
     }
-    sums
+    let others = visits.list.iter().zip(arrows).map(|(visit, own)| {
+        let (sum, count) = sums[visit.part];
+        sum.plus(own.scaled(-1.0)).scaled(1.0 / count)
+    });
+    others.collect()
+}
+
+fn from_nearest_positions(by_position: &[usize], arrows: &[Arrow]) -> Vec<Arrow> {
+    let mut predicted = vec![Arrow::default(); arrows.len()];
+    for (distance, weight) in (1..).zip(NEAREST_WEIGHTS) {
+        for (&lower, &upper) in by_position.iter().zip(by_position.iter().skip(distance)) {
+            predicted[lower] = predicted[lower].plus(arrows[upper].scaled(weight));
+            predicted[upper] = predicted[upper].plus(arrows[lower].scaled(weight));
+        }
+    }
+    predicted
 }
 
 /// Replaces each key by the share of the keys below it. Otherwise a proposal could look cheap only

@@ -51,16 +51,18 @@ impl Engine {
                     let share =
                         if is_stray { random.next() } else { *left_ns as f64 / duration_ns as f64 };
                     let position = self.positions[(share * self.positions.len() as f64) as usize];
-                    touches.push(Touch::new(now_ns + *left_ns, position, *timer));
+                    touches.push((now_ns + *left_ns, *timer, position));
                     *left_ns += *period_ns;
                 }
                 *left_ns -= duration_ns;
             }
             now_ns += duration_ns;
         }
-        touches.sort_by_key(|touch| touch.time.start);
+        touches.sort_unstable();
         let mut scan = Scan::new(starts_at_lowest);
-        touches.into_iter().for_each(|touch| scan.add(touch));
+        touches
+            .into_iter()
+            .for_each(|(time_ns, timer, position)| scan.add(time_ns, timer, Some(position)));
         scan.finish()
     }
 }

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use super::{Touch, follows};
+use super::Touch;
 
 const TOUCHES_PER_PART: usize = 10;
 const MIN_PARTS: usize = 24;
@@ -11,13 +11,12 @@ const MAX_PARTS: usize = 256;
 /// With fewer parts than this, going forward cannot be told from going back.
 const FEWEST_PARTS: usize = 3;
 /// Loading visits a part once or twice, and a few times more if several threads share the work.
-const MANY_VISITS_PER_PART: usize = 8;
+const MANY_VISITS_PER_PART: usize = 6;
 
 pub struct Visit {
     pub part: usize,
-    pub time: Range<u64>,
-    pub samples: u32,
-    pub timer: u8,
+    /// The first touch, with the time and the samples of all.
+    pub touch: Touch,
 }
 
 pub struct Visits {
@@ -37,19 +36,18 @@ impl Visits {
         );
         starts.dedup();
         let mut list: Vec<Visit> = Vec::new();
-        for Touch { time, position, samples, timer } in touches {
-            let part = starts.partition_point(|start| start <= position) - 1;
+        for touch in touches {
+            let part = starts.partition_point(|&start| start <= touch.position) - 1;
             // Two threads that share a tensor work in two parts by turns.
-            let reach = if starts.len() >= MIN_PARTS { 2 } else { 1 };
-            let mut latest = list.iter_mut().rev().take(reach);
-            match latest.find(|visit| visit.part == part && follows(&visit.time, time)) {
-                Some(visit) => {
-                    visit.time.end = time.end.max(visit.time.end);
-                    visit.samples = visit.samples.saturating_add(*samples);
+            let alternates = starts.len() >= MIN_PARTS
+                && list.last().is_some_and(|last| !last.touch.is_after_pause);
+            let reach = if touch.is_after_pause { 0 } else { 1 + usize::from(alternates) };
+            match list.iter_mut().rev().take(reach).find(|visit| visit.part == part) {
+                Some(Visit { touch: all, .. }) => {
+                    all.time.end = touch.time.end.max(all.time.end);
+                    all.samples = all.samples.saturating_add(touch.samples);
                 }
-                None => {
-                    list.push(Visit { part, time: time.clone(), samples: *samples, timer: *timer })
-                }
+                None => list.push(Visit { part, touch: touch.clone() }),
             }
         }
         (starts.len() >= FEWEST_PARTS).then_some(Self { list, parts: starts.len() })
@@ -57,7 +55,7 @@ impl Visits {
 
     /// The time of the visits, if they come back to each part more often than loading would.
     pub fn revisiting(&self) -> Option<Range<u64>> {
-        let time = self.list.first()?.time.start..self.list.last()?.time.end;
+        let time = self.list.first()?.touch.time.start..self.list.last()?.touch.time.end;
         (self.list.len() >= MANY_VISITS_PER_PART * self.parts).then_some(time)
     }
 }

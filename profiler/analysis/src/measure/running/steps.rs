@@ -1,6 +1,6 @@
 //! Counts the steps of a running engine that has no probes, from its latest samples.
 
-use faultscope_phases::scan::{MIN_PASSES, Pass, Scan, Touch};
+use faultscope_phases::scan::{MIN_PASSES, Pass, Scan};
 use faultscope_trace::{CpuSample, Work};
 
 use super::file::RunningFile;
@@ -44,26 +44,20 @@ impl Default for ScannedSteps {
 
 impl ScannedSteps {
     pub fn add(&mut self, time_ns: u64, sample: &CpuSample, files: &[RunningFile]) {
-        let touch = |position| Touch::new(time_ns, position, sample.timer);
-        match sample.work {
+        let (known, in_heap) = match sample.work {
             Work::Weights(place) if let Some(file) = files.get(place.file as usize) => {
-                if let Some(position) =
-                    self.positions.of_weights(place.file as usize, &file.layout, place.offset)
-                {
-                    self.known.add(touch(position));
-                    self.all.add(touch(position));
-                    self.new_samples.0 += 1;
-                }
+                (self.positions.of_weights(place.file as usize, &file.layout, place.offset), None)
             }
-            Work::Heap { block } => {
-                self.all.add(touch(Positions::of_heap(
-                    block,
-                    files.iter().map(|file| file.layout.size).sum(),
-                )));
-                self.new_samples.1 += 1;
-            }
-            _ => {}
-        }
+            Work::Heap { block } => (
+                None,
+                Some(Positions::of_heap(block, files.iter().map(|file| file.layout.size).sum())),
+            ),
+            _ => (None, None),
+        };
+        self.known.add(time_ns, sample.timer, known);
+        self.all.add(time_ns, sample.timer, known.or(in_heap));
+        self.new_samples.0 += usize::from(known.is_some());
+        self.new_samples.1 += usize::from(in_heap.is_some());
     }
 
     /// `may_have_copies` says whether the heap is large enough to hold the weights.

@@ -37,6 +37,18 @@ impl HeapGrowth {
         self.settled = self.grains.len();
     }
 
+    /// When the heap had grown by this much since `since_ns`.
+    pub fn time_of(&self, since_ns: u64, bytes: u64) -> Option<u64> {
+        let mut grown = 0u64;
+        let mut later =
+            self.grains[..self.settled].iter().filter(|(start_ns, _)| *start_ns >= since_ns);
+        let reached = later.find(|(_, more)| {
+            grown = grown.saturating_add(*more);
+            grown >= bytes
+        });
+        Some(reached?.0)
+    }
+
     pub fn bytes_during(&self, time: &Range<u64>) -> u64 {
         let during =
             self.grains[..self.settled].iter().filter(|(start_ns, _)| time.contains(start_ns));

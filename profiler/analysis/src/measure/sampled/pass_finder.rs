@@ -5,18 +5,23 @@ use std::{
     ops::Range,
 };
 
-use faultscope_phases::scan::{MIN_PASSES, Pass, Passes, Scan, Touch};
+use faultscope_phases::scan::{MIN_PASSES, PAUSE_NS, Pass, Passes, Scan};
 use faultscope_trace::{CpuSample, Event, EventKind, Fact, HEAP_BLOCK_BYTES, Work};
 
 use super::heap_growth::HeapGrowth;
-use crate::measure::{copies::Copying, layout::Layout, outline::Outline};
+use crate::measure::{
+    copies::Copying,
+    layout::{Layout, length},
+    outline::Outline,
+    timeline::overlap,
+};
 
 /// The heap's blocks are rounded to this fraction of the models, so that a long pass has few touches.
 const HEAP_POSITIONS: u64 = 1024;
 /// Where no copy is known, the heap that is swept must have this many of so many parts of the models' size.
 const SWEPT_HEAP_PARTS: (usize, u64) = (12, 64);
 /// A sweep is loading if the heap grows by this fraction of the copies in its middle half alone.
-const LOADING_GROWTH_PARTS: u64 = 8;
+const LOADING_GROWTH_PARTS: u64 = 5;
 
 /// Gives each weight a position. Layers come in order, and then all else, since a pass ends with
 /// its output's weights.
@@ -53,6 +58,8 @@ pub struct PassFinder<'a> {
     growth: HeapGrowth,
     first_use_ns: Option<u64>,
     shortest_period_ns: Option<u64>,
+    last_sample_ns: u64,
+    pauses: Vec<Range<u64>>,
 }
 
 #[derive(Default)]
@@ -66,6 +73,8 @@ pub struct Sweeps {
     /// When the target first used a model.
     pub first_use_ns: Option<u64>,
     pub samples_per_second: u64,
+    /// The times with no sample at all, in order.
+    pauses: Vec<Range<u64>>,
 }
 
 impl<'a> PassFinder<'a> {
@@ -81,6 +90,8 @@ impl<'a> PassFinder<'a> {
             growth: HeapGrowth::default(),
             first_use_ns: None,
             shortest_period_ns: None,
+            last_sample_ns: 0,
+            pauses: Vec::new(),
         }
     }
 
@@ -109,29 +120,29 @@ impl<'a> PassFinder<'a> {
         self.note_use(time_ns);
         self.shortest_period_ns =
             self.shortest_period_ns.into_iter().chain([sample.period_ns]).min();
-        let touch = |position| Touch::new(time_ns, position, sample.timer);
-        match sample.work {
-            Work::Weights(place) if let Some(model) = self.outline.model_index(place.file) => {
-                let layout = &self.outline.models[model].layout;
-                if let Some(position) = self.positions.of_weights(model, layout, place.offset) {
-                    self.known.add(touch(position));
-                    self.all.add(touch(position));
-                }
-            }
+        let (known, in_heap) = match sample.work {
+            Work::Weights(place) if let Some(model) = self.outline.model_index(place.file) => (
+                self.positions.of_weights(model, &self.outline.models[model].layout, place.offset),
+                None,
+            ),
             Work::Heap { block } => {
-                self.all.add(touch(Positions::of_heap(block, self.model_bytes)));
                 if self.heap_parts.len() < SWEPT_HEAP_PARTS.0 {
                     self.heap_parts.insert(
                         block / (self.model_bytes / SWEPT_HEAP_PARTS.1 / HEAP_BLOCK_BYTES).max(1),
                     );
                 }
+                (None, Some(Positions::of_heap(block, self.model_bytes)))
             }
-            _ => {}
-        }
+            _ => (None, None),
+        };
+        self.known.add(time_ns, sample.timer, known);
+        self.all.add(time_ns, sample.timer, known.or(in_heap));
+        let pause = std::mem::replace(&mut self.last_sample_ns, time_ns)..time_ns;
+        self.pauses.extend(Some(pause).filter(|pause| length(pause) >= PAUSE_NS));
     }
 
     /// A program may sweep a heap that holds no weights, so that counts only if copies may lie there.
-    pub fn finish(self, copying: &Copying) -> Sweeps {
+    pub fn finish(mut self, copying: &Copying) -> Sweeps {
         let is_inferred = copying.inferred_heap_bytes > 0;
         let has_enough = |found: &Passes| found.counted.len() >= MIN_PASSES;
         let known = self.known.finish();
@@ -144,12 +155,17 @@ impl<'a> PassFinder<'a> {
         let Passes { counted: mut passes, uncounted } = all.unwrap_or(known);
 
         let copied_bytes: u64 = copying.files.iter().flatten().map(|copy| copy.bytes).sum();
-        let loading_bytes =
-            if copied_bytes > 0 { copied_bytes } else { self.model_bytes } / LOADING_GROWTH_PARTS;
-        let is_loading = |pass: &Pass| self.growth.bytes_during(&pass.middle) > loading_bytes;
-        let may_load = !self.outline.header.began_late() && (copied_bytes > 0 || is_of_heap);
-        let loading = passes.iter().take(MIN_PASSES).rposition(is_loading).filter(|_| may_load);
-        passes.drain(..loading.map_or(0, |last| last + 1));
+        if !self.outline.header.began_late() && (copied_bytes > 0 || is_of_heap) {
+            let heap_bytes = if copied_bytes > 0 {
+                copied_bytes.max(copying.inferred_heap_bytes)
+            } else {
+                self.model_bytes / 2
+            };
+            passes.drain(
+                ..loading_passes(&passes, &self.growth, self.first_use_ns.unwrap_or(0), heap_bytes),
+            );
+        }
+        self.pauses.push(self.last_sample_ns..u64::MAX);
         if passes.len() < MIN_PASSES {
             passes.clear();
         }
@@ -160,11 +176,34 @@ impl<'a> PassFinder<'a> {
             is_of_heap,
             first_use_ns: self.first_use_ns,
             samples_per_second,
+            pauses: self.pauses,
         }
     }
 }
 
+/// How many of the first sweeps made the copies, which take `heap_bytes`, or came before that.
+fn loading_passes(
+    passes: &[Pass],
+    growth: &HeapGrowth,
+    first_use_ns: u64,
+    heap_bytes: u64,
+) -> usize {
+    let half_made_ns = growth.time_of(first_use_ns, heap_bytes / 2).unwrap_or(0);
+    let before = passes.partition_point(|pass| pass.middle.start < half_made_ns);
+    let is_loading =
+        |pass: &Pass| growth.bytes_during(&pass.middle) > heap_bytes / LOADING_GROWTH_PARTS;
+    before
+        + passes[before..].iter().take(MIN_PASSES).rposition(is_loading).map_or(0, |last| last + 1)
+}
+
 impl Sweeps {
+    /// Whether the threads slept for most of this time.
+    pub fn is_quiet(&self, time: &Range<u64>) -> bool {
+        let first = self.pauses.partition_point(|pause| pause.end <= time.start);
+        let during = self.pauses[first..].iter().take_while(|pause| pause.start < time.end);
+        during.map(|pause| overlap(pause, time)).sum::<u64>() > length(time) / 2
+    }
+
     /// How many passes have their middles in this time.
     pub fn passes_during(&self, time: &Range<u64>) -> u64 {
         let before = |time_ns| {

@@ -1,14 +1,18 @@
 //! Names the passes that the scan found, as the facts of phases, steps and requests.
 
+use std::ops::Range;
+
 use faultscope_engines::name;
 use faultscope_phases::{IDLE_AFTER_NS, PhaseRole, scan::Pass};
 use faultscope_trace::{Fact, PhaseSource, RequestMark, RequestStage};
 
 use super::Sweeps;
-use crate::measure::{books::Books, outline::Outline, timeline::Span};
+use crate::measure::{books::Books, layout::length, outline::Outline, timeline::Span};
 
-/// A pass is over a prompt if it takes this many times the CPU time of the usual one.
-const LONG_TIMES_USUAL: u32 = 3;
+/// A pass is over a prompt if it takes this many times as long as the usual one.
+const LONG_TIMES_USUAL: u64 = 3;
+/// With no pause before it, it must take this many times the CPU time, which no hiccup does.
+const SUDDEN_TIMES_USUAL: u32 = 8;
 /// A pause ends a request if it lasts this long, and as long as this many usual passes.
 const MIN_PAUSE_NS: u64 = 250_000_000;
 const PAUSE_PASSES: u64 = 4;
@@ -44,45 +48,49 @@ impl Plan {
             plan.enter(time_ns, name::LOAD);
         }
 
-        let usual_samples = median(passes.iter().map(|pass| pass.samples));
-        let is_long = |pass: &Pass| pass.samples / LONG_TIMES_USUAL >= usual_samples;
-        let has_prompt = passes.iter().take(MAX_WARMUP_PASSES + 1).any(is_long);
+        let usual = Usual::of(passes);
+        let has_prompt =
+            passes.iter().take(MAX_WARMUP_PASSES + 1).any(|pass| usual.is_exceeded_by(pass));
         let is_text = scores_words(outline, books, sweeps.is_of_heap && has_prompt);
-        let pause_ns = MIN_PAUSE_NS
-            .max(PAUSE_PASSES * median(passes.iter().map(|pass| pass.time.end - pass.time.start)));
+        let pause_ns = MIN_PAUSE_NS.max(PAUSE_PASSES * usual.duration_ns);
         let is_same_request = |one: &Pass, next: &Pass| {
+            let is_prompt =
+                usual.is_exceeded_by(next) && next.samples / SUDDEN_TIMES_USUAL >= usual.samples;
             next.time.start.saturating_sub(one.time.end) < pause_ns
-                && !(is_text && is_long(next) && !is_long(one))
+                && !(is_text && is_prompt && !usual.is_exceeded_by(one))
         };
-        let mut requests = Vec::from_iter(passes.chunk_by(is_same_request));
-        // A language model cannot answer before it has had a prompt.
-        let is_warmup = |first: &[Pass]| {
-            is_text && first.len() <= MAX_WARMUP_PASSES && !outline.header.began_late()
-        };
-        if requests.len() > 1 && is_warmup(requests[0]) {
-            plan.steps(requests.remove(0), |_| name::WARMUP);
-        }
+        let may_warm_up = is_text && !outline.header.began_late();
+        let (warmup, passes) =
+            passes.split_at(if may_warm_up { usual.warmup_passes(passes, pause_ns) } else { 0 });
+        plan.steps(warmup, sweeps, |_| name::WARMUP);
+        let requests = Vec::from_iter(passes.chunk_by(is_same_request));
         let marks_requests = (is_text || requests.len() > 1) && !outline.has_request_markers;
         for (number, passes) in (1..).zip(requests) {
-            let prompt_passes = passes.iter().take_while(|pass| is_text && is_long(pass)).count();
+            let prompt_passes =
+                passes.iter().take_while(|pass| is_text && usual.is_exceeded_by(pass)).count();
             let phase_of = |turn: usize| match is_text {
                 true if turn < prompt_passes => name::PREFILL,
                 true => name::DECODE,
                 false => name::COMPUTE,
             };
-            plan.steps(passes, phase_of);
+            plan.steps(passes, sweeps, phase_of);
             if marks_requests {
                 plan.request(number, passes, prompt_passes);
             }
         }
-        plan.rest_until(books.end_ns);
+        plan.fill_gap_until(books.end_ns, |_| true);
         plan.facts.sort_by_key(|&(time_ns, _)| time_ns);
         plan
     }
 
-    fn steps(&mut self, passes: &[Pass], phase_of: impl Fn(usize) -> &'static str) {
+    fn steps(
+        &mut self,
+        passes: &[Pass],
+        sweeps: &Sweeps,
+        phase_of: impl Fn(usize) -> &'static str,
+    ) {
         for (turn, pass) in passes.iter().enumerate() {
-            self.rest_until(pass.time.start);
+            self.fill_gap_until(pass.time.start, |gap| sweeps.is_quiet(gap));
             self.enter(pass.time.start, phase_of(turn));
             self.facts.extend([
                 (pass.time.start, Fact::Step { tokens: None }),
@@ -107,13 +115,14 @@ impl Plan {
         }));
     }
 
-    /// Begins `idle` at the last step's end, if that is long before `time_ns`.
-    fn rest_until(&mut self, time_ns: u64) {
+    /// A long time after the last step is `idle`, or else work of an unknown kind.
+    fn fill_gap_until(&mut self, time_ns: u64, is_idle: impl Fn(&Range<u64>) -> bool) {
         let last_end = self.facts.iter().rfind(|(_, fact)| *fact == Fact::StepEnd);
-        if let Some(&(ended_ns, _)) =
-            last_end.filter(|(ended_ns, _)| time_ns.saturating_sub(*ended_ns) > IDLE_AFTER_NS)
+        if let Some(gap) = last_end
+            .map(|&(ended_ns, _)| ended_ns..time_ns)
+            .filter(|gap| length(gap) > IDLE_AFTER_NS)
         {
-            self.enter(ended_ns, name::IDLE);
+            self.enter(gap.start, if is_idle(&gap) { name::IDLE } else { name::COMPUTE });
         }
     }
 
@@ -124,6 +133,36 @@ impl Plan {
                 Fact::Phase { name: phase.to_owned(), source: PhaseSource::Scan, tokens: None },
             ));
         }
+    }
+}
+
+/// The median pass.
+struct Usual {
+    duration_ns: u64,
+    samples: u32,
+}
+
+impl Usual {
+    fn of(passes: &[Pass]) -> Self {
+        Self {
+            duration_ns: median(passes.iter().map(|pass| length(&pass.time))),
+            samples: median(passes.iter().map(|pass| pass.samples)),
+        }
+    }
+
+    fn is_exceeded_by(&self, pass: &Pass) -> bool {
+        length(&pass.time) / LONG_TIMES_USUAL >= self.duration_ns
+    }
+
+    /// A language model cannot answer before it has had a prompt. So its first passes only warm it
+    /// up if a pause or a much longer pass follows.
+    fn warmup_passes(&self, passes: &[Pass], pause_ns: u64) -> usize {
+        let ends_warmup = |pair: &[Pass]| {
+            let is_prompt =
+                self.is_exceeded_by(&pair[1]) && length(&pair[1].time) / 2 > length(&pair[0].time);
+            is_prompt || pair[1].time.start.saturating_sub(pair[0].time.end) >= pause_ns
+        };
+        passes.windows(2).take(MAX_WARMUP_PASSES).position(ends_warmup).map_or(0, |last| last + 1)
     }
 }
 

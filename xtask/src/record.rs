@@ -13,6 +13,8 @@ use crate::{
 
 const LLAMA: &str = "llama-completion -m smollm2-135m-q8_0.gguf -p 'Once upon a time' \
                      -n 16 -c 512 -no-cnv -t 2 --temp 0 --ignore-eos";
+const LLAMA_LONG: &str = "llama-completion -m smollm2-360m-q8_0.gguf -p 'Once upon a time' \
+                          -n 128 -c 512 -no-cnv -t 2 --temp 0 --ignore-eos";
 const GRANITE: &str = "llama-completion -m granite-1b-q8_0.gguf -p 'Once upon a time' \
                        -n 49 -c 256 -no-cnv -t 2 --temp 0 --ignore-eos";
 
@@ -21,6 +23,7 @@ const TRACES: &[(&str, &str, &str)] = &[
     ("llama-today", "--cold --memory-limit 80%", LLAMA),
     ("llama-limited", "--cold --memory-limit 80%", LLAMA),
     ("llama-warm", "", LLAMA),
+    ("llama-sampled", "", LLAMA_LONG),
     ("llama-pages", "--cold --working-set pages --calibrate", LLAMA),
     ("llama-warm-pages", "--working-set pages", LLAMA),
     ("llama-pinned", "--memory-limit 100% --pin auto --stacks", LLAMA),

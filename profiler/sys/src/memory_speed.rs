@@ -5,7 +5,7 @@
 
 use std::{
     fs, io,
-    sync::atomic::{AtomicUsize, Ordering::SeqCst},
+    sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
     thread,
     time::{Duration, Instant},
 };
@@ -29,7 +29,8 @@ pub struct Gauge(MmapMut);
 #[derive(Default)]
 struct Progress {
     ready_threads: AtomicUsize,
-    /// How many chunks may be taken; `usize::MAX` ends the measurement.
+    is_over: AtomicBool,
+    /// How many chunks may be taken.
     offered: AtomicUsize,
     taken: AtomicUsize,
     finished: AtomicUsize,
@@ -47,7 +48,7 @@ impl Gauge {
         let progress = &Progress::default();
         let help = move || {
             progress.ready_threads.fetch_add(1, SeqCst);
-            while progress.offered.load(SeqCst) != usize::MAX {
+            while !progress.is_over.load(SeqCst) {
                 self.read_offered(progress);
                 std::hint::spin_loop();
             }
@@ -56,7 +57,7 @@ impl Gauge {
             let spawned = (1..threads)
                 .try_for_each(|_| thread::Builder::new().spawn_scoped(scope, help).map(drop));
             let speeds = spawned.map(|()| self.lead(threads - 1, progress));
-            progress.offered.store(usize::MAX, SeqCst);
+            progress.is_over.store(true, SeqCst);
             speeds
         })
     }
@@ -132,5 +133,20 @@ fn flush(buffer: &[u8]) {
             asm!("dc civac, {}", in(reg) line, options(nostack, preserves_flags));
         }
         asm!("dsb sy", options(nostack, preserves_flags));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// With more helpers than CPUs, some are always about to take a chunk when the rounds end.
+    #[test]
+    fn a_measurement_ends_wherever_its_helpers_are() {
+        let gauge = Gauge::new().unwrap();
+        for _ in 0..10 {
+            let speeds = gauge.rounds(8).unwrap();
+            assert!(speeds[0] > 0 && speeds.is_sorted());
+        }
     }
 }

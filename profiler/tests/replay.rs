@@ -2,6 +2,7 @@
 
 use std::{fs, process::Command};
 
+use faultscope_analysis::{Limit, Listing, advice};
 use serde_json::Value;
 
 const TRACES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../traces");
@@ -203,4 +204,66 @@ fn similar_tensors_are_ranked_together_and_share_the_stall() {
         "{ranked:?}"
     );
     assert!(table.starts_with("thrashing: ") && !table.contains("The kernel counted"));
+}
+
+/// Every stored trace, those of the field rows too.
+#[test]
+fn no_finding_is_contradicted_by_a_figure_of_its_report() {
+    let field =
+        fs::read_dir(format!("{TRACES}/field")).unwrap().map(|entry| entry.unwrap().file_name());
+    let field =
+        field.filter_map(|file| Some(format!("field/{}", file.to_str()?.strip_suffix(".trace")?)));
+    for name in trace_names().into_iter().chain(field) {
+        let report =
+            advice::load(format!("{TRACES}/{name}.trace").as_ref(), Listing::SUMMARY).unwrap();
+        let (total, model_bytes) = (&report.total.row, report.model_bytes().unwrap());
+        let (account, reloaded) =
+            (&total.time_account, total.measures.counts.reloaded_bytes.unwrap_or(0));
+        for (phase, row) in report.rows() {
+            assert_eq!(
+                row.time_account.busy_ns() + row.time_account.idle_ns,
+                row.duration_ns,
+                "{name} {phase}"
+            );
+        }
+        let costs = Vec::from_iter(report.findings.iter().map(|finding| finding.cost_ns));
+        assert!(report.failure().is_some() || costs.is_sorted_by(|a, b| a >= b), "{name}");
+        let pools = total.cgroup_memory.iter().chain(&total.system_memory);
+        let is_short = report.memory_limit_bytes.is_some()
+            || pools.clone().any(|pool| pool.free_bytes < pool.total_bytes / 4);
+        for finding in &report.findings {
+            assert!(finding.cost_ns.max(finding.gain_ns) <= Some(account.busy_ns()), "{name}");
+            let says =
+                |phrase: &str| finding.message.contains(phrase) || finding.advice.contains(phrase);
+            let claims = [
+                ("weights stay in memory", reloaded <= model_bytes / 50),
+                ("do not fit", is_short && reloaded > 0),
+                ("was not seen to be short", !is_short),
+                ("was evicted", total.measures.counts.evicted_bytes > Some(0)),
+                ("Paging is not what", account.storage_ns < Some(account.busy_ns() / 2)),
+                ("Storage is not the cause", account.storage_ns < Some(account.busy_ns() / 2)),
+                ("waited for a CPU", total.cpu_wait_ns > Some(0)),
+                ("not mapped", report.files.iter().any(|file| file.is_read())),
+                ("copied from its mapping", report.copied_bytes() > 0),
+                (
+                    "Only a smaller model",
+                    report
+                        .phases
+                        .iter()
+                        .any(|phase| phase.row.limited_by == Some(Limit::MemorySpeed)),
+                ),
+                ("was killed", report.killed_for_memory == Some(true)),
+            ];
+            for (phrase, is_true) in claims {
+                assert!(is_true || !says(phrase), "{name} says `{phrase}`");
+            }
+            let mut options =
+                finding.advice.split([' ', '.', ',']).filter(|word| word.starts_with("--no-"));
+            assert!(
+                says("drop")
+                    || !options.any(|option| report.command.iter().any(|word| word == option)),
+                "{name}"
+            );
+        }
+    }
 }

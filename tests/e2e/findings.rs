@@ -76,7 +76,8 @@ fn a_slow_load_is_split_into_its_causes() {
         "slow-load",
     );
     let evidence = &report.json["findings"][0]["evidence"];
-    assert_eq!(evidence["storage_ns"], report.phase("load")["stall_ns"]);
+    assert_eq!(evidence["storage_ns"], report.phase("load")["time_account"]["storage_ns"]);
+    assert!(number(&evidence["storage_ns"]) > number(&report.phase("load")["stall_ns"]) / 2);
     assert!(number(&evidence["other_ns"]) >= 3_000_000_000);
 }
 
@@ -203,16 +204,4 @@ fn a_run_that_shows_no_use_of_its_weights_is_inconclusive() {
     assert_finds(&scratch, "", "populate scan:0:64", "healthy");
     let sent = assert_finds(&scratch, "--cold --model model", "send phase:decode", "inconclusive");
     assert!(sent.phase("load")["stall_ns"].is_null() && sent.total()["stall_ns"].is_null());
-}
-
-#[test]
-fn a_limit_that_the_cache_fills_matters_to_an_engine_that_gives_up() {
-    let scratch = Scratch::with_model(64);
-    let ids = |end: &str| {
-        let mut tracer = scratch.tracer("--model model --memory-limit 48M --");
-        tracer.arg(program("known-access")).args(words(&format!("open:model map scan:0:64 {end}")));
-        scratch.report(&tracer.output().unwrap()).finding_ids().join(" ")
-    };
-    assert!(ids("exit:1").contains("cache-hides-memory"));
-    assert!(!ids("exit:0").contains("cache-hides-memory"));
 }

@@ -207,14 +207,3 @@ fn a_killed_faultscope_never_leaves_the_target_stopped() {
     assert_eq!(cgroups.len(), 12);
     assert!(cgroups.iter().all(|cgroup| !std::path::Path::new(cgroup).exists()));
 }
-
-/// The folder of a process's memory cgroup.
-fn memory_cgroup(pid: u32) -> Option<String> {
-    let lines = fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?;
-    let find = |mark, root| {
-        lines.lines().find_map(|line| Some(format!("{root}{}", line.split_once(mark)?.1)))
-    };
-    let folder =
-        find(":memory:", "/sys/fs/cgroup/memory").or_else(|| find("0::", "/sys/fs/cgroup"))?;
-    (folder.contains("faultscope-") && std::path::Path::new(&folder).exists()).then_some(folder)
-}

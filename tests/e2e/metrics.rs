@@ -77,6 +77,19 @@ fn the_counters_agree_with_a_trace_and_follow_a_restart() {
         assert_within(1.0, &report.total()[key], (exporter.sum(name, "") * scale) as u64);
     }
     assert_eq!(exporter.sum("tokens_total", "phase=\"decode\""), 19.0);
+    assert_eq!(exporter.sum("first_token_seconds_count", ""), 1.0);
+    let request = &report.json["requests"][0];
+    assert_within(
+        5.0,
+        &request["time_to_first_token_ns"],
+        (exporter.sum("first_token_seconds_sum", "") * 1e9) as u64,
+    );
+    assert_within(
+        25.0,
+        &request["time_account"]["storage_ns"],
+        (exporter.sum("time_seconds_total", "storage") * 1e9) as u64,
+    );
+    assert_eq!(exporter.sum("finding", ""), 1.0);
     assert!(!exporter.page().contains("faultscope_energy_joules_total{"));
 
     drop((server, stalled));

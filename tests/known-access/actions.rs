@@ -52,6 +52,7 @@ fn run_from(
             ("run", _) => {
                 assert!(Command::new(rest).args(actions.by_ref()).status().unwrap().success())
             }
+            ("join", _) => std::fs::write(format!("{rest}/cgroup.procs"), "0").unwrap(),
             ("say-user", _) => println!("{}", system::effective_user()),
             ("debug", &[pid]) => system::attach_as_debugger(pid as i32),
             ("stall", _) => markers::stall(),

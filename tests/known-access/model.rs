@@ -165,6 +165,11 @@ impl Model {
                 self.file.seek(SeekFrom::Start((start as u64) << 20)).unwrap();
                 read_all(self.file.try_clone().unwrap().take((length as u64) << 20));
             }
+            ("read-direct-unaligned", _) => {
+                let file =
+                    OpenOptions::new().read(true).custom_flags(libc::O_DIRECT).open(&self.path);
+                file.unwrap().read_at(&mut [0; 3], 1).unwrap_err();
+            }
             ("read-direct", _) => {
                 read_all(
                     OpenOptions::new()

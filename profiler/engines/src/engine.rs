@@ -38,37 +38,60 @@ pub struct Engine {
     pub secret_options: Vec<String>,
     /// Options whose values affect memory or speed, and so are stored unmasked.
     pub setting_options: Vec<String>,
-    /// The engine's option for each [`Remedy`], by its key in `[advice]`.
-    pub advice: BTreeMap<String, String>,
+    /// The programs and libraries that hold the text of its options, which shows what a release has.
+    pub option_files: Patterns,
+    /// How many tokens it computes at once, unless an option says otherwise.
+    pub batch_tokens: Option<u64>,
+    /// The spellings of each [`Setting`]'s option, by its key in `[options]`.
+    pub options: BTreeMap<String, Vec<String>>,
+    /// The engine's ways to each [`Remedy`], by its key in `[advice]`, the newest release's first.
+    pub advice: BTreeMap<String, Vec<String>>,
 }
 
-/// A change that a finding may advise.
-#[derive(Clone, Copy)]
-pub enum Remedy {
-    /// Map the file rather than read it.
-    Map,
-    /// Compute from the mapping rather than from a copy.
-    StopCopying,
-    /// Keep the copy, and no mapping beside it.
-    StopMapping,
-    ShrinkHeap,
-    BypassCache,
-    FewerThreads,
-    /// Let it write its packed weights to a file.
-    Cache,
+/// Makes an enum whose variants are the keys of a TOML table.
+macro_rules! keys {
+    ($(#[$doc:meta])* $name:ident { $($(#[$note:meta])* $variant:ident = $key:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, PartialEq)]
+        pub enum $name { $($(#[$note])* $variant),* }
+
+        impl $name {
+            pub(crate) const KEYS: &[&str] = &[$($key),*];
+        }
+    };
 }
 
-impl Remedy {
-    /// The keys of `[advice]`, in the order of the variants.
-    pub(crate) const KEYS: [&str; 7] = [
-        "map",
-        "stop_copying",
-        "stop_mapping",
-        "shrink_heap",
-        "bypass_cache",
-        "fewer_threads",
-        "cache",
-    ];
+keys! {
+    /// A change that a finding may advise.
+    Remedy {
+        /// Map the file rather than read it.
+        Map = "map",
+        /// Compute from the mapping rather than from a copy.
+        StopCopying = "stop_copying",
+        /// Keep the copy, and no mapping beside it.
+        StopMapping = "stop_mapping",
+        ShrinkHeap = "shrink_heap",
+        /// Keep nothing from one request to the next.
+        StopGrowth = "stop_growth",
+        ShorterContext = "shorter_context",
+        BypassCache = "bypass_cache",
+        FewerThreads = "fewer_threads",
+        /// Let it write its packed weights to a file.
+        Cache = "cache",
+        /// Leave out the warm-up, and any trial of loading.
+        StartSooner = "start_sooner",
+        KeepLoaded = "keep_loaded",
+    }
+}
+
+keys! {
+    /// What the size of a context depends on.
+    Setting {
+        ContextTokens = "context",
+        BatchTokens = "batch",
+        KeyType = "key_type",
+        ValueType = "value_type",
+    }
 }
 
 /// Case-insensitive patterns of file names, in which `*` matches any text.
@@ -116,10 +139,24 @@ impl Engines {
         self.iter().filter(move |engine| Some(engine.name.as_str()) == name)
     }
 
-    /// The setting by which the engine makes this change, if it has one.
-    pub fn setting(&self, name: Option<&str>, remedy: Remedy) -> Option<&str> {
+    /// The settings by which the engine makes this change, the newest release's first.
+    pub fn ways(&self, name: Option<&str>, remedy: Remedy) -> &[String] {
         let key = Remedy::KEYS[remedy as usize];
-        self.named(name).find_map(|engine| engine.advice.get(key)).map(String::as_str)
+        self.named(name).find_map(|engine| engine.advice.get(key)).map_or(&[], Vec::as_slice)
+    }
+
+    /// The value that a command gives last for a setting.
+    pub fn given<'a>(
+        &self,
+        name: Option<&str>,
+        setting: Setting,
+        command: &'a [String],
+    ) -> Option<&'a str> {
+        let key = Setting::KEYS[setting as usize];
+        let spellings = self.named(name).find_map(|engine| engine.options.get(key))?;
+        let words = Vec::from_iter(command.iter().flat_map(|word| word.split([' ', '='])));
+        let pair = words.windows(2).rfind(|pair| spellings.iter().any(|own| own == pair[0]))?;
+        Some(pair[1])
     }
 
     /// Whether some engine keeps weights, packed or not, in files of this name.
@@ -162,4 +199,9 @@ mod tests {
         assert_eq!(setting(Remedy::StopCopying), Some("--no-repack"));
         assert_eq!(engines.setting(None, Remedy::StopCopying), None);
     }
+}
+
+/// The words of a setting that are long options.
+pub fn long_options(setting: &str) -> impl Iterator<Item = &str> {
+    setting.split([' ', ',', '(', ')']).filter(|word| word.starts_with("--"))
 }

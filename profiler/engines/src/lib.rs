@@ -8,7 +8,7 @@ pub mod recipe;
 
 use std::sync::LazyLock;
 
-pub use engine::{Engine, Engines, Patterns, Remedy, is_like};
+pub use engine::{Engine, Engines, Patterns, Remedy, Setting, is_like, long_options};
 use recipe::Recipes;
 
 const BUILT_IN_FILES: &[&str] = include!(concat!(env!("OUT_DIR"), "/built_in.rs"));

@@ -6,6 +6,10 @@ pub const LOAD: &str = "load";
 pub const WARMUP: &str = "warmup";
 pub const PREFILL: &str = "prefill";
 pub const DECODE: &str = "decode";
+/// In speculative decoding: a small model guesses tokens, and the large one checks them in one batch.
+pub const DRAFT: &str = "draft";
+pub const VERIFY: &str = "verify";
+pub const IMAGE_ENCODE: &str = "image-encode";
 /// Inference that could not be classified, as prefill or decode for example.
 pub const COMPUTE: &str = "compute";
 pub const IDLE: &str = "idle";
@@ -16,7 +20,7 @@ pub const STANDARD: [&str; 9] = [
     WARMUP,
     PREFILL,
     DECODE,
-    "image-encode",
+    IMAGE_ENCODE,
     "audio-encode",
     "text-encode",
     "denoise",

@@ -66,7 +66,7 @@ fn advice_for(engine: &Engine) -> Option<String> {
     let Recipes { functions, engines, .. } = Recipes::built_in();
     functions.iter().filter(|recipe| recipe.steps()).find_map(|recipe| {
         let name = recipe.engine.as_deref()?;
-        let setting = engines.setting(Some(name), Remedy::StopCopying)?;
+        let setting = engines.ways(Some(name), Remedy::StopCopying).first()?;
         recipe.symbols.iter().find_map(|symbol| engine.function(symbol))?;
         Some(format!("; for {name} on a CPU, this stops it: {setting}"))
     })

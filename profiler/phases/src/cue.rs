@@ -18,6 +18,11 @@ pub enum Cue {
     Sequences {
         tokens: Vec<(u32, u64)>,
     },
+    /// This sequence's tokens in the next step are of a prompt.
+    Prompt {
+        sequence: u32,
+        is_from_start: bool,
+    },
     Request(RequestMark),
     Step {
         tokens: Option<u64>,

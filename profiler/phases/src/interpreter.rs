@@ -1,13 +1,13 @@
 //! Turns the calls that one process makes into cues, as the recipes say.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use faultscope_engines::{
     name,
     recipe::{Call, Effect, Recipe, Step, Value},
 };
 
-use super::{Cue, batch::Batch};
+use super::{Cue, batch::Batch, speculation::Speculation};
 
 /// A higher token count means that the engine's calling convention differs from the recipe's.
 const MAX_TOKENS: u32 = 1 << 24;
@@ -59,6 +59,9 @@ pub struct Interpreter {
     awaits_results: bool,
     /// The batches being filled, by their address.
     batches: HashMap<u64, Batch>,
+    /// The sequences whose next tokens are a prompt, each with whether it starts afresh.
+    prompts: BTreeMap<u32, bool>,
+    speculation: Speculation,
     /// The functions that a recipe has applied to, the latest last.
     used_functions: Vec<u64>,
     /// The phases of every step recipe, other than a fallback, that has matched a call.
@@ -78,7 +81,10 @@ impl Interpreter {
         self.used_functions.retain(|&function| function != call.function);
         self.used_functions.push(call.function);
         let cues = match &recipe.effect {
-            Effect::Enter(phase) => vec![Cue::enter(phase)],
+            Effect::Enter(phase) => {
+                self.speculation = Speculation::default();
+                vec![Cue::enter(phase)]
+            }
             Effect::Step(step) => self.step(step, recipe.is_fallback, call),
             Effect::Hide => {
                 self.open(None, false, call);
@@ -99,6 +105,17 @@ impl Interpreter {
             }
             Effect::ClearBatch { batch } => {
                 self.batches.remove(&batch.of(call, 0)?);
+                Vec::new()
+            }
+            // Rejected drafts are dropped by the same call.
+            Effect::Prompt { .. }
+                if self.speculation.is_under_way() || self.prompts.len() >= MAX_BATCHES =>
+            {
+                Vec::new()
+            }
+            Effect::Prompt { sequence, position } => {
+                let is_from_start = position.low_word(call, 0)? as i32 <= 0;
+                *self.prompts.entry(sequence.low_word(call, 0)?).or_default() |= is_from_start;
                 Vec::new()
             }
             &Effect::Reset { warmup_tokens } => vec![Cue::Reset { warmup_tokens }],
@@ -190,17 +207,18 @@ impl Interpreter {
             Effect::AddToken { .. }
             | Effect::AddEmbedding { .. }
             | Effect::ClearBatch { .. }
+            | Effect::Prompt { .. }
             | Effect::Copy { .. } => true,
         };
         is_in_place
             && !self.has_retired(recipe)
-            && recipe.when.as_ref().is_none_or(|condition| condition.holds(call))
+            && recipe.when.iter().all(|condition| condition.holds(call))
     }
 
     fn step(&mut self, step: &Step, is_fallback: bool, call: &Call) -> Vec<Cue> {
         let (phase, cues) = match step.continues {
             true => (step.phase.as_str(), vec![Cue::Continue { name: step.phase.clone() }]),
-            false => cues_of_step(step, self.batch_of(step, call)),
+            false => self.batch_step(step, call),
         };
         if step.ends_on_return {
             self.open(Some(phase.to_owned()), step.returns_early, call);
@@ -211,6 +229,19 @@ impl Interpreter {
             self.served_phases.extend(possible.map(str::to_owned));
         }
         cues
+    }
+
+    fn batch_step<'a>(&mut self, step: &'a Step, call: &Call) -> (&'a str, Vec<Cue>) {
+        let Some(mut batch) = self.batch_of(step, call) else { return cues_of_step(step, None) };
+        batch.claim_prompts(&mut self.prompts);
+        let (context, tokens) =
+            (step.context.as_ref().and_then(|value| value.of(call, 0)), batch.size());
+        match context
+            .and_then(|context| self.speculation.step(context, tokens, batch.generated() == tokens))
+        {
+            Some(phase) => (phase, vec![Cue::enter(phase), Cue::Step { tokens: Some(tokens) }]),
+            None => cues_of_step(step, Some(batch)),
+        }
     }
 
     fn open(&mut self, phase: Option<String>, returns_early: bool, call: &Call) {
@@ -258,6 +289,10 @@ impl Interpreter {
 fn cues_of_step(step: &Step, batch: Option<Batch>) -> (&str, Vec<Cue>) {
     let sequences =
         batch.as_ref().and_then(Batch::sequences).map(|tokens| Cue::Sequences { tokens });
+    let prompts = batch.iter().flat_map(Batch::prompts);
+    let prompts = Vec::from_iter(
+        prompts.map(|(sequence, is_from_start)| Cue::Prompt { sequence, is_from_start }),
+    );
     let (phase, tokens, also_decoded) = match (&step.batch_phase, batch) {
         (None, batch) => (step.phase.as_str(), batch.map(|batch| batch.size()), 0),
         // Without the count, either name would be a guess.
@@ -271,8 +306,8 @@ fn cues_of_step(step: &Step, batch: Option<Batch>) -> (&str, Vec<Cue>) {
         }
     };
     let mixed = (also_decoded > 0).then_some(Cue::AlsoDecoded { tokens: also_decoded });
-    let cues = [Some(Cue::enter(phase)), sequences, Some(Cue::Step { tokens }), mixed];
-    (phase, cues.into_iter().flatten().collect())
+    let before = [Cue::enter(phase)].into_iter().chain(sequences).chain(prompts);
+    (phase, before.chain([Cue::Step { tokens }]).chain(mixed).collect())
 }
 
 #[cfg(test)]

@@ -14,6 +14,7 @@ mod priority;
 mod role;
 pub mod scan;
 mod slices;
+mod speculation;
 mod tracker;
 mod transfer;
 

@@ -73,7 +73,7 @@ fn usefulness(
         (Effect::Wait, _) => Usefulness::Urgent,
         // A step empties its batch, so this matters only for a batch that is never run.
         (Effect::ClearBatch { .. }, _) => Usefulness::Spare,
-        (Effect::Hide, Some(_)) => Usefulness::Spare,
+        (Effect::Prompt { .. }, _) | (Effect::Hide, Some(_)) => Usefulness::Spare,
         (Effect::Copy { .. }, _) => Usefulness::Copying,
         (_, Some(age)) => Usefulness::Used(age),
         (Effect::Step(step), None) if interpreter.has_served(&step.phase) => Usefulness::Spare,

@@ -106,6 +106,12 @@ impl Tracker {
         match cue {
             Cue::Request(mark) => vec![Action::Record(Fact::Request(mark))],
             Cue::Sequences { tokens } => vec![Action::Record(Fact::Sequences { tokens })],
+            Cue::Prompt { sequence, is_from_start } => {
+                vec![Action::Record(Fact::Prompt { sequence, is_from_start })]
+            }
+            Cue::Enter { name } if name == name::LOAD && self.phase == name => {
+                vec![Action::Record(Fact::LoadRestarted)]
+            }
             Cue::Begin { name, tokens } => self.begin(time_ns, name, tokens),
             Cue::Enter { name } => self.enter(time_ns, name),
             Cue::Step { tokens } => self.step(time_ns, tokens),

@@ -18,14 +18,24 @@ pub fn headline(fit: &Fit) -> String {
     let peak =
         fit.peak_phase.as_ref().map(|phase| format!(" The heap's peak in {phase} sets that."));
     let device = fit.device_bytes.map(|bytes| format!(" The GPU holds {} of that.", Bytes(bytes)));
-    format!(
-        "{needed} runs {} without re-reading: {} of mapped weights in use, and {} of other memory and headroom.{}{}",
-        fit.phase,
+    let context = fit.context_tokens.zip(fit.context_bytes).map(|(tokens, bytes)| {
+        format!(
+            " That allows for a context of {tokens} tokens, which takes {}, and for a full batch.",
+            Bytes(bytes)
+        )
+    });
+    let claim = match fit.is_lower_bound {
+        true => {
+            format!("It needs at least {needed}, and perhaps more, since the run did not finish")
+        }
+        false => format!("{needed} runs {} without re-reading", fit.phase),
+    };
+    let parts = format!(
+        "{claim}: {} of mapped weights in use, and {} of other memory and headroom.",
         Bytes(fit.weights_in_use_bytes),
         Bytes(fit.other_memory_bytes),
-        device.unwrap_or_default(),
-        peak.unwrap_or_default(),
-    )
+    );
+    String::from_iter([Some(parts), context, device, peak].into_iter().flatten())
 }
 
 pub fn table(fit: &Fit) -> String {
@@ -38,10 +48,12 @@ pub fn table(fit: &Fit) -> String {
         .chain(is_verified.then_some(["measured", "measured"]));
     let headings =
         Vec::from_iter(pairs.flat_map(|[a, b]| [format!("{a}\n{bytes}"), format!("{b}\n{rate}")]));
-    let headings =
-        Vec::from_iter(["memory\nMiB"].into_iter().chain(headings.iter().map(String::as_str)));
+    let has_context = fit.context_tokens.is_some();
+    let first =
+        ["memory\nMiB", "\nfits"].into_iter().chain(has_context.then_some("longest\ncontext"));
+    let headings = Vec::from_iter(first.chain(headings.iter().map(String::as_str)));
     let columns = 0..headings.len();
-    let grid = align(headings, fit.points.iter().map(row), columns);
+    let grid = align(headings, fit.points.iter().map(|point| row(fit, point)), columns);
     let mut notes = Vec::new();
     if fit.points.iter().any(|point| !point.runs) {
         notes.push("killed: the engine's own memory does not fit.".to_owned());
@@ -53,7 +65,7 @@ pub fn table(fit: &Fit) -> String {
         let speeds = [storage.paging_bytes_per_second, storage.bulk_bytes_per_second];
         let [paging, bulk] = speeds.map(|speed| Bytes(speed.expected));
         notes.push(format!(
-            "Storage gave {paging}/s short of memory, and {bulk}/s in large requests."
+            "Storage gave {paging}/s to a program that was short of memory, and {bulk}/s in large requests."
         ));
     }
     notes.extend(fit.warnings.iter().map(|warning| format!("warning: {warning}")));
@@ -64,14 +76,22 @@ pub fn table(fit: &Fit) -> String {
         + "\n"
 }
 
-fn row(point: &Point) -> Vec<String> {
-    let memory = mebibytes(Some(point.memory_bytes));
+fn row(fit: &Fit, point: &Point) -> Vec<String> {
+    let answer = match point.fits {
+        true if fit.is_lower_bound => "perhaps",
+        true => "yes",
+        false => "no",
+    };
+    let mut cells = vec![mebibytes(Some(point.memory_bytes)), answer.to_owned()];
+    cells.extend(fit.context_tokens.map(|_| {
+        point.longest_context_tokens.map_or("none".to_owned(), |tokens| tokens.to_string())
+    }));
     if !point.runs {
-        return vec![memory, "killed".to_owned()];
+        cells.push("killed".to_owned());
+        return cells;
     }
     let whole = |bytes: u64| format!("{:.0}", bytes as f64 / f64::from(1 << 20));
     let rate = |rate: f64| format!("{rate:.1}");
-    let mut cells = vec![memory];
     for cost in [&point.cost, &point.pinned] {
         cells.extend([
             range(cost.reloaded_bytes_per_token, whole),

@@ -1,5 +1,6 @@
 //! The outputs, one file each. All are functions of the trace alone.
 
+mod accounts;
 pub mod comparison;
 mod costliest;
 mod cpu;

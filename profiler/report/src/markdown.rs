@@ -3,7 +3,7 @@
 use faultscope_analysis::Report;
 
 use super::{
-    Style, costliest, cpu,
+    Style, accounts, costliest, cpu,
     escape::markdown,
     notes,
     sections::{self, PHASE_COLUMNS, TOP_REQUESTS},
@@ -19,7 +19,7 @@ pub fn render(report: &Report, style: &Style) -> String {
             "**{}**: {}\n\n> {}\n",
             finding.id,
             markdown(&finding.message),
-            markdown(&finding.advice)
+            markdown(&accounts::advice(report, finding))
         )
     });
     let cpu_tables = cpu::tables(report, style.top_tensors).into_iter();
@@ -28,6 +28,8 @@ pub fn render(report: &Report, style: &Style) -> String {
         Vec::from_iter(findings).join("\n"),
         list(warnings.collect()),
         list(notes::files(report).into_iter().chain([notes::setting(report)]).collect()),
+        list(accounts::speed(report).into_iter().collect()),
+        accounts::time(report).markdown(),
         sections::phases(report, &PHASE_COLUMNS).markdown(),
         sections::key(report).map_or(String::new(), |key| key + "\n"),
         sections::slowest_requests(report, TOP_REQUESTS).markdown(),

@@ -75,7 +75,10 @@ pub fn key(report: &Report) -> Option<String> {
         ("≈", "≈ an upper bound added to a lower one"),
         (NOT_MEASURED, "– not measured, or none to measure"),
         ("loop ×", "loop ×N: the same bytes were loaded N times over"),
-        ("evicted", "evicted: weights left memory and were not loaded again"),
+        (
+            "evicted",
+            "evicted: weights left memory in that phase, which did not itself load them again",
+        ),
     ];
     let used = Vec::from_iter(
         signs.iter().filter(|(sign, _)| cells.contains(sign)).map(|(_, meaning)| *meaning),
@@ -121,6 +124,9 @@ pub fn memory(report: &Report) -> Cells {
         "total" => "weights mapped and used".to_owned(),
         phase => format!("weights mapped, used in {phase}"),
     };
+    let context_tokens = report.context.as_ref().map_or(0, |context| context.tokens);
+    let is_sampled = memory.mapped_used_bytes.or(memory.mapped_unknown_bytes).is_some();
+    let others = if is_sampled { "code and other mappings" } else { "mapped files" };
     let is_floor = memory.mapped_unknown_bytes.is_some();
     let used = if is_floor { format!("{used}, at least") } else { used };
     let rows = [
@@ -134,8 +140,11 @@ pub fn memory(report: &Report) -> Cells {
         ("weights on a device", if_any(memory.device_bytes)),
         ("rest of the device's RAM", if_any(memory.other_device_bytes)),
         ("weights swapped", if_any(memory.swapped_bytes)),
-        ("rest of the heap", memory.other_heap_bytes),
-        ("code and other mappings", memory.other_mapped_bytes),
+        (&format!("context of {context_tokens} tokens"), if_any(memory.context_bytes)),
+        ("rest of the heap", Some(memory.other_heap_bytes)),
+        ("shared memory", Some(memory.shared_bytes).filter(|&bytes| bytes >= 1 << 20)),
+        (others, Some(memory.other_mapped_bytes)),
+        ("in all, by the kernel's count", Some(memory.kernel_bytes)),
         (&format!("peak heap, in {}", memory.peak_heap_phase), Some(memory.peak_heap_bytes)),
     ];
     let measured = rows.into_iter().filter(|(_, bytes)| bytes.is_some());

@@ -4,7 +4,7 @@ use faultscope_analysis::{Report, Row};
 use faultscope_text::{terminal::printable, units::Nanos};
 
 use super::{
-    Style, costliest, cpu,
+    Style, accounts, costliest, cpu,
     grid::align,
     notes,
     sections::{self, PHASE_COLUMNS, TOP_REQUESTS},
@@ -28,12 +28,17 @@ pub fn render(report: &Report, style: &Style) -> String {
     let opening: Vec<_> = files.chain([printable(&notes::setting(report))]).collect();
     let warnings = report.all_warnings().into_iter().map(|text| format!("warning: {text}"));
     let findings = report.findings.iter().map(|finding| {
-        prose(vec![format!("{}: {}", finding.id, finding.message), format!("→ {}", finding.advice)])
+        prose(vec![
+            format!("{}: {}", finding.id, finding.message),
+            format!("→ {}", accounts::advice(report, finding)),
+        ])
     });
     let cpu_tables = cpu::tables(report, style.top_tensors).into_iter();
     let sections = [
         prose(warnings.collect()),
         opening.join("\n"),
+        prose(accounts::speed(report).into_iter().collect()),
+        accounts::time(report).aligned(),
         phases(report, width),
         prose(sections::key(report).filter(|_| !report.files.is_empty()).into_iter().collect()),
         sections::slowest_requests(report, TOP_REQUESTS).aligned(),

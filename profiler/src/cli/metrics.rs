@@ -59,6 +59,10 @@ impl http::Site for Exporter {
     }
 
     fn page(&self) -> String {
-        metrics::page(self.fleet.totals())
+        let processes = self.fleet.frame().processes.into_iter();
+        metrics::page(
+            self.fleet.totals(),
+            processes.map(|process| (process.pid, process.finding.id)).collect(),
+        )
     }
 }

@@ -11,7 +11,7 @@ use prometheus_client::{
 pub use prometheus_text::CONTENT_TYPE;
 
 use faultscope_analysis::{
-    file_name,
+    FirstTokens, file_name,
     running::{Counters, FileTotals, LATENCY_EDGES_NS, Totals},
 };
 use faultscope_trace::Memory;
@@ -68,12 +68,13 @@ type Labels = Vec<(&'static str, String)>;
 #[derive(Debug)]
 struct Page {
     processes: Vec<(u32, Totals)>,
+    findings: Vec<(u32, String)>,
 }
 
 /// The text of `/metrics`.
-pub fn page(processes: Vec<(u32, Totals)>) -> String {
+pub fn page(processes: Vec<(u32, Totals)>, findings: Vec<(u32, String)>) -> String {
     let (mut registry, mut text) = (Registry::with_prefix("faultscope"), String::new());
-    registry.register_collector(Box::new(Page { processes }));
+    registry.register_collector(Box::new(Page { processes, findings }));
     prometheus_text::encode(&mut text, &registry).expect("writing to a String cannot fail");
     text
 }
@@ -153,6 +154,49 @@ impl Page {
         Ok(())
     }
 
+    fn encode_accounts(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
+        let help =
+            "Wall time by what the engine spent it on. The parts add up to the time watched.";
+        let mut family =
+            encoder.encode_descriptor("time_seconds", help, None, MetricType::Counter)?;
+        for (pid, totals) in &self.processes {
+            for (part, ns) in
+                totals.time_account.parts().into_iter().filter_map(|(part, ns)| Some((part, ns?)))
+            {
+                let labels = [("pid", pid.to_string()), ("part", part.key().to_owned())];
+                family
+                    .encode_family(&labels)?
+                    .encode_counter::<NoLabelSet, _, f64>(&(ns as f64 / 1e9), None)?;
+            }
+        }
+        let mut family = encoder.encode_descriptor(
+            "finding",
+            "1 for the finding that top shows now.",
+            None,
+            MetricType::Gauge,
+        )?;
+        for (pid, id) in &self.findings {
+            family
+                .encode_family(&[("pid", pid.to_string()), ("id", id.clone())])?
+                .encode_gauge(&1i64)?;
+        }
+        let help = "The requests' times to their first tokens.";
+        let mut family =
+            encoder.encode_descriptor("first_token_seconds", help, None, MetricType::Histogram)?;
+        let edges = FirstTokens::EDGES_NS.iter().map(|&ns| ns as f64 / 1e9).chain([f64::MAX]);
+        for (pid, totals) in self.processes.iter().filter(|(_, totals)| totals.phase.is_some()) {
+            let FirstTokens { counts, sum_ns } = totals.first_tokens;
+            let buckets = Vec::from_iter(edges.clone().zip(counts));
+            family.encode_family(&[("pid", pid.to_string())])?.encode_histogram::<NoLabelSet>(
+                sum_ns as f64 / 1e9,
+                counts.iter().sum(),
+                &buckets,
+                None,
+            )?;
+        }
+        Ok(())
+    }
+
     fn encode_latencies(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
         let help = "The latency of the major faults on the model.";
         let mut family =
@@ -176,6 +220,7 @@ impl Collector for Page {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         self.encode_gauges(&mut encoder)?;
         self.encode_counters(&mut encoder)?;
+        self.encode_accounts(&mut encoder)?;
         self.encode_latencies(&mut encoder)
     }
 }

@@ -55,6 +55,14 @@ pub enum Fact {
     Step {
         tokens: Option<u64>,
     },
+    /// This sequence's tokens in the next step are of a prompt, however few they are.
+    Prompt {
+        sequence: u32,
+        /// Whether nothing is kept of the sequence's earlier tokens.
+        is_from_start: bool,
+    },
+    /// A loading function was called again during `load`, as after a trial.
+    LoadRestarted,
     Request(RequestMark),
     /// `--experts` was given.
     WantsRoutes,
@@ -149,7 +157,21 @@ pub enum Fact {
     CpuTime(CpuTime),
     /// The target's tightest cgroup memory limit, with the limit as `total_bytes`.
     CgroupMemory(SystemMemory),
+    /// The target's tightest CPU quota, in CPUs.
+    CpuQuota {
+        cpus: f64,
+    },
     LockRefused(RefusedLock),
+    /// The first read of this file that failed.
+    ReadFailed {
+        file: FileId,
+        is_direct: bool,
+        error: String,
+    },
+    /// The options in the engines' advice that the target's program has.
+    Options {
+        known: Vec<String>,
+    },
     /// A thread of the target waited this long for the profiler.
     Held {
         duration_ns: u64,
@@ -279,18 +301,30 @@ pub struct CpuTime {
     pub running_ns: u64,
     /// Time spent runnable, waiting for a CPU.
     pub waiting_ns: u64,
+    /// The part of that in which a CPU quota was used up. `None` if that could not be read.
+    #[serde(default)]
+    pub throttled_ns: Option<u64>,
 }
 
 impl CpuTime {
     pub fn share(self, share: f64) -> Self {
         let of = |ns: u64| (ns as f64 * share).round() as u64;
-        Self { running_ns: of(self.running_ns), waiting_ns: of(self.waiting_ns) }
+        Self {
+            running_ns: of(self.running_ns),
+            waiting_ns: of(self.waiting_ns),
+            throttled_ns: self.throttled_ns.map(of),
+        }
     }
 
     pub fn plus(self, other: Self) -> Self {
         Self {
             running_ns: self.running_ns.saturating_add(other.running_ns),
             waiting_ns: self.waiting_ns.saturating_add(other.waiting_ns),
+            throttled_ns: self
+                .throttled_ns
+                .into_iter()
+                .chain(other.throttled_ns)
+                .reduce(u64::saturating_add),
         }
     }
 }

@@ -30,7 +30,7 @@ pub use fact::{
     CpuTime, Fact, KernelCounts, MappingSample, ModelFile, Outcome, PhaseSource, RefusedLock,
     RequestMark, RequestStage, Route, Rusage, Sample, SampleKind, WrittenFile,
 };
-pub use faultscope_weights::{Shape, Tensor};
+pub use faultscope_weights::{ContextShape, Shape, Tensor};
 pub use header::{Clock, Header, System};
 pub use memory::{Memory, MemorySpeed, MemorySpeeds, SystemMemory};
 pub use reader::Reader;

@@ -66,6 +66,7 @@ impl Standing {
             Fact::Mapped(_)
             | Fact::CallsUnseen
             | Fact::Shape { .. }
+            | Fact::CpuQuota { .. }
             | Fact::Engine { .. }
             | Fact::Library { .. }
             | Fact::WholeRequests

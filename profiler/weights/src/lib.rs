@@ -32,7 +32,7 @@ pub use error::Error;
 pub use format::{Format, is_named_as_model};
 pub use onnx::DataFile;
 pub use set::{name_after_file, set_of};
-pub use shape::Shape;
+pub use shape::{ContextShape, Shape};
 use source::{ReadSeek, Source};
 pub use split::split_siblings;
 pub use tensor::Tensor;

@@ -69,6 +69,17 @@ pub fn status_field(pid: u32, key: &str) -> Option<String> {
         .find_map(|line| Some(line.strip_prefix(key)?.strip_prefix(':')?.trim().to_owned()))
 }
 
+/// The folder of a process's memory cgroup.
+pub fn memory_cgroup(pid: u32) -> Option<String> {
+    let lines = fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?;
+    let find = |mark, root| {
+        lines.lines().find_map(|line| Some(format!("{root}{}", line.split_once(mark)?.1)))
+    };
+    let folder =
+        find(":memory:", "/sys/fs/cgroup/memory").or_else(|| find("0::", "/sys/fs/cgroup"))?;
+    (folder.contains("faultscope-") && std::path::Path::new(&folder).exists()).then_some(folder)
+}
+
 /// Asserts that a busy process uses another 50 ms of CPU time, and is not stopped afterwards.
 #[track_caller]
 pub fn assert_runs_on(pid: u32) {

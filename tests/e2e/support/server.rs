@@ -32,10 +32,14 @@ impl Server {
 
     /// A server with memory for half of its model.
     pub fn thrashing(scratch: &Scratch, model: &str, mebibytes: u64) -> Self {
+        Self::limited(scratch, model, mebibytes, "50%")
+    }
+
+    pub fn limited(scratch: &Scratch, model: &str, mebibytes: u64, limit: &str) -> Self {
         let mut limiter = scratch
             .faultscope("trace --quiet -o limit.trace --passive --backend proc --working-set off");
         limiter
-            .args(["--memory-limit", "50%", "--model", model, "--"])
+            .args(["--memory-limit", limit, "--model", model, "--"])
             .arg(program("known-engine"));
         Self::under(&mut limiter, model, mebibytes)
     }
@@ -56,20 +60,24 @@ impl Server {
         BufReader::new(self.process.0.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
     }
 
-    /// Evicts the model with `MADV_PAGEOUT`, since `posix_fadvise` skips pages that are mapped.
     pub fn evict(&self, model: &str) {
-        let maps = fs::read_to_string(format!("/proc/{}/maps", self.pid)).unwrap();
-        let line = maps.lines().find(|line| line.ends_with(&format!("/{model}"))).unwrap();
-        let (start, end) = words(line)[0].split_once('-').unwrap();
-        let [start, end] = [start, end].map(|digits| usize::from_str_radix(digits, 16).unwrap());
-        let range = libc::iovec { iov_base: start as *mut _, iov_len: end - start };
-        // SAFETY: the kernel only reads `range`, whose addresses are the other process's.
-        let advised = unsafe {
-            let process = libc::syscall(libc::SYS_pidfd_open, self.pid, 0);
-            libc::syscall(libc::SYS_process_madvise, process, &range, 1, libc::MADV_PAGEOUT, 0)
-        };
-        assert_eq!(advised as usize, end - start);
+        page_out(self.pid, model);
     }
+}
+
+/// Evicts a process's model with `MADV_PAGEOUT`, since `posix_fadvise` skips pages that are mapped.
+pub fn page_out(pid: u32, model: &str) {
+    let maps = fs::read_to_string(format!("/proc/{}/maps", pid)).unwrap();
+    let line = maps.lines().find(|line| line.ends_with(&format!("/{model}"))).unwrap();
+    let (start, end) = words(line)[0].split_once('-').unwrap();
+    let [start, end] = [start, end].map(|digits| usize::from_str_radix(digits, 16).unwrap());
+    let range = libc::iovec { iov_base: start as *mut _, iov_len: end - start };
+    // SAFETY: the kernel only reads `range`, whose addresses are the other process's.
+    let advised = unsafe {
+        let process = libc::syscall(libc::SYS_pidfd_open, pid, 0);
+        libc::syscall(libc::SYS_process_madvise, process, &range, 1, libc::MADV_PAGEOUT, 0)
+    };
+    assert_eq!(advised as usize, end - start);
 }
 
 impl Scratch {

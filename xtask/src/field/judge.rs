@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{
-    own_counts::{OwnCount, PASSES, REQUESTS, RESIDENT},
+    own_counts::{CONTEXT, OwnCount, PASSES, REQUESTS, RESIDENT},
     own_times::{ANSWER, STEPS},
     row::Row,
 };
@@ -12,6 +12,7 @@ use crate::{
     json::{items, phase},
 };
 
+const UNEXPLAINED_SHARE: f64 = 0.1;
 const MAPPED_TOLERANCE: f64 = 0.02;
 /// The kernel counts accessed bytes by mapping, and a copy may share one with other memory.
 const COPIED_TOLERANCE: f64 = 0.05;
@@ -53,6 +54,7 @@ pub fn problems(row: &Row, own_counts: &[OwnCount], report: &Value) -> Vec<Strin
         }
     }
     problems.extend(working_set_problem(&row.use_all_weights, report));
+    problems.extend(account_problems(report));
     problems.extend(finding_problems(row, report));
     problems.extend(super::letters::problems(row, report));
     problems
@@ -82,9 +84,15 @@ fn figure(own: &OwnCount, report: &Value) -> Option<u64> {
             let time = |key| report["requests"][index][key].as_u64();
             Some(time("duration_ns")? - time("time_to_first_token_ns")?)
         }
+        // An engine's own time for a prompt begins when its model is loaded.
+        (None, Some(index), key @ "time_to_first_token_ns") => Some(
+            report["requests"][index][key].as_u64()?
+                - report["requests"][index]["load_ns"].as_u64()?,
+        ),
         (None, Some(index), key) => report["requests"][index][key].as_u64(),
         (None, None, REQUESTS) => Some(items(&report["requests"]).count() as u64),
         (None, None, PASSES) => report["total"]["steps"].as_u64(),
+        (None, None, CONTEXT) => report["memory_breakdown"][CONTEXT].as_u64(),
         (None, None, RESIDENT) => resident_bytes(report),
         (None, None, key) => items(&report["files"]).map(|file| file[key].as_u64()).sum(),
     }
@@ -97,30 +105,34 @@ fn is_upper(own: &OwnCount, report: &Value) -> bool {
         && own.phase.as_deref().is_some_and(|name| method(name)["bound"] == "upper")
 }
 
-/// The report's equivalent of `VmRSS`. Without a GPU, `memory_breakdown` leaves out the mappings
-/// that are not weights, so those come from the phase.
+/// The parts of the memory account together, which is the report's equivalent of `VmRSS`.
 fn resident_bytes(report: &Value) -> Option<u64> {
-    let parts = &report["memory_breakdown"];
-    let sum =
-        |of: &Value, keys: &[&str]| keys.iter().map(|key| of[key].as_u64()).sum::<Option<u64>>();
-    let with_device = [
-        "device_bytes",
-        "other_device_bytes",
-        "mapped_used_bytes",
-        if parts["mapped_unknown_bytes"].is_null() {
-            "mapped_idle_bytes"
-        } else {
-            "mapped_unknown_bytes"
-        },
-        "other_mapped_bytes",
-    ];
-    let outside_heap = match parts["device_bytes"].as_u64()? {
-        0 => {
-            sum(&phase(report, parts["phase"].as_str()?)["memory"], &["file_bytes", "shared_bytes"])
-        }
-        _ => sum(parts, &with_device),
-    };
-    Some(sum(parts, &["copied_bytes", "other_heap_bytes"])? + outside_heap?)
+    let parts = report["memory_breakdown"].as_object()?;
+    let is_part =
+        |key: &str| !["kernel_bytes", "peak_heap_bytes", "heap_growth_bytes"].contains(&key);
+    Some(parts.iter().filter(|(key, _)| is_part(key)).filter_map(|(_, bytes)| bytes.as_u64()).sum())
+}
+
+/// Only a run whose faults were seen can explain its time.
+fn account_problems(report: &Value) -> Vec<String> {
+    let rows = items(&report["phases"])
+        .filter(|phase| phase["role"] == "working")
+        .chain([&report["total"]]);
+    let unexplained =
+        rows.filter(|row| !row["time_account"]["fault_ns"].is_null()).filter_map(|row| {
+            let share =
+                row["time_account"]["unexplained_ns"].as_f64()? / row["duration_ns"].as_f64()?;
+            let name = row["name"].as_str().unwrap_or("the run");
+            (share > UNEXPLAINED_SHARE)
+                .then(|| format!("{:.0}% of the time of {name} is unexplained", 100.0 * share))
+        });
+    let (parts, kernel) = (
+        resident_bytes(report).unwrap_or(0),
+        report["memory_breakdown"]["kernel_bytes"].as_u64().unwrap_or(0),
+    );
+    let memory = (parts.abs_diff(kernel) > kernel / 20)
+        .then(|| format!("the memory's parts add up to {parts} bytes of {kernel}"));
+    unexplained.chain(memory).collect()
 }
 
 fn working_set_problem(names: &[String], report: &Value) -> Option<String> {
@@ -146,11 +158,13 @@ fn finding_problems(row: &Row, report: &Value) -> Vec<String> {
         given.iter().any(|(id, advice)| id == wanted && advice.contains(part))
     };
     let missing = row.findings.iter().filter(|(id, part)| !is_given(id, part));
+    let late = row.findings.first().filter(|(id, _)| is_given(id, "") && given[0].0 != *id);
     let wrong = row.forbidden_findings.iter().filter(|id| is_given(id, ""));
     let misleading =
         row.forbidden_advice.iter().filter(|part| given.iter().any(|(id, _)| is_given(id, part)));
     (missing
         .map(|(id, part)| format!("there is no `{id}` with `{part}` in its advice, but {given:?}")))
+    .chain(late.map(|(id, _)| format!("`{id}` does not lead {given:?}")))
     .chain(wrong.map(|id| format!("it gives `{id}`")))
     .chain(misleading.map(|part| format!("it advises `{part}`")))
     .collect()

@@ -77,7 +77,7 @@ pub fn run(sh: &Shell, args: &Args) -> Result<()> {
         ],
     )?;
     models::run(&models::Args { all: false })?;
-    if rows.iter().any(|row| row.name.starts_with("scan-llama")) {
+    if rows.iter().any(|row| row.command.contains("360m") || row.name.starts_with("scan-llama")) {
         models::run(&models::Args { all: true })?;
     }
     if rows.iter().any(|row| matches!(row.engine, Engine::Python(_))) {

@@ -13,6 +13,8 @@ use crate::json::MIB;
 pub const REQUESTS: &str = "requests";
 /// How many passes over the weights there were, in all phases.
 pub const PASSES: &str = "passes";
+/// The size of the KV cache.
+pub const CONTEXT: &str = "context_bytes";
 /// The parts of `memory_breakdown` together.
 pub const RESIDENT: &str = "resident_bytes";
 
@@ -47,6 +49,9 @@ impl fmt::Display for OwnCount {
             (None, None) if self.key == RESIDENT => {
                 write!(out, "{:.1} MiB resident", self.count as f64 / MIB)
             }
+            (None, None) if self.key == CONTEXT => {
+                write!(out, "{:.1} MiB of context", self.count as f64 / MIB)
+            }
             (None, None) if self.key == PASSES => write!(out, "{} passes", self.count),
             (None, None) if self.key == REQUESTS => write!(
                 out,
@@ -79,6 +84,12 @@ pub enum Counter {
     None,
     LlamaContextLog,
     LlamaBufferLog,
+    /// The size of the KV cache alone.
+    LlamaCacheLog,
+    /// The number of responses alone.
+    Responses,
+    /// The tokens of each response, without their times.
+    LlamaResponseTokens,
     LlamaSlotLog,
     LlamaPictureLog,
     LlamaResponses,
@@ -99,9 +110,11 @@ pub enum Counter {
 impl Counter {
     pub fn read(self, printed: &Printed) -> Result<Vec<OwnCount>> {
         let requests = match self {
-            Self::LlamaResponses | Self::LlamaServedPasses | Self::OllamaResponse => {
-                Some(printed.responses.len() as u64)
-            }
+            Self::Responses
+            | Self::LlamaResponseTokens
+            | Self::LlamaResponses
+            | Self::LlamaServedPasses
+            | Self::OllamaResponse => Some(printed.responses.len() as u64),
             Self::LlamaContextLog | Self::LlamaBufferLog | Self::LlamaSlotLog => Some(1),
             _ => None,
         };
@@ -121,7 +134,13 @@ impl Counter {
         let answered =
             |prompt: u64, generated: u64, requests: u64| text(prompt, generated - requests);
         Ok(match self {
-            Self::None => Vec::new(),
+            Self::None | Self::Responses => Vec::new(),
+            Self::LlamaCacheLog => {
+                let last =
+                    log.rfind("KV buffer size =").context("the engine printed no KV buffer")?;
+                let bytes = (number_after(&log[last..], "=")? * MIB) as u64;
+                vec![OwnCount::whole(CONTEXT, bytes, bytes / 20)]
+            }
             Self::LlamaContextLog => text(logged("prompt eval time")?, logged("  eval time")?),
             Self::LlamaBufferLog => {
                 let mut counts = Self::LlamaContextLog.counts(printed)?;
@@ -152,7 +171,7 @@ impl Counter {
                 counts.push(own("image-encode", "steps", encodings.count() as u64));
                 counts
             }
-            Self::LlamaResponses => {
+            Self::LlamaResponses | Self::LlamaResponseTokens => {
                 let responses = &printed.responses;
                 let (prompt, generated) =
                     (sum(responses, "/timings/prompt_n")?, sum(responses, "/timings/predicted_n")?);

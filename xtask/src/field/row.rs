@@ -21,7 +21,9 @@ pub enum User {
 pub enum Driver {
     /// The command ends by itself.
     None,
-    /// The same, while other processes spin on every CPU.
+    /// The command is killed for memory.
+    Killed,
+    /// The command ends by itself, while other processes spin on every CPU.
     Crowded,
     /// This many requests to llama-server, at once.
     LlamaRequests(usize),
@@ -29,6 +31,14 @@ pub enum Driver {
     LlamaEviction,
     /// Two requests to llama-server, each followed by a pause. Brief ones have four tokens each way.
     LlamaPauses { is_brief: bool },
+    /// This many requests to llama-server in turn. Each prompt begins in its own way, or all are alike.
+    LlamaSeries { count: usize, are_alike: bool, answer_tokens: u32 },
+    /// This many requests for an embedding, in turn.
+    LlamaEmbeddings(usize),
+    /// Four requests to ollama in turn, with these lengths of context.
+    OllamaContexts([u32; 4]),
+    /// Two requests to ollama at once.
+    OllamaPair,
     /// One request to ollama, with these extra options as members of a JSON object.
     OllamaRequest(String),
 }
@@ -66,7 +76,8 @@ pub struct Row {
     /// The phases whose working sets, mapped and copied, must add up to the weights, as the file's
     /// header gives them.
     pub use_all_weights: Vec<String>,
-    /// The id of each finding that the report must have, and a text that its advice must contain.
+    /// The id of each finding that the report must have, and a text that its advice must contain. The
+    /// first must lead.
     pub findings: Vec<(String, String)>,
     pub forbidden_findings: Vec<String>,
     /// No advice may contain any of these.

@@ -73,7 +73,7 @@ impl<'a> FieldRun<'a> {
         self.workbench.cache_models(&command)?;
         // The kernel shows what is cached only to a file's owner.
         cmd!(sh, "chown -R 65534:65534 .").quiet().run()?;
-        if let Driver::OllamaRequest(_) = self.row.driver {
+        if self.row.command.starts_with("ollama") {
             self.give_ollama_its_model(&sh)?;
         }
         sh.remove_path(TRACE)?;
@@ -88,6 +88,43 @@ impl<'a> FieldRun<'a> {
                 ensure!(tracer.0.wait()?.success(), "it failed:\n{}", sh.read_file("stderr")?);
                 Vec::new()
             }
+            Driver::Killed => {
+                ensure!(!tracer.0.wait()?.success(), "it was not killed");
+                Vec::new()
+            }
+            Driver::LlamaSeries { count, are_alike, answer_tokens } => {
+                let ask = |number| {
+                    complete(
+                        self.port,
+                        &numbered_prompt(if are_alike { 0 } else { number }),
+                        answer_tokens,
+                    )
+                };
+                self.serving(tracer, "health", || (0..count).map(ask).collect())?
+            }
+            Driver::LlamaEmbeddings(count) => {
+                let ask = |number| {
+                    request(
+                        self.port,
+                        "embedding",
+                        Some(&json!({ "content": format!("{number} rivers ran past the mill") })),
+                    )
+                };
+                self.serving(tracer, "health", || (0..count).map(ask).collect())?
+            }
+            Driver::OllamaContexts(lengths) => {
+                let ask = |length| {
+                    ask_ollama(
+                        self.port,
+                        "Once",
+                        &format!(r#","num_predict":8,"num_ctx":{length}"#),
+                    )
+                };
+                self.serving(tracer, "api/version", || lengths.into_iter().map(ask).collect())?
+            }
+            Driver::OllamaPair => {
+                self.serving(tracer, "api/version", || self.ask_ollama_twice())?
+            }
             Driver::LlamaRequests(count) => {
                 self.serving(tracer, "health", || self.ask_llama(count))?
             }
@@ -97,9 +134,9 @@ impl<'a> FieldRun<'a> {
             Driver::LlamaPauses { is_brief } => {
                 self.serving(tracer, "health", || self.ask_with_pauses(is_brief))?
             }
-            Driver::OllamaRequest(ref options) => {
-                self.serving(tracer, "api/version", || self.ask_ollama(options))?
-            }
+            Driver::OllamaRequest(ref options) => self.serving(tracer, "api/version", || {
+                Ok(vec![ask_ollama(self.port, &long_prompt("Once upon a time"), options)?])
+            })?,
         };
         let read = |name| {
             sh.read_binary_file(name).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
@@ -118,6 +155,9 @@ impl<'a> FieldRun<'a> {
         command.args(["--mount", "sh", "-c", WITH_ENGINE]).arg(self.prefix).args(words);
         command.current_dir(&folder).env_remove("SUDO_UID").env("HOME", folder);
         command.env("OLLAMA_HOST", format!("127.0.0.1:{}", self.port)).env("OLLAMA_NO_CLOUD", "1");
+        if matches!(self.row.driver, Driver::OllamaPair) {
+            command.env("OLLAMA_NUM_PARALLEL", "2");
+        }
         command.stdin(Stdio::null()).stdout(log("stdout")?).stderr(log("stderr")?);
         Ok(command)
     }
@@ -182,10 +222,13 @@ impl<'a> FieldRun<'a> {
         ])
     }
 
-    fn ask_ollama(&self, more_options: &str) -> Result<Vec<Value>> {
-        let options: Value = serde_json::from_str(&format!("{{{OLLAMA_OPTIONS}{more_options}}}"))?;
-        let body = json!({ "model": "smol", "prompt": long_prompt("Once upon a time"), "raw": true, "stream": false, "options": options });
-        Ok(vec![request(self.port, "api/generate", Some(&body))?])
+    fn ask_ollama_twice(&self) -> Result<Vec<Value>> {
+        let port = self.port;
+        thread::scope(|scope| {
+            let asking = ["Once upon a time", "The longest river is"]
+                .map(|prompt| scope.spawn(move || ask_ollama(port, prompt, "")));
+            asking.into_iter().map(|thread| thread.join().expect("asking does not panic")).collect()
+        })
     }
 
     fn give_ollama_its_model(&self, sh: &Shell) -> Result<()> {
@@ -216,6 +259,16 @@ fn crowd() -> Result<Vec<Background>> {
     let spinners = 0..SPINNERS_PER_CPU * thread::available_parallelism()?.get();
     let spin = |_| Ok(Background(Command::new("sh").args(["-c", "while :; do :; done"]).spawn()?));
     spinners.map(spin).collect()
+}
+
+fn ask_ollama(port: u16, prompt: &str, more_options: &str) -> Result<Value> {
+    let options: Value = serde_json::from_str(&format!("{{{OLLAMA_OPTIONS}{more_options}}}"))?;
+    let body = json!({ "model": "smol", "prompt": prompt, "raw": true, "stream": false, "options": options });
+    request(port, "api/generate", Some(&body))
+}
+
+fn numbered_prompt(number: usize) -> String {
+    long_prompt(&format!("{} days went by", char::from(b'A' + number as u8)))
 }
 
 fn complete(port: u16, prompt: &str, tokens: u32) -> Result<Value> {

@@ -1,7 +1,7 @@
 //! What to conclude from a report, and what to change. Nothing here touches the kernel.
 
 pub mod expert_cache;
-mod findings;
+pub(crate) mod findings;
 pub mod fit;
 pub mod pin;
 
@@ -11,8 +11,6 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-
-pub use findings::remedy_for_eviction;
 
 use faultscope_trace::Reader;
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::measure::{Request, running::Part};
+use crate::measure::{Request, TimeAccount, running::Part};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Frame {
@@ -33,6 +33,8 @@ pub struct Process {
     /// The kernel's own count, of all the process's mappings.
     pub kernel_major_faults_per_second: Option<f64>,
     pub stall_share: Option<f64>,
+    #[serde(default)]
+    pub time_account: TimeAccount,
     pub heap_bytes: Option<u64>,
     pub swapped_bytes: Option<u64>,
     /// The RAM that a GPU holds for it; absent without one.

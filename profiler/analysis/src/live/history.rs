@@ -6,7 +6,10 @@ use super::{
     frame::{Model, Process},
     verdict,
 };
-use crate::measure::running::{Counters, Part, Totals};
+use crate::measure::{
+    TimeAccount,
+    running::{Counters, Part, Totals},
+};
 
 const KEPT_TICKS: usize = 6;
 const RATE_TICKS: usize = 2;
@@ -33,6 +36,8 @@ pub struct Tick {
 pub struct History {
     /// The oldest first.
     pub ticks: VecDeque<Tick>,
+    /// Those of the same ticks.
+    accounts: VecDeque<TimeAccount>,
     /// Whether the engine has taken a step since weights last left memory.
     pub has_worked_since_eviction: bool,
 }
@@ -54,7 +59,9 @@ impl History {
         }
         if self.ticks.len() == KEPT_TICKS {
             self.ticks.pop_front();
+            self.accounts.pop_front();
         }
+        self.accounts.push_back(totals.latest_account.clone());
         self.ticks.push_back(tick);
     }
 
@@ -64,6 +71,11 @@ impl History {
             (self.ticks.iter().rev().take(RATE_TICKS + 1).next_back()?, self.ticks.back()?);
         let seconds = (last.time_ns - first.time_ns) as f64 / 1e9;
         (seconds > 0.0).then(|| (of(last) - of(first)).max(0.0) / seconds)
+    }
+
+    /// Where the time went, over as many ticks as a rate covers.
+    pub fn account(&self) -> TimeAccount {
+        self.accounts.iter().rev().take(RATE_TICKS).sum()
     }
 
     fn watts(&self) -> Result<f64, &'static str> {
@@ -130,6 +142,7 @@ impl History {
                     parts,
                 })
                 .collect(),
+            time_account: self.account(),
             requests: totals.requests.clone(),
             warnings: totals.warnings.clone(),
             ..Process::default()

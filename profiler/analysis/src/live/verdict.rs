@@ -1,16 +1,22 @@
-//! The current finding, in a sentence. It reuses the ids of the report's findings where they apply.
+//! The current finding: the costliest cause in the last seconds' account, by the report's own rules.
 
-use faultscope_engines::name;
+use faultscope_engines::{Engines, name};
 use faultscope_text::units::{Bytes, Nanos};
 
 use super::{
     frame::{Finding, Process},
     history::History,
 };
-use crate::{advice::remedy_for_eviction, measure::running::Totals};
+use crate::{
+    advice::findings::{
+        burden::{HEAVY_SHARE, Stretch, is_share, percent},
+        cpu_shortage, evicted,
+        remedies::Settings,
+        thrashing::{Cause, STREAK},
+    },
+    measure::{Part, running::Totals},
+};
 
-/// It is thrashing when this many seconds in a row have both re-reads and evictions.
-const STREAK: usize = 3;
 const MIN_MOVED_BYTES: u64 = 1 << 20;
 const MANY_SWAP_FAULTS_PER_SECOND: f64 = 20.0;
 /// Missing weights are worth mentioning from size / this of the mapped models.
@@ -18,17 +24,25 @@ const NOTABLE_DIVISOR: u64 = 10;
 const NOTABLE_STALL: f64 = 0.05;
 
 pub fn of(process: &Process, totals: &Totals, history: &History) -> Finding {
-    let rules = [thrashing, swapping, evicted, loading];
-    let (id, message) = rules
-        .iter()
-        .find_map(|rule| rule(process, totals, history))
-        .unwrap_or_else(|| calm(process, totals));
+    let account = history.account();
+    let costly = [
+        (account.storage_ns, thrashing(process, totals, history)),
+        (account.swap_ns, swapping(history)),
+        (account.quota_ns, cpu_shortage(Part::Quota, totals, history)),
+        (account.cpu_wait_ns, cpu_shortage(Part::CpuWait, totals, history)),
+    ];
+    let found = costly.into_iter().filter_map(|(cost_ns, verdict)| Some((cost_ns, verdict?)));
+    let (id, message) =
+        (found.rev().max_by_key(|&(cost_ns, _)| cost_ns).map(|(_, verdict)| verdict))
+            .or_else(|| evicted(process, totals, history))
+            .or_else(|| loading(process))
+            .unwrap_or_else(|| calm(process, totals));
     Finding { id: id.to_owned(), message }
 }
 
 type Verdict = (&'static str, String);
 
-fn thrashing(process: &Process, _: &Totals, history: &History) -> Option<Verdict> {
+fn thrashing(process: &Process, totals: &Totals, history: &History) -> Option<Verdict> {
     let ticks =
         Vec::from_iter(history.ticks.iter().rev().take(STREAK + 1).map(|tick| tick.counters));
     let churns = ticks.windows(2).filter(|pair| {
@@ -37,18 +51,42 @@ fn thrashing(process: &Process, _: &Totals, history: &History) -> Option<Verdict
         moved >= MIN_MOVED_BYTES
     });
     let rate = process.reloaded_bytes_per_second.filter(|_| churns.count() == STREAK)?;
+    let model_bytes = totals.files.iter().map(|file| file.size_bytes).sum();
+    let cause = Cause::by_memory(totals.system_memory, totals.cgroup_memory, model_bytes);
+    let first =
+        if cause == Cause::Reclaimer { "Find what drops them" } else { "Give it more memory" };
+    let (cause, rate, pid) = (cause.in_words(), Bytes(rate as u64), process.pid);
     Some((
         "thrashing",
         format!(
-            "The weights do not stay in memory: it re-reads {}/s{}. Give it more memory, or try `sudo faultscope pin --pid {}`.",
-            Bytes(rate as u64),
-            waiting(process),
-            process.pid
+            "{cause}: it re-reads {rate}/s{}. {first}, or try `sudo faultscope pin --pid {pid}`.",
+            waiting(process)
         ),
     ))
 }
 
-fn swapping(_: &Process, _: &Totals, history: &History) -> Option<Verdict> {
+fn cpu_shortage(part: Part, totals: &Totals, history: &History) -> Option<Verdict> {
+    let mut account = history.account();
+    // A server that is asleep for no known reason is waiting for a request.
+    account.unexplained_ns = 0;
+    let cost_ns = if part == Part::Quota { account.quota_ns } else { account.cpu_wait_ns };
+    let is_loading = matches!(totals.phase.as_deref(), Some(name::LOAD));
+    cost_ns.filter(|&ns| is_share(ns, account.busy_ns(), HEAVY_SHARE) && !is_loading)?;
+    let stretch = Stretch { name: "the last seconds".to_owned(), account };
+    let settings = Settings {
+        engines: &Engines::default(),
+        engine: totals.engine.as_deref(),
+        command: &[],
+        known_options: None,
+    };
+    let finding = match part {
+        Part::Quota => cpu_shortage::quota(&stretch, &stretch.account, totals.cpu_quota),
+        _ => cpu_shortage::starved(&stretch, &stretch.account, settings),
+    }?;
+    Some((finding.id, format!("{} {}", finding.message, finding.advice)))
+}
+
+fn swapping(history: &History) -> Option<Verdict> {
     let rate = history
         .rate(|tick| tick.swap_faults as f64)
         .filter(|&rate| rate >= MANY_SWAP_FAULTS_PER_SECOND)?;
@@ -80,15 +118,15 @@ fn evicted(process: &Process, totals: &Totals, history: &History) -> Option<Verd
     };
     let cause = eviction
         .map_or("The weights were not all in memory".to_owned(), |eviction| eviction.in_words());
-    let remedy = remedy_for_eviction(eviction).replace("PID", &process.pid.to_string());
+    let remedy = evicted::remedy(eviction).replace("PID", &process.pid.to_string());
     Some(("evicted", format!("{cause}. {outcome} {remedy}")))
 }
 
-fn loading(process: &Process, _: &Totals, _: &History) -> Option<Verdict> {
+fn loading(process: &Process) -> Option<Verdict> {
     let rate = process.loaded_bytes_per_second.filter(|_| is_loading(process))?;
     Some((
         "loading",
-        format!("The weights are being loaded at {}/s{}.", Bytes(rate as u64), waiting(process)),
+        format!("It loads its weights at {}/s{}.", Bytes(rate as u64), waiting(process)),
     ))
 }
 
@@ -102,7 +140,14 @@ fn calm(process: &Process, totals: &Totals) -> Verdict {
         }
         (.., Some(name::IDLE)) if totals.scanned_steps.is_none() => waiting_for_request(),
         _ if process.steps_per_second > Some(0.0) && process.stall_share < Some(NOTABLE_STALL) => {
-            ("healthy", "It is working, and does not wait for its weights.".to_owned())
+            let account = &process.time_account;
+            let computing = percent(account.computing_ns(), account.busy_ns());
+            (
+                "healthy",
+                format!(
+                    "It computes for {computing} of the time, and does not wait for its weights."
+                ),
+            )
         }
         _ => (
             "inconclusive",
@@ -116,7 +161,7 @@ fn is_loading(process: &Process) -> bool {
 }
 
 fn waiting(process: &Process) -> String {
-    process
-        .stall_share
-        .map_or(String::new(), |share| format!(", and waits {:.0}% of the time", 100.0 * share))
+    process.stall_share.map_or(String::new(), |share| {
+        format!(", and waits for them {:.0}% of the time", 100.0 * share)
+    })
 }

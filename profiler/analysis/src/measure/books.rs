@@ -6,11 +6,13 @@ use faultscope_trace::HeapPart;
 use rangemap::RangeSet;
 
 use super::{
-    Request,
+    accounts::TimeSums,
     copies::Copying,
     evictions::EvictionLog,
     latency::Buckets,
+    loads::LoadLog,
     page_set::PageSet,
+    requests::RequestLog,
     routing::ExpertLoads,
     sampled::{CpuBook, Glimpses, Sampled, Sweeps},
     tally::{Sums, Tally},
@@ -26,7 +28,8 @@ pub struct Books {
     pub spans: Vec<SpanBook>,
     pub files: Vec<FileUse>,
     pub copying: Copying,
-    pub requests: Vec<Request>,
+    pub requests: RequestLog,
+    pub loads: LoadLog,
     pub evictions: EvictionLog,
     pub expert_loads: ExpertLoads,
     pub sweeps: Sweeps,
@@ -45,7 +48,7 @@ pub struct PhaseBook {
     pub swap_latency_ns: u64,
     pub swap_stall_ns: u64,
     pub fault_handling_ns: u64,
-    pub held_ns: u64,
+    pub time: TimeSums,
     pub cpu: CpuBook,
     /// By stack id.
     pub stacks: BTreeMap<u32, Sums>,

@@ -34,6 +34,7 @@ pub fn tensor(name: &str, bytes: Range<u64>) -> Tensor {
 pub struct TraceBuilder {
     pub events: Vec<Event>,
     pub now_ns: u64,
+    pub command: Vec<String>,
     size: u64,
 }
 
@@ -43,7 +44,7 @@ impl TraceBuilder {
     }
 
     pub fn with_tensors(size: u64, tensors: Vec<Tensor>) -> Self {
-        let mut run = Self { events: Vec::new(), now_ns: 0, size };
+        let mut run = Self { events: Vec::new(), now_ns: 0, command: header().command, size };
         run.push(Fact::File(ModelFile {
             id: 0,
             path: "model".into(),
@@ -139,7 +140,8 @@ impl TraceBuilder {
     /// The trace file.
     pub fn bytes(&self) -> Vec<u8> {
         let mut bytes = Vec::new();
-        let mut writer = Writer::new(&mut bytes, &header()).unwrap();
+        let mut writer =
+            Writer::new(&mut bytes, &Header { command: self.command.clone(), ..header() }).unwrap();
         self.events.iter().for_each(|event| writer.write(event).unwrap());
         writer.flush().unwrap();
         bytes

@@ -4,9 +4,9 @@
 //! every event to a phase, a step, a file and a tensor. If that shows passes over the weights
 //! which no recorded step explains, both are made again with those passes as the steps.
 
+mod accounts;
 mod assemble;
 mod books;
-mod breakdown;
 pub mod constructed;
 mod copies;
 pub mod detail;
@@ -23,6 +23,7 @@ mod latency;
 mod layout;
 mod ledger;
 mod listing;
+mod loads;
 mod metric;
 mod outline;
 mod page_set;
@@ -55,16 +56,17 @@ mod working_set;
 
 use std::io::{BufRead, Seek};
 
-pub use breakdown::MemoryBreakdown;
+pub use accounts::{AT_MEMORY_SPEED, Context, Limit, MemoryBreakdown, Part, TimeAccount};
 pub use copies::packing_while_working;
 pub use evictions::{Eviction, EvictionCause};
 pub use file_sets::FileSet;
 pub use kinds::kind_name;
 pub use listing::Listing;
 use listing::TensorListing;
+pub use loads::Load;
 pub use metric::{Metric, Number, Unit};
 pub use queries::file_name;
-pub use requests::{Request, RequestFigure, wall_clock};
+pub use requests::{FirstTokens, Request, RequestFigure, wall_clock};
 pub use result::*;
 pub use routing::{ExpertUse, Routes, RoutingLayer, TimedRoute};
 pub use sampled::{CpuProfile, CpuShare, ExpertTime, KindTime, LayerTime, MemoryUse};
@@ -90,8 +92,10 @@ pub fn analyse(
     let mut report = assemble::report(&outline, &books, trace.is_damaged());
     totals::cover_phases(&mut report);
     outline.readings.apply(&mut report);
-    let breakdown = MemoryBreakdown::of(&report);
-    report.memory_breakdown = report.unmeasured.note("memory_breakdown", breakdown);
+    accounts::complete(&mut report, outline.context_shape());
+    report.loads = books.loads.list(&report);
+    let first_token = report.first_token();
+    report.time_to_first_token_ns = report.unmeasured.note("time_to_first_token_ns", first_token);
     let warnings = report.unexplained_reads().into_iter().chain(report.device_outside_limit());
     let warnings = Vec::from_iter(warnings.chain(report.unawaited_steps()));
     report.warnings.extend(warnings);

@@ -7,13 +7,13 @@ use std::{
 
 use faultscope_engines::name;
 use faultscope_trace::{
-    ByteBounds, Fact, FileId, Header, MemorySpeeds, ModelFile, Outcome, PhaseSource, RefusedLock,
-    WrittenFile,
+    ByteBounds, ContextShape, Fact, FileId, Header, MemorySpeeds, ModelFile, Outcome, PhaseSource,
+    RefusedLock, WrittenFile,
     paging::{Calibration, Pinning},
 };
 
 use super::{
-    Listing,
+    FailedRead, Listing,
     energy::Readings,
     gaps::Gaps,
     guesses::Guesses,
@@ -39,6 +39,8 @@ pub struct Model {
     pub was_mapped: bool,
     pub is_sized: bool,
     pub readahead_off: bool,
+    pub context: Option<ContextShape>,
+    pub failed_read: Option<FailedRead>,
 }
 
 pub struct Outline {
@@ -49,6 +51,8 @@ pub struct Outline {
     kinds: OnceCell<Kinds>,
     pub experts_per_token: Option<u64>,
     pub memory_speeds: Option<MemorySpeeds>,
+    pub cpu_quota: Option<f64>,
+    pub known_options: Option<Vec<String>>,
     pub has_request_markers: bool,
     pub last_fact_ns: u64,
     pub timeline: Timeline,
@@ -98,6 +102,8 @@ impl Outline {
             kinds: OnceCell::new(),
             experts_per_token: None,
             memory_speeds: None,
+            cpu_quota: None,
+            known_options: None,
             has_request_markers: false,
             last_fact_ns: 0,
             timeline: Timeline::new(listing.step_rows),
@@ -153,6 +159,8 @@ impl Outline {
                     was_mapped: false,
                     is_sized: true,
                     readahead_off: false,
+                    context: None,
+                    failed_read: None,
                 });
             }
             Fact::Tensors { file, tensors } => {
@@ -161,9 +169,17 @@ impl Outline {
                     self.models[index].layout.add(tensors);
                 }
             }
-            Fact::Shape { shape, .. } => {
-                self.experts_per_token = self.experts_per_token.or(shape.experts_per_token)
+            Fact::Shape { file, shape } => {
+                self.experts_per_token = self.experts_per_token.or(shape.experts_per_token);
+                self.update(file, |model| model.context = shape.context);
             }
+            Fact::ReadFailed { file, is_direct, error } => {
+                self.update(file, |model| model.failed_read = Some(FailedRead { is_direct, error }))
+            }
+            Fact::CpuQuota { cpus } => {
+                self.cpu_quota = Some(self.cpu_quota.map_or(cpus, |least| least.min(cpus)))
+            }
+            Fact::Options { known } => self.known_options = Some(known),
             Fact::MemorySpeeds(speeds) => self.memory_speeds = Some(speeds),
             Fact::Request(_) => self.has_request_markers = true,
             Fact::Unsized { file } => self.update(file, |model| model.is_sized = false),
@@ -236,6 +252,8 @@ impl Outline {
             | Fact::CountRestarted { .. }
             | Fact::Dropped(_)
             | Fact::Sequences { .. }
+            | Fact::Prompt { .. }
+            | Fact::LoadRestarted
             | Fact::Evictor { .. }
             | Fact::Cached { .. }
             | Fact::Aged(_)
@@ -286,7 +304,7 @@ impl Outline {
         Ok(())
     }
 
-    fn update(&mut self, id: FileId, change: fn(&mut Model)) {
+    fn update(&mut self, id: FileId, change: impl FnOnce(&mut Model)) {
         if let Some(index) = self.model_index(id) {
             change(&mut self.models[index]);
         }
@@ -321,6 +339,16 @@ impl Outline {
             Some(model) if model.file.id == id => Some(id as usize),
             _ => self.model_indices.get(&id).copied(),
         }
+    }
+
+    /// That of the largest model that has a context.
+    pub fn context_shape(&self) -> Result<ContextShape, &'static str> {
+        let shaped =
+            self.models.iter().filter_map(|model| Some((model.file.size_bytes, model.context?)));
+        let largest = shaped.max_by_key(|&(size_bytes, _)| size_bytes);
+        largest
+            .map(|(_, shape)| shape)
+            .ok_or("no model's header shows a cache with a key and a value for each token")
     }
 
     pub fn kinds(&self) -> &Kinds {

@@ -3,7 +3,10 @@
 use faultscope_engines::name;
 use faultscope_phases::PhaseRole;
 
-use super::{Access, Bound, File, Measures, Phase, Report, Row, Step, TensorRow, Weight};
+use super::{
+    Access, Bound, File, Measures, Phase, Report, Request, Row, Step, TensorRow, TimeAccount,
+    Weight,
+};
 
 impl Report {
     pub fn phase(&self, name: &str) -> Option<&Phase> {
@@ -12,6 +15,11 @@ impl Report {
 
     pub fn working_phases(&self) -> impl DoubleEndedIterator<Item = &Phase> {
         self.phases.iter().filter(|phase| phase.role == PhaseRole::Working)
+    }
+
+    /// The phase in which the run ended.
+    pub fn last_phase(&self) -> Option<&Phase> {
+        self.phases.iter().max_by_key(|phase| phase.spans.last().map(|span| span.start_ns))
     }
 
     pub fn has_work(&self) -> bool {
@@ -61,6 +69,46 @@ impl Report {
         self.files.iter().filter_map(|file| file.copied_bytes).fold(0, u64::saturating_add)
     }
 
+    /// The size of the models that lie in RAM for good, as files in `/dev/shm` do.
+    pub fn bytes_in_ram_files(&self) -> u64 {
+        self.files
+            .iter()
+            .filter(|file| file.is_in_ram())
+            .filter_map(|file| file.size_bytes)
+            .fold(0, u64::saturating_add)
+    }
+
+    /// The time from the launch to the first token.
+    pub(super) fn first_token(&self) -> Result<u64, &'static str> {
+        let of_request = |request: &Request| {
+            Some(request.start_ns.saturating_add(request.time_to_first_token_ns?))
+        };
+        let by_phases = || {
+            self.phase(name::PREFILL).and(self.phase(name::DECODE)).map(|decode| decode.start_ns)
+        };
+        let time_ns = self.requests.iter().filter_map(of_request).min().or_else(by_phases);
+        let time_ns = time_ns.ok_or("no first token was seen")?;
+        if self.began_late() {
+            Err("the trace does not begin with the launch")
+        } else if self.phases.iter().any(|phase| {
+            phase.start_ns < time_ns
+                && phase.row.time_account.idle_ns > 0
+                && phase.name != name::PREFILL
+        }) {
+            Err("the engine waited for a request first; each of `requests` has its own")
+        } else {
+            Ok(time_ns)
+        }
+    }
+
+    /// The time account of the working phases together, or of the whole run if it has none.
+    pub fn work_account(&self) -> TimeAccount {
+        match self.has_work() {
+            true => self.working_phases().map(|phase| &phase.row.time_account).sum(),
+            false => self.total.row.time_account.clone(),
+        }
+    }
+
     /// The phase that repeats its work: `decode`, or else the one with the most steps.
     pub fn steady_phase(&self) -> Option<&Phase> {
         let stepping = self.phases.iter().filter(|phase| phase.row.steps > 0);
@@ -77,6 +125,10 @@ impl Report {
 }
 
 impl File {
+    pub fn is_in_ram(&self) -> bool {
+        matches!(self.filesystem.as_deref(), Some("tmpfs" | "ramfs" | "hugetlbfs"))
+    }
+
     pub fn is_read(&self) -> bool {
         matches!(self.access, Some(Access::Read | Access::Direct))
     }

@@ -12,8 +12,8 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{
-    CpuProfile, CpuShare, Eviction, ExpertUse, MemoryBreakdown, MemoryUse, Request, Routes,
-    RoutingLayer, Unmeasured,
+    Context, CpuProfile, CpuShare, Eviction, ExpertUse, Limit, Load, MemoryBreakdown, MemoryUse,
+    Request, Routes, RoutingLayer, TimeAccount, Unmeasured,
     energy::{Energy, Power, Thermal},
 };
 
@@ -50,6 +50,9 @@ pub struct Report {
     pub engine_has_recipe: bool,
     #[serde(skip)]
     pub engines: Engines,
+    /// The options in the engine's advice that its release has, if they were looked for.
+    #[serde(skip)]
+    pub known_options: Option<Vec<String>>,
     pub phase_source: &'static str,
     /// Whether phase boundaries were detected late, which makes every per-phase figure approximate.
     pub approximate: bool,
@@ -78,6 +81,14 @@ pub struct Report {
     /// Large files that the target wrote and then mapped.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub written_files: Vec<WrittenFile>,
+    /// The lowest CPU quota that the target had, in CPUs; absent without one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu_quota: Option<f64>,
+    /// From the command's launch.
+    pub time_to_first_token_ns: Option<u64>,
+    pub loads: Vec<Load>,
+    pub context: Option<Context>,
+    /// That of the main working phase.
     pub memory_breakdown: Option<MemoryBreakdown>,
     /// Whether `files` lists every file of an imported capture, because no model was named.
     #[serde(skip)]
@@ -117,8 +128,13 @@ pub struct Finding {
     pub id: &'static str,
     pub message: String,
     pub advice: String,
+    /// The time that the cause cost in this run.
+    pub cost_ns: Option<u64>,
+    /// The time that the advice is expected to save in such a run.
+    pub gain_ns: Option<u64>,
     /// The figures in the message, by name.
     pub evidence: BTreeMap<&'static str, u64>,
+    pub unmeasured: Unmeasured,
 }
 
 #[derive(Debug, Serialize, JsonSchema)]
@@ -147,7 +163,19 @@ pub struct File {
     pub seen_in_use_bytes: u64,
     #[serde(skip)]
     pub readahead_off: bool,
+    /// Whether it holds small changes to another model's weights, as a LoRA adapter does.
+    #[serde(skip)]
+    pub is_adapter: bool,
+    /// The first read of it that failed; absent if none did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failed_read: Option<FailedRead>,
     pub unmeasured: Unmeasured,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct FailedRead {
+    pub is_direct: bool,
+    pub error: String,
 }
 
 impl File {
@@ -194,6 +222,10 @@ pub struct Row {
     pub counted_steps: Option<u64>,
     pub tokens: Option<u64>,
     pub tokens_per_second: Option<f64>,
+    pub time_account: TimeAccount,
+    pub limited_by: Option<Limit>,
+    /// In the total, it is that of the phase with the most memory.
+    pub memory_breakdown: Option<MemoryBreakdown>,
     /// The weights that its passes went through, cached or not, over the time of those passes.
     pub weight_bytes_per_second: Option<u64>,
     pub memory_use: Option<MemoryUse>,

@@ -19,6 +19,12 @@ impl Unmeasured {
             .ok()
     }
 
+    /// Like `note`, in place of any earlier reason.
+    pub fn renote<T>(&mut self, key: &'static str, value: Result<T, &str>) -> Option<T> {
+        Arc::make_mut(&mut self.0).remove(key);
+        self.note(key, value)
+    }
+
     /// Interns this map in `known`, to save memory: the rows of a long list have few distinct maps.
     pub fn share(&mut self, known: &mut Vec<Self>) {
         match known.iter().find(|other| *other == self) {
@@ -30,10 +36,6 @@ impl Unmeasured {
     /// Returns a row's metric, or notes why there is none.
     pub fn note_metric<T>(&mut self, metric: Metric, value: Result<T, &str>) -> Option<T> {
         self.note(metric.field(), value)
-    }
-
-    pub fn forget(&mut self, metric: Metric) {
-        Arc::make_mut(&mut self.0).remove(metric.field());
     }
 
     /// The reason that was noted for a row's metric, if that metric is null.

@@ -68,6 +68,10 @@ pub enum Call {
         addresses: Range<u64>,
     },
     Executed,
+    ReadFailed {
+        fd: i32,
+        error: i32,
+    },
     /// `mlockall` has no addresses.
     LockRefused {
         addresses: Option<Range<u64>>,
@@ -116,14 +120,7 @@ pub const RULES: &[(c_long, u64, u64)] = &[
 /// `None` for a call that has no bearing on a model, or on how the target is followed.
 pub fn decode(number: u64, arguments: [u64; 6], result: i64, page_size: u64) -> Option<Call> {
     let Ok(result) = u64::try_from(result) else {
-        let addresses = match number as c_long {
-            libc::SYS_mlock | libc::SYS_mlock2 => {
-                Some(arguments[0]..arguments[0].saturating_add(arguments[1]))
-            }
-            libc::SYS_mlockall => None,
-            _ => return None,
-        };
-        return Some(Call::LockRefused { addresses, error: result.wrapping_neg() as i32 });
+        return failed(number as c_long, arguments, result.wrapping_neg() as i32);
     };
     let [fd, second, third, fourth, fifth, _] = arguments.map(|argument| argument as i32);
     let addresses = pages(arguments[0], arguments[1], page_size);
@@ -188,6 +185,29 @@ pub fn decode(number: u64, arguments: [u64; 6], result: i64, page_size: u64) -> 
         }
         _ => return None,
     })
+}
+
+fn failed(number: c_long, arguments: [u64; 6], error: i32) -> Option<Call> {
+    /// From here on, the kernel's codes ask for the call to be made again, and no program sees them.
+    const FIRST_RESTART_CODE: i32 = 512;
+    let is_final = !matches!(error, libc::EINTR | libc::EAGAIN | FIRST_RESTART_CODE..);
+    match number {
+        libc::SYS_mlock | libc::SYS_mlock2 => Some(Call::LockRefused {
+            addresses: Some(arguments[0]..arguments[0].saturating_add(arguments[1])),
+            error,
+        }),
+        libc::SYS_mlockall => Some(Call::LockRefused { addresses: None, error }),
+        libc::SYS_read
+        | libc::SYS_readv
+        | libc::SYS_pread64
+        | libc::SYS_preadv
+        | libc::SYS_preadv2
+            if is_final =>
+        {
+            Some(Call::ReadFailed { fd: arguments[0] as i32, error })
+        }
+        _ => None,
+    }
 }
 
 /// The whole pages that hold `length` bytes at `address`.

@@ -1,5 +1,6 @@
 //! Follows what a process opens, maps and reads, and finds the models among that.
 
+mod option_files;
 mod survey;
 mod written;
 
@@ -12,6 +13,7 @@ use std::{
     rc::Rc,
 };
 
+pub use option_files::OptionFiles;
 pub use written::WrittenFiles;
 
 use faultscope_sys::{elf_image::ElfImage, proc};
@@ -132,6 +134,17 @@ impl<'a> FileFollower<'a> {
                 }
             }
             Call::Aged { addresses } => self.updates.push(FileUpdate::Aged(addresses)),
+            Call::ReadFailed { fd, error } => {
+                let open = self.descriptor(fd)?;
+                if self.scene.models.unreadable.insert(open.file) {
+                    let error = nix::errno::Errno::from_raw(error).to_string();
+                    self.scene.recorder.fact(Fact::ReadFailed {
+                        file: open.file,
+                        is_direct: open.direct.get(),
+                        error,
+                    });
+                }
+            }
             Call::Executed => {}
             Call::LockRefused { addresses, error } => {
                 self.updates.push(FileUpdate::LockRefused { addresses, error })
@@ -216,6 +229,9 @@ impl<'a> FileFollower<'a> {
         let engines = &self.scene.models.discovery.engines;
         for engine in engines.iter().filter(|engine| engine.libraries.matches(&name)) {
             self.scene.recorder.fact(Fact::Library { engine: engine.name.clone() });
+        }
+        if engines.iter().any(|engine| engine.option_files.matches(&name)) {
+            self.scene.models.option_files.add(&name, &link);
         }
         self.updates.push(FileUpdate::LibraryLoaded(name));
         self.updates.push(FileUpdate::CodeMapped { link, addresses, offset });

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use faultscope_sys::{clock, proc};
 use faultscope_trace::{CpuTime, Fact};
 
+use super::quota::QuotaLog;
 use crate::{process_table::ProcessTable, scene::Scene};
 
 /// Phases that are found afterwards, and requests, get their share of each reading by time.
@@ -17,6 +18,7 @@ pub struct CpuLog {
     running_ns: HashMap<u32, u64>,
     waiting_ns: HashMap<u32, u64>,
     unrecorded: CpuTime,
+    quota: QuotaLog,
     /// False on a kernel that does not count the waiting.
     has_counts: bool,
 }
@@ -68,7 +70,17 @@ impl CpuLog {
         self.recorded_ns = clock::now_ns();
         scene.table.pids().into_iter().for_each(|pid| self.read_process(pid, &scene.table));
         if self.has_counts {
-            scene.recorder.fact(Fact::CpuTime(std::mem::take(&mut self.unrecorded)));
+            let time = std::mem::take(&mut self.unrecorded);
+            let throttled_ns = match time.waiting_ns {
+                0 => Some(0),
+                waiting_ns => {
+                    let tid = scene.table.tids().first().copied();
+                    self.quota
+                        .take_throttled_ns(tid, &mut scene.recorder)
+                        .map(|ns| ns.min(waiting_ns))
+                }
+            };
+            scene.recorder.fact(Fact::CpuTime(CpuTime { throttled_ns, ..time }));
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The target's memory besides its models, and the machine's.
 
-use faultscope_sys::{cgroup::Cgroup, proc};
+use faultscope_sys::{cgroup::Membership, proc};
 use faultscope_trace::{Memory, RefusedLock, SystemMemory};
 use nix::errno::Errno;
 use procfs::{
@@ -42,22 +42,13 @@ pub fn of_system() -> Option<SystemMemory> {
 
 /// The tightest limit on a process's cgroup or on one above it.
 #[derive(Default)]
-pub struct Limit {
-    /// The text of `/proc/PID/cgroup` when the limit was looked up.
-    memberships: String,
-    found: Option<(Cgroup, u64)>,
-}
+pub struct Limit(Membership);
 
 impl Limit {
     pub fn memory(&mut self, tid: u32) -> Option<SystemMemory> {
-        let memberships = proc::text(tid, "cgroup").ok()?;
-        if memberships != self.memberships {
-            let found = Cgroup::of(tid).and_then(|cgroup| cgroup.tightest_limit());
-            *self = Self { memberships, found };
-        }
-        let (cgroup, limit) = self.found.as_ref()?;
+        let (cgroup, limit) = self.0.cgroup(Some(tid), "memory")?.tightest_limit()?;
         Some(SystemMemory {
-            total_bytes: *limit,
+            total_bytes: limit,
             free_bytes: limit.saturating_sub(cgroup.charged_bytes()?),
             available_bytes: limit.saturating_sub(cgroup.unevictable_bytes()?),
         })

@@ -5,6 +5,7 @@ mod evictors;
 mod locks;
 pub mod memory;
 mod memory_log;
+mod quota;
 
 use std::collections::HashMap;
 

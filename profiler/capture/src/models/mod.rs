@@ -5,7 +5,7 @@ mod identity;
 mod warnings;
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     fs::{self, File, Metadata},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
@@ -24,7 +24,7 @@ use nix::unistd::{Whence, lseek};
 use self::{discovery::Discovery, warnings::FileWarnings};
 use super::{
     backend::{Backend, CacheKey, LEAST_NOTABLE_BYTES, MAX_FILES},
-    files::WrittenFiles,
+    files::{OptionFiles, WrittenFiles},
     recorder::Recorder,
 };
 
@@ -55,6 +55,9 @@ pub struct Models {
     is_live: bool,
     warnings: FileWarnings,
     pub written: WrittenFiles,
+    pub option_files: OptionFiles,
+    /// Those of which a read has failed.
+    pub unreadable: HashSet<FileId>,
 }
 
 impl Models {

@@ -63,12 +63,6 @@ impl Session {
         }
     }
 
-    pub(super) fn record_cpu_time(&mut self) {
-        if !self.tether.contact.is_passive() {
-            self.gauges.cpu.record(&mut self.scene);
-        }
-    }
-
     pub(super) fn probe_hit(&mut self, time_ns: u64, tid: u32, held: bool, registers: &Registers) {
         let Some(pid) = self.scene.table.pid_of(tid) else { return };
         let caller = Caller { pid, tid };
@@ -197,7 +191,7 @@ impl Session {
         self.catch_up();
         self.sets.copies.end_span(was_loading, &mut self.scene);
         self.scene.table.pids().into_iter().for_each(|pid| self.watch_copies(pid));
-        self.record_cpu_time();
+        self.gauges.cpu.record(&mut self.scene);
         self.sets.mappings.sample_all(SampleKind::Boundary, held, &mut self.scene);
         self.scene.backend.begin_span();
         self.scout.fallback.begin_span(now_ns());

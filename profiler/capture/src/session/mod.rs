@@ -133,7 +133,7 @@ impl Session {
             false => self.poll(),
         }
         if self.gauges.cpu.is_due(now_ns()) {
-            self.record_cpu_time();
+            self.gauges.cpu.record(&mut self.scene);
         }
         self.check_activity();
         self.check_scan();
@@ -221,6 +221,7 @@ impl Session {
         let Scene { table, models, recorder, .. } = &mut self.scene;
         self.gauges.locks.finish(recorder);
         models.record_changes(recorder);
+        models.option_files.record(&models.discovery.engines, recorder);
         if models.is_empty() {
             recorder.warn(NO_MODEL.to_owned());
         }

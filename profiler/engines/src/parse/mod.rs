@@ -8,13 +8,13 @@ use keys::{Entry, Error, Keys, Result, list, parsed, word};
 use toml::de::{DeTable, DeValue};
 
 use crate::{
-    Engine, Patterns, Remedy,
+    Engine, Patterns, Remedy, Setting,
     recipe::{Program, Recipes},
 };
 
-const TABLES: [&str; 4] = ["engine", "advice", "recipe", "program"];
+const TABLES: [&str; 5] = ["engine", "advice", "options", "recipe", "program"];
 const PROGRAM_KEYS: [&str; 4] = ["engine", "names", "plugins", "output"];
-const ENGINE_KEYS: [&str; 15] = [
+const ENGINE_KEYS: [&str; 17] = [
     "name",
     "title",
     "commands",
@@ -30,6 +30,8 @@ const ENGINE_KEYS: [&str; 15] = [
     "packs_while_working",
     "secret_options",
     "setting_options",
+    "option_files",
+    "batch_tokens",
 ];
 
 impl Recipes {
@@ -62,9 +64,13 @@ fn read(text: &str, origin: impl Fn(usize) -> Option<String>) -> Result<Recipes>
         return Err(Error(second.span(), message.to_owned()));
     }
     let mut engine = of_kind("engine").next().map(engine).transpose()?;
-    for table in of_kind("advice") {
-        let message = "`[advice]` needs a table `[engine]` with the engine's `name`";
-        add_advice(table, engine.as_mut().ok_or(Error(table.span(), message.to_owned()))?)?;
+    for (kind, table) in tables.iter().filter(|(kind, _)| kind == "advice" || kind == "options") {
+        let message = format!("`[{kind}]` needs a table `[engine]` with the engine's `name`");
+        let engine = engine.as_mut().ok_or(Error(table.span(), message))?;
+        match kind.as_str() {
+            "advice" => engine.advice.extend(lists(table, Remedy::KEYS)?),
+            _ => engine.options.extend(lists(table, Setting::KEYS)?),
+        }
     }
     let mut recipes = Recipes::default();
     for table in of_kind("recipe") {
@@ -115,6 +121,9 @@ fn engine(table: &Entry) -> Result<Engine> {
         packs_while_working: keys.flag("packs_while_working")?,
         secret_options: keys.list("secret_options", parsed)?,
         setting_options: keys.list("setting_options", parsed)?,
+        option_files: Patterns(keys.list("option_files", file_name)?),
+        batch_tokens: keys.take("batch_tokens", parsed)?,
+        options: Default::default(),
         advice: Default::default(),
     })
 }
@@ -127,12 +136,15 @@ fn file_name(entry: &Entry) -> Result<String> {
     }
 }
 
-fn add_advice(table: &Entry, engine: &mut Engine) -> Result<()> {
-    let mut keys = Keys::of(table, &Remedy::KEYS)?;
-    for key in Remedy::KEYS {
-        engine.advice.extend(keys.take(key, parsed)?.map(|setting| (key.to_owned(), setting)));
+/// Each key that the table has, with its texts.
+fn lists(table: &Entry, known: &[&str]) -> Result<Vec<(String, Vec<String>)>> {
+    let (mut keys, mut given) = (Keys::of(table, known)?, Vec::new());
+    for &key in known {
+        given.extend(
+            keys.take(key, |entry| list(entry, parsed))?.map(|texts| (key.to_owned(), texts)),
+        );
     }
-    Ok(())
+    Ok(given)
 }
 
 fn program(table: &Entry, engine: Option<&Engine>) -> Result<Program> {

@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// A recipe has exactly one of these.
-const EFFECTS: [&str; 9] = [
+const EFFECTS: [&str; 10] = [
     "enter",
     "step",
     "hides",
@@ -18,10 +18,11 @@ const EFFECTS: [&str; 9] = [
     "adds_token_to",
     "adds_embedding_to",
     "clears",
+    "prompts",
     "warmup_tokens",
     "copies_from",
 ];
-const OTHER_KEYS: [&str; 18] = [
+const OTHER_KEYS: [&str; 20] = [
     "engine",
     "symbols",
     "file",
@@ -35,6 +36,8 @@ const OTHER_KEYS: [&str; 18] = [
     "tokens",
     "sequence",
     "batch",
+    "context",
+    "position",
     "continues",
     "returns_early",
     "to",
@@ -54,7 +57,7 @@ pub fn read(table: &Entry, engine: Option<&Engine>, origin: Option<String>) -> R
         file: keys.take("file", parsed)?,
         beside: keys.take("beside", symbol)?,
         unless: keys.take("unless", symbol)?,
-        when: keys.take("when", for_this_machine)?,
+        when: keys.list("when", for_this_machine)?,
         within: keys.take("within", phase)?,
         after: keys.list("after", phase)?,
         is_fallback: keys.flag("fallback")?,
@@ -64,10 +67,11 @@ pub fn read(table: &Entry, engine: Option<&Engine>, origin: Option<String>) -> R
     let values = match &recipe.effect {
         Effect::AddToken { batch, sequence } => [Some(batch), sequence.as_ref()],
         Effect::AddEmbedding { batch } | Effect::ClearBatch { batch } => [Some(batch), None],
+        Effect::Prompt { sequence, position } => [Some(sequence), Some(position)],
         _ => [None, None],
     };
     let reads_memory = values.into_iter().flatten().any(Value::reads_memory)
-        || recipe.when.as_ref().is_some_and(Condition::reads_memory);
+        || recipe.when.iter().any(Condition::reads_memory);
     if reads_memory && !recipe.holds() {
         let message = "a call that fills or clears a batch does not stop its thread, so its recipe \
                        can use only registers, not `[…]`";
@@ -91,6 +95,8 @@ fn effect(keys: &mut Keys) -> Result<Effect> {
         Ok(Effect::AddEmbedding { batch })
     } else if let Some(batch) = keys.take("clears", for_this_machine)? {
         Ok(Effect::ClearBatch { batch })
+    } else if let Some(sequence) = keys.take("prompts", for_this_machine)? {
+        Ok(Effect::Prompt { sequence, position: keys.required("position", for_this_machine)? })
     } else if let Some(warmup_tokens) = keys.take("warmup_tokens", parsed)? {
         Ok(Effect::Reset { warmup_tokens })
     } else if let Some(from) = keys.take("copies_from", for_this_machine)? {
@@ -122,6 +128,7 @@ fn step(name: String, keys: &mut Keys) -> Result<Step> {
     }
     if step.batch.is_some() || step.tokens.is_some() {
         step.batch_phase = keys.take("batch_step", phase)?;
+        step.context = keys.take("context", for_this_machine)?;
     }
     Ok(step)
 }

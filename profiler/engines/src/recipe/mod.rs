@@ -31,7 +31,8 @@ pub struct Recipe {
     pub beside: Option<String>,
     /// Limits the recipe to code that does not define this function.
     pub unless: Option<String>,
-    pub when: Option<Condition>,
+    /// All of these must hold.
+    pub when: Vec<Condition>,
     /// The call must be inside a step of this phase. With `None`, it must be inside no step.
     pub within: Option<String>,
     /// A hint for breakpoints: the function is unlikely to run before a step of one such phase.
@@ -62,6 +63,11 @@ pub enum Effect {
     ClearBatch {
         batch: Value,
     },
+    /// Keeps this many of a sequence's tokens, and makes its next ones a prompt.
+    Prompt {
+        sequence: Value,
+        position: Value,
+    },
     Reset {
         warmup_tokens: u64,
     },
@@ -85,6 +91,8 @@ pub struct Step {
     pub sequence: Option<Value>,
     /// The address of a batch that other recipes saw being filled.
     pub batch: Option<Value>,
+    /// What tells one model's steps from another's in the same process.
+    pub context: Option<Value>,
     /// Whether a call right after another phase's step extends that step.
     pub continues: bool,
     /// False for a `--probe`, which may sit on a function that only announces the work.
@@ -145,7 +153,7 @@ impl Recipe {
             file,
             beside: None,
             unless: None,
-            when: None,
+            when: Vec::new(),
             within: None,
             after: Vec::new(),
             is_fallback: false,
@@ -171,7 +179,10 @@ impl Recipe {
     pub fn holds(&self) -> bool {
         !matches!(
             self.effect,
-            Effect::AddToken { .. } | Effect::AddEmbedding { .. } | Effect::ClearBatch { .. }
+            Effect::AddToken { .. }
+                | Effect::AddEmbedding { .. }
+                | Effect::ClearBatch { .. }
+                | Effect::Prompt { .. }
         )
     }
 }

@@ -5,10 +5,11 @@ use faultscope_text::{terminal::printable, units::Bytes};
 use faultscope_trace::masking;
 
 use super::prose;
-use crate::escape::markup;
+use crate::{accounts, escape::markup};
 
 /// The findings after which a reader wants to know how much RAM would be enough.
-const ABOUT_RAM: [&str; 8] = [
+const ABOUT_RAM: [&str; 9] = [
+    "context-too-large",
     "killed",
     "swapping",
     "thrashing",
@@ -25,7 +26,7 @@ pub fn render(report: &Report, fit: Option<&Fit>) -> String {
     let Some((first, others)) = report.findings.split_first() else { return String::new() };
     let ram = fit.filter(|_| ABOUT_RAM.contains(&first.id)).map(|fit| {
         // A run that was killed never showed all that it needs.
-        let bound = if first.id == "killed" { "More than" } else { "About" };
+        let bound = if fit.is_lower_bound { "More than" } else { "About" };
         format!(
             r#"<p id="ram">{bound} <strong>{}</strong> of RAM would do.</p>"#,
             Bytes(fit.ram_needed_bytes)
@@ -35,18 +36,18 @@ pub fn render(report: &Report, fit: Option<&Fit>) -> String {
         let hint = if masking::has_placeholder(&command) { FILL_IN } else { "" };
         format!(r#"<p class="command"><code id="command">{}</code><button id="copy" type="button">Copy</button></p>{hint}"#, markup(&command))
     });
-    let others = others.iter().map(|Finding { id, message, advice, .. }| {
+    let others = others.iter().map(|finding @ Finding { id, message, .. }| {
         format!(
             r#"<article data-id="{id}"><h3>{id}</h3><p>{}</p><p class="advice">{}</p></article>"#,
             prose(message),
-            prose(advice)
+            prose(&accounts::advice(report, finding))
         )
     });
     format!(
         r#"<article id="answer" data-id="{0}"><h3>{0}</h3><h1>{1}</h1><p class="advice">{2}</p>{3}{4}</article>{5}"#,
         first.id,
         prose(&first.message),
-        prose(&first.advice),
+        prose(&accounts::advice(report, first)),
         ram.unwrap_or_default(),
         command.unwrap_or_default(),
         String::from_iter(others)

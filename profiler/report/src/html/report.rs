@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::{answer, fill, list, page, table};
 use crate::{
-    Grouping, Weight, cpu,
+    Grouping, Weight, accounts, cpu,
     escape::markup,
     flame::Flame,
     notes,
@@ -50,13 +50,15 @@ pub fn render(report: &Report, trace: &mut Reader<impl BufRead + Seek>) -> Resul
     let sizes = |needed: u64| {
         Vec::from_iter((8..=44).map(|fortieths| needed / 40 * fortieths).chain([needed]))
     };
-    let fit = fit::predict(report, &[])
-        .and_then(|fit| fit::predict(report, &sizes(fit.ram_needed_bytes)));
+    let fit = fit::predict(report, &[], None)
+        .and_then(|fit| fit::predict(report, &sizes(fit.ram_needed_bytes), None));
     let fit_notes = match &fit {
         Ok(fit) => [crate::fit::headline(fit)]
             .into_iter()
             .chain(fit.warnings.clone())
-            .chain(fit.unmeasured.0.values().map(|reason| format!("No speeds: {reason}.")))
+            .chain(
+                fit.unmeasured.0.get("calibration").map(|reason| format!("No speeds: {reason}.")),
+            )
             .collect(),
         Err(error) => vec![format!("No prediction: {error:#}.")],
     };
@@ -65,18 +67,22 @@ pub fn render(report: &Report, trace: &mut Reader<impl BufRead + Seek>) -> Resul
     columns[1..].sort_by_key(|(heading, _)| !["\nstall", "re-read\nMiB"].contains(heading));
     let mut files = sections::files_by_phase(report);
     files.rows.truncate(MAX_FILE_ROWS);
-    let [phases, energy] =
-        [sections::phases(report, columns), sections::energy(report)].map(|mut cells| {
-            let total = cells.rows.len().saturating_sub(1);
-            cells.rows.drain(total.min(MAX_PHASES)..total);
-            table(&cells)
-        });
+    let [phases, time, energy] =
+        [sections::phases(report, columns), accounts::time(report), sections::energy(report)].map(
+            |mut cells| {
+                let total = cells.rows.len().saturating_sub(1);
+                cells.rows.drain(total.min(MAX_PHASES)..total);
+                table(&cells)
+            },
+        );
     let parts = [
         ("answer", &*answer::render(report, fit.as_ref().ok())),
         ("key", &list(sections::key(report).into_iter().chain(empty_columns(report)))),
         ("files", &table(&files)),
         ("setting", &list(notes::files(report).into_iter().chain([notes::setting(report)]))),
         ("warnings", &list(report.all_warnings())),
+        ("speed", &list(accounts::speed(report))),
+        ("time", &time),
         ("phases", &phases),
         ("requests", &table(&sections::slowest_requests(report, MAX_REQUESTS))),
         ("cpu", &cpu_section(report)),

@@ -23,6 +23,7 @@ use faultscope_text::{
 
 const EXAMPLES: &str = "Examples:
   faultscope fit ample.trace
+  faultscope fit ample.trace --context 8192 --at 2G
   faultscope fit ample.trace --at 3G --at 80% --json fit.json
   sudo faultscope fit ample.trace --at 50% --at 80% --verify -- llama-completion -m model.gguf -p Hello -n 16 -no-cnv";
 
@@ -36,6 +37,9 @@ pub struct Args {
     /// [default: 30% to 100% of the RAM needed]
     #[arg(long, value_name = "SIZE|N%")]
     at: Vec<SizeOrShare>,
+    /// Predict for a context of this many tokens [default: the traced run's]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    context: Option<u32>,
     /// Also write the prediction as JSON to this file; `-` is stdout, instead of the table
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
@@ -79,7 +83,8 @@ pub fn run(args: &Args) -> Result<()> {
         );
     }
     let predict = |report: &Report| {
-        fit::predict(report, &sizes).with_context(|| format!("cannot fit {}", args.trace.display()))
+        fit::predict(report, &sizes, args.context.map(u64::from))
+            .with_context(|| format!("cannot fit {}", args.trace.display()))
     };
     let mut fit = predict(&report)?;
     let is_calibrated = report.calibration.as_ref().is_some_and(|storage| storage.under_limit);

@@ -1,6 +1,8 @@
-//! Memory cgroups, of either version.
+//! Cgroups, of either version.
 
 mod limit;
+mod membership;
+mod quota;
 
 use std::{
     fs, io,
@@ -9,6 +11,8 @@ use std::{
 };
 
 pub use limit::{IN_SCOPE, MemoryLimit};
+pub use membership::Membership;
+pub use quota::Quota;
 
 use super::proc;
 
@@ -20,30 +24,35 @@ enum Version {
     Two,
 }
 
-/// A process's cgroup in the hierarchy that has the memory controller.
-#[derive(Clone)]
+/// A process's cgroup in the hierarchy that has some controller.
+#[derive(Clone, PartialEq)]
 pub struct Cgroup {
     path: PathBuf,
     version: Version,
 }
 
 impl Cgroup {
+    /// The process's memory cgroup.
     pub fn of(pid: u32) -> Option<Self> {
-        let memberships = proc::text(pid, "cgroup").ok()?;
+        Self::among(&proc::text(pid, "cgroup").ok()?, "memory")
+    }
+
+    /// `memberships` is the text of `/proc/PID/cgroup`.
+    fn among(memberships: &str, controller: &str) -> Option<Self> {
         let member_of = |controller: &str| {
             memberships.lines().find_map(|line| {
                 let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
                 controllers.split(',').any(|name| name == controller).then_some(Path::new(path))
             })
         };
-        let (version, path) = match member_of("memory") {
+        let (version, path) = match member_of(controller) {
             Some(path) => (Version::One, path),
             None => (Version::Two, member_of("")?),
         };
         proc::mounts(process::id()).into_iter().find_map(|mount| {
             let is_hierarchy = match version {
                 Version::One => {
-                    mount.fs_type == "cgroup" && mount.super_options.contains_key("memory")
+                    mount.fs_type == "cgroup" && mount.super_options.contains_key(controller)
                 }
                 Version::Two => mount.fs_type == "cgroup2",
             };
@@ -64,7 +73,10 @@ impl Cgroup {
     /// The cgroup with the lowest memory limit among this one and its ancestors, and that limit.
     pub fn tightest_limit(&self) -> Option<(Self, u64)> {
         let limited = self.ancestors().filter_map(|cgroup| {
-            let limit: u64 = cgroup.read(cgroup.limit_file()).ok()?.trim().parse().ok()?;
+            let number = |file| cgroup.read(file).ok()?.trim().parse::<u64>().ok();
+            // The kernel evicts pages at `memory.high` too, though it kills nothing there.
+            let limit =
+                [cgroup.limit_file(), "memory.high"].into_iter().filter_map(number).min()?;
             // Version 1 writes "no limit" as a number.
             (limit < 1 << 62).then_some((cgroup, limit))
         });
@@ -115,7 +127,9 @@ impl Cgroup {
 
     /// This cgroup, its parent, and so on.
     fn ancestors(&self) -> impl Iterator<Item = Self> {
-        self.path.ancestors().map(|path| Self { path: path.into(), version: self.version })
+        let in_hierarchy =
+            self.path.ancestors().take_while(|path| path.join("cgroup.procs").exists());
+        in_hierarchy.map(|path| Self { path: path.into(), version: self.version })
     }
 
     fn limit_file(&self) -> &'static str {

@@ -10,6 +10,7 @@ use std::io::{Read, Seek};
 
 use cursor::{Cursor, Section};
 pub use shape::read_shape;
+pub use types::bytes_per_value;
 pub use value::Value;
 
 use crate::tensor::{element_count, into_table, layer_of};

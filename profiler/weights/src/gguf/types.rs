@@ -40,3 +40,10 @@ pub fn tensor_type(id: u32) -> Option<(&'static str, u64, u64)> {
         _ => return None,
     })
 }
+
+/// The bytes that a number takes in the type of this name, whatever its letter case.
+pub fn bytes_per_value(name: &str) -> Option<f64> {
+    let mut types = (0..=u8::MAX.into()).filter_map(tensor_type);
+    let (_, values, bytes) = types.find(|(own, ..)| own.eq_ignore_ascii_case(name))?;
+    Some(bytes as f64 / values as f64)
+}

@@ -12,12 +12,15 @@ const MAX_NAMED_FILES: usize = 3;
 pub fn find(report: &Report) -> Option<Finding> {
     let total = &report.total.row;
     let cached = report.rows().filter_map(|(_, row)| row.cached_bytes).max()?;
-    // A full page cache is normal, unless an allocator looks only at free memory. It never explains
-    // an OOM kill, since the kernel drops the cache first.
-    let has_failed = report.failure().is_some() && report.killed_for_memory != Some(true);
+    // A full page cache is normal, unless a GPU's allocator looks only at free memory. It never
+    // explains an OOM kill, since the kernel drops the cache first.
+    if !(report.may_compute_on_gpu || report.uploaded_bytes() > 0)
+        || report.killed_for_memory == Some(true)
+    {
+        return None;
+    }
     let is_hidden = |memory: &SystemMemory| {
-        (report.may_compute_on_gpu || report.uploaded_bytes() > 0 || has_failed)
-            && memory.free_bytes <= memory.total_bytes / LITTLE_FREE_DIVISOR
+        memory.free_bytes <= memory.total_bytes / LITTLE_FREE_DIVISOR
             && memory.available_bytes
                 >= memory.free_bytes.saturating_mul(2).max(memory.total_bytes / LITTLE_FREE_DIVISOR)
             && cached > memory.free_bytes
@@ -35,8 +38,8 @@ pub fn find(report: &Report) -> Option<Finding> {
     sets.sort_by_key(|set| std::cmp::Reverse(set.size_bytes()));
     let names = Vec::from_iter(sets.iter().take(MAX_NAMED_FILES).map(|set| set.name()));
     let message = format!(
-        "Only {} was free{place}, though {} was available: {} of the page cache held {}. An \
-         engine or a GPU's allocator that looks at free memory finds too little.",
+        "Only {} was free{place}, though {} was available: {} of the page cache held {}. A \
+         GPU's allocator that looks at free memory finds too little.",
         Bytes(system.free_bytes),
         Bytes(system.available_bytes),
         Bytes(cached),

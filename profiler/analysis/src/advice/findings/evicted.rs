@@ -1,9 +1,10 @@
 //! The weights fit but were evicted, so inference had to load them again, or will have to.
 
 use faultscope_engines::name;
+use faultscope_phases::PhaseRole;
 use faultscope_text::units::{Bytes, Nanos};
 
-use super::{MIB, thrashing, weights_copied};
+use super::{MIB, burden, thrashing, weights_copied};
 use crate::measure::{Access, Eviction, EvictionCause, Finding, Report};
 
 const MIN_BYTES: u64 = 8 * MIB;
@@ -18,8 +19,11 @@ pub fn find(report: &Report) -> Option<Finding> {
 
 fn during_the_trace(report: &Report, least_bytes: u64) -> Option<Finding> {
     let largest = report.evictions.iter().max_by_key(|eviction| eviction.bytes)?;
-    let reloaded: u64 =
-        report.working_phases().filter_map(|phase| phase.row.measures.counts.reloaded_bytes).sum();
+    // A loader may drop what it has packed, and read some of that again.
+    let is_forced = largest.cause.is_some_and(|cause| cause != EvictionCause::Target);
+    let paying = report.phases.iter().filter(|phase| is_forced || phase.role == PhaseRole::Working);
+    let reloaded: u64 = paying.filter_map(|phase| phase.row.measures.counts.reloaded_bytes).sum();
+    let cost_ns = burden::rereading_ns(report).filter(|_| reloaded >= least_bytes);
     let outcome = match reloaded >= least_bytes {
         true => reload_cost(report, largest.start_ns, reloaded),
         false if report.evicted_at_rest_bytes >= least_bytes => pending_cost(report, least_bytes)?,
@@ -32,6 +36,8 @@ fn during_the_trace(report: &Report, least_bytes: u64) -> Option<Finding> {
     };
     let message = format!("{}{again}. {outcome}", largest.in_words());
     let finding = Finding::new("evicted", message, remedy(Some(largest)))
+        .costing(cost_ns)
+        .gaining(cost_ns)
         .with("evicted_bytes", largest.bytes)
         .with("start_ns", largest.start_ns)
         .with("reloaded_bytes", reloaded);
@@ -62,7 +68,8 @@ fn before_the_trace(report: &Report, least_bytes: u64) -> Option<Finding> {
          engine had never used it. {outcome}",
         Bytes(missing)
     );
-    let finding = Finding::new("evicted", message, remedy(None));
+    let cost_ns = report.work_account().storage_ns.filter(|_| loaded >= least_bytes);
+    let finding = Finding::new("evicted", message, remedy(None)).costing(cost_ns).gaining(cost_ns);
     Some(finding.with("evicted_bytes", missing).with("loaded_bytes", loaded))
 }
 

@@ -48,7 +48,7 @@ pub fn find(report: &Report) -> Option<Finding> {
         None => PROFILE.to_owned(),
         Some(bytes) => {
             let is_known = report.gpu_shares_ram || in_ram >= Some(uploaded / 2);
-            let lead = if is_known { "The" } else { "On a Jetson or a phone, the" };
+            let lead = if is_known { "The" } else { "If the GPU shares the machine's RAM, the" };
             message +=
                 &format!(" {lead} file's {} in the page cache is in that RAM too.", Bytes(bytes));
             let spare = with_setting(

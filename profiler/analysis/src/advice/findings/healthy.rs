@@ -1,18 +1,15 @@
 //! The verdict when no rule fires: `healthy`, or `inconclusive` if the trace cannot tell.
 
-use faultscope_engines::name;
 use faultscope_phases::PhaseRole;
-use faultscope_text::units::{Bytes, Nanos, count};
+use faultscope_text::units::{Bytes, count};
 
 use super::{
     idle_weights::IdleWeights,
-    is_stalled,
+    limit,
     phases_missing::is_waiting,
     remedies::{Remedy, setting},
 };
-use crate::measure::{
-    FileSet, Finding, Metric, Pattern, Report, Row, Weight, packing_while_working,
-};
+use crate::measure::{FileSet, Finding, Metric, Report, Row, Weight, packing_while_working};
 
 /// A shorter run may be nothing but startup and exit.
 const LONG_NS: u64 = 1_000_000_000;
@@ -20,8 +17,8 @@ const LONG_NS: u64 = 1_000_000_000;
 const MIN_USED_DIVISOR: u64 = 100;
 /// A stale pointer explains no more of the samples than this.
 const MIN_PLACED_SHARE: f64 = 0.1;
-/// From this share of memory's speed on, little is left to gain.
-const AT_MEMORY_SPEED: f64 = 0.7;
+/// The weights stay in memory if under 1 / this of them is re-read.
+const REREAD_DIVISOR: u64 = 50;
 
 pub fn verdict(report: &Report) -> Finding {
     let doubt = trace_doubt(report).map(|(doubt, advice)| (doubt, advice.to_owned()));
@@ -44,47 +41,21 @@ pub fn verdict(report: &Report) -> Finding {
             .iter()
             .filter_map(|(_, label, bytes)| Some(format!("{} {label}", Bytes((*bytes)?)))),
     );
-    let message = format!("The weights stay in memory: {}.", shown.join(", "));
-    let has_loaded = total.measures.pattern != Some(Pattern::Resident);
-    let paging = match total.measures.counts.stall_ns.filter(|_| has_loaded && is_stalled(total)) {
-        Some(stall_ns) => {
-            format!("A warm run is spared the {} spent loading them.", Nanos(stall_ns))
-        }
-        None if total.measures.counts.stall_ns.is_none() => {
-            "Nothing was re-read; waits were not measured.".to_owned()
-        }
-        None => speed(report).unwrap_or("Paging is not what limits this run.".to_owned()),
-    };
-    let advice = format!("{paging} `faultscope fit` says how little RAM it needs.");
+    let have_stayed = total.measures.counts.reloaded_bytes
+        <= report.model_bytes().map(|bytes| bytes / REREAD_DIVISOR);
+    let weights = if have_stayed { "The weights stay in memory" } else { "Re-reading cost little" };
+    let (limit, remedy) = limit::describe(report);
+    let message = format!("{limit} {weights}: {}.", shown.join(", "));
+    let advice = format!("{remedy} `faultscope fit` says how little RAM it needs.");
     let finding = Finding::new("healthy", message, advice);
     figures.into_iter().fold(finding, |finding, (name, _, bytes)| finding.with(name, bytes))
-}
-
-/// What limits a language model's answer, which reads all its weights for each token.
-fn speed(report: &Report) -> Option<String> {
-    let share = report.phase(name::DECODE)?.row.memory_use.as_ref()?.share;
-    Some(match share {
-        1.0.. => {
-            "decode is at memory's speed; only a smaller model or quantization helps.".to_owned()
-        }
-        AT_MEMORY_SPEED.. => format!(
-            "decode is at {:.0}% of memory's speed; only a smaller model or quantization helps much.",
-            100.0 * share
-        ),
-        _ => format!(
-            "decode is at {:.0}% of memory's speed; look at the build and the threads.",
-            100.0 * share
-        ),
-    })
 }
 
 /// Why the trace may not show the engine at work, and the advice for that.
 fn trace_doubt(report: &Report) -> Option<(String, &'static str)> {
     const AGAIN: &str = "Record it again.";
     let measures = &report.total.row.measures;
-    if let Some(code) = report.failure() {
-        Some((format!("the command failed with status {code}"), "Read its own messages."))
-    } else if report.files.is_empty() {
+    if report.files.is_empty() {
         Some(("no model file was seen".to_owned(), "Name the model with --model."))
     } else if !report.complete {
         Some(("the trace is cut or damaged".to_owned(), AGAIN))
@@ -109,7 +80,7 @@ fn trace_doubt(report: &Report) -> Option<(String, &'static str)> {
 fn use_doubt(report: &Report) -> Option<(String, String)> {
     let formats = report.files.iter().map(|file| file.format.as_deref());
     if let Some(doubt) = packing_while_working(&report.engines, report.engine.as_deref(), formats) {
-        let cache = setting(report, Remedy::Cache).unwrap_or("a cache file");
+        let cache = setting(report, Remedy::Cache).unwrap_or("a cache file".to_owned());
         Some((doubt, format!("Give it {cache}.")))
     } else if !were_seen_in_use(report) {
         let unknown = report.main_row().1.measures.unmeasured.noted(Metric::WorkingSet);

@@ -24,14 +24,19 @@ pub fn find(report: &Report) -> Option<Finding> {
         _ => return None,
     }
     .to_owned();
-    let last =
-        report.phases.iter().max_by_key(|phase| phase.spans.last().map(|span| span.start_ns))?;
+    let last = report.last_phase()?;
     message += &format!(" in {}", last.name);
     let memory = last.row.memory.or(report.total.row.memory);
     if let Some(memory) = memory {
         let (anonymous, locked) = (Bytes(memory.anonymous_bytes), Bytes(memory.locked_bytes));
         message += &format!(
             ". When last seen it held {anonymous} of heap and {locked} locked, which cannot be evicted"
+        );
+    }
+    if let bytes @ 1.. = report.bytes_in_ram_files() {
+        message += &format!(
+            ", beside {} of models in a RAM filesystem, which cannot be evicted either",
+            Bytes(bytes)
         );
     }
     if let Some(bytes @ 1..) = memory.and_then(|memory| memory.device_bytes) {
@@ -42,7 +47,10 @@ pub fn find(report: &Report) -> Option<Finding> {
     } else if let Some(system) = system {
         message += &format!("; {} was available", Bytes(system.available_bytes));
     }
-    let advice = shrink_heap(report);
+    let advice = match report.bytes_in_ram_files() > memory.map_or(0, |memory| memory.anonymous_bytes) / 2 {
+        true => "Put the model on a disk, from which the kernel can read it again, or give it more memory.".to_owned(),
+        false => shrink_heap(report),
+    };
     let finding = Finding::new("killed", message + ".", advice)
         .with("anonymous_bytes", memory.map(|memory| memory.anonymous_bytes))
         .with("locked_bytes", memory.map(|memory| memory.locked_bytes))

@@ -5,16 +5,23 @@ use faultscope_text::units::Bytes;
 use super::{
     MIB, cache_rebuilt,
     remedies::{self, Remedy, with_setting},
+    thrashing,
 };
-use crate::measure::{Access, Finding, Report};
+use crate::measure::{Access, FileSet, Finding, Report};
 
 pub fn find(report: &Report) -> Option<Finding> {
-    // A model that was read only to be packed into a file is not what the engine computes from.
-    if cache_rebuilt::find(report).is_some() {
+    // A model that was read only to be packed or copied into a file is not what the engine computes from.
+    let is_copied = report.written_files.iter().any(|made| cache_rebuilt::is_copy(report, made));
+    if is_copied || cache_rebuilt::find(report).is_some() || thrashing::is_by_own_reads(report) {
         return None;
     }
     let (sets, rows) = (report.file_sets(), &report.total.row.files);
-    let copied = sets.iter().filter_map(|set| {
+    // No setting maps an adapter, or a file that its engine always reads.
+    let is_always_read = |set: &FileSet| {
+        set.files().all(|file| file.is_adapter)
+            || report.engines.iter().any(|own| own.never_maps.matches(set.name()))
+    };
+    let copied = sets.iter().filter(|set| !is_always_read(set)).filter_map(|set| {
         let read =
             Vec::from_iter(rows.iter().filter(|row| set.contains(row.index)).filter_map(|row| {
                 let file = &report.files[row.index];
@@ -47,9 +54,7 @@ pub fn find(report: &Report) -> Option<Finding> {
     };
     message += &heap.map_or(String::new(), |heap| format!("; the heap reached {}", Bytes(heap)));
     message += ". Short of memory, the kernel can only swap that or kill the engine.";
-    let is_never_mapped = report.engines.iter().any(|own| own.never_maps.matches(set.name()));
-    let can_map = remedies::setting(report, Remedy::Map).is_some() && !is_never_mapped;
-    let advice = match can_map {
+    let advice = match remedies::setting(report, Remedy::Map).is_some() {
         true => with_setting(report, "Map it", Remedy::Map),
         false => "Map it if the engine has a way to. Otherwise count its whole size as RAM, or use a smaller quantization.".to_owned(),
     };

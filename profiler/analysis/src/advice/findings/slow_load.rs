@@ -1,20 +1,35 @@
-//! Loading takes long enough for a person to notice.
+//! The start keeps a person waiting.
 
 use faultscope_engines::name;
+use faultscope_phases::PhaseRole;
 use faultscope_text::units::{Bytes, Nanos};
 
 use super::{
-    evicted, per_second,
-    remedies::{Remedy, with_setting},
-    small_requests, weights_copied,
+    burden::{NOTABLE_SHARE, is_share},
+    cache_rebuilt, evicted, reloading,
+    remedies::{self, Remedy, with_setting},
+    slow_filesystem, small_requests, thrashing, weights_copied,
 };
-use crate::measure::{Finding, Pattern, Phase, Report, Row};
+use crate::measure::{Finding, Pattern, Phase, Report, Row, TimeAccount};
 
+/// A start that cannot be shortened is worth a finding from this time on, and one that can from that.
 const SLOW_NS: u64 = 3_000_000_000;
+const AVOIDABLE_NS: u64 = 500_000_000;
+/// The avoidable time must be this share of the time to the first token.
+const AVOIDABLE_SHARE: f64 = 0.4;
 
 pub fn find(report: &Report) -> Option<Finding> {
     let at_work = || report.phases.iter().find_map(|phase| during_work(report, phase));
-    in_its_phase(report).or_else(|| at_work().filter(|_| evicted::find(report).is_none()))
+    let finding = in_its_phase(report)
+        .or_else(|| at_work().filter(|_| evicted::find(report).is_none()))
+        .or_else(|| before_first_token(report))?;
+    // The part that has a more exact name does not count twice.
+    let named = [reloading::find, slow_filesystem::find, cache_rebuilt::find]
+        .map(|rule| rule(report)?.cost_ns);
+    let cost_ns = finding.cost_ns?.saturating_sub(named.into_iter().flatten().sum());
+    let gain_ns = finding.gain_ns.map(|ns| ns.min(cost_ns));
+    let is_notable = is_share(cost_ns, report.total.row.time_account.busy_ns(), NOTABLE_SHARE);
+    (is_notable && named[0].is_none()).then(|| finding.costing(cost_ns).gaining(gain_ns))
 }
 
 fn in_its_phase(report: &Report) -> Option<Finding> {
@@ -28,65 +43,113 @@ fn in_its_phase(report: &Report) -> Option<Finding> {
             None => "Record it with sudo, to tell storage from the engine's own work.",
             Some(_) => "Compare it with a warm run, to tell storage from the engine's own work.",
         };
-        let finding = Finding::new("slow-load", message, advice).with("duration_ns", time_ns);
         // Without a model, sudo would not help.
-        (!report.files.is_empty()).then_some(finding)
+        (!report.files.is_empty()).then(|| Finding::new("slow-load", message, advice))
     };
-    by_cause(report, load, time_ns).or_else(unsplit)
+    Some(
+        by_cause(report, load, time_ns)
+            .or_else(unsplit)?
+            .costing(time_ns)
+            .with("duration_ns", time_ns),
+    )
 }
 
 /// An engine that maps without populating loads each weight when it first computes with it.
 fn during_work(report: &Report, phase: &Phase) -> Option<Finding> {
     let measures = &phase.row.measures;
-    let (stall_ns, loaded) = (measures.counts.stall_ns?, measures.counts.loaded_bytes?);
+    let (storage_ns, loaded) = (phase.row.time_account.storage_ns?, measures.counts.loaded_bytes?);
     let is_first_load =
         measures.pattern != Some(Pattern::Resident) && measures.counts.reloaded_bytes? < loaded / 2;
-    (stall_ns >= SLOW_NS && is_first_load).then(|| {
+    (storage_ns >= SLOW_NS && is_first_load).then(|| {
         let message = format!(
             "The model was loaded during {}, which waited {} of its {} for {} from storage.",
             phase.name,
-            Nanos(stall_ns),
+            Nanos(storage_ns),
             Nanos(phase.row.duration_ns),
             Bytes(loaded),
         );
-        of_storage(report, &phase.row, message)
+        of_storage(report, &phase.row, message, storage_ns)
+            .costing(storage_ns)
             .with("duration_ns", phase.row.duration_ns)
-            .with("storage_ns", stall_ns)
     })
 }
 
+/// A short run's answer may wait longer for its start than for its prompt.
+fn before_first_token(report: &Report) -> Option<Finding> {
+    let first_ns =
+        report.time_to_first_token_ns.filter(|_| !thrashing::is_due_to_low_memory(report))?;
+    let of_role = |role| {
+        report
+            .phases
+            .iter()
+            .filter(move |phase| phase.role == role)
+            .map(|phase| &phase.row.time_account)
+    };
+    let start: TimeAccount = of_role(PhaseRole::Loading).chain(of_role(PhaseRole::Warming)).sum();
+    let warmup_ns: u64 = of_role(PhaseRole::Warming).map(TimeAccount::computing_ns).sum();
+    let (storage_ns, trial_ns) =
+        (start.storage_ns?, report.loads.first().map_or(0, |load| load.trial_ns));
+    let shortcut = remedies::setting(report, Remedy::StartSooner);
+    let skippable_ns = if shortcut.is_some() { warmup_ns + trial_ns } else { 0 };
+    let cost_ns = (storage_ns + skippable_ns).min(start.busy_ns());
+    if cost_ns < AVOIDABLE_NS || !is_share(cost_ns, first_ns, AVOIDABLE_SHARE) {
+        return None;
+    }
+    let parts = [
+        (storage_ns, "waiting for storage"),
+        (warmup_ns, "computing a warm-up"),
+        (trial_ns, "in a trial load"),
+    ];
+    let parts = Vec::from_iter(
+        parts
+            .iter()
+            .filter(|(ns, _)| *ns > first_ns / 100)
+            .map(|(ns, what)| format!("{} {what}", Nanos(*ns))),
+    );
+    let message =
+        format!("The first token came after {}, with {}.", Nanos(first_ns), parts.join(", "));
+    let finding = match shortcut.filter(|_| skippable_ns > storage_ns) {
+        Some(setting) => {
+            Finding::new("slow-load", message, format!("For one answer, start at once: {setting}."))
+                .gaining(skippable_ns)
+        }
+        None => of_storage(report, &report.total.row, message, storage_ns),
+    };
+    Some(
+        finding
+            .costing(cost_ns)
+            .with("duration_ns", first_ns)
+            .with("warmup_ns", warmup_ns)
+            .with("trial_ns", trial_ns),
+    )
+}
+
 fn by_cause(report: &Report, load: &Row, time_ns: u64) -> Option<Finding> {
-    let (stall_ns, loaded) =
-        (load.measures.counts.stall_ns?.min(time_ns), load.measures.counts.loaded_bytes?);
-    // With next to nothing loaded, the wait was for page tables or copying.
-    let storage_ns = if load.measures.pattern == Some(Pattern::Resident) { 0 } else { stall_ns };
-    let faults_ns =
-        load.fault_handling_ns?.saturating_add(stall_ns - storage_ns).min(time_ns - storage_ns);
-    let cpu_ns = time_ns - storage_ns - faults_ns;
-    let speed = per_second(loaded, storage_ns)
-        .map_or(String::new(), |speed| format!(" at {}/s", Bytes(speed)));
+    let account = &load.time_account;
+    let (storage_ns, faults_ns, loaded) =
+        (account.storage_ns?, account.fault_ns?, load.measures.counts.loaded_bytes?);
+    let waiting_ns = account.cpu_wait_ns.unwrap_or(0) + account.quota_ns.unwrap_or(0);
+    let other_ns = time_ns.saturating_sub(storage_ns + faults_ns + waiting_ns);
     let message = format!(
-        "Loading took {}: {} waiting for {} from storage{speed}, {} handling faults, and {} of the \
-         engine's own work.",
+        "Loading took {}: {} waiting for {} from storage, {} handling faults, {} waiting for a CPU, and {} of the engine's own work.",
         Nanos(time_ns),
         Nanos(storage_ns),
         Bytes(loaded),
         Nanos(faults_ns),
-        Nanos(cpu_ns),
+        Nanos(waiting_ns),
+        Nanos(other_ns),
     );
-    let waiting_ns = load.cpu_wait_ns.unwrap_or(0);
     let advised = |advice: String| Finding::new("slow-load", message.clone(), advice);
-    let finding = match storage_ns.max(faults_ns).max(cpu_ns) {
-        most if most == storage_ns => of_storage(report, load, message.clone()),
+    let finding = match storage_ns.max(faults_ns).max(waiting_ns).max(other_ns) {
+        most if most == storage_ns => of_storage(report, load, message.clone(), storage_ns),
         most if most == faults_ns => advised(with_setting(
             report,
             "Take fewer faults, by MAP_POPULATE or by reading the file",
             Remedy::StopMapping,
         )),
-        _ if waiting_ns > cpu_ns / 3 => advised(format!(
-            "Storage is not the cause, and its threads waited {} for a CPU: try a quieter machine.",
-            Nanos(waiting_ns)
-        )),
+        most if most == waiting_ns => {
+            advised("Storage is not the cause: give it more CPUs while it loads.".to_owned())
+        }
         _ if weights_copied::bytes(report).is_some() => advised(with_setting(
             report,
             "Storage is not the cause; spare it the copying of weights",
@@ -94,21 +157,24 @@ fn by_cause(report: &Report, load: &Row, time_ns: u64) -> Option<Finding> {
         )),
         _ => advised("Storage is not the cause: profile the load with `perf record`.".to_owned()),
     };
-    let finding = finding
-        .with("duration_ns", time_ns)
-        .with("storage_ns", storage_ns)
-        .with("fault_handling_ns", faults_ns)
-        .with("other_ns", cpu_ns);
-    Some(finding)
+    Some(
+        finding
+            .with("storage_ns", storage_ns)
+            .with("fault_handling_ns", faults_ns)
+            .with("other_ns", other_ns),
+    )
 }
 
 /// For a load that mostly waited for storage.
-fn of_storage(report: &Report, row: &Row, message: String) -> Finding {
+fn of_storage(report: &Report, row: &Row, message: String, storage_ns: u64) -> Finding {
     let Some(bytes_each) = small_requests::bytes_each(report, &row.measures.counts) else {
         let advice = "Keep the model cached between runs with `faultscope pin`, or put it on faster storage.";
-        return Finding::new("slow-load", message, advice);
+        return Finding::new("slow-load", message, advice)
+            .gaining(storage_ns)
+            .with("storage_ns", storage_ns);
     };
     let (cause, advice) = small_requests::explain(report, bytes_each);
     Finding::new("slow-load", format!("{message} {cause}"), advice)
+        .with("storage_ns", storage_ns)
         .with("bytes_per_request", bytes_each)
 }

@@ -37,6 +37,8 @@ pub fn find(report: &Report) -> Option<Finding> {
     }
     let advice = shrink_heap(report);
     let finding = Finding::new("swapping", message, advice)
+        .costing(total.time_account.swap_ns)
+        .gaining(total.time_account.swap_ns)
         .with("swap_faults", total.swap_faults)
         .with("swap_latency_ns", total.swap_latency_ns)
         .with("swap_stall_ns", total.swap_stall_ns)

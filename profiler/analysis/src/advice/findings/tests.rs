@@ -1,6 +1,8 @@
 //! The rules that need a device, on constructed traces. `tests/e2e/findings.rs` provokes the others.
 
-use faultscope_trace::{EventKind, Extent, Fact, Memory, Outcome, Signal, SystemMemory, WaitKind};
+use faultscope_trace::{
+    CpuTime, EventKind, Extent, Fact, Memory, Outcome, Signal, SystemMemory, Wait, WaitKind,
+};
 
 use crate::measure::constructed::{MIB, TraceBuilder};
 
@@ -58,10 +60,51 @@ fn slow_storage_is_told_from_a_long_load() {
 }
 
 #[test]
-fn shared_storage_is_named_however_fast_it_was() {
-    let mut shared = run(1_000_000, SIZE, SIZE);
-    shared.model_file().filesystem = Some("fuse".into());
-    assert_eq!(ids(shared), ["slow-filesystem"]);
+fn shared_storage_is_named_only_if_it_is_slow_and_androids_folders_only_there() {
+    let on_fuse = |path: &str, load_ns| {
+        let mut shared = run(load_ns, SIZE, SIZE);
+        (shared.model_file().filesystem, shared.model_file().path) =
+            (Some("fuse".into()), path.into());
+        shared
+    };
+    assert_eq!(ids(on_fuse("/mnt/model", 1_500_000_000)), ["healthy"]);
+    for (path, is_android) in [("/mnt/model", false), ("/sdcard/Download/model", true)] {
+        let finding = on_fuse(path, 20_000_000_000).report().findings.remove(0);
+        assert_eq!(
+            (finding.id, finding.advice.contains("/data/local/tmp")),
+            ("slow-filesystem", is_android)
+        );
+    }
+}
+
+#[test]
+fn a_pictures_encoder_is_named_if_it_takes_most_of_the_work() {
+    let first = |encoding_s: u64| {
+        let mut run = run(1, SIZE, SIZE);
+        for (phase, seconds) in [("image-encode", encoding_s), ("decode", 3)] {
+            let time = CpuTime { running_ns: seconds * 1_000_000_000, ..CpuTime::default() };
+            run.push(Fact::CpuTime(CpuTime::default())).phase(phase).step(1);
+            run.at(run.now_ns + time.running_ns, Fact::CpuTime(time))
+                .boundary_sample(SIZE, 0..SIZE);
+        }
+        ids(run)
+    };
+    assert_eq!([first(54), first(2)], [["slow-prompt"], ["healthy"]]);
+}
+
+#[test]
+fn advice_names_only_what_the_release_has_and_the_command_lacks() {
+    let advice = |command: &str, known: &[&str]| {
+        let mut run = TraceBuilder::with_file(SIZE);
+        run.command = command.split(' ').map(str::to_owned).collect();
+        run.push(Fact::Engine { name: "llama.cpp".into(), is_probed: true });
+        run.push(Fact::Options { known: known.iter().map(|&option| option.into()).collect() });
+        run.phase("load").wait(WaitKind::Read, 1, 0..SIZE).report().findings.remove(0).advice
+    };
+    let today = ["--load-mode", "--no-repack"];
+    assert_eq!(advice("llama-cli", &today), "Map it: --load-mode mmap --no-repack.");
+    assert_eq!(advice("llama-cli --no-repack", &today), "Map it: --load-mode mmap.");
+    assert_eq!(advice("llama-cli --no-mmap", &["--no-mmap"]), "Map it: drop --no-mmap.");
 }
 
 #[test]
@@ -100,13 +143,15 @@ fn a_run_that_mostly_waits_is_never_healthy() {
 #[test]
 fn copying_a_warm_model_is_not_blamed_on_storage() {
     let mut run = TraceBuilder::with_file(SIZE);
-    run.phase("load").insert(0..2 * MIB).wait(WaitKind::Read, 4_000_000_000, 0..SIZE);
+    let (kind, extent) = (WaitKind::Read, Extent::new(0, 0..SIZE));
+    let read = Wait { tid: 1, kind, duration_ns: 4_000_000_000, blocked: false, extent };
+    run.phase("load").insert(0..2 * MIB).at(4_000_010_000, EventKind::Wait(read));
     let findings = run.push(Fact::End(Outcome::default())).report().findings;
     assert_eq!(
         Vec::from_iter(findings.iter().map(|finding| finding.id)),
-        ["not-mapped", "slow-load"]
+        ["slow-load", "not-mapped"]
     );
-    assert_eq!(findings[1].evidence["storage_ns"], 0);
+    assert_eq!(findings[0].evidence["storage_ns"], 0);
 }
 
 /// Loads 16 MiB in 4 s of faults, each of which brings in `request_bytes`.

@@ -5,62 +5,48 @@ use faultscope_text::units::Bytes;
 use faultscope_trace::SystemMemory;
 
 use super::{
-    MIB, is_stalled, per_second,
+    MIB,
+    burden::{self, is_share, percent},
+    per_second,
     remedies::{Remedy, with_setting},
 };
-use crate::measure::{Finding, Phase, Report, Step};
+use crate::measure::{Access, Finding, Phase, Report, Step};
 
 /// The shares of the model that must be re-read: in the whole phase, and per step.
 const OF_MODEL: (f64, f64) = (0.1, 0.02);
-/// A mixture of experts can spend its time re-reading a far smaller share.
-const STALLING_BYTES: u64 = 64 * MIB;
+/// Far less is enough if waiting for it takes this share of the phase.
+const STALLING_SHARE: f64 = 0.2;
 /// Re-reading is sustained when this many steps in a row each re-read `MIN_STEP_BYTES`.
-const STREAK: u64 = 3;
-const MIN_STEP_BYTES: u64 = MIB / 4;
+pub const STREAK: usize = 3;
+const MIN_STEP_BYTES: u64 = MIB / 8;
+
+/// Why the weights are read again and again.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Cause {
+    OwnReads,
+    /// With the heap at the phase's start and at its peak.
+    HeapGrowth(u64, u64),
+    Shortage,
+    /// The trace has no readings of memory.
+    Unknown,
+    Reclaimer,
+}
 
 pub fn find(report: &Report) -> Option<Finding> {
-    let phase =
-        report.phases.iter().max_by_key(|phase| phase.row.measures.counts.reloaded_bytes)?;
+    let (phase, cause) = diagnose(report)?;
     let (row, counts) = (&phase.row, &phase.row.measures.counts);
     let reloaded = counts.reloaded_bytes?;
-    let model = report.model_bytes().or(counts.loaded_bytes?.checked_sub(reloaded))?.max(1);
-    // Weights evicted between steps and reloaded once do not show that the model is too large.
-    let in_total = report.total.row.measures.counts.reloaded_bytes?;
-    let unexplained = reloaded.min(in_total.saturating_sub(report.evicted_at_rest_bytes));
-    let share = unexplained as f64 / model as f64;
-    let is_much = share >= OF_MODEL.0 && share / row.steps.max(1) as f64 >= OF_MODEL.1;
-    let is_costly = is_stalled(row) && unexplained >= STALLING_BYTES.max(counts.loaded_bytes? / 2);
-    // A loader may drop what it has packed, and read some of that again.
-    let is_deliberate = phase.role == PhaseRole::Loading
-        && row.steps == 0
-        && report.has_work()
-        && !is_short_of_memory(report, model);
-    if !(is_much || is_costly) || !is_sustained(phase) || is_deliberate {
-        return None;
-    }
     let work =
         row.tokens.map(|n| (n, "token")).or(Some((row.steps, "step"))).filter(|(n, _)| *n > 0);
     let each = work.map(|(units, _)| reloaded / units);
-    let growth = heap_growth(phase, model);
-    let cause = match growth {
-        Some((from, to)) => format!(
-            "The heap grew from {} to {}, and pushed the weights out",
-            Bytes(from),
-            Bytes(to)
-        ),
-        None if report.is_page_cache_capture() => "The weights do not stay in memory".to_owned(),
-        None if is_short_of_memory(report, model) => "The weights do not fit in memory".to_owned(),
-        None => "The weights are evicted though memory was not seen to be short".to_owned(),
-    };
     // A capture without phases has one row, which covers more than its name says.
     let is_whole_capture = report.is_page_cache_capture() && report.phase_source == "none";
     let subject = if is_whole_capture { "the run" } else { &phase.name };
-    let mut message = format!("{cause}: {subject} re-read {}", Bytes(each.unwrap_or(reloaded)));
-    message += &work.map_or(String::new(), |(_, unit)| format!(" a {unit}"));
-    if let Some(stall_ns) = counts.stall_ns {
-        let percent = 100.0 * stall_ns as f64 / row.duration_ns.max(1) as f64;
-        message += &format!(", and waited for storage {percent:.0}% of its time");
-    }
+    let mut message =
+        format!("{}: {subject} re-read {}", cause.in_words(), Bytes(each.unwrap_or(reloaded)));
+    message.extend(work.map(|(_, unit)| format!(" a {unit}")));
+    let waited = row.time_account.storage_ns.map(|ns| percent(ns, row.time_account.busy_ns()));
+    message.extend(waited.map(|share| format!(", and waited for storage {share} of its time")));
     // Reads that run ahead of the engine are not in its stall.
     let stall_ns = counts.stall_ns.filter(|_| report.pinning.is_none());
     let speed = counts.loaded_bytes.zip(stall_ns).and_then(|(bytes, ns)| per_second(bytes, ns));
@@ -71,37 +57,135 @@ pub fn find(report: &Report) -> Option<Finding> {
             Bytes(speed)
         );
     }
-    let advice = match report.pinning {
-        _ if growth.is_some() => with_setting(report, "The weights fitted at first: find what each step keeps, and bound it", Remedy::ShrinkHeap),
-        None if !is_short_of_memory(report, model) => "Look for what drops them: the engine's own fadvise or madvise, or a reclaimer such as DAMON. `faultscope pin` holds them.".to_owned(),
-        None => "Trace it again with --pin auto, which re-reads only what does not fit; `faultscope \
-                 fit` on a run with ample memory says how much would end the re-reading.".to_owned(),
-        Some(_) => "The rest is what does not fit: use a smaller quantization or a shorter context.".to_owned(),
+    let cost_ns = burden::rereading_ns(report);
+    let (advice, is_cure) = match cause {
+        Cause::OwnReads => (with_setting(report, "Give the engine's own cache room for the weights that it uses, or map them", Remedy::Map), true),
+        Cause::HeapGrowth(..) if report.requests.len() > 1 => {
+            (with_setting(report, "The weights fitted at first. Bound what the server keeps of each request", Remedy::StopGrowth), true)
+        }
+        Cause::HeapGrowth(..) => {
+            (with_setting(report, "The weights fitted at first. Find what each step keeps, and bound it", Remedy::ShrinkHeap), false)
+        }
+        _ if report.pinning.is_some() => {
+            ("The rest is what does not fit: use a smaller quantization or a shorter context.".to_owned(), false)
+        }
+        Cause::Reclaimer => (
+            "Look for what drops them: the engine's own fadvise or madvise, or a reclaimer such as DAMON. `faultscope pin` holds them.".to_owned(),
+            true,
+        ),
+        Cause::Shortage | Cause::Unknown => (
+            "Trace it again with --pin auto, which re-reads only what does not fit; `faultscope fit` says how much memory would end the re-reading.".to_owned(),
+            false,
+        ),
     };
+    let growth = if let Cause::HeapGrowth(from, to) = cause { Some(to - from) } else { None };
     let finding = Finding::new("thrashing", message + ".", advice)
+        .costing(cost_ns)
+        .gaining(cost_ns.filter(|_| is_cure))
         .with("reloaded_bytes", reloaded)
         .with("reloaded_bytes_per_token", each.filter(|_| row.tokens.is_some()))
-        .with("heap_growth_bytes", growth.map(|(from, to)| to - from))
+        .with("heap_growth_bytes", growth)
         .with("stall_ns", counts.stall_ns)
         .with("storage_bytes_per_second", speed);
     Some(finding)
 }
 
 pub fn is_due_to_low_memory(report: &Report) -> bool {
-    find(report).is_some() && is_short_of_memory(report, report.model_bytes().unwrap_or(0))
+    diagnose(report).is_some_and(|(_, cause)| cause == Cause::Shortage)
 }
 
-/// Whether consecutive steps re-read. A phase with too few steps to tell counts as sustained.
-fn is_sustained(phase: &Phase) -> bool {
-    let steps = phase.steps();
-    let mut streaks = steps.scan(0, |streak, step| {
+pub fn is_by_own_reads(report: &Report) -> bool {
+    diagnose(report).is_some_and(|(_, cause)| cause == Cause::OwnReads)
+}
+
+impl Cause {
+    /// By the readings of the machine's memory, and of the cgroup's if it has a limit.
+    pub fn by_memory(
+        system: Option<SystemMemory>,
+        cgroup: Option<SystemMemory>,
+        model_bytes: u64,
+    ) -> Self {
+        let is_short =
+            |memory: SystemMemory| memory.free_bytes <= model_bytes.max(memory.total_bytes / 4);
+        match system.into_iter().chain(cgroup).any(is_short) {
+            true => Self::Shortage,
+            false if system.is_none() => Self::Unknown,
+            false => Self::Reclaimer,
+        }
+    }
+
+    pub fn in_words(self) -> String {
+        match self {
+            Self::OwnReads => {
+                "The engine streams its weights with direct reads of its own".to_owned()
+            }
+            Self::HeapGrowth(from, to) => format!(
+                "The heap grew from {} to {}, and pushed the weights out",
+                Bytes(from),
+                Bytes(to)
+            ),
+            Self::Shortage => "The weights do not fit in memory".to_owned(),
+            Self::Unknown => "The weights do not stay in memory".to_owned(),
+            Self::Reclaimer => {
+                "The weights are evicted though memory was not seen to be short".to_owned()
+            }
+        }
+    }
+}
+
+/// The phase that thrashed most, and why.
+fn diagnose(report: &Report) -> Option<(&Phase, Cause)> {
+    let (total, counts) = (&report.total.row, &report.total.row.measures.counts);
+    let model =
+        report.model_bytes().or(counts.loaded_bytes?.checked_sub(counts.reloaded_bytes?))?.max(1);
+    let by_memory = match Cause::by_memory(total.system_memory, total.cgroup_memory, model) {
+        _ if report.memory_limit_bytes.is_some() => Cause::Shortage,
+        // A trace too old to have CPU times has no cgroup limit either, so one may have applied.
+        Cause::Reclaimer if total.cpu_ns.is_none() => Cause::Unknown,
+        cause => cause,
+    };
+    let thrashing = report.phases.iter().filter(|phase| {
+        thrashes(report, phase, model, by_memory == Cause::Reclaimer) == Some(true)
+    });
+    let phase = thrashing.max_by_key(|phase| phase.row.measures.counts.reloaded_bytes)?;
+    let most_read = phase.row.files.iter().max_by_key(|file| file.measures.counts.reloaded_bytes);
+    let cause = match most_read.and_then(|file| report.files[file.index].access) {
+        Some(Access::Direct) => Cause::OwnReads,
+        _ => heap_growth(phase, model).map_or(by_memory, |(from, to)| Cause::HeapGrowth(from, to)),
+    };
+    Some((phase, cause))
+}
+
+fn thrashes(report: &Report, phase: &Phase, model_bytes: u64, has_room: bool) -> Option<bool> {
+    let row = &phase.row;
+    // Weights evicted between steps and reloaded once do not show that the model is too large.
+    let in_total = report.total.row.measures.counts.reloaded_bytes?;
+    let reloaded = row
+        .measures
+        .counts
+        .reloaded_bytes?
+        .min(in_total.saturating_sub(report.evicted_at_rest_bytes));
+    let share = reloaded as f64 / model_bytes as f64;
+    let is_much = share >= OF_MODEL.0 && share / row.steps.max(1) as f64 >= OF_MODEL.1;
+    let is_costly = burden::storage_ns(row, reloaded)
+        .is_some_and(|ns| is_share(ns, row.time_account.busy_ns(), STALLING_SHARE));
+    // With memory to spare, a loader may drop what it has packed, and one eviction costs one reading.
+    let is_loading = phase.role == PhaseRole::Loading && report.has_work();
+    let has_too_few_steps =
+        row.steps <= STREAK as u64 && (!has_room || (share >= 1.5 && !is_loading));
+    Some((is_much || is_costly) && (has_too_few_steps || has_streak(phase)))
+}
+
+/// Whether consecutive steps re-read.
+fn has_streak(phase: &Phase) -> bool {
+    let mut streaks = phase.steps().scan(0, |streak, step| {
         let count = step.count();
         let rereads =
             step.counts.reloaded_bytes.is_some_and(|bytes| bytes / count >= MIN_STEP_BYTES);
         *streak = if rereads { *streak + count } else { 0 };
         Some(*streak)
     });
-    phase.row.steps <= STREAK || streaks.any(|streak| streak >= STREAK)
+    streaks.any(|streak| streak >= STREAK as u64)
 }
 
 /// The heap at the phase's start and at its peak, if it grew by much and the first steps re-read
@@ -115,16 +199,4 @@ fn heap_growth(phase: &Phase, model_bytes: u64) -> Option<(u64, u64)> {
     let fitted_at_first = steps.by_ref().take(2).all(is_calm) && steps.next().is_some();
     (fitted_at_first && to.saturating_sub(from) >= (16 * MIB).max(model_bytes / 10))
         .then_some((from, to))
-}
-
-/// True also where the trace cannot say.
-fn is_short_of_memory(report: &Report, model_bytes: u64) -> bool {
-    let total = &report.total.row;
-    let is_ample =
-        |memory: SystemMemory| memory.free_bytes > model_bytes.max(memory.total_bytes / 4);
-    // A trace too old to have CPU times has no cgroup limit either, so one may have applied.
-    report.memory_limit_bytes.is_some()
-        || total.cpu_ns.is_none()
-        || !total.system_memory.is_some_and(is_ample)
-        || !total.cgroup_memory.is_none_or(is_ample)
 }

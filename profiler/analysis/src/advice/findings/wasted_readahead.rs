@@ -2,7 +2,7 @@
 
 use faultscope_text::units::Bytes;
 
-use super::MIB;
+use super::{MIB, burden};
 use crate::measure::{Finding, Report};
 
 const MIN_BYTES: u64 = 64 * MIB;
@@ -29,6 +29,7 @@ pub fn find(report: &Report) -> Option<Finding> {
             "The engine reaches experts before the pager does: run the pager as root, or leave it a CPU, or lower the device's read_ahead_kb."
         }
     };
-    let finding = Finding::new("wasted-readahead", message, advice);
+    let cost_ns = burden::storage_ns(&report.steady_phase()?.row, wasted.min(reloaded));
+    let finding = Finding::new("wasted-readahead", message, advice).costing(cost_ns);
     Some(finding.with("needed_bytes", needed).with("wasted_bytes", wasted))
 }

@@ -1,6 +1,7 @@
 //! The memory model behind `fit`'s predictions.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context as _, Result, bail, ensure};
+use faultscope_engines::name;
 use faultscope_text::units::Bytes;
 use faultscope_trace::{
     Memory,
@@ -12,13 +13,14 @@ use super::{
 };
 use crate::{
     advice::pin,
-    measure::{File, Metric, Report, Row, TensorRow, Unmeasured},
+    measure::{Context, File, Metric, Report, Row, TensorRow, Unmeasured},
 };
 
 /// The kernel charges an index node of 576 bytes for every 64 cached pages.
 const INDEX_BYTES_PER_PAGE: u64 = 9;
 /// A twentieth is added, for readahead and because the kernel is erratic right at the cliff.
 const MARGIN_DIVISOR: u64 = 20;
+const MAX_CONTEXT_STEPS: u64 = 1 << 14;
 const TOO_SMALL: &str = "the engine's own memory does not fit, so it would be killed or swapped";
 
 /// A run's memory needs and pace.
@@ -30,11 +32,14 @@ pub struct Demand<'a> {
     /// Weights that were copied and stay mapped. They lie among weights in use, whose readahead
     /// loads them again, so re-reading does not stop until they fit too.
     left_behind_bytes: u64,
+    /// This and the next two leave out the context, if it is known.
     other_bytes: u64,
     /// The most that could not be evicted, in any phase.
     peak_other_bytes: u64,
     /// The most that any phase of several steps needs, of weights and other memory together.
     busiest_bytes: u64,
+    context: Option<&'a Context>,
+    pub context_tokens: Option<u64>,
     /// Passes over the weights, and seconds without stalls, for one token.
     pace: Option<(f64, f64)>,
     calibration: Option<&'a Calibration>,
@@ -52,6 +57,16 @@ impl<'a> Demand<'a> {
         );
         let weights_bytes = match row.measures.working_set_bytes {
             _ if !report.files.is_empty() && report.files.iter().all(File::is_read) => 0,
+            // It may not have come to use them.
+            _ if report.killed_for_memory == Some(true) && report.uploaded_bytes() == 0 => {
+                let experts =
+                    report.total.row.tensors.iter().filter(|tensor| tensor.experts.is_some());
+                experts
+                    .map(|tensor| tensor.size_bytes)
+                    .fold(pin::dense_bytes(report), u64::saturating_add)
+            }
+            // A draft's model and the one that checks it take turns.
+            _ if let Some(bytes) = speculating_bytes(report) => bytes,
             // Without phases, the working set includes bytes that were read only to be copied.
             Some(bytes) if !report.has_work() => bytes.saturating_sub(report.copied_bytes()),
             Some(bytes) => bytes,
@@ -64,6 +79,9 @@ impl<'a> Demand<'a> {
                 )
             }
         };
+        // A model in a RAM filesystem cannot be evicted, and takes its whole size however it is used.
+        let in_ram_bytes = report.bytes_in_ram_files();
+        let weights_bytes = weights_bytes.saturating_sub(in_ram_bytes);
         let is_copy =
             |tensor: &TensorRow| tensor.experts.is_some() && tensor.copied_bytes > Some(0);
         let are_mapped = weights_bytes > 0 && !report.total.row.tensors.iter().any(is_copy);
@@ -80,8 +98,19 @@ impl<'a> Demand<'a> {
         // Without the driver's accounting, a GPU that shares RAM holds at least its uploads.
         let uploaded =
             Some(report.uploaded_bytes()).filter(|&bytes| report.gpu_shares_ram && bytes > 0);
+        let context = report.context.as_ref();
         let unevictable_bytes = |memory: Memory| {
-            unevictable_bytes(Memory { device_bytes: memory.device_bytes.or(uploaded), ..memory })
+            let heap_bytes = memory
+                .anonymous_bytes
+                .saturating_add(memory.swapped_bytes)
+                .saturating_sub(report.copied_bytes());
+            let shared_bytes = memory.shared_bytes.max(in_ram_bytes);
+            let all = unevictable_bytes(Memory {
+                device_bytes: memory.device_bytes.or(uploaded),
+                shared_bytes,
+                ..memory
+            });
+            all - context.map_or(0, |context| context.bytes.min(heap_bytes))
         };
         let page_size = report.system.page_size.context("it does not record the page size")?;
         let index_bytes = weights_bytes / page_size * INDEX_BYTES_PER_PAGE;
@@ -93,7 +122,8 @@ impl<'a> Demand<'a> {
             Some((passes, busy_ns.max(1) as f64 / 1e9 / units))
         });
         let need_of = |row: &Row| {
-            let mapped = row.measures.working_set_bytes?.min(row.mapped_bytes);
+            let mapped =
+                row.measures.working_set_bytes?.min(row.mapped_bytes).saturating_sub(in_ram_bytes);
             Some(unevictable_bytes(row.memory?).saturating_add(mapped))
         };
         let stepping = report.working_phases().filter(|phase| phase.row.steps > 1);
@@ -116,6 +146,8 @@ impl<'a> Demand<'a> {
             other_bytes: unevictable_bytes(row.memory.unwrap_or(peak)).saturating_add(index_bytes),
             peak_other_bytes: unevictable_bytes(peak),
             busiest_bytes: stepping.filter_map(|phase| need_of(&phase.row)).max().unwrap_or(0),
+            context,
+            context_tokens: context.map(|context| context.tokens),
             pace,
             calibration: report.calibration.as_ref(),
             replay: routes.map(|routes| {
@@ -126,8 +158,31 @@ impl<'a> Demand<'a> {
     }
 
     pub fn ram_needed(&self) -> u64 {
+        self.ram_needed_with(self.context_tokens)
+    }
+
+    /// `None` if the context is not known, or if not even the shortest fits.
+    pub fn longest_context(&self, memory_bytes: u64) -> Option<u64> {
+        let steps = Vec::from_iter(
+            1..=(self.context?.longest_tokens() / Context::STEP_TOKENS).min(MAX_CONTEXT_STEPS),
+        );
+        let fitting = steps.partition_point(|steps| {
+            self.ram_needed_with(Some(steps * Context::STEP_TOKENS)) <= memory_bytes
+        });
+        (fitting > 0).then_some(fitting as u64 * Context::STEP_TOKENS)
+    }
+
+    fn ram_needed_with(&self, tokens: Option<u64>) -> u64 {
         let bare = self.steady_bytes().max(self.peak_other_bytes).max(self.busiest_bytes);
+        let bare = bare.saturating_add(self.context_bytes(tokens));
         bare.saturating_add(pin::HEADROOM_BYTES.max(bare / MARGIN_DIVISOR))
+    }
+
+    /// With the part of a full batch that the run did not touch.
+    fn context_bytes(&self, tokens: Option<u64>) -> u64 {
+        self.context.zip(tokens).map_or(0, |(context, tokens)| {
+            context.bytes_for(tokens).saturating_add(context.untouched_batch_bytes(tokens))
+        })
     }
 
     /// Whether the heap's peak sets the RAM needed, rather than steady inference.
@@ -159,25 +214,28 @@ impl<'a> Demand<'a> {
     }
 
     pub fn at(&self, memory_bytes: u64) -> Point {
-        let runs = memory_bytes > self.peak_other_bytes;
+        let beside_context = memory_bytes.saturating_sub(self.context_bytes(self.context_tokens));
+        let (runs, room_bytes) = (
+            beside_context > self.peak_other_bytes,
+            beside_context.saturating_sub(self.other_bytes),
+        );
         if let Some(replay) = self.replay.as_ref().filter(|_| runs) {
-            return self.replayed_at(memory_bytes, replay);
+            return self.replayed_at(memory_bytes, room_bytes, replay);
         }
         let weights = self.weights_bytes;
-        let least = weights.saturating_sub(memory_bytes.saturating_sub(self.other_bytes));
+        let least = weights.saturating_sub(room_bytes);
         let (cached, pinned) = if memory_bytes >= self.ram_needed() {
             let is_crowded = memory_bytes < self.ram_needed().saturating_add(self.idle_bytes);
             ([0, 0, if is_crowded { self.idle_bytes.min(weights) } else { 0 }], [0; 3])
         } else {
             let expected = match weights - least {
                 // Inside the margin.
-                _ if memory_bytes >= self.steady_bytes() => 0,
+                _ if beside_context >= self.steady_bytes() => 0,
                 // With next to nothing missing, the kernel may keep all that fits, or none.
                 room if least <= pin::RESERVE_BYTES => weights - room / 2,
                 room => weights - protectable_bytes(room, least) / 2,
             };
-            let fits = memory_bytes
-                >= weights.saturating_add(self.other_bytes).saturating_add(pin::HEADROOM_BYTES);
+            let fits = room_bytes >= weights.saturating_add(pin::HEADROOM_BYTES);
             let streamed =
                 |more: u64| if fits { 0 } else { least.saturating_add(more).min(weights) };
             (
@@ -189,6 +247,8 @@ impl<'a> Demand<'a> {
         Point {
             memory_bytes,
             runs,
+            fits: memory_bytes >= self.ram_needed(),
+            longest_context_tokens: self.longest_context(memory_bytes),
             cost: self.cost(runs, cached, speeds(|storage| storage.paging_bytes_per_second)),
             pinned: self.cost(runs, pinned, speeds(|storage| storage.bulk_bytes_per_second)),
             optimum: None,
@@ -197,8 +257,7 @@ impl<'a> Demand<'a> {
         }
     }
 
-    fn replayed_at(&self, memory_bytes: u64, replay: &Replay) -> Point {
-        let room = memory_bytes.saturating_sub(self.other_bytes);
+    fn replayed_at(&self, memory_bytes: u64, room: u64, replay: &Replay) -> Point {
         let policies = [Replay::optimum, Replay::pager, Replay::least_recent, Replay::kernel];
         let [optimum, pager, least_recent, kernel] = match memory_bytes >= self.ram_needed() {
             true => [0; 4],
@@ -217,6 +276,8 @@ impl<'a> Demand<'a> {
         Point {
             memory_bytes,
             runs: true,
+            fits: memory_bytes >= self.ram_needed(),
+            longest_context_tokens: self.longest_context(memory_bytes),
             cost: cost([least_recent, kernel, kernel.saturating_add(kernel / 2)], paging),
             pinned: cost([optimum.min(pager), pager, least_recent.max(pager)], slices),
             optimum: Some(cost([optimum; 3], slices)),
@@ -254,6 +315,12 @@ impl<'a> Demand<'a> {
             unmeasured,
         }
     }
+}
+
+fn speculating_bytes(report: &Report) -> Option<u64> {
+    let [draft, check] = [name::DRAFT, name::VERIFY]
+        .map(|phase| report.phase(phase)?.row.measures.working_set_bytes);
+    Some(draft?.saturating_add(check?).min(report.model_bytes()?))
 }
 
 /// A cyclic scan needs the oldest page next, so the kernel re-reads everything but what reaches its

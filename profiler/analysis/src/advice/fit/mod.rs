@@ -7,23 +7,39 @@ mod result;
 #[cfg(test)]
 mod tests;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use demand::Demand;
 pub use result::*;
 
+use faultscope_engines::name;
 use faultscope_trace::Memory;
 
-use crate::measure::{Phase, Report, Row, Unmeasured};
+use crate::measure::{Context, Phase, Report, Row, Unmeasured};
 
 /// The sizes to predict at, as shares of the RAM that is needed.
 const DEFAULT_PERCENTS: [u64; 9] = [30, 40, 50, 60, 70, 80, 90, 95, 100];
 const NO_STEPS: &str = "the trace has no phase whose steps or tokens were timed";
 pub const NOT_CALIBRATED: &str = "the storage was not calibrated; record with `trace --calibrate`";
 
-/// Predicts at `sizes`, or else at shares of the RAM needed. Fails if the trace cannot tell.
-pub fn predict(report: &Report, sizes: &[u64]) -> Result<Fit> {
+/// The longest context with which the run re-reads nothing in this much RAM.
+pub fn longest_context(report: &Report, memory_bytes: u64) -> Option<u64> {
+    Demand::of(report, report.main_row().1).ok()?.longest_context(memory_bytes)
+}
+
+/// Predicts at `sizes`, or else at shares of the RAM needed, for a context of `context_tokens` or
+/// else the run's own. Fails if the trace cannot tell.
+pub fn predict(report: &Report, sizes: &[u64], context_tokens: Option<u64>) -> Result<Fit> {
     let (name, row) = report.main_row();
-    let demand = Demand::of(report, row)?;
+    let mut demand = Demand::of(report, row)?;
+    let context = report
+        .context
+        .as_ref()
+        .ok_or(report.unmeasured.0.get("context").map_or("", String::as_str));
+    if let Some(tokens) = context_tokens {
+        context.map_err(|reason| anyhow!("its context is not known, since {reason}; trace it with that length, and leave out --context"))?;
+        demand.context_tokens = Some(Context::rounded(tokens));
+    }
+    let context = context.map(|context| (context, demand.context_tokens.unwrap_or(context.tokens)));
     let ram_needed_bytes = demand.ram_needed();
     let mut sizes = match sizes {
         [] => DEFAULT_PERCENTS
@@ -37,6 +53,10 @@ pub fn predict(report: &Report, sizes: &[u64]) -> Result<Fit> {
     Ok(Fit {
         schema_version: crate::measure::SCHEMA_VERSION,
         ram_needed_bytes,
+        is_lower_bound: !report.complete || report.failure().is_some(),
+        context_tokens: unmeasured.note("context_tokens", context.map(|(_, tokens)| tokens)),
+        context_bytes: unmeasured
+            .note("context_bytes", context.map(|(context, tokens)| context.bytes_for(tokens))),
         weights_in_use_bytes: demand.weights_bytes,
         other_memory_bytes: ram_needed_bytes - demand.weights_bytes,
         device_bytes: demand.device_bytes,
@@ -115,11 +135,15 @@ fn warnings(report: &Report, row: &Row) -> Vec<String> {
     let doubts = [
         (
             has("thrashing"),
-            "this run was itself short of memory, so its figures are rough; record one with ample memory",
+            "this run was itself short of memory, so its speeds are rough; record one with ample memory",
         ),
         (
-            !report.complete || report.failure().is_some(),
-            "the run or its trace did not finish, so it may need more",
+            report.context.is_none() && report.phase(name::PREFILL).is_some(),
+            "the context and the batch are not known, so a longer prompt than this run's may need more",
+        ),
+        (
+            report.bytes_in_ram_files() > 0,
+            "a model lies in a RAM filesystem, so its whole size counts as other memory, mapped or not",
         ),
         (
             row.measures.is_lower_bound(),

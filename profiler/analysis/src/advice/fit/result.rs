@@ -9,6 +9,11 @@ use crate::measure::Unmeasured;
 pub struct Fit {
     pub schema_version: u32,
     pub ram_needed_bytes: u64,
+    /// Whether the run or its trace was cut short, so that it may need more.
+    pub is_lower_bound: bool,
+    /// The context that is allowed for. With a full batch, it is part of `other_memory_bytes`.
+    pub context_tokens: Option<u64>,
+    pub context_bytes: Option<u64>,
     /// This and `other_memory_bytes` add up to `ram_needed_bytes`.
     pub weights_in_use_bytes: u64,
     pub other_memory_bytes: u64,
@@ -37,6 +42,11 @@ pub struct Point {
     pub memory_bytes: u64,
     /// False where the engine's own memory does not fit.
     pub runs: bool,
+    /// Whether it runs without re-reading.
+    pub fits: bool,
+    /// The longest context with which it would; absent if none is known to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub longest_context_tokens: Option<u64>,
     /// The cost when the kernel's page cache decides what stays.
     #[serde(flatten)]
     pub cost: Cost,

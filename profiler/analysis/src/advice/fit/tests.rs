@@ -35,7 +35,7 @@ fn report(calibrated: bool) -> Report {
 
 #[test]
 fn the_curve_follows_from_the_weights_the_heap_and_the_storage() {
-    let fit = predict(&report(true), &[600 * MIB, 300 * MIB, 50 * MIB, 400 * MIB]).unwrap();
+    let fit = predict(&report(true), &[600 * MIB, 300 * MIB, 50 * MIB, 400 * MIB], None).unwrap();
     assert!((525 * MIB..527 * MIB).contains(&fit.ram_needed_bytes));
     let [killed, short, near, ample] = &fit.points[..] else { panic!() };
     assert!(!killed.runs && killed.cost.tokens_per_second.is_none());
@@ -53,12 +53,12 @@ fn a_heap_that_is_freed_before_the_last_sample_still_counts() {
     let mut run = TraceBuilder::with_file(100 * MIB);
     run.map().boundary_sample(0, 0..100 * MIB).push(memory(50 * MIB)).phase("decode");
     run.push(memory(MIB)).boundary_sample(100 * MIB, 0..100 * MIB);
-    assert!(predict(&run.report(), &[]).unwrap().ram_needed_bytes > 150 * MIB);
+    assert!(predict(&run.report(), &[], None).unwrap().ram_needed_bytes > 150 * MIB);
 }
 
 #[test]
 fn without_a_calibration_no_speed_is_guessed() {
-    let fit = predict(&report(false), &[300 * MIB, 600 * MIB]).unwrap();
+    let fit = predict(&report(false), &[300 * MIB, 600 * MIB], None).unwrap();
     assert!(fit.points[0].cost.tokens_per_second.is_none());
     assert_eq!(fit.points[0].cost.unmeasured.0["tokens_per_second"], NOT_CALIBRATED);
     assert!(fit.points[1].cost.tokens_per_second.is_some());

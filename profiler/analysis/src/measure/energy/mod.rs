@@ -126,8 +126,7 @@ impl Readings {
             })
         };
         let reasons = &mut row.measures.unmeasured;
-        reasons.forget(Metric::Energy);
-        row.measures.energy_joules = reasons.note_metric(Metric::Energy, joules);
+        row.measures.energy_joules = reasons.renote(Metric::Energy.field(), joules);
         row.energy = Energy {
             mean_watts: reasons
                 .note_metric(Metric::MeanPower, joules.map(|joules| joules / seconds)),

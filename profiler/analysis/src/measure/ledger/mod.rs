@@ -11,6 +11,7 @@ use faultscope_trace::{Event, EventKind, Extent};
 use rangemap::RangeSet;
 
 use super::{
+    accounts::{Spending, Spent, TimeSums},
     books::{Books, FileBook, FileUse, PhaseBook, SpanBook},
     copies::Copying,
     layout::length,
@@ -25,6 +26,7 @@ use super::{
 };
 
 const MAX_REQUESTS: usize = 1 << 18;
+const REMEMBERED_WAITS: usize = 1 << 16;
 
 /// One file's state that carries over from span to span.
 struct History {
@@ -51,7 +53,7 @@ pub struct Ledger<'a> {
     outline: &'a Outline,
     books: Books,
     histories: Vec<History>,
-    requests: RequestLog,
+    spending: Spending,
     stalls: StallClock,
     swap_stalls: StallClock,
     /// The faults outside the models so far.
@@ -89,9 +91,15 @@ impl<'a> Ledger<'a> {
         let files = vec![FileUse::default(); outline.models.len()];
         Self {
             outline,
-            books: Books { phases, spans, files, ..Books::default() },
+            books: Books {
+                phases,
+                spans,
+                files,
+                requests: RequestLog::new(MAX_REQUESTS, &outline.header),
+                ..Books::default()
+            },
             histories: histories.collect(),
-            requests: RequestLog::new(MAX_REQUESTS, &outline.header),
+            spending: Spending::new(REMEMBERED_WAITS),
             stalls: StallClock::default(),
             swap_stalls: StallClock::default(),
             other_faults: 0,
@@ -104,6 +112,10 @@ impl<'a> Ledger<'a> {
 
     pub fn add(&mut self, event: Event) {
         self.books.end_ns = self.books.end_ns.max(event.run_time_ns().unwrap_or(0));
+        self.books.loads.add(&event);
+        if let Some(spent) = self.spending.of(&event) {
+            self.spend(event.time_ns, &spent);
+        }
         let Event { time_ns, kind } = event;
         match kind {
             EventKind::Fault(fault) => self.fault(time_ns, &fault),
@@ -127,10 +139,24 @@ impl<'a> Ledger<'a> {
             file.first_mapped_span = self.books.spans.iter().position(maps);
             file.ever_cached_bytes = history.ever_cached.bytes();
         }
-        self.books.requests =
-            self.requests.list(self.outline.header.clock.realtime_ns, &self.outline.gaps);
+        self.books.requests.settle();
         self.books.copying = Copying::of(self.outline, &self.books);
         self.books
+    }
+
+    fn spend(&mut self, time_ns: u64, spent: &Spent) {
+        let timeline = &self.outline.timeline;
+        self.books.requests.spend(&spent.sums());
+        match spent {
+            Spent::Working(sums) => self.phase(timeline.span_at(time_ns)).time.add(sums),
+            Spent::Waiting { times, is_for_swap } => {
+                for (span, part) in
+                    times.iter().flat_map(|time| timeline.spans_during(time.clone()))
+                {
+                    self.phase(span).time.add(&TimeSums::of_wait(length(&part), *is_for_swap));
+                }
+            }
+        }
     }
 
     /// Divides the part of `wait` not yet counted among the spans and steps that it crosses, and
@@ -162,7 +188,7 @@ impl<'a> Ledger<'a> {
         sums_of: impl Fn(&Range<u64>) -> Sums,
     ) {
         let whole = sums_of(bytes);
-        self.requests.charge(&whole);
+        self.books.requests.charge(&whole);
         if let Some(step) = account.step {
             self.books.spans[account.span].steps[step].add(&whole);
         }

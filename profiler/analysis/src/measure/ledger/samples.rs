@@ -8,7 +8,7 @@ use crate::measure::{Metric, layout::length, page_set::PageSet, working_set::Unc
 
 impl Ledger<'_> {
     pub(super) fn fact(&mut self, time_ns: u64, fact: Fact) {
-        self.requests.fact(time_ns, &fact);
+        self.books.requests.fact(time_ns, &fact);
         self.books.evictions.fact(&fact);
         match fact {
             Fact::Phase { .. } => {
@@ -48,7 +48,7 @@ impl Ledger<'_> {
             }
             Fact::Held { duration_ns } => {
                 let phase = self.phase(self.outline.timeline.span_at(time_ns));
-                phase.held_ns = phase.held_ns.saturating_add(duration_ns);
+                phase.time.held_ns = phase.time.held_ns.saturating_add(duration_ns);
             }
             _ => {}
         }

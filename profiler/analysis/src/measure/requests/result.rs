@@ -6,9 +6,12 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::Tracked;
-use crate::measure::{Metric, Unit, Unmeasured, gaps::Gaps};
+use crate::measure::{
+    Limit, Metric, TimeAccount, Unit, Unmeasured, accounts::Coverage, gaps::Gaps,
+};
 
 const BEGAN_EARLIER: &str = "the request began before the trace";
+const UNCOUNTED: &str = "its steps were drafts and their checks, or were shared with requests that cannot be told apart";
 const NO_ANSWER: &str = "no generated token was seen";
 
 #[derive(Clone, Debug, Serialize, serde::Deserialize, JsonSchema)]
@@ -23,6 +26,12 @@ pub struct Request {
     /// Includes the first token, which the prompt's step produces.
     pub generated_tokens: Option<u64>,
     pub time_to_first_token_ns: Option<u64>,
+    /// The time at its start in which it waited for its model to be loaded.
+    #[serde(default)]
+    pub load_ns: u64,
+    #[serde(default)]
+    pub time_account: TimeAccount,
+    pub limited_by: Option<Limit>,
     pub stall_ns: Option<u64>,
     pub loaded_bytes: Option<u64>,
     pub reloaded_bytes: Option<u64>,
@@ -47,7 +56,7 @@ impl Request {
     ];
 
     /// `realtime_ns` is the wall clock at the trace's start, or 0 if unknown.
-    pub(super) fn of(tracked: &Tracked, realtime_ns: u64, gaps: &Gaps) -> Self {
+    pub(super) fn of(tracked: &Tracked, realtime_ns: u64, gaps: &Gaps, seen: Coverage) -> Self {
         let Tracked { time, cost, .. } = tracked;
         let seen_whole = if tracked.began_earlier { Err(BEGAN_EARLIER) } else { Ok(()) };
         let first_token_ns =
@@ -62,14 +71,23 @@ impl Request {
             (count(Metric::Loaded, cost.loaded), count(Metric::Reloaded, cost.reloaded));
         let started = wall_clock(realtime_ns, time.start).ok_or("the capture has no wall clock");
         let prompt_tokens = tracked.prompt_tokens.ok_or("no count of its tokens was seen");
+        let is_counted = if tracked.is_uncounted { Err(UNCOUNTED) } else { Ok(()) };
+        let has_own_prompt = if tracked.overlaps { is_counted } else { Ok(()) };
+        let time_account = TimeAccount::of(time.end - time.start, &tracked.spent, seen);
         Self {
+            load_ns: tracked.load_ns,
+            limited_by: unmeasured.note("limited_by", time_account.limit(false)),
+            time_account,
             id: tracked.id.clone(),
             started: unmeasured.note("started", started),
             start_ns: time.start,
             duration_ns: time.end - time.start,
-            prompt_tokens: unmeasured.note("prompt_tokens", seen_whole.and(prompt_tokens)),
-            generated_tokens: unmeasured
-                .note("generated_tokens", tracked.generated_tokens.ok_or(NO_ANSWER)),
+            prompt_tokens: unmeasured
+                .note("prompt_tokens", seen_whole.and(has_own_prompt).and(prompt_tokens)),
+            generated_tokens: unmeasured.note(
+                "generated_tokens",
+                is_counted.and(tracked.generated_tokens.ok_or(NO_ANSWER)),
+            ),
             time_to_first_token_ns: unmeasured
                 .note("time_to_first_token_ns", seen_whole.and(first_token_ns)),
             stall_ns,

@@ -73,3 +73,49 @@ fn markers_name_requests_and_outrank_the_batches() {
     assert_eq!(Vec::from_iter(requests.iter().map(figures)), expected);
     assert_eq!((&*requests[0].id, requests[0].time_to_first_token_ns), ("a", Some(2000)));
 }
+
+fn prompts_and_answers(run: &TraceBuilder) -> Vec<(Option<u64>, Option<u64>)> {
+    run.report()
+        .requests
+        .iter()
+        .map(|request| (request.prompt_tokens, request.generated_tokens))
+        .collect()
+}
+
+#[test]
+fn prompts_with_no_answer_are_a_request_each_unless_a_full_batch_parted_one() {
+    let mut run = TraceBuilder::with_file(MIB);
+    for batch in [(0, 9), (1, 7), (0, 5), (1, 512), (0, 512), (1, 4)] {
+        step(&mut run, &[batch], 0);
+    }
+    run.push(Fact::Prompt { sequence: 1, is_from_start: true });
+    step(&mut run, &[(1, 6)], 0);
+    assert_eq!(
+        Vec::from_iter(prompts_and_answers(&run).iter().map(|own| own.0.unwrap())),
+        [9, 7, 5, 516, 512, 6]
+    );
+}
+
+#[test]
+fn branches_share_a_prompt_that_only_the_first_counts() {
+    let mut run = TraceBuilder::with_file(MIB);
+    step(&mut run, &[(0, 9)], 0);
+    (0..3).for_each(|_| step(&mut run, &[(0, 1), (1, 1)], 0));
+    assert_eq!(prompts_and_answers(&run), [(Some(9), Some(4)), (None, Some(4))]);
+}
+
+#[test]
+fn a_load_counts_in_the_request_that_set_it_off_and_not_in_the_first_of_a_launch() {
+    let mut run = TraceBuilder::with_file(MIB);
+    for _ in 0..2 {
+        phase(&mut run, "load");
+        run.map().now_ns += 2_000_000_000;
+        [5, 1].into_iter().for_each(|tokens| step(&mut run, &[(0, tokens)], 0));
+    }
+    let report = run.report();
+    let seconds = |request: &Request| {
+        [request.load_ns, request.time_to_first_token_ns.unwrap()].map(|ns| ns / 1_000_000_000)
+    };
+    assert_eq!(Vec::from_iter(report.requests.iter().map(seconds)), [[0, 0], [2, 2]]);
+    assert_eq!((report.loads.len(), report.findings[0].id), (2, "reloading"));
+}

@@ -5,6 +5,7 @@ mod measures;
 mod models;
 mod samples;
 mod tensors;
+mod time;
 
 use std::{collections::BTreeMap, ops::Range};
 
@@ -145,6 +146,9 @@ impl<'a> Rows<'a> {
         let mut row = Row {
             counted_steps: unmeasured
                 .note_metric(Metric::Steps, uncounted.as_deref().map_or(Ok(steps), Err)),
+            time_account: Default::default(),
+            limited_by: None,
+            memory_breakdown: None,
             weight_bytes_per_second: None,
             memory_use: None,
             cpu_profile: None,
@@ -175,7 +179,7 @@ impl<'a> Rows<'a> {
             tokens: unmeasured.note_metric(Metric::Tokens, tokens.ok_or(NO_TOKENS)),
             tokens_per_second: unmeasured.note_metric(Metric::TokensPerSecond, rate),
             // A wait that began before a backdated boundary is recorded whole after it.
-            held_ns: sum(|phase| phase.held_ns).min(duration_ns),
+            held_ns: sum(|phase| phase.time.held_ns).min(duration_ns),
             other_major_faults,
             other_minor_faults,
             latency_histogram: self.note(unmeasured, Metric::LatencyHistogram, Ok(buckets.list())),
@@ -184,7 +188,11 @@ impl<'a> Rows<'a> {
             tensors,
             unlisted_tensors: Some(unlisted_tensors).filter(|&count| count > 0),
         };
-        self.add_samples(&mut row, phases, phase.map(|_| Vec::from_iter(spans)));
+        let spans = phase.map(|_| Vec::from_iter(spans));
+        if let Some(spans) = &spans {
+            row.time_account = self.time_account(&row, &phases[0], spans);
+        }
+        self.add_samples(&mut row, phases, spans);
         row
     }
 

@@ -11,14 +11,22 @@ pub use file::{Counters, FileTotals, LATENCY_EDGES_NS, Part};
 use faultscope_engines::name;
 use faultscope_phases::IDLE_AFTER_NS;
 use faultscope_trace::{
-    Event, EventKind, Fact, FileId, Header, KernelCounts, Memory, PhaseSource, power::RailLog,
+    Event, EventKind, Fact, FileId, Header, KernelCounts, Memory, PhaseSource, SystemMemory,
+    power::RailLog,
 };
 
 use steps::ScannedSteps;
 
 use super::{
-    Eviction, Metric, Request, energy::ON_USB, evictions::EvictionLog, gaps::Gaps, layout::length,
-    requests::RequestLog, stall::StallClock, tally::Sums,
+    Eviction, FirstTokens, Metric, Request, TimeAccount,
+    accounts::{Coverage, Spending, TimeSums},
+    energy::ON_USB,
+    evictions::EvictionLog,
+    gaps::Gaps,
+    layout::length,
+    requests::RequestLog,
+    stall::StallClock,
+    tally::Sums,
 };
 
 const REMEMBERED_WAITS: usize = 1 << 10;
@@ -53,6 +61,14 @@ pub struct Totals {
     pub no_faults: Option<String>,
     pub no_loads: Option<String>,
     pub requests: Vec<Request>,
+    pub first_tokens: FirstTokens,
+    /// Since the watching began, and since the totals were last taken.
+    pub time_account: TimeAccount,
+    pub latest_account: TimeAccount,
+    pub cpu_quota: Option<f64>,
+    /// The latest readings of the machine's memory and of the cgroup's.
+    pub system_memory: Option<SystemMemory>,
+    pub cgroup_memory: Option<SystemMemory>,
     pub last_eviction: Option<Eviction>,
     pub warnings: Vec<String>,
 }
@@ -69,6 +85,9 @@ pub struct Running {
     scanned: ScannedSteps,
     stalls: StallClock,
     requests: RequestLog,
+    spending: Spending,
+    /// Since the totals were last taken.
+    spent: (u64, TimeSums),
     evictions: EvictionLog,
     rails: RailLog,
     is_on_external_power: bool,
@@ -98,6 +117,8 @@ impl Running {
             scanned: ScannedSteps::default(),
             stalls: StallClock::remembering(REMEMBERED_WAITS),
             requests: RequestLog::new(LATEST_REQUESTS, header),
+            spending: Spending::new(REMEMBERED_WAITS),
+            spent: Default::default(),
             evictions: EvictionLog::default(),
             rails: RailLog::default(),
             is_on_external_power: false,
@@ -107,7 +128,11 @@ impl Running {
         }
     }
 
-    pub fn add(&mut self, Event { time_ns, kind }: &Event) {
+    pub fn add(&mut self, event @ Event { time_ns, kind }: &Event) {
+        if let Some(sums) = self.spending.of(event).map(|spent| spent.sums()) {
+            self.spent.1.add(&sums);
+            self.requests.spend(&sums);
+        }
         let time_ns = *time_ns;
         let until_now = |duration_ns: u64| time_ns.saturating_sub(duration_ns)..time_ns;
         match kind {
@@ -165,6 +190,25 @@ impl Running {
             self.totals.memory.is_some_and(|memory| memory.anonymous_bytes >= model_bytes / 3),
         );
         let parts = self.files.iter_mut().map(RunningFile::take_parts).collect();
+        let faults = self.gaps.check(Metric::FaultHandling);
+        let has_device = self.totals.memory.is_some_and(|memory| memory.device_bytes > Some(0));
+        let seen = Coverage {
+            faults,
+            storage: faults,
+            has_device,
+            heap_holds_weights: !self.files.iter().all(|file| file.totals.is_mapped),
+        };
+        let (since_ns, spent) = std::mem::replace(&mut self.spent, (time_ns, TimeSums::default()));
+        let pause_ns = if self.totals.phase_names[self.phase] == name::IDLE { u64::MAX } else { 0 };
+        self.totals.latest_account = TimeAccount::of(
+            time_ns.saturating_sub(since_ns),
+            &TimeSums { pause_ns, ..spent },
+            seen,
+        );
+        self.totals.time_account =
+            [&self.totals.time_account, &self.totals.latest_account].into_iter().sum();
+        self.requests.settle();
+        let requests = self.requests.list(self.realtime_ns, &self.gaps, seen);
         let lacking = |metric| self.gaps.check(metric).err().map(str::to_owned);
         let totals = Totals {
             phase: self.is_probed.then(|| self.totals.phase_names[self.phase].clone()),
@@ -178,7 +222,8 @@ impl Running {
                 .map(|count| (count, self.scanned.rate)),
             no_faults: lacking(Metric::MajorFaults),
             no_loads: lacking(Metric::Loaded),
-            requests: self.requests.list(self.realtime_ns, &self.gaps),
+            requests,
+            first_tokens: self.requests.first_tokens.clone(),
             last_eviction: self.evictions.list(self.realtime_ns).pop(),
             ..self.totals.clone()
         };
@@ -227,7 +272,15 @@ impl Running {
             }
             Fact::StepEnd => self.step_ended_ns = Some(time_ns),
             Fact::StepResumed => self.step_ended_ns = None,
-            &Fact::Memory { target, .. } => self.totals.memory = Some(target),
+            &Fact::Memory { target, system, .. } => {
+                (self.totals.memory, self.totals.system_memory, self.totals.cgroup_memory) =
+                    (Some(target), system, None)
+            }
+            &Fact::CgroupMemory(memory) => self.totals.cgroup_memory = Some(memory),
+            &Fact::CpuQuota { cpus } => self.totals.cpu_quota = Some(cpus),
+            &Fact::CpuTime(time) => {
+                self.spent.1.add(&TimeSums { cpu: Some(time), ..TimeSums::default() })
+            }
             &Fact::KernelCounts(counts) => self.totals.kernel_counts = Some(counts),
             Fact::Sensors(sensors) => {
                 let has_total = sensors.rails.iter().any(|rail| rail.counted);

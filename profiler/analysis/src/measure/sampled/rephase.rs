@@ -28,6 +28,7 @@ impl<'a> Rephaser<'a> {
                 | Fact::StepEnd
                 | Fact::StepResumed
                 | Fact::Sequences { .. }
+                | Fact::Prompt { .. }
                 | Fact::AlsoDecoded { .. }
                 | Fact::Unawaited { .. },
             ) => return,

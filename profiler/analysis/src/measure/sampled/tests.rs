@@ -93,8 +93,9 @@ fn a_mixture_streams_only_the_experts_of_each_token() {
     let mut run = model("ffn_exps", 8, "output.weight");
     pass(&mut run, 20, 34, 68);
     assert_eq!(run.report().phases[2].row.weight_bytes_per_second, None);
-    let report =
-        run.push(Fact::Shape { file: 0, shape: Shape { experts_per_token: Some(2) } }).report();
+    let report = run
+        .push(Fact::Shape { file: 0, shape: Shape { experts_per_token: Some(2), context: None } })
+        .report();
     let row = &report.phases[2].row;
     assert!(row.weight_bytes_per_second.unwrap().abs_diff(20 * MIB * 1000 / 34) < 3 * MIB);
     let profile = row.cpu_profile.as_ref().unwrap();

@@ -180,6 +180,7 @@ impl Match {
             Effect::Hide => "hides the calls inside it",
             Effect::Wait => "waits for a device",
             Effect::ClearBatch { .. } => "clears a batch",
+            Effect::Prompt { .. } => "announces a prompt",
             Effect::Reset { .. } => "ends a warm-up",
             Effect::Copy { .. } => "copies weights",
         };

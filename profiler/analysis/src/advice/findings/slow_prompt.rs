@@ -1,0 +1,44 @@
+//! Taking prompts or pictures in is nearly all of the work.
+
+use faultscope_engines::name;
+use faultscope_text::units::{Nanos, count};
+
+use super::burden::{MIN_REQUESTS, is_share, percent};
+use crate::measure::{Finding, Report};
+
+const ENCODING_SHARE: f64 = 0.5;
+const PREFILL_SHARE: f64 = 0.8;
+
+pub fn find(report: &Report) -> Option<Finding> {
+    let work_ns = report.work_account().busy_ns();
+    // Any waiting in the phase has a finding of its own.
+    let computing = |phase: &str, share: f64| {
+        let account = &report.phase(phase)?.row.time_account;
+        Some(account.computing_ns() + account.device_ns.unwrap_or(0))
+            .filter(|&ns| is_share(ns, work_ns, share))
+    };
+    let of_work = |ns: u64| {
+        format!("{} of the {} of work ({})", Nanos(ns), Nanos(work_ns), percent(ns, work_ns))
+    };
+    if let Some(cost_ns) = computing(name::IMAGE_ENCODE, ENCODING_SHARE) {
+        let pieces = count(report.phase(name::IMAGE_ENCODE)?.row.steps, "step");
+        let message = format!("Encoding pictures took {}, in {pieces}.", of_work(cost_ns));
+        let advice = "Send a smaller picture, which is cut into fewer pieces, or use a smaller encoder or a GPU.";
+        return Some(Finding::new("slow-prompt", message, advice).costing(cost_ns));
+    }
+    // A request for an embedding is all prompt, whatever the client does.
+    let answered = Vec::from_iter(
+        report.requests.iter().filter(|request| request.time_to_first_token_ns.is_some()),
+    );
+    let cost_ns =
+        computing(name::PREFILL, PREFILL_SHARE).filter(|_| answered.len() >= MIN_REQUESTS)?;
+    let fewest = answered.iter().filter_map(|request| request.prompt_tokens).min();
+    let mut message =
+        format!("Prompts took {}, over {} requests.", of_work(cost_ns), answered.len());
+    message.extend(
+        fewest.map(|tokens| format!(" Each had to compute at least {}.", count(tokens, "token"))),
+    );
+    let advice = "A server computes only what follows the part that a prompt shares with an earlier one. Begin \
+                  every prompt with the same text, and put what changes, such as the time, at its end.";
+    Some(Finding::new("slow-prompt", message, advice).costing(cost_ns))
+}

@@ -1,0 +1,116 @@
+//! Causes of a slow run, injected alone and in pairs. The program times each by its own clock.
+
+use std::{fs, path::PathBuf};
+
+use crate::support::*;
+
+const CAUSES: [&str; 4] = ["cpu-starved", "cpu-quota", "reloading", "thrashing"];
+
+/// A cgroup below the test's own, with a quota of a quarter of a CPU.
+struct Quota(PathBuf);
+
+impl Quota {
+    fn new() -> Self {
+        let memberships = fs::read_to_string("/proc/self/cgroup").unwrap();
+        let own = |mark| memberships.lines().find_map(|line| Some(line.split_once(mark)?.1));
+        let (parent, file, quota) = match own(":cpu:").or(own(":cpu,cpuacct:")) {
+            Some(path) => (format!("/sys/fs/cgroup/cpu{path}"), "cpu.cfs_quota_us", "25000"),
+            None => (format!("/sys/fs/cgroup{}", own("0::").unwrap()), "cpu.max", "25000 100000"),
+        };
+        let quota_cgroup =
+            Self(PathBuf::from(parent).join(format!("faultscope-test-{}", std::process::id())));
+        fs::create_dir(&quota_cgroup.0).unwrap();
+        fs::write(quota_cgroup.0.join(file), quota).unwrap();
+        quota_cgroup
+    }
+
+    fn around(&self, actions: &str) -> String {
+        format!("join:{} {actions} join:{}", self.0.display(), self.0.parent().unwrap().display())
+    }
+}
+
+impl Drop for Quota {
+    fn drop(&mut self) {
+        fs::remove_dir(&self.0).unwrap();
+    }
+}
+
+fn cpus() -> usize {
+    std::thread::available_parallelism().unwrap().get()
+}
+
+/// The actions that inject a cause for about this long, and the share of their time that it costs.
+fn injection(cause: &str, ms: usize, quota: &Quota) -> (String, f64) {
+    match cause {
+        "cpu-starved" => (format!("phase:crowded crowd-ms:{}:{ms}", 4 * cpus()), 0.75),
+        "cpu-quota" => (quota.around(&format!("phase:limited spin-ms:{ms} phase:decode")), 0.75),
+        "reloading" => (format!("phase:load unmap map spin-ms:{ms} scan:0:8 phase:decode"), 1.0),
+        _ => {
+            (format!("phase:paging no-readahead {}", "step:1 evict scan:0:4 ".repeat(ms / 50)), 1.0)
+        }
+    }
+}
+
+/// `FAULTSCOPE_TEST_ROUNDS=10` makes the hundred runs behind the figure in docs/findings.md.
+#[test]
+fn the_first_finding_is_the_costlier_cause_and_none_names_an_absent_one() {
+    let rounds = std::env::var("FAULTSCOPE_TEST_ROUNDS").map_or(1, |text| text.parse().unwrap());
+    let (scratch, quota, mut state) = (Scratch::with_model(8), Quota::new(), 1u64);
+    let mut draw_ms = || {
+        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        450 + (state >> 33) as usize % 550
+    };
+    let sets = (0..CAUSES.len()).flat_map(|last| {
+        (0..=last).map(move |first| {
+            CAUSES.into_iter().enumerate().filter(move |(own, _)| [first, last].contains(own))
+        })
+    });
+    let (mut runs, mut misses) = (0, Vec::new());
+    for set in std::iter::repeat_n(sets, rounds).flatten() {
+        let causes =
+            Vec::from_iter(set.map(|(_, cause)| (cause, injection(cause, draw_ms(), &quota))));
+        let actions = String::from_iter(
+            causes.iter().map(|(_, (actions, _))| format!(" {actions} say-now-ns")),
+        );
+        let report = scratch.trace(
+            "",
+            &format!(
+                "phase:load open:model populate phase:decode step:1 scan:0:8 say-now-ns{actions}"
+            ),
+        );
+        let times = Vec::from_iter(report.stdout.lines().map(|line| line.parse::<f64>().unwrap()));
+        let costs = causes
+            .iter()
+            .zip(times.windows(2))
+            .map(|((cause, (_, share)), pair)| (*cause, share * (pair[1] - pair[0])));
+        let costs = Vec::from_iter(costs);
+        let (found, costliest) =
+            (report.finding_ids(), costs.iter().max_by(|a, b| a.1.total_cmp(&b.1)).unwrap().0);
+        assert!(
+            found.iter().all(|id| costs.iter().any(|(cause, _)| cause == id)),
+            "{found:?} for {costs:?}"
+        );
+        misses.extend((found[0] != costliest).then(|| format!("{found:?} for {costs:?}")));
+        runs += 1;
+    }
+    println!("{} of {runs} right", runs - misses.len());
+    assert!(misses.len() <= (runs / 20).max(1), "{misses:?}");
+}
+
+#[test]
+fn top_and_a_trace_name_the_same_shortage_of_cpu() {
+    let (scratch, quota) = (Scratch::with_model(8), Quota::new());
+    let crowd = format!("crowd-ms:{}:60000", 4 * cpus());
+    for (actions, id) in [(quota.around("spin-ms:60000"), "cpu-quota"), (crowd, "cpu-starved")] {
+        let engine = Background(
+            scratch.start("known-access", &format!("open:model populate say:ready {actions}")).0,
+        );
+        let frames = scratch.printed(&format!("top --json --count 2 --pid {}", engine.0.id()));
+        let frame: serde_json::Value =
+            serde_json::from_str(frames.lines().last().unwrap()).unwrap();
+        assert_eq!(frame["processes"][0]["finding"]["id"], id, "{frame}");
+        let report = scratch
+            .traced(&mut scratch.tracer(&format!("--pid {} --duration 0.8s", engine.0.id())));
+        assert_eq!(report.finding_ids(), [id]);
+    }
+}

@@ -138,7 +138,7 @@ fn in_folder(bytes: &[u8], names: &[&str], parser: impl Fn(&Path)) {
 fn report_on(file: &[u8]) {
     let Ok(mut trace) = Reader::new(Cursor::new(file)) else { return };
     let Ok(mut report) = assess(&mut trace, Listing::FULL) else { return };
-    let _ = fit::predict(&report, &[]).map(|fit| faultscope_report::fit::table(&fit));
+    let _ = fit::predict(&report, &[], None).map(|fit| faultscope_report::fit::table(&fit));
     baseline::gate(&report, &report, &[]).judge(&report);
     faultscope_report::diff::table(&Diff::of([&report; 2], None), 1);
     // HTML and Perfetto take a hundred times as long, so they run on one input in 32.

@@ -178,6 +178,11 @@ impl Engine {
     }
 }
 
+/// The words of a setting that are long options.
+pub fn long_options(setting: &str) -> impl Iterator<Item = &str> {
+    setting.split([' ', ',', '(', ')']).filter(|word| word.starts_with("--"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -194,14 +199,9 @@ mod tests {
     fn a_users_file_replaces_only_the_advice_that_it_gives() {
         let text = "[engine]\nname = 'llama.cpp'\n[advice]\nfewer_threads = '--threads'";
         let engines = Recipes::parse(text, None).unwrap().engines;
-        let setting = |remedy| engines.setting(Some("llama.cpp"), remedy);
+        let setting = |remedy| engines.ways(Some("llama.cpp"), remedy).first().map(String::as_str);
         assert_eq!(setting(Remedy::FewerThreads), Some("--threads"));
         assert_eq!(setting(Remedy::StopCopying), Some("--no-repack"));
-        assert_eq!(engines.setting(None, Remedy::StopCopying), None);
+        assert!(engines.ways(None, Remedy::StopCopying).is_empty());
     }
-}
-
-/// The words of a setting that are long options.
-pub fn long_options(setting: &str) -> impl Iterator<Item = &str> {
-    setting.split([' ', ',', '(', ')']).filter(|word| word.starts_with("--"))
 }

@@ -1,21 +1,32 @@
 //! How fast the run was, and where its time went.
 
 use faultscope_analysis::{Finding, Part, Report, TimeAccount};
+use faultscope_phases::PhaseRole;
 use faultscope_text::units::{Nanos, significant};
 
 use super::grid::{Cells, NOT_MEASURED};
 
 /// A part is listed if it has this share of some row's time.
 const NOTABLE_SHARE: f64 = 0.01;
+/// Fewer steps than this have no rate worth giving.
+const MIN_STEPS: u64 = 4;
 
 /// The time to the first token, and each working phase's rate.
 pub fn speed(report: &Report) -> Option<String> {
     let mut firsts =
         Vec::from_iter(report.requests.iter().filter_map(|request| request.time_to_first_token_ns));
     firsts.sort_unstable();
-    let of_launch = report
-        .time_to_first_token_ns
-        .map(|ns| format!("The first token came {} after the launch.", Nanos(ns)));
+    let of_launch = report.time_to_first_token_ns.map(|ns| {
+        let before = report
+            .phases
+            .iter()
+            .filter(|phase| phase.role != PhaseRole::Working && phase.start_ns < ns);
+        let held_ns =
+            Some(before.map(|phase| phase.row.held_ns).sum()).filter(|&held_ns| held_ns > ns / 10);
+        let held = held_ns
+            .map(|held_ns| format!(", of which faultscope held the engine for {}", Nanos(held_ns)));
+        format!("The first token came {} after the launch{}.", Nanos(ns), held.unwrap_or_default())
+    });
     let of_requests = match firsts[..] {
         [only] if of_launch.is_none() => {
             Some(format!("The request's first token came after {}.", Nanos(only)))
@@ -23,7 +34,7 @@ pub fn speed(report: &Report) -> Option<String> {
         [_, .., last] => Some(format!(
             "Of {} requests, the median gave its first token after {}, and the slowest after {}.",
             firsts.len(),
-            Nanos(firsts[firsts.len() / 2]),
+            Nanos(firsts[(firsts.len() - 1) / 2]),
             Nanos(last)
         )),
         _ => None,
@@ -32,7 +43,7 @@ pub fn speed(report: &Report) -> Option<String> {
         let busy_ns: u64 =
             phase.steps().filter(|step| !step.unawaited).map(|step| step.duration_ns).sum();
         let is_timed = busy_ns > 0
-            && phase.row.counted_steps > Some(1)
+            && phase.row.counted_steps >= Some(MIN_STEPS)
             && phase.steps().all(|step| !step.unawaited);
         let steps = is_timed.then(|| (phase.row.steps as f64 * 1e9 / busy_ns as f64, "steps"));
         let (rate, unit) = phase.row.tokens_per_second.map(|rate| (rate, "tokens")).or(steps)?;

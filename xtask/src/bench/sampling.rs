@@ -1,9 +1,13 @@
 //! What sampling the registers costs, and whether memory's speed is measured rightly.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::Bench;
-use crate::{engines::LLAMA_F5E6915, json::number, spread::Spread};
+use crate::{
+    engines::LLAMA_F5E6915,
+    json::{number, phase},
+    spread::Spread,
+};
 
 const MODEL: &str = "smollm2-360m-q8_0.gguf";
 const TASK: &str = "-p Once -c 512 -n 256 -no-cnv -t 2 --temp 0 --ignore-eos";
@@ -75,14 +79,15 @@ impl Bench {
         self.workbench.copy_if_model(MODEL)?;
         self.workbench.output(&format!("cc -O3 -march=native -fopenmp -o stream {STREAM}"))?;
         for threads in [1, 2] {
-            let work = format!(
-                "{} open:{MODEL} map-at:0:17 sweep:6:50000:{threads}",
-                self.which("known-access")?
-            );
+            let llama = LLAMA_F5E6915.pinned_program("llama-completion")?;
+            let work = format!("{} -m {MODEL} {TASK} -n 48 -t {threads}", llama.display());
             let rounds = (0..self.rounds * 3).map(|_| {
                 self.workbench
                     .output(&format!("faultscope trace -o run.trace --json run.json -- {work}"))?;
-                let ours = number(&self.workbench.json("run.json")?["memory_bytes_per_second"])?;
+                let report = self.workbench.json("run.json")?;
+                let timed = &phase(&report, "decode")["memory_use"];
+                ensure!(timed["threads"] == threads, "memory was timed on other threads: {timed}");
+                let ours = number(&timed["memory_bytes_per_second"])?;
                 Ok((
                     ours / 1e9,
                     self.printed_numbers(&format!("OMP_NUM_THREADS={threads} ./stream"))?[0] / 1e9,

@@ -12,7 +12,6 @@ use crate::{
     json::{items, phase},
 };
 
-const UNEXPLAINED_SHARE: f64 = 0.1;
 const MAPPED_TOLERANCE: f64 = 0.02;
 /// The kernel counts accessed bytes by mapping, and a copy may share one with other memory.
 const COPIED_TOLERANCE: f64 = 0.05;
@@ -54,7 +53,7 @@ pub fn problems(row: &Row, own_counts: &[OwnCount], report: &Value) -> Vec<Strin
         }
     }
     problems.extend(working_set_problem(&row.use_all_weights, report));
-    problems.extend(account_problems(report));
+    problems.extend(account_problems(row, report));
     problems.extend(finding_problems(row, report));
     problems.extend(super::letters::problems(row, report));
     problems
@@ -113,26 +112,22 @@ fn resident_bytes(report: &Value) -> Option<u64> {
     Some(parts.iter().filter(|(key, _)| is_part(key)).filter_map(|(_, bytes)| bytes.as_u64()).sum())
 }
 
-/// Only a run whose faults were seen can explain its time.
-fn account_problems(report: &Value) -> Vec<String> {
-    let rows = items(&report["phases"])
-        .filter(|phase| phase["role"] == "working")
-        .chain([&report["total"]]);
-    let unexplained =
-        rows.filter(|row| !row["time_account"]["fault_ns"].is_null()).filter_map(|row| {
-            let share =
-                row["time_account"]["unexplained_ns"].as_f64()? / row["duration_ns"].as_f64()?;
-            let name = row["name"].as_str().unwrap_or("the run");
-            (share > UNEXPLAINED_SHARE)
-                .then(|| format!("{:.0}% of the time of {name} is unexplained", 100.0 * share))
-        });
+fn account_problems(row: &Row, report: &Value) -> Vec<String> {
+    let working =
+        Vec::from_iter(items(&report["phases"]).filter(|phase| phase["role"] == "working"));
+    let sum = |pointer: &str| {
+        working.iter().filter_map(|phase| phase.pointer(pointer)?.as_f64()).sum::<f64>()
+    };
+    let share = sum("/time_account/unexplained_ns") / sum("/duration_ns");
+    let unexplained = (share > row.most_unexplained)
+        .then(|| format!("{:.0}% of the working time is unexplained", 100.0 * share));
     let (parts, kernel) = (
         resident_bytes(report).unwrap_or(0),
         report["memory_breakdown"]["kernel_bytes"].as_u64().unwrap_or(0),
     );
     let memory = (parts.abs_diff(kernel) > kernel / 20)
         .then(|| format!("the memory's parts add up to {parts} bytes of {kernel}"));
-    unexplained.chain(memory).collect()
+    unexplained.into_iter().chain(memory).collect()
 }
 
 fn working_set_problem(names: &[String], report: &Value) -> Option<String> {
@@ -158,7 +153,10 @@ fn finding_problems(row: &Row, report: &Value) -> Vec<String> {
         given.iter().any(|(id, advice)| id == wanted && advice.contains(part))
     };
     let missing = row.findings.iter().filter(|(id, part)| !is_given(id, part));
-    let late = row.findings.first().filter(|(id, _)| is_given(id, "") && given[0].0 != *id);
+    let late = row
+        .findings
+        .first()
+        .filter(|(id, _)| row.ranks_findings && is_given(id, "") && given[0].0 != *id);
     let wrong = row.forbidden_findings.iter().filter(|id| is_given(id, ""));
     let misleading =
         row.forbidden_advice.iter().filter(|part| given.iter().any(|(id, _)| is_given(id, part)));

@@ -26,6 +26,9 @@ pub fn read(counter: Counter, printed: &Printed) -> Result<Vec<OwnCount>> {
         | Counter::LlamaLoggedPasses
         | Counter::LlamaServedPasses
         | Counter::PrintedPasses
+        | Counter::LlamaCacheLog
+        | Counter::Responses
+        | Counter::LlamaResponseTokens
         | Counter::ConvertedBytes
         | Counter::OwnLines => Vec::new(),
         Counter::LlamaContextLog | Counter::LlamaBufferLog => vec![

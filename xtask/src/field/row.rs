@@ -76,10 +76,13 @@ pub struct Row {
     /// The phases whose working sets, mapped and copied, must add up to the weights, as the file's
     /// header gives them.
     pub use_all_weights: Vec<String>,
-    /// The id of each finding that the report must have, and a text that its advice must contain. The
-    /// first must lead.
+    /// The id of each finding that the report must have, and a text that its advice must contain.
     pub findings: Vec<(String, String)>,
+    /// Whether the first of those must come first.
+    pub ranks_findings: bool,
     pub forbidden_findings: Vec<String>,
+    /// The share of the working time that the time account may leave unexplained.
+    pub most_unexplained: f64,
     /// No advice may contain any of these.
     pub forbidden_advice: Vec<String>,
     /// Whether the report's memory must add up to the kernel's figure, and the engine must run in

@@ -113,14 +113,16 @@ impl<'a> FieldRun<'a> {
                 self.serving(tracer, "health", || (0..count).map(ask).collect())?
             }
             Driver::OllamaContexts(lengths) => {
-                let ask = |length| {
+                let ask = |(number, length)| {
                     ask_ollama(
                         self.port,
-                        "Once",
+                        &format!("{number} rivers ran past the mill"),
                         &format!(r#","num_predict":8,"num_ctx":{length}"#),
                     )
                 };
-                self.serving(tracer, "api/version", || lengths.into_iter().map(ask).collect())?
+                self.serving(tracer, "api/version", || {
+                    lengths.into_iter().enumerate().map(ask).collect()
+                })?
             }
             Driver::OllamaPair => {
                 self.serving(tracer, "api/version", || self.ask_ollama_twice())?

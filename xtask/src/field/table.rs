@@ -11,8 +11,8 @@ use super::{
 };
 
 /// In the order that their rows run.
-const FILES: [&str; 8] =
-    ["common", "ggml", "vulkan", "python", "scan", "phones", "android", "arm64"];
+const FILES: [&str; 9] =
+    ["common", "ggml", "vulkan", "python", "scan", "verdicts", "phones", "android", "arm64"];
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]

@@ -88,13 +88,15 @@ impl Report {
         };
         let time_ns = self.requests.iter().filter_map(of_request).min().or_else(by_phases);
         let time_ns = time_ns.ok_or("no first token was seen")?;
-        if self.began_late() {
-            Err("the trace does not begin with the launch")
-        } else if self.phases.iter().any(|phase| {
+        let has_idled = self.phases.iter().any(|phase| {
             phase.start_ns < time_ns
                 && phase.row.time_account.idle_ns > 0
                 && phase.name != name::PREFILL
-        }) {
+        });
+        let loads_on_request = self.requests.first().is_some_and(|first| first.load_ns > 0);
+        if self.began_late() {
+            Err("the trace does not begin with the launch")
+        } else if has_idled || loads_on_request {
             Err("the engine waited for a request first; each of `requests` has its own")
         } else {
             Ok(time_ns)

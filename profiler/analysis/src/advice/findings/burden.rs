@@ -27,7 +27,7 @@ pub fn is_share(cost_ns: u64, whole_ns: u64, share: f64) -> bool {
 pub fn heaviest(report: &Report, cost_ns: fn(&TimeAccount) -> Option<u64>) -> Option<Stretch> {
     let work = report.work_account();
     let is_heavy = |account: &TimeAccount| {
-        cost_ns(account).is_some_and(|ns| is_share(ns, account.busy_ns(), HEAVY_SHARE))
+        cost_ns(account).is_some_and(|ns| ns as f64 >= HEAVY_SHARE * account.own_ns() as f64)
     };
     let phases =
         report.working_phases().map(|phase| (phase.name.as_str(), &phase.row.time_account));
@@ -36,10 +36,13 @@ pub fn heaviest(report: &Report, cost_ns: fn(&TimeAccount) -> Option<u64>) -> Op
         .filter(|(_, account)| is_heavy(account));
     let phase = heavy.max_by_key(|(_, account)| cost_ns(account));
     let phase = phase
-        .filter(|_| cost_ns(&work).is_some_and(|ns| is_share(ns, work.busy_ns(), NOTABLE_SHARE)));
+        .filter(|_| cost_ns(&work).is_some_and(|ns| is_share(ns, work.own_ns(), NOTABLE_SHARE)));
     let phase =
         phase.map(|(name, account)| Stretch { name: name.to_owned(), account: account.clone() });
-    phase.or_else(|| slow_requests(report).filter(|slow| is_heavy(&slow.account)))
+    phase.or_else(|| {
+        slow_requests(report)
+            .filter(|slow| is_heavy(&slow.account) && cost_ns(&slow.account) >= Some(NOTICEABLE_NS))
+    })
 }
 
 /// Slowest first: by the time to the first token or, without one, by the whole time.

@@ -8,12 +8,12 @@ use crate::measure::{Limit, Part, Report, Row, file_name};
 
 /// An adapter is worth mentioning from this share of the CPU time on.
 const ADAPTER_SHARE: f64 = 0.02;
+const WHOLE: &str = "the run";
 
 /// Sentences on the limit, and on what would lift it.
 pub fn describe(report: &Report) -> (String, String) {
     let longest = report.working_phases().max_by_key(|phase| phase.row.time_account.busy_ns());
-    let (name, row) =
-        longest.map_or(("the run", &report.total.row), |phase| (&phase.name, &phase.row));
+    let (name, row) = longest.map_or((WHOLE, &report.total.row), |phase| (&phase.name, &phase.row));
     let (mut text, mut remedy) = of_row(name, row);
     if let Some((adapter, share)) = adapter(report) {
         text += &format!(" Its adapter {adapter} takes {share} of the CPU time.");
@@ -31,9 +31,11 @@ pub fn describe(report: &Report) -> (String, String) {
 
 fn of_row(name: &str, row: &Row) -> (String, String) {
     let account = &row.time_account;
+    let subject =
+        if name == WHOLE { "The run".to_owned() } else { format!("The longest phase, {name},") };
     let spending = |part: Part, ns: Option<u64>| {
         format!(
-            "Most of the work is in {name}, which spends {} of its time {}.",
+            "{subject} spends {} of its time {}.",
             percent(ns.unwrap_or(0), account.busy_ns()),
             part.in_words()
         )
@@ -43,7 +45,7 @@ fn of_row(name: &str, row: &Row) -> (String, String) {
         .as_ref()
         .map(|own| format!("{:.0}% of memory's speed", 100.0 * own.share.min(1.0)));
     let computing = format!(
-        "Most of the work is in {name}, which computes for {} of its time",
+        "{subject} computes for {} of its time",
         percent(account.computing_ns(), account.busy_ns())
     );
     let (text, remedy) = match (row.limited_by, of_memory) {

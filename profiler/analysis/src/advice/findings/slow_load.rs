@@ -5,6 +5,7 @@ use faultscope_phases::PhaseRole;
 use faultscope_text::units::{Bytes, Nanos};
 
 use super::{
+    MIB,
     burden::{NOTABLE_SHARE, is_share},
     cache_rebuilt, evicted, reloading,
     remedies::{self, Remedy, with_setting},
@@ -12,9 +13,10 @@ use super::{
 };
 use crate::measure::{Finding, Pattern, Phase, Report, Row, TimeAccount};
 
-/// A start that cannot be shortened is worth a finding from this time on, and one that can from that.
+/// A person notices a load from this time on.
 const SLOW_NS: u64 = 3_000_000_000;
-const AVOIDABLE_NS: u64 = 500_000_000;
+/// Every warm start of some engines has a little time that could be avoided.
+const WARM_AVOIDABLE_NS: u64 = 500_000_000;
 /// The avoidable time must be this share of the time to the first token.
 const AVOIDABLE_SHARE: f64 = 0.4;
 
@@ -92,7 +94,9 @@ fn before_first_token(report: &Report) -> Option<Finding> {
     let shortcut = remedies::setting(report, Remedy::StartSooner);
     let skippable_ns = if shortcut.is_some() { warmup_ns + trial_ns } else { 0 };
     let cost_ns = (storage_ns + skippable_ns).min(start.busy_ns());
-    if cost_ns < AVOIDABLE_NS || !is_share(cost_ns, first_ns, AVOIDABLE_SHARE) {
+    let is_cold = report.loads.first().is_some_and(|load| load.loaded_bytes > Some(MIB));
+    let own_ns = first_ns.saturating_sub(start.held_ns);
+    if !(is_cold || cost_ns >= WARM_AVOIDABLE_NS) || !is_share(cost_ns, own_ns, AVOIDABLE_SHARE) {
         return None;
     }
     let parts = [

@@ -4,23 +4,27 @@ use faultscope_engines::name;
 use faultscope_text::units::{Nanos, count};
 
 use super::burden::{MIN_REQUESTS, is_share, percent};
-use crate::measure::{Finding, Report};
+use crate::measure::{Finding, Report, TimeAccount};
 
-const ENCODING_SHARE: f64 = 0.5;
+/// Of the work's time.
+const MOST: f64 = 0.5;
+/// Of the work's computing.
 const PREFILL_SHARE: f64 = 0.8;
 
 pub fn find(report: &Report) -> Option<Finding> {
-    let work_ns = report.work_account().busy_ns();
+    let work = report.work_account();
+    let work_ns = work.own_ns();
     // Any waiting in the phase has a finding of its own.
-    let computing = |phase: &str, share: f64| {
-        let account = &report.phase(phase)?.row.time_account;
-        Some(account.computing_ns() + account.device_ns.unwrap_or(0))
-            .filter(|&ns| is_share(ns, work_ns, share))
+    let computing_ns =
+        |account: &TimeAccount| account.computing_ns() + account.device_ns.unwrap_or(0);
+    let computing = |phase: &str| {
+        Some(computing_ns(&report.phase(phase)?.row.time_account))
+            .filter(|&ns| is_share(ns, work_ns, MOST))
     };
     let of_work = |ns: u64| {
         format!("{} of the {} of work ({})", Nanos(ns), Nanos(work_ns), percent(ns, work_ns))
     };
-    if let Some(cost_ns) = computing(name::IMAGE_ENCODE, ENCODING_SHARE) {
+    if let Some(cost_ns) = computing(name::IMAGE_ENCODE) {
         let pieces = count(report.phase(name::IMAGE_ENCODE)?.row.steps, "step");
         let message = format!("Encoding pictures took {}, in {pieces}.", of_work(cost_ns));
         let advice = "Send a smaller picture, which is cut into fewer pieces, or use a smaller encoder or a GPU.";
@@ -30,8 +34,9 @@ pub fn find(report: &Report) -> Option<Finding> {
     let answered = Vec::from_iter(
         report.requests.iter().filter(|request| request.time_to_first_token_ns.is_some()),
     );
-    let cost_ns =
-        computing(name::PREFILL, PREFILL_SHARE).filter(|_| answered.len() >= MIN_REQUESTS)?;
+    let cost_ns = computing(name::PREFILL).filter(|&ns| {
+        answered.len() >= MIN_REQUESTS && is_share(ns, computing_ns(&work), PREFILL_SHARE)
+    })?;
     let fewest = answered.iter().filter_map(|request| request.prompt_tokens).min();
     let mut message =
         format!("Prompts took {}, over {} requests.", of_work(cost_ns), answered.len());

@@ -12,7 +12,7 @@ const DEFAULT_TYPE: &str = "f16";
 /// The heap must hold this share of a context to show that it was allocated.
 const ALLOCATED_SHARE: f64 = 0.95;
 /// What a batch touches for each of its tokens, in bytes for each number of the feed-forward block, of
-/// the state, and of its row in the attention mask. They were fitted to llama.cpp on a CPU.
+/// the state, and of its row in the attention mask. They cover what llama.cpp touches on a CPU.
 const BATCH_BYTES: [f64; 3] = [12.0, 24.0, 6.0];
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]

@@ -171,6 +171,11 @@ impl TimeAccount {
         sum(self.parts().map(|(_, ns)| ns.unwrap_or(0))) - self.idle_ns
     }
 
+    /// What the busy time would have been untraced.
+    pub fn own_ns(&self) -> u64 {
+        self.busy_ns() - self.held_ns
+    }
+
     pub fn computing_ns(&self) -> u64 {
         self.weights_ns.unwrap_or(0) + self.other_compute_ns.unwrap_or(0)
     }

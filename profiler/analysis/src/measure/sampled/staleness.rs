@@ -9,9 +9,12 @@ use crate::measure::{outline::Outline, timeline::Span};
 
 /// A few passes outside all steps may be a warm-up, or a calibration.
 const UNEXPLAINED_SHARE: f64 = 0.2;
-/// A step of one token is one pass. The scan can miss a few, so only a gross difference counts.
-const PASSES_PER_TOKEN: std::ops::Range<f64> = 0.6..1.6;
+/// A step of one token is one pass. On a busy machine the scan can miss half of them, but it
+/// invents none.
+const PASSES_PER_TOKEN: std::ops::Range<f64> = 0.4..1.6;
 const MIN_COMPARED_STEPS: u64 = 3;
+/// Too few passes count only from this many on.
+const MIN_TOO_FEW_PASSES: u64 = 8;
 
 pub enum Authority {
     Recorded,
@@ -71,7 +74,8 @@ fn passes_per_token(outline: &Outline, sweeps: &Sweeps) -> Option<String> {
     let (steps, passes) = of_one_token.fold((0, 0), |(steps, passes), step| {
         (steps + step.count, passes + sweeps.passes_during(&step.time))
     });
-    let is_compared = steps.min(passes) >= MIN_COMPARED_STEPS;
+    let is_compared =
+        if passes < steps { passes >= MIN_TOO_FEW_PASSES } else { steps >= MIN_COMPARED_STEPS };
     (is_compared && !PASSES_PER_TOKEN.contains(&(passes as f64 / steps as f64)))
         .then(|| format!("its {steps} steps of one token held {passes} passes over the weights"))
 }

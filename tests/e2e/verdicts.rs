@@ -34,7 +34,7 @@ fn a_model_in_a_ram_filesystem_counts_once_mapped_or_not_and_copying_it_there_is
     assert!((128..145).contains(&needed(scratch.trace("", &read))));
     let killed = failing(&scratch, "--memory-limit 32M", &format!("open:{model} map allocate:64"));
     assert!(
-        message(&killed).contains("64.0 MiB of models in a RAM filesystem"),
+        message(&killed).contains("64 MiB of models in a RAM filesystem"),
         "{}",
         message(&killed)
     );

@@ -12,7 +12,11 @@ use crate::measure::{Finding, Report, TimeAccount};
 const MOST_OF_A_CPU: f64 = 0.7;
 
 pub fn find_starved(report: &Report) -> Option<Finding> {
-    let stretch = burden::heaviest(report, |account| account.cpu_wait_ns)?;
+    // Heavy paging takes CPUs too, for the kernel's threads and for faultscope, and is the cause then.
+    let stretch = burden::heaviest(report, |account| {
+        let paging_ns = account.storage_ns.unwrap_or(0) + account.swap_ns.unwrap_or(0);
+        account.cpu_wait_ns.map(|ns| if paging_ns > ns { 0 } else { ns })
+    })?;
     starved(&stretch, &report.work_account(), Settings::of(report))
 }
 
@@ -86,14 +90,12 @@ pub fn quota(stretch: &Stretch, work: &TimeAccount, quota_cpus: Option<f64>) -> 
 }
 
 /// How many CPUs the threads had, and how many they could have used, while they were not asleep.
+/// A wait for storage is no sleep, since the other threads may spin through it.
 fn cpus(account: &TimeAccount) -> [f64; 2] {
-    let asleep_ns = [account.storage_ns, account.swap_ns, Some(account.unexplained_ns)]
-        .into_iter()
-        .flatten()
-        .sum();
     let (running_ns, waiting_ns) = (account.cpu.running_ns as f64, account.cpu.waiting_ns as f64);
     let awake_ns =
-        account.busy_ns().saturating_sub(asleep_ns).max(account.busy_ns() / 2).max(1) as f64;
+        account.busy_ns().saturating_sub(account.unexplained_ns).max(account.busy_ns() / 2).max(1)
+            as f64;
     [running_ns / awake_ns, (running_ns + waiting_ns) / awake_ns]
 }
 

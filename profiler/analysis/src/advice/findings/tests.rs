@@ -54,7 +54,7 @@ fn slow_storage_is_told_from_a_long_load() {
     let second = 1_000_000_000;
     assert_eq!(ids(run(2 * second, SIZE, SIZE)), ["healthy"]);
     assert_eq!(ids(run(8 * second, SIZE, SIZE)), ["slow-load"]);
-    assert_eq!(ids(run(64 * second, SIZE, SIZE)), ["slow-filesystem", "slow-load"]);
+    assert_eq!(ids(run(64 * second, SIZE, SIZE)), ["slow-filesystem"]);
     let slow = &run(64 * second, SIZE, SIZE).report().findings[0];
     assert_eq!(slow.evidence["storage_bytes_per_second"], 16 * MIB);
 }
@@ -170,7 +170,7 @@ fn small_requests_are_not_blamed_on_storage() {
     assert_eq!(ids(loading_by(4096)), ["slow-load"]);
     let finding = &loading_by(4096).report().findings[0];
     assert!(finding.message.contains("too small") && finding.message.contains("MADV_RANDOM"));
-    assert_eq!(ids(loading_by(MIB)), ["slow-filesystem", "slow-load"]);
+    assert_eq!(ids(loading_by(MIB)), ["slow-filesystem"]);
 }
 
 #[test]

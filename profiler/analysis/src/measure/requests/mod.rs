@@ -70,6 +70,7 @@ pub struct RequestLog {
     span_began_ns: u64,
     /// Whether the engine has been ready for a request, so that one may set a load off.
     has_been_ready: bool,
+    was_batch_full: bool,
     /// Such a load, for the request that will follow it.
     load: Option<Tracked>,
     /// The sequences that have a prompt in the next step.
@@ -188,9 +189,11 @@ impl RequestLog {
         let prompting =
             |key: &Key| prompts.iter().find(|(sequence, _)| *key == Key::Sequence(*sequence));
         let is_branching = self.is_branching(&batch) && phase == name::DECODE;
-        // A full batch, whose size is a power of two, may have had no room for another prompt.
+        // A prompt can sit out a batch only if that one and the one before were full, and so had a
+        // size that is a power of two.
         let is_full =
             tokens.is_some_and(|tokens| tokens >= MIN_FULL_BATCH && tokens.is_power_of_two());
+        let was_full = std::mem::replace(&mut self.was_batch_full, is_full);
         let has_ended = |key: &Key, tracked: &mut Tracked| {
             let own = batch.iter().find(|(sequence, _)| *key == Key::Sequence(*sequence));
             let is_answering = tracked.generated_tokens.is_some();
@@ -198,7 +201,7 @@ impl RequestLog {
                 (Some(_), Some(&(_, is_from_start))) => is_from_start || is_answering,
                 // A sequence that is generating has one token in every batch, until it ends.
                 (Some(&(_, tokens)), None) => is_answering && tokens > 1,
-                (None, _) => !batch.is_empty() && (is_answering || !is_full),
+                (None, _) => !batch.is_empty() && (is_answering || !is_full || !was_full),
             }
         };
         let ended = Vec::from_iter(self.open.extract_if(.., has_ended));

@@ -23,6 +23,11 @@ const COUNTED_ROUNDS: usize = 15;
 /// Where rounds are slow, as on a busy machine, they stop after this long.
 const TIME_LIMIT: Duration = Duration::from_millis(100);
 
+#[cfg(target_arch = "x86_64")]
+type Vector = std::arch::x86_64::__m128i;
+#[cfg(target_arch = "aarch64")]
+type Vector = std::arch::aarch64::uint8x16_t;
+
 pub struct Gauge(MmapMut);
 
 /// What the threads of one measurement share. The counters run on from round to round.
@@ -86,10 +91,12 @@ impl Gauge {
         let take_next = |taken| (taken < progress.offered.load(SeqCst)).then_some(taken + 1);
         while let Ok(number) = progress.taken.fetch_update(SeqCst, SeqCst, take_next) {
             let chunk = &self.0[number % CHUNKS * CHUNK_BYTES..][..CHUNK_BYTES];
-            // Reading one byte brings its whole line from memory.
-            for byte in chunk.iter().step_by(LINE_BYTES) {
-                // SAFETY: the reference is to a byte of the buffer.
-                unsafe { std::ptr::read_volatile(byte) };
+            // One byte of each line would be 40% faster than any loop that uses them all.
+            // SAFETY: any bytes make a vector, and each reference is to one in the buffer.
+            unsafe {
+                for vector in chunk.align_to::<Vector>().1 {
+                    std::ptr::read_volatile(vector);
+                }
             }
             progress.finished.fetch_add(1, SeqCst);
         }

@@ -144,7 +144,7 @@ pub fn memory(report: &Report) -> Cells {
         ("rest of the heap", Some(memory.other_heap_bytes)),
         ("shared memory", Some(memory.shared_bytes).filter(|&bytes| bytes >= 1 << 20)),
         (others, Some(memory.other_mapped_bytes)),
-        ("in all, by the kernel's count", Some(memory.kernel_bytes)),
+        ("in all, each at its peak", Some(memory.kernel_bytes)),
         (&format!("peak heap, in {}", memory.peak_heap_phase), Some(memory.peak_heap_bytes)),
     ];
     let measured = rows.into_iter().filter(|(_, bytes)| bytes.is_some());

@@ -10,7 +10,9 @@ use crate::{
     workbench::Workbench,
 };
 
-const LLAMA: &str = "llama-completion -p Once -n 9 -c 512 -no-cnv -t 2 --temp 0 --ignore-eos -m";
+const LLAMA: &str = "llama-completion -p Once -n 9 -c 256 -no-cnv -t 2 --temp 0 --ignore-eos -m";
+/// llama.cpp must then run with a context of this length, and a prompt that nearly fills it.
+const LONGER_TOKENS: usize = 4 * 256;
 const RUNS: [(&str, &Engine, &str, &str); 4] = [
     ("llama.cpp, mapped", &LLAMA_F5E6915, LLAMA, "smollm2-135m-q8_0.gguf"),
     ("llama.cpp, repacked", &LLAMA_F5E6915, LLAMA, "smollm2-135m-q4_0.gguf"),
@@ -20,7 +22,7 @@ const RUNS: [(&str, &Engine, &str, &str); 4] = [
 /// Smaller limits are tried in steps of this many percent, down to `LEAST_PERCENT`.
 const STEP_PERCENT: usize = 3;
 const LEAST_PERCENT: u32 = 79;
-const MOST_EXCESS: f64 = 1.15;
+const MOST_EXCESS: f64 = 1.10;
 
 pub fn run(workbench: &Workbench, rounds: u32, targets: &mut Targets) -> Result<()> {
     models::for_onnx_runtime()?;
@@ -31,7 +33,18 @@ pub fn run(workbench: &Workbench, rounds: u32, targets: &mut Targets) -> Result<
         let command = format!("{}/{start} {model}", programs.display());
         // This run also caches the engine's code outside any limit.
         workbench.output(&format!("faultscope trace -o run.trace -- {command}"))?;
-        workbench.output("faultscope fit run.trace --no-calibrate --json fit.json")?;
+        let (option, command) = if start == LLAMA {
+            let prompt = vec!["word"; LONGER_TOKENS - 24].join(" ");
+            let longer = command.replace("-p Once", &format!("-p '{prompt}'"));
+            (
+                format!("--context {LONGER_TOKENS}"),
+                longer.replace("-c 256", &format!("-c {LONGER_TOKENS}")),
+            )
+        } else {
+            (String::new(), command)
+        };
+        workbench
+            .output(&format!("faultscope fit run.trace --no-calibrate --json fit.json {option}"))?;
         let needed = number(&workbench.json("fit.json")?["ram_needed_bytes"])?;
         let suffices =
             |percent: u32| runs_well(workbench, &command, needed * f64::from(percent) / 100.0);
@@ -50,7 +63,7 @@ pub fn run(workbench: &Workbench, rounds: u32, targets: &mut Targets) -> Result<
         );
         targets.check(
             survived == rounds as usize && f64::from(lowest) * MOST_EXCESS >= 100.0,
-            &format!("{name} runs in fit's RAM, which is at most 15% above the least"),
+            &format!("{name} runs in fit's RAM, which is at most 10% above the least"),
         );
     }
     Ok(())

@@ -69,7 +69,8 @@ fn cpu_shortage(part: Part, totals: &Totals, history: &History) -> Option<Verdic
     let mut account = history.account();
     // A server that is asleep for no known reason is waiting for a request.
     account.unexplained_ns = 0;
-    let cost_ns = if part == Part::Quota { account.quota_ns } else { account.cpu_wait_ns };
+    let cost_ns =
+        if part == Part::Quota { account.quota_ns } else { cpu_shortage::starved_ns(&account) };
     let is_loading = matches!(totals.phase.as_deref(), Some(name::LOAD));
     cost_ns.filter(|&ns| is_share(ns, account.busy_ns(), HEAVY_SHARE) && !is_loading)?;
     let stretch = Stretch { name: "the last seconds".to_owned(), account };
@@ -141,13 +142,14 @@ fn calm(process: &Process, totals: &Totals) -> Verdict {
         (.., Some(name::IDLE)) if totals.scanned_steps.is_none() => waiting_for_request(),
         _ if process.steps_per_second > Some(0.0) && process.stall_share < Some(NOTABLE_STALL) => {
             let account = &process.time_account;
-            let computing = percent(account.computing_ns(), account.busy_ns());
-            (
-                "healthy",
+            let mut message = "It does not wait for its weights".to_owned();
+            message.extend(account.other_compute_ns.map(|_| {
                 format!(
-                    "It computes for {computing} of the time, and does not wait for its weights."
-                ),
-            )
+                    ", and computes for {} of the time",
+                    percent(account.computing_ns(), account.busy_ns())
+                )
+            }));
+            ("healthy", message + ".")
         }
         _ => (
             "inconclusive",

@@ -341,14 +341,12 @@ impl Outline {
         }
     }
 
-    /// That of the largest model that has a context.
     pub fn context_shape(&self) -> Result<ContextShape, &'static str> {
-        let shaped =
-            self.models.iter().filter_map(|model| Some((model.file.size_bytes, model.context?)));
-        let largest = shaped.max_by_key(|&(size_bytes, _)| size_bytes);
-        largest
-            .map(|(_, shape)| shape)
-            .ok_or("no model's header shows a cache with a key and a value for each token")
+        match Vec::from_iter(self.models.iter().filter_map(|model| model.context))[..] {
+            [only] => Ok(only),
+            [] => Err("no model's header shows a cache with a key and a value for each token"),
+            _ => Err("several models may each have a context"),
+        }
     }
 
     pub fn kinds(&self) -> &Kinds {

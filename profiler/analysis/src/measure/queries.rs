@@ -111,10 +111,12 @@ impl Report {
         }
     }
 
-    /// The phase that repeats its work: `decode`, or else the one with the most steps.
+    /// The phase that repeats its work: `decode` or `verify`, or else the one with the most steps.
     pub fn steady_phase(&self) -> Option<&Phase> {
         let stepping = self.phases.iter().filter(|phase| phase.row.steps > 0);
-        self.phase(name::DECODE).or(stepping.max_by_key(|phase| phase.row.steps))
+        self.phase(name::DECODE)
+            .or(self.phase(name::VERIFY))
+            .or(stepping.max_by_key(|phase| phase.row.steps))
     }
 
     /// The name and row that best represent inference: the steady phase, or else the working phase

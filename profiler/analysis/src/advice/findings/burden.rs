@@ -27,7 +27,7 @@ pub fn is_share(cost_ns: u64, whole_ns: u64, share: f64) -> bool {
 pub fn heaviest(report: &Report, cost_ns: fn(&TimeAccount) -> Option<u64>) -> Option<Stretch> {
     let work = report.work_account();
     let is_heavy = |account: &TimeAccount| {
-        cost_ns(account).is_some_and(|ns| ns as f64 >= HEAVY_SHARE * account.own_ns() as f64)
+        cost_ns(account).is_some_and(|ns| ns as f64 > HEAVY_SHARE * account.own_ns() as f64)
     };
     let phases =
         report.working_phases().map(|phase| (phase.name.as_str(), &phase.row.time_account));

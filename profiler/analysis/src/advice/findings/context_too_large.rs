@@ -15,6 +15,8 @@ use crate::{
 pub fn find(report: &Report) -> Option<Finding> {
     let context = report.context.as_ref()?;
     let outcome = match () {
+        // A server that has answered with this context was killed by something that grew.
+        () if killed::find(report).is_some() && report.requests.len() > 1 => return None,
         () if killed::find(report).is_some() => "so the command was killed",
         () if swapping::find(report).is_some() => "so the engine is swapped",
         () if thrashing::is_due_to_low_memory(report) => "so the weights are re-read",
@@ -32,7 +34,7 @@ pub fn find(report: &Report) -> Option<Finding> {
         Bytes(room_bytes),
     );
     message.extend(
-        context.used_tokens.map(|used| format!(" No request used more than {used} of them.")),
+        context.used_tokens.map(|used| format!(" The longest request computed {used} of them.")),
     );
     let advice = format!("Up to {tokens} tokens fit beside the weights");
     let cost_ns = burden::rereading_ns(report)

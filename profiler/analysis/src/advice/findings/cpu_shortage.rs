@@ -12,12 +12,14 @@ use crate::measure::{Finding, Report, TimeAccount};
 const MOST_OF_A_CPU: f64 = 0.7;
 
 pub fn find_starved(report: &Report) -> Option<Finding> {
-    // Heavy paging takes CPUs too, for the kernel's threads and for faultscope, and is the cause then.
-    let stretch = burden::heaviest(report, |account| {
-        let paging_ns = account.storage_ns.unwrap_or(0) + account.swap_ns.unwrap_or(0);
-        account.cpu_wait_ns.map(|ns| if paging_ns > ns { 0 } else { ns })
-    })?;
+    let stretch = burden::heaviest(report, starved_ns)?;
     starved(&stretch, &report.work_account(), Settings::of(report))
+}
+
+/// Heavy paging takes CPUs too, for the kernel's threads and for faultscope, and is the cause then.
+pub fn starved_ns(account: &TimeAccount) -> Option<u64> {
+    let paging_ns = account.storage_ns.unwrap_or(0) + account.swap_ns.unwrap_or(0);
+    account.cpu_wait_ns.filter(|&ns| ns >= paging_ns)
 }
 
 pub fn find_quota(report: &Report) -> Option<Finding> {
@@ -76,7 +78,7 @@ pub fn quota(stretch: &Stretch, work: &TimeAccount, quota_cpus: Option<f64>) -> 
         Nanos(account.busy_ns()),
         quota_cpus?,
     );
-    let wanted = whole(cpus(account)[1]).max(quota_cpus?.floor() as u64 + 1);
+    let wanted = whole(cpus(account)[1]).max((quota_cpus?.floor() + 1.0) as u64);
     let advice = format!(
         "Raise the quota to {}, as the container's or the service's CPU limit.",
         count(wanted, "CPU")

@@ -75,7 +75,7 @@ const RULES: [(Rule, bool); 23] = [
 ];
 
 /// The findings that can say why a command failed.
-const FATAL: [&str; 4] = ["read-failed", "context-too-large", "killed", "cache-hides-memory"];
+const FATAL: [&str; 3] = ["context-too-large", "killed", "cache-hides-memory"];
 
 /// Never empty. What ended the run or hides its work comes first, and then the costliest.
 pub fn find(report: &Report) -> Vec<Finding> {
@@ -88,7 +88,10 @@ pub fn find(report: &Report) -> Vec<Finding> {
     let missing_phases = phases_missing::find(report);
     let usable = RULES.iter().filter(|(_, needs_phases)| missing_phases.is_none() || !needs_phases);
     let mut found = Vec::from_iter(usable.filter_map(|(rule, _)| rule(report)));
-    let is_fatal = |finding: &Finding| report.failure().is_some() && FATAL.contains(&finding.id);
+    let is_fatal = |finding: &Finding| match finding.id {
+        "read-failed" => read_failed::may_be_fatal(report),
+        id => report.failure().is_some() && FATAL.contains(&id),
+    };
     found.sort_by_key(|finding| (!is_fatal(finding), Reverse(finding.cost_ns)));
     let unexplained_failure = failed::find(report).filter(|_| !found.first().is_some_and(is_fatal));
     found.splice(0..0, missing_phases.into_iter().chain(unexplained_failure));

@@ -24,3 +24,10 @@ pub fn find(report: &Report) -> Option<Finding> {
     };
     Some(Finding::new("read-failed", message, advice))
 }
+
+/// An engine that works after a direct read was refused has done without such reads.
+pub fn may_be_fatal(report: &Report) -> bool {
+    let mut failures = report.files.iter().filter_map(|file| file.failed_read.as_ref());
+    let has_recovered = report.has_work() && failures.all(|failure| failure.is_direct);
+    report.failure().is_some() && report.killed_for_memory != Some(true) && !has_recovered
+}

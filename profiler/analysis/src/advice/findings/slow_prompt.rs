@@ -10,6 +10,8 @@ use crate::measure::{Finding, Report, TimeAccount};
 const MOST: f64 = 0.5;
 /// Of the work's computing.
 const PREFILL_SHARE: f64 = 0.8;
+/// The server's cache works if the usual prompt computes under 1 / this of the longest.
+const CACHED_DIVISOR: u64 = 4;
 
 pub fn find(report: &Report) -> Option<Finding> {
     let work = report.work_account();
@@ -37,7 +39,12 @@ pub fn find(report: &Report) -> Option<Finding> {
     let cost_ns = computing(name::PREFILL).filter(|&ns| {
         answered.len() >= MIN_REQUESTS && is_share(ns, computing_ns(&work), PREFILL_SHARE)
     })?;
-    let fewest = answered.iter().filter_map(|request| request.prompt_tokens).min();
+    let mut lengths = Vec::from_iter(answered.iter().filter_map(|request| request.prompt_tokens));
+    lengths.sort_unstable();
+    if lengths.last().is_some_and(|longest| lengths[lengths.len() / 2] < longest / CACHED_DIVISOR) {
+        return None;
+    }
+    let fewest = lengths.first().copied();
     let mut message =
         format!("Prompts took {}, over {} requests.", of_work(cost_ns), answered.len());
     message.extend(

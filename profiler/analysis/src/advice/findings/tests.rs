@@ -1,10 +1,15 @@
 //! The rules that need a device, on constructed traces. `tests/e2e/findings.rs` provokes the others.
 
 use faultscope_trace::{
-    CpuTime, EventKind, Extent, Fact, Memory, Outcome, Signal, SystemMemory, Wait, WaitKind,
+    CpuTime, EventKind, Extent, Fact, Memory, Outcome, PhaseSource, Signal, SystemMemory, Wait,
+    WaitKind,
 };
 
-use crate::measure::constructed::{MIB, TraceBuilder};
+use super::cpu_shortage::starved_ns;
+use crate::measure::{
+    TimeAccount,
+    constructed::{MIB, TraceBuilder},
+};
 
 const SIZE: u64 = 1024 * MIB;
 
@@ -183,4 +188,33 @@ fn each_engine_is_advised_in_its_own_terms() {
     assert!(advice("llama.cpp").contains("--load-mode mmap"));
     assert!(advice("ollama").contains("use_mmap") && !advice("ollama").contains("--"));
     assert!(!advice("another").contains([':', '-']));
+}
+
+#[test]
+fn prompts_are_slow_only_if_the_servers_cache_spares_none_of_them() {
+    let first = |prompts: [u64; 3]| {
+        let mut run = run(1, SIZE, SIZE);
+        run.push(Fact::Engine { name: "llama.cpp".into(), is_probed: true });
+        let probed = |name: &str| Fact::Phase {
+            name: name.into(),
+            source: PhaseSource::Uprobes,
+            tokens: None,
+        };
+        for tokens in prompts {
+            let time = CpuTime { running_ns: tokens * 10_000_000, ..CpuTime::default() };
+            run.push(Fact::CpuTime(CpuTime::default())).push(probed("prefill")).step(tokens);
+            run.at(run.now_ns + time.running_ns, Fact::CpuTime(time))
+                .boundary_sample(SIZE, 0..SIZE);
+            run.push(probed("decode")).step(1).boundary_sample(SIZE, 0..SIZE);
+        }
+        ids(run)
+    };
+    assert_eq!([first([400, 390, 410]), first([400, 9, 12])], [["slow-prompt"], ["healthy"]]);
+}
+
+#[test]
+fn cpus_are_not_short_in_a_phase_that_waits_longer_for_storage() {
+    let waiting =
+        |storage_ns| TimeAccount { storage_ns, cpu_wait_ns: Some(40), ..TimeAccount::default() };
+    assert_eq!([30, 50].map(|ns| starved_ns(&waiting(Some(ns)))), [Some(40), None]);
 }

@@ -138,8 +138,11 @@ fn diagnose(report: &Report) -> Option<(&Phase, Cause)> {
     let (total, counts) = (&report.total.row, &report.total.row.measures.counts);
     let model =
         report.model_bytes().or(counts.loaded_bytes?.checked_sub(counts.reloaded_bytes?))?.max(1);
+    let need_bytes = model.saturating_add(total.heap_bytes().unwrap_or(0));
     let by_memory = match Cause::by_memory(total.system_memory, total.cgroup_memory, model) {
-        _ if report.memory_limit_bytes.is_some() => Cause::Shortage,
+        _ if report.memory_limit_bytes.is_some_and(|limit| limit / 2 < need_bytes) => {
+            Cause::Shortage
+        }
         // A trace too old to have CPU times has no cgroup limit either, so one may have applied.
         Cause::Reclaimer if total.cpu_ns.is_none() => Cause::Unknown,
         cause => cause,

@@ -21,6 +21,7 @@ const INDEX_BYTES_PER_PAGE: u64 = 9;
 /// A twentieth is added, for readahead and because the kernel is erratic right at the cliff.
 const MARGIN_DIVISOR: u64 = 20;
 const MAX_CONTEXT_STEPS: u64 = 1 << 14;
+const SPECULATES: &str = "with a draft model, the tokens that a step gives are not seen";
 const TOO_SMALL: &str = "the engine's own memory does not fit, so it would be killed or swapped";
 
 /// A run's memory needs and pace.
@@ -41,7 +42,7 @@ pub struct Demand<'a> {
     context: Option<&'a Context>,
     pub context_tokens: Option<u64>,
     /// Passes over the weights, and seconds without stalls, for one token.
-    pace: Option<(f64, f64)>,
+    pace: Result<(f64, f64), &'static str>,
     calibration: Option<&'a Calibration>,
     /// For a mixture whose routes were recorded.
     replay: Option<Replay<'a>>,
@@ -121,6 +122,7 @@ impl<'a> Demand<'a> {
             let passes = if row.steps == 0 { 1.0 } else { row.steps as f64 / units };
             Some((passes, busy_ns.max(1) as f64 / 1e9 / units))
         });
+        let pace = report.phase(name::DRAFT).map_or(pace.ok_or(NO_STEPS), |_| Err(SPECULATES));
         let need_of = |row: &Row| {
             let mapped =
                 row.measures.working_set_bytes?.min(row.mapped_bytes).saturating_sub(in_ram_bytes);
@@ -163,9 +165,8 @@ impl<'a> Demand<'a> {
 
     /// `None` if the context is not known, or if not even the shortest fits.
     pub fn longest_context(&self, memory_bytes: u64) -> Option<u64> {
-        let steps = Vec::from_iter(
-            1..=(self.context?.longest_tokens() / Context::STEP_TOKENS).min(MAX_CONTEXT_STEPS),
-        );
+        let most_tokens = self.context?.longest_tokens().max(self.context_tokens?);
+        let steps = Vec::from_iter(1..=(most_tokens / Context::STEP_TOKENS).min(MAX_CONTEXT_STEPS));
         let fitting = steps.partition_point(|steps| {
             self.ram_needed_with(Some(steps * Context::STEP_TOKENS)) <= memory_bytes
         });
@@ -288,7 +289,7 @@ impl<'a> Demand<'a> {
 
     /// `bytes` are the least, the expected and the most that one pass re-reads.
     fn cost(&self, runs: bool, bytes: [u64; 3], speed: Option<Spread<u64>>) -> Cost {
-        let pace = if runs { self.pace.ok_or(NO_STEPS) } else { Err(TOO_SMALL) };
+        let pace = if runs { self.pace } else { Err(TOO_SMALL) };
         let reloaded = pace.map(|(passes, _)| {
             let [low, expected, high] = bytes.map(|bytes| (bytes as f64 * passes) as u64);
             Spread { low, expected, high }

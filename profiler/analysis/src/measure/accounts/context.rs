@@ -20,7 +20,7 @@ pub struct Context {
     pub tokens: u64,
     pub bytes: u64,
     pub bytes_per_token: f64,
-    /// The tokens of the longest request; absent if none was counted.
+    /// The tokens that the longest request was seen to compute, without a cached beginning; absent if none was counted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub used_tokens: Option<u64>,
     #[serde(skip)]

@@ -39,7 +39,7 @@ pub struct MemoryBreakdown {
     pub other_heap_bytes: u64,
     /// How much the heap grew in the phase.
     pub heap_growth_bytes: u64,
-    /// What the kernel counts as resident or in swap, with a device's RAM. The parts add up to it.
+    /// The kernel's peaks of what is resident or in swap, with a device's RAM. The parts add up to it.
     pub kernel_bytes: u64,
     pub peak_heap_bytes: u64,
     pub peak_heap_phase: String,
@@ -72,11 +72,11 @@ impl MemoryBreakdown {
         let copied = figure(Metric::Copied).map(|bytes| bytes.min(heap));
         let beside_copies = heap - copied.unwrap_or(0);
         let context = match &report.context {
-            Some(context) => Ok(if context.fits_in(beside_copies) {
-                context.bytes.min(beside_copies)
-            } else {
-                0
-            }),
+            Some(context) if context.fits_in(beside_copies) => Ok(context.bytes.min(beside_copies)),
+            Some(_) if report.killed_for_memory == Some(true) && phase != name::STARTUP => {
+                Err("the command was killed before it had allocated all of its context")
+            }
+            Some(_) => Ok(0),
             None => Err(report.unmeasured.0.get("context").map_or("", String::as_str)),
         };
         let on_device = report.files.iter().try_fold(0, |sum: u64, file| match file.device_bytes {

@@ -132,5 +132,9 @@ fn fit_allows_for_another_context_and_for_one_that_was_never_finished() {
         Vec::from_iter(points.iter().map(|point| (point.fits, point.longest_context_tokens)));
     assert_eq!(answers, [(false, Some(768)), (true, Some(1024)), (true, Some(4096))]);
     let killed = fit::predict(&llama("-c 32768", 900 * MIB, true), &[], None).unwrap();
+    let parts = llama("-c 32768", 900 * MIB, true).memory_breakdown.unwrap();
+    assert_eq!(parts.context_bytes, None);
+    let untrained = fit::predict(&report, &[4096 * MIB], Some(32768)).unwrap().points.remove(0);
+    assert_eq!((untrained.fits, untrained.longest_context_tokens), (true, Some(32768)));
     assert!(killed.is_lower_bound && killed.ram_needed_bytes > (1280 + 400) * MIB);
 }

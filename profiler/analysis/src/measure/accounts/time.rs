@@ -137,7 +137,8 @@ impl TimeAccount {
             other_compute_ns: note(
                 "other_compute_ns",
                 threads.map(|_| {
-                    running_ns - seen.faults.map_or(0, |()| fault_ns) - weights_ns.unwrap_or(0)
+                    (running_ns - seen.faults.map_or(0, |()| fault_ns))
+                        .saturating_sub(weights_ns.unwrap_or(0))
                 }),
             ),
             held_ns,

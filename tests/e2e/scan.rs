@@ -11,7 +11,7 @@ const COPIED: &str = "open:model read-copy:0:17 close";
 
 /// The sample rate, and the CPU time of a pass in microseconds. Emulation makes samples dearer.
 fn pace() -> (u64, u64) {
-    if cfg!(feature = "guest") { (500, 200_000) } else { (3000, 40_000) }
+    if cfg!(feature = "guest") { (500, 200_000) } else { (3000, 80_000) }
 }
 
 fn scratch() -> Scratch {
@@ -84,11 +84,11 @@ fn a_thread_that_spins_with_a_pointer_at_hand_is_waiting() {
 #[test]
 fn a_copy_in_an_unknown_place_and_order_has_steps_but_no_tensors() {
     let report = Scratch::with_model(49)
-        .trace("", "open:model map copy:0:49 unmap close sweep-shuffled:24:50000");
+        .trace("", "open:model map copy:0:49 unmap close sweep-shuffled:24:100000");
     assert_eq!(report.phase_names(), ["startup", "load", "compute"]);
     let compute = report.phase("compute");
     assert_eq!(compute["steps"], 24);
-    assert_within(15.0, &compute["cpu_profile"]["heap_copies"]["cpu_ns"], 1_200_000_000);
+    assert_within(15.0, &compute["cpu_profile"]["heap_copies"]["cpu_ns"], 2_400_000_000);
     assert_eq!(compute["cpu_profile"]["weights"]["cpu_ns"], 0);
     assert_eq!(report.finding_ids(), ["weights-copied"]);
 }

@@ -32,15 +32,22 @@ pub fn render(report: &Report, fit: Option<&Fit>) -> String {
             Bytes(fit.ram_needed_bytes)
         )
     });
-    let command = next_command(report, first).map(|command| {
-        let hint = if masking::has_placeholder(&command) { FILL_IN } else { "" };
-        format!(r#"<p class="command"><code id="command">{}</code><button id="copy" type="button">Copy</button></p>{hint}"#, markup(&command))
-    });
+    // The page has one command, under the costliest finding that has any.
+    let next = report.findings.iter().find_map(|own| Some((own.id, next_command(report, own)?)));
+    let command_of = |finding: &Finding| {
+        let (_, command) = next.as_ref().filter(|(id, _)| *id == finding.id)?;
+        let hint = if masking::has_placeholder(command) { FILL_IN } else { "" };
+        Some(format!(
+            r#"<p class="command"><code id="command">{}</code><button id="copy" type="button">Copy</button></p>{hint}"#,
+            markup(command)
+        ))
+    };
     let others = others.iter().map(|finding @ Finding { id, message, .. }| {
         format!(
-            r#"<article data-id="{id}"><h3>{id}</h3><p>{}</p><p class="advice">{}</p></article>"#,
+            r#"<article data-id="{id}"><h3>{id}</h3><p>{}</p><p class="advice">{}</p>{}</article>"#,
             prose(message),
-            prose(&accounts::advice(report, finding))
+            prose(&accounts::advice(report, finding)),
+            command_of(finding).unwrap_or_default()
         )
     });
     format!(
@@ -49,7 +56,7 @@ pub fn render(report: &Report, fit: Option<&Fit>) -> String {
         prose(&first.message),
         prose(&accounts::advice(report, first)),
         ram.unwrap_or_default(),
-        command.unwrap_or_default(),
+        command_of(first).unwrap_or_default(),
         String::from_iter(others)
     )
 }

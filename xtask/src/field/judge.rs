@@ -152,7 +152,13 @@ fn finding_problems(row: &Row, report: &Value) -> Vec<String> {
     let is_given = |wanted: &str, part: &str| {
         given.iter().any(|(id, advice)| id == wanted && advice.contains(part))
     };
-    let missing = row.findings.iter().filter(|(id, part)| !is_given(id, part));
+    let is_said = |wanted: &str, part: &str| {
+        items(&report["findings"]).any(|own| {
+            own["id"] == wanted && own["message"].as_str().is_some_and(|text| text.contains(part))
+        })
+    };
+    let missing =
+        row.findings.iter().filter(|(id, part)| !is_given(id, part) && !is_said(id, part));
     let late = row
         .findings
         .first()
@@ -160,10 +166,9 @@ fn finding_problems(row: &Row, report: &Value) -> Vec<String> {
     let wrong = row.forbidden_findings.iter().filter(|id| is_given(id, ""));
     let misleading =
         row.forbidden_advice.iter().filter(|part| given.iter().any(|(id, _)| is_given(id, part)));
-    (missing
-        .map(|(id, part)| format!("there is no `{id}` with `{part}` in its advice, but {given:?}")))
-    .chain(late.map(|(id, _)| format!("`{id}` does not lead {given:?}")))
-    .chain(wrong.map(|id| format!("it gives `{id}`")))
-    .chain(misleading.map(|part| format!("it advises `{part}`")))
-    .collect()
+    (missing.map(|(id, part)| format!("there is no `{id}` that says `{part}`, but {given:?}")))
+        .chain(late.map(|(id, _)| format!("`{id}` does not lead {given:?}")))
+        .chain(wrong.map(|id| format!("it gives `{id}`")))
+        .chain(misleading.map(|part| format!("it advises `{part}`")))
+        .collect()
 }

@@ -76,7 +76,7 @@ pub struct Row {
     /// The phases whose working sets, mapped and copied, must add up to the weights, as the file's
     /// header gives them.
     pub use_all_weights: Vec<String>,
-    /// The id of each finding that the report must have, and a text that its advice must contain.
+    /// The id of each finding that the report must have, and a text that its message or advice must contain.
     pub findings: Vec<(String, String)>,
     /// Whether the first of those must come first.
     pub ranks_findings: bool,

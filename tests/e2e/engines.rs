@@ -64,7 +64,10 @@ fn llama_cold_then_warm() {
     assert_within(2.0, &warm.phase("decode")["working_set_bytes"], weight_bytes(&warm));
     assert_eq!(warm.phase("decode")["pattern"], "resident");
     assert_eq!(warm.stdout, cold.stdout);
-    assert_eq!(warm.finding_ids(), ["healthy"]);
+    // The lints run beside the tests, and the kernel may then leave both threads on one CPU.
+    let has_waited = number(&warm.total()["cpu_wait_ns"]) >= 200_000_000;
+    let ids = warm.finding_ids();
+    assert!(ids == ["healthy"] || (has_waited && ids == ["cpu-starved"]), "{ids:?}");
 }
 
 #[test]

@@ -129,10 +129,10 @@ fn a_sweep_has_an_energy_front_and_feeds_the_model() {
     let scratch = Scratch::new();
     put_board(&scratch);
     let mut command = scratch.faultscope(
-        "sweep -o out --warmup 0 --repeats 1 --axis input=10,40,80 --axis output=20,40,80",
+        "sweep -o out --warmup 0 --repeats 1 --axis input=40,160,320 --axis output=80,160,320",
     );
     command
-        .args(["--trace", "--sensor-root board --idle-watts 1 --power-interval 5ms", "--"])
+        .args(["--trace", "--sensor-root board --idle-watts 1 --power-interval 20ms", "--"])
         .arg(program("known-access"));
     run(command.args(words("phase:prefill sleep-ms:{input} phase:decode sleep-ms:{output}")));
     let summary = scratch.json("out/sweep.json");

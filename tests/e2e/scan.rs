@@ -11,7 +11,7 @@ const COPIED: &str = "open:model read-copy:0:17 close";
 
 /// The sample rate, and the CPU time of a pass in microseconds. Emulation makes samples dearer.
 fn pace() -> (u64, u64) {
-    if cfg!(feature = "guest") { (1000, 400_000) } else { (3000, 80_000) }
+    if cfg!(feature = "guest") { (1000, 200_000) } else { (3000, 80_000) }
 }
 
 fn scratch() -> Scratch {
@@ -51,8 +51,8 @@ fn set_shares_and_steps_are_found_as_root() {
 fn set_shares_and_steps_are_found_as_a_user() {
     let scratch = scratch();
     for (load, threads) in [(MAPPED, 4), (COPIED, 1), (MAPPED, 1), (COPIED, 4)] {
-        // The program reads its clock by a system call, at which it is stopped until faultscope
-        // lets go. Under emulation that would leave its first passes no time on the weights.
+        // Until faultscope lets go, the program is stopped at each system call. Under emulation
+        // its first passes would be mostly such stops.
         assert_shares_and_steps(&trace_as_nobody(
             &scratch,
             &rate(),

@@ -23,13 +23,19 @@ fn tenths(tensor: usize) -> usize {
 pub fn run(weights: &[u8], order: &[usize], passes: usize, pass_us: usize, threads: usize) {
     let all_tenths: usize = order.iter().copied().map(tenths).sum();
     let arrived = &AtomicUsize::new(0);
+    // A guest's clocks run on while the host gives it no time, so there the rows are counted.
+    let row_ns = cfg!(feature = "guest").then(time_of_row_ns);
     let work = move |thread: usize| {
         let mut deadline_ns = cpu_ns();
         for (turn, &tensor) in order.iter().cycle().take(passes * order.len()).enumerate() {
             let part_bytes = TENSOR_BYTES / threads;
             let part = &weights[tensor * TENSOR_BYTES + thread * part_bytes..][..part_bytes];
-            deadline_ns += (1000 * pass_us * tenths(tensor) / all_tenths) as i64;
-            compute_until(deadline_ns, part);
+            let time_ns = 1000 * pass_us * tenths(tensor) / all_tenths;
+            deadline_ns += time_ns as i64;
+            match row_ns {
+                Some(row_ns) => digest_often(part, time_ns / row_ns),
+                None => compute_until(deadline_ns, part),
+            }
             arrived.fetch_add(1, SeqCst);
             let waited_from_ns = (threads > 1).then(cpu_ns);
             // There may be more threads than CPUs.
@@ -83,6 +89,17 @@ pub fn spin_beside(weights: &[u8], milliseconds: usize) {
         (0..10_000).for_each(|_| spin_loop());
         black_box(row.as_ptr());
     }
+}
+
+/// By the fastest of several trials, which nothing interrupted.
+fn time_of_row_ns() -> usize {
+    const ROWS: usize = 32;
+    let trial = |_| {
+        let began_ns = cpu_ns();
+        digest_often(black_box(&[0; ROW_BYTES]), ROWS);
+        (cpu_ns() - began_ns) as usize / ROWS
+    };
+    (0..20).map(trial).min().unwrap().max(1)
 }
 
 fn compute_until(deadline_ns: i64, part: &[u8]) {

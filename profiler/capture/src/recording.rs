@@ -28,6 +28,7 @@ use super::{
     progress::Progress,
     recorder::Recorder,
     scene::Scene,
+    scout::Scout,
     session::{Root, Session},
     target::{Child, Launch},
     trace_file::TraceFile,
@@ -157,10 +158,18 @@ impl Tracer<'_> {
             scene.recorder.fact(Fact::WantsRoutes);
         }
         let probes = Probes::new(recipes, mechanism, wants_routes, contact.is_following());
+        let scout = Scout::new(&*scene.backend, &contact);
         let sampler = CpuSampler::new(request.sample_rate, &mut scene.recorder);
         let phases = PhaseFinder::new(probes, sampler, request.section_rules.clone());
-        let mut session =
-            Session::new(root_process, contact, scene, phases, request.working_set, request.stacks);
+        let mut session = Session::new(
+            root_process,
+            contact,
+            scout,
+            scene,
+            phases,
+            request.working_set,
+            request.stacks,
+        );
         let (phase_sender, output_phases) = tokio::sync::mpsc::unbounded_channel();
         let relays = relay.map(|relay| relay.start(&output_rules, &phase_sender)).transpose()?;
 

@@ -79,8 +79,15 @@ pub fn watch<S: EventSink + 'static>(
     let sampler = CpuSampler::new(request.sample_rate, &mut scene.recorder);
     let phases = PhaseFinder::new(probes, sampler, Vec::new());
     let root = Root { pid, ..Root::default() };
-    let mut session =
-        Session::new(root, Contact::Passive, scene, phases, request.working_set, false);
+    let mut session = Session::new(
+        root,
+        Contact::Passive,
+        Default::default(),
+        scene,
+        phases,
+        request.working_set,
+        false,
+    );
     let wakeups = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
     for ring in
         session.scene.backend.wakeup_fd().into_iter().chain(session.phases.sampler.wakeup_fd())

@@ -16,8 +16,10 @@ use faultscope_sys::{
 use super::pace::Periods;
 use crate::backend::Rings;
 
-/// Half a second of samples or more. An ordinary user may be allowed only the smaller.
-const RING_BYTES: [usize; 2] = [256 << 10, 32 << 10];
+/// Half a second of samples or more. An ordinary user may be allowed less.
+const RING_BYTES: usize = 256 << 10;
+/// The part of the limit on locked memory that is left for the probes' rings.
+const RESERVED_BYTES: usize = 256 << 10;
 /// The timer that runs only while samples are dense.
 const DENSE_TIMER: u8 = 2;
 /// Bounds the listings of a process's threads, since it may create them continuously.
@@ -58,11 +60,8 @@ pub struct Timers {
 
 impl Timers {
     pub fn open() -> io::Result<Self> {
-        let [large, small] = RING_BYTES;
-        let rings =
-            Rings::of_size(large, large / 2).or_else(|_| Rings::of_size(small, small / 2))?;
         Ok(Self {
-            rings,
+            rings: Rings::up_to(RING_BYTES, &[RESERVED_BYTES])?,
             timers: HashMap::new(),
             periods: None,
             is_dense: true,

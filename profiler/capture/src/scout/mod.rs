@@ -10,7 +10,7 @@ pub use lookout::{Lookout, SamplePace, SampleTimer};
 use unseen_reads::UnseenReads;
 
 use crate::{
-    backend::{Changes, Observation},
+    backend::{Backend, Changes, Observation},
     contact::Contact,
     process_table::ProcessTable,
 };
@@ -25,7 +25,10 @@ pub struct Scout {
 }
 
 impl Scout {
-    pub fn new(needs_changes: bool) -> Self {
+    /// Its rings count against a user's limit on locked memory, so it is made before the sampler of
+    /// registers, which makes do with what is left.
+    pub fn new(backend: &dyn Backend, contact: &Contact) -> Self {
+        let needs_changes = !backend.capabilities().sees_calls && !contact.is_passive();
         let changes = needs_changes.then(|| Changes::open().ok()).flatten();
         Self { changes, ..Self::default() }
     }

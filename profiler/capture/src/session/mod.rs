@@ -55,6 +55,7 @@ impl Session {
     pub fn new(
         root: Root,
         contact: Contact,
+        scout: Scout,
         mut scene: Scene,
         phases: PhaseFinder,
         working_set: WorkingSet,
@@ -62,7 +63,6 @@ impl Session {
     ) -> Self {
         let sets = WorkingSets::new(working_set, contact.stops_at_calls(), &mut scene.recorder);
         let faults = FaultExplainer::new(wants_stacks, &mut scene);
-        let scout = Scout::new(!scene.backend.capabilities().sees_calls && !contact.is_passive());
         let (tether, gauges) = (Tether::new(contact), Gauges::default());
         Self { root, scene, tether, scout, phases, gauges, sets, faults }
     }

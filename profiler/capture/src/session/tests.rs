@@ -55,7 +55,15 @@ fn what_came_before_a_marker_is_recorded_before_its_phase_and_a_loss_only_once()
     let phases =
         PhaseFinder::new(Probes::new(Default::default(), None, false, false), sampler, Vec::new());
     let root = Root { pid: PID, is_launched: true, ..Root::default() };
-    let mut session = Session::new(root, Contact::Passive, scene, phases, WorkingSet::Off, false);
+    let mut session = Session::new(
+        root,
+        Contact::Passive,
+        Default::default(),
+        scene,
+        phases,
+        WorkingSet::Off,
+        false,
+    );
     session.begin().unwrap();
     session.scene.table.map(PID, 0x1000..0x2000, Place { file: 0, offset: 0 });
     session.announced_cue(PhaseSource::Markers, Cue::enter("decode"));

@@ -25,11 +25,16 @@ pub struct Rings {
 }
 
 impl Rings {
+    /// For faults, which come in bursts.
     pub fn open() -> io::Result<Self> {
-        let mut bytes = (MAX_TOTAL_BYTES / cpus()?.next_power_of_two() as usize).max(512 << 10);
-        // Reserve part of the limit for the probes' rings, which are made later.
+        let bytes = (MAX_TOTAL_BYTES / cpus()?.next_power_of_two() as usize).max(512 << 10);
+        Self::up_to(bytes, &RESERVED_BYTES)
+    }
+
+    /// Leaves the first of `reserves` that the limit allows to the rings that are made later.
+    pub fn up_to(mut bytes: usize, reserves: &[usize]) -> io::Result<Self> {
         let reserve_holder = Event::dummy().on_own_thread()?;
-        let _reserve = RESERVED_BYTES.iter().find_map(|&bytes| reserve_holder.ring(bytes).ok());
+        let _reserve = reserves.iter().find_map(|&bytes| reserve_holder.ring(bytes).ok());
         loop {
             match Self::of_size(bytes, bytes / 4) {
                 Err(_) if bytes > MIN_RING_BYTES => bytes /= 2,

@@ -67,7 +67,10 @@ pub fn record(
             let socket = Socket::for_command();
             let (user, marker_socket) =
                 (request.user.as_ref(), socket.as_ref().and_then(|socket| socket.path.as_deref()));
-            let child = Launch { command, user, marker_socket, outputs, signal_mask }.fork()?;
+            let (is_paged, variable) = (request.pin.is_some(), None);
+            let child =
+                Launch { command, user, marker_socket, outputs, signal_mask, is_paged, variable }
+                    .fork()?;
             (socket.map_or_else(|| Socket::for_running(child.pid), Ok)?, child.pid, Some(child))
         }
         &Target::Running(pid) => {

@@ -30,6 +30,8 @@ pub struct Engine {
     pub folder_files: Vec<String>,
     /// Models that it reads into memory whatever its settings.
     pub never_maps: Patterns,
+    /// `NAME=value`, by which `pin` keeps it from copying weights that would not fit.
+    pub stop_copying_variable: Option<String>,
     /// Whether every batch is of a text request, even before a prompt has shown that.
     pub generates_text: bool,
     /// Whether, without a cache file, it packs its weights during its first steps.

@@ -3,6 +3,7 @@
 use std::{
     fs::{self, File},
     io,
+    ops::Range,
     path::PathBuf,
 };
 
@@ -23,8 +24,14 @@ use faultscope_sys::{
 use faultscope_text::units::Bytes;
 use memmap2::MmapOptions;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use rangemap::RangeSet;
 
-use super::{engine, mapping::Mapping, room::Room};
+use super::{
+    engine::Engine,
+    mapping::Mapping,
+    reclaim::{Extent, Reclaimer},
+    room::Room,
+};
 
 /// Who started the pager.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -35,6 +42,8 @@ pub enum Role {
     Trace,
     /// `pin -- COMMAND`, where the command must run even if little can be locked.
     Command,
+    /// The engine itself, by `faultscope_pager.h`.
+    App,
 }
 
 pub struct Request<'a> {
@@ -53,27 +62,31 @@ pub struct Pager {
     pub(super) keys: Vec<StatKey>,
     pub(super) sizes: Vec<u64>,
     pub(super) room: Room,
-    /// Whether the engine's pages can be reclaimed.
-    pub(super) can_release: bool,
+    /// The room before the engine had allocated anything.
+    pub(super) first_room_bytes: u64,
+    /// `None` if there is no engine, or its pages cannot be reclaimed.
+    pub(super) reclaimer: Option<Reclaimer>,
+    pub(super) is_auto: bool,
     pub(super) most_bytes: u64,
-    /// The scheme for a dense model, and for a mixture of experts that fits in memory.
-    pub(super) whole: Scheme,
-    /// The scheme for a mixture that does not fit.
-    pub(super) mixture: Option<(Scheme, ExpertTable)>,
+    /// False where the limit on locked memory is too low.
+    pub(super) locks: bool,
+    /// Mappings of the files, which read them in pieces of these sizes.
+    pub(super) by_chunk: Vec<Mapping>,
+    pub(super) by_page: Vec<Mapping>,
+    /// By file.
+    pub(super) first_uses: Vec<Vec<Range<u64>>>,
+    pub(super) embedding_tables: Vec<RangeSet<u64>>,
+    /// The plan for a dense model, and for a mixture of experts that fits in memory.
+    pub(super) whole: PinPlan,
+    /// The plan for a mixture that does not fit.
+    pub(super) mixture: Option<(PinPlan, ExpertTable)>,
     /// Warnings about the parts of the request that cannot be met.
     pub remarks: Vec<String>,
-}
-
-/// What to lock, and the mappings that read it in pieces of the right size.
-pub(super) struct Scheme {
-    pub plan: PinPlan,
-    pub mappings: Vec<Mapping>,
 }
 
 impl Pager {
     /// Refuses what cannot work, before anything is locked.
     pub fn prepare(request: &Request) -> Result<Self> {
-        let mut remarks = Vec::new();
         let peak = request.trace.and_then(|trace| trace.total.row.memory);
         let room = Room::of(
             request.engine.unwrap_or(std::process::id()),
@@ -86,54 +99,76 @@ impl Pager {
         }
         // If memory still runs out, the OOM killer picks this process, not the engine.
         let _ = fs::write("/proc/self/oom_score_adj", "1000");
-        let (mappings, weights) = open_models(request)?;
-        for unknown in weights.iter().filter(|file| {
+        let (by_chunk, weights) = open_models(request)?;
+        let untraced = weights.iter().filter(|file| {
             request.trace.is_some_and(|trace| pin::traced_file(trace, file).is_none())
-        }) {
-            let path = unknown.path.display();
+        });
+        let mut remarks = Vec::from_iter(untraced.map(|file| {
+            let path = file.path.display();
+            format!("the trace is not of {path}, so its weights are chosen by their names")
+        }));
+        let reclaimer = match (request.role, request.engine) {
+            (Role::App, Some(pid)) => Some(Reclaimer::for_app(pid)?),
+            (_, engine) => engine.map(Reclaimer::for_engine),
+        };
+        let (room_bytes, all_bytes) =
+            (room.bytes(0), weights.iter().map(|file| file.size_bytes).sum());
+        let foreign = by_chunk.iter().position(|mapping| !mapping.is_own());
+        if let Some(file) = foreign.filter(|_| reclaimer.is_some() && all_bytes > room_bytes) {
             remarks.push(format!(
-                "the trace is not of {path}, so its weights are chosen by their names"
+                "the kernel chooses which weights stay, since only its owner may release the pages of {}; use your own copy, or sudo",
+                weights[file].path.display()
             ));
         }
-        let table = pin::expert_table(&weights);
+        let reclaimer = reclaimer.filter(|_| foreign.is_none());
+        let most_bytes = bytes_asked_for(request.size, all_bytes, room_bytes)?;
         let is_auto = matches!(request.size, PinSize::Auto);
-        let pages_experts = is_auto && request.engine.is_some() && !table.is_empty();
-        let refusal = request.engine.and_then(|pid| engine::try_page_out(pid).err());
-        remarks.extend(refusal.as_ref().map(|error| {
-            let loss = if pages_experts { "the kernel chooses which experts stay" } else { "the rest is not read ahead" };
-            format!("{loss}, since the engine's pages cannot be released ({error}); that needs root and Linux 5.10")
-        }));
-        let can_release = request.engine.is_some() && refusal.is_none();
-        let plan = PinPlan::new(&weights, request.trace, can_release);
-        let (room_bytes, all_bytes) = (room.bytes(0), plan.bytes(0..plan.chunks.len()));
-        let mut most_bytes = bytes_asked_for(request.size, all_bytes, room_bytes)?;
-        match try_locking(most_bytes.min(room_bytes)) {
-            Err(refusal) if pages_experts || (is_auto && request.role == Role::Command) => {
-                // Leave room for the perf ring buffers, which may count against RLIMIT_MEMLOCK too.
-                most_bytes = lock_limit().unwrap_or(0).saturating_sub(CHUNK_BYTES);
-                remarks.push(format!("{refusal:#}"));
-            }
-            outcome => outcome?,
-        }
-        let by_page = |mapping: &Mapping| Mapping::by_page(mapping.file.try_clone()?);
-        let mixture = pages_experts.then(|| {
-            let plan = PinPlan::without_experts(&weights, request.trace, procfs::page_size());
-            let mappings = mappings.iter().map(by_page).collect::<io::Result<_>>()?;
-            io::Result::Ok((Scheme { plan, mappings }, table))
+        let serves_engine = is_auto && request.engine.is_some();
+        let locks = match try_locking(most_bytes.min(room_bytes)) {
+            Err(_) if serves_engine => false,
+            outcome => outcome.map(|()| true)?,
+        };
+        let table = pin::expert_table(&weights);
+        let mixture = (serves_engine && !table.is_empty()).then(|| {
+            (PinPlan::without_experts(&weights, request.trace, procfs::page_size()), table)
         });
+        let by_page = |mapping: &Mapping| Mapping::by_page(mapping.file.try_clone()?);
         let key = |mapping: &Mapping| Ok(stat_key(&mapping.file.metadata()?));
         Ok(Self {
             role: request.role,
             engine: request.engine,
-            keys: mappings.iter().map(key).collect::<Result<_>>()?,
+            keys: by_chunk.iter().map(key).collect::<Result<_>>()?,
             sizes: weights.iter().map(|file| file.size_bytes).collect(),
             room,
-            can_release,
+            first_room_bytes: room_bytes,
+            whole: PinPlan::new(&weights, request.trace, reclaimer.is_some()),
+            reclaimer,
+            is_auto,
             most_bytes,
-            mixture: mixture.transpose()?,
-            whole: Scheme { plan, mappings },
+            locks,
+            by_page: by_chunk.iter().map(by_page).collect::<io::Result<_>>()?,
+            by_chunk,
+            first_uses: weights.iter().map(|file| pin::first_uses(file, request.trace)).collect(),
+            embedding_tables: weights
+                .iter()
+                .map(|file| pin::embedding_tables(file).collect())
+                .collect(),
+            mixture,
             remarks,
         })
+    }
+
+    /// Whether the engine has yet to load the models, and all that fits is wanted.
+    pub(super) fn is_starting_engine(&self) -> bool {
+        self.is_auto && self.role != Role::Alone
+    }
+
+    pub(super) fn can_release(&self) -> bool {
+        self.reclaimer.as_ref().is_some_and(Reclaimer::is_ready)
+    }
+
+    pub(super) fn release(&self, engine: &Engine, extents: &[Extent]) {
+        self.reclaimer.iter().for_each(|own| own.release(engine, &self.by_chunk, extents));
     }
 }
 

@@ -25,8 +25,8 @@ use faultscope_trace::paging::{Calibration, Spread};
 use nix::sys::utsname::uname;
 
 use super::{
-    follower::READERS,
     mapping::Mapping,
+    readers::READERS,
     replay::{self, Job, Stopwatch},
 };
 

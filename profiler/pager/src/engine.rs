@@ -78,7 +78,7 @@ impl Engine {
         let page_size = procfs::page_size();
         let margin = FAULT_AROUND_BYTES.min((chunk.bytes.end - chunk.bytes.start) / 4);
         let inner = chunk.bytes.start + margin..chunk.bytes.end - margin;
-        self.addresses(chunk.file, inner).any(|addresses| {
+        self.addresses(chunk.file, &inner).any(|addresses| {
             let mut entries = vec![0; ((addresses.end - addresses.start) / page_size * 8) as usize];
             let read = self.pagemap.read_exact_at(&mut entries, addresses.start / page_size * 8);
             let is_present = |entry: &[u8; 8]| u64::from_ne_bytes(*entry) & PAGEMAP_PRESENT != 0;
@@ -87,13 +87,16 @@ impl Engine {
     }
 
     /// Reclaims these pages with `MADV_PAGEOUT`, as the kernel would under memory pressure.
-    pub fn page_out(&self, file: usize, bytes: Range<u64>) {
-        for addresses in self.addresses(file, bytes) {
-            let _ = page_out(&self.process, &addresses);
-        }
+    pub fn page_out(&self, addresses: &Range<u64>) {
+        let _ = page_out(&self.process, addresses);
     }
 
-    fn addresses(&self, file: usize, bytes: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+    /// How often it has had to wait for storage at a fault.
+    pub fn major_faults(&self) -> Option<u64> {
+        Some(procfs::process::Process::new(self.pid as i32).ok()?.stat().ok()?.majflt)
+    }
+
+    pub fn addresses(&self, file: usize, bytes: &Range<u64>) -> impl Iterator<Item = Range<u64>> {
         self.mappings.iter().filter(move |mapping| mapping.0 == file).filter_map(
             move |(_, mapped, address)| {
                 let (start, end) = (bytes.start.max(mapped.start), bytes.end.min(mapped.end));
@@ -102,6 +105,18 @@ impl Engine {
             },
         )
     }
+}
+
+/// Which of `files` the process has open, each with whether that is for direct I/O.
+pub fn open_files(pid: u32, files: &[StatKey]) -> Vec<(usize, bool)> {
+    let opened = proc::numbers::<u32>(pid, "fd").into_iter().filter_map(|fd| {
+        let key = stat_key(&proc::path(pid, format_args!("fd/{fd}")).metadata().ok()?);
+        let file = files.iter().position(|&known| known == key)?;
+        let info = proc::text(pid, format_args!("fdinfo/{fd}")).ok()?;
+        let flags = i32::from_str_radix(proc::field(&info, "flags")?, 8).ok()?;
+        Some((file, flags & libc::O_DIRECT != 0))
+    });
+    opened.collect()
 }
 
 /// Tests whether `pid`'s pages can be reclaimed, which needs Linux 5.10 and CAP_SYS_NICE.

@@ -5,13 +5,17 @@
 
 mod admission;
 pub mod calibration;
-mod copy_watch;
+mod copies;
 mod engine;
 mod experts;
 mod follower;
 mod hits;
 mod locker;
 mod mapping;
+mod preload;
+mod readers;
+mod reclaim;
+mod refill;
 pub mod replay;
 mod room;
 mod run;
@@ -19,4 +23,5 @@ pub mod side_process;
 mod watch;
 
 pub use admission::{Pager, Request, Role};
+pub use room::room_bytes;
 pub use run::News;

@@ -1,4 +1,7 @@
 //! Locks as much of a plan as there is room for, and unlocks it again as the engine's memory grows.
+//!
+//! Where locking is not allowed, it only keeps the count. Those chunks stay all the same, because the
+//! pager releases as much as it fetches, and so the kernel has no reason to evict them.
 
 use std::{
     sync::{
@@ -50,6 +53,7 @@ pub struct Locker<'a> {
     pub mappings: &'a [Mapping],
     pub room: &'a Room,
     pub goal: Goal,
+    pub locks: bool,
     pub locked: &'a Locked,
 }
 
@@ -66,7 +70,7 @@ impl Locker<'_> {
         let (mut count, mut locked_bytes) = (0, 0);
         let all_bytes = self.plan.bytes(0..self.plan.chunks.len());
         while !self.locked.should_end.load(Relaxed) {
-            let room_bytes = self.room.bytes(locked_bytes);
+            let room_bytes = self.room.bytes(if self.locks { locked_bytes } else { 0 });
             let allowed = self.allowed(room_bytes);
             while count > allowed {
                 count -= 1;
@@ -77,7 +81,12 @@ impl Locker<'_> {
             self.locked.count.store(count, Relaxed);
             // The margin stops a fluctuating heap from locking and unlocking the same chunk
             // repeatedly.
-            if count < self.allowed(room_bytes.saturating_sub(CHUNK_BYTES / 4)) {
+            let wanted = self.allowed(room_bytes.saturating_sub(CHUNK_BYTES / 4));
+            if !self.locks && count < wanted {
+                (count, locked_bytes) = (wanted, self.plan.bytes(0..wanted));
+                continue;
+            }
+            if count < wanted {
                 let chunk = &self.plan.chunks[count];
                 locked_bytes += chunk.bytes.end - chunk.bytes.start;
                 let outcome = self.mappings[chunk.file].lock(&chunk.bytes);
@@ -98,6 +107,16 @@ impl Locker<'_> {
         Ok(())
     }
 
+    /// Without locks the reserve is doubled, since each time that memory runs out, the kernel would
+    /// evict weights that were to stay.
+    fn lockable(&self, room_bytes: u64) -> usize {
+        let count = self.plan.lockable(room_bytes);
+        match self.locks || count >= self.plan.scan.len() {
+            true => count,
+            false => self.plan.lockable(room_bytes.saturating_sub(self.plan.reserve_bytes())),
+        }
+    }
+
     fn allowed(&self, room_bytes: u64) -> usize {
         let free_bytes = room_bytes.saturating_sub(HEADROOM_BYTES);
         match self.goal {
@@ -105,7 +124,7 @@ impl Locker<'_> {
                 let is_given = most_chunks < self.plan.chunks.len();
                 match is_given && most_chunks as u64 <= free_bytes / CHUNK_BYTES {
                     true => most_chunks,
-                    false => self.plan.lockable(room_bytes).min(most_chunks),
+                    false => self.lockable(room_bytes).min(most_chunks),
                 }
             }
             Goal::BesideExperts { most_bytes, layer_bytes } => {

@@ -2,7 +2,7 @@
 
 use std::{fs::File, io, ops::Range};
 
-use faultscope_sys::storage;
+use faultscope_sys::{cache::Residency, storage};
 use memmap2::{Advice, MmapOptions, MmapRaw, UncheckedAdvice};
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 
@@ -12,6 +12,8 @@ pub struct Mapping {
     /// Whether a fault reads a whole chunk, as one folio where the filesystem can.
     reads_huge: bool,
     request_bytes: usize,
+    /// `None` for someone else's file.
+    residency: Option<Residency>,
 }
 
 impl Mapping {
@@ -20,7 +22,8 @@ impl Mapping {
         let map = MmapOptions::new().map_raw_read_only(&file)?;
         map.advise(Advice::Random)?;
         let request_bytes = storage::largest_request_bytes(&file) as usize;
-        Ok(Self { file, map, reads_huge: false, request_bytes })
+        let residency = Residency::of(&file).ok();
+        Ok(Self { file, map, reads_huge: false, request_bytes, residency })
     }
 
     /// Reads whole chunks, which costs the kernel far less for each byte.
@@ -33,6 +36,24 @@ impl Mapping {
             && procfs::page_size() == 4096
             && mapping.map.advise(Advice::HugePage).is_ok();
         Ok(mapping)
+    }
+
+    /// The kernel lets only those who own or may write a file see and page out its cached pages.
+    pub fn is_own(&self) -> bool {
+        self.residency.is_some()
+    }
+
+    /// False if that cannot be seen.
+    pub fn is_cached(&self, bytes: &Range<u64>) -> bool {
+        self.residency.as_ref().is_some_and(|residency| residency.has_all(bytes))
+    }
+
+    /// The pages that hold none of the file's other bytes.
+    pub fn whole_pages(&self, bytes: &Range<u64>) -> Range<u64> {
+        let page_size = procfs::page_size();
+        let end =
+            if bytes.end >= self.size() { self.size() } else { bytes.end / page_size * page_size };
+        bytes.start.next_multiple_of(page_size)..end
     }
 
     /// Returns once the bytes are cached.

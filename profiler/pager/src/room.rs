@@ -29,6 +29,11 @@ impl Room {
     }
 }
 
+/// The room that a command would have if this process started it now.
+pub fn room_bytes() -> u64 {
+    Room::of(std::process::id(), 0).bytes(0)
+}
+
 /// Called hundreds of times a second, so only the two lines that matter are parsed.
 fn machine_bytes(locked_bytes: u64) -> Option<u64> {
     let text = std::fs::read_to_string("/proc/meminfo").ok()?;

@@ -9,18 +9,23 @@ use std::{
 
 use anyhow::Result;
 use faultscope_analysis::{
-    advice::pin::{CHUNK_BYTES, Focus, PinPlan, RESERVE_BYTES},
+    advice::pin::{CHUNK_BYTES, Chunk, Focus, PinPlan, reserve_bytes},
     experts::Layer,
 };
 use faultscope_trace::{Route, paging::Pinning};
 
 use super::{
     Pager, Role,
-    copy_watch::CopyWatch,
+    copies::Copies,
     experts::{ExpertPager, RouteListener},
     follower::Streamer,
     hits::Hits,
     locker::{Goal, Locked, Locker},
+    mapping::Mapping,
+    preload::Preload,
+    readers::Readers,
+    reclaim::Reclaimer,
+    refill::Refill,
     watch::Watch,
 };
 
@@ -30,6 +35,8 @@ const FILL_BYTES_PER_SECOND: f64 = 4e9;
 const MIN_PAUSE: Duration = Duration::from_millis(5);
 const IDLE_PAUSE: Duration = Duration::from_millis(20);
 const MAX_PAUSE: Duration = Duration::from_millis(100);
+
+const LOADING_MARGIN_DIVISOR: usize = 8;
 
 /// What the pager reports while it runs.
 pub enum News {
@@ -46,21 +53,28 @@ pub enum News {
 /// The settings of one stage. When they change, a new stage begins.
 #[derive(Clone, PartialEq)]
 struct Stage {
-    /// Whether each file is in use.
+    /// Whether each file is to be held.
     files: Vec<bool>,
+    /// Whether those files fit in the room.
+    fits: bool,
+    holds: bool,
     pages_experts: bool,
+    releases: bool,
 }
 
 /// The state that is kept from one stage to the next.
-struct Run<'a> {
+struct Run<'a, 'r> {
     pager: &'a Pager,
+    readers: &'r Readers<'a>,
     stop: &'a AtomicBool,
     notify: &'a dyn Fn(News),
     watch: Watch<'a>,
     focus: Focus,
     /// The engine's pid and its fault events, which feed `focus`; no events if opening them failed.
     faults: Option<(u32, Option<Hits>)>,
-    copies: Option<CopyWatch>,
+    preload: Preload<'a>,
+    refill: Refill,
+    copies: Copies<'a>,
     routes: RouteListener,
     /// The engine's CPU time when the locker was last woken to measure the room.
     room_seen_at: Duration,
@@ -72,35 +86,44 @@ struct Run<'a> {
 impl Pager {
     /// Runs until `stop` is set or the engine ends.
     pub fn run(&self, stop: &AtomicBool, notify: &dyn Fn(News)) -> Result<Pinning> {
-        let mut run = Run {
-            pager: self,
-            stop,
-            notify,
-            watch: Watch::new(self.engine, &self.keys),
-            focus: Focus::new(&self.sizes),
-            faults: None,
-            // A trace detects copies itself, and needs the CPU's few hardware breakpoints.
-            copies: (self.role == Role::Command).then(|| CopyWatch::new(self.sizes.iter().sum())),
-            routes: RouteListener::default(),
-            room_seen_at: Duration::ZERO,
-            tightest: None,
-        };
-        let mut next = Some(run.choose(self.room.bytes(0), true));
-        while let Some(stage) = next {
-            next = run.run_stage(&stage)?;
-        }
-        Ok(run.tightest.map(|(_, pinning)| pinning).unwrap_or_default())
+        thread::scope(|scope| {
+            let readers = &Readers::start(scope);
+            let mut run = Run {
+                pager: self,
+                readers,
+                stop,
+                notify,
+                preload: Preload::start(self, readers),
+                watch: Watch::new(self.engine, &self.keys),
+                focus: Focus::new(&self.sizes),
+                faults: None,
+                refill: Refill::new(false),
+                copies: Copies::new(self),
+                routes: RouteListener::default(),
+                room_seen_at: Duration::ZERO,
+                tightest: None,
+            };
+            let mut next = Some(run.choose(self.room.bytes(0), None));
+            while let Some(stage) = next {
+                next = run.run_stage(&stage)?;
+            }
+            let pinning = run.tightest.map(|(_, pinning)| pinning).unwrap_or_default();
+            Ok(Pinning { released_copy_bytes: run.copies.released_bytes, ..pinning })
+        })
     }
 }
 
-impl Run<'_> {
+impl<'a> Run<'a, '_> {
     /// Runs one stage. Returns the settings of the next, or `None` when the pager should exit.
     fn run_stage(&mut self, stage: &Stage) -> Result<Option<Stage>> {
-        let pager = self.pager;
+        let (pager, readers) = (self.pager, self.readers);
         let mixture = pager.mixture.as_ref().filter(|_| stage.pages_experts);
-        let scheme = mixture.map_or(&pager.whole, |(scheme, _)| scheme);
-        let (plan, mappings) = (&scheme.plan.of_files(&stage.files), &scheme.mappings[..]);
+        let (plan, mappings) = match mixture {
+            Some((plan, _)) => (&plan.of_files(&stage.files), &pager.by_page),
+            None => (&pager.whole.of_files(&stage.files), &pager.by_chunk),
+        };
         let goal = match mixture {
+            _ if !stage.holds => Goal::Scan { most_chunks: 0 },
             Some((_, table)) => Goal::BesideExperts {
                 most_bytes: pager.most_bytes,
                 layer_bytes: table.layers().iter().map(Layer::bytes).max().unwrap_or(0),
@@ -111,27 +134,37 @@ impl Run<'_> {
             None => Goal::Scan { most_chunks: (pager.most_bytes / CHUNK_BYTES) as usize },
         };
         let locked = &Locked::default();
-        let locker = Locker { plan, mappings, room: &pager.room, goal, locked };
+        let locker = Locker { plan, mappings, room: &pager.room, goal, locks: pager.locks, locked };
+        for file in (0..stage.files.len()).filter(|&file| stage.files[file] && !stage.fits) {
+            self.preload.decline(file);
+            readers.cancel(&pager.by_chunk[file]);
+        }
         thread::scope(|scope| {
-            let mut experts = mixture
-                .map(|(_, table)| ExpertPager::start(scope, table, mappings, pager.can_release));
+            let mut experts =
+                mixture.map(|(_, table)| ExpertPager::start(scope, table, pager, stage.releases));
             if let Some((experts, engine)) = experts.as_ref().zip(self.watch.engine()) {
                 experts.evict_files(engine);
             }
+            self.refill = Refill::new(!stage.fits && (stage.releases || !stage.pages_experts));
             let locking = scope.spawn(|| locker.run());
-            let mut streamer = (pager.can_release && experts.is_none())
-                .then(|| Streamer::start(scope, plan, mappings));
+            let mut streamer = (stage.releases && experts.is_none())
+                .then(|| Streamer::start(scope, plan, pager, readers));
             let next = loop {
                 self.watch.update();
-                self.record(plan, locked, experts.as_ref());
+                self.record(stage, plan, locked, experts.as_ref());
                 if self.stop.load(Relaxed)
                     || self.watch.has_ended()
                     || locked.should_end.load(Relaxed)
                 {
                     break None;
                 }
+                self.preload.update(&self.watch, readers);
                 self.poll_engine(locked);
-                let next = locked.room_bytes().map(|room| self.choose(room, stage.pages_experts));
+                if !stage.fits || self.copies.wants_release() {
+                    self.prepare_to_release();
+                }
+                self.refill(stage, plan, mappings, locked);
+                let next = locked.room_bytes().map(|room| self.choose(room, Some(stage)));
                 if next.as_ref().is_some_and(|next| next != stage) {
                     break next;
                 }
@@ -144,6 +177,10 @@ impl Run<'_> {
                     _ => self.only_listen(pause),
                 }
             };
+            experts
+                .into_iter()
+                .zip(self.watch.engine())
+                .for_each(|(own, engine)| own.finish(engine));
             locked.should_end.store(true, Relaxed);
             locking.thread().unpark();
             let outcome = locking.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
@@ -151,31 +188,62 @@ impl Run<'_> {
         })
     }
 
-    /// Expert paging stops at a wider margin than it starts at, so that a fluctuating heap does not
-    /// restart the stage again and again.
-    fn choose(&self, room_bytes: u64, pages_experts: bool) -> Stage {
+    /// Paging stops at a wider margin than it starts at, so that a fluctuating heap does not restart
+    /// the stage again and again.
+    fn choose(&self, room_bytes: u64, current: Option<&Stage>) -> Stage {
+        let pager = self.pager;
+        // A model that fits is held only once it is read, and known to be used where it is mapped.
+        let is_preloaded =
+            pager.is_starting_engine() && pager.sizes.iter().sum::<u64>() <= pager.first_room_bytes;
+        let is_loaded =
+            self.readers.is_idle() && !(self.copies.may_begin() && self.watch.has_run_lately());
         let mut files = self.focus.files();
         for (file, is_wanted) in files.iter_mut().enumerate() {
-            *is_wanted &= !self.watch.has_dropped(file);
+            let is_held = current.is_some_and(|stage| stage.files[file]);
+            *is_wanted &= !self.watch.has_dropped(file)
+                && !self.copies.has_copied(file)
+                && (!is_preloaded || is_held || (self.watch.maps(file) && is_loaded));
         }
-        let sizes = self.pager.sizes.iter().zip(&files).filter(|(_, is_wanted)| **is_wanted);
+        let sizes = pager.sizes.iter().zip(&files).filter(|(_, is_wanted)| **is_wanted);
         let bytes: u64 = sizes.map(|(size, _)| size).sum();
-        let margin = if pages_experts { 2 * RESERVE_BYTES } else { RESERVE_BYTES };
-        let fits = bytes + margin <= room_bytes && bytes <= self.pager.most_bytes;
-        let mut stacks = self.pager.mixture.iter().flat_map(|(_, table)| table.stacks());
-        let has_experts = stacks.any(|stack| files[stack.file]);
-        Stage { pages_experts: has_experts && !fits, files }
+        let margin = match current {
+            Some(stage) if stage.fits => reserve_bytes(bytes),
+            _ => 2 * reserve_bytes(bytes),
+        };
+        let fits = bytes == 0 || (bytes + margin <= room_bytes && bytes <= pager.most_bytes);
+        let mut stacks = pager.mixture.iter().flat_map(|(_, table)| table.stacks());
+        let pages_experts = !fits && stacks.any(|stack| files[stack.file]);
+        // Without locking or releasing, whatever was held would only push other weights out.
+        let holds =
+            fits || pager.locks || pager.reclaimer.as_ref().is_some_and(Reclaimer::is_possible);
+        Stage { fits, holds, pages_experts, releases: !fits && pager.can_release(), files }
+    }
+
+    /// It begins once a model is opened: an engine that populates its mapping would otherwise fill
+    /// the memory before any of its threads could be borrowed.
+    fn prepare_to_release(&self) {
+        let pid = self.watch.engine().map(|engine| engine.pid).or(self.preload.opener);
+        if let Some((reclaimer, pid)) = self.pager.reclaimer.as_ref().zip(pid)
+            && self.watch.has_run_lately()
+            && let Err(error) = reclaimer.prepare(pid)
+        {
+            (self.notify)(News::Remark(format!(
+                "the kernel chooses which weights stay, since the engine's pages cannot be released ({error}); use sudo"
+            )));
+        }
     }
 
     fn poll_engine(&mut self, locked: &Locked) {
         let Some(engine) = self.watch.engine().filter(|_| self.watch.has_run_lately()) else {
             return;
         };
-        let remark = self.copies.as_mut().and_then(|copies| copies.update(engine));
-        remark.into_iter().for_each(|remark| (self.notify)(News::Remark(remark)));
+        let pager = self.pager;
+        self.copies
+            .update(engine)
+            .into_iter()
+            .for_each(|remark| (self.notify)(News::Remark(remark)));
         // Tracking which files are in use is pointless if they all fit, and unreliable for a
         // mixture, whose files are used at random.
-        let pager = self.pager;
         let is_short = locked.room_bytes().is_some_and(|room| room < pager.sizes.iter().sum());
         let is_new = self.faults.as_ref().is_none_or(|(pid, _)| *pid != engine.pid);
         if is_new && is_short && pager.sizes.len() > 1 && pager.mixture.is_none() {
@@ -192,6 +260,35 @@ impl Run<'_> {
         }
     }
 
+    /// Reads back, in order of use, the weights that should stay but were evicted.
+    fn refill(&mut self, stage: &Stage, plan: &PinPlan, mappings: &'a [Mapping], locked: &Locked) {
+        if locked.room_bytes().is_none()
+            || !self.readers.is_idle()
+            || !self.refill.is_due(&self.watch)
+        {
+            return;
+        }
+        if !self.pager.locks {
+            let count = locked.count.load(Relaxed);
+            // Room is made first, or the kernel would evict what is to stay.
+            if let Some(engine) = self.watch.engine().filter(|_| self.refill.is_first()) {
+                let others = plan.chunks[count..].iter().filter(|_| stage.releases);
+                self.pager.release(engine, &Vec::from_iter(others.map(Chunk::extent)));
+            }
+            // An engine that is loading reads and allocates faster than the pager can release.
+            let is_loading = self.refill.is_first() && !stage.fits && !stage.pages_experts;
+            let spared = if is_loading { count / LOADING_MARGIN_DIVISOR } else { 0 };
+            for chunk in plan.in_order_of_use(count - spared) {
+                // One page stands for the chunk, since asking about all would delay the streaming.
+                let middle = chunk.bytes.start.midpoint(chunk.bytes.end);
+                if !mappings[chunk.file].is_cached(&(middle..middle + 1)) {
+                    self.readers.read(&mappings[chunk.file], chunk.bytes.clone());
+                }
+            }
+        }
+        self.copies.refill_the_rest(self.readers);
+    }
+
     /// Wakes the locker once the engine has had enough CPU time to fill the spare room. Returns how
     /// long to sleep before checking again.
     fn wake_locker_if_due(&mut self, locked: &Locked, locker: &Thread) -> Duration {
@@ -202,8 +299,9 @@ impl Run<'_> {
             self.room_seen_at = self.watch.cpu_time();
             locker.unpark();
         }
-        let is_loading = self.watch.engine().is_none()
-            || self.copies.as_ref().is_some_and(CopyWatch::is_watching);
+        let is_loading = self.preload.is_alert(self.readers)
+            || self.copies.is_watching()
+            || (self.watch.engine().is_none() && self.preload.is_early());
         match self.watch.has_run_lately() {
             true if is_loading => MIN_PAUSE,
             true => (to_fill / 4).clamp(MIN_PAUSE, MAX_PAUSE),
@@ -251,17 +349,33 @@ impl Run<'_> {
         }
     }
 
-    fn record(&mut self, plan: &PinPlan, locked: &Locked, experts: Option<&ExpertPager>) {
+    fn record(
+        &mut self,
+        stage: &Stage,
+        plan: &PinPlan,
+        locked: &Locked,
+        experts: Option<&ExpertPager>,
+    ) {
         let Some(room_bytes) = locked.room_bytes() else { return };
-        let mapped_room = self.watch.engine().map(|_| room_bytes);
+        let mapped_room =
+            self.watch.engine().filter(|_| !plan.chunks.is_empty()).map(|_| room_bytes);
         let paging = experts.and_then(ExpertPager::paging);
+        let count = locked.count.load(Relaxed);
+        let held_bytes = plan.bytes(0..count);
+        let pinning = Pinning {
+            locked_bytes: if self.pager.locks { held_bytes } else { 0 },
+            kept_bytes: if self.pager.locks { 0 } else { held_bytes },
+            streamed_bytes: plan.bytes(count..plan.scan.len()),
+            reads_ahead: stage.releases && experts.is_none(),
+            room_bytes: self.pager.room.is_limited().then_some(room_bytes),
+            experts: paging,
+            released_copy_bytes: 0,
+        };
+        let way = |own: &Pinning| (own.reads_ahead, own.experts.map(|paging| paging.heard_by));
         let should_replace =
             self.tightest.as_ref().is_none_or(|(least, before)| match (*least, mapped_room) {
                 (Some(least), Some(room)) => {
-                    room < least
-                        || (paging.is_some()
-                            && paging.map(|paging| paging.heard_by)
-                                != before.experts.map(|paging| paging.heard_by))
+                    room < least || (way(&pinning) != (false, None) && way(&pinning) != way(before))
                 }
                 (Some(_), None) => false,
                 (None, _) => true,
@@ -269,14 +383,6 @@ impl Run<'_> {
         if !should_replace {
             return;
         }
-        let count = locked.count.load(Relaxed);
-        let pinning = Pinning {
-            locked_bytes: plan.bytes(0..count),
-            streamed_bytes: plan.bytes(count..plan.scan.len()),
-            reads_ahead: self.pager.can_release && experts.is_none(),
-            room_bytes: self.pager.room.is_limited().then_some(room_bytes),
-            experts: paging,
-        };
         if self.tightest.replace((mapped_room, pinning.clone())).is_none() {
             (self.notify)(News::Locked(pinning));
         }

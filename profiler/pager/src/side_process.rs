@@ -40,6 +40,7 @@ pub struct Task<'a> {
     pub trace: Option<&'a Path>,
 }
 
+#[derive(Default)]
 pub struct Ending {
     /// `None` if the process exited before it was told to.
     pub pinning: Option<Pinning>,

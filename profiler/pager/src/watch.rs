@@ -85,6 +85,14 @@ impl<'a> Watch<'a> {
         self.engine.as_ref()
     }
 
+    pub fn family(&self) -> &[u32] {
+        &self.family
+    }
+
+    pub fn maps(&self, file: usize) -> bool {
+        self.engine().is_some_and(|engine| engine.maps(file))
+    }
+
     pub fn has_ended(&self) -> bool {
         self.has_ended
     }
@@ -99,7 +107,7 @@ impl<'a> Watch<'a> {
 
     /// Whether the engine mapped the file once, and no longer does.
     pub fn has_dropped(&self, file: usize) -> bool {
-        self.was_mapped[file] && !self.engine().is_some_and(|engine| engine.maps(file))
+        self.was_mapped[file] && !self.maps(file)
     }
 
     fn refresh(&mut self) {

@@ -29,8 +29,14 @@ pub fn setting(report: &Report) -> String {
 }
 
 pub fn pinning(pinning: &Pinning) -> String {
-    let locked = format!("{} pinned", Bytes(pinning.locked_bytes));
+    let locked = match pinning.kept_bytes {
+        0 => format!("{} pinned", Bytes(pinning.locked_bytes)),
+        bytes => format!("{} kept without a lock", Bytes(bytes)),
+    };
     match (pinning.experts, pinning.streamed_bytes) {
+        _ if pinning.released_copy_bytes > 0 => {
+            format!("{} released once the engine had copied it", Bytes(pinning.released_copy_bytes))
+        }
         (Some(ExpertPaging { heard_by, held_bytes }), _) => {
             let when = match heard_by {
                 ExpertSource::Routes => "as they are chosen",

@@ -77,10 +77,22 @@ impl Residency {
     }
 
     pub fn read(&self, states: &mut Vec<u8>) -> io::Result<()> {
-        states.resize(self.pages, 0);
-        let length = self.pages * procfs::page_size() as usize;
-        // SAFETY: that many pages are mapped, and `states` has a byte for each.
-        match unsafe { libc::mincore(self.map.as_mut_ptr().cast(), length, states.as_mut_ptr()) } {
+        self.read_pages(0..self.pages, states)
+    }
+
+    pub fn has_all(&self, bytes: &Range<u64>) -> bool {
+        let (page_size, mut states) = (procfs::page_size(), Vec::new());
+        let end = (bytes.end.div_ceil(page_size) as usize).min(self.pages);
+        self.read_pages((bytes.start / page_size) as usize..end, &mut states).is_ok()
+            && states.iter().all(|state| state & 1 != 0)
+    }
+
+    fn read_pages(&self, pages: Range<usize>, states: &mut Vec<u8>) -> io::Result<()> {
+        states.resize(pages.len(), 0);
+        let page_size = procfs::page_size() as usize;
+        let start = self.map.as_mut_ptr().wrapping_add(pages.start * page_size);
+        // SAFETY: the call only writes to `states`, which has a byte for each page.
+        match unsafe { libc::mincore(start.cast(), pages.len() * page_size, states.as_mut_ptr()) } {
             0 => Ok(()),
             _ => Err(io::Error::last_os_error()),
         }

@@ -6,6 +6,7 @@ pub mod cache;
 pub mod cgroup;
 pub mod clock;
 pub mod elf_image;
+pub mod injection;
 pub mod memory_speed;
 pub mod perf_event;
 pub mod proc;

@@ -26,13 +26,18 @@ pub fn take_precedence_on(cpu: u32) -> nix::Result<()> {
 /// Makes the scheduler favour the calling thread when it wakes, so that thread must not run for
 /// long. Anyone may ask for a short slice, which Linux honours from 6.12; the priority needs root.
 pub fn hasten_this_thread() {
-    // SAFETY: the attributes are plain numbers, and the calls change only how this thread is run.
+    hasten(0);
+}
+
+/// The same for another thread of this user.
+pub fn hasten(tid: u32) {
+    // SAFETY: the attributes are plain numbers, and the calls change only how the thread is run.
     unsafe {
         let mut attributes: libc::sched_attr = std::mem::zeroed();
         attributes.size = size_of_val(&attributes) as u32;
-        attributes.sched_nice = libc::getpriority(libc::PRIO_PROCESS, 0);
+        attributes.sched_nice = libc::getpriority(libc::PRIO_PROCESS, tid);
         attributes.sched_runtime = SHORTEST_SLICE_NS;
-        libc::syscall(libc::SYS_sched_setattr, 0, &attributes, 0);
-        libc::setpriority(libc::PRIO_PROCESS, 0, HIGHEST_PRIORITY);
+        libc::syscall(libc::SYS_sched_setattr, tid, &attributes, 0);
+        libc::setpriority(libc::PRIO_PROCESS, tid, HIGHEST_PRIORITY);
     }
 }

@@ -32,7 +32,10 @@ pub struct Spread<T> {
 pub struct Pinning {
     /// The bytes locked when the engine, with the model mapped, left the least memory for weights.
     pub locked_bytes: u64,
-    /// Weights in use that were not locked.
+    /// The same where locking was not allowed, and they stayed because the pager released others.
+    #[serde(default)]
+    pub kept_bytes: u64,
+    /// Weights in use that were neither locked nor kept.
     pub streamed_bytes: u64,
     /// Whether the streamed weights were read ahead of the scan and released behind it.
     pub reads_ahead: bool,
@@ -42,6 +45,9 @@ pub struct Pinning {
     /// Present when the experts of a mixture did not all fit, and were paged.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub experts: Option<ExpertPaging>,
+    /// Cached weights that were released because the engine had copied them.
+    #[serde(default)]
+    pub released_copy_bytes: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

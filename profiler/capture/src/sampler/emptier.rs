@@ -5,10 +5,12 @@ use std::{collections::HashSet, time::Duration};
 
 use faultscope_sys::{
     clock::now_ns,
+    injection::{self, BorrowedThread, Failure},
     proc,
     ptrace::{self, Change, Stop},
 };
 use faultscope_trace::Fact;
+use nix::errno::Errno;
 
 use super::{Sampler, droppable::Droppable};
 use crate::{
@@ -16,7 +18,6 @@ use crate::{
     process_table::ProcessTable,
     recorder::Recorder,
     scene::Scene,
-    target::injection::{self, Outcome},
 };
 
 /// How often to check whether a marker's sender has blocked. The pauses grow linearly.
@@ -133,24 +134,33 @@ impl Emptier {
             Droppable::of(pid, tid, table, waits)
         };
         let mappings = mappings.inspect_err(|reason| not_emptied(reason, recorder)).ok()?;
-        let (emptied, outcome) = injection::drop_pages(tid, &mappings.parts);
+        let mut emptied = 0;
+        let outcome = BorrowedThread::of(tid).and_then(|mut thread| {
+            mappings.parts.iter().try_for_each(|addresses| {
+                let (length, advice) =
+                    (addresses.end - addresses.start, libc::MADV_DONTNEED as u64);
+                thread.call(libc::SYS_madvise, [addresses.start, length, advice, 0, 0, 0])?;
+                emptied += 1;
+                Ok(())
+            })
+        });
         for extent in
             mappings.emptied_by(emptied).flat_map(|addresses| table.extents(pid, addresses))
         {
             recorder.fact(Fact::Dropped(extent));
         }
         holds.add(since_ns..now_ns());
-        match outcome {
-            Outcome::Done => None,
-            Outcome::Failed(reason) => {
-                not_emptied(&reason, recorder);
-                None
-            }
-            Outcome::Diverted(change) => {
+        let reason = match outcome.err()? {
+            Failure::Error(Errno::EINVAL) => "it is locked in memory",
+            Failure::Error(error) => error.desc(),
+            Failure::Unfit(reason) => reason,
+            Failure::Diverted(change) => {
                 self.wanted.insert(pid);
-                Some(change)
+                return Some(*change);
             }
-        }
+        };
+        not_emptied(reason, recorder);
+        None
     }
 }
 

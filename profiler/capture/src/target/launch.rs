@@ -26,6 +26,10 @@ pub struct Launch<'a> {
     pub outputs: Option<[OwnedFd; 2]>,
     /// The signals that were blocked before faultscope blocked its own.
     pub signal_mask: SigSet,
+    /// Whether the pager, which is no ancestor of the command, must be allowed to attach to it.
+    pub is_paged: bool,
+    /// An addition to the environment.
+    pub variable: Option<(String, String)>,
 }
 
 /// If this is dropped before `release`, the process exits without running anything.
@@ -66,10 +70,15 @@ impl Launch<'_> {
     }
 
     fn exec_when_released(self, mut go: PipeReader) -> io::Result<std::convert::Infallible> {
+        if self.is_paged {
+            // SAFETY: the call takes plain numbers. It fails where there is no Yama to ask.
+            unsafe { libc::prctl(libc::PR_SET_PTRACER, libc::getppid() as libc::c_ulong) };
+        }
         go.read_exact(&mut [0])?;
         let mut command = Command::new(&self.command[0]);
         command.args(&self.command[1..]).env_remove(cgroup::IN_SCOPE).env_remove(SOCKET_VARIABLE);
         command.envs(self.marker_socket.map(|path| (SOCKET_VARIABLE, path)));
+        command.envs(self.variable);
         if let Some([stdout, stderr]) = self.outputs {
             command.stdout(stdout).stderr(stderr);
         }

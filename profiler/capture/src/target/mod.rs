@@ -3,7 +3,6 @@
 mod address_space;
 pub mod counters;
 mod descriptors;
-pub mod injection;
 mod launch;
 pub mod privilege;
 

@@ -14,7 +14,7 @@ use crate::{
 
 const TABLES: [&str; 5] = ["engine", "advice", "options", "recipe", "program"];
 const PROGRAM_KEYS: [&str; 4] = ["engine", "names", "plugins", "output"];
-const ENGINE_KEYS: [&str; 17] = [
+const ENGINE_KEYS: [&str; 18] = [
     "name",
     "title",
     "commands",
@@ -26,6 +26,7 @@ const ENGINE_KEYS: [&str; 17] = [
     "cache_formats",
     "folder_files",
     "never_maps",
+    "stop_copying_variable",
     "generates_text",
     "packs_while_working",
     "secret_options",
@@ -117,6 +118,7 @@ fn engine(table: &Entry) -> Result<Engine> {
         cache_formats: keys.list("cache_formats", parsed)?,
         folder_files: keys.list("folder_files", file_name)?,
         never_maps: Patterns(keys.list("never_maps", file_name)?),
+        stop_copying_variable: keys.take("stop_copying_variable", variable)?,
         generates_text: keys.flag("generates_text")?,
         packs_while_working: keys.flag("packs_while_working")?,
         secret_options: keys.list("secret_options", parsed)?,
@@ -133,6 +135,14 @@ fn file_name(entry: &Entry) -> Result<String> {
     match name.is_empty() || name.contains('/') {
         true => Err(Error(entry.span(), "expected a file's name, without its folder".to_owned())),
         false => Ok(name),
+    }
+}
+
+fn variable(entry: &Entry) -> Result<String> {
+    let text: String = parsed(entry)?;
+    match text.split_once('=') {
+        Some((name, _)) if !name.is_empty() => Ok(text),
+        _ => Err(Error(entry.span(), "expected NAME=value".to_owned())),
     }
 }
 

@@ -7,7 +7,7 @@ mod listener;
 mod releaser;
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     ops::Range,
     sync::Arc,
     thread::Scope,
@@ -25,16 +25,16 @@ use faultscope_trace::{
 pub use listener::RouteListener;
 use releaser::{Helper, Releaser};
 
-use super::{engine::Engine, mapping::Mapping};
+use super::{Pager, engine::Engine, reclaim::Extent};
 
-/// After this many routes, one layer's stray experts are released; see `release_strays`.
+/// After this many routes, one layer's stray experts are released; see `strays`.
 const CLEAN_EVERY_ROUTES: usize = 5;
 /// One expert causes many faults, and only the first needs to trigger a fetch.
 const REFETCH_AFTER: Duration = Duration::from_millis(50);
 
 pub struct ExpertPager<'a> {
     table: &'a ExpertTable,
-    mappings: &'a [Mapping],
+    pager: &'a Pager,
     /// `None` if the engine's pages cannot be reclaimed; the kernel then chooses what stays
     /// resident.
     cache: Option<ExpertCache<'a>>,
@@ -46,17 +46,20 @@ pub struct ExpertPager<'a> {
 }
 
 impl<'a> ExpertPager<'a> {
-    pub fn start(
-        scope: &'a Scope<'a, '_>,
+    pub fn start<'scope>(
+        scope: &'scope Scope<'scope, '_>,
         table: &'a ExpertTable,
-        mappings: &'a [Mapping],
+        pager: &'a Pager,
         can_release: bool,
-    ) -> Self {
+    ) -> Self
+    where
+        'a: 'scope,
+    {
         let cache = can_release.then(|| ExpertCache::new(table));
-        let (releaser, helper) = Releaser::start(scope, table, mappings);
+        let (releaser, helper) = Releaser::start(scope, table, pager);
         Self {
             table,
-            mappings,
+            pager,
             cache,
             releaser,
             helper,
@@ -79,13 +82,26 @@ impl<'a> ExpertPager<'a> {
     }
 
     /// Kernel readahead creates folios that span both dense weights and experts, and a folio cannot
-    /// be partly locked or partly released. So paging starts by evicting these files.
+    /// be partly locked. So paging starts by evicting these files.
     pub fn evict_files(&self, engine: &Engine) {
-        let mut files = Vec::from_iter(self.table.stacks().map(|stack| stack.file));
-        files.sort_unstable();
-        files.dedup();
-        for file in files.into_iter().filter(|_| self.cache.is_some()) {
-            self.releaser.bytes(engine, file, 0..self.mappings[file].size());
+        if self.cache.is_some() {
+            self.pager.release(engine, &self.files());
+        }
+    }
+
+    fn files(&self) -> Vec<Extent> {
+        let files = BTreeSet::from_iter(self.table.stacks().map(|stack| stack.file));
+        files.into_iter().map(|file| (file, 0..self.pager.sizes[file])).collect()
+    }
+
+    fn set_readahead(&self, engine: &Engine, is_on: bool) {
+        self.pager.reclaimer.iter().for_each(|own| own.set_readahead(engine, &self.files(), is_on));
+    }
+
+    /// Must be called when paging ends.
+    pub fn finish(self, engine: &Engine) {
+        if self.routes > 0 {
+            self.set_readahead(engine, true);
         }
     }
 
@@ -104,15 +120,16 @@ impl<'a> ExpertPager<'a> {
         let layers = self.table.layers();
         let chosen = Vec::from_iter(layers[index].routed(route).map(|(id, _)| id));
         if self.routes == 0 {
+            self.set_readahead(engine, false);
             // Loading left the experts that it read last in the page cache.
-            layers.iter().for_each(|layer| self.release_strays(engine, layer));
+            self.release(engine, layers.iter().flat_map(|layer| self.strays(layer)).collect());
         }
         self.routes += 1;
         let Some(cache) = &mut self.cache else { return self.fetch(&chosen) };
         let orders = cache.route(index, route, self.room_bytes);
         self.release(engine, orders.release_first);
-        self.releaser.begin(&self.helper, engine, orders.release_after);
         self.fetch(&orders.fetch);
+        self.releaser.begin(&self.helper, engine, orders.release_after);
         // The kernel may have evicted experts that the cache holds, and requesting them again is
         // cheap.
         self.fetch(&Vec::from_iter(chosen.into_iter().filter(|id| !orders.fetch.contains(id))));
@@ -122,7 +139,7 @@ impl<'a> ExpertPager<'a> {
         // Skip the next layer: the engine may be in it already, using experts whose route is
         // unread.
         if self.routes.is_multiple_of(CLEAN_EVERY_ROUTES) && due != (index + 1) % layers.len() {
-            self.release_strays(engine, &layers[due]);
+            self.release(engine, self.strays(&layers[due]));
         }
     }
 
@@ -141,7 +158,8 @@ impl<'a> ExpertPager<'a> {
         let Some(&first) = ids.first() else { return };
         let layer = self.table.layer_of(first);
         for stack in &layer.stacks {
-            runs(layer, ids).for_each(|run| self.mappings[stack.file].request(&stack.slices(run)));
+            runs(layer, ids)
+                .for_each(|run| self.pager.by_page[stack.file].request(&stack.slices(run)));
         }
     }
 
@@ -150,12 +168,10 @@ impl<'a> ExpertPager<'a> {
         self.releaser.finish(engine);
     }
 
-    /// Releases experts that are not in our cache, which the kernel read when the engine faulted
-    /// first.
-    fn release_strays(&self, engine: &Engine, layer: &Layer) {
-        let Some(cache) = &self.cache else { return };
-        let strays = Vec::from_iter(layer.ids.clone().filter(|&id| !cache.holds(id)));
-        self.releaser.experts(engine, layer, &strays);
+    /// The experts that are not in our cache. The kernel reads some when the engine faults first.
+    fn strays(&self, layer: &Layer) -> Vec<ExpertId> {
+        let is_stray = |&id: &ExpertId| self.cache.as_ref().is_some_and(|cache| !cache.holds(id));
+        layer.ids.clone().filter(is_stray).collect()
     }
 }
 

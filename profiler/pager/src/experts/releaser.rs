@@ -1,10 +1,10 @@
 //! Removes experts from the engine's page table and from the page cache.
 //!
 //! That costs more CPU time than fetching them, and the engine waits for both. So a helper thread
-//! starts releasing while the pager's thread is still fetching.
+//! starts releasing while the pager's thread is still at its last requests.
 
 use std::{
-    ops::Range,
+    collections::BTreeSet,
     sync::{Arc, Mutex, mpsc},
     thread::Scope,
 };
@@ -13,25 +13,31 @@ use faultscope_analysis::experts::{ExpertId, ExpertTable, Layer};
 use faultscope_sys::scheduling;
 
 use super::runs;
-use crate::{engine::Engine, mapping::Mapping};
+use crate::{Pager, engine::Engine};
+
+/// Few enough for both threads to get a share.
+const AT_ONCE: usize = 2;
 
 #[derive(Clone)]
 pub struct Releaser<'a> {
     table: &'a ExpertTable,
-    mappings: &'a [Mapping],
-    pending: Arc<Mutex<Vec<ExpertId>>>,
+    pager: &'a Pager,
+    pending: Arc<Mutex<BTreeSet<ExpertId>>>,
 }
 
 /// The handle of the helper thread, which exits when this is dropped.
 pub struct Helper(mpsc::Sender<Arc<Engine>>);
 
 impl<'a> Releaser<'a> {
-    pub fn start(
-        scope: &'a Scope<'a, '_>,
+    pub fn start<'scope>(
+        scope: &'scope Scope<'scope, '_>,
         table: &'a ExpertTable,
-        mappings: &'a [Mapping],
-    ) -> (Self, Helper) {
-        let releaser = Self { table, mappings, pending: Arc::default() };
+        pager: &'a Pager,
+    ) -> (Self, Helper)
+    where
+        'a: 'scope,
+    {
+        let releaser = Self { table, pager, pending: Arc::default() };
         let (copy, (helper, calls)) = (releaser.clone(), mpsc::channel::<Arc<Engine>>());
         scope.spawn(move || {
             scheduling::hasten_this_thread();
@@ -45,32 +51,24 @@ impl<'a> Releaser<'a> {
         if !ids.is_empty()
             && let Ok(mut pending) = self.pending.lock()
         {
-            *pending = ids;
+            pending.extend(ids);
             let _ = helper.0.send(engine.clone());
         }
     }
 
     /// Releases the pending experts that the other thread has not taken yet.
     pub fn finish(&self, engine: &Engine) {
-        for id in std::iter::from_fn(|| self.pending.lock().ok()?.pop()) {
-            self.experts(engine, self.table.layer_of(id), &[id]);
+        while let Some((layer, ids)) = self.take_some() {
+            let stacks = layer.stacks.iter();
+            let slices = stacks
+                .flat_map(|stack| runs(layer, &ids).map(|run| (stack.file, stack.slices(run))));
+            self.pager.release(engine, &Vec::from_iter(slices));
         }
     }
 
-    /// `ids` must be sorted.
-    pub fn experts(&self, engine: &Engine, layer: &Layer, ids: &[ExpertId]) {
-        for stack in &layer.stacks {
-            runs(layer, ids).for_each(|run| self.bytes(engine, stack.file, stack.slices(run)));
-        }
-    }
-
-    /// Releases whole pages only, since a partial page at either end may hold a neighbour's bytes.
-    pub fn bytes(&self, engine: &Engine, file: usize, bytes: Range<u64>) {
-        let page_size = procfs::page_size();
-        let pages = bytes.start.next_multiple_of(page_size)..bytes.end / page_size * page_size;
-        if !pages.is_empty() {
-            engine.page_out(file, pages.clone());
-            self.mappings[file].evict(&pages);
-        }
+    fn take_some(&self) -> Option<(&'a Layer, Vec<ExpertId>)> {
+        let mut pending = self.pending.lock().ok()?;
+        let layer = self.table.layer_of(*pending.first()?);
+        Some((layer, pending.extract_if(layer.ids.clone(), |_| true).take(AT_ONCE).collect()))
     }
 }

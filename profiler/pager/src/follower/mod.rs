@@ -15,9 +15,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use streaming::{READERS, Streamer};
+pub use streaming::Streamer;
 
-use faultscope_analysis::advice::pin::{AHEAD_CHUNKS, BEHIND_CHUNKS};
+use faultscope_analysis::advice::pin::{BEHIND_CHUNKS, ahead_chunks};
 
 const ACTIVE_PAUSE: Duration = Duration::from_micros(500);
 const IDLE_PAUSE: Duration = Duration::from_millis(10);
@@ -80,16 +80,17 @@ impl<'a> Follower<'a> {
         if locked != self.locked {
             self.resize(locked);
         }
-        if self.ring.len() <= AHEAD_CHUNKS + BEHIND_CHUNKS {
+        let ahead_chunks = ahead_chunks(self.scan.len());
+        if self.ring.len() <= ahead_chunks + BEHIND_CHUNKS {
             return IDLE_PAUSE;
         }
-        let near = (2 * AHEAD_CHUNKS).min(self.ring.len() - BEHIND_CHUNKS);
+        let near = (2 * ahead_chunks).min(self.ring.len() - BEHIND_CHUNKS);
         if let Some(last) = self.reached(paging, near).last() {
             self.advance(last + 1, paging.now());
         } else if self.is_lost(paging) {
             self.search(paging);
         }
-        let wanted = Vec::from_iter((0..AHEAD_CHUNKS).map(|steps| self.chunk(steps)));
+        let wanted = Vec::from_iter((0..ahead_chunks).map(|steps| self.chunk(steps)));
         for &chunk in wanted.iter().filter(|chunk| !self.ahead.contains(chunk)) {
             paging.fetch(chunk);
         }

@@ -1,37 +1,44 @@
 //! Applies a follower's decisions to a running engine.
 
 use std::{
-    sync::{Arc, Mutex, atomic::Ordering::Relaxed, mpsc},
+    sync::{Arc, atomic::Ordering::Relaxed, mpsc},
     thread::Scope,
     time::{Duration, Instant},
 };
 
 use faultscope_analysis::advice::pin::{Chunk, PinPlan};
+use faultscope_sys::scheduling;
 
 use super::{Follower, Paging};
-use crate::{engine::Engine, locker::Locked, mapping::Mapping, watch::Watch};
+use crate::{
+    Pager, engine::Engine, locker::Locked, readers::Readers, reclaim::Extent, watch::Watch,
+};
 
-pub const READERS: usize = 2;
-
-/// A follower and its reader threads, which exit when this is dropped.
-pub struct Streamer<'a> {
+pub struct Streamer<'a, 'p> {
     follower: Follower<'a>,
     plan: &'a PinPlan,
-    mappings: &'a [Mapping],
-    fetches: mpsc::Sender<usize>,
+    pager: &'p Pager,
+    readers: &'a Readers<'p>,
+    releases: mpsc::Sender<(Arc<Engine>, Extent)>,
 }
 
-impl<'a> Streamer<'a> {
-    pub fn start(scope: &'a Scope<'a, '_>, plan: &'a PinPlan, mappings: &'a [Mapping]) -> Self {
-        let (fetches, queue) = mpsc::channel::<usize>();
-        let queue = Arc::new(Mutex::new(queue));
-        for queue in std::iter::repeat_n(queue, READERS) {
-            let next = move || Some(&plan.chunks[queue.lock().ok()?.recv().ok()?]);
-            scope.spawn(move || {
-                std::iter::from_fn(next).for_each(|chunk| mappings[chunk.file].fetch(&chunk.bytes));
-            });
-        }
-        Self { follower: Follower::new(&plan.scan, Instant::now()), plan, mappings, fetches }
+impl<'a, 'p> Streamer<'a, 'p> {
+    /// Releases have a thread of their own, since the follower must never wait for the engine's agent.
+    pub fn start(
+        scope: &'a Scope<'a, '_>,
+        plan: &'a PinPlan,
+        pager: &'p Pager,
+        readers: &'a Readers<'p>,
+    ) -> Self {
+        let (releases, queue) = mpsc::channel::<(Arc<Engine>, Extent)>();
+        scheduling::hasten_this_thread();
+        scope.spawn(move || {
+            while let Ok((engine, first)) = queue.recv() {
+                let others = queue.try_iter().map(|(_, extent)| extent);
+                pager.release(&engine, &Vec::from_iter([first].into_iter().chain(others)));
+            }
+        });
+        Self { follower: Follower::new(&plan.scan, Instant::now()), plan, pager, readers, releases }
     }
 
     /// False until the initial locking has finished, since an unlocked chunk may still get locked.
@@ -40,26 +47,28 @@ impl<'a> Streamer<'a> {
     }
 
     /// Returns how long to wait before the next call.
-    pub fn follow(&mut self, engine: &Engine, watch: &Watch, locked: &Locked) -> Duration {
+    pub fn follow(&mut self, engine: &Arc<Engine>, watch: &Watch, locked: &Locked) -> Duration {
         if !watch.has_run_lately() {
             return Duration::MAX;
         }
-        let Self { follower, plan, mappings, fetches } = self;
+        let Self { follower, plan, pager, readers, releases } = self;
         let cpu_time = watch.cpu_time();
-        let mut streaming = Streaming { engine, cpu_time, chunks: &plan.chunks, mappings, fetches };
+        let mut streaming =
+            Streaming { engine, cpu_time, chunks: &plan.chunks, pager, readers, releases };
         follower.follow(&mut streaming, locked.count.load(Relaxed))
     }
 }
 
-struct Streaming<'a> {
-    engine: &'a Engine,
+struct Streaming<'a, 'p> {
+    engine: &'a Arc<Engine>,
+    releases: &'a mpsc::Sender<(Arc<Engine>, Extent)>,
     cpu_time: Duration,
     chunks: &'a [Chunk],
-    mappings: &'a [Mapping],
-    fetches: &'a mpsc::Sender<usize>,
+    pager: &'p Pager,
+    readers: &'a Readers<'p>,
 }
 
-impl Paging for Streaming<'_> {
+impl Paging for Streaming<'_, '_> {
     fn now(&self) -> Instant {
         Instant::now()
     }
@@ -73,14 +82,11 @@ impl Paging for Streaming<'_> {
     }
 
     fn fetch(&mut self, chunk: usize) {
-        let _ = self.fetches.send(chunk);
+        let Chunk { file, bytes, .. } = &self.chunks[chunk];
+        self.readers.read(&self.pager.by_chunk[*file], bytes.clone());
     }
 
     fn release(&mut self, chunk: usize) {
-        let chunk = &self.chunks[chunk];
-        // `MADV_PAGEOUT` skips pages that several processes map, so drop our own mapping first.
-        self.mappings[chunk.file].unmap(&chunk.bytes);
-        self.engine.page_out(chunk.file, chunk.bytes.clone());
-        self.mappings[chunk.file].evict(&chunk.bytes);
+        let _ = self.releases.send((self.engine.clone(), self.chunks[chunk].extent()));
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::*;
 
+const AHEAD_CHUNKS: usize = 3;
 const WINDOW: usize = AHEAD_CHUNKS + BEHIND_CHUNKS;
 
 struct Machine {

@@ -1,11 +1,12 @@
 //! `faultscope pin -- COMMAND`: starts the command and the pager, forwards signals to the command,
 //! and exits with its status.
 
-use std::fs::File;
+use std::{env, ffi::OsString, fs::File, path::PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use faultscope_capture::Launch;
-use faultscope_host::{model_files, status};
+use faultscope_engines::{Engines, Remedy};
+use faultscope_host::{model_files, options::PinSize, status};
 use faultscope_pager::{
     Role,
     side_process::{SideProcess, Task},
@@ -38,6 +39,10 @@ const FORWARDED: [Signal; 6] = [
     Signal::SIGUSR2,
 ];
 
+/// Beside its weights, an engine needs at least this much, and their size over this divisor.
+const OWN_MEMORY_BYTES: u64 = 48 << 20;
+const OWN_MEMORY_DIVISOR: u64 = 20;
+
 /// Returns the exit status.
 pub fn run(args: &Args) -> Result<u8> {
     let models = match args.model.is_empty() {
@@ -63,6 +68,8 @@ pub fn run(args: &Args) -> Result<u8> {
         marker_socket: None,
         outputs: None,
         signal_mask,
+        is_paged: true,
+        variable: variable_against_copies(&args.command, &models, limit_bytes),
     };
     let mut child = launch.fork()?;
     // SAFETY: no handler is installed. An ignored SIGCHLD would discard the command's exit status.
@@ -76,12 +83,28 @@ pub fn run(args: &Args) -> Result<u8> {
         size: args.size,
         trace: args.from.as_deref(),
     };
-    let (pager, warnings) = SideProcess::start(&task, notify_user)?;
-    warnings.iter().for_each(terminal::say);
-    child.release()?;
+    // Only a size or a trace can be refused. Otherwise the command need not wait for the pager.
+    let may_be_refused = !matches!(args.size, PinSize::Auto) || args.from.is_some();
+    if !may_be_refused {
+        child.release()?;
+    }
+    let pager = match SideProcess::start(&task, notify_user) {
+        Ok((pager, warnings)) => {
+            warnings.iter().for_each(terminal::say);
+            Some(pager)
+        }
+        Err(error) if may_be_refused => return Err(error),
+        Err(error) => {
+            terminal::say(format!("the command runs without the pager: {error:#}"));
+            None
+        }
+    };
+    if may_be_refused {
+        child.release()?;
+    }
     child.failure().map_or(Ok(()), Err)?;
     let exit_code = wait_forwarding_signals(Pid::from_raw(child.pid as i32), &signals)?;
-    let ending = pager.finish();
+    let ending = pager.map(SideProcess::finish).unwrap_or_default();
     let kills = cgroup.and_then(|cgroup| cgroup.oom_kills()).unwrap_or(0);
     if let Some(bytes) = limit_bytes.filter(|_| kills > ending.was_killed.into()) {
         terminal::say(format!(
@@ -89,10 +112,46 @@ pub fn run(args: &Args) -> Result<u8> {
             Bytes(bytes)
         ));
     }
-    let did_anything = |pinning: &Pinning| pinning.locked_bytes > 0 || pinning.experts.is_some();
+    let did_anything = |pinning: &Pinning| {
+        pinning.locked_bytes + pinning.released_copy_bytes > 0
+            || pinning.reads_ahead
+            || pinning.experts.is_some()
+    };
     let summary = ending.pinning.filter(did_anything).as_ref().map(notes::pinning);
     ending.warning.into_iter().chain(summary).for_each(terminal::say);
     Ok(exit_code)
+}
+
+/// The setting that keeps a known engine's weights mapped, if copies of them might not fit.
+fn variable_against_copies(
+    command: &[OsString],
+    models: &[PathBuf],
+    limit_bytes: Option<u64>,
+) -> Option<(String, String)> {
+    let bytes: u64 = models.iter().filter_map(|path| Some(path.metadata().ok()?.len())).sum();
+    let room_bytes = faultscope_pager::room_bytes().min(limit_bytes.unwrap_or(u64::MAX));
+    if bytes + bytes / OWN_MEMORY_DIVISOR + OWN_MEMORY_BYTES <= room_bytes {
+        return None;
+    }
+    let (engines, words) = (Engines::default(), command.iter().map(|word| word.to_string_lossy()));
+    let words = Vec::from_iter(words);
+    // A model's own name may look like a program's.
+    let is_program = |word: &str| !models.iter().any(|model| model.ends_with(word));
+    let engine = engines.iter().find(|engine| {
+        words.iter().any(|word| engine.commands.matches(word) && is_program(word))
+    })?;
+    let (name, value) = engine.stop_copying_variable.as_ref()?.split_once('=')?;
+    let option = engines.ways(Some(&engine.name), Remedy::StopCopying).first()?;
+    if env::var_os(name).is_some() || words.iter().any(|word| word == option) {
+        return None;
+    }
+    terminal::say(format!(
+        "copies of {} of weights would not fit beside the engine's own memory in {}, so {} starts with {name}={value}, which is the same as {option}",
+        Bytes(bytes),
+        Bytes(room_bytes),
+        engine.name
+    ));
+    Some((name.to_owned(), value.to_owned()))
 }
 
 /// Returns the command's exit status.

@@ -23,7 +23,7 @@ use faultscope_text::{terminal, units::SizeOrShare};
 use nix::sys::signal::{SigSet, Signal};
 
 const EXAMPLES: &str = "Examples:
-  sudo faultscope pin -- llama-server -m model.gguf --no-repack
+  faultscope pin -- llama-server -m model.gguf
   sudo faultscope pin --pid \"$(pidof llama-server)\"
   sudo faultscope pin --pid 1234 --from ample.trace --size 2G
   sudo faultscope pin --model model.gguf --size 50%
@@ -31,8 +31,8 @@ const EXAMPLES: &str = "Examples:
 Without a command, it runs until Ctrl-C or until the engine exits. With one, the exit status is the \
 command's: 128+N for signal N, 126 or 127 if it cannot be run, and 125 if faultscope itself fails.";
 
-/// Speed up a model that does not fit in RAM: lock the most used weights, and read the rest ahead
-/// of the engine
+/// Start a cold model sooner, and speed up one that does not fit in RAM: keep the most used weights,
+/// and read the rest ahead of the engine
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 #[command(group(ArgGroup::new("subject").required(true).multiple(true).args(["command", "pid", "model", "from"])))]
@@ -60,7 +60,7 @@ pub struct Args {
     /// leave for its heap
     #[arg(long, value_name = "TRACE")]
     from: Option<PathBuf>,
-    /// Any role but `alone` reports on the status channel, and exits when stdin closes
+    /// As `trace` or `command` it reports on the status channel, and exits when stdin closes
     #[arg(long, hide = true, value_enum, default_value = "alone")]
     role: Role,
 }
@@ -92,7 +92,7 @@ fn run_pager(args: &Args) -> Result<()> {
     let pager = Pager::prepare(&request)?;
     // The report's memory would count against the engine's limit.
     drop(trace);
-    if args.role != Role::Alone {
+    if matches!(args.role, Role::Trace | Role::Command) {
         thread::spawn(|| {
             let _ = io::stdin().read_to_end(&mut Vec::new());
             STOP.store(true, Relaxed);
@@ -105,7 +105,12 @@ fn run_pager(args: &Args) -> Result<()> {
     interrupts.thread_block()?;
     thread::spawn(move || STOP.store(interrupts.wait().is_ok(), Relaxed));
     pager.remarks.iter().for_each(terminal::say);
-    pager.run(&STOP, &notify_user).map(drop)
+    // An app's stdout and stdin are the line to its agent.
+    let notify = |news| match news {
+        News::Locked(_) if args.role == Role::App => {}
+        news => notify_user(news),
+    };
+    pager.run(&STOP, &notify).map(drop)
 }
 
 fn notify_parent(news: News) {

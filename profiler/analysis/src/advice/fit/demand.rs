@@ -233,7 +233,7 @@ impl<'a> Demand<'a> {
                 // Inside the margin.
                 _ if beside_context >= self.steady_bytes() => 0,
                 // With next to nothing missing, the kernel may keep all that fits, or none.
-                room if least <= pin::RESERVE_BYTES => weights - room / 2,
+                room if least <= pin::reserve_bytes(weights) => weights - room / 2,
                 room => weights - protectable_bytes(room, least) / 2,
             };
             let fits = room_bytes >= weights.saturating_add(pin::HEADROOM_BYTES);
@@ -241,7 +241,11 @@ impl<'a> Demand<'a> {
                 |more: u64| if fits { 0 } else { least.saturating_add(more).min(weights) };
             (
                 [least, expected, weights.saturating_add(self.left_behind_bytes)],
-                [least, streamed(pin::RESERVE_BYTES), streamed(2 * pin::RESERVE_BYTES)],
+                [
+                    least,
+                    streamed(pin::reserve_bytes(weights)),
+                    streamed(2 * pin::reserve_bytes(weights)),
+                ],
             )
         };
         let speeds = |of: fn(&Calibration) -> Spread<u64>| self.calibration.map(of);

@@ -9,7 +9,7 @@ use std::{ops::Range, path::PathBuf};
 
 pub use focus::Focus;
 use rangemap::RangeSet;
-pub use worth::{dense_bytes, traced_file};
+pub use worth::{dense_bytes, embedding_tables, traced_file};
 
 use faultscope_trace::Tensor;
 
@@ -20,14 +20,12 @@ use crate::{
 
 /// The size of one storage request, and the largest folio that most kernels make.
 pub const CHUNK_BYTES: u64 = 2 << 20;
-/// Chunks that are read before the scan reaches them.
-pub const AHEAD_CHUNKS: usize = 3;
+/// The fewest and the most chunks that are read before the scan reaches them.
+const AHEAD_CHUNKS: [usize; 2] = [3, 12];
 /// Chunks that are kept behind the scan, since a layer's tensors are not used in file order.
 pub const BEHIND_CHUNKS: usize = 4;
 /// For the engine's growth, its code and the kernel's own needs.
 pub const HEADROOM_BYTES: u64 = 6 << 20;
-/// The part of the room for weights that stays unlocked: the headroom and the streaming window.
-pub const RESERVE_BYTES: u64 = HEADROOM_BYTES + (AHEAD_CHUNKS + BEHIND_CHUNKS) as u64 * CHUNK_BYTES;
 /// A chunk worth this much is taken to be used by every step.
 const DENSE: f64 = 0.5;
 /// The order of use inside a transformer's layer.
@@ -42,6 +40,17 @@ const STAGES: [&[&str]; 9] = [
     &["up", "fc1"],
     &["down", "fc2"],
 ];
+
+/// A hundredth of the scan: a longer window rides out the pager's waits for a CPU, but is re-read.
+pub fn ahead_chunks(scan_chunks: usize) -> usize {
+    (scan_chunks / 100).clamp(AHEAD_CHUNKS[0], AHEAD_CHUNKS[1])
+}
+
+/// The part of the room for weights that stays unlocked: the headroom and the streaming window.
+pub fn reserve_bytes(weight_bytes: u64) -> u64 {
+    let window = ahead_chunks(weight_bytes.div_ceil(CHUNK_BYTES) as usize) + BEHIND_CHUNKS;
+    HEADROOM_BYTES + window as u64 * CHUNK_BYTES
+}
 
 pub struct Weights {
     pub path: PathBuf,
@@ -58,6 +67,12 @@ pub struct Chunk {
     worth: f64,
     /// Its first and last use, as the bytes of weights that a step has read by then.
     used: Range<u64>,
+}
+
+impl Chunk {
+    pub fn extent(&self) -> (usize, Range<u64>) {
+        (self.file, self.bytes.clone())
+    }
 }
 
 #[derive(Default)]
@@ -124,13 +139,25 @@ impl PinPlan {
         Self { chunks, scan }
     }
 
+    /// Those of the first `count` chunks that steps use, in the order of a step.
+    pub fn in_order_of_use(&self, count: usize) -> Vec<&Chunk> {
+        let used = self.chunks.iter().take(count).filter(|chunk| chunk.worth > worth::LOOKUP_TABLE);
+        let mut chunks = Vec::from_iter(used);
+        chunks.sort_by_key(|chunk| chunk.used.start);
+        chunks
+    }
+
+    pub fn reserve_bytes(&self) -> u64 {
+        reserve_bytes(self.scan.len() as u64 * CHUNK_BYTES)
+    }
+
     /// How many chunks to lock where `room_bytes` are left for weights.
     pub fn lockable(&self, room_bytes: u64) -> usize {
         let within = |spare| (room_bytes.saturating_sub(spare) / CHUNK_BYTES) as usize;
         // If all that is scanned fits, nothing is streamed, and no window is needed.
         let without_window = within(HEADROOM_BYTES).min(self.scan.len());
         let count = if without_window == self.scan.len() { without_window } else { 0 };
-        count.max(within(RESERVE_BYTES)).min(self.chunks.len())
+        count.max(within(self.reserve_bytes())).min(self.chunks.len())
     }
 
     /// How many of the first chunks fit in `bytes`.
@@ -147,6 +174,18 @@ impl PinPlan {
         let chunks = self.chunks.get(chunks).unwrap_or_default();
         chunks.iter().map(|chunk| chunk.bytes.end - chunk.bytes.start).sum()
     }
+}
+
+/// The chunks of one file that a start needs, in the order in which an engine first wants them.
+/// Rows of an untied embedding table are left to the engine's own faults.
+pub fn first_uses(weights: &Weights, trace: Option<&Report>) -> Vec<Range<u64>> {
+    let mut chunks = cut(std::slice::from_ref(weights), trace);
+    chunks.retain(|chunk| chunk.worth > worth::LOOKUP_TABLE);
+    // Engines load other formats from start to end. These they map, and touch as they compute.
+    if weights.path.extension().is_some_and(|suffix| suffix == "safetensors") {
+        chunks.sort_by_key(|chunk| chunk.used.start);
+    }
+    chunks.into_iter().map(|chunk| chunk.bytes).collect()
 }
 
 pub fn expert_table(files: &[Weights]) -> ExpertTable {

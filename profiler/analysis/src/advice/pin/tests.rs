@@ -43,11 +43,14 @@ fn a_trace_shows_what_names_do_not() {
 #[test]
 fn streamed_chunks_are_spread_over_the_scan() {
     let plan = PinPlan::new(&[weights(&["a"; 10])], None, true);
-    let locked = plan.lockable(RESERVE_BYTES + 150 * MIB);
+    let locked = plan.lockable(reserve_bytes(200 * MIB) + 150 * MIB);
     let streamed = Vec::from_iter((0..100).filter(|&place| plan.scan[place] >= locked));
     assert_eq!(streamed.len(), 25);
     assert!(streamed.windows(2).all(|pair| (2..=8).contains(&(pair[1] - pair[0]))), "{streamed:?}");
-    assert_eq!((plan.lockable(RESERVE_BYTES), plan.lockable(HEADROOM_BYTES + 200 * MIB)), (0, 100));
+    assert_eq!(
+        (plan.lockable(reserve_bytes(200 * MIB)), plan.lockable(HEADROOM_BYTES + 200 * MIB)),
+        (0, 100)
+    );
 }
 
 #[test]

@@ -9,7 +9,7 @@ use crate::measure::{Report, TensorRow};
 
 /// A step uses a few experts, and a row or so of an embedding table.
 const EXPERT: f64 = 0.2;
-const LOOKUP_TABLE: f64 = 0.05;
+pub const LOOKUP_TABLE: f64 = 0.05;
 const EMBEDDINGS: [&str; 3] = ["token_embd", "embed_tokens", "tok_embeddings"];
 const NEARLY_ALL: f64 = 0.95;
 
@@ -50,13 +50,24 @@ pub fn dense_bytes(report: &Report) -> u64 {
     mapped.fold(0, u64::saturating_add)
 }
 
+/// An engine looks rows up in these where they lie, even if it has copied them for its output.
+pub fn embedding_tables(weights: &Weights) -> impl Iterator<Item = Range<u64>> {
+    let tables =
+        weights.tensors.iter().filter(|tensor| is_embedding(&tensor.name) && tensor.size > 0);
+    tables.map(|tensor| tensor.offset..tensor.offset.saturating_add(tensor.size))
+}
+
 /// A model without an output tensor has tied embeddings, so every step reads the whole table.
 fn worth_by_name(name: &str, has_output: bool) -> f64 {
     match () {
         () if ["exps", "experts"].iter().any(|word| name.contains(word)) => EXPERT,
-        () if has_output && EMBEDDINGS.iter().any(|word| name.contains(word)) => LOOKUP_TABLE,
+        () if has_output && is_embedding(name) => LOOKUP_TABLE,
         () => 1.0,
     }
+}
+
+fn is_embedding(name: &str) -> bool {
+    EMBEDDINGS.iter().any(|word| name.contains(word))
 }
 
 fn is_output(name: &str) -> bool {

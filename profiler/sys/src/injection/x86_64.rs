@@ -1,8 +1,8 @@
 //! The call and its stub on x86-64.
 
-use super::{Range, Registers, STUB_WORDS};
+use super::Registers;
 
-const SYSCALL: [u8; 2] = [0x0f, 0x05];
+pub const SYSCALL: [u8; 2] = [0x0f, 0x05];
 const JUMP_TO_NEXT_WORD: [u8; 6] = [0xff, 0x25, 0, 0, 0, 0];
 /// The kernel's own ERESTARTSYS, ERESTARTNOINTR and ERESTARTNOHAND, which libc lacks.
 const RESTART_AS_IT_WAS: [i64; 3] = [-512, -513, -514];
@@ -23,16 +23,9 @@ pub fn resumed(mut saved: Registers) -> Registers {
     saved
 }
 
-pub fn calling(saved: Registers, rip: u64, addresses: &Range<u64>) -> Registers {
-    let (rdi, rsi) = (addresses.start, addresses.end - addresses.start);
-    Registers {
-        rip,
-        rax: libc::SYS_madvise as u64,
-        rdi,
-        rsi,
-        rdx: libc::MADV_DONTNEED as u64,
-        ..saved
-    }
+pub fn calling(saved: Registers, rip: u64, rax: u64, arguments: [u64; 6]) -> Registers {
+    let [rdi, rsi, rdx, r10, r8, r9] = arguments;
+    Registers { rip, rax, rdi, rsi, rdx, r10, r8, r9, ..saved }
 }
 
 pub fn keeps_every_register(_: u32) -> bool {
@@ -43,20 +36,22 @@ pub fn result(after: &Registers) -> i64 {
     after.rax as i64
 }
 
-pub fn stub(saved: &Registers) -> Vec<u8> {
+pub fn way_back(saved: &Registers) -> Vec<u8> {
     let moves = [
         ([0x48, 0xb8], saved.rax),
         ([0x48, 0xb9], saved.rcx),
         ([0x48, 0xba], saved.rdx),
         ([0x48, 0xbe], saved.rsi),
         ([0x48, 0xbf], saved.rdi),
+        ([0x49, 0xb8], saved.r8),
+        ([0x49, 0xb9], saved.r9),
+        ([0x49, 0xba], saved.r10),
         ([0x49, 0xbb], saved.r11),
     ];
-    let mut code = SYSCALL.to_vec();
+    let mut code = Vec::new();
     for (opcode, value) in moves {
         code.extend(opcode.into_iter().chain(value.to_le_bytes()));
     }
     code.extend(JUMP_TO_NEXT_WORD.into_iter().chain(saved.rip.to_le_bytes()));
-    code.resize(8 * STUB_WORDS, 0);
     code
 }

@@ -1,10 +1,10 @@
 //! Mixtures of experts: counting them, and paging them. `cargo xtask bench-pager` measures speed.
 
-use std::{fs, process::Stdio};
+use std::{fs, os::unix::fs::chown, process::Stdio};
 
 use serde_json::{Value, json};
 
-use crate::{backends, pinning::side_process_of, support::*};
+use crate::{backends, paging_as_user::threads_named, pinning::side_process_of, support::*};
 
 const LAYERS: u64 = 4;
 const PROMPT_TOKENS: usize = 3;
@@ -128,12 +128,29 @@ fn an_engine_outlives_its_pager_with_the_same_results() {
 }
 
 #[test]
-fn an_ordinary_user_has_the_experts_fetched() {
+fn a_users_engine_gets_an_agent_that_leaves_no_trace_when_the_pager_is_killed() {
     let scratch = scratch_with_mixture();
-    let mut pin = backends::as_nobody(&scratch, "pin --model model -- ./known-engine");
-    let output = pin.args(words(&actions("mixture", 4))).output().unwrap();
-    let said = text(&output.stderr);
-    assert!(output.status.success() && said.contains("ulimit -l"), "{said}");
-    assert!(said.contains("the kernel chooses which experts stay"), "{said}");
-    assert!(said.ends_with("experts fetched as they are chosen\n"), "{said}");
+    let plain = scratch.trace_engine("", &actions("mixture", 30));
+    chown(scratch.path("model"), Some(NOBODY), None).unwrap();
+    backends::as_nobody(&scratch, "");
+    let mut tracer =
+        scratch.tracer(&format!("--passive {LIMITED} -- ./known-access run-as:{NOBODY}"));
+    tracer.args(words("./faultscope pin --model model -- ./known-engine say-pid"));
+    tracer.args(words(&actions("mixture", 30))).args(["say:done", "wait"]);
+    let out = fs::File::create(scratch.path("out")).unwrap();
+    let tracer = tracer.stdin(Stdio::piped()).stdout(out).stderr(Stdio::piped()).spawn().unwrap();
+    wait_until("the engine has decoded", || scratch.read("out").ends_with("done\n"));
+    let printed = scratch.read("out");
+    let (pid, results) = printed.split_once('\n').unwrap();
+    assert_eq!(results, plain.stdout + "done\n");
+
+    let engine: u32 = pid.parse().unwrap();
+    let reads_ahead =
+        || !fs::read_to_string(format!("/proc/{engine}/smaps")).unwrap().contains(" rr ");
+    assert_eq!((threads_named(engine, "faultscope"), reads_ahead()), (1, false));
+    assert_eq!(status_field(engine, "TracerPid").unwrap(), "0");
+    signal(side_process_of(status_field(engine, "PPid").unwrap().parse().unwrap()), libc::SIGKILL);
+    wait_until("the agent ends", || threads_named(engine, "faultscope") == 0);
+    assert!(reads_ahead());
+    assert_eq!(scratch.finish(tracer).status, Some(0));
 }

@@ -1,4 +1,4 @@
-//! `pin` and `trace --pin`. `cargo xtask bench-fit` measures their speed.
+//! `pin` and `trace --pin`. `cargo xtask bench-pager` measures their speed.
 
 use std::{
     fs,
@@ -194,18 +194,22 @@ fn every_page_of_a_pinned_model_is_unevictable() {
         fs::File::open(path).unwrap().read_exact_at(&mut word, index * 8).unwrap();
         u64::from_ne_bytes(word)
     };
-    let maps = fs::read_to_string(format!("/proc/{}/maps", pin.id())).unwrap();
-    let address = maps.lines().find(|line| line.ends_with("/model")).unwrap().split('-').next();
+    // It has several mappings of the model, and only one is locked.
+    let maps = fs::read_to_string(format!("/proc/{}/smaps", pin.id())).unwrap();
+    let before_lock = maps.split_once(" lo ").unwrap().0;
+    let address =
+        before_lock.lines().rfind(|line| line.ends_with("/model")).unwrap().split('-').next();
     let first = u64::from_str_radix(address.unwrap(), 16).unwrap() / page_size();
     let pagemap = format!("/proc/{}/pagemap", pin.id());
     let frames =
         (first..first + 64 * MIB / page_size()).map(|page| word(&pagemap, page) & ((1 << 55) - 1));
-    assert_eq!(
-        frames.filter(|&frame| word("/proc/kpageflags", frame) & UNEVICTABLE == 0).count(),
-        0
-    );
+    // The kernel marks pages in batches, one for each CPU, and evicting a file flushes those.
+    scratch.evict("model");
+    let evictable =
+        frames.filter(|&frame| word("/proc/kpageflags", frame) & UNEVICTABLE == 0).count();
     signal(pin.id(), libc::SIGINT);
     assert!(pin.wait().unwrap().success());
+    assert_eq!(evictable, 0);
 }
 
 #[test]
@@ -227,10 +231,10 @@ fn with_a_command_it_passes_on_signals_and_the_exit_status() {
 }
 
 #[test]
-fn only_an_engine_that_repacks_gets_the_no_repack_advice() {
-    let scratch = Scratch::with_model(32);
+fn only_an_engine_that_repacks_what_cannot_fit_gets_the_no_repack_advice() {
+    let scratch = Scratch::with_model(64);
     for (work, is_told) in [("repack:1:16", true), ("scan:1:16", false)] {
-        let mut pin = scratch.faultscope("pin --model model --");
+        let mut pin = scratch.faultscope("pin --model model --memory-limit 60M --");
         let actions = format!("open:model map spin-ms:500 {work} spin-ms:200");
         let output = pin.arg(program("known-engine")).args(words(&actions)).output().unwrap();
         assert_eq!(

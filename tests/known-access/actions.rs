@@ -52,6 +52,11 @@ fn run_from(
             ("run", _) => {
                 assert!(Command::new(rest).args(actions.by_ref()).status().unwrap().success())
             }
+            ("run-as", &[user]) => {
+                let mut command = Command::new(actions.next().unwrap());
+                command.args(actions.by_ref()).uid(user as u32).gid(user as u32);
+                assert!(command.status().unwrap().success())
+            }
             ("join", _) => std::fs::write(format!("{rest}/cgroup.procs"), "0").unwrap(),
             ("say-user", _) => println!("{}", system::effective_user()),
             ("debug", &[pid]) => system::attach_as_debugger(pid as i32),

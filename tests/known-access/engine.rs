@@ -60,6 +60,16 @@ pub fn act(verb: &str, numbers: &[usize], model: Option<&mut Model>) -> bool {
             set_tensor(from, to.as_ptr());
             to.copy_from_slice(from);
         }),
+        ("repack-slowly", &[start, length]) => {
+            model.unwrap().copy_each(start, length, |from, to| {
+                set_tensor(from, to.as_ptr());
+                to.copy_from_slice(from);
+                let started = std::time::Instant::now();
+                while started.elapsed() < Duration::from_millis(20) {
+                    std::thread::yield_now();
+                }
+            })
+        }
         // As in ggml's Vulkan back end, device addresses are small fake numbers.
         ("upload", &[start, length]) => model.unwrap().copy_each(start, length, |from, _| {
             set_tensor(from, ptr::without_provenance(0x1000));

@@ -7,7 +7,10 @@ mod server;
 use std::{
     env, fs,
     io::{BufRead, BufReader},
-    os::unix::{fs::PermissionsExt, process::CommandExt},
+    os::{
+        fd::AsRawFd,
+        unix::{fs::PermissionsExt, process::CommandExt},
+    },
     path::{Path, PathBuf},
     process::{Child, Command, Output, Stdio},
     time::{Duration, Instant},
@@ -117,6 +120,23 @@ impl Scratch {
         let scratch = Self::new();
         write_gguf(&scratch.path("model"), mebibytes);
         scratch
+    }
+
+    /// Drops a file from the page cache.
+    pub fn evict(&self, name: &str) {
+        let file = fs::File::open(self.path(name)).unwrap();
+        // SAFETY: the call takes plain numbers.
+        unsafe { libc::posix_fadvise(file.as_raw_fd(), 0, 0, libc::POSIX_FADV_DONTNEED) };
+    }
+
+    /// How much of a file is in the page cache, by `mincore`.
+    pub fn cached_mebibytes(&self, name: &str) -> u64 {
+        let file = fs::File::open(self.path(name)).unwrap();
+        let map = memmap2::MmapOptions::new().map_raw_read_only(&file).unwrap();
+        let mut states = vec![0u8; map.len().div_ceil(page_size() as usize)];
+        // SAFETY: `states` has a byte for each page of the mapping.
+        unsafe { libc::mincore(map.as_mut_ptr().cast(), map.len(), states.as_mut_ptr()) };
+        states.iter().filter(|&state| state & 1 != 0).count() as u64 * page_size() / MIB
     }
 
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {

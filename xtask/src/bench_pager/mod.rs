@@ -1,19 +1,22 @@
-//! `cargo xtask bench-pager`: the pager against the page cache, on llama.cpp f5e6915.
+//! `cargo xtask bench-pager`: the pager against the page cache, on real engines.
 //!
-//! Each figure is the median over three prompts. The runs that are compared run back to back.
+//! Each figure is a median. The runs that are compared alternate.
 
 mod mixture;
 mod run;
+mod short;
+mod start;
 mod upkeep;
 
 use anyhow::Result;
-use run::{Outcome, llama, trace};
+use run::Machine;
+use xshell::Shell;
 
 use crate::{
-    engines::{LLAMA_F5E6915, Release},
+    engines::{LLAMA_F5E6915, ONNX_GENAI, Release, WHISPER},
     models,
-    spread::{Spread, Targets},
-    tools,
+    spread::Targets,
+    toolchain, tools,
     workbench::Workbench,
 };
 
@@ -34,11 +37,13 @@ const PROMPTS: [&str; 3] = [
 ];
 const MIXTURE: &str = "granite-1b-q8_0.gguf";
 const DENSE: &str = "smollm2-1.7b-q8_0.gguf";
-const IMAGE: &str =
-    "faultscope run image -m sd15-seeded -p 'a lighthouse' --steps 4 -t 2 --size 64";
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Part {
+    /// A cold start of llama.cpp, whisper.cpp and ONNX Runtime, as a user
+    Start,
+    /// A repacked model, in the memory that it needs and a tenth more
+    Copies,
     /// Granite at three limits, and `fit`'s predictions for it
     Mixture,
     /// SmolLM2-1.7B at 80%
@@ -53,83 +58,40 @@ enum Part {
 pub struct Args {
     /// Run only these parts
     parts: Vec<Part>,
+    /// Throttle the disk to this many MiB a second, such as 400 for a phone or 90 for an SD card
+    #[arg(long)]
+    rate: Option<u64>,
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    models::for_the_pager()?;
-    let llama_prefix = LLAMA_F5E6915.install(Release::Pinned, "llama-completion")?.prefix;
+    toolchain::debian_packages(
+        &Shell::new()?,
+        &[("vmtouch", "vmtouch"), ("setpriv", "util-linux")],
+    )?;
+    models::run(&models::Args { all: true })?;
+    models::for_onnx_runtime()?;
     let mut workbench = Workbench::open(&tools::cache_dir()?.join("bench"))?;
-    workbench.add_programs(&llama_prefix.join("bin"))?;
-    type Measure = fn(&Workbench, &mut Targets) -> Result<()>;
-    let parts: [(Part, Measure); 4] = [
+    workbench.add_python_scripts()?;
+    for (engine, program) in
+        [(ONNX_GENAI, "python"), (WHISPER, "whisper-cli"), (LLAMA_F5E6915, "llama-completion")]
+    {
+        workbench.add_programs(&engine.install(Release::Pinned, program)?.prefix.join("bin"))?;
+    }
+    type Measure = fn(&Machine, &mut Targets) -> Result<()>;
+    let parts: [(Part, Measure); 6] = [
+        (Part::Start, start::cold),
+        (Part::Copies, start::copies),
         (Part::Mixture, mixture::run),
-        (Part::Dense, dense),
-        (Part::Image, image),
+        (Part::Dense, short::dense),
+        (Part::Image, short::image),
         (Part::Upkeep, upkeep::run),
     ];
-    let mut targets = Targets::default();
+    let (machine, mut targets) =
+        (Machine { workbench: &workbench, rate: args.rate }, Targets::default());
     for (part, measure) in parts {
         if args.parts.is_empty() || args.parts.contains(&part) {
-            measure(&workbench, &mut targets)?;
+            measure(&machine, &mut targets)?;
         }
     }
     targets.finish()
-}
-
-/// Runs of the same work at one limit.
-struct Comparison {
-    kernel: Vec<Outcome>,
-    pager: Vec<Outcome>,
-}
-
-impl Comparison {
-    fn of(workbench: &Workbench, limit: &str, commands: &[String], phase: &str) -> Result<Self> {
-        let (mut kernel, mut pager) = (Vec::new(), Vec::new());
-        for command in commands {
-            for (runs, pin) in [(&mut kernel, ""), (&mut pager, "--pin auto")] {
-                let options = format!("-o run.trace --memory-limit {limit} {pin}");
-                runs.push(trace(workbench, &options, command, phase)?);
-            }
-        }
-        Ok(Self { kernel, pager })
-    }
-
-    /// Prints a figure for both, and returns the ratio of the pager's to the kernel's.
-    fn show(&self, name: &str, figure: fn(&Outcome) -> f64) -> Spread {
-        let [kernel, pager] =
-            [&self.kernel, &self.pager].map(|runs| Vec::from_iter(runs.iter().map(figure)));
-        let ratio = Spread::of_ratios(&pager, &kernel);
-        println!(
-            "  {name}: kernel {}, pager {}, ratio {ratio}",
-            Spread::of(kernel),
-            Spread::of(pager)
-        );
-        ratio
-    }
-
-    fn has_same_text(&self) -> bool {
-        self.kernel.iter().zip(&self.pager).all(|(kernel, pager)| kernel.text == pager.text)
-    }
-}
-
-fn dense(workbench: &Workbench, targets: &mut Targets) -> Result<()> {
-    println!("\n{DENSE} at 80%");
-    let runs =
-        Comparison::of(workbench, "80%", &PROMPTS.map(|prompt| llama(DENSE, prompt)), "decode")?;
-    runs.show("MiB a token", |run| run.mib_per_step);
-    let gain = runs.show("tokens/s", |run| run.steps_per_second);
-    targets.check(
-        gain.median >= 4.0 && runs.has_same_text(),
-        "dense at 80%, 4× as fast, with the same text",
-    );
-    Ok(())
-}
-
-fn image(workbench: &Workbench, targets: &mut Targets) -> Result<()> {
-    println!("\nThe image workload (generated weights) at 50%");
-    let runs = Comparison::of(workbench, "50%", &vec![IMAGE.to_owned(); 3], "denoise")?;
-    runs.show("MiB a step", |run| run.mib_per_step);
-    let time = runs.show("seconds in all", |run| run.seconds);
-    targets.check(time.median < 1.0, "the image workload gains at 50%");
-    Ok(())
 }

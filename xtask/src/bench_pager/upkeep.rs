@@ -7,9 +7,12 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
-use super::{DENSE, MIXTURE, PROMPTS, run::llama};
+use super::{
+    DENSE, MIXTURE, PROMPTS,
+    run::{Machine, Way, llama},
+};
 use crate::{
     spread::{Spread, Targets},
     workbench::Workbench,
@@ -22,15 +25,16 @@ const IDLE: Duration = Duration::from_secs(10);
 const SLEEPER: &str = "import mmap, sys; file = open(sys.argv[1]); \
                        model = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ); model[0]; sys.stdin.read()";
 
-pub fn run(workbench: &Workbench, targets: &mut Targets) -> Result<()> {
+pub fn run(machine: &Machine, targets: &mut Targets) -> Result<()> {
+    let workbench = machine.workbench;
     let (mut plain, mut pinned) = (Vec::new(), Vec::new());
     workbench.copy_if_model(MIXTURE)?;
-    for command in PROMPTS.repeat(3).iter().map(|prompt| llama(MIXTURE, prompt)) {
+    for command in PROMPTS.repeat(3).iter().map(|prompt| llama(MIXTURE, prompt, 64)) {
         workbench.cache_models(&command)?;
-        plain.push(decode_ms(workbench, &command)?);
-        pinned.push(decode_ms(workbench, &format!("faultscope pin -- {command}"))?);
+        plain.push(machine.run(0, Way::Kernel, &command)?.tokens_per_second());
+        pinned.push(machine.run(0, Way::Root, &command)?.tokens_per_second());
     }
-    let cost = Spread::of_ratios(&pinned, &plain);
+    let cost = Spread::of_ratios(&plain, &pinned);
     println!("\nWith ample memory, decode takes {cost:.3} times as long under the pager");
     targets.check(cost.median < 1.02, "with ample memory, under 2%");
 
@@ -41,14 +45,6 @@ pub fn run(workbench: &Workbench, targets: &mut Targets) -> Result<()> {
         targets.check(percent < 0.5, &format!("idle with {model}, under 0.5% of a core"));
     }
     Ok(fs::remove_file(workbench.path(SPARSE))?)
-}
-
-/// The decode time that the engine logs.
-fn decode_ms(workbench: &Workbench, command: &str) -> Result<f64> {
-    let (_, log) = workbench.output(command)?;
-    let line = log.lines().find(|line| line.contains(" eval time =") && !line.contains("prompt"));
-    let figure = line.and_then(|line| line.split_once('=')?.1.split_whitespace().next());
-    Ok(figure.context("the engine's log has no time for decode")?.parse()?)
 }
 
 fn idle_percent(workbench: &Workbench, model: &str) -> Result<f64> {

@@ -22,4 +22,5 @@ if [ -z "$filter" ]; then
     [ "$AS_USER" = true ] || tests a_cyclic_scan
     [ "$PAGE_SIZE" = 4096 ] || tests the_demo_shows
     [ "$AS_USER" = true ] || tests an_engine_outlives_its_pager
+    tests gets_an_agent a_cold_model_is_read
 fi

@@ -124,7 +124,7 @@ pub fn remedy(eviction: Option<&Eviction>) -> &'static str {
              `sudo faultscope pin --pid PID`."
         }
         _ => {
-            "Lock the weights with `sudo faultscope pin --pid PID`, or keep them with the cgroup's memory.min."
+            "Lock the weights with `sudo faultscope pin --pid PID`, or keep them with the cgroup's memory.min. Without root, `pin` only reads them back sooner."
         }
     }
 }

@@ -172,13 +172,41 @@ fn by_cause(report: &Report, load: &Row, time_ns: u64) -> Option<Finding> {
 /// For a load that mostly waited for storage.
 fn of_storage(report: &Report, row: &Row, message: String, storage_ns: u64) -> Finding {
     let Some(bytes_each) = small_requests::bytes_each(report, &row.measures.counts) else {
-        let advice = "Keep the model cached between runs with `faultscope pin`, or put it on faster storage.";
+        let ahead_ns = gain_of_reading_ahead(report, row, storage_ns);
+        let advice = match ahead_ns {
+            Some(_) => format!(
+                "Start it with `faultscope pin -- COMMAND`, which reads the model while the engine starts. Keeping it cached, with `sudo faultscope pin --model FILE`, would save all {}.",
+                Nanos(storage_ns)
+            ),
+            None => "Keep the model cached between runs with `sudo faultscope pin --model FILE`, or put it on faster storage.".to_owned(),
+        };
         return Finding::new("slow-load", message, advice)
-            .gaining(storage_ns)
+            .gaining(ahead_ns.unwrap_or(storage_ns))
             .with("storage_ns", storage_ns);
     };
     let (cause, advice) = small_requests::explain(report, bytes_each);
     Finding::new("slow-load", format!("{message} {cause}"), advice)
         .with("storage_ns", storage_ns)
         .with("bytes_per_request", bytes_each)
+}
+
+/// The pager reads while the engine does its own starting, and at the storage's rate for large
+/// requests, if that was measured. `None` if it ran already, or cannot serve this engine.
+fn gain_of_reading_ahead(report: &Report, row: &Row, storage_ns: u64) -> Option<u64> {
+    if report.pinning.is_some()
+        || report.began_late()
+        || remedies::is_in_use(report, Remedy::BypassCache)
+    {
+        return None;
+    }
+    let bulk = report.calibration.as_ref().map(|own| own.bulk_bytes_per_second.expected.max(1));
+    let in_bulk = bulk.zip(row.measures.counts.loaded_bytes);
+    let reading_ns =
+        in_bulk.map_or(storage_ns, |(rate, bytes)| (bytes as f64 / rate as f64 * 1e9) as u64);
+    // The rest of `load` may come after the reading, as repacking does.
+    let before_ns =
+        report.phase(name::STARTUP).map_or(0, |phase| phase.row.time_account.computing_ns());
+    let trial_ns = report.loads.first().map_or(0, |load| load.trial_ns);
+    Some(storage_ns.saturating_sub(reading_ns.saturating_sub(before_ns + trial_ns)))
+        .filter(|&ns| ns > 0)
 }

@@ -66,17 +66,16 @@ impl<'a> Preload<'a> {
         }
         for (file, is_direct) in in_use {
             match is_direct {
-                true => {
-                    self.decline(file);
-                    readers.cancel(&self.pager.by_chunk[file]);
-                }
+                true => self.decline(file, readers),
                 false => self.begin(file, readers),
             }
         }
     }
 
-    pub fn decline(&mut self, file: usize) {
-        self.files[file] = Progress::Declined;
+    pub fn decline(&mut self, file: usize, readers: &Readers<'a>) {
+        if std::mem::replace(&mut self.files[file], Progress::Declined) == Progress::Begun {
+            readers.cancel(&self.pager.by_chunk[file]);
+        }
     }
 
     fn begin(&mut self, file: usize, readers: &Readers<'a>) {
@@ -87,7 +86,7 @@ impl<'a> Preload<'a> {
         let Pager { sizes, room, first_uses, by_chunk, .. } = self.pager;
         let begun = sizes.iter().zip(&self.files).filter(|(_, own)| **own == Progress::Begun);
         if begun.map(|(size, _)| size).sum::<u64>() > room.bytes(0) {
-            return self.decline(file);
+            return self.decline(file, readers);
         }
         first_uses[file].iter().for_each(|bytes| readers.read(&by_chunk[file], bytes.clone()));
     }

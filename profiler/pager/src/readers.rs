@@ -26,6 +26,7 @@ struct Shared<'a> {
 
 #[derive(Default)]
 struct State<'a> {
+    urgent: VecDeque<(&'a Mapping, Range<u64>)>,
     waiting: VecDeque<(&'a Mapping, Range<u64>)>,
     running: usize,
     is_closed: bool,
@@ -49,13 +50,19 @@ impl<'a> Readers<'a> {
         self.0.changed.notify_one();
     }
 
+    /// The same, ahead of all that `read` was given.
+    pub fn read_soon(&self, mapping: &'a Mapping, bytes: Range<u64>) {
+        self.0.state().urgent.push_back((mapping, bytes));
+        self.0.changed.notify_one();
+    }
+
     pub fn cancel(&self, mapping: &Mapping) {
         self.0.state().waiting.retain(|(other, _)| !ptr::eq(*other, mapping));
     }
 
     pub fn is_idle(&self) -> bool {
         let state = self.0.state();
-        state.waiting.is_empty() && state.running == 0
+        state.urgent.is_empty() && state.waiting.is_empty() && state.running == 0
     }
 }
 
@@ -71,7 +78,9 @@ impl<'a> Shared<'a> {
         scheduling::hasten_this_thread();
         let mut state = self.state();
         while !state.is_closed {
-            let Some((mapping, bytes)) = state.waiting.pop_front() else {
+            let Some((mapping, bytes)) =
+                state.urgent.pop_front().or_else(|| state.waiting.pop_front())
+            else {
                 state = self.changed.wait(state).unwrap_or_else(PoisonError::into_inner);
                 continue;
             };

@@ -40,7 +40,7 @@ const LOADING_MARGIN_DIVISOR: usize = 8;
 
 /// What the pager reports while it runs.
 pub enum News {
-    /// The initial locking has finished.
+    /// The initial locking has finished, or reading ahead has begun since.
     Locked(Pinning),
     Remark(String),
     /// Sent only in `Role::Trace`. The time is from `CLOCK_MONOTONIC`.
@@ -55,9 +55,8 @@ pub enum News {
 struct Stage {
     /// Whether each file is to be held.
     files: Vec<bool>,
-    /// Whether those files fit in the room.
-    fits: bool,
     holds: bool,
+    leaves_out_copies: bool,
     pages_experts: bool,
     releases: bool,
 }
@@ -76,6 +75,8 @@ struct Run<'a, 'r> {
     refill: Refill,
     copies: Copies<'a>,
     routes: RouteListener,
+    /// Whether the files that are held fit in the room.
+    fits: bool,
     /// The engine's CPU time when the locker was last woken to measure the room.
     room_seen_at: Duration,
     /// The result to report: the state when an engine with a mapped model left the least room, with
@@ -100,6 +101,7 @@ impl Pager {
                 refill: Refill::new(false),
                 copies: Copies::new(self),
                 routes: RouteListener::default(),
+                fits: false,
                 room_seen_at: Duration::ZERO,
                 tightest: None,
             };
@@ -118,10 +120,11 @@ impl<'a> Run<'a, '_> {
     fn run_stage(&mut self, stage: &Stage) -> Result<Option<Stage>> {
         let (pager, readers) = (self.pager, self.readers);
         let mixture = pager.mixture.as_ref().filter(|_| stage.pages_experts);
-        let (plan, mappings) = match mixture {
-            Some((plan, _)) => (&plan.of_files(&stage.files), &pager.by_page),
-            None => (&pager.whole.of_files(&stage.files), &pager.by_chunk),
+        let (whole, mappings) = match mixture {
+            Some((plan, _)) => (plan, &pager.by_page),
+            None => (&pager.whole, &pager.by_chunk),
         };
+        let plan = &whole.part(|chunk| stage.files[chunk.file] && !self.copies.is_dead(chunk));
         let goal = match mixture {
             _ if !stage.holds => Goal::Scan { most_chunks: 0 },
             Some((_, table)) => Goal::BesideExperts {
@@ -135,17 +138,14 @@ impl<'a> Run<'a, '_> {
         };
         let locked = &Locked::default();
         let locker = Locker { plan, mappings, room: &pager.room, goal, locks: pager.locks, locked };
-        for file in (0..stage.files.len()).filter(|&file| stage.files[file] && !stage.fits) {
-            self.preload.decline(file);
-            readers.cancel(&pager.by_chunk[file]);
-        }
         thread::scope(|scope| {
             let mut experts =
                 mixture.map(|(_, table)| ExpertPager::start(scope, table, pager, stage.releases));
             if let Some((experts, engine)) = experts.as_ref().zip(self.watch.engine()) {
                 experts.evict_files(engine);
             }
-            self.refill = Refill::new(!stage.fits && (stage.releases || !stage.pages_experts));
+            let is_unread = !self.fits || !pager.is_starting_engine();
+            self.refill = Refill::new(is_unread && (stage.releases || !stage.pages_experts));
             let locking = scope.spawn(|| locker.run());
             let mut streamer = (stage.releases && experts.is_none())
                 .then(|| Streamer::start(scope, plan, pager, readers));
@@ -159,8 +159,11 @@ impl<'a> Run<'a, '_> {
                     break None;
                 }
                 self.preload.update(&self.watch, readers);
+                for file in (0..stage.files.len()).filter(|&file| stage.files[file] && !self.fits) {
+                    self.preload.decline(file, readers);
+                }
                 self.poll_engine(locked);
-                if !stage.fits || self.copies.wants_release() {
+                if !self.fits || self.copies.wants_release() {
                     self.prepare_to_release();
                 }
                 self.refill(stage, plan, mappings, locked);
@@ -190,7 +193,7 @@ impl<'a> Run<'a, '_> {
 
     /// Paging stops at a wider margin than it starts at, so that a fluctuating heap does not restart
     /// the stage again and again.
-    fn choose(&self, room_bytes: u64, current: Option<&Stage>) -> Stage {
+    fn choose(&mut self, room_bytes: u64, current: Option<&Stage>) -> Stage {
         let pager = self.pager;
         // A model that fits is held only once it is read, and known to be used where it is mapped.
         let is_preloaded =
@@ -200,23 +203,30 @@ impl<'a> Run<'a, '_> {
         let mut files = self.focus.files();
         for (file, is_wanted) in files.iter_mut().enumerate() {
             let is_held = current.is_some_and(|stage| stage.files[file]);
+            // Beside copies, what is used in place lies in scraps, which are left alone if they fit.
+            let is_paged = is_held && !self.fits;
+            let is_scraps = self.copies.has_copied(file)
+                && !is_paged
+                && self.copies.in_place_bytes(file) <= room_bytes;
             *is_wanted &= !self.watch.has_dropped(file)
-                && !self.copies.has_copied(file)
+                && !is_scraps
                 && (!is_preloaded || is_held || (self.watch.maps(file) && is_loaded));
         }
-        let sizes = pager.sizes.iter().zip(&files).filter(|(_, is_wanted)| **is_wanted);
-        let bytes: u64 = sizes.map(|(size, _)| size).sum();
-        let margin = match current {
-            Some(stage) if stage.fits => reserve_bytes(bytes),
-            _ => 2 * reserve_bytes(bytes),
-        };
-        let fits = bytes == 0 || (bytes + margin <= room_bytes && bytes <= pager.most_bytes);
+        let wanted = (0..files.len()).filter(|&file| files[file]);
+        let bytes: u64 = wanted.map(|file| self.copies.in_place_bytes(file)).sum();
+        let margin = if self.fits { reserve_bytes(bytes) } else { 2 * reserve_bytes(bytes) };
+        self.fits = bytes == 0 || (bytes + margin <= room_bytes && bytes <= pager.most_bytes);
         let mut stacks = pager.mixture.iter().flat_map(|(_, table)| table.stacks());
-        let pages_experts = !fits && stacks.any(|stack| files[stack.file]);
-        // Without locking or releasing, whatever was held would only push other weights out.
-        let holds =
-            fits || pager.locks || pager.reclaimer.as_ref().is_some_and(Reclaimer::is_possible);
-        Stage { fits, holds, pages_experts, releases: !fits && pager.can_release(), files }
+        Stage {
+            // Without locking or releasing, whatever was held would only push other weights out.
+            holds: self.fits
+                || pager.locks
+                || pager.reclaimer.as_ref().is_some_and(Reclaimer::is_near),
+            leaves_out_copies: self.copies.are_complete(),
+            pages_experts: !self.fits && stacks.any(|stack| files[stack.file]),
+            releases: pager.can_release(),
+            files,
+        }
     }
 
     /// It begins once a model is opened: an engine that populates its mapping would otherwise fill
@@ -228,7 +238,7 @@ impl<'a> Run<'a, '_> {
             && let Err(error) = reclaimer.prepare(pid)
         {
             (self.notify)(News::Remark(format!(
-                "the kernel chooses which weights stay, since the engine's pages cannot be released ({error}); use sudo"
+                "the kernel chooses which weights stay, since the engine's pages cannot be released: {error}"
             )));
         }
     }
@@ -276,13 +286,14 @@ impl<'a> Run<'a, '_> {
                 self.pager.release(engine, &Vec::from_iter(others.map(Chunk::extent)));
             }
             // An engine that is loading reads and allocates faster than the pager can release.
-            let is_loading = self.refill.is_first() && !stage.fits && !stage.pages_experts;
+            let is_loading = self.refill.is_first() && !self.fits && !stage.pages_experts;
             let spared = if is_loading { count / LOADING_MARGIN_DIVISOR } else { 0 };
             for chunk in plan.in_order_of_use(count - spared) {
                 // One page stands for the chunk, since asking about all would delay the streaming.
                 let middle = chunk.bytes.start.midpoint(chunk.bytes.end);
-                if !mappings[chunk.file].is_cached(&(middle..middle + 1)) {
-                    self.readers.read(&mappings[chunk.file], chunk.bytes.clone());
+                let mapping = &mappings[chunk.file];
+                if mapping.is_own() && !mapping.is_cached(&(middle..middle + 1)) {
+                    self.readers.read(mapping, chunk.bytes.clone());
                 }
             }
         }
@@ -366,7 +377,7 @@ impl<'a> Run<'a, '_> {
             locked_bytes: if self.pager.locks { held_bytes } else { 0 },
             kept_bytes: if self.pager.locks { 0 } else { held_bytes },
             streamed_bytes: plan.bytes(count..plan.scan.len()),
-            reads_ahead: stage.releases && experts.is_none(),
+            reads_ahead: stage.releases && experts.is_none() && (self.pager.locks || !self.fits),
             room_bytes: self.pager.room.is_limited().then_some(room_bytes),
             experts: paging,
             released_copy_bytes: 0,
@@ -383,7 +394,8 @@ impl<'a> Run<'a, '_> {
         if !should_replace {
             return;
         }
-        if self.tightest.replace((mapped_room, pinning.clone())).is_none() {
+        let before = self.tightest.replace((mapped_room, pinning.clone()));
+        if before.is_none_or(|(_, before)| before.reads_ahead != pinning.reads_ahead) {
             (self.notify)(News::Locked(pinning));
         }
     }

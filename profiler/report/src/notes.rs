@@ -45,6 +45,12 @@ pub fn pinning(pinning: &Pinning) -> String {
             let held = held_bytes.map(|bytes| format!(", {} of them kept", Bytes(bytes)));
             format!("{locked} and experts fetched {when}{}", held.unwrap_or_default())
         }
+        (None, 0) if pinning.kept_bytes > 0 => {
+            format!(
+                "{} cannot be locked, and is read back after an eviction",
+                Bytes(pinning.kept_bytes)
+            )
+        }
         (None, 0) => locked,
         (None, bytes) if pinning.reads_ahead => format!("{locked} and {} read ahead", Bytes(bytes)),
         (None, bytes) => format!("{locked} and {} left to the kernel", Bytes(bytes)),

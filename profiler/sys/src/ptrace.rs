@@ -76,19 +76,6 @@ pub fn interrupt(tid: u32) {
     let _ = ptrace::interrupt(Pid::from_raw(tid as i32));
 }
 
-/// Sets the signals that a stopped tracee blocks, and returns those that it blocked before.
-pub fn swap_signal_mask(tid: u32, mask: u64) -> nix::Result<u64> {
-    const GET_MASK: libc::c_long = 0x420a;
-    const SET_MASK: libc::c_long = 0x420b;
-    let mut before = 0u64;
-    // SAFETY: each request reads or writes the eight bytes at its pointer.
-    unsafe {
-        Errno::result(libc::syscall(libc::SYS_ptrace, GET_MASK, tid, 8usize, &mut before))?;
-        Errno::result(libc::syscall(libc::SYS_ptrace, SET_MASK, tid, 8usize, &mask))?;
-    }
-    Ok(before)
-}
-
 /// Why `seize` failed, and what to do about it.
 pub fn refusal(pid: u32, error: Errno) -> anyhow::Error {
     match proc::status_number(pid, "TracerPid") {

@@ -3,7 +3,7 @@
 
 mod watch;
 
-use faultscope_analysis::advice::pin::HEADROOM_BYTES;
+use faultscope_analysis::advice::pin::{Chunk, HEADROOM_BYTES};
 use faultscope_engines::{Remedy, recipe::Recipes};
 use faultscope_text::units::Bytes;
 use watch::CopyWatch;
@@ -40,6 +40,26 @@ impl<'a> Copies<'a> {
 
     pub fn has_copied(&self, file: usize) -> bool {
         self.watch.as_ref().is_some_and(|watch| watch.is_copied(file, self.pager.sizes[file]))
+    }
+
+    /// The bytes of a file that are used where they lie.
+    pub fn in_place_bytes(&self, file: usize) -> u64 {
+        self.pager.sizes[file]
+            .saturating_sub(self.watch.as_ref().map_or(0, |own| own.copied_bytes(file)))
+    }
+
+    pub fn is_dead(&self, chunk: &Chunk) -> bool {
+        let is_table = self.pager.embedding_tables[chunk.file].overlaps(&chunk.bytes);
+        !is_table
+            && self
+                .watch
+                .as_ref()
+                .is_some_and(|own| own.uncopied(chunk.file, &chunk.bytes).is_empty())
+    }
+
+    /// Whether there are copies, and no more are expected.
+    pub fn are_complete(&self) -> bool {
+        !self.may_begin() && self.copied_files().next().is_some()
     }
 
     pub fn wants_release(&self) -> bool {
@@ -80,9 +100,9 @@ impl<'a> Copies<'a> {
         let Some(watch) = self.watch.as_ref().filter(|watch| !watch.is_before_steps()) else {
             return;
         };
-        let Pager { first_uses, by_page, sizes, room, .. } = self.pager;
+        let Pager { first_uses, by_page, room, .. } = self.pager;
         let fits =
-            |&file: &usize| sizes[file].saturating_sub(watch.copied_bytes(file)) < room.bytes(0);
+            |&file: &usize| by_page[file].is_own() && self.in_place_bytes(file) < room.bytes(0);
         for file in self.copied_files().filter(fits) {
             let in_place = first_uses[file].iter().flat_map(|bytes| watch.uncopied(file, bytes));
             in_place.for_each(|bytes| readers.read(&by_page[file], bytes));

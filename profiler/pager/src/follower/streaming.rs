@@ -83,7 +83,7 @@ impl Paging for Streaming<'_, '_> {
 
     fn fetch(&mut self, chunk: usize) {
         let Chunk { file, bytes, .. } = &self.chunks[chunk];
-        self.readers.read(&self.pager.by_chunk[*file], bytes.clone());
+        self.readers.read_soon(&self.pager.by_chunk[*file], bytes.clone());
     }
 
     fn release(&mut self, chunk: usize) {

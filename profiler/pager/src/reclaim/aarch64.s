@@ -1,7 +1,25 @@
-// The agent; see `agent.rs`. Its stack pointer stays at its `Scratch`.
-    svc #0                      // clone, which the borrowed thread makes
-    cbnz x0, 9f
-    mov x8, #{prctl}
+// The borrowed thread enters here, with the `Scratch` in x5. It leaves its flags alone.
+    mov x8, #{set_mask}         // the agent inherits this mask, so no handler ever runs on it
+    mov x0, #{replace}
+    add x1, x5, #{all_signals}
+    add x2, x5, #{own_signals}
+    mov x3, #8
+    svc #0
+    mov x8, #{clone}
+    movz x0, #({as_thread} & 0xffff)
+    movk x0, #({as_thread} >> 16), lsl #16
+    mov x1, x5
+    add x2, x5, #{tid}
+    svc #0
+    cbz x0, 8f
+    mov x8, #{set_mask}
+    mov x0, #{replace}
+    add x1, x5, #{own_signals}
+    mov x2, #0
+    svc #0
+    b 9f
+// The agent; see `agent.rs`. Its stack pointer stays at the `Scratch`.
+8:  mov x8, #{prctl}
     mov x0, #{set_name}
     add x1, sp, #{name}
     svc #0

@@ -48,13 +48,19 @@ impl Agent {
             return Ok(false);
         }
         self.random_ranges = random_ranges;
-        let requests =
-            addresses.iter().map(|range| [range.start, range.end - range.start, advice as u64]);
-        for batch in Vec::from_iter(requests.chain([[0; 3]])).chunks(MAX_REQUESTS) {
-            let words = batch.as_flattened().iter();
-            self.requests.write_all(&Vec::from_iter(words.flat_map(|word| word.to_ne_bytes())))?;
+        // Each batch is answered before the next, so the pipe never fills.
+        for batch in
+            addresses.chunks(MAX_REQUESTS - 1).chain(addresses.is_empty().then_some(&[][..]))
+        {
+            let requests =
+                batch.iter().map(|range| [range.start, range.end - range.start, advice as u64]);
+            let words = requests.chain([[0; 3]]).flatten();
+            self.requests.write_all(&Vec::from_iter(words.flat_map(u64::to_ne_bytes)))?;
+            if !self.take_answer(ANSWER_TIMEOUT_MS)? {
+                return Ok(false);
+            }
         }
-        self.take_answer(ANSWER_TIMEOUT_MS)
+        Ok(true)
     }
 
     fn take_answer(&mut self, timeout_ms: u16) -> io::Result<bool> {

@@ -21,8 +21,9 @@ use crate::{
     mapping::Mapping,
 };
 
-/// The pause between tries to borrow a thread, as while a tracer has them all.
-const RETRY_AFTER: Duration = Duration::from_millis(20);
+/// Each failed try to borrow a thread, as while a tracer has them all, adds this to the next pause.
+const RETRY_PAUSE: Duration = Duration::from_millis(20);
+const HOPEFUL_ATTEMPTS: u32 = 6;
 
 /// Bytes of a file, given by its index.
 pub type Extent = (usize, Range<u64>);
@@ -33,10 +34,10 @@ pub struct Reclaimer {
 }
 
 enum Inside {
-    Absent { attempts: usize, since: Instant },
-    Planting { pid: u32, attempts: usize, planter: JoinHandle<Result<Option<Agent>>> },
+    Absent { attempts: u32, since: Instant },
+    Planting { pid: u32, attempts: u32, planter: JoinHandle<Result<Option<Agent>>> },
     Serving { pid: u32, agent: Agent },
-    Impossible,
+    Refused { pid: u32 },
 }
 
 impl Reclaimer {
@@ -51,32 +52,42 @@ impl Reclaimer {
         Ok(Self { inside: Some(Inside::Serving { pid, agent }.into()) })
     }
 
-    pub fn is_possible(&self) -> bool {
-        self.inside().is_none_or(|inside| !matches!(*inside, Inside::Impossible))
+    /// Whether it is ready, or should be in a moment.
+    pub fn is_near(&self) -> bool {
+        self.unless_busy().is_none_or(|inside| match *inside {
+            Inside::Absent { attempts, .. } | Inside::Planting { attempts, .. } => {
+                attempts < HOPEFUL_ATTEMPTS
+            }
+            Inside::Serving { .. } => true,
+            Inside::Refused { .. } => false,
+        })
     }
 
     pub fn is_ready(&self) -> bool {
-        self.inside().is_none_or(|inside| matches!(*inside, Inside::Serving { .. }))
+        self.unless_busy().is_none_or(|inside| matches!(*inside, Inside::Serving { .. }))
     }
 
-    /// Works toward being ready, without waiting. It fails at most once, and then tries no more.
+    /// Works toward being ready, without waiting. It fails at most once for each process.
     pub fn prepare(&self, pid: u32) -> Result<()> {
-        let Some(mut inside) = self.inside() else { return Ok(()) };
-        *inside = match std::mem::replace(&mut *inside, Inside::Impossible) {
+        let Some(mut inside) = self.unless_busy() else { return Ok(()) };
+        *inside = match std::mem::replace(&mut *inside, Inside::Refused { pid }) {
             Inside::Absent { attempts, since }
-                if attempts == 0 || since.elapsed() > RETRY_AFTER =>
+                if since.elapsed() >= RETRY_PAUSE * attempts.min(50) =>
             {
-                let planter = thread::spawn(move || planting::plant(pid, attempts));
+                let planter = thread::spawn(move || planting::plant(pid, attempts as usize));
                 Inside::Planting { pid, attempts, planter }
             }
             Inside::Planting { pid, attempts, planter } if planter.is_finished() => {
+                *inside = Inside::Refused { pid };
                 let planted =
                     planter.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
                 planted?
                     .map_or(Inside::absent(attempts + 1), |agent| Inside::Serving { pid, agent })
             }
             // An agent serves only its own process.
-            Inside::Serving { pid: served, .. } if served != pid => Inside::absent(0),
+            Inside::Serving { pid: other, .. } | Inside::Refused { pid: other } if other != pid => {
+                Inside::absent(0)
+            }
             unchanged => unchanged,
         };
         Ok(())
@@ -108,6 +119,11 @@ impl Reclaimer {
         }
     }
 
+    /// `None` too while another thread is talking to the agent, which shows that there is one.
+    fn unless_busy(&self) -> Option<MutexGuard<'_, Inside>> {
+        self.inside.as_ref()?.try_lock().ok()
+    }
+
     fn inside(&self) -> Option<MutexGuard<'_, Inside>> {
         Some(self.inside.as_ref()?.lock().unwrap_or_else(PoisonError::into_inner))
     }
@@ -124,7 +140,7 @@ impl Inside {
         }
     }
 
-    fn absent(attempts: usize) -> Self {
+    fn absent(attempts: u32) -> Self {
         Self::Absent { attempts, since: Instant::now() }
     }
 }

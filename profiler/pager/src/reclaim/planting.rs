@@ -1,8 +1,8 @@
 //! Starts the agent inside an engine that knows nothing of it, whatever its C library.
 //!
-//! One running thread is borrowed by ptrace, once, for three syscalls: two map the agent's pages,
-//! and one clones it. The agent uses no library, blocks every signal and has descriptors of its own,
-//! so nothing in the engine can depend on it or disturb it.
+//! One running thread is borrowed by ptrace, once, to map the agent's two pages. It then clones the
+//! agent and goes back to its work by itself. The agent uses no library, blocks every signal and
+//! has descriptors of its own, so nothing in the engine can depend on it or disturb it.
 
 use std::{
     io::{self, PipeReader, PipeWriter},
@@ -12,7 +12,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use faultscope_sys::{
     injection::{self, BorrowedThread, Failure},
     proc,
@@ -26,12 +26,17 @@ use super::agent::Agent;
 /// After this long another thread is tried, since this one may never make a syscall.
 const STOP_TIMEOUT: Duration = Duration::from_secs(2);
 const POLL_PAUSE: Duration = Duration::from_micros(500);
-const AS_THREAD: libc::c_int = libc::CLONE_VM | libc::CLONE_SIGHAND | libc::CLONE_THREAD;
+const AS_THREAD: libc::c_int =
+    libc::CLONE_VM | libc::CLONE_SIGHAND | libc::CLONE_THREAD | libc::CLONE_PARENT_SETTID;
 
 /// The agent's data, which the list of advice to undo follows. The texts end with a zero.
 #[repr(C)]
 struct Scratch {
     request: [u64; 3],
+    all_signals: u64,
+    /// The borrowed thread's mask, and the agent's id, which the kernel writes.
+    own_signals: u64,
+    tid: u64,
     /// The highest descriptor that it may have inherited.
     descriptors: u64,
     name: [u8; 16],
@@ -54,6 +59,13 @@ macro_rules! assemble_agent {
             requests_path = const offset_of!(Scratch, requests_path),
             answers_path = const offset_of!(Scratch, answers_path),
             undo = const size_of::<Scratch>(),
+            all_signals = const offset_of!(Scratch, all_signals),
+            own_signals = const offset_of!(Scratch, own_signals),
+            tid = const offset_of!(Scratch, tid),
+            set_mask = const libc::SYS_rt_sigprocmask,
+            replace = const libc::SIG_SETMASK,
+            clone = const libc::SYS_clone,
+            as_thread = const AS_THREAD,
             prctl = const libc::SYS_prctl,
             set_name = const libc::PR_SET_NAME,
             close = const libc::SYS_close,
@@ -88,12 +100,14 @@ fn agent_code() -> &'static [u8] {
 ///
 /// The calling thread must end afterwards: only that detaches from a tracee that has not stopped.
 pub fn plant(pid: u32, attempt: usize) -> Result<Option<Agent>> {
-    let filters = |pid| ["Seccomp", "Seccomp_filters"].map(|key| proc::status_number(pid, key));
-    ensure!(filters(pid) <= filters(process::id()), "the engine filters its own syscalls");
+    let namespace = |pid| proc::path(pid, "ns/pid").read_link().ok();
+    ensure!(namespace(pid) == namespace(process::id()), "the engine is in a container");
     // Stopping a thread that sleeps would cut its wait short.
     let mut threads: Vec<u32> = proc::numbers(pid, "task");
     threads.retain(|&tid| matches!(proc::state(tid), Some('R' | 'D')));
     let Some(&tid) = threads.get(attempt % threads.len().max(1)) else { return Ok(None) };
+    let filters = |tid| ["Seccomp", "Seccomp_filters"].map(|key| proc::status_number(tid, key));
+    ensure!(filters(tid) <= filters(process::id()), "the engine filters its own syscalls");
     match ptrace::seize_alone(tid) {
         Ok(()) => {}
         Err(_) if proc::status_number(tid, "TracerPid") != Some(0) => return Ok(None),
@@ -107,18 +121,18 @@ pub fn plant(pid: u32, attempt: usize) -> Result<Option<Agent>> {
         _ => stop,
     };
     ptrace::detach(tid, pending);
-    match started {
-        Ok(agent_tid) => scheduling::hasten(agent_tid),
+    let data = match started {
+        Ok(data) => data,
         Err(Failure::Diverted(_) | Failure::Error(Errno::ESRCH)) => return Ok(None),
         Err(Failure::Error(error)) => bail!("it cannot have another thread: {}", error.desc()),
         Err(Failure::Unfit(reason)) => bail!(reason),
-    }
+    };
     // Our copies of the agent's ends stay open until it has opened them too.
     let mut agent = Agent::new(requests.into(), answers.into());
-    agent
-        .advise(&[], libc::MADV_NORMAL)?
-        .then_some(Some(agent))
-        .ok_or(anyhow!("the engine cannot reach the pager"))
+    ensure!(agent.advise(&[], libc::MADV_NORMAL)?, "its new thread did not answer");
+    let agent_tid = proc::read_memory(pid, data + offset_of!(Scratch, tid) as u64);
+    agent_tid.into_iter().for_each(|tid| scheduling::hasten(u32::from_ne_bytes(tid)));
+    Ok(Some(agent))
 }
 
 fn stop_where_it_can_call(tid: u32) -> Option<Stop> {
@@ -135,7 +149,11 @@ fn stop_where_it_can_call(tid: u32) -> Option<Stop> {
         };
         match stop {
             Stop::Interrupted if injection::is_safe_between_calls(tid) => return Some(stop),
-            Stop::Syscall if !ptrace::is_syscall_entry(tid) => return Some(stop),
+            // Only at the stop after this one has the kernel rewound a call that was interrupted.
+            Stop::Syscall if !ptrace::is_syscall_entry(tid) => {
+                ptrace::interrupt(tid);
+                ptrace::resume(tid, stop, Until::NextSyscall);
+            }
             Stop::Interrupted | Stop::Syscall if !ptrace::owes_step(tid) => {
                 ptrace::resume(tid, stop, Until::NextSyscall)
             }
@@ -148,8 +166,8 @@ fn stop_where_it_can_call(tid: u32) -> Option<Stop> {
     None
 }
 
-/// Returns the agent's thread id.
-fn start_agent(tid: u32, scratch: &Scratch) -> Result<u32, Failure> {
+/// Returns the address of its data.
+fn start_agent(tid: u32, scratch: &Scratch) -> Result<u64, Failure> {
     let mut thread = BorrowedThread::of(tid)?;
     let mut map_page = |access: libc::c_int| {
         let (access, kind) = (libc::PROT_READ | access, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
@@ -158,11 +176,8 @@ fn start_agent(tid: u32, scratch: &Scratch) -> Result<u32, Failure> {
     let (code, data) = (map_page(libc::PROT_EXEC)?, map_page(libc::PROT_WRITE)?);
     thread.write(code, &[agent_code(), &thread.way_back()].concat())?;
     thread.write(data, scratch.bytes())?;
-    // The agent inherits this mask, so that no signal handler ever runs on it.
-    let mask = ptrace::swap_signal_mask(tid, u64::MAX)?;
-    let cloned = thread.call_at(code, libc::SYS_clone, [AS_THREAD as u64, data, 0, 0, 0, 0]);
-    ptrace::swap_signal_mask(tid, mask)?;
-    Ok(cloned? as u32)
+    thread.send_to(code, [0, 0, 0, 0, 0, data]);
+    Ok(data)
 }
 
 impl Scratch {
@@ -170,6 +185,9 @@ impl Scratch {
         let path = |fd: RawFd| zero_padded(&format!("/proc/{}/fd/{fd}", process::id()));
         Self {
             request: [0; 3],
+            all_signals: u64::MAX,
+            own_signals: 0,
+            tid: 0,
             // Other threads may double the table before it is copied.
             descriptors: 2 * u64::from(proc::status_number(pid, "FDSize").unwrap_or(0)),
             name: zero_padded("faultscope"),

@@ -1,8 +1,24 @@
-// The agent; see `agent.rs`. Its stack pointer stays at its `Scratch`.
-    syscall                     // clone, which the borrowed thread makes
-    mov rcx, rax                // `jrcxz` leaves that thread's flags alone
+// The borrowed thread enters here, with the `Scratch` in r9. It leaves its flags alone.
+    mov eax, {set_mask}         // the agent inherits this mask, so no handler ever runs on it
+    mov edi, {replace}
+    lea rsi, [r9 + {all_signals}]
+    lea rdx, [r9 + {own_signals}]
+    mov r10d, 8
+    syscall
+    mov eax, {clone}
+    mov edi, {as_thread}
+    mov rsi, r9
+    lea rdx, [r9 + {tid}]
+    syscall
+    mov rcx, rax
     jrcxz 2f
+    mov eax, {set_mask}
+    mov edi, {replace}
+    lea rsi, [r9 + {own_signals}]
+    mov edx, 0
+    syscall
     jmp 9f
+// The agent; see `agent.rs`. Its stack pointer stays at the `Scratch`.
 2:  mov eax, {prctl}
     mov edi, {set_name}
     lea rsi, [rsp + {name}]

@@ -114,7 +114,7 @@ pub fn run(args: &Args) -> Result<u8> {
     }
     let did_anything = |pinning: &Pinning| {
         pinning.locked_bytes + pinning.released_copy_bytes > 0
-            || pinning.reads_ahead
+            || (pinning.reads_ahead && pinning.streamed_bytes > 0)
             || pinning.experts.is_some()
     };
     let summary = ending.pinning.filter(did_anything).as_ref().map(notes::pinning);

@@ -9,6 +9,7 @@ use faultscope_pager::{
     News, Role,
     side_process::{Ending, SideProcess, Task},
 };
+use faultscope_sys::clock::now_ns;
 use faultscope_trace::Fact;
 
 pub struct PinCompanion {
@@ -34,9 +35,13 @@ impl Companion for PinCompanion {
             trace: self.from.as_deref(),
         };
         let record = move |news| {
-            if let News::Routed { time_ns, route } = news {
-                let _ = facts.send((time_ns, Fact::Routed(route)));
-            }
+            let _ = match news {
+                News::Routed { time_ns, route } => facts.send((time_ns, Fact::Routed(route))),
+                News::Remark(remark) => {
+                    facts.send((now_ns(), Fact::Warning { message: format!("--pin: {remark}") }))
+                }
+                News::Locked(_) => Ok(()),
+            };
         };
         let (process, warnings) = SideProcess::start(&task, record).context("--pin")?;
         self.process = Some(process);

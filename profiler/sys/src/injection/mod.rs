@@ -75,17 +75,7 @@ impl BorrowedThread {
     }
 
     pub fn call(&mut self, number: libc::c_long, arguments: [u64; 6]) -> Result<u64, Failure> {
-        self.call_at(self.stub_address, number, arguments)
-    }
-
-    /// `address` must hold a syscall instruction, from which the thread would get to `way_back`.
-    pub fn call_at(
-        &mut self,
-        address: u64,
-        number: libc::c_long,
-        arguments: [u64; 6],
-    ) -> Result<u64, Failure> {
-        let calling = machine::calling(self.resumed, address, number as u64, arguments);
+        let calling = machine::calling(self.resumed, self.stub_address, number as u64, arguments);
         requests::setregs(self.thread(), calling)?;
         match step_over_call(self.tid) {
             Some(Change::Stopped(Stop::Syscall)) => self.restored = Some(self.resumed),
@@ -99,6 +89,11 @@ impl BorrowedThread {
             error @ -4095..0 => Err(Errno::from_raw(-error as i32).into()),
             result => Ok(result as u64),
         }
+    }
+
+    /// Once resumed, the thread first runs the code at `address`, which must end in `way_back`.
+    pub fn send_to(mut self, address: u64, arguments: [u64; 6]) {
+        self.restored = Some(machine::calling(self.resumed, address, 0, arguments));
     }
 
     /// Code that restores the registers after a call, and jumps to where the thread was stopped.

@@ -127,9 +127,8 @@ impl PinPlan {
         Self::of_ranked(chunks)
     }
 
-    /// The part of the plan that lies in these files.
-    pub fn of_files(&self, is_wanted: &[bool]) -> Self {
-        Self::of_ranked(self.chunks.iter().filter(|chunk| is_wanted[chunk.file]).cloned().collect())
+    pub fn part(&self, is_wanted: impl Fn(&Chunk) -> bool) -> Self {
+        Self::of_ranked(self.chunks.iter().filter(|chunk| is_wanted(chunk)).cloned().collect())
     }
 
     fn of_ranked(chunks: Vec<Chunk>) -> Self {

@@ -62,17 +62,6 @@ impl Engine {
         })
     }
 
-    /// The address of a function in the engine's code. The search takes milliseconds.
-    pub fn function(&self, name: &str) -> Option<u64> {
-        let maps = proc::memory_maps(self.pid).ok()?;
-        maps.iter().filter(|map| map.perms.contains(MMPermissions::EXECUTE)).find_map(|map| {
-            let path = proc::mapped_file(self.pid, map).filter(|path| path.is_file())?;
-            let offset = *Code::read(&File::open(path).ok()?, map.offset)?.find(name).first()?;
-            let address = map.address.0.checked_add(offset.checked_sub(map.offset)?)?;
-            (address < map.address.1).then_some(address)
-        })
-    }
-
     /// Whether the engine has touched the chunk since it was last released.
     pub fn has_mapped(&self, chunk: &Chunk) -> bool {
         let page_size = procfs::page_size();
@@ -105,6 +94,17 @@ impl Engine {
             },
         )
     }
+}
+
+/// The address of a function in a process's code. The search takes milliseconds.
+pub fn function(pid: u32, name: &str) -> Option<u64> {
+    let maps = proc::memory_maps(pid).ok()?;
+    maps.iter().filter(|map| map.perms.contains(MMPermissions::EXECUTE)).find_map(|map| {
+        let path = proc::mapped_file(pid, map).filter(|path| path.is_file())?;
+        let offset = *Code::read(&File::open(path).ok()?, map.offset)?.find(name).first()?;
+        let address = map.address.0.checked_add(offset.checked_sub(map.offset)?)?;
+        (address < map.address.1).then_some(address)
+    })
 }
 
 /// Which of `files` the process has open, each with whether that is for direct I/O.

@@ -14,7 +14,7 @@ use faultscope_sys::{
 };
 use nix::poll::{PollFd, PollFlags, ppoll};
 
-use super::engine::Engine;
+use super::engine;
 
 /// Ring buffers count as locked memory, of which a user without root is allowed little.
 const RING_BYTES: usize = 16 << 10;
@@ -30,8 +30,8 @@ pub struct Hits {
 
 impl Hits {
     /// A sample's fields are `Registers`.
-    pub fn of_calls(engine: &Engine, function: &str) -> Option<Self> {
-        Self::open(engine.pid, Event::breakpoint(engine.function(function)?).with_call_registers())
+    pub fn of_calls(pid: u32, function: &str) -> Option<Self> {
+        Self::open(pid, Event::breakpoint(engine::function(pid, function)?).with_call_registers())
     }
 
     /// These are read with [`Self::drain_faults`].

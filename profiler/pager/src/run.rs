@@ -162,6 +162,9 @@ impl<'a> Run<'a, '_> {
                 for file in (0..stage.files.len()).filter(|&file| stage.files[file] && !self.fits) {
                     self.preload.decline(file, readers);
                 }
+                if let Some(pid) = self.preload.opener.filter(|_| self.watch.engine().is_none()) {
+                    self.copies.expect(pid);
+                }
                 self.poll_engine(locked);
                 if !self.fits || self.copies.wants_release() {
                     self.prepare_to_release();
@@ -205,9 +208,9 @@ impl<'a> Run<'a, '_> {
             let is_held = current.is_some_and(|stage| stage.files[file]);
             // Beside copies, what is used in place lies in scraps, which are left alone if they fit.
             let is_paged = is_held && !self.fits;
-            let is_scraps = self.copies.has_copied(file)
-                && !is_paged
-                && self.copies.in_place_bytes(file) <= room_bytes;
+            let do_fit =
+                is_preloaded || (!is_paged && self.copies.in_place_bytes(file) <= room_bytes);
+            let is_scraps = self.copies.has_copied(file) && do_fit;
             *is_wanted &= !self.watch.has_dropped(file)
                 && !is_scraps
                 && (!is_preloaded || is_held || (self.watch.maps(file) && is_loaded));
@@ -311,7 +314,7 @@ impl<'a> Run<'a, '_> {
             locker.unpark();
         }
         let is_loading = self.preload.is_alert(self.readers)
-            || self.copies.is_watching()
+            || (self.copies.is_watching() && self.watch.engine().is_some())
             || (self.watch.engine().is_none() && self.preload.is_early());
         match self.watch.has_run_lately() {
             true if is_loading => MIN_PAUSE,

@@ -58,7 +58,14 @@ pub fn cold(machine: &Machine, targets: &mut Targets) -> Result<()> {
                     .first_seconds,
             );
             for (own, (_, way, command)) in times.iter_mut().zip(&ways) {
-                own.push(machine.run_cold(model, 0, *way, command)?.first_seconds);
+                machine.workbench.output(&format!("vmtouch -qe {model}"))?;
+                // A virtual machine hands free memory back to its host, and whichever run touches
+                // that first pays a second or two for each GiB.
+                let mebibytes = 2 * needed_mib as u64 + 256;
+                machine.workbench.output(&format!(
+                    "dd if=/dev/zero of=/dev/null bs={mebibytes}M count=1 iflag=fullblock"
+                ))?;
+                own.push(machine.run(0, *way, command)?.first_seconds);
             }
             reading.push(needed_mib / best_rate(machine)?);
         }
@@ -104,7 +111,7 @@ pub fn copies(machine: &Machine, targets: &mut Targets) -> Result<()> {
         limit_bytes / MIB
     );
     for (name, way) in [("kernel", Way::Kernel), ("root", Way::Root), ("user", Way::User)] {
-        let runs = (0..3).map(|_| machine.run_cold(REPACKED, limit_bytes as u64, way, &command));
+        let runs = (0..5).map(|_| machine.run_cold(REPACKED, limit_bytes as u64, way, &command));
         let runs = runs.collect::<Result<Vec<_>>>()?;
         let read = Spread::of(runs.iter().map(|run| run.mib));
         println!(
@@ -114,7 +121,7 @@ pub fn copies(machine: &Machine, targets: &mut Targets) -> Result<()> {
         if way != Way::Kernel {
             let has_defaults = runs.iter().all(|run| !run.log.contains("NO_REPACK"));
             // The pager reads the header once more.
-            let is_once = read.median * MIB <= 1.02 * model_bytes;
+            let is_once = read.high * MIB <= 1.02 * model_bytes;
             targets.check(has_defaults && is_once, &format!("repacked as {name}, read only once"));
         }
     }

@@ -8,7 +8,11 @@ use faultscope_engines::{Remedy, recipe::Recipes};
 use faultscope_text::units::Bytes;
 use watch::CopyWatch;
 
-use crate::{Pager, Role, engine::Engine, readers::Readers};
+use crate::{
+    Pager, Role,
+    engine::{self, Engine},
+    readers::Readers,
+};
 
 pub struct Copies<'a> {
     pager: &'a Pager,
@@ -66,6 +70,13 @@ impl<'a> Copies<'a> {
         self.is_tight && self.copied_files().next().is_some()
     }
 
+    /// An engine may begin to copy within a millisecond of mapping its model, so the watch begins
+    /// when it opens that.
+    pub fn expect(&mut self, pid: u32) {
+        let files = self.pager.sizes.len();
+        self.watch.iter_mut().for_each(|watch| watch.begin(pid, files));
+    }
+
     /// Returns a warning, at most once. It comes as early as possible, since the copies may get the
     /// engine killed for memory.
     pub fn update(&mut self, engine: &Engine) -> Option<String> {
@@ -120,7 +131,7 @@ fn advice_for(engine: &Engine) -> Option<String> {
     functions.iter().filter(|recipe| recipe.steps()).find_map(|recipe| {
         let name = recipe.engine.as_deref()?;
         let setting = engines.ways(Some(name), Remedy::StopCopying).first()?;
-        recipe.symbols.iter().find_map(|symbol| engine.function(symbol))?;
+        recipe.symbols.iter().find_map(|symbol| engine::function(engine.pid, symbol))?;
         Some(format!("; for {name} on a CPU, this stops it: {setting}"))
     })
 }

@@ -19,6 +19,7 @@ pub struct CopyWatch {
     pid: Option<u32>,
     /// The breakpoint on the engine's copy function, until loading is over.
     calls: Option<Hits>,
+    has_seen_mapping: bool,
     other_calls: u64,
     /// A copy is known to be complete only at the next call.
     under_way: Option<Extent>,
@@ -56,12 +57,21 @@ impl CopyWatch {
         self.files.get(file).map_or(vec![bytes.clone()], |copied| copied.all.gaps(bytes).collect())
     }
 
-    pub fn update(&mut self, engine: &Engine, files: usize) {
-        if self.pid != Some(engine.pid) {
+    pub fn begin(&mut self, pid: u32, files: usize) {
+        if self.pid != Some(pid) {
             let (calls, files) =
-                (Hits::of_calls(engine, COPY_FUNCTION), vec![Copied::default(); files]);
-            *self = Self { pid: Some(engine.pid), calls, files, ..Self::default() };
+                (Hits::of_calls(pid, COPY_FUNCTION), vec![Copied::default(); files]);
+            *self = Self { pid: Some(pid), calls, files, ..Self::default() };
         }
+    }
+
+    pub fn update(&mut self, engine: &Engine, files: usize) {
+        // The function's library may have been loaded after the model was opened.
+        if !self.has_seen_mapping && self.calls.is_none() {
+            self.pid = None;
+        }
+        self.begin(engine.pid, files);
+        self.has_seen_mapping = true;
         let Some(calls) = &mut self.calls else { return };
         calls.add_new_threads();
         calls.drain(|_, fields| {

@@ -34,8 +34,7 @@ impl RouteListener {
         let pid = watch.engine().map(|engine| engine.pid);
         if pid != self.pid {
             scheduling::hasten_this_thread();
-            let calls =
-                watch.engine().and_then(|engine| Hits::of_calls(engine, ggml::GATHER_FUNCTION));
+            let calls = pid.and_then(|pid| Hits::of_calls(pid, ggml::GATHER_FUNCTION));
             *self = Self { pid, calls, ..Self::default() };
         }
         if wants_faults && !std::mem::replace(&mut self.has_tried_faults, true) {

@@ -3,6 +3,7 @@
 use std::{fs, process::Command};
 
 use faultscope_analysis::{Limit, Listing, advice};
+use faultscope_text::units::Bytes;
 use serde_json::Value;
 
 const TRACES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../traces");
@@ -89,10 +90,27 @@ fn reports_match_their_snapshots() {
 }
 
 #[test]
-fn the_readme_opens_with_a_real_report() {
-    let readme = fs::read_to_string(format!("{TRACES}/../README.md")).unwrap();
-    let shown = readme.split("\n…\n").nth(1).unwrap();
-    assert!(shown.contains("decode") && report("llama-today", "table").starts_with(shown));
+fn a_report_opens_with_speed_cause_ram_and_advice_and_its_ram_is_fits() {
+    let table = report("llama-today", "table");
+    let places = [
+        "tokens a second in decode",
+        "thrashing: ",
+        "It needs about",
+        "→ ",
+        "should save",
+        "waiting for storage",
+        "where the memory is",
+        "peak heap",
+    ]
+    .map(|part| table.replace('\n', " ").find(part).expect(part));
+    assert!(places.is_sorted(), "{table}");
+    for name in trace_names() {
+        let report =
+            advice::load(format!("{TRACES}/{name}.trace").as_ref(), Listing::FULL).unwrap();
+        let needed = Bytes(advice::fit::predict(&report, &[], None).unwrap().ram_needed_bytes);
+        let table = self::report(&name, "table");
+        assert!(table.contains(&format!("It needs about {needed} of RAM")), "{name}: {needed}");
+    }
 }
 
 #[test]
@@ -203,7 +221,7 @@ fn similar_tensors_are_ranked_together_and_share_the_stall() {
         ranked.iter().all(|row| row.starts_with("token_embd") || row.starts_with("blk.*.ffn_")),
         "{ranked:?}"
     );
-    assert!(table.starts_with("thrashing: ") && !table.contains("The kernel counted"));
+    assert!(table.contains("\n\nthrashing: ") && !table.contains("The kernel counted"));
 }
 
 /// Every stored trace, those of the field rows too.
@@ -240,7 +258,7 @@ fn no_finding_is_contradicted_by_a_figure_of_its_report() {
                 ("do not fit", is_short && reloaded > 0),
                 ("was not seen to be short", !is_short),
                 ("was evicted", total.measures.counts.evicted_bytes > Some(0)),
-                ("Paging is not what", account.storage_ns < Some(account.busy_ns() / 2)),
+                ("Paging is not the limit", account.storage_ns < Some(account.busy_ns() / 2)),
                 ("Storage is not the cause", account.storage_ns < Some(account.busy_ns() / 2)),
                 ("waited for a CPU", total.cpu_wait_ns > Some(0)),
                 ("not mapped", report.files.iter().any(|file| file.is_read())),
@@ -266,4 +284,25 @@ fn no_finding_is_contradicted_by_a_figure_of_its_report() {
             );
         }
     }
+}
+
+#[test]
+fn a_budget_limits_speed_and_a_failed_check_names_the_cause() {
+    let folder = tempfile::tempdir().unwrap();
+    let run = |words: &str| {
+        let words = words.replace('@', &format!("{TRACES}/"));
+        let mut command = Command::new(env!("CARGO_BIN_EXE_faultscope"));
+        let output = command.args(words.split(' ')).current_dir(&folder).output().unwrap();
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+    };
+    run("budget @field/llama-f5e6915-completion.trace -o budget.toml");
+    assert!(
+        run("check @field/llama-f5e6915-completion.trace --budget budget.toml").contains("passed")
+    );
+    let failed = run("check @llama-today.trace --budget budget.toml");
+    assert!(failed.starts_with("finding: thrashing: "), "{failed}");
+    assert!(failed.contains("FAIL decode min.tokens_per_second: 4.48 is under"), "{failed}");
+    assert!(run("budget @llama-warm.trace").contains("does not limit speed"));
+    let compared = run("check @llama-today.trace --baseline @field/llama-f5e6915-completion.trace");
+    assert!(compared.contains("decode fell from 63.5 to 4.5 tokens a second"), "{compared}");
 }

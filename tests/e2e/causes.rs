@@ -51,7 +51,7 @@ fn injection(cause: &str, ms: usize, quota: &Quota) -> (String, f64) {
     }
 }
 
-/// `FAULTSCOPE_TEST_ROUNDS=10` makes the hundred runs behind the figure in docs/findings.md.
+/// `FAULTSCOPE_TEST_ROUNDS=10` makes the hundred runs behind the figure in docs/internals/findings.md.
 #[test]
 fn the_first_finding_is_the_costlier_cause_and_none_names_an_absent_one() {
     let rounds = std::env::var("FAULTSCOPE_TEST_ROUNDS").map_or(1, |text| text.parse().unwrap());

@@ -217,7 +217,7 @@ fn a_kill_while_keep_rotates_the_trace_leaves_it_whole() {
     assert_eq!(path.metadata().unwrap().mode() & 0o777, 0o600);
 }
 
-/// Appends records as `docs/trace-format.md` describes them.
+/// Appends records as `docs/internals/trace-format.md` describes them.
 fn append_chunk(trace: &mut Vec<u8>, records: &[u8]) {
     let mut deflater = flate2::write::DeflateEncoder::new(Vec::new(), flate2::Compression::fast());
     deflater.write_all(records).unwrap();

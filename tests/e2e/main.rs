@@ -29,6 +29,7 @@ mod lifecycle;
 mod linking;
 mod loader;
 mod losses;
+mod manual;
 mod marker_libraries;
 mod metrics;
 mod mishaps;

@@ -32,7 +32,8 @@ fn a_cold_model_is_read_before_the_engine_asks_but_not_its_lookup_table() {
     let pin = start_cold(&scratch, &["model"], "--model model", "say:ready wait");
     wait_until("the weights are read", || scratch.cached_mebibytes("model") >= 32);
     sleep(A_WHILE);
-    assert_eq!(scratch.cached_mebibytes("model"), 32);
+    // Readahead may go a little way into the table.
+    assert!(scratch.cached_mebibytes("model") < 48);
     finish(pin);
 }
 

@@ -63,7 +63,7 @@ fn engine(actions: &str) -> Vec<String> {
     all
 }
 
-/// A trace's chunks, inflated as `docs/trace-format.md` says, or any other file as it is.
+/// A trace's chunks, inflated as `docs/internals/trace-format.md` says, or any other file as it is.
 fn readable(bytes: &[u8]) -> String {
     let Some(mut chunks) = bytes.strip_prefix(b"FAULTSCP").map(|rest| &rest[4..]) else {
         return text(bytes);

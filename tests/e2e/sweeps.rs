@@ -164,7 +164,7 @@ fn the_example_plans_run() {
     let scratch = Scratch::new();
     // The Orin plan's setup runs `nvpmodel`, which only a Jetson has.
     std::os::unix::fs::symlink("/bin/true", scratch.path("nvpmodel")).unwrap();
-    scratch.write("text.txt", fs::read(in_repository("docs/guide.md")).unwrap());
+    scratch.write("text.txt", fs::read(in_repository("docs/internals/stopping.md")).unwrap());
     let path = format!(".:{}:{}", cached("engines/bin").display(), std::env::var("PATH").unwrap());
     for (plan, axes, figure) in [
         (

@@ -86,21 +86,6 @@ async function assertFrames(page, { start_ns, duration_ns }) {
   assert.ok(from <= start_ns && start_ns + duration_ns <= to && to - from < 1.2 * duration_ns);
 }
 
-test("the first screen holds the cause, the remedy, the RAM and a command", async () => {
-  for (const options of [{ viewport: { width: 1280, height: 800 } }, PHONE])
-    await visit("report.html", options, async (page) => {
-      const [answer, { width, height }] = [page.locator("#answer"), options.viewport];
-      const text = await answer.textContent();
-      for (const part of [/do not fit/, /--pin auto, which/, /\d MiB of RAM/, /auto -- llama/])
-        assert.match(text, part);
-      assert.ok(!text.includes("`") && (await answer.locator(".advice code").count()) === 1);
-      const frame = await answer.boundingBox();
-      assert.ok(frame.y + frame.height <= height);
-      const stall = await page.locator("#phases th:text-is('stall')").boundingBox();
-      assert.ok(stall.x + stall.width <= width);
-    });
-});
-
 test("keys frame a token and name a tensor", () =>
   visit("report.html", {}, async (page) => {
     await page.focus("#scan");
@@ -166,6 +151,8 @@ test("it is dark when asked, and fits a phone", () =>
       const paper = () => page.evaluate(() => getComputedStyle(document.body).backgroundColor);
       assert.equal(await paper(), "rgb(20, 23, 28)");
       assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), 360);
+      const stall = await page.locator("#phases th:text-is('stall')").boundingBox();
+      assert.ok(stall.x + stall.width <= 360);
       await page.click("#theme");
       assert.equal(await paper(), "rgb(255, 255, 255)");
     },
@@ -246,7 +233,10 @@ test("a mixture's heat map gives each expert's use, and a dense model has none",
     const map = page.locator("#routing-map");
     const { width, height } = await map.boundingBox();
     await map.hover({
-      position: { x: (width * (expert + 0.5)) / 32, y: (height * (layer + 0.5)) / 24 },
+      position: {
+        x: 46 + ((width - 46) * (expert + 0.5)) / 32,
+        y: 16 + ((height - 16) * (layer + 0.5)) / 24,
+      },
     });
     const tip = await page.locator("#tip").textContent();
     assert.ok(tip.startsWith(`layer 5, expert 20: ${uses[expert]} of ${tokens} tokens`), tip);

@@ -27,6 +27,7 @@ const TEST_PROGRAMS: &[(&str, &str)] = &[
     ("/sbin/mount.fuse", "fuse3"),
     ("setpriv", "util-linux"),
     ("zip", "zip"),
+    ("curl", "curl"),
     ("tmux", "tmux"),
     ("ip", "iproute2"),
     ("ssh", "openssh-client"),

@@ -63,11 +63,11 @@ enum Task {
     CheckInstall,
     /// Build and install the Python package, and gate a transformers run as its README does
     CheckPython,
-    /// Sweep llama.cpp, and redraw the pictures of docs/sweeps.md
+    /// Sweep llama.cpp, and redraw the pictures of docs/internals/benchmarks.md
     Sweep,
     /// Record any trace that is missing from traces/
     Record,
-    /// Trace four workloads at several memory limits, and rewrite the figures of docs/study.md
+    /// Trace four workloads at several memory limits, and rewrite the figures of docs/internals/study.md
     Study(study::Args),
 }
 

@@ -24,6 +24,7 @@ const TRACES: &[(&str, &str, &str)] = &[
     ("llama-limited", "--cold --memory-limit 80%", LLAMA),
     ("llama-warm", "", LLAMA),
     ("llama-sampled", "", LLAMA_LONG),
+    ("llama-scan", "--calibrate", LLAMA_LONG),
     ("llama-pages", "--cold --working-set pages --calibrate", LLAMA),
     ("llama-warm-pages", "--working-set pages", LLAMA),
     ("llama-pinned", "--memory-limit 100% --pin auto --stacks", LLAMA),

@@ -1,4 +1,4 @@
-//! `cargo xtask sweep`: the example plans on llama.cpp, for the figures of docs/sweeps.md.
+//! `cargo xtask sweep`: the example plans on llama.cpp, for the figures of docs/internals/benchmarks.md.
 
 use anyhow::Result;
 use xshell::{Shell, cmd};
@@ -17,7 +17,7 @@ pub fn run(sh: &Shell) -> Result<()> {
     let workbench = Workbench::open(&tools::cache_dir()?.join("sweep"))?;
     MODELS.iter().try_for_each(|model| workbench.copy_if_model(model))?;
     // Any text will do to compare quantizations of one model.
-    sh.copy_file("docs/loader.md", workbench.path("text.txt"))?;
+    sh.copy_file("docs/internals/loader.md", workbench.path("text.txt"))?;
     let (all, one) = (MODELS.join(","), MODELS[1]);
     for (plan, options) in [
         (
@@ -44,7 +44,7 @@ pub fn run(sh: &Shell) -> Result<()> {
     for page in PICTURES {
         let (name, page) =
             (page.trim_end_matches("/sweep"), workbench.path(&format!("{page}.html")));
-        cmd!(sh, "node xtask/screenshot.js {page} docs/sweeps/{name}.png").run()?;
+        cmd!(sh, "node xtask/screenshot.js {page} docs/internals/sweeps/{name}.png").run()?;
     }
     Ok(())
 }

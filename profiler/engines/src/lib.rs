@@ -1,5 +1,5 @@
 //! What faultscope knows of each engine: one TOML file in `built-in`, or in a user's `--recipe`.
-//! `docs/recipes.md` has the format. Nothing here does I/O.
+//! `docs/reference/recipes.md` has the format. Nothing here does I/O.
 
 mod engine;
 pub mod name;

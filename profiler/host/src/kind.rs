@@ -11,9 +11,9 @@ const REPORT_OPENINGS: [&str; 16] = [
     r#"\{\s+"schema_version": \d+,\s+"(backend|ordered_by|passed|ram_needed_bytes|command|target)""#,
     r#"\{\s+"name": .*\s+"value": \d+,\s+"children": \["#,
     r#"\{\s+"\$schema": .*(\n.*){1,2}"exporter": "faultscope@"#,
-    // Tables: of report, whose findings and files come before its setting; of check; of diff.
-    r"([a-z-]+: (.+\n)+\n)*(.+\n)*.* on Linux.*, (no phases|phases from )",
-    r"((ok  |FAIL|warning:) .*\n)*(passed|failed): \d+ ",
+    // Tables: of report, whose speed, findings and files come before its setting; of check; of diff.
+    r"((The first token|The request's|Of \d+ requests|It ran at)(.+\n)+\n)?([a-z-]+: (.+\n)+\n)*(.+\n)*.* on Linux.*, (no phases|phases from )",
+    r"((ok  |FAIL|warning:|finding:|→) .*\n)*(passed|failed): \d+ ",
     r"\W*((phase|tensor)\W+measure\W+A\W+B\W|No figure differs by )",
     r"## faultscope (report|check)\s",
     // CSV: of report, and of sweep.

@@ -1,4 +1,4 @@
-//! Turns other tools' captures into traces. See `docs/import.md`.
+//! Turns other tools' captures into traces. See `docs/reference/import.md`.
 //!
 //! A reader puts what it finds into a [`Capture`], in any order; `convert` then picks the files
 //! and writes the events in order of time.

@@ -1,6 +1,6 @@
 //! The pager's own mapping of a model, through which it reads, locks and releases pages.
 
-use std::{fs::File, io, ops::Range};
+use std::{fs::File, io, ops::Range, os::fd::AsRawFd};
 
 use faultscope_sys::{cache::Residency, storage};
 use memmap2::{Advice, MmapOptions, MmapRaw, UncheckedAdvice};
@@ -9,8 +9,8 @@ use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 pub struct Mapping {
     pub file: File,
     map: MmapRaw,
-    /// Whether a fault reads a whole chunk, as one folio where the filesystem can.
-    reads_huge: bool,
+    /// Whether a fault reads much by itself, so that no request is needed.
+    reads_at_faults: bool,
     request_bytes: usize,
     /// `None` for someone else's file.
     residency: Option<Residency>,
@@ -23,7 +23,7 @@ impl Mapping {
         map.advise(Advice::Random)?;
         let request_bytes = storage::largest_request_bytes(&file) as usize;
         let residency = Residency::of(&file).ok();
-        Ok(Self { file, map, reads_huge: false, request_bytes, residency })
+        Ok(Self { file, map, reads_at_faults: false, request_bytes, residency })
     }
 
     /// Reads whole chunks, which costs the kernel far less for each byte.
@@ -32,9 +32,19 @@ impl Mapping {
         // Before 5.19 the kernel accepts MADV_HUGEPAGE but still reads page by page, with no error.
         let honours_advice = procfs::KernelVersion::current()
             .is_ok_and(|kernel| (kernel.major, kernel.minor) >= (5, 19));
-        mapping.reads_huge = honours_advice
+        mapping.reads_at_faults = honours_advice
             && procfs::page_size() == 4096
             && mapping.map.advise(Advice::HugePage).is_ok();
+        Ok(mapping)
+    }
+
+    /// Leaves the requests to the kernel's readahead, as an engine does.
+    pub fn in_sequence(file: &File) -> io::Result<Self> {
+        // The state of readahead belongs to the open file, so it needs one of its own.
+        let own = File::open(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
+        let _ = posix_fadvise(&own, 0, 0, PosixFadviseAdvice::POSIX_FADV_SEQUENTIAL);
+        let mapping = Self { reads_at_faults: true, ..Self::by_page(own)? };
+        mapping.map.advise(Advice::Normal)?;
         Ok(mapping)
     }
 
@@ -104,11 +114,11 @@ impl Mapping {
         self.advise(span(bytes), PosixFadviseAdvice::POSIX_FADV_DONTNEED);
     }
 
-    /// Starts reading what is not cached, without waiting. Does nothing if faults read whole
-    /// chunks.
+    /// Starts reading what is not cached, without waiting. Does nothing if faults read much
+    /// by themselves.
     pub fn request(&self, bytes: &Range<u64>) {
         let (start, length) = span(bytes);
-        for at in (0..length).step_by(self.request_bytes).filter(|_| !self.reads_huge) {
+        for at in (0..length).step_by(self.request_bytes).filter(|_| !self.reads_at_faults) {
             let piece = (start + at, self.request_bytes.min(length - at));
             self.advise(piece, PosixFadviseAdvice::POSIX_FADV_WILLNEED);
         }

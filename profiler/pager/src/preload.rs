@@ -8,6 +8,9 @@ const LOOK_EVERY: Duration = Duration::from_millis(5);
 /// From then on, an engine that has not opened a file is not starting, and only its mappings count.
 const START_TIME: Duration = Duration::from_secs(10);
 
+/// An engine may open its model for a trial first.
+const REOPEN_TIME: Duration = Duration::from_millis(300);
+
 #[derive(Clone, Copy, PartialEq)]
 enum Progress {
     /// The engine has shown no use for the file yet.
@@ -22,6 +25,7 @@ pub struct Preload<'a> {
     files: Vec<Progress>,
     /// The last process that was seen to have a model open.
     pub opener: Option<u32>,
+    last_open_at: Option<Instant>,
     began_at: Instant,
     looked_at: Instant,
 }
@@ -34,14 +38,21 @@ impl<'a> Preload<'a> {
         let at_first =
             if pager.is_starting_engine() { Progress::Waiting } else { Progress::Declined };
         let files = vec![at_first; pager.sizes.len()];
-        let mut preload = Self { pager, files, opener: None, began_at: now, looked_at: now };
+        let mut preload =
+            Self { pager, files, opener: None, last_open_at: None, began_at: now, looked_at: now };
         if let Some(main) = pager.sizes.iter().position(|&size| size > all_bytes / 4 * 3) {
             preload.begin(main, readers);
         }
         preload
     }
 
-    pub fn is_early(&self) -> bool {
+    /// Whether the engine may map a model at any moment. One that has closed its model again without
+    /// mapping it has read it, and is not worth watching closely.
+    pub fn expects_mapping(&self) -> bool {
+        self.is_early() && self.last_open_at.is_none_or(|at| at.elapsed() < REOPEN_TIME)
+    }
+
+    fn is_early(&self) -> bool {
         self.began_at.elapsed() < START_TIME
     }
 
@@ -55,12 +66,15 @@ impl<'a> Preload<'a> {
     pub fn update(&mut self, watch: &Watch, readers: &Readers<'a>) {
         let mapped = (0..self.files.len()).filter(|&file| watch.maps(file));
         let mut in_use = Vec::from_iter(mapped.map(|file| (file, false)));
-        let is_seeking = self.is_alert(readers) || (self.is_early() && watch.engine().is_none());
+        let is_seeking =
+            self.is_alert(readers) || (self.expects_mapping() && watch.engine().is_none());
         if is_seeking && watch.has_run_lately() && self.looked_at.elapsed() >= LOOK_EVERY {
             self.looked_at = Instant::now();
             for &pid in watch.family() {
                 let opened = open_files(pid, &self.pager.keys);
-                self.opener = opened.first().map(|_| pid).or(self.opener);
+                if !opened.is_empty() {
+                    (self.opener, self.last_open_at) = (Some(pid), Some(self.looked_at));
+                }
                 in_use.extend(opened);
             }
         }
@@ -83,11 +97,13 @@ impl<'a> Preload<'a> {
             return;
         }
         self.files[file] = Progress::Begun;
-        let Pager { sizes, room, first_uses, by_chunk, .. } = self.pager;
+        let Pager { sizes, room, first_uses, by_chunk, in_sequence, .. } = self.pager;
         let begun = sizes.iter().zip(&self.files).filter(|(_, own)| **own == Progress::Begun);
         if begun.map(|(size, _)| size).sum::<u64>() > room.bytes(0) {
             return self.decline(file, readers);
         }
-        first_uses[file].iter().for_each(|bytes| readers.read(&by_chunk[file], bytes.clone()));
+        first_uses[file].iter().for_each(|bytes| {
+            readers.read_adaptively(&in_sequence[file], &by_chunk[file], bytes.clone())
+        });
     }
 }

@@ -150,7 +150,7 @@ impl<'a> Run<'a, '_> {
             let mut streamer = (stage.releases && experts.is_none())
                 .then(|| Streamer::start(scope, plan, pager, readers));
             let next = loop {
-                self.watch.update();
+                self.watch.update(self.preload.expects_mapping());
                 self.record(stage, plan, locked, experts.as_ref());
                 if self.stop.load(Relaxed)
                     || self.watch.has_ended()
@@ -315,7 +315,7 @@ impl<'a> Run<'a, '_> {
         }
         let is_loading = self.preload.is_alert(self.readers)
             || (self.copies.is_watching() && self.watch.engine().is_some())
-            || (self.watch.engine().is_none() && self.preload.is_early());
+            || (self.watch.engine().is_none() && self.preload.expects_mapping());
         match self.watch.has_run_lately() {
             true if is_loading => MIN_PAUSE,
             true => (to_fill / 4).clamp(MIN_PAUSE, MAX_PAUSE),

@@ -15,7 +15,7 @@ use super::engine::Engine;
 const CLOCK_EVERY: Duration = Duration::from_millis(2);
 /// How often the memory map is re-read: after the processes have run, and while they seem idle.
 const REFRESH_EVERY: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(2)];
-/// The same, until some process first maps a model.
+/// The same, while some process is expected to map a model for the first time.
 const SEEK_EVERY: Duration = Duration::from_millis(20);
 /// Listing the descendants reads /proc for every process on the machine, so it is done less often.
 const LIST_EVERY: Duration = Duration::from_millis(250);
@@ -60,7 +60,7 @@ impl<'a> Watch<'a> {
         watch
     }
 
-    pub fn update(&mut self) {
+    pub fn update(&mut self, expects_mapping: bool) {
         if self.read_at.elapsed() < CLOCK_EVERY {
             return;
         }
@@ -72,7 +72,7 @@ impl<'a> Watch<'a> {
             (self.last_reading, self.ran_at) = (reading, self.read_at);
         }
         let pause = match self.ran_at > self.refreshed_at {
-            true if self.engine.is_none() && !self.was_mapped.contains(&true) => SEEK_EVERY,
+            true if expects_mapping && !self.was_mapped.contains(&true) => SEEK_EVERY,
             true => REFRESH_EVERY[0],
             false => REFRESH_EVERY[1],
         };

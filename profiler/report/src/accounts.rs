@@ -1,8 +1,9 @@
-//! How fast the run was, and where its time went.
+//! How fast the run was, how much RAM it needs, and where each phase's time went.
 
-use faultscope_analysis::{Finding, Part, Report, TimeAccount};
+use faultscope_analysis::{Finding, Part, Report, TimeAccount, advice::fit};
+use faultscope_engines::name;
 use faultscope_phases::PhaseRole;
-use faultscope_text::units::{Nanos, significant};
+use faultscope_text::units::{Bytes, Nanos, significant};
 
 use super::grid::{Cells, NOT_MEASURED};
 
@@ -10,6 +11,9 @@ use super::grid::{Cells, NOT_MEASURED};
 const NOTABLE_SHARE: f64 = 0.01;
 /// Fewer steps than this have no rate worth giving.
 const MIN_STEPS: u64 = 4;
+
+/// After these findings, the run does not show what the engine needs.
+const UNSURE: [&str; 3] = ["inconclusive", "phases-missing", "read-failed"];
 
 /// The time to the first token, and each working phase's rate.
 pub fn speed(report: &Report) -> Option<String> {
@@ -55,6 +59,24 @@ pub fn speed(report: &Report) -> Option<String> {
     (!sentences.is_empty()).then(|| sentences.join(" "))
 }
 
+/// What `fit` would say first.
+pub fn ram(report: &Report) -> Option<String> {
+    let is_unsure = report.findings.first().is_none_or(|first| UNSURE.contains(&first.id));
+    let fit = fit::predict(report, &[u64::MAX], None).ok().filter(|_| !is_unsure)?;
+    let bound = if fit.is_lower_bound { "more than" } else { "about" };
+    let work = match fit.context_tokens {
+        Some(tokens) => format!("for a full context of {tokens} tokens"),
+        None => "for this work".to_owned(),
+    };
+    let limit =
+        report.memory_limit_bytes.map(|bytes| format!(", and was limited to {}", Bytes(bytes)));
+    Some(format!(
+        "It needs {bound} {} of RAM {work}{}.",
+        Bytes(fit.ram_needed_bytes),
+        limit.unwrap_or_default()
+    ))
+}
+
 /// A finding's advice, with what it is expected to gain.
 pub fn advice(report: &Report, finding: &Finding) -> String {
     let busy_ns = report.total.row.time_account.busy_ns();
@@ -65,20 +87,21 @@ pub fn advice(report: &Report, finding: &Finding) -> String {
     finding.advice.clone() + &gain.unwrap_or_default()
 }
 
-/// The parts of the time account as shares, with a row for each phase.
+/// The parts of the time account as shares of the busy time, with a row for each phase.
 pub fn time(report: &Report) -> Cells {
     let rows = Vec::from_iter(
         report
             .rows()
             .skip(usize::from(report.phases.len() == 1))
-            .filter(|(_, row)| row.duration_ns > 0),
+            .filter(|(name, row)| *name != name::IDLE && row.time_account.busy_ns() > 0),
     );
     let share = |account: &TimeAccount, place: usize| {
-        Some(account.parts()[place].1? as f64 / (account.busy_ns() + account.idle_ns).max(1) as f64)
+        Some(account.parts()[place].1? as f64 / account.busy_ns().max(1) as f64)
     };
     let total = &report.total.row.time_account;
     let is_notable = |&place: &usize| {
-        rows.iter().any(|(_, row)| share(&row.time_account, place) >= Some(NOTABLE_SHARE))
+        total.parts()[place].0 != Part::Idle
+            && rows.iter().any(|(_, row)| share(&row.time_account, place) >= Some(NOTABLE_SHARE))
     };
     let places = Vec::from_iter((0..total.parts().len()).filter(is_notable));
     let cells = rows.iter().map(|(name, row)| {
@@ -89,7 +112,7 @@ pub fn time(report: &Report) -> Cells {
         let limit = serde_json::to_value(row.limited_by)
             .ok()
             .and_then(|name| Some(name.as_str()?.to_owned()));
-        [(*name).to_owned(), Nanos(row.duration_ns).to_string()]
+        [(*name).to_owned(), Nanos(row.time_account.busy_ns()).to_string()]
             .into_iter()
             .chain(shares)
             .chain([limit.unwrap_or(NOT_MEASURED.to_owned())])
@@ -98,7 +121,7 @@ pub fn time(report: &Report) -> Cells {
     let headings = places.iter().map(|&place| heading(total.parts()[place].0));
     let is_measured = total.storage_ns.or(total.cpu_wait_ns).is_some();
     Cells {
-        headings: ["where the\ntime went", "\ntime"]
+        headings: ["time by\nphase", "\ntime"]
             .into_iter()
             .chain(headings)
             .chain(["limited\nby"])

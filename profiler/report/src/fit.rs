@@ -1,7 +1,7 @@
 //! The prediction of `faultscope fit`, for a terminal.
 
 use faultscope_analysis::advice::fit::{Fit, Point};
-use faultscope_text::{terminal::printable, units::Bytes};
+use faultscope_text::{terminal::wrapped, units::Bytes};
 use faultscope_trace::paging::Spread;
 
 use super::grid::{NOT_MEASURED, align, mebibytes};
@@ -28,10 +28,10 @@ pub fn headline(fit: &Fit) -> String {
         true => {
             format!("It needs at least {needed}, and perhaps more, since the run did not finish")
         }
-        false => format!("{needed} runs {} without re-reading", fit.phase),
+        false => format!("It needs {needed} to run {} without re-reading", fit.phase),
     };
     let parts = format!(
-        "{claim}: {} of mapped weights in use, and {} of other memory and headroom.",
+        "{claim}: {} for the mapped weights in use, and {} for other memory and headroom.",
         Bytes(fit.weights_in_use_bytes),
         Bytes(fit.other_memory_bytes),
     );
@@ -65,11 +65,11 @@ pub fn table(fit: &Fit) -> String {
         let speeds = [storage.paging_bytes_per_second, storage.bulk_bytes_per_second];
         let [paging, bulk] = speeds.map(|speed| Bytes(speed.expected));
         notes.push(format!(
-            "Storage gave {paging}/s to a program that was short of memory, and {bulk}/s in large requests."
+            "This storage reads {bulk}/s in large requests, and {paging}/s when the kernel pages a model that does not fit."
         ));
     }
     notes.extend(fit.warnings.iter().map(|warning| format!("warning: {warning}")));
-    let prose = |text: &String| textwrap::fill(&printable(text), 100) + "\n";
+    let prose = |text: &String| wrapped(text, 100) + "\n";
     format!("{}\n{grid}\n\n{}", prose(&headline(fit)), String::from_iter(notes.iter().map(prose)))
         .trim_end()
         .to_owned()

@@ -1,6 +1,7 @@
 //! The outputs, one file each. All are functions of the trace alone.
 
 mod accounts;
+mod bars;
 pub mod comparison;
 mod costliest;
 mod cpu;

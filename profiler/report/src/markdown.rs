@@ -3,7 +3,9 @@
 use faultscope_analysis::Report;
 
 use super::{
-    Style, accounts, costliest, cpu,
+    Style, accounts,
+    bars::Bars,
+    costliest, cpu,
     escape::markdown,
     notes,
     sections::{self, PHASE_COLUMNS, TOP_REQUESTS},
@@ -14,21 +16,25 @@ pub fn render(report: &Report, style: &Style) -> String {
         String::from_iter(lines.iter().map(|line| format!("- {}\n", markdown(line))))
     };
     let warnings = report.all_warnings().into_iter().map(|text| format!("Warning: {text}"));
-    let findings = report.findings.iter().map(|finding| {
+    let findings = report.findings.iter().enumerate().map(|(place, finding)| {
+        let ram = (place == 0).then(|| accounts::ram(report)).flatten();
         format!(
-            "**{}**: {}\n\n> {}\n",
+            "**{}**: {}{}\n\n> {}\n",
             finding.id,
             markdown(&finding.message),
+            ram.map_or(String::new(), |ram| format!(" {ram}")),
             markdown(&accounts::advice(report, finding))
         )
     });
     let cpu_tables = cpu::tables(report, style.top_tensors).into_iter();
     let parts = [
         "## faultscope report\n".to_owned(),
+        accounts::speed(report).map_or(String::new(), |speed| markdown(&speed) + "\n"),
         Vec::from_iter(findings).join("\n"),
         list(warnings.collect()),
         list(notes::files(report).into_iter().chain([notes::setting(report)]).collect()),
-        list(accounts::speed(report).into_iter().collect()),
+        Bars::of_time(report).cells().markdown(),
+        Bars::of_memory(report).cells().markdown(),
         accounts::time(report).markdown(),
         sections::phases(report, &PHASE_COLUMNS).markdown(),
         sections::key(report).map_or(String::new(), |key| key + "\n"),
@@ -38,7 +44,6 @@ pub fn render(report: &Report, style: &Style) -> String {
             cpu_tables.map(|(caption, cells)| markdown(&caption) + "\n\n" + &cells.markdown()),
         )
         .join("\n"),
-        sections::memory(report).markdown(),
         sections::experts(report).markdown(),
         sections::energy(report).markdown(),
         costliest::tensors(report, style.top_tensors).markdown(),

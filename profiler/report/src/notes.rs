@@ -117,7 +117,13 @@ pub fn file_labels(report: &Report) -> Vec<&str> {
         *sharers.entry(end).or_default() += 1;
     }
     let paths = report.files.iter().map(|file| file.path.as_str());
-    paths.map(|path| ends(path).find(|end| sharers[end] == 1).unwrap_or(path)).collect()
+    // Where any file needs its folder, a bare name such as `model.safetensors` says too little.
+    let skipped = usize::from(
+        paths.clone().filter_map(|path| ends(path).next()).any(|name| sharers[name] > 1),
+    );
+    paths
+        .map(|path| ends(path).skip(skipped).find(|end| sharers[end] == 1).unwrap_or(path))
+        .collect()
 }
 
 /// One line per file or set of files. If there are many, only those that loaded most.

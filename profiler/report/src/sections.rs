@@ -13,7 +13,7 @@ use super::{
 pub const TOP_REQUESTS: usize = 5;
 
 pub const PHASE_COLUMNS: [Column<Row>; 13] = [
-    ("\ntime", |row| time(Some(row.duration_ns))),
+    ("\ntime", |row| time(Some(row.time_account.busy_ns()))),
     ("\ntokens", |row| number(row.tokens)),
     ("working\nset MiB", weights_in_use),
     ("peak heap\nMiB", |row| mebibytes(row.heap_bytes())),
@@ -45,9 +45,13 @@ const USE_ORDER: Column<Row> = ("order\nof use", |row| {
 
 const STEPS: Column<Row> = ("\nsteps", |row| number(row.counted_steps));
 
+const IDLE: Column<Row> = ("and\nidle", |row| time(Some(row.time_account.idle_ns)));
+
+const RATE: Column<Row> = ("tokens\na second", |row| figure(row.tokens_per_second));
+
 const DEVICE_WAIT: Column<Row> = ("device\nwait", |row| time(row.device_wait_ns));
 
-/// Adds the order of use after the pattern, and the device wait after the stall, if there are any.
+/// Adds the idle time, the rate, the order of use and the device wait, if there are any.
 /// The scan sees no tokens, so its steps take their place.
 pub fn phases<'a>(report: &Report, columns: impl IntoIterator<Item = &'a Column<Row>>) -> Cells {
     let rows = match &report.phases[..] {
@@ -56,12 +60,16 @@ pub fn phases<'a>(report: &Report, columns: impl IntoIterator<Item = &'a Column<
     };
     let has_order = report.rows().any(|(_, row)| row.measures.use_pattern.is_some());
     let has_waited = report.rows().any(|(_, row)| row.device_wait_ns > Some(row.duration_ns / 100));
+    let has_idled = report.total.row.time_account.idle_ns > 0;
+    let has_rate = report.rows().any(|(_, row)| row.tokens_per_second.is_some());
     let columns = columns.into_iter().flat_map(|column @ (heading, _)| {
+        let idle = (has_idled && *heading == "\ntime").then_some(&IDLE);
+        let rate = (has_rate && *heading == "\ntokens").then_some(&RATE);
         let order = (has_order && heading.ends_with("pattern")).then_some(&USE_ORDER);
         let wait = (has_waited && heading.ends_with("stall")).then_some(&DEVICE_WAIT);
         let column =
             if report.phase_source == "scan" && *heading == "\ntokens" { &STEPS } else { column };
-        [column].into_iter().chain(order).chain(wait)
+        [Some(column), idle, rate, order, wait].into_iter().flatten()
     });
     Cells::of("\nphase", columns, &rows)
 }
@@ -70,20 +78,31 @@ pub fn phases<'a>(report: &Report, columns: impl IntoIterator<Item = &'a Column<
 pub fn key(report: &Report) -> Option<String> {
     let cells = phases(report, &PHASE_COLUMNS);
     let signs = [
-        ("≤", "≤ at most"),
-        ("≥", "≥ at least"),
-        ("≈", "≈ an upper bound added to a lower one"),
-        (NOT_MEASURED, "– not measured, or none to measure"),
-        ("loop ×", "loop ×N: the same bytes were loaded N times over"),
-        (
-            "evicted",
-            "evicted: weights left memory in that phase, which did not itself load them again",
-        ),
+        ("≤", "≤ means at most."),
+        ("≥", "≥ means at least."),
+        ("≈", "≈ is an upper bound added to a lower one."),
+        (NOT_MEASURED, "– means that nothing was measured."),
+        ("loop ×", "loop ×N means that the same bytes were loaded N times over."),
+        ("evicted", "evicted means that weights left memory in that phase."),
     ];
-    let used = Vec::from_iter(
-        signs.iter().filter(|(sign, _)| cells.contains(sign)).map(|(_, meaning)| *meaning),
-    );
-    (!used.is_empty()).then(|| used.join("; ") + ".")
+    let used = signs.iter().filter(|(sign, _)| cells.contains(sign));
+    let sentences = used.map(|(_, meaning)| (*meaning).to_owned()).chain(time_in_steps(report));
+    Some(Vec::from_iter(sentences).join(" ")).filter(|key| !key.is_empty())
+}
+
+/// Explains a rate that is higher than a phase's tokens over its time.
+fn time_in_steps(report: &Report) -> Option<String> {
+    let phase = report.steady_phase()?;
+    let in_steps_ns = (phase.row.tokens? as f64 / phase.row.tokens_per_second? * 1e9) as u64;
+    let busy_ns = phase.row.time_account.busy_ns();
+    (in_steps_ns < busy_ns - busy_ns / 20).then(|| {
+        format!(
+            "A rate counts only the time inside steps, which was {} of {}'s {}.",
+            time(Some(in_steps_ns)),
+            phase.name,
+            time(Some(busy_ns))
+        )
+    })
 }
 
 /// Empty if the run has one file. A phase has rows only for the files that it used or loaded.
@@ -112,44 +131,6 @@ pub fn energy(report: &Report) -> Cells {
         cells.rows.clear();
     }
     if report.files.is_empty() { cells.without_empty_columns() } else { cells }
-}
-
-/// What was not measured is left out, as is a device or swap that holds nothing.
-pub fn memory(report: &Report) -> Cells {
-    let mut cells = Cells { headings: vec!["where the memory is", "MiB"], rows: Vec::new() };
-    let Some(memory) = &report.memory_breakdown else { return cells };
-    let is_inferred = report.files.iter().any(|file| file.is_copy_inferred());
-    let if_any = |bytes: Option<u64>| bytes.filter(|&bytes| bytes > 0);
-    let used = match memory.phase.as_str() {
-        "total" => "weights mapped and used".to_owned(),
-        phase => format!("weights mapped, used in {phase}"),
-    };
-    let context_tokens = report.context.as_ref().map_or(0, |context| context.tokens);
-    let is_sampled = memory.mapped_used_bytes.or(memory.mapped_unknown_bytes).is_some();
-    let others = if is_sampled { "code and other mappings" } else { "mapped files" };
-    let is_floor = memory.mapped_unknown_bytes.is_some();
-    let used = if is_floor { format!("{used}, at least") } else { used };
-    let rows = [
-        (used.as_str(), memory.mapped_used_bytes),
-        ("weights mapped and idle", memory.mapped_idle_bytes),
-        ("weights mapped, perhaps idle", memory.mapped_unknown_bytes),
-        (
-            if is_inferred { "weights copied (inferred)" } else { "weights copied" },
-            memory.copied_bytes,
-        ),
-        ("weights on a device", if_any(memory.device_bytes)),
-        ("rest of the device's RAM", if_any(memory.other_device_bytes)),
-        ("weights swapped", if_any(memory.swapped_bytes)),
-        (&format!("context of {context_tokens} tokens"), if_any(memory.context_bytes)),
-        ("rest of the heap", Some(memory.other_heap_bytes)),
-        ("shared memory", Some(memory.shared_bytes).filter(|&bytes| bytes >= 1 << 20)),
-        (others, Some(memory.other_mapped_bytes)),
-        ("in all, each at its peak", Some(memory.kernel_bytes)),
-        (&format!("peak heap, in {}", memory.peak_heap_phase), Some(memory.peak_heap_bytes)),
-    ];
-    let measured = rows.into_iter().filter(|(_, bytes)| bytes.is_some());
-    cells.rows.extend(measured.map(|(name, bytes)| vec![name.to_owned(), mebibytes(bytes)]));
-    cells
 }
 
 /// With `--experts`.

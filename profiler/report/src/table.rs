@@ -1,10 +1,15 @@
 //! The report for a terminal.
 
 use faultscope_analysis::{Report, Row};
-use faultscope_text::{terminal::printable, units::Nanos};
+use faultscope_text::{
+    terminal::{printable, wrapped},
+    units::Nanos,
+};
 
 use super::{
-    Style, accounts, costliest, cpu,
+    Style, accounts,
+    bars::Bars,
+    costliest, cpu,
     grid::align,
     notes,
     sections::{self, PHASE_COLUMNS, TOP_REQUESTS},
@@ -14,30 +19,30 @@ use super::{
 const DEFAULT_WIDTH: usize = 110;
 const HISTOGRAM_BAR_CELLS: f64 = 24.0;
 
-/// How many of `PHASE_COLUMNS` are about memory. The rest are about faults.
-const MEMORY_COLUMNS: usize = 8;
+/// How many of the last `PHASE_COLUMNS` are about faults.
+const FAULT_COLUMNS: usize = 5;
 
 pub fn render(report: &Report, style: &Style) -> String {
     let width = style.width.unwrap_or(DEFAULT_WIDTH);
     let prose = |lines: Vec<String>| {
-        let wrapped =
-            lines.iter().map(|line| textwrap::fill(&printable(line), width.clamp(20, 100)));
-        wrapped.collect::<Vec<_>>().join("\n")
+        let lines = lines.iter().map(|line| wrapped(line, width.clamp(20, 100)));
+        lines.collect::<Vec<_>>().join("\n")
     };
     let files = notes::files(report).into_iter().map(|line| printable(&line));
     let opening: Vec<_> = files.chain([printable(&notes::setting(report))]).collect();
     let warnings = report.all_warnings().into_iter().map(|text| format!("warning: {text}"));
-    let findings = report.findings.iter().map(|finding| {
-        prose(vec![
-            format!("{}: {}", finding.id, finding.message),
-            format!("→ {}", accounts::advice(report, finding)),
-        ])
+    let findings = report.findings.iter().enumerate().map(|(place, finding)| {
+        let ram = (place == 0).then(|| accounts::ram(report)).flatten();
+        let cause = format!("{}: {}", finding.id, finding.message);
+        let advice = format!("→ {}", accounts::advice(report, finding));
+        prose([Some(cause), ram, Some(advice)].into_iter().flatten().collect())
     });
     let cpu_tables = cpu::tables(report, style.top_tensors).into_iter();
     let sections = [
         prose(warnings.collect()),
         opening.join("\n"),
-        prose(accounts::speed(report).into_iter().collect()),
+        Bars::of_time(report).cells().aligned(),
+        Bars::of_memory(report).cells().aligned(),
         accounts::time(report).aligned(),
         phases(report, width),
         prose(sections::key(report).filter(|_| !report.files.is_empty()).into_iter().collect()),
@@ -47,7 +52,6 @@ pub fn render(report: &Report, style: &Style) -> String {
             cpu_tables.map(|(caption, cells)| prose(vec![caption]) + "\n" + &cells.aligned()),
         )
         .join("\n\n"),
-        sections::memory(report).aligned(),
         sections::experts(report).aligned(),
         sections::energy(report).aligned(),
         costliest::tensors(report, style.top_tensors).aligned(),
@@ -55,22 +59,31 @@ pub fn render(report: &Report, style: &Style) -> String {
         histogram(&report.total.row),
         prose(notes::remarks(report, style.is_verbose)),
     ];
-    let sections = findings.chain(sections);
+    let speed = prose(accounts::speed(report).into_iter().collect());
+    let sections = [speed].into_iter().chain(findings).chain(sections);
     let sections: Vec<_> = sections.filter(|text| !text.is_empty()).collect();
     sections.join("\n\n") + "\n"
 }
 
-/// One table where it fits, else one for memory and one for faults.
+/// As few tables as fit the width.
 fn phases(report: &Report, width: usize) -> String {
     if report.files.is_empty() && (report.power.is_some() || report.backend == "tegrastats") {
         return sections::phases(report, &PHASE_COLUMNS[..2]).without_empty_columns().aligned();
     }
-    let whole = sections::phases(report, &PHASE_COLUMNS).aligned();
-    if whole.lines().all(|line| line.chars().count() <= width) {
-        return whole;
+    let table = |columns| sections::phases(report, columns).aligned();
+    let fits = |text: String| text.lines().all(|line| line.chars().count() <= width);
+    let (mut tables, mut rest) = (Vec::new(), &PHASE_COLUMNS[..]);
+    while !rest.is_empty() {
+        // Faults start a table of their own, unless all of them fit.
+        let mut ends = (1..=rest.len())
+            .rev()
+            .filter(|&end| end == rest.len() || rest.len() - end >= FAULT_COLUMNS);
+        let end =
+            ends.find(|&end| fits(table(&rest[..end]))).unwrap_or(rest.len().min(FAULT_COLUMNS));
+        tables.push(table(&rest[..end]));
+        rest = &rest[end..];
     }
-    let (memory, faults) = PHASE_COLUMNS.split_at(MEMORY_COLUMNS);
-    [memory, faults].map(|columns| sections::phases(report, columns).aligned()).join("\n\n")
+    tables.join("\n\n")
 }
 
 /// Shown only if some fault waited for storage, since a warm run's histogram is of no interest.

@@ -30,7 +30,11 @@ pub fn table(verdict: &Verdict, all: bool) -> String {
         );
         line.trim_end_matches(": ").to_owned()
     });
-    let lines = shown
+    let finding = verdict.finding.iter().flat_map(|own| {
+        [format!("finding: {}: {}", own.id, own.message), format!("→ {}", own.advice)]
+    });
+    let lines = finding
+        .chain(shown)
         .chain(verdict.warnings.iter().map(|warning| format!("warning: {warning}")))
         .chain([summary(verdict)]);
     lines.map(|line| printable(&line) + "\n").collect()
@@ -45,6 +49,9 @@ pub fn as_markdown(verdict: &Verdict) -> String {
         )
     };
     let mut text = format!("## faultscope check {}\n\n", summary(verdict));
+    text.extend(verdict.finding.iter().map(|own| {
+        format!("**{}**: {}\n\n> {}\n\n", own.id, markdown(&own.message), markdown(&own.advice))
+    }));
     if !verdict.passed {
         text += &(table(false) + "\n");
     }
@@ -68,8 +75,10 @@ pub fn junit(verdict: &Verdict) -> String {
             "    <testcase classname=\"faultscope.{phase}\" name=\"{key}\">{outcome}</testcase>\n"
         )
     });
-    let warnings =
-        Vec::from_iter(verdict.warnings.iter().map(|warning| markup(warning))).join("\n");
+    let finding =
+        verdict.finding.iter().map(|own| format!("{}: {} {}", own.id, own.message, own.advice));
+    let notes = finding.chain(verdict.warnings.iter().cloned());
+    let warnings = Vec::from_iter(notes.map(|note| markup(&note))).join("\n");
     format!(
         "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites {counts}>\n  <testsuite name=\"faultscope\" {counts}>\n{}    <system-err>{warnings}</system-err>\n  </testsuite>\n</testsuites>\n",
         String::from_iter(cases)

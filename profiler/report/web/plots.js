@@ -14,6 +14,14 @@ import { bytes, nanos, plain } from "./format.js";
  * @typedef {{ below_ns: number, major_faults: number, minor_faults: number }} Bucket
  */
 
+/** A level holds until the moment of the next change.
+ * @param {[number, number][]} levels @returns {[number, number][]} */
+export const asStairs = (levels) =>
+  levels.flatMap(([time, level], index) => [
+    [time, levels[index - 1]?.[1] ?? level],
+    [time, level],
+  ]);
+
 /** @param {string} id @param {[number, number | null][] | null} points @param {import("./chart.js").Axis} axis @param {string} [absence] */
 export function overTime(id, points, axis, absence) {
   if (!points?.some(([, y]) => y !== null)) return note(box(id), `Not measured: ${absence}.`);

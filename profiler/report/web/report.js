@@ -4,7 +4,7 @@ import { box, find, make, note, pageData } from "./dom.js";
 import { showRouting } from "./experts.js";
 import { showFlames } from "./flame.js";
 import { bytes, nanos, plain } from "./format.js";
-import { overTime, showFit, showHistogram, showSteps } from "./plots.js";
+import { asStairs, overTime, showFit, showHistogram, showSteps } from "./plots.js";
 import { showScan } from "./scan.js";
 import { sortableTable } from "./table.js";
 
@@ -89,7 +89,7 @@ showScan(report);
 showRouting(report.routing);
 overTime(
   "cached",
-  report.cached,
+  report.cached && asStairs(report.cached),
   { title: "in the page cache", format: bytes },
   report.unmeasured.cached_bytes,
 );

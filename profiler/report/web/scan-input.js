@@ -11,7 +11,12 @@ const PINCH_PIXELS = 40;
 const POINTER_STEP = 1 / 50;
 const VIEW_STEP = 1 / 5;
 /** @type {Record<string, [across: number, up: number] | undefined>} */
-const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, 1], ArrowDown: [0, -1] };
+export const ARROWS = {
+  ArrowLeft: [-1, 0],
+  ArrowRight: [1, 0],
+  ArrowUp: [0, 1],
+  ArrowDown: [0, -1],
+};
 
 /** @param {HTMLCanvasElement} canvas @param {ScanView} view @param {{ clientX: number, clientY: number }} at */
 export function placeOf(canvas, view, { clientX, clientY }) {
@@ -77,8 +82,8 @@ export function followKeys(canvas, view, draw) {
     "+": () => view.zoom(0.5, 0.5),
     "=": () => view.zoom(0.5, 0.5),
     "-": () => view.zoom(2, 2),
-    "]": () => view.frame(view.framed + 1),
-    "[": () => view.frame(view.framed - 1),
+    "]": () => view.frameNeighbour(true),
+    "[": () => view.frameNeighbour(false),
     Enter: () => view.frame(view.stepAt((view.cursor ?? view.centre).ns)),
     0: () => view.reset(),
   };

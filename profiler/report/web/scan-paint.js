@@ -71,7 +71,7 @@ export function layerBands(scan) {
 
 /** A canvas does not resolve the theme's colours by itself.
  * @param {HTMLElement} element @param {string} name */
-function themeColor(element, name) {
+export function themeColor(element, name) {
   element.style.color = `var(--${name})`;
   return getComputedStyle(element).color;
 }

@@ -36,8 +36,6 @@ export class ScanView {
     this.offset = [0, scan.totalBytes];
     /** @type {{ ns: number, byte: number } | null} */
     this.cursor = null;
-    /** The index of the step that was last framed. */
-    this.framed = -1;
   }
 
   get centre() {
@@ -93,6 +91,19 @@ export class ScanView {
     );
   }
 
+  /** Frames the step after the place that is looked at, or the one before it.
+   * @param {boolean} isForward */
+  frameNeighbour(isForward) {
+    const isWhole = this.time[1] - this.time[0] >= this.scan.durationNs;
+    const ns = this.cursor?.ns ?? (isWhole ? -1 : this.centre.ns);
+    const steps = this.scan.markedSteps;
+    this.frame(
+      isForward
+        ? steps.findIndex(([start]) => start > ns)
+        : steps.findLastIndex(([start, length]) => start + length < ns),
+    );
+  }
+
   /** Does nothing if there is no such step.
    * @param {number} index */
   frame(index) {
@@ -101,7 +112,6 @@ export class ScanView {
     const [start, length] = step;
     const margin = length * FRAME_MARGIN;
     this.time = inside(start - margin, length + 2 * margin, this.scan.durationNs);
-    this.framed = index;
     const { ns, byte } = this.cursor ?? this.centre;
     this.pointAt({ ns: this.stepAt(ns) === index ? ns : start + length / 2, byte });
   }

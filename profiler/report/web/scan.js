@@ -31,7 +31,10 @@ export function showScan(scan) {
       view.cursor && view.describe(view.cursor).replaceAll("\n", ", ");
   };
   followPointers(canvas, view, draw);
-  followKeys(canvas, view, draw);
+  followKeys(canvas, view, () => {
+    draw();
+    box("scan-place").scrollIntoView({ block: "nearest" });
+  });
   // A touch gets no tip: it is described below the picture, where the text hides nothing.
   withTip(canvas, (event) =>
     event.pointerType === "mouse" ? view.describe(placeOf(canvas, view, event)) : "",

@@ -58,6 +58,12 @@ pub fn run(args: &Args) -> Result<()> {
              will pass; add a `min.` limit",
         );
     }
+    if !first_budget::limits_speed(&runs) {
+        terminal::say(
+            "warning: the budget does not limit speed, since no phase has steps for half a second; \
+             record more tokens",
+        );
+    }
     let budget = output::sealed(&(first_budget::write(&runs, args.margin)? + "\n"));
     output::write_as(Kind::Budget, args.output.as_deref(), |out| {
         Ok(out.write_all(budget.as_bytes())?)

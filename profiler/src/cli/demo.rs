@@ -9,7 +9,10 @@ use anyhow::{Context, Result};
 use faultscope_analysis::Report;
 use faultscope_experiments::demo::{Demo, DemoRuns};
 use faultscope_report::comparison;
-use faultscope_text::{terminal::printable, units::Bytes};
+use faultscope_text::{
+    terminal::{printable, wrapped},
+    units::Bytes,
+};
 
 /// Try faultscope on a generated model: cold, warm and short of memory; needs no download
 #[derive(clap::Args)]
@@ -38,7 +41,7 @@ pub fn run(args: &Args) -> Result<()> {
     let (last, _) = runs.last().context("no run was made")?;
     remarks.extend(runs[0].1.warnings.iter().map(|warning| format!("Note: {warning}.")));
     for remark in remarks {
-        writeln!(out, "{}\n", textwrap::fill(&printable(&remark), 80))?;
+        writeln!(out, "{}\n", wrapped(&remark, 80))?;
     }
     writeln!(out, "Every phase and tensor:  faultscope report {shown}/{last}.trace")?;
     writeln!(

@@ -17,6 +17,13 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
+/// Printable, and broken only at spaces, so that an option such as `--no-repack` stays whole.
+pub fn wrapped(text: &str, width: usize) -> String {
+    let options =
+        textwrap::Options::new(width).word_splitter(textwrap::WordSplitter::NoHyphenation);
+    textwrap::fill(&printable(text), options)
+}
+
 /// Prints one line on stderr. A write error is ignored, so a closed stderr does not end the run.
 pub fn say(message: impl Display) {
     let _ = writeln!(std::io::stderr(), "faultscope: {}", printable(&message.to_string()));

@@ -19,6 +19,7 @@ pub struct ByteBounds {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Bounds {
+    /// One page for each event of the capture.
     pub at_least: u64,
     /// Null when events are also missing from the capture.
     pub at_most: Option<u64>,

@@ -1,4 +1,4 @@
-//! The facts that a capture records, and the file that holds them. See `docs/trace-format.md`.
+//! The facts that a capture records, and the file that holds them. See `docs/internals/trace-format.md`.
 
 mod bounds;
 mod chunk;

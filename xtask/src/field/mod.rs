@@ -1,7 +1,7 @@
 //! `cargo xtask field`: checks faultscope's reports against real engines' own counts and timings.
 //!
 //! A row is one engine in one situation, written in `xtask/field`. Each leaves a trace in
-//! `traces/field`, which `cargo xtask test` checks again, and a line in `docs/engines.md`.
+//! `traces/field`, which `cargo xtask test` checks again, and a line in `docs/internals/field.md`.
 
 mod guest;
 mod judge;
@@ -31,7 +31,7 @@ use crate::{
 };
 
 const STORE: &str = "traces/field";
-const PAGE: &str = "docs/engines.md";
+const PAGE: &str = "docs/internals/field.md";
 const FIT_RUNS: usize = 5;
 const TABLE_START: &str =
     "| Engine | Build | Situation | User | Phases from | Checked against the engine's own |\n";
@@ -236,7 +236,7 @@ fn replace_table(page: &str, heading: &str, rows: impl Iterator<Item = String>) 
     Ok(format!("{before}{heading}{rule}|\n{}\n{after}", String::from_iter(rows)))
 }
 
-/// `docs/engines.md`, with a table line for each row that has a stored trace.
+/// `docs/internals/field.md`, with a table line for each row that has a stored trace.
 fn page(sh: &Shell) -> Result<String> {
     let lines = table::rows(sh)?.into_iter().filter_map(|row| {
         let note = note_of(sh, &row).ok()?;

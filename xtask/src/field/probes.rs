@@ -1,6 +1,6 @@
 //! What `doctor` says of Android's builds as they ship: which of their probes can fire.
 //!
-//! Each build leaves that answer in `traces/field`, and a line in `docs/engines.md`.
+//! Each build leaves that answer in `traces/field`, and a line in `docs/internals/field.md`.
 
 use std::{collections::BTreeSet, path::Path};
 

@@ -62,7 +62,7 @@ pub struct Row {
     /// What the report must call the engine, if it `is_recognised`.
     pub engine_name: String,
     pub is_recognised: bool,
-    /// For docs/engines.md.
+    /// For docs/internals/field.md.
     pub situation: String,
     pub user: User,
     /// The options of `faultscope trace`.

@@ -1,4 +1,4 @@
-//! `cargo xtask study`: the runs, tables and plots of `docs/study.md`.
+//! `cargo xtask study`: the runs, tables and plots of `docs/internals/study.md`.
 
 mod neighbours;
 mod plan;
@@ -67,7 +67,7 @@ pub fn run(args: &Args) -> Result<()> {
     }
     let python = tools::python_env("plot", PLOTTING)?.join("bin/python");
     sh.change_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/python"));
-    Ok(cmd!(sh, "{python} -m study ../../docs/study.md {folders...}").quiet().run()?)
+    Ok(cmd!(sh, "{python} -m study ../../docs/internals/study.md {folders...}").quiet().run()?)
 }
 
 /// The note is written last, and a run whose command has since changed is stale.

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use faultscope_phases::PhaseRole;
 use faultscope_text::input::{number::with_point, suggestion};
 
-use super::{Gate, Limit, Measure, Rule, budget::amount, defects, origin};
+use super::{Gate, Limit, MIN_TIMED_NS, Measure, Rule, budget::amount, defects, origin};
 use crate::measure::{Bound, Metric, Pattern, Report, Row};
 
 const MIB: f64 = (1 << 20) as f64;
@@ -150,6 +150,9 @@ pub fn gate(baseline: &Report, report: &Report, tolerances: &[Tolerance]) -> Gat
             gate.limits.push(Limit { phase, rule: Rule::Pattern(no_worse_than(worst)) });
         }
     }
+    if given(Some(Metric::TokensPerSecond)).is_none() {
+        gate.warnings.extend(slowdowns(baseline, report));
+    }
     if gate.limits.is_empty() {
         gate.refuse("baseline", "nothing is left to compare; turn fewer keys off");
     }
@@ -165,6 +168,19 @@ pub fn gate(baseline: &Report, report: &Report, tolerances: &[Tolerance]) -> Gat
         gate.limits.push(Limit { phase: None, rule });
     }
     gate
+}
+
+/// Speed fails a gate only if that was asked for, but a run at half the speed must not pass unsaid.
+fn slowdowns<'a>(baseline: &'a Report, report: &'a Report) -> impl Iterator<Item = String> {
+    baseline.working_phases().filter_map(|phase| {
+        let (before, now) = (phase.row.tokens_per_second?, report.phase(&phase.name)?.row.tokens_per_second?);
+        (now < before / 2.0 && phase.row.duration_ns >= MIN_TIMED_NS).then(|| {
+            format!(
+                "{} fell from {before:.1} to {now:.1} tokens a second; to fail on that, give --tolerance tokens_per_second=50%",
+                phase.name
+            )
+        })
+    })
 }
 
 pub fn no_worse_than(worst: Pattern) -> Vec<Pattern> {

@@ -5,7 +5,7 @@ use faultscope_engines::name;
 use faultscope_text::units::count;
 
 use super::{
-    Measure, Per,
+    MIN_TIMED_NS, Measure, Per,
     baseline::{DEFAULTS, no_worse_than, reference, steady_rows},
     origin,
 };
@@ -13,6 +13,7 @@ use crate::measure::{Measures, Metric, Report, Row, Unit};
 
 /// The margin, in multiples of the runs' range: a few runs vary less than many would.
 const SPREADS_OF_ROOM: f64 = 2.0;
+const MIN_SLOWDOWN: f64 = 2.0;
 const PER_TOKEN: [Metric; 2] = [Metric::Reloaded, Metric::MajorFaults];
 
 /// `margin` replaces each key's default relative margin.
@@ -30,6 +31,7 @@ pub fn write(runs: &[Report], margin: Option<f64>) -> Result<String> {
             runs.iter().map(|run| Some(steady_rows(run).find(|(name, _)| *name == phase)?.1));
         let Some(rows) = rows.collect::<Option<Vec<_>>>() else { continue };
         let mut lines = limits(&rows, margin, phase.as_deref() == Some(name::DECODE));
+        lines.extend(phase.as_deref().and_then(|name| speed_limit(runs, name)));
         if !lines.is_empty() {
             lines.extend(least_work(runs).filter(|_| phase.is_none()));
             let table =
@@ -77,6 +79,39 @@ fn limits(rows: &[&Row], margin: Option<f64>, per_token: bool) -> Vec<String> {
         lines.push(format!("pattern = [{}]", names.join(", ")));
     }
     lines
+}
+
+/// Whether `write` limits the speed of any phase.
+pub fn limits_speed(runs: &[Report]) -> bool {
+    runs[0].phases.iter().any(|phase| speed_limit(runs, &phase.name).is_some())
+}
+
+/// Half the slowest run's speed, or less if the runs differ much, since time is noisier than bytes.
+fn speed_limit(runs: &[Report], name: &str) -> Option<String> {
+    let rows =
+        runs.iter().map(|run| Some(&run.working_phases().find(|phase| phase.name == name)?.row));
+    let rows = rows.collect::<Option<Vec<_>>>()?;
+    if rows.iter().any(|row| row.time_account.busy_ns() < MIN_TIMED_NS) {
+        return None;
+    }
+    let range = |measure: Measure| {
+        let values = rows.iter().map(|row| measure.of(row).ok()).collect::<Option<Vec<_>>>()?;
+        let (low, high) = extremes(&values);
+        (low > 0.0).then(|| (low, high, MIN_SLOWDOWN.max((high / low).powf(SPREADS_OF_ROOM))))
+    };
+    let [rate, step] = [(Metric::TokensPerSecond, None), (Metric::Duration, Some(Per::Step))]
+        .map(|(metric, per)| Measure { metric, per });
+    // A server's duration includes its short pauses.
+    let is_unbroken = rows.iter().all(|row| row.time_account.idle_ns == 0);
+    match (range(rate), range(step).filter(|_| is_unbroken)) {
+        (Some((low, _, slowdown)), _) => {
+            Some(format!("min.{} = {:.2}", rate.name(), low / slowdown))
+        }
+        (None, Some((_, high, slowdown))) => {
+            Some(format!("{} = \"{}ms\"", step.name(), (high * slowdown / 1e6).ceil()))
+        }
+        (None, None) => None,
+    }
 }
 
 fn least_work(runs: &[Report]) -> Option<String> {

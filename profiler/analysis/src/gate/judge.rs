@@ -12,6 +12,16 @@ pub struct Verdict {
     pub passed: bool,
     pub checks: Vec<Check>,
     pub warnings: Vec<String>,
+    /// If the gate failed: the run's first finding, which is often the one cause of many failures.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub finding: Option<Cause>,
+}
+
+#[derive(Serialize)]
+pub struct Cause {
+    pub id: &'static str,
+    pub message: String,
+    pub advice: String,
 }
 
 #[derive(Serialize)]
@@ -44,7 +54,13 @@ impl Gate {
         warnings.extend(origin::warnings("the budget", &self.origin, report));
         warnings.extend(report.cautions());
         let passed = checks.iter().all(|check| check.passed);
-        Verdict { schema_version: SCHEMA_VERSION, passed, checks, warnings }
+        let first = report.findings.first().filter(|own| !passed && own.id != "healthy");
+        let finding = first.map(|own| Cause {
+            id: own.id,
+            message: own.message.clone(),
+            advice: own.advice.clone(),
+        });
+        Verdict { schema_version: SCHEMA_VERSION, passed, checks, warnings, finding }
     }
 }
 
@@ -114,7 +130,7 @@ fn compare(row: &Row, measure: Measure, limit: f64, side: Bound) -> Result<Strin
     }
     match side {
         Bound::Upper if value > limit => Err(format!("{shown} is over the limit of {allowed}")),
-        Bound::Lower if value < limit => Err(format!("{shown} is under the least of {allowed}")),
+        Bound::Lower if value < limit => Err(format!("{shown} is under the minimum of {allowed}")),
         Bound::Upper if measure.bound(row) == Some(Bound::Lower) => {
             Err(format!("{shown} is only a lower bound, so it may be over {allowed}"))
         }

@@ -20,6 +20,9 @@ use tensors::TensorLimit;
 
 use crate::measure::{Bound, Metric, Pattern, Report, Row, energy::THROTTLED};
 
+/// A shorter phase's speed is mostly noise.
+const MIN_TIMED_NS: u64 = 500_000_000;
+
 #[derive(Default)]
 pub struct Gate {
     pub limits: Vec<Limit>,

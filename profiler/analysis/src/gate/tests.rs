@@ -78,7 +78,7 @@ fn a_gate_never_passes_by_accident() {
         ("[total]\nenergy_joules = 9", "not measured: no power sensor"),
         ("[phase.startup]\nper_token.major_faults = 9", "no token count"),
         ("[total]\ntokens_per_second = 1e9", "write min.tokens_per_second"),
-        ("[total]\nmin.tokens = 5", "4 is under the least of 5"),
+        ("[total]\nmin.tokens = 5", "4 is under the minimum of 5"),
     ] {
         assert!(failures(budget, &sound).concat().contains(reason), "{budget}");
     }
@@ -139,7 +139,7 @@ fn a_run_that_did_less_work_fails() {
     let budget = first_budget::write(&[finished(10)], None).unwrap();
     let mut short = finished(10);
     short.total.row.tokens = Some(3);
-    assert_eq!(failures(&budget, &short), ["total min.tokens: 3 is under the least of 4"]);
+    assert_eq!(failures(&budget, &short), ["total min.tokens: 3 is under the minimum of 4"]);
 
     assert!(!passes(&whole, &short, &[]) && passes(&whole, &short, &["tokens=25%"]));
     let mut interrupted = ended(run(10), 130);

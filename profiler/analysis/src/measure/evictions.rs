@@ -24,11 +24,14 @@ const UNSEEN: &str = "the evicting task was not seen; that needs root";
 pub struct Eviction {
     /// In RFC 3339.
     pub started: Option<String>,
+    /// From the start of the trace.
     pub start_ns: u64,
     pub duration_ns: u64,
+    /// The weights that left memory in this burst.
     pub bytes: u64,
     /// Whether the engine was between steps, or idle.
     pub at_rest: bool,
+    /// The kernel gives no reason, so this goes by the task that evicted, which only root can see.
     pub cause: Option<EvictionCause>,
     /// The name of the task that evicted most.
     pub task: Option<String>,

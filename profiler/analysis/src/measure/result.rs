@@ -21,22 +21,34 @@ pub const SCHEMA_VERSION: u32 = 1;
 
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Report {
+    /// It changes only when a key changes its meaning. New keys and values may come at any time.
     pub schema_version: u32,
+    /// `ebpf`, `perf` or `proc`; for an import, `ftrace`, `perfetto` or `tegrastats`.
     pub backend: String,
+    /// The command, with credentials and prompts masked.
     pub command: Vec<String>,
+    /// The process that was attached to; absent for a launched command.
     pub attached_pid: Option<u32>,
     /// With `--keep`: how much time was dropped from the start of the run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dropped_ns: Option<u64>,
+    /// Whether the models were evicted before the run.
     pub cold: Option<bool>,
+    /// The limit of `--memory-limit`.
     pub memory_limit_bytes: Option<u64>,
+    /// The target's exit status; 128 + N for signal N.
     pub exit_code: Option<i32>,
+    /// The signal that ended the target.
     pub signal: Option<i32>,
+    /// Whether the kernel killed the target for want of memory.
     pub killed_for_memory: Option<bool>,
     /// Whether `--duration` or an interrupt asked the command to end.
     pub ended_on_request: bool,
+    /// False when the trace is cut or damaged.
     pub complete: bool,
+    /// Events that the kernel dropped. Any loss makes the counts too low.
     pub lost_events: u64,
+    /// The same, by cause.
     pub lost_events_by_cause: BTreeMap<String, u64>,
     /// Lower and upper bounds on the totals that an imported capture cannot measure exactly.
     #[serde(skip_serializing_if = "ByteBounds::is_empty")]
@@ -53,18 +65,24 @@ pub struct Report {
     /// The options in the engine's advice that its release has, if they were looked for.
     #[serde(skip)]
     pub known_options: Option<Vec<String>>,
+    /// `markers`, `uprobes`, `breakpoints`, `scan`, `output` or `none`.
     pub phase_source: &'static str,
     /// Whether phase boundaries were detected late, which makes every per-phase figure approximate.
     pub approximate: bool,
+    /// The machine that recorded the trace.
     pub system: System,
+    /// The power sensors and their rails.
     pub power: Option<Power>,
+    /// Temperatures and clocks, read twice a second.
     pub thermal: Option<Thermal>,
+    /// The measured speeds of the storage, for `fit`.
     pub calibration: Option<Calibration>,
     /// How fast this machine's memory can be read, by as many threads as the main phase kept busy.
     pub memory_bytes_per_second: Option<u64>,
     /// Why the scan saw work on the weights, and counted no steps.
     #[serde(skip)]
     pub uncounted_work: Option<String>,
+    /// What the pager did under `--pin`.
     pub pinning: Option<Pinning>,
     /// The most threads that one process was seen to have.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -77,6 +95,7 @@ pub struct Report {
     /// Whether that device has no memory of its own and uses system RAM.
     #[serde(skip)]
     pub gpu_shares_ram: bool,
+    /// Each `mlock` that failed. Small ones are added up.
     pub refused_locks: Vec<RefusedLock>,
     /// Large files that the target wrote and then mapped.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -86,16 +105,22 @@ pub struct Report {
     pub cpu_quota: Option<f64>,
     /// From the command's launch.
     pub time_to_first_token_ns: Option<u64>,
+    /// Each time that a model was loaded.
     pub loads: Vec<Load>,
+    /// The KV cache, by the model's header and the command's options.
     pub context: Option<Context>,
     /// That of the main working phase.
     pub memory_breakdown: Option<MemoryBreakdown>,
     /// Whether `files` lists every file of an imported capture, because no model was named.
     #[serde(skip)]
     pub has_every_file: bool,
+    /// The model files.
     pub files: Vec<File>,
+    /// A row for each name of a phase, in order of first appearance.
     pub phases: Vec<Phase>,
+    /// The row of the whole run.
     pub total: Total,
+    /// A server's requests.
     pub requests: Vec<Request>,
     /// With `--experts`: each layer that has experts.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -110,7 +135,9 @@ pub struct Report {
     /// The bytes evicted while the engine was between steps, or idle.
     #[serde(skip)]
     pub evicted_at_rest_bytes: u64,
+    /// Why the run is slow, the costliest cause first.
     pub findings: Vec<Finding>,
+    /// Everything else that bears on the figures.
     pub warnings: Vec<String>,
     pub unmeasured: Unmeasured,
 }
@@ -125,8 +152,11 @@ pub struct System {
 
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Finding {
+    /// The kind of finding.
     pub id: &'static str,
+    /// What was found, with its figures.
     pub message: String,
+    /// One step to take.
     pub advice: String,
     /// The time that the cause cost in this run.
     pub cost_ns: Option<u64>,
@@ -147,9 +177,11 @@ pub struct File {
     pub seen_bytes: u64,
     pub path: String,
     pub size_bytes: Option<u64>,
+    /// `mmap`, `read` or `direct`. A mapped file of which only the header is read is `mmap`.
     pub access: Option<Access>,
     pub format: Option<String>,
     pub filesystem: Option<String>,
+    /// How much of it was in the page cache when the trace began.
     pub cached_at_start_bytes: Option<u64>,
     /// Bytes of the file that the engine keeps in its own memory, by a read, a copy or a repack.
     pub copied_bytes: Option<u64>,
@@ -195,10 +227,13 @@ pub enum Access {
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Phase {
     pub name: String,
+    /// Whether it is loading, warming up, working or idle.
     pub role: PhaseRole,
+    /// From the start of the trace.
     pub start_ns: u64,
     #[serde(flatten)]
     pub row: Row,
+    /// Each unbroken stretch of the phase, with its steps.
     pub spans: Vec<Span>,
 }
 
@@ -206,13 +241,16 @@ pub struct Phase {
 pub struct Total {
     #[serde(flatten)]
     pub row: Row,
+    /// The kernel's accounting of the whole run.
     pub rusage: Option<Rusage>,
+    /// `rusage` less the faults that were seen, with the explanation.
     pub faults_without_event: Option<FaultsWithoutEvent>,
 }
 
 /// The figures of a phase, or of the whole run.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Row {
+    /// Wall time, summed over the spans.
     pub duration_ns: u64,
     /// The steps that were seen.
     #[serde(skip)]
@@ -220,15 +258,22 @@ pub struct Row {
     /// Null if passes over the weights were too short to count.
     #[serde(rename = "steps")]
     pub counted_steps: Option<u64>,
+    /// The tokens that were computed. `decode` counts those that were fed back in, as llama.cpp's
+    /// `eval` line does.
     pub tokens: Option<u64>,
+    /// Tokens over the time inside the steps that carried them.
     pub tokens_per_second: Option<f64>,
+    /// The duration, split into parts that add up to it.
     pub time_account: TimeAccount,
+    /// The largest part of `time_account`; null where the unexplained or the held time is larger.
     pub limited_by: Option<Limit>,
     /// In the total, it is that of the phase with the most memory.
     pub memory_breakdown: Option<MemoryBreakdown>,
     /// The weights that its passes went through, cached or not, over the time of those passes.
     pub weight_bytes_per_second: Option<u64>,
+    /// The speed at which it went through the weights, as a share of memory's speed.
     pub memory_use: Option<MemoryUse>,
+    /// Where the CPU time went, by samples of the registers.
     pub cpu_profile: Option<CpuProfile>,
     /// Wall time in which the profiler kept a thread of the target stopped.
     pub held_ns: u64,
@@ -247,6 +292,7 @@ pub struct Row {
     pub copied_bytes: Option<u64>,
     /// The bytes of those copies that were used. `working_set_bytes` has the rest of the weights.
     pub copied_working_set_bytes: Option<u64>,
+    /// The same method and bound for the copies.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub copied_working_set_method: Option<WorkingSetMethod>,
     #[serde(skip)]
@@ -263,13 +309,17 @@ pub struct Row {
     pub swap_stall_ns: Option<u64>,
     /// Time on a CPU, summed over the threads. `cpu_wait_ns` is their time in a run queue.
     pub cpu_ns: Option<u64>,
+    /// Time ready to run without a CPU, summed over the threads.
     pub cpu_wait_ns: Option<u64>,
     /// Wall time that the engine spent in calls which wait for a GPU or another device.
     pub device_wait_ns: Option<u64>,
+    /// Major faults outside the models: on libraries, the heap and swap.
     pub other_major_faults: Option<u64>,
+    /// Minor faults outside the models.
     pub other_minor_faults: Option<u64>,
     /// Those of `other_major_faults` that read from swap. `swap_latency_ns` sums their latency.
     pub swap_faults: Option<u64>,
+    /// The summed latency of `swap_faults`.
     pub swap_latency_ns: Option<u64>,
     /// The summed latency of the faults on the models that did not block.
     pub fault_handling_ns: Option<u64>,
@@ -278,9 +328,13 @@ pub struct Row {
     /// With `--working-set pages`: how far from a touched page a page may count as used.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub working_set_resolution_bytes: Option<u64>,
+    /// The kernel's own counts for the traced processes, over all their mappings and files.
     pub kernel_counts: Option<KernelCounts>,
+    /// Faults on the models, in buckets that double from 1 µs.
     pub latency_histogram: Option<Vec<LatencyBucket>>,
+    /// The same measures for each file.
     pub files: Vec<FileRow>,
+    /// The same measures for each tensor.
     pub tensors: Vec<TensorRow>,
     /// How many tensors are omitted because there are too many to list; absent if none is.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -313,6 +367,7 @@ pub struct FaultsWithoutEvent {
 
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Span {
+    /// From the start of the trace.
     pub start_ns: u64,
     pub duration_ns: u64,
     /// How many spans were merged into this one; absent for a single span.
@@ -326,6 +381,7 @@ pub struct Span {
 
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Step {
+    /// From the start of the trace.
     pub start_ns: u64,
     pub duration_ns: u64,
     /// How many steps were merged into this row; absent for a single step.
@@ -376,6 +432,7 @@ pub struct TensorRow {
     /// Present for a tensor copied to a known address; `device_bytes`, for an uploaded one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub copied_bytes: Option<u64>,
+    /// The bytes of it that were handed to a device.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub device_bytes: Option<u64>,
     /// Present if a thread waited for the tensor's copy to come back from swap.
@@ -394,41 +451,59 @@ pub struct TensorRow {
 /// The measures that add up.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Counts {
+    /// Model bytes brought from storage, by anyone into the page cache or by direct reads.
     pub loaded_bytes: Option<u64>,
+    /// The part of `loaded_bytes` that had been in memory during the run, and was lost.
     pub reloaded_bytes: Option<u64>,
+    /// Model bytes that anyone removed from the page cache.
     pub evicted_bytes: Option<u64>,
+    /// Major faults on the mappings of models, as the kernel classed them.
     pub major_faults: Option<u64>,
+    /// Minor faults on those mappings.
     pub minor_faults: Option<u64>,
+    /// Minor faults in which the thread slept, or read model pages ahead.
     pub blocked_minor_faults: Option<u64>,
+    /// Wall time in which at least one thread waited for model data.
     pub stall_ns: Option<u64>,
 }
 
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Measures {
+    /// Distinct bytes of the model files that were used, cached or not. The table adds
+    /// `copied_working_set_bytes` to it.
     pub working_set_bytes: Option<u64>,
+    /// How the working set was measured, and whether it is exact or a bound.
     pub working_set_method: Option<WorkingSetMethod>,
     /// With `--working-set pages`: bytes loaded that no phase used.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unused_loaded_bytes: Option<u64>,
     #[serde(flatten)]
     pub counts: Counts,
+    /// Percentiles, within 1%, and the maximum of the major faults' latency.
     pub major_latency_ns: Option<Latency>,
+    /// The share of `loaded_bytes`, from 0 to 1, that arrived in forward runs.
     pub sequential_share: Option<f64>,
+    /// How the bytes were loaded. A warm phase is `resident` whatever its order of use.
     pub pattern: Option<Pattern>,
+    /// The runs in which bytes were loaded.
     pub scans: Option<Scans>,
     /// Of a phase or a file: the order of use, cached or not. It comes from samples of the registers, or
     /// with `--working-set pages` from first touches, which also give `use_scans`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub use_pattern: Option<Pattern>,
+    /// With `--working-set pages`: the runs of first touches.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub use_scans: Option<UseScans>,
+    /// From the device's sensors, whichever process drew it.
     pub energy_joules: Option<f64>,
     pub unmeasured: Unmeasured,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct WorkingSetMethod {
+    /// How it was measured.
     pub method: &'static str,
+    /// Whether the figure is exact, or an upper or a lower bound.
     pub bound: Bound,
 }
 

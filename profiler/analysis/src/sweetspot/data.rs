@@ -150,6 +150,7 @@ impl<'a> Data<'a> {
             )
         })?;
         table.drop_units()?;
+        table.drop_summaries();
         for (known, own) in self.columns {
             let (column, _) = table
                 .column(&[&plain(own)])
@@ -173,13 +174,12 @@ impl<'a> Data<'a> {
         for column in (0..settings).chain(table.column(&["model"]).map(|(column, _)| column)) {
             let name = &table.headings[column];
             let is_length = INPUT.iter().chain(&OUTPUT).any(|length| *length == plain(name));
-            for value in
-                table.rows.iter().filter(|_| !is_length).filter_map(|(_, cells)| cells.get(column))
-            {
+            let rows = table.rows.iter().filter(|_| !is_length);
+            for (line, value) in rows.filter_map(|(line, cells)| Some((line, cells.get(column)?))) {
                 let first = self.series.entry(plain(name)).or_insert_with(|| value.clone());
                 ensure!(
                     first == value,
-                    "the rows differ in {name} too; choose one value, as in --where {name}={first}"
+                    "line {line} differs from earlier rows in {name}; remove it, or choose one value, as in --where {name}={first}"
                 );
             }
         }

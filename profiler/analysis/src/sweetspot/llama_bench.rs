@@ -33,13 +33,16 @@ pub fn read(text: &str) -> Result<Option<(Table, usize)>> {
         names.iter().all(|name| cells.iter().any(|cell| cell == name))
     };
     let as_csv = || Table::find(text, |cells| has(&["nprompt", "ngen", "avgns"], cells));
-    if let Some(table) = of_json(text)?.or_else(as_csv) {
+    if let Some(mut table) = of_json(text)?.or_else(as_csv) {
+        table.drop_units()?;
+        table.drop_summaries();
         let tests = of_figures(&table)?;
         return Ok(Some(bench(&table, |heading| SETTINGS.contains(&heading), &tests)));
     }
     let Some(mut table) = Table::find(text, |cells| has(&["test", "ts"], cells)) else {
         return Ok(None);
     };
+    table.drop_summaries();
     let tests = of_markdown(&mut table)?;
     Ok(Some(bench(&table, |heading| !["", "test", "t/s"].contains(&heading), &tests)))
 }
@@ -68,7 +71,15 @@ fn of_figures(table: &Table) -> Result<Vec<Test>> {
     };
     let [prompts, answers, times] = FIGURES.map(|name| column(name, Kind::Count));
     let tests = prompts?.into_iter().zip(answers?).zip(times?);
-    Ok(tests.map(|((input, output), ns)| [input, output, ns.map(|ns| ns / 1e9)]).collect())
+    let tests = tests.zip(&table.rows).map(|(((input, output), ns), (line, _))| {
+        ensure!(input.and(output).is_some(), not_a_test(*line));
+        Ok([input, output, ns.map(|ns| ns / 1e9)])
+    });
+    tests.collect()
+}
+
+fn not_a_test(line: u64) -> String {
+    format!("line {line} is not a llama-bench test; correct or remove it")
 }
 
 /// A list of tests, or one on each line, perhaps after lines of its log.
@@ -106,7 +117,7 @@ fn of_markdown(table: &mut Table) -> Result<Vec<Test>> {
     let named = Regex::new(r"^(?:pp ?(\d+))?\+?(?:tg ?(\d+))?(?: ?@ ?d(\d+))?$")?;
     let test = |(line, cells): &mut (u64, Vec<String>)| {
         cells.resize(width, String::new());
-        let wrong = || format!("line {line} is not a llama-bench test; correct or remove it");
+        let wrong = || not_a_test(*line);
         let parts = named.captures(&cells[name]).with_context(wrong)?;
         let [input, output, depth] =
             [1, 2, 3].map(|part| parts.get(part).map_or("0", |digits| digits.as_str()));

@@ -170,6 +170,17 @@ fn what_llama_bench_prints_is_read_in_each_form() {
 }
 
 #[test]
+fn llama_benchs_csv_is_read_with_units_a_total_or_a_fence_and_any_other_line_is_named() {
+    let row = |input, output, seconds: f64| format!("a.gguf,{input},{output},{}\n", seconds * 1e9);
+    let head = "model_filename,n_prompt,n_gen,avg_ns\n";
+    for extra in [",tokens,tokens,ns\n", "Total,,,123\n", "TOTAL:,640,64,123\n", "```\n"] {
+        assert_are_timed(times(&format!("```csv\n{head}{extra}"), row, &[]));
+    }
+    let noted = times(&format!("{head}run 2 was on battery\n"), row, &[]).unwrap_err();
+    assert!(noted.to_string().starts_with("line 2 is not a llama-bench test"), "{noted}");
+}
+
+#[test]
 fn columns_can_be_named_and_a_row_of_units_is_passed_over() {
     let row = |input, output, seconds: f64| format!("m,{input},{output},{}\n", seconds * 1e3);
     let named = [("input", "Prompt"), ("output", "answer"), ("time_ms", "Time (s)")];

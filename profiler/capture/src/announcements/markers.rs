@@ -1,5 +1,5 @@
 //! The marker protocol: a program writes `phase NAME [tokens=N]` or `step [tokens=N]` to a Unix
-//! socket, and blocks until it is answered. See `docs/phases.md`.
+//! socket, and blocks until it is answered. See `docs/reference/recipes.md`.
 
 use std::{
     env,

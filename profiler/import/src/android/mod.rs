@@ -34,7 +34,7 @@ const DEFAULT_LIMIT: Duration = Duration::from_secs(24 * 3600);
 const MARGIN: Duration = Duration::from_secs(60);
 const MAX_LIMIT: Duration = Duration::from_secs(7 * 24 * 3600);
 const BUFFER_ADVICE: &str = "--package cannot change Perfetto's buffers; for larger ones, run \
-                               Perfetto yourself as docs/import.md shows, and import its capture";
+                               Perfetto yourself as docs/reference/import.md shows, and import its capture";
 
 pub struct Request<'a> {
     pub package: &'a Package,

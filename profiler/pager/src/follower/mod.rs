@@ -28,6 +28,10 @@ const LOST_AFTER: Duration = Duration::from_millis(20);
 /// costs. So a nearly idle engine is rarely searched for.
 const SEARCH_CPU_TIME_A_CHUNK: Duration = Duration::from_micros(20);
 
+/// After a jump the window grows again as for a scan of this many times what has been followed, since
+/// all that was read ahead is wasted at the next jump.
+const RAMP: usize = 8;
+
 /// What a follower can see and do. A chunk is an index into the plan's chunks.
 pub trait Paging {
     fn now(&self) -> Instant;
@@ -53,6 +57,8 @@ pub struct Follower<'a> {
     ahead: Vec<usize>,
     /// The chunks that the engine has passed, and that are not released yet, oldest first.
     behind: VecDeque<usize>,
+    /// How many chunks the engine has gone through in the expected order since it last jumped.
+    followed: usize,
     moved_at: Instant,
     searched_at: Instant,
     /// The engine's CPU time at the last search.
@@ -69,6 +75,7 @@ impl<'a> Follower<'a> {
             next: 0,
             ahead,
             behind,
+            followed: 0,
             moved_at: now,
             searched_at: now,
             searched_at_cpu: Duration::ZERO,
@@ -80,12 +87,13 @@ impl<'a> Follower<'a> {
         if locked != self.locked {
             self.resize(locked);
         }
-        let ahead_chunks = ahead_chunks(self.scan.len());
+        let ahead_chunks = ahead_chunks(self.scan.len().min(self.followed * RAMP));
         if self.ring.len() <= ahead_chunks + BEHIND_CHUNKS {
             return IDLE_PAUSE;
         }
         let near = (2 * ahead_chunks).min(self.ring.len() - BEHIND_CHUNKS);
         if let Some(last) = self.reached(paging, near).last() {
+            self.followed += last + 1;
             self.advance(last + 1, paging.now());
         } else if self.is_lost(paging) {
             self.search(paging);
@@ -143,6 +151,7 @@ impl<'a> Follower<'a> {
             paging.release(self.chunk(*steps));
         }
         if let (Some(first), Some(last)) = (current.first(), current.last()) {
+            self.followed = 0;
             self.next = (self.next + first) % self.ring.len();
             self.advance(last - first + 1, paging.now());
         }

@@ -1,37 +1,19 @@
-//! The page's first screen: the cause, the remedy, and how much RAM would be enough.
+//! The page's first screen: the speed, the cause, the RAM that is needed, and the remedy.
 
-use faultscope_analysis::{Finding, Report, advice::fit::Fit};
-use faultscope_text::{terminal::printable, units::Bytes};
+use faultscope_analysis::{Finding, Report};
+use faultscope_text::terminal::printable;
 use faultscope_trace::masking;
 
 use super::prose;
-use crate::{accounts, escape::markup};
-
-/// The findings after which a reader wants to know how much RAM would be enough.
-const ABOUT_RAM: [&str; 9] = [
-    "context-too-large",
-    "killed",
-    "swapping",
-    "thrashing",
-    "wasted-readahead",
-    "weights-copied",
-    "not-mapped",
-    "resident-unused",
-    "healthy",
-];
+use crate::{accounts, bars::Bars, escape::markup};
 
 const FILL_IN: &str = "<p>Put your own text in place of each &lt;…&gt;.</p>";
 
-pub fn render(report: &Report, fit: Option<&Fit>) -> String {
+pub fn render(report: &Report) -> String {
     let Some((first, others)) = report.findings.split_first() else { return String::new() };
-    let ram = fit.filter(|_| ABOUT_RAM.contains(&first.id)).map(|fit| {
-        // A run that was killed never showed all that it needs.
-        let bound = if fit.is_lower_bound { "More than" } else { "About" };
-        format!(
-            r#"<p id="ram">{bound} <strong>{}</strong> of RAM would do.</p>"#,
-            Bytes(fit.ram_needed_bytes)
-        )
-    });
+    let paragraph = |id: &str, text: Option<String>| {
+        text.map_or(String::new(), |text| format!(r#"<p id="{id}">{}</p>"#, prose(&text)))
+    };
     // The page has one command, under the costliest finding that has any.
     let next = report.findings.iter().find_map(|own| Some((own.id, next_command(report, own)?)));
     let command_of = |finding: &Finding| {
@@ -51,14 +33,39 @@ pub fn render(report: &Report, fit: Option<&Fit>) -> String {
         )
     });
     format!(
-        r#"<article id="answer" data-id="{0}"><h3>{0}</h3><h1>{1}</h1><p class="advice">{2}</p>{3}{4}</article>{5}"#,
+        r#"<article id="answer" data-id="{0}">{1}<h3>{0}</h3><h1>{2}</h1>{3}<p class="advice">{4}</p>{5}</article><div id="accounts" class="grid">{6}{7}</div>{8}"#,
         first.id,
+        paragraph("speed", accounts::speed(report)),
         prose(&first.message),
+        paragraph("ram", accounts::ram(report)),
         prose(&accounts::advice(report, first)),
-        ram.unwrap_or_default(),
         command_of(first).unwrap_or_default(),
+        chart(&Bars::of_time(report)),
+        chart(&Bars::of_memory(report)),
         String::from_iter(others)
     )
+}
+
+fn chart(chart: &Bars) -> String {
+    let rows = chart.bars.iter().map(|bar| {
+        let drawn = bar
+            .share
+            .map(|share| format!(r#"<div style="width:{:.1}%"></div>"#, 100.0 * share.min(1.0)));
+        format!(
+            r#"<tr><td>{}</td><td>{}</td><td>{}</td><td class="bar">{}</td></tr>"#,
+            markup(&bar.name),
+            bar.figure,
+            bar.percent(),
+            drawn.unwrap_or_default()
+        )
+    });
+    let ([parts, figures], rows) = (chart.headings, String::from_iter(rows));
+    match rows.is_empty() {
+        true => rows,
+        false => format!(
+            r#"<table><thead><tr><th>{parts}</th><th>{figures}</th><th colspan="2"></th></tr></thead><tbody>{rows}</tbody></table>"#
+        ),
+    }
 }
 
 /// A command that follows the finding's advice, if there is one.
@@ -73,14 +80,12 @@ fn next_command(report: &Report, finding: &Finding) -> Option<String> {
         Some(pid) => is_for_pager.then(|| format!("sudo faultscope pin --pid {pid}")),
         // An imported trace has no memory figures, and its `command` is only an app's name.
         None if report.total.row.memory.is_none() => None,
-        None if is_for_pager => {
-            let limit = report.memory_limit_bytes.map(|bytes| format!("--memory-limit {bytes} "));
-            Some(format!(
-                "sudo faultscope trace {}--pin auto -- {}",
-                limit.unwrap_or_default(),
-                quoted?
-            ))
-        }
+        None if is_for_pager => Some(match report.memory_limit_bytes {
+            Some(bytes) => {
+                format!("sudo faultscope trace --memory-limit {bytes} --pin auto -- {}", quoted?)
+            }
+            None => format!("faultscope pin -- {}", quoted?),
+        }),
         None => {
             // Only advice that ends in one long option can be turned into a command safely.
             let option = finding.advice.strip_suffix('.')?.rsplit_once(": --")?.1;

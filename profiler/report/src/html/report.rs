@@ -76,17 +76,15 @@ pub fn render(report: &Report, trace: &mut Reader<impl BufRead + Seek>) -> Resul
             },
         );
     let parts = [
-        ("answer", &*answer::render(report, fit.as_ref().ok())),
+        ("answer", &*answer::render(report)),
         ("key", &list(sections::key(report).into_iter().chain(empty_columns(report)))),
         ("files", &table(&files)),
         ("setting", &list(notes::files(report).into_iter().chain([notes::setting(report)]))),
         ("warnings", &list(report.all_warnings())),
-        ("speed", &list(accounts::speed(report))),
         ("time", &time),
         ("phases", &phases),
         ("requests", &table(&sections::slowest_requests(report, MAX_REQUESTS))),
         ("cpu", &cpu_section(report)),
-        ("memory", &table(&sections::memory(report))),
         ("experts", &table(&sections::experts(report))),
         ("energy", &energy),
         ("fit", &list(fit_notes)),

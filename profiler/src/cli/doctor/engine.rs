@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 use faultscope_capture::inspection::{Evidence, EvidenceKind, Inspection, Match, Verdict};
-use faultscope_text::terminal::printable;
+use faultscope_text::terminal::{printable, wrapped};
 
 const NO_STEP: &str = "No step function was found, so a trace would have no working phases. If the \
     program loads its engine while it runs, name that library instead. If the library is stripped, \
@@ -26,7 +26,7 @@ pub fn print(found: &Inspection) -> Result<()> {
         print_matches(&mut out, &matches)?;
         if !verdict.has_steps {
             let advice = if matches.iter().any(|hit| hit.is_step) { NO_CALLER } else { NO_STEP };
-            writeln!(out, "\n{}", textwrap::fill(advice, 100))?;
+            writeln!(out, "\n{}", wrapped(advice, 100))?;
         }
     }
     Ok(())

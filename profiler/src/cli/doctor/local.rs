@@ -5,7 +5,10 @@ use std::io::{self, Write};
 use anyhow::Result;
 use faultscope_capture::Diagnosis;
 use faultscope_engines::recipe::Recipes;
-use faultscope_text::{terminal::printable, units::Bytes};
+use faultscope_text::{
+    terminal::{printable, wrapped},
+    units::Bytes,
+};
 use serde::Serialize;
 
 use super::self_test::{self, Check, SelfTest};
@@ -91,7 +94,7 @@ fn print_device(found: &Diagnosis) -> Result<()> {
     writeln!(out, "\nBack end: {}", found.backend)?;
     writeln!(out, "Energy: {}", printable(found.without_energy.as_deref().unwrap_or("measured")))?;
     if let Some(shortfall) = &found.shortfall {
-        writeln!(out, "{}", textwrap::fill(&printable(&format!("Note: {shortfall}.")), 80))?;
+        writeln!(out, "{}", wrapped(&format!("Note: {shortfall}."), 80))?;
     }
     Ok(())
 }

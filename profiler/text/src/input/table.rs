@@ -8,6 +8,11 @@ const SEPARATORS: [u8; 4] = *b",;\t|";
 /// The header is looked for in this many lines.
 const TITLE_LINES: usize = 50;
 
+const SUMMARIES: [&str; 8] =
+    ["total", "totals", "grandtotal", "sum", "mean", "average", "avg", "median"];
+/// A comment, and the two fences of Markdown.
+const NOT_DATA: [&str; 3] = ["#", "```", "~~~"];
+
 pub struct Table {
     pub headings: Vec<String>,
     /// The data rows, each with its line number.
@@ -52,6 +57,14 @@ impl Table {
         Ok(())
     }
 
+    /// Takes out the rows that a spreadsheet's user adds to sum up the others.
+    pub fn drop_summaries(&mut self) {
+        self.rows.retain(|(_, cells)| {
+            let label = cells.iter().find(|cell| !cell.is_empty());
+            !label.is_some_and(|label| SUMMARIES.contains(&plain(label).as_str()))
+        });
+    }
+
     /// The header is the first line whose [`plain`] cells `is_header` accepts.
     pub fn find(text: &str, is_header: impl Fn(&[String]) -> bool) -> Option<Self> {
         SEPARATORS.into_iter().find_map(|separator| {
@@ -74,7 +87,7 @@ impl Table {
             let is_data = |cells: &Vec<String>| {
                 cells.iter().any(|cell| !cell.is_empty())
                     && *cells != headings
-                    && !cells[0].starts_with('#')
+                    && !NOT_DATA.iter().any(|start| cells[0].starts_with(start))
             };
             let rows = rows.filter(|(_, cells)| is_data(cells)).collect();
             Some(Self { rows, headings, separator })

@@ -28,27 +28,21 @@ pub fn verdict(report: &Report) -> Finding {
     }
     let total = &report.total.row;
     let used = report.main_row().1.weights_in_use.map(|(bytes, _)| bytes);
-    let figures = [
-        ("model_bytes", "of models", report.model_bytes()),
-        ("cached_bytes", "cached", total.cached_bytes),
-        ("working_set_bytes", "in use", used),
-        ("reloaded_bytes", "re-read", total.measures.counts.reloaded_bytes),
-        ("anonymous_bytes", "of heap", total.heap_bytes()),
-        ("swapped_bytes", "swapped", total.memory.map(|memory| memory.swapped_bytes)),
-    ];
-    let shown = Vec::from_iter(
-        figures
-            .iter()
-            .filter_map(|(_, label, bytes)| Some(format!("{} {label}", Bytes((*bytes)?)))),
-    );
-    let have_stayed = total.measures.counts.reloaded_bytes
-        <= report.model_bytes().map(|bytes| bytes / REREAD_DIVISOR);
-    let weights = if have_stayed { "The weights stay in memory" } else { "Re-reading cost little" };
+    let reloaded_bytes = total.measures.counts.reloaded_bytes;
+    let weights = match reloaded_bytes
+        .filter(|_| reloaded_bytes > report.model_bytes().map(|bytes| bytes / REREAD_DIVISOR))
+    {
+        Some(bytes) => format!("It re-read {} of weights, which cost little.", Bytes(bytes)),
+        None => "The weights stay in memory.".to_owned(),
+    };
     let (limit, remedy) = limit::describe(report);
-    let message = format!("{limit} {weights}: {}.", shown.join(", "));
-    let advice = format!("{remedy} `faultscope fit` says how little RAM it needs.");
-    let finding = Finding::new("healthy", message, advice);
-    figures.into_iter().fold(finding, |finding, (name, _, bytes)| finding.with(name, bytes))
+    Finding::new("healthy", format!("{limit} {weights}"), remedy)
+        .with("model_bytes", report.model_bytes())
+        .with("cached_bytes", total.cached_bytes)
+        .with("working_set_bytes", used)
+        .with("reloaded_bytes", reloaded_bytes)
+        .with("anonymous_bytes", total.heap_bytes())
+        .with("swapped_bytes", total.memory.map(|memory| memory.swapped_bytes))
 }
 
 /// Why the trace may not show the engine at work, and the advice for that.

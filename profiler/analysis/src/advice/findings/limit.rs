@@ -48,12 +48,14 @@ fn of_row(name: &str, row: &Row) -> (String, String) {
         "{subject} computes for {} of its time",
         percent(account.computing_ns(), account.busy_ns())
     );
+    // A batch uses each weight several times, so arithmetic limits it long before memory does.
+    let is_batched = row.tokens > Some(row.steps + row.steps / 10);
     let (text, remedy) = match (row.limited_by, of_memory) {
         (Some(Limit::MemorySpeed), Some(speed)) => (
             format!("{computing}, at {speed}."),
             "Only a smaller model or quantization helps much.",
         ),
-        (Some(Limit::Compute), Some(speed)) if name == name::DECODE => (
+        (Some(Limit::Compute), Some(speed)) if name == name::DECODE && !is_batched => (
             format!("{computing}, at {speed}."),
             "Memory could feed it faster, so look at the build and the threads.",
         ),
@@ -85,9 +87,10 @@ fn of_row(name: &str, row: &Row) -> (String, String) {
         (None, _) if account.storage_ns.is_none() => {
             ("Waits were not measured.".to_owned(), "Record it with sudo to see them.")
         }
-        (None, _) => {
-            (format!("The trace does not show what limits {name}."), "Paging is not what does.")
-        }
+        (None, _) => (
+            format!("The trace does not show what limits {name}."),
+            "Paging is not the limit. A longer run, recorded with sudo, may show what is.",
+        ),
     };
     (text, remedy.to_owned())
 }
@@ -114,6 +117,9 @@ fn slowest_request(report: &Report) -> Option<String> {
             Some((slowest_ns, usual_ns)) => ("gave its first token after", slowest_ns, usual_ns),
             None => ("took", slowest.duration_ns, usual.duration_ns),
         };
+    if slowest_ns < usual_ns + usual_ns / 4 {
+        return None;
+    }
     let (part, _) = slowest.time_account.parts().into_iter().max_by_key(|&(_, ns)| ns)?;
     Some(format!(
         " Request {}, the slowest of {}, {verb} {} (the median is {}); its largest part was {}.",

@@ -134,17 +134,27 @@ fn by_cause(report: &Report, load: &Row, time_ns: u64) -> Option<Finding> {
         (account.storage_ns?, account.fault_ns?, load.measures.counts.loaded_bytes?);
     let waiting_ns = account.cpu_wait_ns.unwrap_or(0) + account.quota_ns.unwrap_or(0);
     let other_ns = time_ns.saturating_sub(storage_ns + faults_ns + waiting_ns);
-    let message = format!(
-        "Loading took {}: {} waiting for {} from storage, {} handling faults, {} waiting for a CPU, and {} of the engine's own work.",
-        Nanos(time_ns),
-        Nanos(storage_ns),
-        Bytes(loaded),
-        Nanos(faults_ns),
-        Nanos(waiting_ns),
-        Nanos(other_ns),
-    );
+    // Where CPU time was measured, what it does not explain is not the engine's own work.
+    let unknown_ns = account.other_compute_ns.map_or(0, |_| account.unexplained_ns.min(other_ns));
+    let other_ns = other_ns - unknown_ns;
+    let most_ns = storage_ns.max(faults_ns).max(waiting_ns).max(other_ns);
+    if unknown_ns > most_ns {
+        return None;
+    }
+    let parts = [
+        (storage_ns, format!("waiting for {} from storage", Bytes(loaded))),
+        (faults_ns, "handling faults".to_owned()),
+        (waiting_ns, "waiting for a CPU".to_owned()),
+        (other_ns, "of the engine's own work".to_owned()),
+        (unknown_ns, "that was not measured".to_owned()),
+    ];
+    let parts = parts
+        .iter()
+        .filter(|(ns, _)| *ns > time_ns / 100)
+        .map(|(ns, what)| format!("{} {what}", Nanos(*ns)));
+    let message = format!("Loading took {}: {}.", Nanos(time_ns), Vec::from_iter(parts).join(", "));
     let advised = |advice: String| Finding::new("slow-load", message.clone(), advice);
-    let finding = match storage_ns.max(faults_ns).max(waiting_ns).max(other_ns) {
+    let finding = match most_ns {
         most if most == storage_ns => of_storage(report, load, message.clone(), storage_ns),
         most if most == faults_ns => advised(with_setting(
             report,

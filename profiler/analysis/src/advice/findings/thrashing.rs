@@ -10,6 +10,7 @@ use super::{
     per_second,
     remedies::{Remedy, with_setting},
 };
+use crate::advice::fit;
 use crate::measure::{Access, Finding, Phase, Report, Step};
 
 /// The shares of the model that must be re-read: in the whole phase, and per step.
@@ -74,20 +75,36 @@ pub fn find(report: &Report) -> Option<Finding> {
             true,
         ),
         Cause::Shortage | Cause::Unknown => (
-            "Trace it again with --pin auto, which re-reads only what does not fit; `faultscope fit` says how much memory would end the re-reading.".to_owned(),
+            "Run it under the pager, which re-reads only what does not fit: `faultscope pin -- COMMAND`, or --pin auto in a trace.".to_owned(),
             false,
         ),
     };
     let growth = if let Cause::HeapGrowth(from, to) = cause { Some(to - from) } else { None };
     let finding = Finding::new("thrashing", message + ".", advice)
         .costing(cost_ns)
-        .gaining(cost_ns.filter(|_| is_cure))
+        .gaining(match cause {
+            _ if is_cure => cost_ns,
+            Cause::Shortage if report.pinning.is_none() => gain_of_paging(report, phase, cost_ns),
+            _ => None,
+        })
         .with("reloaded_bytes", reloaded)
         .with("reloaded_bytes_per_token", each.filter(|_| row.tokens.is_some()))
         .with("heap_growth_bytes", growth)
         .with("stall_ns", counts.stall_ns)
         .with("storage_bytes_per_second", speed);
     Some(finding)
+}
+
+/// The share of the bytes that `fit` expects the pager to spare. Its large requests are faster too,
+/// by a factor that depends on the storage, so this errs low.
+fn gain_of_paging(report: &Report, phase: &Phase, cost_ns: Option<u64>) -> Option<u64> {
+    let fit = fit::predict(report, &[report.memory_limit_bytes?], None)
+        .ok()
+        .filter(|fit| fit.phase == phase.name)?;
+    let paged = fit.points.first()?.pinned.reloaded_bytes_per_token?.expected as f64;
+    let units = phase.row.tokens.unwrap_or(phase.row.steps) as f64;
+    let spared = 1.0 - paged * units / phase.row.measures.counts.reloaded_bytes? as f64;
+    (spared > 0.0).then_some((cost_ns? as f64 * spared) as u64)
 }
 
 pub fn is_due_to_low_memory(report: &Report) -> bool {

@@ -207,7 +207,7 @@ impl<'a> Demand<'a> {
     pub fn idle_weights_warning(&self) -> Option<String> {
         (self.idle_bytes > 0).then(|| {
             format!(
-                "{} of weights is loaded and not used; below {}, the first tokens may re-read that much until the kernel lets go of it, which --pin auto avoids",
+                "the engine loads {} of weights that it does not use; in less than {}, its first tokens may re-read weights until the kernel has dropped those",
                 Bytes(self.idle_bytes),
                 Bytes(self.ram_needed().saturating_add(self.idle_bytes)),
             )
@@ -239,14 +239,13 @@ impl<'a> Demand<'a> {
             let fits = room_bytes >= weights.saturating_add(pin::HEADROOM_BYTES);
             let streamed =
                 |more: u64| if fits { 0 } else { least.saturating_add(more).min(weights) };
-            (
-                [least, expected, weights.saturating_add(self.left_behind_bytes)],
-                [
-                    least,
-                    streamed(pin::reserve_bytes(weights)),
-                    streamed(2 * pin::reserve_bytes(weights)),
-                ],
-            )
+            let cached = [least, expected, weights.saturating_add(self.left_behind_bytes)];
+            let reserve_bytes = pin::reserve_bytes(weights);
+            // The pager leaves a model alone that is smaller than its window.
+            match weights <= reserve_bytes - pin::HEADROOM_BYTES {
+                true => (cached, cached),
+                false => (cached, [least, streamed(reserve_bytes), streamed(2 * reserve_bytes)]),
+            }
         };
         let speeds = |of: fn(&Calibration) -> Spread<u64>| self.calibration.map(of);
         Point {

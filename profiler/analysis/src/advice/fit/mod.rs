@@ -1,4 +1,4 @@
-//! How much RAM a run needs, and what less would cost. See `docs/memory.md`.
+//! How much RAM a run needs, and what less would cost. See `docs/internals/fit.md`.
 
 mod block_cache;
 mod demand;

@@ -17,8 +17,11 @@ const BATCH_BYTES: [f64; 3] = [12.0, 24.0, 6.0];
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Context {
+    /// Its length.
     pub tokens: u64,
+    /// Its size when full.
     pub bytes: u64,
+    /// What each token adds.
     pub bytes_per_token: f64,
     /// The tokens that the longest request was seen to compute, without a cached beginning; absent if none was counted.
     #[serde(skip_serializing_if = "Option::is_none")]

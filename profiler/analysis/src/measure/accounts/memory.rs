@@ -13,6 +13,7 @@ const ONLY_FLOOR: &str = "the working set is a lower bound, so the rest may have
 pub struct MemoryBreakdown {
     /// The phase that every figure but the peak describes, or `total`.
     pub phase: String,
+    /// Mapped weights that the phase used, and that were in RAM at one time.
     pub mapped_used_bytes: Option<u64>,
     /// Weights that are in the engine's page tables and were not used.
     pub mapped_idle_bytes: Option<u64>,
@@ -41,7 +42,9 @@ pub struct MemoryBreakdown {
     pub heap_growth_bytes: u64,
     /// The kernel's peaks of what is resident or in swap, with a device's RAM. The parts add up to it.
     pub kernel_bytes: u64,
+    /// The heap's peak in the whole run.
     pub peak_heap_bytes: u64,
+    /// The phase that reached that peak.
     pub peak_heap_phase: String,
     pub unmeasured: Unmeasured,
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use faultscope_trace::{CpuTime, Event, EventKind, Work};
+use faultscope_trace::{CpuTime, Event, EventKind, WaitKind, Work};
 
 use crate::measure::{layout::length, stall::StallClock};
 
@@ -49,7 +49,10 @@ impl Spending {
                 fault.major || (fault.blocked && fault.place.is_some()),
                 fault.swapped,
             ),
-            EventKind::Wait(wait) => (wait.duration_ns, wait.blocked, false),
+            // A direct read always waits for storage, whether or not its sleep was seen.
+            EventKind::Wait(wait) => {
+                (wait.duration_ns, wait.blocked || wait.kind == WaitKind::DirectRead, false)
+            }
             EventKind::Cpu(sample) => {
                 let mut sums = TimeSums::default();
                 *match sample.work {

@@ -20,17 +20,24 @@ const UNSEEN_DEVICE: &str = "the engine's waits for its GPU were not seen";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct TimeAccount {
+    /// Waiting for storage, in a fault or in a call that maps or reads a model. Faults on the
+    /// engine's own code count too.
     pub storage_ns: Option<u64>,
+    /// Waiting for its own memory to come back from swap.
     pub swap_ns: Option<u64>,
     /// Ready to run and without a CPU, or spinning for a thread that was.
     pub cpu_wait_ns: Option<u64>,
     /// The same, because a cgroup's quota was used up.
     pub quota_ns: Option<u64>,
+    /// Waiting for a GPU.
     pub device_ns: Option<u64>,
     /// In faults, and in calls that map or read a model, that did not wait for storage.
     pub fault_ns: Option<u64>,
+    /// Computing on weights, by the samples.
     pub weights_ns: Option<u64>,
+    /// Computing on anything else, such as attention over the context.
     pub other_compute_ns: Option<u64>,
+    /// Held by faultscope at a probe or a marker.
     pub held_ns: u64,
     /// Waiting for a request.
     pub idle_ns: u64,

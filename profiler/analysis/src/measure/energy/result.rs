@@ -9,9 +9,11 @@ use crate::measure::Unmeasured;
 /// The power sensors of the run, and what each measured.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Power {
+    /// Every rail, with its own energy.
     pub rails: Vec<RailEnergy>,
     /// The sampling interval of the slowest counted rail.
     pub interval_ns: u64,
+    /// The device's power at rest.
     pub idle_watts: Option<f64>,
     /// The summed power of the counted rails.
     #[serde(skip)]
@@ -25,19 +27,23 @@ pub struct RailEnergy {
     pub name: String,
     /// Whether it is part of the total, rather than inside another rail.
     pub counted: bool,
+    /// From the device's sensors, whichever process drew it.
     pub energy_joules: Option<f64>,
     pub unmeasured: Unmeasured,
 }
 
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Thermal {
+    /// A Jetson's power mode.
     pub power_mode: Option<String>,
+    /// The hottest zone's peak.
     pub peak_celsius: Option<f64>,
     /// The CPU's clock is that of the fastest core at each reading.
     pub lowest_cpu_mhz: Option<f64>,
     pub highest_cpu_mhz: Option<f64>,
     pub lowest_gpu_mhz: Option<f64>,
     pub highest_gpu_mhz: Option<f64>,
+    /// Whether the device lowered its clocks.
     pub throttled: Option<bool>,
     pub throttled_phases: Vec<String>,
     pub unmeasured: Unmeasured,
@@ -46,12 +52,19 @@ pub struct Thermal {
 /// A row's power and efficiency, which follow from its `energy_joules`.
 #[derive(Debug, Default, Serialize, JsonSchema)]
 pub struct Energy {
+    /// The energy over the time.
     pub mean_watts: Option<f64>,
+    /// The highest reading.
     pub peak_watts: Option<f64>,
+    /// The energy over the tokens.
     pub joules_per_token: Option<f64>,
+    /// The tokens over the energy.
     pub tokens_per_joule: Option<f64>,
+    /// The energy less what the idle device would have used.
     pub energy_above_idle_joules: Option<f64>,
+    /// The same above idle.
     pub joules_per_token_above_idle: Option<f64>,
+    /// The same above idle.
     pub tokens_per_joule_above_idle: Option<f64>,
     /// Any reasons to distrust these figures.
     pub energy_flags: Vec<&'static str>,

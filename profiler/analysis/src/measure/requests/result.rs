@@ -20,19 +20,27 @@ pub struct Request {
     pub id: String,
     /// In RFC 3339.
     pub started: Option<String>,
+    /// From the start of the trace.
     pub start_ns: u64,
+    /// From its first step, or the load that it waited for, to the end of its last. Waiting in a
+    /// queue is not seen.
     pub duration_ns: u64,
+    /// The prompt without its cached part.
     pub prompt_tokens: Option<u64>,
     /// Includes the first token, which the prompt's step produces.
     pub generated_tokens: Option<u64>,
+    /// Until the end of the prompt's last step.
     pub time_to_first_token_ns: Option<u64>,
     /// The time at its start in which it waited for its model to be loaded.
     #[serde(default)]
     pub load_ns: u64,
+    /// The duration, split into parts that add up to it.
     #[serde(default)]
     pub time_account: TimeAccount,
+    /// The largest part of `time_account`; null where the unexplained or the held time is larger.
     pub limited_by: Option<Limit>,
     pub stall_ns: Option<u64>,
+    /// Its part of what its steps loaded. The other costs are shared likewise.
     pub loaded_bytes: Option<u64>,
     pub reloaded_bytes: Option<u64>,
     pub major_faults: Option<u64>,

@@ -6,6 +6,7 @@ use serde::Serialize;
 /// Where the threads' time in their own code went. Time in the kernel is not sampled.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct CpuProfile {
+    /// How many samples of the registers it rests on.
     pub samples: u64,
     /// The share of the sampled time that was placed in a known part of a model file.
     pub placed_share: f64,
@@ -20,13 +21,16 @@ pub struct CpuProfile {
     /// The same tensor of every layer together, the costliest first. These three lists divide
     /// `weights`, and leave out what has no sample.
     pub kinds: Vec<KindTime>,
+    /// The time on each layer.
     pub layers: Vec<LayerTime>,
+    /// The time on each expert.
     pub experts: Vec<ExpertTime>,
 }
 
 /// CPU time, summed over the threads.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, JsonSchema)]
 pub struct CpuShare {
+    /// CPU time, by the samples.
     pub cpu_ns: u64,
     /// The true time is within this of `cpu_ns`, 19 times in 20.
     pub cpu_error_ns: u64,
@@ -67,6 +71,7 @@ pub struct MemoryUse {
     /// How many threads memory was timed with: as many as the phase kept busy.
     pub threads: u32,
     pub memory_bytes_per_second: u64,
+    /// From 0 to 1, unless `exceeded_because` gives a reason.
     pub share: f64,
     /// Present if `share` is over 1.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -130,19 +130,23 @@ fn an_engine_outlives_its_pager_with_the_same_results() {
 #[test]
 fn a_users_engine_gets_an_agent_that_leaves_no_trace_when_the_pager_is_killed() {
     let scratch = scratch_with_mixture();
-    let plain = scratch.trace_engine("", &actions("mixture", 30));
+    let work = format!("spin-ms:500 mixture:{PROMPT_TOKENS}:6");
+    let plain = scratch
+        .command(program("known-engine"))
+        .args(words(&format!("open:model map {work}")))
+        .output();
     chown(scratch.path("model"), Some(NOBODY), None).unwrap();
     backends::as_nobody(&scratch, "");
     let mut tracer =
         scratch.tracer(&format!("--passive {LIMITED} -- ./known-access run-as:{NOBODY}"));
     tracer.args(words("./faultscope pin --model model -- ./known-engine say-pid"));
-    tracer.args(words(&actions("mixture", 30))).args(["say:done", "wait"]);
+    tracer.args(words(&format!("open:model map await-second-thread {work} say:done wait")));
     let out = fs::File::create(scratch.path("out")).unwrap();
     let tracer = tracer.stdin(Stdio::piped()).stdout(out).stderr(Stdio::piped()).spawn().unwrap();
     wait_until("the engine has decoded", || scratch.read("out").ends_with("done\n"));
     let printed = scratch.read("out");
     let (pid, results) = printed.split_once('\n').unwrap();
-    assert_eq!(results, plain.stdout + "done\n");
+    assert_eq!(results, text(&plain.unwrap().stdout) + "done\n");
 
     let engine: u32 = pid.parse().unwrap();
     let reads_ahead =

@@ -79,6 +79,8 @@ fn a_slow_load_is_split_into_its_causes() {
     assert_eq!(evidence["storage_ns"], report.phase("load")["time_account"]["storage_ns"]);
     assert!(number(&evidence["storage_ns"]) > number(&report.phase("load")["stall_ns"]) / 2);
     assert!(number(&evidence["other_ns"]) >= 3_000_000_000);
+    let message = report.json["findings"][0]["message"].as_str().unwrap();
+    assert!(message.ends_with("s unexplained."), "a sleep is not the engine's own work: {message}");
 }
 
 #[test]

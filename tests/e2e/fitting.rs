@@ -64,7 +64,7 @@ fn a_trace_that_cannot_tell_says_why() {
 fn llama_runs_in_what_fit_calls_enough() {
     let scratch = Scratch::new();
     llama_in(&scratch, "", "");
-    assert!(scratch.printed("fit faultscope.trace --json fit.json").contains("Storage gave"));
+    assert!(scratch.printed("fit faultscope.trace --json fit.json").contains("This storage reads"));
     let kept = scratch.replay("faultscope.trace");
     assert!(kept.json["calibration"].is_object() && kept.json["complete"] == true);
     // Caches the engine's libraries outside the limit again.

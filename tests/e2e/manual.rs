@@ -8,7 +8,9 @@ use crate::{engines::cached, support::*};
 /// `xtask test` is what runs this, and `xtask check-install` tries the installing.
 const PREAMBLE: &str = r#"set -e
 trap 'kill $(jobs -p) 2> /dev/null || true; wait' EXIT
-sudo() { [ "$1" = install ] || "$@"; }
+shopt -s expand_aliases
+alias sudo=
+install() { [ "${1##*/}" = faultscope ]; }
 pidof() { echo "$SERVER"; }
 cargo() {
     case "$*" in

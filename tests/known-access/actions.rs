@@ -57,6 +57,9 @@ fn run_from(
                 command.args(actions.by_ref()).uid(user as u32).gid(user as u32);
                 assert!(command.status().unwrap().success())
             }
+            ("await-second-thread", _) => {
+                while std::fs::read_dir("/proc/self/task").unwrap().count() < 2 {}
+            }
             ("join", _) => std::fs::write(format!("{rest}/cgroup.procs"), "0").unwrap(),
             ("say-user", _) => println!("{}", system::effective_user()),
             ("debug", &[pid]) => system::attach_as_debugger(pid as i32),

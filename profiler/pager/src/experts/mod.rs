@@ -42,6 +42,7 @@ pub struct ExpertPager<'a> {
     helper: Helper,
     room_bytes: u64,
     routes: usize,
+    is_readahead_off: bool,
     fetched_at_fault: HashMap<ExpertId, Instant>,
 }
 
@@ -65,6 +66,7 @@ impl<'a> ExpertPager<'a> {
             helper,
             room_bytes: 0,
             routes: 0,
+            is_readahead_off: false,
             fetched_at_fault: HashMap::new(),
         }
     }
@@ -94,13 +96,13 @@ impl<'a> ExpertPager<'a> {
         files.into_iter().map(|file| (file, 0..self.pager.sizes[file])).collect()
     }
 
-    fn set_readahead(&self, engine: &Engine, is_on: bool) {
-        self.pager.reclaimer.iter().for_each(|own| own.set_readahead(engine, &self.files(), is_on));
+    fn set_readahead(&self, engine: &Engine, is_on: bool) -> bool {
+        self.pager.reclaimer.iter().all(|own| own.set_readahead(engine, &self.files(), is_on))
     }
 
     /// Must be called when paging ends.
     pub fn finish(self, engine: &Engine) {
-        if self.routes > 0 {
+        if self.is_readahead_off {
             self.set_readahead(engine, true);
         }
     }
@@ -119,8 +121,8 @@ impl<'a> ExpertPager<'a> {
         let Some(index) = self.table.index_of(route.layer) else { return };
         let layers = self.table.layers();
         let chosen = Vec::from_iter(layers[index].routed(route).map(|(id, _)| id));
+        self.is_readahead_off = self.is_readahead_off || self.set_readahead(engine, false);
         if self.routes == 0 {
-            self.set_readahead(engine, false);
             // Loading left the experts that it read last in the page cache.
             self.release(engine, layers.iter().flat_map(|layer| self.strays(layer)).collect());
         }

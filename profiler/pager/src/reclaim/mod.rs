@@ -103,7 +103,7 @@ impl Reclaimer {
         let addresses = Vec::from_iter(addresses);
         match self.inside() {
             None => addresses.iter().for_each(|range| engine.page_out(range)),
-            Some(mut inside) => inside.advise(&addresses, libc::MADV_PAGEOUT),
+            Some(mut inside) => _ = inside.advise(&addresses, libc::MADV_PAGEOUT),
         }
         // This drops what the engine had not mapped, and the parts of a folio that was split.
         extents.iter().for_each(|(file, bytes)| mappings[*file].evict(bytes));
@@ -111,12 +111,11 @@ impl Reclaimer {
 
     /// Without root the pager cannot count on running before the engine, whose faults would then read
     /// ahead into experts that it does not need. So the agent turns that readahead off, or on again.
-    pub fn set_readahead(&self, engine: &Engine, files: &[Extent], is_on: bool) {
+    /// Returns false if it has to be tried again.
+    pub fn set_readahead(&self, engine: &Engine, files: &[Extent], is_on: bool) -> bool {
         let addresses = files.iter().flat_map(|(file, bytes)| engine.addresses(*file, bytes));
         let advice = if is_on { libc::MADV_NORMAL } else { libc::MADV_RANDOM };
-        if let Some(mut inside) = self.inside() {
-            inside.advise(&Vec::from_iter(addresses), advice);
-        }
+        self.inside().is_none_or(|mut inside| inside.advise(&Vec::from_iter(addresses), advice))
     }
 
     /// `None` too while another thread is talking to the agent, which shows that there is one.
@@ -130,14 +129,12 @@ impl Reclaimer {
 }
 
 impl Inside {
-    fn advise(&mut self, addresses: &[Range<u64>], advice: libc::c_int) {
+    /// Returns whether the advice was given.
+    fn advise(&mut self, addresses: &[Range<u64>], advice: libc::c_int) -> bool {
+        let Self::Serving { agent, .. } = self else { return false };
+        let outcome = if addresses.is_empty() { Ok(true) } else { agent.advise(addresses, advice) };
         // An exec ends the agent.
-        if let Self::Serving { agent, .. } = self
-            && !addresses.is_empty()
-            && agent.advise(addresses, advice).is_err()
-        {
-            *self = Self::absent(0);
-        }
+        outcome.inspect_err(|_| *self = Self::absent(0)).unwrap_or(false)
     }
 
     fn absent(attempts: u32) -> Self {

@@ -138,15 +138,12 @@ fn by_cause(report: &Report, load: &Row, time_ns: u64) -> Option<Finding> {
     let unknown_ns = account.other_compute_ns.map_or(0, |_| account.unexplained_ns.min(other_ns));
     let other_ns = other_ns - unknown_ns;
     let most_ns = storage_ns.max(faults_ns).max(waiting_ns).max(other_ns);
-    if unknown_ns > most_ns {
-        return None;
-    }
     let parts = [
         (storage_ns, format!("waiting for {} from storage", Bytes(loaded))),
         (faults_ns, "handling faults".to_owned()),
         (waiting_ns, "waiting for a CPU".to_owned()),
         (other_ns, "of the engine's own work".to_owned()),
-        (unknown_ns, "that was not measured".to_owned()),
+        (unknown_ns, "unexplained".to_owned()),
     ];
     let parts = parts
         .iter()
@@ -155,6 +152,10 @@ fn by_cause(report: &Report, load: &Row, time_ns: u64) -> Option<Finding> {
     let message = format!("Loading took {}: {}.", Nanos(time_ns), Vec::from_iter(parts).join(", "));
     let advised = |advice: String| Finding::new("slow-load", message.clone(), advice);
     let finding = match most_ns {
+        most if unknown_ns > most => advised(
+            "Storage is not the cause. The engine slept, or without root was stopped at its system calls; with sudo, `strace -r` shows what it waits for."
+                .to_owned(),
+        ),
         most if most == storage_ns => of_storage(report, load, message.clone(), storage_ns),
         most if most == faults_ns => advised(with_setting(
             report,
@@ -175,7 +176,7 @@ fn by_cause(report: &Report, load: &Row, time_ns: u64) -> Option<Finding> {
         finding
             .with("storage_ns", storage_ns)
             .with("fault_handling_ns", faults_ns)
-            .with("other_ns", other_ns),
+            .with("other_ns", other_ns + unknown_ns),
     )
 }
 

@@ -17,7 +17,7 @@ pub fn run(sh: &Shell) -> Result<()> {
     let workbench = Workbench::open(&tools::cache_dir()?.join("sweep"))?;
     MODELS.iter().try_for_each(|model| workbench.copy_if_model(model))?;
     // Any text will do to compare quantizations of one model.
-    sh.copy_file("docs/internals/loader.md", workbench.path("text.txt"))?;
+    sh.copy_file("docs/internals/stopping.md", workbench.path("text.txt"))?;
     let (all, one) = (MODELS.join(","), MODELS[1]);
     for (plan, options) in [
         (

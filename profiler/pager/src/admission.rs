@@ -73,7 +73,6 @@ pub struct Pager {
     /// Mappings of the files, which read them in pieces of these sizes.
     pub(super) by_chunk: Vec<Mapping>,
     pub(super) by_page: Vec<Mapping>,
-    pub(super) in_sequence: Vec<Mapping>,
     /// By file.
     pub(super) first_uses: Vec<Vec<Range<u64>>>,
     pub(super) embedding_tables: Vec<RangeSet<u64>>,
@@ -148,10 +147,6 @@ impl Pager {
             most_bytes,
             locks,
             by_page: by_chunk.iter().map(by_page).collect::<io::Result<_>>()?,
-            in_sequence: by_chunk
-                .iter()
-                .map(|own| Mapping::in_sequence(&own.file))
-                .collect::<io::Result<_>>()?,
             by_chunk,
             first_uses: weights.iter().map(|file| pin::first_uses(file, request.trace)).collect(),
             embedding_tables: weights

@@ -31,16 +31,23 @@ pub struct Hits {
 impl Hits {
     /// A sample's fields are `Registers`.
     pub fn of_calls(pid: u32, function: &str) -> Option<Self> {
-        Self::open(pid, Event::breakpoint(engine::function(pid, function)?).with_call_registers())
+        let calls = Event::breakpoint(engine::function(pid, function)?).with_call_registers();
+        Self::open(pid, calls.waking_at(1))
     }
 
     /// These are read with [`Self::drain_faults`].
     pub fn of_faults(pid: u32) -> Option<Self> {
-        Self::open(pid, Event::fault(FaultEvent::Entry).user_only(true).with_address())
+        Self::open(pid, faults().waking_at(1))
+    }
+
+    /// For a reader that does not wait for them. A wake-up would cost the engine an interrupt at
+    /// every fault, which is more than the fault itself.
+    pub fn of_faults_quietly(pid: u32) -> Option<Self> {
+        Self::open(pid, faults())
     }
 
     fn open(pid: u32, event: Event) -> Option<Self> {
-        let event = event.stamped().waking_at(1);
+        let event = event.stamped();
         let mut hits = Self { pid, event, threads: HashMap::new(), scanned_at: Instant::now() };
         hits.open_on_threads();
         (!hits.threads.is_empty()).then_some(hits)
@@ -97,4 +104,8 @@ impl Hits {
             slot.take_if(|_| has_ended);
         }
     }
+}
+
+fn faults() -> Event {
+    Event::fault(FaultEvent::Entry).user_only(true).with_address()
 }

@@ -1,10 +1,12 @@
 //! The pager's own mapping of a model, through which it reads, locks and releases pages.
 
-use std::{fs::File, io, ops::Range, os::fd::AsRawFd};
+use std::{fs::File, io, ops::Range, os::unix::fs::FileExt};
 
 use faultscope_sys::{cache::Residency, storage};
 use memmap2::{Advice, MmapOptions, MmapRaw, UncheckedAdvice};
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
+
+const PIECE_BYTES: u64 = 512 << 10;
 
 pub struct Mapping {
     pub file: File,
@@ -38,16 +40,6 @@ impl Mapping {
         Ok(mapping)
     }
 
-    /// Leaves the requests to the kernel's readahead, as an engine does.
-    pub fn in_sequence(file: &File) -> io::Result<Self> {
-        // The state of readahead belongs to the open file, so it needs one of its own.
-        let own = File::open(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
-        let _ = posix_fadvise(&own, 0, 0, PosixFadviseAdvice::POSIX_FADV_SEQUENTIAL);
-        let mapping = Self { reads_at_faults: true, ..Self::by_page(own)? };
-        mapping.map.advise(Advice::Normal)?;
-        Ok(mapping)
-    }
-
     /// The kernel lets only those who own or may write a file see and page out its cached pages.
     pub fn is_own(&self) -> bool {
         self.residency.is_some()
@@ -71,8 +63,26 @@ impl Mapping {
         self.request(bytes);
         let (start, length) = span(bytes);
         if self.map.advise_range(Advice::PopulateRead, start, length).is_err() {
-            let _ = std::os::unix::fs::FileExt::read_at(&self.file, &mut [0], bytes.end - 1);
+            self.await_last_page(bytes);
         }
+    }
+
+    pub fn cache_at_once(&self, bytes: &Range<u64>) {
+        self.fetch(bytes);
+        self.unmap(bytes);
+    }
+
+    /// Has one small request out at a time. It needs a mapping `by_page`.
+    pub fn cache_in_pieces(&self, bytes: &Range<u64>) {
+        for start in bytes.clone().step_by(PIECE_BYTES as usize) {
+            let piece = start..bytes.end.min(start + PIECE_BYTES);
+            self.request(&piece);
+            self.await_last_page(&piece);
+        }
+    }
+
+    fn await_last_page(&self, bytes: &Range<u64>) {
+        let _ = self.file.read_at(&mut [0], bytes.end - 1);
     }
 
     pub fn lock(&self, bytes: &Range<u64>) -> io::Result<()> {

@@ -52,7 +52,7 @@ impl<'a> Preload<'a> {
         self.is_early() && self.last_open_at.is_none_or(|at| at.elapsed() < REOPEN_TIME)
     }
 
-    fn is_early(&self) -> bool {
+    pub fn is_early(&self) -> bool {
         self.began_at.elapsed() < START_TIME
     }
 
@@ -88,7 +88,7 @@ impl<'a> Preload<'a> {
 
     pub fn decline(&mut self, file: usize, readers: &Readers<'a>) {
         if std::mem::replace(&mut self.files[file], Progress::Declined) == Progress::Begun {
-            readers.cancel(&self.pager.by_chunk[file]);
+            readers.cancel_preload(&self.pager.by_page[file]);
         }
     }
 
@@ -97,13 +97,11 @@ impl<'a> Preload<'a> {
             return;
         }
         self.files[file] = Progress::Begun;
-        let Pager { sizes, room, first_uses, by_chunk, in_sequence, .. } = self.pager;
+        let Pager { sizes, room, first_uses, by_page, .. } = self.pager;
         let begun = sizes.iter().zip(&self.files).filter(|(_, own)| **own == Progress::Begun);
         if begun.map(|(size, _)| size).sum::<u64>() > room.bytes(0) {
             return self.decline(file, readers);
         }
-        first_uses[file].iter().for_each(|bytes| {
-            readers.read_adaptively(&in_sequence[file], &by_chunk[file], bytes.clone())
-        });
+        first_uses[file].iter().for_each(|bytes| readers.preload(&by_page[file], bytes.clone()));
     }
 }

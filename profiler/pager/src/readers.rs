@@ -6,7 +6,6 @@ use std::{
     ptr,
     sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
     thread::Scope,
-    time::{Duration, Instant},
 };
 
 use faultscope_sys::scheduling;
@@ -16,13 +15,12 @@ use crate::mapping::Mapping;
 /// Enough to keep flash storage busy, even where each request costs much CPU time.
 pub const READERS: usize = 4;
 
-/// Storage that gives this much to ordinary readahead leaves large requests little to gain, and their
-/// large folios can cost more than that, as where a virtual machine's host has to supply them.
-const FAST_BYTES_PER_SECOND: f64 = 1e9;
-/// The first requests are small, so the rate is not judged on less than this.
-const TRIAL_BYTES: u64 = 64 << 20;
+/// An engine that loads in another order waits behind whatever the storage has been asked for. So
+/// a preload has only this many small requests out, which is just enough to leave no gap.
+const PRELOADERS: usize = 2;
 
 type Job<'a> = (&'a Mapping, Range<u64>);
+type Read = fn(&Mapping, &Range<u64>);
 
 /// The threads exit when this is dropped.
 pub struct Readers<'a>(Arc<Shared<'a>>);
@@ -37,11 +35,7 @@ struct Shared<'a> {
 struct State<'a> {
     urgent: VecDeque<Job<'a>>,
     waiting: VecDeque<Job<'a>>,
-    /// Read by one thread at a time, while that is fast. Each also has its mapping for `waiting`.
-    sequence: VecDeque<(&'a Mapping, Job<'a>)>,
-    is_in_sequence: bool,
-    sequence_bytes: u64,
-    sequence_time: Duration,
+    preloads: VecDeque<Job<'a>>,
     running: usize,
     is_closed: bool,
 }
@@ -70,26 +64,19 @@ impl<'a> Readers<'a> {
         self.0.changed.notify_one();
     }
 
-    /// Reads through `in_sequence` as long as the storage proves fast, and otherwise as `read` does.
-    pub fn read_adaptively(
-        &self,
-        in_sequence: &'a Mapping,
-        mapping: &'a Mapping,
-        bytes: Range<u64>,
-    ) {
-        self.0.state().sequence.push_back((in_sequence, (mapping, bytes)));
+    /// Reads after all else, and leaves the engine its turn at the storage.
+    pub fn preload(&self, mapping: &'a Mapping, bytes: Range<u64>) {
+        self.0.state().preloads.push_back((mapping, bytes));
         self.0.changed.notify_one();
     }
 
-    pub fn cancel(&self, mapping: &Mapping) {
-        let mut state = self.0.state();
-        state.waiting.retain(|(other, _)| !ptr::eq(*other, mapping));
-        state.sequence.retain(|(_, (other, _))| !ptr::eq(*other, mapping));
+    pub fn cancel_preload(&self, mapping: &Mapping) {
+        self.0.state().preloads.retain(|(other, _)| !ptr::eq(*other, mapping));
     }
 
     pub fn is_idle(&self) -> bool {
-        let State { urgent, waiting, sequence, running, .. } = &*self.0.state();
-        urgent.is_empty() && waiting.is_empty() && sequence.is_empty() && *running == 0
+        let State { urgent, waiting, preloads, running, .. } = &*self.0.state();
+        urgent.is_empty() && waiting.is_empty() && preloads.is_empty() && *running == 0
     }
 }
 
@@ -105,28 +92,17 @@ impl<'a> Shared<'a> {
         scheduling::hasten_this_thread();
         let mut state = self.state();
         while !state.is_closed {
-            let Some(((mapping, bytes), is_of_sequence)) = state.take() else {
+            let Some(((mapping, bytes), read)) = state.take() else {
                 state = self.changed.wait(state).unwrap_or_else(PoisonError::into_inner);
                 continue;
             };
             state.running += 1;
             drop(state);
-            let (began, is_missing) = (Instant::now(), !mapping.is_cached(&bytes));
-            if is_missing {
-                mapping.fetch(&bytes);
-                mapping.unmap(&bytes);
+            if !mapping.is_cached(&bytes) {
+                read(mapping, &bytes);
             }
             state = self.state();
             state.running -= 1;
-            state.is_in_sequence &= !is_of_sequence;
-            if is_of_sequence
-                && is_missing
-                && state.proves_slow(bytes.end - bytes.start, began.elapsed())
-            {
-                let State { waiting, sequence, .. } = &mut *state;
-                waiting.extend(sequence.drain(..).map(|(_, job)| job));
-                self.changed.notify_all();
-            }
         }
     }
 
@@ -136,20 +112,11 @@ impl<'a> Shared<'a> {
 }
 
 impl<'a> State<'a> {
-    /// The next job, and whether it is the sequence's.
-    fn take(&mut self) -> Option<(Job<'a>, bool)> {
-        if let Some(job) = self.urgent.pop_front().or_else(|| self.waiting.pop_front()) {
-            return Some((job, false));
+    fn take(&mut self) -> Option<(Job<'a>, Read)> {
+        match self.urgent.pop_front().or_else(|| self.waiting.pop_front()) {
+            Some(job) => Some((job, Mapping::cache_at_once)),
+            None if self.running >= PRELOADERS => None,
+            None => Some((self.preloads.pop_front()?, Mapping::cache_in_pieces)),
         }
-        let (in_sequence, (_, bytes)) = self.sequence.pop_front_if(|_| !self.is_in_sequence)?;
-        self.is_in_sequence = true;
-        Some(((in_sequence, bytes), true))
-    }
-
-    fn proves_slow(&mut self, bytes: u64, time: Duration) -> bool {
-        self.sequence_bytes += bytes;
-        self.sequence_time += time;
-        self.sequence_time.as_secs_f64() * FAST_BYTES_PER_SECOND
-            > self.sequence_bytes.max(TRIAL_BYTES) as f64
     }
 }

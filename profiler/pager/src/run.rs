@@ -201,8 +201,10 @@ impl<'a> Run<'a, '_> {
         // A model that fits is held only once it is read, and known to be used where it is mapped.
         let is_preloaded =
             pager.is_starting_engine() && pager.sizes.iter().sum::<u64>() <= pager.first_room_bytes;
-        let is_loaded =
-            self.readers.is_idle() && !(self.copies.may_begin() && self.watch.has_run_lately());
+        // Locking takes a CPU for a while, so it also waits for a pause in the engine's first work.
+        let is_busy =
+            self.watch.has_run_lately() && (self.copies.may_begin() || self.preload.is_early());
+        let is_loaded = self.readers.is_idle() && !is_busy;
         let mut files = self.focus.files();
         for (file, is_wanted) in files.iter_mut().enumerate() {
             let is_held = current.is_some_and(|stage| stage.files[file]);
@@ -260,7 +262,7 @@ impl<'a> Run<'a, '_> {
         let is_short = locked.room_bytes().is_some_and(|room| room < pager.sizes.iter().sum());
         let is_new = self.faults.as_ref().is_none_or(|(pid, _)| *pid != engine.pid);
         if is_new && is_short && pager.sizes.len() > 1 && pager.mixture.is_none() {
-            self.faults = Some((engine.pid, Hits::of_faults(engine.pid)));
+            self.faults = Some((engine.pid, Hits::of_faults_quietly(engine.pid)));
             self.focus = Focus::new(&pager.sizes);
         }
         if let Some((_, Some(faults))) = &mut self.faults {

@@ -399,7 +399,7 @@ pub struct Outcome {
 pub struct KernelCounts {
     pub major_faults: u64,
     pub minor_faults: u64,
-    /// `None` on a kernel without I/O accounting.
+    /// Null on a kernel without I/O accounting.
     pub read_bytes: Option<u64>,
 }
 
@@ -428,7 +428,7 @@ impl From<Rusage> for KernelCounts {
 pub struct Rusage {
     pub major_faults: u64,
     pub minor_faults: u64,
-    /// From storage, of all files. `None` on a kernel without I/O accounting.
+    /// From storage, of all files. Null on a kernel without I/O accounting.
     pub read_bytes: Option<u64>,
     pub max_rss_bytes: u64,
     pub user_ns: u64,

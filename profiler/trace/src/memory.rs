@@ -14,7 +14,7 @@ pub struct Memory {
     pub file_bytes: u64,
     pub page_table_bytes: u64,
     pub locked_bytes: u64,
-    /// The RAM that a GPU holds for the target, which none of the figures above counts. Absent
+    /// The RAM that a GPU holds for the target, which no other figure here counts. Absent
     /// without a GPU, or where its driver's accounting cannot be read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub device_bytes: Option<u64>,

@@ -32,7 +32,7 @@ pub struct Spread<T> {
 pub struct Pinning {
     /// The bytes locked when the engine, with the model mapped, left the least memory for weights.
     pub locked_bytes: u64,
-    /// The same where locking was not allowed, and they stayed because the pager released others.
+    /// The weights that stayed without a lock, because the pager released others.
     #[serde(default)]
     pub kept_bytes: u64,
     /// Weights in use that were neither locked nor kept.

@@ -48,7 +48,7 @@ pub struct Report {
     pub complete: bool,
     /// Events that the kernel dropped. Any loss makes the counts too low.
     pub lost_events: u64,
-    /// The same, by cause.
+    /// The lost events, by cause.
     pub lost_events_by_cause: BTreeMap<String, u64>,
     /// Lower and upper bounds on the totals that an imported capture cannot measure exactly.
     #[serde(skip_serializing_if = "ByteBounds::is_empty")]
@@ -97,7 +97,7 @@ pub struct Report {
     pub gpu_shares_ram: bool,
     /// Each `mlock` that failed. Small ones are added up.
     pub refused_locks: Vec<RefusedLock>,
-    /// Large files that the target wrote and then mapped.
+    /// Files of 8 MiB or more that the target wrote and then mapped.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub written_files: Vec<WrittenFile>,
     /// The lowest CPU quota that the target had, in CPUs; absent without one.
@@ -292,7 +292,7 @@ pub struct Row {
     pub copied_bytes: Option<u64>,
     /// The bytes of those copies that were used. `working_set_bytes` has the rest of the weights.
     pub copied_working_set_bytes: Option<u64>,
-    /// The same method and bound for the copies.
+    /// How the working set of the copies was measured, and whether it is a bound.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub copied_working_set_method: Option<WorkingSetMethod>,
     #[serde(skip)]
@@ -332,9 +332,9 @@ pub struct Row {
     pub kernel_counts: Option<KernelCounts>,
     /// Faults on the models, in buckets that double from 1 µs.
     pub latency_histogram: Option<Vec<LatencyBucket>>,
-    /// The same measures for each file.
+    /// This row's measures for each file.
     pub files: Vec<FileRow>,
-    /// The same measures for each tensor.
+    /// This row's measures for each tensor.
     pub tensors: Vec<TensorRow>,
     /// How many tensors are omitted because there are too many to list; absent if none is.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -413,6 +413,7 @@ pub struct FileRow {
     pub measures: Measures,
 }
 
+/// One tensor's measures in a phase or in the whole run.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct TensorRow {
     pub name: String,

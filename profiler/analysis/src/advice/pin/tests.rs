@@ -30,6 +30,13 @@ fn dense_weights_come_before_experts_and_an_untied_embedding() {
 }
 
 #[test]
+fn a_start_needs_the_experts_but_not_an_untied_embedding() {
+    let file = weights(&["token_embd.weight", "ffn_up_exps.weight", "output.weight"]);
+    let offsets = first_uses(&file, None).into_iter().map(|bytes| bytes.start / MIB);
+    assert_eq!(Vec::from_iter(offsets), Vec::from_iter((20..60).step_by(2)));
+}
+
+#[test]
 fn a_trace_shows_what_names_do_not() {
     let files = [weights(&["vision.weight", "text.weight"])];
     let mut run = TraceBuilder::with_tensors(40 * MIB, files[0].tensors.clone());

@@ -29,13 +29,17 @@ pub fn pieces<'a>(weights: &'a Weights, trace: Option<&Report>) -> Vec<Piece<'a>
         let is_experts = by_name == EXPERT;
         let row =
             seen.as_ref().and_then(|seen| Some((seen, *seen.rows.get(tensor.name.as_str())?)));
-        let shares = row.and_then(|(seen, row)| seen.shares(row)).unwrap_or(vec![by_name]);
-        let edge = |part| tensor.offset.saturating_add(tensor.size / shares.len() as u64 * part);
-        pieces.extend((0..).zip(&shares).map(|(part, &share)| {
-            // Over many steps, every expert and much of a table are used.
-            let worth =
-                if share >= NEARLY_ALL && !is_experts { 1.0 } else { share.min(1.0) * by_name };
-            Piece { tensor, bytes: edge(part)..edge(part + 1), worth }
+        // Over many steps, every expert and much of a table are used.
+        let worth_of = |share: f64| {
+            if share >= NEARLY_ALL && !is_experts { 1.0 } else { share.min(1.0) * by_name }
+        };
+        let shares = row.and_then(|(seen, row)| seen.shares(row));
+        let worths = shares.map_or(vec![by_name], |own| own.into_iter().map(worth_of).collect());
+        let edge = |part| tensor.offset.saturating_add(tensor.size / worths.len() as u64 * part);
+        pieces.extend((0..).zip(&worths).map(|(part, &worth)| Piece {
+            tensor,
+            bytes: edge(part)..edge(part + 1),
+            worth,
         }));
     }
     pieces

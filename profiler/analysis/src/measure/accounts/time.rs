@@ -27,7 +27,7 @@ pub struct TimeAccount {
     pub swap_ns: Option<u64>,
     /// Ready to run and without a CPU, or spinning for a thread that was.
     pub cpu_wait_ns: Option<u64>,
-    /// The same, because a cgroup's quota was used up.
+    /// Waiting for a CPU because a cgroup's quota was used up.
     pub quota_ns: Option<u64>,
     /// Waiting for a GPU.
     pub device_ns: Option<u64>,

@@ -62,9 +62,9 @@ pub struct Energy {
     pub tokens_per_joule: Option<f64>,
     /// The energy less what the idle device would have used.
     pub energy_above_idle_joules: Option<f64>,
-    /// The same above idle.
+    /// Joules a token, counting only the power above idle.
     pub joules_per_token_above_idle: Option<f64>,
-    /// The same above idle.
+    /// Tokens a joule, counting only the power above idle.
     pub tokens_per_joule_above_idle: Option<f64>,
     /// Any reasons to distrust these figures.
     pub energy_flags: Vec<&'static str>,

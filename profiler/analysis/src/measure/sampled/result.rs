@@ -18,8 +18,8 @@ pub struct CpuProfile {
     pub spinning: CpuShare,
     /// In no weight: attention over the context, choosing a token, the engine's own logic.
     pub other: CpuShare,
-    /// The same tensor of every layer together, the costliest first. These three lists divide
-    /// `weights`, and leave out what has no sample.
+    /// The time in `weights` by kind of tensor, all layers together, the costliest first. A kind
+    /// with no sample is left out.
     pub kinds: Vec<KindTime>,
     /// The time on each layer.
     pub layers: Vec<LayerTime>,

@@ -129,14 +129,13 @@ impl<'a> ExpertPager<'a> {
         self.routes += 1;
         let Some(cache) = &mut self.cache else { return self.fetch(&chosen) };
         let orders = cache.route(index, route, self.room_bytes);
-        self.release(engine, orders.release_first);
+        self.releaser.spare(orders.fetch.iter().chain(&orders.fetch_ahead));
+        self.releaser.release(&self.helper, engine, orders.release, orders.margin_bytes);
         self.fetch(&orders.fetch);
-        self.releaser.begin(&self.helper, engine, orders.release_after);
         // The kernel may have evicted experts that the cache holds, and requesting them again is
         // cheap.
         self.fetch(&Vec::from_iter(chosen.into_iter().filter(|id| !orders.fetch.contains(id))));
         self.fetch(&orders.fetch_ahead);
-        self.releaser.finish(engine);
         let due = self.routes / CLEAN_EVERY_ROUTES % layers.len();
         // Skip the next layer: the engine may be in it already, using experts whose route is
         // unread.
@@ -166,8 +165,7 @@ impl<'a> ExpertPager<'a> {
     }
 
     fn release(&self, engine: &Arc<Engine>, ids: Vec<ExpertId>) {
-        self.releaser.begin(&self.helper, engine, ids);
-        self.releaser.finish(engine);
+        self.releaser.release(&self.helper, engine, ids, 0);
     }
 
     /// The experts that are not in our cache. The kernel reads some when the engine faults first.

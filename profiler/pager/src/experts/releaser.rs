@@ -1,15 +1,18 @@
 //! Removes experts from the engine's page table and from the page cache.
 //!
-//! That costs more CPU time than fetching them, and the engine waits for both. So a helper thread
-//! starts releasing while the pager's thread is still at its last requests.
+//! That costs more CPU time than fetching them, but the engine waits only for the fetching. So a
+//! helper thread releases, and the pager's thread joins in only when the helper falls behind.
 
 use std::{
     collections::BTreeSet,
-    sync::{Arc, Mutex, mpsc},
+    sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc},
     thread::Scope,
 };
 
-use faultscope_analysis::experts::{ExpertId, ExpertTable, Layer};
+use faultscope_analysis::{
+    advice::pin::HEADROOM_BYTES,
+    experts::{ExpertId, ExpertTable, Layer},
+};
 use faultscope_sys::scheduling;
 
 use super::runs;
@@ -41,34 +44,54 @@ impl<'a> Releaser<'a> {
         let (copy, (helper, calls)) = (releaser.clone(), mpsc::channel::<Arc<Engine>>());
         scope.spawn(move || {
             scheduling::hasten_this_thread();
-            calls.iter().for_each(|engine| copy.finish(&engine));
+            calls.iter().for_each(|engine| while copy.release_some(&engine) {});
         });
         (releaser, Helper(helper))
     }
 
-    /// Hands these experts to the helper. [`Self::finish`] must follow before the next route.
-    pub fn begin(&self, helper: &Helper, engine: &Arc<Engine>, ids: Vec<ExpertId>) {
-        if !ids.is_empty()
-            && let Ok(mut pending) = self.pending.lock()
-        {
-            pending.extend(ids);
-            let _ = helper.0.send(engine.clone());
+    /// Returns once what is still pending fits in `margin_bytes` and the headroom.
+    pub fn release(
+        &self,
+        helper: &Helper,
+        engine: &Arc<Engine>,
+        ids: Vec<ExpertId>,
+        margin_bytes: u64,
+    ) {
+        if ids.is_empty() {
+            return;
         }
+        self.pending().extend(ids);
+        let _ = helper.0.send(engine.clone());
+        while self.backlog_bytes() > margin_bytes + HEADROOM_BYTES && self.release_some(engine) {}
     }
 
-    /// Releases the pending experts that the other thread has not taken yet.
-    pub fn finish(&self, engine: &Engine) {
-        while let Some((layer, ids)) = self.take_some() {
-            let stacks = layer.stacks.iter();
-            let slices = stacks
-                .flat_map(|stack| runs(layer, &ids).map(|run| (stack.file, stack.slices(run))));
-            self.pager.release(engine, &Vec::from_iter(slices));
-        }
+    /// Takes back experts that are wanted again before their turn has come.
+    pub fn spare<'i>(&self, ids: impl Iterator<Item = &'i ExpertId>) {
+        let mut pending = self.pending();
+        ids.for_each(|id| _ = pending.remove(id));
+    }
+
+    fn backlog_bytes(&self) -> u64 {
+        self.pending().iter().map(|&id| self.table.layer_of(id).expert_bytes).sum()
+    }
+
+    /// Returns false if nothing was left.
+    fn release_some(&self, engine: &Engine) -> bool {
+        let Some((layer, ids)) = self.take_some() else { return false };
+        let stacks = layer.stacks.iter();
+        let slices =
+            stacks.flat_map(|stack| runs(layer, &ids).map(|run| (stack.file, stack.slices(run))));
+        self.pager.release(engine, &Vec::from_iter(slices));
+        true
     }
 
     fn take_some(&self) -> Option<(&'a Layer, Vec<ExpertId>)> {
-        let mut pending = self.pending.lock().ok()?;
+        let mut pending = self.pending();
         let layer = self.table.layer_of(*pending.first()?);
         Some((layer, pending.extract_if(layer.ids.clone(), |_| true).take(AT_ONCE).collect()))
+    }
+
+    fn pending(&self) -> MutexGuard<'_, BTreeSet<ExpertId>> {
+        self.pending.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -23,13 +23,13 @@ const FIRST_EPOCH: f64 = 64.0;
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Orders {
-    /// Makes room for what is fetched.
-    pub release_first: Vec<ExpertId>,
+    /// Makes room for what is fetched, and `margin_bytes` more.
+    pub release: Vec<ExpertId>,
+    /// So much may still be waiting for its release when the fetching begins.
+    pub margin_bytes: u64,
     pub fetch: Vec<ExpertId>,
     /// Experts of the next layer, to prefetch.
     pub fetch_ahead: Vec<ExpertId>,
-    /// Makes room for the next route, and so need not be done before the fetching.
-    pub release_after: Vec<ExpertId>,
 }
 
 pub struct ExpertCache<'a> {
@@ -63,7 +63,7 @@ impl<'a> ExpertCache<'a> {
         let weight = (PROMPT_TOKENS / f64::from(route.tokens)).min(1.0);
         own.routed(route).for_each(|(id, tokens)| self.count_use(id, f64::from(tokens) * weight));
         let mut wanted = Vec::from_iter(own.routed(route).map(|(id, _)| id));
-        let chosen_bytes = wanted.len() as u64 * own.expert_bytes;
+        let margin_bytes = wanted.len() as u64 * own.expert_bytes / 2;
         let fetch = self.admit(&wanted);
         // A batch that goes to nearly every expert will do so in the next layer too, which can
         // then be read while this one computes.
@@ -72,13 +72,8 @@ impl<'a> ExpertCache<'a> {
         let next = layers.get(layer + 1).filter(|next| sweeps && has_room(next));
         wanted.extend(next.into_iter().flat_map(|next| next.ids.clone()));
         let fetch_ahead = self.admit(&wanted);
-        Orders {
-            release_first: self.shrink_sparing(room_bytes, &wanted),
-            fetch,
-            fetch_ahead,
-            release_after: self
-                .shrink_sparing(room_bytes.saturating_sub(chosen_bytes / 2), &wanted),
-        }
+        let release = self.shrink_sparing(room_bytes.saturating_sub(margin_bytes), &wanted);
+        Orders { release, margin_bytes, fetch, fetch_ahead }
     }
 
     /// Returns the experts to release.

@@ -51,10 +51,9 @@ proptest! {
         let (mut cache, mut memory) = (ExpertCache::new(&table), BTreeSet::new());
         for (step, (tokens, experts, room)) in routes.into_iter().enumerate() {
             let orders = cache.route(step % 3, &route(tokens, experts.clone()), room);
-            prop_assert!(orders.release_first.iter().all(|id| memory.remove(id)));
+            prop_assert!(orders.release.iter().all(|id| memory.remove(id)));
             prop_assert!(orders.fetch.iter().chain(&orders.fetch_ahead).all(|&id| memory.insert(id)));
             prop_assert!(memory.len() as u64 * 2 <= room.max(experts.len() as u64 * 2));
-            prop_assert!(orders.release_after.iter().all(|id| memory.remove(id)));
             prop_assert!(experts.iter().all(|&own| memory.contains(&(step % 3 * 8 + own as usize))));
         }
     }

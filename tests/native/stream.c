@@ -5,14 +5,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { WORDS = 64 << 20, ROUNDS = 7 };
+enum { WORDS = 64 << 20, ROUNDS = 7, LINE_BYTES = 64 };
 
 static int ascending(const void *one, const void *other) {
     return (*(const double *)one > *(const double *)other) - (*(const double *)one < *(const double *)other);
 }
 
 int main(void) {
-    long *words = malloc(WORDS * sizeof *words), sum = 0;
+    // In memory from malloc, a wide load would span two cache lines, and that would set the speed.
+    long *words = aligned_alloc(LINE_BYTES, WORDS * sizeof *words), sum = 0;
     double speeds[ROUNDS];
 #pragma omp parallel for
     for (long index = 0; index < WORDS; index++) words[index] = 1;

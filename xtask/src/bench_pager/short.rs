@@ -58,7 +58,7 @@ impl Comparison {
         let runs = Self::of(machine, (model, percent), ways, |number, way| {
             llama(model, PROMPTS[number], if way == Way::Kernel { few } else { many })
         })?;
-        let gain = runs.show("tokens/s", Outcome::tokens_per_second);
+        let gains = runs.show("tokens/s", Outcome::tokens_per_second);
         runs.show("MiB a token", Outcome::mib_per_token);
         let prefill = runs.show("prefill seconds", Outcome::prefill_seconds);
         let first = runs.show("seconds to the first token", |run| run.first_seconds);
@@ -68,8 +68,13 @@ impl Comparison {
         let mut check =
             |is_met, target| targets.check(is_met, &format!("{model} at {percent}%, {target}"));
         check(is_same(&runs.root) && is_same(&runs.user), "the same text");
-        check(prefill.median <= 1.05, "prefill at most 1.05 times the kernel's");
-        check(gain.median.min(1.0 / first.median) >= NO_SLOWER, "no slower");
+        check(
+            prefill.iter().all(|own| own.median <= 1.05),
+            "prefill at most 1.05 times the kernel's",
+        );
+        let speeds =
+            gains.iter().map(|own| own.median).chain(first.iter().map(|own| 1.0 / own.median));
+        check(speeds.fold(f64::MAX, f64::min) >= NO_SLOWER, "no slower");
         if with_user {
             let speeds =
                 [&runs.user, &runs.root].map(|own| figures(own, Outcome::tokens_per_second));
@@ -77,21 +82,23 @@ impl Comparison {
             println!("  the user's speed-up over root's: {share}");
             check(share.median >= 0.8, "a user gets 80% of root's speed-up");
         }
-        Ok((runs, gain))
+        Ok((runs, gains[0]))
     }
 
-    /// Prints a figure for each way, and returns the ratio of root's pager's to the kernel's.
-    fn show(&self, name: &str, figure: fn(&Outcome) -> f64) -> Spread {
-        let kernel = figures(&self.kernel, figure);
+    /// Prints a figure for each way. Returns root's ratio to the kernel's, and the user's if it ran.
+    fn show(&self, name: &str, figure: fn(&Outcome) -> f64) -> Vec<Spread> {
+        let (kernel, mut ratios) = (figures(&self.kernel, figure), Vec::new());
         print!("  {name}: kernel {}", Spread::of(kernel.clone()));
-        let ratio = |runs| Spread::of_ratios(&figures(runs, figure), &kernel);
         for (who, runs) in [("root", &self.root), ("user", &self.user)] {
             if !runs.is_empty() {
-                print!("; {who} {}, ratio {}", Spread::of(figures(runs, figure)), ratio(runs));
+                let own = figures(runs, figure);
+                let ratio = Spread::of_ratios(&own, &kernel);
+                print!("; {who} {}, ratio {ratio}", Spread::of(own));
+                ratios.push(ratio);
             }
         }
         println!();
-        ratio(&self.root)
+        ratios
     }
 }
 
@@ -115,7 +122,7 @@ pub fn image(machine: &Machine, targets: &mut Targets) -> Result<()> {
         command.clone()
     })?;
     runs.show("MiB in all", |run| run.mib);
-    let time = runs.show("seconds in all", |run| run.seconds);
+    let time = runs.show("seconds in all", |run| run.seconds)[0];
     targets.check(time.median < 1.0, "the image workload gains at 50%");
     Ok(())
 }

@@ -19,7 +19,7 @@ use crate::{
 };
 
 const SPARSE: &str = "sparse.bin";
-const SETTLING: Duration = Duration::from_secs(8);
+const SETTLING: Duration = Duration::from_secs(3);
 const IDLE: Duration = Duration::from_secs(10);
 /// Maps a file, touches its start, and waits for its input to end.
 const SLEEPER: &str = "import mmap, sys; file = open(sys.argv[1]); \
@@ -53,13 +53,26 @@ fn idle_percent(workbench: &Workbench, model: &str) -> Result<f64> {
     );
     let mut command = Command::from(workbench.as_root(&command)?);
     let mut pin = command.stdin(Stdio::piped()).stderr(Stdio::null()).spawn()?;
-    sleep(SETTLING);
+    await_end_of_locking()?;
     let before = cpu_ns_of_tree(pin.id())?;
     sleep(IDLE);
     let used_ns = cpu_ns_of_tree(pin.id())? - before;
     drop(pin.stdin.take());
     ensure!(pin.wait()?.success(), "the idle engine failed");
     Ok(100.0 * used_ns as f64 / IDLE.as_nanos() as f64)
+}
+
+/// The first locking of gigabytes takes from 3 to 12 seconds, and is no upkeep.
+fn await_end_of_locking() -> Result<()> {
+    let mut before = None;
+    loop {
+        sleep(SETTLING);
+        let memory = fs::read_to_string("/proc/meminfo")?;
+        let locked = memory.lines().find(|line| line.starts_with("Mlocked:")).map(str::to_owned);
+        if std::mem::replace(&mut before, locked) == before {
+            return Ok(());
+        }
+    }
 }
 
 /// The CPU time of a process and of its descendants, over all their threads.

@@ -11,6 +11,7 @@ use crate::{
     spread::{Spread, Targets},
 };
 
+const ROUNDS: usize = 5;
 const REPACKED: &str = "smollm2-360m-q4_0.gguf";
 const WHISPER: &str = "whisper-small.bin";
 const ONNX: &str = "smollm2-135m-genai";
@@ -30,7 +31,6 @@ pub fn cold(machine: &Machine, targets: &mut Targets) -> Result<()> {
         ),
         ("ONNX Runtime GenAI", ONNX, format!("python genai_text.py {ONNX} --no-markers")),
     ];
-    let rounds = if machine.rate.is_some() { 3 } else { 5 };
     for (name, model, command) in engines {
         machine.model_bytes(model)?;
         let touched = format!("sh -c 'vmtouch -qt {model} && exec \"$@\"' sh {command}");
@@ -49,7 +49,7 @@ pub fn cold(machine: &Machine, targets: &mut Targets) -> Result<()> {
             .first_mib;
         let (mut times, mut warm, mut reading) =
             (vec![Vec::new(); ways.len()], Vec::new(), Vec::new());
-        for _ in 0..rounds {
+        for _ in 0..ROUNDS {
             warm.push(
                 machine
                     .workbench
@@ -111,7 +111,8 @@ pub fn copies(machine: &Machine, targets: &mut Targets) -> Result<()> {
         limit_bytes / MIB
     );
     for (name, way) in [("kernel", Way::Kernel), ("root", Way::Root), ("user", Way::User)] {
-        let runs = (0..5).map(|_| machine.run_cold(REPACKED, limit_bytes as u64, way, &command));
+        let runs =
+            (0..ROUNDS).map(|_| machine.run_cold(REPACKED, limit_bytes as u64, way, &command));
         let runs = runs.collect::<Result<Vec<_>>>()?;
         let read = Spread::of(runs.iter().map(|run| run.mib));
         println!(

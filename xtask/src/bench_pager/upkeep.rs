@@ -64,12 +64,14 @@ fn idle_percent(workbench: &Workbench, model: &str) -> Result<f64> {
 
 /// The first locking of gigabytes takes from 3 to 12 seconds, and is no upkeep.
 fn await_end_of_locking() -> Result<()> {
-    let mut before = None;
+    let mut before_mib = None;
     loop {
         sleep(SETTLING);
         let memory = fs::read_to_string("/proc/meminfo")?;
-        let locked = memory.lines().find(|line| line.starts_with("Mlocked:")).map(str::to_owned);
-        if std::mem::replace(&mut before, locked) == before {
+        let kib = memory.split_whitespace().skip_while(|&word| word != "Mlocked:").nth(1);
+        // Other processes move the count by a few pages.
+        let mib = kib.unwrap_or_default().parse::<u64>()? >> 10;
+        if before_mib.replace(mib) == Some(mib) {
             return Ok(());
         }
     }

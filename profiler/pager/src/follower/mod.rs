@@ -20,7 +20,7 @@ pub use streaming::Streamer;
 use faultscope_analysis::advice::pin::{BEHIND_CHUNKS, ahead_chunks};
 
 const ACTIVE_PAUSE: Duration = Duration::from_micros(500);
-const IDLE_PAUSE: Duration = Duration::from_millis(10);
+const IDLE_PAUSE: Duration = Duration::from_millis(20);
 const IDLE_AFTER: Duration = Duration::from_millis(500);
 /// After this long without progress, the whole scan is searched for the engine's position.
 const LOST_AFTER: Duration = Duration::from_millis(20);

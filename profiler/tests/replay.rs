@@ -306,3 +306,17 @@ fn a_budget_limits_speed_and_a_failed_check_names_the_cause() {
     let compared = run("check @llama-today.trace --baseline @field/llama-f5e6915-completion.trace");
     assert!(compared.contains("decode fell from 63.5 to 4.5 tokens a second"), "{compared}");
 }
+
+#[test]
+fn advice_gains_within_a_third_of_what_was_promised() {
+    // A reload's cost is its loading alone. Those two runs' decode differs too, by 0.8 s.
+    for (name, only) in [("context", None), ("prompt-cache", None), ("reloading", Some("load"))] {
+        let [before, after] =
+            ["", "-advised"].map(|end| json(&format!("field/verdict-{name}{end}")));
+        let time_ns = |report: &Value| {
+            number(&only.map_or(&report["total"], |name| phase(report, name))["duration_ns"])
+        };
+        let gained_ns = time_ns(&before) - time_ns(&after);
+        assert_within(100.0 / 3.0, &gained_ns.into(), number(&before["findings"][0]["gain_ns"]));
+    }
+}

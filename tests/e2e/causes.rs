@@ -1,4 +1,4 @@
-//! Causes of a slow run, injected alone and in pairs. The program times each by its own clock.
+//! Causes of a slow run, injected alone and in pairs. The program times each by its own clocks.
 
 use std::{fs, path::PathBuf};
 
@@ -39,16 +39,27 @@ fn cpus() -> usize {
     std::thread::available_parallelism().unwrap().get()
 }
 
-/// The actions that inject a cause for about this long, and the share of their time that it costs.
-fn injection(cause: &str, ms: usize, quota: &Quota) -> (String, f64) {
+/// The actions that inject a cause for about this long, and how many threads do useful work meanwhile.
+fn injection(cause: &str, ms: usize, quota: &Quota) -> (String, Option<usize>) {
+    let crowd = 4 * cpus();
     match cause {
-        "cpu-starved" => (format!("phase:crowded crowd-ms:{}:{ms}", 4 * cpus()), 0.75),
-        "cpu-quota" => (quota.around(&format!("phase:limited spin-ms:{ms} phase:decode")), 0.75),
-        "reloading" => (format!("phase:load unmap map spin-ms:{ms} scan:0:8 phase:decode"), 1.0),
-        _ => {
-            (format!("phase:paging no-readahead {}", "step:1 evict scan:0:4 ".repeat(ms / 50)), 1.0)
-        }
+        "cpu-starved" => (format!("phase:crowded crowd-ms:{crowd}:{ms}"), Some(crowd)),
+        "cpu-quota" => (quota.around(&format!("phase:limited spin-ms:{ms} phase:decode")), Some(1)),
+        "reloading" => (format!("phase:load unmap map spin-ms:{ms} scan:0:8 phase:decode"), None),
+        _ => (
+            format!("phase:paging no-readahead {}", "step:1 evict scan:0:4 ".repeat(ms / 50)),
+            None,
+        ),
     }
+}
+
+/// The time between two readings of the clocks, less what the useful work would have taken unhindered.
+fn cost_ns(readings: &[&str], useful_threads: Option<usize>) -> f64 {
+    let [wall_ns, cpu_ns] = [0, 1].map(|clock| {
+        let read = |line: &str| line.split(' ').nth(clock).unwrap().parse::<f64>().unwrap();
+        read(readings[1]) - read(readings[0])
+    });
+    wall_ns - useful_threads.map_or(0.0, |threads| cpu_ns / threads as f64)
 }
 
 /// `FAULTSCOPE_TEST_ROUNDS=10` makes the hundred runs behind the figure in docs/internals/findings.md.
@@ -70,19 +81,19 @@ fn the_first_finding_is_the_costlier_cause_and_none_names_an_absent_one() {
         let causes =
             Vec::from_iter(set.map(|(_, cause)| (cause, injection(cause, draw_ms(), &quota))));
         let actions = String::from_iter(
-            causes.iter().map(|(_, (actions, _))| format!(" {actions} say-now-ns")),
+            causes.iter().map(|(_, (actions, _))| format!(" {actions} say-clocks-ns")),
         );
         let report = scratch.trace(
             "",
             &format!(
-                "phase:load open:model populate phase:decode step:1 scan:0:8 say-now-ns{actions}"
+                "phase:load open:model populate phase:decode step:1 scan:0:8 say-clocks-ns{actions}"
             ),
         );
-        let times = Vec::from_iter(report.stdout.lines().map(|line| line.parse::<f64>().unwrap()));
+        let readings = Vec::from_iter(report.stdout.lines());
         let costs = causes
             .iter()
-            .zip(times.windows(2))
-            .map(|((cause, (_, share)), pair)| (*cause, share * (pair[1] - pair[0])));
+            .zip(readings.windows(2))
+            .map(|((cause, (_, threads)), pair)| (*cause, cost_ns(pair, *threads)));
         let costs = Vec::from_iter(costs);
         let (found, costliest) =
             (report.finding_ids(), costs.iter().max_by(|a, b| a.1.total_cmp(&b.1)).unwrap().0);

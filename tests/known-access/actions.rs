@@ -37,7 +37,9 @@ fn run_from(
                 (0..count).for_each(|_| _ = std::os::unix::process::parent_id());
                 println!("{}", started.elapsed().as_nanos());
             }
-            ("say-now-ns", _) => println!("{}", started.elapsed().as_nanos()),
+            ("say-clocks-ns", _) => {
+                println!("{} {}", started.elapsed().as_nanos(), system::process_cpu_ns())
+            }
             ("waits", &[timeout_ms]) => waits::run(timeout_ms as u64),
             ("transfers-beside-a-wait", _) => {
                 let names = rest.to_owned();

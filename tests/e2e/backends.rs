@@ -18,6 +18,18 @@ pub fn as_nobody(scratch: &Scratch, arguments: &str) -> Command {
     command
 }
 
+/// 64 KiB, the default before Linux 5.16. Every perf ring counts against it.
+pub fn with_little_locked_memory(command: &mut Command) -> &mut Command {
+    let limit = libc::rlimit { rlim_cur: 64 << 10, rlim_max: 64 << 10 };
+    // SAFETY: the closure only makes a system call.
+    unsafe {
+        command.pre_exec(move || {
+            libc::setrlimit(libc::RLIMIT_MEMLOCK, &limit);
+            Ok(())
+        })
+    }
+}
+
 pub fn trace_as_nobody(scratch: &Scratch, options: &str, actions: &str) -> Report {
     scratch.traced(&mut as_nobody(
         scratch,

@@ -2,7 +2,10 @@
 
 use std::{fs, os::unix::fs::chown, process::Stdio, time::Duration};
 
-use crate::{backends::as_nobody, support::*};
+use crate::{
+    backends::{as_nobody, with_little_locked_memory},
+    support::*,
+};
 
 /// Loads on one thread and infers on another, as llama-cli does. A warm-up, a prompt around a
 /// picture, and then a second request that arrives while the first is being answered.
@@ -104,7 +107,15 @@ fn an_ordinary_user_gets_the_same_phases() {
     let scratch = Scratch::with_model(16);
     chown(scratch.path("model"), Some(NOBODY), None).unwrap();
     let arguments = format!("trace --json run.json -- ./known-engine {SERVER}");
-    assert_is_the_servers(&scratch.traced(&mut as_nobody(&scratch, &arguments)), "breakpoints");
+    let mut command = as_nobody(&scratch, &arguments);
+    assert_is_the_servers(&scratch.traced(&mut command), "breakpoints");
+    // With no room for a large ring each token holds the thread, which emulation makes too slow.
+    if !cfg!(feature = "guest") {
+        assert_is_the_servers(
+            &scratch.traced(with_little_locked_memory(&mut command)),
+            "breakpoints",
+        );
+    }
 }
 
 #[test]

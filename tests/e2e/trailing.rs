@@ -1,8 +1,11 @@
 //! What an ordinary user gets once ptrace has detached, or in a child that it never attached to.
 
-use std::os::unix::{fs::chown, process::CommandExt};
+use std::os::unix::fs::chown;
 
-use crate::{backends::as_nobody, support::*};
+use crate::{
+    backends::{as_nobody, with_little_locked_memory},
+    support::*,
+};
 
 /// faultscope detaches from a target that sleeps for this long.
 const DETACH: &str = "sleep-ms:900";
@@ -11,17 +14,7 @@ fn trace(mebibytes: u64, options: &str, command: &str) -> Report {
     let scratch = Scratch::with_model(mebibytes);
     chown(scratch.path("model"), Some(NOBODY), None).unwrap();
     let arguments = format!("trace --json run.json {options} -- {command}");
-    let mut command = as_nobody(&scratch, &arguments);
-    // The default before Linux 5.16. Every perf ring counts against it.
-    let limit = libc::rlimit { rlim_cur: 64 << 10, rlim_max: 64 << 10 };
-    // SAFETY: the closure only makes a system call.
-    unsafe {
-        command.pre_exec(move || {
-            libc::setrlimit(libc::RLIMIT_MEMLOCK, &limit);
-            Ok(())
-        })
-    };
-    scratch.traced(&mut command)
+    scratch.traced(with_little_locked_memory(&mut as_nobody(&scratch, &arguments)))
 }
 
 #[test]

@@ -57,7 +57,7 @@ const PROGRAMS: &[(&str, &str)] = &[
 ];
 /// What `init.sh` prints last when all is well.
 const PASSED: &str = "the guest's job is done";
-const TIME_LIMIT_SECONDS: &str = "1500";
+const TIME_LIMIT_SECONDS: &str = "2400";
 
 #[derive(clap::Args, Default)]
 pub struct Args {

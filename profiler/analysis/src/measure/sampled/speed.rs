@@ -15,8 +15,9 @@ use crate::measure::{
 const MIN_SAMPLES: u64 = 20;
 /// A tensor or a layer is not streamed if it got under this share of the samples that its size
 /// would give it, and should have had this many. An embedding table is only looked up, for example.
+/// Where fewer are due, one of many layers may get none by chance.
 const STREAMED_SHARE: f64 = 0.1;
-const TELLING_SAMPLES: f64 = 5.0;
+const TELLING_SAMPLES: f64 = 10.0;
 /// If the heap's share of the time on weights is above this, what it holds matters.
 const NOTABLE_HEAP_SHARE: f64 = 0.3;
 /// A thread counts if it was busy for this share of the time.

@@ -99,6 +99,9 @@ impl Pager {
         }
         // If memory still runs out, the OOM killer picks this process, not the engine.
         let _ = fs::write("/proc/self/oom_score_adj", "1000");
+        // khugepaged unmaps the pages that it merges, which would unlock them. This keeps it away,
+        // and faults still read large folios.
+        let _ = nix::sys::prctl::set_thp_disable(true);
         let (by_chunk, weights) = open_models(request)?;
         let untraced = weights.iter().filter(|file| {
             request.trace.is_some_and(|trace| pin::traced_file(trace, file).is_none())

@@ -39,17 +39,29 @@ fn cpus() -> usize {
     std::thread::available_parallelism().unwrap().get()
 }
 
+const READ_CLOCKS: &str = "say-clocks-ns";
+
 /// The actions that inject a cause for about this long, and how many threads do useful work meanwhile.
+/// They read the clocks before and after each stretch in which the cause acts.
 fn injection(cause: &str, ms: usize, quota: &Quota) -> (String, Option<usize>) {
-    let crowd = 4 * cpus();
+    let (crowd, timed) =
+        (4 * cpus(), |actions: &str| format!("{READ_CLOCKS} {actions} {READ_CLOCKS}"));
+    let spin = format!("spin-ms:{ms}");
     match cause {
-        "cpu-starved" => (format!("phase:crowded crowd-ms:{crowd}:{ms}"), Some(crowd)),
-        "cpu-quota" => (quota.around(&format!("phase:limited spin-ms:{ms} phase:decode")), Some(1)),
-        "reloading" => (format!("phase:load unmap map spin-ms:{ms} scan:0:8 phase:decode"), None),
-        _ => (
-            format!("phase:paging no-readahead {}", "step:1 evict scan:0:4 ".repeat(ms / 50)),
+        "cpu-starved" => {
+            (format!("phase:crowded {}", timed(&format!("crowd-ms:{crowd}:{ms}"))), Some(crowd))
+        }
+        "cpu-quota" => {
+            (quota.around(&format!("phase:limited {} phase:decode", timed(&spin))), Some(1))
+        }
+        "reloading" => (
+            format!("phase:load {} phase:decode", timed(&format!("unmap map {spin} scan:0:8"))),
             None,
         ),
+        _ => {
+            let step = format!("step:1 evict {} ", timed("scan:0:4"));
+            (format!("phase:paging no-readahead {}", step.repeat(ms / 50)), None)
+        }
     }
 }
 
@@ -62,10 +74,11 @@ fn cost_ns(readings: &[&str], useful_threads: Option<usize>) -> f64 {
     wall_ns - useful_threads.map_or(0.0, |threads| cpu_ns / threads as f64)
 }
 
-/// `FAULTSCOPE_TEST_ROUNDS=10` makes the hundred runs behind the figure in docs/internals/findings.md.
+/// The target is 95 of 100 runs. To save time it ends after ten, if those leave no doubt.
+/// `FAULTSCOPE_TEST_ALL_RUNS=1` makes all hundred, for the figure in docs/internals/findings.md.
 #[test]
 fn the_first_finding_is_the_costlier_cause_and_none_names_an_absent_one() {
-    let rounds = std::env::var("FAULTSCOPE_TEST_ROUNDS").map_or(1, |text| text.parse().unwrap());
+    let may_end_early = std::env::var_os("FAULTSCOPE_TEST_ALL_RUNS").is_none();
     let (scratch, quota, mut state) = (Scratch::with_model(8), Quota::new(), 1u64);
     let mut draw_ms = || {
         state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
@@ -77,24 +90,21 @@ fn the_first_finding_is_the_costlier_cause_and_none_names_an_absent_one() {
         })
     });
     let (mut runs, mut misses) = (0, Vec::new());
-    for set in std::iter::repeat_n(sets, rounds).flatten() {
+    for set in sets.cycle().take(100) {
         let causes =
             Vec::from_iter(set.map(|(_, cause)| (cause, injection(cause, draw_ms(), &quota))));
-        let actions = String::from_iter(
-            causes.iter().map(|(_, (actions, _))| format!(" {actions} say-clocks-ns")),
-        );
+        let actions =
+            String::from_iter(causes.iter().map(|(_, (actions, _))| format!(" {actions}")));
         let report = scratch.trace(
             "",
-            &format!(
-                "phase:load open:model populate phase:decode step:1 scan:0:8 say-clocks-ns{actions}"
-            ),
+            &format!("phase:load open:model populate phase:decode step:1 scan:0:8{actions}"),
         );
         let readings = Vec::from_iter(report.stdout.lines());
-        let costs = causes
-            .iter()
-            .zip(readings.windows(2))
-            .map(|((cause, (_, threads)), pair)| (*cause, cost_ns(pair, *threads)));
-        let costs = Vec::from_iter(costs);
+        let mut stretches = readings.chunks(2);
+        let costs = Vec::from_iter(causes.iter().map(|(cause, (actions, threads))| {
+            let own = stretches.by_ref().take(actions.matches(READ_CLOCKS).count() / 2);
+            (*cause, own.map(|pair| cost_ns(pair, *threads)).sum::<f64>())
+        }));
         let (found, costliest) =
             (report.finding_ids(), costs.iter().max_by(|a, b| a.1.total_cmp(&b.1)).unwrap().0);
         assert!(
@@ -103,9 +113,12 @@ fn the_first_finding_is_the_costlier_cause_and_none_names_an_absent_one() {
         );
         misses.extend((found[0] != costliest).then(|| format!("{found:?} for {costs:?}")));
         runs += 1;
+        if may_end_early && runs == 10 && misses.len() <= 1 {
+            break;
+        }
     }
     println!("{} of {runs} right", runs - misses.len());
-    assert!(misses.len() <= (runs / 20).max(1), "{misses:?}");
+    assert!(misses.len() <= 5, "{misses:?}");
 }
 
 #[test]

@@ -40,8 +40,10 @@ pub trait Paging {
     fn has_mapped(&self, chunk: usize) -> bool;
     /// Starts reading the chunk into the page cache.
     fn fetch(&mut self, chunk: usize);
-    /// Removes the chunk from the engine's page table and from the page cache.
+    /// Starts removing the chunk from the engine's page table and from the page cache.
     fn release(&mut self, chunk: usize);
+    /// Whether its release has not finished yet.
+    fn is_leaving(&self, chunk: usize) -> bool;
 }
 
 pub struct Follower<'a> {
@@ -98,7 +100,9 @@ impl<'a> Follower<'a> {
         } else if self.is_lost(paging) {
             self.search(paging);
         }
-        let wanted = Vec::from_iter((0..ahead_chunks).map(|steps| self.chunk(steps)));
+        // An unfinished release would undo the fetch, so that chunk is left for a later call.
+        let upcoming = (0..ahead_chunks).map(|steps| self.chunk(steps));
+        let wanted = Vec::from_iter(upcoming.filter(|&chunk| !paging.is_leaving(chunk)));
         for &chunk in wanted.iter().filter(|chunk| !self.ahead.contains(chunk)) {
             paging.fetch(chunk);
         }
@@ -128,7 +132,8 @@ impl<'a> Follower<'a> {
 
     /// Which of the next `count` chunks the engine has newly touched, as steps from `next`.
     fn reached(&self, paging: &impl Paging, count: usize) -> Vec<usize> {
-        let is_new = |chunk| !self.behind.contains(&chunk) && paging.has_mapped(chunk);
+        let is_passed = |chunk| self.behind.contains(&chunk) || paging.is_leaving(chunk);
+        let is_new = |chunk| !is_passed(chunk) && paging.has_mapped(chunk);
         (0..count).filter(|&steps| is_new(self.chunk(steps))).collect()
     }
 

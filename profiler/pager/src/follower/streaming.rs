@@ -1,7 +1,14 @@
 //! Applies a follower's decisions to a running engine.
 
 use std::{
-    sync::{Arc, atomic::Ordering::Relaxed, mpsc},
+    sync::{
+        Arc,
+        atomic::{
+            AtomicBool,
+            Ordering::{Acquire, Relaxed, Release},
+        },
+        mpsc,
+    },
     thread::Scope,
     time::{Duration, Instant},
 };
@@ -10,34 +17,25 @@ use faultscope_analysis::advice::pin::{Chunk, PinPlan};
 use faultscope_sys::scheduling;
 
 use super::{Follower, Paging};
-use crate::{
-    Pager, engine::Engine, locker::Locked, readers::Readers, reclaim::Extent, watch::Watch,
-};
+use crate::{Pager, engine::Engine, locker::Locked, readers::Readers, watch::Watch};
 
 pub struct Streamer<'a, 'p> {
     follower: Follower<'a>,
     plan: &'a PinPlan,
     pager: &'p Pager,
     readers: &'a Readers<'p>,
-    releases: mpsc::Sender<(Arc<Engine>, Extent)>,
+    releases: Releases,
 }
 
 impl<'a, 'p> Streamer<'a, 'p> {
-    /// Releases have a thread of their own, since the follower must never wait for the engine's agent.
     pub fn start(
         scope: &'a Scope<'a, '_>,
         plan: &'a PinPlan,
         pager: &'p Pager,
         readers: &'a Readers<'p>,
     ) -> Self {
-        let (releases, queue) = mpsc::channel::<(Arc<Engine>, Extent)>();
         scheduling::hasten_this_thread();
-        scope.spawn(move || {
-            while let Ok((engine, first)) = queue.recv() {
-                let others = queue.try_iter().map(|(_, extent)| extent);
-                pager.release(&engine, &Vec::from_iter([first].into_iter().chain(others)));
-            }
-        });
+        let releases = Releases::start(scope, &plan.chunks, pager);
         Self { follower: Follower::new(&plan.scan, Instant::now()), plan, pager, readers, releases }
     }
 
@@ -61,7 +59,7 @@ impl<'a, 'p> Streamer<'a, 'p> {
 
 struct Streaming<'a, 'p> {
     engine: &'a Arc<Engine>,
-    releases: &'a mpsc::Sender<(Arc<Engine>, Extent)>,
+    releases: &'a Releases,
     cpu_time: Duration,
     chunks: &'a [Chunk],
     pager: &'p Pager,
@@ -87,6 +85,41 @@ impl Paging for Streaming<'_, '_> {
     }
 
     fn release(&mut self, chunk: usize) {
-        let _ = self.releases.send((self.engine.clone(), self.chunks[chunk].extent()));
+        self.releases.ask(self.engine, chunk);
+    }
+
+    fn is_leaving(&self, chunk: usize) -> bool {
+        self.releases.is_pending[chunk].load(Acquire)
+    }
+}
+
+/// Releases have a thread of their own, since the follower must never wait for the engine's agent.
+struct Releases {
+    queue: mpsc::Sender<(Arc<Engine>, usize)>,
+    /// For each chunk of the plan.
+    is_pending: Arc<[AtomicBool]>,
+}
+
+impl Releases {
+    fn start<'a>(scope: &'a Scope<'a, '_>, chunks: &'a [Chunk], pager: &'a Pager) -> Self {
+        let (queue, asked) = mpsc::channel();
+        let releases = Self { queue, is_pending: chunks.iter().map(|_| false.into()).collect() };
+        let is_pending = releases.is_pending.clone();
+        scope.spawn(move || {
+            while let Ok((engine, first)) = asked.recv() {
+                let others = asked.try_iter().map(|(_, chunk)| chunk);
+                let batch = Vec::from_iter([first].into_iter().chain(others));
+                let extents = Vec::from_iter(batch.iter().map(|&chunk| chunks[chunk].extent()));
+                pager.release(&engine, &extents);
+                batch.iter().for_each(|&chunk| is_pending[chunk].store(false, Release));
+            }
+        });
+        releases
+    }
+
+    fn ask(&self, engine: &Arc<Engine>, chunk: usize) {
+        if !self.is_pending[chunk].swap(true, Relaxed) {
+            let _ = self.queue.send((engine.clone(), chunk));
+        }
     }
 }

@@ -14,6 +14,14 @@ struct Machine {
     cached: BTreeSet<usize>,
     fetched: Vec<usize>,
     released: Vec<usize>,
+    /// While this is `Some`, releases gather in it and do not finish.
+    delayed: Option<Vec<usize>>,
+}
+
+impl Machine {
+    fn finish_releases(&mut self) {
+        self.delayed.take().into_iter().flatten().for_each(|chunk| self.release(chunk));
+    }
 }
 
 impl Paging for Machine {
@@ -35,9 +43,16 @@ impl Paging for Machine {
     }
 
     fn release(&mut self, chunk: usize) {
+        if let Some(delayed) = &mut self.delayed {
+            return delayed.push(chunk);
+        }
         self.mapped.remove(&chunk);
         self.cached.remove(&chunk);
         self.released.push(chunk);
+    }
+
+    fn is_leaving(&self, chunk: usize) -> bool {
+        self.delayed.as_ref().is_some_and(|delayed| delayed.contains(&chunk))
     }
 }
 
@@ -51,8 +66,8 @@ impl<'a> Simulation<'a> {
     /// Also calls the follower once.
     fn new(scan: &'a [usize], locked: usize) -> Self {
         let (now, (mapped, cached, fetched, released)) = (Instant::now(), Default::default());
-        let machine =
-            Machine { now, engine_cpu_time: Duration::ZERO, mapped, cached, fetched, released };
+        let (engine_cpu_time, delayed) = (Duration::ZERO, None);
+        let machine = Machine { now, engine_cpu_time, mapped, cached, fetched, released, delayed };
         let mut simulation = Self { follower: Follower::new(scan, now), machine, locked };
         simulation.follow_after(Duration::ZERO);
         simulation
@@ -124,6 +139,30 @@ fn an_engine_that_jumps_is_found_by_its_longest_stretch() {
     assert_eq!(simulation.machine.released[..2], [20, 55]);
     assert_eq!(simulation.scan((43..60).chain(0..10)), [0; 0]);
     assert_eq!(simulation.machine.cached, BTreeSet::from_iter(6..13));
+}
+
+#[test]
+fn chunks_whose_release_is_late_are_not_taken_for_a_jump_back() {
+    let scan = in_order(30);
+    let mut simulation = Simulation::new(&scan, 0);
+    simulation.machine.delayed = Some(Vec::new());
+    simulation.scan(0..10);
+    simulation.follow_after(2 * LOST_AFTER);
+    simulation.machine.finish_releases();
+    assert_eq!(simulation.machine.released, in_order(10 - BEHIND_CHUNKS));
+    assert_eq!(simulation.scan(10..20), [0; 0]);
+    assert_eq!(simulation.machine.fetched, in_order(20 + AHEAD_CHUNKS));
+}
+
+#[test]
+fn a_chunk_is_fetched_again_only_after_its_release() {
+    let scan = in_order(12);
+    let mut simulation = Simulation::new(&scan, 0);
+    simulation.machine.delayed = Some(Vec::new());
+    simulation.scan(0..12);
+    simulation.machine.finish_releases();
+    simulation.follow_after(ACTIVE_PAUSE);
+    assert_eq!(simulation.scan(0..12), [0; 0]);
 }
 
 #[test]

@@ -102,15 +102,18 @@ struct Releases {
 
 impl Releases {
     fn start<'a>(scope: &'a Scope<'a, '_>, chunks: &'a [Chunk], pager: &'a Pager) -> Self {
-        let (queue, asked) = mpsc::channel();
+        let (queue, asked) = mpsc::channel::<(Arc<Engine>, usize)>();
         let releases = Self { queue, is_pending: chunks.iter().map(|_| false.into()).collect() };
         let is_pending = releases.is_pending.clone();
         scope.spawn(move || {
             while let Ok((engine, first)) = asked.recv() {
                 let others = asked.try_iter().map(|(_, chunk)| chunk);
                 let batch = Vec::from_iter([first].into_iter().chain(others));
-                let extents = Vec::from_iter(batch.iter().map(|&chunk| chunks[chunk].extent()));
-                pager.release(&engine, &extents);
+                let leaving = batch.iter().map(|&chunk| &chunks[chunk]);
+                pager.release(&engine, &Vec::from_iter(leaving.clone().map(Chunk::extent)));
+                // The kernel skips pages that are busy, and those would look newly touched.
+                let skipped = leaving.filter(|chunk| engine.has_mapped(chunk));
+                pager.release(&engine, &Vec::from_iter(skipped.map(Chunk::extent)));
                 batch.iter().for_each(|&chunk| is_pending[chunk].store(false, Release));
             }
         });

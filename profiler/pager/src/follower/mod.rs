@@ -100,9 +100,7 @@ impl<'a> Follower<'a> {
         } else if self.is_lost(paging) {
             self.search(paging);
         }
-        // An unfinished release would undo the fetch, so that chunk is left for a later call.
-        let upcoming = (0..ahead_chunks).map(|steps| self.chunk(steps));
-        let wanted = Vec::from_iter(upcoming.filter(|&chunk| !paging.is_leaving(chunk)));
+        let wanted = self.wanted(paging, ahead_chunks);
         for &chunk in wanted.iter().filter(|chunk| !self.ahead.contains(chunk)) {
             paging.fetch(chunk);
         }
@@ -118,6 +116,15 @@ impl<'a> Follower<'a> {
             paging.release(oldest);
         }
         if paging.now() - self.moved_at < IDLE_AFTER { ACTIVE_PAUSE } else { IDLE_PAUSE }
+    }
+
+    /// The chunks to have ahead. While releases lag, their memory is not free, and the kernel would
+    /// make room for each new fetch by evicting an earlier one.
+    fn wanted(&self, paging: &impl Paging, count: usize) -> Vec<usize> {
+        let has_room = self.ring.iter().filter(|&&chunk| paging.is_leaving(chunk)).count() < count;
+        let may_fetch = |chunk| has_room && !paging.is_leaving(chunk);
+        let upcoming = (0..count).map(|steps| self.chunk(steps));
+        upcoming.filter(|&chunk| self.ahead.contains(&chunk) || may_fetch(chunk)).collect()
     }
 
     fn is_lost(&self, paging: &impl Paging) -> bool {

@@ -146,23 +146,24 @@ fn chunks_whose_release_is_late_are_not_taken_for_a_jump_back() {
     let scan = in_order(30);
     let mut simulation = Simulation::new(&scan, 0);
     simulation.machine.delayed = Some(Vec::new());
-    simulation.scan(0..10);
+    simulation.scan(0..6);
     simulation.follow_after(2 * LOST_AFTER);
     simulation.machine.finish_releases();
-    assert_eq!(simulation.machine.released, in_order(10 - BEHIND_CHUNKS));
-    assert_eq!(simulation.scan(10..20), [0; 0]);
+    assert_eq!(simulation.machine.released, in_order(6 - BEHIND_CHUNKS));
+    assert_eq!(simulation.scan(6..20), [0; 0]);
     assert_eq!(simulation.machine.fetched, in_order(20 + AHEAD_CHUNKS));
 }
 
 #[test]
-fn a_chunk_is_fetched_again_only_after_its_release() {
-    let scan = in_order(12);
+fn fetching_waits_for_releases_that_lag_by_a_whole_window() {
+    let scan = in_order(30);
     let mut simulation = Simulation::new(&scan, 0);
     simulation.machine.delayed = Some(Vec::new());
-    simulation.scan(0..12);
+    simulation.scan(0..15);
+    assert_eq!(simulation.machine.fetched, in_order(WINDOW + AHEAD_CHUNKS));
     simulation.machine.finish_releases();
     simulation.follow_after(ACTIVE_PAUSE);
-    assert_eq!(simulation.scan(0..12), [0; 0]);
+    assert_eq!(simulation.scan(15..30), [0; 0]);
 }
 
 #[test]

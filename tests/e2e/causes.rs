@@ -74,7 +74,7 @@ fn cost_ns(readings: &[&str], useful_threads: Option<usize>) -> f64 {
     wall_ns - useful_threads.map_or(0.0, |threads| cpu_ns / threads as f64)
 }
 
-/// The target is 95 of 100 runs. To save time it ends after ten, if those leave no doubt.
+/// The target is 95 of 100 runs. To save time it ends after ten, if at most one of those missed.
 /// `FAULTSCOPE_TEST_ALL_RUNS=1` makes all hundred, for the figure in docs/internals/findings.md.
 #[test]
 fn the_first_finding_is_the_costlier_cause_and_none_names_an_absent_one() {

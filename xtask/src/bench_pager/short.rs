@@ -19,6 +19,19 @@ pub struct Comparison {
     user: Vec<Outcome>,
 }
 
+/// A figure under the pager, over the kernel's.
+struct Ratios {
+    root: Spread,
+    /// `None` if no user ran.
+    user: Option<Spread>,
+}
+
+impl Ratios {
+    fn medians(&self) -> impl Iterator<Item = f64> {
+        [self.root].into_iter().chain(self.user).map(|ratio| ratio.median)
+    }
+}
+
 impl Comparison {
     /// `command` is given the number of the run.
     fn of(
@@ -69,12 +82,11 @@ impl Comparison {
             |is_met, target| targets.check(is_met, &format!("{model} at {percent}%, {target}"));
         check(is_same(&runs.root) && is_same(&runs.user), "the same text");
         check(
-            prefill.iter().all(|own| own.median <= 1.05),
+            prefill.medians().all(|ratio| ratio <= 1.05),
             "prefill at most 1.05 times the kernel's",
         );
-        let speeds =
-            gains.iter().map(|own| own.median).chain(first.iter().map(|own| 1.0 / own.median));
-        check(speeds.fold(f64::MAX, f64::min) >= NO_SLOWER, "no slower");
+        let mut speeds = gains.medians().chain(first.medians().map(f64::recip));
+        check(speeds.all(|speed| speed >= NO_SLOWER), "no slower");
         if with_user {
             let speeds =
                 [&runs.user, &runs.root].map(|own| figures(own, Outcome::tokens_per_second));
@@ -82,23 +94,23 @@ impl Comparison {
             println!("  the user's speed-up over root's: {share}");
             check(share.median >= 0.8, "a user gets 80% of root's speed-up");
         }
-        Ok((runs, gains[0]))
+        Ok((runs, gains.root))
     }
 
-    /// Prints a figure for each way. Returns root's ratio to the kernel's, and the user's if it ran.
-    fn show(&self, name: &str, figure: fn(&Outcome) -> f64) -> Vec<Spread> {
-        let (kernel, mut ratios) = (figures(&self.kernel, figure), Vec::new());
+    /// Prints a figure for each way.
+    fn show(&self, name: &str, figure: fn(&Outcome) -> f64) -> Ratios {
+        let kernel = figures(&self.kernel, figure);
         print!("  {name}: kernel {}", Spread::of(kernel.clone()));
-        for (who, runs) in [("root", &self.root), ("user", &self.user)] {
-            if !runs.is_empty() {
-                let own = figures(runs, figure);
-                let ratio = Spread::of_ratios(&own, &kernel);
-                print!("; {who} {}, ratio {ratio}", Spread::of(own));
-                ratios.push(ratio);
-            }
-        }
+        let compare = |who: &str, runs: &[Outcome]| {
+            let own = figures(runs, figure);
+            let ratio = Spread::of_ratios(&own, &kernel);
+            print!("; {who} {}, ratio {ratio}", Spread::of(own));
+            ratio
+        };
+        let root = compare("root", &self.root);
+        let user = (!self.user.is_empty()).then(|| compare("user", &self.user));
         println!();
-        ratios
+        Ratios { root, user }
     }
 }
 
@@ -122,7 +134,7 @@ pub fn image(machine: &Machine, targets: &mut Targets) -> Result<()> {
         command.clone()
     })?;
     runs.show("MiB in all", |run| run.mib);
-    let time = runs.show("seconds in all", |run| run.seconds)[0];
+    let time = runs.show("seconds in all", |run| run.seconds).root;
     targets.check(time.median < 1.0, "the image workload gains at 50%");
     Ok(())
 }

@@ -78,6 +78,13 @@ impl History {
         self.accounts.iter().rev().take(RATE_TICKS).sum()
     }
 
+    /// What was loaded in the time that `account` covers.
+    pub fn loaded_bytes(&self) -> u64 {
+        let mut totals = self.ticks.iter().rev().map(|tick| tick.counters.loaded_bytes);
+        let latest = totals.next().unwrap_or(0);
+        latest.saturating_sub(totals.take(RATE_TICKS).next_back().unwrap_or(latest))
+    }
+
     fn watts(&self) -> Result<f64, &'static str> {
         let metered_share = self.rate(|tick| tick.metered_ns as f64 / 1e9).ok_or(TOO_EARLY)?;
         let joules = self.rate(|tick| tick.counters.joules).filter(|_| metered_share > 0.0);

@@ -69,8 +69,11 @@ fn cpu_shortage(part: Part, totals: &Totals, history: &History) -> Option<Verdic
     let mut account = history.account();
     // A server that is asleep for no known reason is waiting for a request.
     account.unexplained_ns = 0;
-    let cost_ns =
-        if part == Part::Quota { account.quota_ns } else { cpu_shortage::starved_ns(&account) };
+    let cost_ns = match part {
+        Part::Quota => account.quota_ns,
+        _ if cpu_shortage::may_wait_for_loaders(&account, history.loaded_bytes()) => None,
+        _ => cpu_shortage::starved_ns(&account),
+    };
     let is_loading = matches!(totals.phase.as_deref(), Some(name::LOAD));
     cost_ns.filter(|&ns| is_share(ns, account.busy_ns(), HEAVY_SHARE) && !is_loading)?;
     let stretch = Stretch { name: "the last seconds".to_owned(), account };

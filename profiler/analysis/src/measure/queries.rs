@@ -105,10 +105,13 @@ impl Report {
 
     /// The time account of the working phases together, or of the whole run if it has none.
     pub fn work_account(&self) -> TimeAccount {
-        match self.has_work() {
-            true => self.working_phases().map(|phase| &phase.row.time_account).sum(),
-            false => self.total.row.time_account.clone(),
-        }
+        self.working_rows().map(|row| &row.time_account).sum()
+    }
+
+    /// The rows of the working phases, or the total if there is none.
+    pub fn working_rows(&self) -> impl Iterator<Item = &Row> {
+        let total = (!self.has_work()).then_some(&self.total.row);
+        self.working_phases().map(|phase| &phase.row).chain(total)
     }
 
     /// The phase that repeats its work: `decode` or `verify`, or else the one with the most steps.

@@ -10,16 +10,28 @@ use crate::measure::{Finding, Report, TimeAccount};
 
 /// A thread counts as having a CPU, or as wanting one, from this share of the time on.
 const MOST_OF_A_CPU: f64 = 0.7;
+/// About three times what the pager takes on a server's core, to allow for a phone's.
+const MOST_CPU_NS_TO_LOAD_A_BYTE: u64 = 1;
 
 pub fn find_starved(report: &Report) -> Option<Finding> {
-    let stretch = burden::heaviest(report, starved_ns)?;
-    starved(&stretch, &report.work_account(), Settings::of(report))
+    let (stretch, work) = (burden::heaviest(report, starved_ns)?, report.work_account());
+    let loaded = report.working_rows().filter_map(|row| row.measures.counts.loaded_bytes);
+    if may_wait_for_loaders(&work, loaded.fold(0, u64::saturating_add)) {
+        return None;
+    }
+    starved(&stretch, &work, Settings::of(report))
 }
 
 /// Heavy paging takes CPUs too, for the kernel's threads and for faultscope, and is the cause then.
 pub fn starved_ns(account: &TimeAccount) -> Option<u64> {
     let paging_ns = account.storage_ns.unwrap_or(0) + account.swap_ns.unwrap_or(0);
     account.cpu_wait_ns.filter(|&ns| ns >= paging_ns)
+}
+
+/// Whether loading these bytes can explain all of the waiting for a CPU. Whatever reads ahead of
+/// the engine, such as the pager, spares it the wait for storage but competes for its CPUs.
+pub fn may_wait_for_loaders(account: &TimeAccount, loaded_bytes: u64) -> bool {
+    account.cpu.waiting_ns < loaded_bytes.saturating_mul(MOST_CPU_NS_TO_LOAD_A_BYTE)
 }
 
 pub fn find_quota(report: &Report) -> Option<Finding> {

@@ -218,3 +218,22 @@ fn cpus_are_not_short_in_a_phase_that_waits_longer_for_storage() {
         |storage_ns| TimeAccount { storage_ns, cpu_wait_ns: Some(40), ..TimeAccount::default() };
     assert_eq!([30, 50].map(|ns| starved_ns(&waiting(Some(ns)))), [Some(40), None]);
 }
+
+#[test]
+fn a_wait_for_cpus_that_reading_ahead_can_explain_is_part_of_thrashing() {
+    let findings = |reread_bytes: u64| {
+        let mut run = run(1_000_000, SIZE, 0);
+        let time = CpuTime { running_ns: 300_000_000, waiting_ns: 200_000_000, throttled_ns: None };
+        run.push(Fact::CpuTime(CpuTime::default())).phase("decode");
+        for _ in 0..10 {
+            run.step(1).evict(0..reread_bytes).insert(0..reread_bytes);
+            run.at(run.now_ns + 250_000_000, Fact::CpuTime(time));
+        }
+        run.boundary_sample(SIZE, 0..SIZE);
+        super::find(&run.report())
+    };
+    let (much, little) = (findings(400 * MIB), findings(40 * MIB));
+    assert_eq!(Vec::from_iter(much.iter().map(|finding| finding.id)), ["thrashing"]);
+    assert!(much[0].message.contains("Reading that much takes CPUs too"), "{}", much[0].message);
+    assert_eq!(little[0].id, "cpu-starved");
+}

@@ -7,11 +7,11 @@ use faultscope_trace::SystemMemory;
 use super::{
     MIB,
     burden::{self, is_share, percent},
-    per_second,
+    cpu_shortage, per_second,
     remedies::{Remedy, with_setting},
 };
 use crate::advice::fit;
-use crate::measure::{Access, Finding, Phase, Report, Step};
+use crate::measure::{Access, Finding, Phase, Report, Row, Step};
 
 /// The shares of the model that must be re-read: in the whole phase, and per step.
 const OF_MODEL: (f64, f64) = (0.1, 0.02);
@@ -48,6 +48,7 @@ pub fn find(report: &Report) -> Option<Finding> {
     message.extend(work.map(|(_, unit)| format!(" a {unit}")));
     let waited = row.time_account.storage_ns.map(|ns| percent(ns, row.time_account.busy_ns()));
     message.extend(waited.map(|share| format!(", and waited for storage {share} of its time")));
+    message.extend(wait_for_loaders(row));
     // Reads that run ahead of the engine are not in its stall.
     let stall_ns = counts.stall_ns.filter(|_| report.pinning.is_none());
     let speed = counts.loaded_bytes.zip(stall_ns).and_then(|(bytes, ns)| per_second(bytes, ns));
@@ -93,6 +94,19 @@ pub fn find(report: &Report) -> Option<Finding> {
         .with("stall_ns", counts.stall_ns)
         .with("storage_bytes_per_second", speed);
     Some(finding)
+}
+
+/// A sentence on a heavy wait for a CPU, if `cpu-starved` leaves that to the reading.
+fn wait_for_loaders(row: &Row) -> Option<String> {
+    let (account, loaded_bytes) = (&row.time_account, row.measures.counts.loaded_bytes?);
+    let waited_ns = cpu_shortage::starved_ns(account)?;
+    let is_heavy = is_share(waited_ns, account.own_ns(), burden::HEAVY_SHARE);
+    (is_heavy && cpu_shortage::may_wait_for_loaders(account, loaded_bytes)).then(|| {
+        let share = percent(waited_ns, account.busy_ns());
+        format!(
+            ". Reading that much takes CPUs too, and the engine waited for one {share} of its time"
+        )
+    })
 }
 
 /// The share of the bytes that `fit` expects the pager to spare. Its large requests are faster too,

@@ -47,6 +47,12 @@ fn spinning_is_waiting_for_a_cpu_only_while_another_thread_lacks_one() {
 }
 
 #[test]
+fn spinning_through_a_wait_for_storage_leaves_computing_its_time() {
+    let sums = TimeSums { storage_ns: 400, spinning_ns: 400, weights_ns: 400, ..cpu(800, 800, 0) };
+    assert_eq!(parts(sums), [(Part::Storage, 400), (Part::CpuWait, 500), (Part::Weights, 100)]);
+}
+
+#[test]
 fn a_pause_between_requests_is_idle_however_many_threads_worked_around_it() {
     assert_eq!(
         parts(TimeSums { pause_ns: 500, ..cpu(1000, 0, 0) }),

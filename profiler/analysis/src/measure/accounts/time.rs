@@ -289,9 +289,10 @@ impl Threads {
     fn of(sums: &TimeSums, awake_ns: u64) -> Option<Self> {
         let CpuTime { running_ns, waiting_ns, .. } = sums.cpu?;
         let ready_ns = running_ns.saturating_add(waiting_ns);
-        // While one thread waits for a CPU, another spins for it.
-        let waiting_ns =
-            waiting_ns.saturating_add(sums.spinning_ns.min(waiting_ns).min(running_ns));
+        // While one thread waits for a CPU, another spins for it. One also spins through a wait for
+        // storage or swap, and that time has a part already.
+        let spinning_ns = sums.spinning_ns.saturating_sub(sum([sums.storage_ns, sums.swap_ns]));
+        let waiting_ns = waiting_ns.saturating_add(spinning_ns.min(waiting_ns).min(running_ns));
         let wall_ns = ready_ns.min(awake_ns);
         let waiting_ns = share(wall_ns, waiting_ns, ready_ns);
         Some(Self { running_ns: wall_ns - waiting_ns, waiting_ns })

@@ -108,10 +108,11 @@ fn definition(name: &str, schema: &Value, phase: &Value) -> String {
         text += &format!("It has these keys of a [phase](#phase): {}.\n\n", names.join(", "));
     }
     text += "| Key | Holds | Meaning |\n|---|---|---|\n";
-    text + &String::from_iter(
-        own.iter()
-            .map(|(key, own)| format!("| `{key}` | {} | {} |\n", kind_of(own), described(own))),
-    )
+    for (key, own) in own.into_iter().filter(|(key, _)| *key != "unmeasured") {
+        assert!(!described(own).is_empty(), "{name}'s `{key}` needs a doc comment");
+        text += &format!("| `{key}` | {} | {} |\n", kind_of(own), described(own));
+    }
+    text
 }
 
 #[test]
@@ -120,7 +121,8 @@ fn the_page_of_json_keys_is_the_schema() {
     schema.sort_all_objects();
     let definitions = schema["$defs"].as_object().unwrap();
     let phase = &definitions["Phase"];
-    let others = definitions.iter().filter(|(name, _)| *name != "Phase");
+    let others =
+        definitions.iter().filter(|(name, _)| !["Phase", "Unmeasured"].contains(&name.as_str()));
     let all = [("Report", &schema), ("Phase", phase)]
         .into_iter()
         .chain(others.map(|(name, own)| (name.as_str(), own)));

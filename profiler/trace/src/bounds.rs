@@ -9,10 +9,13 @@ use serde::{Deserialize, Serialize};
 /// Bounds for each total that is null because it could not be measured exactly.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ByteBounds {
+    /// Bounds on the total's `loaded_bytes`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub loaded_bytes: Option<Bounds>,
+    /// Bounds on the total's `reloaded_bytes`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reloaded_bytes: Option<Bounds>,
+    /// Bounds on the total's `evicted_bytes`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub evicted_bytes: Option<Bounds>,
 }

@@ -277,10 +277,12 @@ pub enum RequestStage {
 /// An `mlock` or `mlockall` that failed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RefusedLock {
+    /// How much the engine tried to lock.
     pub asked_bytes: u64,
     /// `RLIMIT_MEMLOCK`; absent when there is none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub limit_bytes: Option<u64>,
+    /// The error that the kernel gave.
     pub error: String,
     /// The number of small calls that `asked_bytes` sums; absent for a single call.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -289,7 +291,9 @@ pub struct RefusedLock {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct WrittenFile {
+    /// Its path on the traced machine.
     pub path: String,
+    /// How much was written to it.
     pub bytes: u64,
     /// The time from opening the file to the last write.
     pub duration_ns: u64,
@@ -397,7 +401,9 @@ pub struct Outcome {
 /// The kernel's counters for the traced processes: all their mappings, all their files.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct KernelCounts {
+    /// Faults that had to wait for storage or swap.
     pub major_faults: u64,
+    /// Faults that were not major.
     pub minor_faults: u64,
     /// Null on a kernel without I/O accounting.
     pub read_bytes: Option<u64>,
@@ -426,11 +432,16 @@ impl From<Rusage> for KernelCounts {
 /// The kernel's own accounting of the target and the children that it waited for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Rusage {
+    /// Faults that had to wait for storage or swap.
     pub major_faults: u64,
+    /// Faults that were not major.
     pub minor_faults: u64,
     /// From storage, of all files. Null on a kernel without I/O accounting.
     pub read_bytes: Option<u64>,
+    /// The peak resident memory of the largest process.
     pub max_rss_bytes: u64,
+    /// CPU time outside the kernel.
     pub user_ns: u64,
+    /// CPU time in the kernel.
     pub system_ns: u64,
 }

@@ -8,11 +8,15 @@ use serde::{Deserialize, Serialize};
 pub struct Memory {
     /// Heap and stacks, in RAM.
     pub anonymous_bytes: u64,
+    /// Heap and stacks, in swap.
     pub swapped_bytes: u64,
+    /// Mapped pages of shared memory and of tmpfs.
     pub shared_bytes: u64,
     /// Mapped pages of files: models and code.
     pub file_bytes: u64,
+    /// The kernel's page tables for the processes.
     pub page_table_bytes: u64,
+    /// What the processes have locked with `mlock`.
     pub locked_bytes: u64,
     /// The RAM that a GPU holds for the target, which no other figure here counts. Absent
     /// without a GPU, or where its driver's accounting cannot be read.
@@ -22,7 +26,9 @@ pub struct Memory {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SystemMemory {
+    /// The machine's RAM, or a cgroup's limit.
     pub total_bytes: u64,
+    /// The part that holds nothing, not even a cache.
     pub free_bytes: u64,
     /// Free memory, plus what the kernel could free by dropping caches.
     pub available_bytes: u64,

@@ -22,8 +22,11 @@ pub struct Calibration {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Spread<T> {
+    /// The lowest that was measured or is predicted.
     pub low: T,
+    /// The median of the measurements, or the prediction itself.
     pub expected: T,
+    /// The highest that was measured or is predicted.
     pub high: T,
 }
 
@@ -52,6 +55,7 @@ pub struct Pinning {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ExpertPaging {
+    /// How the pager learnt which experts to fetch.
     pub heard_by: ExpertSource,
     /// The memory in which the pager kept experts resident; absent if the kernel chose them.
     #[serde(default, skip_serializing_if = "Option::is_none")]

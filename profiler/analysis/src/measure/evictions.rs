@@ -26,6 +26,7 @@ pub struct Eviction {
     pub started: Option<String>,
     /// From the start of the trace.
     pub start_ns: u64,
+    /// From the burst's first eviction to its last.
     pub duration_ns: u64,
     /// The weights that left memory in this burst.
     pub bytes: u64,

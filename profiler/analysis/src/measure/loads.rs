@@ -16,9 +16,11 @@ const TAKEN_DIVISOR: u64 = 4;
 
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Load {
+    /// The model that was loaded.
     pub path: String,
     /// Models that were loaded together share their times.
     pub start_ns: u64,
+    /// How long the loading took.
     pub duration_ns: u64,
     /// From storage.
     pub loaded_bytes: Option<u64>,

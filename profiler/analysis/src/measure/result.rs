@@ -144,8 +144,11 @@ pub struct Report {
 
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct System {
+    /// The kernel's release, as `uname -r` gives it.
     pub kernel: Option<String>,
+    /// The CPU's architecture, such as `aarch64`.
     pub arch: Option<String>,
+    /// In bytes.
     pub page_size: Option<u64>,
     pub unmeasured: Unmeasured,
 }
@@ -175,11 +178,15 @@ pub struct File {
     /// Its size or, if that is unknown, the highest offset in its events.
     #[serde(skip)]
     pub seen_bytes: u64,
+    /// Its path on the traced machine.
     pub path: String,
+    /// Its size; null where an imported capture does not show it.
     pub size_bytes: Option<u64>,
     /// `mmap`, `read` or `direct`. A mapped file of which only the header is read is `mmap`.
     pub access: Option<Access>,
+    /// The model's format, such as `gguf`, `safetensors` or `onnx`.
     pub format: Option<String>,
+    /// The type of the filesystem that holds it, such as `ext4`.
     pub filesystem: Option<String>,
     /// How much of it was in the page cache when the trace began.
     pub cached_at_start_bytes: Option<u64>,
@@ -206,7 +213,9 @@ pub struct File {
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct FailedRead {
+    /// Whether the file was open for direct I/O.
     pub is_direct: bool,
+    /// The error that the kernel gave.
     pub error: String,
 }
 
@@ -226,6 +235,7 @@ pub enum Access {
 
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Phase {
+    /// Such as `load`, `prefill` or `decode`, or the name that a marker gave it.
     pub name: String,
     /// Whether it is loading, warming up, working or idle.
     pub role: PhaseRole,
@@ -349,16 +359,22 @@ pub struct Row {
 pub struct StackRow {
     /// Demangled; the outermost comes first.
     pub frames: Vec<String>,
+    /// How many such faults there were.
     pub faults: u64,
+    /// The model bytes that they loaded.
     pub loaded_bytes: u64,
+    /// The time that they waited.
     pub stall_ns: u64,
 }
 
 /// The kernel's own count less the faults that were seen.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct FaultsWithoutEvent {
+    /// The difference in major faults.
     pub major: i64,
+    /// The difference in minor faults.
     pub minor: i64,
+    /// Why the counts can differ, in words.
     pub explanation: String,
     /// Whether the difference is too large for `explanation`.
     #[serde(skip)]
@@ -369,6 +385,7 @@ pub struct FaultsWithoutEvent {
 pub struct Span {
     /// From the start of the trace.
     pub start_ns: u64,
+    /// Its wall time.
     pub duration_ns: u64,
     /// How many spans were merged into this one; absent for a single span.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -376,6 +393,7 @@ pub struct Span {
     /// The time range of each merged span.
     #[serde(skip)]
     pub merged_times: Vec<std::ops::Range<u64>>,
+    /// Its steps, in order.
     pub steps: Vec<Step>,
 }
 
@@ -383,10 +401,12 @@ pub struct Span {
 pub struct Step {
     /// From the start of the trace.
     pub start_ns: u64,
+    /// Its wall time.
     pub duration_ns: u64,
     /// How many steps were merged into this row; absent for a single step.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub merged_steps: Option<u64>,
+    /// The tokens that it processed.
     pub tokens: Option<u64>,
     /// In a server's mixed batch: the tokens generated beside the prompt's. They count for `decode`.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -406,6 +426,7 @@ pub struct FileRow {
     /// An index into the report's `files`.
     #[serde(skip)]
     pub index: usize,
+    /// That file's `path`.
     pub path: String,
     #[serde(skip)]
     pub cpu_ns: u64,
@@ -419,10 +440,14 @@ pub struct TensorRow {
     pub name: String,
     /// An index into the report's `files`.
     pub file: usize,
+    /// Where it begins in the file, in bytes.
     pub offset: u64,
+    /// Its size in the file.
     pub size_bytes: u64,
+    /// The type of its elements, as the file's format names it.
     #[serde(rename = "type")]
     pub dtype: Option<String>,
+    /// The layer's number, as in its name.
     pub layer: Option<u32>,
     /// How many experts lie one after another in a mixture-of-experts tensor.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -519,18 +544,26 @@ pub enum Bound {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct Latency {
+    /// The median, in nanoseconds.
     pub p50: u64,
+    /// The 90th percentile.
     pub p90: u64,
+    /// The 99th percentile.
     pub p99: u64,
+    /// The longest.
     pub max: u64,
 }
 
 /// Faults on the models that took at least `from_ns` and less than `below_ns`.
 #[derive(Debug, PartialEq, Serialize, JsonSchema)]
 pub struct LatencyBucket {
+    /// The bucket's lower edge, which is in it.
     pub from_ns: u64,
+    /// The bucket's upper edge, which is not in it.
     pub below_ns: u64,
+    /// The major faults in the bucket.
     pub major_faults: u64,
+    /// The minor faults in the bucket.
     pub minor_faults: u64,
 }
 
@@ -556,13 +589,17 @@ impl Pattern {
 
 #[derive(Debug, PartialEq, Serialize, JsonSchema)]
 pub struct UseScans {
+    /// How many unbroken runs the uses made.
     pub runs: u64,
+    /// The way in which most of the bytes were used.
     pub direction: Direction,
 }
 
 #[derive(Debug, PartialEq, Serialize, JsonSchema)]
 pub struct Scans {
+    /// How many unbroken runs the loads made.
     pub runs: u64,
+    /// The way in which most of the bytes were loaded.
     pub direction: Direction,
     /// Bytes loaded over distinct bytes loaded.
     pub passes: f64,

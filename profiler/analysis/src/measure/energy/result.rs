@@ -23,7 +23,9 @@ pub struct Power {
 
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct RailEnergy {
+    /// The kind of sensor, such as `rapl`, `odpm` or `battery`.
     pub source: String,
+    /// The sensor's name for the rail.
     pub name: String,
     /// Whether it is part of the total, rather than inside another rail.
     pub counted: bool,
@@ -40,11 +42,15 @@ pub struct Thermal {
     pub peak_celsius: Option<f64>,
     /// The CPU's clock is that of the fastest core at each reading.
     pub lowest_cpu_mhz: Option<f64>,
+    /// The highest clock of the CPU's fastest core.
     pub highest_cpu_mhz: Option<f64>,
+    /// The GPU's lowest clock.
     pub lowest_gpu_mhz: Option<f64>,
+    /// The GPU's highest clock.
     pub highest_gpu_mhz: Option<f64>,
     /// Whether the device lowered its clocks.
     pub throttled: Option<bool>,
+    /// The phases in which the device lowered its clocks.
     pub throttled_phases: Vec<String>,
     pub unmeasured: Unmeasured,
 }

@@ -39,10 +39,13 @@ pub struct Request {
     pub time_account: TimeAccount,
     /// The largest part of `time_account`; null where the unexplained or the held time is larger.
     pub limited_by: Option<Limit>,
+    /// Its part of its steps' wait for model data.
     pub stall_ns: Option<u64>,
     /// Its part of what its steps loaded. The other costs are shared likewise.
     pub loaded_bytes: Option<u64>,
+    /// The part of `loaded_bytes` that had been in memory before.
     pub reloaded_bytes: Option<u64>,
+    /// Its part of its steps' major faults on the models.
     pub major_faults: Option<u64>,
     /// Whether it shared steps with another. Each then has an equal part of their cost.
     pub overlaps: bool,

@@ -8,7 +8,9 @@ use crate::{experts::ExpertTable, measure::Unmeasured};
 
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct RoutingLayer {
+    /// The layer's number, as in its tensors' names.
     pub layer: u32,
+    /// How many experts the layer has.
     pub experts: u64,
     /// The size of one expert, over all its tensors.
     pub expert_bytes: u64,

@@ -42,7 +42,9 @@ pub struct KindTime {
     pub name: String,
     /// An index into the report's `files`: that of the first such tensor.
     pub file: usize,
+    /// How many tensors are of this kind.
     pub tensors: u64,
+    /// Their size together.
     pub size_bytes: u64,
     #[serde(flatten)]
     pub time: CpuShare,
@@ -52,6 +54,7 @@ pub struct KindTime {
 pub struct LayerTime {
     /// What its tensors' names begin with, such as `blk.3`.
     pub name: String,
+    /// The layer's number, as in its tensors' names.
     pub layer: u32,
     #[serde(flatten)]
     pub time: CpuShare,
@@ -59,7 +62,9 @@ pub struct LayerTime {
 
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct ExpertTime {
+    /// The layer's number, as in its tensors' names.
     pub layer: u32,
+    /// The expert's number in its layer, from 0.
     pub expert: u32,
     #[serde(flatten)]
     pub time: CpuShare,
@@ -70,6 +75,7 @@ pub struct ExpertTime {
 pub struct MemoryUse {
     /// How many threads memory was timed with: as many as the phase kept busy.
     pub threads: u32,
+    /// How fast that many threads read from memory.
     pub memory_bytes_per_second: u64,
     /// From 0 to 1, unless `exceeded_because` gives a reason.
     pub share: f64,

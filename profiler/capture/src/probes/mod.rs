@@ -201,6 +201,14 @@ impl Probes {
         hits
     }
 
+    /// Those of one thread.
+    pub fn take_hits_of(&mut self, Caller { pid, tid }: Caller) -> Vec<Observation> {
+        let mut hits = Vec::new();
+        let traps = self.processes.get_mut(&pid).and_then(|own| own.thread_traps(tid));
+        self.lost_hits += traps.map_or(0, |traps| traps.drain(&mut hits));
+        hits
+    }
+
     pub fn hit(
         &mut self,
         Caller { pid, tid }: Caller,

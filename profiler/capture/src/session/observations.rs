@@ -121,7 +121,13 @@ impl Session {
                 }
                 self.thread_began(pid, tid);
             }
-            Some(Seen::ThreadEnded) => self.thread_exited(tid),
+            Some(Seen::ThreadEnded) => {
+                // It may have made its last calls after this drain took the hits.
+                let caller = table.pid_of(tid).map(|pid| Caller { pid, tid });
+                let last_hits = caller.map(|caller| self.phases.probes.take_hits_of(caller));
+                last_hits.into_iter().flatten().for_each(|hit| self.observe(hit));
+                self.thread_exited(tid);
+            }
             Some(Seen::Mapped { addresses, file }) => {
                 self.follow_files(tid, |files| files.announced(addresses, file))
             }

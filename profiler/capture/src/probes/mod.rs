@@ -21,7 +21,7 @@ use faultscope_trace::{Fact, PhaseSource};
 pub use mechanism::{Mechanism, UprobeTrial};
 use plan::Setting;
 use process::ProcessProbes;
-use procfs::process::MMPermissions;
+use procfs::process::{MMPermissions, MemoryMap};
 
 use super::{
     backend::{Backend, Observation, ProbeKind, Registers},
@@ -139,17 +139,18 @@ impl Probes {
         offset: u64,
     ) -> bool {
         let process = self.processes.entry(pid).or_default();
-        // An engine may load each of its CPU-specific builds to test it, and then unload it.
-        process.retain_functions(|address| !addresses.contains(&address));
         let functions = self.catalog.functions_in(link, offset, &self.recipes.functions);
-        if !functions.is_empty()
-            && let Some(maps) = proc::memory_maps(pid).ok().filter(|maps| !maps.is_empty())
-        {
+        let maps = (!functions.is_empty()).then(|| proc::memory_maps(pid).ok()).flatten();
+        let maps = maps.filter(|maps| !maps.is_empty());
+        let is_code = |address: u64, map: &MemoryMap| {
+            map.perms.contains(MMPermissions::EXECUTE) && proc::range_of(map).contains(&address)
+        };
+        // An engine may load each of its CPU-specific builds to test it, and then unload it. But
+        // the code of a process that has exited meanwhile only seems gone: its last hits need it.
+        if proc::live_thread(pid).is_some() {
             process.retain_functions(|address| {
-                maps.iter().any(|map| {
-                    map.perms.contains(MMPermissions::EXECUTE)
-                        && proc::range_of(map).contains(&address)
-                })
+                !addresses.contains(&address)
+                    && maps.as_ref().is_none_or(|maps| maps.iter().any(|map| is_code(address, map)))
             });
         }
         for (purpose, place) in functions {
@@ -321,5 +322,23 @@ impl Probes {
                 ));
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{catalog::CodePlace, *};
+
+    #[test]
+    fn unreadable_code_replaces_functions_only_while_the_process_lives() {
+        let place = CodePlace { file: tempfile::tempfile().unwrap().into(), offset: 0 };
+        let are_kept = [std::process::id(), i32::MAX as u32].map(|pid| {
+            let mut probes = Probes::default();
+            let functions = &mut probes.processes.entry(pid).or_default().plan.functions;
+            functions.insert((Purpose::Route, 100), place.clone());
+            probes.code_mapped(pid, &proc::path(pid, "map_files/0-1000"), &(0..0x1000), 0);
+            probes.processes[&pid].plan.has_function(Purpose::Route, 100)
+        });
+        assert_eq!(are_kept, [false, true]);
     }
 }

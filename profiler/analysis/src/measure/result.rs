@@ -437,6 +437,7 @@ pub struct FileRow {
 /// One tensor's measures in a phase or in the whole run.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct TensorRow {
+    /// Its name in the model's header.
     pub name: String,
     /// An index into the report's `files`.
     pub file: usize,

@@ -1,6 +1,11 @@
 //! `faultscope top`, in a real terminal and as JSON.
 
-use std::{fs, os::unix::process::CommandExt, process::Command};
+use std::{
+    fs,
+    io::{BufRead, BufReader},
+    os::unix::process::CommandExt,
+    process::{Command, Stdio},
+};
 
 use serde_json::Value;
 
@@ -130,6 +135,32 @@ fn last_frame(top: &mut Command) -> Value {
     let output = top.output().unwrap();
     assert_eq!(text(&output.stdout).lines().count(), 2, "{output:?}");
     serde_json::from_str(text(&output.stdout).lines().last().unwrap()).unwrap()
+}
+
+#[test]
+fn a_server_under_the_pager_is_not_told_to_use_it() {
+    let scratch = Scratch::with_model(128);
+    let mut server = Server::thrashing(&scratch, "model", 128);
+    server.send(7, 50_000);
+    let advises_pager = || {
+        let tracer = scratch.attach(server.pid, "");
+        let mut top = scratch.faultscope("top --json");
+        let mut top = Background(top.stdout(Stdio::piped()).spawn().unwrap());
+        let frames = BufReader::new(top.0.stdout.take().unwrap()).lines().take(60);
+        let live = frames
+            .map(|frame| serde_json::from_str::<Value>(&frame.unwrap()).unwrap())
+            .map(|frame| frame["processes"][0]["finding"].clone())
+            .find(|finding| finding["id"] == "thrashing")
+            .expect("top names the thrashing");
+        let report = scratch.detach(tracer);
+        let findings = items(&report.json["findings"]);
+        let traced = findings.iter().find(|finding| finding["id"] == "thrashing").unwrap();
+        [&live["message"], &traced["advice"]]
+            .map(|text| text.to_string().contains("faultscope pin"))
+    };
+    assert_eq!(advises_pager(), [true, true]);
+    let _pager = Background(start(&mut scratch.faultscope(&format!("pin --pid {}", server.pid))).0);
+    assert_eq!(advises_pager(), [false, false]);
 }
 
 #[test]

@@ -46,6 +46,15 @@ fn a_working_set_is_whole_between_markers_and_a_lower_bound_at_an_unmap() {
 }
 
 #[test]
+fn weights_that_are_mapped_between_two_regular_readings_count_for_the_peak() {
+    let actions = format!(
+        "./known-access open:model map {DETACH} sleep-ms:200 scan:0:32 sleep-ms:500 unmap sleep-ms:100"
+    );
+    let report = trace(32, "--model model", &actions);
+    assert!(number(&report.total()["memory"]["file_bytes"]) >= 32 * MIB, "{}", report.total());
+}
+
+#[test]
 fn under_pressure_the_faults_make_up_for_the_last_sample() {
     let actions = format!("open:model map {DETACH} phase:use scan:0:96 scan:0:96");
     let report =

@@ -161,7 +161,7 @@ impl EventLoop<'_> {
                     session.drain();
                     session.tick();
                     if on_start.is_none() {
-                        session.watch_heap();
+                        session.watch_memory();
                     }
                     drain_at = Instant::now() + session.scene.backend.drain_interval();
                 }
@@ -176,6 +176,9 @@ impl EventLoop<'_> {
                 _ = flushes.tick() => {
                     if on_start.is_none() {
                         session.gauges.record_memory(&mut session.scene);
+                    }
+                    if launched.is_none() {
+                        session.gauges.pager.record(&mut session.scene);
                     }
                     session.scene.recorder.flush();
                 }

@@ -124,5 +124,5 @@ fn command_of(pid: u32) -> Result<Vec<String>> {
     let process = proc::status_number(pid, "Tgid")
         .with_context(|| format!("there is no process {pid}; check the number with `ps`"))?;
     ensure!(process == pid, "{pid} is a thread; attach to its process with --pid {process}");
-    Ok(proc::text(pid, "cmdline")?.split_terminator('\0').map(str::to_owned).collect())
+    Ok(proc::command(pid)?)
 }

@@ -101,6 +101,7 @@ pub fn watch<S: EventSink + 'static>(
         session.gauges.record_memory(&mut session.scene);
         gauges::record_kernel_counts(None, &mut session.scene);
         session.gauges.record_losses(&mut session.scene);
+        session.gauges.pager.record(&mut session.scene);
         session.scene.recorder.flush();
         drain_for(FLUSH_EVERY, &wakeups, &mut session);
         session.tick();

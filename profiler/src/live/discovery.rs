@@ -48,9 +48,7 @@ impl Discovery {
     }
 
     fn examine(&mut self, pid: u32, heap_bytes: u64) -> Option<Found> {
-        let words = Vec::from_iter(
-            proc::text(pid, "cmdline").ok()?.split_terminator('\0').map(OsString::from),
-        );
+        let words = Vec::from_iter(proc::command(pid).ok()?.into_iter().map(OsString::from));
         // Skip other faultscopes: a tracer has its target's models open, and a pager maps them.
         let is_faultscope =
             Path::new(words.first()?).file_name()?.to_string_lossy().starts_with("faultscope");

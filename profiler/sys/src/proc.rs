@@ -146,6 +146,10 @@ pub fn read_into(tid: u32, address: u64, buffer: &mut [u8]) -> usize {
         .unwrap_or(0)
 }
 
+pub fn command(pid: u32) -> io::Result<Vec<String>> {
+    Ok(text(pid, "cmdline")?.split_terminator('\0').map(str::to_owned).collect())
+}
+
 /// Every process but this one.
 pub fn other_processes() -> impl Iterator<Item = u32> {
     let everyone = procfs::process::all_processes().into_iter().flatten().flatten();

@@ -161,6 +161,10 @@ pub enum Fact {
     CpuQuota {
         cpus: f64,
     },
+    /// A `faultscope pin` that was started apart from this trace serves the target, or no longer does.
+    Pager {
+        is_running: bool,
+    },
     LockRefused(RefusedLock),
     /// The first read of this file that failed.
     ReadFailed {

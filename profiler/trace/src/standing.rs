@@ -67,6 +67,7 @@ impl Standing {
             | Fact::CallsUnseen
             | Fact::Shape { .. }
             | Fact::CpuQuota { .. }
+            | Fact::Pager { .. }
             | Fact::Engine { .. }
             | Fact::Library { .. }
             | Fact::WholeRequests

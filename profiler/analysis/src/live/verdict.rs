@@ -12,7 +12,7 @@ use crate::{
         burden::{HEAVY_SHARE, Stretch, is_share, percent},
         cpu_shortage, evicted,
         remedies::Settings,
-        thrashing::{Cause, STREAK},
+        thrashing::{ADVICE_UNDER_PAGER, Cause, STREAK},
     },
     measure::{Part, running::Totals},
 };
@@ -53,16 +53,14 @@ fn thrashing(process: &Process, totals: &Totals, history: &History) -> Option<Ve
     let rate = process.reloaded_bytes_per_second.filter(|_| churns.count() == STREAK)?;
     let model_bytes = totals.files.iter().map(|file| file.size_bytes).sum();
     let cause = Cause::by_memory(totals.system_memory, totals.cgroup_memory, model_bytes);
-    let first =
-        if cause == Cause::Reclaimer { "Find what drops them" } else { "Give it more memory" };
-    let (cause, rate, pid) = (cause.in_words(), Bytes(rate as u64), process.pid);
-    Some((
-        "thrashing",
-        format!(
-            "{cause}: it re-reads {rate}/s{}. {first}, or try `sudo faultscope pin --pid {pid}`.",
-            waiting(process)
-        ),
-    ))
+    let or_pin = format!("or try `sudo faultscope pin --pid {}`.", process.pid);
+    let advice = match cause {
+        _ if totals.is_paged => ADVICE_UNDER_PAGER.to_owned(),
+        Cause::Reclaimer => format!("Find what drops them, {or_pin}"),
+        _ => format!("Give it more memory, {or_pin}"),
+    };
+    let (cause, rate) = (cause.in_words(), Bytes(rate as u64));
+    Some(("thrashing", format!("{cause}: it re-reads {rate}/s{}. {advice}", waiting(process))))
 }
 
 fn cpu_shortage(part: Part, totals: &Totals, history: &History) -> Option<Verdict> {

@@ -91,6 +91,7 @@ pub fn report(outline: &Outline, books: &Books, damaged: bool) -> Report {
         memory_bytes_per_second: None,
         uncounted_work: rows.uncounted_work(),
         pinning: outline.pinning.clone(),
+        is_paged: outline.pinning.is_some() || outline.has_seen_pager,
         threads: outline.threads,
         gpu_device: outline.gpu.clone(),
         may_compute_on_gpu: outline.may_compute_on_gpu(),

@@ -75,6 +75,7 @@ pub struct Outline {
     pub readings: Readings,
     pub calibration: Option<Calibration>,
     pub pinning: Option<Pinning>,
+    pub has_seen_pager: bool,
     pub routes: RouteLog,
     pub whole_requests: bool,
     pub has_every_file: bool,
@@ -123,6 +124,7 @@ impl Outline {
             readings: Readings::default(),
             calibration: None,
             pinning: None,
+            has_seen_pager: false,
             routes: RouteLog::default(),
             whole_requests: false,
             has_every_file: false,
@@ -221,6 +223,7 @@ impl Outline {
             Fact::Reading(reading) => self.readings.add(time_ns, reading),
             Fact::Calibration(calibration) => self.calibration = Some(calibration),
             Fact::Pinning(pinning) => self.pinning = Some(pinning),
+            Fact::Pager { is_running } => self.has_seen_pager |= is_running,
             Fact::WantsRoutes => self.routes.was_asked_for = true,
             Fact::Routed(route) => self.routes.add(time_ns, route),
             Fact::GpuOpened { device, shares_ram } => {

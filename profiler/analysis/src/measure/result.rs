@@ -84,6 +84,9 @@ pub struct Report {
     pub uncounted_work: Option<String>,
     /// What the pager did under `--pin`.
     pub pinning: Option<Pinning>,
+    /// Whether a pager served the target, under `--pin` or started apart.
+    #[serde(skip)]
+    pub is_paged: bool,
     /// The most threads that one process was seen to have.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub threads: Option<u32>,

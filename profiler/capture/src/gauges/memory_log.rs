@@ -1,4 +1,4 @@
-//! Readings of the target's memory, with the heap's peaks between them.
+//! Readings of the target's memory, with the peaks between them.
 
 use std::collections::HashMap;
 
@@ -9,7 +9,7 @@ use super::memory;
 use crate::{gpu::GpuMemory, probes::Caller, process_table::ProcessTable, scene::Scene};
 
 const MEMORY_EVERY_NS: u64 = 200_000_000;
-/// Between two recorded readings, a heap that has grown by this much is recorded too.
+/// Between two recorded readings, a heap or mapped files that have grown by this much are recorded too.
 const NOTABLE_GROWTH_BYTES: u64 = 1 << 20;
 const WATCH_EVERY_NS: u64 = 50_000_000;
 
@@ -25,7 +25,7 @@ struct Reading {
 pub struct MemoryLog {
     last_recorded_ns: u64,
     last_read_ns: u64,
-    recorded_heap_bytes: u64,
+    recorded: Memory,
     /// By process.
     last: HashMap<u32, Reading>,
     limit: memory::Limit,
@@ -61,7 +61,7 @@ impl MemoryLog {
     /// Called at each new model mapping, whose pages a later peak may consist of.
     pub fn note_mapping(&mut self, gpu: &mut GpuMemory, scene: &mut Scene) {
         if let Some((peak, _)) = self.read(gpu, &scene.table)
-            && peak.anonymous_bytes >= self.recorded_heap_bytes + NOTABLE_GROWTH_BYTES
+            && has_grown(self.recorded, peak)
         {
             self.write(peak, scene);
         }
@@ -85,11 +85,17 @@ impl MemoryLog {
     }
 
     fn write(&mut self, target: Memory, scene: &mut Scene) {
-        (self.last_recorded_ns, self.recorded_heap_bytes) = (now_ns(), target.anonymous_bytes);
+        (self.last_recorded_ns, self.recorded) = (now_ns(), target);
         let count_threads = |pid| scene.table.running_threads(pid).count() as u32;
         let threads = scene.table.pids().into_iter().map(count_threads).max();
         scene.recorder.fact(Fact::Memory { target, system: memory::of_system(), threads });
     }
+}
+
+fn has_grown(before: Memory, now: Memory) -> bool {
+    let mapped = |memory: Memory| memory.file_bytes + memory.shared_bytes;
+    now.anonymous_bytes >= before.anonymous_bytes + NOTABLE_GROWTH_BYTES
+        || mapped(now) >= mapped(before) + NOTABLE_GROWTH_BYTES
 }
 
 /// The kernel keeps one high-water mark for all kinds of memory. Whatever part of a new mark the

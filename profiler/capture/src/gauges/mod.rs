@@ -5,6 +5,7 @@ mod evictors;
 mod locks;
 pub mod memory;
 mod memory_log;
+mod pager;
 mod quota;
 
 use std::collections::HashMap;
@@ -14,6 +15,7 @@ use evictors::Evictors;
 use faultscope_trace::{Fact, KernelCounts, Rusage};
 use locks::LockLog;
 use memory_log::MemoryLog;
+use pager::PagerLog;
 
 use crate::{gpu::GpuMemory, scene::Scene, target::counters};
 
@@ -24,6 +26,7 @@ pub struct Gauges {
     pub cpu: CpuLog,
     pub locks: LockLog,
     pub evictors: Evictors,
+    pub pager: PagerLog,
     recorded_losses: HashMap<&'static str, u64>,
 }
 

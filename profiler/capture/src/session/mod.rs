@@ -181,8 +181,8 @@ impl Session {
         self.scout.fallback.note_sample(since_ns..now_ns(), pace);
     }
 
-    /// Checks for a heap peak, except while idle, when the regular readings are enough.
-    pub fn watch_heap(&mut self) {
+    /// Checks for a peak, except while idle, when the regular readings are enough.
+    pub fn watch_memory(&mut self) {
         if self.phases.role() != PhaseRole::Idle {
             self.gauges.memory.record_if_grown(&mut self.gauges.gpu, &mut self.scene);
         }

@@ -204,10 +204,7 @@ fn of_storage(report: &Report, row: &Row, message: String, storage_ns: u64) -> F
 /// The pager reads while the engine does its own starting, and at the storage's rate for large
 /// requests, if that was measured. `None` if it ran already, or cannot serve this engine.
 fn gain_of_reading_ahead(report: &Report, row: &Row, storage_ns: u64) -> Option<u64> {
-    if report.pinning.is_some()
-        || report.began_late()
-        || remedies::is_in_use(report, Remedy::BypassCache)
-    {
+    if report.is_paged || report.began_late() || remedies::is_in_use(report, Remedy::BypassCache) {
         return None;
     }
     let bulk = report.calibration.as_ref().map(|own| own.bulk_bytes_per_second.expected.max(1));

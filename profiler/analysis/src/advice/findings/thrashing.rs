@@ -20,6 +20,8 @@ const STALLING_SHARE: f64 = 0.2;
 /// Re-reading is sustained when this many steps in a row each re-read `MIN_STEP_BYTES`.
 pub const STREAK: usize = 3;
 const MIN_STEP_BYTES: u64 = MIB / 8;
+pub const ADVICE_UNDER_PAGER: &str =
+    "The pager is on already. Use more memory, a smaller quantization or a shorter context.";
 
 /// Why the weights are read again and again.
 #[derive(Clone, Copy, PartialEq)]
@@ -50,7 +52,7 @@ pub fn find(report: &Report) -> Option<Finding> {
     message.extend(waited.map(|share| format!(", and waited for storage {share} of its time")));
     message.extend(wait_for_loaders(row));
     // Reads that run ahead of the engine are not in its stall.
-    let stall_ns = counts.stall_ns.filter(|_| report.pinning.is_none());
+    let stall_ns = counts.stall_ns.filter(|_| !report.is_paged);
     let speed = counts.loaded_bytes.zip(stall_ns).and_then(|(bytes, ns)| per_second(bytes, ns));
     if let (Some(speed), Some(each @ 1..), Some((_, unit))) = (speed, each, work) {
         let ceiling = speed as f64 / each as f64;
@@ -68,9 +70,7 @@ pub fn find(report: &Report) -> Option<Finding> {
         Cause::HeapGrowth(..) => {
             (with_setting(report, "The weights fitted at first. Find what each step keeps, and bound it", Remedy::ShrinkHeap), false)
         }
-        _ if report.pinning.is_some() => {
-            ("The rest is what does not fit: use a smaller quantization or a shorter context.".to_owned(), false)
-        }
+        _ if report.is_paged => (ADVICE_UNDER_PAGER.to_owned(), false),
         Cause::Reclaimer => (
             "Look for what drops them: the engine's own fadvise or madvise, or a reclaimer such as DAMON. `faultscope pin` holds them.".to_owned(),
             true,
@@ -85,7 +85,7 @@ pub fn find(report: &Report) -> Option<Finding> {
         .costing(cost_ns)
         .gaining(match cause {
             _ if is_cure => cost_ns,
-            Cause::Shortage if report.pinning.is_none() => gain_of_paging(report, phase, cost_ns),
+            Cause::Shortage if !report.is_paged => gain_of_paging(report, phase, cost_ns),
             _ => None,
         })
         .with("reloaded_bytes", reloaded)

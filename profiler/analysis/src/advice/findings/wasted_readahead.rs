@@ -21,11 +21,12 @@ pub fn find(report: &Report) -> Option<Finding> {
         each(wasted),
         each(needed)
     );
-    let advice = match report.pinning.as_ref().and_then(|pinning| pinning.experts) {
-        None => {
+    let are_paged = report.pinning.as_ref().map_or(report.is_paged, |own| own.experts.is_some());
+    let advice = match are_paged {
+        false => {
             "Run it as `faultscope pin -- COMMAND`, or trace it with --pin auto, which fetches just the chosen experts."
         }
-        Some(_) => {
+        true => {
             "The engine reaches experts before the pager does: run the pager as root, or leave it a CPU, or lower the device's read_ahead_kb."
         }
     };

@@ -115,9 +115,8 @@ impl<'a> Seen<'a> {
         Some(Self {
             rows: tensors.map(|tensor| (tensor.name.as_str(), tensor)).collect(),
             is_used: whole.working_set_bytes != Some(0),
-            passes: passes.filter(|&passes| {
-                report.pinning.is_none() && passes > 2f64.max(row.steps as f64 / 2.0)
-            }),
+            passes: passes
+                .filter(|&passes| !report.is_paged && passes > 2f64.max(row.steps as f64 / 2.0)),
         })
     }
 

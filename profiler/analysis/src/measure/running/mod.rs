@@ -66,6 +66,7 @@ pub struct Totals {
     pub time_account: TimeAccount,
     pub latest_account: TimeAccount,
     pub cpu_quota: Option<f64>,
+    pub is_paged: bool,
     /// The latest readings of the machine's memory and of the cgroup's.
     pub system_memory: Option<SystemMemory>,
     pub cgroup_memory: Option<SystemMemory>,
@@ -277,6 +278,7 @@ impl Running {
                     (Some(target), system, None)
             }
             &Fact::CgroupMemory(memory) => self.totals.cgroup_memory = Some(memory),
+            &Fact::Pager { is_running } => self.totals.is_paged = is_running,
             &Fact::CpuQuota { cpus } => self.totals.cpu_quota = Some(cpus),
             &Fact::CpuTime(time) => {
                 self.spent.1.add(&TimeSums { cpu: Some(time), ..TimeSums::default() })

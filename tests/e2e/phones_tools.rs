@@ -250,6 +250,15 @@ fn scattered_pages_give_bounds_that_hold_and_no_verdict() {
 }
 
 #[test]
+fn a_model_is_found_when_a_thread_loads_it_between_two_polls() {
+    with_device(PHONE, |device| {
+        let model = device.folder.join("model");
+        let (report, _) = record(device, &model, None, "map no-readahead scatter:3:1");
+        assert_eq!(report.json["files"][0]["path"], "/data/local/tmp/model");
+    });
+}
+
+#[test]
 fn a_capture_outlives_whatever_fails() {
     with_device(PHONE, |device| {
         refused(&mut device.tracer(&format!("--package {APP} --cold")), "--cold needs root");

@@ -1,6 +1,6 @@
 //! What a reader has found in a capture, whatever its format.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use anyhow::{Result, ensure};
 use faultscope_phases::{Cue, marks::Mark};
@@ -14,6 +14,7 @@ use super::{
 
 const MAX_FILES: usize = 100_000;
 const MAX_CUES: usize = 1 << 20;
+const MAX_THREAD_STARTS: usize = 1 << 20;
 /// A higher order is corrupt: the kernel's largest folio has 2^13 pages.
 pub const MAX_ORDER: u8 = 16;
 
@@ -36,6 +37,12 @@ impl SeenFile {
     }
 }
 
+pub struct ThreadStart {
+    pub time_ns: u64,
+    pub creator: u32,
+    pub tid: u32,
+}
+
 pub struct Capture<'a> {
     options: &'a Options,
     pub backend: &'static str,
@@ -46,6 +53,7 @@ pub struct Capture<'a> {
     pub cues: Vec<Cue>,
     pub slices: u64,
     pub phase_pids: BTreeSet<u32>,
+    thread_starts: Vec<ThreadStart>,
     /// The first and the last time of any event.
     pub times_ns: Option<(u64, u64)>,
     pub kernel: Option<String>,
@@ -73,6 +81,7 @@ impl<'a> Capture<'a> {
             cues: Vec::new(),
             slices: 0,
             phase_pids: BTreeSet::new(),
+            thread_starts: Vec::new(),
             times_ns: None,
             kernel: None,
             arch: None,
@@ -91,6 +100,24 @@ impl<'a> Capture<'a> {
     pub fn saw(&mut self, time_ns: u64) {
         let (first, last) = self.times_ns.unwrap_or((time_ns, time_ns));
         self.times_ns = Some((first.min(time_ns), last.max(time_ns)));
+    }
+
+    pub fn thread_started(&mut self, start: ThreadStart) {
+        if self.thread_starts.len() < MAX_THREAD_STARTS {
+            self.thread_starts.push(start);
+        }
+    }
+
+    /// Adds the threads that any of `threads` started, and those that they started in turn.
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
+    pub fn add_started_threads(&mut self, threads: &mut HashSet<u32>) {
+        // The events come one CPU at a time.
+        self.thread_starts.sort_by_key(|start| start.time_ns);
+        for start in &self.thread_starts {
+            if threads.contains(&start.creator) {
+                threads.insert(start.tid);
+            }
+        }
     }
 
     pub fn folio(&mut self, time_ns: u64, tid: u32, inode: Inode, folio: Folio) -> Result<()> {

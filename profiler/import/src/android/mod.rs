@@ -83,7 +83,12 @@ pub fn record(
     threads.extend(faults.iter().flat_map(|faults| &faults.threads));
 
     let mut options = Options::default();
-    let found = models::choose(&mut read(&recording.path, &options)?, &threads, &readable)?;
+    let found = {
+        let mut capture = read(&recording.path, &options)?;
+        // A thread may begin, load a model and end between two polls.
+        capture.add_started_threads(&mut threads);
+        models::choose(&mut capture, &threads, &readable)?
+    };
     recording.has_guess = !found.guesses.is_empty();
     (options.files, options.rules) =
         (found.choices, Rules { phases: request.phases, pid: last_pid });

@@ -91,6 +91,7 @@ data_sources {{ config {{
     ftrace_events: "filemap/mm_filemap_add_to_page_cache"
     ftrace_events: "filemap/mm_filemap_delete_from_page_cache"
     ftrace_events: "ftrace/print"
+    ftrace_events: "task/task_newtask"
     atrace_apps: "{app}"
     buffer_size_kb: 16384
   }}

@@ -44,6 +44,16 @@ pub struct Event {
     pub insertion: Option<Filemap>,
     #[prost(message, optional, tag = "98")]
     pub eviction: Option<Filemap>,
+    #[prost(message, optional, tag = "235")]
+    pub new_task: Option<NewTask>,
+}
+
+#[derive(Message)]
+pub struct NewTask {
+    #[prost(uint32, tag = "1")]
+    pub tid: u32,
+    #[prost(uint64, tag = "3")]
+    pub clone_flags: u64,
 }
 
 #[derive(Message)]

@@ -15,11 +15,15 @@ use ruzstd::decoding::StreamingDecoder;
 
 use super::{
     Capture,
+    capture::ThreadStart,
     identity::{Device, Inode},
     is_page_size,
     record::{Folio, Position},
     source::is_damage,
 };
+
+/// Linux's value, which the C library of a Mac lacks.
+const CLONE_THREAD: u64 = 0x10000;
 
 /// Whether a file that starts with `head` is a Perfetto trace.
 pub fn begins(mut head: &[u8]) -> bool {
@@ -100,8 +104,12 @@ impl Reader<'_> {
         self.capture.page_size = page_size.or(self.capture.page_size);
     }
 
-    fn event(&mut self, Event { time_ns, tid, print, insertion, eviction }: Event) -> Result<()> {
+    fn event(&mut self, event: Event) -> Result<()> {
+        let Event { time_ns, tid, print, insertion, eviction, new_task } = event;
         self.capture.saw(time_ns);
+        if let Some(task) = new_task.filter(|task| task.clone_flags & CLONE_THREAD != 0) {
+            self.capture.thread_started(ThreadStart { time_ns, creator: tid, tid: task.tid });
+        }
         if let Some(print) = print {
             return self.capture.mark(time_ns, tid, &String::from_utf8_lossy(&print.text));
         }

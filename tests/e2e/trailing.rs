@@ -47,10 +47,12 @@ fn a_working_set_is_whole_between_markers_and_a_lower_bound_at_an_unmap() {
 
 #[test]
 fn weights_that_are_mapped_between_two_regular_readings_count_for_the_peak() {
+    // Before Linux 6.2 a thread's last faults are not counted until it unmaps something.
+    let scan = "scan:0:34 drop:32:2";
     let actions = format!(
-        "./known-access open:model map {DETACH} sleep-ms:200 scan:0:32 sleep-ms:500 unmap sleep-ms:100"
+        "./known-access open:model map {DETACH} sleep-ms:200 {scan} sleep-ms:500 unmap sleep-ms:100"
     );
-    let report = trace(32, "--model model", &actions);
+    let report = trace(34, "--model model", &actions);
     assert!(number(&report.total()["memory"]["file_bytes"]) >= 32 * MIB, "{}", report.total());
 }
 

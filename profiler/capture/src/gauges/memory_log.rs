@@ -9,7 +9,7 @@ use super::memory;
 use crate::{gpu::GpuMemory, probes::Caller, process_table::ProcessTable, scene::Scene};
 
 const MEMORY_EVERY_NS: u64 = 200_000_000;
-/// Between two recorded readings, a heap or mapped files that have grown by this much are recorded too.
+/// Between two recorded readings, a heap that has grown by this much is recorded too.
 const NOTABLE_GROWTH_BYTES: u64 = 1 << 20;
 const WATCH_EVERY_NS: u64 = 50_000_000;
 
@@ -94,8 +94,9 @@ impl MemoryLog {
 
 fn has_grown(before: Memory, now: Memory) -> bool {
     let mapped = |memory: Memory| memory.file_bytes + memory.shared_bytes;
+    // The kernel's high-water mark makes up for a heap's last small growth, but not for a file's.
     now.anonymous_bytes >= before.anonymous_bytes + NOTABLE_GROWTH_BYTES
-        || mapped(now) >= mapped(before) + NOTABLE_GROWTH_BYTES
+        || mapped(now) > mapped(before)
 }
 
 /// The kernel keeps one high-water mark for all kinds of memory. Whatever part of a new mark the

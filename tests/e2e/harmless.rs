@@ -261,3 +261,10 @@ fn a_child_that_runs_a_known_program_is_not_stopped() {
         assert!(sleeps.skip(40).min() < Some(2), "{}", report.stdout);
     }
 }
+
+#[test]
+fn an_exit_does_not_cut_off_a_log_that_stops_have_delayed() {
+    let scratch = Scratch::new();
+    let command = "trace --json run.json -- ./known-access log-meanwhile:30";
+    assert_eq!(scratch.traced(&mut as_nobody(&scratch, command)).stdout.lines().count(), 30);
+}

@@ -67,6 +67,15 @@ fn run_from(
             ("debug", &[pid]) => system::attach_as_debugger(pid as i32),
             ("stall", _) => markers::stall(),
             ("say", _) => println!("{rest}"),
+            ("log-meanwhile", &[lines]) => {
+                let (began, has_begun) = std::sync::mpsc::channel();
+                thread::spawn(move || {
+                    println!("0");
+                    began.send(()).unwrap();
+                    (1..lines).for_each(|line| println!("{line}"));
+                });
+                has_begun.recv().unwrap();
+            }
             ("say-pid", _) => println!("{}", std::process::id()),
             ("say-cpu-ns", _) => println!("{}", system::cpu_ns()),
             ("wait", _) => drop(std::io::stdin().lock().lines().next()),

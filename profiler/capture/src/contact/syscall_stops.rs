@@ -10,6 +10,7 @@ use std::collections::{HashMap, HashSet};
 use faultscope_sys::ptrace::Until;
 
 const SCHEDULING_CALLS: [libc::c_long; 2] = [libc::SYS_futex, libc::SYS_sched_yield];
+const WRITING_CALLS: [libc::c_long; 2] = [libc::SYS_write, libc::SYS_writev];
 const SCHEDULING_CALLS_BEFORE_RELEASE: u32 = 32;
 
 /// A call that has not returned yet.
@@ -40,6 +41,8 @@ struct Thread {
     pid: u32,
     entered: Option<EnteredCall>,
     scheduling_calls: u32,
+    /// Its last call, scheduling aside, was a write.
+    is_writer: bool,
     /// The thread runs without syscall stops.
     is_released: bool,
     /// The thread has opened or mapped a model, so it is likely to be the one that unmaps it.
@@ -120,12 +123,22 @@ impl SyscallStops {
             .is_some_and(|thread| !thread.is_released && !thread.is_released_for_step)
     }
 
+    /// The threads of the process whose stops may have delayed their output.
+    pub fn writers(&self, pid: u32) -> impl Iterator<Item = u32> {
+        let is_stopping = move |thread: &Thread| thread.pid == pid && !thread.is_released;
+        let writers = self.threads.iter().filter(move |(_, own)| is_stopping(own) && own.is_writer);
+        writers.map(|(&tid, _)| tid)
+    }
+
     pub fn enter(&mut self, tid: u32, call: EnteredCall, context: CallContext) {
         let Some(thread) = self.threads.get_mut(&tid) else { return };
         let CallContext { is_past_loading, hears_markers, is_in_step } = context;
         let schedules = SCHEDULING_CALLS.contains(&(call.number as libc::c_long));
         thread.scheduling_calls =
             if schedules { thread.scheduling_calls.saturating_add(1) } else { 0 };
+        if !schedules {
+            thread.is_writer = WRITING_CALLS.contains(&(call.number as libc::c_long));
+        }
         let only_schedules = thread.scheduling_calls >= SCHEDULING_CALLS_BEFORE_RELEASE;
         thread.is_released =
             only_schedules && is_past_loading && (hears_markers || is_worker(tid, thread));

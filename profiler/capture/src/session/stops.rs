@@ -152,6 +152,9 @@ impl Session {
                 if number == libc::SYS_munmap as u64 {
                     self.before_unmap(tid, &arguments);
                 }
+                if number == libc::SYS_exit_group as u64 {
+                    self.await_writers(tid);
+                }
                 self.poll_if_evicting(number);
                 let call = EnteredCall { start_ns: now_ns(), ..call };
                 if !self.tether.enter_call(tid, call, &self.phases, &self.scene) {
@@ -172,6 +175,25 @@ impl Session {
             None => {}
         }
         Following::MayContinue
+    }
+
+    /// A thread that writes a log falls behind when each write is a stop. llama.cpp exits without
+    /// waiting for that thread, so the exit is held until the thread has gone to sleep.
+    fn await_writers(&mut self, exiting: u32) {
+        let Some(pid) = self.scene.table.pid_of(exiting) else { return };
+        let deadline = Instant::now() + STOP_TIMEOUT;
+        while Instant::now() < deadline && self.tether.contact.is_following() {
+            let is_awake = |&tid: &u32| matches!(proc::state(tid), Some('R' | 'D' | 't'));
+            let writers = self.tether.calls.writers(pid).filter(|&tid| tid != exiting);
+            let awake: Vec<u32> = writers.filter(is_awake).collect();
+            if awake.is_empty() {
+                return;
+            }
+            match awake.into_iter().find_map(|tid| Some((tid, ptrace::poll_thread(tid)?))) {
+                Some((tid, change)) => self.handle(tid, change),
+                None => std::thread::sleep(POLL_PAUSE),
+            }
+        }
     }
 
     /// A program that evicts pages itself may load them again before the next poll.

@@ -12,7 +12,10 @@ use std::{
 use anyhow::{Context, Result};
 use nix::sys::signal::{SigHandler, Signal, signal};
 
-use super::{shell::Shell, signals::Forwarder};
+use super::{
+    shell::Shell,
+    signals::{Forwarder, interrupts},
+};
 
 /// How long to wait for adb or ssh to exit by itself and finish writing to stderr.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
@@ -49,12 +52,14 @@ impl Link {
         // The login shell may not be a POSIX one, so this is the only command that it gets.
         command.arg("exec sh").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         ignore_interrupts(&mut command);
+        // Blocked first, or an early Ctrl-C would kill faultscope and leave the link running.
+        interrupts().thread_block()?;
         let mut process = command.spawn().with_context(|| {
             format!("cannot run {} (install {package})", command.get_program().display())
         })?;
         let pipes = process.stdin.take().zip(process.stdout.take()).zip(process.stderr.take());
         let ((stdin, stdout), mut stderr) = pipes.context("the link has no pipes")?;
-        let signals = Forwarder::start(process.id())?;
+        let signals = Forwarder::start(process.id());
         // Copied, since ssh would make an inherited stderr non-blocking for this process too.
         let stderr_copier = thread::spawn(move || {
             let mut buffer = [0; 4096];
@@ -110,14 +115,15 @@ fn quote(word: &str) -> String {
 /// Ctrl-C signals the whole foreground group, and ssh must stay in that group to ask for a
 /// password.
 fn ignore_interrupts(command: &mut Command) {
-    let ignore = || {
+    let blocked = interrupts();
+    let ignore = move || {
         for interrupt in [Signal::SIGINT, Signal::SIGQUIT] {
             // SAFETY: no handler is installed.
             unsafe { signal(interrupt, SigHandler::SigIgn) }?;
         }
-        Ok(())
+        Ok(blocked.thread_unblock()?)
     };
-    // SAFETY: `signal` may be called between fork and exec.
+    // SAFETY: signals' actions and their mask may be changed between fork and exec.
     unsafe { command.pre_exec(ignore) };
 }
 

@@ -6,7 +6,6 @@ use std::{
     thread,
 };
 
-use anyhow::Result;
 use nix::{
     sys::signal::{SigSet, Signal, kill},
     unistd::Pid,
@@ -33,9 +32,8 @@ enum Stage {
 pub struct Forwarder(Arc<Mutex<Stage>>);
 
 impl Forwarder {
-    /// No other thread may be running.
-    pub fn start(link_pid: u32) -> Result<Self> {
-        interrupts().thread_block()?;
+    /// Every thread must have the interrupts blocked.
+    pub fn start(link_pid: u32) -> Self {
         let forwarder =
             Self(Arc::new(Mutex::new(Stage::Connecting(Pid::from_raw(link_pid as i32)))));
         let shared = forwarder.clone();
@@ -54,7 +52,7 @@ impl Forwarder {
                 }
             }
         });
-        Ok(forwarder)
+        forwarder
     }
 
     pub fn check(&self) -> Result<(), Interrupted> {

@@ -125,9 +125,10 @@ impl SyscallStops {
 
     /// The threads of the process whose stops may have delayed their output.
     pub fn writers(&self, pid: u32) -> impl Iterator<Item = u32> {
-        let is_stopping = move |thread: &Thread| thread.pid == pid && !thread.is_released;
-        let writers = self.threads.iter().filter(move |(_, own)| is_stopping(own) && own.is_writer);
-        writers.map(|(&tid, _)| tid)
+        self.threads
+            .iter()
+            .filter(move |(_, thread)| thread.pid == pid && thread.is_writer && !thread.is_released)
+            .map(|(&tid, _)| tid)
     }
 
     pub fn enter(&mut self, tid: u32, call: EnteredCall, context: CallContext) {

@@ -94,7 +94,7 @@ impl MemoryLog {
 
 fn has_grown(before: Memory, now: Memory) -> bool {
     let mapped = |memory: Memory| memory.file_bytes + memory.shared_bytes;
-    // The kernel's high-water mark makes up for a heap's last small growth, but not for a file's.
+    // Any growth of the files counts, so that the peak holds the last pages of a scan too.
     now.anonymous_bytes >= before.anonymous_bytes + NOTABLE_GROWTH_BYTES
         || mapped(now) > mapped(before)
 }

@@ -75,9 +75,7 @@ impl CpuLog {
                 0 => Some(0),
                 waiting_ns => {
                     let tid = scene.table.tids().first().copied();
-                    self.quota
-                        .take_throttled_ns(tid, &mut scene.recorder)
-                        .map(|ns| ns.min(waiting_ns))
+                    self.quota.explain(waiting_ns, tid, &mut scene.recorder)
                 }
             };
             scene.recorder.fact(Fact::CpuTime(CpuTime { throttled_ns, ..time }));

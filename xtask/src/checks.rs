@@ -57,6 +57,8 @@ const ADB_PACKAGES: &[&str] = &[
 ];
 /// Only Debian's unstable suite has Perfetto, which needs that suite's own libraries.
 const PERFETTO_PACKAGES: &[&str] = &["perfetto", "libc6", "libgcc-s1", "libstdc++6", "zlib1g"];
+/// The tests that inject causes of slowness. Other work on the machine would be one cause more.
+const NEEDING_QUIET: &str = "causes::";
 
 #[derive(clap::Args)]
 pub struct TestArgs {
@@ -96,14 +98,17 @@ pub fn test(sh: &Shell, args: &TestArgs) -> Result<()> {
     let _cache = sh.push_env("FAULTSCOPE_DEV_CACHE", tools::cache_dir()?);
     let runner =
         toolchain::sudo(sh)?.map(|sudo| format!("--config=target.'cfg(all())'.runner='{sudo} -E'"));
-    let filter = &args.filter;
+    let runner = &runner;
     // One at a time: the kernel tests count pages, and others' memory pressure would move them.
-    let tests = cmd!(
-        sh,
-        "cargo test --locked --workspace {runner...} -- --include-ignored --test-threads=1 {filter...}"
-    );
-    if filter.is_some() {
-        return tests.run().context("the tests failed");
+    let run_tests = |selection: &[&str]| {
+        let tests = cmd!(
+            sh,
+            "cargo test --locked --workspace {runner...} -- --include-ignored --test-threads=1 {selection...}"
+        );
+        tests.run().context("the tests failed")
+    };
+    if let Some(filter) = &args.filter {
+        return run_tests(&[filter]);
     }
     tools::node_packages(sh)?;
     cmd!(sh, "cargo test --locked --workspace --no-run").run()?;
@@ -111,11 +116,12 @@ pub fn test(sh: &Shell, args: &TestArgs) -> Result<()> {
         if args.vm { &[&["lint"], &["vm", "--build-only"]] } else { &[&["lint"]] };
     std::thread::scope(|scope| {
         let chores = scope.spawn(|| chores.iter().try_for_each(|task| run_when_idle(&xtask, task)));
-        tests.run().context("the tests failed")?;
+        run_tests(&["--skip", NEEDING_QUIET])?;
         field::replay(sh, &sh.current_dir().join("target/debug/faultscope"))?;
         cmd!(sh, "npm test --silent").run().context("the browser tests failed")?;
         chores.join().expect("running a task does not panic")
     })?;
+    run_tests(&[NEEDING_QUIET])?;
     if args.vm { vm::run(sh, &vm::Args::default()) } else { Ok(()) }
 }
 

@@ -74,11 +74,13 @@ pub fn act(verb: &str, numbers: &[usize], model: Option<&mut Model>) -> bool {
         ("upload", &[start, length]) => model.unwrap().copy_each(start, length, |from, _| {
             set_tensor(from, ptr::without_provenance(0x1000));
         }),
-        // A software driver has fake addresses too, and keeps the weights in the process.
+        // A software driver has fake addresses too, and keeps the weights in the process. It is
+        // slow enough for memory to be read at every stage of the upload.
         ("upload-to-heap", &[start, length]) => {
             model.unwrap().copy_each(start, length, |from, to| {
                 set_tensor(from, ptr::without_provenance(0x1000));
                 to.copy_from_slice(from);
+                sleep(Duration::from_millis(15));
             })
         }
         ("upload-over-java-heap", &[start, length]) => {

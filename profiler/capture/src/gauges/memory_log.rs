@@ -76,6 +76,8 @@ impl MemoryLog {
             let tid = table.running_threads(pid).next().unwrap_or(pid);
             let (counted, high_water_bytes) = memory::with_high_water(tid)?;
             let memory = gpu.separate(Caller { pid, tid }, counted);
+            let high_water_bytes =
+                high_water_bytes.saturating_sub(gpu.undecided_bytes(pid, counted));
             let reading =
                 Reading { memory, high_water_bytes, mapped_bytes: table.ever_mapped_bytes(pid) };
             self.last.insert(pid, reading);

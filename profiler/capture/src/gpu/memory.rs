@@ -33,8 +33,8 @@ pub struct GpuMemory {
 struct Uploads {
     bytes: u64,
     own_bytes_at_first: u64,
-    /// Whether the process's own memory grew with them.
-    stay_in_process: bool,
+    /// Whether the process's own memory grew with them. `None` until enough have been sent.
+    stay_in_process: Option<bool>,
     /// The process has taken a step since, so its next upload is of another model.
     are_complete: bool,
 }
@@ -56,12 +56,12 @@ impl GpuMemory {
         let uploads = self.uploads.entry(pid).or_insert(Uploads {
             bytes: 0,
             own_bytes_at_first: own_bytes,
-            stay_in_process: false,
+            stay_in_process: None,
             are_complete: false,
         });
         let growth = own_bytes.saturating_sub(uploads.own_bytes_at_first);
         uploads.stay_in_process =
-            uploads.bytes >= MIN_CONCLUSIVE_BYTES && growth >= uploads.bytes / 4 * 3;
+            (uploads.bytes >= MIN_CONCLUSIVE_BYTES).then_some(growth >= uploads.bytes / 4 * 3);
         uploads.bytes += bytes;
     }
 
@@ -76,8 +76,8 @@ impl GpuMemory {
 
     pub fn device(&self) -> Device {
         let devices = self.uploads.values().map(|uploads| match uploads.stay_in_process {
-            true => Device::Software,
-            false => Device::Hardware,
+            Some(true) => Device::Software,
+            _ => Device::Hardware,
         });
         devices.max().unwrap_or_default()
     }
@@ -86,13 +86,26 @@ impl GpuMemory {
     pub fn separate(&mut self, Caller { pid, tid }: Caller, counted: Memory) -> Memory {
         let account =
             self.usage.may_compute().then(|| accounts::read(Path::new("/"), pid)).flatten();
-        let in_process = self.uploads.get(&pid).filter(|uploads| uploads.stay_in_process);
+        let in_process = self.uploads.get(&pid).filter(|own| own.stay_in_process == Some(true));
         let weights_bytes = in_process.map(|uploads| uploads.bytes);
         // A desktop may have a real GPU open, with a small account, and compute on a software one.
-        match account.filter(|account| Some(account.bytes) >= weights_bytes) {
-            Some(account) => self.with_account(pid, tid, counted, account),
-            None => weights_bytes.map_or(counted, |bytes| with_weights_in_process(counted, bytes)),
+        match (account.filter(|account| Some(account.bytes) >= weights_bytes), weights_bytes) {
+            (Some(account), _) => self.with_account(pid, tid, counted, account),
+            (None, Some(bytes)) => with_weights_in_process(counted, bytes),
+            (None, None) => Memory {
+                device_bytes: None,
+                ..with_weights_in_process(counted, self.undecided_bytes(pid, counted))
+            },
         }
+    }
+
+    /// The growth that may yet prove to be a software device's first weights. Until then it counts
+    /// nowhere, or it would be in the heap's peak as well as in the device's.
+    pub fn undecided_bytes(&self, pid: u32, counted: Memory) -> u64 {
+        let is_undecided = |own: &&Uploads| own.stay_in_process.is_none() && !own.are_complete;
+        self.uploads.get(&pid).filter(is_undecided).map_or(0, |uploads| {
+            own_bytes(counted).saturating_sub(uploads.own_bytes_at_first).min(uploads.bytes)
+        })
     }
 
     fn with_account(&mut self, pid: u32, tid: u32, counted: Memory, account: Account) -> Memory {

@@ -17,7 +17,8 @@ fn timeout_ms() -> u64 {
 
 /// Each wait's result and error, in order of name. Also checks the timeouts: a wait that
 /// restarted with its full timeout at the first ptrace stop would last a third longer.
-fn outcomes(mut waiting: Child) -> Vec<String> {
+fn outcomes((mut waiting, first_line): (Child, String)) -> Vec<String> {
+    assert_eq!(first_line, "waiting\n", "a wait ended before the signals began");
     writeln!(waiting.stdin.as_mut().unwrap()).unwrap();
     let printed = text(&waiting.wait_with_output().unwrap().stdout);
     let mut outcomes = Vec::from_iter(printed.lines().map(|line| {
@@ -36,9 +37,9 @@ fn traced_outcomes(options: &str, attaches: bool) -> Vec<String> {
         (Scratch::with_model(4), format!("open:model populate waits:{}", timeout_ms()));
     let mut tracer = scratch.tracer(&format!("--quiet {options}"));
     let outcomes = if attaches {
-        let (target, _) = scratch.start("known-access", &actions);
+        let target = scratch.start("known-access", &actions);
         let tracer = tracer
-            .args(["--pid", &target.id().to_string()])
+            .args(["--pid", &target.0.id().to_string()])
             .stderr(Stdio::piped())
             .spawn()
             .unwrap();
@@ -47,7 +48,7 @@ fn traced_outcomes(options: &str, attaches: bool) -> Vec<String> {
         assert!(tracer.wait_with_output().unwrap().status.success());
         outcomes
     } else {
-        outcomes(start(tracer.arg("--").arg(program("known-access")).args(words(&actions))).0)
+        outcomes(start(tracer.arg("--").arg(program("known-access")).args(words(&actions))))
     };
     let warnings = scratch.json("run.json")["warnings"].to_string();
     assert!(!warnings.contains("wait of the target"), "{options}: {warnings}");
@@ -56,9 +57,9 @@ fn traced_outcomes(options: &str, attaches: bool) -> Vec<String> {
 
 fn waits_end_as_untraced(all_options: &[String]) {
     let untraced = Scratch::new();
-    let expected = outcomes(
-        start(untraced.command(program("known-access")).arg(format!("waits:{}", timeout_ms()))).0,
-    );
+    let expected = outcomes(start(
+        untraced.command(program("known-access")).arg(format!("waits:{}", timeout_ms())),
+    ));
     assert!(
         expected.len() == 12 && expected.contains(&"epoll ignored 0 0".to_owned()),
         "{expected:?}"
@@ -160,10 +161,9 @@ fn the_storm_does_cut_a_write_that_ptrace_follows() {
 fn by_default_an_ordinary_users_waits_keep_their_results_and_timeouts() {
     let (scratch, waits) = (Scratch::new(), format!("waits:{}", timeout_ms()));
     let [mut user, _] = default_tracers(&scratch, &format!("--quiet -- ./known-access {waits}"));
-    let (untraced, _) = start(scratch.command("./known-access").arg(&waits));
+    let untraced = start(scratch.command("./known-access").arg(&waits));
     let expected = std::thread::spawn(|| outcomes(untraced));
-    let (traced, _) = start(&mut user);
-    let traced = outcomes(traced);
+    let traced = outcomes(start(&mut user));
     assert_eq!(traced, expected.join().unwrap());
     assert_eq!(traced.len(), 12);
 }

@@ -56,6 +56,7 @@ fn a_software_device_is_timed_by_its_threads_and_its_weights_count_once() {
     assert!(report.phase("prefill")["tokens_per_second"].is_f64());
     let memory = &report.json["memory_breakdown"];
     assert_eq!(number(&memory["device_bytes"]), 64 * MIB);
+    assert!(number(&memory["other_heap_bytes"]) < 4 * MIB, "{memory}");
     assert!(number(&memory["peak_heap_bytes"]) < 4 * MIB, "{memory}");
     assert_within(10.0, &fit(&scratch)["ram_needed_bytes"], 70 * MIB);
 }

@@ -74,8 +74,8 @@ pub fn act(verb: &str, numbers: &[usize], model: Option<&mut Model>) -> bool {
         ("upload", &[start, length]) => model.unwrap().copy_each(start, length, |from, _| {
             set_tensor(from, ptr::without_provenance(0x1000));
         }),
-        // A software driver has fake addresses too, and keeps the weights in the process. It is
-        // slow enough for memory to be read at every stage of the upload.
+        // A software driver has fake addresses too, and keeps the weights in the process. The pause
+        // lets faultscope read the memory before it can tell which kind of device this is.
         ("upload-to-heap", &[start, length]) => {
             model.unwrap().copy_each(start, length, |from, to| {
                 set_tensor(from, ptr::without_provenance(0x1000));
